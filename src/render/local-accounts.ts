@@ -1,0 +1,84 @@
+import type { KubeObject } from "../kube/model/object.ts";
+import { LABEL } from "./names.ts";
+import { account, READ, rule, USE_PRIVILEGED } from "./rbac.ts";
+
+export const LOCAL_CONTROLLER_ACCOUNT = "zea-local-controller";
+export const LOCAL_NODE_ACCOUNT = "zea-local-node";
+export const LOCAL_SNAPSHOTTER_ROLE = "zea-local-snapshotter";
+
+const STORAGE = "storage.k8s.io";
+const SNAPSHOTS = "snapshot.storage.k8s.io";
+const COORDINATION = "coordination.k8s.io";
+
+const labelsOf = (component: string): Record<string, string> => ({ [LABEL.name]: "zea", [LABEL.component]: component });
+
+/** The Leases of TopoLVM's controller and of its provisioner, which names its own after the driver. */
+export function topolvmLeases(driver: string): string[] {
+  return ["topolvm", driver.replaceAll(".", "-")];
+}
+
+/** `driver` is the CSI driver's name, which is also the API group of LogicalVolume. */
+export function localControllerAccount(namespace: string, driver: string): KubeObject[] {
+  return account({
+    name: LOCAL_CONTROLLER_ACCOUNT,
+    namespace,
+    labels: labelsOf(LOCAL_CONTROLLER_ACCOUNT),
+    clusterRules: [
+      rule(driver, "logicalvolumes", [...READ, "create", "patch", "delete"]),
+      rule("", "nodes", [...READ, "patch"]),
+      rule("", "persistentvolumes", [...READ, "create", "patch", "delete"]),
+      // Claims are deleted only by node clean-up.
+      rule("", "persistentvolumeclaims", [...READ, "patch", "delete"]),
+      rule("", "persistentvolumeclaims/status", ["patch"]),
+      // An annotation on a pod makes its kubelet grow the file system at once.
+      rule("", "pods", ["list", "patch"]),
+      rule(STORAGE, ["storageclasses", "csinodes"], READ),
+      rule(STORAGE, "csistoragecapacities", READ),
+      rule(SNAPSHOTS, "volumesnapshots", ["get", "list", "patch"]),
+      rule(SNAPSHOTS, "volumesnapshotcontents", ["get"]),
+      // TopoLVM may run in any namespace.
+      rule(COORDINATION, "leases", ["list", "watch"], topolvmLeases(driver)),
+      rule("events.k8s.io", "events", ["create"]),
+    ],
+    rules: [
+      rule(STORAGE, "csistoragecapacities", ["create", "patch", "update", "delete"]),
+      rule(COORDINATION, "leases", ["get", "create", "update"]),
+    ],
+  });
+}
+
+/** What csi-snapshotter needs as a sidecar of the controller: roles, bound to the controller's ServiceAccount. */
+export function localSnapshotterRoles(namespace: string): KubeObject[] {
+  const subjects = [{ kind: "ServiceAccount", name: LOCAL_CONTROLLER_ACCOUNT, namespace }];
+  return account({
+    name: LOCAL_SNAPSHOTTER_ROLE,
+    namespace,
+    labels: labelsOf(LOCAL_CONTROLLER_ACCOUNT),
+    clusterRules: [
+      rule(SNAPSHOTS, "volumesnapshotclasses", READ),
+      rule(SNAPSHOTS, "volumesnapshotcontents", [...READ, "update", "patch"]),
+      rule(SNAPSHOTS, "volumesnapshotcontents/status", ["update", "patch"]),
+      rule("", "events", ["create", "update", "patch"]),
+    ],
+    rules: [rule(COORDINATION, "leases", ["get", "create", "update"])],
+  })
+    .filter(({ kind }) => kind !== "ServiceAccount")
+    .map((object) => ("subjects" in object ? { ...object, subjects } : object));
+}
+
+export function localNodeAccount(namespace: string, driver: string): KubeObject[] {
+  return account({
+    name: LOCAL_NODE_ACCOUNT,
+    namespace,
+    labels: labelsOf(LOCAL_NODE_ACCOUNT),
+    clusterRules: [
+      rule(driver, "logicalvolumes", [...READ, "patch"]),
+      rule(driver, "logicalvolumes/status", ["patch"]),
+      rule("", "nodes", [...READ, "patch"]),
+      // To see whether TopoLVM's node pod still runs on the node.
+      rule("", "pods", ["list"]),
+      rule("events.k8s.io", "events", ["create"]),
+    ],
+    rules: [USE_PRIVILEGED],
+  });
+}
