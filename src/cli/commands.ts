@@ -33,6 +33,7 @@ export async function runCommands(): Promise<void> {
     .action(({ output }: { output: Format }) => void process.stdout.write(formatObjects(crds(), output)));
   // Only listed here: programs/zea.ts hands these over before any flag is read.
   zea.command("node").description("evacuate a node, restore it, or declare it lost");
+  zea.command("migrate").description("take over from Piraeus or TopoLVM, or move LINSTOR's database");
   zea.command("operator").description("run the operator");
   zea.command("failover").description("move workloads off nodes that DRBD has lost; runs on every node");
   zea.command("sandbox").description("try Zea on this machine, with simulated nodes");

@@ -5,7 +5,7 @@ import type { ConnectionOptions } from "node:tls";
 
 export type Credentials = {
   tls: Pick<ConnectionOptions, "ca" | "cert" | "key" | "rejectUnauthorized" | "servername">;
-  headers: Record<string, string>;
+  headers: Record<string, string | string[]>;
 };
 
 /** How to reach an API server. `credentials` is asked again every minute and after a 401, since tokens rotate. */
@@ -29,5 +29,25 @@ export async function inClusterAccess(
       tls: { ca: await read("ca.crt") },
       headers: { authorization: `Bearer ${await read("token")}` },
     }),
+  };
+}
+
+export type Identity = { user?: string | undefined; uid?: string | undefined; groups?: string[] | undefined };
+
+/** The same access, acting as someone else. */
+export function impersonating(access: KubeAccess, { user, uid, groups = [] }: Identity): KubeAccess {
+  if (!user && (uid || groups.length > 0)) throw new Error("to act as a group or a UID, name a user too, with --as");
+  if (!user) return access;
+  const added = {
+    "impersonate-user": user,
+    ...(uid ? { "impersonate-uid": uid } : {}),
+    ...(groups.length > 0 ? { "impersonate-group": groups } : {}),
+  };
+  return {
+    ...access,
+    async credentials() {
+      const { tls, headers } = await access.credentials();
+      return { tls, headers: { ...headers, ...added } };
+    },
   };
 }

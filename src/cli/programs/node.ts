@@ -1,15 +1,15 @@
 import { Command, InvalidArgumentError } from "commander";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { namespaceOption } from "../namespace.ts";
+import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
 import { type Choices, type Ending, EXIT } from "../node/dialogue.ts";
 import { remove } from "../node/remove.ts";
 import { restore } from "../node/restore.ts";
 import { Session } from "../node/session.ts";
 import { type Progress, printableLines, startProgress } from "../progress.ts";
-import { durationFlag, findCluster } from "../service.ts";
+import { durationFlag } from "../service.ts";
 
-type Flags = Choices & { kubeconfig?: string; context?: string; namespace: string; linstorUrl?: string };
+type Flags = Choices & ConnectionFlags;
 type Work = (session: Session, choices: Choices, progress: Progress) => Promise<Ending>;
 
 function nodeName(text: string): string {
@@ -21,17 +21,16 @@ function nodeName(text: string): string {
 
 async function run(work: Work, name: string, flags: Flags): Promise<void> {
   const progress = startProgress(process.stdout);
-  let session: Session | undefined;
+  let connection: Connection | undefined;
   let ending: Ending;
   try {
-    const { namespace, linstorUrl } = flags;
-    session = new Session(name, { ...(await findCluster(flags.kubeconfig, flags.context)), namespace, linstorUrl });
-    ending = await work(session, flags, progress);
+    connection = await connect(flags);
+    ending = await work(new Session(name, connection), flags, progress);
   } catch (error) {
     ending = { code: EXIT.failed, message: `error: ${messageOf(error)}` };
   }
   progress.idle();
-  session?.client.close();
+  connection?.close();
   (ending.code === EXIT.done ? process.stdout : process.stderr).write(`${printableLines(ending.message)}\n`);
   process.exitCode = ending.code;
 }
@@ -42,19 +41,15 @@ const program = new Command("zea node")
   .showHelpAfterError("Add --help to see the usage.");
 
 function define(word: string, description: string, work: Work): Command {
-  return program
+  const command = program
     .command(word)
     .description(description)
     .argument("<name>", "the node", nodeName)
     .option("-y, --yes", "do not ask")
     .option("--dry-run", "only show what would happen")
     .option("--no-wait", "end once the operator has been asked")
-    .option("--timeout <duration>", "stop waiting after this long, with exit code 3", durationFlag)
-    .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
-    .option("--context <name>", "the kubeconfig's context to use")
-    .addOption(namespaceOption())
-    .option("--linstor-url <urls>", "reach the LINSTOR controller here, and not by port-forward")
-    .action((name: string, flags: Flags) => run(work, name, flags));
+    .option("--timeout <duration>", "stop waiting after this long, with exit code 3", durationFlag);
+  return withConnectionFlags(command).action((name: string, flags: Flags) => run(work, name, flags));
 }
 
 define("evacuate", "move a node's replicas to other nodes, then remove it", (session, choices, progress) =>

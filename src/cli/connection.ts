@@ -1,0 +1,108 @@
+/** How a command in a terminal reaches the cluster, and LINSTOR within it. */
+import type { LinstorCluster } from "../api/cluster.ts";
+import { KubeClient, unlessAbsent } from "../kube/client.ts";
+import { hasStatus } from "../kube/errors.ts";
+import type { Informer } from "../kube/informer.ts";
+import { kinds, type Stored } from "../kube/resources.ts";
+import { LinstorClient } from "../linstor/client.ts";
+import { Caches } from "../operator/caches.ts";
+import { Locator } from "../operator/linstor/target.ts";
+import { APP_NAME, COMPONENT, DEFAULT_NAMESPACE, IMAGE_CONFIG_MAP, LABEL, MANAGED_BY } from "../render/names.ts";
+import { createLogger } from "../runtime/log.ts";
+import { accessOf, type ConnectionFlags, type Environment } from "./connection-flags.ts";
+
+export { type ConnectionFlags, withConnectionFlags } from "./connection-flags.ts";
+
+type Place = { namespace: string; inCluster: boolean; linstorUrl?: string | undefined };
+
+const CONTROLLER = `${LABEL.name}=${APP_NAME},${LABEL.component}=${COMPONENT.controller}`;
+
+/** The caller closes it. LINSTOR is not looked for until it is used. */
+export async function connect(flags: ConnectionFlags, env: Environment = process.env): Promise<Connection> {
+  const { access, inCluster } = await accessOf(flags, env);
+  const client = new KubeClient(access, flags.requestTimeout ? { timeoutMs: flags.requestTimeout } : {});
+  try {
+    const namespace = flags.namespace ?? (await findNamespace(client));
+    return new Connection(client, { namespace, inCluster, linstorUrl: flags.linstorUrl });
+  } catch (error) {
+    client.close();
+    throw error;
+  }
+}
+
+/** Where the operator's workloads are, or failing that the operator itself, or failing that the usual place. */
+async function findNamespace(client: KubeClient): Promise<string> {
+  const labelSelector = `${LABEL.name} in (${APP_NAME},${MANAGED_BY},zea)`;
+  const all = await client.list(kinds.Deployment, { labelSelector }).catch((error: unknown) => {
+    if (hasStatus(error, 403)) return [];
+    throw error;
+  });
+  const managed = all.filter(({ metadata }) => metadata.labels?.[LABEL.managedBy] === MANAGED_BY);
+  const found = [...new Set((managed.length > 0 ? managed : all).map(({ metadata }) => metadata.namespace))];
+  if (found.includes(DEFAULT_NAMESPACE)) return DEFAULT_NAMESPACE;
+  if (found.length > 1) throw new Error(`found installations in namespaces ${found.join(" and ")}; choose with -n`);
+  return found[0] ?? DEFAULT_NAMESPACE;
+}
+
+export class Connection {
+  readonly client: KubeClient;
+  /** Where Zea or Piraeus runs. */
+  readonly namespace: string;
+  readonly #place: Place;
+
+  constructor(client: KubeClient, place: Place) {
+    this.client = client;
+    this.namespace = place.namespace;
+    this.#place = place;
+  }
+
+  /** The LinstorCluster that the operator runs. Undefined also if its CRD is not installed. */
+  async cluster(): Promise<Stored<LinstorCluster> | undefined> {
+    return (await this.#caches()).cluster();
+  }
+
+  /** Finds the controller as the operator does, anew for each use, since it may move while a command waits. */
+  async linstor<T>(
+    use: (client: LinstorClient) => Promise<T>,
+    signal: AbortSignal = new AbortController().signal,
+  ): Promise<T> {
+    const client = await this.#linstorClient(signal);
+    try {
+      return await use(client);
+    } finally {
+      client.close();
+    }
+  }
+
+  close(): void {
+    this.client.close();
+  }
+
+  async #linstorClient(signal: AbortSignal): Promise<LinstorClient> {
+    const { namespace, inCluster, linstorUrl: url } = this.#place;
+    const caches = await this.#caches();
+    if (url && !caches.cluster()) return new LinstorClient({ urls: url });
+    if (!url) await Promise.all([this.#fill(caches.services, CONTROLLER), this.#fill(caches.pods, CONTROLLER)]);
+    const locator = new Locator(this.client, caches, { namespace, inCluster, linstor: { url } });
+    const target = locator.target();
+    if (typeof target === "string") throw new Error(`cannot find LINSTOR in namespace ${namespace}: ${target}`);
+    return new LinstorClient({
+      urls: target.urls,
+      tls: target.apiTLS && (await locator.credentials(target.apiTLS, signal)),
+      connect: target.tunnel ? (port) => locator.tunnel(port) : undefined,
+    });
+  }
+
+  /** Never started: they hold what was read here, for the operator's own look-ups. */
+  async #caches(): Promise<Caches> {
+    const options = { namespace: this.namespace, imageConfigMap: IMAGE_CONFIG_MAP };
+    const caches = new Caches(this.client, options, createLogger("error"));
+    await unlessAbsent(this.#fill(caches.clusters));
+    return caches;
+  }
+
+  async #fill<T>(cache: Informer<T>, labelSelector?: string): Promise<void> {
+    const scope = { namespace: this.namespace, labelSelector };
+    for (const object of await this.client.list(cache.resource, scope)) cache.note(object);
+  }
+}

@@ -1,0 +1,17 @@
+import { Command } from "commander";
+import { messageOf } from "../../runtime/errors.ts";
+import { printableLines } from "../progress.ts";
+
+const program = new Command("zea migrate")
+  .description("Come to Zea from Piraeus Operator v1 or v2 or from TopoLVM, or move LINSTOR's database.")
+  .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
+  .showHelpAfterError("Add --help to see the usage.");
+
+// Each subcommand is defined in its own file in ../migrate.
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
+  process.exitCode = 1;
+}
