@@ -39,7 +39,7 @@ export class Informer<T = KubeObject> {
   problem: string | undefined = "not listed yet";
   readonly #client: KubeClient;
   readonly #options: InformerOptions<T>;
-  readonly #listeners: Listener<T>[] = [];
+  readonly #listeners = new Set<Listener<T>>();
   readonly #objects = new Map<string, Stored<T>>();
   readonly #index = new Map<string, Set<Stored<T>>>();
   #notedWhileListing: Stored<T>[] | undefined;
@@ -66,8 +66,11 @@ export class Informer<T = KubeObject> {
     return [...(this.#index.get(key) ?? [])];
   }
 
-  onChange(listener: Listener<T>): void {
-    this.#listeners.push(listener);
+  /** With a `signal`, the listener is dropped when that aborts. */
+  onChange(listener: Listener<T>, signal?: AbortSignal): void {
+    if (signal?.aborted) return;
+    this.#listeners.add(listener);
+    signal?.addEventListener("abort", () => this.#listeners.delete(listener), { once: true });
   }
 
   /** Takes in the answer to a write, so that the next read sees it even if the watch is behind. */

@@ -1,0 +1,73 @@
+/** What a node says about its local storage, in one annotation of its Node. */
+import type { ObjectMeta } from "../kube/model/types.generated.ts";
+import type { LocalNames } from "./local-names.ts";
+import { bytesOf, currentBytesOf, type LogicalVolume, volumeIdOf } from "./logical-volume.ts";
+
+export type ClassReport = {
+  name: string;
+  type: "thick" | "thin" | "file";
+  default?: boolean;
+  /**
+   * The free bytes plus those of the class's LogicalVolumes. Making or removing a volume does not change it, so a
+   * reader subtracts the LogicalVolumes that it sees, and never counts one twice or not at all.
+   */
+  allocatableBytes: number;
+  /** A thin pool's real use, in whole percent. */
+  dataPercent?: number;
+  metadataPercent?: number;
+  /** Why the class takes no new volume, with the remedy. */
+  problem?: string;
+};
+
+/** A volume on disk that no LogicalVolume stands for. A PersistentVolume may still use it. */
+export type Orphan = { id: string; deviceClass: string; sizeBytes: number; createdAt?: string };
+
+export type StorageReport = {
+  classes: ClassReport[];
+  /** Why the node cannot manage volumes at all, with the remedy. */
+  problem?: string;
+  /** The largest ones, if there are more than an annotation should hold. */
+  orphans?: Orphan[];
+  orphanCount?: number;
+};
+
+/** Undefined if the node has not reported, or the annotation has been damaged. */
+export function reportOf(node: { metadata?: ObjectMeta }, names: LocalNames): StorageReport | undefined {
+  try {
+    const report = JSON.parse(node.metadata?.annotations?.[names.report] ?? "") as StorageReport;
+    const sound = report.classes.every((entry) => typeof entry.name === "string" && entry.allocatableBytes >= 0);
+    return sound ? report : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** The empty name stands for the default class. */
+export function classIn(report: StorageReport | undefined, name: string | undefined): ClassReport | undefined {
+  return report?.classes.find((entry) => (name ? entry.name === name : entry.default));
+}
+
+/** The class that a volume is in, which for an empty `spec.deviceClass` is the default at the time it was made. */
+export function deviceClassOf({ spec, status }: LogicalVolume): string {
+  return status?.deviceClass || spec.deviceClass || "";
+}
+
+/** What a volume takes or is about to take. A request that the node has refused takes nothing. */
+export function claimedBytesOf(volume: LogicalVolume): number {
+  const held = volumeIdOf(volume) ? currentBytesOf(volume) : 0;
+  return volume.status?.code ? held : Math.max(held, bytesOf(volume.spec.size));
+}
+
+/** The largest new volume that a class takes, given all LogicalVolumes of its node. */
+export function freeBytesIn(
+  report: StorageReport | undefined,
+  name: string,
+  volumes: readonly LogicalVolume[],
+): number {
+  const wanted = classIn(report, name);
+  if (!wanted || wanted.problem || report?.problem) return 0;
+  const claimed = volumes
+    .filter((volume) => classIn(report, deviceClassOf(volume)) === wanted)
+    .reduce((sum, volume) => sum + claimedBytesOf(volume), 0);
+  return Math.max(wanted.allocatableBytes - claimed, 0);
+}

@@ -1,0 +1,23 @@
+import type { KubeClient } from "../../kube/client.ts";
+import type { Informer } from "../../kube/informer.ts";
+import type { StorageClass } from "../../kube/model/types.generated.ts";
+import { publishCapacity } from "./capacity.ts";
+import { followDepartures } from "./departures.ts";
+import type { ClaimRef, Volumes } from "./volumes.ts";
+
+export type DutyOptions = {
+  /** Guarded by the lease. */
+  client: KubeClient;
+  volumes: Volumes;
+  /** Running and synced. */
+  storageClasses: Informer<StorageClass>;
+  /** Where the CSIStorageCapacity objects go. */
+  namespace: string;
+  /** The claims that are bound to this driver's PersistentVolumes on a node. */
+  claimsOn: (node: string) => ClaimRef[];
+};
+
+/** What only the leader does with volumes and Nodes, until `signal` aborts. */
+export async function runLeaderDuties(options: DutyOptions, signal: AbortSignal): Promise<void> {
+  await Promise.all([publishCapacity(options, signal), followDepartures(options, signal)]);
+}

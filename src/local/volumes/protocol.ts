@@ -1,0 +1,38 @@
+/** What both ends of a LogicalVolume agree on. */
+import type { LocalNames } from "../../api/local-names.ts";
+import { bytesOf, type LogicalVolume } from "../../api/logical-volume.ts";
+import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
+import type { Named } from "../../kube/model/object.ts";
+import { clusterScoped, type Resource, resourceOf, type Stored } from "../../kube/resources.ts";
+import { StorageError } from "../errors.ts";
+
+export type Action = "create" | "grow" | "remove";
+
+export function logicalVolumes({ driver }: LocalNames): Resource<LogicalVolume> {
+  return clusterScoped(`${driver}/v1`, "LogicalVolume");
+}
+
+/** A failure's message starts with this, so that the controller never takes an earlier one for the answer. */
+export function failurePrefix(action: Action, { spec }: LogicalVolume): string {
+  const what = action === "grow" ? `grow the volume to ${bytesOf(spec.size)} bytes` : `${action} the volume`;
+  return `node ${spec.nodeName} cannot ${what}: `;
+}
+
+export function failureOf(action: Action, volume: LogicalVolume): StorageError | undefined {
+  const { code, message = "" } = volume.status ?? {};
+  return code && message.startsWith(failurePrefix(action, volume)) ? new StorageError(code, message) : undefined;
+}
+
+/** Fails with 409 if the object has changed since it was read. */
+export async function dropFinalizer(client: KubeClient, object: Stored<Named>, finalizer: string): Promise<void> {
+  const { name, resourceVersion, finalizers = [] } = object.metadata;
+  if (!finalizers.includes(finalizer)) return;
+  const metadata = { resourceVersion, finalizers: finalizers.filter((other) => other !== finalizer) };
+  await unlessAbsent(client.patch(resourceOf(object), { name }, "merge", { metadata }));
+}
+
+/** As Kubernetes writes a quantity of bytes. */
+export function quantityOf(bytes: number): string {
+  const power = [5, 4, 3, 2, 1].find((exponent) => bytes > 0 && bytes % 1024 ** exponent === 0);
+  return power ? `${bytes / 1024 ** power}${"KMGTP"[power - 1]}i` : String(bytes);
+}

@@ -1,0 +1,342 @@
+/**
+ * The controller's end of LogicalVolume: asks nodes for volumes and waits for their answers. Every call is idempotent,
+ * and safe on several replicas at once.
+ *
+ * With `duties.ts` it needs: logicalvolumes get, list, watch, create, patch, delete; nodes list, watch, patch;
+ * storageclasses list, watch; csistoragecapacities list, watch, create, patch, delete in its namespace; and, for node
+ * clean-up, persistentvolumeclaims delete.
+ */
+import { isVolumeId, type LocalNames } from "../../api/local-names.ts";
+import {
+  bytesOf,
+  currentBytesOf,
+  isReclaimed,
+  type LogicalVolume,
+  VOLUME_ANNOTATION,
+  volumeIdOf,
+} from "../../api/logical-volume.ts";
+import { classIn, deviceClassOf, freeBytesIn, reportOf, type StorageReport } from "../../api/storage-report.ts";
+import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import { Informer } from "../../kube/informer.ts";
+import type { Node } from "../../kube/model/types.generated.ts";
+import { kinds, type Stored } from "../../kube/resources.ts";
+import type { Logger } from "../../runtime/log.ts";
+import { CODE, StorageError } from "../errors.ts";
+import { dropFinalizer, failureOf, logicalVolumes, quantityOf } from "./protocol.ts";
+
+export type StoredVolume = Stored<LogicalVolume>;
+export type ClaimRef = { namespace: string; name: string; uid: string };
+
+export type VolumeRequest = {
+  /** The PersistentVolume's or snapshot's name, in lower case. */
+  name: string;
+  node: string;
+  deviceClass: string;
+  optionClass?: string | undefined;
+  sizeBytes: number;
+  source?: { volume: LogicalVolume; readOnly: boolean } | undefined;
+  /** The claim that this is for. The volume stays provisional until `settle`; without a claim it never is. */
+  provisionalFor?: ClaimRef | undefined;
+};
+
+/** What a PersistentVolume knows of its volume, which is enough to make a lost LogicalVolume again. */
+export type KnownVolume = {
+  id: string;
+  name: string;
+  node: string;
+  deviceClass?: string | undefined;
+  sizeBytes: number;
+};
+
+/** `client` may be one that is guarded by a lease. A call that is aborted leaves its request standing. */
+export type Call = { signal: AbortSignal; client?: KubeClient };
+
+export type VolumesOptions = { client: KubeClient; names: LocalNames; log: Logger; nodeCleanup: boolean };
+
+/** The claim of a volume that no PersistentVolume has ever stood for. A restored object is never provisional. */
+export function provisionalClaimOf(volume: StoredVolume): ClaimRef | undefined {
+  const [namespace, name, uid] = volume.metadata.annotations?.[VOLUME_ANNOTATION.provisionalFor]?.split("/") ?? [];
+  const isOriginal = (volumeIdOf(volume) ?? volume.metadata.uid) === volume.metadata.uid;
+  return namespace && name && uid && isOriginal ? { namespace, name, uid } : undefined;
+}
+
+export class Volumes {
+  /** Indexed by node. */
+  readonly objects: Informer<LogicalVolume>;
+  /** Cut down to their labels, finalizers, storage report, taints and `spec.unschedulable`. */
+  readonly nodes: Informer<Node>;
+  readonly options: VolumesOptions;
+  readonly #namesById = new Map<string, string>();
+  readonly #waiters = new Map<string, Set<() => void>>();
+  readonly #reports = new WeakMap<Node, StorageReport | undefined>();
+
+  constructor(options: VolumesOptions) {
+    const { client, names, log } = options;
+    this.options = options;
+    this.objects = new Informer(client, logicalVolumes(names), { log, index: ({ spec }) => spec.nodeName });
+    this.nodes = new Informer(client, kinds.Node, { log, trim: (node) => trimNode(node, names) });
+    this.objects.onChange((current, previous) => {
+      const name = (current ?? previous)?.metadata.name ?? "";
+      const [oldId, id] = [previous && volumeIdOf(previous), current && volumeIdOf(current)];
+      if (oldId && this.#namesById.get(oldId) === name) this.#namesById.delete(oldId);
+      if (id) this.#namesById.set(id, name);
+      for (const wake of this.#waiters.get(name) ?? []) wake();
+    });
+    this.nodes.onChange((current, previous) => {
+      if (current || !previous) return;
+      for (const { metadata } of this.objects.indexed(previous.metadata.name)) {
+        for (const wake of this.#waiters.get(metadata.name) ?? []) wake();
+      }
+    });
+  }
+
+  /** Runs on every replica. Wait for `synced` before any other call. */
+  async run(signal: AbortSignal): Promise<void> {
+    await Promise.all([this.objects.run(signal), this.nodes.run(signal)]);
+  }
+
+  get synced(): Promise<unknown> {
+    return Promise.all([this.objects.synced, this.nodes.synced]);
+  }
+
+  report(nodeName: string): StorageReport | undefined {
+    const node = this.nodes.get(nodeName);
+    if (node && !this.#reports.has(node)) this.#reports.set(node, reportOf(node, this.options.names));
+    return node && this.#reports.get(node);
+  }
+
+  /** Requests in flight are counted. Zero for an unknown node or class. */
+  freeBytes(node: string, deviceClass: string): number {
+    return freeBytesIn(this.report(node), deviceClass, this.objects.indexed(node));
+  }
+
+  /** Why a node cannot give this many more bytes, if it cannot. The node itself has the last word. */
+  refusal(node: string, deviceClass: string, bytes: number): string | undefined {
+    if (!this.nodes.get(node)) return `node ${node} does not exist`;
+    const report = this.report(node);
+    if (!report) return `node ${node} has reported no local storage; check that zea local-node runs on it`;
+    if (report.problem) return `node ${node}: ${report.problem}`;
+    const found = classIn(report, deviceClass);
+    if (!found) {
+      const missing = deviceClass ? `device class "${deviceClass}"` : "default device class";
+      const present = report.classes.map(({ name }) => name).join(", ");
+      return `node ${node} has no ${missing}; set ${this.options.names.deviceClass} to one of: ${present}`;
+    }
+    if (found.problem) return `node ${node}, device class ${found.name}: ${found.problem}`;
+    const free = this.freeBytes(node, deviceClass);
+    if (free >= bytes) return undefined;
+    return `not enough space on node ${node}: device class ${found.name} has ${quantityOf(free)} free, and ${quantityOf(bytes)} is needed`;
+  }
+
+  /** By CSI handle. It asks the server before it says no, since another replica may just have made the volume. */
+  async find(id: string, { signal }: Call): Promise<StoredVolume | undefined> {
+    const cached = this.objects.get(this.#namesById.get(id) ?? "");
+    if (cached || !isVolumeId(id)) return cached;
+    for await (const { items } of this.options.client.pages(this.objects.resource, {}, { signal })) {
+      const found = items.find((volume) => volumeIdOf(volume) === id);
+      if (found) return this.#noted(found);
+    }
+    return undefined;
+  }
+
+  /** The LogicalVolume of a PersistentVolume. One that has been deleted or was not restored is made again. */
+  async recover({ id, name, node, deviceClass, sizeBytes }: KnownVolume, call: Call): Promise<StoredVolume> {
+    const found = await this.find(id, call);
+    if (found) return found;
+    if (!isVolumeId(id)) throw new StorageError(CODE.notFound, `the volume handle "${id}" is not one of this driver's`);
+    const free = this.objects.get(name) ? id : name;
+    const spec = { name: free, nodeName: node, size: quantityOf(sizeBytes), ...(deviceClass && { deviceClass }) };
+    return this.#add(spec, { [VOLUME_ANNOTATION.id]: id }, call);
+  }
+
+  /**
+   * Resolves once the volume exists. If it was asked for before, it may be on another node than the request's. After
+   * `resourceExhausted` nothing of it remains, and another node may be tried.
+   */
+  async create(request: VolumeRequest, call: Call): Promise<StoredVolume> {
+    const asked = this.objects.get(request.name) ?? (await this.#ask(request, call));
+    if (bytesOf(asked.spec.size) !== request.sizeBytes || (asked.spec.source ?? "") !== sourceName(request)) {
+      throw new StorageError(CODE.alreadyExists, `volume ${request.name} exists with another size or source`);
+    }
+    const answered = await this.#until(asked, call, (volume) => {
+      return isReclaimed(volume) || Boolean(volume.status?.volumeID || volume.status?.code);
+    });
+    if (!answered || isReclaimed(answered) || answered.metadata.deletionTimestamp) {
+      throw new StorageError(CODE.aborted, `an earlier volume named ${request.name} is still being removed`);
+    }
+    if (answered.status?.volumeID) return request.provisionalFor ? answered : this.settle(answered, call);
+
+    // One that has an id was restored. It stands for data, and waits for its disk.
+    if (!volumeIdOf(answered)) await this.reclaim(answered, call, "ifUnchanged");
+    throw new StorageError(answered.status?.code ?? CODE.internal, answered.status?.message ?? "");
+  }
+
+  /** Ends a volume's provisional state, and records its id where a backup keeps it. */
+  async settle(volume: StoredVolume, call: Call): Promise<StoredVolume> {
+    const { annotations = {}, uid } = volume.metadata;
+    const id = volumeIdOf(volume);
+    if (annotations[VOLUME_ANNOTATION.id] === id && !annotations[VOLUME_ANNOTATION.provisionalFor]) return volume;
+    const changes = { [VOLUME_ANNOTATION.id]: id, [VOLUME_ANNOTATION.provisionalFor]: null };
+    return this.#patch(volume, { metadata: { uid, annotations: changes } }, call);
+  }
+
+  /** Gives the real size. A smaller request than an earlier one that failed withdraws that one. */
+  async grow(volume: StoredVolume, sizeBytes: number, call: Call): Promise<number> {
+    const [held, wanted] = [currentBytesOf(volume), bytesOf(volume.spec.size)];
+    if (sizeBytes <= held && wanted <= held) return held;
+    const size = Math.max(sizeBytes, held);
+    const more = size - (volume.status?.code ? held : Math.max(held, wanted));
+    const refusal = more > 0 && size !== wanted && this.refusal(volume.spec.nodeName, deviceClassOf(volume), more);
+    if (refusal) throw new StorageError(CODE.resourceExhausted, refusal);
+
+    const patch = { metadata: { uid: volume.metadata.uid }, spec: { size: quantityOf(size) } };
+    const asked = size === wanted ? volume : await this.#patch(volume, patch, call);
+    const isDone = ({ status }: LogicalVolume): boolean => bytesOf(status?.currentSize) >= size;
+    const answered = await this.#until(asked, call, (now) => isDone(now) || Boolean(failureOf("grow", now)));
+    if (!answered) throw new StorageError(CODE.aborted, `LogicalVolume ${volume.metadata.name} was deleted meanwhile`);
+    if (isDone(answered)) return currentBytesOf(answered);
+    throw failureOf("grow", answered);
+  }
+
+  /**
+   * Destroys the data, and resolves once the node has done so. With `ifUnchanged`, the consent is given only if the
+   * object is still as the caller saw it, which a decision that rests on its being provisional needs.
+   */
+  async reclaim(volume: StoredVolume, call: Call, condition?: "ifUnchanged"): Promise<void> {
+    const marked = isReclaimed(volume) ? volume : await this.#mark(volume, call, condition);
+    const { nodeName } = marked.spec;
+    const left = await this.#until(marked, call, (now) => !this.nodes.get(nodeName) || !!failureOf("remove", now));
+    if (!left) return;
+    if (this.nodes.get(nodeName)) throw failureOf("remove", left);
+    // A volume that was never made holds no data, so nothing is lost from sight with its object.
+    if (this.options.nodeCleanup || !volumeIdOf(left)) return this.forget(left, call);
+    throw new StorageError(
+      CODE.failedPrecondition,
+      `node ${nodeName} does not exist, so its volume cannot be removed; if it is gone for good, turn on --node-cleanup`,
+    );
+  }
+
+  /** Deletes the object without waiting for its node. The data stays. */
+  async forget(volume: StoredVolume, { signal, client = this.options.client }: Call): Promise<void> {
+    const { name, uid } = volume.metadata;
+    await dropFinalizer(client, volume, this.options.names.volumeFinalizer);
+    await client.delete(this.objects.resource, { name }, { uid, signal });
+  }
+
+  async #ask(request: VolumeRequest, call: Call): Promise<StoredVolume> {
+    const { name, node, deviceClass, optionClass, sizeBytes, source, provisionalFor: claim } = request;
+    const refusal = this.refusal(node, source ? deviceClassOf(source.volume) : deviceClass, sizeBytes);
+    if (refusal) {
+      // The space may be taken by this very volume, asked for by a replica whose write the cache has not seen.
+      const existing = await this.options.client.get(this.objects.resource, { name }, { signal: call.signal });
+      if (existing) return this.#noted(existing);
+      throw new StorageError(CODE.resourceExhausted, refusal);
+    }
+    const spec = {
+      name,
+      nodeName: node,
+      size: quantityOf(sizeBytes),
+      ...(deviceClass && { deviceClass }),
+      ...(optionClass && { lvcreateOptionClass: optionClass }),
+      ...(source && { source: sourceName(request), accessType: source.readOnly ? "ro" : "rw" }),
+    };
+    const marks = claim && { [VOLUME_ANNOTATION.provisionalFor]: `${claim.namespace}/${claim.name}/${claim.uid}` };
+    return this.#add(spec, marks ?? {}, call);
+  }
+
+  async #add(spec: LogicalVolume["spec"], annotations: Record<string, string>, call: Call): Promise<StoredVolume> {
+    const { signal, client = this.options.client } = call;
+    const { apiVersion, kind } = this.objects.resource;
+    const labels = { "app.kubernetes.io/created-by": "topolvm-controller" };
+    const metadata = { name: spec.name, labels, annotations, finalizers: [this.options.names.volumeFinalizer] };
+    try {
+      return this.#noted(await client.create<LogicalVolume>({ apiVersion, kind, metadata, spec }, { signal }));
+    } catch (error) {
+      const existing = hasStatus(error, 409) && (await client.get(this.objects.resource, spec, { signal }));
+      const id = annotations[VOLUME_ANNOTATION.id];
+      if (!existing || (id && volumeIdOf(existing) !== id)) throw error;
+      return this.#noted(existing);
+    }
+  }
+
+  /** The finalizer goes in the same write, so that the node needs only one more to finish. */
+  async #mark(volume: StoredVolume, call: Call, condition: "ifUnchanged" | undefined): Promise<StoredVolume> {
+    const { name, uid, resourceVersion, finalizers = [] } = volume.metadata;
+    const others = finalizers.filter((finalizer) => finalizer !== this.options.names.volumeFinalizer);
+    const metadata = {
+      resourceVersion,
+      annotations: { [VOLUME_ANNOTATION.reclaim]: uid, [this.options.names.pendingDeletion]: null },
+      // Without its finalizer, an object that is being deleted would go before the node has seen the mark.
+      finalizers: volume.metadata.deletionTimestamp ? finalizers : others,
+    };
+    try {
+      return await this.#patch(volume, { metadata }, call);
+    } catch (error) {
+      if (!hasStatus(error, 404, 409)) throw error;
+      const now = await unlessAbsent(this.options.client.get(this.objects.resource, { name }, { signal: call.signal }));
+      if (now?.metadata.uid === uid && isReclaimed(now)) return this.#noted(now);
+      if (now?.metadata.uid === uid && !condition) return this.#mark(now, call, condition);
+      throw new StorageError(CODE.aborted, `LogicalVolume ${name} changed meanwhile`);
+    }
+  }
+
+  async #patch(
+    volume: StoredVolume,
+    patch: object,
+    { signal, client = this.options.client }: Call,
+  ): Promise<StoredVolume> {
+    return this.#noted(
+      await client.patch(this.objects.resource, { name: volume.metadata.name }, "merge", patch, { signal }),
+    );
+  }
+
+  #noted(volume: StoredVolume): StoredVolume {
+    this.objects.note(volume);
+    return volume;
+  }
+
+  /** The object once it passes the test, or undefined once it is gone. */
+  #until(
+    volume: StoredVolume,
+    { signal }: Call,
+    test: (now: StoredVolume) => boolean,
+  ): Promise<StoredVolume | undefined> {
+    const { name, uid } = volume.metadata;
+    const waiters = this.#waiters.get(name) ?? new Set();
+    this.#waiters.set(name, waiters);
+    return new Promise((resolve, reject) => {
+      const look = (): void => {
+        const now = this.objects.get(name);
+        const isGone = now?.metadata.uid !== uid;
+        const isAnswered = isGone || test(now);
+        if (!isAnswered && !signal.aborted) return;
+        signal.removeEventListener("abort", look);
+        waiters.delete(look);
+        if (waiters.size === 0) this.#waiters.delete(name);
+        if (isAnswered) return resolve(isGone ? undefined : now);
+        const message = `node ${volume.spec.nodeName} has not answered; check that zea local-node is ready on it`;
+        reject(new StorageError(CODE.deadlineExceeded, message));
+      };
+      waiters.add(look);
+      signal.addEventListener("abort", look);
+      look();
+    });
+  }
+}
+
+function sourceName({ source }: VolumeRequest): string {
+  return source?.volume.metadata.name ?? "";
+}
+
+function trimNode({ apiVersion, kind, metadata, spec }: Stored<Node>, names: LocalNames): Stored<Node> {
+  const { name, uid, resourceVersion, labels, finalizers, deletionTimestamp } = metadata;
+  const report = metadata.annotations?.[names.report];
+  const annotations = report === undefined ? {} : { [names.report]: report };
+  return {
+    apiVersion,
+    kind,
+    metadata: { name, uid, resourceVersion, labels, finalizers, deletionTimestamp, annotations },
+    spec: { taints: spec?.taints, unschedulable: spec?.unschedulable },
+  };
+}
