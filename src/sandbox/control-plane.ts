@@ -23,6 +23,8 @@ export type ControlPlaneOptions = {
   scheduler?: boolean | Flags;
   apiServer?: Flags;
   etcd?: Flags;
+  /** Further names and addresses for the serving certificate. */
+  hosts?: readonly string[];
   /** Keeps an audit log, which `writesBy` reads. */
   audit?: boolean;
   /** Abandons the start. */
@@ -101,7 +103,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     const url = `https://${loopback}:${port}`;
     const etcdUrl = `http://${loopback}:${await freePort()}`;
     const authority = await issueAuthority({ commonName: "zea-sandbox", ...sandboxValidity() });
-    const hosts = [loopback, "localhost"];
+    const hosts = [loopback, "localhost", ...(options.hosts ?? [])];
     const serving = await issueCertificate(authority, { commonName: "localhost", hosts, ...sandboxValidity() });
     const { privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
     const accountKey = await save("accounts.key", privateKey.export({ type: "sec1", format: "pem" }).toString());

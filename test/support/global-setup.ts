@@ -2,8 +2,9 @@ import { existsSync, readFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import type { TestProject } from "vitest/node";
 import { output } from "../../src/runtime/subprocess.ts";
-import { findKubernetes, findKustomize } from "../../src/sandbox/binaries/find.ts";
+import { findHelm, findKubelet, findKubernetes, findKustomize } from "../../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../../src/sandbox/binaries/releases.ts";
+import { lacking, needs } from "./needs.ts";
 
 /** Prepares only what the chosen test files import, so that running one file of unit tests stays quick. */
 export default async function setup(project: TestProject) {
@@ -16,6 +17,8 @@ export default async function setup(project: TestProject) {
     if (uses("programs.ts")) await output(process.execPath, [join(root, "scripts/build.mjs")]);
     if (uses("control-plane.ts")) project.provide("kubernetes", await findKubernetes(search));
     if (uses("kustomize.ts")) project.provide("kustomize", await findKustomize(search));
+    if (uses("helm.ts")) project.provide("helm", await findHelm(search));
+    if (uses("kubelets.ts") && !lacking(needs.kubelets)) project.provide("kubelet", await findKubelet(search));
   }
 
   await prepare(project.vitest.state.getPaths());

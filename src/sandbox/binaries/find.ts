@@ -8,8 +8,10 @@ import { reapOnDeath } from "../reaper.ts";
 import {
   type Download,
   downloadEnvtest,
+  downloadHelm,
   downloadKustomize,
   downloadServer,
+  helmRelease,
   kubernetesRelease,
   kustomizeRelease,
 } from "./releases.ts";
@@ -67,6 +69,30 @@ export async function findKustomize(search: Search): Promise<string> {
     download: downloadKustomize,
   });
   return kustomize;
+}
+
+export async function findHelm(search: Search): Promise<string> {
+  const { helm } = await find(search, {
+    name: `helm-${minorOf(helmRelease)}`,
+    essential: ["helm"],
+    extra: [],
+    packages: [`kubernetes-helm=${minorOf(helmRelease)}`],
+    download: downloadHelm,
+  });
+  return helm;
+}
+
+export function findKubelet(search: Search): Promise<Record<"kubelet" | "kube-proxy", string>> {
+  const essential = ["kubelet", "kube-proxy"] as const;
+  return find(search, {
+    name: `kubelet-${minorOf(kubernetesRelease)}`,
+    essential,
+    extra: [],
+    packages: [`kubernetes-node=${minorOf(kubernetesRelease)}`],
+    async download(folder) {
+      for (const name of essential) await downloadServer(folder, name, search);
+    },
+  });
 }
 
 async function find<Name extends string>(search: Search, kit: Kit<Name>): Promise<Record<Name, string>> {

@@ -8,18 +8,20 @@ import { parseYaml } from "../../kube/model/yaml.ts";
 import { output } from "../../runtime/subprocess.ts";
 
 /** Where the Kubernetes project publishes its programs. */
-export type Origins = { envtestIndex: string; kubernetes: string; kustomize: string };
+export type Origins = { envtestIndex: string; kubernetes: string; kustomize: string; helm: string };
 
 export const officialOrigins: Origins = {
   envtestIndex: "https://raw.githubusercontent.com/kubernetes-sigs/controller-tools/HEAD/envtest-releases.yaml",
   kubernetes: "https://dl.k8s.io/release",
   kustomize: "https://github.com/kubernetes-sigs/kustomize/releases/download",
+  helm: "https://get.helm.sh",
 };
 
 export type Download = { origins: Origins; signal?: AbortSignal | undefined };
 
 export const kubernetesRelease = "v1.34.1";
 export const kustomizeRelease = "v5.8.1";
+export const helmRelease = "v4.2.0";
 
 const os = process.platform;
 const arch = process.arch === "x64" ? "amd64" : process.arch;
@@ -54,6 +56,14 @@ export async function downloadKustomize(folder: string, from: Download): Promise
   if (!hex) throw new Error(`${base}/checksums.txt does not list ${name}`);
   await saveVerified(`${base}/${name}`, join(folder, name), { algorithm: "sha256", hex }, from);
   await unpack(folder, name);
+}
+
+export async function downloadHelm(folder: string, from: Download): Promise<void> {
+  const name = `helm-${helmRelease}-${os}-${arch}.tar.gz`;
+  const url = `${from.origins.helm}/${name}`;
+  const [hex = ""] = (await fetchText(`${url}.sha256sum`, from)).trim().split(/\s+/);
+  await saveVerified(url, join(folder, name), { algorithm: "sha256", hex }, from);
+  await unpack(folder, name, ["--strip-components=1"]);
 }
 
 async function request(url: string, { signal }: Download): Promise<Response> {
