@@ -6,7 +6,17 @@ import type { Named } from "../../kube/model/object.ts";
 import { clusterScoped, type Resource, resourceOf, type Stored } from "../../kube/resources.ts";
 import { StorageError } from "../errors.ts";
 
-export type Action = "create" | "grow" | "remove";
+export type Action = "create" | "find" | "grow" | "remove";
+
+export const VOLUME_LABELS = {
+  "app.kubernetes.io/created-by": "topolvm-controller",
+  "app.kubernetes.io/managed-by": "zea",
+};
+
+/** Such an object gets its id as an annotation before it holds any data, so one that has no id is a new request. */
+export function isMadeByZea({ metadata }: LogicalVolume): boolean {
+  return metadata.labels?.["app.kubernetes.io/managed-by"] === "zea";
+}
 
 export function logicalVolumes({ driver }: LocalNames): Resource<LogicalVolume> {
   return clusterScoped(`${driver}/v1`, "LogicalVolume");

@@ -23,7 +23,7 @@ import type { Node } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { CODE, StorageError } from "../errors.ts";
-import { dropFinalizer, failureOf, logicalVolumes, quantityOf } from "./protocol.ts";
+import { dropFinalizer, failureOf, logicalVolumes, quantityOf, VOLUME_LABELS } from "./protocol.ts";
 
 export type StoredVolume = Stored<LogicalVolume>;
 export type ClaimRef = { namespace: string; name: string; uid: string };
@@ -248,8 +248,12 @@ export class Volumes {
   async #add(spec: LogicalVolume["spec"], annotations: Record<string, string>, call: Call): Promise<StoredVolume> {
     const { signal, client = this.options.client } = call;
     const { apiVersion, kind } = this.objects.resource;
-    const labels = { "app.kubernetes.io/created-by": "topolvm-controller" };
-    const metadata = { name: spec.name, labels, annotations, finalizers: [this.options.names.volumeFinalizer] };
+    const metadata = {
+      name: spec.name,
+      labels: VOLUME_LABELS,
+      annotations,
+      finalizers: [this.options.names.volumeFinalizer],
+    };
     try {
       return this.#noted(await client.create<LogicalVolume>({ apiVersion, kind, metadata, spec }, { signal }));
     } catch (error) {
@@ -314,9 +318,9 @@ export class Volumes {
         signal.removeEventListener("abort", look);
         waiters.delete(look);
         if (waiters.size === 0) this.#waiters.delete(name);
-        if (isAnswered) return resolve(isGone ? undefined : now);
         const message = `node ${volume.spec.nodeName} has not answered; check that zea local-node is ready on it`;
-        reject(new StorageError(CODE.deadlineExceeded, message));
+        if (isAnswered) resolve(isGone ? undefined : now);
+        else reject(new StorageError(CODE.deadlineExceeded, message));
       };
       waiters.add(look);
       signal.addEventListener("abort", look);

@@ -1,0 +1,73 @@
+import type { LocalNames } from "../../api/local-names.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import { EventRecorder } from "../../kube/events.ts";
+import { Informer } from "../../kube/informer.ts";
+import { type Next, WorkQueue } from "../../kube/queue.ts";
+import { kinds } from "../../kube/resources.ts";
+import { systemClock } from "../../runtime/clock.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Logger } from "../../runtime/log.ts";
+import type { Inventory } from "./inventory.ts";
+import { quantityOf } from "./protocol.ts";
+
+type Options = { client: KubeClient; names: LocalNames; nodeName: string; log: Logger; takeInventory: () => Inventory };
+
+/** Every watcher of Nodes gets each write, and nothing of Zea's reads the free bytes, so a burst is written once. */
+const FREE_BYTES_DELAY_MS = 2_000;
+
+/** Keeps the storage report and TopoLVM's capacity annotations on this Node, also after it has registered anew. */
+export function announceStorage(options: Options, signal: AbortSignal): { update(): void; run(): Promise<unknown> } {
+  const { client, names, nodeName: name, log, takeInventory } = options;
+  const nodes = new Informer(client, kinds.Node, {
+    log,
+    fieldSelector: `metadata.name=${name}`,
+    trim: ({ apiVersion, kind, metadata }) => ({
+      apiVersion,
+      kind,
+      metadata: { ...metadata, managedFields: undefined },
+    }),
+  });
+  const events = new EventRecorder({ client, log, controller: "zea.piraeus.io/local-node", instance: name });
+  let knownOrphans = new Set<string>();
+  let dueAt: number | undefined;
+
+  async function announce(): Promise<Next> {
+    const { report, capacities, orphans } = takeInventory();
+    const node = nodes.get(name);
+    if (!node) return "onChange";
+    for (const { id, deviceClass, sizeBytes } of orphans.filter((orphan) => !knownOrphans.has(orphan.id))) {
+      const message = `Volume ${id} (${quantityOf(sizeBytes)} in ${deviceClass}) has no LogicalVolume. Its data is kept.`;
+      log.warn({ volume: id, deviceClass, sizeBytes }, "found an orphan; its data is kept");
+      events.record(node, { type: "Warning", reason: "OrphanedVolume", message, once: id }, signal);
+    }
+    knownOrphans = new Set(orphans.map(({ id }) => id));
+
+    const live = node.metadata.annotations ?? {};
+    const stale = Object.keys(live).filter((key) => key.startsWith(names.capacityPrefix));
+    const annotations = {
+      ...Object.fromEntries(stale.map((key) => [key, null])),
+      ...capacities,
+      [names.report]: JSON.stringify(report),
+    };
+    const changed = Object.entries(annotations).filter(([key, value]) => live[key] !== value);
+    dueAt = changed.length === 0 ? undefined : (dueAt ?? systemClock.now() + FREE_BYTES_DELAY_MS);
+    if (dueAt === undefined) return "onChange";
+    const afterMs = dueAt - systemClock.now();
+    if (afterMs > 0 && !changed.some(([key]) => key === names.report)) return { afterMs };
+    nodes.note(await client.patch(kinds.Node, { name }, "merge", { metadata: { annotations } }, { signal }));
+    dueAt = undefined;
+    return "onChange";
+  }
+
+  const queue = new WorkQueue({
+    work: announce,
+    onError(_, error) {
+      if (!hasStatus(error, 404)) log.warn({ error: messageOf(error) }, "cannot report this node's storage");
+    },
+  });
+  const update = (): void => queue.add(name);
+  nodes.onChange(update);
+  update();
+  return { update, run: () => Promise.all([nodes.run(signal), queue.run(signal)]) };
+}

@@ -1,0 +1,85 @@
+/** Pure: sets what is on a node's disks against its LogicalVolumes. */
+import type { LocalNames } from "../../api/local-names.ts";
+import { currentBytesOf, isReclaimed, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import { type ClassReport, deviceClassOf, type Orphan, type StorageReport } from "../../api/storage-report.ts";
+import { compareText } from "../../kube/model/object.ts";
+import type { ClassStatus, StorageStatus, Volume } from "../devices/manager.ts";
+
+export type Inventory = {
+  report: StorageReport;
+  /** TopoLVM's annotations of free bytes. */
+  capacities: Record<string, string>;
+  orphans: Orphan[];
+};
+
+const MAX_LISTED_ORPHANS = 200;
+
+/** A volume that is still being made is named after its object's UID. */
+function ownedIds(objects: readonly LogicalVolume[]): Set<string | undefined> {
+  return new Set(objects.map((object) => volumeIdOf(object) ?? object.metadata.uid));
+}
+
+export function unownedVolumes({ classes }: StorageStatus, objects: readonly LogicalVolume[]): Volume[] {
+  const owned = ownedIds(objects);
+  return classes.flatMap(({ volumes }) => volumes).filter(({ id }) => !owned.has(id));
+}
+
+export function inventoryOf(status: StorageStatus, objects: readonly LogicalVolume[], names: LocalNames): Inventory {
+  const owned = ownedIds(objects);
+  const present = new Set(status.classes.flatMap(({ volumes }) => volumes.map(({ id }) => id)));
+  // Readers subtract these too, though they take no space.
+  const missing = objects.filter((object) => {
+    const id = volumeIdOf(object);
+    return id && !present.has(id) && !isReclaimed(object);
+  });
+
+  function reportOn({ name, type, isDefault, availableBytes, volumes, pool, problem }: ClassStatus): ClassReport {
+    const sizes = [
+      ...volumes.filter(({ id }) => owned.has(id)).map(({ sizeBytes }) => sizeBytes),
+      ...missing.filter((object) => [name, isDefault && ""].includes(deviceClassOf(object))).map(currentBytesOf),
+    ];
+    return {
+      name,
+      type,
+      default: isDefault || undefined,
+      allocatableBytes: sizes.reduce((sum, size) => sum + size, availableBytes),
+      dataPercent: pool && Math.floor(pool.dataPercent),
+      metadataPercent: pool && Math.floor(pool.metadataPercent),
+      problem,
+    };
+  }
+
+  const orphans = unownedVolumes(status, objects)
+    .map(({ id, deviceClass, sizeBytes, createdAt }) => ({ id, deviceClass, sizeBytes, createdAt }))
+    .sort((a, b) => b.sizeBytes - a.sizeBytes || compareText(a.id, b.id));
+  const capacities = [
+    ["00default", status.classes.find(({ isDefault }) => isDefault)?.availableBytes ?? 0],
+    ...status.classes.map(({ name, availableBytes }) => [name, availableBytes]),
+  ].map(([name, bytes]) => [`${names.capacityPrefix}${name}`, String(bytes)]);
+  return {
+    report: {
+      classes: status.classes.map(reportOn),
+      problem: status.problem,
+      ...(orphans.length > 0 && { orphans: orphans.slice(0, MAX_LISTED_ORPHANS), orphanCount: orphans.length }),
+    },
+    capacities: Object.fromEntries(capacities),
+    orphans,
+  };
+}
+
+/** Why a volume that is in no readable class may exist all the same. Undefined if it is surely gone. */
+export function doubtAboutAbsence({ problem, classes }: StorageStatus, object: LogicalVolume): string | undefined {
+  if (problem) return problem;
+  const [name, location] = [deviceClassOf(object), object.status?.location];
+  // With neither, it may be in any class: the default may have changed since it was made.
+  const named = name ? classes.filter((entry) => entry.name === name) : classes;
+  // A class that was renamed keeps its location, and one that was pointed elsewhere does not.
+  const isComparable = location && location !== name && !named.some((entry) => entry.location === entry.name);
+  const homes = isComparable ? classes.filter((entry) => entry.location === location) : named;
+  if (homes.length === 0) {
+    const home = isComparable ? `${location} is in no device class` : `device class "${name}" is not configured`;
+    return `${home} any more; put it back in lvmd.yaml`;
+  }
+  const unreadable = homes.find(({ readable }) => !readable);
+  return unreadable && `device class ${unreadable.name} cannot be read: ${unreadable.problem}`;
+}

@@ -1,0 +1,104 @@
+/**
+ * The node's end of LogicalVolume.
+ *
+ * It needs: logicalvolumes list, watch, patch, delete; logicalvolumes/status patch; nodes list, watch, patch;
+ * persistentvolumes get; events create.
+ */
+import type { Registry } from "prom-client";
+import type { LocalNames } from "../../api/local-names.ts";
+import { type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import type { KubeClient, Scope } from "../../kube/client.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import { Informer } from "../../kube/informer.ts";
+import { WorkQueue } from "../../kube/queue.ts";
+import { backoffMs, sleep, systemClock } from "../../runtime/clock.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Logger } from "../../runtime/log.ts";
+import type { VolumeManager } from "../devices/manager.ts";
+import { announceStorage } from "./announce.ts";
+import { type Inventory, inventoryOf } from "./inventory.ts";
+import { registerStorageMetrics } from "./metrics.ts";
+import { logicalVolumes } from "./protocol.ts";
+import { tend } from "./tend.ts";
+
+export type KeeperOptions = {
+  client: KubeClient;
+  names: LocalNames;
+  nodeName: string;
+  manager: VolumeManager;
+  log: Logger;
+  registry: Registry;
+};
+
+/** Makes, grows and removes this node's volumes, and reports its storage, until `signal` aborts. It never rejects. */
+export async function runKeeper(options: KeeperOptions, signal: AbortSignal): Promise<void> {
+  const { client, names, nodeName, manager, log, registry } = options;
+  let orphans: Inventory["orphans"] = [];
+  registerStorageMetrics(registry, nodeName, manager, () => orphans);
+
+  const [scope] = await Promise.all([ownScope(options, signal), manager.refresh()]);
+  const objects = new Informer<LogicalVolume>(client, logicalVolumes(names), {
+    ...scope,
+    log,
+    index: ({ spec }) => spec.nodeName,
+  });
+  const queue = new WorkQueue({
+    concurrency: 8,
+    async work(name) {
+      const object = objects.get(name);
+      return object?.spec.nodeName === nodeName ? tend(object, { ...options, objects, signal }) : "onChange";
+    },
+    onError(name, error) {
+      if (!hasStatus(error, 404, 409)) log.warn({ name, error: messageOf(error) }, "cannot update a LogicalVolume");
+    },
+  });
+
+  let present = new Set<string>();
+  function takeInventory(): Inventory {
+    const status = manager.status();
+    const own = objects.indexed(nodeName);
+    // A volume that has vanished or come back, as with its disk, says so in its status.
+    const before = present;
+    present = new Set(status.classes.flatMap(({ volumes }) => volumes.map(({ id }) => id)));
+    for (const object of own) {
+      const id = volumeIdOf(object);
+      if (id && before.has(id) !== present.has(id)) queue.add(object.metadata.name, "routine");
+    }
+    const inventory = inventoryOf(status, own, names);
+    orphans = inventory.orphans;
+    return inventory;
+  }
+
+  const announcer = announceStorage({ ...options, takeInventory }, signal);
+  manager.onChange(announcer.update);
+  objects.onChange((now, before) => {
+    if ((now ?? before)?.spec.nodeName !== nodeName) return;
+    if (now) queue.add(now.metadata.name, !before && now.status?.volumeID ? "routine" : "urgent");
+    announcer.update();
+  });
+  // Before the first list, every volume would pass for an orphan.
+  await Promise.all([
+    objects.run(signal),
+    objects.synced.then(() => Promise.all([queue.run(signal), announcer.run()])),
+  ]);
+}
+
+/** Only this node's objects, unless the CRD is TopoLVM's or Kubernetes is older than 1.31, which cannot select them. */
+async function ownScope({ client, names, nodeName, log }: KeeperOptions, signal: AbortSignal): Promise<Scope> {
+  const scope = { fieldSelector: `spec.nodeName=${nodeName}` };
+  for (let failures = 1; !signal.aborted; failures++) {
+    try {
+      await client.pages(logicalVolumes(names), scope, { signal }).next();
+      break;
+    } catch (error) {
+      if (hasStatus(error, 400)) {
+        log.warn("watching the LogicalVolumes of all nodes; apply `zea crds` on Kubernetes 1.31 or later to end that");
+        return {};
+      }
+      const cause = hasStatus(error, 404) ? "their CRD is not installed; apply `zea crds`" : messageOf(error);
+      if (failures === 1) log.warn({ error: cause }, "cannot list LogicalVolumes; trying again");
+      await sleep(systemClock, backoffMs(failures, 100, 5_000), signal);
+    }
+  }
+  return scope;
+}

@@ -1,0 +1,171 @@
+/** Brings one volume on this node in line with its LogicalVolume. */
+import { isVolumeId, type LocalNames } from "../../api/local-names.ts";
+import { bytesOf, isReclaimed, type LogicalVolume, VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
+import { deviceClassOf } from "../../api/storage-report.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import type { Informer } from "../../kube/informer.ts";
+import type { Next } from "../../kube/queue.ts";
+import { kinds, type Stored } from "../../kube/resources.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Logger } from "../../runtime/log.ts";
+import type { NewVolume, Volume, VolumeManager } from "../devices/manager.ts";
+import { CODE, codeOf, StorageError } from "../errors.ts";
+import { doubtAboutAbsence, unownedVolumes } from "./inventory.ts";
+import { type Action, dropFinalizer, failurePrefix, isMadeByZea, quantityOf } from "./protocol.ts";
+
+type Subject = Stored<LogicalVolume>;
+type Status = NonNullable<LogicalVolume["status"]>;
+type Context = {
+  client: KubeClient;
+  names: LocalNames;
+  manager: VolumeManager;
+  objects: Informer<LogicalVolume>;
+  log: Logger;
+  signal: AbortSignal;
+};
+
+export async function tend(object: Subject, context: Context): Promise<Next> {
+  const { client, names, log } = context;
+  const { name, annotations, deletionTimestamp } = object.metadata;
+  if (isReclaimed(object)) return remove(object, context);
+  if (annotations?.[names.pendingDeletion] !== undefined) return "onChange";
+  if (deletionTimestamp) {
+    await dropFinalizer(client, object, names.volumeFinalizer);
+    log.warn({ name, volume: volumeIdOf(object) }, "a LogicalVolume was deleted without a reclaim; its data stays");
+    return "onChange";
+  }
+  const id = volumeIdOf(object) ?? (await idInPersistentVolume(object, context));
+  return id ? keep(object, id, context) : create(object, context);
+}
+
+/** An object from a backup of TopoLVM has lost its status and its UID, but its PersistentVolume knows the volume. */
+async function idInPersistentVolume(object: Subject, { client, names, signal }: Context): Promise<string | undefined> {
+  if (isMadeByZea(object)) return undefined;
+  const found = await client.get(kinds.PersistentVolume, { name: object.metadata.name }, { signal });
+  const { driver, volumeHandle = "" } = found?.spec?.csi ?? {};
+  return driver === names.driver && isVolumeId(volumeHandle) ? volumeHandle : undefined;
+}
+
+async function create(object: Subject, context: Context): Promise<Next> {
+  const { metadata, spec } = object;
+  let made: Volume;
+  try {
+    refuseIfRestored(object, context);
+    made = await context.manager.create({
+      id: metadata.uid,
+      ...placeOf(object, context),
+      optionClass: spec.lvcreateOptionClass || undefined,
+      sizeBytes: bytesOf(spec.size),
+    });
+  } catch (error) {
+    return fail("create", object, {}, error, context);
+  }
+  await writeStatus(object, statusOf(made, context), context);
+  return "onChange";
+}
+
+/** An empty volume in the place of one that holds the data would be worse than none. */
+function refuseIfRestored(object: Subject, { manager, objects }: Context): void {
+  if (isMadeByZea(object) || volumeIn(manager, object.metadata.uid)) return;
+  const candidates = unownedVolumes(manager.status(), objects.indexed(object.spec.nodeName)).filter(
+    ({ sizeBytes }) => sizeBytes >= bytesOf(object.spec.size),
+  );
+  if (candidates.length === 0) return;
+  const ids = candidates.slice(0, 3).map(({ id }) => id);
+  throw new StorageError(
+    CODE.failedPrecondition,
+    `this may be a restored object whose data is in one of ${candidates.length} orphans (${ids.join(", ")}); ` +
+      `restore its PersistentVolume, or set the annotation ${VOLUME_ANNOTATION.id}`,
+  );
+}
+
+/** A copy goes into its source's class, whatever the default has become since. */
+function placeOf({ spec }: Subject, { objects }: Context): Pick<NewVolume, "deviceClass" | "source"> {
+  if (!spec.source) return { deviceClass: spec.deviceClass ?? "" };
+  const source = objects.get(spec.source);
+  const id = source && !isReclaimed(source) && source.spec.nodeName === spec.nodeName && volumeIdOf(source);
+  if (!id) throw new StorageError(CODE.notFound, `its source ${spec.source} is not on this node`);
+  return { deviceClass: spec.deviceClass || deviceClassOf(source), source: { id, readOnly: spec.accessType === "ro" } };
+}
+
+async function keep(object: Subject, id: string, context: Context): Promise<Next> {
+  const { client, manager, objects, signal } = context;
+  const { name, uid, annotations } = object.metadata;
+  const wanted = bytesOf(object.spec.size);
+  const found = volumeIn(manager, id);
+  if (!found) {
+    // Trouble of the whole node is in its report, and need not be written to each of its volumes.
+    if (manager.status().problem && object.status?.volumeID) return "onChange";
+    const doubt = doubtAboutAbsence(manager.status(), object) ?? "it is in none of the device classes";
+    const action = object.status?.currentSize && wanted > bytesOf(object.status.currentSize) ? "grow" : "find";
+    await fail(action, object, { ...object.status, volumeID: id }, new StorageError(CODE.notFound, doubt), context);
+    return "onChange";
+  }
+
+  let grown = found;
+  try {
+    if (found.sizeBytes < wanted) grown = await manager.grow(id, wanted);
+  } catch (error) {
+    return fail("grow", object, statusOf(found, context), error, context);
+  }
+  await writeStatus(object, statusOf(grown, context), context);
+  // The controller does this for the volumes that it makes.
+  if (!isMadeByZea(object) && annotations?.[VOLUME_ANNOTATION.id] !== id) {
+    const metadata = { uid, annotations: { [VOLUME_ANNOTATION.id]: id } };
+    objects.note(await client.patch(objects.resource, { name }, "merge", { metadata }, { signal }));
+  }
+  return "onChange";
+}
+
+async function remove(object: Subject, context: Context): Promise<Next> {
+  const { client, names, manager, objects, signal } = context;
+  const { name, uid } = object.metadata;
+  const id = volumeIdOf(object) ?? uid;
+  try {
+    const twin = objects.indexed(object.spec.nodeName).find((other) => volumeIdOf(other) === id && !isReclaimed(other));
+    if (twin) {
+      const remedy = `LogicalVolume ${twin.metadata.name} stands for it too; delete that object if it is a stray copy`;
+      throw new StorageError(CODE.failedPrecondition, remedy);
+    }
+    const wasRefused =
+      !volumeIdOf(object) && Boolean(object.status?.message?.startsWith(failurePrefix("create", object)));
+    const doubt = !(await manager.remove(id)) && !wasRefused && doubtAboutAbsence(manager.status(), object);
+    if (doubt) throw new StorageError(CODE.failedPrecondition, doubt);
+  } catch (error) {
+    return fail("remove", object, object.status ?? {}, error, context);
+  }
+  await dropFinalizer(client, object, names.volumeFinalizer);
+  await client.delete(objects.resource, { name }, { uid, signal });
+  return "onChange";
+}
+
+function volumeIn(manager: VolumeManager, id: string): Volume | undefined {
+  return manager
+    .status()
+    .classes.flatMap(({ volumes }) => volumes)
+    .find((volume) => volume.id === id);
+}
+
+function statusOf({ id, sizeBytes, deviceClass }: Volume, { manager }: Context): Status {
+  const location = manager.status().classes.find(({ name }) => name === deviceClass)?.location;
+  return { volumeID: id, currentSize: quantityOf(sizeBytes), deviceClass, location };
+}
+
+async function fail(action: Action, object: Subject, status: Status, error: unknown, context: Context): Promise<Next> {
+  if (context.signal.aborted) return "onChange";
+  const message = failurePrefix(action, object) + messageOf(error);
+  if (message !== object.status?.message) context.log.warn({ name: object.metadata.name }, message);
+  await writeStatus(object, { ...status, code: codeOf(error), message }, context);
+  return "retry";
+}
+
+async function writeStatus(object: Subject, status: Status, { client, objects, signal }: Context): Promise<void> {
+  const fields = ["volumeID", "currentSize", "code", "message", "deviceClass", "location"] as const;
+  if (fields.every((field) => (status[field] || undefined) === (object.status?.[field] || undefined))) return;
+  const patch = [
+    { op: "test", path: "/metadata/uid", value: object.metadata.uid },
+    { op: "add", path: "/status", value: status },
+  ];
+  const target = { name: object.metadata.name, subresource: "status" };
+  objects.note(await client.patch(objects.resource, target, "json", patch, { signal }));
+}
