@@ -2,9 +2,10 @@
 import { mkdirSync, readdirSync, renameSync, writeFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
+import { noticeFiles } from "./notices.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
-const { outputFiles } = await build({
+const { outputFiles, metafile } = await build({
   absWorkingDir: root,
   entryPoints: readdirSync(`${root}src/cli/programs`).map((file) => `src/cli/programs/${file}`),
   outdir: "dist",
@@ -15,6 +16,7 @@ const { outputFiles } = await build({
   minifyWhitespace: true,
   minifySyntax: true,
   write: false,
+  metafile: true,
   // Bundled CommonJS packages still call require() for Node's own modules.
   banner: {
     js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',
@@ -27,3 +29,4 @@ for (const { path, contents } of outputFiles) {
   writeFileSync(`${path}.${process.pid}`, contents, { mode: 0o755 });
   renameSync(`${path}.${process.pid}`, path);
 }
+for (const [name, text] of Object.entries(noticeFiles(root, metafile))) writeFileSync(`${root}dist/${name}`, text);

@@ -28,6 +28,8 @@ if (!isCurrent) {
   console.error("Installing dependencies");
   // Without --include, NODE_ENV=production would install nothing: everything is bundled, so all are devDependencies.
   const args = ["ci", "--include=dev", "--no-audit", "--no-fund"];
+  // As part of `prepare`, this must neither run itself again nor inherit the flags of the npm that is running it.
+  args.push("--ignore-scripts", "--global=false", "--dry-run=false", `--prefix=${root}`);
   if (spawnSync("npm", args, { cwd: root, stdio: ["ignore", 2, 2] }).status !== 0) {
     fail("`npm ci` failed. Mend what it reports above, and try again.");
   }

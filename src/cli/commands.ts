@@ -34,6 +34,7 @@ export async function runCommands(): Promise<void> {
   // Only listed here: programs/zea.ts hands these over before any flag is read.
   zea.command("node").description("evacuate a node, restore it, or declare it lost");
   zea.command("migrate").description("take over from Piraeus or TopoLVM, or move LINSTOR's database");
+  zea.command("apply-crds").description("install or update the piraeus.io CRDs in a cluster");
   zea.command("operator").description("run the operator");
   zea.command("failover").description("move workloads off nodes that DRBD has lost; runs on every node");
   zea.command("sandbox").description("try Zea on this machine, with simulated nodes");

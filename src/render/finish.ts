@@ -1,6 +1,8 @@
 /** What happens to objects after their patches: namespace, final names, labels, owner and images. */
+
 import { type ImageSource, pullSecretNames } from "../api/image-source.ts";
 import type { KubeObject, Named, ObjectRef } from "../kube/model/object.ts";
+import { isRecord } from "../kube/model/object.ts";
 import type { ImageChoice } from "./images.ts";
 import { containersOf, ensureMap, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./loose.ts";
 import { COMPONENT, fitName, LABEL, MANAGED_BY, RENDERED_KINDS } from "./names.ts";
@@ -104,7 +106,9 @@ function setImages(object: KubeObject, { images, imageSource, settings }: Finish
     // Decided after the patches, since one that names another image or command is meant for Piraeus's agent.
     const isAgent = container.image === COMPONENT.haController && !container.command;
     if (isAgent && settings.image && !images?.isChosen(COMPONENT.haController)) {
-      Object.assign(container, { image: settings.image, command: ["zea", "failover"] });
+      // Zea's image is not root by default, and without root a privileged container cannot talk to DRBD.
+      const securityContext = { runAsUser: 0, ...(isRecord(container.securityContext) && container.securityContext) };
+      Object.assign(container, { image: settings.image, command: ["zea", "failover"], securityContext });
     } else if (image) container.image = image;
     if (imageSource?.pullPolicy) container.imagePullPolicy ??= imageSource.pullPolicy;
   }

@@ -16,6 +16,10 @@ test("the agent runs from Zea's image, with the arguments that a patch gives it"
   expect(agent({ repository: "mirror.example" }).image).toBe(image);
 });
 
+test("the agent runs as root, which Zea's image does not by default", () => {
+  expect(agent().securityContext).toMatchObject({ runAsUser: 0, privileged: true });
+});
+
 test.each([
   ["the operator has not been told its image", {}, { image: undefined }],
   ["a tag is chosen", { imageSource: { tags: { "ha-controller": "v1.3.2" } } }, {}],

@@ -1,0 +1,27 @@
+import { Command } from "commander";
+import { KubeClient } from "../../kube/client.ts";
+import { applyCrds } from "../../migrate/crds.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { printableLines } from "../progress.ts";
+import { findCluster, parseGoFlags } from "../service.ts";
+
+const command = new Command("zea apply-crds")
+  .description("Install or update the piraeus.io CRDs, unless that would drop a field that is in use.")
+  .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
+  .option("--context <name>", "the kubeconfig's context; default: its current one")
+  .option("--field-manager <name>", "who owns the fields that are applied", "zea");
+const flags = parseGoFlags<{ kubeconfig?: string; context?: string; fieldManager: string }>(
+  command,
+  process.argv.slice(2),
+);
+
+let client: KubeClient | undefined;
+try {
+  client = new KubeClient((await findCluster(flags.kubeconfig, flags.context)).access);
+  for (const name of await applyCrds(client, flags.fieldManager)) process.stdout.write(`${name} applied\n`);
+} catch (error) {
+  process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
+  process.exitCode = 1;
+} finally {
+  client?.close();
+}
