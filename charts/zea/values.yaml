@@ -1,0 +1,153 @@
+# docs/chart.md describes every value.
+
+image:
+  # No image is published. docs/install.md shows how to build and push one.
+  registry: localhost
+  repository: zea
+  # The chart's appVersion if empty.
+  tag: ""
+  digest: ""
+  # These two apply to every pod, LINSTOR's included.
+  pullPolicy: ""
+  pullSecrets: []
+  # A registry and path that holds all other images: LINSTOR's and the CSI sidecars.
+  mirror: ""
+
+# Replicated volumes, by LINSTOR and DRBD.
+replicated:
+  enabled: true
+  # Update the piraeus.io CRDs with a Job, before each install and upgrade.
+  applyCRDs: true
+  operator:
+    replicaCount: 2
+    args: []
+    env: []
+    resources:
+      requests: { cpu: 50m, memory: 128Mi }
+    priorityClassName: system-cluster-critical
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
+    labels: {}
+    podLabels: {}
+    podAnnotations: {}
+    podDisruptionBudget:
+      enabled: true
+  cluster:
+    # False leaves the LinstorCluster to you, as in a take-over.
+    enabled: true
+    name: linstorcluster
+    spec: {}
+  # LINSTOR's master passphrase, for encrypted volumes and backups. It cannot be changed here later.
+  passphrase: ""
+  # Each is {name, spec}.
+  satelliteConfigurations: []
+  nodeConnections: []
+  # Each is {name, parameters}, and optionally isDefaultClass and other fields of a StorageClass.
+  storageClasses: []
+
+# Unreplicated volumes, on LVM or files. The values of TopoLVM's chart fit under this key.
+local:
+  enabled: false
+  useLegacy: false
+  lvmd:
+    # With this and node.lvmdEmbedded both false, Zea uses an lvmd that runs on the host.
+    managed: true
+    deviceClasses:
+      - name: ssd
+        volume-group: myvg1
+        default: true
+        spare-gb: 10
+    lvcreateOptionClasses: []
+    additionalLVMDYamlContent: {}
+    # Other sets of nodes, each with a nodeSelector and deviceClasses of its own.
+    additionalConfigs: []
+  node:
+    # host: the node's own LVM, which needs hostPID. image: the image's LVM.
+    lvmMode: host
+    lvmdEmbedded: false
+    lvmdSocket: /run/topolvm/lvmd.sock
+    kubeletWorkDirectory: /var/lib/kubelet
+    args: []
+    priorityClassName: system-node-critical
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
+    initContainers: []
+    additionalContainers: []
+    additionalVolumes: []
+    additionalVolumeMounts: []
+    metrics:
+      enabled: true
+      annotations:
+        prometheus.io/port: metrics
+  controller:
+    replicaCount: 2
+    # True deletes the claims of a Node that is deleted.
+    nodeCleanup: false
+    args: []
+    priorityClassName: system-cluster-critical
+    nodeSelector: {}
+    tolerations: []
+    podDisruptionBudget:
+      enabled: true
+  snapshot:
+    # auto: if the cluster has the VolumeSnapshot CRDs.
+    enabled: auto
+  resources:
+    topolvm_node:
+      requests: { cpu: 20m, memory: 80Mi }
+    topolvm_controller:
+      requests: { cpu: 20m, memory: 96Mi }
+    csi_snapshotter:
+      requests: { cpu: 10m, memory: 32Mi }
+  storageClasses:
+    - name: topolvm-provisioner
+      storageClass:
+        fsType: xfs
+        volumeBindingMode: WaitForFirstConsumer
+        allowVolumeExpansion: true
+  # For your own pods that use local volumes.
+  priorityClass:
+    enabled: true
+    name: topolvm
+    value: 1000000
+
+# Scheduled backups of the control state. They do not hold the volumes' data.
+backup:
+  enabled: false
+  schedule: "17 2 * * *"
+  timeZone: ""
+  keep: 14
+  # Give s3.url or existingClaim.
+  s3:
+    url: ""
+    endpoint: ""
+    region: ""
+    # Has the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+    credentialsSecret: ""
+    # Has the key ca.crt.
+    caConfigMap: ""
+  existingClaim: ""
+  # Secrets are saved only encrypted: to these age keys, or with the key `passphrase` of this Secret.
+  recipients: []
+  passphraseSecret: ""
+  resources:
+    requests: { cpu: 50m, memory: 128Mi }
+  nodeSelector: {}
+  tolerations: []
+
+# Limits who may connect to Zea's own pods. Each list holds NetworkPolicy peers, and an empty one admits everybody.
+networkPolicy:
+  enabled: false
+  webhookFrom: []
+  metricsFrom: []
+
+# Of the pods that do not run as root. On OpenShift, set the last three to null.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532

@@ -1,0 +1,33 @@
+import type { KubeObject } from "../../src/kube/model/object.ts";
+import { readYaml } from "../../src/kube/model/yaml.ts";
+import { DEFAULT_NAMESPACE } from "../../src/render/names.ts";
+import { output } from "../../src/runtime/subprocess.ts";
+import { generated } from "./chart-files.ts";
+
+export function objectsIn(text: string): KubeObject[] {
+  return readYaml(text).flatMap(({ value }) => (value ? [value as KubeObject] : []));
+}
+
+/** What the chart makes of the trial values, without what only Helm needs: hooks, and checksums that restart pods. */
+export async function trialObjects(helm: string, root: string, ...flags: string[]): Promise<KubeObject[]> {
+  const args = ["template", "zea", "charts/zea", "--namespace", DEFAULT_NAMESPACE, "--include-crds", "--no-hooks"];
+  const text = await output(helm, [...args, "--values", "examples/chart/trial.yaml", ...flags], { cwd: root });
+  return objectsIn(text.replace(/^ +checksum\/config: .*\n/gm, ""));
+}
+
+/** The generated files of the kustomize base, by their path in the repository. */
+export async function deployFiles(helm: string, root: string): Promise<Record<string, string>> {
+  const replicated = await trialObjects(helm, root, "--set", "local.enabled=false");
+  const local = await trialObjects(helm, root, "--set", "replicated.enabled=false");
+  const isCrd = ({ kind }: KubeObject): boolean => kind === "CustomResourceDefinition";
+  const isCluster = ({ kind }: KubeObject): boolean => kind.startsWith("Linstor") || kind === "StorageClass";
+  const config = local.find(({ kind }) => kind === "ConfigMap");
+  return {
+    "deploy/replicated/crds.yaml": generated(replicated.filter(isCrd)),
+    "deploy/replicated/operator.yaml": generated(replicated.filter((object) => !isCrd(object) && !isCluster(object))),
+    "deploy/cluster/cluster.yaml": generated(replicated.filter(isCluster)),
+    "deploy/local/crds.yaml": generated(local.filter(isCrd)),
+    "deploy/local/driver.yaml": generated(local.filter((object) => !isCrd(object) && object !== config)),
+    "deploy/local/lvmd.yaml": (config?.data as { "lvmd.yaml": string } | undefined)?.["lvmd.yaml"] ?? "",
+  };
+}
