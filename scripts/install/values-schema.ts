@@ -99,11 +99,8 @@ function replicated(): Json {
 function deviceClass(): Json {
   const size: Json = { type: "number", minimum: 0 };
   const is = (type: string): Json => ({ required: ["type"], properties: { type: { const: type } } });
-  const when = (condition: Json, ...required: string[]): Json =>
-    Object.fromEntries([
-      ["if", condition],
-      ["then", { required }],
-    ]);
+  // biome-ignore lint/suspicious/noThenProperty: a keyword of JSON Schema
+  const when = (condition: Json, ...required: string[]): Json => ({ if: condition, then: { required } });
   return {
     ...fields(
       {
