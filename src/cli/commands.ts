@@ -37,6 +37,7 @@ export async function runCommands(): Promise<void> {
   zea.command("apply-crds").description("install or update the piraeus.io CRDs in a cluster");
   zea.command("operator").description("run the operator");
   zea.command("failover").description("move workloads off nodes that DRBD has lost; runs on every node");
+  zea.command("local-controller").description("create, grow and delete local volumes");
   zea.command("sandbox").description("try Zea on this machine, with simulated nodes");
   await zea.parseAsync();
 }

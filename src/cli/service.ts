@@ -3,7 +3,7 @@ import { setMaxListeners } from "node:events";
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, join } from "node:path";
-import { type Command, InvalidArgumentError } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
 import { inClusterAccess, type KubeAccess } from "../kube/access.ts";
 import { kubeconfigAccess } from "../kube/kubeconfig.ts";
 import { parseDuration } from "../kube/model/duration.ts";
@@ -39,6 +39,17 @@ export function addressFlag(text: string): BindAddress | "" {
   } catch (error) {
     throw new InvalidArgumentError(`Please ${messageOf(error)}.`);
   }
+}
+
+export function durationOption(flag: string, help: string, ms: number): Option {
+  return new Option(`${flag} <duration>`, help).argParser(durationFlag).default(ms, `${ms / 1000}s`);
+}
+
+/** Without a port, the listener is off unless the flag is given. */
+export function addressOption(flag: string, help: string, port?: number): Option {
+  return new Option(`${flag} <address>`, help)
+    .argParser(addressFlag)
+    .default(port ? { port } : "", port ? `:${port}` : "off");
 }
 
 /** Go programs take `-flag` for `--flag`, and users' manifests rely on that. */

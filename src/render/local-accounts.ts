@@ -32,8 +32,7 @@ export function localControllerAccount(namespace: string, driver: string): KubeO
       rule("", "persistentvolumeclaims/status", ["patch"]),
       // An annotation on a pod makes its kubelet grow the file system at once.
       rule("", "pods", ["list", "patch"]),
-      rule(STORAGE, ["storageclasses", "csinodes"], READ),
-      rule(STORAGE, "csistoragecapacities", READ),
+      rule(STORAGE, "storageclasses", ["list", "watch"]),
       rule(SNAPSHOTS, "volumesnapshots", ["get", "list", "patch"]),
       rule(SNAPSHOTS, "volumesnapshotcontents", ["get"]),
       // TopoLVM may run in any namespace.
@@ -41,7 +40,7 @@ export function localControllerAccount(namespace: string, driver: string): KubeO
       rule("events.k8s.io", "events", ["create"]),
     ],
     rules: [
-      rule(STORAGE, "csistoragecapacities", ["create", "patch", "update", "delete"]),
+      rule(STORAGE, "csistoragecapacities", ["list", "watch", "create", "patch", "delete"]),
       rule(COORDINATION, "leases", ["get", "create", "update"]),
     ],
   });
@@ -72,7 +71,8 @@ export function localNodeAccount(namespace: string, driver: string): KubeObject[
     namespace,
     labels: labelsOf(LOCAL_NODE_ACCOUNT),
     clusterRules: [
-      rule(driver, "logicalvolumes", [...READ, "patch"]),
+      rule(driver, "logicalvolumes", [...READ, "patch", "delete"]),
+      rule("", "persistentvolumes", ["get"]),
       rule(driver, "logicalvolumes/status", ["patch"]),
       rule("", "nodes", [...READ, "patch"]),
       // To see whether TopoLVM's node pod still runs on the node.

@@ -12,9 +12,9 @@ import { messageOf } from "../../runtime/errors.ts";
 import { createLogger, type LogLevel } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
 import {
-  addressFlag,
+  addressOption,
   booleanFlag,
-  durationFlag,
+  durationOption,
   findCluster,
   numberFlag,
   parseGoFlags,
@@ -69,11 +69,6 @@ function urlsFlag(text: string): string {
   }
 }
 
-const duration = (flag: string, help: string, ms: number): Option =>
-  new Option(`${flag} <duration>`, help).argParser(durationFlag).default(ms, `${ms / 1000}s`);
-const address = (flag: string, help: string, port?: number): Option =>
-  new Option(`${flag} <address>`, help).argParser(addressFlag).default(port ? { port } : "", port ? `:${port}` : "off");
-
 const command = new Command("zea operator")
   .description("Run LINSTOR and its CSI driver as the piraeus.io resources describe them.")
   .version(version)
@@ -99,11 +94,13 @@ const command = new Command("zea operator")
       .env("IMAGE_CONFIG_MAP_NAME")
       .default(IMAGE_CONFIG_MAP),
   )
-  .addOption(duration("--requeue-interval", "how often all of LINSTOR is read again", 60_000))
+  .addOption(durationOption("--requeue-interval", "how often all of LINSTOR is read again", 60_000))
   .option("--linstor-url <urls>", "reach the LINSTOR controller here, whatever the cluster says", urlsFlag)
   .option("--linstor-api-qps <number>", "requests a second to LINSTOR; 0 for no limit", numberFlag, 100)
-  .addOption(duration("--linstor-api-timeout", "how long LINSTOR may take to answer", 30_000))
-  .addOption(duration("--linstor-node-cache-duration", "how often LINSTOR's nodes are read; 10s at most", NODE_POLL_MS))
+  .addOption(durationOption("--linstor-api-timeout", "how long LINSTOR may take to answer", 30_000))
+  .addOption(
+    durationOption("--linstor-node-cache-duration", "how often LINSTOR's nodes are read; 10s at most", NODE_POLL_MS),
+  )
   .option(
     "--leader-elect [boolean]",
     "work only while holding the Lease; needed with several replicas",
@@ -111,12 +108,16 @@ const command = new Command("zea operator")
     false,
   )
   .addOption(
-    duration("--leader-elect-lease-duration", "how long others wait for a silent leader", DEFAULT_TIMING.durationMs),
+    durationOption(
+      "--leader-elect-lease-duration",
+      "how long others wait for a silent leader",
+      DEFAULT_TIMING.durationMs,
+    ),
   )
-  .addOption(address("--health-probe-bind-address", "serves /healthz, /readyz and /metrics; 0 for off", 8081))
-  .addOption(address("--metrics-bind-address", "a second listener for /metrics"))
+  .addOption(addressOption("--health-probe-bind-address", "serves /healthz, /readyz and /metrics; 0 for off", 8081))
+  .addOption(addressOption("--metrics-bind-address", "a second listener for /metrics"))
   .option("--no-webhook", "serve no admission webhook")
-  .addOption(address("--webhook-bind-address", "serves the admission webhook", 9443))
+  .addOption(addressOption("--webhook-bind-address", "serves the admission webhook", 9443))
   .option("--webhook-service <name>", "the Service in front of the webhook", "zea-operator")
   .option("--webhook-url <url>", "where the API server reaches the webhook, in place of the Service")
   .option("--log-level <level>", "debug, info (default), warn or error", levelFlag)

@@ -1,0 +1,28 @@
+import { ANNOTATION, FINALIZER } from "./keys.ts";
+import { hasFinalizer, isDeleting, type Pv } from "./objects.ts";
+
+/**
+ * What a PersistentVolume of this driver needs:
+ * - `reclaim`: its data and then the object go.
+ * - `protect`: the finalizer, so that deleting the object before its claim leaks nothing.
+ * - `unprotect`: the finalizer off, since the data is to outlive the object.
+ * - `static`: nothing, though its policy and phase look as if it should be reclaimed.
+ */
+export type Fate = "reclaim" | "protect" | "unprotect" | "static" | "none";
+
+export function fateOf(pv: Pv, driver: string): Fate {
+  const held = hasFinalizer(pv, FINALIZER.volume);
+  const provisionedBy = pv.metadata.annotations?.[ANNOTATION.provisionedBy];
+  const deletes = pv.spec?.persistentVolumeReclaimPolicy === "Delete";
+  // The phase lags behind an edit that frees the volume or reserves it for another claim.
+  const claimed = Boolean(pv.spec?.claimRef?.uid);
+  const released = claimed && pv.status?.phase === "Released";
+
+  if (provisionedBy !== undefined && provisionedBy !== driver) return "none";
+  if (!deletes || provisionedBy === undefined) return held ? "unprotect" : deletes && released ? "static" : "none";
+  // Whoever took the finalizer off a volume on its way out wants the data left alone.
+  if (isDeleting(pv) && !held) return "none";
+  if (released) return "reclaim";
+  if (isDeleting(pv)) return claimed ? "none" : "unprotect";
+  return !held && pv.status?.phase === "Bound" ? "protect" : "none";
+}

@@ -1,0 +1,27 @@
+/** Keys that Kubernetes and the standard CSI sidecars use. Existing claims and volumes carry them. */
+export const ANNOTATION = {
+  provisioner: "volume.kubernetes.io/storage-provisioner",
+  betaProvisioner: "volume.beta.kubernetes.io/storage-provisioner",
+  betaClass: "volume.beta.kubernetes.io/storage-class",
+  selectedNode: "volume.kubernetes.io/selected-node",
+  provisionedBy: "pv.kubernetes.io/provisioned-by",
+  deletionSecretName: "volume.kubernetes.io/provisioner-deletion-secret-name",
+  deletionSecretNamespace: "volume.kubernetes.io/provisioner-deletion-secret-namespace",
+  allowModeChange: "snapshot.storage.kubernetes.io/allow-volume-mode-change",
+  noNodeExpansion: "volume.kubernetes.io/node-expansion-not-required",
+  preResizeCapacity: "volume.alpha.kubernetes.io/pre-resize-capacity",
+  /** On pods, and the same under the legacy driver name. */
+  resizeRequested: "topolvm.io/last-resizefs-requested-at",
+} as const;
+
+export const FINALIZER = {
+  volume: "external-provisioner.volume.kubernetes.io/finalizer",
+  cloneSource: "provisioner.storage.kubernetes.io/cloning-protection",
+  restoreSource: "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection",
+} as const;
+
+/** Old releases of TopoLVM put these on claims, and nothing else takes them off. */
+export const OBSOLETE_FINALIZERS = ["topolvm.io/pvc", "topolvm.cybozu.com/pvc"];
+
+export const IDENTITY_ATTRIBUTE = "storage.kubernetes.io/csiProvisionerIdentity";
+export const FS_TYPE_PARAMETER = "csi.storage.k8s.io/fstype";

@@ -1,0 +1,23 @@
+import { bytesOf } from "../../api/logical-volume.ts";
+import { CODE, StorageError } from "../errors.ts";
+import type { StoredVolume } from "../volumes/volumes.ts";
+import type { Context } from "./context.ts";
+import { nodeOf, type Pv } from "./objects.ts";
+
+export const handleOf = (pv: Pv): string => pv.spec?.csi?.volumeHandle ?? "";
+
+/** The LogicalVolume of a PersistentVolume, made again if it has been lost. */
+export async function volumeOf(
+  { volumes, names, client }: Context,
+  pv: Pv,
+  signal: AbortSignal,
+): Promise<StoredVolume> {
+  const [id, node, call] = [handleOf(pv), nodeOf(pv, names.topology), { client, signal }];
+  const { name } = pv.metadata;
+  const volume = node
+    ? await volumes.recover({ id, name, node, sizeBytes: bytesOf(pv.spec?.capacity?.storage) }, call)
+    : await volumes.find(id, call);
+  if (volume) return volume;
+  const message = `no LogicalVolume has the id ${id}, and ${name} has no node affinity on ${names.topology} to find it by`;
+  throw new StorageError(CODE.notFound, message);
+}

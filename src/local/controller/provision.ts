@@ -1,0 +1,183 @@
+import { randomInt } from "node:crypto";
+import { bytesOf, isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import type { Next } from "../../kube/queue.ts";
+import { kinds } from "../../kube/resources.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { CODE, codeOf, StorageError } from "../errors.ts";
+import { provisionalClaimOf, type StoredVolume, type VolumeRequest } from "../volumes/volumes.ts";
+import type { Context } from "./context.ts";
+import { ANNOTATION } from "./keys.ts";
+import { type Claim, classNameOf, keyOf, provisionerOf, requestOf, sourceKindOf, sourceRefOf } from "./objects.ts";
+import { type Order, orderOf, pvFor, retains } from "./order.ts";
+import { Placement } from "./placement.ts";
+import { sizeFor } from "./sizing.ts";
+import type { Sources } from "./sources.ts";
+
+const selectedNodeOf = (claim: Claim): string | undefined =>
+  claim.metadata.annotations?.[ANNOTATION.selectedNode] || undefined;
+
+/** Looks after a volume until it has a PersistentVolume. */
+export class Provisioner {
+  /** The volumes that could not be made for want of room, by name. They are tried again when some appears. */
+  readonly starved = new Set<string>();
+  readonly #context: Context;
+  readonly #sources: Sources;
+  readonly #placement: Placement;
+  readonly #identity: string;
+
+  constructor(context: Context, sources: Sources) {
+    this.#context = context;
+    this.#sources = sources;
+    this.#placement = new Placement(context.volumes);
+    this.#identity = `${context.clock.date().getTime()}-${randomInt(10_000)}-${context.names.driver}`;
+  }
+
+  async reconcile(name: string, signal: AbortSignal): Promise<Next> {
+    const { claims, volumes, storageClasses, names, events, metrics } = this.#context;
+    this.starved.delete(name);
+    const [claim] = claims.indexed(name);
+    if (!claim) return this.#discardAbandoned(volumes.objects.get(name), signal);
+
+    const storageClass = storageClasses.get(classNameOf(claim));
+    if (provisionerOf(claim) !== names.driver || storageClass?.provisioner !== names.driver) return "onChange";
+    if (storageClass.volumeBindingMode === "WaitForFirstConsumer" && !selectedNodeOf(claim)) return "onChange";
+    const ref = sourceRefOf(claim);
+    if (ref && !sourceKindOf(ref)) {
+      const message = `waiting for the populator of ${ref.kind} to provide the volume`;
+      events.record(claim, { type: "Normal", reason: "Provisioning", message });
+      return "onChange";
+    }
+    try {
+      await metrics.timed("provision", () => this.#provision(name, orderOf(claim, storageClass, names), signal));
+      return "onChange";
+    } catch (error) {
+      if (!claims.indexed(name)[0]) return { afterMs: 0 };
+      // A conflict only says that the cache was behind.
+      if (!hasStatus(error, 409)) {
+        events.record(claim, { type: "Warning", reason: "ProvisioningFailed", message: messageOf(error) });
+      }
+      if (codeOf(error) !== CODE.resourceExhausted) throw error;
+      this.starved.add(name);
+      // A copy can be made on one node only, so the scheduler has nothing to choose.
+      if (ref || !selectedNodeOf(claim)) return "retry";
+      await this.#select(claim, null, signal);
+      return "onChange";
+    }
+  }
+
+  async #provision(name: string, order: Order, signal: AbortSignal): Promise<void> {
+    const { client, volumes, claims, pvs, names, events, log } = this.#context;
+    const { claim } = order;
+    const call = { client, signal };
+    const request = (await this.#resume(name, order, signal)) ?? (await this.#plan(name, order, signal));
+    const { node } = request;
+    const message = `making a volume for ${keyOf(claim)} on node ${node}`;
+    const made = this.#placement.counting(request, () => volumes.create(request, call));
+    events.record(claim, { type: "Normal", reason: "Provisioning", message });
+    const volume = await made;
+    if (!claims.indexed(name)[0]) throw new StorageError(CODE.aborted, "the claim no longer wants a volume");
+
+    // The finalizer keeps any other PersistentVolume until its volume is settled. This one could go unseen.
+    if (retains(order)) await volumes.settle(volume, call);
+    const pv = await client.create(pvFor(order, volume, names, this.#identity), { signal });
+    pvs.note(pv);
+    events.record(claim, {
+      type: "Normal",
+      reason: "ProvisioningSucceeded",
+      message: `Successfully provisioned volume ${name}`,
+    });
+    log.info({ volume: name, claim: keyOf(claim), node: volume.spec.nodeName }, "provisioned");
+  }
+
+  /** The request of an earlier attempt. It stands, whichever node is selected now, so that no volume is made twice. */
+  async #resume(name: string, { claim }: Order, signal: AbortSignal): Promise<VolumeRequest | undefined> {
+    const { volumes, client } = this.#context;
+    const earlier = volumes.objects.get(name);
+    if (!earlier) return undefined;
+    const { nodeName: node, deviceClass = "", size, source } = earlier.spec;
+    const isStranded = provisionalClaimOf(earlier) && !volumeIdOf(earlier) && !volumes.nodes.get(node);
+    if (isStranded || isReclaimed(earlier)) {
+      await volumes.reclaim(earlier, { client, signal }, "ifUnchanged");
+      return undefined;
+    }
+    // Only its name is needed: the source may be gone by now.
+    const from = source ? { volume: { ...earlier, metadata: { name: source } }, readOnly: false } : undefined;
+    return { name, node, deviceClass, sizeBytes: bytesOf(size), source: from, provisionalFor: refOf(claim) };
+  }
+
+  async #plan(name: string, order: Order, signal: AbortSignal): Promise<VolumeRequest> {
+    const { claim, storageClass, deviceClass, optionClass, fsType } = order;
+    const placement = this.#placement;
+    const source = await this.#sources.hold(order, signal);
+    const minimum = this.#context.minimums.get(fsType ?? "block");
+    const sizeBytes = sizeFor({ required: requestOf(claim), limit: 0 }, minimum, source);
+    const allowed = (node: string): boolean => placement.allows(storageClass.allowedTopologies, node);
+    const selected = selectedNodeOf(claim);
+
+    const home = source?.spec.nodeName;
+    if (source) placement.checkCopy(source, deviceClass);
+    if (home && !allowed(home)) {
+      const message = `the source is on node ${home}, which the StorageClass's allowedTopologies leave out`;
+      throw new StorageError(CODE.invalidArgument, message);
+    }
+    // The scheduler then gives up on its own choice, and takes the pod to this node.
+    if (home && selected && selected !== home) await this.#select(claim, home, signal);
+
+    const only = home ?? selected;
+    const nodes = (only ? [only] : placement.ranked(deviceClass)).filter(allowed);
+    return {
+      name,
+      node: placement.firstWithRoom(nodes, { deviceClass, sizeBytes }),
+      deviceClass,
+      optionClass,
+      sizeBytes,
+      source: source && { volume: source, readOnly: false },
+      provisionalFor: refOf(claim),
+    };
+  }
+
+  /** Null hands the choice back to the scheduler. */
+  async #select(claim: Claim, node: string | null, signal: AbortSignal): Promise<void> {
+    const { client, claims } = this.#context;
+    const { name, namespace, uid } = claim.metadata;
+    const now = claims.get(name, namespace);
+    if (now?.metadata.uid !== uid || selectedNodeOf(now) !== selectedNodeOf(claim)) return;
+    const metadata = {
+      resourceVersion: now.metadata.resourceVersion,
+      annotations: { [ANNOTATION.selectedNode]: node },
+    };
+    claims.note(
+      await client.patch(kinds.PersistentVolumeClaim, { name, namespace }, "merge", { metadata }, { signal }),
+    );
+  }
+
+  /** Removes a volume whose claim went before any PersistentVolume stood for it. The caches do not decide that. */
+  async #discardAbandoned(volume: StoredVolume | undefined, signal: AbortSignal): Promise<Next> {
+    const { client, volumes, pvs, log } = this.#context;
+    const ref = volume && provisionalClaimOf(volume);
+    if (!volume || !ref) return "onChange";
+    const { name } = volume.metadata;
+    const claim = await client.get(
+      kinds.PersistentVolumeClaim,
+      { name: ref.name, namespace: ref.namespace },
+      { signal },
+    );
+    const boundTo = claim?.spec?.volumeName || name;
+    if (claim?.metadata.uid === ref.uid && !claim.metadata.deletionTimestamp && boundTo === name) return "retry";
+
+    const isUsed =
+      pvs.indexed(volumeIdOf(volume) ?? "").length > 0 ||
+      (await client.get(kinds.PersistentVolume, { name }, { signal }));
+    if (isUsed) await volumes.settle(volume, { client, signal });
+    else {
+      await volumes.reclaim(volume, { client, signal }, "ifUnchanged");
+      log.info({ volume: name, claim: `${ref.namespace}/${ref.name}` }, "removed a volume that its claim never got");
+    }
+    return "onChange";
+  }
+}
+
+function refOf({ metadata: { namespace = "", name, uid } }: Claim): VolumeRequest["provisionalFor"] {
+  return { namespace, name, uid };
+}

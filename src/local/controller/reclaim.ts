@@ -1,0 +1,105 @@
+import { isReclaimed, VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
+import { unlessAbsent } from "../../kube/client.ts";
+import { kinds } from "../../kube/resources.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { CODE, StorageError } from "../errors.ts";
+import { provisionalClaimOf, type StoredVolume } from "../volumes/volumes.ts";
+import type { Context } from "./context.ts";
+import { fateOf } from "./fate.ts";
+import { ANNOTATION, FINALIZER } from "./keys.ts";
+import { handleOf, volumeOf } from "./lookup.ts";
+import { hasFinalizer, isDeleting, nodeOf, type Pv } from "./objects.ts";
+
+/** Carries out a PersistentVolume's reclaim policy, and keeps its finalizer in step with that. */
+export class Reclaimer {
+  readonly #context: Context;
+  /** Reclaimed volumes whose objects the cache has not seen go yet, by UID. */
+  readonly #finished = new Set<string>();
+
+  constructor(context: Context) {
+    this.#context = context;
+    context.pvs.onChange((now, before) => {
+      if (before && now?.metadata.uid !== before.metadata.uid) this.#finished.delete(before.metadata.uid);
+    });
+  }
+
+  async reconcile(pv: Pv, signal: AbortSignal): Promise<void> {
+    const { client, volumes, names, events } = this.#context;
+    if (this.#finished.has(pv.metadata.uid)) return;
+    const fate = fateOf(pv, names.driver);
+    const volume = this.#cachedVolume(pv);
+    // Before the finalizer can come off: from then on, nothing else shows that the volume was ever in use.
+    if (volume && provisionalClaimOf(volume)) await volumes.settle(volume, { client, signal });
+
+    if (fate === "reclaim") return this.#reclaim(pv, signal);
+    const isWanted = pv.spec?.persistentVolumeReclaimPolicy !== "Delete" || pv.status?.phase !== "Released";
+    if (volume && isReclaimed(volume) && isWanted) await this.#withdraw(pv, volume, signal);
+    if (fate === "protect" || fate === "unprotect") await this.#setFinalizer(pv, fate === "protect", signal);
+    if (fate === "static") {
+      const message = `the data stays, because ${names.driver} did not provision this volume; to have it destroyed, annotate it with ${ANNOTATION.provisionedBy}=${names.driver}`;
+      events.record(pv, { type: "Warning", reason: "VolumeFailedDelete", message });
+    }
+  }
+
+  async #reclaim(pv: Pv, signal: AbortSignal): Promise<void> {
+    const { client, volumes, pvs, names, events, metrics, log } = this.#context;
+    const { name, uid } = pv.metadata;
+    const stillDue = (): boolean => {
+      const now = pvs.get(name);
+      return now?.metadata.uid === uid && fateOf(now, names.driver) === "reclaim";
+    };
+    try {
+      if (pvs.problem) throw new StorageError(CODE.unavailable, `cannot follow PersistentVolumes: ${pvs.problem}`);
+      const twin = pvs.indexed(handleOf(pv)).find((other) => fateOf(other, names.driver) !== "reclaim");
+      if (twin) {
+        const message = `the data stays while PersistentVolume ${twin.metadata.name} has the same volumeHandle; to keep it for good, set this one's reclaim policy to Retain`;
+        throw new StorageError(CODE.failedPrecondition, message);
+      }
+      const volume = await volumeOf(this.#context, pv, signal);
+      if (!stillDue()) return;
+      await metrics.timed("delete", () => volumes.reclaim(volume, { client, signal }));
+    } catch (error) {
+      if (!stillDue()) return;
+      events.record(pv, { type: "Warning", reason: "VolumeFailedDelete", message: messageOf(error) });
+      throw error;
+    }
+    if (!isDeleting(pv)) await client.delete(kinds.PersistentVolume, { name }, { uid });
+    if (hasFinalizer(pv, FINALIZER.volume)) await this.#setFinalizer(pv, false);
+    if (pvs.get(name)?.metadata.uid === uid) this.#finished.add(uid);
+    log.info({ volume: name }, "reclaimed");
+  }
+
+  /** The policy has changed, or the volume has a new claim, while its node had not yet reported it removed. */
+  async #withdraw(pv: Pv, volume: StoredVolume, signal: AbortSignal): Promise<void> {
+    const { client, volumes, names, events } = this.#context;
+    const { name, resourceVersion, finalizers = [] } = volume.metadata;
+    const metadata = {
+      resourceVersion,
+      annotations: { [VOLUME_ANNOTATION.reclaim]: null },
+      finalizers: isDeleting(volume) ? finalizers : [...new Set([...finalizers, names.volumeFinalizer])],
+    };
+    volumes.objects.note(await client.patch(volumes.objects.resource, { name }, "merge", { metadata }, { signal }));
+    const message = `the removal is called off; the data stays unless node ${volume.spec.nodeName} had already begun`;
+    events.record(pv, { type: "Warning", reason: "VolumeDeleteWithdrawn", message });
+  }
+
+  #cachedVolume(pv: Pv): StoredVolume | undefined {
+    const { volumes, names } = this.#context;
+    const matches = (volume: StoredVolume): boolean => volumeIdOf(volume) === handleOf(pv);
+    const namesake = volumes.objects.get(pv.metadata.name);
+    if (namesake && matches(namesake)) return namesake;
+    return volumes.objects.indexed(nodeOf(pv, names.topology) ?? "").find(matches);
+  }
+
+  /** A strategic patch leaves the other finalizers alone, so it cannot conflict with Kubernetes removing its own. */
+  async #setFinalizer(pv: Pv, on: boolean, signal?: AbortSignal): Promise<void> {
+    const { client, pvs } = this.#context;
+    const { name, uid } = pv.metadata;
+    const metadata = { uid, [on ? "finalizers" : "$deleteFromPrimitiveList/finalizers"]: [FINALIZER.volume] };
+    const now = await unlessAbsent(
+      client.patch(kinds.PersistentVolume, { name }, "strategic", { metadata }, { signal }),
+    );
+    // The answer to a patch that ends a deletion shows an object that is gone.
+    if (now && !isDeleting(now)) pvs.note(now);
+  }
+}

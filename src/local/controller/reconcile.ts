@@ -1,0 +1,105 @@
+/** One queue, keyed by the PersistentVolume's name, so that nothing is done to a volume beside something else. */
+import { volumeIdOf } from "../../api/logical-volume.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import { type Next, WorkQueue } from "../../kube/queue.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { CODE, codeOf } from "../errors.ts";
+import { provisionalClaimOf, type StoredVolume } from "../volumes/volumes.ts";
+import type { Context } from "./context.ts";
+import { expand } from "./expand.ts";
+import { fateOf } from "./fate.ts";
+import { type Claim, provisionerOf, volumeNameFor, wantsVolume } from "./objects.ts";
+import { Provisioner } from "./provision.ts";
+import { Reclaimer } from "./reclaim.ts";
+import type { Sources } from "./sources.ts";
+
+/** After this long an event says that a node has not answered, and the wait goes on. */
+const PATIENCE_MS = 30_000;
+/** Nearly all of them only wait for a node, and those that wait for a dead one must not hold up the rest. */
+const WORKERS = 1_000;
+
+export async function reconcileVolumes(context: Context, sources: Sources, signal: AbortSignal): Promise<void> {
+  const { claims, pvs, storageClasses, volumes, names, clock, log } = context;
+  const provisioner = new Provisioner(context, sources);
+  const reclaimer = new Reclaimer(context);
+  const running = new Map<string, AbortController>();
+
+  async function reconcile(name: string, attempt: AbortSignal): Promise<Next> {
+    const pv = pvs.get(name);
+    if (!pv) return provisioner.reconcile(name, attempt);
+    if (!pv.spec) return "onChange";
+    await reclaimer.reconcile(pv, attempt);
+    return expand(context, pv, provisioner.starved, attempt);
+  }
+
+  const queue = new WorkQueue({
+    concurrency: WORKERS,
+    firstBackoffMs: 250,
+    async work(name) {
+      const attempt = new AbortController();
+      const cancel = clock.after(PATIENCE_MS, () =>
+        attempt.abort(new Error("the API server has not answered in time")),
+      );
+      running.set(name, attempt);
+      try {
+        return await reconcile(name, attempt.signal);
+      } catch (error) {
+        if (attempt.signal.aborted && codeOf(error) === CODE.deadlineExceeded) return { afterMs: 0 };
+        throw error;
+      } finally {
+        cancel();
+        running.delete(name);
+      }
+    },
+    onError(volume, error) {
+      if (!hasStatus(error, 404, 409)) log.warn({ volume, error: messageOf(error) }, "failed; trying again");
+    },
+  });
+  const interrupt = (name: string): void => running.get(name)?.abort(new Error("it is no longer wanted"));
+  signal.addEventListener("abort", () => {
+    for (const attempt of running.values()) attempt.abort(signal.reason);
+  });
+
+  function followClaim(now: Claim | undefined, before?: Claim): void {
+    for (const claim of [now, before]) {
+      const bound = claim?.spec?.volumeName;
+      if (bound && pvs.get(bound)?.spec) queue.add(bound);
+      if (!claim || !wantsVolume(claim) || provisionerOf(claim) !== names.driver) continue;
+      const name = volumeNameFor(claim.metadata.uid);
+      queue.add(name);
+      if (!pvs.get(name) && !now?.spec?.volumeName && (!now || now.metadata.deletionTimestamp)) interrupt(name);
+    }
+  }
+  function followVolume(volume: StoredVolume): void {
+    // While its claim waits, a volume's changes are the echo of an attempt, and must not cut its back-off short.
+    const { name } = volume.metadata;
+    if (provisionalClaimOf(volume) && (pvs.get(name) || !claims.indexed(name)[0])) queue.add(name);
+  }
+  const feedStarved = (): void => {
+    for (const name of provisioner.starved) queue.add(name, "routine");
+  };
+
+  claims.onChange(followClaim);
+  pvs.onChange((now, before) => {
+    const pv = now ?? before;
+    if (!pv?.spec) return;
+    queue.add(pv.metadata.name);
+    const wasDue = before && fateOf(before, names.driver) === "reclaim";
+    if (now && wasDue && fateOf(now, names.driver) !== "reclaim") interrupt(now.metadata.name);
+  });
+  storageClasses.onChange((now) => {
+    if (now?.provisioner === names.driver) for (const claim of claims.list()) followClaim(claim);
+  });
+  volumes.objects.onChange((now, before) => {
+    if (now) followVolume(now);
+    else if (before && volumeIdOf(before)) feedStarved();
+  }, signal);
+  volumes.nodes.onChange((now, before) => {
+    if (now?.metadata.annotations?.[names.report] !== before?.metadata.annotations?.[names.report]) feedStarved();
+  }, signal);
+
+  for (const claim of claims.list()) followClaim(claim);
+  for (const volume of volumes.objects.list()) followVolume(volume);
+  for (const { spec, metadata } of pvs.list()) if (spec) queue.add(metadata.name, "routine");
+  await queue.run(signal);
+}

@@ -1,0 +1,175 @@
+/** The claims and snapshots that new volumes are copied from, and the finalizers that keep them until then. */
+import { unlessAbsent } from "../../kube/client.ts";
+import type { Named } from "../../kube/model/object.ts";
+import type { ObjectReference } from "../../kube/model/types.generated.ts";
+import { clusterScoped, kinds, namespaced, resourceOf, type Stored } from "../../kube/resources.ts";
+import { CODE, StorageError } from "../errors.ts";
+import type { StoredVolume } from "../volumes/volumes.ts";
+import type { Context } from "./context.ts";
+import { ANNOTATION, FINALIZER } from "./keys.ts";
+import { volumeOf } from "./lookup.ts";
+import {
+  type Claim,
+  hasFinalizer,
+  isBoundTo,
+  isDeleting,
+  keyOf,
+  modeOf,
+  provisionerOf,
+  sourceKindOf,
+  sourceRefOf,
+  wantsVolume,
+} from "./objects.ts";
+import type { Order } from "./order.ts";
+
+type Snapshot = Named & { status?: { readyToUse?: boolean; boundVolumeSnapshotContentName?: string } };
+type Content = Named & {
+  spec: { driver: string; volumeSnapshotRef: ObjectReference; sourceVolumeMode?: string };
+  status?: { snapshotHandle?: string };
+};
+
+const SNAPSHOTS = namespaced<Snapshot>("snapshot.storage.k8s.io/v1", "VolumeSnapshot");
+const CONTENTS = clusterScoped<Content>(SNAPSHOTS.apiVersion, "VolumeSnapshotContent");
+
+/** `clone/NAMESPACE/NAME` or `restore/NAMESPACE/NAME`. */
+export function sourceKeyOf(claim: Claim): string | undefined {
+  const ref = sourceRefOf(claim);
+  const kind = sourceKindOf(ref);
+  return kind && `${kind}/${claim.metadata.namespace}/${ref?.name}`;
+}
+
+function unfit(message: string): never {
+  throw new StorageError(CODE.failedPrecondition, message);
+}
+
+export class Sources {
+  readonly #context: Context;
+  /** A finalizer on its way off must not be mistaken for one that holds, so work on one source takes turns. */
+  readonly #turns = new Map<string, Promise<unknown>>();
+
+  constructor(context: Context) {
+    this.#context = context;
+  }
+
+  /** Checks a claim's source, protects it, and gives its volume. Undefined if the claim has none. */
+  async hold(order: Order, signal: AbortSignal): Promise<StoredVolume | undefined> {
+    const ref = sourceRefOf(order.claim);
+    const key = sourceKeyOf(order.claim);
+    if (!ref || !key) return undefined;
+    return this.#inTurn(key, () =>
+      sourceKindOf(ref) === "clone"
+        ? this.#holdClaim(order, ref.name, signal)
+        : this.#holdSnapshot(order, ref.name, signal),
+    );
+  }
+
+  /** Takes the finalizer off one of this driver's sources, unless a claim still waits for its copy. */
+  release(key: string, signal: AbortSignal): Promise<void> {
+    const { client, claims, pvs, names, events } = this.#context;
+    const [kind, namespace, name = ""] = key.split("/");
+    return this.#inTurn(key, async () => {
+      const waiting = claims
+        .list()
+        .find((claim) => wantsVolume(claim) && provisionerOf(claim) === names.driver && sourceKeyOf(claim) === key);
+      if (kind === "clone") {
+        const claim = claims.get(name, namespace);
+        if (!claim || !hasFinalizer(claim, FINALIZER.cloneSource)) return;
+        if (!pvs.get(claim.spec?.volumeName ?? "")?.spec && provisionerOf(claim) !== names.driver) return;
+        if (!waiting) await this.#setFinalizer(claim, FINALIZER.cloneSource, false, signal);
+        else if (isDeleting(claim)) {
+          const message = `this claim stays until its clone ${waiting.metadata.name} has been made or deleted`;
+          events.record(claim, { type: "Normal", reason: "WaitingForClone", message });
+        }
+      } else if (!waiting) {
+        const snapshot = await client.get(SNAPSHOTS, { namespace, name }, { signal });
+        if (!snapshot || !hasFinalizer(snapshot, FINALIZER.restoreSource)) return;
+        if ((await this.#contentOf(snapshot, signal))?.spec.driver !== names.driver) return;
+        await this.#setFinalizer(snapshot, FINALIZER.restoreSource, false, signal);
+      }
+    });
+  }
+
+  /** The snapshots that an earlier leader may have left protected. A cluster need not have the kind. */
+  async heldSnapshots(signal: AbortSignal): Promise<string[]> {
+    const keys: string[] = [];
+    const collect = async (): Promise<void> => {
+      for await (const { items } of this.#context.client.pages(SNAPSHOTS, {}, { signal })) {
+        const held = items.filter((snapshot) => hasFinalizer(snapshot, FINALIZER.restoreSource));
+        keys.push(...held.map((snapshot) => `restore/${keyOf(snapshot)}`));
+      }
+    };
+    await unlessAbsent(collect());
+    return keys;
+  }
+
+  async #holdClaim({ claim, fsType }: Order, name: string, signal: AbortSignal): Promise<StoredVolume> {
+    const { client, claims, pvs, names } = this.#context;
+    const what = `the source claim ${name}`;
+    const source = await client.get(
+      kinds.PersistentVolumeClaim,
+      { namespace: claim.metadata.namespace, name },
+      { signal },
+    );
+    if (!source) unfit(`${what} does not exist`);
+    if (isDeleting(source) && !hasFinalizer(source, FINALIZER.cloneSource)) unfit(`${what} is being deleted`);
+    const pv = pvs.get(source.spec?.volumeName ?? "");
+    if (pv && !pv.spec) unfit(`${what} is not a volume of ${names.driver}, so it cannot be cloned to one`);
+    if (!pv || source.status?.phase !== "Bound" || !isBoundTo(pv, source)) unfit(`${what} is not bound yet`);
+    if (modeOf(pv) !== modeOf(claim)) unfit(`${what} has the volumeMode ${modeOf(pv)}; give the clone the same`);
+    const [has, wanted] = [pv.spec?.csi?.fsType, fsType];
+    if (has && wanted && has !== wanted) unfit(`${what} holds ${has}, not ${wanted}; use the source's StorageClass`);
+    claims.note(await this.#setFinalizer(source, FINALIZER.cloneSource, true, signal));
+    return volumeOf(this.#context, pv, signal);
+  }
+
+  async #holdSnapshot({ claim }: Order, name: string, signal: AbortSignal): Promise<StoredVolume> {
+    const { client, volumes, names } = this.#context;
+    const what = `the VolumeSnapshot ${name}`;
+    const snapshot = await client.get(SNAPSHOTS, { namespace: claim.metadata.namespace, name }, { signal });
+    if (!snapshot) unfit(`${what} does not exist`);
+    if (isDeleting(snapshot) && !hasFinalizer(snapshot, FINALIZER.restoreSource)) unfit(`${what} is being deleted`);
+    const content = snapshot.status?.readyToUse ? await this.#contentOf(snapshot, signal) : undefined;
+    const handle = content?.status?.snapshotHandle;
+    if (!content || !handle) unfit(`${what} is not ready yet`);
+
+    const { driver, volumeSnapshotRef: owner, sourceVolumeMode = modeOf(claim) } = content.spec;
+    const contentName = `VolumeSnapshotContent ${content.metadata.name}`;
+    if (owner.uid !== snapshot.metadata.uid || `${owner.namespace}/${owner.name}` !== keyOf(snapshot)) {
+      unfit(`${what} names ${contentName}, which belongs to another snapshot`);
+    }
+    if (driver !== names.driver) unfit(`${what} is of the driver ${driver}; use one of that driver's StorageClasses`);
+    const mayChangeMode = /^(1|t|true)$/i.test(content.metadata.annotations?.[ANNOTATION.allowModeChange] ?? "");
+    if (sourceVolumeMode !== modeOf(claim) && !mayChangeMode) {
+      unfit(
+        `${what} is of a ${sourceVolumeMode} volume; give the claim that volumeMode, ` +
+          `or annotate ${contentName} with ${ANNOTATION.allowModeChange}=true`,
+      );
+    }
+    await this.#setFinalizer(snapshot, FINALIZER.restoreSource, true, signal);
+    return (await volumes.find(handle, { signal })) ?? unfit(`${what} has no LogicalVolume with the id ${handle}`);
+  }
+
+  async #contentOf({ status }: Snapshot, signal: AbortSignal): Promise<Content | undefined> {
+    const name = status?.boundVolumeSnapshotContentName;
+    return name ? this.#context.client.get(CONTENTS, { name }, { signal }) : undefined;
+  }
+
+  async #setFinalizer<T>(object: Stored<T>, finalizer: string, on: boolean, signal: AbortSignal): Promise<Stored<T>> {
+    if (hasFinalizer(object, finalizer) === on) return object;
+    const { name, namespace, resourceVersion, finalizers: now = [] } = object.metadata;
+    const finalizers = on ? [...now, finalizer] : now.filter((other) => other !== finalizer);
+    const patch = { metadata: { resourceVersion, finalizers } };
+    return (await this.#context.client.patch(resourceOf(object), { name, namespace }, "merge", patch, {
+      signal,
+    })) as Stored<T>;
+  }
+
+  #inTurn<T>(key: string, work: () => Promise<T>): Promise<T> {
+    const result = (this.#turns.get(key) ?? Promise.resolve()).then(work);
+    const done: Promise<unknown> = result
+      .catch(() => {})
+      .then(() => this.#turns.get(key) === done && this.#turns.delete(key));
+    this.#turns.set(key, done);
+    return result;
+  }
+}
