@@ -33,6 +33,7 @@ export async function runCommands(): Promise<void> {
     .action(({ output }: { output: Format }) => void process.stdout.write(formatObjects(crds(), output)));
   // Only listed here: programs/zea.ts hands these over before any flag is read.
   zea.command("node").description("evacuate a node, restore it, or declare it lost");
+  zea.command("backup").description("save the control state to a file or S3, and restore it");
   zea.command("migrate").description("take over from Piraeus or TopoLVM, or move LINSTOR's database");
   zea.command("apply-crds").description("install or update the piraeus.io CRDs in a cluster");
   zea.command("operator").description("run the operator");
@@ -53,8 +54,9 @@ async function check({ filename, namespace }: InputOptions): Promise<void> {
   const { findings } = preview(read, namespace);
   const count = (severity: Finding["severity"]): string =>
     counted(findings.filter((finding) => finding.severity === severity).length, severity);
-  const checked = counted(read.manifests.length + read.refused.length, "object");
-  const passedOver = read.others.length > 0 ? `, passed over ${read.others.length} of other kinds` : "";
+  const checked = counted(read.manifests.length + read.refused.length + read.snapshotClasses.length, "object");
+  const others = read.others.length - read.snapshotClasses.length;
+  const passedOver = others > 0 ? `, passed over ${others} of other kinds` : "";
   const summary = `Checked ${checked}${passedOver}: ${count("error")}, ${count("warning")}.`;
 
   process.exitCode = findings.some(isError) ? 1 : 0;

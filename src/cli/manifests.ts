@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { kinds } from "../api/crds.ts";
 import { apiVersion, group } from "../api/fields.ts";
 import { chooseFrom, error, isError, type Path, type Problem, quote, warning } from "../api/problem.ts";
+import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
 import { provisioner } from "../api/rules/storage-class.ts";
 import { validateManifest } from "../api/validate.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
@@ -25,6 +26,8 @@ export type Manifests = {
   refused: string[];
   /** Named objects of every other kind, unchecked and as written. */
   others: KubeObject[];
+  /** Those of `others` that are LINSTOR's VolumeSnapshotClasses. They are checked, but nothing is made from them. */
+  snapshotClasses: (Origin & SnapshotClass)[];
   findings: Finding[];
 };
 
@@ -32,12 +35,12 @@ type Written = Record<string, unknown>;
 
 /** Reads and validates files, directories and `-`. What is wrong with them is in `findings`, and is never thrown. */
 export async function readManifests(paths: readonly string[], stdin?: AsyncIterable<Uint8Array>): Promise<Manifests> {
-  const result: Manifests = { manifests: [], refused: [], others: [], findings: [] };
+  const result: Manifests = { manifests: [], refused: [], others: [], snapshotClasses: [], findings: [] };
   for await (const input of readTextFiles(paths, stdin)) {
     if ("text" in input) readFile(input, result);
     else result.findings.push({ severity: "error", path: [], ...input });
   }
-  if (result.manifests.length + result.findings.length === 0) {
+  if (result.manifests.length + result.snapshotClasses.length + result.findings.length === 0) {
     const problem = warning(
       [],
       "nothing here concerns Zea",
@@ -111,6 +114,11 @@ function subjectOf(written: Written): string {
 }
 
 function readObject(written: Written, origin: Origin, repeatedKeys: Path[], result: Manifests): void {
+  if (isSnapshotClass(written) && nameOf(written)) {
+    const { parameters, problems } = validateSnapshotClass(written);
+    result.findings.push(...problems.map((problem) => findingAt(origin, problem)));
+    result.snapshotClasses.push({ ...origin, parameters });
+  }
   if (!concernsZea(written)) {
     const problem = whyPassedOver(written);
     if (problem) result.findings.push(findingAt(origin, problem));
@@ -169,6 +177,13 @@ function whyPassedOver(written: Written): Problem | Omit<Finding, "file"> | unde
   }
   if (written.provisioner === provisioner && (kind === "" || nearest(kind, ["StorageClass"]))) {
     return error([], "this is not a StorageClass of storage.k8s.io/v1", "correct apiVersion and kind");
+  }
+  if (
+    kind === "VolumeSnapshotClass" &&
+    written.driver !== provisioner &&
+    nearest(textOf(written.driver), [provisioner])
+  ) {
+    return warning(["driver"], "this is not LINSTOR's driver", `did you mean ${quote(provisioner)}?`);
   }
   if (kind === "StorageClass" && nearest(textOf(written.provisioner), [provisioner])) {
     return warning(["provisioner"], "this is not LINSTOR's provisioner", `did you mean ${quote(provisioner)}?`);

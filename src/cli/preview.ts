@@ -16,6 +16,7 @@ import { exampleNodes, type NamedNode } from "./example-nodes.ts";
 import type { Finding } from "./findings.ts";
 import { findingAt, type Manifest, type Manifests } from "./manifests.ts";
 import { explainSelectors } from "./selectors.ts";
+import { checkVolumeBackups } from "./volume-backups.ts";
 
 export type Preview = {
   objects: KubeObject[];
@@ -27,7 +28,8 @@ export type Preview = {
 
 const DEFAULT_CLUSTER: LinstorCluster = { apiVersion, kind: clusterKind.kind, metadata: { name: "linstorcluster" } };
 
-export function preview({ manifests, refused, findings }: Manifests, namespace: string): Preview {
+export function preview(read: Manifests, namespace: string): Preview {
+  const { manifests, refused, findings } = read;
   // Rendering without one of its inputs would report faults that the complete files do not have.
   const incomplete = refused.some((kind) => kind !== "StorageClass" && kind !== connectionKind.kind);
   if (incomplete) return { objects: [], findings: inOrder(findings), assumptions: [] };
@@ -64,9 +66,14 @@ export function preview({ manifests, refused, findings }: Manifests, namespace: 
     ...explainSelectors(cluster, configurations, satelliteNodes, givenNodes.length > 0),
   ];
   const sources = new Map(manifests.map((manifest) => [manifest.subject, manifest]));
+  const objects = parts.flatMap((part) => part.objects);
   return {
-    objects: parts.flatMap((part) => part.objects),
-    findings: inOrder([...findings, ...problems.map((problem) => place(problem, sources))]),
+    objects,
+    findings: inOrder([
+      ...findings,
+      ...checkVolumeBackups(read, objects, namespace),
+      ...problems.map((problem) => place(problem, sources)),
+    ]),
     assumptions: [
       ...(cluster === DEFAULT_CLUSTER
         ? ["the files hold no LinstorCluster, so one with an empty spec is assumed"]

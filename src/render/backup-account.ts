@@ -28,6 +28,10 @@ export function backupAccount(namespace: string, { secrets = true }: { secrets?:
       rule("storage.k8s.io", "storageclasses", list),
       rule("snapshot.storage.k8s.io", ["volumesnapshotclasses", "volumesnapshotcontents", "volumesnapshots"], list),
     ],
-    rules: [rule("", "configmaps", list), ...(secrets ? [rule("", "secrets", ["get"])] : [])],
+    rules: [
+      rule("", "configmaps", list),
+      rule("apps", ["deployments", "daemonsets"], list),
+      ...(secrets ? [rule("", "secrets", ["get"])] : []),
+    ],
   });
 }

@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import type { TestProject } from "vitest/node";
 import { output } from "../../src/runtime/subprocess.ts";
-import { findHelm, findKubelet, findKubernetes, findKustomize } from "../../src/sandbox/binaries/find.ts";
+import { findHelm, findKubelet, findKubernetes, findKustomize, findSeaweed } from "../../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../../src/sandbox/binaries/releases.ts";
 import { lacking, needs } from "./needs.ts";
 
@@ -16,6 +16,7 @@ export default async function setup(project: TestProject) {
     const uses = (name: string) => imported.has(join(root, "test/support", name));
     if (uses("programs.ts")) await output(process.execPath, [join(root, "scripts/build.mjs")]);
     if (uses("control-plane.ts")) project.provide("kubernetes", await findKubernetes(search));
+    if (uses("s3.ts")) project.provide("weed", await findSeaweed(search));
     if (uses("kustomize.ts")) project.provide("kustomize", await findKustomize(search));
     if (uses("helm.ts")) project.provide("helm", await findHelm(search));
     if (uses("kubelets.ts") && !lacking(needs.kubelets)) project.provide("kubelet", await findKubelet(search));

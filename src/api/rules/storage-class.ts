@@ -17,8 +17,8 @@ export type ValueRule = { expected: string; holds(value: string): boolean };
 const layers = ["drbd", "storage", "luks", "nvme", "cache", "writecache"];
 const policies = ["AutoPlaceTopology", "AutoPlace", "Manual", "FollowTopology", "Balanced"];
 
-const anyText: ValueRule = { expected: "any text", holds: () => true };
-const boolean: ValueRule = {
+export const anyText: ValueRule = { expected: "any text", holds: () => true };
+export const boolean: ValueRule = {
   expected: '"true" or "false"',
   holds: (value) => /^(?:[01tTfF]|[tT]rue|TRUE|[fF]alse|FALSE)$/.test(value),
 };

@@ -37,7 +37,7 @@ type Kit<Name extends string> = {
   /** Worth an installation, but their absence is no failure. */
   extra: readonly string[];
   packages: readonly string[];
-  download(folder: string, search: Search): Promise<void>;
+  download?(folder: string, search: Search): Promise<void>;
 };
 
 const controllers = ["kube-controller-manager", "kube-scheduler"];
@@ -95,6 +95,17 @@ export function findKubelet(search: Search): Promise<Record<"kubelet" | "kube-pr
   });
 }
 
+/** An S3 server, for the tests of backups. */
+export async function findSeaweed(search: Search): Promise<string> {
+  const { weed } = await find(search, {
+    name: "seaweedfs-4.18",
+    essential: ["weed"],
+    extra: [],
+    packages: ["seaweedfs=4.18"],
+  });
+  return weed;
+}
+
 async function find<Name extends string>(search: Search, kit: Kit<Name>): Promise<Record<Name, string>> {
   const { env, report, signal } = search;
   const cache = resolve(env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache"), "zea");
@@ -128,10 +139,10 @@ async function find<Name extends string>(search: Search, kit: Kit<Name>): Promis
       output(manager, [...args, "--prefix", folder], { env, signal }),
     );
   }
-  if (!having(kit.essential)) {
+  if (kit.download && !having(kit.essential)) {
     await attempt("the Kubernetes project's release", fromRelease, async (folder) => {
       await mkdir(folder);
-      await kit.download(folder, search);
+      await kit.download?.(folder, search);
     });
   }
 

@@ -1,0 +1,63 @@
+// Which backups a store holds, and which of them retention may remove.
+import { compareText } from "../kube/model/object.ts";
+import { messageOf } from "../runtime/errors.ts";
+import { EXTENSION, fileNameOf, type Header, inspect, NewerFormat } from "./format.ts";
+import type { Store } from "./store.ts";
+
+export type Good = { name: string; state: "good"; bytes: number; header: Header };
+export type Entry = Good | { name: string; state: "bad" | "newer"; problem: string };
+
+/** Reads the whole file, since nothing less shows that it is whole. */
+export async function examine(store: Store, name: string): Promise<Entry> {
+  try {
+    const file = await store.read(name);
+    return { name, state: "good", bytes: file.length, header: inspect(file).header };
+  } catch (error) {
+    return { name, state: error instanceof NewerFormat ? "newer" : "bad", problem: messageOf(error) };
+  }
+}
+
+export async function catalog(store: Store, wanted: (name: string) => boolean = () => true): Promise<Entry[]> {
+  const names = (await store.names()).filter((name) => name.endsWith(EXTENSION) && wanted(name));
+  const entries: Entry[] = [];
+  for (const name of names.sort(compareText)) entries.push(await examine(store, name));
+  return entries;
+}
+
+export type Retention = { remove: Good[]; spared: { name: string; why: string }[] };
+
+/** `latest` has just been written and read back. It counts as the newest whatever the clocks say. */
+export function retention(entries: readonly Entry[], latest: Header, keep: number): Retention {
+  const surplus = entries
+    .filter((entry) => entry.state === "good")
+    // A file that was given another name was meant to be kept.
+    .filter(({ name, header }) => header.cluster === latest.cluster && name === fileNameOf(header))
+    .filter(({ header }) => header.id !== latest.id)
+    .sort((a, b) => compareText(b.header.createdAt, a.header.createdAt))
+    .slice(keep - 1);
+  const result: Retention = { remove: [], spared: [] };
+  for (const entry of surplus) {
+    const why = whatIsLost(entry.header, latest);
+    if (why) result.spared.push({ name: entry.name, why });
+    else result.remove.push(entry);
+  }
+  return result;
+}
+
+const COUNTED = {
+  linstorVolumes: "LINSTOR volumes",
+  localVolumes: "local volumes",
+  persistentVolumes: "PersistentVolumes",
+  databaseRows: "database rows",
+} as const;
+
+/** After a disaster the schedule goes on, and faithfully saves what little is left. */
+function whatIsLost(older: Header, latest: Header): string | undefined {
+  if (older.linstor.id !== undefined && older.linstor.id !== latest.linstor.id)
+    return "it holds a LINSTOR database that the cluster no longer has";
+  for (const [key, noun] of Object.entries(COUNTED) as [keyof typeof COUNTED, string][]) {
+    const [then, now] = [older.counts[key], latest.counts[key]];
+    if (then > 2 * now) return `it holds ${then} ${noun}, and the new backup only ${now}`;
+  }
+  return undefined;
+}

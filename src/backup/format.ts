@@ -1,0 +1,128 @@
+// The file that docs/reference/backup-format.md describes. Every later Zea has to read what this writes.
+import { createHash } from "node:crypto";
+import { gunzipSync, gzipSync } from "node:zlib";
+import type { Decrypter, Encrypter } from "age-encryption";
+import * as z from "zod";
+import type { KubeObject } from "../kube/model/object.ts";
+import { messageOf } from "../runtime/errors.ts";
+import { isRow, isTable, labelOf, resourceFor } from "./kinds.ts";
+
+export const FORMAT_VERSION = 1;
+export const EXTENSION = ".zeabackup";
+const MiB = 2 ** 20;
+export const LIMITS = { file: 256 * MiB, unpacked: 512 * MiB, line: 8 * MiB, objects: 1_000_000 };
+
+const count = z.int().nonnegative();
+const headerSchema = z.object({
+  id: z.uuid(),
+  createdAt: z.iso.datetime(),
+  zeaVersion: z.string(),
+  cluster: z.guid(),
+  namespace: z.string(),
+  linstor: z.object({ id: z.string().optional(), version: z.string().optional() }),
+  counts: z.object({ databaseRows: count, linstorVolumes: count, localVolumes: count, persistentVolumes: count }),
+  secretsLeftOut: z.array(z.string()),
+  warnings: z.array(z.string()),
+  encrypted: z.boolean(),
+  objects: count,
+  unpackedBytes: count,
+});
+const objectSchema = z.object({ apiVersion: z.string(), kind: z.string(), metadata: z.object({ name: z.string() }) });
+
+export type Header = z.infer<typeof headerSchema>;
+export type Description = Omit<Header, "encrypted" | "objects" | "unpackedBytes">;
+export type Backup = { header: Header; objects: KubeObject[] };
+
+/** The file is whole as far as anyone here can tell, but only a later Zea can read it. */
+export class NewerFormat extends Error {}
+
+export const sha256 = (data: Uint8Array): string => createHash("sha256").update(data).digest("hex");
+
+export function checkFileSize(bytes: number): void {
+  if (bytes > LIMITS.file) throw new Error(`it is larger than ${LIMITS.file / MiB} MiB, the limit for a backup`);
+}
+
+function checkContentSize({ objects, unpackedBytes }: Header): void {
+  if (objects > LIMITS.objects) throw new Error(`it holds more than ${LIMITS.objects} objects, the limit for a backup`);
+  if (unpackedBytes > LIMITS.unpacked)
+    throw new Error(`it unpacks to more than ${LIMITS.unpacked / MiB} MiB, the limit for a backup`);
+}
+
+export function fileNameOf({ createdAt, cluster, id }: Description): string {
+  return `zea-${createdAt.replace(/[-:]|\.\d+/g, "")}-${cluster.slice(0, 8)}-${id.slice(0, 8)}${EXTENSION}`;
+}
+
+export async function pack(about: Description, objects: readonly KubeObject[], key?: Encrypter): Promise<Buffer> {
+  const lines = Buffer.concat(objects.map((object) => Buffer.from(`${JSON.stringify(object)}\n`)));
+  const header = { ...about, encrypted: key !== undefined, objects: objects.length, unpackedBytes: lines.length };
+  checkContentSize(header);
+  const packed = gzipSync(lines);
+  const rest = Buffer.concat([Buffer.from(`${JSON.stringify(header)}\n`), key ? await key.encrypt(packed) : packed]);
+  const file = Buffer.concat([Buffer.from(`zea-backup ${FORMAT_VERSION} ${sha256(rest)}\n`), rest]);
+  checkFileSize(file.length);
+  return file;
+}
+
+/** Checks every byte against the checksum, which needs no key. */
+export function inspect(file: Buffer): { header: Header; payload: Buffer } {
+  const start = file.toString("latin1", 0, 100);
+  const version = /^zea-backup (\d+)\s/.exec(start)?.[1];
+  if (version === undefined) throw new Error("it is not a backup made by `zea backup create`");
+  if (Number(version) > FORMAT_VERSION)
+    throw new NewerFormat(`it has format ${version}, and this Zea reads up to ${FORMAT_VERSION}; use a newer Zea`);
+  const rest = file.subarray(file.indexOf("\n") + 1);
+  if (!start.startsWith(`zea-backup ${FORMAT_VERSION} ${sha256(rest)}\n`))
+    throw new Error("it does not match its checksum, so it was cut short or changed; use another backup or copy");
+  const end = rest.indexOf("\n");
+  const header = parseLine(rest.subarray(0, end), headerSchema, "its header");
+  checkContentSize(header);
+  return { header, payload: rest.subarray(end + 1) };
+}
+
+export async function unpack(file: Buffer, key?: Decrypter): Promise<Backup> {
+  const { header, payload } = inspect(file);
+  const lines = inflate(header.encrypted ? await decrypt(payload, key) : payload, header.unpackedBytes);
+  const objects: KubeObject[] = [];
+  let at = 0;
+  while (at < lines.length && objects.length < header.objects) {
+    const end = lines.indexOf("\n", at) + 1 || lines.length;
+    const object = parseLine(lines.subarray(at, end), objectSchema, `its object ${objects.length + 1}`) as KubeObject;
+    // A restore runs with an administrator's rights, and must not be a way to create anything else.
+    if (!isRow(object) && !isTable(object) && !resourceFor(object))
+      throw new Error(`it holds ${labelOf(object)}, which has no place in a backup`);
+    objects.push(object);
+    at = end;
+  }
+  if (at !== header.unpackedBytes || objects.length !== header.objects)
+    throw new Error("its content is not what its header says");
+  return { header, objects };
+}
+
+async function decrypt(payload: Buffer, key: Decrypter | undefined): Promise<Uint8Array> {
+  if (!key) throw new Error("it is encrypted; give --identity-file or --passphrase-file");
+  return key.decrypt(payload).catch((error: unknown) => {
+    throw new Error(`the given key does not open it (${messageOf(error)})`);
+  });
+}
+
+function inflate(packed: Uint8Array, bytes: number): Buffer {
+  try {
+    return gunzipSync(packed, { maxOutputLength: Math.max(bytes, 1) });
+  } catch (error) {
+    throw new Error(`it does not unpack to the size in its header (${messageOf(error)})`);
+  }
+}
+
+/** Gives the line as it is, with the fields that `schema` does not know. No message quotes it, as it may be secret. */
+function parseLine<T>(line: Buffer, schema: z.ZodType<T>, what: string): T {
+  if (line.length > LIMITS.line) throw new Error(`${what} is larger than ${LIMITS.line / MiB} MiB`);
+  let value: unknown;
+  try {
+    value = JSON.parse(line.toString());
+  } catch {
+    throw new Error(`${what} is not JSON`);
+  }
+  const [issue] = schema.safeParse(value).error?.issues ?? [];
+  if (issue) throw new Error(`${what} is invalid at "${issue.path.join(".")}"`);
+  return value as T;
+}
