@@ -1,5 +1,7 @@
 import { Command } from "commander";
 import { crds } from "../api/crds.ts";
+import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVER } from "../api/local-names.ts";
+import { logicalVolumeCrd } from "../api/logical-volume.ts";
 import { isError } from "../api/problem.ts";
 import { counted } from "../decide/findings.ts";
 import { version } from "../runtime/version.ts";
@@ -29,8 +31,9 @@ export async function runCommands(): Promise<void> {
   zea
     .command("crds")
     .description("print the CustomResourceDefinitions")
+    .option("--legacy", `give LogicalVolume the API group ${LEGACY_LOCAL_DRIVER}`)
     .addOption(formatOption())
-    .action(({ output }: { output: Format }) => void process.stdout.write(formatObjects(crds(), output)));
+    .action(printCrds);
   // Only listed here: programs/zea.ts hands these over before any flag is read.
   zea.command("node").description("evacuate a node, restore it, or declare it lost");
   zea.command("backup").description("save the control state to a file or S3, and restore it");
@@ -41,6 +44,11 @@ export async function runCommands(): Promise<void> {
   zea.command("local-controller").description("create, grow and delete local volumes");
   zea.command("sandbox").description("try Zea on this machine, with simulated nodes");
   await zea.parseAsync();
+}
+
+function printCrds({ output, legacy }: { output: Format; legacy?: boolean }): void {
+  const all = [...crds(), logicalVolumeCrd(legacy ? LEGACY_LOCAL_DRIVER : LOCAL_DRIVER)];
+  process.stdout.write(formatObjects(all, output));
 }
 
 function withInputs(command: Command): Command {

@@ -1,9 +1,11 @@
 import type { KubeClient } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import { Informer, type InformerOptions } from "../kube/informer.ts";
+import type { KubeObject } from "../kube/model/object.ts";
 import { type Next, WorkQueue } from "../kube/queue.ts";
 import type { Resource } from "../kube/resources.ts";
 import type { Logger } from "../runtime/log.ts";
+import { until } from "./until.ts";
 
 /** What the simulated parts share. They all end when `signal` aborts. */
 export type Context = { client: KubeClient; log: Logger; signal: AbortSignal };
@@ -53,4 +55,11 @@ export function keyOf({ metadata }: { metadata: { name: string; namespace?: stri
 export function lookUp<T>(informer: Informer<T>, key: string): ReturnType<Informer<T>["get"]> {
   const [namespace, name = ""] = key.split("/");
   return informer.get(name, namespace);
+}
+
+export async function untilServed({ client, signal }: Context, definition: KubeObject): Promise<void> {
+  const { group, names } = definition.spec as { group: string; names: { kind: string; plural: string } };
+  const resource = { apiVersion: `${group}/v1`, ...names, namespaced: false };
+  const isServed = async (): Promise<boolean> => (await client.serves(resource)) && !!(await client.list(resource));
+  await until(isServed, { what: `the API server to serve ${names.kind}`, signal });
 }

@@ -1,7 +1,6 @@
 import type { Account, ControlPlane } from "./control-plane.ts";
 import { type Daemon, startDaemon } from "./daemon.ts";
 import { freePort, loopback } from "./loopback.ts";
-import { until } from "./until.ts";
 
 export type OperatorOptions = {
   /** On unless false. */
@@ -48,14 +47,4 @@ export async function spawnOperator(
     ],
   });
   return { ...daemon, healthUrl: `http://${health}`, metricsUrl: `http://${metrics}/metrics` };
-}
-
-export async function untilOperatorReady({ healthUrl, crashed }: OperatorProcess, signal: AbortSignal): Promise<void> {
-  const isReady = async (): Promise<boolean> => {
-    const response = await fetch(`${healthUrl}/readyz`, { signal: AbortSignal.timeout(5_000) });
-    const reason = await response.text();
-    if (!response.ok) throw new Error(reason);
-    return true;
-  };
-  await until(isReady, { what: "the operator to be ready", signal: AbortSignal.any([crashed, signal]) });
 }

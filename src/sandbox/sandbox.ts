@@ -8,7 +8,7 @@ import { DEFAULT_NAMESPACE } from "../render/names.ts";
 import { OPERATOR_ACCOUNT, operatorAccount } from "../render/operator-account.ts";
 import type { Logger } from "../runtime/log.ts";
 import { issueAuthority, type KeyPair } from "../runtime/x509.ts";
-import { type Context, follow } from "./context.ts";
+import { type Context, follow, untilServed } from "./context.ts";
 import {
   type Account,
   type ControlPlane,
@@ -21,11 +21,11 @@ import { startKubeletEndpoint } from "./nodes/kubelet-endpoint.ts";
 import { type NodeRequest, type Nodes, runNodes } from "./nodes/nodes.ts";
 import { type Pods, runPods } from "./nodes/pods.ts";
 import { programsOf, streamsOf } from "./nodes/programs.ts";
-import { type OperatorOptions, type OperatorProcess, spawnOperator, untilOperatorReady } from "./operator-process.ts";
+import { type OperatorOptions, type OperatorProcess, spawnOperator } from "./operator-process.ts";
 import { certificateCrd, runCertManager } from "./stand-ins/cert-manager.ts";
 import { ownerKey, runWorkloads } from "./stand-ins/workloads.ts";
 import type { Storage } from "./storage.ts";
-import { until } from "./until.ts";
+import { untilProgramReady } from "./until.ts";
 
 export type SandboxOptions = Omit<ControlPlaneOptions, "controllerManager" | "scheduler"> & {
   /** Path of the operator's bundle. */
@@ -132,7 +132,7 @@ export async function startSandbox(options: SandboxOptions): Promise<Sandbox> {
       void operator.exited.then(() => {
         slot.taken = false;
       });
-      if (operatorOptions.wait !== false) await untilOperatorReady(operator, signal);
+      if (operatorOptions.wait !== false) await untilProgramReady("the operator", operator, signal);
       return operator;
     }
 
@@ -153,11 +153,4 @@ export async function startSandbox(options: SandboxOptions): Promise<Sandbox> {
     await stop();
     throw error;
   }
-}
-
-async function untilServed({ client, signal }: Context, definition: KubeObject): Promise<void> {
-  const { group, names } = definition.spec as { group: string; names: { kind: string; plural: string } };
-  const resource = { apiVersion: `${group}/v1`, ...names, namespaced: false };
-  const isServed = async (): Promise<boolean> => (await client.serves(resource)) && !!(await client.list(resource));
-  await until(isServed, { what: `the API server to serve ${names.kind}`, signal });
 }

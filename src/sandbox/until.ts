@@ -29,3 +29,17 @@ export async function until<T>(condition: () => T | Promise<T>, options: UntilOp
     await sleep(intervalMs);
   }
 }
+
+export async function untilProgramReady(
+  name: string,
+  { healthUrl, crashed }: { healthUrl: string; crashed: AbortSignal },
+  signal: AbortSignal,
+): Promise<void> {
+  const isReady = async (): Promise<boolean> => {
+    const response = await fetch(`${healthUrl}/readyz`, { signal: AbortSignal.timeout(5_000) });
+    const reason = await response.text();
+    if (!response.ok) throw new Error(reason);
+    return true;
+  };
+  await until(isReady, { what: `${name} to be ready`, signal: AbortSignal.any([crashed, signal]) });
+}

@@ -1,0 +1,123 @@
+/** Makes this machine a real storage node on a file class, and tries the example claim on it. */
+import { randomUUID } from "node:crypto";
+import { mkdir, readFile, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { dial } from "../../csi/client.ts";
+import { Node as NodeService, VolumeCapability_AccessMode_Mode } from "../../csi/csi.generated.ts";
+import type { KubeObject } from "../../kube/model/object.ts";
+import { kinds } from "../../kube/resources.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { output } from "../../runtime/subprocess.ts";
+import { detachLoopsUnder, reapOnDeath } from "../reaper.ts";
+import type { Sandbox } from "../sandbox.ts";
+import { until } from "../until.ts";
+import { type DriverProcess, installDriver, SYSTEM_PATH } from "./driver.ts";
+
+export type MachineOptions = {
+  dist: string;
+  /** The Node that stands for this machine. */
+  node: string;
+  /** A StorageClass, a claim and what uses it. */
+  example: KubeObject[];
+};
+
+export type Machine = {
+  /** Waits for the claim, tries the volume, and says what happened. */
+  tryExample(timeoutMs: number): Promise<string[]>;
+  stop(): Promise<void>;
+};
+
+/** The mounts are in a namespace of the node process's own, and go with it however it ends. */
+const PRIVATE_MOUNTS = ["unshare", "--mount"];
+
+export async function startMachine(sandbox: Sandbox, { dist, node, example }: MachineOptions): Promise<Machine> {
+  const { client, signal } = sandbox;
+  const driver = await installDriver({ ...sandbox, dist });
+  const directory = join(driver.folderOf(node), "volumes");
+  await mkdir(directory, { recursive: true });
+  const obstacle = await obstacleToMounting();
+  const release = reapOnDeath({ loopsUnder: directory });
+  const config = {
+    "device-classes": [
+      { name: "files", type: "file", default: true, "spare-gb": 0, file: { directory, "size-gb": 4 } },
+    ],
+  };
+  const starting = Promise.all([
+    driver.startNode(node, config, { wrapper: obstacle ? [] : PRIVATE_MOUNTS }),
+    driver.startController(),
+  ]);
+  const settled = Promise.allSettled([starting]);
+
+  return {
+    async tryExample(timeoutMs) {
+      const [agent, controller] = await starting;
+      await sandbox.apply(...example);
+      const { name = "", namespace } = example.find(({ kind }) => kind === "PersistentVolumeClaim")?.metadata ?? {};
+      const boundTo = async (): Promise<string | false | undefined> => {
+        const claim = await client.get(kinds.PersistentVolumeClaim, { name, namespace });
+        return claim?.status?.phase === "Bound" && claim.spec?.volumeName;
+      };
+      const ended = AbortSignal.any([signal, agent.crashed, controller.crashed]);
+      const volumeName = await until(boundTo, {
+        what: `claim ${namespace}/${name} to be bound`,
+        timeoutMs,
+        signal: ended,
+      });
+      const { volumeHandle = "", fsType = "" } =
+        (await client.get(kinds.PersistentVolume, { name: volumeName }))?.spec?.csi ?? {};
+      const bound = `Local volumes are real: ${node} is this machine, and claim ${namespace}/${name} is bound to a file in ${directory}`;
+      if (obstacle) return [bound, `The volume was not mounted: ${obstacle}`];
+      const seenAt = await writeAndReadBack(agent, volumeHandle, fsType, join(driver.folderOf(node), "pods", name));
+      return [bound, `It was mounted, written, mounted again and read back: ${seenAt}`];
+    },
+    async stop() {
+      await driver.stop();
+      // One that was still starting has been left until now.
+      await settled;
+      await driver.stop();
+      await detachLoopsUnder(directory);
+      release();
+    },
+  };
+}
+
+async function obstacleToMounting(): Promise<string | undefined> {
+  if (process.getuid?.() !== 0) return "that needs root.";
+  const [file = "", ...args] = [...PRIVATE_MOUNTS, "losetup", "--find"];
+  return output(file, args, { env: { PATH: SYSTEM_PATH } }).then(
+    () => undefined,
+    (error) => `this machine gives no mount namespace or loop device (${messageOf(error)}).`,
+  );
+}
+
+/** Calls the node service as a kubelet does for a pod that restarts. Gives the path of the file that it wrote. */
+async function writeAndReadBack(
+  agent: DriverProcess,
+  volumeId: string,
+  fsType: string,
+  targetPath: string,
+): Promise<string> {
+  const service = dial(agent.socket, NodeService);
+  const file = join(`/proc/${agent.pid}/root`, targetPath, "hello.txt");
+  const text = `Written by zea sandbox, ${randomUUID()}\n`;
+  const publish = (): Promise<unknown> =>
+    service.nodePublishVolume({
+      volumeId,
+      targetPath,
+      volumeCapability: {
+        accessMode: { mode: VolumeCapability_AccessMode_Mode.SINGLE_NODE_WRITER },
+        accessType: { case: "mount", value: { fsType } },
+      },
+    });
+  try {
+    await mkdir(dirname(targetPath), { recursive: true });
+    await publish();
+    await writeFile(file, text);
+    await service.nodeUnpublishVolume({ volumeId, targetPath });
+    await publish();
+    if ((await readFile(file, "utf8")) !== text) throw new Error(`${file} does not hold what was written to it`);
+    return file;
+  } finally {
+    service.close();
+  }
+}
