@@ -128,17 +128,7 @@ rules:
       - storage.k8s.io
     resources:
       - storageclasses
-      - csinodes
     verbs:
-      - get
-      - list
-      - watch
-  - apiGroups:
-      - storage.k8s.io
-    resources:
-      - csistoragecapacities
-    verbs:
-      - get
       - list
       - watch
   - apiGroups:
@@ -189,6 +179,13 @@ rules:
       - list
       - watch
       - patch
+      - delete
+  - apiGroups:
+      - ""
+    resources:
+      - persistentvolumes
+    verbs:
+      - get
   - apiGroups:
       - topolvm.io
     resources:
@@ -263,9 +260,10 @@ rules:
     resources:
       - csistoragecapacities
     verbs:
+      - list
+      - watch
       - create
       - patch
-      - update
       - delete
   - apiGroups:
       - coordination.k8s.io

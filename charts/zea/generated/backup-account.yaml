@@ -104,6 +104,13 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - apps
+  resources:
+  - deployments
+  - daemonsets
+  verbs:
+  - list
+- apiGroups:
   - ""
   resources:
   - secrets

@@ -74,17 +74,7 @@ rules:
   - storage.k8s.io
   resources:
   - storageclasses
-  - csinodes
   verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - storage.k8s.io
-  resources:
-  - csistoragecapacities
-  verbs:
-  - get
   - list
   - watch
 - apiGroups:
@@ -148,9 +138,10 @@ rules:
   resources:
   - csistoragecapacities
   verbs:
+  - list
+  - watch
   - create
   - patch
-  - update
   - delete
 - apiGroups:
   - coordination.k8s.io
@@ -204,6 +195,13 @@ rules:
   - list
   - watch
   - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumes
+  verbs:
+  - get
 - apiGroups:
   - topolvm.cybozu.com
   resources:

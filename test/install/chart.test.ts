@@ -1,0 +1,282 @@
+import { describe, expect, test } from "vitest";
+import { isError, validate } from "../../src/api/validate.ts";
+import { parseYaml } from "../../src/kube/model/yaml.ts";
+import { render, template } from "./render.ts";
+
+const local = (values = {}) => ({ replicated: { enabled: false }, local: { enabled: true, ...values } });
+const group = (name: string) => [{ name: "ssd", "volume-group": name }];
+const s3 = { url: "s3://bucket/zea", credentialsSecret: "s3" };
+const everything = {
+  replicated: {
+    passphrase: "open sesame",
+    satelliteConfigurations: [{ name: "pools", spec: { storagePools: [{ name: "pool1", fileThinPool: {} }] } }],
+    nodeConnections: [{ name: "all", spec: {} }],
+    storageClasses: [{ name: "replicated" }],
+  },
+  local: { enabled: true, snapshot: { enabled: true } },
+  backup: { enabled: true, s3 },
+  networkPolicy: { enabled: true },
+};
+const names = ({ objects }) => objects.map(({ kind, metadata }) => `${kind}/${metadata.name}`);
+
+describe("with everything on", async () => {
+  const image = { registry: "r.example:5000/a", tag: "v2", pullPolicy: "Always", mirror: "m.example/b" };
+  const all = await render({ ...everything, image: { ...image, pullSecrets: ["a", { name: "b" }] } }, "--include-crds");
+
+  test("an uninstall keeps exactly what volumes depend on", () => {
+    const isKept = ({ metadata }) => metadata.annotations?.["helm.sh/resource-policy"] === "keep";
+    const kindsOf = (objects) => [...new Set(objects.map(({ kind }) => kind))].sort();
+    const kept = kindsOf(all.objects.filter(isKept));
+    expect(kept).toEqual([
+      "CSIDriver",
+      "CustomResourceDefinition",
+      "LinstorCluster",
+      "LinstorNodeConnection",
+      "LinstorSatelliteConfiguration",
+      "PriorityClass",
+      "Secret",
+      "StorageClass",
+    ]);
+    expect(all.objects.filter((object) => kept.includes(object.kind) && !isKept(object))).toEqual([]);
+  });
+
+  test("no webhook is installed ahead of the program that serves it", () => {
+    expect(names(all).filter((name) => name.includes("Webhook"))).toEqual([]);
+  });
+
+  test("one place sets every pod's image, pull policy and pull secrets", () => {
+    const containers = all.pods.flatMap((pod) => pod.containers);
+    expect(new Set(containers.map(({ image }) => image))).toEqual(
+      new Set(["r.example:5000/a/zea:v2", expect.stringMatching(/^m\.example\/b\/csi-snapshotter:v/)]),
+    );
+    for (const container of containers) expect(container.imagePullPolicy).toBe("Always");
+    for (const pod of all.pods) expect(pod.imagePullSecrets).toEqual([{ name: "a" }, { name: "b" }]);
+    expect(all.pod("Deployment", "zea-operator").containers[0].env).toContainEqual({
+      name: "ZEA_IMAGE",
+      value: "r.example:5000/a/zea:v2",
+    });
+    expect(all.find("LinstorCluster", "linstorcluster").spec).toEqual({
+      imageSource: { repository: "m.example/b", pullPolicy: "Always", pullSecrets: ["a", "b"] },
+      linstorPassphraseSecret: "linstor-passphrase",
+    });
+  });
+
+  test("every pod has requests and an account of its own, and only the node's is root", () => {
+    expect(all.pods).toHaveLength(5);
+    for (const { containers, securityContext, serviceAccountName } of all.pods) {
+      expect(all.find("ServiceAccount", serviceAccountName).metadata.namespace).toBe("storage");
+      expect(securityContext?.runAsNonRoot ?? false).toBe(serviceAccountName !== "zea-local-node");
+      for (const { resources } of containers) expect(Object.keys(resources.requests)).toEqual(["cpu", "memory"]);
+    }
+  });
+
+  test("only the hook may write CRDs, and its account goes with it", () => {
+    const writers = all.objects.filter(({ rules }) =>
+      rules?.some(({ resources, verbs }) => resources.includes("customresourcedefinitions") && verbs.includes("patch")),
+    );
+    expect(writers.map(({ metadata }) => metadata.annotations["helm.sh/hook-delete-policy"])).toEqual([
+      "before-hook-creation,hook-succeeded",
+    ]);
+  });
+
+  test("the piraeus.io objects are valid", () => {
+    const objects = all.objects.filter(({ apiVersion }) => apiVersion === "piraeus.io/v1");
+    expect(objects.map((object) => validate(object).filter(isError))).toEqual([[], [], []]);
+  });
+
+  test("network policies name ports that their pods have", () => {
+    const policies = all.objects.filter(({ kind }) => kind === "NetworkPolicy");
+    expect(policies).toHaveLength(3);
+    for (const { metadata, spec } of policies) {
+      const { ports } = all.pods.find((pod) => pod.serviceAccountName === metadata.name).containers[0];
+      for (const rule of spec.ingress) expect(ports.map(({ name }) => name)).toContain(rule.ports[0].port);
+    }
+  });
+});
+
+test("each kind of storage leaves out all of the other, CRDs included", async () => {
+  expect(names(await render({}, "--include-crds")).filter((name) => /local|topolvm/.test(name))).toEqual([]);
+  expect(names(await render(local(), "--include-crds")).filter((name) => /operator|crds|linstor/i.test(name))).toEqual(
+    [],
+  );
+});
+
+test("values that look like other YAML, templates or variables stay text", async () => {
+  const odd = 'a: "{{ .Release.Name }}" # $(HOME)\n---\n';
+  const parameters = { count: 2, big: 10_000_000, on: true, no: "no", odd };
+  const { find, pod, objects } = await render(
+    {
+      replicated: { passphrase: odd, storageClasses: [{ name: "1e3", parameters, annotations: { odd } }] },
+      backup: { enabled: true, s3: { ...s3, url: "s3://b/$(HOME) #x" } },
+    },
+    "--namespace=007",
+  );
+  expect(find("StorageClass", "1e3")).toMatchObject({
+    metadata: { annotations: { odd } },
+    parameters: { count: "2", big: "10000000", on: "true", no: "no", odd },
+  });
+  expect(atob(find("Secret", "linstor-passphrase").data.MASTER_PASSPHRASE)).toBe(odd);
+  expect(pod("CronJob", "zea-backup").containers[0].args).toContain("--to=s3://b/$$(HOME) #x");
+  const places = objects.flatMap(({ metadata, subjects = [] }) => [metadata, ...subjects]);
+  expect(new Set(places.flatMap(({ namespace }) => namespace ?? []))).toEqual(new Set(["007"]));
+});
+
+test("a replicated class can turn off what is on by default", async () => {
+  const storageClasses = [{ name: "fixed", allowVolumeExpansion: false, volumeBindingMode: "Immediate" }];
+  const found = (await render({ replicated: { storageClasses } })).find("StorageClass", "fixed");
+  expect([found.allowVolumeExpansion ?? false, found.volumeBindingMode]).toEqual([false, "Immediate"]);
+});
+
+test("a backup may read Secrets only if it can encrypt them", async () => {
+  const readsSecrets = async (more) => {
+    const { find } = await render({ backup: { enabled: true, existingClaim: "backups", ...more } });
+    return find("Role", "zea-backup").rules.some(({ resources }) => resources.includes("secrets"));
+  };
+  expect([await readsSecrets({}), await readsSecrets({ recipients: ["age1abc"] })]).toEqual([false, true]);
+});
+
+describe("local values", () => {
+  test("in TopoLVM's form give one DaemonSet for each set of nodes, under the legacy name", async () => {
+    const { find, pod } = await render(`
+local:
+  enabled: true
+  useLegacy: true
+  image: { repository: elsewhere/topolvm, pullPolicy: null }
+  scheduler: { enabled: false, type: daemonset }
+  lvmd:
+    nodeSelector: { disks: ssd }
+    priorityClassName:
+    env: [{ name: LVM_SYSTEM_DIR, value: /tmp }]
+    initContainers: [{ name: make-group, image: busybox }]
+    lvcreateOptionClasses: [{ name: raid1, options: [--type=raid1] }]
+    additionalConfigs:
+      - nodeSelector: { disks: hdd }
+        tolerations: [{ key: slow, operator: Exists }]
+        deviceClasses: [{ name: hdd, volume-group: "007", spare-gb: 0 }]
+  node:
+    kubeletWorkDirectory: /var/lib/k0s/kubelet/
+    initContainers: [{ name: load-modules, image: busybox }]
+  controller:
+    affinity: |
+      podAntiAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution:
+          - topologyKey: zone
+            labelSelector:
+              matchLabels:
+                app.kubernetes.io/name: {{ include "topolvm.name" . }}
+  storageClasses:
+    - name: hdd
+      storageClass:
+        reclaimPolicy:
+        additionalParameters:
+          '{{ include "topolvm.pluginName" . }}/device-class': hdd
+`);
+    const config = (name) => parseYaml(find("ConfigMap", name).data["lvmd.yaml"]);
+    expect(config("zea-local-node")).toEqual({
+      "device-classes": [{ name: "ssd", "volume-group": "myvg1", default: true, "spare-gb": 10 }],
+      "lvcreate-option-classes": [{ name: "raid1", options: ["--type=raid1"] }],
+    });
+    expect(config("zea-local-node-1")).toEqual({
+      "device-classes": [{ name: "hdd", "volume-group": "007", "spare-gb": 0 }],
+    });
+
+    const second = pod("DaemonSet", "zea-local-node-1");
+    expect(second.nodeSelector.disks).toBe("hdd");
+    expect(second.tolerations[0].key).toBe("slow");
+    expect(second.initContainers.map(({ name }) => name)).toEqual(["make-group", "load-modules"]);
+    expect(second.containers[0].env.map(({ name }) => name)).toEqual(["NODE_NAME", "USE_LEGACY", "LVM_SYSTEM_DIR"]);
+    expect(second.containers[0].volumeMounts.map(({ mountPath }) => mountPath)).toContain(
+      "/var/lib/k0s/kubelet/plugins/topolvm.cybozu.com/node",
+    );
+    expect(second.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution).toHaveLength(1);
+
+    const controller = pod("Deployment", "zea-local-controller");
+    expect(controller.containers[0].env).toContainEqual({ name: "USE_LEGACY", value: "true" });
+    expect(JSON.stringify(controller.affinity)).toContain('"app.kubernetes.io/name":"zea"');
+    expect(find("CustomResourceDefinition", "logicalvolumes.topolvm.cybozu.com")).toBeDefined();
+    expect(find("StorageClass", "hdd")).toMatchObject({
+      provisioner: "topolvm.cybozu.com",
+      parameters: { "topolvm.cybozu.com/device-class": "hdd" },
+    });
+  });
+
+  test.each([
+    ["the host's LVM", {}, true, "--lvm-mode=host", "/dev"],
+    ["the image's LVM", { node: { lvmMode: "image" } }, undefined, "--lvm-mode=image", "/run/lock/lvm"],
+    [
+      "the host's lvmd",
+      { lvmd: { managed: false } },
+      undefined,
+      "--lvmd-socket=/run/topolvm/lvmd.sock",
+      "/run/topolvm",
+    ],
+  ])("give %s what it needs, and hostPID only then", async (_, values, hostPID, arg, path) => {
+    const pod = (await render(local(values))).pod("DaemonSet", "zea-local-node");
+    expect(pod.hostPID).toBe(hostPID);
+    expect(pod.containers[0].args).toContain(arg);
+    expect(pod.volumes.map(({ hostPath }) => hostPath?.path)).toContain(path);
+  });
+
+  test("add the snapshotter where the cluster has snapshots, and clean up nodes only when asked", async () => {
+    const containers = async (values, ...flags) =>
+      (await render(local(values), ...flags)).pod("Deployment", "zea-local-controller").containers;
+    const plain = await containers({ controller: { nodeFinalize: { skipped: false } } });
+    const full = await containers({ controller: { nodeCleanup: true } }, "--api-versions=snapshot.storage.k8s.io/v1");
+    expect([plain, full].map((found) => [found.length, found[0].args.includes("--node-cleanup")])).toEqual([
+      [1, false],
+      [2, true],
+    ]);
+  });
+});
+
+describe("refuses", () => {
+  const refusal = async (values) => {
+    const { code, stdout, stderr } = await template(values);
+    expect([code, stdout]).toEqual([1, ""]);
+    return stderr;
+  };
+
+  test("unknown keys and wrong types, by their place", async () => {
+    const message = await refusal({
+      image: { tag: 1.1 },
+      replicated: { cluster: { spec: { nodeSelectr: {} } }, operator: { replicas: 1 } },
+      local: { lvmd: { deviceClasses: [{ name: "a" }, { name: "b", type: "file" }] } },
+    });
+    for (const part of [/image.tag/, /nodeSelectr/, /replicas/, /Classes.0.*volume-group/, /Classes.1.*file/]) {
+      expect(message).toMatch(part);
+    }
+  });
+
+  test("all that cannot work together, each with its remedy", async () => {
+    const message = await refusal({
+      replicated: {
+        passphrase: "a",
+        cluster: { spec: { linstorPassphraseSecret: "b" } },
+        storageClasses: [{ name: "topolvm-provisioner" }],
+      },
+      local: {
+        enabled: true,
+        scheduler: { enabled: true },
+        webhook: { podMutatingWebhook: { enabled: true } },
+        controller: { storageCapacityTracking: { enabled: false } },
+        node: { volumes: [{ name: "dev" }], updateStrategy: { rollingUpdate: { maxSurge: 1 } } },
+        lvmd: { additionalConfigs: [{ nodeSelector: { a: "b" }, deviceClasses: [...group("a"), ...group("b")] }] },
+      },
+      backup: { enabled: true },
+    });
+    expect(message.match(/^- .*/gm)).toEqual(
+      [
+        /replicated.passphrase .* Keep one/,
+        /local.scheduler.enabled: .*leave-the-extender/,
+        /local.webhook.podMutatingWebhook.enabled: .*leave-the-extender/,
+        /local.controller.storageCapacityTracking.enabled: /,
+        /local.node.volumes: .*additionalVolumes/,
+        /maxSurge: .*maxUnavailable/,
+        /local.lvmd also selects the nodes of another set/,
+        /additionalConfigs\[0\].deviceClasses has ssd twice/,
+        /Two storageClasses are called topolvm-provisioner/,
+        /backup.s3.url or backup.existingClaim/,
+      ].map((pattern) => expect.stringMatching(pattern)),
+    );
+  });
+});
