@@ -63,10 +63,10 @@ function stub<T>({ apiVersion, kind, metadata }: Stored<T>): Stored<T> {
   return { apiVersion, kind, metadata: { name, namespace, uid, resourceVersion } } as Stored<T>;
 }
 
-function slimMetadata<T>(object: Stored<T>, keys: string[]): Stored<T>["metadata"] {
-  const { annotations = {}, finalizers, deletionTimestamp, creationTimestamp } = object.metadata;
+function slimMetadata(object: Stored<Named>, keys: string[]): Stored<Named>["metadata"] {
+  const { annotations = {}, finalizers, deletionTimestamp } = object.metadata;
   const kept = Object.fromEntries(Object.entries(annotations).filter(([key]) => keys.includes(key)));
-  return { ...stub(object).metadata, annotations: kept, finalizers, deletionTimestamp, creationTimestamp };
+  return { ...stub(object).metadata, annotations: kept, finalizers, deletionTimestamp };
 }
 
 const KNOWN_ANNOTATIONS = Object.values(ANNOTATION);
