@@ -21,15 +21,15 @@ type AuditEvent = {
 };
 
 /** Requests are logged on arrival too, so a write whose effect can be seen is always in the log already. */
-export const auditPolicy = {
+export const auditPolicy = (withReads: boolean): object => ({
   apiVersion: "audit.k8s.io/v1",
   kind: "Policy",
   rules: [
     { level: "None", users: ["system:apiserver"] },
     { level: "None", resources: [{ group: "", resources: ["pods/exec", "pods/portforward"] }] },
-    { level: "Metadata", verbs: ["create", "update", "patch", "delete", "deletecollection"] },
+    { level: "Metadata", verbs: withReads ? undefined : ["create", "update", "patch", "delete", "deletecollection"] },
   ],
-};
+});
 
 /** In order of arrival, including those that were refused or changed nothing. */
 export async function readWrites(logFile: string, user: string): Promise<Write[]> {

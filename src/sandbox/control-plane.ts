@@ -25,8 +25,10 @@ export type ControlPlaneOptions = {
   etcd?: Flags;
   /** Further names and addresses for the serving certificate. */
   hosts?: readonly string[];
-  /** Keeps an audit log, which `writesBy` reads. */
-  audit?: boolean;
+  /** Keeps an audit log, which `writesBy` reads. With `"reads too"`, that lists gets, lists and watches as well. */
+  audit?: boolean | "reads too";
+  /** Has the programs collect garbage less often, which saves processor time and takes more memory. */
+  spendMemory?: boolean;
   /** Abandons the start. */
   signal?: AbortSignal | undefined;
 };
@@ -71,6 +73,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const { binaries, audit } = options;
   const folder = await mkdtemp(join(tmpdir(), "zea-sandbox-"));
   const release = reapOnDeath({ folder });
+  const goSettings: Record<string, string> = options.spendMemory ? { GOGC: "400", GOMEMLIMIT: "768MiB" } : {};
   const daemons: Daemon[] = [];
   const crash = new AbortController();
   const starting = AbortSignal.any([crash.signal, ...(options.signal ? [options.signal] : [])]);
@@ -86,7 +89,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     const file = binaries[name];
     if (!file) throw new Error(`${name} was not found. Put it beside ${binaries["kube-apiserver"]}.`);
     const args = Object.entries(flags).map(([flag, value]) => `--${flag}=${value}`);
-    const daemon = await startDaemon({ name, file, args, folder, env });
+    const daemon = await startDaemon({ name, file, args, folder, env: { ...goSettings, ...env } });
     daemon.crashed.addEventListener("abort", () => crash.abort(daemon.crashed.reason));
     daemons.push(daemon);
     return daemon;
@@ -150,7 +153,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
       // conda-forge's etcd is 3.4, on which streaming lists fail.
       "feature-gates": "WatchList=false",
       ...(audit && {
-        "audit-policy-file": await save("audit-policy.json", auditPolicy),
+        "audit-policy-file": await save("audit-policy.json", auditPolicy(audit === "reads too")),
         "audit-log-path": auditLog,
         "audit-log-maxsize": 4096,
       }),
@@ -198,7 +201,10 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     }
 
     // With this home, kubectl neither reads nor writes anything of the user's.
-    const asAdmin = (input?: string): RunOptions => ({ input, env: { HOME: folder, KUBECONFIG: admin.kubeconfig } });
+    const asAdmin = (input?: string): RunOptions => ({
+      input,
+      env: { ...goSettings, HOME: folder, KUBECONFIG: admin.kubeconfig },
+    });
     const kubectl: ControlPlane["kubectl"] = (args, input) => output(binaries.kubectl, args, asAdmin(input));
     return {
       url,

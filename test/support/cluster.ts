@@ -32,6 +32,7 @@ export async function startTestCluster({ nodes = 3, operator: defaults = {}, sim
     storage,
     log: createLogger("error"),
     audit: true,
+    spendMemory: true,
     controllers: "stand-in",
     nodes: Array.isArray(nodes) ? nodes : Array.from({ length: nodes }, (_, index) => ({ name: `node-${index + 1}` })),
     ...options,

@@ -29,7 +29,7 @@ export type TestControlPlane = ReturnType<typeof forTests>;
 
 /** Real etcd and API server, with an audit log. The caller stops it. */
 export async function startTestControlPlane(options: Options = {}): Promise<TestControlPlane> {
-  return forTests(await startControlPlane({ binaries, audit: true, ...options }));
+  return forTests(await startControlPlane({ binaries, audit: true, spendMemory: true, ...options }));
 }
 
 /** One for the whole file or `describe` block. Its fields are there once `beforeAll` hooks run. */
