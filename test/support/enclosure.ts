@@ -4,7 +4,7 @@ import { connect, createServer, type NetConnectOpts } from "node:net";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
-import { systemPath } from "./needs.ts";
+import { systemPath } from "./needs.mjs";
 
 /**
  * Runs a command in namespaces of its own, with a private file system at `folder`/disk. The command must end when its

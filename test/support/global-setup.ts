@@ -4,7 +4,7 @@ import type { TestProject } from "vitest/node";
 import { output } from "../../src/runtime/subprocess.ts";
 import { findHelm, findKubelet, findKubernetes, findKustomize, findSeaweed } from "../../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../../src/sandbox/binaries/releases.ts";
-import { lacking, needs } from "./needs.ts";
+import { lacking, needs } from "./needs.mjs";
 
 /** Prepares only what the chosen test files import, so that running one file of unit tests stays quick. */
 export default async function setup(project: TestProject) {

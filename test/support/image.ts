@@ -4,7 +4,7 @@ import { cp, mkdir, symlink, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { output, run } from "../../src/runtime/subprocess.ts";
-import { systemPath } from "./needs.ts";
+import { systemPath } from "./needs.mjs";
 import { program } from "./programs.ts";
 
 /** Laid out like the Dockerfile's, but made of this machine's programs, so that no registry is needed. */

@@ -13,7 +13,7 @@ import { binaries, forTests, until, useResource } from "./control-plane.ts";
 import { enclose, relayTo } from "./enclosure.ts";
 import { helm } from "./helm.ts";
 import { assembleImages, lvmWithoutDevices, TOOLS_IMAGE } from "./image.ts";
-import { systemPath } from "./needs.ts";
+import { systemPath } from "./needs.mjs";
 
 export { TOOLS_IMAGE, ZEA_IMAGE } from "./image.ts";
 export { until };

@@ -1,13 +1,13 @@
 import { describe, test } from "vitest";
-import { lacking, type Needs } from "./needs.ts";
+import { lacking } from "./needs.mjs";
 
-export { needs } from "./needs.ts";
+export { needs } from "./needs.mjs";
 
 /**
  * A `describe` block of the suite that needs root. Where it cannot run it is skipped, with the reason; with
  * ZEA_TEST_ROOT=required that is a failure. `settings` name the variables that hold paths of optional programs.
  */
-export function describeRoot(title: string, needs: Needs, body: () => void, settings: string[] = []) {
+export function describeRoot(title: string, needs: object, body: () => void, settings: string[] = []) {
   const unset = settings.filter((name) => !process.env[name]);
   const mode = process.env.ZEA_TEST_ROOT;
   const reason =

@@ -4,7 +4,7 @@ import { basename, join } from "node:path";
 import { stringify } from "smol-toml";
 import { output } from "../../../src/runtime/subprocess.ts";
 import { startDaemon } from "../../../src/sandbox/daemon.ts";
-import { systemPath } from "../needs.ts";
+import { systemPath } from "../needs.mjs";
 
 export const gateway = "10.26.0.1";
 const addressOf = (number: number) => `10.26.0.${10 + number}`;

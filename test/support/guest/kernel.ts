@@ -1,0 +1,45 @@
+import { existsSync } from "node:fs";
+import { copyFile, mkdir, mkdtemp, readdir, rename, rm } from "node:fs/promises";
+import { homedir } from "node:os";
+import { basename, join } from "node:path";
+import { output } from "../../../src/runtime/subprocess.ts";
+import { systemPath } from "../needs.mjs";
+
+const modules = "virtio_pci virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic dm-thin-pool dm-raid raid1 ext4 xfs";
+
+/**
+ * A cached folder with Debian's `vmlinuz`, and in `modules` those that the guest loads, named in the order to load
+ * them. The package is only unpacked, never installed.
+ */
+export async function findKernel(): Promise<string> {
+  const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "zea");
+  const target = join(cache, "guest-kernel-1");
+  if (existsSync(target)) return target;
+
+  await mkdir(cache, { recursive: true });
+  const staging = await mkdtemp(join(cache, "staging-"));
+  const run = (file: string, ...args: string[]) =>
+    output(file, args, { cwd: staging, env: { ...process.env, PATH: systemPath, LC_ALL: "C" } });
+  try {
+    const name = (await run("apt-cache", "depends", "linux-image-amd64")).match(/Depends: (linux-image-\S+)/)?.[1];
+    if (!name) throw new Error("apt does not know linux-image-amd64. On Debian, run `apt-get update`.");
+    const release = name.replace("linux-image-", "");
+    await run("apt-get", "download", name);
+    await run("dpkg-deb", "--extract", ...(await readdir(staging)), "package");
+    const base = join(staging, existsSync(join(staging, "package/lib")) ? "package" : "package/usr");
+    await run("depmod", "--basedir", base, release);
+    const query = ["--dirname", base, "--set-version", release, "--show-depends", "--all", ...modules.split(" ")];
+    const files = new Set((await run("modprobe", ...query)).match(/(?<=^insmod )\S+/gm));
+
+    const kept = join(staging, "kept");
+    await mkdir(join(kept, "modules"), { recursive: true });
+    await copyFile(join(staging, `package/boot/vmlinuz-${release}`), join(kept, "vmlinuz"));
+    for (const [index, file] of [...files].entries()) {
+      await copyFile(file, join(kept, "modules", `${100 + index}-${basename(file)}`));
+    }
+    await rename(kept, target);
+    return target;
+  } finally {
+    await rm(staging, { recursive: true, force: true });
+  }
+}
