@@ -65,6 +65,8 @@ local:
   node:
     # host: the node's own LVM, which needs hostPID. image: the image's LVM.
     lvmMode: host
+    # Make a file class's directory where it is missing. Leave this off if the directory is on a disk of its own.
+    createDirectories: false
     lvmdEmbedded: false
     lvmdSocket: /run/topolvm/lvmd.sock
     kubeletWorkDirectory: /var/lib/kubelet

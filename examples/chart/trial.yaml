@@ -13,6 +13,8 @@ replicated:
         linstor.csi.linbit.com/placementCount: 2
 local:
   enabled: true
+  node:
+    createDirectories: true
   lvmd:
     deviceClasses:
       - name: files

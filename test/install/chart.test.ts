@@ -217,6 +217,13 @@ local:
     expect(pod.volumes.map(({ hostPath }) => hostPath?.path)).toContain(path);
   });
 
+  test("make no directory for a file class unless asked, since its disk may just not be mounted", async () => {
+    const deviceClasses = [{ name: "files", type: "file", file: { directory: "/mnt/disk/zea", "size-gb": 1 } }];
+    const { volumes, hostPID } = (await render(local({ lvmd: { deviceClasses } }))).pod("DaemonSet", "zea-local-node");
+    expect(volumes.map(({ hostPath }) => hostPath)).toContainEqual({ path: "/mnt/disk/zea", type: "Directory" });
+    expect(hostPID).toBeUndefined();
+  });
+
   test("add the snapshotter where the cluster has snapshots, and clean up nodes only when asked", async () => {
     const containers = async (values, ...flags) =>
       (await render(local(values), ...flags)).pod("Deployment", "zea-local-controller").containers;

@@ -26,8 +26,10 @@
   (dict "name" "csi-plugin-dir" "path" (print $kubelet "/plugins/kubernetes.io/csi") "propagation" "Bidirectional")
   (dict "name" "pod-volumes-dir" "path" (print $kubelet "/pods") "propagation" "Bidirectional")
   (dict "name" "node-plugin-dir" "path" (printf "%s/plugins/%s/node" $kubelet $driver)) }}
+{{- /* A directory made in place of a disk that is not mounted would look like a class without volumes. */}}
+{{- $type := $node.createDirectories | ternary "DirectoryOrCreate" "Directory" }}
 {{- range $number, $directory := uniq $directories }}
-{{- $paths = append $paths (dict "name" (printf "files-%d" $number) "path" $directory "propagation" "HostToContainer") }}
+{{- $paths = append $paths (dict "name" (printf "files-%d" $number) "path" $directory "type" $type "propagation" "HostToContainer") }}
 {{- end }}
 {{- if $usesSocket }}
 {{- $paths = append $paths (dict "name" "lvmd-socket-dir" "path" (dir $node.lvmdSocket)) }}
