@@ -36,10 +36,7 @@ type Written = Record<string, unknown>;
 /** Reads and validates files, directories and `-`. What is wrong with them is in `findings`, and is never thrown. */
 export async function readManifests(paths: readonly string[], stdin?: AsyncIterable<Uint8Array>): Promise<Manifests> {
   const result: Manifests = { manifests: [], refused: [], others: [], snapshotClasses: [], findings: [] };
-  for await (const input of readTextFiles(paths, stdin)) {
-    if ("text" in input) readFile(input, result);
-    else result.findings.push({ severity: "error", path: [], ...input });
-  }
+  await visitObjects(paths, stdin, result.findings, (...found) => readObject(...found, result));
   if (result.manifests.length + result.snapshotClasses.length + result.findings.length === 0) {
     const problem = warning(
       [],
@@ -51,13 +48,28 @@ export async function readManifests(paths: readonly string[], stdin?: AsyncItera
   return { ...result, manifests: lastOfEach(result.manifests, result.findings) };
 }
 
+type Visitor = (written: Written, origin: Origin, repeatedKeys: Path[]) => void;
+
+/** Hands over each object in the files as it is written. What cannot be read goes to `findings`. */
+export async function visitObjects(
+  paths: readonly string[],
+  stdin: AsyncIterable<Uint8Array> | undefined,
+  findings: Finding[],
+  visit: Visitor,
+): Promise<void> {
+  for await (const input of readTextFiles(paths, stdin)) {
+    if ("text" in input) readFile(input, findings, visit);
+    else findings.push({ severity: "error", path: [], ...input });
+  }
+}
+
 export function findingAt(origin: Origin, problem: Omit<Finding, "file">): Finding {
   const { severity, path, message, remedy } = problem;
   const { file, subject } = origin;
   return { severity, path, message, remedy, file, subject, position: origin.locate(path) };
 }
 
-function readFile({ file, text }: TextFile, result: Manifests): void {
+function readFile({ file, text }: TextFile, findings: Finding[], visit: Visitor): void {
   let documents: YamlDocument[];
   try {
     // Like kubectl, take JSON objects one after another, as jq prints them. The lines keep their numbers.
@@ -65,7 +77,7 @@ function readFile({ file, text }: TextFile, result: Manifests): void {
   } catch (cause) {
     if (!(cause instanceof YamlError)) throw cause;
     const { line, column, reason } = cause;
-    result.findings.push({
+    findings.push({
       ...error([], `invalid YAML: ${reason}`, "correct the text"),
       file,
       position: { line, column },
@@ -75,14 +87,14 @@ function readFile({ file, text }: TextFile, result: Manifests): void {
   for (const document of documents) {
     if (typeof document.value !== "object") {
       const problem = error([], "this is not a Kubernetes object", "check that the file is a YAML or JSON manifest");
-      result.findings.push(findingAt({ file, locate: document.locate }, problem));
+      findings.push(findingAt({ file, locate: document.locate }, problem));
     }
     for (const [written, base] of objectsIn(document.value, [])) {
       const origin = { file, subject: subjectOf(written), locate: (path: Path) => document.locate([...base, ...path]) };
       const repeated = document.duplicates
         .filter(({ path }) => base.every((step, index) => path[index] === step))
         .map(({ path }) => path.slice(base.length));
-      readObject(written, origin, repeated, result);
+      visit(written, origin, repeated);
     }
   }
 }
