@@ -1,5 +1,8 @@
 import { Command } from "commander";
 import { messageOf } from "../../runtime/errors.ts";
+import { defineCheck } from "../migrate/check.ts";
+import { defineDatabase } from "../migrate/database.ts";
+import { defineV1 } from "../migrate/v1.ts";
 import { printableLines } from "../progress.ts";
 
 const program = new Command("zea migrate")
@@ -8,6 +11,9 @@ const program = new Command("zea migrate")
   .showHelpAfterError("Add --help to see the usage.");
 
 // Each subcommand is defined in its own file in ../migrate.
+defineCheck(program);
+defineV1(program);
+defineDatabase(program);
 
 try {
   await program.parseAsync();

@@ -1,0 +1,39 @@
+/** What the migrations that run in several steps have in common on the command line. */
+import { type Command, Option } from "commander";
+import type { KubeClient } from "../../kube/client.ts";
+import type { Run } from "../../migrate/common/run.ts";
+import { systemClock } from "../../runtime/clock.ts";
+import type { ConnectionFlags } from "../connection.ts";
+import { hesitate } from "../node/dialogue.ts";
+import type { Progress } from "../progress.ts";
+import { durationFlag } from "../service.ts";
+
+export type StepFlags = ConnectionFlags & { stateDir: string; timeout: number; dryRun?: boolean; yes?: boolean };
+
+export function withStepFlags(command: Command, stateDirectory: string): Command {
+  return command
+    .option("--dry-run", "check everything and show the steps, but change nothing")
+    .option("-y, --yes", "do not ask for confirmation")
+    .option("--state-dir <directory>", "where progress and saved copies go; it holds secrets", stateDirectory)
+    .addOption(
+      new Option("--timeout <duration>", "how long each step may take").argParser(durationFlag).default(900_000, "15m"),
+    );
+}
+
+export function runOf(client: KubeClient, { say, doing }: Progress, { timeout }: StepFlags): Run {
+  return { client, clock: systemClock, timeoutMs: timeout, say, doing };
+}
+
+export function refusal(obstacles: string[]): Error {
+  return new Error(["nothing was changed, because", ...obstacles].join("\n  - "));
+}
+
+/** Shows the steps. Unless the command may go on, it says why and sets the exit code. */
+export async function agreed(progress: Progress, flags: StepFlags, steps: string[], caution: string): Promise<boolean> {
+  progress.say([...steps.map((step, index) => `  ${index + 1}. ${step}`), caution].join("\n"));
+  const ending = await hesitate({ ...flags, wait: true });
+  if (!ending) return true;
+  progress.say(ending.message);
+  process.exitCode = ending.code;
+  return false;
+}

@@ -1,0 +1,192 @@
+import { type Command, Option } from "commander";
+import { clusterKind } from "../../api/cluster.ts";
+import { configurationKind } from "../../api/configuration.ts";
+import { connectionKind } from "../../api/connection.ts";
+import { isError } from "../../api/problem.ts";
+import { capture } from "../../backup/capture.ts";
+import { EXTENSION, pack } from "../../backup/format.ts";
+import type { KubeObject } from "../../kube/model/object.ts";
+import { summarise } from "../../migrate/common/inventory.ts";
+import { Journal } from "../../migrate/common/journal.ts";
+import { type Conversion, convert } from "../../migrate/v1/convert.ts";
+import { roleOf, V1_KINDS } from "../../migrate/v1/kinds.ts";
+import { listV1, surroundingsOf, type V1Object, v1Linstor } from "../../migrate/v1/live.ts";
+import { clusterIdOf, preflight, type Replacement } from "../../migrate/v1/preflight.ts";
+import { type Helpers, stepsOf } from "../../migrate/v1/replace.ts";
+import { DEFAULT_NAMESPACE } from "../../render/names.ts";
+import { systemClock } from "../../runtime/clock.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { type Connection, connect, withConnectionFlags } from "../connection.ts";
+import { displayName } from "../files.ts";
+import { type Finding, formatFinding } from "../findings.ts";
+import { readManifests } from "../manifests.ts";
+import { namespaceName } from "../namespace.ts";
+import { type Format, formatObjects, formatOption } from "../output.ts";
+import { preview } from "../preview.ts";
+import { type Progress, startProgress } from "../progress.ts";
+import { agreed, refusal, runOf, type StepFlags, withStepFlags } from "./steps.ts";
+import { checkOutput, formatReport, readV1Files, type V1Files } from "./v1-report.ts";
+
+type Flags = StepFlags & {
+  filename?: string[];
+  output: Format;
+  fromNamespace?: string;
+  apply?: boolean;
+  manifests?: string[];
+};
+
+const NONE = `no ${Object.values(V1_KINDS)
+  .map(([kind]) => kind)
+  .join(", ")} or older kind`;
+
+export function defineV1(program: Command): void {
+  const command = program
+    .command("v1")
+    .description("convert Piraeus Operator v1's objects, and with --apply replace it")
+    .addOption(
+      new Option("-f, --filename <paths...>", "read files, directories or - instead of the cluster").conflicts([
+        "apply",
+        "dryRun",
+        "fromNamespace",
+      ]),
+    )
+    .addOption(formatOption())
+    .option("--from-namespace <name>", "where v1 runs; default: wherever its objects are", namespaceName)
+    .option("--apply", "replace v1 in the cluster, step by step")
+    .option("--manifests <paths...>", "with --apply, use these reviewed manifests in place of the converted ones");
+  withConnectionFlags(withStepFlags(command, "zea-migrate-v1")).action(async (flags: Flags) => {
+    const replaces = flags.apply || flags.dryRun;
+    if (!replaces && (flags.manifests || flags.yes)) throw new Error("--manifests and --yes need --apply");
+    if (flags.filename) return convertFiles(flags.filename, flags);
+    const connection = await connect(flags);
+    await (replaces ? replace(connection, flags) : convertCluster(connection, flags)).finally(() => connection.close());
+  });
+}
+
+/** False after an error, when nothing may be printed or applied. */
+function report({ objects, notes }: Conversion, namespace: string, files?: V1Files, checks = true): boolean {
+  const findings: Finding[] = [...(files?.findings ?? [])];
+  if (checks && ![...notes, ...findings].some(isError)) findings.push(...checkOutput(objects, namespace));
+  process.stderr.write(formatReport(notes, findings, files?.origins));
+  const sound = ![...notes, ...findings].some(isError);
+  if (!sound) process.exitCode = 1;
+  return sound;
+}
+
+async function convertFiles(paths: string[], { namespace = DEFAULT_NAMESPACE, output }: Flags): Promise<void> {
+  const files = await readV1Files(paths);
+  if (files.origins.size === 0 && !files.findings.some(isError)) {
+    const remedy = "for Helm values, give the output of `helm get manifest` or `helm template`";
+    throw new Error(`${paths.map(displayName).join(", ")}: ${NONE} is here; ${remedy}`);
+  }
+  const conversion = convert([...files.origins.keys()], { namespace, storageClasses: files.storageClasses });
+  if (report(conversion, namespace, files)) process.stdout.write(formatObjects(conversion.objects, output));
+}
+
+async function readCluster({ client, namespace }: Connection, flags: Flags): Promise<[V1Object[], Conversion]> {
+  const old = await listV1(client, flags.fromNamespace);
+  if (old.length === 0) {
+    const resume = "to carry on an interrupted --apply, give its --state-dir";
+    throw new Error(`${NONE} is in this cluster; check the context and --from-namespace, or ${resume}`);
+  }
+  return [old, convert(old, await surroundingsOf(client, old, namespace))];
+}
+
+async function convertCluster(connection: Connection, flags: Flags): Promise<void> {
+  const [, conversion] = await readCluster(connection, flags);
+  if (report(conversion, connection.namespace)) process.stdout.write(formatObjects(conversion.objects, flags.output));
+}
+
+async function reviewedManifests(paths: string[], namespace: string): Promise<KubeObject[]> {
+  const read = await readManifests(paths);
+  const objects = [...read.manifests.map(({ object }) => object), ...read.others];
+  const applied = [clusterKind, configurationKind, connectionKind].map(({ kind }) => kind);
+  const obstacles = [
+    ...preview(read, namespace).findings.filter(isError).map(formatFinding),
+    ...objects.flatMap(({ kind, metadata }) =>
+      applied.includes(kind)
+        ? []
+        : `--manifests takes only ${applied.join(", ")}; apply ${kind}/${metadata.name} yourself`,
+    ),
+  ];
+  if (obstacles.length > 0) throw refusal(obstacles);
+  return objects;
+}
+
+async function propose(connection: Connection, flags: Flags): Promise<Replacement | undefined> {
+  const { client, namespace } = connection;
+  const [old, conversion] = await readCluster(connection, flags);
+  if (!report(conversion, namespace, undefined, !flags.manifests)) return undefined;
+  const manifests = flags.manifests ? await reviewedManifests(flags.manifests, namespace) : conversion.objects;
+  const controller = old.find(({ kind }) => roleOf(kind) === "controller");
+  const linstor = v1Linstor(client, controller, flags.linstorUrl);
+  const plan = await preflight(client, { old, conversion, manifests, namespace }, linstor);
+  if (Array.isArray(plan)) throw refusal(plan);
+  return plan;
+}
+
+async function replace(connection: Connection, flags: Flags): Promise<void> {
+  const journal = new Journal<Replacement>(flags.stateDir);
+  const begun = await journal.read();
+  if (begun && begun.clusterId !== (await clusterIdOf(connection.client))) {
+    throw new Error(`${journal.directory} belongs to another cluster; check the context, or give another --state-dir`);
+  }
+  const plan = begun ?? (await propose(connection, flags));
+  if (!plan) return;
+  const progress = startProgress(process.stdout);
+  progress.say(
+    `${begun ? "Carrying on from" : "Found"} LINSTOR ${plan.before.version} with ${summarise(plan.before)}.`,
+  );
+  const caution = [
+    "Attached volumes keep working, but none can be created, attached or detached until the new cluster is Ready.",
+    plan.savesDatabase
+      ? "A newer LINSTOR migrates the database, and only the saved copy leads back."
+      : "LINSTOR's database is not in Kubernetes, and is NOT saved. Back it up now: a newer LINSTOR migrates it for good.",
+    ...(plan.operators.length === 0 ? ["No Deployment of Operator v1 was found. If it runs, stop it first."] : []),
+    `Pause Helm and GitOps tools. Progress is kept in ${journal.directory}; after an interruption, run this again.`,
+  ];
+  const titles = stepsOf(plan).map(({ title }) => title);
+  if (!(await agreed(progress, flags, titles, caution.join("\n")))) return;
+
+  await journal.locked(async () => {
+    // Another process may have gone further while the question was open.
+    const latest = (await journal.read()) ?? plan;
+    await journal.record(latest);
+    const zea = await connect({ ...flags, namespace: latest.namespace });
+    await carryOut(zea, latest, journal, progress, flags).finally(() => {
+      progress.idle();
+      zea.close();
+    });
+    await journal.close("replaced");
+  });
+  progress.say(
+    "Operator v1 is replaced. Do not run `helm uninstall` or `helm upgrade` on its release: they delete Secrets and accounts that Zea now uses, or bring v1 back. docs/how-to/upgrade-from-v1.md says how to remove the rest.",
+  );
+}
+
+async function carryOut(
+  connection: Connection,
+  plan: Replacement,
+  journal: Journal<Replacement>,
+  progress: Progress,
+  flags: Flags,
+): Promise<void> {
+  const { client, namespace } = connection;
+  const helpers: Helpers = {
+    journal,
+    linstor: (use) => connection.linstor(use),
+    async saveDatabase() {
+      const { about, objects } = await capture(client, { namespace, withSecrets: true, clock: systemClock });
+      const name = `before${EXTENSION}`;
+      await journal.save(name, await pack(about, objects));
+      return journal.path(name);
+    },
+  };
+  const steps = stepsOf(plan);
+  for (const [index, { title, act }] of steps.entries()) {
+    progress.say(`[${index + 1}/${steps.length}] ${title}`);
+    await act(runOf(client, progress, flags), helpers).catch((error: unknown) => {
+      throw new Error(`${messageOf(error)}\nMend that, and run the same command again to carry on.`);
+    });
+  }
+}

@@ -1,0 +1,52 @@
+import type { KubeClient } from "../../kube/client.ts";
+import type { Pod } from "../../kube/model/types.generated.ts";
+import { kinds, type Stored } from "../../kube/resources.ts";
+import type { LinstorClient } from "../../linstor/client.ts";
+import { type Clock, sleep } from "../../runtime/clock.ts";
+import { messageOf } from "../../runtime/errors.ts";
+
+/** What a migration in several steps works with. */
+export type Run = {
+  client: KubeClient;
+  clock: Clock;
+  /** For each wait, and each program that is run. */
+  timeoutMs: number;
+  say(text: string): void;
+  doing(text: string): void;
+};
+
+/** Finds the controller anew for each use. */
+export type WithLinstor = <T>(use: (linstor: LinstorClient) => Promise<T>) => Promise<T>;
+
+const POLL_MS = 250;
+
+/** Waits until `obstacle` names none. One that cannot look, as while a server restarts, is asked again. */
+export async function waitOut(run: Run, obstacle: () => Promise<string | undefined | false>): Promise<void> {
+  const deadline = run.clock.now() + run.timeoutMs;
+  for (;;) {
+    const why = await obstacle().catch(messageOf);
+    if (!why) return;
+    if (run.clock.now() >= deadline) throw new Error(`gave up after ${run.timeoutMs / 1000} s: ${why}`);
+    run.doing(`waiting: ${why}`);
+    await sleep(run.clock, POLL_MS);
+  }
+}
+
+export type PodGroup = { namespace: string; labelSelector: string };
+type Workload = { metadata: { namespace?: string }; spec?: { selector?: { matchLabels?: Record<string, string> } } };
+
+export function podGroupOf({ metadata, spec }: Workload): PodGroup {
+  const labels = Object.entries(spec?.selector?.matchLabels ?? {});
+  return { namespace: metadata.namespace ?? "", labelSelector: labels.map((pair) => pair.join("=")).join(",") };
+}
+
+/** Those that are stopping too, since they may still write. */
+export async function livePods(client: KubeClient, group: PodGroup): Promise<Stored<Pod>[]> {
+  const pods = await client.list(kinds.Pod, group);
+  return pods.filter(({ status }) => status?.phase !== "Failed" && status?.phase !== "Succeeded");
+}
+
+export async function stillRunning(client: KubeClient, group: PodGroup): Promise<string | undefined> {
+  const [pod] = await livePods(client, group);
+  return pod && `pod ${group.namespace}/${pod.metadata.name} still runs`;
+}
