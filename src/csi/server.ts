@@ -1,7 +1,8 @@
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { lstat, mkdir, rm } from "node:fs/promises";
+import { lstat, mkdir, rename, rm } from "node:fs/promises";
 import { connect } from "node:net";
-import { dirname, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { promisify } from "node:util";
 import type { DescMessage, DescService, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import {
@@ -33,6 +34,8 @@ export function implement<S extends DescService>(service: S, handlers: Handlers<
 }
 
 export type Listener = {
+  /** False once the socket has been removed or replaced. */
+  intact(): Promise<boolean>;
   /** Removes the socket, ends streams, and resolves once the calls under way have been answered. */
   close(): Promise<void>;
 };
@@ -59,7 +62,6 @@ export async function listen(socket: string, implementations: Implementation[], 
   const found = await lstat(path).catch(() => undefined);
   if (found && !found.isSocket()) throw new Error(`${path} exists and is not a socket; move it, or use another path`);
   if (await socketAnswers(path)) throw new Error(`another process serves ${path}; stop it, or use another path`);
-  await rm(path, { force: true });
 
   const server = new Server({ "grpc.enable_channelz": 0 });
   const streams = new Set<AbortController>();
@@ -76,11 +78,18 @@ export async function listen(socket: string, implementations: Implementation[], 
       server.addService({ call: definitionOf(method) }, { call });
     }
   }
-  await promisify(server.bindAsync.bind(server))(`unix:${path}`, ServerCredentials.createInsecure());
+  // Node removes the path that it bound when it closes, even if that is another process's socket by then.
+  const bound = checkSocketPath(join(dirname(path), `.${randomBytes(3).toString("hex")}`));
+  await promisify(server.bindAsync.bind(server))(`unix:${bound}`, ServerCredentials.createInsecure());
+  const { ino } = await lstat(bound);
+  await rename(bound, path);
+  const intact = async (): Promise<boolean> => (await lstat(path).catch(() => undefined))?.ino === ino;
   return {
-    close() {
+    intact,
+    async close() {
+      if (await intact()) await rm(path, { force: true });
       for (const stream of streams) stream.abort();
-      return new Promise((done) => server.tryShutdown(() => done()));
+      await new Promise((done) => server.tryShutdown(done));
     },
   };
 }
