@@ -62,6 +62,17 @@ const spec = z.object({
     .optional()
     .describe("The controller that updates a PersistentVolume's node affinity when its replicas move."),
   nfsServer: component.optional().describe("The NFS server behind ReadWriteMany file systems."),
+  takeOver: z
+    .object({
+      upgradeImages: z
+        .boolean()
+        .optional()
+        .describe(
+          "Move from the images that ran under Piraeus Operator to Zea's. LINSTOR then migrates its database, so there is no way back, and unsetting this later changes nothing.",
+        ),
+    })
+    .optional()
+    .describe("For a cluster that Zea has taken over from Piraeus Operator. It has no effect on any other."),
   rollout,
   moduleUpgrade,
   drainGuard,

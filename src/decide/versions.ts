@@ -1,17 +1,7 @@
+import { imageRelease, releaseOf } from "../kube/model/release.ts";
 import type { Container, PodSpec } from "../kube/model/types.generated.ts";
 
-export function tagOf(image: string | undefined): string | undefined {
-  return /:([\w.-]+)(?:@.*)?$/.exec(image?.replace(/^.*\//, "").replace(/^[^:]*@.*/, "") ?? "")?.[1];
-}
-
-/** `1.35.3` for `v1.35.3` and `1.35.3-rc.1`. Undefined for a text such as `latest`. */
-export function releaseOf(text: string | undefined): string | undefined {
-  return /^v?(\d+\.\d+\.\d+)/.exec(text ?? "")?.[1];
-}
-
-export function imageRelease(image: string | undefined): string | undefined {
-  return releaseOf(tagOf(image));
-}
+export { imageRelease, isOlder, releaseOf, tagOf } from "../kube/model/release.ts";
 
 export function containersOf(spec: PodSpec | undefined): Container[] {
   return [...(spec?.containers ?? []), ...(spec?.initContainers ?? [])];
@@ -27,10 +17,6 @@ export function changesVersion(from: string | undefined, to: string | undefined)
   if (before && after) return before !== after;
   const reference = (image: string | undefined): string | undefined => image?.replace(/^.*\//, "");
   return reference(from) !== reference(to);
-}
-
-export function isOlder(release: string, than: string): boolean {
-  return release.localeCompare(than, "en", { numeric: true }) < 0;
 }
 
 export type ImageFacts = {

@@ -7,6 +7,7 @@ export class Metrics {
   readonly queues = new Map<string, { depth: number }>();
 
   readonly leader = this.#gauge("zea_operator_leader", "1 while this replica does the work.");
+  readonly waiting = this.#gauge("zea_operator_waiting", "1 while this replica waits for Piraeus Operator to stop.");
   readonly linstorUp = this.#gauge("zea_linstor_up", "1 while the leader gets answers from the LINSTOR controller.");
   readonly ready = this.#gauge("zea_cluster_ready", "1 while the LinstorCluster is Ready, as the leader sees it.");
   readonly certificateExpiry = this.#gauge(

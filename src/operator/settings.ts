@@ -1,5 +1,7 @@
+import { isDeepStrictEqual } from "node:util";
 import type { KubeClient } from "../kube/client.ts";
 import { namespaced } from "../kube/resources.ts";
+import type { Inheritance } from "../render/held-images.ts";
 import { loadImages } from "../render/images.ts";
 import type { RenderSettings } from "../render/settings.ts";
 import { version } from "../runtime/version.ts";
@@ -15,6 +17,7 @@ export class Settings {
   current: RenderSettings;
   onChange = (): void => {};
   readonly #options: OperatorOptions;
+  #imageConfig: Record<string, string> | undefined;
 
   constructor(options: OperatorOptions) {
     const { namespace, pullSecret, image, relatedImages } = options;
@@ -24,7 +27,12 @@ export class Settings {
   }
 
   setImageConfig(data: Record<string, string> | undefined): void {
-    this.#set("images", loadImages(data, this.#options.relatedImages, this.#options.imageConfigMap));
+    this.#imageConfig = data;
+    this.#loadImages(this.current.images.inheritance);
+  }
+
+  setInheritance(inheritance: Inheritance): void {
+    if (!isDeepStrictEqual(inheritance, this.current.images.inheritance)) this.#loadImages(inheritance);
   }
 
   setExternalVersion(externalVersion: string | undefined): void {
@@ -34,6 +42,11 @@ export class Settings {
   async discover(client: KubeClient, signal: AbortSignal): Promise<void> {
     const served = await Promise.all(GROUP_SNAPSHOTS.map((resource) => client.serves(resource, { signal })));
     this.#set("groupSnapshots", served.includes(true));
+  }
+
+  #loadImages(inheritance: Inheritance | undefined): void {
+    const { relatedImages, imageConfigMap } = this.#options;
+    this.#set("images", loadImages(this.#imageConfig, relatedImages, imageConfigMap, inheritance));
   }
 
   #set<K extends keyof RenderSettings>(key: K, value: RenderSettings[K]): void {

@@ -10,6 +10,7 @@ import { Caches } from "./caches.ts";
 import { evictionJudge } from "./drain/eviction.ts";
 import { Metrics } from "./metrics.ts";
 import type { OperatorOptions } from "./options.ts";
+import { Predecessor } from "./takeover/predecessor.ts";
 import { runTerm } from "./term.ts";
 
 /** Piraeus's own, so that the two operators never work at once. */
@@ -26,11 +27,17 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
 
   let admission: Admission | undefined;
   let caches: Caches | undefined;
+  let hasWorked = false;
+  const predecessor = new Predecessor({ options, client, metrics, log, clock });
   const unready = (): string[] => [
+    // Once it has worked there are guard pods, whose evictions its webhook has to go on judging.
+    ...(hasWorked ? [] : (predecessor.obstacles ?? [`Pod: ${predecessor.problem}`])),
     ...(admission?.problems() ?? []),
     ...(caches?.all.flatMap(({ resource, problem }) => (problem ? [`${resource.kind}: ${problem}`] : [])) ?? []),
   ];
-  const lead = async (term: Term): Promise<void> => {
+  const lead = (term: Term): Promise<void> => predecessor.share(term, operate);
+  const operate = async (term: Term): Promise<void> => {
+    hasWorked = true;
     caches = new Caches(client, options, log);
     metrics.leader.set(1);
     await runTerm({ options, client, metrics, log, clock }, caches, term);
@@ -65,7 +72,7 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
       signal,
     });
   }
-  const work = working();
+  const work = Promise.all([predecessor.run(signal), predecessor.gone(signal).then(working)]);
   if (options.health) await serve(options.health, { ...probes, ...scrapes }, signal);
   await Promise.all([work, admission?.done]);
   client.close();

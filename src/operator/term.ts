@@ -19,6 +19,8 @@ import { Queues } from "./queues.ts";
 import { connectRemoval } from "./removal/connect.ts";
 import { Reports } from "./reports.ts";
 import { Settings } from "./settings.ts";
+import { connectTakeOver } from "./takeover/images.ts";
+import { recallTakeOver } from "./takeover/record.ts";
 import { connectTriggers } from "./triggers.ts";
 
 export type Surroundings = {
@@ -50,8 +52,10 @@ export async function runTerm(surroundings: Surroundings, caches: Caches, term: 
   const watches = caches.all.map((cache) => cache.run(signal));
   // Acting on half of the picture would delete what only seems to be unwanted.
   await Promise.all([discover(context), ...caches.all.map((cache) => cache.synced)]);
+  const takeOver = await recallTakeOver(context);
   if (!signal.aborted) {
     const queues = new Queues(context);
+    if (takeOver) connectTakeOver(context, queues, takeOver);
     connectTriggers(context, queues);
     connectRemoval(context, queues);
     connectHostNetwork(context, queues);

@@ -15,6 +15,7 @@ import { nfsServiceHasNoSelector } from "./guards.ts";
 import { chooseImages } from "./images.ts";
 import { isWorkload, mapAt } from "./loose.ts";
 import { clusterLabels } from "./names.ts";
+import { fitToOlderImages, withoutNewComponents } from "./older-images.ts";
 import type { Rendered } from "./rendered.ts";
 import type { RenderSettings } from "./settings.ts";
 import { asClient, CLIENT_CERTIFICATE, certificate, clientSecretName } from "./tls.ts";
@@ -35,7 +36,7 @@ export function clusterBase(
   cluster: LinstorCluster,
   settings: RenderSettings,
 ): { base: KubeObject[]; patches: PlacedPatch[] } {
-  const spec = cluster.spec ?? {};
+  const spec = withoutNewComponents(cluster.spec ?? {}, settings.images.inheritance?.held);
   const objects = satelliteAccount();
   const templates: PlacedPatch[] = [];
   for (const field of componentFields) {
@@ -74,6 +75,7 @@ export function renderCluster(cluster: LinstorCluster, settings: RenderSettings)
     images: chooseImages(settings.images, spec),
     imageSource: spec.imageSource,
   });
+  fitToOlderImages(rendered.objects, settings.images.inheritance);
   rendered.problems.push(
     ...settings.images.problems.filter(({ severity }) => severity === "warning"),
     ...contestedSecrets(rendered.objects).map((problem) => ({ ...problem, source: refOf(cluster) })),

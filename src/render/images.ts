@@ -3,10 +3,13 @@ import { RE2JS } from "re2js";
 import type { ImageSource } from "../api/image-source.ts";
 import { getField } from "../kube/model/fields.ts";
 import { compareText } from "../kube/model/object.ts";
+import { imageRelease, releaseOf } from "../kube/model/release.ts";
 import { memoize } from "../patch/memo.ts";
 import { DEFAULT_IMAGES } from "./default-images.ts";
+import { heldImage, heldLoader, type Inheritance, splitImage } from "./held-images.ts";
 import { type ImageDocument, readImageDocument } from "./image-document.ts";
 import { COMPONENT, IMAGE_CONFIG_MAP } from "./names.ts";
+import { MODULE_LOADER } from "./platform.ts";
 import type { RenderProblem } from "./rendered.ts";
 
 /** `stock` is a document that ships with an operator, as opposed to a user's override. */
@@ -19,6 +22,7 @@ export type Images = {
   problems: RenderProblem[];
   forSystem(osImage: string): ForSystem;
   related: ReadonlyMap<string, string>;
+  inheritance?: Inheritance | undefined;
 };
 
 const RELATED = "RELATED_IMAGE_";
@@ -28,6 +32,7 @@ export function loadImages(
   configMapData: Readonly<Record<string, string>> | undefined,
   environment: Readonly<Record<string, string | undefined>> = {},
   configMapName = IMAGE_CONFIG_MAP,
+  inheritance?: Inheritance,
 ): Images {
   const source = { apiVersion: "v1", kind: "ConfigMap", name: configMapName };
   const layers: Layer[] = DEFAULT_IMAGES.map((document) => ({ ...document, stock: true }));
@@ -35,13 +40,24 @@ export function loadImages(
   for (const [key, text] of Object.entries(configMapData ?? {}).sort(([a], [b]) => compareText(a, b))) {
     const read = readImageDocument(key, text);
     problems.push(...read.problems.map((problem) => ({ ...problem, source })));
-    if (read.document) layers.push({ ...read.document, stock: key.startsWith("0_") });
+    const stock = key.startsWith("0_");
+    if (read.document)
+      layers.push({ ...(stock && inheritance?.upgrade ? renewed(read.document) : read.document), stock });
   }
   const related = new Map<string, string>();
   for (const [name, value] of Object.entries(environment)) {
     if (name.startsWith(RELATED) && value) related.set(name.slice(RELATED.length), value);
   }
-  return { problems, related, forSystem: memoize((osImage) => flatten(layers, osImage)) };
+  return { problems, related, inheritance, forSystem: memoize((osImage) => flatten(layers, osImage)) };
+}
+
+/** What Piraeus left in the ConfigMap would undo the upgrade, so only its registry counts, which may be a mirror. */
+function renewed({ base, components }: ImageDocument): ImageDocument {
+  const own = DEFAULT_IMAGES.map((document) => document.components ?? {});
+  const covered = own.filter((group) =>
+    Object.keys(group).some((placeholder) => getField(components ?? {}, placeholder)),
+  );
+  return { base, components: Object.assign({}, ...covered) };
 }
 
 function flatten(layers: Layer[], osImage: string): ForSystem {
@@ -75,20 +91,45 @@ export function chooseImages(
   { osImage = "", externalVersion }: { osImage?: string | undefined; externalVersion?: string | undefined } = {},
 ): ImageChoice {
   const { entries, precompiled } = images.forSystem(osImage);
-  const relatedTo = (placeholder: string): string | undefined =>
-    images.related.get(`${placeholder}_${entries.get(placeholder)?.image}`) ?? images.related.get(placeholder);
+  const relatedTo = (placeholder: string, within = entries): string | undefined =>
+    images.related.get(`${placeholder}_${within.get(placeholder)?.image}`) ?? images.related.get(placeholder);
+  const { inheritance } = images;
+  const loader =
+    inheritance?.held &&
+    heldLoader(inheritance.held, osImage, (system) => {
+      const found = images.forSystem(system);
+      const entry = found.entries.get(MODULE_LOADER);
+      const chosen = entry?.stock === false || !!relatedTo(MODULE_LOADER, found.entries);
+      return { name: entry?.image, chosen, precompiled: found.precompiled };
+    });
+  const heldFor = (placeholder: string): string | undefined =>
+    inheritance && heldImage(inheritance, placeholder, loader);
   const isChosen = (placeholder: string): boolean =>
-    !!(relatedTo(placeholder) || getField(imageSource?.tags, placeholder)) || entries.get(placeholder)?.stock === false;
+    !!(heldFor(placeholder) || relatedTo(placeholder) || getField(imageSource?.tags, placeholder)) ||
+    entries.get(placeholder)?.stock === false;
+  const tagFor = (placeholder: string, followsController: boolean): string | undefined => {
+    const isSatellite = placeholder === COMPONENT.satellite;
+    return (
+      getField(imageSource?.tags, placeholder) ||
+      ((isSatellite || placeholder === COMPONENT.controller) && imageSource?.tag) ||
+      (isSatellite && followsController && externalVersion ? `v${externalVersion}` : undefined)
+    );
+  };
+  /** Piraeus has no `imageSource`, so whatever that says was asked for since. */
+  const amended = (placeholder: string, held: string): string => {
+    const { base, name, version } = splitImage(held);
+    const release = imageRelease(held);
+    const tag = tagFor(placeholder, release !== undefined && release !== releaseOf(externalVersion));
+    return `${imageSource?.repository ? imageSource.repository.replace(/\/?$/, "/") : base}${name}${tag ? `:${tag}` : version}`;
+  };
   const resolve = (placeholder: string): string | undefined => {
+    const held = heldFor(placeholder);
+    if (held) return amended(placeholder, held);
     const entry = entries.get(placeholder);
     const related = relatedTo(placeholder);
     if (related || !entry) return related;
 
-    const isSatellite = placeholder === COMPONENT.satellite;
-    const chosenTag =
-      getField(imageSource?.tags, placeholder) ||
-      ((isSatellite || placeholder === COMPONENT.controller) && imageSource?.tag) ||
-      (isSatellite && entry.stock && externalVersion && `v${externalVersion}`);
+    const chosenTag = tagFor(placeholder, entry.stock);
     const base = (imageSource?.repository || repository || entry.base).replace(/\/$/, "");
     const name = base ? `${base}/${entry.image}` : entry.image;
     // A digest would overrule the tag, and an upgrade by tag would then change nothing.
@@ -97,5 +138,5 @@ export function chooseImages(
     const digest = entry.digest || pinned;
     return `${name}${tag ? `:${tag}` : ""}${digest ? `@${digest}` : ""}`;
   };
-  return { resolve, isChosen, precompiled };
+  return { resolve, isChosen, precompiled: loader?.precompiled ?? precompiled };
 }

@@ -5,6 +5,8 @@ export const FIELD_MANAGER = "piraeus.io/operator";
 export const SATELLITE_FINALIZER = "piraeus.io/satellite-protection";
 export const CSI_DRIVER = "linstor.csi.linbit.com";
 export const IMAGE_CONFIG_MAP = "piraeus-operator-image-config";
+/** The ConfigMap that lists the images which are held after a take-over. */
+export const TAKE_OVER_RECORD = "zea-take-over";
 /** Values of `LABEL.name` and `LABEL.managedBy`. Selectors are immutable, so these stay Piraeus's. */
 export const APP_NAME = "piraeus-datastore";
 export const MANAGED_BY = "piraeus-operator";

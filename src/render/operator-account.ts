@@ -31,6 +31,8 @@ export function operatorAccount(namespace: string): KubeObject[] {
       // Some clusters demand this of whoever sets `blockOwnerDeletion`.
       rule("piraeus.io", subresources("finalizers"), ["update"]),
       rule("", "nodes", READ),
+      // To see a Piraeus Operator in whichever namespace it runs.
+      rule("", "pods", ["list", "watch"]),
       // For removals. A volume is deleted only if its own annotation asks for that.
       rule("", "persistentvolumes", ["list", "patch", "delete"]),
       rule("", "persistentvolumeclaims", ["delete"]),

@@ -8,6 +8,7 @@ import { restartsOnDelete, staysOnNode } from "./guards.ts";
 import { chooseImages } from "./images.ts";
 import { clusterLabels, digestOf, LABEL, perNodeName } from "./names.ts";
 import { attachNetworks } from "./networks.ts";
+import { fitToOlderImages } from "./older-images.ts";
 import { fitToPlatform } from "./platform.ts";
 import type { Rendered } from "./rendered.ts";
 import type { RenderSettings } from "./settings.ts";
@@ -25,7 +26,7 @@ export function renderSatellite(
     osImage: node.status?.nodeInfo?.osImage,
     externalVersion: spec.clusterRef?.externalController ? settings.externalVersion : undefined,
   });
-  return build({
+  const rendered = build({
     base: satelliteObjects(name, spec, images.precompiled, kept),
     patches: listedPatches(spec.patches?.map(upgradeLegacyPatch)),
     guards: [restartsOnDelete, staysOnNode(name)],
@@ -42,4 +43,6 @@ export function renderSatellite(
     images,
     imageSource: spec.imageSource,
   });
+  fitToOlderImages(rendered.objects, settings.images.inheritance);
+  return rendered;
 }

@@ -1,6 +1,7 @@
 import type { ClusterSpec } from "../../api/cluster.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { Container, EnvVar, PolicyRule } from "../../kube/model/types.generated.ts";
+import { HEALTH_MONITOR } from "../held-images.ts";
 import { COMPONENT, CSI_DRIVER, NFS_REACTOR_CONFIG } from "../names.ts";
 import { componentLabel, emptyDir, env, type Flag, fieldEnv, flag, LOCKED, mount } from "../pod.ts";
 import { account, READ, rule } from "../rbac.ts";
@@ -99,7 +100,13 @@ function sidecars(groupSnapshots: boolean): Container[] {
   ];
 }
 
-export function csiController(spec: ClusterSpec, { groupSnapshots }: RenderSettings): KubeObject[] {
+export function csiController(spec: ClusterSpec, { groupSnapshots, images }: RenderSettings): KubeObject[] {
+  // While an older installation's images are held, it loses neither a sidecar nor the right to its S3 credentials.
+  const held = images.inheritance?.held;
+  const monitor = held?.images[HEALTH_MONITOR.image]
+    ? [{ ...electedSidecar(HEALTH_MONITOR.name, 9813), ...HEALTH_MONITOR }]
+    : [];
+  const clusterRules = held?.csiReadsSecrets ? [...CLUSTER_RULES, rule("", "secrets", ["get", "list"])] : CLUSTER_RULES;
   const client = apiClient(spec, NAME, spec.apiTLS?.csiControllerSecretName);
   const flags = [
     ...TOPOLOGY,
@@ -108,7 +115,7 @@ export function csiController(spec: ClusterSpec, { groupSnapshots }: RenderSetti
     flag("nfs-reactor-config-map-name", "NFS_REACTOR_CONFIG_MAP_NAME", NFS_REACTOR_CONFIG),
   ];
   return [
-    ...account({ name: NAME, labels: componentLabel(NAME), clusterRules: CLUSTER_RULES, rules: RULES }),
+    ...account({ name: NAME, labels: componentLabel(NAME), clusterRules, rules: RULES }),
     ...client.certificates,
     DRIVER,
     deployment(spec, NAME, spec.csiController, {
@@ -119,6 +126,7 @@ export function csiController(spec: ClusterSpec, { groupSnapshots }: RenderSetti
       containers: [
         client.connect(csiPlugin(flags, { securityContext: LOCKED, volumeMounts: SOCKET })),
         ...sidecars(groupSnapshots),
+        ...monitor,
       ],
       volumes: [...client.volumes, emptyDir("socket-dir")],
     }),

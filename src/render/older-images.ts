@@ -1,0 +1,82 @@
+/** Fits finished objects to images older than Zea's own. It runs after the patches, which so see the usual objects. */
+import type { ClusterSpec } from "../api/cluster.ts";
+import { getField } from "../kube/model/fields.ts";
+import type { KubeObject } from "../kube/model/object.ts";
+import { imageRelease, isOlder } from "../kube/model/release.ts";
+import { HELD_ANNOTATION, type HeldImages, type Inheritance } from "./held-images.ts";
+import { containersOf, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./loose.ts";
+import { COMPONENT, LABEL } from "./names.ts";
+import { CLIENT_CERTIFICATE } from "./tls.ts";
+
+/** Flags of the CSI controller that an older release exits on, or cannot serve. */
+const NEWER_FLAGS: [container: string, argument: string, since: string][] = [
+  ["linstor-csi", "--enable-rwx=$(", "1.10.0"],
+  ["linstor-csi", "--nfs-reactor-config-map-name=$(", "1.10.0"],
+  ["linstor-csi", "--enable-consistency-groups=$(", "1.12.0"],
+  ["csi-snapshotter", "--feature-gates=CSIVolumeGroupSnapshot=$(", "8.4.0"],
+];
+
+const CLIENT_FILES = new Map([
+  ["LS_USER_CERTIFICATE_FILE", "tls.crt"],
+  ["LS_USER_KEY_FILE", "tls.key"],
+]);
+
+export function flagName(argument: string): string {
+  return argument.replace(/^-+|=.*$/gs, "");
+}
+
+/** Components that came with Piraeus 2.10 start with the upgrade, unless the spec mentions them. */
+export function withoutNewComponents(spec: ClusterSpec, held: HeldImages | undefined): ClusterSpec {
+  const fields = (["affinityController", "nfsServer"] as const).filter(
+    (field) => held && !spec[field] && !held.components.includes(COMPONENT[field]),
+  );
+  return { ...spec, ...Object.fromEntries(fields.map((field) => [field, { enabled: false }])) };
+}
+
+/** Changes `objects`. */
+export function fitToOlderImages(objects: KubeObject[], inheritance: Inheritance | undefined): void {
+  if (!inheritance) return;
+  const { held } = inheritance;
+  for (const workload of objects.filter(isWorkload)) {
+    if (workload.metadata.labels?.[LABEL.component] === COMPONENT.csiController)
+      for (const container of containersOf(workload)) fitFlags(container, held);
+    if (!held) continue;
+    passKeysInVariables(workload);
+    workload.metadata.annotations = { ...workload.metadata.annotations, [HELD_ANNOTATION]: "true" };
+  }
+}
+
+function fitFlags(container: Loose, held: HeldImages | undefined): void {
+  if (!Array.isArray(container.args)) return;
+  const release = imageRelease(String(container.image));
+  const ranWith = (argument: string): boolean | undefined =>
+    getField(held?.flags, String(container.name))?.includes(flagName(argument));
+  const unknown = NEWER_FLAGS.filter(
+    ([name, argument, since]) =>
+      name === container.name && (release ? isOlder(release, since) : ranWith(argument) === false),
+  );
+  const args = container.args.map(String).filter((arg) => !unknown.some(([, start]) => arg.startsWith(start)));
+  // Before version 5 the provisioner ignores topology unless it is told otherwise, and volumes land anywhere.
+  const gate = "--feature-gates=Topology=true";
+  const needsGate = container.name === "csi-provisioner" && (release ? isOlder(release, "5.0.0") : ranWith(gate));
+  container.args = needsGate && !args.some((arg) => flagName(arg) === flagName(gate)) ? [...args, gate] : args;
+}
+
+/** Every release reads its client certificate from variables, and only recent ones from files. */
+function passKeysInVariables(workload: KubeObject): void {
+  const volume = mapsIn(podOf(workload)?.volumes).find(({ name }) => name === CLIENT_CERTIFICATE);
+  const name = mapAt(volume, "secret")?.secretName;
+  if (!name) return;
+  for (const container of containersOf(workload).filter(({ env }) => env)) {
+    const variables = mapsIn(container.env);
+    container.env = variables.flatMap((variable) => {
+      const key = CLIENT_FILES.get(String(variable.name));
+      if (!key) return variable;
+      const older = String(variable.name).replace(/_FILE$/, "");
+      // A patch may have set it already.
+      return variables.some((one) => one.name === older)
+        ? []
+        : { name: older, valueFrom: { secretKeyRef: { name, key } } };
+    });
+  }
+}
