@@ -13,13 +13,18 @@ COPY src src
 RUN node scripts/build.mjs
 
 FROM $NODE_IMAGE AS node
+RUN apt-get update && apt-get install --yes --no-install-recommends binutils && strip /usr/local/bin/node
 
 FROM $BASE_IMAGE
-# Node.js needs the last two. Installing lvm2 and nvme-cli makes host identities, which all nodes would then share.
+# Node.js needs the last two packages. Python, ICU and systemd come only for xfs_scrub and for services that never run
+# here; in an image built on this one, `apt-get --fix-broken install` brings them back. nvme-cli makes up a host
+# identity, which all nodes would share.
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
       drbd-utils lvm2 thin-provisioning-tools nvme-cli e2fsprogs xfsprogs btrfs-progs util-linux mount \
       libatomic1 libstdc++6 \
+ && dpkg-query --show --showformat='${Package}\n' | grep -E 'python|^libicu|^libglib|^systemd$|^libsystemd-shared' \
+    | xargs dpkg --purge --force-depends \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/cache/debconf/*-old /var/log/* /etc/nvme/host* \
  && useradd --uid 65532 --user-group --no-create-home --home-dir /nonexistent --shell /usr/sbin/nologin zea
 COPY --from=node /usr/local/bin/node /usr/local/bin/node
@@ -30,7 +35,8 @@ RUN --mount=from=build,source=/src/scripts,target=/mnt \
     echo '{"type":"module"}' > /usr/local/lib/zea/package.json \
  && ln -s ../lib/zea/zea.js /usr/local/bin/zea \
  && node /mnt/image-notices.mjs /usr/local/lib/zea /usr/share/doc/zea \
- && zea --version
+ && zea --version && lvm version && nvme version && mkfs.ext4 -V && mkfs.xfs -V && xfs_growfs -V && btrfs --version \
+ && thin_check --version && ! ldd /usr/sbin/drbdsetup | grep "not found"
 
 LABEL org.opencontainers.image.title="Zea" \
       org.opencontainers.image.description="Storage for Kubernetes on the nodes' own disks"
