@@ -11,6 +11,10 @@ export type Volume = {
   problem?: string | undefined;
   /** RFC 3339, where it is known. */
   createdAt?: string | undefined;
+  /** Its making was cut short, and `create` would start it again. */
+  unfinished?: boolean | undefined;
+  /** What LVM says of it. */
+  lv?: { attr: string; path: string; major: number; minor: number; isActive: boolean } | undefined;
 };
 
 export type ClassStatus = {

@@ -1,0 +1,117 @@
+/** The ways of running LVM, and what its failures mean. */
+import { readlink } from "node:fs/promises";
+import { messageOf } from "../runtime/errors.ts";
+import type { Logger } from "../runtime/log.ts";
+import { type RunResult, run } from "../runtime/subprocess.ts";
+
+export type LvmWay = { kind: "host" | "image"; path?: string | undefined } | { kind: "prefix"; argv: string[] };
+export type LvmFailure = "cannotRun" | "noGroup" | "noSpace" | "inUse" | "other";
+
+export class LvmError extends Error {
+  readonly kind: LvmFailure;
+
+  constructor(kind: LvmFailure, message: string) {
+    super(message);
+    this.kind = kind;
+  }
+}
+
+/** Runs one subcommand and gives its standard output. Throws `LvmError`. */
+export type Lvm = (subcommand: string, args: readonly string[], signal?: AbortSignal) => Promise<string>;
+
+const NSENTER = ["nsenter", "-m", "-u", "-i", "-n", "-p", "-t", "1"];
+/** Setting up and tearing down asynchronous I/O is over half of a command's time. */
+const FASTER = "global/use_aio=0";
+/** The host's udev cannot answer into a container, and a dmeventd started there would die with it. */
+const WITHOUT_DAEMONS = `activation/udev_sync=0 activation/udev_rules=0 activation/monitoring=0 \
+devices/obtain_device_list_from_udev=0 devices/external_device_info_source="none"`;
+const WITHOUT_BACKUPS = "backup/archive=0 backup/backup=0";
+
+const REMEDIES = {
+  host: "the host's LVM needs lvm2 on the node and a privileged pod with hostPID; without them, use --lvm-mode=image",
+  image: "the image's LVM needs root in a privileged pod that mounts the host's /dev, /run/lock/lvm and /run/lvm",
+  prefix: "check lvm-command-prefix in lvmd.yaml: it must end with the lvm program, and run it as root",
+};
+
+export function lvmRunner(way: LvmWay, environment: NodeJS.ProcessEnv, log: Logger): Lvm {
+  const [file = "", ...prefix] =
+    way.kind === "prefix" ? way.argv : [...(way.kind === "host" ? NSENTER : []), way.path || "/sbin/lvm"];
+  const env = { ...environment, LC_ALL: "C", LVM_SUPPRESS_FD_WARNINGS: "1" };
+  const cannotRun = (cause: string): LvmError =>
+    new LvmError("cannotRun", `cannot run LVM (${cause}); ${REMEDIES[way.kind]}`);
+  let settings = way.kind === "image" ? [FASTER, WITHOUT_DAEMONS] : [FASTER];
+
+  async function attempt(subcommand: string, args: readonly string[], signal?: AbortSignal): Promise<RunResult> {
+    const argv = [...prefix, subcommand, ...withSettings(args, settings)];
+    const result = await run(file, argv, { env, signal }).catch((error: unknown) => {
+      throw signal?.aborted
+        ? new LvmError("other", `${subcommand} gave no answer; look for a hung disk or a held LVM lock`)
+        : cannotRun(messageOf(error));
+    });
+    log.debug({ argv: [file, ...argv], ...result }, "ran LVM");
+    return result;
+  }
+
+  /** Whether the failure is one that other settings avoid from now on. */
+  function adapted({ stderr }: RunResult): boolean {
+    if (settings.length === 0) return false;
+    // A wrapper script brings settings of its own.
+    if (stderr.includes("--config may not be repeated")) settings = [];
+    else if (!settings.includes(WITHOUT_BACKUPS) && isAboutBackups(stderr)) {
+      settings.push(WITHOUT_BACKUPS);
+      log.warn(
+        "LVM's directory is read-only, so LVM keeps no backups of its metadata; LVM_SYSTEM_DIR can name another",
+      );
+    } else return false;
+    return true;
+  }
+
+  return async (subcommand, args, signal) => {
+    // Without hostPID, nsenter would enter this very container and run an LVM that ignores the host's locks.
+    if (way.kind === "host" && environment.KUBERNETES_SERVICE_HOST && (await isFirstProcessOurs())) {
+      throw cannotRun("process 1 is this container's, not the host's");
+    }
+    let result = await attempt(subcommand, args, signal);
+    if (result.code !== 0 && adapted(result)) result = await attempt(subcommand, args, signal);
+    if (result.code === 0) return result.stdout;
+    const { kind, message } = failureOf(result);
+    throw kind === "cannotRun" ? cannotRun(message) : new LvmError(kind, `${subcommand} failed: ${message}`);
+  };
+}
+
+function isAboutBackups(stderr: string): boolean {
+  return /read-only file ?system/i.test(stderr) && /archive|backup/i.test(stderr);
+}
+
+async function isFirstProcessOurs(): Promise<boolean> {
+  const [first, own] = await Promise.all(["1", "self"].map((pid) => readlink(`/proc/${pid}/ns/mnt`).catch(() => pid)));
+  return first === own;
+}
+
+/** LVM takes `--config` only once, and users' lvcreate options may hold one. Theirs comes last, and so wins. */
+function withSettings(args: readonly string[], settings: readonly string[]): readonly string[] {
+  if (settings.length === 0) return args;
+  const split = args.flatMap((arg) => (arg.startsWith("--config=") ? ["--config", arg.slice(9)] : arg));
+  const at = split.indexOf("--config");
+  const theirs = at < 0 ? [] : split.splice(at, 2).slice(1);
+  return ["--config", [...settings, ...theirs].join(" "), ...split];
+}
+
+const MAX_MESSAGE = 800;
+
+/** LVM exits with 5 for nearly everything, and 3 for a bad argument, so only its words tell failures apart. */
+export function failureOf({ code, stdout, stderr }: RunResult): { kind: LvmFailure; message: string } {
+  const lines = (stderr.trim() || stdout).split("\n").flatMap((line) => line.trim() || []);
+  // Warnings can be many, and must not crowd out the cause.
+  const isWarning = (line: string): number => Number(line.startsWith("WARNING"));
+  const text = lines.sort((a, b) => isWarning(a) - isWarning(b)).join(" ");
+  const message = text.slice(0, MAX_MESSAGE) || (code === null ? "it was killed" : `it exited with code ${code}`);
+  if ((code !== 5 && code !== 3) || /non-root user/.test(text)) return { kind: "cannotRun", message };
+  if (/Volume group "[^"]*" not found/.test(text)) return { kind: "noGroup", message };
+  if (
+    /insufficient (free|suitable)|reached threshold|too large for circular buffer|exceeds maximum metadata/i.test(text)
+  ) {
+    return { kind: "noSpace", message };
+  }
+  return { kind: /in use\b|is used by another device/.test(text) ? "inUse" : "other", message };
+}
