@@ -1,6 +1,16 @@
 #!/usr/bin/env node
 // The package's bin. The programs that talk to a cluster are bundles of their own, and load nothing of the other commands.
-const programs = ["node", "migrate", "backup", "apply-crds", "operator", "failover", "local-controller", "sandbox"];
+const programs = [
+  "node",
+  "migrate",
+  "backup",
+  "apply-crds",
+  "operator",
+  "failover",
+  "local-controller",
+  "local-node",
+  "sandbox",
+];
 
 const [first = "", second = ""] = process.argv.slice(2);
 if (first === "help" && programs.includes(second)) process.argv.splice(2, 2, second, "--help");

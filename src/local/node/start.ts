@@ -10,7 +10,7 @@ import { systemClock as clock, sleep } from "../../runtime/clock.ts";
 import { type Answer, type BindAddress, probe, scrape, serve } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
-import type { VolumeManager } from "../devices/manager.ts";
+import { openVolumeManager, type StorageOptions } from "../devices/open.ts";
 import { runKeeper } from "../volumes/keeper.ts";
 import { Mounter } from "./mounter.ts";
 import { SOCKET_CHECK_MS, stayRegistered } from "./registration.ts";
@@ -21,8 +21,7 @@ export type LocalNodeOptions = {
   access: KubeAccess;
   names: LocalNames;
   nodeName: string;
-  /** Called each time that this process takes the node over. */
-  openStorage(): VolumeManager | Promise<VolumeManager>;
+  storage: StorageOptions;
   csiSocket: string;
   kubeletDirectory: string;
   /** The CSI socket as the kubelet sees it. Absent if a sidecar registers the driver. */
@@ -84,7 +83,10 @@ async function refuseRival({ csiSocket, kubeletDirectory, names }: LocalNodeOpti
 async function serveNode(options: LocalNodeOptions, state: State, log: Logger, stop: AbortSignal): Promise<void> {
   const { names, nodeName, csiSocket, registerAs } = options;
   const { driver } = names;
-  const manager = await options.openStorage();
+  const term = new AbortController();
+  const { signal } = term;
+  setMaxListeners(0, signal);
+  const manager = openVolumeManager(options.storage, log, signal);
   const mounter = new Mounter(systemTools(log), dirname(csiSocket), log);
   const services = [
     identityService(driver, () => true),
@@ -94,15 +96,8 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
   const listener = await listen(csiSocket, services, log);
   log.info({ socket: csiSocket }, "serving CSI");
 
-  const term = new AbortController();
-  const { signal } = term;
-  setMaxListeners(0, signal);
-  let reading: string | undefined = "reading the disks";
   let unregistered: string | undefined;
-  manager.onChange(() => {
-    reading = undefined;
-  });
-  state.problems = () => [reading ?? manager.status().problem, unregistered];
+  state.problems = () => [manager.status().problem, unregistered];
 
   const client = new KubeClient(options.access);
   const duties = [
