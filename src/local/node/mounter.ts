@@ -158,7 +158,7 @@ export class Mounter {
   }
 
   #mount(flags: string[], source: string, target: string): Promise<string> {
-    return must(this.#tools, "mount", [...flags, "--source", source, "--target", target]);
+    return must(this.#tools, "mount", [...flags, "--", source, target]);
   }
 
   #remount(path: string, access: "ro" | "rw"): Promise<string> {
