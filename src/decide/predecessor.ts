@@ -2,6 +2,8 @@
 import type { Container, Pod, PodSpec } from "../kube/model/types.generated.ts";
 import { APP_NAME, COMPONENT, LABEL } from "../render/names.ts";
 
+/** Zea takes the same one, so that the two operators never lead at once. */
+export const OPERATOR_LEASE = "piraeus-operator";
 /** The second is LINBIT's build of the same operator. */
 export const OPERATOR_COMPONENTS = ["piraeus-operator", "linstor-operator"];
 /** Every installation has one of these pods, and none has one for each node. */
@@ -34,6 +36,8 @@ export function obstaclesAmong(pods: readonly Pod[], namespace: string): string[
     const { name, namespace: home, labels = {} } = pod.metadata ?? {};
     const component = labels[LABEL.component] ?? "";
     if (OPERATOR_COMPONENTS.includes(component) && managerOf(pod.spec)) {
+      if (pod.metadata?.deletionTimestamp)
+        return `Piraeus Operator's pod ${home}/${name} has not ended yet; if its node is dead, run \`kubectl -n ${home} delete pod ${name} --force\``;
       const deployment = deploymentOf(pod);
       const stop = deployment ? `scale deployment ${deployment} --replicas=0` : `delete pod ${name}`;
       return `Piraeus Operator still runs, in pod ${home}/${name}; stop it with \`kubectl -n ${home} ${stop}\``;

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { OPERATOR_LEASE } from "../decide/predecessor.ts";
 import { KubeClient } from "../kube/client.ts";
 import { Election, type Term } from "../kube/leader.ts";
 import { WEBHOOK_CONFIGURATION } from "../render/operator-account.ts";
@@ -12,9 +13,6 @@ import { Metrics } from "./metrics.ts";
 import type { OperatorOptions } from "./options.ts";
 import { Predecessor } from "./takeover/predecessor.ts";
 import { runTerm } from "./term.ts";
-
-/** Piraeus's own, so that the two operators never work at once. */
-const LEASE = "piraeus-operator";
 
 /** Runs the operator until `signal` aborts. */
 export async function runOperator(options: OperatorOptions, log: Logger, signal: AbortSignal): Promise<void> {
@@ -51,7 +49,7 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
   const scrapes = { "/metrics": scrape(metrics.registry) };
   const working = lease
     ? (): Promise<void> =>
-        new Election({ client, name: LEASE, namespace, identity, log, timing: lease }).run(lead, signal)
+        new Election({ client, name: OPERATOR_LEASE, namespace, identity, log, timing: lease }).run(lead, signal)
     : (): Promise<void> => lead({ signal, assertLeading: () => signal.throwIfAborted() });
 
   if (options.metrics && !isDeepStrictEqual(options.metrics, options.health))

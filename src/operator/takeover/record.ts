@@ -1,6 +1,7 @@
 /** The ConfigMap that says that a cluster was taken over from Piraeus Operator, and which images are held. */
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
+import { OPERATOR_LEASE } from "../../decide/predecessor.ts";
 import { runningImages } from "../../decide/running-images.ts";
 import { DIGEST_ANNOTATION } from "../../kube/applier.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
@@ -33,13 +34,11 @@ export async function recallTakeOver(context: Context): Promise<TakeOver | undef
 }
 
 async function recall(context: Context): Promise<TakeOver | undefined> {
-  const { caches, applier, log } = context;
+  const { caches, applier, options, log } = context;
+  if (!options.lease && workloadsOf(context).some(isForeign)) await outlastLease(context);
   const stored = await read(context);
-  const workloads: KubeObject[] = [...caches.deployments.list(), ...caches.daemonSets.list()].filter(
-    ({ metadata }) => metadata.labels?.[LABEL.name] === APP_NAME,
-  );
-  // Piraeus applies under the same name as Zea, so after going back to it the digest is gone again.
-  const foreign = workloads.some(({ metadata }) => !metadata.annotations?.[DIGEST_ANNOTATION]);
+  const workloads = workloadsOf(context);
+  const foreign = workloads.some(isForeign);
   const marked = workloads.some(({ metadata }) => metadata.annotations?.[HELD_ANNOTATION]);
   if (!foreign && (stored || !marked)) return stored;
 
@@ -55,6 +54,31 @@ async function recall(context: Context): Promise<TakeOver | undefined> {
   await writeTakeOver(context, { held });
   log.info({ images: held.images }, "taking over from Piraeus Operator, and keeping the images that run");
   return { held };
+}
+
+function workloadsOf({ caches }: Context): KubeObject[] {
+  const all = [...caches.deployments.list(), ...caches.daemonSets.list()];
+  return all.filter(({ metadata }) => metadata.labels?.[LABEL.name] === APP_NAME);
+}
+
+/** Piraeus applies under the same name as Zea, so after going back to it the digest is gone again. */
+function isForeign({ metadata }: KubeObject): boolean {
+  return !metadata.annotations?.[DIGEST_ANNOTATION];
+}
+
+/** An old operator that has no pod to know it by still renews its Lease, which Zea ignores without an election. */
+async function outlastLease({ client, options: { namespace }, clock, log, signal }: Context): Promise<void> {
+  let seen: { version: string; at: number } | undefined;
+  for (;;) {
+    const lease = await client.get(kinds.Lease, { name: OPERATOR_LEASE, namespace }, { signal });
+    const { holderIdentity, leaseDurationSeconds = 0 } = lease?.spec ?? {};
+    if (!lease || !holderIdentity) return;
+    if (!seen) log.warn({ holder: holderIdentity }, `Zea waits until the Lease ${OPERATOR_LEASE} is no longer renewed`);
+    const version = lease.metadata.resourceVersion;
+    if (seen?.version !== version) seen = { version, at: clock.now() };
+    if (clock.now() - seen.at >= leaseDurationSeconds * 1000) return;
+    await sleep(clock, 1_000, signal);
+  }
 }
 
 async function read({ client, options: { namespace }, log, signal }: Context): Promise<TakeOver | undefined> {

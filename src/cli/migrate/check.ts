@@ -1,0 +1,77 @@
+import { type Command, Option } from "commander";
+import { counted } from "../../decide/findings.ts";
+import { parseConfig } from "../../local/devices/config.ts";
+import type { Finding } from "../../migrate/check/finding.ts";
+import { checkTakeOver, type Report } from "../../migrate/check/report.ts";
+import { takeSnapshot } from "../../migrate/check/snapshot.ts";
+import type { LvmdJudge } from "../../migrate/check/topolvm.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
+import { printableLines } from "../progress.ts";
+import { printable } from "../terminal.ts";
+
+type Flags = ConnectionFlags & { output: "text" | "json" };
+
+const EXIT: Record<Report["verdict"], number> = { Clear: 0, Blocked: 1, Incomplete: 2 };
+
+export function defineCheck(program: Command): void {
+  const command = program
+    .command("check")
+    .description("find what would go wrong in a take-over from Piraeus Operator v2 or TopoLVM; changes nothing")
+    .addOption(
+      new Option("-o, --output <format>", "text, or one JSON object").choices(["text", "json"]).default("text"),
+    )
+    .addHelpText("after", "\nExit codes: 0 no error was found, 1 there are errors, 2 not everything could be read.");
+  withConnectionFlags(command, { linstor: false }).action(check);
+}
+
+async function check(flags: Flags): Promise<void> {
+  let connection: Connection | undefined;
+  try {
+    connection = await connect(flags);
+    const report = checkTakeOver(await takeSnapshot(connection.client, connection.namespace), judgeLvmd);
+    process.exitCode = EXIT[report.verdict];
+    const lines = flags.output === "json" ? JSON.stringify(report, null, 2).split("\n") : describe(report);
+    process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(""));
+  } catch (error) {
+    process.exitCode = EXIT.Incomplete;
+    process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
+  } finally {
+    connection?.close();
+  }
+}
+
+function judgeLvmd(text: string): ReturnType<LvmdJudge> {
+  try {
+    const { classes, warnings } = parseConfig(text, "lvmd.yaml");
+    const unusable = classes.flatMap((one) => (one.type === "unusable" ? one.problem : []));
+    return [...new Set([...unusable, ...warnings])].map((message) => ({
+      severity: unusable.includes(message) ? "error" : "warning",
+      message,
+    }));
+  } catch (error) {
+    return [{ severity: "error", message: messageOf(error) }];
+  }
+}
+
+function describe({ verdict, found, findings, unseen }: Report): string[] {
+  const count = (wanted: Finding["severity"]): string =>
+    counted(findings.filter(({ severity }) => severity === wanted).length, wanted);
+  const endings = {
+    Clear: found.length > 0 ? "Nothing stands in the way of a take-over." : "There is nothing to take over.",
+    Blocked: "Mend the errors, in this order, and check again.",
+    Incomplete: "Not everything could be read, so there may be more.",
+  };
+  return [
+    ...findings.flatMap(({ severity, object: { kind, name, namespace }, message, fix }) => [
+      `${severity}: ${kind} ${namespace ? `${namespace}/` : ""}${name}: ${message}`,
+      ...fix.map((command) => `    ${command}`),
+      "",
+    ]),
+    ...unseen.map(
+      ({ resource, namespace, misses }) =>
+        `not checked: ${misses}; you may not read ${resource}${namespace ? ` in namespace ${namespace}` : ""}`,
+    ),
+    `Found ${found.length > 0 ? `the kinds of ${found.join(" and ")}` : "neither Piraeus nor TopoLVM"}: ${count("error")}, ${count("warning")}. ${endings[verdict]}`,
+  ];
+}

@@ -1,0 +1,39 @@
+import { checkFields } from "./fields.ts";
+import type { Finding, Severity } from "./finding.ts";
+import { checkPiraeus } from "./piraeus.ts";
+import { checkRemoval } from "./removal.ts";
+import type { Snapshot, Unseen } from "./snapshot.ts";
+import { checkTopolvm, type LvmdJudge } from "./topolvm.ts";
+
+export type Report = {
+  /** `Incomplete` if there is no error in what could be seen, but something could not. */
+  verdict: "Clear" | "Blocked" | "Incomplete";
+  /** Which of the two APIs the cluster has. */
+  found: ("Piraeus" | "TopoLVM")[];
+  /** The errors first, in an order in which their commands can be run. */
+  findings: Finding[];
+  unseen: Unseen[];
+};
+
+const SEVERITIES: Severity[] = ["error", "warning", "note"];
+
+export function checkTakeOver(snapshot: Snapshot, judgeLvmd: LvmdJudge): Report {
+  const { unseen, crds, clusters, volumes } = snapshot;
+  const all = [
+    ...checkRemoval(snapshot),
+    ...checkPiraeus(snapshot),
+    ...checkTopolvm(snapshot, judgeLvmd),
+    ...checkFields(snapshot),
+  ];
+  const findings = SEVERITIES.flatMap((wanted) => all.filter(({ severity }) => severity === wanted));
+  const serves = (prefix: string): boolean => crds.some(({ metadata }) => metadata.name.startsWith(prefix));
+  return {
+    verdict: findings[0]?.severity === "error" ? "Blocked" : unseen.length > 0 ? "Incomplete" : "Clear",
+    found: [
+      ...(clusters.length > 0 || serves("linstor") ? (["Piraeus"] as const) : []),
+      ...(volumes.length > 0 || serves("logicalvolumes") ? (["TopoLVM"] as const) : []),
+    ],
+    findings,
+    unseen,
+  };
+}

@@ -1,0 +1,24 @@
+import { mayRun } from "../../decide/predecessor.ts";
+import { type Finding, finding, kubectl } from "./finding.ts";
+import type { Snapshot, Workload } from "./snapshot.ts";
+
+/** A DaemonSet cannot be scaled, but it can be sent to no node, and that is as easily undone. */
+const NOWHERE = JSON.stringify({
+  spec: { template: { spec: { nodeSelector: { "zea.piraeus.io/stopped": "true" } } } },
+});
+
+export function isStopped({ spec }: Workload): boolean {
+  return spec?.replicas === 0 || spec?.template?.spec?.nodeSelector?.["zea.piraeus.io/stopped"] !== undefined;
+}
+
+export function stopCommand(workload: Workload): string {
+  if (workload.kind === "Deployment") return kubectl("scale", workload, "--replicas=0");
+  return kubectl("patch", workload, "--type=merge", "-p", NOWHERE);
+}
+
+/** One finding for each of a program's workloads that is not stopped, or else for each pod that is still there. */
+export function stillRunning(id: string, workloads: Workload[], pods: Snapshot["pods"], message: string): Finding[] {
+  const active = workloads.filter((one) => !isStopped(one));
+  if (active.length > 0) return active.map((one) => finding("error", id, one, message, stopCommand(one)));
+  return pods.filter(mayRun).map((pod) => finding("error", id, pod, message, kubectl("delete", pod)));
+}
