@@ -1,6 +1,9 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { crds } from "../../src/api/crds.ts";
 import { logicalVolumeCrd } from "../../src/api/logical-volume.ts";
 import { formatObjects } from "../../src/cli/output.ts";
+import { parseYaml } from "../../src/kube/model/yaml.ts";
 import { applyCrdsAccount } from "../../src/render/apply-crds-account.ts";
 import { backupAccount } from "../../src/render/backup-account.ts";
 import { DEFAULT_IMAGES } from "../../src/render/default-images.ts";
@@ -17,7 +20,8 @@ export function generated(objects: readonly object[]): string {
 }
 
 /** The files of the chart that the code defines, by their path in the repository. */
-export function chartFiles(): Record<string, string> {
+export function chartFiles(root: string): Record<string, string> {
+  const defaults = parseYaml(readFileSync(join(root, "charts/zea/values.yaml"), "utf8"));
   const parts: Record<string, object[]> = {
     keep: [KEPT],
     "operator-account": operatorAccount(NAMESPACE),
@@ -38,7 +42,7 @@ export function chartFiles(): Record<string, string> {
     ];
   }
   return Object.fromEntries([
-    ["charts/zea/values.schema.json", `${JSON.stringify(valuesSchema(), null, 1)}\n`],
+    ["charts/zea/values.schema.json", `${JSON.stringify(valuesSchema(defaults), null, 1)}\n`],
     ["charts/zea/charts/piraeus-crds/crds/piraeus.io.yaml", generated(crds().map(keep))],
     ...Object.entries(parts).map(([name, objects]) => [`charts/zea/generated/${name}.yaml`, generated(objects)]),
   ]);

@@ -12,6 +12,6 @@ export async function main(root: string): Promise<void> {
       writeFileSync(join(root, path), text);
     }
   };
-  write(chartFiles());
+  write(chartFiles(root));
   write(await deployFiles(await findHelm({ env: process.env, report: console.error, origins: officialOrigins }), root));
 }

@@ -254,6 +254,10 @@ describe("refuses", () => {
     }
   });
 
+  test("a section left empty, which to Helm removes its defaults", async () => {
+    expect(await refusal("local:\n  enabled: true\n  node:\n")).toMatch(/local.*(missing.*node|node is required)/);
+  });
+
   test("all that cannot work together, each with its remedy", async () => {
     const message = await refusal({
       replicated: {

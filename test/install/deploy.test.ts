@@ -16,7 +16,7 @@ const byName = (objects) => Object.fromEntries(objects.map((o) => [`${o.kind}/${
 const STALE = "run `npm run generate`";
 
 test("the chart's CRDs, roles and schema are those of the code", () => {
-  const stale = Object.entries(chartFiles()).filter(([path, text]) => read(path) !== text);
+  const stale = Object.entries(chartFiles(root)).filter(([path, text]) => read(path) !== text);
   expect(
     stale.map(([path]) => path),
     STALE,

@@ -67,6 +67,9 @@
 {{- $where := eq $index 0 | ternary "local.lvmd" (printf "local.lvmd.additionalConfigs[%d]" (sub $index 1)) }}
 {{- $names := list }}
 {{- $defaults := 0 }}
+{{- if not (or $set.deviceClasses (include "zea.local.usesSocket" $)) }}
+{{- $problems = append $problems (printf "%s.deviceClasses is empty. Give at least one class." $where) }}
+{{- end }}
 {{- range $set.deviceClasses }}
 {{- if has .name $names }}{{ $problems = append $problems (printf "%s.deviceClasses has %s twice. Rename one." $where .name) }}{{ end }}
 {{- $names = append $names .name }}
