@@ -11,6 +11,7 @@ import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger, type LogLevel } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
+import { levelFlag } from "../go-logging.ts";
 import {
   addressOption,
   booleanFlag,
@@ -48,12 +49,6 @@ type Flags = {
 
 /** LINSTOR's events say nothing of a lost satellite, so this is how late the operator may learn of one. */
 const NODE_POLL_MS = 10_000;
-
-function levelFlag(text: string): LogLevel {
-  const level = /^\d+$/.test(text) ? (text === "0" ? "info" : "debug") : text.toLowerCase().replace("panic", "error");
-  if (level === "debug" || level === "info" || level === "warn" || level === "error") return level;
-  throw new InvalidArgumentError("Write debug, info, warn or error.");
-}
 
 function imageFlag(text: string): string {
   if (/^[\w.:/@[\]-]*$/.test(text)) return text;
