@@ -7,7 +7,7 @@ import { hasStatus } from "../kube/errors.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import type { ConfigMap, PersistentVolume } from "../kube/model/types.generated.ts";
 import { kinds, type Resource } from "../kube/resources.ts";
-import { CSI_DRIVER, LABEL, MANAGED_BY } from "../render/names.ts";
+import { CSI_DRIVER, LABEL, MANAGED_BY, TAKE_OVER_RECORD } from "../render/names.ts";
 import { clientSecretName } from "../render/tls.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
 import { version } from "../runtime/version.ts";
@@ -63,7 +63,7 @@ async function read(client: KubeClient, moment: Moment, options: CaptureOptions)
   const named = new Set(references.filter(({ kind }) => kind === "ConfigMap").map(({ name }) => name));
   const configMaps = await moment.list(kinds.ConfigMap, undefined, namespace);
   const isNeeded = ({ metadata: { name, ownerReferences } }: KubeObject): boolean =>
-    (named.has(name) || name.endsWith("image-config")) &&
+    (named.has(name) || name.endsWith("image-config") || name === TAKE_OVER_RECORD) &&
     name !== "kube-root-ca.crt" &&
     !ownerReferences?.some((owner) => owner.apiVersion === apiVersion);
   const wanted = references.filter(({ kind }) => kind === "Secret");

@@ -72,7 +72,11 @@ function withUndoneRows(row: KubeObject, change: (row: KubeObject) => KubeObject
   const tables = Object.entries(columns(row).rollback_map as Record<string, Record<string, KubeObject>>);
   const changed = tables.map(([table, rows]) => [
     table,
-    Object.fromEntries(Object.entries(rows).map(([key, copy]) => [key, change(copy)])),
+    Object.fromEntries(
+      Object.entries(rows)
+        .map(([key, copy]) => [key, change(copy)])
+        .filter(([, copy]) => copy),
+    ),
   ]);
   return { ...row, spec: { ...columns(row), rollback_map: Object.fromEntries(changed) } };
 }

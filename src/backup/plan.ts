@@ -5,9 +5,10 @@ import { some } from "../decide/findings.ts";
 import { isReady } from "../decide/pods.ts";
 import { type KubeClient, unlessAbsent } from "../kube/client.ts";
 import type { KubeObject } from "../kube/model/object.ts";
-import type { PersistentVolume, PersistentVolumeClaim } from "../kube/model/types.generated.ts";
+import type { PersistentVolume, PersistentVolumeClaim, Pod } from "../kube/model/types.generated.ts";
 import { kinds, type Resource } from "../kube/resources.ts";
-import { COMPONENT, LABEL } from "../render/names.ts";
+import { COMPONENT, LABEL, TAKE_OVER_RECORD } from "../render/names.ts";
+import { OPERATOR_ACCOUNT } from "../render/operator-account.ts";
 import { LOCK_NAME, RESTORED_FROM, ROLLBACK, VERSION } from "./database.ts";
 import type { Backup } from "./format.ts";
 import { type Content, type Definition, isTable, labelOf, placeOf, resourceFor, rowsOf } from "./kinds.ts";
@@ -32,6 +33,13 @@ export async function planRestore(client: KubeClient, backup: Backup, options: P
   const plan: Plan = { ...revived, backupId: backup.header.id, database: "none", existing: new Set(), obstacles: [] };
   if (plan.rows.length > 0 && !options.skipDatabase) await surveyDatabase(client, plan, options);
   await surveyObjects(client, plan, options);
+  // The operator reads this record only when it starts, and without it would upgrade LINSTOR unasked.
+  if (plan.first.some((one) => one.metadata.name === TAKE_OVER_RECORD && !plan.existing.has(one))) {
+    for (const { metadata } of await podsOf(client, OPERATOR_ACCOUNT, options.signal))
+      plan.obstacles.push(
+        `the operator ${placeOf(metadata)} runs, and would miss which images this cluster is to keep; scale it to 0 until the restore is done`,
+      );
+  }
 
   const absent: string[] = [];
   for (const place of backup.header.secretsLeftOut) {
@@ -80,12 +88,15 @@ async function surveyDatabase(client: KubeClient, plan: Plan, { signal }: PlanOp
   }
 
   // The lock stops a controller that starts, but not one that runs already.
-  const labelSelector = `${LABEL.component}=${COMPONENT.controller}`;
-  const controllers = (await client.list(kinds.Pod, { labelSelector }, { signal })).filter((pod) =>
-    lock === undefined ? !["Succeeded", "Failed"].includes(pod.status?.phase ?? "") : isReady(pod),
-  );
+  const pods = await podsOf(client, COMPONENT.controller, signal);
+  const controllers = lock === undefined ? pods : pods.filter(isReady);
   for (const { metadata } of controllers)
     plan.obstacles.push(`the LINSTOR controller ${placeOf(metadata)} runs; stop it first, as ${GUIDE} shows`);
+}
+
+async function podsOf(client: KubeClient, component: string, signal?: AbortSignal): Promise<Pod[]> {
+  const pods = await client.list(kinds.Pod, { labelSelector: `${LABEL.component}=${component}` }, { signal });
+  return pods.filter(({ status }) => status?.phase !== "Succeeded" && status?.phase !== "Failed");
 }
 
 /** Whether any of the tables holds a row, the lock aside. */

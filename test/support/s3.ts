@@ -18,7 +18,7 @@ export async function startS3() {
     await writeFile(join(folder, name), text);
     return join(folder, name);
   };
-  const authority = await issueAuthority({ commonName: "s3", ...sandboxValidity() });
+  const authority = await issueAuthority({ commonName: "s3-ca", ...sandboxValidity() });
   const { cert, key } = await issueCertificate(authority, {
     commonName: "s3",
     hosts: [loopback],

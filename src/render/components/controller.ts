@@ -2,6 +2,7 @@ import { stringify } from "smol-toml";
 import type { ClusterSpec } from "../../api/cluster.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { EnvVar, PodSpec, Probe, Toleration, Volume, VolumeMount } from "../../kube/model/types.generated.ts";
+import { MIGRATION_BACKUP, PRE_START } from "../migration-backup.ts";
 import { COMPONENT, PORT } from "../names.ts";
 import {
   componentLabel,
@@ -34,6 +35,7 @@ import { deployment } from "./shared.ts";
 
 const NAME = COMPONENT.controller;
 const CONFIG = "linstor-controller-config";
+const MIGRATION = "linstor-controller-migration";
 const INTERNAL_CERTIFICATE = "linstor-controller-internal-tls";
 const API_CERTIFICATE = "linstor-api-tls";
 const API_KEYSTORES = "/etc/linstor/https";
@@ -111,7 +113,12 @@ function pod(spec: ClusterSpec, tls: Tls[]): PodSpec {
         args: ["runMigration"],
         env: ELECTION,
         securityContext: LOCKED,
-        volumeMounts: [...tlsMounts, mount("migration", "/run/migration"), ...common],
+        volumeMounts: [
+          ...tlsMounts,
+          mount("migration", "/run/migration"),
+          ...common,
+          mount("migration-backup", PRE_START, { ...READ_ONLY, subPath: "backup.sh" }),
+        ],
       },
     ],
     containers: [
@@ -137,6 +144,7 @@ function pod(spec: ClusterSpec, tls: Tls[]): PodSpec {
       ...tls.flatMap(({ volumes }) => volumes),
       { name: "etc-linstor", configMap: { name: CONFIG } },
       ...["var-log-linstor-controller", "tmp", "migration", "var-lib-linstor"].map(emptyDir),
+      { name: "migration-backup", configMap: { name: MIGRATION, defaultMode: 0o555 } },
     ],
   };
 }
@@ -176,6 +184,7 @@ export function controller(spec: ClusterSpec, { namespace }: RenderSettings): Ku
       rules: [rule("coordination.k8s.io", "leases", ALL), rule("", "secrets", ["get", "create", "patch"])],
     }),
     configMap(CONFIG, NAME, configuration(spec)),
+    configMap(MIGRATION, NAME, { "backup.sh": MIGRATION_BACKUP }),
     {
       apiVersion: "v1",
       kind: "Service",
