@@ -24,6 +24,9 @@ jobs:
       - name: Check that the tag is the package's version
         run: test "$GITHUB_REF_NAME" = "v$(node --print 'require("./package.json").version')"
       - run: .ci/run
+        env:
+          # The runner is not root.
+          ZEA_TEST_ROOT: skip
 
   publish:
     needs: test

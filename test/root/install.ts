@@ -108,10 +108,12 @@ export function installTests(bed: Kubelets) {
       expect(nodes.sort()).toEqual(["node-1", "node-2"]);
       expect(await uids("clusterrolebindings", "--selector=app.kubernetes.io/component=zea-apply-crds")).toEqual({});
 
-      await until(() => bed.kubectl("rollout", "status", "daemonset/ha-controller", IN, PATIENTLY));
-      const [agent] = await pods("app.kubernetes.io/component=ha-controller");
-      expect(agent.spec.containers[0].image).toBe(`localhost/zea:${tag}`);
-      expect(await bed.kubectl("exec", agent.metadata.name, IN, "--", "id", "-u")).toBe("0\n");
+      const inAgent = (...command: string[]) => bed.kubectl("exec", "daemonset/ha-controller", IN, "--", ...command);
+      expect(await until(() => inAgent("id", "-u"), { what: "the fail-over agent to start" })).toBe("0\n");
+      const agent = (await bed.get("daemonset/ha-controller", IN)).spec.template.spec.containers[0];
+      expect(agent.image).toBe(`localhost/zea:${tag}`);
+      // It passes its probe only with drbdsetup, which the assembled image need not have.
+      if (archive) await bed.kubectl("rollout", "status", "daemonset/ha-controller", IN, PATIENTLY);
     });
 
     test("a pod uses a local volume, and no program lacked a permission", async () => {
@@ -128,7 +130,7 @@ export function installTests(bed: Kubelets) {
 
       const selector =
         "app.kubernetes.io/component in (zea-operator,zea-local-controller,zea-local-node,ha-controller)";
-      const logs = await bed.kubectl("logs", IN, `--selector=${selector}`, "--tail=-1", "--max-log-requests=10");
+      const logs = await until(() => bed.kubectl("logs", IN, `--selector=${selector}`, "--tail=-1"));
       expect(logs).toContain('"msg"');
       expect(logs.match(/.*forbidden.*/gi)).toBeNull();
     });

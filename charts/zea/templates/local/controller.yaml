@@ -49,6 +49,7 @@
           args:
             - --csi-address=/run/topolvm/csi-topolvm.sock
             - --leader-election
+            - --feature-gates=CSIVolumeGroupSnapshot=false
           {{- with ($local.env).csi_snapshotter }}
           env: {{- toYaml . | nindent 12 }}
           {{- end }}

@@ -34,7 +34,8 @@
 {{- if $usesSocket }}
 {{- $paths = append $paths (dict "name" "lvmd-socket-dir" "path" (dir $node.lvmdSocket)) }}
 {{- else if and $usesLVM (not $hostLVM) }}
-{{- range $volume, $path := dict "lvm-locks" "/run/lock/lvm" "lvm-run" "/run/lvm" "udev" "/run/udev" }}
+{{- /* Both LVMs must share their locks, and agree on which devices to look at. */}}
+{{- range $volume, $path := dict "lvm-locks" "/run/lock/lvm" "lvm-run" "/run/lvm" "lvm-config" "/etc/lvm" }}
 {{- $paths = append $paths (dict "name" $volume "path" $path) }}
 {{- end }}
 {{- end }}
