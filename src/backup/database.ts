@@ -32,7 +32,7 @@ export function linstorIdIn(objects: readonly KubeObject[]): string | undefined 
 
 /**
  * A controller's first act is to undo the transactions in the rollback table. It cannot read this entry, so it exits
- * with the text in its log, wherever it runs and whoever started it.
+ * with the text in its error report, wherever it runs and whoever started it.
  */
 export function lockFor(backupId: string): KubeObject {
   const why = "zea backup restore has not finished; run it again";
