@@ -26,6 +26,7 @@ export const needs = {
     iptables: "iptables",
     nftables: "nft",
     conntrack: "conntrack",
+    "drbd-utils": "drbdsetup",
   },
   guest: {
     ...storage,
