@@ -43,6 +43,7 @@ export async function runCommands(): Promise<void> {
   zea.command("failover").description("move workloads off nodes that DRBD has lost; runs on every node");
   zea.command("local-controller").description("create, grow and delete local volumes");
   zea.command("local-node").description("make and mount local volumes; runs on every storage node");
+  zea.command("lvmd").description("serve device classes on a socket, as a host service");
   zea.command("sandbox").description("try Zea on this machine, with simulated nodes");
   await zea.parseAsync();
 }

@@ -40,10 +40,6 @@ const REPORT = [
   ...Object.entries(COLUMNS).flatMap(([report, columns]) => ["--configreport", report, "-o", columns]),
 ];
 
-export function isLvmName(name: string): boolean {
-  return /^[\w+.][\w+.-]{0,126}$/.test(name) && name !== "." && name !== "..";
-}
-
 export async function readGroup(lvm: Lvm, name: string, signal: AbortSignal): Promise<Group> {
   return parseGroup(await lvm("fullreport", [...REPORT, name], signal));
 }

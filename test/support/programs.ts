@@ -2,7 +2,9 @@ import { fileURLToPath } from "node:url";
 import { type RunOptions, run } from "../../src/runtime/subprocess.ts";
 
 /** Path of a bundle in dist. Importing this file makes the global set-up build them. */
-export function program(name: "zea" | "operator" | "failover" | "local-controller" | "local-node" | "sandbox"): string {
+export function program(
+  name: "zea" | "operator" | "failover" | "local-controller" | "local-node" | "lvmd" | "sandbox",
+): string {
   return fileURLToPath(new URL(`../../dist/${name}.js`, import.meta.url));
 }
 

@@ -9,6 +9,7 @@ const programs = [
   "failover",
   "local-controller",
   "local-node",
+  "lvmd",
   "sandbox",
 ];
 

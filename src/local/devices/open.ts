@@ -1,9 +1,10 @@
+import type { Config, GroupClass, UnusableClass } from "../../api/lvmd/config.ts";
 import { type LvmWay, lvmRunner } from "../../lvm/command.ts";
 import { type Clock, systemClock } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { output } from "../../runtime/subprocess.ts";
 import { CODE, StorageError } from "../errors.ts";
-import { type Config, type GroupClass, loadConfig, type UnusableClass } from "./config.ts";
+import { loadConfig } from "./config.ts";
 import { Directory } from "./files/directory.ts";
 import type { Tool } from "./files/loop.ts";
 import { VolumeGroup } from "./groups/group.ts";
@@ -12,7 +13,7 @@ import { Router } from "./router.ts";
 import { LvmdClient } from "./socket/client.ts";
 import { type Store, unreadable } from "./store.ts";
 
-export { DEFAULT_CONFIG_PATH, DEFAULT_LVMD_SOCKET } from "./config.ts";
+export { DEFAULT_CONFIG_PATH, DEFAULT_LVMD_SOCKET } from "../../api/lvmd/config.ts";
 
 export type LvmMode = "host" | "image";
 

@@ -2,10 +2,10 @@
 import { chmod, lstat, readdir, rename, rm, statfs, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { isVolumeId } from "../../../api/local-names.ts";
+import type { FileClass } from "../../../api/lvmd/config.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
 import { CODE, StorageError } from "../../errors.ts";
-import type { FileClass } from "../config.ts";
 import type { ClassStatus, NewVolume, StorageStatus, Volume } from "../manager.ts";
 import {
   checkCopySize,

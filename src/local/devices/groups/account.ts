@@ -1,9 +1,9 @@
 /** Pure: what the classes of one volume group hold and offer. */
 import { isVolumeId } from "../../../api/local-names.ts";
+import type { GroupClass } from "../../../api/lvmd/config.ts";
 import { ailmentOf, isInactive, isReadOnly, isThick, isThin, isThinPool } from "../../../lvm/attributes.ts";
 import { largestVolume, layoutOf } from "../../../lvm/layout.ts";
 import type { Group, Lv } from "../../../lvm/report.ts";
-import type { GroupClass } from "../config.ts";
 import type { ClassStatus, Volume } from "../manager.ts";
 import { roundDown, unreadable } from "../store.ts";
 

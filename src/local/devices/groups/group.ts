@@ -1,5 +1,6 @@
 /** The thick and thin classes of one volume group. */
 import { stat } from "node:fs/promises";
+import { type GroupClass, spaceOf } from "../../../api/lvmd/config.ts";
 import { hasClassicSnapshots, isOpen, isReadOnly, skipsActivation } from "../../../lvm/attributes.ts";
 import { type Lvm, LvmError, type LvmFailure } from "../../../lvm/command.ts";
 import { costOf, growthFactor, layoutOf } from "../../../lvm/layout.ts";
@@ -9,7 +10,6 @@ import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
 import { CODE, codeOf, StorageError } from "../../errors.ts";
 import { Batches } from "../batches.ts";
-import { type GroupClass, spaceOf } from "../config.ts";
 import type { NewVolume, StorageStatus } from "../manager.ts";
 import {
   checkCopySize,

@@ -85,7 +85,12 @@ export class LvmdClient implements Store {
 
   async remove(id: string): Promise<boolean> {
     if (!volumeIn(this.#status, id)) await this.read();
-    if (!volumeIn(this.#status, id)) return false;
+    if (!volumeIn(this.#status, id)) {
+      // Zea's lvmd does not list half-made remains, but removes them.
+      const entry = this.#status.classes.find(({ readable }) => readable);
+      await (entry && this.#volumes.removeLV({ name: id, deviceClass: entry.name }).catch(() => {}));
+      return false;
+    }
     try {
       await this.#run(() => this.#remove(this.#find(id)));
       return true;
