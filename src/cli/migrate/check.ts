@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
+import { parseConfig } from "../../api/lvmd/config.ts";
 import { counted } from "../../decide/findings.ts";
-import { parseConfig } from "../../local/devices/config.ts";
 import type { Finding } from "../../migrate/check/finding.ts";
 import { checkTakeOver, type Report } from "../../migrate/check/report.ts";
 import { takeSnapshot } from "../../migrate/check/snapshot.ts";
