@@ -41,8 +41,13 @@ export function lvmRunner(way: LvmWay, environment: NodeJS.ProcessEnv, log: Logg
     new LvmError("cannotRun", `cannot run LVM (${cause}); ${REMEDIES[way.kind]}`);
   let settings = way.kind === "image" ? [FASTER, WITHOUT_DAEMONS] : [FASTER];
 
-  async function attempt(subcommand: string, args: readonly string[], signal?: AbortSignal): Promise<RunResult> {
-    const argv = [...prefix, subcommand, ...withSettings(args, settings)];
+  async function attempt(
+    subcommand: string,
+    args: readonly string[],
+    using: string[],
+    signal?: AbortSignal,
+  ): Promise<RunResult> {
+    const argv = [...prefix, subcommand, ...withSettings(args, using)];
     const result = await run(file, argv, { env, signal }).catch((error: unknown) => {
       throw signal?.aborted
         ? new LvmError("other", `${subcommand} gave no answer; look for a hung disk or a held LVM lock`)
@@ -52,18 +57,22 @@ export function lvmRunner(way: LvmWay, environment: NodeJS.ProcessEnv, log: Logg
     return result;
   }
 
-  /** Whether the failure is one that other settings avoid from now on. */
-  function adapted({ stderr }: RunResult): boolean {
-    if (settings.length === 0) return false;
+  /** Tries again where other settings avoid the failure, and keeps those that do. */
+  async function adapting(subcommand: string, args: readonly string[], signal?: AbortSignal): Promise<RunResult> {
+    const first = await attempt(subcommand, args, settings, signal);
+    if (first.code === 0 || settings.length === 0) return first;
     // A wrapper script brings settings of its own.
-    if (stderr.includes("--config may not be repeated")) settings = [];
-    else if (!settings.includes(WITHOUT_BACKUPS) && isAboutBackups(stderr)) {
-      settings.push(WITHOUT_BACKUPS);
-      log.warn(
-        "LVM's directory is read-only, so LVM keeps no backups of its metadata; LVM_SYSTEM_DIR can name another",
-      );
-    } else return false;
-    return true;
+    if (first.stderr.includes("--config may not be repeated")) {
+      settings = [];
+      return attempt(subcommand, args, settings, signal);
+    }
+    if (settings.includes(WITHOUT_BACKUPS) || !mayBeAboutBackups(first.stderr)) return first;
+    const next = [...settings, WITHOUT_BACKUPS];
+    const second = await attempt(subcommand, args, next, signal);
+    if (second.code !== 0) return first;
+    settings = next;
+    log.warn("LVM works only without backups of its metadata; if /etc/lvm is read-only, set LVM_SYSTEM_DIR");
+    return second;
   }
 
   return async (subcommand, args, signal) => {
@@ -71,16 +80,16 @@ export function lvmRunner(way: LvmWay, environment: NodeJS.ProcessEnv, log: Logg
     if (way.kind === "host" && environment.KUBERNETES_SERVICE_HOST && (await isFirstProcessOurs())) {
       throw cannotRun("process 1 is this container's, not the host's");
     }
-    let result = await attempt(subcommand, args, signal);
-    if (result.code !== 0 && adapted(result)) result = await attempt(subcommand, args, signal);
+    const result = await adapting(subcommand, args, signal);
     if (result.code === 0) return result.stdout;
     const { kind, message } = failureOf(result);
     throw kind === "cannotRun" ? cannotRun(message) : new LvmError(kind, `${subcommand} failed: ${message}`);
   };
 }
 
-function isAboutBackups(stderr: string): boolean {
-  return /read-only file ?system/i.test(stderr) && /archive|backup/i.test(stderr);
+/** When it cannot archive to a read-only directory, lvm2 2.03.16 says only that the command failed. */
+function mayBeAboutBackups(stderr: string): boolean {
+  return /read-only file ?system|Command failed with status code 5/i.test(stderr);
 }
 
 async function isFirstProcessOurs(): Promise<boolean> {

@@ -1,0 +1,177 @@
+import { mkdir, open, readdir, readFile, rename, stat, symlink, truncate, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { CODE } from "../../../src/local/errors.ts";
+import { output, run } from "../../../src/runtime/subprocess.ts";
+import { lvmLacks } from "../../support/lvm.ts";
+import { embedded, id, MIB, needingRoot, scratch, volume } from "./support.ts";
+
+async function files({ sizeGb = 1, directory = "", environment = process.env } = {}) {
+  directory ||= await scratch();
+  const entry = { name: "files", default: true, type: "file", file: { directory, "size-gb": sizeGb } };
+  const start = async () => (await embedded({ "device-classes": [entry] }, { environment })).manager;
+  return { manager: await start(), start, directory, path: (n, ending = ".img") => join(directory, id(n) + ending) };
+}
+const from = (n, readOnly = false) => ({ source: { id: id(n), readOnly } });
+
+test("creates, grows and removes a sparse file, and each step can be repeated", async () => {
+  const { manager, path, directory } = await files();
+  for (const _ of [1, 2]) expect(await manager.create(volume(1, 100))).toMatchObject({ sizeBytes: 100 * MIB });
+  for (const mib of [200, 200, 50]) expect((await manager.grow(id(1), mib * MIB)).sizeBytes).toBe(200 * MIB);
+  expect(await stat(path(1))).toMatchObject({ size: 200 * MIB, blocks: 0, mode: 0o100600 });
+  expect(manager.status().classes[0].availableBytes).toBe(824 * MIB);
+  expect([await manager.remove(id(1)), await manager.remove(id(1))]).toEqual([true, false]);
+  expect(await readdir(directory)).toEqual([]);
+});
+
+test("of five volumes asked for at once, only those that fit are made", async () => {
+  const { manager, directory } = await files();
+  const results = await Promise.allSettled([1, 2, 3, 4, 5].map((n) => manager.create(volume(n, 300))));
+  const refused = results.flatMap((result) => (result.status === "rejected" ? result.reason.code : []));
+  expect(refused).toEqual([CODE.resourceExhausted, CODE.resourceExhausted]);
+  expect(await readdir(directory)).toHaveLength(3);
+});
+
+test("never promises more than the disk holds", async () => {
+  const { manager } = await files({ sizeGb: 4_000_000 });
+  await expect(manager.create(volume(1, 3_000_000 * 1024))).rejects.toMatchObject({ code: CODE.resourceExhausted });
+});
+
+test("a snapshot keeps the data of its moment, stays sparse, and counts as allocation", async () => {
+  const { manager, path } = await files({ sizeGb: 1 / 32 });
+  await manager.create(volume(1, 8));
+  await writeFile(path(1), "first", { flag: "r+" });
+  expect(await manager.create(volume(2, 8, from(1, true)))).toMatchObject({ readOnly: true });
+  await writeFile(path(1), "later", { flag: "r+" });
+  await expect(manager.create(volume(3, 4, from(2)))).rejects.toMatchObject({ code: CODE.outOfRange });
+  expect(await manager.create(volume(3, 12, from(2)))).toMatchObject({ readOnly: false, sizeBytes: 12 * MIB });
+  expect((await readFile(path(3))).toString("utf8", 0, 5)).toBe("first");
+  expect((await stat(path(3))).blocks * 512).toBeLessThan(4 * MIB);
+  await expect(manager.create(volume(4, 8, from(1, true)))).rejects.toMatchObject({ code: CODE.resourceExhausted });
+});
+
+test("half-made remains are no volume, and go with the next create or remove", async () => {
+  const { manager, path, directory } = await files();
+  for (const n of [1, 2]) await writeFile(path(n, ".partial"), "half");
+  expect(await manager.find(id(1))).toBeUndefined();
+  await manager.create(volume(1, 1));
+  expect((await readFile(path(1)))[0]).toBe(0);
+  await manager.remove(id(2));
+  expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
+});
+
+test("no name reaches a file that is not a volume", async () => {
+  const { manager, path, directory } = await files();
+  await writeFile(join(directory, "other.img"), "theirs");
+  await symlink("other.img", path(1));
+  for (const name of ["other", "../other", "-rf", `${id(2)}\n`]) {
+    await expect(manager.create({ ...volume(2, 1), id: name })).rejects.toMatchObject({ code: CODE.invalidArgument });
+    await expect(manager.create(volume(2, 1, { source: { id: name } }))).rejects.toMatchObject({
+      code: CODE.invalidArgument,
+    });
+  }
+  for (const name of ["other", id(1)]) {
+    await expect(manager.grow(name, MIB)).rejects.toMatchObject({ code: CODE.notFound });
+    expect(await manager.remove(name)).toBe(false);
+  }
+  expect(await readFile(path(1), "utf8")).toBe("theirs");
+});
+
+test("a directory that has gone is unreadable, not empty, and is not made again", async () => {
+  const directory = join(await scratch(), "volumes");
+  await mkdir(directory);
+  const { manager } = await files({ directory });
+  await manager.create(volume(1, 1));
+  await rename(directory, `${directory}.away`);
+  expect(await manager.remove(id(1))).toBe(false);
+  expect(manager.status()).toMatchObject({ problem: undefined, classes: [{ readable: false, availableBytes: 0 }] });
+  await expect(manager.create(volume(2, 1))).rejects.toThrow("cannot be read");
+  await rename(`${directory}.away`, directory);
+  expect(await manager.remove(id(1))).toBe(true);
+});
+
+describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
+  const loopsOf = async (file) => (await output("losetup", ["-nO", "NAME", "-j", file])).split("\n").filter(Boolean);
+
+  async function attached(options = {}) {
+    const bed = await files(options);
+    const target = join(await scratch(), "a mount");
+    await bed.manager.create(volume(1, 16));
+    onTestFinished(async () => {
+      await run("umount", [target]);
+      for (const loop of await loopsOf(bed.path(1))) await run("losetup", ["-d", loop]);
+    });
+    const device = await bed.manager.device(id(1));
+    const mount = async () => {
+      await mkdir(target);
+      await output("mkfs.ext4", ["-q", device]);
+      await output("mount", [device, target]);
+      onTestFinished(async () => void (await run("fsfreeze", ["-u", target])));
+    };
+    // Thawing fails unless it is frozen.
+    const wasFrozen = async () => (await run("fsfreeze", ["-u", target])).code === 0;
+    return { ...bed, device, target, mount, wasFrozen };
+  }
+
+  test("a volume keeps its device across a restart, grows under it, and is detached when removed", async () => {
+    const { manager, start, device, path } = await attached();
+    const size = async () => Number(await output("blockdev", ["--getsize64", device]));
+    await manager.grow(id(1), 32 * MIB);
+    expect(await size()).toBe(32 * MIB);
+    await truncate(path(1), 48 * MIB);
+    const next = await start();
+    expect([await next.device(id(1)), await size()]).toEqual([device, 48 * MIB]);
+    await next.remove(id(1));
+    expect(await output("losetup", ["-nO", "BACK-FILE"])).not.toContain(path(1));
+  });
+
+  test("a volume that is bound as a raw device is not removed", async () => {
+    const { manager, device, target } = await attached();
+    await writeFile(target, "");
+    await output("mount", ["--bind", device, target]);
+    await expect(manager.remove(id(1))).rejects.toThrow("in use");
+  });
+
+  test("a mounted volume is not removed, and its copy has what was not yet flushed", async () => {
+    const { manager, path, target, mount, wasFrozen } = await attached();
+    await mount();
+    await expect(manager.remove(id(1))).rejects.toMatchObject({ code: CODE.failedPrecondition });
+    await writeFile(join(target, "data"), "unflushed");
+    await manager.create(volume(2, 16, from(1)));
+    expect(await wasFrozen()).toBe(false);
+    expect(await output("debugfs", ["-R", "cat data", path(2)])).toBe("unflushed");
+    expect((await run("e2fsck", ["-fn", path(2)])).code).toBe(0);
+  });
+
+  test("a freeze that a killed process left is thawed, but not somebody else's", async () => {
+    const { manager, start, path, target, mount, wasFrozen } = await attached();
+    await mount();
+    await output("fsfreeze", ["-f", target]);
+    await manager.create(volume(2, 16, from(1)));
+    expect(await wasFrozen()).toBe(true);
+    await output("fsfreeze", ["-f", target]);
+    await writeFile(path(1, ".img.frozen"), "");
+    await (await start()).refresh();
+    expect(await wasFrozen()).toBe(false);
+  });
+
+  test("a raw volume that is written to during a plain copy gives no torn copy", async ({ skip }) => {
+    const tools = await scratch();
+    const { manager, device, path, directory } = await attached({
+      environment: { ...process.env, PATH: `${tools}:${process.env.PATH}` },
+    });
+    if ((await run("cp", ["--reflink=always", path(1), join(tools, "probe")])).code === 0)
+      skip("copies are reflinks here");
+    const writeMeanwhile = `#!/bin/sh\necho x | dd of=${device} conv=fsync,notrunc 2>/dev/null\nexec /bin/cp "$@"\n`;
+    await writeFile(join(tools, "cp"), writeMeanwhile, { mode: 0o755 });
+    await expect(manager.create(volume(2, 16, from(1)))).rejects.toMatchObject({ code: CODE.aborted });
+    expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
+  });
+
+  test("a volume that a process holds open is not removed", async () => {
+    const { manager, device, path } = await attached();
+    const reader = await open(device);
+    await expect(manager.remove(id(1)).finally(() => reader.close())).rejects.toThrow("in use");
+    expect((await stat(path(1))).size).toBe(16 * MIB);
+  });
+});

@@ -1,0 +1,143 @@
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { CODE } from "../../../src/local/errors.ts";
+import { lvmLacks } from "../../support/lvm.ts";
+import { embedded, group, id, MIB, needingRoot, scratch, volume } from "./support.ts";
+
+const classOn = ({ name }, more = {}) => ({ name: "ssd", default: true, "volume-group": name, "spare-gb": 0, ...more });
+const on = (vg, classes = [classOn(vg)], more = {}) =>
+  embedded({ "device-classes": classes, ...more }, { environment: vg.environment });
+
+test.each([
+  [{ "lvm-command-prefix": ["/no/such/lvm"] }, {}, /ENOENT.*check lvm-command-prefix/],
+  [{ "lvm-command-prefix": ["true"] }, {}, /report cannot be read/],
+  [{}, { lvmPath: "/no/such/lvm" }, /ENOENT.*the image's LVM needs/],
+  [{}, { lvmMode: "host", environment: { PATH: "/no/such" } }, /nsenter ENOENT.*--lvm-mode=image/],
+])("says the remedy while LVM cannot be run with %j %j", async (config, options, remedy) => {
+  const { manager } = await embedded({ "device-classes": [classOn({ name: "vg0" })], ...config }, options);
+  expect((await manager.refresh()).problem).toMatch(remedy);
+  await expect(manager.create(volume(1, 4))).rejects.toThrow(remedy);
+  expect(await manager.remove(id(1))).toBe(false);
+  expect(manager.status().classes[0].readable).toBe(false);
+});
+
+describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
+  test("creates, grows and removes a thick volume, and each step can be repeated", async () => {
+    const vg = await group();
+    const { manager, lines } = await on(vg);
+    for (const _ of [1, 2]) expect(await manager.create(volume(1, 9))).toMatchObject({ sizeBytes: 12 * MIB });
+    for (const mib of [30, 30, 4]) expect((await manager.grow(id(1), mib * MIB)).sizeBytes).toBe(32 * MIB);
+    expect(await vg.volumes()).toEqual({ [id(1)]: 32 * MIB });
+    expect(Date.parse(manager.status().classes[0].volumes[0].createdAt ?? "")).toBeGreaterThan(0);
+    const copy = manager.create(volume(2, 32, { source: { id: id(1), readOnly: true } }));
+    await expect(copy).rejects.toMatchObject({ code: CODE.unimplemented });
+    expect([await manager.remove(id(1)), await manager.remove(id(1))]).toEqual([true, false]);
+    expect(manager.status().classes[0]).toMatchObject({ availableBytes: 1024 * MIB, volumes: [] });
+    const atInfo = new Set(lines.filter(({ level }) => level >= 30).map(({ msg }) => msg));
+    expect([...atInfo]).toEqual(["found a device class", "created a volume", "grew a volume", "removed a volume"]);
+  });
+
+  test("many requests at once share their reports, and leave the spare alone", async () => {
+    const vg = await group();
+    const clock = { now: () => 0, date: () => new Date(), after: () => () => {} };
+    const config = { "device-classes": [classOn(vg, { "spare-gb": 0.5 })] };
+    const { manager, lines } = await embedded(config, { environment: vg.environment, clock });
+    await manager.refresh();
+    manager.onChange(() => {
+      const [{ volumes, availableBytes }] = manager.status().classes;
+      expect(volumes.length * 48 * MIB + availableBytes).toBe(512 * MIB);
+    });
+    const results = await Promise.allSettled(Array.from({ length: 14 }, (_, n) => manager.create(volume(n, 48))));
+    const refusals = results.flatMap((result) => (result.status === "rejected" ? result.reason.code : []));
+    expect(refusals).toEqual(Array(4).fill(CODE.resourceExhausted));
+    expect(lines.filter(({ argv }) => argv?.includes("fullreport")).length).toBeLessThan(6);
+    await expect(manager.grow(id(0), 100 * MIB)).rejects.toThrow("beyond the spare of 512 MiB");
+    expect(Object.keys(await vg.volumes())).toHaveLength(10);
+  });
+
+  test("stripes as the class says, unless an option class replaces that", async () => {
+    const vg = await group({ disksMib: [64, 128] });
+    const optionClasses = [
+      { name: "plain", options: ["--config", "log/indent=0"] },
+      { name: "wide", options: ["-i3"] },
+    ];
+    const classes = [classOn(vg, { stripe: 2, "stripe-size": "128k" })];
+    const { manager } = await on(vg, classes, { "lvcreate-option-classes": optionClasses });
+    expect((await manager.refresh()).classes[0].availableBytes).toBe(128 * MIB);
+    expect((await manager.create(volume(1, 4))).sizeBytes).toBe(8 * MIB);
+    await manager.create(volume(2, 4, { optionClass: "plain" }));
+    const layouts = await vg.lvm("lvs", "--noheadings", "-o", "stripes,stripe_size", vg.name);
+    expect(layouts.trim().split(/\s+/)).toEqual(["2", "128.00k", "1", "0"]);
+    await expect(manager.create(volume(3, 4, { optionClass: "wide" }))).rejects.toThrow("Number of stripes (3)");
+    await expect(manager.create(volume(3, 4, { optionClass: "__proto__" }))).rejects.toThrow(
+      "no lvcreate option class",
+    );
+    const [{ availableBytes }] = manager.status().classes;
+    expect((await manager.create(volume(3, availableBytes / MIB))).sizeBytes).toBe(availableBytes);
+  });
+
+  test("serves the other classes while a group is missing, and notices it later", async () => {
+    const vg = await group({ create: false });
+    const files = { name: "files", type: "file", file: { directory: await scratch(), "size-gb": 1 } };
+    const { manager } = await on(vg, [classOn(vg), files] as never);
+    await manager.create(volume(1, 4, { deviceClass: "files" }));
+    expect(manager.status()).toMatchObject({
+      problem: undefined,
+      classes: [{ availableBytes: 0 }, { readable: true }],
+    });
+    await expect(manager.create(volume(2, 4))).rejects.toMatchObject({ code: CODE.resourceExhausted });
+    await vg.lvm("vgcreate", vg.name, ...vg.disks);
+    expect((await manager.create(volume(2, 4))).deviceClass).toBe("ssd");
+  });
+
+  test("neither a lost disk nor a lost group passes for a finished deletion", async () => {
+    const vg = await group({ disksMib: [64, 64] });
+    const { manager } = await on(vg);
+    await manager.create(volume(1, 4));
+    await vg.configure({ visible: vg.disks.slice(0, 1) });
+    await expect(manager.grow(id(1), 8 * MIB)).rejects.toThrow("has lost a disk");
+    await vg.configure({ visible: [] });
+    expect(await manager.remove(id(1))).toBe(false);
+    expect(manager.status()).toMatchObject({ problem: undefined, classes: [{ readable: false }] });
+    await vg.configure();
+    expect(await manager.remove(id(1))).toBe(true);
+  });
+
+  test("adopts a finished volume with its size, but makes an unfinished one again", async () => {
+    const vg = await group();
+    await vg.lvm("lvcreate", "-L8m", "-n", id(1), vg.name);
+    await vg.lvm("lvcreate", "-L8m", "-n", id(2), "--addtag", "zea.unfinished", vg.name);
+    await vg.lvm("lvcreate", "-L8m", "-n", "root", vg.name);
+    const { manager } = await on(vg);
+    await expect(manager.device(id(2))).rejects.toThrow("never finished");
+    const made = await Promise.all([1, 2].map((n) => manager.create(volume(n, 4))));
+    expect(made.map(({ sizeBytes }) => sizeBytes / MIB)).toEqual([8, 4]);
+    expect(await manager.remove("root")).toBe(false);
+    expect(await vg.volumes()).toEqual({ [id(1)]: 8 * MIB, [id(2)]: 4 * MIB, root: 8 * MIB });
+  });
+
+  test("looks again before it refuses, and tells classes of one group apart", async () => {
+    const vg = await group({ disksMib: [64] });
+    await vg.lvm("lvcreate", "-L64m", "-n", "other", vg.name);
+    const { manager } = await on(vg, [classOn(vg), classOn(vg, { name: "second", default: false })]);
+    await manager.refresh();
+    await vg.lvm("lvremove", "-f", `${vg.name}/other`);
+    expect((await manager.create(volume(1, 4, { deviceClass: "second" }))).deviceClass).toBe("second");
+    expect(manager.status().classes.map(({ volumes }) => volumes.length)).toEqual([0, 1]);
+  });
+
+  test.each([
+    ["LVM's directory is read-only", 'mount -o bind,ro "$LVM_SYSTEM_DIR" "$LVM_SYSTEM_DIR" && exec /sbin/lvm "$@"'],
+    ["a wrapper brings its own settings", 'exec /sbin/lvm "$@" --config log/indent=0'],
+  ])("works when %s", async (_, script) => {
+    const vg = await group();
+    await vg.configure({ backups: true });
+    const wrapper = join(vg.folder, "wrapper");
+    await writeFile(wrapper, script);
+    const { manager } = await on(vg, undefined, { "lvm-command-prefix": ["unshare", "-m", "sh", wrapper] });
+    await manager.create(volume(1, 4));
+    expect((await manager.grow(id(1), 8 * MIB)).sizeBytes).toBe(8 * MIB);
+    expect(await manager.remove(id(1))).toBe(true);
+  });
+});
