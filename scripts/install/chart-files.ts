@@ -30,7 +30,7 @@ export function chartFiles(root: string): Record<string, string> {
     "backup-account-no-secrets": backupAccount(NAMESPACE, { secrets: false }),
     "snapshotter-roles": localSnapshotterRoles(NAMESPACE),
     "snapshotter-image": DEFAULT_IMAGES.flatMap(({ base, components }) => {
-      const found = components["csi-snapshotter"];
+      const found = components?.["csi-snapshotter"];
       return found ? [{ base, image: `${found.image}:${found.tag}` }] : [];
     }),
   };
