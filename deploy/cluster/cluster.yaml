@@ -40,5 +40,5 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   storagePools:
-    - fileThinPool: {}
-      name: pool1
+  - fileThinPool: {}
+    name: pool1

@@ -18,105 +18,105 @@ spec:
     singular: logicalvolume
   scope: Cluster
   versions:
-    - additionalPrinterColumns:
-        - jsonPath: .spec.nodeName
-          name: Node
-          priority: 0
-          type: string
-        - jsonPath: .status.deviceClass
-          name: Class
-          priority: 0
-          type: string
-        - jsonPath: .status.currentSize
-          name: Size
-          priority: 0
-          type: string
-        - jsonPath: .status.volumeID
-          name: Volume
-          priority: 1
-          type: string
-        - jsonPath: .status.message
-          name: Problem
-          priority: 0
-          type: string
-        - jsonPath: .metadata.creationTimestamp
-          name: Age
-          type: date
-      name: v1
-      schema:
-        openAPIV3Schema:
-          description: A local volume or snapshot on one node. Deleting this object leaves the data.
-          properties:
-            apiVersion:
-              description: Always topolvm.io/v1.
-              type: string
-            kind:
-              description: Always LogicalVolume.
-              type: string
-            metadata:
-              type: object
-            spec:
-              properties:
-                accessType:
-                  description: "With a source: ro for a snapshot, rw for a clone or a restore."
-                  type: string
-                deviceClass:
-                  description: The device class. Empty for the node's default.
-                  type: string
-                lvcreateOptionClass:
-                  description: A named set of lvcreate options, which replaces the device class's.
-                  type: string
-                name:
-                  description: "The name in the request: the PersistentVolume's, or the snapshot's."
-                  type: string
-                nodeName:
-                  description: The Node that holds the volume.
-                  type: string
-                size:
-                  anyOf:
-                    - type: integer
-                    - type: string
-                  description: The wanted size. Raising it grows the volume; it never shrinks.
-                  pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
-                  x-kubernetes-int-or-string: true
-                source:
-                  description: The LogicalVolume that this one is a snapshot or a copy of.
-                  type: string
-              required:
-                - name
-                - nodeName
-                - size
-              type: object
-            status:
-              properties:
-                code:
-                  description: The gRPC code of the present failure.
-                  format: int32
-                  type: integer
-                currentSize:
-                  anyOf:
-                    - type: integer
-                    - type: string
-                  description: The real size.
-                  pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
-                  x-kubernetes-int-or-string: true
-                deviceClass:
-                  description: The device class that the volume was found in.
-                  type: string
-                location:
-                  description: The volume group or directory that the volume was found in.
-                  type: string
-                message:
-                  description: What fails, and why.
-                  type: string
-                volumeID:
-                  description: The volume's name on the node, and its CSI handle. Empty until it exists.
-                  type: string
-              type: object
-          type: object
-      selectableFields:
-        - jsonPath: .spec.nodeName
-      served: true
-      storage: true
-      subresources:
-        status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      priority: 0
+      type: string
+    - jsonPath: .status.deviceClass
+      name: Class
+      priority: 0
+      type: string
+    - jsonPath: .status.currentSize
+      name: Size
+      priority: 0
+      type: string
+    - jsonPath: .status.volumeID
+      name: Volume
+      priority: 1
+      type: string
+    - jsonPath: .status.message
+      name: Problem
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A local volume or snapshot on one node. Deleting this object leaves the data.
+        properties:
+          apiVersion:
+            description: Always topolvm.io/v1.
+            type: string
+          kind:
+            description: Always LogicalVolume.
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              accessType:
+                description: "With a source: ro for a snapshot, rw for a clone or a restore."
+                type: string
+              deviceClass:
+                description: The device class. Empty for the node's default.
+                type: string
+              lvcreateOptionClass:
+                description: A named set of lvcreate options, which replaces the device class's.
+                type: string
+              name:
+                description: "The name in the request: the PersistentVolume's, or the snapshot's."
+                type: string
+              nodeName:
+                description: The Node that holds the volume.
+                type: string
+              size:
+                anyOf:
+                - type: integer
+                - type: string
+                description: The wanted size. Raising it grows the volume; it never shrinks.
+                pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                x-kubernetes-int-or-string: true
+              source:
+                description: The LogicalVolume that this one is a snapshot or a copy of.
+                type: string
+            required:
+            - name
+            - nodeName
+            - size
+            type: object
+          status:
+            properties:
+              code:
+                description: The gRPC code of the present failure.
+                format: int32
+                type: integer
+              currentSize:
+                anyOf:
+                - type: integer
+                - type: string
+                description: The real size.
+                pattern: ^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$
+                x-kubernetes-int-or-string: true
+              deviceClass:
+                description: The device class that the volume was found in.
+                type: string
+              location:
+                description: The volume group or directory that the volume was found in.
+                type: string
+              message:
+                description: What fails, and why.
+                type: string
+              volumeID:
+                description: The volume's name on the node, and its CSI handle. Empty until it exists.
+                type: string
+            type: object
+        type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -70,97 +70,97 @@ metadata:
     app.kubernetes.io/name: zea
     app.kubernetes.io/component: zea-local-controller
 rules:
-  - apiGroups:
-      - topolvm.io
-    resources:
-      - logicalvolumes
-    verbs:
-      - get
-      - list
-      - watch
-      - create
-      - patch
-      - delete
-  - apiGroups:
-      - ""
-    resources:
-      - nodes
-    verbs:
-      - get
-      - list
-      - watch
-      - patch
-  - apiGroups:
-      - ""
-    resources:
-      - persistentvolumes
-    verbs:
-      - get
-      - list
-      - watch
-      - create
-      - patch
-      - delete
-  - apiGroups:
-      - ""
-    resources:
-      - persistentvolumeclaims
-    verbs:
-      - get
-      - list
-      - watch
-      - patch
-      - delete
-  - apiGroups:
-      - ""
-    resources:
-      - persistentvolumeclaims/status
-    verbs:
-      - patch
-  - apiGroups:
-      - ""
-    resources:
-      - pods
-    verbs:
-      - list
-      - patch
-  - apiGroups:
-      - storage.k8s.io
-    resources:
-      - storageclasses
-    verbs:
-      - list
-      - watch
-  - apiGroups:
-      - snapshot.storage.k8s.io
-    resources:
-      - volumesnapshots
-    verbs:
-      - get
-      - list
-      - patch
-  - apiGroups:
-      - snapshot.storage.k8s.io
-    resources:
-      - volumesnapshotcontents
-    verbs:
-      - get
-  - apiGroups:
-      - coordination.k8s.io
-    resources:
-      - leases
-    verbs:
-      - list
-      - watch
-    resourceNames:
-      - topolvm
-      - topolvm-io
-  - apiGroups:
-      - events.k8s.io
-    resources:
-      - events
-    verbs:
-      - create
+- apiGroups:
+  - topolvm.io
+  resources:
+  - logicalvolumes
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumes
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - patch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshots
+  verbs:
+  - get
+  - list
+  - patch
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotcontents
+  verbs:
+  - get
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
+  resourceNames:
+  - topolvm
+  - topolvm-io
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -170,49 +170,49 @@ metadata:
     app.kubernetes.io/name: zea
     app.kubernetes.io/component: zea-local-node
 rules:
-  - apiGroups:
-      - topolvm.io
-    resources:
-      - logicalvolumes
-    verbs:
-      - get
-      - list
-      - watch
-      - patch
-      - delete
-  - apiGroups:
-      - ""
-    resources:
-      - persistentvolumes
-    verbs:
-      - get
-  - apiGroups:
-      - topolvm.io
-    resources:
-      - logicalvolumes/status
-    verbs:
-      - patch
-  - apiGroups:
-      - ""
-    resources:
-      - nodes
-    verbs:
-      - get
-      - list
-      - watch
-      - patch
-  - apiGroups:
-      - ""
-    resources:
-      - pods
-    verbs:
-      - list
-  - apiGroups:
-      - events.k8s.io
-    resources:
-      - events
-    verbs:
-      - create
+- apiGroups:
+  - topolvm.io
+  resources:
+  - logicalvolumes
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumes
+  verbs:
+  - get
+- apiGroups:
+  - topolvm.io
+  resources:
+  - logicalvolumes/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -226,9 +226,9 @@ roleRef:
   kind: ClusterRole
   name: zea-local-controller
 subjects:
-  - kind: ServiceAccount
-    name: zea-local-controller
-    namespace: piraeus-datastore
+- kind: ServiceAccount
+  name: zea-local-controller
+  namespace: piraeus-datastore
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -242,9 +242,9 @@ roleRef:
   kind: ClusterRole
   name: zea-local-node
 subjects:
-  - kind: ServiceAccount
-    name: zea-local-node
-    namespace: piraeus-datastore
+- kind: ServiceAccount
+  name: zea-local-node
+  namespace: piraeus-datastore
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -255,24 +255,24 @@ metadata:
     app.kubernetes.io/name: zea
     app.kubernetes.io/component: zea-local-controller
 rules:
-  - apiGroups:
-      - storage.k8s.io
-    resources:
-      - csistoragecapacities
-    verbs:
-      - list
-      - watch
-      - create
-      - patch
-      - delete
-  - apiGroups:
-      - coordination.k8s.io
-    resources:
-      - leases
-    verbs:
-      - get
-      - create
-      - update
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - csistoragecapacities
+  verbs:
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - create
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -283,14 +283,14 @@ metadata:
     app.kubernetes.io/name: zea
     app.kubernetes.io/component: zea-local-node
 rules:
-  - apiGroups:
-      - security.openshift.io
-    resources:
-      - securitycontextconstraints
-    verbs:
-      - use
-    resourceNames:
-      - privileged
+- apiGroups:
+  - security.openshift.io
+  resources:
+  - securitycontextconstraints
+  verbs:
+  - use
+  resourceNames:
+  - privileged
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -305,9 +305,9 @@ roleRef:
   kind: Role
   name: zea-local-controller
 subjects:
-  - kind: ServiceAccount
-    name: zea-local-controller
-    namespace: piraeus-datastore
+- kind: ServiceAccount
+  name: zea-local-controller
+  namespace: piraeus-datastore
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -322,9 +322,9 @@ roleRef:
   kind: Role
   name: zea-local-node
 subjects:
-  - kind: ServiceAccount
-    name: zea-local-node
-    namespace: piraeus-datastore
+- kind: ServiceAccount
+  name: zea-local-node
+  namespace: piraeus-datastore
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -354,108 +354,108 @@ spec:
         kubernetes.io/os: linux
       priorityClassName: system-node-critical
       tolerations:
-        - effect: NoSchedule
-          key: drbd.linbit.com/force-io-error
-          operator: Exists
-        - effect: NoSchedule
-          key: drbd.linbit.com/lost-quorum
-          operator: Exists
+      - effect: NoSchedule
+        key: drbd.linbit.com/force-io-error
+        operator: Exists
+      - effect: NoSchedule
+        key: drbd.linbit.com/lost-quorum
+        operator: Exists
       containers:
-        - name: node
-          image: localhost/zea:0.1.0
-          terminationMessagePolicy: FallbackToLogsOnError
-          command:
-            - zea
-            - local-node
-          args:
-            - --kubelet-dir=/var/lib/kubelet
-            - --csi-socket=/var/lib/kubelet/plugins/topolvm.io/node/csi-topolvm.sock
-            - --embed-lvmd
-            - --lvm-mode=image
-          env:
-            - name: NODE_NAME
-              valueFrom:
-                fieldRef:
-                  fieldPath: spec.nodeName
-          ports:
-            - name: metrics
-              containerPort: 8080
-            - name: health
-              containerPort: 9808
-          resources:
-            requests:
-              cpu: 20m
-              memory: 80Mi
-          startupProbe:
-            httpGet:
-              path: /healthz
-              port: health
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 150
-          livenessProbe:
-            httpGet:
-              path: /healthz
-              port: health
-            periodSeconds: 20
-            timeoutSeconds: 10
-          readinessProbe:
-            httpGet:
-              path: /readyz
-              port: health
-            periodSeconds: 5
-            timeoutSeconds: 5
-          securityContext:
-            privileged: true
-            runAsGroup: 0
-            runAsUser: 0
-          volumeMounts:
-            - name: devices-dir
-              mountPath: /dev
-            - name: registration-dir
-              mountPath: /var/lib/kubelet/plugins_registry
-            - name: csi-plugin-dir
-              mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi
-              mountPropagation: Bidirectional
-            - name: pod-volumes-dir
-              mountPath: /var/lib/kubelet/pods
-              mountPropagation: Bidirectional
-            - name: node-plugin-dir
-              mountPath: /var/lib/kubelet/plugins/topolvm.io/node
-            - name: files-0
-              mountPath: /var/lib/zea/local
-              mountPropagation: HostToContainer
-            - name: config
-              mountPath: /etc/topolvm
-              readOnly: true
-      volumes:
+      - name: node
+        image: localhost/zea:0.1.0
+        terminationMessagePolicy: FallbackToLogsOnError
+        command:
+        - zea
+        - local-node
+        args:
+        - --kubelet-dir=/var/lib/kubelet
+        - --csi-socket=/var/lib/kubelet/plugins/topolvm.io/node/csi-topolvm.sock
+        - --embed-lvmd
+        - --lvm-mode=image
+        env:
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: spec.nodeName
+        ports:
+        - name: metrics
+          containerPort: 8080
+        - name: health
+          containerPort: 9808
+        resources:
+          requests:
+            cpu: 20m
+            memory: 80Mi
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: health
+          periodSeconds: 2
+          timeoutSeconds: 5
+          failureThreshold: 150
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: health
+          periodSeconds: 20
+          timeoutSeconds: 10
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: health
+          periodSeconds: 5
+          timeoutSeconds: 5
+        securityContext:
+          privileged: true
+          runAsGroup: 0
+          runAsUser: 0
+        volumeMounts:
         - name: devices-dir
-          hostPath:
-            path: /dev
-            type: Directory
+          mountPath: /dev
         - name: registration-dir
-          hostPath:
-            path: /var/lib/kubelet/plugins_registry
-            type: Directory
+          mountPath: /var/lib/kubelet/plugins_registry
         - name: csi-plugin-dir
-          hostPath:
-            path: /var/lib/kubelet/plugins/kubernetes.io/csi
-            type: DirectoryOrCreate
+          mountPath: /var/lib/kubelet/plugins/kubernetes.io/csi
+          mountPropagation: Bidirectional
         - name: pod-volumes-dir
-          hostPath:
-            path: /var/lib/kubelet/pods
-            type: DirectoryOrCreate
+          mountPath: /var/lib/kubelet/pods
+          mountPropagation: Bidirectional
         - name: node-plugin-dir
-          hostPath:
-            path: /var/lib/kubelet/plugins/topolvm.io/node
-            type: DirectoryOrCreate
+          mountPath: /var/lib/kubelet/plugins/topolvm.io/node
         - name: files-0
-          hostPath:
-            path: /var/lib/zea/local
-            type: DirectoryOrCreate
+          mountPath: /var/lib/zea/local
+          mountPropagation: HostToContainer
         - name: config
-          configMap:
-            name: zea-local-node
+          mountPath: /etc/topolvm
+          readOnly: true
+      volumes:
+      - name: devices-dir
+        hostPath:
+          path: /dev
+          type: Directory
+      - name: registration-dir
+        hostPath:
+          path: /var/lib/kubelet/plugins_registry
+          type: Directory
+      - name: csi-plugin-dir
+        hostPath:
+          path: /var/lib/kubelet/plugins/kubernetes.io/csi
+          type: DirectoryOrCreate
+      - name: pod-volumes-dir
+        hostPath:
+          path: /var/lib/kubelet/pods
+          type: DirectoryOrCreate
+      - name: node-plugin-dir
+        hostPath:
+          path: /var/lib/kubelet/plugins/topolvm.io/node
+          type: DirectoryOrCreate
+      - name: files-0
+        hostPath:
+          path: /var/lib/zea/local
+          type: DirectoryOrCreate
+      - name: config
+        configMap:
+          name: zea-local-node
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -482,12 +482,12 @@ spec:
         kubernetes.io/os: linux
       priorityClassName: system-cluster-critical
       tolerations:
-        - effect: NoSchedule
-          key: drbd.linbit.com/force-io-error
-          operator: Exists
-        - effect: NoSchedule
-          key: drbd.linbit.com/lost-quorum
-          operator: Exists
+      - effect: NoSchedule
+        key: drbd.linbit.com/force-io-error
+        operator: Exists
+      - effect: NoSchedule
+        key: drbd.linbit.com/lost-quorum
+        operator: Exists
       securityContext:
         fsGroup: 65532
         runAsGroup: 65532
@@ -496,70 +496,70 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: DoNotSchedule
-          nodeTaintsPolicy: Honor
-          matchLabelKeys:
-            - pod-template-hash
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: zea
-              app.kubernetes.io/component: zea-local-controller
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: DoNotSchedule
+        nodeTaintsPolicy: Honor
+        matchLabelKeys:
+        - pod-template-hash
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: zea
+            app.kubernetes.io/component: zea-local-controller
       containers:
-        - name: controller
-          image: localhost/zea:0.1.0
-          terminationMessagePolicy: FallbackToLogsOnError
-          command:
-            - zea
-            - local-controller
-          args:
-            - --csi-socket=/run/topolvm/csi-topolvm.sock
-          env:
-            - name: NAMESPACE
-              valueFrom:
-                fieldRef:
-                  fieldPath: metadata.namespace
-          ports:
-            - name: metrics
-              containerPort: 8080
-            - name: health
-              containerPort: 8081
-          resources:
-            requests:
-              cpu: 20m
-              memory: 96Mi
-          startupProbe:
-            httpGet:
-              path: /healthz
-              port: health
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 150
-          livenessProbe:
-            httpGet:
-              path: /healthz
-              port: health
-            periodSeconds: 20
-            timeoutSeconds: 10
-          readinessProbe:
-            httpGet:
-              path: /readyz
-              port: health
-            periodSeconds: 5
-            timeoutSeconds: 5
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop:
-                - ALL
-          volumeMounts:
-            - name: socket-dir
-              mountPath: /run/topolvm
-      volumes:
+      - name: controller
+        image: localhost/zea:0.1.0
+        terminationMessagePolicy: FallbackToLogsOnError
+        command:
+        - zea
+        - local-controller
+        args:
+        - --csi-socket=/run/topolvm/csi-topolvm.sock
+        env:
+        - name: NAMESPACE
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.namespace
+        ports:
+        - name: metrics
+          containerPort: 8080
+        - name: health
+          containerPort: 8081
+        resources:
+          requests:
+            cpu: 20m
+            memory: 96Mi
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: health
+          periodSeconds: 2
+          timeoutSeconds: 5
+          failureThreshold: 150
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: health
+          periodSeconds: 20
+          timeoutSeconds: 10
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: health
+          periodSeconds: 5
+          timeoutSeconds: 5
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
         - name: socket-dir
-          emptyDir: {}
+          mountPath: /run/topolvm
+      volumes:
+      - name: socket-dir
+        emptyDir: {}
 ---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
@@ -576,4 +576,4 @@ spec:
   podInfoOnMount: true
   storageCapacity: true
   volumeLifecycleModes:
-    - Persistent
+  - Persistent

@@ -18,638 +18,638 @@ spec:
     singular: linstorcluster
   scope: Cluster
   versions:
-    - name: v1
-      served: true
-      storage: true
-      subresources:
-        status: {}
-      additionalPrinterColumns:
-        - name: Ready
-          type: string
-          jsonPath: .status.conditions[?(@.type=='Ready')].status
-        - name: Available
-          type: string
-          jsonPath: .status.conditions[?(@.type=='Available')].status
-        - name: Configured
-          type: string
-          jsonPath: .status.conditions[?(@.type=='Configured')].status
-        - name: Version
-          type: string
-          jsonPath: .status.version
-          priority: 10
-        - name: Satellites
-          type: string
-          jsonPath: .status.satellites
-        - name: Used Capacity
-          type: string
-          jsonPath: .status.capacity
-        - name: Volumes
-          type: integer
-          jsonPath: .status.numberOfVolumes
-        - name: Snapshots
-          type: integer
-          jsonPath: .status.numberOfSnapshots
-          priority: 10
-        - name: Age
-          type: date
-          jsonPath: .metadata.creationTimestamp
-      schema:
-        openAPIV3Schema:
-          type: object
-          properties:
-            apiVersion:
-              description: Always `piraeus.io/v1`.
-              type: string
-            kind:
-              description: Always `LinstorCluster`.
-              type: string
-            metadata:
-              type: object
-            spec:
-              description: What the cluster should be.
-              type: object
-              properties:
-                nodeSelector:
-                  description: "Labels that a node must have to run a satellite or any other pod of the cluster. Default: every node."
-                  type: object
-                  additionalProperties:
-                    type: string
-                nodeAffinity:
-                  description: Like `nodeSelector`, with expressions. A node must pass both.
-                  type: object
-                  properties:
-                    nodeSelectorTerms:
-                      type: array
-                      items:
-                        type: object
-                        properties:
-                          matchExpressions:
-                            description: Tests of the node's labels, all of which must hold.
-                            type: array
-                            items:
-                              type: object
-                              properties:
-                                key:
-                                  type: string
-                                  description: The label or field to test.
-                                operator:
-                                  type: string
-                                  description: One of `In`, `NotIn`, `Exists`, `DoesNotExist`, `Gt` and `Lt`.
-                                values:
-                                  description: One or more values for `In` and `NotIn`, one whole number for `Gt` and `Lt`, otherwise none.
-                                  type: array
-                                  items:
-                                    type: string
-                                  x-kubernetes-list-type: atomic
-                              required:
-                                - key
-                                - operator
-                            x-kubernetes-list-type: atomic
-                          matchFields:
-                            description: Tests of the node's `metadata.name`, all of which must hold.
-                            type: array
-                            items:
-                              type: object
-                              properties:
-                                key:
-                                  type: string
-                                  description: The label or field to test.
-                                operator:
-                                  type: string
-                                  description: One of `In`, `NotIn`, `Exists`, `DoesNotExist`, `Gt` and `Lt`.
-                                values:
-                                  description: One or more values for `In` and `NotIn`, one whole number for `Gt` and `Lt`, otherwise none.
-                                  type: array
-                                  items:
-                                    type: string
-                                  x-kubernetes-list-type: atomic
-                              required:
-                                - key
-                                - operator
-                            x-kubernetes-list-type: atomic
-                        x-kubernetes-map-type: atomic
-                      x-kubernetes-list-type: atomic
-                      description: "Alternatives: a node matches if it passes any one term. An empty term matches no node."
-                  required:
-                    - nodeSelectorTerms
-                  x-kubernetes-map-type: atomic
-                tolerations:
-                  description: Taints that all pods of the cluster tolerate, so that such nodes get a satellite.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      key:
-                        description: The taint's key. Empty, with operator `Exists`, stands for every key.
-                        type: string
-                      operator:
-                        description: "`Equal`, the default, compares `value` too. `Exists` accepts any value."
-                        type: string
-                      value:
-                        description: The taint's value, for operator `Equal`.
-                        type: string
-                      effect:
-                        description: "`NoSchedule`, `PreferNoSchedule` or `NoExecute`. Empty stands for all three."
-                        type: string
-                      tolerationSeconds:
-                        description: How long a pod stays on a node after a `NoExecute` taint appears.
-                        type: integer
-                        format: int64
-                  x-kubernetes-list-type: atomic
-                imageSource:
-                  description: Which images run, and how they are pulled.
-                  type: object
-                  properties:
-                    repository:
-                      description: The registry and path that every image is pulled from, such as `registry.example.com/piraeus`. It takes precedence over `spec.repository`.
-                      type: string
-                    tag:
-                      description: "The LINSTOR version: the image tag of the controller and the satellites, such as `v1.35.3`."
-                      type: string
-                    tags:
-                      description: Image tags by component, which take precedence over `tag`. The components are `linstor-controller`, `linstor-satellite`, `linstor-csi`, `nfs-server`, `drbd-reactor`, `drbd-module-loader`, `drbd-shutdown-guard`, `ktls-utils`, `ha-controller`, `linstor-affinity-controller`, `csi-attacher`, `csi-livenessprobe`, `csi-node-driver-registrar`, `csi-provisioner`, `csi-resizer`, `csi-snapshotter`.
-                      type: object
-                      additionalProperties:
-                        type: string
-                    pullPolicy:
-                      description: The containers' `imagePullPolicy`.
-                      type: string
-                      enum:
-                        - Always
-                        - IfNotPresent
-                        - Never
-                    pullSecrets:
-                      description: "Secrets in the operator's namespace that hold registry logins. Write each as `regcred` or as `name: regcred`."
-                      type: array
-                      items:
-                        x-kubernetes-preserve-unknown-fields: true
-                repository:
-                  description: The registry and path that every image is pulled from, unless `imageSource.repository` is set.
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Ready')].status
+    - name: Available
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Available')].status
+    - name: Configured
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Configured')].status
+    - name: Version
+      type: string
+      jsonPath: .status.version
+      priority: 10
+    - name: Satellites
+      type: string
+      jsonPath: .status.satellites
+    - name: Used Capacity
+      type: string
+      jsonPath: .status.capacity
+    - name: Volumes
+      type: integer
+      jsonPath: .status.numberOfVolumes
+    - name: Snapshots
+      type: integer
+      jsonPath: .status.numberOfSnapshots
+      priority: 10
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            description: Always `piraeus.io/v1`.
+            type: string
+          kind:
+            description: Always `LinstorCluster`.
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What the cluster should be.
+            type: object
+            properties:
+              nodeSelector:
+                description: "Labels that a node must have to run a satellite or any other pod of the cluster. Default: every node."
+                type: object
+                additionalProperties:
                   type: string
+              nodeAffinity:
+                description: Like `nodeSelector`, with expressions. A node must pass both.
+                type: object
                 properties:
-                  description: LINSTOR properties of the controller. They replace built-in ones of the same name.
-                  type: array
-                  items:
+                  nodeSelectorTerms:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        matchExpressions:
+                          description: Tests of the node's labels, all of which must hold.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              key:
+                                type: string
+                                description: The label or field to test.
+                              operator:
+                                type: string
+                                description: One of `In`, `NotIn`, `Exists`, `DoesNotExist`, `Gt` and `Lt`.
+                              values:
+                                description: One or more values for `In` and `NotIn`, one whole number for `Gt` and `Lt`, otherwise none.
+                                type: array
+                                items:
+                                  type: string
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                          x-kubernetes-list-type: atomic
+                        matchFields:
+                          description: Tests of the node's `metadata.name`, all of which must hold.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              key:
+                                type: string
+                                description: The label or field to test.
+                              operator:
+                                type: string
+                                description: One of `In`, `NotIn`, `Exists`, `DoesNotExist`, `Gt` and `Lt`.
+                              values:
+                                description: One or more values for `In` and `NotIn`, one whole number for `Gt` and `Lt`, otherwise none.
+                                type: array
+                                items:
+                                  type: string
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                          x-kubernetes-list-type: atomic
+                      x-kubernetes-map-type: atomic
+                    x-kubernetes-list-type: atomic
+                    description: "Alternatives: a node matches if it passes any one term. An empty term matches no node."
+                required:
+                - nodeSelectorTerms
+                x-kubernetes-map-type: atomic
+              tolerations:
+                description: Taints that all pods of the cluster tolerate, so that such nodes get a satellite.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    key:
+                      description: The taint's key. Empty, with operator `Exists`, stands for every key.
+                      type: string
+                    operator:
+                      description: "`Equal`, the default, compares `value` too. `Exists` accepts any value."
+                      type: string
+                    value:
+                      description: The taint's value, for operator `Equal`.
+                      type: string
+                    effect:
+                      description: "`NoSchedule`, `PreferNoSchedule` or `NoExecute`. Empty stands for all three."
+                      type: string
+                    tolerationSeconds:
+                      description: How long a pod stays on a node after a `NoExecute` taint appears.
+                      type: integer
+                      format: int64
+                x-kubernetes-list-type: atomic
+              imageSource:
+                description: Which images run, and how they are pulled.
+                type: object
+                properties:
+                  repository:
+                    description: The registry and path that every image is pulled from, such as `registry.example.com/piraeus`. It takes precedence over `spec.repository`.
+                    type: string
+                  tag:
+                    description: "The LINSTOR version: the image tag of the controller and the satellites, such as `v1.35.3`."
+                    type: string
+                  tags:
+                    description: Image tags by component, which take precedence over `tag`. The components are `linstor-controller`, `linstor-satellite`, `linstor-csi`, `nfs-server`, `drbd-reactor`, `drbd-module-loader`, `drbd-shutdown-guard`, `ktls-utils`, `ha-controller`, `linstor-affinity-controller`, `csi-attacher`, `csi-livenessprobe`, `csi-node-driver-registrar`, `csi-provisioner`, `csi-resizer`, `csi-snapshotter`.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  pullPolicy:
+                    description: The containers' `imagePullPolicy`.
+                    type: string
+                    enum:
+                    - Always
+                    - IfNotPresent
+                    - Never
+                  pullSecrets:
+                    description: "Secrets in the operator's namespace that hold registry logins. Write each as `regcred` or as `name: regcred`."
+                    type: array
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+              repository:
+                description: The registry and path that every image is pulled from, unless `imageSource.repository` is set.
+                type: string
+              properties:
+                description: LINSTOR properties of the controller. They replace built-in ones of the same name.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      minLength: 1
+                      description: The property's key in LINSTOR.
+                    value:
+                      description: The property's value.
+                      type: string
+                  required:
+                  - name
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+              patches:
+                description: Patches for the cluster's objects, applied in order. Those for the satellites' DaemonSets belong in a LinstorSatelliteConfiguration.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    patch:
+                      type: string
+                      minLength: 1
+                      description: "YAML or JSON text: an object is a strategic merge patch, a list is a JSON patch (RFC 6902)."
+                    target:
+                      description: Which objects to patch. A JSON patch needs it; a strategic merge patch can rely on its own kind and name.
+                      type: object
+                      properties:
+                        group:
+                          description: A regular expression that must match the whole API group.
+                          type: string
+                        version:
+                          description: A regular expression that must match the whole API version.
+                          type: string
+                        kind:
+                          description: A regular expression that must match the whole kind. Case matters.
+                          type: string
+                        name:
+                          description: A regular expression that must match the whole name, before a node's name is appended to it.
+                          type: string
+                        namespace:
+                          description: "A regular expression for the namespace. Leave it out: the namespace is set after patching."
+                          type: string
+                        labelSelector:
+                          description: A selector on labels, written as for `kubectl get -l`.
+                          type: string
+                        annotationSelector:
+                          description: A selector on annotations, in the same syntax.
+                          type: string
+                    options:
+                      description: What a strategic merge patch may change beyond the object's content.
+                      type: object
+                      properties:
+                        allowNameChange:
+                          description: Give the object the name that the patch has.
+                          type: boolean
+                        allowKindChange:
+                          description: Give the object the kind that the patch has.
+                          type: boolean
+                  required:
+                  - patch
+              externalController:
+                description: Use a LINSTOR controller that runs elsewhere, and start none.
+                type: object
+                properties:
+                  url:
+                    type: string
+                    minLength: 3
+                    description: The controller's address, such as `http://linstor.example.com:3370`. Separate several with commas.
+                required:
+                - url
+              kubeletDirectory:
+                description: "The kubelet's root directory on the nodes, such as `/var/lib/k0s/kubelet`. Default: `/var/lib/kubelet`."
+                type: string
+              linstorPassphraseSecret:
+                description: A Secret in the operator's namespace whose key `MASTER_PASSPHRASE` unlocks encrypted volumes and backup remotes.
+                type: string
+              internalTLS:
+                description: The controller's side of TLS to the satellites, which need `internalTLS` too. `{}` switches it on.
+                nullable: true
+                type: object
+                properties:
+                  secretName:
+                    description: "The Secret with the controller's key and certificate. Default: `linstor-controller-internal-tls`."
+                    type: string
+                  certManager:
+                    description: The cert-manager issuer to request certificates from. Without it, you create the Secrets yourself.
                     type: object
                     properties:
                       name:
                         type: string
-                        minLength: 1
-                        description: The property's key in LINSTOR.
-                      value:
-                        description: The property's value.
+                        description: The issuer's name.
+                      kind:
+                        description: "`Issuer`, which cert-manager assumes, or `ClusterIssuer`, or the kind of an external issuer."
+                        type: string
+                      group:
+                        description: The API group of an external issuer.
                         type: string
                     required:
-                      - name
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
                     - name
-                patches:
-                  description: Patches for the cluster's objects, applied in order. Those for the satellites' DaemonSets belong in a LinstorSatelliteConfiguration.
-                  type: array
-                  items:
+                  caReference:
+                    description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
                     type: object
                     properties:
-                      patch:
+                      name:
                         type: string
-                        minLength: 1
-                        description: "YAML or JSON text: an object is a strategic merge patch, a list is a JSON patch (RFC 6902)."
-                      target:
-                        description: Which objects to patch. A JSON patch needs it; a strategic merge patch can rely on its own kind and name.
-                        type: object
-                        properties:
-                          group:
-                            description: A regular expression that must match the whole API group.
-                            type: string
-                          version:
-                            description: A regular expression that must match the whole API version.
-                            type: string
-                          kind:
-                            description: A regular expression that must match the whole kind. Case matters.
-                            type: string
-                          name:
-                            description: A regular expression that must match the whole name, before a node's name is appended to it.
-                            type: string
-                          namespace:
-                            description: "A regular expression for the namespace. Leave it out: the namespace is set after patching."
-                            type: string
-                          labelSelector:
-                            description: A selector on labels, written as for `kubectl get -l`.
-                            type: string
-                          annotationSelector:
-                            description: A selector on annotations, in the same syntax.
-                            type: string
-                      options:
-                        description: What a strategic merge patch may change beyond the object's content.
-                        type: object
-                        properties:
-                          allowNameChange:
-                            description: Give the object the name that the patch has.
-                            type: boolean
-                          allowKindChange:
-                            description: Give the object the kind that the patch has.
-                            type: boolean
-                    required:
-                      - patch
-                externalController:
-                  description: Use a LINSTOR controller that runs elsewhere, and start none.
-                  type: object
-                  properties:
-                    url:
-                      type: string
-                      minLength: 3
-                      description: The controller's address, such as `http://linstor.example.com:3370`. Separate several with commas.
-                  required:
-                    - url
-                kubeletDirectory:
-                  description: "The kubelet's root directory on the nodes, such as `/var/lib/k0s/kubelet`. Default: `/var/lib/kubelet`."
-                  type: string
-                linstorPassphraseSecret:
-                  description: A Secret in the operator's namespace whose key `MASTER_PASSPHRASE` unlocks encrypted volumes and backup remotes.
-                  type: string
-                internalTLS:
-                  description: The controller's side of TLS to the satellites, which need `internalTLS` too. `{}` switches it on.
-                  nullable: true
-                  type: object
-                  properties:
-                    secretName:
-                      description: "The Secret with the controller's key and certificate. Default: `linstor-controller-internal-tls`."
-                      type: string
-                    certManager:
-                      description: The cert-manager issuer to request certificates from. Without it, you create the Secrets yourself.
-                      type: object
-                      properties:
-                        name:
-                          type: string
-                          description: The issuer's name.
-                        kind:
-                          description: "`Issuer`, which cert-manager assumes, or `ClusterIssuer`, or the kind of an external issuer."
-                          type: string
-                        group:
-                          description: The API group of an external issuer.
-                          type: string
-                      required:
-                        - name
-                    caReference:
-                      description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
-                      type: object
-                      properties:
-                        name:
-                          type: string
-                          description: The name of the Secret or ConfigMap, in the operator's namespace.
-                        kind:
-                          default: Secret
-                          description: What kind of object holds the certificate.
-                          type: string
-                          enum:
-                            - ConfigMap
-                            - Secret
-                        key:
-                          default: ca.crt
-                          description: The key under which the PEM text is stored.
-                          type: string
-                        optional:
-                          description: Let pods start even if the object or key is missing.
-                          type: boolean
-                      required:
-                        - name
-                apiTLS:
-                  description: Mutual TLS between the LINSTOR API and its clients. `{}` switches it on.
-                  nullable: true
-                  type: object
-                  properties:
-                    apiSecretName:
-                      description: "The Secret with the API's server certificate. Default: `linstor-api-tls`."
-                      type: string
-                    clientSecretName:
-                      description: "The Secret with the client certificate of the operator and of the `linstor` command. Default: `linstor-client-tls`."
-                      type: string
-                    csiControllerSecretName:
-                      description: "The CSI controller's client Secret. Default: `linstor-csi-controller-tls`."
-                      type: string
-                    csiNodeSecretName:
-                      description: "The CSI node plugin's client Secret. Default: `linstor-csi-node-tls`."
-                      type: string
-                    affinityControllerSecretName:
-                      description: "The affinity controller's client Secret. Default: `linstor-affinity-controller-tls`."
-                      type: string
-                    nfsServerSecretName:
-                      description: "The NFS server's client Secret. Default: `linstor-csi-nfs-server-tls`."
-                      type: string
-                    certManager:
-                      description: The cert-manager issuer to request certificates from. Without it, you create the Secrets yourself.
-                      type: object
-                      properties:
-                        name:
-                          type: string
-                          description: The issuer's name.
-                        kind:
-                          description: "`Issuer`, which cert-manager assumes, or `ClusterIssuer`, or the kind of an external issuer."
-                          type: string
-                        group:
-                          description: The API group of an external issuer.
-                          type: string
-                      required:
-                        - name
-                    caReference:
-                      description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
-                      type: object
-                      properties:
-                        name:
-                          type: string
-                          description: The name of the Secret or ConfigMap, in the operator's namespace.
-                        kind:
-                          default: Secret
-                          description: What kind of object holds the certificate.
-                          type: string
-                          enum:
-                            - ConfigMap
-                            - Secret
-                        key:
-                          default: ca.crt
-                          description: The key under which the PEM text is stored.
-                          type: string
-                        optional:
-                          description: Let pods start even if the object or key is missing.
-                          type: boolean
-                      required:
-                        - name
-                controller:
-                  description: The LINSTOR controller, which places volumes and records them.
-                  type: object
-                  properties:
-                    enabled:
-                      default: true
-                      description: Whether the component runs. Switching it off removes its objects.
-                      type: boolean
-                    podTemplate:
-                      description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
-                      type: object
-                      x-kubernetes-map-type: atomic
-                      x-kubernetes-preserve-unknown-fields: true
-                    replicas:
-                      description: How many pods run. If it is left out, one starts and you may scale the Deployment.
-                      type: integer
-                      minimum: 0
-                      format: int32
-                csiController:
-                  description: The CSI controller, which turns claims into LINSTOR volumes.
-                  type: object
-                  properties:
-                    enabled:
-                      default: true
-                      description: Whether the component runs. Switching it off removes its objects.
-                      type: boolean
-                    podTemplate:
-                      description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
-                      type: object
-                      x-kubernetes-map-type: atomic
-                      x-kubernetes-preserve-unknown-fields: true
-                    replicas:
-                      description: How many pods run. If it is left out, one starts and you may scale the Deployment.
-                      type: integer
-                      minimum: 0
-                      format: int32
-                csiNode:
-                  description: The CSI node plugin, which mounts volumes on each node.
-                  type: object
-                  properties:
-                    enabled:
-                      default: true
-                      description: Whether the component runs. Switching it off removes its objects.
-                      type: boolean
-                    podTemplate:
-                      description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
-                      type: object
-                      x-kubernetes-map-type: atomic
-                      x-kubernetes-preserve-unknown-fields: true
-                highAvailabilityController:
-                  description: The agent that moves workloads off a lost node.
-                  type: object
-                  properties:
-                    enabled:
-                      default: true
-                      description: Whether the component runs. Switching it off removes its objects.
-                      type: boolean
-                    podTemplate:
-                      description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
-                      type: object
-                      x-kubernetes-map-type: atomic
-                      x-kubernetes-preserve-unknown-fields: true
-                affinityController:
-                  description: The controller that updates a PersistentVolume's node affinity when its replicas move.
-                  type: object
-                  properties:
-                    enabled:
-                      default: true
-                      description: Whether the component runs. Switching it off removes its objects.
-                      type: boolean
-                    podTemplate:
-                      description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
-                      type: object
-                      x-kubernetes-map-type: atomic
-                      x-kubernetes-preserve-unknown-fields: true
-                    replicas:
-                      description: How many pods run. If it is left out, one starts and you may scale the Deployment.
-                      type: integer
-                      minimum: 0
-                      format: int32
-                nfsServer:
-                  description: The NFS server behind ReadWriteMany file systems.
-                  type: object
-                  properties:
-                    enabled:
-                      default: true
-                      description: Whether the component runs. Switching it off removes its objects.
-                      type: boolean
-                    podTemplate:
-                      description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
-                      type: object
-                      x-kubernetes-map-type: atomic
-                      x-kubernetes-preserve-unknown-fields: true
-                takeOver:
-                  description: For a cluster that Zea has taken over from Piraeus Operator. It has no effect on any other.
-                  type: object
-                  properties:
-                    upgradeImages:
-                      description: Move from the images that ran under Piraeus Operator to Zea's. LINSTOR then migrates its database, so there is no way back, and unsetting this later changes nothing.
-                      type: boolean
-                rollout:
-                  description: How changes to the satellites' pods are carried out.
-                  type: object
-                  properties:
-                    paused:
-                      description: Restart no satellite and start no upgrade. An upgrade that has begun is finished.
-                      type: boolean
-                    maxWaveSize:
-                      description: "The most satellites that restart together. Default: all that share no volume."
-                      type: integer
-                      minimum: 1
-                      format: int32
-                    waveTimeout:
-                      description: "How long a restarted satellite may take to come back before the rollout counts as failed. Default: `10m`."
-                      type: string
-                    allowDowngrade:
-                      description: Let the controller go back to an older LINSTOR than has run on its database.
-                      type: boolean
-                    ignoreVolumes:
-                      description: LINSTOR resources whose health holds up neither a restart nor an upgrade.
-                      type: array
-                      items:
-                        type: string
-                moduleUpgrade:
-                  description: "When to load a new DRBD module without a reboot. `WhenCordoned` does it while the node is cordoned and has no volume open. Default: `Never`."
-                  type: string
-                  enum:
-                    - Never
-                    - WhenCordoned
-                drainGuard:
-                  description: Makes `kubectl drain` wait while a volume needs the node for its data or its quorum.
-                  type: object
-                  properties:
-                    enabled:
-                      description: "Whether each storage node gets a guard pod. Default: true. It needs the operator's webhook."
-                      type: boolean
-                    singleReplicaPolicy:
-                      description: "Whether a volume whose only replica is on the node holds up its drain. Default: `BlockIfUsedElsewhere`, which waits only while another node uses the volume."
-                      type: string
-                      enum:
-                        - BlockIfUsedElsewhere
-                        - AlwaysBlock
-                maxConcurrentEvacuations:
-                  description: How many satellites may be evacuated at once; 0 sets no limit.
-                  type: integer
-                  minimum: 0
-                  format: int32
-            status:
-              description: What the operator last saw of the cluster.
-              type: object
-              properties:
-                conditions:
-                  description: "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages."
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      type:
-                        type: string
-                        maxLength: 316
-                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
-                        description: What the condition is about.
-                      status:
+                        description: The name of the Secret or ConfigMap, in the operator's namespace.
+                      kind:
+                        default: Secret
+                        description: What kind of object holds the certificate.
                         type: string
                         enum:
-                          - "True"
-                          - "False"
-                          - Unknown
-                        description: Whether it holds.
-                      reason:
+                        - ConfigMap
+                        - Secret
+                      key:
+                        default: ca.crt
+                        description: The key under which the PEM text is stored.
                         type: string
-                        minLength: 1
-                        maxLength: 1024
-                        pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
-                        description: The cause in one CamelCase word, for programs.
-                      message:
-                        type: string
-                        maxLength: 32768
-                        description: The cause in full, for people.
-                      lastTransitionTime:
-                        type: string
-                        format: date-time
-                        description: When `status` last changed.
-                      observedGeneration:
-                        description: The `metadata.generation` that the operator was looking at.
-                        type: integer
-                        minimum: 0
-                        format: int64
+                      optional:
+                        description: Let pods start even if the object or key is missing.
+                        type: boolean
                     required:
-                      - type
-                      - status
-                      - reason
-                      - message
-                      - lastTransitionTime
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
-                    - type
-                version:
-                  description: The version that the LINSTOR controller reports.
-                  type: string
-                runningSatellites:
-                  description: How many satellites are connected to the controller.
-                  type: integer
-                  format: int32
-                scheduledSatellites:
-                  description: How many satellites there should be.
-                  type: integer
-                  format: int32
-                satellites:
-                  description: Running and scheduled satellites, as `kubectl get` shows them.
-                  type: string
-                rollout:
-                  description: Where the rollout of changes to the satellites stands.
-                  type: object
-                  properties:
-                    phase:
-                      description: "`Complete`, `Rolling`, `Upgrading`, `Waiting`, `Paused` or `Failed`."
-                      type: string
-                    wave:
-                      description: How many waves the present or last rollout has started.
-                      type: integer
-                      format: int32
-                    nodes:
-                      description: The nodes whose satellites are being restarted.
-                      type: array
-                      items:
-                        type: string
-                    remaining:
-                      description: How many satellites have yet to restart.
-                      type: integer
-                      format: int32
-                    message:
-                      description: What the rollout is doing, or waits for.
-                      type: string
-                removals:
-                  description: The nodes that are being removed, are kept for their volumes, or are left offline in LINSTOR.
-                  type: array
-                  items:
+                    - name
+              apiTLS:
+                description: Mutual TLS between the LINSTOR API and its clients. `{}` switches it on.
+                nullable: true
+                type: object
+                properties:
+                  apiSecretName:
+                    description: "The Secret with the API's server certificate. Default: `linstor-api-tls`."
+                    type: string
+                  clientSecretName:
+                    description: "The Secret with the client certificate of the operator and of the `linstor` command. Default: `linstor-client-tls`."
+                    type: string
+                  csiControllerSecretName:
+                    description: "The CSI controller's client Secret. Default: `linstor-csi-controller-tls`."
+                    type: string
+                  csiNodeSecretName:
+                    description: "The CSI node plugin's client Secret. Default: `linstor-csi-node-tls`."
+                    type: string
+                  affinityControllerSecretName:
+                    description: "The affinity controller's client Secret. Default: `linstor-affinity-controller-tls`."
+                    type: string
+                  nfsServerSecretName:
+                    description: "The NFS server's client Secret. Default: `linstor-csi-nfs-server-tls`."
+                    type: string
+                  certManager:
+                    description: The cert-manager issuer to request certificates from. Without it, you create the Secrets yourself.
                     type: object
                     properties:
-                      node:
+                      name:
                         type: string
-                        description: The node's name.
-                      reason:
+                        description: The issuer's name.
+                      kind:
+                        description: "`Issuer`, which cert-manager assumes, or `ClusterIssuer`, or the kind of an external issuer."
                         type: string
-                        description: Where it stands, in one CamelCase word.
-                      message:
+                      group:
+                        description: The API group of an external issuer.
                         type: string
-                        description: The same in full, with the remedy.
                     required:
-                      - node
-                      - reason
-                      - message
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
-                    - node
-                availableCapacityBytes:
-                  description: The total size of the storage pools, used or not, in bytes.
-                  type: integer
-                  format: int64
-                freeCapacityBytes:
-                  description: The unused space in the storage pools, in bytes.
-                  type: integer
-                  format: int64
-                capacity:
-                  description: Used and total space, as `kubectl get` shows it.
-                  type: string
-                numberOfVolumes:
-                  description: How many volumes the cluster holds, not counting replicas.
-                  type: integer
-                  format: int32
-                numberOfSnapshots:
-                  description: How many snapshots the cluster holds.
-                  type: integer
-                  format: int32
-          description: "A LINSTOR storage cluster: its controller, its CSI driver and a satellite on every selected node. An empty spec gives a working cluster."
+                    - name
+                  caReference:
+                    description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        description: The name of the Secret or ConfigMap, in the operator's namespace.
+                      kind:
+                        default: Secret
+                        description: What kind of object holds the certificate.
+                        type: string
+                        enum:
+                        - ConfigMap
+                        - Secret
+                      key:
+                        default: ca.crt
+                        description: The key under which the PEM text is stored.
+                        type: string
+                      optional:
+                        description: Let pods start even if the object or key is missing.
+                        type: boolean
+                    required:
+                    - name
+              controller:
+                description: The LINSTOR controller, which places volumes and records them.
+                type: object
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether the component runs. Switching it off removes its objects.
+                    type: boolean
+                  podTemplate:
+                    description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                  replicas:
+                    description: How many pods run. If it is left out, one starts and you may scale the Deployment.
+                    type: integer
+                    minimum: 0
+                    format: int32
+              csiController:
+                description: The CSI controller, which turns claims into LINSTOR volumes.
+                type: object
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether the component runs. Switching it off removes its objects.
+                    type: boolean
+                  podTemplate:
+                    description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                  replicas:
+                    description: How many pods run. If it is left out, one starts and you may scale the Deployment.
+                    type: integer
+                    minimum: 0
+                    format: int32
+              csiNode:
+                description: The CSI node plugin, which mounts volumes on each node.
+                type: object
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether the component runs. Switching it off removes its objects.
+                    type: boolean
+                  podTemplate:
+                    description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+              highAvailabilityController:
+                description: The agent that moves workloads off a lost node.
+                type: object
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether the component runs. Switching it off removes its objects.
+                    type: boolean
+                  podTemplate:
+                    description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+              affinityController:
+                description: The controller that updates a PersistentVolume's node affinity when its replicas move.
+                type: object
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether the component runs. Switching it off removes its objects.
+                    type: boolean
+                  podTemplate:
+                    description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+                  replicas:
+                    description: How many pods run. If it is left out, one starts and you may scale the Deployment.
+                    type: integer
+                    minimum: 0
+                    format: int32
+              nfsServer:
+                description: The NFS server behind ReadWriteMany file systems.
+                type: object
+                properties:
+                  enabled:
+                    default: true
+                    description: Whether the component runs. Switching it off removes its objects.
+                    type: boolean
+                  podTemplate:
+                    description: "Changes to the component's pods, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-preserve-unknown-fields: true
+              takeOver:
+                description: For a cluster that Zea has taken over from Piraeus Operator. It has no effect on any other.
+                type: object
+                properties:
+                  upgradeImages:
+                    description: Move from the images that ran under Piraeus Operator to Zea's. LINSTOR then migrates its database, so there is no way back, and unsetting this later changes nothing.
+                    type: boolean
+              rollout:
+                description: How changes to the satellites' pods are carried out.
+                type: object
+                properties:
+                  paused:
+                    description: Restart no satellite and start no upgrade. An upgrade that has begun is finished.
+                    type: boolean
+                  maxWaveSize:
+                    description: "The most satellites that restart together. Default: all that share no volume."
+                    type: integer
+                    minimum: 1
+                    format: int32
+                  waveTimeout:
+                    description: "How long a restarted satellite may take to come back before the rollout counts as failed. Default: `10m`."
+                    type: string
+                  allowDowngrade:
+                    description: Let the controller go back to an older LINSTOR than has run on its database.
+                    type: boolean
+                  ignoreVolumes:
+                    description: LINSTOR resources whose health holds up neither a restart nor an upgrade.
+                    type: array
+                    items:
+                      type: string
+              moduleUpgrade:
+                description: "When to load a new DRBD module without a reboot. `WhenCordoned` does it while the node is cordoned and has no volume open. Default: `Never`."
+                type: string
+                enum:
+                - Never
+                - WhenCordoned
+              drainGuard:
+                description: Makes `kubectl drain` wait while a volume needs the node for its data or its quorum.
+                type: object
+                properties:
+                  enabled:
+                    description: "Whether each storage node gets a guard pod. Default: true. It needs the operator's webhook."
+                    type: boolean
+                  singleReplicaPolicy:
+                    description: "Whether a volume whose only replica is on the node holds up its drain. Default: `BlockIfUsedElsewhere`, which waits only while another node uses the volume."
+                    type: string
+                    enum:
+                    - BlockIfUsedElsewhere
+                    - AlwaysBlock
+              maxConcurrentEvacuations:
+                description: How many satellites may be evacuated at once; 0 sets no limit.
+                type: integer
+                minimum: 0
+                format: int32
+          status:
+            description: What the operator last saw of the cluster.
+            type: object
+            properties:
+              conditions:
+                description: "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages."
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      minLength: 1
+                      maxLength: 1024
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      description: The cause in one CamelCase word, for programs.
+                    message:
+                      type: string
+                      maxLength: 32768
+                      description: The cause in full, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When `status` last changed.
+                    observedGeneration:
+                      description: The `metadata.generation` that the operator was looking at.
+                      type: integer
+                      minimum: 0
+                      format: int64
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              version:
+                description: The version that the LINSTOR controller reports.
+                type: string
+              runningSatellites:
+                description: How many satellites are connected to the controller.
+                type: integer
+                format: int32
+              scheduledSatellites:
+                description: How many satellites there should be.
+                type: integer
+                format: int32
+              satellites:
+                description: Running and scheduled satellites, as `kubectl get` shows them.
+                type: string
+              rollout:
+                description: Where the rollout of changes to the satellites stands.
+                type: object
+                properties:
+                  phase:
+                    description: "`Complete`, `Rolling`, `Upgrading`, `Waiting`, `Paused` or `Failed`."
+                    type: string
+                  wave:
+                    description: How many waves the present or last rollout has started.
+                    type: integer
+                    format: int32
+                  nodes:
+                    description: The nodes whose satellites are being restarted.
+                    type: array
+                    items:
+                      type: string
+                  remaining:
+                    description: How many satellites have yet to restart.
+                    type: integer
+                    format: int32
+                  message:
+                    description: What the rollout is doing, or waits for.
+                    type: string
+              removals:
+                description: The nodes that are being removed, are kept for their volumes, or are left offline in LINSTOR.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    node:
+                      type: string
+                      description: The node's name.
+                    reason:
+                      type: string
+                      description: Where it stands, in one CamelCase word.
+                    message:
+                      type: string
+                      description: The same in full, with the remedy.
+                  required:
+                  - node
+                  - reason
+                  - message
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - node
+              availableCapacityBytes:
+                description: The total size of the storage pools, used or not, in bytes.
+                type: integer
+                format: int64
+              freeCapacityBytes:
+                description: The unused space in the storage pools, in bytes.
+                type: integer
+                format: int64
+              capacity:
+                description: Used and total space, as `kubectl get` shows it.
+                type: string
+              numberOfVolumes:
+                description: How many volumes the cluster holds, not counting replicas.
+                type: integer
+                format: int32
+              numberOfSnapshots:
+                description: How many snapshots the cluster holds.
+                type: integer
+                format: int32
+        description: "A LINSTOR storage cluster: its controller, its CSI driver and a satellite on every selected node. An empty spec gives a working cluster."
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -670,569 +670,569 @@ spec:
     singular: linstorsatelliteconfiguration
   scope: Cluster
   versions:
-    - name: v1
-      served: true
-      storage: true
-      subresources:
-        status: {}
-      additionalPrinterColumns:
-        - name: Selector
-          type: string
-          jsonPath: .spec.nodeSelector
-        - name: Applied
-          type: string
-          jsonPath: .status.conditions[?(@.type=='Applied')].status
-        - name: Matched
-          type: integer
-          jsonPath: .status.matched
-        - name: Satellites
-          type: string
-          jsonPath: .status.appliedTo
-          priority: 10
-        - name: Age
-          type: date
-          jsonPath: .metadata.creationTimestamp
-      schema:
-        openAPIV3Schema:
-          type: object
-          properties:
-            apiVersion:
-              description: Always `piraeus.io/v1`.
-              type: string
-            kind:
-              description: Always `LinstorSatelliteConfiguration`.
-              type: string
-            metadata:
-              type: object
-            spec:
-              description: Which satellites to configure, and how.
-              type: object
-              properties:
-                nodeSelector:
-                  description: "Labels that a node must have for its satellite to get these settings. Default: every satellite. Where satellites run is decided by the LinstorCluster, not here."
-                  type: object
-                  additionalProperties:
-                    type: string
-                nodeAffinity:
-                  description: Like `nodeSelector`, with expressions. A node must pass both.
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Selector
+      type: string
+      jsonPath: .spec.nodeSelector
+    - name: Applied
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Applied')].status
+    - name: Matched
+      type: integer
+      jsonPath: .status.matched
+    - name: Satellites
+      type: string
+      jsonPath: .status.appliedTo
+      priority: 10
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            description: Always `piraeus.io/v1`.
+            type: string
+          kind:
+            description: Always `LinstorSatelliteConfiguration`.
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which satellites to configure, and how.
+            type: object
+            properties:
+              nodeSelector:
+                description: "Labels that a node must have for its satellite to get these settings. Default: every satellite. Where satellites run is decided by the LinstorCluster, not here."
+                type: object
+                additionalProperties:
+                  type: string
+              nodeAffinity:
+                description: Like `nodeSelector`, with expressions. A node must pass both.
+                type: object
+                properties:
+                  nodeSelectorTerms:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        matchExpressions:
+                          description: Tests of the node's labels, all of which must hold.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              key:
+                                type: string
+                                description: The label or field to test.
+                              operator:
+                                type: string
+                                description: One of `In`, `NotIn`, `Exists`, `DoesNotExist`, `Gt` and `Lt`.
+                              values:
+                                description: One or more values for `In` and `NotIn`, one whole number for `Gt` and `Lt`, otherwise none.
+                                type: array
+                                items:
+                                  type: string
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                          x-kubernetes-list-type: atomic
+                        matchFields:
+                          description: Tests of the node's `metadata.name`, all of which must hold.
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              key:
+                                type: string
+                                description: The label or field to test.
+                              operator:
+                                type: string
+                                description: One of `In`, `NotIn`, `Exists`, `DoesNotExist`, `Gt` and `Lt`.
+                              values:
+                                description: One or more values for `In` and `NotIn`, one whole number for `Gt` and `Lt`, otherwise none.
+                                type: array
+                                items:
+                                  type: string
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                          x-kubernetes-list-type: atomic
+                      x-kubernetes-map-type: atomic
+                    x-kubernetes-list-type: atomic
+                    description: "Alternatives: a node matches if it passes any one term. An empty term matches no node."
+                required:
+                - nodeSelectorTerms
+                x-kubernetes-map-type: atomic
+              podTemplate:
+                description: "Changes to the satellite's pod, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+              storagePools:
+                description: The node's storage pools. Each has a name and exactly one of the six types.
+                type: array
+                items:
                   type: object
                   properties:
-                    nodeSelectorTerms:
+                    name:
+                      type: string
+                      minLength: 3
+                      description: The pool's name in LINSTOR, by which StorageClasses refer to it.
+                    lvmPool:
+                      description: Volumes are fully allocated LVM logical volumes.
+                      type: object
+                      properties:
+                        volumeGroup:
+                          description: "The LVM volume group. Default: the storage pool's name."
+                          type: string
+                        physicalVolumeCreateArguments:
+                          description: Further arguments for `pvcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                        volumeGroupCreateArguments:
+                          description: Further arguments for `vgcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                        sharedSpace:
+                          description: Nodes that see the same volume group, on a SAN for example, give it the same name here.
+                          type: string
+                        externalLocking:
+                          description: Leave the locking of a shared volume group to `lvmlockd`. Needs `sharedSpace`.
+                          type: boolean
+                    lvmThinPool:
+                      description: Volumes are thinly provisioned LVM logical volumes.
+                      type: object
+                      properties:
+                        volumeGroup:
+                          description: "The LVM volume group. Default: `linstor_<thinPool>`."
+                          type: string
+                        thinPool:
+                          description: "The thin pool in that volume group. Default: the storage pool's name."
+                          type: string
+                        physicalVolumeCreateArguments:
+                          description: Further arguments for `pvcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                        volumeGroupCreateArguments:
+                          description: Further arguments for `vgcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                        logicalVolumeCreateArguments:
+                          description: Further arguments for the thin pool's `lvcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                    filePool:
+                      description: Volumes are fully allocated files.
+                      type: object
+                      properties:
+                        directory:
+                          description: "The directory on the node. Default: `/var/lib/linstor-pools/<name>`."
+                          type: string
+                    fileThinPool:
+                      description: Volumes are sparse files.
+                      type: object
+                      properties:
+                        directory:
+                          description: "The directory on the node. Default: `/var/lib/linstor-pools/<name>`."
+                          type: string
+                    zfsPool:
+                      description: Volumes are ZFS volumes with their space reserved.
+                      type: object
+                      properties:
+                        zPool:
+                          description: "The ZFS pool, or a dataset in it. Default: the storage pool's name."
+                          type: string
+                        zpoolCreateArguments:
+                          description: Arguments for `zpool create`, in place of `-o failmode=continue`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                    zfsThinPool:
+                      description: Volumes are sparse ZFS volumes.
+                      type: object
+                      properties:
+                        zPool:
+                          description: "The ZFS pool, or a dataset in it. Default: the storage pool's name."
+                          type: string
+                        zpoolCreateArguments:
+                          description: Arguments for `zpool create`, in place of `-o failmode=continue`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                    source:
+                      description: Empty devices from which to create the volume group or ZFS pool if it does not exist. Appending one grows the pool. A device that holds data is never formatted.
+                      type: object
+                      properties:
+                        hostDevices:
+                          description: Paths under `/dev/`. Those under `/dev/disk/by-id/` stay the same across reboots.
+                          minItems: 1
+                          type: array
+                          items:
+                            type: string
+                        optionalDevices:
+                          description: Use those of the devices that exist on the node, instead of waiting for all of them.
+                          type: boolean
+                        addToExistingPool:
+                          description: Also add blank devices that were listed, but not part of the pool, when the operator first saw it with a `source`.
+                          type: boolean
+                    preferredInterface:
+                      description: The network interface of the node over which the pool's volumes are replicated.
+                      type: string
+                    properties:
+                      description: LINSTOR properties of the storage pool.
                       type: array
                       items:
                         type: object
                         properties:
-                          matchExpressions:
-                            description: Tests of the node's labels, all of which must hold.
-                            type: array
-                            items:
-                              type: object
-                              properties:
-                                key:
-                                  type: string
-                                  description: The label or field to test.
-                                operator:
-                                  type: string
-                                  description: One of `In`, `NotIn`, `Exists`, `DoesNotExist`, `Gt` and `Lt`.
-                                values:
-                                  description: One or more values for `In` and `NotIn`, one whole number for `Gt` and `Lt`, otherwise none.
-                                  type: array
-                                  items:
-                                    type: string
-                                  x-kubernetes-list-type: atomic
-                              required:
-                                - key
-                                - operator
-                            x-kubernetes-list-type: atomic
-                          matchFields:
-                            description: Tests of the node's `metadata.name`, all of which must hold.
-                            type: array
-                            items:
-                              type: object
-                              properties:
-                                key:
-                                  type: string
-                                  description: The label or field to test.
-                                operator:
-                                  type: string
-                                  description: One of `In`, `NotIn`, `Exists`, `DoesNotExist`, `Gt` and `Lt`.
-                                values:
-                                  description: One or more values for `In` and `NotIn`, one whole number for `Gt` and `Lt`, otherwise none.
-                                  type: array
-                                  items:
-                                    type: string
-                                  x-kubernetes-list-type: atomic
-                              required:
-                                - key
-                                - operator
-                            x-kubernetes-list-type: atomic
-                        x-kubernetes-map-type: atomic
-                      x-kubernetes-list-type: atomic
-                      description: "Alternatives: a node matches if it passes any one term. An empty term matches no node."
-                  required:
-                    - nodeSelectorTerms
-                  x-kubernetes-map-type: atomic
-                podTemplate:
-                  description: "Changes to the satellite's pod, written as a partial pod template with `metadata` and `spec`. It is applied as a strategic merge patch, so `$patch: delete` removes a list item and `null` removes a field."
-                  type: object
-                  x-kubernetes-map-type: atomic
-                  x-kubernetes-preserve-unknown-fields: true
-                storagePools:
-                  description: The node's storage pools. Each has a name and exactly one of the six types.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      name:
-                        type: string
-                        minLength: 3
-                        description: The pool's name in LINSTOR, by which StorageClasses refer to it.
-                      lvmPool:
-                        description: Volumes are fully allocated LVM logical volumes.
-                        type: object
-                        properties:
-                          volumeGroup:
-                            description: "The LVM volume group. Default: the storage pool's name."
+                          name:
                             type: string
-                          physicalVolumeCreateArguments:
-                            description: Further arguments for `pvcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                          volumeGroupCreateArguments:
-                            description: Further arguments for `vgcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                          sharedSpace:
-                            description: Nodes that see the same volume group, on a SAN for example, give it the same name here.
+                            minLength: 1
+                            description: The property's key in LINSTOR.
+                          value:
+                            description: A fixed value. Give exactly one of `value`, `valueFrom` and `expandFrom`.
                             type: string
-                          externalLocking:
-                            description: Leave the locking of a shared volume group to `lvmlockd`. Needs `sharedSpace`.
+                          valueFrom:
+                            description: Copy the value from one field of the Kubernetes Node.
+                            type: object
+                            properties:
+                              nodeFieldRef:
+                                type: string
+                                minLength: 1
+                                description: "`metadata.name`, `metadata.uid`, `metadata.labels['KEY']` or `metadata.annotations['KEY']`."
+                            required:
+                            - nodeFieldRef
+                          expandFrom:
+                            description: Make properties from several labels or annotations of the Kubernetes Node, taken in key order.
+                            type: object
+                            properties:
+                              nodeFieldRef:
+                                type: string
+                                minLength: 1
+                                description: "`metadata.labels` or `metadata.annotations`, whole or by prefix: `metadata.labels['PREFIX*']`."
+                              nameTemplate:
+                                description: Make one property per entry, named `name` followed by this text. `$1` is the entry's key without the prefix, `$2` its value.
+                                type: string
+                              valueTemplate:
+                                description: The value made from each entry, with `$1` and `$2` as in `nameTemplate`.
+                                type: string
+                              delimiter:
+                                description: Without `nameTemplate`, the values are joined into one property with this text between them.
+                                type: string
+                            required:
+                            - nodeFieldRef
+                          optional:
+                            description: "With `valueFrom`: leave the property out, instead of setting it empty, if the Node lacks the key."
                             type: boolean
-                      lvmThinPool:
-                        description: Volumes are thinly provisioned LVM logical volumes.
-                        type: object
-                        properties:
-                          volumeGroup:
-                            description: "The LVM volume group. Default: `linstor_<thinPool>`."
-                            type: string
-                          thinPool:
-                            description: "The thin pool in that volume group. Default: the storage pool's name."
-                            type: string
-                          physicalVolumeCreateArguments:
-                            description: Further arguments for `pvcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                          volumeGroupCreateArguments:
-                            description: Further arguments for `vgcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                          logicalVolumeCreateArguments:
-                            description: Further arguments for the thin pool's `lvcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                      filePool:
-                        description: Volumes are fully allocated files.
-                        type: object
-                        properties:
-                          directory:
-                            description: "The directory on the node. Default: `/var/lib/linstor-pools/<name>`."
-                            type: string
-                      fileThinPool:
-                        description: Volumes are sparse files.
-                        type: object
-                        properties:
-                          directory:
-                            description: "The directory on the node. Default: `/var/lib/linstor-pools/<name>`."
-                            type: string
-                      zfsPool:
-                        description: Volumes are ZFS volumes with their space reserved.
-                        type: object
-                        properties:
-                          zPool:
-                            description: "The ZFS pool, or a dataset in it. Default: the storage pool's name."
-                            type: string
-                          zpoolCreateArguments:
-                            description: Arguments for `zpool create`, in place of `-o failmode=continue`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                      zfsThinPool:
-                        description: Volumes are sparse ZFS volumes.
-                        type: object
-                        properties:
-                          zPool:
-                            description: "The ZFS pool, or a dataset in it. Default: the storage pool's name."
-                            type: string
-                          zpoolCreateArguments:
-                            description: Arguments for `zpool create`, in place of `-o failmode=continue`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                      source:
-                        description: Empty devices from which to create the volume group or ZFS pool if it does not exist. Appending one grows the pool. A device that holds data is never formatted.
-                        type: object
-                        properties:
-                          hostDevices:
-                            description: Paths under `/dev/`. Those under `/dev/disk/by-id/` stay the same across reboots.
-                            minItems: 1
-                            type: array
-                            items:
-                              type: string
-                          optionalDevices:
-                            description: Use those of the devices that exist on the node, instead of waiting for all of them.
-                            type: boolean
-                          addToExistingPool:
-                            description: Also add blank devices that were listed, but not part of the pool, when the operator first saw it with a `source`.
-                            type: boolean
-                      preferredInterface:
-                        description: The network interface of the node over which the pool's volumes are replicated.
-                        type: string
-                      properties:
-                        description: LINSTOR properties of the storage pool.
-                        type: array
-                        items:
-                          type: object
-                          properties:
-                            name:
-                              type: string
-                              minLength: 1
-                              description: The property's key in LINSTOR.
-                            value:
-                              description: A fixed value. Give exactly one of `value`, `valueFrom` and `expandFrom`.
-                              type: string
-                            valueFrom:
-                              description: Copy the value from one field of the Kubernetes Node.
-                              type: object
-                              properties:
-                                nodeFieldRef:
-                                  type: string
-                                  minLength: 1
-                                  description: "`metadata.name`, `metadata.uid`, `metadata.labels['KEY']` or `metadata.annotations['KEY']`."
-                              required:
-                                - nodeFieldRef
-                            expandFrom:
-                              description: Make properties from several labels or annotations of the Kubernetes Node, taken in key order.
-                              type: object
-                              properties:
-                                nodeFieldRef:
-                                  type: string
-                                  minLength: 1
-                                  description: "`metadata.labels` or `metadata.annotations`, whole or by prefix: `metadata.labels['PREFIX*']`."
-                                nameTemplate:
-                                  description: Make one property per entry, named `name` followed by this text. `$1` is the entry's key without the prefix, `$2` its value.
-                                  type: string
-                                valueTemplate:
-                                  description: The value made from each entry, with `$1` and `$2` as in `nameTemplate`.
-                                  type: string
-                                delimiter:
-                                  description: Without `nameTemplate`, the values are joined into one property with this text between them.
-                                  type: string
-                              required:
-                                - nodeFieldRef
-                            optional:
-                              description: "With `valueFrom`: leave the property out, instead of setting it empty, if the Node lacks the key."
-                              type: boolean
-                          required:
-                            - name
-                        x-kubernetes-list-type: map
-                        x-kubernetes-list-map-keys:
-                          - name
-                    required:
+                        required:
+                        - name
+                      x-kubernetes-list-type: map
+                      x-kubernetes-list-map-keys:
                       - name
+                  required:
+                  - name
+              properties:
+                description: LINSTOR properties of the node.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      minLength: 1
+                      description: The property's key in LINSTOR.
+                    value:
+                      description: A fixed value. Give exactly one of `value`, `valueFrom` and `expandFrom`.
+                      type: string
+                    valueFrom:
+                      description: Copy the value from one field of the Kubernetes Node.
+                      type: object
+                      properties:
+                        nodeFieldRef:
+                          type: string
+                          minLength: 1
+                          description: "`metadata.name`, `metadata.uid`, `metadata.labels['KEY']` or `metadata.annotations['KEY']`."
+                      required:
+                      - nodeFieldRef
+                    expandFrom:
+                      description: Make properties from several labels or annotations of the Kubernetes Node, taken in key order.
+                      type: object
+                      properties:
+                        nodeFieldRef:
+                          type: string
+                          minLength: 1
+                          description: "`metadata.labels` or `metadata.annotations`, whole or by prefix: `metadata.labels['PREFIX*']`."
+                        nameTemplate:
+                          description: Make one property per entry, named `name` followed by this text. `$1` is the entry's key without the prefix, `$2` its value.
+                          type: string
+                        valueTemplate:
+                          description: The value made from each entry, with `$1` and `$2` as in `nameTemplate`.
+                          type: string
+                        delimiter:
+                          description: Without `nameTemplate`, the values are joined into one property with this text between them.
+                          type: string
+                      required:
+                      - nodeFieldRef
+                    optional:
+                      description: "With `valueFrom`: leave the property out, instead of setting it empty, if the Node lacks the key."
+                      type: boolean
+                  required:
+                  - name
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+              patches:
+                description: Patches for the satellite's DaemonSet, ConfigMaps and Certificate, applied in order.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    patch:
+                      type: string
+                      minLength: 1
+                      description: "YAML or JSON text: an object is a strategic merge patch, a list is a JSON patch (RFC 6902)."
+                    target:
+                      description: Which objects to patch. A JSON patch needs it; a strategic merge patch can rely on its own kind and name.
+                      type: object
+                      properties:
+                        group:
+                          description: A regular expression that must match the whole API group.
+                          type: string
+                        version:
+                          description: A regular expression that must match the whole API version.
+                          type: string
+                        kind:
+                          description: A regular expression that must match the whole kind. Case matters.
+                          type: string
+                        name:
+                          description: A regular expression that must match the whole name, before a node's name is appended to it.
+                          type: string
+                        namespace:
+                          description: "A regular expression for the namespace. Leave it out: the namespace is set after patching."
+                          type: string
+                        labelSelector:
+                          description: A selector on labels, written as for `kubectl get -l`.
+                          type: string
+                        annotationSelector:
+                          description: A selector on annotations, in the same syntax.
+                          type: string
+                    options:
+                      description: What a strategic merge patch may change beyond the object's content.
+                      type: object
+                      properties:
+                        allowNameChange:
+                          description: Give the object the name that the patch has.
+                          type: boolean
+                        allowKindChange:
+                          description: Give the object the kind that the patch has.
+                          type: boolean
+                  required:
+                  - patch
+              internalTLS:
+                description: The satellite's side of TLS to the controller, which needs `internalTLS` too. `{}` switches it on.
+                nullable: true
+                type: object
                 properties:
-                  description: LINSTOR properties of the node.
-                  type: array
-                  items:
+                  secretName:
+                    description: "The Secret with the satellite's key and certificate. Default: `<node>-tls`."
+                    type: string
+                  certManager:
+                    description: The cert-manager issuer to request certificates from. Without it, you create the Secrets yourself.
                     type: object
                     properties:
                       name:
                         type: string
-                        minLength: 1
-                        description: The property's key in LINSTOR.
-                      value:
-                        description: A fixed value. Give exactly one of `value`, `valueFrom` and `expandFrom`.
+                        description: The issuer's name.
+                      kind:
+                        description: "`Issuer`, which cert-manager assumes, or `ClusterIssuer`, or the kind of an external issuer."
                         type: string
-                      valueFrom:
-                        description: Copy the value from one field of the Kubernetes Node.
-                        type: object
-                        properties:
-                          nodeFieldRef:
-                            type: string
-                            minLength: 1
-                            description: "`metadata.name`, `metadata.uid`, `metadata.labels['KEY']` or `metadata.annotations['KEY']`."
-                        required:
-                          - nodeFieldRef
-                      expandFrom:
-                        description: Make properties from several labels or annotations of the Kubernetes Node, taken in key order.
-                        type: object
-                        properties:
-                          nodeFieldRef:
-                            type: string
-                            minLength: 1
-                            description: "`metadata.labels` or `metadata.annotations`, whole or by prefix: `metadata.labels['PREFIX*']`."
-                          nameTemplate:
-                            description: Make one property per entry, named `name` followed by this text. `$1` is the entry's key without the prefix, `$2` its value.
-                            type: string
-                          valueTemplate:
-                            description: The value made from each entry, with `$1` and `$2` as in `nameTemplate`.
-                            type: string
-                          delimiter:
-                            description: Without `nameTemplate`, the values are joined into one property with this text between them.
-                            type: string
-                        required:
-                          - nodeFieldRef
+                      group:
+                        description: The API group of an external issuer.
+                        type: string
+                    required:
+                    - name
+                  caReference:
+                    description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        description: The name of the Secret or ConfigMap, in the operator's namespace.
+                      kind:
+                        default: Secret
+                        description: What kind of object holds the certificate.
+                        type: string
+                        enum:
+                        - ConfigMap
+                        - Secret
+                      key:
+                        default: ca.crt
+                        description: The key under which the PEM text is stored.
+                        type: string
                       optional:
-                        description: "With `valueFrom`: leave the property out, instead of setting it empty, if the Node lacks the key."
+                        description: Let pods start even if the object or key is missing.
                         type: boolean
                     required:
-                      - name
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
                     - name
-                patches:
-                  description: Patches for the satellite's DaemonSet, ConfigMaps and Certificate, applied in order.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      patch:
-                        type: string
-                        minLength: 1
-                        description: "YAML or JSON text: an object is a strategic merge patch, a list is a JSON patch (RFC 6902)."
-                      target:
-                        description: Which objects to patch. A JSON patch needs it; a strategic merge patch can rely on its own kind and name.
-                        type: object
-                        properties:
-                          group:
-                            description: A regular expression that must match the whole API group.
-                            type: string
-                          version:
-                            description: A regular expression that must match the whole API version.
-                            type: string
-                          kind:
-                            description: A regular expression that must match the whole kind. Case matters.
-                            type: string
-                          name:
-                            description: A regular expression that must match the whole name, before a node's name is appended to it.
-                            type: string
-                          namespace:
-                            description: "A regular expression for the namespace. Leave it out: the namespace is set after patching."
-                            type: string
-                          labelSelector:
-                            description: A selector on labels, written as for `kubectl get -l`.
-                            type: string
-                          annotationSelector:
-                            description: A selector on annotations, in the same syntax.
-                            type: string
-                      options:
-                        description: What a strategic merge patch may change beyond the object's content.
-                        type: object
-                        properties:
-                          allowNameChange:
-                            description: Give the object the name that the patch has.
-                            type: boolean
-                          allowKindChange:
-                            description: Give the object the kind that the patch has.
-                            type: boolean
-                    required:
-                      - patch
-                internalTLS:
-                  description: The satellite's side of TLS to the controller, which needs `internalTLS` too. `{}` switches it on.
-                  nullable: true
+                  tlsHandshakeDaemon:
+                    description: Run `tlshd` beside the satellite, which DRBD needs to encrypt replication. Switch encryption itself on with the property `DrbdOptions/Net/tls`.
+                    type: boolean
+              ipFamilies:
+                description: "Which of the satellite pod's addresses LINSTOR uses. Default: all of them."
+                type: array
+                items:
+                  type: string
+                  enum:
+                  - IPv4
+                  - IPv6
+              networkInterfaces:
+                description: Further addresses of the node in LINSTOR, over which DRBD can replicate.
+                type: array
+                items:
                   type: object
                   properties:
-                    secretName:
-                      description: "The Secret with the satellite's key and certificate. Default: `<node>-tls`."
+                    name:
                       type: string
-                    certManager:
-                      description: The cert-manager issuer to request certificates from. Without it, you create the Secrets yourself.
+                      minLength: 3
+                      description: The interface's name in LINSTOR, by which pools and connection paths refer to it.
+                    networkAttachment:
+                      description: A Multus NetworkAttachmentDefinition to attach the satellite's pod to, as `NAME` in the operator's namespace or `NAMESPACE/NAME`. Give exactly one of `networkAttachment` and `addressFrom`.
+                      type: string
+                    addressFrom:
+                      description: Read the address of one of the host's interfaces from the Kubernetes Node. Needs `hostNetwork`.
                       type: object
                       properties:
-                        name:
+                        nodeFieldRef:
                           type: string
-                          description: The issuer's name.
-                        kind:
-                          description: "`Issuer`, which cert-manager assumes, or `ClusterIssuer`, or the kind of an external issuer."
-                          type: string
-                        group:
-                          description: The API group of an external issuer.
-                          type: string
+                          minLength: 1
+                          description: "`metadata.labels['KEY']` or `metadata.annotations['KEY']`."
                       required:
-                        - name
-                    caReference:
-                      description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
-                      type: object
-                      properties:
-                        name:
-                          type: string
-                          description: The name of the Secret or ConfigMap, in the operator's namespace.
-                        kind:
-                          default: Secret
-                          description: What kind of object holds the certificate.
-                          type: string
-                          enum:
-                            - ConfigMap
-                            - Secret
-                        key:
-                          default: ca.crt
-                          description: The key under which the PEM text is stored.
-                          type: string
-                        optional:
-                          description: Let pods start even if the object or key is missing.
-                          type: boolean
-                      required:
-                        - name
-                    tlsHandshakeDaemon:
-                      description: Run `tlshd` beside the satellite, which DRBD needs to encrypt replication. Switch encryption itself on with the property `DrbdOptions/Net/tls`.
-                      type: boolean
-                ipFamilies:
-                  description: "Which of the satellite pod's addresses LINSTOR uses. Default: all of them."
-                  type: array
-                  items:
-                    type: string
-                    enum:
+                      - nodeFieldRef
+                    ipFamily:
+                      description: "Which address to use if there are several. Default: the first."
+                      type: string
+                      enum:
                       - IPv4
                       - IPv6
-                networkInterfaces:
-                  description: Further addresses of the node in LINSTOR, over which DRBD can replicate.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      name:
-                        type: string
-                        minLength: 3
-                        description: The interface's name in LINSTOR, by which pools and connection paths refer to it.
-                      networkAttachment:
-                        description: A Multus NetworkAttachmentDefinition to attach the satellite's pod to, as `NAME` in the operator's namespace or `NAMESPACE/NAME`. Give exactly one of `networkAttachment` and `addressFrom`.
-                        type: string
-                      addressFrom:
-                        description: Read the address of one of the host's interfaces from the Kubernetes Node. Needs `hostNetwork`.
-                        type: object
-                        properties:
-                          nodeFieldRef:
-                            type: string
-                            minLength: 1
-                            description: "`metadata.labels['KEY']` or `metadata.annotations['KEY']`."
-                        required:
-                          - nodeFieldRef
-                      ipFamily:
-                        description: "Which address to use if there are several. Default: the first."
-                        type: string
-                        enum:
-                          - IPv4
-                          - IPv6
-                    required:
-                      - name
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
-                    - name
-                hostNetwork:
-                  description: Run the satellite on the host's network. Going back to the pod network needs a reboot, so it waits for your word on each node.
-                  type: boolean
-                moduleLoader:
-                  description: "Whether to build and load the DRBD module. Set it to false if the host loads its own. Default: true, except on Talos."
-                  type: boolean
-                systemd:
-                  description: "Whether the host runs systemd, which the DRBD shutdown guard needs. Default: true, except on systems known to lack it."
-                  type: boolean
-                readOnlyEtcLvm:
-                  description: "Keep LVM's metadata backups in `/var/etc/lvm`, since the host's `/etc/lvm` cannot be written. Default: true on Talos."
-                  type: boolean
-                resourceNameSuffixSeparator:
-                  description: "What stands before the node's name in the names of per-node objects. Default: `.`."
-                  type: string
-                  enum:
-                    - "."
-                    - "-"
-                deletionPolicy:
-                  type: string
-                  enum:
-                    - Evacuate
-                    - Retain
-                    - Delete
-                  description: What happens in LINSTOR when the satellite is removed. `Retain` leaves the node and its replicas registered. `Evacuate` moves the replicas to other nodes first. `Delete` gives them up, but a volume's last good one only after a confirmation.
-                evacuationStrategy:
-                  nullable: true
+                  required:
+                  - name
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+              hostNetwork:
+                description: Run the satellite on the host's network. Going back to the pod network needs a reboot, so it waits for your word on each node.
+                type: boolean
+              moduleLoader:
+                description: "Whether to build and load the DRBD module. Set it to false if the host loads its own. Default: true, except on Talos."
+                type: boolean
+              systemd:
+                description: "Whether the host runs systemd, which the DRBD shutdown guard needs. Default: true, except on systems known to lack it."
+                type: boolean
+              readOnlyEtcLvm:
+                description: "Keep LVM's metadata backups in `/var/etc/lvm`, since the host's `/etc/lvm` cannot be written. Default: true on Talos."
+                type: boolean
+              resourceNameSuffixSeparator:
+                description: "What stands before the node's name in the names of per-node objects. Default: `.`."
+                type: string
+                enum:
+                - "."
+                - "-"
+              deletionPolicy:
+                type: string
+                enum:
+                - Evacuate
+                - Retain
+                - Delete
+                description: What happens in LINSTOR when the satellite is removed. `Retain` leaves the node and its replicas registered. `Evacuate` moves the replicas to other nodes first. `Delete` gives them up, but a volume's last good one only after a confirmation.
+              evacuationStrategy:
+                nullable: true
+                type: object
+                properties:
+                  attachedVolumeReattachTimeout:
+                    default: 5m
+                    description: How long to wait for a volume in use to be attached on another node. `0` skips the wait.
+                    type: string
+                  unattachedVolumeAttachTimeout:
+                    default: 5m
+                    description: How long to wait for an idle volume to be attached on another node. `0` skips the wait.
+                    type: string
+                  volumeDeletionNotice:
+                    description: "How long beforehand the deletion of a PersistentVolume with the evacuation action `Delete` is announced. Default: `5m`."
+                    type: string
+                description: How long an evacuation waits for workloads to move first.
+          status:
+            description: Where the configuration applies.
+            type: object
+            properties:
+              conditions:
+                description: "`Applied` says whether the settings have reached the matching satellites."
+                type: array
+                items:
                   type: object
                   properties:
-                    attachedVolumeReattachTimeout:
-                      default: 5m
-                      description: How long to wait for a volume in use to be attached on another node. `0` skips the wait.
+                    type:
                       type: string
-                    unattachedVolumeAttachTimeout:
-                      default: 5m
-                      description: How long to wait for an idle volume to be attached on another node. `0` skips the wait.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      description: What the condition is about.
+                    status:
                       type: string
-                    volumeDeletionNotice:
-                      description: "How long beforehand the deletion of a PersistentVolume with the evacuation action `Delete` is announced. Default: `5m`."
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
                       type: string
-                  description: How long an evacuation waits for workloads to move first.
-            status:
-              description: Where the configuration applies.
-              type: object
-              properties:
-                conditions:
-                  description: "`Applied` says whether the settings have reached the matching satellites."
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      type:
-                        type: string
-                        maxLength: 316
-                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
-                        description: What the condition is about.
-                      status:
-                        type: string
-                        enum:
-                          - "True"
-                          - "False"
-                          - Unknown
-                        description: Whether it holds.
-                      reason:
-                        type: string
-                        minLength: 1
-                        maxLength: 1024
-                        pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
-                        description: The cause in one CamelCase word, for programs.
-                      message:
-                        type: string
-                        maxLength: 32768
-                        description: The cause in full, for people.
-                      lastTransitionTime:
-                        type: string
-                        format: date-time
-                        description: When `status` last changed.
-                      observedGeneration:
-                        description: The `metadata.generation` that the operator was looking at.
-                        type: integer
-                        minimum: 0
-                        format: int64
-                    required:
-                      - type
-                      - status
-                      - reason
-                      - message
-                      - lastTransitionTime
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
-                    - type
-                matched:
-                  description: How many satellites the configuration applies to.
-                  type: integer
-                  format: int64
-                appliedTo:
-                  description: The names of those satellites.
-                  type: array
-                  items:
-                    type: string
-          description: Storage pools and other settings for the satellites on matching nodes. Several configurations are merged in the order of their names, and the later one wins.
+                      minLength: 1
+                      maxLength: 1024
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      description: The cause in one CamelCase word, for programs.
+                    message:
+                      type: string
+                      maxLength: 32768
+                      description: The cause in full, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When `status` last changed.
+                    observedGeneration:
+                      description: The `metadata.generation` that the operator was looking at.
+                      type: integer
+                      minimum: 0
+                      format: int64
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              matched:
+                description: How many satellites the configuration applies to.
+                type: integer
+                format: int64
+              appliedTo:
+                description: The names of those satellites.
+                type: array
+                items:
+                  type: string
+        description: Storage pools and other settings for the satellites on matching nodes. Several configurations are merged in the order of their names, and the later one wins.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1253,730 +1253,730 @@ spec:
     singular: linstorsatellite
   scope: Cluster
   versions:
-    - name: v1
-      served: true
-      storage: true
-      subresources:
-        status: {}
-      additionalPrinterColumns:
-        - name: Ready
-          type: string
-          jsonPath: .status.conditions[?(@.type=='Ready')].status
-        - name: Connected
-          type: string
-          jsonPath: .status.conditions[?(@.type=='Available')].status
-        - name: Configured
-          type: string
-          jsonPath: .status.conditions[?(@.type=='Configured')].status
-        - name: Applied Configurations
-          type: string
-          jsonPath: .metadata.annotations.piraeus\.io/applied-configurations
-          priority: 10
-        - name: Deletion Policy
-          type: string
-          jsonPath: .spec.deletionPolicy
-        - name: Used Capacity
-          type: string
-          jsonPath: .status.capacity
-        - name: Volumes
-          type: integer
-          jsonPath: .status.numberOfVolumes
-        - name: Snapshots
-          type: integer
-          jsonPath: .status.numberOfSnapshots
-          priority: 10
-        - name: Storage Providers
-          type: string
-          jsonPath: .status.storageProviders
-          priority: 10
-        - name: Device Layers
-          type: string
-          jsonPath: .status.deviceLayers
-          priority: 10
-        - name: Age
-          type: date
-          jsonPath: .metadata.creationTimestamp
-      schema:
-        openAPIV3Schema:
-          type: object
-          properties:
-            apiVersion:
-              description: Always `piraeus.io/v1`.
-              type: string
-            kind:
-              description: Always `LinstorSatellite`.
-              type: string
-            metadata:
-              type: object
-            spec:
-              description: What the satellite should be.
-              type: object
-              properties:
-                clusterRef:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Ready')].status
+    - name: Connected
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Available')].status
+    - name: Configured
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Configured')].status
+    - name: Applied Configurations
+      type: string
+      jsonPath: .metadata.annotations.piraeus\.io/applied-configurations
+      priority: 10
+    - name: Deletion Policy
+      type: string
+      jsonPath: .spec.deletionPolicy
+    - name: Used Capacity
+      type: string
+      jsonPath: .status.capacity
+    - name: Volumes
+      type: integer
+      jsonPath: .status.numberOfVolumes
+    - name: Snapshots
+      type: integer
+      jsonPath: .status.numberOfSnapshots
+      priority: 10
+    - name: Storage Providers
+      type: string
+      jsonPath: .status.storageProviders
+      priority: 10
+    - name: Device Layers
+      type: string
+      jsonPath: .status.deviceLayers
+      priority: 10
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            description: Always `piraeus.io/v1`.
+            type: string
+          kind:
+            description: Always `LinstorSatellite`.
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What the satellite should be.
+            type: object
+            properties:
+              clusterRef:
+                type: object
+                properties:
+                  name:
+                    description: The LinstorCluster's name.
+                    type: string
+                  clientSecretName:
+                    description: The Secret with the operator's client certificate, if the cluster has `apiTLS`.
+                    type: string
+                  caReference:
+                    description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        description: The name of the Secret or ConfigMap, in the operator's namespace.
+                      kind:
+                        default: Secret
+                        description: What kind of object holds the certificate.
+                        type: string
+                        enum:
+                        - ConfigMap
+                        - Secret
+                      key:
+                        default: ca.crt
+                        description: The key under which the PEM text is stored.
+                        type: string
+                      optional:
+                        description: Let pods start even if the object or key is missing.
+                        type: boolean
+                    required:
+                    - name
+                  externalController:
+                    description: The cluster's external controller, if it has one.
+                    type: object
+                    properties:
+                      url:
+                        type: string
+                        minLength: 3
+                        description: The controller's address, such as `http://linstor.example.com:3370`. Separate several with commas.
+                    required:
+                    - url
+                description: The cluster that the satellite belongs to, and how to reach its controller.
+              imageSource:
+                description: Which images run, copied from the cluster.
+                type: object
+                properties:
+                  repository:
+                    description: The registry and path that every image is pulled from, such as `registry.example.com/piraeus`. It takes precedence over `spec.repository`.
+                    type: string
+                  tag:
+                    description: "The LINSTOR version: the image tag of the controller and the satellites, such as `v1.35.3`."
+                    type: string
+                  tags:
+                    description: Image tags by component, which take precedence over `tag`. The components are `linstor-controller`, `linstor-satellite`, `linstor-csi`, `nfs-server`, `drbd-reactor`, `drbd-module-loader`, `drbd-shutdown-guard`, `ktls-utils`, `ha-controller`, `linstor-affinity-controller`, `csi-attacher`, `csi-livenessprobe`, `csi-node-driver-registrar`, `csi-provisioner`, `csi-resizer`, `csi-snapshotter`.
+                    type: object
+                    additionalProperties:
+                      type: string
+                  pullPolicy:
+                    description: The containers' `imagePullPolicy`.
+                    type: string
+                    enum:
+                    - Always
+                    - IfNotPresent
+                    - Never
+                  pullSecrets:
+                    description: "Secrets in the operator's namespace that hold registry logins. Write each as `regcred` or as `name: regcred`."
+                    type: array
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+              repository:
+                description: The registry and path of the images, copied from the cluster.
+                type: string
+              storagePools:
+                description: The node's storage pools. Each has a name and exactly one of the six types.
+                type: array
+                items:
                   type: object
                   properties:
                     name:
-                      description: The LinstorCluster's name.
                       type: string
-                    clientSecretName:
-                      description: The Secret with the operator's client certificate, if the cluster has `apiTLS`.
-                      type: string
-                    caReference:
-                      description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
+                      minLength: 3
+                      description: The pool's name in LINSTOR, by which StorageClasses refer to it.
+                    lvmPool:
+                      description: Volumes are fully allocated LVM logical volumes.
                       type: object
                       properties:
-                        name:
+                        volumeGroup:
+                          description: "The LVM volume group. Default: the storage pool's name."
                           type: string
-                          description: The name of the Secret or ConfigMap, in the operator's namespace.
-                        kind:
-                          default: Secret
-                          description: What kind of object holds the certificate.
+                        physicalVolumeCreateArguments:
+                          description: Further arguments for `pvcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                        volumeGroupCreateArguments:
+                          description: Further arguments for `vgcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                        sharedSpace:
+                          description: Nodes that see the same volume group, on a SAN for example, give it the same name here.
                           type: string
-                          enum:
-                            - ConfigMap
-                            - Secret
-                        key:
-                          default: ca.crt
-                          description: The key under which the PEM text is stored.
-                          type: string
-                        optional:
-                          description: Let pods start even if the object or key is missing.
+                        externalLocking:
+                          description: Leave the locking of a shared volume group to `lvmlockd`. Needs `sharedSpace`.
                           type: boolean
-                      required:
-                        - name
-                    externalController:
-                      description: The cluster's external controller, if it has one.
+                    lvmThinPool:
+                      description: Volumes are thinly provisioned LVM logical volumes.
                       type: object
                       properties:
-                        url:
+                        volumeGroup:
+                          description: "The LVM volume group. Default: `linstor_<thinPool>`."
                           type: string
-                          minLength: 3
-                          description: The controller's address, such as `http://linstor.example.com:3370`. Separate several with commas.
-                      required:
-                        - url
-                  description: The cluster that the satellite belongs to, and how to reach its controller.
-                imageSource:
-                  description: Which images run, copied from the cluster.
-                  type: object
-                  properties:
-                    repository:
-                      description: The registry and path that every image is pulled from, such as `registry.example.com/piraeus`. It takes precedence over `spec.repository`.
-                      type: string
-                    tag:
-                      description: "The LINSTOR version: the image tag of the controller and the satellites, such as `v1.35.3`."
-                      type: string
-                    tags:
-                      description: Image tags by component, which take precedence over `tag`. The components are `linstor-controller`, `linstor-satellite`, `linstor-csi`, `nfs-server`, `drbd-reactor`, `drbd-module-loader`, `drbd-shutdown-guard`, `ktls-utils`, `ha-controller`, `linstor-affinity-controller`, `csi-attacher`, `csi-livenessprobe`, `csi-node-driver-registrar`, `csi-provisioner`, `csi-resizer`, `csi-snapshotter`.
+                        thinPool:
+                          description: "The thin pool in that volume group. Default: the storage pool's name."
+                          type: string
+                        physicalVolumeCreateArguments:
+                          description: Further arguments for `pvcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                        volumeGroupCreateArguments:
+                          description: Further arguments for `vgcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                        logicalVolumeCreateArguments:
+                          description: Further arguments for the thin pool's `lvcreate`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                    filePool:
+                      description: Volumes are fully allocated files.
                       type: object
-                      additionalProperties:
-                        type: string
-                    pullPolicy:
-                      description: The containers' `imagePullPolicy`.
+                      properties:
+                        directory:
+                          description: "The directory on the node. Default: `/var/lib/linstor-pools/<name>`."
+                          type: string
+                    fileThinPool:
+                      description: Volumes are sparse files.
+                      type: object
+                      properties:
+                        directory:
+                          description: "The directory on the node. Default: `/var/lib/linstor-pools/<name>`."
+                          type: string
+                    zfsPool:
+                      description: Volumes are ZFS volumes with their space reserved.
+                      type: object
+                      properties:
+                        zPool:
+                          description: "The ZFS pool, or a dataset in it. Default: the storage pool's name."
+                          type: string
+                        zpoolCreateArguments:
+                          description: Arguments for `zpool create`, in place of `-o failmode=continue`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                    zfsThinPool:
+                      description: Volumes are sparse ZFS volumes.
+                      type: object
+                      properties:
+                        zPool:
+                          description: "The ZFS pool, or a dataset in it. Default: the storage pool's name."
+                          type: string
+                        zpoolCreateArguments:
+                          description: Arguments for `zpool create`, in place of `-o failmode=continue`. Used only when the pool is created from `source`.
+                          type: array
+                          items:
+                            type: string
+                    source:
+                      description: Empty devices from which to create the volume group or ZFS pool if it does not exist. Appending one grows the pool. A device that holds data is never formatted.
+                      type: object
+                      properties:
+                        hostDevices:
+                          description: Paths under `/dev/`. Those under `/dev/disk/by-id/` stay the same across reboots.
+                          minItems: 1
+                          type: array
+                          items:
+                            type: string
+                        optionalDevices:
+                          description: Use those of the devices that exist on the node, instead of waiting for all of them.
+                          type: boolean
+                        addToExistingPool:
+                          description: Also add blank devices that were listed, but not part of the pool, when the operator first saw it with a `source`.
+                          type: boolean
+                    preferredInterface:
+                      description: The network interface of the node over which the pool's volumes are replicated.
                       type: string
-                      enum:
-                        - Always
-                        - IfNotPresent
-                        - Never
-                    pullSecrets:
-                      description: "Secrets in the operator's namespace that hold registry logins. Write each as `regcred` or as `name: regcred`."
+                    properties:
+                      description: LINSTOR properties of the storage pool.
                       type: array
                       items:
-                        x-kubernetes-preserve-unknown-fields: true
-                repository:
-                  description: The registry and path of the images, copied from the cluster.
-                  type: string
-                storagePools:
-                  description: The node's storage pools. Each has a name and exactly one of the six types.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      name:
-                        type: string
-                        minLength: 3
-                        description: The pool's name in LINSTOR, by which StorageClasses refer to it.
-                      lvmPool:
-                        description: Volumes are fully allocated LVM logical volumes.
                         type: object
                         properties:
-                          volumeGroup:
-                            description: "The LVM volume group. Default: the storage pool's name."
+                          name:
                             type: string
-                          physicalVolumeCreateArguments:
-                            description: Further arguments for `pvcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                          volumeGroupCreateArguments:
-                            description: Further arguments for `vgcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                          sharedSpace:
-                            description: Nodes that see the same volume group, on a SAN for example, give it the same name here.
+                            minLength: 1
+                            description: The property's key in LINSTOR.
+                          value:
+                            description: A fixed value. Give exactly one of `value`, `valueFrom` and `expandFrom`.
                             type: string
-                          externalLocking:
-                            description: Leave the locking of a shared volume group to `lvmlockd`. Needs `sharedSpace`.
+                          valueFrom:
+                            description: Copy the value from one field of the Kubernetes Node.
+                            type: object
+                            properties:
+                              nodeFieldRef:
+                                type: string
+                                minLength: 1
+                                description: "`metadata.name`, `metadata.uid`, `metadata.labels['KEY']` or `metadata.annotations['KEY']`."
+                            required:
+                            - nodeFieldRef
+                          expandFrom:
+                            description: Make properties from several labels or annotations of the Kubernetes Node, taken in key order.
+                            type: object
+                            properties:
+                              nodeFieldRef:
+                                type: string
+                                minLength: 1
+                                description: "`metadata.labels` or `metadata.annotations`, whole or by prefix: `metadata.labels['PREFIX*']`."
+                              nameTemplate:
+                                description: Make one property per entry, named `name` followed by this text. `$1` is the entry's key without the prefix, `$2` its value.
+                                type: string
+                              valueTemplate:
+                                description: The value made from each entry, with `$1` and `$2` as in `nameTemplate`.
+                                type: string
+                              delimiter:
+                                description: Without `nameTemplate`, the values are joined into one property with this text between them.
+                                type: string
+                            required:
+                            - nodeFieldRef
+                          optional:
+                            description: "With `valueFrom`: leave the property out, instead of setting it empty, if the Node lacks the key."
                             type: boolean
-                      lvmThinPool:
-                        description: Volumes are thinly provisioned LVM logical volumes.
-                        type: object
-                        properties:
-                          volumeGroup:
-                            description: "The LVM volume group. Default: `linstor_<thinPool>`."
-                            type: string
-                          thinPool:
-                            description: "The thin pool in that volume group. Default: the storage pool's name."
-                            type: string
-                          physicalVolumeCreateArguments:
-                            description: Further arguments for `pvcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                          volumeGroupCreateArguments:
-                            description: Further arguments for `vgcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                          logicalVolumeCreateArguments:
-                            description: Further arguments for the thin pool's `lvcreate`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                      filePool:
-                        description: Volumes are fully allocated files.
-                        type: object
-                        properties:
-                          directory:
-                            description: "The directory on the node. Default: `/var/lib/linstor-pools/<name>`."
-                            type: string
-                      fileThinPool:
-                        description: Volumes are sparse files.
-                        type: object
-                        properties:
-                          directory:
-                            description: "The directory on the node. Default: `/var/lib/linstor-pools/<name>`."
-                            type: string
-                      zfsPool:
-                        description: Volumes are ZFS volumes with their space reserved.
-                        type: object
-                        properties:
-                          zPool:
-                            description: "The ZFS pool, or a dataset in it. Default: the storage pool's name."
-                            type: string
-                          zpoolCreateArguments:
-                            description: Arguments for `zpool create`, in place of `-o failmode=continue`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                      zfsThinPool:
-                        description: Volumes are sparse ZFS volumes.
-                        type: object
-                        properties:
-                          zPool:
-                            description: "The ZFS pool, or a dataset in it. Default: the storage pool's name."
-                            type: string
-                          zpoolCreateArguments:
-                            description: Arguments for `zpool create`, in place of `-o failmode=continue`. Used only when the pool is created from `source`.
-                            type: array
-                            items:
-                              type: string
-                      source:
-                        description: Empty devices from which to create the volume group or ZFS pool if it does not exist. Appending one grows the pool. A device that holds data is never formatted.
-                        type: object
-                        properties:
-                          hostDevices:
-                            description: Paths under `/dev/`. Those under `/dev/disk/by-id/` stay the same across reboots.
-                            minItems: 1
-                            type: array
-                            items:
-                              type: string
-                          optionalDevices:
-                            description: Use those of the devices that exist on the node, instead of waiting for all of them.
-                            type: boolean
-                          addToExistingPool:
-                            description: Also add blank devices that were listed, but not part of the pool, when the operator first saw it with a `source`.
-                            type: boolean
-                      preferredInterface:
-                        description: The network interface of the node over which the pool's volumes are replicated.
-                        type: string
-                      properties:
-                        description: LINSTOR properties of the storage pool.
-                        type: array
-                        items:
-                          type: object
-                          properties:
-                            name:
-                              type: string
-                              minLength: 1
-                              description: The property's key in LINSTOR.
-                            value:
-                              description: A fixed value. Give exactly one of `value`, `valueFrom` and `expandFrom`.
-                              type: string
-                            valueFrom:
-                              description: Copy the value from one field of the Kubernetes Node.
-                              type: object
-                              properties:
-                                nodeFieldRef:
-                                  type: string
-                                  minLength: 1
-                                  description: "`metadata.name`, `metadata.uid`, `metadata.labels['KEY']` or `metadata.annotations['KEY']`."
-                              required:
-                                - nodeFieldRef
-                            expandFrom:
-                              description: Make properties from several labels or annotations of the Kubernetes Node, taken in key order.
-                              type: object
-                              properties:
-                                nodeFieldRef:
-                                  type: string
-                                  minLength: 1
-                                  description: "`metadata.labels` or `metadata.annotations`, whole or by prefix: `metadata.labels['PREFIX*']`."
-                                nameTemplate:
-                                  description: Make one property per entry, named `name` followed by this text. `$1` is the entry's key without the prefix, `$2` its value.
-                                  type: string
-                                valueTemplate:
-                                  description: The value made from each entry, with `$1` and `$2` as in `nameTemplate`.
-                                  type: string
-                                delimiter:
-                                  description: Without `nameTemplate`, the values are joined into one property with this text between them.
-                                  type: string
-                              required:
-                                - nodeFieldRef
-                            optional:
-                              description: "With `valueFrom`: leave the property out, instead of setting it empty, if the Node lacks the key."
-                              type: boolean
-                          required:
-                            - name
-                        x-kubernetes-list-type: map
-                        x-kubernetes-list-map-keys:
-                          - name
-                    required:
+                        required:
+                        - name
+                      x-kubernetes-list-type: map
+                      x-kubernetes-list-map-keys:
                       - name
+                  required:
+                  - name
+              properties:
+                description: LINSTOR properties of the node.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      minLength: 1
+                      description: The property's key in LINSTOR.
+                    value:
+                      description: A fixed value. Give exactly one of `value`, `valueFrom` and `expandFrom`.
+                      type: string
+                    valueFrom:
+                      description: Copy the value from one field of the Kubernetes Node.
+                      type: object
+                      properties:
+                        nodeFieldRef:
+                          type: string
+                          minLength: 1
+                          description: "`metadata.name`, `metadata.uid`, `metadata.labels['KEY']` or `metadata.annotations['KEY']`."
+                      required:
+                      - nodeFieldRef
+                    expandFrom:
+                      description: Make properties from several labels or annotations of the Kubernetes Node, taken in key order.
+                      type: object
+                      properties:
+                        nodeFieldRef:
+                          type: string
+                          minLength: 1
+                          description: "`metadata.labels` or `metadata.annotations`, whole or by prefix: `metadata.labels['PREFIX*']`."
+                        nameTemplate:
+                          description: Make one property per entry, named `name` followed by this text. `$1` is the entry's key without the prefix, `$2` its value.
+                          type: string
+                        valueTemplate:
+                          description: The value made from each entry, with `$1` and `$2` as in `nameTemplate`.
+                          type: string
+                        delimiter:
+                          description: Without `nameTemplate`, the values are joined into one property with this text between them.
+                          type: string
+                      required:
+                      - nodeFieldRef
+                    optional:
+                      description: "With `valueFrom`: leave the property out, instead of setting it empty, if the Node lacks the key."
+                      type: boolean
+                  required:
+                  - name
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+              patches:
+                description: Patches for the satellite's DaemonSet, ConfigMaps and Certificate, applied in order.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    patch:
+                      type: string
+                      minLength: 1
+                      description: "YAML or JSON text: an object is a strategic merge patch, a list is a JSON patch (RFC 6902)."
+                    target:
+                      description: Which objects to patch. A JSON patch needs it; a strategic merge patch can rely on its own kind and name.
+                      type: object
+                      properties:
+                        group:
+                          description: A regular expression that must match the whole API group.
+                          type: string
+                        version:
+                          description: A regular expression that must match the whole API version.
+                          type: string
+                        kind:
+                          description: A regular expression that must match the whole kind. Case matters.
+                          type: string
+                        name:
+                          description: A regular expression that must match the whole name, before a node's name is appended to it.
+                          type: string
+                        namespace:
+                          description: "A regular expression for the namespace. Leave it out: the namespace is set after patching."
+                          type: string
+                        labelSelector:
+                          description: A selector on labels, written as for `kubectl get -l`.
+                          type: string
+                        annotationSelector:
+                          description: A selector on annotations, in the same syntax.
+                          type: string
+                    options:
+                      description: What a strategic merge patch may change beyond the object's content.
+                      type: object
+                      properties:
+                        allowNameChange:
+                          description: Give the object the name that the patch has.
+                          type: boolean
+                        allowKindChange:
+                          description: Give the object the kind that the patch has.
+                          type: boolean
+                  required:
+                  - patch
+              internalTLS:
+                description: The satellite's side of TLS to the controller, which needs `internalTLS` too. `{}` switches it on.
+                nullable: true
+                type: object
                 properties:
-                  description: LINSTOR properties of the node.
-                  type: array
-                  items:
+                  secretName:
+                    description: "The Secret with the satellite's key and certificate. Default: `<node>-tls`."
+                    type: string
+                  certManager:
+                    description: The cert-manager issuer to request certificates from. Without it, you create the Secrets yourself.
                     type: object
                     properties:
                       name:
                         type: string
-                        minLength: 1
-                        description: The property's key in LINSTOR.
-                      value:
-                        description: A fixed value. Give exactly one of `value`, `valueFrom` and `expandFrom`.
+                        description: The issuer's name.
+                      kind:
+                        description: "`Issuer`, which cert-manager assumes, or `ClusterIssuer`, or the kind of an external issuer."
                         type: string
-                      valueFrom:
-                        description: Copy the value from one field of the Kubernetes Node.
-                        type: object
-                        properties:
-                          nodeFieldRef:
-                            type: string
-                            minLength: 1
-                            description: "`metadata.name`, `metadata.uid`, `metadata.labels['KEY']` or `metadata.annotations['KEY']`."
-                        required:
-                          - nodeFieldRef
-                      expandFrom:
-                        description: Make properties from several labels or annotations of the Kubernetes Node, taken in key order.
-                        type: object
-                        properties:
-                          nodeFieldRef:
-                            type: string
-                            minLength: 1
-                            description: "`metadata.labels` or `metadata.annotations`, whole or by prefix: `metadata.labels['PREFIX*']`."
-                          nameTemplate:
-                            description: Make one property per entry, named `name` followed by this text. `$1` is the entry's key without the prefix, `$2` its value.
-                            type: string
-                          valueTemplate:
-                            description: The value made from each entry, with `$1` and `$2` as in `nameTemplate`.
-                            type: string
-                          delimiter:
-                            description: Without `nameTemplate`, the values are joined into one property with this text between them.
-                            type: string
-                        required:
-                          - nodeFieldRef
+                      group:
+                        description: The API group of an external issuer.
+                        type: string
+                    required:
+                    - name
+                  caReference:
+                    description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        description: The name of the Secret or ConfigMap, in the operator's namespace.
+                      kind:
+                        default: Secret
+                        description: What kind of object holds the certificate.
+                        type: string
+                        enum:
+                        - ConfigMap
+                        - Secret
+                      key:
+                        default: ca.crt
+                        description: The key under which the PEM text is stored.
+                        type: string
                       optional:
-                        description: "With `valueFrom`: leave the property out, instead of setting it empty, if the Node lacks the key."
+                        description: Let pods start even if the object or key is missing.
                         type: boolean
                     required:
-                      - name
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
                     - name
-                patches:
-                  description: Patches for the satellite's DaemonSet, ConfigMaps and Certificate, applied in order.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      patch:
-                        type: string
-                        minLength: 1
-                        description: "YAML or JSON text: an object is a strategic merge patch, a list is a JSON patch (RFC 6902)."
-                      target:
-                        description: Which objects to patch. A JSON patch needs it; a strategic merge patch can rely on its own kind and name.
-                        type: object
-                        properties:
-                          group:
-                            description: A regular expression that must match the whole API group.
-                            type: string
-                          version:
-                            description: A regular expression that must match the whole API version.
-                            type: string
-                          kind:
-                            description: A regular expression that must match the whole kind. Case matters.
-                            type: string
-                          name:
-                            description: A regular expression that must match the whole name, before a node's name is appended to it.
-                            type: string
-                          namespace:
-                            description: "A regular expression for the namespace. Leave it out: the namespace is set after patching."
-                            type: string
-                          labelSelector:
-                            description: A selector on labels, written as for `kubectl get -l`.
-                            type: string
-                          annotationSelector:
-                            description: A selector on annotations, in the same syntax.
-                            type: string
-                      options:
-                        description: What a strategic merge patch may change beyond the object's content.
-                        type: object
-                        properties:
-                          allowNameChange:
-                            description: Give the object the name that the patch has.
-                            type: boolean
-                          allowKindChange:
-                            description: Give the object the kind that the patch has.
-                            type: boolean
-                    required:
-                      - patch
-                internalTLS:
-                  description: The satellite's side of TLS to the controller, which needs `internalTLS` too. `{}` switches it on.
-                  nullable: true
+                  tlsHandshakeDaemon:
+                    description: Run `tlshd` beside the satellite, which DRBD needs to encrypt replication. Switch encryption itself on with the property `DrbdOptions/Net/tls`.
+                    type: boolean
+              ipFamilies:
+                description: "Which of the satellite pod's addresses LINSTOR uses. Default: all of them."
+                type: array
+                items:
+                  type: string
+                  enum:
+                  - IPv4
+                  - IPv6
+              networkInterfaces:
+                description: Further addresses of the node in LINSTOR, over which DRBD can replicate.
+                type: array
+                items:
                   type: object
                   properties:
-                    secretName:
-                      description: "The Secret with the satellite's key and certificate. Default: `<node>-tls`."
+                    name:
                       type: string
-                    certManager:
-                      description: The cert-manager issuer to request certificates from. Without it, you create the Secrets yourself.
+                      minLength: 3
+                      description: The interface's name in LINSTOR, by which pools and connection paths refer to it.
+                    networkAttachment:
+                      description: A Multus NetworkAttachmentDefinition to attach the satellite's pod to, as `NAME` in the operator's namespace or `NAMESPACE/NAME`. Give exactly one of `networkAttachment` and `addressFrom`.
+                      type: string
+                    addressFrom:
+                      description: Read the address of one of the host's interfaces from the Kubernetes Node. Needs `hostNetwork`.
                       type: object
                       properties:
-                        name:
+                        nodeFieldRef:
                           type: string
-                          description: The issuer's name.
-                        kind:
-                          description: "`Issuer`, which cert-manager assumes, or `ClusterIssuer`, or the kind of an external issuer."
-                          type: string
-                        group:
-                          description: The API group of an external issuer.
-                          type: string
+                          minLength: 1
+                          description: "`metadata.labels['KEY']` or `metadata.annotations['KEY']`."
                       required:
-                        - name
-                    caReference:
-                      description: Where to find the CA to trust, if it is not `ca.crt` in the TLS Secret itself.
-                      type: object
-                      properties:
-                        name:
-                          type: string
-                          description: The name of the Secret or ConfigMap, in the operator's namespace.
-                        kind:
-                          default: Secret
-                          description: What kind of object holds the certificate.
-                          type: string
-                          enum:
-                            - ConfigMap
-                            - Secret
-                        key:
-                          default: ca.crt
-                          description: The key under which the PEM text is stored.
-                          type: string
-                        optional:
-                          description: Let pods start even if the object or key is missing.
-                          type: boolean
-                      required:
-                        - name
-                    tlsHandshakeDaemon:
-                      description: Run `tlshd` beside the satellite, which DRBD needs to encrypt replication. Switch encryption itself on with the property `DrbdOptions/Net/tls`.
-                      type: boolean
-                ipFamilies:
-                  description: "Which of the satellite pod's addresses LINSTOR uses. Default: all of them."
-                  type: array
-                  items:
-                    type: string
-                    enum:
+                      - nodeFieldRef
+                    ipFamily:
+                      description: "Which address to use if there are several. Default: the first."
+                      type: string
+                      enum:
                       - IPv4
                       - IPv6
-                networkInterfaces:
-                  description: Further addresses of the node in LINSTOR, over which DRBD can replicate.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      name:
-                        type: string
-                        minLength: 3
-                        description: The interface's name in LINSTOR, by which pools and connection paths refer to it.
-                      networkAttachment:
-                        description: A Multus NetworkAttachmentDefinition to attach the satellite's pod to, as `NAME` in the operator's namespace or `NAMESPACE/NAME`. Give exactly one of `networkAttachment` and `addressFrom`.
-                        type: string
-                      addressFrom:
-                        description: Read the address of one of the host's interfaces from the Kubernetes Node. Needs `hostNetwork`.
-                        type: object
-                        properties:
-                          nodeFieldRef:
-                            type: string
-                            minLength: 1
-                            description: "`metadata.labels['KEY']` or `metadata.annotations['KEY']`."
-                        required:
-                          - nodeFieldRef
-                      ipFamily:
-                        description: "Which address to use if there are several. Default: the first."
-                        type: string
-                        enum:
-                          - IPv4
-                          - IPv6
-                    required:
-                      - name
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
-                    - name
-                hostNetwork:
-                  description: Run the satellite on the host's network. Going back to the pod network needs a reboot, so it waits for your word on each node.
-                  type: boolean
-                moduleLoader:
-                  description: "Whether to build and load the DRBD module. Set it to false if the host loads its own. Default: true, except on Talos."
-                  type: boolean
-                systemd:
-                  description: "Whether the host runs systemd, which the DRBD shutdown guard needs. Default: true, except on systems known to lack it."
-                  type: boolean
-                readOnlyEtcLvm:
-                  description: "Keep LVM's metadata backups in `/var/etc/lvm`, since the host's `/etc/lvm` cannot be written. Default: true on Talos."
-                  type: boolean
-                resourceNameSuffixSeparator:
-                  description: "What stands before the node's name in the names of per-node objects. Default: `.`."
-                  type: string
-                  enum:
-                    - "."
-                    - "-"
-                deletionPolicy:
-                  default: Retain
-                  type: string
-                  enum:
-                    - Evacuate
-                    - Retain
-                    - Delete
-                  description: What happens in LINSTOR when the satellite is removed. `Retain` leaves the node and its replicas registered. `Evacuate` moves the replicas to other nodes first. `Delete` gives them up, but a volume's last good one only after a confirmation.
-                evacuationStrategy:
+                  required:
+                  - name
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+              hostNetwork:
+                description: Run the satellite on the host's network. Going back to the pod network needs a reboot, so it waits for your word on each node.
+                type: boolean
+              moduleLoader:
+                description: "Whether to build and load the DRBD module. Set it to false if the host loads its own. Default: true, except on Talos."
+                type: boolean
+              systemd:
+                description: "Whether the host runs systemd, which the DRBD shutdown guard needs. Default: true, except on systems known to lack it."
+                type: boolean
+              readOnlyEtcLvm:
+                description: "Keep LVM's metadata backups in `/var/etc/lvm`, since the host's `/etc/lvm` cannot be written. Default: true on Talos."
+                type: boolean
+              resourceNameSuffixSeparator:
+                description: "What stands before the node's name in the names of per-node objects. Default: `.`."
+                type: string
+                enum:
+                - "."
+                - "-"
+              deletionPolicy:
+                default: Retain
+                type: string
+                enum:
+                - Evacuate
+                - Retain
+                - Delete
+                description: What happens in LINSTOR when the satellite is removed. `Retain` leaves the node and its replicas registered. `Evacuate` moves the replicas to other nodes first. `Delete` gives them up, but a volume's last good one only after a confirmation.
+              evacuationStrategy:
+                type: object
+                properties:
+                  attachedVolumeReattachTimeout:
+                    default: 5m
+                    description: How long to wait for a volume in use to be attached on another node. `0` skips the wait.
+                    type: string
+                  unattachedVolumeAttachTimeout:
+                    default: 5m
+                    description: How long to wait for an idle volume to be attached on another node. `0` skips the wait.
+                    type: string
+                  volumeDeletionNotice:
+                    description: "How long beforehand the deletion of a PersistentVolume with the evacuation action `Delete` is announced. Default: `5m`."
+                    type: string
+                description: How long an evacuation waits for workloads to move first.
+            required:
+            - clusterRef
+          status:
+            description: What the operator last saw of the satellite.
+            type: object
+            properties:
+              conditions:
+                description: "`Ready` sums up the satellite. `Applied`, `Available` and `Configured` are its stages, and `Selected` says why the node has one."
+                type: array
+                items:
                   type: object
                   properties:
-                    attachedVolumeReattachTimeout:
-                      default: 5m
-                      description: How long to wait for a volume in use to be attached on another node. `0` skips the wait.
+                    type:
                       type: string
-                    unattachedVolumeAttachTimeout:
-                      default: 5m
-                      description: How long to wait for an idle volume to be attached on another node. `0` skips the wait.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      description: What the condition is about.
+                    status:
                       type: string
-                    volumeDeletionNotice:
-                      description: "How long beforehand the deletion of a PersistentVolume with the evacuation action `Delete` is announced. Default: `5m`."
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
                       type: string
-                  description: How long an evacuation waits for workloads to move first.
-              required:
-                - clusterRef
-            status:
-              description: What the operator last saw of the satellite.
-              type: object
-              properties:
-                conditions:
-                  description: "`Ready` sums up the satellite. `Applied`, `Available` and `Configured` are its stages, and `Selected` says why the node has one."
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      type:
-                        type: string
-                        maxLength: 316
-                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
-                        description: What the condition is about.
-                      status:
-                        type: string
-                        enum:
-                          - "True"
-                          - "False"
-                          - Unknown
-                        description: Whether it holds.
-                      reason:
-                        type: string
-                        minLength: 1
-                        maxLength: 1024
-                        pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
-                        description: The cause in one CamelCase word, for programs.
-                      message:
-                        type: string
-                        maxLength: 32768
-                        description: The cause in full, for people.
-                      lastTransitionTime:
-                        type: string
-                        format: date-time
-                        description: When `status` last changed.
-                      observedGeneration:
-                        description: The `metadata.generation` that the operator was looking at.
-                        type: integer
-                        minimum: 0
-                        format: int64
-                    required:
-                      - type
-                      - status
+                      minLength: 1
+                      maxLength: 1024
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      description: The cause in one CamelCase word, for programs.
+                    message:
+                      type: string
+                      maxLength: 32768
+                      description: The cause in full, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When `status` last changed.
+                    observedGeneration:
+                      description: The `metadata.generation` that the operator was looking at.
+                      type: integer
+                      minimum: 0
+                      format: int64
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              availableCapacityBytes:
+                description: The total size of the storage pools, used or not, in bytes.
+                type: integer
+                format: int64
+              freeCapacityBytes:
+                description: The unused space in the storage pools, in bytes.
+                type: integer
+                format: int64
+              capacity:
+                description: Used and total space, as `kubectl get` shows it.
+                type: string
+              numberOfVolumes:
+                description: How many volumes have a replica or an attachment on the node.
+                type: integer
+                format: int32
+              numberOfSnapshots:
+                description: How many snapshots the node holds.
+                type: integer
+                format: int32
+              drbdModule:
+                description: The node's DRBD kernel module.
+                type: object
+                properties:
+                  loaded:
+                    description: The version that the kernel ran when the satellite's pod started.
+                    type: string
+                  wanted:
+                    description: The version that the module loader's image holds.
+                    type: string
+                  message:
+                    description: If they differ, what loading the wanted one waits for.
+                    type: string
+              hostNetwork:
+                description: True if the satellite's latest pod is on the host's network.
+                type: boolean
+              removal:
+                description: The removal that is under way.
+                type: object
+                properties:
+                  action:
+                    type: string
+                    enum:
+                    - Evacuate
+                    - Delete
+                    - Lost
+                    description: What is done with the node's replicas.
+                  cause:
+                    type: string
+                    enum:
+                    - Requested
+                    - SatelliteDeleted
+                    - NotSelected
+                    - MachineDeleted
+                    description: What started the removal.
+                  phase:
+                    type: string
+                    enum:
+                    - Waiting
+                    - Blocked
+                    - Preparing
+                    - Evacuating
+                    - Evacuated
+                    - Stopping
+                    description: "`Waiting` for its turn, `Blocked` by what the conditions name, `Preparing` while workloads move, `Evacuating` while replicas do, `Evacuated`, or `Stopping` the satellite before the node leaves LINSTOR."
+                  since:
+                    type: string
+                    format: date-time
+                    description: When the removal began.
+                  remaining:
+                    description: The volumes and snapshots that are still on the node.
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          description: The LINSTOR resource, or `RESOURCE/SNAPSHOT`.
+                        reason:
+                          type: string
+                          description: Why it is still on the node, in one CamelCase word.
+                        message:
+                          type: string
+                          description: The same in full, with the remedy if there is one.
+                        peers:
+                          description: The other nodes that held a replica when the removal began. Absent if the node holds none itself.
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - name
                       - reason
                       - message
-                      - lastTransitionTime
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
-                    - type
-                availableCapacityBytes:
-                  description: The total size of the storage pools, used or not, in bytes.
-                  type: integer
-                  format: int64
-                freeCapacityBytes:
-                  description: The unused space in the storage pools, in bytes.
-                  type: integer
-                  format: int64
-                capacity:
-                  description: Used and total space, as `kubectl get` shows it.
-                  type: string
-                numberOfVolumes:
-                  description: How many volumes have a replica or an attachment on the node.
-                  type: integer
-                  format: int32
-                numberOfSnapshots:
-                  description: How many snapshots the node holds.
-                  type: integer
-                  format: int32
-                drbdModule:
-                  description: The node's DRBD kernel module.
-                  type: object
-                  properties:
-                    loaded:
-                      description: The version that the kernel ran when the satellite's pod started.
+                  moved:
+                    description: The volumes whose replica has left the node since then.
+                    type: array
+                    items:
                       type: string
-                    wanted:
-                      description: The version that the module loader's image holds.
-                      type: string
-                    message:
-                      description: If they differ, what loading the wanted one waits for.
-                      type: string
-                hostNetwork:
-                  description: True if the satellite's latest pod is on the host's network.
-                  type: boolean
-                removal:
-                  description: The removal that is under way.
-                  type: object
-                  properties:
-                    action:
-                      type: string
-                      enum:
-                        - Evacuate
-                        - Delete
-                        - Lost
-                      description: What is done with the node's replicas.
-                    cause:
-                      type: string
-                      enum:
-                        - Requested
-                        - SatelliteDeleted
-                        - NotSelected
-                        - MachineDeleted
-                      description: What started the removal.
-                    phase:
-                      type: string
-                      enum:
-                        - Waiting
-                        - Blocked
-                        - Preparing
-                        - Evacuating
-                        - Evacuated
-                        - Stopping
-                      description: "`Waiting` for its turn, `Blocked` by what the conditions name, `Preparing` while workloads move, `Evacuating` while replicas do, `Evacuated`, or `Stopping` the satellite before the node leaves LINSTOR."
-                    since:
-                      type: string
-                      format: date-time
-                      description: When the removal began.
-                    remaining:
-                      description: The volumes and snapshots that are still on the node.
-                      type: array
-                      items:
-                        type: object
-                        properties:
-                          name:
-                            type: string
-                            description: The LINSTOR resource, or `RESOURCE/SNAPSHOT`.
-                          reason:
-                            type: string
-                            description: Why it is still on the node, in one CamelCase word.
-                          message:
-                            type: string
-                            description: The same in full, with the remedy if there is one.
-                          peers:
-                            description: The other nodes that held a replica when the removal began. Absent if the node holds none itself.
-                            type: array
-                            items:
-                              type: string
-                        required:
-                          - name
-                          - reason
-                          - message
-                    moved:
-                      description: The volumes whose replica has left the node since then.
-                      type: array
-                      items:
-                        type: string
-                    confirmation:
-                      description: "Set while the removal would lose data: the text that consents to just that loss."
-                      type: string
-                  required:
-                    - action
-                    - cause
-                    - phase
-                    - since
-                restoration:
-                  description: What became of the replicas when the last removal was cancelled.
-                  type: object
-                  properties:
-                    time:
-                      type: string
-                      format: date-time
-                      description: When the node was restored.
-                    kept:
-                      description: The volumes whose replica stays on the node.
-                      type: array
-                      items:
-                        type: string
-                    moving:
-                      description: The volumes whose replica will still leave, because LINSTOR cannot stop a move that has begun.
-                      type: array
-                      items:
-                        type: string
-                    moved:
-                      description: The volumes whose replica has left.
-                      type: array
-                      items:
-                        type: string
-                  required:
-                    - time
-                machine:
-                  description: The Cluster API Machine that carries the operator's hooks, as `NAMESPACE/NAME`.
-                  type: string
-                storageProviders:
-                  description: The kinds of storage pool that the node supports.
-                  type: array
-                  items:
+                  confirmation:
+                    description: "Set while the removal would lose data: the text that consents to just that loss."
                     type: string
-                deviceLayers:
-                  description: The LINSTOR layers that the node supports, such as `DRBD` and `LUKS`.
-                  type: array
-                  items:
+                required:
+                - action
+                - cause
+                - phase
+                - since
+              restoration:
+                description: What became of the replicas when the last removal was cancelled.
+                type: object
+                properties:
+                  time:
                     type: string
-          description: The LINSTOR satellite of one node, named after it. The operator writes it from the cluster and the matching LinstorSatelliteConfigurations, so edit those instead.
+                    format: date-time
+                    description: When the node was restored.
+                  kept:
+                    description: The volumes whose replica stays on the node.
+                    type: array
+                    items:
+                      type: string
+                  moving:
+                    description: The volumes whose replica will still leave, because LINSTOR cannot stop a move that has begun.
+                    type: array
+                    items:
+                      type: string
+                  moved:
+                    description: The volumes whose replica has left.
+                    type: array
+                    items:
+                      type: string
+                required:
+                - time
+              machine:
+                description: The Cluster API Machine that carries the operator's hooks, as `NAMESPACE/NAME`.
+                type: string
+              storageProviders:
+                description: The kinds of storage pool that the node supports.
+                type: array
+                items:
+                  type: string
+              deviceLayers:
+                description: The LINSTOR layers that the node supports, such as `DRBD` and `LUKS`.
+                type: array
+                items:
+                  type: string
+        description: The LINSTOR satellite of one node, named after it. The operator writes it from the cluster and the matching LinstorSatelliteConfigurations, so edit those instead.
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1997,154 +1997,154 @@ spec:
     singular: linstornodeconnection
   scope: Cluster
   versions:
-    - name: v1
-      served: true
-      storage: true
-      subresources:
-        status: {}
-      additionalPrinterColumns:
-        - name: Configured
-          type: string
-          jsonPath: .status.conditions[?(@.type=='Configured')].status
-        - name: Age
-          type: date
-          jsonPath: .metadata.creationTimestamp
-      schema:
-        openAPIV3Schema:
-          type: object
-          properties:
-            apiVersion:
-              description: Always `piraeus.io/v1`.
-              type: string
-            kind:
-              description: Always `LinstorNodeConnection`.
-              type: string
-            metadata:
-              type: object
-            spec:
-              description: Which pairs of nodes to configure, and how.
-              type: object
-              properties:
-                selector:
-                  description: "Alternatives: a pair of nodes matches if it passes any one term. Default: every pair."
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      matchLabels:
-                        type: array
-                        items:
-                          type: object
-                          properties:
-                            key:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Configured
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Configured')].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            description: Always `piraeus.io/v1`.
+            type: string
+          kind:
+            description: Always `LinstorNodeConnection`.
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Which pairs of nodes to configure, and how.
+            type: object
+            properties:
+              selector:
+                description: "Alternatives: a pair of nodes matches if it passes any one term. Default: every pair."
+                type: array
+                items:
+                  type: object
+                  properties:
+                    matchLabels:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          key:
+                            type: string
+                            minLength: 1
+                            description: The node label to test.
+                          op:
+                            default: Exists
+                            description: "`Same` and `NotSame` compare the two nodes' values; the others must hold on both nodes. Where values are compared, a missing label counts as empty."
+                            type: string
+                            enum:
+                            - Exists
+                            - DoesNotExist
+                            - In
+                            - NotIn
+                            - Same
+                            - NotSame
+                          values:
+                            description: The values for `In` and `NotIn`.
+                            type: array
+                            items:
                               type: string
-                              minLength: 1
-                              description: The node label to test.
-                            op:
-                              default: Exists
-                              description: "`Same` and `NotSame` compare the two nodes' values; the others must hold on both nodes. Where values are compared, a missing label counts as empty."
-                              type: string
-                              enum:
-                                - Exists
-                                - DoesNotExist
-                                - In
-                                - NotIn
-                                - Same
-                                - NotSame
-                            values:
-                              description: The values for `In` and `NotIn`.
-                              type: array
-                              items:
-                                type: string
-                          required:
-                            - key
-                        description: Tests that must all hold for the pair.
-                    required:
-                      - matchLabels
-                properties:
-                  description: LINSTOR properties of the connection, such as `DrbdOptions/Net/protocol`.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      name:
-                        type: string
-                        minLength: 1
-                        description: The property's key in LINSTOR.
-                      value:
-                        description: The property's value.
-                        type: string
-                    required:
-                      - name
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
-                    - name
-                paths:
-                  description: The network paths over which DRBD replicates between the two nodes.
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      name:
-                        type: string
-                        description: The path's name in LINSTOR.
-                      interface:
-                        type: string
-                        description: The LINSTOR network interface to use on both nodes, such as one of their `networkInterfaces`.
-                    required:
-                      - name
-                      - interface
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
-                    - name
-            status:
-              description: Whether the settings are in effect.
-              type: object
+                        required:
+                        - key
+                      description: Tests that must all hold for the pair.
+                  required:
+                  - matchLabels
               properties:
-                conditions:
-                  description: "`Configured` says whether LINSTOR has the settings."
-                  type: array
-                  items:
-                    type: object
-                    properties:
-                      type:
-                        type: string
-                        maxLength: 316
-                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
-                        description: What the condition is about.
-                      status:
-                        type: string
-                        enum:
-                          - "True"
-                          - "False"
-                          - Unknown
-                        description: Whether it holds.
-                      reason:
-                        type: string
-                        minLength: 1
-                        maxLength: 1024
-                        pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
-                        description: The cause in one CamelCase word, for programs.
-                      message:
-                        type: string
-                        maxLength: 32768
-                        description: The cause in full, for people.
-                      lastTransitionTime:
-                        type: string
-                        format: date-time
-                        description: When `status` last changed.
-                      observedGeneration:
-                        description: The `metadata.generation` that the operator was looking at.
-                        type: integer
-                        minimum: 0
-                        format: int64
-                    required:
-                      - type
-                      - status
-                      - reason
-                      - message
-                      - lastTransitionTime
-                  x-kubernetes-list-type: map
-                  x-kubernetes-list-map-keys:
-                    - type
-          description: DRBD options and network paths for the replication between matching pairs of nodes.
+                description: LINSTOR properties of the connection, such as `DrbdOptions/Net/protocol`.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      minLength: 1
+                      description: The property's key in LINSTOR.
+                    value:
+                      description: The property's value.
+                      type: string
+                  required:
+                  - name
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+              paths:
+                description: The network paths over which DRBD replicates between the two nodes.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      description: The path's name in LINSTOR.
+                    interface:
+                      type: string
+                      description: The LINSTOR network interface to use on both nodes, such as one of their `networkInterfaces`.
+                  required:
+                  - name
+                  - interface
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
+          status:
+            description: Whether the settings are in effect.
+            type: object
+            properties:
+              conditions:
+                description: "`Configured` says whether LINSTOR has the settings."
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      minLength: 1
+                      maxLength: 1024
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      description: The cause in one CamelCase word, for programs.
+                    message:
+                      type: string
+                      maxLength: 32768
+                      description: The cause in full, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When `status` last changed.
+                    observedGeneration:
+                      description: The `metadata.generation` that the operator was looking at.
+                      type: integer
+                      minimum: 0
+                      format: int64
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+        description: DRBD options and network paths for the replication between matching pairs of nodes.

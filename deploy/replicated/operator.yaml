@@ -32,180 +32,180 @@ metadata:
     app.kubernetes.io/name: zea
     app.kubernetes.io/component: zea-operator
 rules:
-  - apiGroups:
-      - piraeus.io
-    resources:
-      - linstorclusters
-      - linstorsatellites
-      - linstorsatelliteconfigurations
-      - linstornodeconnections
-    verbs:
-      - get
-      - list
-      - watch
-  - apiGroups:
-      - piraeus.io
-    resources:
-      - linstorclusters
-    verbs:
-      - patch
-  - apiGroups:
-      - piraeus.io
-    resources:
-      - linstorsatellites
-    verbs:
-      - create
-      - patch
-      - delete
-      - update
-  - apiGroups:
-      - piraeus.io
-    resources:
-      - linstorclusters/status
-      - linstorsatellites/status
-      - linstorsatelliteconfigurations/status
-      - linstornodeconnections/status
-    verbs:
-      - get
-      - patch
-      - update
-  - apiGroups:
-      - piraeus.io
-    resources:
-      - linstorclusters/finalizers
-      - linstorsatellites/finalizers
-      - linstorsatelliteconfigurations/finalizers
-      - linstornodeconnections/finalizers
-    verbs:
-      - update
-  - apiGroups:
-      - ""
-    resources:
-      - nodes
-    verbs:
-      - get
-      - list
-      - watch
-  - apiGroups:
-      - ""
-    resources:
-      - pods
-    verbs:
-      - list
-      - watch
-  - apiGroups:
-      - ""
-    resources:
-      - persistentvolumes
-    verbs:
-      - list
-      - patch
-      - delete
-  - apiGroups:
-      - ""
-    resources:
-      - persistentvolumeclaims
-    verbs:
-      - delete
-  - apiGroups:
-      - storage.k8s.io
-    resources:
-      - volumeattachments
-    verbs:
-      - list
-  - apiGroups:
-      - cluster.x-k8s.io
-    resources:
-      - machines
-    verbs:
-      - get
-      - update
-  - apiGroups:
-      - storage.k8s.io
-    resources:
-      - csinodes
-    verbs:
-      - get
-      - list
-      - watch
-      - patch
-  - apiGroups:
-      - storage.k8s.io
-    resources:
-      - csidrivers
-    verbs:
-      - get
-      - list
-      - watch
-  - apiGroups:
-      - storage.k8s.io
-    resources:
-      - csidrivers
-    verbs:
-      - create
-      - patch
-      - delete
-    resourceNames:
-      - linstor.csi.linbit.com
-  - apiGroups:
-      - rbac.authorization.k8s.io
-    resources:
-      - clusterroles
-      - clusterrolebindings
-    verbs:
-      - get
-      - list
-      - watch
-  - apiGroups:
-      - rbac.authorization.k8s.io
-    resources:
-      - clusterroles
-    verbs:
-      - create
-      - patch
-      - delete
-      - escalate
-      - bind
-    resourceNames:
-      - linstor-controller
-      - linstor-csi-controller
-      - ha-controller
-      - linstor-affinity-controller
-      - linstor-csi-nfs-server
-  - apiGroups:
-      - rbac.authorization.k8s.io
-    resources:
-      - clusterrolebindings
-    verbs:
-      - create
-      - patch
-      - delete
-    resourceNames:
-      - linstor-controller
-      - linstor-csi-controller
-      - ha-controller
-      - linstor-affinity-controller
-      - linstor-csi-nfs-server
-  - apiGroups:
-      - events.k8s.io
-    resources:
-      - events
-    verbs:
-      - create
-      - patch
-  - apiGroups:
-      - admissionregistration.k8s.io
-    resources:
-      - validatingwebhookconfigurations
-    verbs:
-      - get
-      - list
-      - watch
-      - create
-      - patch
-      - update
-    resourceNames:
-      - zea-operator
+- apiGroups:
+  - piraeus.io
+  resources:
+  - linstorclusters
+  - linstorsatellites
+  - linstorsatelliteconfigurations
+  - linstornodeconnections
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - piraeus.io
+  resources:
+  - linstorclusters
+  verbs:
+  - patch
+- apiGroups:
+  - piraeus.io
+  resources:
+  - linstorsatellites
+  verbs:
+  - create
+  - patch
+  - delete
+  - update
+- apiGroups:
+  - piraeus.io
+  resources:
+  - linstorclusters/status
+  - linstorsatellites/status
+  - linstorsatelliteconfigurations/status
+  - linstornodeconnections/status
+  verbs:
+  - get
+  - patch
+  - update
+- apiGroups:
+  - piraeus.io
+  resources:
+  - linstorclusters/finalizers
+  - linstorsatellites/finalizers
+  - linstorsatelliteconfigurations/finalizers
+  - linstornodeconnections/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumes
+  verbs:
+  - list
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - delete
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - volumeattachments
+  verbs:
+  - list
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machines
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - csinodes
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - csidrivers
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - csidrivers
+  verbs:
+  - create
+  - patch
+  - delete
+  resourceNames:
+  - linstor.csi.linbit.com
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterroles
+  - clusterrolebindings
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterroles
+  verbs:
+  - create
+  - patch
+  - delete
+  - escalate
+  - bind
+  resourceNames:
+  - linstor-controller
+  - linstor-csi-controller
+  - ha-controller
+  - linstor-affinity-controller
+  - linstor-csi-nfs-server
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterrolebindings
+  verbs:
+  - create
+  - patch
+  - delete
+  resourceNames:
+  - linstor-controller
+  - linstor-csi-controller
+  - ha-controller
+  - linstor-affinity-controller
+  - linstor-csi-nfs-server
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - validatingwebhookconfigurations
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - update
+  resourceNames:
+  - zea-operator
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -219,9 +219,9 @@ roleRef:
   kind: ClusterRole
   name: zea-operator
 subjects:
-  - kind: ServiceAccount
-    name: zea-operator
-    namespace: piraeus-datastore
+- kind: ServiceAccount
+  name: zea-operator
+  namespace: piraeus-datastore
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -232,123 +232,123 @@ metadata:
     app.kubernetes.io/name: zea
     app.kubernetes.io/component: zea-operator
 rules:
-  - apiGroups:
-      - ""
-    resources:
-      - serviceaccounts
-      - services
-      - configmaps
-    verbs:
-      - get
-      - list
-      - watch
-      - create
-      - patch
-      - delete
-  - apiGroups:
-      - ""
-    resources:
-      - secrets
-    verbs:
-      - get
-      - list
-      - watch
-      - create
-      - patch
-      - update
-      - delete
-  - apiGroups:
-      - apps
-    resources:
-      - deployments
-      - daemonsets
-    verbs:
-      - get
-      - list
-      - watch
-      - create
-      - patch
-      - delete
-  - apiGroups:
-      - cert-manager.io
-    resources:
-      - certificates
-    verbs:
-      - get
-      - list
-      - watch
-      - create
-      - patch
-      - delete
-  - apiGroups:
-      - rbac.authorization.k8s.io
-    resources:
-      - roles
-      - rolebindings
-    verbs:
-      - get
-      - list
-      - watch
-  - apiGroups:
-      - rbac.authorization.k8s.io
-    resources:
-      - roles
-    verbs:
-      - create
-      - patch
-      - delete
-      - escalate
-      - bind
-    resourceNames:
-      - linstor-controller
-      - linstor-csi-controller
-      - linstor-csi-node
-      - linstor-affinity-controller
-      - linstor-csi-nfs-server
-      - satellite
-  - apiGroups:
-      - rbac.authorization.k8s.io
-    resources:
-      - rolebindings
-    verbs:
-      - create
-      - patch
-      - delete
-    resourceNames:
-      - linstor-controller
-      - linstor-csi-controller
-      - linstor-csi-node
-      - linstor-affinity-controller
-      - linstor-csi-nfs-server
-      - satellite
-  - apiGroups:
-      - ""
-    resources:
-      - pods
-    verbs:
-      - get
-      - list
-      - watch
-      - create
-      - patch
-      - delete
-  - apiGroups:
-      - ""
-    resources:
-      - pods/exec
-      - pods/portforward
-    verbs:
-      - get
-      - create
-  - apiGroups:
-      - coordination.k8s.io
-    resources:
-      - leases
-    verbs:
-      - get
-      - create
-      - patch
-      - update
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts
+  - services
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - update
+  - delete
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  - daemonsets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - cert-manager.io
+  resources:
+  - certificates
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  - rolebindings
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - roles
+  verbs:
+  - create
+  - patch
+  - delete
+  - escalate
+  - bind
+  resourceNames:
+  - linstor-controller
+  - linstor-csi-controller
+  - linstor-csi-node
+  - linstor-affinity-controller
+  - linstor-csi-nfs-server
+  - satellite
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - rolebindings
+  verbs:
+  - create
+  - patch
+  - delete
+  resourceNames:
+  - linstor-controller
+  - linstor-csi-controller
+  - linstor-csi-node
+  - linstor-affinity-controller
+  - linstor-csi-nfs-server
+  - satellite
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods/exec
+  - pods/portforward
+  verbs:
+  - get
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - create
+  - patch
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -363,9 +363,9 @@ roleRef:
   kind: Role
   name: zea-operator
 subjects:
-  - kind: ServiceAccount
-    name: zea-operator
-    namespace: piraeus-datastore
+- kind: ServiceAccount
+  name: zea-operator
+  namespace: piraeus-datastore
 ---
 apiVersion: v1
 kind: Service
@@ -381,9 +381,9 @@ spec:
     app.kubernetes.io/name: zea
     app.kubernetes.io/component: zea-operator
   ports:
-    - name: webhook
-      port: 443
-      targetPort: webhook
+  - name: webhook
+    port: 443
+    targetPort: webhook
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -410,12 +410,12 @@ spec:
         kubernetes.io/os: linux
       priorityClassName: system-cluster-critical
       tolerations:
-        - effect: NoSchedule
-          key: drbd.linbit.com/force-io-error
-          operator: Exists
-        - effect: NoSchedule
-          key: drbd.linbit.com/lost-quorum
-          operator: Exists
+      - effect: NoSchedule
+        key: drbd.linbit.com/force-io-error
+        operator: Exists
+      - effect: NoSchedule
+        key: drbd.linbit.com/lost-quorum
+        operator: Exists
       securityContext:
         fsGroup: 65532
         runAsGroup: 65532
@@ -424,59 +424,59 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: DoNotSchedule
-          nodeTaintsPolicy: Honor
-          matchLabelKeys:
-            - pod-template-hash
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: zea
-              app.kubernetes.io/component: zea-operator
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: DoNotSchedule
+        nodeTaintsPolicy: Honor
+        matchLabelKeys:
+        - pod-template-hash
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: zea
+            app.kubernetes.io/component: zea-operator
       containers:
-        - name: operator
-          image: localhost/zea:0.1.0
-          terminationMessagePolicy: FallbackToLogsOnError
-          command:
-            - zea
-            - operator
-          args:
-            - --leader-elect
-          env:
-            - name: ZEA_IMAGE
-              value: localhost/zea:0.1.0
-          ports:
-            - name: webhook
-              containerPort: 9443
-            - name: metrics
-              containerPort: 8081
-          resources:
-            requests:
-              cpu: 50m
-              memory: 128Mi
-          startupProbe:
-            httpGet:
-              path: /healthz
-              port: metrics
-            periodSeconds: 2
-            timeoutSeconds: 5
-            failureThreshold: 150
-          livenessProbe:
-            httpGet:
-              path: /healthz
-              port: metrics
-            periodSeconds: 20
-            timeoutSeconds: 10
-          readinessProbe:
-            httpGet:
-              path: /readyz
-              port: metrics
-            periodSeconds: 5
-            timeoutSeconds: 5
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop:
-                - ALL
+      - name: operator
+        image: localhost/zea:0.1.0
+        terminationMessagePolicy: FallbackToLogsOnError
+        command:
+        - zea
+        - operator
+        args:
+        - --leader-elect
+        env:
+        - name: ZEA_IMAGE
+          value: localhost/zea:0.1.0
+        ports:
+        - name: webhook
+          containerPort: 9443
+        - name: metrics
+          containerPort: 8081
+        resources:
+          requests:
+            cpu: 50m
+            memory: 128Mi
+        startupProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+          periodSeconds: 2
+          timeoutSeconds: 5
+          failureThreshold: 150
+        livenessProbe:
+          httpGet:
+            path: /healthz
+            port: metrics
+          periodSeconds: 20
+          timeoutSeconds: 10
+        readinessProbe:
+          httpGet:
+            path: /readyz
+            port: metrics
+          periodSeconds: 5
+          timeoutSeconds: 5
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
