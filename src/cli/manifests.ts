@@ -184,7 +184,7 @@ function whyPassedOver(written: Written): Problem | Omit<Finding, "file"> | unde
       severity: "note",
       path: [],
       message: "this kind belongs to Piraeus Operator v1, and is passed over",
-      remedy: "describe the cluster with a LinstorCluster and LinstorSatelliteConfigurations",
+      remedy: "convert it with `zea migrate v1 -f`",
     };
   }
   if (written.provisioner === provisioner && (kind === "" || nearest(kind, ["StorageClass"]))) {
