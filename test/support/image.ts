@@ -15,18 +15,7 @@ export const TOOLS_IMAGE = "localhost/tools:test";
 /** The machine's own disks are none of the tests' business. */
 export const lvmWithoutDevices = 'devices { global_filter = ["r|.*|"] }\n';
 
-const packages = [
-  "coreutils",
-  "dash",
-  "grep",
-  "util-linux",
-  "mount",
-  "lvm2",
-  "e2fsprogs",
-  "xfsprogs",
-  "btrfs-progs",
-  "drbd-utils",
-];
+const packages = ["coreutils", "dash", "grep", "util-linux", "mount", "lvm2", "e2fsprogs", "xfsprogs", "btrfs-progs"];
 
 /** Writes both images into one archive for `ctr images import`, and gives its path. */
 export async function assembleImages(folder: string): Promise<string> {

@@ -26,7 +26,6 @@ export const needs = {
     iptables: "iptables",
     nftables: "nft",
     conntrack: "conntrack",
-    "drbd-utils": "drbdsetup",
   },
   guest: {
     ...storage,

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { copyFile, mkdir, mkdtemp, readdir, rename, rm } from "node:fs/promises";
 import { homedir } from "node:os";
@@ -5,7 +6,8 @@ import { basename, join } from "node:path";
 import { output } from "../../../src/runtime/subprocess.ts";
 import { systemPath } from "../needs.mjs";
 
-const modules = "virtio_pci virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic dm-thin-pool dm-raid raid1 ext4 xfs";
+const modules =
+  "virtio_pci virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic dm-thin-pool dm-snapshot dm-raid raid1 ext4 xfs";
 
 /**
  * A cached folder with Debian's `vmlinuz`, and in `modules` those that the guest loads, named in the order to load
@@ -13,7 +15,7 @@ const modules = "virtio_pci virtio_blk virtio_net 9pnet_virtio 9p crc32c_generic
  */
 export async function findKernel(): Promise<string> {
   const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "zea");
-  const target = join(cache, "guest-kernel-1");
+  const target = join(cache, `guest-kernel-${createHash("sha256").update(modules).digest("hex").slice(0, 8)}`);
   if (existsSync(target)) return target;
 
   await mkdir(cache, { recursive: true });
