@@ -53,7 +53,10 @@ function controllerObjects(owner) {
     name: "linstor-controller",
     image,
     env: luksSecret ? [{ name: key, valueFrom: { secretKeyRef: { name: luksSecret, key } } }] : [],
-    volumeMounts: [{ name: "linstor-conf", mountPath: "/etc/linstor" }],
+    volumeMounts: [
+      { name: "linstor-conf", mountPath: "/etc/linstor" },
+      ...extraVolumes.map(({ name, hostPath }) => ({ name, mountPath: hostPath.path })),
+    ],
   };
   const volumes = [{ name: "linstor-conf", configMap: { name: `${name}-config` } }, ...extraVolumes];
   const data = { "linstor.toml": stringify({ db: { connection_url: dbConnectionURL } }) };

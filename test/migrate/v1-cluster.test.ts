@@ -2,7 +2,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { readdir, readFile, stat } from "node:fs/promises";
+import { readdir, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { kinds, namespaced } from "../../src/kube/resources.ts";
@@ -273,9 +273,18 @@ describe("zea migrate v1 --apply", () => {
     await expect.poll(async () => (await fromLinstor(cluster, "/nodes/node-1")).connection_status).toBe("ONLINE");
 
     expect(await migrate("v1", "--apply", "--dry-run")).toEqual(
-      ends(0, /Scale Operator v1 \(storage-v1\/old-operator\) to 0.*dry run/s),
+      ends(0, /Scale Operator v1 \(storage-v1\/old-operator\) to 0.*No operator of Zea.*dry run/s),
     );
     expect([(await listV1(cluster.client)).length, await cluster.client.list(clusters)]).toEqual([3, []]);
+  });
+
+  test("reviewed manifests are held to the same checks", async () => {
+    const file = join(bed.folder, "reviewed.yaml");
+    const { stdout } = await migrate("v1");
+    await writeFile(file, stdout.replace("volumeGroup: vg", "volumeGroup: other").replace(/.*PassphraseSecret.*/, ""));
+    expect(await migrate("v1", "--apply", "--yes", "--manifests", file)).toEqual(
+      ends(1, /lack spec.linstorPassphraseSecret.*but LVM_THIN other\/pool in the manifests/s),
+    );
   });
 
   test("killed at each wait, it carries on, and Zea ends up with all that v1 had", async () => {

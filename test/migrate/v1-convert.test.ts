@@ -359,8 +359,18 @@ describe("the installation", () => {
     ]);
   });
 
+  const files = hasShared ? readdirSync(sharedPath("manifests")).filter((name) => name.startsWith("v1-")) : [];
+
+  test.skipIf(!hasShared || !process.env.ZEA_TEST_V1_SANDBOX).for(files)(
+    "with ZEA_TEST_V1_SANDBOX, %s converts to a cluster that becomes Ready in the sandbox",
+    async (file) => {
+      const { stdout: input } = await zea(["migrate", "v1", "-f", sharedPath("manifests", file)]);
+      const { stdout, stderr } = await zea(["sandbox", "--once", "--timeout", "240", "-f", "-"], { input });
+      expect(stdout, stderr).toContain("The cluster is Ready.");
+    },
+  );
+
   test.skipIf(!hasShared)("the files of real users convert to manifests that pass the checks", async () => {
-    const files = readdirSync(sharedPath("manifests")).filter((name) => name.startsWith("v1-"));
     expect(files).not.toEqual([]);
     for (const file of files) {
       const { origins } = await readV1Files([sharedPath("manifests", file)]);

@@ -11,7 +11,7 @@ import { Journal } from "../../migrate/common/journal.ts";
 import { type Conversion, convert } from "../../migrate/v1/convert.ts";
 import { roleOf, V1_KINDS } from "../../migrate/v1/kinds.ts";
 import { listV1, surroundingsOf, type V1Object, v1Linstor } from "../../migrate/v1/live.ts";
-import { clusterIdOf, preflight, type Replacement } from "../../migrate/v1/preflight.ts";
+import { clusterIdOf, preflight, type Replacement, zeaSeemsToRun } from "../../migrate/v1/preflight.ts";
 import { type Helpers, stepsOf } from "../../migrate/v1/replace.ts";
 import { DEFAULT_NAMESPACE } from "../../render/names.ts";
 import { systemClock } from "../../runtime/clock.ts";
@@ -143,6 +143,9 @@ async function replace(connection: Connection, flags: Flags): Promise<void> {
       ? "A newer LINSTOR migrates the database, and only the saved copy leads back."
       : "LINSTOR's database is not in Kubernetes, and is NOT saved. Back it up now: a newer LINSTOR migrates it for good.",
     ...(plan.operators.length === 0 ? ["No Deployment of Operator v1 was found. If it runs, stop it first."] : []),
+    ...((await zeaSeemsToRun(connection.client, plan.namespace))
+      ? []
+      : [`No operator of Zea holds the Lease in ${plan.namespace}. Until one runs there, nothing takes v1's place.`]),
     `Pause Helm and GitOps tools. Progress is kept in ${journal.directory}; after an interruption, run this again.`,
   ];
   const titles = stepsOf(plan).map(({ title }) => title);

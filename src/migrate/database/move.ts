@@ -13,6 +13,7 @@ import { describeOutcome, losses, takeInventory } from "../common/inventory.ts";
 import type { Journal } from "../common/journal.ts";
 import { livePods, podGroupOf, type Run, stillRunning, type WithLinstor, waitOut } from "../common/run.ts";
 import { rowsOf, tablesOf } from "../common/stored-database.ts";
+import { volumesDigest } from "./digest.ts";
 import { checkExport } from "./guards.ts";
 import {
   CONFIG_DIRECTORY,
@@ -31,8 +32,6 @@ import { sha256, TARGET_CONFIG, TOOL, Tool } from "./tool.ts";
 /** `stuck` leaves the move open: a person has to decide, or to mend what kept it from going back. */
 export type Outcome = { is: "moved" | "rolledBack" | "stuck"; message: string };
 
-/** The columns that say which volumes exist, where, and how large. A controller that merely starts changes none. */
-const VOLUME_COLUMNS = { resourcedefinitions: [], resources: [], volumedefinitions: ["vlm_size"] };
 const DIVERGED =
   "volumes have changed in the new database since the import, so the old one is out of date and there is no way back";
 
@@ -134,7 +133,7 @@ export class Mover {
     }
     await this.#tool.remove();
     await this.#requireUndisturbed(stopped);
-    await this.#record({ imported: await this.#fingerprint() });
+    await this.#record({ imported: await volumesDigest(this.#run.client) });
     say("Imported it into Kubernetes, and counted the rows of every table.");
     await this.#point("k8s");
   }
@@ -223,18 +222,7 @@ export class Mover {
   }
 
   async #diverged(): Promise<boolean> {
-    return this.#move.imported !== undefined && this.#move.imported !== (await this.#fingerprint());
-  }
-
-  async #fingerprint(): Promise<string> {
-    const rows = await rowsOf(this.#run.client, Object.keys(VOLUME_COLUMNS));
-    const lines = Object.entries(VOLUME_COLUMNS).flatMap(([table, columns]) =>
-      (rows.get(table) ?? []).map(({ spec }) => {
-        const row = spec as Record<string, unknown>;
-        return [table, row.uuid, ...columns.map((column) => row[column])].join(" ");
-      }),
-    );
-    return sha256(lines.sort().join("\n"));
+    return this.#move.imported !== undefined && this.#move.imported !== (await volumesDigest(this.#run.client));
   }
 
   /** Creating it fails if another process has begun a move since this one looked. */

@@ -3,6 +3,7 @@ import { X509Certificate } from "node:crypto";
 import { clusterKind, type LinstorCluster } from "../../api/cluster.ts";
 import { apiVersion } from "../../api/fields.ts";
 import { some } from "../../decide/findings.ts";
+import { OPERATOR_LEASE } from "../../decide/predecessor.ts";
 import { isOlder, releaseOf } from "../../decide/versions.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
@@ -43,6 +44,12 @@ export type Proposal = { old: V1Object[]; conversion: Conversion; manifests: Kub
 
 export async function clusterIdOf(client: KubeClient): Promise<string | undefined> {
   return (await client.get(kinds.Namespace, { name: "kube-system" }))?.metadata.uid;
+}
+
+/** Not an obstacle, since an operator without leader election holds no Lease. */
+export async function zeaSeemsToRun(client: KubeClient, namespace: string): Promise<boolean> {
+  const lease = await client.get(kinds.Lease, { name: OPERATOR_LEASE, namespace });
+  return Boolean(lease?.spec?.holderIdentity);
 }
 
 /** Gives the obstacles, or if there is none, the replacement. */
