@@ -247,6 +247,8 @@ describe("while the database is in etcd", () => {
     await addVolume("pvc-2");
     await storeRows(cluster, "ResourceDefinitions", [{ uuid: "pvc-2" }]);
     expect(await migrate("database", "--yes", "--roll-back")).toEqual(ends(1, /Not rolled back: volumes have changed/));
+    // A pod keeps the configuration that it started with, so this one has to be up before that changes.
+    await runsOn("k8s");
     await change({ dbConnectionURL: ETCD });
     expect(await migrate("database", "--yes")).toEqual(ends(1, /such as Helm, has pointed the controller back/));
     await change({ dbConnectionURL: "k8s" });
