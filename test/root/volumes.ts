@@ -60,7 +60,7 @@ export function volumeTests(bed: Kubelets) {
       spec: { resources: { requests: { storage } } },
     });
   const untilCapacity = (name: string, storage: string) =>
-    expect.poll(async () => (await readClaim(name)).status.capacity.storage, polling).toBe(storage);
+    until(async () => (await readClaim(name)).status.capacity.storage === storage, patiently);
   const sizeIn = async (pod) => Number(await pod.sh("df --output=size --block-size=1 /data | tail -n 1")) / MiB;
 
   async function capacities() {
@@ -88,13 +88,13 @@ export function volumeTests(bed: Kubelets) {
       });
     });
 
-    // These mostly wait for the kubelet, and so run side by side.
+    // These mostly wait for the kubelet, and so run side by side, where `expect.poll` does not work.
     test.concurrent("a pod writes to its claim, and reads it back after a restart and in a new pod", async () => {
       await claim("lasting", "ext4", "64Mi");
       const first = await startPod("writer", "lasting");
       expect(await first.sh("echo kept >/data/file; findmnt --noheadings --output=FSTYPE /data")).toBe("ext4");
       await first.sh("kill 1").catch(() => {});
-      await expect.poll(first.restarts, polling).toBe(1);
+      await until(async () => (await first.restarts()) === 1, patiently);
       expect(await until(() => first.sh("cat /data/file"), patiently)).toBe("kept");
 
       await first.delete();
@@ -150,7 +150,7 @@ export function volumeTests(bed: Kubelets) {
 
       const name = (await readClaim("scratch-data")).spec.volumeName;
       await pod.delete();
-      await expect.poll(() => bed.client.get(kinds.PersistentVolume, { name }), polling).toBeUndefined();
+      await until(async () => !(await bed.client.get(kinds.PersistentVolume, { name })), patiently);
     });
 
     test.concurrent("a raw block volume grows under a running pod, and keeps its bytes for the next", async () => {
