@@ -4,10 +4,11 @@ import { Argument, Command } from "commander";
 import { findKubernetes } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
 import { failoverAgentSuite, failoverSuite } from "./failover.ts";
+import { localSuite } from "./local.ts";
 import { operatorAtScale, operatorSuite } from "./operator.ts";
 import { isMet, type Row, type Suite, tableOf } from "./suite.ts";
 
-const suites: Suite[] = [operatorSuite, operatorAtScale, failoverSuite, failoverAgentSuite];
+const suites: Suite[] = [operatorSuite, operatorAtScale, failoverSuite, failoverAgentSuite, localSuite];
 
 export async function main(dist: string): Promise<void> {
   const command = new Command("npm run bench --")

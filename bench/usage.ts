@@ -15,6 +15,9 @@ export function cpuSeconds(pid: number): number {
 }
 
 /** The most resident memory that the process has ever had. */
-export function peakMiB(pid: number): number {
-  return Number(/^VmHWM:\s*(\d+)/m.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]) / 1024;
+export const peakMiB = (pid: number): number => mibOf(pid, /^VmHWM:\s*(\d+)/m);
+export const residentMiB = (pid: number): number => mibOf(pid, /^VmRSS:\s*(\d+)/m);
+
+function mibOf(pid: number, field: RegExp): number {
+  return Number(field.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]) / 1024;
 }

@@ -1,5 +1,6 @@
 import { mkdirSync, readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { reportOf } from "../../src/api/storage-report.ts";
 import { tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { kinds } from "../../src/kube/resources.ts";
@@ -19,7 +20,8 @@ export const NAMESPACE = "zea-system";
  * real programs with `startController` and `addNode`.
  */
 export async function startLocal({ driver = undefined, ...options } = {}) {
-  const controllerManager = { "kube-api-qps": 500, "kube-api-burst": 1000 };
+  // The binder tries a write that lost a race again only at its next round.
+  const controllerManager = { "pvclaimbinder-sync-period": "1s" };
   const plane = await startTestControlPlane({ controllerManager, ...options });
   const running = new AbortController();
   const client = new KubeClient(tokenAccess(plane.url, plane.ca, plane.token));
@@ -47,7 +49,12 @@ export async function startLocal({ driver = undefined, ...options } = {}) {
     /** Registers the Node and starts its real process, by default with one class `files` of 10 GiB. */
     async addNode(name, classes = [local.fileClass(name)], programOptions = undefined) {
       if (!(await client.get(kinds.Node, { name }))) await nodes.add({ name });
-      return installed.startNode(name, { "device-classes": classes }, programOptions);
+      const started = await installed.startNode(name, { "device-classes": classes }, programOptions);
+      // A claim that came sooner would be sent back to the scheduler.
+      const hasReported = async () =>
+        reportOf(await client.get(kinds.Node, { name }), names).classes.length === classes.length;
+      if (programOptions?.wait !== false) await until(hasReported, { what: `${name} to report its storage` });
+      return started;
     },
     /** The ids of the volumes in a file class's directory, half-made ones included. */
     onDisk: (node, deviceClass = "files") =>
