@@ -1,15 +1,20 @@
 import { once } from "node:events";
+import { readFile } from "node:fs/promises";
+import { dirname } from "node:path";
 import { pino } from "pino";
 import type { LinstorCluster } from "../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import { isError } from "../api/problem.ts";
 import { counted } from "../decide/findings.ts";
+import type { KubeObject } from "../kube/model/object.ts";
+import { readYaml } from "../kube/model/yaml.ts";
 import { sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
 import { findKubernetes } from "../sandbox/binaries/find.ts";
 import { officialOrigins } from "../sandbox/binaries/releases.ts";
 import { diskFurnisher, furnishInterfaces } from "../sandbox/furnish.ts";
+import { type Machine, startMachine } from "../sandbox/machine/example.ts";
 import { followReadiness, type Readiness } from "../sandbox/readiness.ts";
 import {
   defaultSatellites,
@@ -45,6 +50,8 @@ export type Surroundings = {
   agentProgram: string;
   /** Path of a workload to try a fail-over with. */
   workload: string;
+  /** Path of the manifests that try a local volume. */
+  localExample: string;
   progress: Progress;
   signal: AbortSignal;
 };
@@ -65,6 +72,7 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
   const storage = simulated ?? realStorage(flags.linstor ?? "");
   const furnished = (made: string): void => progress.sayOnce(`Simulated on the nodes: ${made}`);
   let sandbox: Sandbox | undefined;
+  let machine: Machine | undefined;
   try {
     const scenario = planScenario({ ...input, namespace, linstorUrl: storage.url });
     if (simulated) progress.say("LINSTOR is simulated, and stores no data.");
@@ -94,6 +102,15 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
     const withVolumes = simulated && complete;
     if (withVolumes) await runVolumes(sandbox, { agentProgram, report: progress.say });
 
+    // Binding a claim takes the real controller manager.
+    if (complete && !flags.filename && process.platform === "linux") {
+      const objects = readYaml(await readFile(surroundings.localExample, "utf8")).map(
+        ({ value }) => value as KubeObject,
+      );
+      const node = scenario.nodes[0]?.name ?? "";
+      machine = await startMachine(sandbox, { dist: dirname(operatorProgram), node, example: objects });
+    }
+
     progress.doing("Starting the operator");
     const args = scenario.imageConfigMap ? [`--image-config-map-name=${scenario.imageConfigMap}`] : [];
     const operator = await sandbox.startOperator({ args: [`--image=${SANDBOX_IMAGE}`, ...args] });
@@ -109,6 +126,8 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
       progress.say(`${failure}\n\n${usage}\n`);
       await becomesReady(readiness, Number.POSITIVE_INFINITY, progress, ended);
     }
+    if (machine) progress.doing("Trying a local volume");
+    for (const line of (await machine?.tryExample(flags.timeout * 1000)) ?? []) progress.say(line);
     const kinds = "linstorclusters,linstorsatellites,linstornodeconnections,storageclasses";
     progress.say(`\n${await sandbox.plane.kubectl(["get", kinds])}\nThe cluster is Ready.`);
     if (flags.once) return progress.say("Leave out --once to keep it running, and explore it with kubectl.");
@@ -119,6 +138,7 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
     if (!signal.aborted) throw ended.reason;
   } finally {
     progress.idle();
+    await machine?.stop();
     await sandbox?.stop();
     await storage.stop();
   }

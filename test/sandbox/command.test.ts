@@ -1,6 +1,6 @@
-import { spawn } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
@@ -14,6 +14,7 @@ import { binaries, until } from "../support/control-plane.ts";
 import { program } from "../support/programs.ts";
 import { hasShared, sharedPath } from "../support/shared.ts";
 
+const canMount = spawnSync("unshare", ["--mount", "losetup", "--find"]).status === 0;
 let folder, temporary, home;
 
 beforeEach(() => {
@@ -53,7 +54,9 @@ function manifest(...objects) {
 
 async function leftovers() {
   const processes = (await output("ps", ["-A", "-ww", "-o", "args"])).split("\n");
-  return [...readdirSync(temporary), ...readdirSync(home), ...processes.filter((line) => line.includes(temporary))];
+  const loops = canMount ? (await output("losetup", ["--list"])).split("\n") : [];
+  const ours = [...processes, ...loops].filter((line) => line.includes(temporary));
+  return [...readdirSync(temporary), ...readdirSync(home), ...ours];
 }
 
 /** A port that counts connections, and hangs up on them. */
@@ -88,6 +91,11 @@ test("the example becomes Ready, kubectl works as told, and Ctrl-C leaves nothin
     /is invalid: spec.storagePools.0: .*typeless/,
   );
   expect(await leftovers()).not.toEqual([]);
+
+  const [, directory, fate] = await prints(/is bound to a file in (\S+)\n(.*)\n/);
+  expect(readdirSync(directory).map((file) => statSync(join(directory, file)).size)).toEqual([256 * 2 ** 20]);
+  if (canMount) expect(readFileSync(fate.split("read back: ")[1], "utf8")).toMatch(/^Written by zea sandbox/);
+  else expect(fate).toContain("was not mounted");
 
   child.kill("SIGINT");
   const { code, stdout, stderr } = await ended;
@@ -224,7 +232,6 @@ test("bad input is refused before anything starts", async () => {
   }
 });
 
-// A sandbox for each takes several minutes in all.
 test("a user cuts a node as the sandbox says, and the StatefulSet moves", { timeout: 400_000 }, async () => {
   const { child, ended, prints } = sandbox([]);
   const [, apply, label, KUBECONFIG] = await prints(
@@ -240,11 +247,14 @@ test("a user cuts a node as the sandbox says, and the StatefulSet moves", { time
   await type(label.replace("NODE", first));
   await until(async () => ![first, undefined].includes(await runsOn()), slowly);
   expect(await kubectl("get", "events")).toMatch(/VolumeWithoutQuorum +pod\/database-0/);
-  child.kill("SIGINT");
-  expect(await ended).toMatchObject({ code: 0, stdout: expect.stringContaining(`${first} has lost power`) });
-  expect(await leftovers()).toEqual([]);
+  await prints(new RegExp(`${first} has lost power`));
+  // This sandbox has a mounted local volume, which SIGKILL must not leave behind either.
+  child.kill("SIGKILL");
+  await ended;
+  await expect.poll(leftovers).toEqual([]);
 });
 
+// A sandbox for each takes several minutes in all.
 const filesIn = (path) =>
   readdirSync(path).flatMap((name) => (/^(?!invalid).*\.yaml$/.test(name) ? join(path, name) : []));
 test

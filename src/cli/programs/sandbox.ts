@@ -12,7 +12,7 @@ import { runSandbox, type SandboxFlags } from "../sandbox.ts";
 
 const command = new Command("zea sandbox")
   .description(
-    "Try Zea on this machine: real Kubernetes and the real operator on loopback, with simulated nodes and a simulated LINSTOR. Your own kubeconfig and cluster are never used.",
+    "Try Zea on this machine: real Kubernetes, the real operator and real local volumes, with simulated nodes and a simulated LINSTOR. Your own kubeconfig and cluster are never used.",
   )
   .option("-f, --filename <paths...>", "manifests to apply in place of the example: files, directories, or -")
   .addOption(namespaceOption())
@@ -47,6 +47,7 @@ try {
     operatorProgram: fileURLToPath(new URL("operator.js", import.meta.url)),
     agentProgram: fileURLToPath(new URL("failover.js", import.meta.url)),
     workload: fileURLToPath(new URL("../examples/workloads/database.yaml", import.meta.url)),
+    localExample: fileURLToPath(new URL("../examples/workloads/local.yaml", import.meta.url)),
     progress,
     signal: interruption.signal,
   });

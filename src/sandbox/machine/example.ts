@@ -31,8 +31,10 @@ export type Machine = {
 const PRIVATE_MOUNTS = ["unshare", "--mount"];
 
 export async function startMachine(sandbox: Sandbox, { dist, node, example }: MachineOptions): Promise<Machine> {
-  const { client, signal } = sandbox;
-  const driver = await installDriver({ ...sandbox, dist });
+  const { client } = sandbox;
+  const stopping = new AbortController();
+  const signal = AbortSignal.any([sandbox.signal, stopping.signal]);
+  const driver = await installDriver({ ...sandbox, dist, signal });
   const directory = join(driver.folderOf(node), "volumes");
   await mkdir(directory, { recursive: true });
   const obstacle = await obstacleToMounting();
@@ -42,15 +44,15 @@ export async function startMachine(sandbox: Sandbox, { dist, node, example }: Ma
       { name: "files", type: "file", default: true, "spare-gb": 0, file: { directory, "size-gb": 4 } },
     ],
   };
-  const starting = Promise.all([
+  const starting = [
     driver.startNode(node, config, { wrapper: obstacle ? [] : PRIVATE_MOUNTS }),
     driver.startController(),
-  ]);
-  const settled = Promise.allSettled([starting]);
+  ] as const;
+  const settled = Promise.allSettled(starting);
 
   return {
     async tryExample(timeoutMs) {
-      const [agent, controller] = await starting;
+      const [agent, controller] = await Promise.all(starting);
       await sandbox.apply(...example);
       const { name = "", namespace } = example.find(({ kind }) => kind === "PersistentVolumeClaim")?.metadata ?? {};
       const boundTo = async (): Promise<string | false | undefined> => {
@@ -71,8 +73,7 @@ export async function startMachine(sandbox: Sandbox, { dist, node, example }: Ma
       return [bound, `It was mounted, written, mounted again and read back: ${seenAt}`];
     },
     async stop() {
-      await driver.stop();
-      // One that was still starting has been left until now.
+      stopping.abort();
       await settled;
       await driver.stop();
       await detachLoopsUnder(directory);
