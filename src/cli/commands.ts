@@ -8,7 +8,7 @@ import { version } from "../runtime/version.ts";
 import { type Finding, formatFinding } from "./findings.ts";
 import { readManifests } from "./manifests.ts";
 import { namespaceOption } from "./namespace.ts";
-import { type Format, formatObjects, formatOption } from "./output.ts";
+import { endOnWriteError, type Format, formatObjects, formatOption } from "./output.ts";
 import { preview } from "./preview.ts";
 import { printable } from "./terminal.ts";
 
@@ -35,6 +35,11 @@ export async function runCommands(): Promise<void> {
     .addOption(formatOption())
     .action(printCrds);
   // Only listed here: programs/zea.ts hands these over before any flag is read.
+  zea.command("status").description("show nodes, pools and volumes, trouble first");
+  zea.command("volumes").description("list volumes and orphans, and reclaim orphans");
+  zea.command("why").description("find out why a pod, claim or node is stuck");
+  zea.command("plan").description("show what applying manifests would change");
+  zea.command("doctor").description("check a cluster before or after install");
   zea.command("node").description("evacuate a node, restore it, or declare it lost");
   zea.command("backup").description("save the control state to a file or S3, and restore it");
   zea.command("migrate").description("take over from Piraeus or TopoLVM, or move LINSTOR's database");
@@ -85,11 +90,4 @@ async function render({ filename, namespace, output }: InputOptions & { output: 
 
 function lines(texts: string[]): string {
   return texts.map((text) => `${text}\n`).join("");
-}
-
-/** A reader that has had enough, such as `head`, is no failure; a full disk is. */
-function endOnWriteError(error: NodeJS.ErrnoException): void {
-  if (error.code === "EPIPE") return;
-  process.stderr.write(`error: cannot write the output: ${error.message}\n`);
-  process.exit(1);
 }

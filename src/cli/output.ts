@@ -17,3 +17,10 @@ export function formatObjects(objects: readonly object[], format: Format): strin
   // JSON escapes only the first range of control characters, and terminals obey the second as well.
   return `${json.replace(/[\u007f-\u009f]/g, printable)}\n`;
 }
+
+/** A reader that has had enough, such as `head`, is no failure; a full disk is. */
+export function endOnWriteError(error: NodeJS.ErrnoException): void {
+  if (error.code === "EPIPE") return;
+  process.stderr.write(`error: cannot write the output: ${error.message}\n`);
+  process.exit(1);
+}

@@ -1,0 +1,47 @@
+/** What the commands that diagnose have in common: flags, JSON, and exit codes. */
+import { type Command, Option } from "commander";
+import type { Unseen } from "../../diagnose/snapshot.ts";
+import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
+import { printable } from "../terminal.ts";
+import { Screen, shapeOf } from "./screen.ts";
+
+export const EXIT = { fine: 0, failed: 1, found: 2, unseen: 3 } as const;
+
+export type DiagnoseFlags = ConnectionFlags & { output: "text" | "json" };
+
+export function withDiagnoseFlags(command: Command): Command {
+  const output = new Option("-o, --output <format>", "for people, or for programs").choices(["text", "json"]);
+  return withConnectionFlags(command.addOption(output.default("text")));
+}
+
+export async function connected<T>(flags: ConnectionFlags, use: (connection: Connection) => Promise<T>): Promise<T> {
+  const connection = await connect(flags);
+  try {
+    return await use(connection);
+  } finally {
+    connection.close();
+  }
+}
+
+export function exitCodeOf(found: boolean, unseen: readonly Unseen[]): number {
+  return found ? EXIT.found : unseen.length > 0 ? EXIT.unseen : EXIT.fine;
+}
+
+/** JSON escapes only the first range of control characters, and terminals obey others as well. */
+export function jsonText(value: object, indent = 2): string {
+  return `${JSON.stringify(value, null, indent).split("\n").map(printable).join("\n")}\n`;
+}
+
+/** Prints `report` as JSON, or as `draw` shows it with the footer of what was not seen. Sets the exit code. */
+export function present(
+  { output }: Pick<DiagnoseFlags, "output">,
+  report: { unseen: readonly Unseen[] },
+  found: boolean,
+  draw: (screen: Screen) => void,
+): void {
+  process.exitCode = exitCodeOf(found, report.unseen);
+  if (output === "json") return void process.stdout.write(jsonText(report));
+  const screen = new Screen(shapeOf());
+  draw(screen);
+  process.stdout.write(screen.unseen(report.unseen).toString());
+}

@@ -1,0 +1,9 @@
+import { basename } from "node:path";
+
+/** `zea`, or `kubectl zea` when it runs as kubectl's plugin. Help and suggested commands start with it. */
+export const ZEA: string = /^kubectl(_complete)?-zea\b/.test(basename(process.argv[1] ?? "")) ? "kubectl zea" : "zea";
+
+/** A suggested command, as this user would type it. */
+export function asTyped(command: string): string {
+  return command.replace(/^zea /, `${ZEA} `);
+}

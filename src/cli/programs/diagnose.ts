@@ -1,0 +1,21 @@
+import { Command } from "commander";
+import { messageOf } from "../../runtime/errors.ts";
+import { EXIT } from "../diagnose/command.ts";
+import { ZEA } from "../invocation.ts";
+import { endOnWriteError } from "../output.ts";
+import { printableLines } from "../progress.ts";
+
+for (const stream of [process.stdout, process.stderr]) stream.on("error", endOnWriteError);
+
+const program = new Command(ZEA)
+  .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
+  .showHelpAfterError("Add --help to see the usage.");
+
+// Each command is defined in its own file in ../diagnose.
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
+  process.exitCode = EXIT.failed;
+}
