@@ -156,7 +156,7 @@ function readObject(written: Written, origin: Origin, repeatedKeys: Path[], resu
 
 const kindNames = kinds.map(({ kind }) => kind);
 
-function concernsZea(written: Written): boolean {
+export function concernsZea(written: Written): boolean {
   const { kind } = written;
   if (written.apiVersion === apiVersion) return kindNames.includes(textOf(kind));
   if (written.apiVersion === "storage.k8s.io/v1") return kind === "StorageClass" && written.provisioner === provisioner;
@@ -171,7 +171,7 @@ function isImageConfig(written: Written): boolean {
 }
 
 /** Other people's kinds are passed over in silence, but not what was clearly meant for Zea. */
-function whyPassedOver(written: Written): Problem | Omit<Finding, "file"> | undefined {
+export function whyPassedOver(written: Written): Problem | Omit<Finding, "file"> | undefined {
   const [version, kind] = [textOf(written.apiVersion), textOf(written.kind)];
   if (kindNames.includes(kind)) {
     return error(["apiVersion"], `${kind} is not a kind of ${quote(version)}`, `write apiVersion: ${apiVersion}`);

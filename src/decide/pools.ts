@@ -4,7 +4,8 @@ import type { Node } from "../kube/model/types.generated.ts";
 import { sameName } from "../linstor/model/address.ts";
 import type { LinstorPool, Properties } from "../linstor/model/objects.ts";
 import { POOL_BACKEND } from "../linstor/model/properties.ts";
-import { MANAGED_BY } from "./properties.ts";
+import { PREFERRED_INTERFACE } from "./networks.ts";
+import { MANAGED_BY, type PropertyDifference, propertyDifference } from "./properties.ts";
 
 export type WantedPool = PoolDescription & {
   name: string;
@@ -46,6 +47,20 @@ export function wantedPools(pools: StoragePool[] | undefined, node: Node): Wante
     const properties = { ...resolveProperties(pool.properties, node), ...identityProperties(description) };
     return { ...description, name, properties, preferredInterface, addToExistingPool: source?.addToExistingPool };
   });
+}
+
+/** The write that a registered pool needs. `missing` is its preferred interface, if that is not among `interfaces`. */
+export function poolProperties(
+  wanted: WantedPool,
+  { props }: Pick<LinstorPool, "props">,
+  interfaces: { name: string }[],
+): { difference: PropertyDifference | undefined; missing: string | undefined } {
+  const { preferredInterface: name } = wanted;
+  const missing = name !== undefined && !interfaces.some((one) => sameName(one.name, name));
+  // LINSTOR would refuse it. Until it is there, the volumes stay on the network that they use.
+  const preferred = missing ? props[PREFERRED_INTERFACE] : name;
+  const properties = { ...wanted.properties, ...(preferred && { [PREFERRED_INTERFACE]: preferred }) };
+  return { difference: propertyDifference(properties, props), missing: missing ? name : undefined };
 }
 
 export function isOurs({ props }: LinstorPool): boolean {

@@ -82,6 +82,16 @@ export class Informer<T = KubeObject> {
     if (this.#version === "") this.#stopWaiting();
   }
 
+  /** Lists once, for a cache that is never run. */
+  load(signal: AbortSignal): Promise<void> {
+    return this.#relist(signal);
+  }
+
+  /** Drops an object from a cache that is never run. */
+  forget(object: Stored<T>): void {
+    this.#store(this.#keyOf(object), undefined);
+  }
+
   /** Follows the server until `signal` aborts. It never rejects. */
   async run(signal: AbortSignal): Promise<void> {
     const { log, clock = systemClock, optional } = this.#options;

@@ -57,8 +57,7 @@ export async function growPool(place: Workplace, pool: WantedPool, props: Proper
 
   if (redundancy && blank.length > 0) {
     await record(records);
-    const why = `its ZFS pool is redundant (${redundancy}), and ${blank.join(", ")} alone would be a single point of failure for all of it`;
-    return unmet("WouldLoseRedundancy", `${why}; run \`zpool add\` with a group of the same kind, or \`zpool attach\``);
+    return wouldLoseRedundancy(redundancy, blank);
   }
   if (additions.length > 0) {
     const uuids = new Map<string, string>();
@@ -82,4 +81,9 @@ export async function growPool(place: Workplace, pool: WantedPool, props: Proper
   // A changed property is also what makes LINSTOR read the size of a thick pool again.
   await record(records);
   return refusal ?? noteLeftOut(records);
+}
+
+export function wouldLoseRedundancy(redundancy: string, blank: string[]): Finding {
+  const why = `its ZFS pool is redundant (${redundancy}), and ${blank.join(", ")} alone would be a single point of failure for all of it`;
+  return unmet("WouldLoseRedundancy", `${why}; run \`zpool add\` with a group of the same kind, or \`zpool attach\``);
 }

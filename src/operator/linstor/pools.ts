@@ -1,18 +1,17 @@
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { unmet } from "../../decide/findings.ts";
 import { recordsOfNewPool, writeRecords } from "../../decide/growth.ts";
-import { PREFERRED_INTERFACE } from "../../decide/networks.ts";
 import { judgeConnection } from "../../decide/node.ts";
 import { podAddresses } from "../../decide/pods.ts";
 import {
   describeBackend,
   hasCapacity,
   identityProperties,
-  judgeDevices,
   type PoolStep,
+  poolProperties,
   type WantedPool,
 } from "../../decide/pools.ts";
-import { propertyDifference, recorded } from "../../decide/properties.ts";
+import { recorded } from "../../decide/properties.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
@@ -24,7 +23,7 @@ import { COMPONENT } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
 import { growPool, scanOf } from "../hosts/growth.ts";
-import { isListed, probeDevice, type Run } from "./devices.ts";
+import { backendExists, judgeNewBackend, type Run } from "./devices.ts";
 import { writeProperties } from "./properties.ts";
 
 /** A connected satellite. `podIsCurrent` is false while its pod waits to be replaced. */
@@ -88,13 +87,6 @@ class PoolWork {
     return this.#context.linstor.client;
   }
 
-  /** LINSTOR registers a pool whose backend is missing and then calls that an error, so this is asked first. */
-  async #backendExists({ provider, backend }: WantedPool): Promise<boolean> {
-    if (provider === "FILE" || provider === "FILE_THIN") return true;
-    const listing = provider === "LVM" ? "groups" : provider === "LVM_THIN" ? "volumes" : "datasets";
-    return isListed(this.#exec, listing, backend);
-  }
-
   async #register(wanted: WantedPool): Promise<Finding | undefined> {
     const { signal, log } = this.#context;
     const { name, provider, backend, sharedSpace, externalLocking } = wanted;
@@ -102,7 +94,7 @@ class PoolWork {
     if (provider.startsWith("FILE") && !mounted && !this.#site.podIsCurrent) {
       return unmet("RestartPending", `waiting for the satellite to restart with ${backend} mounted`);
     }
-    if (!(await this.#backendExists(wanted))) return this.#prepare(wanted);
+    if (!(await backendExists(this.#exec, wanted))) return this.#prepare(wanted);
 
     const request = {
       storage_pool_name: name,
@@ -119,23 +111,7 @@ class PoolWork {
   async #prepare(wanted: WantedPool): Promise<Finding | undefined> {
     const { signal, log, events } = this.#context;
     const { name, provider, backend, createArguments } = wanted;
-    if (provider.startsWith("ZFS") && backend.includes("/")) {
-      return unmet("BackendMissing", `there is no dataset ${backend} on this node; create it with \`zfs create\``);
-    }
-    if (wanted.devices.length === 0) {
-      const remedy = "create it there, or list blank devices in source.hostDevices";
-      return unmet("BackendMissing", `there is no ${describeBackend(wanted)} on this node; ${remedy}`);
-    }
-    const [group = "", thinPool] = backend.split("/");
-    // LINSTOR would go on after its `vgcreate` failed, and give the thin pool all free space of the existing group.
-    if (provider === "LVM_THIN" && (await isListed(this.#exec, "groups", group))) {
-      const remedy = `create it with \`lvcreate --thinpool ${thinPool} --size SIZE ${group}\`, or name another volumeGroup`;
-      return unmet("BackendMissing", `volume group ${group} exists, but has no thin pool ${thinPool}; ${remedy}`);
-    }
-
-    const probed = [];
-    for (const path of wanted.devices) probed.push(await probeDevice(this.#exec, path));
-    const verdict = judgeDevices(wanted, probed);
+    const verdict = await judgeNewBackend(this.#exec, wanted);
     if (verdict.act === "refuse") return unmet(verdict.reason, verdict.why);
     if (!(await this.#stillHolds(name)))
       return unmet("Waiting", "the satellite changed while its devices were checked");
@@ -154,7 +130,10 @@ class PoolWork {
       zpool_create_arguments: unlessEmpty(createArguments.zpool),
       with_storage_pool: {
         name,
-        props: { ...recorded(identityProperties(wanted)), ...writeRecords(recordsOfNewPool(probed, this.#scan)) },
+        props: {
+          ...recorded(identityProperties(wanted)),
+          ...writeRecords(recordsOfNewPool(verdict.probed, this.#scan)),
+        },
       },
     };
     await this.#writer().createPhysicalStorage(this.#node, request, { signal, timeoutMs: FORMAT_TIMEOUT_MS });
@@ -194,7 +173,7 @@ class PoolWork {
       return growth?.status === "False" ? growth : (waiting ?? growth);
     }
     // A backend that is gone may have held replicas, so an empty one is never made in its place.
-    if (!(await this.#backendExists(wanted))) {
+    if (!(await backendExists(this.#exec, wanted))) {
       const remedy = `restore it, or run \`linstor storage-pool delete ${this.#node} ${name}\` to have it made anew`;
       return unmet("BackendMissing", `it is registered, but its ${describeBackend(wanted)} is gone; ${remedy}`);
     }
@@ -208,15 +187,10 @@ class PoolWork {
   }
 
   async #setProperties(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
-    const { preferredInterface: name } = wanted;
     const interfaces = this.#context.linstor.node(this.#node)?.node.net_interfaces ?? [];
-    const missing = name !== undefined && !interfaces.some((one) => sameName(one.name, name));
-    // LINSTOR would refuse it. Until it is there, the volumes stay on the network that they use.
-    const preferred = missing ? pool.props[PREFERRED_INTERFACE] : name;
-    const properties = { ...wanted.properties, ...(preferred && { [PREFERRED_INTERFACE]: preferred }) };
-    const difference = propertyDifference(properties, pool.props);
+    const { difference, missing: name } = poolProperties(wanted, pool, interfaces);
     if (difference) await writeProperties(difference, (change) => this.#modify(pool.storage_pool_name, change));
-    if (!missing) return undefined;
+    if (name === undefined) return undefined;
     const declared = this.#site.satellite.spec?.networkInterfaces?.some((one) => sameName(one.name, name));
     return declared
       ? unmet("Waiting", `waiting for its preferred interface ${name}`)

@@ -60,7 +60,7 @@ export function connectionReconciler(context: Context): () => Promise<Next> {
   };
 }
 
-function peersOf({ caches, linstor, reports }: Context): Peer[] {
+export function peersOf({ caches, linstor, reports }: Context): Peer[] {
   return caches.satellites.list().flatMap(({ metadata: { name } }) => {
     const node = caches.nodes.get(name);
     if (!node) return [];

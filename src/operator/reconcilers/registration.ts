@@ -95,7 +95,7 @@ export async function register(context: Context, subject: Subject, memory: Memor
 }
 
 /** Undefined until the pod is ready and has an address of a wanted family. */
-function interfacesOf({ satellite: { spec }, pod, podIsCurrent }: Subject): InterfaceRequest[] | undefined {
+export function interfacesOf({ satellite: { spec }, pod, podIsCurrent }: Subject): InterfaceRequest[] | undefined {
   if (!pod || !isReady(pod)) return undefined;
   // A pod that waits for its restart still speaks as it did.
   const secure = pod.spec?.containers[0]?.ports?.some(({ containerPort }) => containerPort === PORT.secureSatellite);

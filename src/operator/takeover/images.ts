@@ -62,7 +62,8 @@ export function connectTakeOver(context: Context, queues: Queues, takeOver: Take
   release.add(ALL);
 }
 
-function obstacle(context: Context, cluster: LinstorCluster): string | undefined {
+/** Why the images other than LINSTOR's are still held. */
+export function obstacle(context: Context, cluster: LinstorCluster): string | undefined {
   const { caches, linstor, reports, settings } = context;
   const { reach } = linstor;
   const applied = reports.cluster?.version === versionOf(cluster) && reports.cluster.applied.status === "True";

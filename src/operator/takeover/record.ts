@@ -33,7 +33,8 @@ export async function recallTakeOver(context: Context): Promise<TakeOver | undef
   return undefined;
 }
 
-async function recall(context: Context): Promise<TakeOver | undefined> {
+/** One attempt. */
+export async function recall(context: Context): Promise<TakeOver | undefined> {
   const { caches, applier, options, log } = context;
   if (!options.lease && workloadsOf(context).some(isForeign)) await outlastLease(context);
   const stored = await read(context);
