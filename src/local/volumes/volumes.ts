@@ -226,6 +226,11 @@ export class Volumes {
 
   async #ask(request: VolumeRequest, call: Call): Promise<StoredVolume> {
     const { name, node, deviceClass, optionClass, sizeBytes, source, provisionalFor: claim } = request;
+    // The cache may be a moment behind a node that has just come up.
+    if (!this.report(node)) {
+      const live = await this.options.client.get(kinds.Node, { name: node }, { signal: call.signal });
+      if (live) this.nodes.note(live);
+    }
     const refusal = this.refusal(node, source ? deviceClassOf(source.volume) : deviceClass, sizeBytes);
     if (refusal) {
       // The space may be taken by this very volume, asked for by a replica whose write the cache has not seen.
