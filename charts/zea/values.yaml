@@ -139,6 +139,32 @@ backup:
   nodeSelector: {}
   tolerations: []
 
+# For the Prometheus operator and Grafana's sidecar. See docs/monitoring.md.
+monitoring:
+  enabled: false
+  # Of all three parts, each of which may also have its own. The release's namespace if empty.
+  namespace: ""
+  labels: {}
+  podMonitors:
+    enabled: true
+    interval: ""
+    scrapeTimeout: ""
+    relabelings: []
+    metricRelabelings: []
+  rules:
+    enabled: true
+    # Names of alerts to leave out.
+    disabled: []
+    # Added to every alert.
+    alertLabels: {}
+    # Where your people can read docs/runbook.md.
+    runbookUrl: ""
+  dashboard:
+    enabled: true
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+
 # Limits who may connect to Zea's own pods. Each list holds NetworkPolicy peers, and an empty one admits everybody.
 networkPolicy:
   enabled: false

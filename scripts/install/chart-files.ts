@@ -10,6 +10,7 @@ import { DEFAULT_IMAGES } from "../../src/render/default-images.ts";
 import { KEPT, keep } from "../../src/render/kept.ts";
 import { localControllerAccount, localNodeAccount, localSnapshotterRoles } from "../../src/render/local-accounts.ts";
 import { operatorAccount } from "../../src/render/operator-account.ts";
+import { dashboard } from "./dashboard.ts";
 import { valuesSchema } from "./values-schema.ts";
 
 /** The template `zea.generated` puts the release's namespace in its place. */
@@ -43,6 +44,7 @@ export function chartFiles(root: string): Record<string, string> {
   }
   return Object.fromEntries([
     ["charts/zea/values.schema.json", `${JSON.stringify(valuesSchema(defaults), null, 1)}\n`],
+    ["charts/zea/monitoring/dashboard.json", `${JSON.stringify(dashboard(), null, 1)}\n`],
     ["charts/zea/charts/piraeus-crds/crds/piraeus.io.yaml", generated(crds().map(keep))],
     ...Object.entries(parts).map(([name, objects]) => [`charts/zea/generated/${name}.yaml`, generated(objects)]),
   ]);

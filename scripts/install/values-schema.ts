@@ -65,6 +65,21 @@ const storageClass: Fields = {
   allowedTopologies: objects,
 };
 
+const scraping: Fields = {
+  ...each("interval scrapeTimeout", orNull(matching("^(\\d+(ms|[smhdwy]))*$"))),
+  ...each("relabelings metricRelabelings", objects),
+};
+
+function monitoring(): Json {
+  const part: Fields = { enabled: flag, namespace: nameOrEmpty, labels };
+  return fields({
+    ...part,
+    podMonitors: fields({ ...part, ...scraping }),
+    rules: fields({ ...part, disabled: texts, alertLabels: labels, runbookUrl: matching("^(https?://[^#{}]+)?$") }),
+    dashboard: fields({ ...part, annotations: labels }),
+  });
+}
+
 /** A CRD's schema, closed to unknown fields. Null stands for absent, as it does for the API server. */
 function closed({ type, properties, additionalProperties, items, required, enum: choices }: Schema): Json {
   const defaulted = (key: string): boolean => properties?.[key]?.default !== undefined;
@@ -140,6 +155,8 @@ function local(): Json {
         ...each("lvmd csi_registrar liveness_probe csi_provisioner csi_resizer topolvm_scheduler", unused),
       }),
     );
+  const podMonitor = fields({ enabled: flag, namespace: nameOrEmpty, additionalLabels: labels, ...scraping });
+  const prometheus = orNull(fields({ podMonitor: orNull(podMonitor) }));
   const timings = "initialDelaySeconds periodSeconds timeoutSeconds failureThreshold";
   return fields({
     ...each("enabled useLegacy", flag),
@@ -158,7 +175,8 @@ function local(): Json {
       ...extras,
       ...each("additionalVolumes additionalVolumeMounts volumes", objects),
       ...each("lvmdSocket kubeletWorkDirectory", path),
-      ...each("securityContext podSecurityContext volumeMounts prometheus", object),
+      ...each("securityContext podSecurityContext volumeMounts", object),
+      prometheus,
       lvmMode: { enum: ["host", "image"] },
       ...each("lvmdEmbedded createDirectories", flag),
       metrics: fields({ enabled: flag, annotations: labels }, "enabled"),
@@ -172,7 +190,7 @@ function local(): Json {
       nodeFinalize: fields({ skipped: flag }),
       storageCapacityTracking: enabled,
       volumes: objects,
-      prometheus: object,
+      prometheus,
       ...each("securityContext leaderElection profiling", unused),
     }),
     snapshot: fields({ enabled: { enum: [true, false, "auto"] } }),
@@ -247,6 +265,7 @@ export function valuesSchema(defaults: unknown): Json {
       resources,
       ...placement,
     }),
+    monitoring: monitoring(),
     networkPolicy: fields({ enabled: flag, ...each("webhookFrom metricsFrom", objects) }),
     podSecurityContext: object,
     // Helm adds these for the subchart, and a parent chart may add a condition.

@@ -10,6 +10,7 @@ export class Metrics {
   readonly waiting = this.#gauge("zea_operator_waiting", "1 while this replica waits for Piraeus Operator to stop.");
   readonly linstorUp = this.#gauge("zea_linstor_up", "1 while the leader gets answers from the LINSTOR controller.");
   readonly ready = this.#gauge("zea_cluster_ready", "1 while the LinstorCluster is Ready, as the leader sees it.");
+  readonly rolloutPhase = this.#gauge("zea_rollout_phase", "1 for the phase that the rollout is in.", ["phase"]);
   readonly certificateExpiry = this.#gauge(
     "zea_certificate_expiry_timestamp_seconds",
     "When the certificate in a TLS Secret of the namespace expires.",
@@ -48,6 +49,12 @@ export class Metrics {
         for (const [reconciler, queue] of this.queues) depth.set({ reconciler }, queue.depth);
       },
     });
+  }
+
+  showRollout(present = "Complete"): void {
+    for (const phase of ["Complete", "Rolling", "Upgrading", "Waiting", "Paused", "Failed"]) {
+      this.rolloutPhase.set({ phase }, Number(phase === present));
+    }
   }
 
   #gauge(name: string, help: string, labelNames: string[] = []): Gauge {

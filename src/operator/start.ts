@@ -40,6 +40,7 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
     metrics.leader.set(1);
     await runTerm({ options, client, metrics, log, clock }, caches, term);
     for (const gauge of [metrics.leader, metrics.linstorUp, metrics.ready]) gauge.set(0);
+    metrics.rolloutPhase.reset();
     metrics.queues.clear();
     caches = undefined;
   };

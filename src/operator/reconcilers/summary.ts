@@ -20,6 +20,7 @@ export async function summariseClusters(context: Context, settling: boolean): Pr
   const { caches, metrics } = context;
   const active = caches.cluster();
   if (!active) metrics.ready.set(0);
+  metrics.showRollout(active?.status?.rollout?.phase);
   for (const cluster of caches.clusters.list()) {
     if (cluster.metadata.uid === active?.metadata.uid) await summarise(context, cluster, settling);
     else if (active && !cluster.metadata.deletionTimestamp) {
@@ -61,6 +62,7 @@ async function summarise(context: Context, cluster: Stored<LinstorCluster>, sett
   );
   if (settling && ready.status === "True") return;
 
+  metrics.showRollout((extra.fields.rollout ?? cluster.status?.rollout)?.phase);
   metrics.ready.set(ready.status === "True" ? 1 : 0);
   const findings = { Ready: ready, Applied: applied, Available: available, Configured: configured, ...extra.findings };
   await writeStatus(context, caches.clusters, cluster, findings, {
