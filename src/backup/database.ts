@@ -1,7 +1,9 @@
 // What a backup has to know about the rows of LINSTOR's database.
+
 import { randomBytes } from "node:crypto";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
-import { DATABASE_GROUP, isRow } from "./kinds.ts";
+import { DATABASE_GROUP } from "../render/names.ts";
+import { isRow } from "./kinds.ts";
 
 /** On the version row and the lock: the id of the backup that the database came from. */
 export const RESTORED_FROM = "zea.piraeus.io/restored-from";

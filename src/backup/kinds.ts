@@ -3,9 +3,7 @@ import { apiVersion } from "../api/fields.ts";
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
 import type { KubeObject, Named } from "../kube/model/object.ts";
 import { clusterScoped, kinds, namespaced, type Resource } from "../kube/resources.ts";
-import { CSI_DRIVER } from "../render/names.ts";
-
-export const DATABASE_GROUP = "internal.linstor.linbit.com";
+import { CSI_DRIVER, DATABASE_GROUP } from "../render/names.ts";
 
 export const DRIVERS: readonly unknown[] = [CSI_DRIVER, ...LOCAL_DRIVERS];
 

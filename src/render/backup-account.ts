@@ -1,5 +1,5 @@
 import type { KubeObject } from "../kube/model/object.ts";
-import { LABEL } from "./names.ts";
+import { DATABASE_GROUP, LABEL } from "./names.ts";
 import { account, rule } from "./rbac.ts";
 
 export const BACKUP_ACCOUNT = "zea-backup";
@@ -16,7 +16,7 @@ export function backupAccount(namespace: string, { secrets = true }: { secrets?:
     labels: { [LABEL.name]: "zea", [LABEL.component]: BACKUP_ACCOUNT },
     clusterRules: [
       rule("apiextensions.k8s.io", "customresourcedefinitions", list),
-      rule("internal.linstor.linbit.com", "*", list),
+      rule(DATABASE_GROUP, "*", list),
       rule(
         "piraeus.io",
         ["linstorclusters", "linstorsatellites", "linstorsatelliteconfigurations", "linstornodeconnections"],

@@ -1,3 +1,5 @@
+import { DATABASE_GROUP } from "./names.ts";
+
 /** Where the LINSTOR image's entry point looks for a program to run first, with the controller's Lease held. */
 export const PRE_START = "/usr/bin/pre-start.sh";
 
@@ -10,7 +12,7 @@ export const PRE_START = "/usr/bin/pre-start.sh";
 export const MIGRATION_BACKUP = `#!/bin/bash
 set -eEuo pipefail
 tool="\${1:-/usr/share/linstor-server/bin/linstor-config}" work="\${2:-/run/migration}/zea" status="\${3:-/dev/termination-log}"
-group=internal.linstor.linbit.com name="\${BACKUP_NAME:-linstor-backup-for-$(hostname)}"
+group=${DATABASE_GROUP} name="\${BACKUP_NAME:-linstor-backup-for-$(hostname)}"
 config="\${4:-/etc/linstor}"
 # A database elsewhere is not in these tables.
 if ! grep -Eq "connection_url *= *.k8s" "$config/linstor.toml"; then exit 0; fi

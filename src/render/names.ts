@@ -4,6 +4,8 @@ export const DEFAULT_NAMESPACE = "piraeus-datastore";
 export const FIELD_MANAGER = "piraeus.io/operator";
 export const SATELLITE_FINALIZER = "piraeus.io/satellite-protection";
 export const CSI_DRIVER = "linstor.csi.linbit.com";
+/** The API group in which LINSTOR keeps its `k8s` database. */
+export const DATABASE_GROUP = "internal.linstor.linbit.com";
 export const IMAGE_CONFIG_MAP = "piraeus-operator-image-config";
 /** The ConfigMap that lists the images which are held after a take-over. */
 export const TAKE_OVER_RECORD = "zea-take-over";

@@ -1,4 +1,5 @@
 // One story on real etcd, API server, controller manager and S3: a cluster is backed up, lost, and built again.
+
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -13,7 +14,7 @@ import { logicalVolumeCrd, VOLUME_ANNOTATION } from "../../src/api/logical-volum
 import { capture } from "../../src/backup/capture.ts";
 import { LOCK_NAME, lockFor } from "../../src/backup/database.ts";
 import { unpack } from "../../src/backup/format.ts";
-import { CONTENT, DATABASE_GROUP, resourceFor, rowsOf } from "../../src/backup/kinds.ts";
+import { CONTENT, resourceFor, rowsOf } from "../../src/backup/kinds.ts";
 import { planRestore } from "../../src/backup/plan.ts";
 import { restore } from "../../src/backup/restore.ts";
 import { POLICY } from "../../src/backup/revive.ts";
@@ -22,6 +23,7 @@ import { KubeClient, unlessAbsent } from "../../src/kube/client.ts";
 import { kubeconfigAccess } from "../../src/kube/kubeconfig.ts";
 import { kinds, pathOf } from "../../src/kube/resources.ts";
 import { backupAccount } from "../../src/render/backup-account.ts";
+import { DATABASE_GROUP } from "../../src/render/names.ts";
 import { systemClock as clock } from "../../src/runtime/clock.ts";
 import { output, run } from "../../src/runtime/subprocess.ts";
 import { render } from "../render/fixtures.ts";

@@ -1,7 +1,8 @@
 // A small cluster's objects. LINSTOR's CRDs are stood in for by a few with the same names and the same trap: the
 // version that clients are given by default is older than the storage version, and lacks its columns.
+
 import { randomUUID } from "node:crypto";
-import { DATABASE_GROUP } from "../../src/backup/kinds.ts";
+import { DATABASE_GROUP } from "../../src/render/names.ts";
 
 export const NAMESPACE = "storage";
 export const LINSTOR = "linstor.csi.linbit.com";

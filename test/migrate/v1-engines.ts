@@ -4,7 +4,7 @@ import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { clusterScoped, pathOf } from "../../src/kube/resources.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
-import { DATABASE_GROUP } from "../../src/migrate/common/database-url.ts";
+import { DATABASE_GROUP } from "../../src/render/names.ts";
 import { run } from "../../src/runtime/subprocess.ts";
 import { freePort } from "../../src/sandbox/loopback.ts";
 import { until } from "../support/until.ts";

@@ -1,8 +1,5 @@
 export type Backend = "k8s" | "etcd" | "sql" | "unknown";
 
-/** The API group in which LINSTOR keeps its `k8s` database. */
-export const DATABASE_GROUP = "internal.linstor.linbit.com";
-
 export function backendOf(url: string | undefined): Backend {
   const text = url?.trim().toLowerCase() ?? "";
   if (text === "k8s") return "k8s";

@@ -1,8 +1,9 @@
 /** LINSTOR's `k8s` database: one CRD for each table, of which a cluster can hold only one set. */
+
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { kinds, type Resource } from "../../kube/resources.ts";
-import { DATABASE_GROUP } from "./database-url.ts";
+import { DATABASE_GROUP } from "../../render/names.ts";
 
 /** The ConfigMap, beside the controller, that exists while a move of the database is under way. */
 export const MOVE_MARK = "zea-migrate-database";

@@ -7,7 +7,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { refOf } from "../../kube/model/object.ts";
 import type { PodSpec, Secret } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
-import { COMPONENT } from "../../render/names.ts";
+import { COMPONENT, DATABASE_GROUP } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { backendOf, DATABASE_GROUP } from "../common/database-url.ts";
 import { type Inventory, takeInventory } from "../common/inventory.ts";

@@ -1,9 +1,9 @@
 import { parse, stringify } from "smol-toml";
 import type { EnvVar, VolumeMount } from "../../kube/model/types.generated.ts";
 import { controller } from "../../render/components/controller.ts";
-import { COMPONENT, PORT } from "../../render/names.ts";
+import { COMPONENT, DATABASE_GROUP, PORT } from "../../render/names.ts";
 import { LOCKED, mount, READ_ONLY } from "../../render/pod.ts";
-import { backendOf, DATABASE_GROUP, describeDatabase } from "../common/database-url.ts";
+import { backendOf, describeDatabase } from "../common/database-url.ts";
 import {
   addPatch,
   convertPulling,

@@ -3,7 +3,7 @@ import type { ClusterSpec } from "../../api/cluster.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { EnvVar, PodSpec, Probe, Toleration, Volume, VolumeMount } from "../../kube/model/types.generated.ts";
 import { MIGRATION_BACKUP, PRE_START } from "../migration-backup.ts";
-import { COMPONENT, PORT } from "../names.ts";
+import { COMPONENT, DATABASE_GROUP, PORT } from "../names.ts";
 import {
   componentLabel,
   configMap,
@@ -179,7 +179,7 @@ export function controller(spec: ClusterSpec, { namespace }: RenderSettings): Ku
       // LINSTOR keeps its database in custom resources, and a migration saves a copy in Secrets.
       clusterRules: [
         rule("apiextensions.k8s.io", "customresourcedefinitions", ALL),
-        rule("internal.linstor.linbit.com", "*", [...ALL, "deletecollection"]),
+        rule(DATABASE_GROUP, "*", [...ALL, "deletecollection"]),
       ],
       rules: [rule("coordination.k8s.io", "leases", ALL), rule("", "secrets", ["get", "create", "patch"])],
     }),
