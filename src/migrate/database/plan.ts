@@ -9,7 +9,7 @@ import type { PodSpec, Secret } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
 import { COMPONENT, DATABASE_GROUP } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { backendOf, DATABASE_GROUP } from "../common/database-url.ts";
+import { backendOf } from "../common/database-url.ts";
 import { type Inventory, takeInventory } from "../common/inventory.ts";
 import { livePods, podGroupOf, type WithLinstor } from "../common/run.ts";
 import { rowsOf, tablesOf } from "../common/stored-database.ts";
