@@ -25,6 +25,9 @@
 {{- if .Capabilities.APIVersions.Has "piraeus.io/v1/LinstorCluster" }}
 {{- if $replicated.cluster.enabled }}
 {{- range (lookup "piraeus.io/v1" "LinstorCluster" "" "").items }}
+{{- if and (.spec).linstorPassphraseSecret (not (or $replicated.passphrase (hasKey $spec "linstorPassphraseSecret"))) }}
+{{- $problems = append $problems (printf "The LinstorCluster %s would lose its passphrase, which locks every encrypted volume. Give the earlier values again, as with --reset-then-reuse-values, or set replicated.cluster.spec.linstorPassphraseSecret to %s." .metadata.name .spec.linstorPassphraseSecret) }}
+{{- end }}
 {{- $isOurs := eq (get (.metadata.annotations | default dict) "meta.helm.sh/release-name") $.Release.Name }}
 {{- if ne .metadata.name $replicated.cluster.name }}
 {{- $problems = append $problems (printf "The LinstorCluster %s exists, and Zea runs only one. Set replicated.cluster.enabled to false, or replicated.cluster.name to that name." .metadata.name) }}
@@ -35,6 +38,17 @@
 {{- end }}
 {{- else if and .Release.IsUpgrade (or $replicated.cluster.enabled $replicated.satelliteConfigurations $replicated.nodeConnections) (lookup "v1" "Namespace" "" "kube-system") }}
 {{- $problems = append $problems "The piraeus.io CRDs are missing, and Helm adds none in an upgrade. First run: helm show crds CHART | kubectl apply --server-side -f -" }}
+{{- end }}
+{{- end }}
+
+{{- /* An upgrade with --set or --values forgets all earlier values, and local.enabled is false by default. */}}
+{{- if and .Release.IsUpgrade (not $local.enabled) (lookup "apps/v1" "Deployment" .Release.Namespace "zea-local-controller") }}
+{{- range $driver := list "topolvm.io" "topolvm.cybozu.com" }}
+{{- if $.Capabilities.APIVersions.Has (print $driver "/v1/LogicalVolume") }}
+{{- with (lookup (print $driver "/v1") "LogicalVolume" "" "").items }}
+{{- $problems = append $problems (printf "local.enabled is false, which would remove the driver of %d local volume(s). Give the earlier values again, as with --reset-then-reuse-values, or if this is meant, first delete the Deployment zea-local-controller." (len .)) }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 
