@@ -66,7 +66,7 @@ export function layoutOf(resources: LinstorResource[]): Layout {
 }
 
 /** DRBD's majority rule: more than half of the disks, or just half and most of the diskless nodes. */
-function isQuorum(group: Replica[], all: Replica[]): boolean {
+export function isQuorum(group: Replica[], all: Replica[]): boolean {
   const margin = (diskful: boolean): number =>
     2 * group.filter((one) => one.diskful === diskful).length - all.filter((one) => one.diskful === diskful).length;
   return margin(true) > 0 || (margin(true) === 0 && margin(false) > 0);
