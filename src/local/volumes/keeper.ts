@@ -1,7 +1,7 @@
 /**
  * The node's end of LogicalVolume.
  *
- * It needs: logicalvolumes list, watch, patch, delete; logicalvolumes/status patch; nodes list, watch, patch;
+ * It needs: logicalvolumes get, list, watch, patch, delete; logicalvolumes/status patch; nodes list, watch, patch;
  * persistentvolumes get; events create.
  */
 import type { Registry } from "prom-client";
@@ -43,7 +43,8 @@ export async function runKeeper(options: KeeperOptions, signal: AbortSignal): Pr
     index: ({ spec }) => spec.nodeName,
   });
   const queue = new WorkQueue({
-    concurrency: 8,
+    // Enough to fill the next batch of LVM commands while the last one's answers are written.
+    concurrency: 32,
     async work(name) {
       const object = objects.get(name);
       return object?.spec.nodeName === nodeName ? tend(object, { ...options, objects, signal }) : "onChange";
