@@ -6,6 +6,7 @@ import { upgradeLegacyPatch } from "../../src/patch/forms.ts";
 import { clusterBase } from "../../src/render/cluster.ts";
 import { satelliteObjects } from "../../src/render/components/satellite.ts";
 import { patchesOf } from "../../src/render/configurations.ts";
+import { settings } from "../render/fixtures.ts";
 import { kustomize } from "../support/kustomize.ts";
 import { hasShared, sharedPath } from "../support/shared.ts";
 import { build, disagreements, FAILS, ours } from "./oracle.ts";
@@ -115,12 +116,11 @@ test.each([
 describe.skipIf(!hasShared)("users' patches, on Zea's own objects, give what kustomize gives", () => {
   const folder = sharedPath("manifests");
   const files = existsSync(folder) ? readdirSync(folder).filter((name) => name.endsWith(".yaml")) : [];
-  const settings = { namespace: "piraeus-datastore", groupSnapshots: true };
   const builds = files.flatMap((file) =>
     readYaml(readFileSync(`${folder}/${file}`, "utf8")).flatMap(({ value }) => {
       const title = `${file}: ${value.kind} ${value.metadata?.name}`;
       if (value.kind === "LinstorCluster") {
-        const { base, patches } = clusterBase(value, settings);
+        const { base, patches } = clusterBase(value, { ...settings, groupSnapshots: true });
         return { title, objects: base, patches: patches.map(({ patch }) => patch) };
       }
       if (value.kind !== "LinstorSatelliteConfiguration") return [];
