@@ -215,6 +215,11 @@ export class LinstorClient {
     return this.#read(at("/resource-groups"), groupsSchema, options);
   }
 
+  /** What each report is about, as LINSTOR words it, without its text. Asks the satellites. */
+  async listErrorReports(options?: CallOptions): Promise<unknown[]> {
+    return this.#read(at("/error-reports"), z.array(z.unknown()), options);
+  }
+
   /** Only pairs that have properties are listed. */
   async listNodeConnections(options?: CallOptions): Promise<NodeConnection[]> {
     return this.#read(at("/node-connections"), connectionsSchema, options);

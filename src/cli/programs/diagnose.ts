@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import { messageOf } from "../../runtime/errors.ts";
 import { EXIT } from "../diagnose/command.ts";
+import { defineDoctor } from "../diagnose/doctor.ts";
 import { ZEA } from "../invocation.ts";
 import { endOnWriteError } from "../output.ts";
 import { printableLines } from "../progress.ts";
@@ -12,6 +13,7 @@ const program = new Command(ZEA)
   .showHelpAfterError("Add --help to see the usage.");
 
 // Each command is defined in its own file in ../diagnose.
+defineDoctor(program);
 
 try {
   await program.parseAsync();

@@ -1,0 +1,158 @@
+import { type FileHandle, open, rm } from "node:fs/promises";
+import { gzipSync } from "node:zlib";
+import type { Command } from "commander";
+import { packTar } from "modern-tar";
+import { isLocalDriver } from "../../api/local-names.ts";
+import { counted, some } from "../../decide/findings.ts";
+import { collectBundle } from "../../diagnose/doctor/bundle.ts";
+import { type Examination, examine, type Report } from "../../diagnose/doctor/examine.ts";
+import { CHECKS, type Finding, type Severity } from "../../diagnose/doctor/finding.ts";
+import type { KubeObject } from "../../kube/model/object.ts";
+import type { ConfigMap, StorageClass } from "../../kube/model/types.generated.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Connection } from "../connection.ts";
+import { formatFinding } from "../findings.ts";
+import { readManifests } from "../manifests.ts";
+import { namespaceName } from "../namespace.ts";
+import { connected, type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
+import { Screen, shapeOf, type Tone, toned } from "./screen.ts";
+
+type Flags = DiagnoseFlags & {
+  filename?: string[];
+  node?: string[];
+  probe?: boolean;
+  probeImage?: string;
+  probeNamespace?: string;
+  bundle?: string;
+};
+
+export function defineDoctor(program: Command): void {
+  const command = program
+    .command("doctor")
+    .description("check a cluster before or after install")
+    .option("-f, --filename <paths...>", "check the cluster against these manifests, or - for standard input")
+    .option("--node <names...>", "look at these nodes only")
+    .option("--probe", "where no pod of Zea's can tell, start one that mounts the node's / read-only, and remove it")
+    .option("--probe-image <image>", "default: the image that Zea would run on that node")
+    .option("--probe-namespace <name>", "default: Zea's if it exists, else kube-system", namespaceName)
+    .option("--bundle <file>", "also write a support archive (.tar.gz) with secrets removed");
+  withDiagnoseFlags(command).action(doctor);
+}
+
+async function doctor(flags: Flags): Promise<void> {
+  const { probe, probeImage: image, probeNamespace: namespace, bundle } = flags;
+  if (!probe && (image || namespace)) throw new Error("--probe-image and --probe-namespace need --probe");
+  const given = flags.filename ? await readGiven(flags.filename) : [];
+  const report = await interruptible((signal) => {
+    const probing = probe ? { image, namespace, tell } : undefined;
+    const options = { given, only: flags.node ?? [], probing, timeoutMs: flags.requestTimeout, signal };
+    return connected(flags, (connection) =>
+      bundle === undefined ? examine(connection, options) : examineInto(bundle, connection, options),
+    );
+  });
+  const has = (...wanted: Severity[]): boolean => report.findings.some(({ severity }) => wanted.includes(severity));
+  present(flags, report, has("error", "warning"), (screen) => draw(screen, report));
+  if (process.exitCode === EXIT.fine && has("unseen")) process.exitCode = EXIT.unseen;
+}
+
+function tell(message: string): void {
+  process.stderr.write(new Screen(shapeOf(process.stderr)).paragraph(message).toString());
+}
+
+async function readGiven(paths: string[]): Promise<KubeObject[]> {
+  const { manifests, others, findings } = await readManifests(paths);
+  const local = others.filter(
+    (one) =>
+      (one.kind === "StorageClass" && isLocalDriver((one as Partial<StorageClass>).provisioner)) ||
+      (one.kind === "ConfigMap" && (one as ConfigMap).data?.["lvmd.yaml"]),
+  );
+  // Files about local volumes alone get a warning without a place, that nothing in them is for LINSTOR.
+  const worthSaying = findings.filter(({ position, severity }) => position || severity === "error" || !local[0]);
+  for (const finding of worthSaying) process.stderr.write(`${formatFinding(finding)}\n`);
+  if (findings.some(({ severity }) => severity === "error")) throw new Error("correct the files first");
+  if (manifests.length + local.length === 0) throw new Error("the files hold nothing to check");
+  return [...manifests.map(({ object }) => object), ...local, ...others.filter(({ kind }) => kind === "DaemonSet")];
+}
+
+/** The file is made first, so that a bad path costs no wait. */
+async function examineInto(path: string, connection: Connection, options: Examination): Promise<Report> {
+  const file: FileHandle = await open(path, "wx", 0o600).catch((error: NodeJS.ErrnoException) => {
+    const why = error.code === "EEXIST" ? "it exists already" : messageOf(error);
+    throw new Error(`cannot write ${path}: ${why}; give --bundle another file`);
+  });
+  try {
+    const report = await examine(connection, options);
+    const { files, unseen } = await collectBundle(connection, report, options);
+    const entries = [...files].map(([name, text]) => {
+      const body = Buffer.from(text);
+      return { header: { name: `zea-support/${name}`, size: body.length, mode: 0o600 }, body };
+    });
+    await file.writeFile(gzipSync(await packTar(entries)));
+    tell(
+      `Wrote ${path} with ${counted(files.size, "file")}. Known kinds of secret are removed; read it before you share it.`,
+    );
+    const more = unseen.filter(({ part }) => !report.unseen.some((other) => other.part === part));
+    return { ...report, unseen: [...report.unseen, ...more] };
+  } catch (error) {
+    await rm(path, { force: true });
+    throw error;
+  } finally {
+    await file.close();
+  }
+}
+
+const MARKS: Record<Severity, [word: string, tone: Tone]> = {
+  error: ["error", "bad"],
+  warning: ["warning", "warn"],
+  unseen: ["not seen", "warn"],
+  note: ["note", "dim"],
+  ok: ["ok", "good"],
+};
+const INDENT = " ".repeat(10);
+
+function subjectOf({ kind, names }: Finding): string {
+  return names.length > 0 ? `${names.length > 1 ? plural(kind) : kind} ${some(names)}` : kind;
+}
+
+const plural = (kind: string): string => (kind.endsWith("s") ? `${kind}es` : `${kind}s`);
+
+function draw(screen: Screen, { findings, assumptions }: Report): void {
+  const markOf = (severity: Severity) => toned(MARKS[severity][1], MARKS[severity][0].padEnd(INDENT.length));
+  for (const assumption of assumptions) screen.paragraph(assumption, { tone: "dim" });
+
+  // Checks that stayed blind for one reason share an entry.
+  const entries = new Map<string, { titles: string[]; finding: Finding }>();
+  for (const finding of findings.filter(({ severity }) => severity !== "ok")) {
+    const key = JSON.stringify({ ...finding, check: undefined });
+    entries.set(key, { finding, titles: [...(entries.get(key)?.titles ?? []), CHECKS[finding.check]] });
+  }
+  for (const { titles, finding } of entries.values()) {
+    const { severity, message, remedy } = finding;
+    screen.gap().paragraph(`${titles.join(", ")}: ${subjectOf(finding)}`, { lead: markOf(severity), tone: "bold" });
+    screen.paragraph(message, { lead: INDENT });
+    if (!remedy) continue;
+    // A command gets a line of its own, where it is not broken.
+    for (const [index, part] of remedy.split("`").entries()) {
+      const words = part
+        .replace(/^[.,]? /, "")
+        .replace(/^\.$/, "")
+        .trim();
+      if (index % 2 === 1) screen.command(part, `${INDENT}  `);
+      else if (words) screen.paragraph(words, { lead: index === 0 ? `${INDENT.slice(2)}→ ` : INDENT });
+    }
+  }
+
+  screen.gap();
+  for (const [check, title] of Object.entries(CHECKS)) {
+    const passed = findings.filter((one) => one.check === check && one.severity === "ok");
+    const said = passed.map(({ message, kind, names }) => {
+      const count = names.length > 1 ? `${names.length} ${plural(kind)}` : (names[0] ?? kind);
+      return `${message} (${count})`;
+    });
+    if (said.length > 0) screen.paragraph(said.join("; "), { lead: [markOf("ok"), title.padEnd(20)] });
+  }
+  const count = (wanted: Severity): number =>
+    [...entries.values()].filter((one) => one.finding.severity === wanted).length;
+  const blind = count("unseen") > 0 ? `, ${count("unseen")} not seen` : "";
+  screen.gap().line(`${counted(count("error"), "error")}, ${counted(count("warning"), "warning")}${blind}`);
+}

@@ -1,0 +1,143 @@
+/** The files of a support archive. */
+import { isLocalDriver } from "../../api/local-names.ts";
+import { isReady } from "../../decide/pods.ts";
+import type { Named } from "../../kube/model/object.ts";
+import type { Event, Pod } from "../../kube/model/types.generated.ts";
+import { version } from "../../runtime/version.ts";
+import { LINSTOR_DRIVER, readSnapshot, type Snapshot, type Source, type Unseen, unseenOf } from "../snapshot.ts";
+import { type Examination, listSecrets, type Report } from "./examine.ts";
+import { fewAtOnce, isOurs, readLog } from "./pods.ts";
+import { Redactor } from "./redact.ts";
+
+const MOST_PODS = 100;
+const LOG_QUERY = { tailLines: 2_000, limitBytes: 1 << 20, timestamps: true };
+
+const OBJECTS = [
+  ...(["clusters", "satellites", "configurations", "connections", "logicalVolumes", "nodes", "csiNodes"] as const),
+  ...(["csiDrivers", "storageClasses", "pvs", "claims", "attachments", "events"] as const),
+  ...(["ownPods", "deployments", "daemonSets", "configMaps"] as const),
+];
+const VIEWS = [
+  "linstorVersion",
+  "linstorNodes",
+  "pools",
+  "resources",
+  "definitions",
+  "resourceGroups",
+  "linstorSnapshots",
+] as const;
+
+export type Bundle = { files: Map<string, string>; unseen: Unseen[] };
+
+export async function collectBundle(source: Source, report: Report, options: Examination): Promise<Bundle> {
+  const { signal, timeoutMs } = options;
+  const seen: Snapshot = await readSnapshot(source, [...OBJECTS, ...VIEWS], { signal, timeoutMs });
+  const unseen = [...seen.unseen];
+  const miss = (part: string, what: string) => (error: unknown) => void unseen.push(unseenOf(part, what, error));
+  const contents = new Map<string, unknown>();
+  const narrowed = { ...seen, ...aboutZea(seen) };
+  for (const part of OBJECTS) contents.set(`objects/${part}.json`, narrowed[part]);
+  for (const part of VIEWS) contents.set(`linstor/${part}.json`, seen[part]);
+
+  if (seen.linstorVersion) {
+    const call = { signal, timeoutMs: timeoutMs ?? 15_000 };
+    const keep = (name: string, what: string, read: Promise<unknown>): Promise<unknown> =>
+      read.then((value) => contents.set(`linstor/${name}.json`, value), miss(name, what));
+    const more = source.linstor(
+      (client) =>
+        Promise.all([
+          keep("properties", "LINSTOR's properties", client.controllerProperties(call)),
+          keep("nodeConnections", "LINSTOR's node connections", client.listNodeConnections(call)),
+          keep("errorReports", "LINSTOR's error reports", client.listErrorReports(call)),
+        ]),
+      signal,
+    );
+    await more.catch(miss("errorReports", "LINSTOR's error reports"));
+  }
+
+  const redactor = new Redactor();
+  const secrets = await listSecrets(source, signal).catch(miss("secrets", "Secrets, to look for their values in logs"));
+  for (const [key, value] of (secrets ?? []).flatMap(({ data = {} }) => Object.entries(data))) {
+    if (!/\.crt$|^namespace$|user(name)?$/i.test(key)) redactor.remember(Buffer.from(value, "base64").toString());
+  }
+  const listed = secrets?.map(({ metadata, data = {} }) => ({ name: metadata.name, keys: Object.keys(data) }));
+  contents.set("objects/secretNames.json", listed);
+
+  const logs = await collectLogs(source, narrowed.ownPods ?? [], options, unseen);
+  signal.throwIfAborted();
+  contents.set("doctor.json", { zea: version, at: seen.at.toISOString(), ...report, notCollected: unseen });
+
+  const cleaned = [
+    ...[...contents].flatMap(([name, value]) => (value ? [{ name, value: redactor.object(value) }] : [])),
+    ...[...logs].map(([name, text]) => ({ name, value: redactor.text(text, false) })),
+  ];
+  const files = cleaned.map(({ name, value }): [string, string] => {
+    const done = redactor.finish(value);
+    return [name, typeof done === "string" ? done : `${JSON.stringify(done, null, 2)}\n`];
+  });
+  return { files: new Map(files), unseen };
+}
+
+/** Leaves out other people's objects, and their events. */
+function aboutZea(seen: Snapshot): Partial<Snapshot> {
+  const ours = (driver: string | undefined): boolean => driver === LINSTOR_DRIVER || isLocalDriver(driver);
+  const storageClasses = seen.storageClasses?.filter(({ provisioner }) => ours(provisioner));
+  const pvs = seen.pvs?.filter(({ spec }) => ours(spec?.csi?.driver));
+  const namesOf = (objects: Named[] = []): Set<string | undefined> => new Set(objects.map((one) => one.metadata.name));
+  const [classNames, pvNames] = [namesOf(storageClasses), namesOf(pvs)];
+  const claims = seen.claims?.filter(
+    ({ spec }) => classNames.has(spec?.storageClassName) || pvNames.has(spec?.volumeName),
+  );
+  const uids = new Set([...(claims ?? []), ...(pvs ?? [])].map(({ metadata }) => metadata.uid));
+  const concerns = ({ involvedObject: { uid = "", kind = "", namespace }, reason = "" }: Event): boolean =>
+    namespace === seen.namespace ||
+    uids.has(uid) ||
+    /^(Node$|Linstor|LogicalVolume)/.test(kind) ||
+    (kind === "Pod" && /Mount|Attach|Volume|Quorum|FailOver/i.test(reason));
+  return {
+    storageClasses,
+    pvs,
+    claims,
+    attachments: seen.attachments?.filter(({ spec }) => ours(spec.attacher)),
+    events: seen.events?.filter(concerns),
+    ownPods: seen.ownPods?.filter(isOurs),
+    deployments: seen.deployments?.filter(isOurs),
+    daemonSets: seen.daemonSets?.filter(isOurs),
+    configMaps: seen.configMaps?.filter((one) => isOurs(one) || one.metadata.name.endsWith("image-config")),
+  };
+}
+
+async function collectLogs(
+  { client }: Source,
+  pods: (Pod & Named)[],
+  { only, signal }: Examination,
+  unseen: Unseen[],
+): Promise<Map<string, string>> {
+  const perNode = ({ metadata }: Named): boolean => metadata.ownerReferences?.[0]?.kind === "DaemonSet";
+  // The controllers come first, then what is in trouble.
+  const rank = (pod: Pod & Named): number => (perNode(pod) ? 1 + Number(isReady(pod)) : 0);
+  const chosen = pods
+    .filter((pod) => only.length === 0 || !perNode(pod) || only.includes(pod.spec?.nodeName ?? ""))
+    .sort((a, b) => rank(a) - rank(b));
+  if (chosen.length > MOST_PODS) {
+    const why = `an archive takes those of ${MOST_PODS}; choose nodes with --node`;
+    unseen.push(unseenOf("logs", `the logs of ${chosen.length - MOST_PODS} pods`, why));
+  }
+  const logs = new Map<string, string>();
+  const failures: unknown[] = [];
+  await fewAtOnce(chosen.slice(0, MOST_PODS), async (pod) => {
+    const { initContainerStatuses = [], containerStatuses = [] } = pod.status ?? {};
+    try {
+      for (const { name: container, state, lastState } of [...initContainerStatuses, ...containerStatuses]) {
+        const path = `logs/${pod.metadata.name}/${container}`;
+        const read = (previous: boolean) => readLog(client, pod, { ...LOG_QUERY, container, previous }, signal);
+        if (state?.running || state?.terminated) logs.set(`${path}.log`, await read(false));
+        if (lastState?.terminated) logs.set(`${path}.previous.log`, await read(true));
+      }
+    } catch (error) {
+      failures.push(error);
+    }
+  });
+  if (failures.length > 0) unseen.push(unseenOf("logs", `the logs of ${failures.length} of the pods`, failures[0]));
+  return logs;
+}

@@ -1,0 +1,48 @@
+import { X509Certificate } from "node:crypto";
+import type { Named } from "../../kube/model/object.ts";
+import { about, type Finding, type Verdict } from "./finding.ts";
+
+export type Holder = Named & { data?: Record<string, string> | undefined };
+
+const PEM = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
+const DAY_MS = 86_400_000;
+
+/** Each `*.crt` of the given Secrets and ConfigMaps. */
+export function* checkCertificates(holders: readonly Holder[], now: Date): Iterable<Finding> {
+  for (const { kind, metadata, data = {} } of holders) {
+    // The cluster's own authority is in every namespace, and is not Zea's to renew.
+    if (metadata.name === "kube-root-ca.crt") continue;
+    for (const [key, value] of Object.entries(data).filter(([key, value]) => key.endsWith(".crt") && value)) {
+      const text = kind === "Secret" ? Buffer.from(value, "base64").toString() : value;
+      yield judge(about(kind, metadata.name), key, text.match(PEM) ?? [], +now);
+    }
+  }
+}
+
+function judge(say: Verdict, key: string, pems: string[], now: number): Finding {
+  const remedy =
+    "Renew it; Zea then restarts what uses it. With cert-manager, `kubectl describe certificate` says why it has not.";
+  const spans = pems.flatMap(spanOf).sort((a, b) => a.to - b.to);
+  // A chain ends with its first link. A list of authorities keeps old ones, and lasts as long as its newest.
+  const span = key === "tls.crt" ? spans[0] : spans.at(-1);
+  if (!span)
+    return say("certificates", "error", `${key} holds no readable certificate.`, "Put a PEM certificate there.");
+  const when = (time: number): string => `${new Date(time).toISOString().slice(0, 16).replace("T", " ")} UTC`;
+  if (now >= span.to) return say("certificates", "error", `${key} expired on ${when(span.to)}.`, remedy);
+  if (now < span.from) {
+    return say("certificates", "warning", `${key} is not valid before ${when(span.from)}.`, "Check the clocks.");
+  }
+  // cert-manager renews with a third of the lifetime left, so a short-lived one is no cause for alarm until later.
+  const soon = span.to - now < Math.min(30 * DAY_MS, (span.to - span.from) / 4);
+  if (soon) return say("certificates", "warning", `${key} expires on ${when(span.to)}.`, remedy);
+  return say("certificates", "ok", "valid");
+}
+
+function spanOf(pem: string): { from: number; to: number }[] {
+  try {
+    const { validFrom, validTo } = new X509Certificate(pem);
+    return [{ from: Date.parse(validFrom), to: Date.parse(validTo) }];
+  } catch {
+    return [];
+  }
+}

@@ -1,0 +1,141 @@
+/** Whether a node has the LVM and the devices that its pools and device classes name. */
+import type { GroupClass } from "../../api/lvmd/config.ts";
+import { currentCondition } from "../../kube/model/conditions.ts";
+import { MODULE_LOADER } from "../../render/platform.ts";
+import { quoted } from "../words.ts";
+import { about, type Finding, type Verdict } from "./finding.ts";
+import type { HostFacts } from "./host-facts.ts";
+import type { Sight } from "./kernel.ts";
+import type { NodeNeeds, Pool } from "./needs.ts";
+
+const isLvm = ({ provider }: Pool): boolean => provider.startsWith("LVM");
+const groupOf = ({ backend }: Pool): string => backend.split("/")[0] ?? "";
+
+export const newPools = ({ satellite }: NodeNeeds): Pool[] => satellite?.pools.filter(({ known }) => !known) ?? [];
+
+function groupClasses({ local }: NodeNeeds): GroupClass[] {
+  return local?.classes.filter((one) => one.type === "thick" || one.type === "thin") ?? [];
+}
+
+export const needsLvm = (needs: NodeNeeds): boolean => newPools(needs).some(isLvm) || groupClasses(needs).length > 0;
+
+/** What the operator and the local driver have found. `all` tells a class that one node lacks from a broken one. */
+export function* checkReported(needs: NodeNeeds, all: readonly NodeNeeds[]): Iterable<Finding> {
+  const say = about("node", needs.name);
+  const { live, pools = [] } = needs.satellite ?? {};
+  const configured = live && currentCondition(live, "Configured");
+  if (pools.some(({ known }) => known)) {
+    const show = `See \`kubectl describe linstorsatellite ${quoted(needs.name)}\`.`;
+    if (configured?.status === "True") yield say("devices", "ok", "the pools are registered");
+    else if (configured?.status === "False") yield say("devices", "error", configured.message, show);
+    else yield say("devices", "unseen", "the operator has not finished with the pools", show);
+  }
+  for (const { report } of needs.reports) {
+    const again = "The node looks again by itself once that is mended.";
+    if (report.problem) yield say("lvm", "error", report.problem, again);
+    for (const { name, problem } of report.classes) {
+      const works = ({ reports }: NodeNeeds): boolean =>
+        reports.some((other) => other.report.classes.some((one) => one.name === name && !one.problem));
+      if (!problem) yield say("lvm", "ok", "the device classes work");
+      else yield say("lvm", all.some(works) ? "note" : "error", `Device class ${name}: ${problem}`, again);
+    }
+  }
+}
+
+export function* checkDisks(needs: NodeNeeds, sight: Sight): Iterable<Finding> {
+  const say = about("node", needs.name);
+  const found = [...checkLvm(say, needs, sight)];
+  yield* found;
+  if (found.length === 0 && needsLvm(needs)) yield say("lvm", "ok", "ready for use");
+  const taken = new Map<string, string>();
+  for (const pool of newPools(needs).filter(({ devices }) => devices.length > 0)) {
+    if (!pool.devices.every((path) => sight.facts?.devices.has(path))) {
+      yield say("devices", "unseen", sight.why, sight.hint);
+    } else if (sight.facts) {
+      yield* checkDevices(say, pool, sight.facts, taken);
+    }
+  }
+}
+
+function* checkLvm(say: Verdict, needs: NodeNeeds, { facts, why, hint }: Sight): Iterable<Finding> {
+  const [pools, classes] = [newPools(needs), groupClasses(needs)];
+  const unseen = say("lvm", "unseen", why, hint);
+  const hostLvm = classes.length > 0 && needs.local?.hostLvm;
+  const hasLoader = needs.satellite?.pod?.initContainers?.some(({ name }) => name === MODULE_LOADER);
+  const thin = pools.some(({ provider }) => provider === "LVM_THIN") || classes.some(({ type }) => type === "thin");
+  const zfs = pools.some(({ provider }) => provider.startsWith("ZFS"));
+  for (const [module, needed] of Object.entries({ dm_mod: needsLvm(needs), dm_thin_pool: thin, zfs })) {
+    const state = facts?.modules.get(module);
+    // The loader, like the host's own LVM, loads device-mapper's modules. LVM in a container cannot.
+    const loadsItself = module !== "zfs" && (hasLoader || hostLvm);
+    if (!needed || state === "loaded" || (state === "available" && loadsItself)) continue;
+    const load = `Run \`modprobe ${module}\`, and list it in /etc/modules-load.d.`;
+    if (!state) yield unseen;
+    else if (state === "available") yield say("lvm", "error", `The kernel module ${module} is not loaded.`, load);
+    else
+      yield say("lvm", "error", `The kernel has no module ${module}.`, "Install it, or choose another type of pool.");
+  }
+  if (hostLvm && facts?.lvmProgram === undefined) yield unseen;
+  if (hostLvm && facts?.lvmProgram === false) {
+    yield say("lvm", "error", "The host has no lvm program.", "Install lvm2, or set local.node.lvmMode to image.");
+  }
+
+  const existing = pools.filter((pool) => isLvm(pool) && pool.devices.length === 0);
+  if (existing.length + classes.length === 0) return;
+  if (!facts?.groups) return yield unseen;
+  const groups = new Set(facts.groups.values());
+  for (const pool of existing.filter((one) => !groups.has(groupOf(one)))) {
+    const message = `Pool ${pool.name} needs the volume group ${groupOf(pool)}, which does not exist.`;
+    yield say("lvm", "error", message, "Create it, or name blank devices in the pool's source.hostDevices.");
+  }
+  for (const { name, group } of classes.filter((one) => !groups.has(one.group))) {
+    const message = `Device class ${name} needs the volume group ${group}, which does not exist.`;
+    yield say("lvm", "warning", message, "Create it with vgcreate, unless the node is meant to go without this class.");
+  }
+}
+
+function* checkDevices(say: Verdict, pool: Pool, facts: HostFacts, taken: Map<string, string>): Iterable<Finding> {
+  const nonePresent = pool.devices.every((path) => facts.devices.get(path)?.found === "nothing");
+  for (const path of pool.devices) {
+    const device = facts.devices.get(path) ?? { found: "unreadable" };
+    const subject = `${path} of pool ${pool.name}`;
+    if (device.found === "nothing") {
+      const remedy = "Correct the path, narrow the configuration's nodeSelector, or set source.optionalDevices.";
+      if (!pool.optionalDevices) yield say("devices", "error", `${subject} does not exist.`, remedy);
+      else if (nonePresent)
+        yield say("devices", "warning", `No device of pool ${pool.name} exists.`, "Check the paths.");
+    } else if (device.found === "other") {
+      yield say("devices", "error", `${subject} is not a block device.`, "Correct the path.");
+    } else if (device.found !== "device") {
+      yield say("devices", "unseen", `${subject} could not be read`, "The probe's image needs wipefs.");
+    } else if (taken.has(device.number)) {
+      yield say("devices", "error", `${subject} is the same device as ${taken.get(device.number)}.`, "Name it once.");
+    } else {
+      taken.set(device.number, subject);
+      yield judgeContent(say, pool, path, device, facts);
+    }
+  }
+}
+
+const SIGNS = new Map([["holders", "another device on top"]]);
+
+function judgeContent(
+  say: Verdict,
+  pool: Pool,
+  path: string,
+  { number, signs }: { number: string; signs: string[] },
+  { groups }: HostFacts,
+): Finding {
+  if (signs.length === 0) return say("devices", "ok", "blank");
+  if (isLvm(pool) && signs.includes("LVM2_member")) {
+    if (!groups) return say("devices", "unseen", `${path} belongs to LVM, whose volume groups could not be listed`);
+    if (groups.get(number) === groupOf(pool)) return say("devices", "ok", "already in their pools");
+  }
+  const group = groups?.get(number);
+  const holds = [...signs.map((sign) => SIGNS.get(sign) ?? sign), ...(group ? [`volume group ${group}`] : [])];
+  const message = `${path} of pool ${pool.name} is not blank: ${holds.join(", ")}. Zea will not format it.`;
+  const remedy = "Name another device or, if its data can go, erase it with wipefs on the node.";
+  if (isLvm(pool)) return say("devices", "error", message, remedy);
+  // ZFS partitions the disks that it is given, so this may be the pool itself.
+  return say("devices", "warning", message, `That is fine if it is part of the zpool ${groupOf(pool)}. ${remedy}`);
+}

@@ -1,0 +1,73 @@
+/** Runs every check of `zea doctor`. */
+import { chooseFrom } from "../../api/problem.ts";
+import type { KubeObject } from "../../kube/model/object.ts";
+import { isOlder } from "../../kube/model/release.ts";
+import { kinds } from "../../kube/resources.ts";
+import { readSnapshot, type Source, type Unseen, unseenOf } from "../snapshot.ts";
+import { checkCertificates, type Holder } from "./certificates.ts";
+import { checkClasses } from "./classes.ts";
+import { about, type Finding, merged } from "./finding.ts";
+import { PARTS, wantedOf } from "./needs.ts";
+import { checkNodes, type Probing } from "./visit.ts";
+
+const OLDEST_KUBERNETES = "1.30.0";
+
+export type Examination = {
+  /** Valid manifests, which stand in for live objects of the same name. */
+  given: readonly KubeObject[];
+  /** The nodes to look at; all if empty. */
+  only: readonly string[];
+  probing?: Probing | undefined;
+  timeoutMs?: number | undefined;
+  signal: AbortSignal;
+};
+
+export type Report = { namespace: string; assumptions: string[]; findings: Finding[]; unseen: Unseen[] };
+
+/** Helm's records are large, and hold no certificate that Zea uses. */
+export function listSecrets({ client, namespace }: Source, signal: AbortSignal): Promise<Holder[]> {
+  return client.list(kinds.Secret, { namespace, fieldSelector: "type!=helm.sh/release.v1" }, { signal });
+}
+
+export async function examine(
+  source: Source,
+  { given, only, probing, timeoutMs, signal }: Examination,
+): Promise<Report> {
+  const { client, namespace } = source;
+  const seen = await readSnapshot(source, PARTS, { timeoutMs, signal });
+  const wanted = wantedOf(seen, given);
+  const names = wanted.nodes.map(({ name }) => name);
+  const stranger = seen.nodes && only.find((name) => !names.includes(name));
+  if (stranger) throw new Error(`there is no node ${stranger}; ${chooseFrom(stranger, names)}`);
+  const chosen = wanted.nodes.filter(({ name }) => only.length === 0 || only.includes(name));
+
+  const unseen = [...seen.unseen];
+  const miss = (part: string, what: string) => (error: unknown) => void unseen.push(unseenOf(part, what, error));
+  const [server, secrets = [], onNodes] = await Promise.all([
+    client
+      .json<{ gitVersion: string }>({ method: "GET", path: "/version", signal })
+      .catch(miss("version", "the version")),
+    listSecrets(source, signal).catch(miss("secrets", "certificates")),
+    checkNodes(chosen, wanted.nodes, { client, seen, probing, signal }),
+  ]);
+  signal.throwIfAborted();
+  const findings = merged([
+    ...checkVersion("control plane", "", server?.gitVersion),
+    ...chosen.flatMap(({ name, node }) => checkVersion("node", name, node.status?.nodeInfo?.kubeletVersion)),
+    ...wanted.findings,
+    ...onNodes,
+    ...checkClasses(wanted, seen),
+    ...checkCertificates([...secrets, ...(seen.configMaps ?? [])], seen.at),
+  ]);
+  return { namespace, assumptions: wanted.assumptions, findings, unseen };
+}
+
+export function checkVersion(kind: string, name: string, version: string | undefined): Finding[] {
+  const release = /\d+\.\d+\.\d+/.exec(version ?? "")?.[0];
+  if (!release) return [];
+  const say = about(kind, name);
+  const finding = isOlder(release, OLDEST_KUBERNETES)
+    ? say("kubernetes", "error", `Kubernetes ${release} is too old.`, `Upgrade to ${OLDEST_KUBERNETES} or later.`)
+    : say("kubernetes", "ok", release);
+  return [{ ...finding, names: name ? [name] : [] }];
+}

@@ -1,0 +1,56 @@
+import { compareText } from "../../kube/model/object.ts";
+
+/** The keys are part of the JSON. */
+export const CHECKS = {
+  kubernetes: "Kubernetes version",
+  manifests: "Manifests",
+  module: "DRBD module",
+  "secure-boot": "Secure Boot",
+  headers: "Kernel headers",
+  "host-paths": "Host paths",
+  lvm: "LVM and ZFS",
+  devices: "Devices",
+  placement: "Placement",
+  "fail-over": "Fail-over",
+  certificates: "Certificates",
+  probe: "Probe pods",
+} as const;
+
+export type Check = keyof typeof CHECKS;
+
+/** Worst first. `unseen` is neither a pass nor a fault, and a `note` needs no action. */
+export const SEVERITIES = ["error", "warning", "unseen", "note", "ok"] as const;
+export type Severity = (typeof SEVERITIES)[number];
+
+export type Finding = {
+  check: Check;
+  severity: Severity;
+  /** Such as `node`, `StorageClass` or `Secret`. */
+  kind: string;
+  names: string[];
+  message: string;
+  remedy?: string | undefined;
+};
+
+export type Verdict = (check: Check, severity: Severity, message: string, remedy?: string) => Finding;
+
+export function about(kind: string, name: string): Verdict {
+  return (check, severity, message, remedy) => ({ check, severity, kind, names: [name], message, remedy });
+}
+
+/** Worst first, and what holds for many nodes is said once. */
+export function merged(findings: Iterable<Finding>): Finding[] {
+  const groups = new Map<string, Finding>();
+  for (const { names, ...rest } of findings) {
+    const key = JSON.stringify([rest.check, rest.severity, rest.kind, rest.message, rest.remedy]);
+    const group = groups.get(key) ?? { ...rest, names: [] };
+    group.names.push(...names);
+    groups.set(key, group);
+  }
+  const checks = Object.keys(CHECKS);
+  const rank = ({ severity, check }: Finding): number =>
+    SEVERITIES.indexOf(severity) * checks.length + checks.indexOf(check);
+  return [...groups.values()]
+    .map((group) => ({ ...group, names: [...new Set(group.names)].sort(compareText) }))
+    .sort((a, b) => rank(a) - rank(b));
+}

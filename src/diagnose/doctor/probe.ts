@@ -1,0 +1,106 @@
+/** A pod that reads one node and is removed again. */
+import { randomBytes } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { KubeClient } from "../../kube/client.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import type { Named } from "../../kube/model/object.ts";
+import type { Pod, PodSpec } from "../../kube/model/types.generated.ts";
+import { kinds } from "../../kube/resources.ts";
+import { LABEL } from "../../render/names.ts";
+import { literal } from "../../render/pod.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { type HostFacts, hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
+import { readLog } from "./pods.ts";
+
+export const PROBE_ROOT = "/host";
+/** Enough to pull LINSTOR's image over a slow line. */
+const DEADLINE_SECONDS = 300;
+const POLL_MS = 500;
+const HOPELESS = /ImagePullBackOff|ErrImageNeverPull|InvalidImageName|CreateContainer|RunContainerError/;
+
+export type Probe = {
+  node: string;
+  namespace: string;
+  image: string;
+  pullSecrets: PodSpec["imagePullSecrets"];
+  questions: Questions;
+};
+
+/** Only a privileged container may open a disk. */
+export const opensDisks = ({ devices, groups }: Questions): boolean => devices.length > 0 || groups;
+
+export function probePod({ node, namespace, image, pullSecrets, questions }: Probe): Pod & Named {
+  const name = `zea-probe-${randomBytes(5).toString("hex")}`;
+  const rights = opensDisks(questions)
+    ? { privileged: true }
+    : { allowPrivilegeEscalation: false, capabilities: { drop: ["ALL"] }, seLinuxOptions: { type: "spc_t" } };
+  const container = {
+    name: "probe",
+    image,
+    command: hostCommand(questions).map(literal),
+    resources: { requests: { cpu: "10m", memory: "32Mi" }, limits: { memory: "256Mi" } },
+    securityContext: { runAsUser: 0, readOnlyRootFilesystem: true, ...rights },
+    // The root, because a runtime would create any narrower path that is missing, and that is what is asked.
+    volumeMounts: [{ name: "host", mountPath: PROBE_ROOT, readOnly: true, recursiveReadOnly: "IfPossible" }],
+  };
+  return {
+    apiVersion: "v1",
+    kind: "Pod",
+    metadata: { name, namespace, labels: { [LABEL.name]: "zea", [LABEL.component]: "zea-probe" } },
+    spec: {
+      nodeName: node,
+      restartPolicy: "Never",
+      activeDeadlineSeconds: DEADLINE_SECONDS,
+      automountServiceAccountToken: false,
+      enableServiceLinks: false,
+      tolerations: [{ operator: "Exists" }],
+      ...(pullSecrets && { imagePullSecrets: pullSecrets }),
+      containers: [container],
+      volumes: [{ name: "host", hostPath: { path: "/", type: "Directory" } }],
+    },
+  };
+}
+
+/** `onLeft` is told of a pod that could not be removed. */
+export async function runProbe(
+  client: KubeClient,
+  probe: Probe,
+  signal: AbortSignal,
+  onLeft: (pod: Named, error: unknown) => void,
+): Promise<HostFacts> {
+  signal.throwIfAborted();
+  const pod = probePod(probe);
+  const target = { name: pod.metadata.name, namespace: probe.namespace };
+  let refused = false;
+  try {
+    // Not abortable: the pod could appear after its removal.
+    await client.create(pod).catch((error: unknown) => {
+      refused = hasStatus(error, 400, 401, 403, 404, 422);
+      throw error;
+    });
+    await untilEnded(client, target, signal);
+    return readHostFacts(await readLog(client, pod, {}, signal), probe.questions);
+  } catch (error) {
+    // Without the random name, the same trouble on many nodes is said once.
+    throw new Error(messageOf(error).replaceAll(target.name, "zea-probe"), { cause: error });
+  } finally {
+    if (!refused) await client.delete(kinds.Pod, target, { gracePeriodSeconds: 0 }).catch((why) => onLeft(pod, why));
+  }
+}
+
+async function untilEnded(
+  client: KubeClient,
+  target: { name: string; namespace: string },
+  signal: AbortSignal,
+): Promise<void> {
+  for (const end = Date.now() + DEADLINE_SECONDS * 1000; Date.now() < end; await sleep(POLL_MS, 0, { signal })) {
+    const pod = await client.get(kinds.Pod, target, { signal });
+    if (!pod) throw new Error("something deleted the pod");
+    const { waiting, terminated } = pod.status?.containerStatuses?.[0]?.state ?? {};
+    if (terminated?.reason === "StartError") throw new Error(terminated.message);
+    if (terminated) return;
+    if (pod.status?.phase === "Failed") throw new Error(pod.status.message ?? "the pod failed");
+    if (HOPELESS.test(waiting?.reason ?? "")) throw new Error(`${waiting?.reason}: ${waiting?.message}`);
+  }
+  throw new Error(`the pod did not end in ${DEADLINE_SECONDS} s`);
+}

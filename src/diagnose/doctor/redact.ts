@@ -1,0 +1,129 @@
+/**
+ * Takes secrets out of objects and text. What it removes by its place is remembered, and so are the values of Secrets,
+ * so that the same text also goes where nothing marks it, as in a log.
+ */
+import { isRecord } from "../../kube/model/object.ts";
+import { readYaml, writeYaml } from "../../kube/model/yaml.ts";
+import { isSecretKey } from "../../linstor/model/properties.ts";
+
+export const REMOVED = "[removed]";
+
+const WORD = "pass(?:w|phrase|(?![a-z]))|pwd|secret|token|credential|(?:access|api|private|priv)[-_]?key|signature";
+const SECRET_WORD = new RegExp(WORD, "i");
+/** These name a Secret, and hold none. */
+const REFERENCE = /secret-?(name|namespace|ref)$|^(linstorPassphraseSecret|pullSecrets|secret-provider-class)$/i;
+/** Any other variable's value goes, as its name need not tell what it holds. */
+const PLAIN_VARIABLE =
+  /^(LB_(HOW|FAIL_\w+|DRBD_\w+|SELINUX_AS)|LS_CONTROLLERS|JAVA_OPTS|ZEA_IMAGE|USE_LEGACY|NAMESPACE|(HTTPS?|NO)_PROXY)$/i;
+/** Copies of the whole object as its user wrote it, and what no reader needs. */
+const DROPPED =
+  /^managedFields$|^binaryData$|last-applied-configuration$|^objectset\.rio\.cattle\.io\/applied$|^kapp\.k14s\.io\/original/;
+/** Shorter values would match ordinary words all over the archive. */
+const SHORTEST_KNOWN = 8;
+
+const QUOTED = String.raw`"""[^]*?"""|'''[^]*?'''|\\".*?\\"|"(?:\\.|[^"\\\n])*"|'[^'\n]*'`;
+const KEY = String.raw`(?:${WORD})[\w.-]{0,40}`;
+/** Each has the part to keep, and then the secret. */
+const PATTERNS = [
+  /(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)([\s\S]*?(?=-----END|$))/g,
+  /(:\/\/[^\s/:@]*:)([^\s"']+(?=@))/g,
+  /(:\/\/)([^\s/:@"']+(?=@))/g,
+  /(\b(?:Bearer|Basic) +)([\w.~+/=-]{8,})/g,
+  /()(AGE-SECRET-KEY-\w+|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]+)/g,
+  new RegExp(String.raw`(${KEY}\\?["']?[ \t]*[=:][ \t]*)(${QUOTED}|[^\s&{[][^\n&]*)`, "gi"),
+  new RegExp(String.raw`((?:^|\s)--?[\w-]{0,40}?${KEY}[ \t]+|shared-secret[ \t]+)(${QUOTED}|[^\s-]\S*)`, "gi"),
+];
+
+const isSecretName = (name: string): boolean => (SECRET_WORD.test(name) || isSecretKey(name)) && !REFERENCE.test(name);
+
+export class Redactor {
+  readonly #known = new Set<string>();
+
+  /** Also in the forms that a log would give it. */
+  remember(secret: string): void {
+    for (const line of secret.split(/\r?\n/).map((one) => one.trim())) {
+      if (line.length < SHORTEST_KNOWN || line.startsWith("-----") || line.includes(REMOVED)) continue;
+      const bytes = Buffer.from(line);
+      const forms = [line, JSON.stringify(line).slice(1, -1), encodeURIComponent(bytes.toString())];
+      for (const form of [...forms, bytes.toString("base64")]) this.#known.add(form);
+    }
+  }
+
+  /** The first pass, over everything. `learn` is off for logs, where a guess would spread over the archive. */
+  text(text: string, learn = true): string {
+    return PATTERNS.reduce(
+      (rest, pattern) =>
+        rest.replace(pattern, (whole, kept: string, secret: string) => {
+          if (secret.includes(REMOVED) && secret.length < REMOVED.length + 5) return whole;
+          if (REFERENCE.test(kept.replace(/\W+$/, ""))) return whole;
+          if (learn) this.remember(secret.replace(/^\\?["']+|\\?["']+$/g, ""));
+          return `${kept}${REMOVED}`;
+        }),
+      text,
+    );
+  }
+
+  object(value: unknown, key = ""): unknown {
+    if (typeof value === "string" || typeof value === "number") {
+      if (isSecretName(key) && (typeof value === "string" || !/seconds$/i.test(key))) return this.#remove(value);
+      if (typeof value === "number") return value;
+      return key === "patch" ? this.#patch(value) : this.text(value, !/message$|^note$/.test(key));
+    }
+    if (Array.isArray(value)) {
+      return value.map((item, index) => {
+        const before: unknown = value[index - 1];
+        const afterFlag = typeof before === "string" && /^-[\w-]+$/.test(before) && isSecretName(before);
+        return afterFlag && typeof item === "string" ? this.#remove(item) : this.object(item, key);
+      });
+    }
+    if (!isRecord(value)) return value;
+    const entries = Object.entries(value).filter(([field]) => !DROPPED.test(field));
+    return Object.fromEntries(entries.map(([field, inner]) => [field, this.#field(value, key, field, inner)]));
+  }
+
+  /** The second pass, once all has been through the first. */
+  finish(value: unknown): unknown {
+    const longestFirst = [...this.#known].sort((a, b) => b.length - a.length);
+    const scrub = (text: string): string => longestFirst.reduce((rest, one) => rest.replaceAll(one, REMOVED), text);
+    const walk = (inner: unknown): unknown => {
+      if (typeof inner === "string") return scrub(inner);
+      if (Array.isArray(inner)) return inner.map(walk);
+      return isRecord(inner) ? Object.fromEntries(Object.entries(inner).map(([k, one]) => [k, walk(one)])) : inner;
+    };
+    return walk(value);
+  }
+
+  #field(parent: Record<string, unknown>, parentKey: string, field: string, value: unknown): unknown {
+    const { name, path, kind } = parent;
+    if (field === "stringData" || (field === "data" && kind === "Secret")) return this.#remove(value);
+    if (field !== "value") return this.object(value, field);
+    if (typeof name === "string" && isSecretName(name)) return this.#remove(value);
+    if (parentKey === "env" && !PLAIN_VARIABLE.test(String(name))) return REMOVED;
+    if (!("op" in parent) || typeof path !== "string") return this.object(value, field);
+    // A JSON patch says in its path what the value is. One variable's or argument's value comes without its name.
+    if (/\/env\/\d+\/value$|\/(args|command)\/[^/]+$/.test(path)) return this.#forget(value);
+    const steps = path.split("/").filter((step) => !/^(\d+|-)$/.test(step));
+    return this.object(value, steps.at(-1));
+  }
+
+  #forget(value: unknown): string {
+    this.object(value);
+    return REMOVED;
+  }
+
+  #remove(value: unknown): string {
+    for (const one of isRecord(value) ? Object.values(value) : [value]) this.remember(String(one));
+    return REMOVED;
+  }
+
+  /** Written anew, so its comments go too. */
+  #patch(text: string): string {
+    try {
+      return readYaml(text)
+        .map(({ value }) => writeYaml(this.object(value)))
+        .join("---\n");
+    } catch {
+      return REMOVED;
+    }
+  }
+}

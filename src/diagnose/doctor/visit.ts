@@ -1,0 +1,141 @@
+/** Gets the facts of each node: through a pod of Zea's that runs there, or through a probe if that was asked for. */
+import type { KubeClient } from "../../kube/client.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import type { Named } from "../../kube/model/object.ts";
+import type { Pod } from "../../kube/model/types.generated.ts";
+import { kinds } from "../../kube/resources.ts";
+import { exec } from "../../kube/streams.ts";
+import { COMPONENT, LABEL } from "../../render/names.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { checkDisks, checkReported, needsLvm, newPools } from "./disks.ts";
+import { about, type Finding } from "./finding.ts";
+import { hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
+import { checkKernel, checkPaths, requiredPaths, type Sight } from "./kernel.ts";
+import type { NodeNeeds, Seen } from "./needs.ts";
+import { fewAtOnce, isOurs } from "./pods.ts";
+import { opensDisks, PROBE_ROOT, type Probe, runProbe } from "./probe.ts";
+
+export type Probing = {
+  image?: string | undefined;
+  namespace?: string | undefined;
+  /** For what has to be said at once, and even if the run is interrupted. */
+  tell(message: string): void;
+};
+export type Visit = { client: KubeClient; seen: Seen; probing: Probing | undefined; signal: AbortSignal };
+
+type OwnPod = Pod & Named;
+
+/** Components and their containers, the best view first. The agent runs even where the module does not load. */
+const WAYS_IN = [
+  [COMPONENT.satellite, COMPONENT.satellite],
+  ["zea-local-node", "node"],
+  [COMPONENT.haController, COMPONENT.haController],
+] as const;
+
+const ADD_PROBE = "Add --probe to look with a short-lived pod.";
+
+export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: Visit): Promise<Finding[]> {
+  const podsOn = new Map<string | undefined, OwnPod[]>();
+  for (const pod of visit.seen.ownPods?.filter(isOurs) ?? []) {
+    podsOn.set(pod.spec?.nodeName, [...(podsOn.get(pod.spec?.nodeName) ?? []), pod]);
+  }
+  const judged = new Map<NodeNeeds, Finding[]>();
+  const judge = (needs: NodeNeeds, sight: Sight): void => {
+    const pods = podsOn.get(needs.name) ?? [];
+    const mounted = pods.flatMap((pod) => (pod.status?.podIP ? requiredPaths(pod.spec) : []));
+    const { paths } = questionsFor(needs);
+    const started = paths.every((path) => mounted.includes(path));
+    const satellite = pods.find((pod) => componentOf(pod) === COMPONENT.satellite);
+    judged.set(needs, [
+      ...checkKernel(needs, satellite, sight),
+      ...checkPaths(needs.name, paths, started, sight),
+      ...checkDisks(needs, sight),
+    ]);
+  };
+
+  const concerned = chosen.filter(({ satellite, local }) => satellite || local);
+  await fewAtOnce(concerned, async (needs) => judge(needs, await enter(needs, podsOn.get(needs.name) ?? [], visit)));
+  const open = concerned.filter((needs) => isUp(needs) && judged.get(needs)?.some((one) => one.severity === "unseen"));
+  const left = visit.probing && open.length > 0 ? await probeAll(open, visit, visit.probing, judge) : [];
+  const inOrder = concerned.flatMap((needs) => judged.get(needs) ?? []);
+  return [...inOrder, ...chosen.flatMap((needs) => [...checkReported(needs, all)]), ...left];
+}
+
+const componentOf = ({ metadata }: OwnPod): string | undefined => metadata.labels?.[LABEL.component];
+
+function isUp({ node }: NodeNeeds): boolean {
+  return node.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
+}
+
+function questionsFor(needs: NodeNeeds): Questions & { paths: string[] } {
+  return {
+    paths: [...new Set([needs.satellite?.pod, needs.local?.pod].flatMap(requiredPaths))],
+    devices: [...new Set(newPools(needs).flatMap(({ devices }) => devices))],
+    groups: needsLvm(needs),
+  };
+}
+
+async function enter(needs: NodeNeeds, pods: OwnPod[], { client, signal }: Visit): Promise<Sight> {
+  if (!isUp(needs)) return { why: "the node is not ready" };
+  for (const [component, container] of WAYS_IN) {
+    const runs = ({ status }: OwnPod) =>
+      status?.containerStatuses?.some((one) => one.name === container && one.state?.running);
+    const pod = pods.find((one) => componentOf(one) === component && runs(one));
+    if (!pod) continue;
+    const questions = { ...questionsFor(needs), root: pod.spec?.hostPID ? "/proc/1/root" : undefined };
+    // The agent does not mount the host's /dev, so it would miss devices that are there.
+    if (component === COMPONENT.haController) Object.assign(questions, { devices: [], groups: false });
+    const target = { name: pod.metadata.name, namespace: pod.metadata.namespace ?? "", container };
+    try {
+      const { stdout, stderr } = await exec(client, target, hostCommand(questions), { signal });
+      return { facts: readHostFacts(stdout + stderr, questions), why: "Zea's pods cannot see it", hint: ADD_PROBE };
+    } catch (error) {
+      signal.throwIfAborted();
+      const why = hasStatus(error, 403) ? "permission is missing to exec in Zea's pods" : messageOf(error);
+      return { why: why.replaceAll(target.name, component), hint: ADD_PROBE };
+    }
+  }
+  return { why: "no pod of Zea's was found running there", hint: ADD_PROBE };
+}
+
+async function probeAll(
+  nodes: NodeNeeds[],
+  { client, seen, signal }: Visit,
+  probing: Probing,
+  judge: (needs: NodeNeeds, sight: Sight) => void,
+): Promise<Finding[]> {
+  // Before install Zea's namespace may not exist, and kube-system is the one that admits such pods everywhere.
+  const exists = await client.get(kinds.Namespace, { name: seen.namespace }, { signal }).then(Boolean, () => true);
+  const namespace = probing.namespace ?? (exists ? seen.namespace : "kube-system");
+  const probes = nodes.map((needs): [NodeNeeds, Probe] => {
+    const pod = needs.satellite?.pod ?? needs.local?.pod;
+    const own = pod?.containers.find(({ name }) => name === COMPONENT.satellite) ?? pod?.containers[0];
+    const image = probing.image ?? own?.image ?? "";
+    const questions = { ...questionsFor(needs), root: PROBE_ROOT };
+    return [needs, { node: needs.name, namespace, image, pullSecrets: pod?.imagePullSecrets, questions }];
+  });
+  const privileged = probes.filter(([, { questions }]) => opensDisks(questions)).length;
+  const rights = privileged > 0 ? `On ${privileged} it is privileged, to read the disks.` : "It has no capabilities.";
+  probing.tell(
+    `Starting a pod in namespace ${namespace} on ${nodes.length} of the nodes. It mounts the node's / read-only, writes nothing, and is removed. ${rights}`,
+  );
+
+  const left: Finding[] = [];
+  const onLeft = ({ metadata }: Named, error: unknown): void => {
+    const remedy = `Run \`kubectl delete pod -n ${namespace} -l ${LABEL.component}=zea-probe\`.`;
+    probing.tell(`Could not remove pod ${metadata.name}: ${messageOf(error)}. ${remedy}`);
+    left.push(about("pod", metadata.name)("probe", "warning", "It could not be removed.", remedy));
+  };
+  await fewAtOnce(probes, async ([needs, probe]) => {
+    try {
+      if (!probe.image) throw new Error("the manifests name no image");
+      judge(needs, { facts: await runProbe(client, probe, signal, onLeft), why: "the probe could not tell" });
+    } catch (error) {
+      signal.throwIfAborted();
+      left.push(
+        about("node", needs.name)("probe", "unseen", messageOf(error), "See --probe-image and --probe-namespace."),
+      );
+    }
+  });
+  return left;
+}
