@@ -2,6 +2,7 @@ import { Command } from "commander";
 import { messageOf } from "../../runtime/errors.ts";
 import { EXIT } from "../diagnose/command.ts";
 import { defineDoctor } from "../diagnose/doctor.ts";
+import { defineWhy } from "../diagnose/why.ts";
 import { ZEA } from "../invocation.ts";
 import { endOnWriteError } from "../output.ts";
 import { printableLines } from "../progress.ts";
@@ -13,6 +14,7 @@ const program = new Command(ZEA)
   .showHelpAfterError("Add --help to see the usage.");
 
 // Each command is defined in its own file in ../diagnose.
+defineWhy(program);
 defineDoctor(program);
 
 try {

@@ -1,0 +1,130 @@
+/** Why a pod that has a node does not get one of its volumes there. */
+import { isLocalDriver } from "../../api/local-names.ts";
+import { bindingOf } from "../../decide/failover/objects.ts";
+import type { Volume } from "../../decide/safety.ts";
+import { matchesAffinity } from "../../kube/model/scheduling.ts";
+import { COMPONENT, CSI_DRIVER } from "../../render/names.ts";
+import { type Cause, cause, kubectl, kubectlOn, leadingTo } from "./cause.ts";
+import { componentFault, controllerFault, nodeFault, pluginFault, satelliteFault } from "./hosts.ts";
+import {
+  type Attachment,
+  type Claim,
+  classOf,
+  type Persistent,
+  type Pod,
+  parameterOf,
+  type Scene,
+  usersOf,
+  warningOn,
+} from "./scene.ts";
+
+export function volumeOf(scene: Scene, persistent: Persistent): Volume | undefined {
+  return scene.linstor?.volumes.get(bindingOf(persistent).volume?.resource ?? "");
+}
+
+export function attachmentsOf(scene: Scene, { metadata }: Persistent): Attachment[] {
+  return scene.attachments.filter(({ spec }) => spec.source.persistentVolumeName === metadata.name);
+}
+
+function heldElsewhere(scene: Scene, claim: Claim, persistent: Persistent, attachment: Attachment): Cause {
+  const node = attachment.spec.nodeName;
+  const object = `node/${node}`;
+  const held = `Claim ${claim.metadata.name} is still attached to ${node}`;
+  const holder = usersOf(scene, claim).find(({ spec }) => spec?.nodeName === node);
+  const down = nodeFault(scene, node);
+  if (down && volumeOf(scene, persistent)?.replicas.some(({ peers }) => peers.has(node))) {
+    const message = `${held}. Its kubelet is silent, but its DRBD is connected, so a pod there may still be writing.`;
+    const remedy = `Restart the kubelet on ${node}, or power the machine off, and the volume moves. Do not force it.`;
+    return cause("VolumeHeldByNode", object, message, remedy, kubectl("describe", "node", node));
+  }
+  if (down) {
+    const told = holder && warningOn(scene, holder, /^FailOver(Skipped|Blocked)$/);
+    const message = `${held}, which is ${down.reason === "NodeDeleted" ? "deleted" : "down"}.${told ? ` Fail-over says: ${told}` : ""}`;
+    const step =
+      down.reason === "NodeDeleted"
+        ? kubectlOn("delete", "volumeattachment", attachment)
+        : kubectl("taint", "node", node, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute");
+    const warning = `Only once ${node} is powered off: if it still writes, two writers can CORRUPT its volumes.`;
+    return cause("AttachedToDeadNode", object, message, "Bring the node back, or tell Kubernetes that it is off.", {
+      ...step,
+      warning,
+    });
+  }
+  if (holder) {
+    const { name, deletionTimestamp } = holder.metadata;
+    const message = `${held}, where pod ${name} ${deletionTimestamp ? "is terminating" : "uses it"}. It can be on one node at a time.`;
+    const remedy =
+      "End that pod, or run both on one node. A Deployment with such a claim needs strategy.type: Recreate.";
+    const stop = { ...kubectlOn("delete", "pod", holder), warning: "This stops that pod. The volume's data stays." };
+    return cause(
+      "AttachedElsewhere",
+      `pod/${name}`,
+      message,
+      remedy,
+      deletionTimestamp ? kubectlOn("describe", "pod", holder) : stop,
+    );
+  }
+  const root = controllerFault(scene, CSI_DRIVER) ?? satelliteFault(scene, node);
+  if (root) return leadingTo(held, root);
+  const message = `${held}, though no pod there uses it: ${attachment.status?.detachError?.message ?? "it has not been detached yet"}`;
+  const remedy = `Look for a process or a mount on ${node} that keeps the device open.`;
+  return cause("DetachPending", object, message, remedy, kubectlOn("describe", "volumeattachment", attachment));
+}
+
+function outOfReach(scene: Scene, claim: Claim, persistent: Persistent, name: string): Cause | undefined {
+  const disks = volumeOf(scene, persistent)?.replicas.flatMap(({ diskful, node }) => (diskful ? node : []));
+  const policy =
+    parameterOf(persistent.spec?.csi?.volumeAttributes, "remote-access-policy") ??
+    parameterOf(classOf(scene, claim)?.parameters, "allowRemoteVolumeAccess");
+  const show = kubectlOn("describe", "pv", persistent);
+  const object = `pv/${persistent.metadata.name}`;
+  if (disks && !disks.includes(name) && /^(f|false|0)$/i.test(policy ?? "")) {
+    const message = `${name} has no replica of claim ${claim.metadata.name}, and allowRemoteVolumeAccess is false.`;
+    return cause("RemoteAccessForbidden", object, message, `Run the pod on ${disks.join(" or ")}.`, show);
+  }
+  const [node, affinity] = [scene.nodes.get(name), persistent.spec?.nodeAffinity?.required];
+  if (!node || !affinity || matchesAffinity(affinity, node)) return undefined;
+  const message = `The pod is on ${name}, which the node affinity of claim ${claim.metadata.name} does not admit.`;
+  return cause("PodSelectsOtherNodes", object, message, "Create the pod anew without spec.nodeName.", show);
+}
+
+function attachFault(scene: Scene, claim: Claim, persistent: Persistent, node: string): Cause | undefined {
+  const all = attachmentsOf(scene, persistent);
+  const own = all.find(({ spec }) => spec.nodeName === node);
+  if (bindingOf(persistent).volume?.nfs) return componentFault(scene, "NfsServerDown", COMPONENT.nfsServer);
+  const effect = `${claim.metadata.name} cannot be used on ${node}`;
+  const stopped = controllerFault(scene, CSI_DRIVER);
+  // The node plugin asks LINSTOR for the device, so that is needed even once the volume is attached.
+  if (own?.status?.attached) return stopped?.reason === "ControllerDown" ? leadingTo(effect, stopped) : undefined;
+  const exclusive = !persistent.spec?.accessModes?.some((mode) => mode.endsWith("Many"));
+  const other = all.find((one) => one !== own && one.status?.attached);
+  if (exclusive && other) return heldElsewhere(scene, claim, persistent, other);
+  const root = stopped ?? satelliteFault(scene, node);
+  return root && leadingTo(effect, root);
+}
+
+export function attachmentCause(scene: Scene, claim: Claim, persistent: Persistent, node: string): Cause | undefined {
+  const driver = persistent.spec?.csi?.driver ?? "";
+  const early =
+    outOfReach(scene, claim, persistent, node) ??
+    (driver === CSI_DRIVER ? attachFault(scene, claim, persistent, node) : undefined);
+  if (early || (driver !== CSI_DRIVER && !isLocalDriver(driver))) return early;
+  const plugin = pluginFault(scene, driver, node);
+  // The replicated driver's plugin waits for its satellite.
+  const root = plugin && ((driver === CSI_DRIVER && satelliteFault(scene, node)) || plugin);
+  return root && leadingTo(`${claim.metadata.name} cannot be mounted on ${node}`, root);
+}
+
+/** What the attacher or the kubelet says, for when no rule has found what is behind it. */
+export function reportedFailure(scene: Scene, pod: Pod, persistent: Persistent): Cause | undefined {
+  const { name } = persistent.metadata;
+  const own = attachmentsOf(scene, persistent).find(({ spec }) => spec.nodeName === pod.spec?.nodeName);
+  const attach = own?.status?.attached
+    ? undefined
+    : (own?.status?.attachError?.message ?? warningOn(scene, pod, /^FailedAttachVolume$/, name));
+  const told = attach ?? warningOn(scene, pod, /^(FailedMount|FailedMapVolume)$/, name);
+  const remedy = "Mend what that says; it is tried again.";
+  return told
+    ? cause(attach ? "AttachFailed" : "MountFailed", `pv/${name}`, told, remedy, kubectlOn("describe", "pod", pod))
+    : undefined;
+}

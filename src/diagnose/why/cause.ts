@@ -1,0 +1,54 @@
+/** What the rules find, and the commands that they suggest. */
+import type { Named } from "../../kube/model/object.ts";
+import { COMPONENT } from "../../render/names.ts";
+import type { Scene } from "./scene.ts";
+
+/** `warning` is set on each command that can lose data or stop a workload. */
+export type Step = { run: string[]; warning?: string };
+
+export type Cause = {
+  reason: string;
+  /** Where the fault is, such as `node/node-2`. */
+  object: string;
+  message: string;
+  remedy: string;
+  steps: Step[];
+  /** What it does to the subject, where that is not plain from the message. */
+  effects: string[];
+  /** False if the subject works for now, as with one replica of three behind. */
+  blocking: boolean;
+};
+
+export function cause(reason: string, object: string, message: string, remedy: string, ...steps: Step[]): Cause {
+  return { reason, object, message, remedy, steps, effects: [], blocking: true };
+}
+
+export function leadingTo(effect: string, root: Cause, blocking = true): Cause {
+  return { ...root, effects: [effect], blocking };
+}
+
+export const harmless = (found: Cause): Cause => ({ ...found, blocking: false });
+
+/** One entry for each fault, however many volumes it hits. Those that block come first. */
+export function merged(causes: Cause[]): Cause[] {
+  const byFault = new Map<string, Cause>();
+  for (const one of causes) {
+    const key = `${one.reason} ${one.object}`;
+    const earlier = byFault.get(key) ?? one;
+    const effects = [...new Set([...earlier.effects, ...one.effects])];
+    byFault.set(key, { ...earlier, effects, blocking: earlier.blocking || one.blocking });
+  }
+  return [...byFault.values()].sort((a, b) => Number(b.blocking) - Number(a.blocking));
+}
+
+export const kubectl = (...args: string[]): Step => ({ run: ["kubectl", ...args] });
+export const zea = (...args: string[]): Step => ({ run: ["zea", ...args] });
+
+export function kubectlOn(verb: string, kind: string, { metadata }: Named, ...rest: string[]): Step {
+  return kubectl(verb, kind, metadata.name, ...(metadata.namespace ? ["-n", metadata.namespace] : []), ...rest);
+}
+
+export function linstor({ namespace, cluster }: Scene, ...args: string[]): Step {
+  if (cluster?.spec?.externalController) return { run: ["linstor", ...args] };
+  return kubectl("exec", "-n", namespace, `deploy/${COMPONENT.controller}`, "--", "linstor", ...args);
+}

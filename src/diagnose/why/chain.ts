@@ -1,0 +1,204 @@
+/** The links from the subject down to the disks, a line each. */
+
+import { isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
+import { bytesOf } from "../../api/logical-volume.ts";
+import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
+import { claimsOf } from "../../decide/failover/objects.ts";
+import { counted } from "../../decide/findings.ts";
+import { isReady } from "../../decide/pods.ts";
+import { degradation } from "../../decide/safety.ts";
+import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { CSI_DRIVER } from "../../render/names.ts";
+import { sizeText } from "../words.ts";
+import { attachmentsOf, volumeOf } from "./attachment.ts";
+import { nodeFault, poolFault, poolsOn } from "./hosts.ts";
+import { logicalVolumeOf, reportOn } from "./local-volumes.ts";
+import { volumesOn } from "./node.ts";
+import { isSilent, poolOf } from "./replicas.ts";
+import {
+  awaitsConsumer,
+  classNameOf,
+  classOf,
+  homeOf,
+  type Persistent,
+  type Pod,
+  persistentOf,
+  type Scene,
+} from "./scene.ts";
+
+/** `ok` is null for what could not be seen. */
+export type Link = { depth: number; kind: string; name: string; state: string; ok: boolean | null };
+
+function link(depth: number, kind: string, name: string, ok: boolean | null, ...state: unknown[]): Link {
+  return { depth, kind, name, state: state.filter(Boolean).join(", "), ok };
+}
+
+function absent(depth: number, kind: string, name: string, found: null | undefined): Link {
+  return found === null ? link(depth, kind, name, false, "does not exist") : link(depth, kind, name, null, "not seen");
+}
+
+function poolLinks(scene: Scene, depth: number, pool: LinstorPool): Link[] {
+  const { storage_pool_name: name, free_capacity: free = 0, total_capacity: total } = pool;
+  const node = pool.node_name.toLowerCase();
+  if (scene.linstor?.nodes.get(node)?.connection_status !== "ONLINE") return [];
+  const source = scene.satellites.get(node)?.spec?.storagePools?.find((one) => one.name === name)?.source;
+  const room = total ? `${sizeText(free * 1024)} free of ${sizeText(total * 1024)}` : "no capacity";
+  const disks = source?.hostDevices?.join(" ");
+  return [link(depth, "pool", name, !poolFault(scene, pool), room, disks && `on ${disks}`)];
+}
+
+function classLink(depth: number, { name, type, dataPercent, problem }: ClassReport): Link {
+  return link(
+    depth,
+    "device class",
+    name,
+    !problem,
+    type,
+    dataPercent !== undefined && `${dataPercent}% used`,
+    problem && "takes nothing new",
+  );
+}
+
+function nodeLink(scene: Scene, depth: number, name: string): Link {
+  const node = scene.nodes.get(name);
+  if (!node) return absent(depth, "node", name, node);
+  const ready = !nodeFault(scene, name);
+  const taints = node.spec?.taints?.map(({ key }) => key).filter((key) => !key.startsWith("node.kubernetes.io/")) ?? [];
+  return link(
+    depth,
+    "node",
+    name,
+    ready,
+    ready ? "Ready" : "not Ready",
+    node.spec?.unschedulable && "cordoned",
+    ...new Set(taints),
+  );
+}
+
+function volumeLinks(scene: Scene, depth: number, persistent: Persistent): Link[] {
+  const driver = persistent.spec?.csi?.driver;
+  const { name } = persistent.metadata;
+  if (isLocalDriver(driver)) {
+    const [volume, node] = [logicalVolumeOf(scene, persistent), homeOf(persistent)];
+    const found = node && volume && classIn(reportOn(scene, driver, node), deviceClassOf(volume));
+    return [
+      link(
+        depth,
+        "volume",
+        name,
+        !volume?.status?.code,
+        "local",
+        volume?.status?.location && `in ${volume.status.location}`,
+      ),
+      ...(node ? [nodeLink(scene, depth + 1, node)] : []),
+      ...(found ? [classLink(depth + 2, found)] : []),
+    ];
+  }
+  const volume = volumeOf(scene, persistent);
+  const attachments = attachmentsOf(scene, persistent).map(({ spec, status }) =>
+    link(
+      depth + 1,
+      "attachment",
+      spec.nodeName,
+      Boolean(status?.attached),
+      status?.attached ? "attached" : "not attached",
+    ),
+  );
+  const replicas = volume?.replicas.flatMap((replica) => {
+    const { node, state, healthy, inUse } = replica;
+    const pool = poolOf(scene, volume, replica);
+    const apart = volume.replicas.filter((one) => one !== replica && one.diskful && !replica.peers.has(one.node));
+    const cut = volume.replicated && !isSilent(replica) && apart.length > 0;
+    const told = isSilent(replica) ? "does not report" : state;
+    const own = link(
+      depth + 1,
+      "replica",
+      node,
+      healthy && !cut,
+      told,
+      inUse && "in use",
+      cut && `cut off from ${apart.map((one) => one.node).join(" and ")}`,
+    );
+    return [own, ...(pool ? poolLinks(scene, depth + 2, pool) : [])];
+  });
+  if (driver !== CSI_DRIVER)
+    return [link(depth, "volume", name, null, `served by ${driver ?? "Kubernetes"}, not by Zea`)];
+  const disks = volume?.replicas.filter(({ diskful }) => diskful).length ?? 0;
+  const head = scene.linstor
+    ? link(depth, "volume", name, Boolean(volume && !degradation(volume)), counted(disks, "replica"))
+    : link(depth, "volume", name, null, "replicas not seen");
+  return [head, ...attachments, ...(replicas ?? [])];
+}
+
+function claimLinks(scene: Scene, depth: number, name: string): Link[] {
+  const claim = scene.claims.get(name);
+  if (!claim) return [absent(depth, "claim", name, claim)];
+  const waits = awaitsConsumer(scene, claim);
+  const phase = claim.metadata.deletionTimestamp ? "Terminating" : claim.status?.phase;
+  const bytes = bytesOf(claim.spec?.resources?.requests?.storage);
+  const fine = phase === "Bound" || (waits && phase === "Pending");
+  const links = [
+    link(
+      depth,
+      "claim",
+      name,
+      fine,
+      waits ? "waits for its first consumer" : phase,
+      sizeText(bytes),
+      ...(waits ? [] : (claim.spec?.accessModes ?? [])),
+    ),
+  ];
+  const [className, storageClass, volume] = [classNameOf(claim), classOf(scene, claim), claim.spec?.volumeName];
+  if (storageClass) links.push(link(depth + 1, "class", storageClass.metadata.name, true, storageClass.provisioner));
+  else if (className && !volume) links.push(absent(depth + 1, "class", className, scene.classes && null));
+  const persistent = persistentOf(scene, claim);
+  if (persistent) links.push(...volumeLinks(scene, depth + 1, persistent));
+  else if (volume) links.push(absent(depth + 1, "volume", volume, scene.persistents.has(volume) ? null : undefined));
+  return links;
+}
+
+function podLink(depth: number, pod: Pod): Link {
+  const { metadata, spec, status } = pod;
+  const phase = metadata.deletionTimestamp ? "Terminating" : status?.phase;
+  const where = spec?.nodeName ? `on ${spec.nodeName}` : "not scheduled";
+  const fine = isReady(pod) || phase === "Succeeded";
+  return link(depth, "pod", metadata.name, fine, phase, phase === "Running" && !fine && "not ready", where);
+}
+
+function nodeLinks(scene: Scene, name: string): Link[] {
+  const status = scene.linstor?.nodes.get(name)?.connection_status;
+  const volumes = volumesOn(scene, name);
+  const degraded = volumes.filter(degradation).length;
+  const satellite = status
+    ? [
+        link(
+          1,
+          "satellite",
+          name,
+          status === "ONLINE",
+          status,
+          counted(volumes.length, "volume"),
+          degraded && `${degraded} degraded`,
+        ),
+      ]
+    : scene.satellites.get(name)
+      ? [
+          scene.linstor
+            ? link(1, "satellite", name, false, "not registered in LINSTOR")
+            : absent(1, "satellite", name, undefined),
+        ]
+      : [];
+  return [
+    nodeLink(scene, 0, name),
+    ...satellite,
+    ...poolsOn(scene, name).flatMap((pool) => poolLinks(scene, 2, pool)),
+    ...LOCAL_DRIVERS.flatMap((driver) => reportOn(scene, driver, name)?.classes.map((one) => classLink(1, one)) ?? []),
+  ];
+}
+
+export function chainOf(scene: Scene): Link[] {
+  const { subject, pod } = scene;
+  if (subject.kind === "Node") return nodeLinks(scene, subject.name);
+  const names = subject.kind === "Pod" && pod ? [...new Set(claimsOf(pod))] : [subject.name];
+  return [...(pod ? [podLink(0, pod)] : []), ...names.flatMap((name) => claimLinks(scene, pod ? 1 : 0, name))];
+}

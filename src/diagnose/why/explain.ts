@@ -1,0 +1,43 @@
+/** From a scene to the answer. Nothing here or below reads the cluster. */
+import { type Cause, cause, merged, zea } from "./cause.ts";
+import { chainOf, type Link } from "./chain.ts";
+import { claimCauses } from "./claim.ts";
+import { nodeCauses } from "./node.ts";
+import { podCauses } from "./pod.ts";
+import { awaitsConsumer, type Scene, type Subject } from "./scene.ts";
+
+export type Answer = {
+  subject: Subject;
+  verdict: "healthy" | "trouble" | "unknown";
+  chain: Link[];
+  /** The first is the one to mend first. */
+  causes: Cause[];
+  unseen: Scene["unseen"];
+};
+
+function causesOf(scene: Scene): Cause[] {
+  const { subject, pod } = scene;
+  if (subject.kind === "Node") return nodeCauses(scene, subject.name);
+  if (subject.kind === "Pod") return pod ? podCauses(scene, pod) : [];
+  const claim = scene.claims.get(subject.name);
+  const causes = claim ? claimCauses(scene, claim) : [];
+  if (!claim || !pod || causes.length > 0 || !awaitsConsumer(scene, claim)) return causes;
+  const { name, namespace = "" } = pod.metadata;
+  const message = `Claim ${subject.name} gets its volume once pod ${name} has a node, and it has none yet.`;
+  return [
+    cause(
+      "ConsumerNotScheduled",
+      `pod/${name}`,
+      message,
+      "Ask about the pod.",
+      zea("why", "pod", name, "-n", namespace),
+    ),
+  ];
+}
+
+export function explain(scene: Scene): Answer {
+  const { subject, unseen } = scene;
+  const causes = merged(causesOf(scene));
+  const verdict = causes.length > 0 ? "trouble" : unseen.length > 0 ? "unknown" : "healthy";
+  return { subject, verdict, chain: chainOf(scene), causes, unseen };
+}

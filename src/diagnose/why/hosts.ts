@@ -1,0 +1,156 @@
+/** The ends of every chain: a node, its satellite and pools, and Zea's own pods. */
+
+import { isLocalDriver } from "../../api/local-names.ts";
+import { describeUnready, isReady } from "../../decide/pods.ts";
+import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
+import { COMPONENT, CSI_DRIVER, LABEL, perNodeName } from "../../render/names.ts";
+import { sizeText } from "../words.ts";
+import { type Cause, cause, kubectl, kubectlOn, linstor, zea } from "./cause.ts";
+import { componentPods, LOCAL_CONTROLLER, LOCAL_NODE, type Scene } from "./scene.ts";
+
+/** Far more than a Lease lasts, since this computer's clock may be off. */
+const STALE_LEASE_MS = 120_000;
+const ADD_A_DISK = "Append a blank disk to the pool's source.hostDevices, or delete volumes that nobody needs.";
+
+export function nodeFault(scene: Scene, name: string): Cause | undefined {
+  const node = scene.nodes.get(name);
+  if (node === null) {
+    const remedy = "Join the machine again under the same name, and its volumes are served again.";
+    const lost = { ...zea("node", "lost", name), warning: "Only if it is gone for good: this DESTROYS its replicas." };
+    const steps = scene.linstor?.nodes.has(name) ? [lost] : [];
+    return cause("NodeDeleted", `node/${name}`, `Node ${name} has been deleted.`, remedy, ...steps);
+  }
+  const ready = node?.status?.conditions?.find(({ type }) => type === "Ready");
+  if (!ready || ready.status === "True") return undefined;
+  const message = `Node ${name} is not Ready: ${ready.message ?? ready.reason ?? ready.status}`;
+  const remedy = "Start the machine, or mend its network or kubelet.";
+  return cause("NodeNotReady", `node/${name}`, message, remedy, kubectl("describe", "node", name));
+}
+
+function unmet(scene: Scene, node: string, type: string): { reason: string; message: string } | undefined {
+  return scene.satellites.get(node)?.status?.conditions?.find((one) => one.type === type && one.status === "False");
+}
+
+/** Why LINSTOR cannot work on a node. */
+export function satelliteFault(scene: Scene, name: string): Cause | undefined {
+  const down = nodeFault(scene, name);
+  if (down) return down;
+  const object = `linstorsatellite/${name}`;
+  const known = scene.linstor?.nodes.get(name);
+  const told = unmet(scene, name, "Available");
+  const workload = `daemonset/${perNodeName(COMPONENT.satellite, name)}`;
+  if (told?.reason === "ModuleLoaderFailed") {
+    const remedy = "Mend the host as that says. The loader tries again by itself.";
+    const logs = kubectl("logs", "-n", scene.namespace, workload, "-c", "drbd-module-loader");
+    return cause(told.reason, object, `On ${name}, ${told.message}`, remedy, logs);
+  }
+  if (told?.reason === "Evicted" || known?.flags.includes("EVICTED")) {
+    const message = `LINSTOR has evicted ${name}, which was offline for too long.`;
+    return cause("NodeEvicted", object, message, "Take it back in.", zea("node", "restore", name));
+  }
+  if (known?.connection_status === "ONLINE" && told?.reason !== "WrongMachine") return undefined;
+  if (scene.satellites.get(name) === null && (known || scene.linstor) && scene.cluster) {
+    const remedy = "Make the LinstorCluster's nodeSelector, nodeAffinity and tolerations admit the node.";
+    const edit = kubectl("edit", "linstorcluster", scene.cluster.metadata.name);
+    return cause("NoSatellite", object, `${name} runs no LINSTOR satellite.`, remedy, edit);
+  }
+  if (!told && !known) return undefined;
+  const message = `The satellite on ${name} is offline: ${told?.message ?? `LINSTOR has it as ${known?.connection_status}`}`;
+  const remedy = "Its log says why. If it runs, check that the LINSTOR controller can reach it.";
+  const steps = [kubectl("logs", "-n", scene.namespace, workload), kubectl("describe", "linstorsatellite", name)];
+  return cause("SatelliteOffline", object, message, remedy, ...steps);
+}
+
+export function poolsOn(scene: Scene, node: string): LinstorPool[] {
+  const all = scene.linstor?.pools ?? [];
+  return all.filter((pool) => pool.node_name.toLowerCase() === node && pool.provider_kind !== "DISKLESS");
+}
+
+/** What the operator says of the node's pools: of one, or of them all. */
+export function setupFault(scene: Scene, node: string, pool?: string): Cause | undefined {
+  const told = unmet(scene, node, "Configured");
+  const lines = told?.message.split("\n").filter((line) => !pool || line.split(/[^\w-]+/).includes(pool)) ?? [];
+  if (!told || lines.length === 0) return undefined;
+  const remedy = "Mend the disk on the node, or the pool in its LinstorSatelliteConfiguration.";
+  const steps = [kubectl("describe", "linstorsatellite", node)];
+  return cause(told.reason, `linstorsatellite/${node}`, `On ${node}, ${lines.join("\n")}`, remedy, ...steps);
+}
+
+/** With `wantedBytes`, also whether that much more fits. A thin pool promises more than it has, until it is full. */
+export function poolFault(scene: Scene, pool: LinstorPool, wantedBytes = 0): Cause | undefined {
+  const { storage_pool_name: name, free_capacity: freeKib = 0, total_capacity: totalKib = 0 } = pool;
+  const node = pool.node_name.toLowerCase();
+  const object = `pool/${node}/${name}`;
+  const list = linstor(scene, "storage-pool", "list", "--nodes", node);
+  const errors = pool.reports.filter(({ severity }) => severity === "error");
+  if (errors.length > 0 || totalKib === 0) {
+    const message = `Pool ${name} on ${node} does not work: ${describeReturnCodes(errors) || "it reports no capacity"}`;
+    const remedy = "Bring back its disk, volume group or zpool on the node.";
+    return setupFault(scene, node, name) ?? cause("PoolFailed", object, message, remedy, list);
+  }
+  const thin = pool.provider_kind.endsWith("_THIN");
+  if (thin ? freeKib > totalKib / 100 : freeKib * 1024 >= wantedBytes) return undefined;
+  const need = thin ? "Writes to its volumes fail once it is full." : `${sizeText(wantedBytes)} are needed.`;
+  const message = `Pool ${name} on ${node} has ${sizeText(freeKib * 1024)} free of ${sizeText(totalKib * 1024)}. ${need}`;
+  return cause("PoolFull", object, message, ADD_A_DISK, kubectl("edit", "linstorsatelliteconfigurations"), list);
+}
+
+/** Undefined if a pod of it is ready, or its pods could not be seen. */
+export function componentFault(scene: Scene, reason: string, component: string, node?: string): Cause | undefined {
+  const pods = componentPods(scene, component, node);
+  if (!pods || pods.some(isReady)) return undefined;
+  const [pod] = pods;
+  const what = `${component}${node ? ` on ${node}` : ""}`;
+  if (pod) {
+    const logs = kubectl("logs", "-n", scene.namespace, pod.metadata.name, "--all-containers");
+    const message = `${what} is down: ${describeUnready(pod)}`;
+    const steps = [kubectlOn("describe", "pod", pod), logs];
+    return cause(reason, `pod/${pod.metadata.name}`, message, "Its events and log say why.", ...steps);
+  }
+  const selector = `${LABEL.component}=${component}`;
+  const describe = kubectl("describe", "deployments,daemonsets", "-n", scene.namespace, "-l", selector);
+  const remedy =
+    "Check that it is installed and enabled, is not scaled to 0, and tolerates the nodes' taints. If Zea runs in another namespace, give --zea-namespace.";
+  return cause(reason, component, `${what} has no pod in namespace ${scene.namespace}.`, remedy, describe);
+}
+
+/** Why no volume of this driver is made, attached or grown. */
+export function controllerFault(scene: Scene, driver: string | undefined): Cause | undefined {
+  if (isLocalDriver(driver)) {
+    const leads = scene.leases?.some(
+      ({ spec }) => spec?.holderIdentity && scene.now - Date.parse(spec.renewTime ?? "") < STALE_LEASE_MS,
+    );
+    const hasPods = componentPods(scene, LOCAL_CONTROLLER)?.length;
+    return leads !== false && !hasPods ? undefined : componentFault(scene, "ProvisionerDown", LOCAL_CONTROLLER);
+  }
+  if (driver !== CSI_DRIVER) return undefined;
+  if (scene.cluster === null && !scene.linstor) {
+    const message = "There is no LinstorCluster, so nothing serves replicated volumes.";
+    return cause("NoLinstorCluster", "linstorcluster", message, "Create one.", zea("doctor"));
+  }
+  if (!scene.linstor && scene.cluster) {
+    const { metadata, spec, status } = scene.cluster;
+    const own = spec?.externalController ? undefined : componentFault(scene, "ControllerDown", COMPONENT.controller);
+    const told = status?.conditions?.find(({ reason }) => reason === "ControllerUnreachable");
+    const describe = kubectl("describe", "linstorcluster", metadata.name);
+    const object = `linstorcluster/${metadata.name}`;
+    if (own) return own;
+    if (told) return cause("ControllerDown", object, told.message, "Check the controller and the way to it.", describe);
+  }
+  return componentFault(scene, "ProvisionerDown", COMPONENT.csiController);
+}
+
+/** Why a node mounts no volume of this driver. */
+export function pluginFault(scene: Scene, driver: string, node: string): Cause | undefined {
+  const component = isLocalDriver(driver) ? LOCAL_NODE : COMPONENT.csiNode;
+  const registered = scene.drivers.get(node)?.includes(driver);
+  const hasPod = componentPods(scene, component, node)?.length;
+  const down = hasPod || registered === false ? componentFault(scene, "NodePluginDown", component, node) : undefined;
+  if (down || registered !== false) return down;
+  const message = `The kubelet on ${node} has not registered the driver ${driver}.`;
+  const remedy = "Check that the plugin uses the kubelet's real directory, and restart it. Mounted volumes stay.";
+  const pod = componentPods(scene, component, node)?.[0];
+  const steps = [kubectl("get", "csinode", node, "-o", "yaml"), ...(pod ? [kubectlOn("delete", "pod", pod)] : [])];
+  return cause("DriverNotRegistered", `csinode/${node}`, message, remedy, ...steps);
+}

@@ -1,0 +1,146 @@
+/** Local volumes, from what each node reports of its device classes and from the LogicalVolumes. */
+
+import { type LocalDriver, localNames } from "../../api/local-names.ts";
+import { type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import {
+  type ClassReport,
+  classIn,
+  deviceClassOf,
+  freeBytesIn,
+  reportOf,
+  type StorageReport,
+} from "../../api/storage-report.ts";
+import { some } from "../../decide/findings.ts";
+import { sizeText } from "../words.ts";
+import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
+import { nodeFault, pluginFault } from "./hosts.ts";
+import { RECREATE_CLASS, showClass } from "./placement.ts";
+import { type Claim, type Class, homeOf, type Node, type Persistent, type Scene } from "./scene.ts";
+
+const onNode = (node: string): string => `Do that on ${node}. The node process notices by itself.`;
+
+export function reportOn(scene: Scene, driver: LocalDriver, name: string): StorageReport | undefined {
+  const node = scene.nodes.get(name);
+  return node ? reportOf(node, localNames(driver)) : undefined;
+}
+
+export function logicalVolumeOf(scene: Scene, { metadata, spec }: Persistent): LogicalVolume | undefined {
+  const all = scene.logicalVolumes;
+  return all.find((one) => volumeIdOf(one) === spec?.csi?.volumeHandle || one.metadata.name === metadata.name);
+}
+
+export function reportFault(node: string, report: StorageReport | undefined): Cause | undefined {
+  if (!report?.problem) return undefined;
+  return cause("NodeStorageFailed", `node/${node}`, `${node} cannot manage volumes: ${report.problem}`, onNode(node));
+}
+
+export function classFault(node: string, found: ClassReport | undefined): Cause | undefined {
+  if (!found?.problem) return undefined;
+  const full = found.type === "thin" && /\bfull\b/.test(found.problem);
+  const message = `Device class ${found.name} on ${node}: ${found.problem}`;
+  return cause(full ? "ThinPoolFull" : "DeviceClassFailed", `deviceclass/${node}/${found.name}`, message, onNode(node));
+}
+
+export function volumeFault(volume: LogicalVolume | undefined): Cause | undefined {
+  if (!volume?.status?.code) return undefined;
+  const { message = "" } = volume.status;
+  const object = `logicalvolume/${volume.metadata.name}`;
+  const show = kubectlOn("get", "logicalvolume", volume, "-o", "yaml");
+  if (!message.includes("cannot find the volume")) {
+    return cause(
+      "LocalVolumeFailed",
+      object,
+      message,
+      `Mend that on ${volume.spec.nodeName}; it is tried again.`,
+      show,
+    );
+  }
+  const remedy =
+    "Bring back the disk or the device class that held it. If it is gone for good, restore a backup into a new claim.";
+  return cause("VolumeLost", object, message, remedy, show, zea("why", "node", volume.spec.nodeName));
+}
+
+/** Of a volume that exists. A class that takes nothing new does not stop the volumes that it has. */
+export function localCauses(scene: Scene, driver: LocalDriver, persistent: Persistent): Cause[] {
+  const volume = logicalVolumeOf(scene, persistent);
+  const node = homeOf(persistent) ?? volume?.spec.nodeName;
+  if (!node) return [];
+  const effect = `${persistent.metadata.name} is a local volume there, with no copy elsewhere`;
+  const down = nodeFault(scene, node);
+  if (down) return [leadingTo(effect, down)];
+  const report = reportOn(scene, driver, node);
+  const own = volumeFault(volume);
+  const lost = own?.reason === "VolumeLost" ? own : undefined;
+  const below = reportFault(node, report) ?? (volume && classFault(node, classIn(report, deviceClassOf(volume))));
+  if (below) return [leadingTo(lost?.message ?? effect, below, Boolean(lost))];
+  return lost ? [lost] : [];
+}
+
+/** Why none of `nodes` takes a new volume. */
+export function localPlacementCauses(
+  scene: Scene,
+  driver: LocalDriver,
+  { claim, storageClass, bytes, nodes }: { claim: Claim; storageClass: Class; bytes: number; nodes: Node[] },
+): Cause[] {
+  const object = `storageclass/${storageClass.metadata.name}`;
+  const shared = claim.spec?.accessModes?.find((mode) => mode.endsWith("Many"));
+  if (shared) {
+    const message = `Claim ${claim.metadata.name} asks for ${shared}, but a local volume is on one node.`;
+    const remedy = "Create the claim anew as ReadWriteOnce, or with a replicated class.";
+    return [
+      cause("AccessModeUnsupported", `pvc/${claim.metadata.name}`, message, remedy, kubectl("get", "storageclasses")),
+    ];
+  }
+  const wanted = storageClass.parameters?.[localNames(driver).deviceClass] ?? "";
+  const label = wanted ? `device class ${wanted}` : "default device class";
+  const reports = nodes.flatMap(({ metadata: { name } }) => {
+    const report = reportOn(scene, driver, name);
+    return report ? [{ name, report }] : [];
+  });
+  // TopoLVM's own node process writes no report, so such a node may well have room.
+  const { capacityPrefix, report: reportKey } = localNames(driver);
+  const isForeign = ({ metadata: { annotations = {} } }: Node): boolean =>
+    !annotations[reportKey] && Object.keys(annotations).some((key) => key.startsWith(capacityPrefix));
+  if (nodes.length === 0 || nodes.some(isForeign)) return [];
+  if (reports.length === 0) {
+    const names = some(nodes.map(({ metadata }) => metadata.name));
+    const message = `No node that the claim may use has reported local storage (${names}).`;
+    const pods = kubectl(
+      "get",
+      "pods",
+      "-n",
+      scene.namespace,
+      "-l",
+      "app.kubernetes.io/component=zea-local-node",
+      "-o",
+      "wide",
+    );
+    return [cause("NodePluginDown", "zea-local-node", message, "Run the node process there.", pods)];
+  }
+  const having = reports.filter(({ report }) => report.problem || classIn(report, wanted));
+  if (having.length === 0) {
+    const known = [...new Set(reports.flatMap(({ report }) => report.classes.map(({ name }) => name)))];
+    const message = `No node that the claim may use has the ${label}. They have: ${some(known) || "none"}.`;
+    const remedy = `Add it to lvmd.yaml, or name another. ${RECREATE_CLASS}`;
+    return [cause("DeviceClassUnknown", object, message, remedy, showClass(storageClass))];
+  }
+  const ownName = `pvc-${claim.metadata.uid}`;
+  const judged = having.map(({ name, report }) => {
+    const others = scene.logicalVolumes.filter((one) => one.spec.nodeName === name && one.metadata.name !== ownName);
+    const fault =
+      nodeFault(scene, name) ??
+      reportFault(name, report) ??
+      pluginFault(scene, driver, name) ??
+      classFault(name, classIn(report, wanted));
+    return { name, fault, free: freeBytesIn(report, wanted, others) };
+  });
+  const [best] = judged.filter(({ fault }) => !fault).sort((a, b) => b.free - a.free);
+  if (best && best.free >= bytes) return [];
+  const effect = `no node can take ${sizeText(bytes)} for ${claim.metadata.name}`;
+  const causes = judged.flatMap(({ fault }) => (fault ? [leadingTo(effect, fault)] : []));
+  if (!best) return causes;
+  const message = `Claim ${claim.metadata.name} needs ${sizeText(bytes)} in the ${label}. The most that is free is ${sizeText(best.free)}, on ${best.name}.`;
+  const remedy =
+    "Add a disk with vgextend, ask for less, or delete volumes that nobody needs. It is made once there is room.";
+  return [...causes, cause("NoCapacity", object, message, remedy, zea("volumes"))];
+}

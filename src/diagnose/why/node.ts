@@ -1,0 +1,106 @@
+/** What is amiss with a node's storage, and what holds the node up. */
+import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
+import { LOCAL_DRIVERS } from "../../api/local-names.ts";
+import { isClosed, judgeDrain } from "../../decide/drain.ts";
+import { some } from "../../decide/findings.ts";
+import type { Volume } from "../../decide/safety.ts";
+import { CSI_DRIVER } from "../../render/names.ts";
+import { type Cause, cause, harmless, kubectl } from "./cause.ts";
+import { nodeFault, pluginFault, poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
+import { classFault, reportFault, reportOn, volumeFault } from "./local-volumes.ts";
+import { evacuation } from "./placement.ts";
+import { replicaCauses } from "./replicas.ts";
+import { type Node, present, type Scene } from "./scene.ts";
+import { failOverTaint } from "./scheduling.ts";
+
+export function volumesOn(scene: Scene, node: string): Volume[] {
+  return [...(scene.linstor?.volumes.values() ?? [])].filter(({ replicas }) =>
+    replicas.some((one) => one.node === node),
+  );
+}
+
+function drainHold(scene: Scene, node: Node): Cause | undefined {
+  const { name, annotations } = node.metadata;
+  const guard = scene.cluster?.spec?.drainGuard;
+  if (!isClosed(node) || guard?.enabled === false || annotations?.[ALLOW_DRAIN] === "true") return undefined;
+  const drained = present(scene.satellites)
+    .filter(({ status }) => status?.conditions?.some((one) => one.type === "Drained" && one.status === "True"))
+    .map(({ metadata }) => metadata.name);
+  if (drained.includes(name)) return undefined;
+  const { waits } = judgeDrain(new Map([[name, volumesOn(scene, name)]]), name, new Set(drained), guard);
+  if (waits.length === 0) return undefined;
+  const force = kubectl("annotate", "node", name, `${ALLOW_DRAIN}=true`);
+  const warning = "This drains it regardless, and those volumes STOP while the node is down.";
+  const remedy = "The drain goes on by itself once those volumes can do without the node.";
+  return cause("DrainHeld", `node/${name}`, `A drain of ${name} has to wait: ${some(waits, "\n")}`, remedy, {
+    ...force,
+    warning,
+  });
+}
+
+function rolloutHold(scene: Scene, name: string): Cause | undefined {
+  const pending = scene.satellites.get(name)?.status?.conditions?.some(({ reason }) => reason === "RestartPending");
+  if (!pending || !scene.cluster) return undefined;
+  const { metadata, spec, status } = scene.cluster;
+  const message = `The satellite on ${name} waits for its turn to restart: ${status?.rollout?.message ?? "a rollout is under way"}`;
+  const resume = kubectl(
+    "patch",
+    "linstorcluster",
+    metadata.name,
+    "--type=merge",
+    "-p",
+    '{"spec":{"rollout":{"paused":false}}}',
+  );
+  const look = kubectl("get", "linstorcluster", metadata.name, "-o", "jsonpath={.status.rollout}");
+  const remedy = spec?.rollout?.paused ? "Resume the rollout." : "The rollout goes on by itself once that is over.";
+  return harmless(
+    cause("RolloutWaiting", `linstorcluster/${metadata.name}`, message, remedy, spec?.rollout?.paused ? resume : look),
+  );
+}
+
+function replicatedFaults(scene: Scene, name: string): (Cause | undefined)[] {
+  if (!scene.satellites.get(name) && !scene.linstor?.nodes.has(name)) return [];
+  const offline = satelliteFault(scene, name);
+  if (offline) return [offline];
+  const unapplied = scene.satellites
+    .get(name)
+    ?.status?.conditions?.find((one) => one.type === "Applied" && one.status === "False");
+  const describe = kubectl("describe", "linstorsatellite", name);
+  // A cluster may keep the plugin from nodes that only hold replicas.
+  const plugin = pluginFault(scene, CSI_DRIVER, name);
+  return [
+    setupFault(scene, name),
+    ...poolsOn(scene, name).map((pool) => poolFault(scene, pool)),
+    plugin?.object.includes("/") ? plugin : undefined,
+    unapplied &&
+      harmless(
+        cause(unapplied.reason, `linstorsatellite/${name}`, unapplied.message, "Mend what that names.", describe),
+      ),
+  ];
+}
+
+function localFaults(scene: Scene, name: string): (Cause | undefined)[] {
+  const ofClasses = LOCAL_DRIVERS.flatMap((driver) => {
+    const report = reportOn(scene, driver, name);
+    if (!report) return [];
+    return [
+      reportFault(name, report) ?? pluginFault(scene, driver, name),
+      ...report.classes.map((one) => classFault(name, one)),
+    ];
+  });
+  return [...ofClasses, ...scene.logicalVolumes.map(volumeFault)];
+}
+
+export function nodeCauses(scene: Scene, name: string): Cause[] {
+  const node = scene.nodes.get(name);
+  const down = nodeFault(scene, name);
+  const ofVolumes = volumesOn(scene, name).flatMap((volume) => replicaCauses(scene, volume, name));
+  return [
+    ...(down ? [down] : [...replicatedFaults(scene, name), ...localFaults(scene, name)]),
+    ...ofVolumes,
+    node ? failOverTaint(scene, node) : undefined,
+    node ? drainHold(scene, node) : undefined,
+    evacuation(scene, name),
+    rolloutHold(scene, name),
+  ].filter((one) => one !== undefined);
+}

@@ -1,0 +1,121 @@
+/** How a pod's volumes, and the taints that fail-over sets, keep it from every node. */
+import { FORCE_IO_ERROR, LOST_QUORUM, parseRecord, RECORD_ANNOTATION } from "../../decide/failover/marks.ts";
+import { some } from "../../decide/findings.ts";
+import { formatTaint, matchesAffinity, matchesNode, untoleratedTaints } from "../../kube/model/scheduling.ts";
+import { COMPONENT } from "../../render/names.ts";
+import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
+import { componentFault, nodeFault } from "./hosts.ts";
+import { componentPods, type Node, type Persistent, type Pod, present, type Scene } from "./scene.ts";
+
+const CORDON = "node.kubernetes.io/unschedulable";
+const isFailOverTaint = ({ key }: { key: string }): boolean => key === LOST_QUORUM || key === FORCE_IO_ERROR;
+const namesOf = (nodes: Node[]): string => some(nodes.map(({ metadata }) => metadata.name));
+
+/** The PersistentVolumes behind a node's fail-over taints, by DRBD resource. */
+export function taintedFor({ metadata }: Node): Map<string, string> {
+  const record = parseRecord(metadata.annotations?.[RECORD_ANNOTATION]);
+  return new Map([...record.noQuorum, ...record.taintedFor]);
+}
+
+export function failOverTaint(scene: Scene, node: Node): Cause | undefined {
+  const keys = [...new Set(node.spec?.taints?.filter(isFailOverTaint).map(({ key }) => key))];
+  if (keys.length === 0) return undefined;
+  const { name } = node.metadata;
+  const behind = [...taintedFor(node).values()].map((volume) => ({
+    volume,
+    claim: scene.persistents.get(volume)?.spec?.claimRef,
+  }));
+  const listed = behind.map(({ volume, claim }) =>
+    claim ? `${volume} (claim ${claim.namespace}/${claim.name})` : volume,
+  );
+  const why =
+    listed.length > 0
+      ? `because of ${some(listed, ", ", 20)}.`
+      : "and its agent has recorded no volume; the node's events name them.";
+  const message = `${name} has the taint ${keys.join(" and ")} ${why}`;
+  const hasAgent = componentPods(scene, COMPONENT.haController, name)?.length;
+  const agent = hasAgent ? componentFault(scene, "FailOverAgentDown", COMPONENT.haController, name) : undefined;
+  const remedy = `The node's own agent removes it once those volumes work there again.${agent ? ` But ${agent.message}` : ""}`;
+  const asks = behind.flatMap(({ claim }) =>
+    claim?.name ? [zea("why", "pvc", claim.name, "-n", claim.namespace ?? "")] : [],
+  );
+  const steps = [...asks.slice(0, 3), ...(agent?.steps ?? []), kubectl("events", "--for", `node/${name}`)];
+  return cause("FailOverTaint", `node/${name}`, message, remedy, ...steps);
+}
+
+function barrier(scene: Scene, pod: Pod, node: Node): Cause | undefined {
+  const { name } = node.metadata;
+  const cordon = node.spec?.unschedulable ? [{ key: CORDON, effect: "NoSchedule" }] : [];
+  const all = [...(node.spec?.taints ?? []), ...cordon];
+  const taints = untoleratedTaints({ spec: { taints: all } }, pod.spec?.tolerations ?? []);
+  const [first] = taints;
+  if (!first) return undefined;
+  const root = nodeFault(scene, name) ?? (taints.some(isFailOverTaint) ? failOverTaint(scene, node) : undefined);
+  if (root) return root;
+  if (taints.some(({ key }) => key === CORDON)) {
+    return cause(
+      "NodeCordoned",
+      `node/${name}`,
+      `${name} is cordoned.`,
+      "Uncordon it once its maintenance is over.",
+      kubectl("uncordon", name),
+    );
+  }
+  const message = `${name} has the taint ${formatTaint(first)}, which the pod does not tolerate.`;
+  const remove = kubectl("taint", "node", name, `${first.key}:${first.effect}-`);
+  return cause("NodeTainted", `node/${name}`, message, "Give the pod a toleration, or remove the taint.", remove);
+}
+
+function selectedBy({ spec }: Pod, nodes: Node[]): Node[] {
+  const nodeAffinity = spec?.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution;
+  return nodes.filter((node) => matchesNode({ nodeSelector: spec?.nodeSelector, nodeAffinity }, node));
+}
+
+function reaching(volumes: Persistent[], nodes: Node[]): Node[] {
+  const required = volumes.flatMap(({ spec }) => spec?.nodeAffinity?.required ?? []);
+  return nodes.filter((node) => required.every((affinity) => matchesAffinity(affinity, node)));
+}
+
+function boundVolumes(scene: Scene): Persistent[] {
+  return present(scene.claims).flatMap(({ spec }) => scene.persistents.get(spec?.volumeName ?? "") ?? []);
+}
+
+/** Where the pod could run, going by labels, taints and the volumes that it has. */
+export function nodesFor(scene: Scene, pod: Pod): Node[] {
+  return selectedBy(pod, reaching(boundVolumes(scene), present(scene.nodes))).filter(
+    (node) => !barrier(scene, pod, node),
+  );
+}
+
+export function schedulingCauses(scene: Scene, pod: Pod): Cause[] {
+  if (!scene.everyNode || nodesFor(scene, pod).length > 0) return [];
+  const nodes = present(scene.nodes);
+  const pinned = boundVolumes(scene).filter((volume) => reaching([volume], nodes).length < nodes.length);
+  const places = pinned
+    .map((volume) => `${volume.spec?.claimRef?.name} can be used on ${namesOf(reaching([volume], nodes)) || "no node"}`)
+    .join("; ");
+  const object = `pod/${pod.metadata.name}`;
+  const show = pinned.map((volume) => kubectlOn("describe", "pv", volume));
+  const possible = reaching(pinned, nodes);
+  if (pinned.some((volume) => reaching([volume], nodes).length === 0)) {
+    const remedy = "Bring back the node, or the labels that the volume's node affinity names.";
+    return [
+      cause("NoNodeForVolume", object, `No node fits a volume's node affinity: claim ${places}.`, remedy, ...show),
+    ];
+  }
+  if (possible.length === 0 && pinned.length > 0) {
+    const remedy = "Copy the data of one claim into a new one beside the other, or use them from separate pods.";
+    return [
+      cause("VolumeAffinityConflict", object, `No node reaches all of the pod's claims: ${places}.`, remedy, ...show),
+    ];
+  }
+  const selected = selectedBy(pod, possible);
+  if (selected.length === 0 && selectedBy(pod, nodes).length > 0) {
+    const message = `The pod selects ${namesOf(selectedBy(pod, nodes))}, but claim ${places}.`;
+    return [cause("PodSelectsOtherNodes", object, message, "Widen the pod's nodeSelector or affinity.", ...show)];
+  }
+  const barriers = selected.flatMap((node) => barrier(scene, pod, node) ?? []);
+  // Unless a volume ties the pod to them, closed nodes are no matter of storage.
+  if (pinned.length === 0) return barriers.filter(({ reason }) => reason === "FailOverTaint");
+  return barriers.map((root) => leadingTo(`claim ${places} only`, root));
+}
