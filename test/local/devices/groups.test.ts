@@ -104,6 +104,30 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     expect(await manager.remove(id(1))).toBe(true);
   });
 
+  test("a volume that its class no longer covers does not pass for gone", async () => {
+    const vg = await group();
+    await vg.lvm("lvcreate", "-L8m", "-n", id(1), vg.name);
+    const thin = classOn(vg, { type: "thin", "thin-pool": { name: "pool", "overprovision-ratio": 2 } });
+    await expect((await on(vg, [thin])).manager.remove(id(1))).rejects.toThrow("exists, but in no device class");
+  });
+
+  test("runs the host's LVM through nsenter, from a container that has none", async () => {
+    const vg = await group();
+    // Process 1 of a private pid namespace stands for the host, and the caller hides LVM's settings from itself.
+    const host = `unshare --mount sh -c 'mount -t tmpfs none "$LVM_SYSTEM_DIR" && exec "$@"' container "$@"; exit $?`;
+    const namespaces = "--pid --fork --kill-child --mount-proc --uts --ipc --net";
+    const wrapper = `#!/bin/sh\nexec unshare ${namespaces} sh ${join(vg.folder, "host")} /usr/bin/nsenter "$@"\n`;
+    await writeFile(join(vg.folder, "host"), host);
+    await writeFile(join(vg.folder, "nsenter"), wrapper, { mode: 0o755 });
+    const environment = { ...vg.environment, PATH: `${vg.folder}:${process.env.PATH}`, KUBERNETES_SERVICE_HOST: "" };
+    const { manager, lines } = await embedded({ "device-classes": [classOn(vg)] }, { environment, lvmMode: "host" });
+    await manager.create(volume(1, 4));
+    await manager.grow(id(1), 8 * MIB);
+    expect(await vg.volumes()).toEqual({ [id(1)]: 8 * MIB });
+    expect(await manager.remove(id(1))).toBe(true);
+    expect(new Set(lines.flatMap(({ argv }) => argv?.[0] ?? []))).toEqual(new Set(["nsenter"]));
+  });
+
   test("adopts a finished volume with its size, but makes an unfinished one again", async () => {
     const vg = await group();
     await vg.lvm("lvcreate", "-L8m", "-n", id(1), vg.name);

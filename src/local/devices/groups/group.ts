@@ -93,7 +93,11 @@ export class VolumeGroup implements Store {
 
   async remove(id: string): Promise<boolean> {
     if (!volumeIn(this.#status, id)) await this.read();
-    if (!volumeIn(this.#status, id)) return false;
+    if (!volumeIn(this.#status, id)) {
+      // As when its class was pointed at another pool of this group. It would not even show as an orphan.
+      if (this.#account instanceof LvmError || !this.#account.lvs.has(id)) return false;
+      throw new StorageError(CODE.failedPrecondition, this.#inNoClass(id));
+    }
     try {
       await this.#batches.run(() => this.#remove(id));
       return true;
@@ -159,8 +163,7 @@ export class VolumeGroup implements Store {
   async #adopt({ id, sizeBytes, source }: NewVolume): Promise<void> {
     const lv = this.#group().lvs.get(id);
     if (!lv || !classOf(lv, this.#classes)) {
-      const message = `${this.#path(id)} exists, but in no device class; add its class to lvmd.yaml`;
-      throw new StorageError(CODE.alreadyExists, message);
+      throw new StorageError(CODE.alreadyExists, this.#inNoClass(id));
     }
     if (source && !source.readOnly && isReadOnly(lv.attr)) await this.#lvm("lvchange", "-p", "rw", this.#path(id));
     if (source && skipsActivation(lv.attr)) await this.#lvm("lvchange", "-k", "n", this.#path(id));
@@ -224,6 +227,10 @@ export class VolumeGroup implements Store {
   #group(): Group {
     if (this.#account instanceof LvmError) throw new StorageError(CODE.unavailable, this.#account.message);
     return this.#account;
+  }
+
+  #inNoClass(id: string): string {
+    return `${this.#path(id)} exists, but in no device class; add its class to lvmd.yaml`;
   }
 
   #path(name: string): string {
