@@ -155,6 +155,16 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
     expect(await wasFrozen()).toBe(false);
   });
 
+  test("a volume that was unmounted before it could be thawed is thawed all the same, and can be removed", async () => {
+    const { start, path, target, mount, directory } = await attached();
+    await mount();
+    await writeFile(path(1, ".img.frozen"), "");
+    await output("fsfreeze", ["-f", target]);
+    await output("umount", [target]);
+    expect(await (await start()).remove(id(1))).toBe(true);
+    expect(await readdir(directory)).toEqual([]);
+  });
+
   test("a raw volume that is written to during a plain copy gives no torn copy", async ({ skip }) => {
     const tools = await scratch();
     const { manager, device, path, directory } = await attached({

@@ -1,10 +1,11 @@
 /** Copies a volume's file as it was at one moment, even while it is in use. */
 import { constants } from "node:fs";
-import { copyFile, open, rm, stat, writeFile } from "node:fs/promises";
+import { copyFile, mkdir, open, realpath, rm, rmdir, stat, writeFile } from "node:fs/promises";
+import { basename, dirname, join } from "node:path";
 import { type Clock, sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { CODE, StorageError } from "../../errors.ts";
-import { loopsOf, type Tool, usesOf } from "./loop.ts";
+import { isHeld, loopsOf, type Tool, usesOf } from "./loop.ts";
 
 export type Copying = { tool: Tool; clock: Clock; signal: AbortSignal };
 
@@ -71,10 +72,21 @@ async function thaw(mountPoint: string, tool: Tool): Promise<void> {
   });
 }
 
-/** Thaws what an interrupted copy of `file` left frozen. The mark stays while that cannot be known. */
+/** Thaws what an interrupted copy of `file` left frozen. The mark stays if that fails. */
 export async function thawAfterCrash(file: string, tool: Tool): Promise<void> {
   const [device] = await loopsOf(file, tool);
-  const [mountPoint] = device ? (await usesOf(device)).mountPoints : [];
-  if (mountPoint) await thaw(mountPoint, tool);
-  if (mountPoint || !device) await rm(file + FROZEN, { force: true });
+  if (device && (await isHeld(device))) {
+    // Unmounted while frozen, it lives on and keeps its device busy, and only a mount gives a handle to thaw it by.
+    const aside = join(await realpath(dirname(file)), `${basename(file)}.thawing`);
+    const { mountPoints } = await usesOf(device);
+    if (mountPoints.length === 0) {
+      await mkdir(aside, { recursive: true, mode: 0o700 });
+      await tool("mount", ["--", device, aside]);
+      mountPoints.push(aside);
+    }
+    await thaw(mountPoints[0] ?? aside, tool);
+    if (mountPoints.includes(aside)) await tool("umount", ["--", aside]);
+  }
+  await rmdir(`${file}.thawing`).catch(() => {});
+  await rm(file + FROZEN, { force: true });
 }

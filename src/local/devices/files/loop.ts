@@ -56,17 +56,22 @@ export async function usesOf(device: string): Promise<{ mountPoints: string[]; i
   };
 }
 
+/** Whether a file system is alive on the device: mounted in any namespace, or unmounted while frozen. */
+export async function isHeld(device: string): Promise<boolean> {
+  try {
+    await (await open(device, constants.O_RDONLY | constants.O_EXCL)).close();
+    return false;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "EBUSY") return true;
+    throw error;
+  }
+}
+
 /** False, and still attached, if anything uses the device. */
 export async function detach(device: string, file: string, tool: Tool, clock: Clock): Promise<boolean> {
   // A bound node holds nothing open, but would show whichever volume gets this device number next.
   if ((await usesOf(device)).isBound) return false;
-  try {
-    // This fails for a mount in any namespace.
-    await (await open(device, constants.O_RDONLY | constants.O_EXCL)).close();
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === "EBUSY") return false;
-    throw error;
-  }
+  if (await isHeld(device)) return false;
   await tool("losetup", ["--detach", device]);
   // The kernel waits for the last reader to leave. udev is one, briefly.
   for (let tries = 0; await isBackedBy(device, file); tries++) {
