@@ -12,6 +12,7 @@ import { GiB, until, useLocal } from "./support.ts";
 const DRIVER = "topolvm.cybozu.com";
 const TOPOLOGY = `topology.${DRIVER}/node`;
 const FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer";
+const RECLAIM = "zea.piraeus.io/reclaim";
 const SELECTED = "volume.kubernetes.io/selected-node";
 const { PersistentVolume: PV, PersistentVolumeClaim: PVC, Pod } = kinds;
 
@@ -21,6 +22,13 @@ const nodes = {};
 let controller;
 
 const startController = async () => (controller = await local.startController({ args: ["--leader-election=false"] }));
+/** As where one lvmd.yaml serves unlike nodes, one class is on neither. */
+const classesOf = (node) => [
+  local.fileClass(node),
+  local.fileClass(node, "other"),
+  { name: "absent", type: "file", file: { directory: local.directoryOf(node, "absent"), "size-gb": 1 } },
+];
+const markOn = async (name) => (await read(local.logicalVolumes, name)).metadata.annotations[RECLAIM];
 const said = (name, text) => expect.poll(() => local.eventsOn(name)).toMatch(text);
 const idOf = (pv) => pv.spec.csi.volumeHandle;
 const volumeFor = (claim) => until(() => read(local.logicalVolumes, `pvc-${claim.metadata.uid}`));
@@ -56,7 +64,6 @@ async function reclaimAfterAll(pv) {
 }
 
 beforeAll(async () => {
-  const classesOf = (node) => [local.fileClass(node), local.fileClass(node, "other")];
   [nodes.a, nodes.b] = await Promise.all([
     local.addNode("a", classesOf("a")),
     local.addNode("b", classesOf("b")),
@@ -109,8 +116,9 @@ describe("provisioning", () => {
 
     await release("first");
     expect(local.onDisk("a")).toEqual([]);
-    const own = (await writes()).slice(before).filter(({ resource }) => resource.startsWith("persistentvolume"));
-    expect(own.map(({ verb }) => verb)).toEqual(["create", "delete", "patch"]);
+    const verbs = async () =>
+      (await writes()).slice(before).flatMap(({ resource, verb }) => (/^persistentvolume/.test(resource) ? verb : []));
+    await expect.poll(verbs).toEqual(["create", "delete", "patch"]);
   });
 
   it("runs three of five pods of 3 GiB on a node of 10 GiB, and the others as space is freed or found", async () => {
@@ -231,12 +239,15 @@ describe("deleting", () => {
     const { name } = pv.metadata;
     await nodes.a.stop();
     await local.deleteClaim("regret");
-    await until(async () => (await read(local.logicalVolumes, name)).metadata.annotations["zea.piraeus.io/reclaim"]);
+    await until(() => markOn(name));
     await patch(PV, name, { spec: { persistentVolumeReclaimPolicy: "Retain" } });
     await said(name, /VolumeDeleteWithdrawn/);
     await expect.poll(async () => (await read(PV, name)).metadata.finalizers).not.toContain(FINALIZER);
+    // A mark that was already on its way when the policy changed.
+    await patch(local.logicalVolumes, name, { metadata: { annotations: { [RECLAIM]: idOf(pv) } } });
+    await expect.poll(() => markOn(name)).toBeUndefined();
 
-    nodes.a = await local.addNode("a", [local.fileClass("a"), local.fileClass("a", "other")]);
+    nodes.a = await local.addNode("a", classesOf("a"));
     await letAllCatchUp();
     expect(local.onDisk("a")).toEqual([idOf(pv)]);
     await reclaimAfterAll(pv);
@@ -253,6 +264,38 @@ describe("deleting", () => {
     await remove(PV, "by-hand");
     await gone(PV, pv.metadata.name);
     expect(local.onDisk("a")).toEqual([]);
+  });
+
+  it("keeps the volume of a restored claim, whose new UID makes its PersistentVolume look released", async () => {
+    const pv = await bound("restored-claim");
+    const { name } = pv.metadata;
+    await patch(PV, name, { spec: { persistentVolumeReclaimPolicy: "Retain" } });
+    await local.deleteClaim("restored-claim");
+    await until(async () => (await read(PV, name)).status.phase === "Released");
+    await local.claim("restored-claim", { volumeName: name });
+    await letAllCatchUp();
+    await patch(PV, name, { spec: { persistentVolumeReclaimPolicy: "Delete" } });
+    await said(name, /the data stays while claim default\/restored-claim asks for this volume/);
+    await patch(PV, name, { spec: { claimRef: { uid: null } } });
+    await local.untilBound("restored-claim");
+    expect(local.onDisk("a")).toEqual([idOf(pv)]);
+    await release("restored-claim");
+  });
+
+  it("finishes removals that it did not see end, although the node lacks one of its classes", async () => {
+    const { name } = (await bound("unseen")).metadata;
+    // As TopoLVM made it.
+    await patch(PV, name, { metadata: { annotations: { "zea.piraeus.io/device-class": null } } });
+    await nodes.a.stop();
+    const unmade = (await volumeFor(await local.claim("unmade", { node: "a" }))).metadata.name;
+    await Promise.all(["unseen", "unmade"].map(local.deleteClaim));
+    await until(async () => (await markOn(name)) && (await markOn(unmade)));
+    await controller.stop("SIGKILL");
+    nodes.a = await local.addNode("a", classesOf("a"));
+    for (const one of [name, unmade]) await gone(local.logicalVolumes, one);
+    await startController();
+    await gone(PV, name);
+    expect([local.onDisk("a"), await local.client.list(local.logicalVolumes)]).toEqual([[], []]);
   });
 
   it("grows and reclaims a volume as an old TopoLVM left it, and frees its claim of obsolete finalizers", async () => {

@@ -77,7 +77,14 @@ test.each([
   ["an lvmd hid its group", { classes: [sound] }, {}, { deviceClass: "ssd", location: "ssd" }, undefined],
   ["LVM does not run", { problem: "no nsenter", classes: [] }, {}, undefined, /no nsenter/],
 ])("is an absent volume surely gone when %s?", (_, status, spec, seen, doubt) => {
-  expect(doubtAboutAbsence(status, object("x", spec, seen))).toEqual(doubt && expect.stringMatching(doubt));
+  const made = object("x", spec, { volumeID: "x", ...seen });
+  expect(doubtAboutAbsence(status, made)).toEqual(doubt && expect.stringMatching(doubt));
+});
+
+test("a request that was never answered waits only for the class that it would have gone to", () => {
+  const doubt = (...classes) => doubtAboutAbsence({ classes }, object("x"));
+  expect(doubt({ ...sound, isDefault: true }, missing)).toBeUndefined();
+  expect(doubt(sound, { ...missing, isDefault: true })).toMatch("no such group");
 });
 
 test("a restored object carries neither the consent to destroy nor the provisional mark", () => {

@@ -10,6 +10,8 @@ export const ANNOTATION = {
   allowModeChange: "snapshot.storage.kubernetes.io/allow-volume-mode-change",
   noNodeExpansion: "volume.kubernetes.io/node-expansion-not-required",
   preResizeCapacity: "volume.alpha.kubernetes.io/pre-resize-capacity",
+  /** On PersistentVolumes. Only the class that held a volume can prove it gone once its LogicalVolume is. */
+  deviceClass: "zea.piraeus.io/device-class",
   /** On pods, and the same under the legacy driver name. */
   resizeRequested: "topolvm.io/last-resizefs-requested-at",
 } as const;

@@ -2,6 +2,7 @@ import { bytesOf } from "../../api/logical-volume.ts";
 import { CODE, StorageError } from "../errors.ts";
 import type { StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
+import { ANNOTATION } from "./keys.ts";
 import { nodeOf, type Pv } from "./objects.ts";
 
 export const handleOf = (pv: Pv): string => pv.spec?.csi?.volumeHandle ?? "";
@@ -13,9 +14,10 @@ export async function volumeOf(
   signal: AbortSignal,
 ): Promise<StoredVolume> {
   const [id, node, call] = [handleOf(pv), nodeOf(pv, names.topology), { client, signal }];
-  const { name } = pv.metadata;
+  const { name, annotations } = pv.metadata;
+  const deviceClass = annotations?.[ANNOTATION.deviceClass];
   const volume = node
-    ? await volumes.recover({ id, name, node, sizeBytes: bytesOf(pv.spec?.capacity?.storage) }, call)
+    ? await volumes.recover({ id, name, node, deviceClass, sizeBytes: bytesOf(pv.spec?.capacity?.storage) }, call)
     : await volumes.find(id, call);
   if (volume) return volume;
   const message = `no LogicalVolume has the id ${id}, and ${name} has no node affinity on ${names.topology} to find it by`;

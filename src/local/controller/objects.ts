@@ -84,7 +84,7 @@ export function trimPv(pv: Pv, driver: string): Pv {
   const { capacity, claimRef, csi, nodeAffinity, persistentVolumeReclaimPolicy, volumeMode } = pv.spec;
   return {
     ...stub(pv),
-    metadata: slimMetadata(pv, [ANNOTATION.provisionedBy, ANNOTATION.preResizeCapacity]),
+    metadata: slimMetadata(pv, [ANNOTATION.provisionedBy, ANNOTATION.preResizeCapacity, ANNOTATION.deviceClass]),
     spec: {
       capacity,
       claimRef: claimRef && { namespace: claimRef.namespace, name: claimRef.name, uid: claimRef.uid },

@@ -1,6 +1,7 @@
 /** From a claim and its class to what is asked of a node, and from the node's answer to a PersistentVolume. */
 import type { LocalNames } from "../../api/local-names.ts";
 import { currentBytesOf, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import { deviceClassOf } from "../../api/storage-report.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { CODE, StorageError } from "../errors.ts";
@@ -72,6 +73,7 @@ export function pvFor(
         [ANNOTATION.provisionedBy]: names.driver,
         [ANNOTATION.deletionSecretName]: "",
         [ANNOTATION.deletionSecretNamespace]: "",
+        [ANNOTATION.deviceClass]: deviceClassOf(volume),
       },
       finalizers: retains(order) ? undefined : [FINALIZER.volume],
     },

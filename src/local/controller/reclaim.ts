@@ -1,4 +1,5 @@
-import { isReclaimed, VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
+import { isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
+import { deviceClassOf } from "../../api/storage-report.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
@@ -8,7 +9,7 @@ import type { Context } from "./context.ts";
 import { fateOf } from "./fate.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { handleOf, volumeOf } from "./lookup.ts";
-import { hasFinalizer, isDeleting, nodeOf, type Pv } from "./objects.ts";
+import { hasFinalizer, isDeleting, keyOf, nodeOf, type Pv } from "./objects.ts";
 
 /** Carries out a PersistentVolume's reclaim policy, and keeps its finalizer in step with that. */
 export class Reclaimer {
@@ -50,12 +51,14 @@ export class Reclaimer {
     };
     try {
       if (pvs.problem) throw new StorageError(CODE.unavailable, `cannot follow PersistentVolumes: ${pvs.problem}`);
-      const twin = pvs.indexed(handleOf(pv)).find((other) => fateOf(other, names.driver) !== "reclaim");
-      if (twin) {
-        const message = `the data stays while PersistentVolume ${twin.metadata.name} has the same volumeHandle; to keep it for good, set this one's reclaim policy to Retain`;
-        throw new StorageError(CODE.failedPrecondition, message);
+      const user = await this.#userOf(pv, signal);
+      if (user) {
+        const marked = this.#cachedVolume(pv);
+        if (marked && isReclaimed(marked)) await this.#withdraw(pv, marked, signal);
+        throw new StorageError(CODE.failedPrecondition, `the data stays while ${user}`);
       }
       const volume = await volumeOf(this.#context, pv, signal);
+      await this.#recordClass(pv, volume, signal);
       if (!stillDue()) return;
       await metrics.timed("delete", () => volumes.reclaim(volume, { client, signal }));
     } catch (error) {
@@ -69,16 +72,39 @@ export class Reclaimer {
     log.info({ volume: name }, "reclaimed");
   }
 
+  /** Who still counts on the data of a released PersistentVolume, with the remedy. */
+  async #userOf(pv: Pv, signal: AbortSignal): Promise<string | undefined> {
+    const { client, claims, pvs, names } = this.#context;
+    const twin = pvs.indexed(handleOf(pv)).find((other) => fateOf(other, names.driver) !== "reclaim");
+    if (twin) {
+      return `PersistentVolume ${twin.metadata.name} has the same volumeHandle; to keep it for good, set this one's reclaim policy to Retain`;
+    }
+    // The phase lags behind a new claimRef. And a restored claim has a new UID, so its restored volume looks released.
+    const { name = "", namespace, uid } = pv.spec?.claimRef ?? {};
+    const claim =
+      claims.get(name, namespace) && (await client.get(kinds.PersistentVolumeClaim, { name, namespace }, { signal }));
+    if (!claim) return undefined;
+    const { volumeName } = claim.spec ?? {};
+    const asks = volumeName ? volumeName === pv.metadata.name : claim.metadata.uid === uid;
+    return asks
+      ? `claim ${keyOf(claim)} asks for this volume; remove spec.claimRef.uid here to bind them, or delete the claim`
+      : undefined;
+  }
+
+  /** For volumes that TopoLVM made, and those whose class was renamed. */
+  async #recordClass({ metadata }: Pv, volume: StoredVolume, signal: AbortSignal): Promise<void> {
+    const { client, pvs } = this.#context;
+    const { name, uid, annotations } = metadata;
+    const deviceClass = deviceClassOf(volume);
+    if (!deviceClass || annotations?.[ANNOTATION.deviceClass] === deviceClass) return;
+    const patch = { metadata: { uid, annotations: { [ANNOTATION.deviceClass]: deviceClass } } };
+    pvs.note(await client.patch(kinds.PersistentVolume, { name }, "merge", patch, { signal }));
+  }
+
   /** The policy has changed, or the volume has a new claim, while its node had not yet reported it removed. */
   async #withdraw(pv: Pv, volume: StoredVolume, signal: AbortSignal): Promise<void> {
-    const { client, volumes, names, events } = this.#context;
-    const { name, resourceVersion, finalizers = [] } = volume.metadata;
-    const metadata = {
-      resourceVersion,
-      annotations: { [VOLUME_ANNOTATION.reclaim]: null },
-      finalizers: isDeleting(volume) ? finalizers : [...new Set([...finalizers, names.volumeFinalizer])],
-    };
-    volumes.objects.note(await client.patch(volumes.objects.resource, { name }, "merge", { metadata }, { signal }));
+    const { client, volumes, events } = this.#context;
+    await volumes.withdraw(volume, { client, signal });
     const message = `the removal is called off; the data stays unless node ${volume.spec.nodeName} had already begun`;
     events.record(pv, { type: "Warning", reason: "VolumeDeleteWithdrawn", message });
   }

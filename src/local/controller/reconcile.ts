@@ -1,5 +1,5 @@
 /** One queue, keyed by the PersistentVolume's name, so that nothing is done to a volume beside something else. */
-import { volumeIdOf } from "../../api/logical-volume.ts";
+import { isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { type Next, WorkQueue } from "../../kube/queue.ts";
 import { messageOf } from "../../runtime/errors.ts";
@@ -74,6 +74,10 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
     // While its claim waits, a volume's changes are the echo of an attempt, and must not cut its back-off short.
     const { name } = volume.metadata;
     if (provisionalClaimOf(volume) && (pvs.get(name) || !claims.indexed(name)[0])) queue.add(name);
+    // A mark may land after its attempt was interrupted, or come from the previous leader.
+    for (const pv of isReclaimed(volume) ? pvs.indexed(volumeIdOf(volume) ?? "") : []) {
+      if (fateOf(pv, names.driver) !== "reclaim") queue.add(pv.metadata.name);
+    }
   }
   const feedStarved = (): void => {
     for (const name of provisioner.starved) queue.add(name, "routine");

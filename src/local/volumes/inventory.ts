@@ -73,6 +73,9 @@ export function doubtAboutAbsence({ problem, classes }: StorageStatus, object: L
   const [name, location] = [deviceClassOf(object), object.status?.location];
   // With neither, it may be in any class: the default may have changed since it was made.
   const named = name ? classes.filter((entry) => entry.name === name) : classes;
+  // One that was never reported made holds no data. Should it turn up after all, it does so as an orphan.
+  const isUnmade = !volumeIdOf(object);
+  if (isUnmade && (name ? named.length === 0 : classes.some((entry) => entry.isDefault && entry.readable))) return;
   // A class that was renamed keeps its location, and one that was pointed elsewhere does not.
   const isComparable = location && location !== name && !named.some((entry) => entry.location === entry.name);
   const homes = isComparable ? classes.filter((entry) => entry.location === location) : named;

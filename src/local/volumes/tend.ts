@@ -50,7 +50,7 @@ async function create(object: Subject, context: Context): Promise<Next> {
   const { metadata, spec } = object;
   let made: Volume;
   try {
-    refuseIfRestored(object, context);
+    await refuseIfRestored(object, context);
     made = await context.manager.create({
       id: metadata.uid,
       ...placeOf(object, context),
@@ -65,8 +65,9 @@ async function create(object: Subject, context: Context): Promise<Next> {
 }
 
 /** An empty volume in the place of one that holds the data would be worse than none. */
-function refuseIfRestored(object: Subject, { manager, objects }: Context): void {
-  if (isMadeByZea(object) || volumeIn(manager, object.metadata.uid)) return;
+async function refuseIfRestored(object: Subject, { manager, objects }: Context): Promise<void> {
+  // Not finding it reads the disks again, so one that has only just come back is seen.
+  if (isMadeByZea(object) || (await manager.find(object.metadata.uid))) return;
   const candidates = unownedVolumes(manager.status(), objects.indexed(object.spec.nodeName)).filter(
     ({ sizeBytes }) => sizeBytes >= bytesOf(object.spec.size),
   );
@@ -121,6 +122,9 @@ async function remove(object: Subject, context: Context): Promise<Next> {
   const { client, names, manager, objects, signal } = context;
   const { name, uid } = object.metadata;
   const id = volumeIdOf(object) ?? uid;
+  // A node that was cut off still has the mark in its cache, or replays it, after the removal has been called off.
+  const live = await client.get(objects.resource, { name }, { signal });
+  if (live?.metadata.uid !== uid || !isReclaimed(live)) return "onChange";
   try {
     const twin = objects.indexed(object.spec.nodeName).find((other) => volumeIdOf(other) === id && !isReclaimed(other));
     if (twin) {

@@ -206,8 +206,11 @@ export class Volumes {
   async reclaim(volume: StoredVolume, call: Call, condition?: "ifUnchanged"): Promise<void> {
     const marked = isReclaimed(volume) ? volume : await this.#mark(volume, call, condition);
     const { nodeName } = marked.spec;
-    const left = await this.#until(marked, call, (now) => !this.nodes.get(nodeName) || !!failureOf("remove", now));
+    const left = await this.#until(marked, call, (now) => {
+      return !isReclaimed(now) || !this.nodes.get(nodeName) || !!failureOf("remove", now);
+    });
     if (!left) return;
+    if (!isReclaimed(left)) throw new StorageError(CODE.aborted, `the removal of ${left.metadata.name} was called off`);
     if (this.nodes.get(nodeName)) throw failureOf("remove", left);
     // A volume that was never made holds no data, so nothing is lost from sight with its object.
     if (this.options.nodeCleanup || !volumeIdOf(left)) return this.forget(left, call);
@@ -215,6 +218,17 @@ export class Volumes {
       CODE.failedPrecondition,
       `node ${nodeName} does not exist, so its volume cannot be removed; if it is gone for good, turn on --node-cleanup`,
     );
+  }
+
+  /** Takes the consent of `reclaim` back. It is too late if the node has begun. */
+  async withdraw(volume: StoredVolume, call: Call): Promise<void> {
+    const { resourceVersion, deletionTimestamp, finalizers = [] } = volume.metadata;
+    const metadata = {
+      resourceVersion,
+      annotations: { [VOLUME_ANNOTATION.reclaim]: null },
+      finalizers: deletionTimestamp ? finalizers : [...new Set([...finalizers, this.options.names.volumeFinalizer])],
+    };
+    await this.#patch(volume, { metadata }, call);
   }
 
   /** Deletes the object without waiting for its node. The data stays. */
