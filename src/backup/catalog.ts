@@ -28,16 +28,21 @@ export type Retention = { remove: Good[]; spared: { name: string; why: string }[
 
 /** `latest` has just been written and read back. It counts as the newest whatever the clocks say. */
 export function retention(entries: readonly Entry[], latest: Header, keep: number): Retention {
-  const surplus = entries
+  const older = entries
     .filter((entry) => entry.state === "good")
     // A file that was given another name was meant to be kept.
     .filter(({ name, header }) => header.cluster === latest.cluster && name === fileNameOf(header))
     .filter(({ header }) => header.id !== latest.id)
-    .sort((a, b) => compareText(b.header.createdAt, a.header.createdAt))
-    .slice(keep - 1);
+    .sort((a, b) => compareText(b.header.createdAt, a.header.createdAt));
+  // A running controller does not miss its passphrase's Secret, so that can be gone for weeks unnoticed.
+  const lastWith = (secret: string): Good | undefined =>
+    older.find(({ header }) => header.encrypted && !header.secretsLeftOut.includes(secret));
   const result: Retention = { remove: [], spared: [] };
-  for (const entry of surplus) {
-    const why = whatIsLost(entry.header, latest);
+  for (const entry of older.slice(keep - 1)) {
+    const secret = latest.secretsLeftOut.find((name) => lastWith(name) === entry);
+    const why =
+      whatIsLost(entry.header, latest) ??
+      (secret && `it is the last that may hold Secret ${secret}, which the new backup lacks`);
     if (why) result.spared.push({ name: entry.name, why });
     else result.remove.push(entry);
   }

@@ -168,6 +168,21 @@ describe("retention", () => {
     expect(entries).toHaveLength(6);
     expect(entries.slice(0, 3)).toEqual(before);
   });
+
+  test.each([
+    ["its Secret is deleted", true],
+    ["the schedule loses its key", false],
+  ])("the last backup with the passphrase stays after %s", (_, encrypted) => {
+    const before = [1, 2, 3].map((day) => good(on(day, { encrypted: true })));
+    let entries = before;
+    for (let day = 4; day < 30; day++) {
+      const latest = on(day, { encrypted, secretsLeftOut: ["storage/passphrase"] });
+      const { remove } = retention(entries, latest, 3);
+      entries = [...entries.filter((one) => !remove.includes(one)), good(latest)];
+    }
+    expect([entries.length, entries[0]]).toEqual([4, before[2]]);
+    expect(retention(entries, on(30, { encrypted: true }), 3).remove).toContain(before[2]);
+  });
 });
 
 describe("keys", () => {
