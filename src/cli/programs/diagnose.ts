@@ -2,6 +2,7 @@ import { Command } from "commander";
 import { messageOf } from "../../runtime/errors.ts";
 import { EXIT } from "../diagnose/command.ts";
 import { defineDoctor } from "../diagnose/doctor.ts";
+import { definePlan } from "../diagnose/plan.ts";
 import { defineWhy } from "../diagnose/why.ts";
 import { ZEA } from "../invocation.ts";
 import { endOnWriteError } from "../output.ts";
@@ -15,6 +16,7 @@ const program = new Command(ZEA)
 
 // Each command is defined in its own file in ../diagnose.
 defineWhy(program);
+definePlan(program);
 defineDoctor(program);
 
 try {

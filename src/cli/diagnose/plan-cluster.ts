@@ -1,0 +1,168 @@
+/** Reads what the operator would read, and has it rehearse a change. */
+import { counted, some } from "../../decide/findings.ts";
+import type { Edit, Forecast } from "../../decide/forecast.ts";
+import { NOTHING } from "../../diagnose/plan/report.ts";
+import { type Unseen, unseenOf } from "../../diagnose/snapshot.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import type { Informer } from "../../kube/informer.ts";
+import { kinds } from "../../kube/resources.ts";
+import { type ExecResult, exec } from "../../kube/streams.ts";
+import type { Caches } from "../../operator/caches.ts";
+import type { Probing } from "../../operator/rehearsal/linstor.ts";
+import { Rehearsal } from "../../operator/rehearsal/rehearse.ts";
+import { findOperator, type Installation, inferSetup, writerVersion } from "../../operator/rehearsal/setup.ts";
+import { newCaches, Stage } from "../../operator/rehearsal/stage.ts";
+import { type LinstorState, StillView } from "../../operator/rehearsal/still-view.ts";
+import { recall } from "../../operator/takeover/record.ts";
+import { COMPONENT, IMAGE_CONFIG_MAP } from "../../render/names.ts";
+import { sourcesOf, type Workload } from "../../render/stamps.ts";
+import { version } from "../../runtime/version.ts";
+import type { Connection } from "../connection.ts";
+
+const DEADLINE_MS = 10_000;
+
+export class LiveCluster {
+  readonly unseen: Unseen[] = [];
+  readonly notes: string[] = [];
+  readonly #connection: Connection;
+  readonly #timeoutMs: number;
+  readonly #signal = new AbortController().signal;
+  #installation: Installation = { predecessor: false };
+
+  constructor(connection: Connection, timeoutMs = DEADLINE_MS) {
+    this.#connection = connection;
+    this.#timeoutMs = timeoutMs || DEADLINE_MS;
+  }
+
+  /** Call it first. It gives the name of the operator's image ConfigMap. */
+  async findOperator(): Promise<string> {
+    const { client, namespace } = this.#connection;
+    const deployments = await this.#unlessForbidden(
+      "operator",
+      "the operator's settings",
+      client.list(kinds.Deployment, { namespace }),
+    );
+    this.#installation = findOperator(deployments ?? [], namespace);
+    return this.#installation.setup?.imageConfigMap ?? IMAGE_CONFIG_MAP;
+  }
+
+  async forecast(edits: Edit[]): Promise<Forecast> {
+    const { client, namespace } = this.#connection;
+    const found = this.#installation.setup;
+    const caches = newCaches(client, found ?? { namespace, imageConfigMap: IMAGE_CONFIG_MAP });
+    const blind = await this.#load(caches);
+    const needed: unknown[] = [caches.clusters, caches.configurations, caches.satellites, caches.nodes];
+    if ([...blind.keys()].some((cache) => needed.includes(cache))) {
+      this.unseen.push(...blind.values());
+      this.notes.push(
+        "What the operator would do is not shown: that needs the right to list Nodes and the piraeus.io kinds.",
+      );
+      return NOTHING;
+    }
+    const view = new StillView(caches.cluster() ? await this.#readLinstor() : {});
+    const stage = new Stage(client, caches, found ?? inferSetup(caches, namespace), view, this.#signal);
+    const { context } = stage;
+    const writer = writerVersion(caches);
+    await context.settings.discover(client, this.#signal);
+    const takeOver = await this.#unlessForbidden("takeOver", "the record of a take-over", recall(context));
+    const held = takeOver ? (takeOver.held ?? undefined) : "no take-over";
+    const forecast = await new Rehearsal(stage, view, this.#probing(), held).run(edits);
+
+    // Most people may not list Secrets, and they matter only to pods that hold certificates.
+    const readsSecrets = [...stage.wanted.values()].some((one) => {
+      const pod = (one as Workload).spec?.template?.spec;
+      return pod && sourcesOf(pod).some(({ kind }) => kind === "Secret");
+    });
+    const unused: unknown[] = [caches.csiNodes, ...(readsSecrets ? [] : [caches.secrets])];
+    for (const [cache, unseen] of blind) if (!unused.includes(cache)) this.unseen.push(unseen);
+    const unlisted = [...blind.keys()].map(({ resource }) => `${resource.kind}/`);
+    this.#remark(
+      writer,
+      forecast.backlog.filter((key) => !unlisted.some((prefix) => key.startsWith(prefix))),
+    );
+    return forecast;
+  }
+
+  #remark(writer: string | undefined, backlog: string[]): void {
+    const { predecessor, replicas } = this.#installation;
+    if (predecessor) this.notes.push("Piraeus Operator runs here. This is what Zea would do, once it has taken over.");
+    else if (writer && writer !== version.replaceAll("+", "_"))
+      this.notes.push(
+        `The operator is version ${writer} and this program ${version}, so it may act otherwise. Plan with ${writer}.`,
+      );
+    else if (backlog.length > 0) {
+      this.notes.push(
+        `Even without this change the operator has ${counted(backlog.length, "object")} to write or delete, which the plan leaves out: ${some(backlog, ", ", 3)}. It is behind, or has settings that could not be found.`,
+      );
+    }
+    if (replicas === 0) this.notes.push("No pod of the operator is available, so nothing happens until one is.");
+  }
+
+  async #unlessForbidden<T>(part: string, what: string, reading: Promise<T>): Promise<T | undefined> {
+    try {
+      return await reading;
+    } catch (error) {
+      if (!hasStatus(error, 403)) throw error;
+      this.unseen.push(unseenOf(part, what, error));
+      return undefined;
+    }
+  }
+
+  /** Gives the caches that may not be listed. A kind that is not served has no objects. */
+  async #load(caches: Caches): Promise<Map<Informer<unknown>, Unseen>> {
+    const blind = new Map<Informer<unknown>, Unseen>();
+    const load = async (cache: Informer<unknown>): Promise<void> => {
+      const { resource } = cache;
+      try {
+        await cache.load(this.#signal);
+      } catch (error) {
+        if (!hasStatus(error, 403, 404)) throw error;
+        if (hasStatus(error, 403) && (await this.#connection.client.serves(resource)))
+          blind.set(cache, unseenOf(resource.plural, resource.plural, error));
+      }
+    };
+    await Promise.all(caches.all.map(load));
+    return new Map([...blind].sort(([a], [b]) => caches.all.indexOf(a) - caches.all.indexOf(b)));
+  }
+
+  async #readLinstor(): Promise<LinstorState> {
+    const call = { timeoutMs: this.#timeoutMs };
+    const part = <T>(name: string, what: string, reading: Promise<T>): Promise<T | undefined> =>
+      reading.catch((error: unknown) => void this.unseen.push(unseenOf(name, what, error)));
+    const reading = this.#connection.linstor(async (client): Promise<LinstorState> => {
+      const { version } = await client.version(call);
+      const [nodes, pools, resources, snapshots, groups, connections, properties] = await Promise.all([
+        part("linstorNodes", "LINSTOR's nodes", client.listNodes(call)),
+        part("pools", "storage pools", client.viewPools({ ...call, cached: true })),
+        part("resources", "replicas", client.viewResources(call)),
+        part("linstorSnapshots", "LINSTOR's snapshots", client.viewSnapshots(call)),
+        part("resourceGroups", "resource groups", client.listResourceGroups(call)),
+        part("linstorConnections", "node connections", client.listNodeConnections(call)),
+        part("linstorProperties", "the controller's properties", client.controllerProperties(call)),
+      ]);
+      return { version, nodes, pools, resources, snapshots, groups, connections, properties };
+    });
+    return (await part("linstor", "LINSTOR's pools, properties and volumes", reading)) ?? {};
+  }
+
+  /** Each probe runs once, although the rehearsal asks before the change and after it. */
+  #probing(): Probing {
+    const { client, namespace } = this.#connection;
+    const answers = new Map<string, Promise<ExecResult>>();
+    return {
+      in:
+        ({ metadata: { name } }) =>
+        (command) => {
+          const key = JSON.stringify([name, command]);
+          const target = { name, namespace, container: COMPONENT.satellite };
+          const answer = answers.get(key) ?? exec(client, target, command, { timeoutMs: this.#timeoutMs });
+          answers.set(key, answer);
+          return answer;
+        },
+      failed: (node, error) => {
+        const unseen = unseenOf("devices", hasStatus(error, 403) ? "the devices" : `the devices of ${node}`, error);
+        if (!this.unseen.some(({ what }) => what === unseen.what)) this.unseen.push(unseen);
+      },
+    };
+  }
+}

@@ -1,0 +1,20 @@
+import { getField } from "./fields.ts";
+import { compareText, isRecord } from "./object.ts";
+
+/** What client-side `kubectl apply` leaves: `wanted` over `live`, less what `last` had and `wanted` has not. */
+export function mergeThreeWay(live: unknown, last: unknown, wanted: unknown): unknown {
+  if (!isRecord(wanted)) return wanted;
+  const [now, then] = [isRecord(live) ? live : {}, isRecord(last) ? last : {}];
+  const kept = Object.entries(now).filter(([key]) => !Object.hasOwn(wanted, key) && !Object.hasOwn(then, key));
+  const set = Object.entries(wanted)
+    .filter(([, value]) => value !== null && value !== undefined)
+    .map(([key, value]) => [key, mergeThreeWay(getField(now, key), getField(then, key), value)]);
+  return Object.fromEntries([...kept, ...set]);
+}
+
+/** A copy with its keys in the order in which an API server returns those of a custom resource. */
+export function withSortedKeys<T>(value: T): T {
+  const sorted = (_: string, one: unknown): unknown =>
+    isRecord(one) ? Object.fromEntries(Object.entries(one).sort(([a], [b]) => compareText(a, b))) : one;
+  return JSON.parse(JSON.stringify(value, sorted)) as T;
+}
