@@ -1,10 +1,11 @@
-import { Command } from "commander";
+import { Argument, Command } from "commander";
 import { crds } from "../api/crds.ts";
 import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVER } from "../api/local-names.ts";
 import { logicalVolumeCrd } from "../api/logical-volume.ts";
 import { isError } from "../api/problem.ts";
 import { counted } from "../decide/findings.ts";
 import { version } from "../runtime/version.ts";
+import { invoked, SCRIPTS } from "./completion.ts";
 import { type Finding, formatFinding } from "./findings.ts";
 import { readManifests } from "./manifests.ts";
 import { namespaceOption } from "./namespace.ts";
@@ -34,6 +35,11 @@ export async function runCommands(): Promise<void> {
     .option("--legacy", `give LogicalVolume the API group ${LEGACY_LOCAL_DRIVER}`)
     .addOption(formatOption())
     .action(printCrds);
+  zea
+    .command("completion")
+    .description("print a script that makes a shell complete commands and flags")
+    .addArgument(new Argument("<shell>").choices(Object.keys(SCRIPTS)))
+    .action((shell: string) => void process.stdout.write(SCRIPTS[shell] ?? ""));
   // Only listed here: programs/zea.ts hands these over before any flag is read.
   zea.command("status").description("show nodes, pools and volumes, trouble first");
   zea.command("volumes").description("list volumes and orphans, and reclaim orphans");
@@ -50,7 +56,7 @@ export async function runCommands(): Promise<void> {
   zea.command("local-node").description("make and mount local volumes; runs on every storage node");
   zea.command("lvmd").description("serve device classes on a socket, as a host service");
   zea.command("sandbox").description("try Zea on this machine, with simulated nodes");
-  await zea.parseAsync();
+  await invoked(zea).parseAsync();
 }
 
 function printCrds({ output, legacy }: { output: Format; legacy?: boolean }): void {

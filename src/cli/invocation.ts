@@ -7,3 +7,9 @@ export const ZEA: string = /^kubectl(_complete)?-zea\b/.test(basename(process.ar
 export function asTyped(command: string): string {
   return command.replace(/^zea /, `${ZEA} `);
 }
+
+/** The first argument with which a shell asks for completions. */
+export const COMPLETE = "__complete";
+
+/** kubectl runs a program of this name to complete the arguments of its plugin. */
+export const IS_COMPLETER: boolean = basename(process.argv[1] ?? "").startsWith("kubectl_complete-");

@@ -1,4 +1,5 @@
 /** What the long-running programs share: Go-style flags, finding the API server, and stopping on a signal. */
+
 import { setMaxListeners } from "node:events";
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
@@ -10,6 +11,7 @@ import { parseDuration } from "../kube/model/duration.ts";
 import { type BindAddress, parseBindAddress } from "../runtime/endpoints.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
+import { invoked } from "./completion.ts";
 import { printable } from "./terminal.ts";
 
 /** Less than the 10 s that Piraeus's manifests give a pod to stop. */
@@ -54,7 +56,7 @@ export function addressOption(flag: string, help: string, port?: number): Option
 
 /** Go programs take `-flag` for `--flag`, and users' manifests rely on that. */
 export function parseGoFlags<T extends object>(command: Command, args: string[]): T {
-  return command
+  return invoked(command)
     .configureOutput({ outputError: (text, write) => write(text.split("\n").map(printable).join("\n")) })
     .showHelpAfterError("Add --help to see the usage.")
     .parse(

@@ -1,4 +1,5 @@
 /** What a diagnosis looks at. A part that could not be read is undefined, so that it is never taken for an empty one. */
+
 import type { LinstorCluster } from "../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import type { LinstorNodeConnection } from "../api/connection.ts";
@@ -10,9 +11,10 @@ import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
 import type { CallOptions, LinstorClient } from "../linstor/client.ts";
+import { CSI_DRIVER } from "../render/names.ts";
 import { messageOf } from "../runtime/errors.ts";
 
-export const LINSTOR_DRIVER = "linstor.csi.linbit.com";
+export const LINSTOR_DRIVER = CSI_DRIVER;
 
 /** LINSTOR takes about 7 s to give up on a silent satellite, and its own message is the better one. */
 const DEADLINE_MS = 15_000;

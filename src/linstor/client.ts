@@ -211,6 +211,11 @@ export class LinstorClient {
     return this.#read(target, definitionsSchema, options);
   }
 
+  /** Erases a volume with all its replicas. Refused while it is in use or has snapshots. */
+  async deleteResourceDefinition(name: string, options?: CallOptions): Outcome {
+    return this.#write("DELETE", at("/resource-definitions/{resource}", name), undefined, options);
+  }
+
   async listResourceGroups(options?: CallOptions): Promise<ResourceGroup[]> {
     return this.#read(at("/resource-groups"), groupsSchema, options);
   }

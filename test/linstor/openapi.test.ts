@@ -58,6 +58,7 @@ const CALLS = {
   viewResources: [{ nodes, resources: ["pvc-1"] }],
   viewSnapshots: [{ nodes }],
   listResourceDefinitions: [],
+  deleteResourceDefinition: ["pvc-1"],
   listResourceGroups: [],
   listNodeConnections: [],
   modifyNodeConnection: ["node-a", "node-b", change],

@@ -1,4 +1,5 @@
 /** What the commands that diagnose have in common: flags, JSON, and exit codes. */
+import { setMaxListeners } from "node:events";
 import { type Command, Option } from "commander";
 import type { Unseen } from "../../diagnose/snapshot.ts";
 import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
@@ -44,4 +45,18 @@ export function present(
   const screen = new Screen(shapeOf());
   draw(screen);
   process.stdout.write(screen.unseen(report.unseen).toString());
+}
+
+/** The first Ctrl-C lets `work` tidy up. The second ends the process. */
+export async function interruptible<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const stop = new AbortController();
+  setMaxListeners(0, stop.signal);
+  const abort = (): void => stop.abort(new Error("interrupted"));
+  const names = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
+  for (const name of names) process.once(name, abort);
+  try {
+    return await work(stop.signal);
+  } finally {
+    for (const name of names) process.off(name, abort);
+  }
 }

@@ -1,4 +1,5 @@
 /** Lines for a terminal. Every string that passes through here is made printable, so callers hand in raw text. */
+import { stripVTControlCharacters } from "node:util";
 import type { Unseen } from "../../diagnose/snapshot.ts";
 import { asTyped } from "../invocation.ts";
 import { printable } from "../terminal.ts";
@@ -36,11 +37,11 @@ function cut(text: Text, width: number): Span[] {
   return [...kept, "…"];
 }
 
-/** Breaks at spaces only, so that a name can still be copied. */
+/** Breaks at spaces only, and not within backticks, so that a name or a command can still be copied. */
 export function wrap(text: string, width: number): string[] {
   return text.split(/\r?\n/).flatMap((paragraph) => {
     const lines: string[] = [];
-    for (const word of printable(paragraph).split(" ")) {
+    for (const word of printable(paragraph).match(/(?:`[^`]*`|[^ ])+/g) ?? [""]) {
       const last = lines.at(-1);
       if (last !== undefined && last.length + 1 + word.length <= width) lines[lines.length - 1] = `${last} ${word}`;
       else lines.push(word);
@@ -68,6 +69,14 @@ export class Screen {
     this.width = shape.width;
   }
 
+  /** What it takes on a terminal, which folds a line that is too long. */
+  get rows(): number {
+    return this.lines.reduce(
+      (sum, line) => sum + (Math.ceil(stripVTControlCharacters(line).length / this.width) || 1),
+      0,
+    );
+  }
+
   /** As it is, however long. */
   line(...texts: Text[]): this {
     const paint = ({ text, tone }: { text: string; tone?: Tone | undefined }): string =>
@@ -93,11 +102,14 @@ export class Screen {
   /** Wrapped. `lead`, such as an indent or a mark, starts the first line, and the others line up after it. */
   paragraph(text: string, { lead = "", tone, maxLines }: { lead?: Text; tone?: Tone; maxLines?: number } = {}): this {
     const indent = widthOf(lead);
-    const lines = wrap(text, this.width - indent);
+    const lines = wrap(text.replace(/(?<=`)zea /g, asTyped), this.width - indent);
     const shown = lines.slice(0, maxLines);
     for (const [index, line] of shown.entries()) {
       const rest = index === shown.length - 1 ? lines.slice(index).join(" ") : line;
-      this[maxLines ? "clipped" : "line"](index === 0 ? lead : " ".repeat(indent), toned(tone, rest));
+      this[maxLines && (rest !== line || !line.includes("`")) ? "clipped" : "line"](
+        index === 0 ? lead : " ".repeat(indent),
+        toned(tone, rest),
+      );
     }
     return this;
   }

@@ -1,6 +1,7 @@
 import { Command, InvalidArgumentError, Option } from "commander";
 import { messageOf } from "../../runtime/errors.ts";
 import { create, keygen, list, restoreBackup, verify } from "../backup/actions.ts";
+import { invoked } from "../completion.ts";
 import { withConnectionFlags } from "../connection-flags.ts";
 import { printableLines } from "../progress.ts";
 import { durationFlag } from "../service.ts";
@@ -64,7 +65,9 @@ program
 
 // A reader that has gone, such as `head`, must not cut a restore short.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
-await program.parseAsync().catch((error: unknown) => {
-  process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
-  process.exitCode = 1;
-});
+await invoked(program)
+  .parseAsync()
+  .catch((error: unknown) => {
+    process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
+    process.exitCode = 1;
+  });

@@ -1,5 +1,6 @@
 import { Command } from "commander";
 import { messageOf } from "../../runtime/errors.ts";
+import { invoked } from "../completion.ts";
 import { defineCheck } from "../migrate/check.ts";
 import { defineDatabase } from "../migrate/database.ts";
 import { defineV1 } from "../migrate/v1.ts";
@@ -16,7 +17,7 @@ defineV1(program);
 defineDatabase(program);
 
 try {
-  await program.parseAsync();
+  await invoked(program).parseAsync();
 } catch (error) {
   process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
   process.exitCode = 1;

@@ -1,6 +1,7 @@
 import { Command, InvalidArgumentError } from "commander";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { invoked } from "../completion.ts";
 import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
 import { type Choices, type Ending, EXIT } from "../node/dialogue.ts";
 import { remove } from "../node/remove.ts";
@@ -60,4 +61,4 @@ define("lost", "remove a node that is dead and gone, and give up its replicas", 
   remove(session, "Lost", choices, progress),
 ).option("--accept-loss <name>", "name the node again, to consent to losing volumes that have no other good copy");
 
-await program.parseAsync();
+await invoked(program).parseAsync();

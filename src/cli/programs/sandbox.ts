@@ -6,6 +6,7 @@ import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { parseControllerUrls } from "../../linstor/model/urls.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { RealSatellite } from "../../sandbox/real-satellites.ts";
+import { invoked } from "../completion.ts";
 import { namespaceOption } from "../namespace.ts";
 import { printableLines, startProgress } from "../progress.ts";
 import { runSandbox, type SandboxFlags } from "../sandbox.ts";
@@ -25,8 +26,8 @@ const command = new Command("zea sandbox")
     satellitesOf,
   )
   .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
-  .showHelpAfterError("Add --help to see the usage.")
-  .parse();
+  .showHelpAfterError("Add --help to see the usage.");
+invoked(command).parse();
 
 const flags = command.opts<SandboxFlags>();
 if (flags.satellite && flags.linstor === undefined) command.error("error: --satellite needs --linstor");

@@ -1,5 +1,7 @@
 #!/usr/bin/env node
 // The package's bin. The programs that talk to a cluster are bundles of their own, and load nothing of the other commands.
+import { COMPLETE, IS_COMPLETER } from "../invocation.ts";
+
 const programs = [
   "node",
   "migrate",
@@ -15,12 +17,15 @@ const programs = [
 /** These share one bundle, which reads the word itself. */
 const diagnoses = ["status", "volumes", "why", "plan", "doctor"];
 
+if (IS_COMPLETER) process.argv.splice(2, 0, COMPLETE);
 const [first = "", second = ""] = process.argv.slice(2);
 if (first === "help" && [...programs, ...diagnoses].includes(second)) process.argv.splice(2, 2, second, "--help");
 
-const [, , word = ""] = process.argv;
+// A shell's question goes to the bundle of its first word, once that word is finished.
+const at = first === COMPLETE && process.argv.length > 4 ? 3 : 2;
+const word = process.argv[at] ?? "";
 if (programs.includes(word)) {
-  process.argv.splice(2, 1);
+  process.argv.splice(at, 1);
   await import(new URL(`${word}.js`, import.meta.url).href);
 } else if (diagnoses.includes(word)) {
   await import(new URL("diagnose.js", import.meta.url).href);

@@ -72,6 +72,8 @@ export const resourceSchema = z.object({
   node_name: z.string(),
   flags: words,
   props,
+  /** In milliseconds since 1970. */
+  create_timestamp: z.number().optional(),
   /** Absent while the satellite is offline. */
   state: z.object({ in_use: z.boolean().optional() }).optional(),
   /** `drbd` is absent for a volume that is not replicated, and `connections` while the satellite is offline. */

@@ -1,0 +1,213 @@
+/** Fits a status report on one screen, whatever the size of the cluster. */
+import { counted } from "../../decide/findings.ts";
+import { FULL_PERCENT, type Problem, type StatusReport } from "../../diagnose/status/report.ts";
+import { type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
+import { groupBy, type State, type VolumeEntry } from "../../diagnose/volumes/list.ts";
+import { sizeText } from "../../diagnose/words.ts";
+import { Screen, type Shape, type Span, type Text, type Tone, toned } from "./screen.ts";
+
+/** How many entries of each section are shown, and how many lines a message may take. */
+type Room = { problems: number; activities: number; volumes: number; totals: number; nodes: number; lines: number };
+type Content = { report: StatusReport; problems: Problem[][]; totals: Text[][]; nodes: Text[][] };
+
+/** Spare lines go round in this order, so trouble gets the most. */
+const TURNS = ["problems", "activities", "problems", "volumes", "totals", "nodes", "lines"] as const;
+const MAX_MESSAGE_LINES = 4;
+
+export const STATE_TONES: Record<State, Tone> = {
+  Missing: "bad",
+  Unavailable: "bad",
+  Degraded: "warn",
+  Syncing: "warn",
+  Unknown: "dim",
+  Healthy: "good",
+};
+
+/** Without `height`, everything is shown. */
+export function statusScreen(report: StatusReport, shape: Shape, height: number | undefined): Screen {
+  const barWidth = shape.width >= 110 ? 30 : 10;
+  const problems = [...groupBy(report.problems, ({ kind, message }) => `${kind}: ${message}`).values()];
+  const byName = report.nodes.flatMap((node) => nodeRows(node, barWidth));
+  const whole = { report, problems, totals: [], nodes: byName };
+  if (!height) {
+    const room = { problems: Infinity, activities: Infinity, volumes: Infinity, totals: 0, nodes: Infinity, lines: 0 };
+    return draw(
+      { ...whole, problems: problems.flatMap((group) => (isVolumes(group) ? [group] : group.map((one) => [one]))) },
+      shape,
+      room,
+    );
+  }
+  const complete = fit(whole, shape, height);
+  if (complete.room.nodes >= byName.length) return complete.screen;
+  const nodes = [...report.nodes].sort((a, b) => urgency(b) - urgency(a)).flatMap((node) => nodeRows(node, barWidth));
+  return fit({ ...whole, nodes, totals: totalRows(report.nodes, barWidth) }, shape, height).screen;
+}
+
+/** They have a table of their own. */
+const isVolumes = (group: Problem[]): boolean => group[0]?.kind === "volume";
+
+function fit(content: Content, shape: Shape, height: number): { screen: Screen; room: Room } {
+  const { report, problems, totals, nodes } = content;
+  const most: Room = {
+    problems: problems.length,
+    activities: report.activities.length,
+    volumes: report.volumes?.unhealthy.length ?? 0,
+    totals: totals.length,
+    nodes: nodes.length,
+    lines: MAX_MESSAGE_LINES,
+  };
+  let room: Room = { problems: 1, activities: 0, volumes: 0, totals: 0, nodes: 0, lines: 2 };
+  for (let grew = true; grew; ) {
+    grew = false;
+    for (const section of TURNS) {
+      const more = { ...room, [section]: room[section] + 1 };
+      if (room[section] >= most[section] || draw(content, shape, more).rows > height) continue;
+      room = more;
+      grew = true;
+    }
+  }
+  return { screen: draw(content, shape, room), room };
+}
+
+function draw({ report, problems, totals, nodes }: Content, shape: Shape, room: Room): Screen {
+  const screen = new Screen(shape);
+  const limit = room.lines ? { maxLines: room.lines } : {};
+  headline(screen, report);
+
+  for (const [index, group] of problems.slice(0, room.problems).entries()) {
+    const [{ severity, kind, name, message, command }] = group as [Problem];
+    const names = group
+      .slice(0, 2)
+      .map((one) => one.name)
+      .join(", ");
+    const plural = `${group.length} ${kind}${kind.endsWith("s") ? "es" : "s"}`;
+    const subject =
+      group.length === 1
+        ? `${kind} ${name}`
+        : isVolumes(group)
+          ? plural
+          : `${plural} (${names}${group.length > 2 ? ", …" : ""})`;
+    if (index === 0) screen.gap();
+    screen.paragraph(`${subject}: ${message}`, {
+      lead: severity === "error" ? toned("bad", "✗ ") : toned("warn", "! "),
+      ...limit,
+    });
+    if (command) screen.command(command, "    ");
+  }
+  for (const [index, { kind, message }] of report.activities.slice(0, room.activities).entries()) {
+    if (index === 0) screen.gap();
+    screen.paragraph(message, { lead: toned("bold", kind.padEnd(9)), ...limit });
+  }
+
+  const unhealthy = report.volumes?.unhealthy ?? [];
+  if (room.volumes > 0 && unhealthy.length > 0) {
+    const columns = [{ title: "VOLUME", shrink: 24 }, { title: "STATE" }, { title: "DETAIL", shrink: 28 }];
+    screen.gap().table(columns, unhealthy.slice(0, room.volumes).map(volumeRow));
+  }
+  const rows = [...totals.slice(0, room.totals), ...nodes.slice(0, room.nodes)];
+  if (rows.length > 0) {
+    const [node, pool] = [
+      { title: "NODE", shrink: 10 },
+      { title: "POOL", shrink: 8 },
+    ];
+    const [volumes, used] = [
+      { title: "VOLS", right: true },
+      { title: "SIZE", right: true },
+    ];
+    screen
+      .gap()
+      .table([node, { title: "STATE" }, volumes, pool, { title: "TYPE", shrink: 5 }, { title: "USED" }, used], rows);
+  }
+
+  const hidden = [
+    [problems.slice(room.problems).flat().length, "problem"],
+    [report.activities.length - room.activities, "operation"],
+    [unhealthy.length - room.volumes, "volume"],
+    [nodes.slice(room.nodes).filter(([name]) => name).length, "node"],
+  ] as const;
+  const rest = hidden.flatMap(([count, noun]) => (count > 0 ? counted(count, noun) : []));
+  const { count = 0, sizeBytes = 0 } = report.orphans ?? {};
+  const isCut = rest.length > 0 || nodes.length > room.nodes;
+  if (isCut || count > 0) screen.gap();
+  if (count > 0) screen.paragraph(`${counted(count, "orphan")}, ${sizeText(sizeBytes)}: \`zea volumes --orphans\``);
+  if (isCut)
+    screen.paragraph(`Not shown: ${rest.join(", ") || "some pools"}. See \`zea status --all\``, { tone: "dim" });
+  return screen.unseen(report.unseen, room.lines || undefined);
+}
+
+function headline(screen: Screen, { problems, nodes, volumes, linstorVersion, unseen }: StatusReport): void {
+  const count = (wanted: string): number => problems.filter(({ severity }) => severity === wanted).length;
+  const found = ["error", "warning"].flatMap((severity) => (count(severity) ? counted(count(severity), severity) : []));
+  const calm = unseen.length > 0 ? toned("warn", "No trouble in what could be seen") : toned("good", "Healthy");
+  const verdict = found.length > 0 ? toned(count("error") ? "bad" : "warn", found.join(", ")) : calm;
+  const up = nodes.filter(({ state }) => ["Ready", "Cordoned", "Evacuating"].includes(state)).length;
+  const figures = [
+    nodes.length > 0 && `${up}/${nodes.length} nodes up`,
+    volumes && `${volumes.states.Healthy ?? 0}/${volumes.total} volumes healthy`,
+    linstorVersion && `LINSTOR ${linstorVersion}`,
+  ];
+  screen.clipped(verdict, ...figures.flatMap((figure) => (figure ? [toned("dim", " · "), figure] : [])));
+}
+
+function bar(percent: number, width: number, tone: Tone): Span[] {
+  const filled = Math.round((Math.min(Math.max(percent, 0), 100) / 100) * width);
+  return [
+    toned(tone, "█".repeat(filled)),
+    toned("dim", "░".repeat(width - filled)),
+    `${Math.floor(percent)}%`.padStart(5),
+  ];
+}
+
+function volumeRow({ name, claim, state, message = "", syncPercent, replicas }: VolumeEntry): Text[] {
+  const behind = replicas.flatMap(({ node, healthy }) => (healthy ? [] : node)).join(", ");
+  const detail = syncPercent === undefined ? message : [...bar(syncPercent, 10, "warn"), ` to ${behind}`];
+  return [claim ?? name, toned(STATE_TONES[state], state), detail];
+}
+
+function poolCells(pool: PoolEntry, barWidth: number): Text[] {
+  const percent = percentOf(pool);
+  const tone = (percent ?? 0) >= FULL_PERCENT.error ? "bad" : (percent ?? 0) >= FULL_PERCENT.warning ? "warn" : "good";
+  const unknown = pool.problem ? toned("bad", "not usable") : toned("dim", "unknown");
+  const used = percent === undefined || pool.problem ? unknown : bar(percent, barWidth, tone);
+  return [
+    pool.name,
+    pool.kind === "local" ? `local ${pool.type}` : pool.type,
+    used,
+    pool.totalBytes ? sizeText(pool.totalBytes) : "",
+  ];
+}
+
+const NODE_TONES: Partial<Record<NodeEntry["state"], Tone>> = {
+  Ready: "good",
+  Cordoned: "warn",
+  Evacuating: "warn",
+  Unknown: "dim",
+};
+
+function nodeRows({ name, state, volumes, pools }: NodeEntry, barWidth: number): Text[][] {
+  const own = [name, toned(NODE_TONES[state] ?? "bad", state), String(volumes)];
+  if (pools.length === 0) return [own];
+  return pools.map((pool, index) => [...(index === 0 ? own : ["", "", ""]), ...poolCells(pool, barWidth)]);
+}
+
+function urgency({ state, problem, pools }: NodeEntry): number {
+  const fullest = Math.max(0, ...pools.map((pool) => (pool.problem ? 101 : (percentOf(pool) ?? 0))));
+  return (problem || !NODE_TONES[state] ? 400 : state === "Ready" ? 0 : 200) + fullest;
+}
+
+/** One row for all pools of a name, for when the nodes do not all fit. */
+function totalRows(nodes: NodeEntry[], barWidth: number): Text[][] {
+  const groups = groupBy(
+    nodes.flatMap(({ pools }) => pools),
+    ({ kind, name }) => `${kind}/${name}`,
+  );
+  return [...groups.values()].map((pools) => {
+    const [{ name, kind, type }] = pools as [PoolEntry];
+    const measured = pools.filter(({ usedBytes }) => usedBytes !== undefined);
+    const spaces = [...new Map(measured.map((pool, index) => [pool.sharedSpace ?? index, pool])).values()];
+    const sum = (field: "usedBytes" | "totalBytes"): number =>
+      spaces.reduce((all, pool) => all + (pool[field] ?? 0), 0);
+    const total = { name, kind, type, usedBytes: sum("usedBytes"), totalBytes: sum("totalBytes") };
+    return [toned("bold", `all ${pools.length}`), "", "", ...poolCells(total, barWidth)];
+  });
+}

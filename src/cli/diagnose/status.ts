@@ -1,0 +1,81 @@
+import type { Command } from "commander";
+import { readSnapshot } from "../../diagnose/snapshot.ts";
+import { STATUS_PARTS, type StatusReport, statusOf } from "../../diagnose/status/report.ts";
+import { sleep, systemClock } from "../../runtime/clock.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Connection } from "../connection.ts";
+import { durationOption } from "../service.ts";
+import { connected, type DiagnoseFlags, exitCodeOf, interruptible, jsonText, withDiagnoseFlags } from "./command.ts";
+import { Screen, shapeOf, toned } from "./screen.ts";
+import { statusScreen } from "./status-screen.ts";
+
+type Flags = DiagnoseFlags & { watch?: boolean; all?: boolean; interval: number };
+
+/** The screen's height where there is no terminal to ask. */
+const PIPED_ROWS = 50;
+/** A watch rests this many times as long as it took to read, so a large or struggling cluster is asked less often. */
+const REST_FACTOR = 4;
+const ANSI = { enter: "\x1b[?1049h\x1b[?25l", leave: "\x1b[?25h\x1b[?1049l", clear: "\x1b[H\x1b[J" };
+
+export function defineStatus(program: Command): void {
+  const command = program
+    .command("status")
+    .description("Show nodes, pools and volumes on one screen, trouble first.")
+    .option("-w, --watch", "keep it up to date, until Ctrl-C")
+    .addOption(durationOption("--interval", "with --watch, the least time between two looks", 5_000))
+    .option("--all", "show everything, however long");
+  withDiagnoseFlags(command).action((flags: Flags) =>
+    connected(flags, async (connection) => {
+      if (flags.watch) return interruptible((signal) => watch(connection, flags, signal));
+      const report = await look(connection, flags);
+      process.exitCode = exitCodeOf(report.problems.length > 0, report.unseen);
+      process.stdout.write(flags.output === "json" ? jsonText(report) : draw(report, flags, 1));
+    }),
+  );
+}
+
+async function look(connection: Connection, flags: Flags, signal?: AbortSignal): Promise<StatusReport> {
+  return statusOf(await readSnapshot(connection, STATUS_PARTS, { timeoutMs: flags.requestTimeout, signal }));
+}
+
+function draw(report: StatusReport, { all }: Flags, spareRows: number): string {
+  const shape = shapeOf();
+  return statusScreen(report, shape, all ? undefined : (shape.height ?? PIPED_ROWS) - spareRows).toString();
+}
+
+/** A terminal is redrawn in place. Anything else gets each state once. */
+async function watch(connection: Connection, flags: Flags, signal: AbortSignal): Promise<void> {
+  const { stdout } = process;
+  const json = flags.output === "json";
+  const inPlace = stdout.isTTY && process.env.TERM !== "dumb" && !json && !flags.all;
+  let latest: StatusReport | { error: string } | undefined;
+  let readAt = new Date();
+  let shown = "";
+
+  function show(): void {
+    if (!latest) return;
+    const screen = new Screen(shapeOf());
+    const failure = (error: string): string => screen.paragraph(error, { lead: toned("bad", "error: ") }).toString();
+    const text = json ? jsonText(latest, 0) : "error" in latest ? failure(latest.error) : draw(latest, flags, 1);
+    if (inPlace) stdout.write(`${ANSI.clear}${text}As of ${readAt.toTimeString().slice(0, 8)}. Ctrl-C ends.`);
+    else if (text !== shown) stdout.write(json ? text : `--- ${readAt.toISOString()}\n${text}`);
+    shown = text;
+  }
+
+  if (inPlace) stdout.on("resize", show).write(`${ANSI.enter}${ANSI.clear}Reading the cluster.`);
+  // Finding LINSTOR does not heed the signal.
+  signal.addEventListener("abort", () => connection.close());
+  try {
+    while (!signal.aborted) {
+      const started = systemClock.now();
+      const next = await look(connection, flags, signal).catch((error: unknown) => ({ error: messageOf(error) }));
+      if (signal.aborted) break;
+      [latest, readAt] = [next, new Date()];
+      show();
+      const rest = Math.min(REST_FACTOR * (systemClock.now() - started), 60_000);
+      await sleep(systemClock, Math.max(flags.interval, rest), signal);
+    }
+  } finally {
+    if (inPlace) stdout.off("resize", show).write(ANSI.leave);
+  }
+}

@@ -1,0 +1,212 @@
+/** The state of the storage as a whole: what is wrong, what is going on, and what there is. */
+import type { LinstorCluster } from "../../api/cluster.ts";
+import { counted, some } from "../../decide/findings.ts";
+import { daemonSetGap, deploymentGap } from "../../decide/pods.ts";
+import type { Condition } from "../../kube/model/types.generated.ts";
+import { LABEL, MANAGED_BY } from "../../render/names.ts";
+import type { Snapshot, Unseen } from "../snapshot.ts";
+import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../volumes/list.ts";
+import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
+import { quoted } from "../words.ts";
+import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
+
+export const STATUS_PARTS = [
+  ...ORPHAN_PARTS,
+  "satellites",
+  "deployments",
+  "daemonSets",
+  "linstorVersion",
+  "linstorNodes",
+  "pools",
+] as const;
+export type Seen = Snapshot<(typeof STATUS_PARTS)[number]>;
+
+export type Problem = {
+  severity: "error" | "warning";
+  /** Such as `node` and its name. Problems that differ in name alone are shown as one. */
+  kind: string;
+  name: string;
+  message: string;
+  /** What to run next. */
+  command?: string | undefined;
+};
+export type Activity = { kind: "Rollout" | "Removal" | "Images"; message: string };
+
+export type StatusReport = {
+  namespace: string;
+  linstorVersion?: string | undefined;
+  problems: Problem[];
+  activities: Activity[];
+  nodes: NodeEntry[];
+  /** Absent if the PersistentVolumes were not seen. */
+  volumes?: { total: number; states: Partial<Record<State, number>>; unhealthy: VolumeEntry[] };
+  orphans?: { count: number; sizeBytes: number };
+  unseen: Unseen[];
+};
+
+export const FULL_PERCENT = { warning: 85, error: 95 };
+/** A volume is made within seconds. */
+const PENDING_MS = 2 * 60_000;
+/** `status.removals` has these for a removal that is getting on, and for a node that is kept on purpose. */
+const CALM = ["Waiting", "Preparing", "Evacuating", "Evacuated", "Stopping", "Retained"];
+
+export function statusOf(seen: Seen): StatusReport {
+  const volumes = listVolumes(seen);
+  const nodes = listNodes(seen, volumes);
+  const { orphans, unlisted } = findOrphans(seen);
+  const counts = STATES.map((state) => [state, volumes.filter((one) => one.state === state).length] as const);
+  const problems = [
+    ...installationProblems(seen, nodes),
+    ...nodeProblems(seen, nodes),
+    ...(seen.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, seen)),
+    ...volumes.flatMap(volumeProblem),
+    ...nodes.flatMap(poolProblems),
+    ...claimProblems(seen),
+  ];
+  return {
+    namespace: seen.namespace,
+    linstorVersion: seen.linstorVersion?.version,
+    problems: problems.sort((a, b) => Number(b.severity === "error") - Number(a.severity === "error")),
+    activities: (seen.clusters ?? []).flatMap((cluster) => activitiesOf(cluster, seen)),
+    nodes,
+    ...(seen.pvs && {
+      volumes: {
+        total: volumes.length,
+        states: Object.fromEntries(counts.filter(([, count]) => count > 0)),
+        unhealthy: volumes.filter(isUnhealthy),
+      },
+      orphans: { count: orphans.length + unlisted, sizeBytes: orphans.reduce((sum, one) => sum + one.sizeBytes, 0) },
+    }),
+    unseen: seen.unseen,
+  };
+}
+
+function condition(object: { status?: { conditions?: Condition[] | undefined } | undefined }, wanted: string) {
+  return object.status?.conditions?.find(({ type }) => type === wanted);
+}
+
+/** Zea's own programs. With the operator down, the conditions below it are as it left them. */
+function installationProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
+  const gaps = [
+    ...(seen.deployments ?? []).map((object) => ({ object, gap: deploymentGap(object) })),
+    ...(seen.daemonSets ?? []).map((object) => ({ object, gap: daemonSetGap(object) })),
+  ].filter(({ object }) => ["zea", MANAGED_BY].includes(object.metadata.labels?.[LABEL.name] ?? ""));
+  if (seen.unseen.length === 0 && gaps.length + nodes.length + (seen.clusters?.length ?? 0) === 0) {
+    const message = "has no LinstorCluster, and no node reports local storage";
+    return [{ severity: "warning", kind: "this", name: "cluster", message, command: "zea doctor" }];
+  }
+  return gaps.flatMap(({ object: { kind, metadata }, gap }): Problem[] => {
+    if (!gap || gap === "is being updated") return [];
+    const command = `kubectl -n ${quoted(seen.namespace)} describe ${kind.toLowerCase()} ${quoted(metadata.name)}`;
+    return [
+      { severity: kind === "Deployment" ? "error" : "warning", kind, name: metadata.name, message: gap, command },
+    ];
+  });
+}
+
+const NODE_FAULTS: Partial<Record<NodeEntry["state"], string>> = {
+  Gone: "Kubernetes has no such Node",
+  NotReady: "Kubernetes says it is not ready",
+  Evicted: "LINSTOR has evicted it",
+  Offline: "its satellite is offline",
+};
+
+function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
+  const satellites = new Map(seen.satellites?.map((one) => [one.metadata.name, one]));
+  const hosts = new Map(seen.nodes?.map((one) => [one.metadata.name, one]));
+  const rollout = seen.clusters?.map(({ status }) => status?.rollout).find(Boolean);
+  const restarting = new Set(rollout?.phase === "Failed" ? [] : rollout?.nodes);
+  return nodes.flatMap(({ name, state, problem }) => {
+    const satellite = satellites.get(name);
+    const ready = satellite && condition(satellite, "Ready");
+    const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message;
+    const fault = restarting.has(name) && state !== "NotReady" ? undefined : (NODE_FAULTS[state] ?? unready);
+    const taints = hosts.get(name)?.spec?.taints?.filter(({ key }) => key.startsWith("drbd.linbit.com/")) ?? [];
+    const command = `zea why node ${quoted(name)}`;
+    return [fault, problem, ...taints.map(({ key }) => `tainted ${key}`)].flatMap((message): Problem[] =>
+      message ? [{ severity: "error", kind: "node", name, message, command }] : [],
+    );
+  });
+}
+
+function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
+  const { name } = cluster.metadata;
+  const { rollout, removals = [] } = cluster.status ?? {};
+  const ready = condition(cluster, "Ready");
+  const reasons = ready?.status === "True" ? [] : (ready?.message ?? "the operator has not reported on it").split("\n");
+  // The satellites speak for themselves.
+  const own = reasons.filter((line) => !(seen.satellites && line.startsWith("satellite ")));
+  const failed = rollout?.phase === "Failed" && `the rollout has failed: ${rollout.message}`;
+  const command = `kubectl describe linstorcluster ${quoted(name)}`;
+  const [first] = failed ? [failed] : own;
+  const stuck = removals.filter(({ reason }) => !CALM.includes(reason));
+  return [
+    ...(first ? [{ severity: "error", kind: "LinstorCluster", name, message: first, command } as const] : []),
+    ...stuck.map(({ node, message }): Problem => ({ severity: "warning", kind: "node", name: node, message })),
+  ];
+}
+
+const VOLUME_FAULTS: Partial<Record<State, Pick<Problem, "severity" | "message">>> = {
+  Missing: { severity: "error", message: "the data cannot be found" },
+  Unavailable: { severity: "error", message: "no up-to-date copy can be reached" },
+  Degraded: { severity: "warning", message: "degraded" },
+  Syncing: { severity: "warning", message: "a replica is catching up" },
+};
+
+function volumeProblem({ name, claim, state }: VolumeEntry): Problem[] {
+  const fault = VOLUME_FAULTS[state];
+  const command = claim && state !== "Syncing" ? whyClaim(claim) : undefined;
+  return fault ? [{ ...fault, kind: "volume", name: claim ?? name, command }] : [];
+}
+
+function whyClaim(claim: string): string {
+  const [namespace = "", name = ""] = claim.split("/");
+  return `zea why pvc ${quoted(name)} -n ${quoted(namespace)}`;
+}
+
+function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {
+  return pools.flatMap((pool): Problem[] => {
+    const subject = { kind: pool.kind === "local" ? "device class" : "pool", name: `${node}/${pool.name}` };
+    if (pool.problem) return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, message: pool.problem }];
+    // A full thick pool only takes no more volumes. A full thin one fails the writes of those it has.
+    const thin = pool.type.includes("thin");
+    const percent = (thin && pool.kind === "local" ? pool.thinPercent : percentOf(pool)) ?? 0;
+    const severity = thin && percent >= FULL_PERCENT.error ? "error" : "warning";
+    const message = `at least ${FULL_PERCENT[severity]}% full${thin ? "; writes fail once a thin pool is full" : ""}`;
+    return percent >= FULL_PERCENT.warning ? [{ severity, ...subject, message }] : [];
+  });
+}
+
+/** Kubernetes names the provisioner on a claim once it is the driver's turn. */
+function claimProblems({ claims = [], at }: Seen): Problem[] {
+  return claims.flatMap(({ metadata, status }): Problem[] => {
+    if (!kindOf(metadata.annotations?.["volume.kubernetes.io/storage-provisioner"])) return [];
+    const waits =
+      status?.phase === "Pending" && at.getTime() - Date.parse(metadata.creationTimestamp ?? "") > PENDING_MS;
+    if (!waits && status?.phase !== "Lost") return [];
+    const name = `${metadata.namespace}/${metadata.name}`;
+    const message = waits ? "still waiting for a volume" : "its PersistentVolume is gone";
+    return [{ severity: waits ? "warning" : "error", kind: "claim", name, message, command: whyClaim(name) }];
+  });
+}
+
+function activitiesOf(cluster: LinstorCluster, { satellites = [] }: Seen): Activity[] {
+  const activities: Activity[] = [];
+  const { phase, wave, nodes = [], remaining = 0, message } = cluster.status?.rollout ?? {};
+  if (phase && phase !== "Complete" && phase !== "Failed") {
+    const doing = phase === "Rolling" && nodes.length > 0 ? `wave ${wave} restarts ${some(nodes, ", ", 3)}` : message;
+    activities.push({ kind: "Rollout", message: `${phase}, ${counted(remaining, "satellite")} to go: ${doing}` });
+  }
+  for (const { metadata, status } of satellites) {
+    if (!status?.removal) continue;
+    const { phase, moved = [], remaining = [] } = status.removal;
+    const progress = `${moved.length} of ${moved.length + remaining.length} moved`;
+    activities.push({ kind: "Removal", message: `${metadata.name}: ${phase}, ${progress}` });
+  }
+  const held = condition(cluster, "ImagesHeld");
+  if (held?.status === "True") {
+    const kept = "held as they ran under Piraeus Operator, until spec.takeOver.upgradeImages is set";
+    activities.push({ kind: "Images", message: held.reason === "TakenOver" ? kept : held.message });
+  }
+  return activities;
+}

@@ -1,0 +1,123 @@
+/** The storage nodes, and their pools and device classes. */
+import { LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
+import type { LogicalVolume } from "../../api/logical-volume.ts";
+import { claimedBytesOf, classIn, deviceClassOf, reportOf, type StorageReport } from "../../api/storage-report.ts";
+import { compareText } from "../../kube/model/object.ts";
+import type { LinstorPool } from "../../linstor/model/objects.ts";
+import type { Snapshot } from "../snapshot.ts";
+import { groupBy, isNodeReady, type Kind, type VolumeEntry } from "../volumes/list.ts";
+
+export type PoolEntry = {
+  name: string;
+  kind: Kind;
+  type: string;
+  usedBytes?: number;
+  totalBytes?: number;
+  /** Of a local thin pool, whose bytes count what is promised: the fuller of its data and its metadata. */
+  thinPercent?: number;
+  /** Pools of several nodes with the same one are one space. */
+  sharedSpace?: string;
+  problem?: string;
+};
+
+export type NodeEntry = {
+  name: string;
+  /** The first that applies, from the left. */
+  state: "Gone" | "NotReady" | "Evicted" | "Offline" | "Evacuating" | "Cordoned" | "Ready" | "Unknown";
+  /** Why it cannot manage local volumes. */
+  problem?: string | undefined;
+  /** Those with data here. */
+  volumes: number;
+  pools: PoolEntry[];
+};
+
+type Seen = Snapshot<"clusters" | "nodes" | "satellites" | "linstorNodes" | "pools" | "logicalVolumes">;
+
+export function percentOf({ usedBytes, totalBytes, thinPercent }: PoolEntry): number | undefined {
+  if (usedBytes === undefined || !totalBytes) return thinPercent;
+  return Math.max(Math.min(Math.floor((100 * usedBytes) / totalBytes), 100), thinPercent ?? 0);
+}
+
+export function listNodes(seen: Seen, volumes: VolumeEntry[]): NodeEntry[] {
+  const hosts = groupBy(seen.nodes, ({ metadata }) => metadata.name);
+  const satellites = groupBy(seen.satellites, ({ metadata }) => metadata.name);
+  const registered = groupBy(
+    seen.linstorNodes?.filter(({ type }) => ["SATELLITE", "COMBINED"].includes(type.toUpperCase())),
+    ({ name }) => name.toLowerCase(),
+  );
+  const pools = groupBy(
+    seen.pools?.filter(({ provider_kind }) => provider_kind !== "DISKLESS"),
+    ({ node_name }) => node_name.toLowerCase(),
+  );
+  const objects = groupBy(seen.logicalVolumes, ({ apiVersion, spec }) => `${apiVersion}/${spec.nodeName}`);
+  const disks = groupBy(
+    volumes.flatMap(({ replicas }) => replicas.filter(({ diskful }) => diskful)),
+    ({ node }) => node,
+  );
+  const isExternal = !seen.clusters?.length || seen.clusters.some(({ spec }) => spec?.externalController);
+
+  const names = new Set([...hosts.keys(), ...satellites.keys(), ...registered.keys(), ...disks.keys()]);
+  return [...names].sort(compareText).flatMap((name): NodeEntry[] => {
+    const [host, satellite, node] = [hosts.get(name)?.[0], satellites.get(name)?.[0], registered.get(name)?.[0]];
+    const reports = LOCAL_DRIVERS.flatMap((driver) => {
+      const report = host && reportOf(host, localNames(driver));
+      return report ? [{ report, own: seen.logicalVolumes && (objects.get(`${driver}/v1/${name}`) ?? []) }] : [];
+    });
+    if (!satellite && !node && reports.length === 0 && !disks.has(name)) return [];
+
+    const available = satellite?.status?.conditions?.find(({ type }) => type === "Available");
+    const states: [NodeEntry["state"], unknown][] = [
+      // An external controller has nodes outside Kubernetes.
+      ["Gone", seen.nodes && !host && !(node && isExternal)],
+      ["NotReady", host && !isNodeReady(host)],
+      ["Evicted", node?.flags.includes("EVICTED")],
+      ["Offline", node ? node.connection_status !== "ONLINE" : available?.status === "False"],
+      ["Evacuating", node?.flags.includes("EVACUATE") || satellite?.status?.removal],
+      ["Cordoned", host?.spec?.unschedulable],
+      ["Ready", node ?? (host && !satellite)],
+    ];
+    return [
+      {
+        name,
+        state: states.find(([, applies]) => applies)?.[0] ?? "Unknown",
+        problem: reports.map(({ report }) => report.problem).find(Boolean),
+        volumes: disks.get(name)?.length ?? 0,
+        pools: [
+          ...(pools.get(name) ?? []).map(poolOf),
+          ...reports.flatMap(({ report, own }) => classesOf(report, own)),
+        ],
+      },
+    ];
+  });
+}
+
+function poolOf(pool: LinstorPool): PoolEntry {
+  const { total_capacity: total, free_capacity: free, free_space_mgr_name: space } = pool;
+  const problem = pool.reports.find(({ severity }) => severity === "error")?.message;
+  return {
+    name: pool.storage_pool_name,
+    kind: "replicated",
+    type: pool.provider_kind.toLowerCase().replaceAll("_", "-"),
+    ...(total !== undefined && free !== undefined && { usedBytes: (total - free) * 1024, totalBytes: total * 1024 }),
+    ...(space && !/[;:]/.test(space) && { sharedSpace: space }),
+    ...(problem && { problem }),
+  };
+}
+
+function classesOf(report: StorageReport, objects: LogicalVolume[] | undefined): PoolEntry[] {
+  return report.classes.map((entry) => {
+    const { name, type, allocatableBytes, dataPercent, metadataPercent = 0, problem } = entry;
+    const usedBytes = objects
+      ?.filter((object) => classIn(report, deviceClassOf(object)) === entry)
+      .reduce((sum, object) => sum + claimedBytesOf(object), 0);
+    return {
+      name,
+      kind: "local",
+      type,
+      ...(usedBytes !== undefined && { usedBytes }),
+      totalBytes: allocatableBytes,
+      ...(dataPercent !== undefined && { thinPercent: Math.max(dataPercent, metadataPercent) }),
+      ...(problem && { problem }),
+    };
+  });
+}

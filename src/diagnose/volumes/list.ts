@@ -1,0 +1,172 @@
+/** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
+import { isLocalDriver, localNames } from "../../api/local-names.ts";
+import { bytesOf, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import { degradation, layoutOf, type Volume } from "../../decide/safety.ts";
+import { compareText } from "../../kube/model/object.ts";
+import type { Node, PersistentVolume } from "../../kube/model/types.generated.ts";
+import type { LinstorResource } from "../../linstor/model/objects.ts";
+import { CSI_DRIVER } from "../../render/names.ts";
+import type { Snapshot } from "../snapshot.ts";
+
+export type Kind = "replicated" | "local";
+
+/** The worst first. */
+export const STATES = ["Missing", "Unavailable", "Degraded", "Syncing", "Unknown", "Healthy"] as const;
+export type State = (typeof STATES)[number];
+
+export type ReplicaEntry = { node: string; diskful: boolean; state: string; healthy: boolean; inUse?: boolean };
+type Health = { state: State; message?: string; syncPercent?: number; replicas: ReplicaEntry[] };
+
+export type VolumeEntry = Health & {
+  /** The PersistentVolume. */
+  name: string;
+  kind: Kind;
+  /** The LINSTOR resource, or the volume's name on its node. */
+  id: string;
+  /** `NAMESPACE/NAME`. */
+  claim?: string | undefined;
+  /** Absent if pods were not seen. */
+  pods?: string[] | undefined;
+  storageClass?: string | undefined;
+  sizeBytes: number;
+};
+
+type Seen = Snapshot<"pvs" | "pods" | "nodes" | "logicalVolumes" | "resources">;
+
+export function kindOf(driver: string | undefined): Kind | undefined {
+  return driver === CSI_DRIVER ? "replicated" : isLocalDriver(driver) ? "local" : undefined;
+}
+
+/** A handle may read `RESOURCE/VOLUME-NUMBER`, and LINSTOR ignores case. */
+export function idOf(handle = ""): string {
+  return handle.replace(/\/.*/s, "").toLowerCase();
+}
+
+export function claimOf({ spec }: PersistentVolume): string | undefined {
+  return spec?.claimRef && `${spec.claimRef.namespace}/${spec.claimRef.name}`;
+}
+
+export function isNodeReady({ status }: Node): boolean {
+  return status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
+}
+
+export function isUnhealthy({ state }: VolumeEntry): boolean {
+  return state !== "Healthy" && state !== "Unknown";
+}
+
+export function groupBy<T>(items: readonly T[] | undefined, keyOf: (item: T) => string): Map<string, T[]> {
+  const groups = new Map<string, T[]>();
+  for (const item of items ?? []) {
+    const key = keyOf(item);
+    const group = groups.get(key) ?? [];
+    groups.set(key, group);
+    group.push(item);
+  }
+  return groups;
+}
+
+/** The worst first. Released ones are here too, since their data can still be at risk. */
+export function listVolumes(seen: Seen): VolumeEntry[] {
+  const resources = groupBy(seen.resources, ({ name }) => idOf(name));
+  const objects = groupBy(seen.logicalVolumes, (object) => volumeIdOf(object) ?? "");
+  const nodes = seen.nodes && new Map(seen.nodes.map((node) => [node.metadata.name, node]));
+  const users = groupBy(claimUses(seen), ({ claim }) => claim);
+
+  const entries = (seen.pvs ?? []).flatMap((pv): VolumeEntry[] => {
+    const kind = kindOf(pv.spec?.csi?.driver);
+    if (!kind) return [];
+    const id = idOf(pv.spec?.csi?.volumeHandle);
+    const claim = pv.status?.phase === "Released" ? undefined : claimOf(pv);
+    const health: Health =
+      kind === "local"
+        ? localHealth(pv, objects.get(id)?.[0], nodes, seen.logicalVolumes !== undefined)
+        : seen.resources
+          ? replicatedHealth(resources.get(id) ?? [])
+          : { state: "Unknown", replicas: [] };
+    const pods = seen.pods && (users.get(claim ?? "") ?? []).map(({ pod }) => pod);
+    const { storageClassName: storageClass, capacity } = pv.spec ?? {};
+    const sizeBytes = bytesOf(capacity?.storage);
+    return [{ name: pv.metadata.name, kind, id, claim, pods, storageClass, sizeBytes, ...health }];
+  });
+  return entries.sort(
+    (a, b) =>
+      STATES.indexOf(a.state) - STATES.indexOf(b.state) ||
+      compareText(a.claim ?? `~${a.name}`, b.claim ?? `~${b.name}`),
+  );
+}
+
+function claimUses({ pods = [] }: Seen): { claim: string; pod: string }[] {
+  return pods.flatMap(({ metadata: { name: pod, namespace }, spec, status }) => {
+    if (status?.phase === "Succeeded" || status?.phase === "Failed") return [];
+    const names = spec?.volumes?.flatMap(({ name, ephemeral, persistentVolumeClaim }) =>
+      ephemeral ? `${pod}-${name}` : (persistentVolumeClaim?.claimName ?? []),
+    );
+    return [...new Set(names)].map((name) => ({ claim: `${namespace}/${name}`, pod }));
+  });
+}
+
+export function volumeFrom(resources: LinstorResource[]): Volume | undefined {
+  return [...layoutOf(resources).values()][0]?.[0];
+}
+
+function replicatedHealth(resources: LinstorResource[]): Health {
+  const volume = volumeFrom(resources);
+  if (!volume) return { state: "Missing", message: "LINSTOR has no replica of it", replicas: [] };
+  const replicas = volume.replicas
+    .map(({ node, diskful, state, healthy, inUse }) => ({
+      node,
+      diskful,
+      state,
+      // LINSTOR reports no state for the disk of a volume without DRBD, only whether its satellite answers.
+      healthy: healthy || (!volume.replicated && resources.some((one) => idOf(one.node_name) === node && one.state)),
+      inUse,
+    }))
+    .sort((a, b) => Number(b.diskful) - Number(a.diskful) || compareText(a.node, b.node));
+  const sick = replicas.filter(({ healthy }) => !healthy);
+  const message = sick.map(({ node, state }) => `${state} on ${node}`).join(", ");
+  if (!replicas.some(({ diskful, healthy }) => diskful && healthy)) {
+    return { state: "Unavailable", message: message || "no replica has a disk", replicas };
+  }
+  const percents = sick.map(({ node }) => syncPercentOf(resources, node));
+  if (sick.length > 0 && percents.every((percent) => percent !== undefined)) {
+    return { state: "Syncing", message, syncPercent: Math.min(...percents), replicas };
+  }
+  const fault = message || degradation(volume)?.replace(`${volume.name} on `, "");
+  return fault ? { state: "Degraded", message: fault, replicas } : { state: "Healthy", replicas };
+}
+
+/** Depending on LINSTOR's version, the progress is in the disk's state or beside it. */
+function syncPercentOf(resources: LinstorResource[], node: string): number | undefined {
+  const own = resources.find(({ node_name, state }) => state && node_name.toLowerCase() === node);
+  const percents = (own?.volumes ?? []).flatMap(({ state }) => {
+    const inState = /^SyncTarget(?:\(([\d.]+)%\))?/.exec(state?.disk_state ?? "");
+    const beside = Object.values(state?.replication_states ?? {}).find((one) => one.replication_state === "SyncTarget");
+    return inState || beside ? [Number(inState?.[1] ?? beside?.done_percentage ?? 0)] : [];
+  });
+  return percents.length > 0 ? Math.min(...percents) : undefined;
+}
+
+function localHealth(
+  { spec }: PersistentVolume,
+  object: LogicalVolume | undefined,
+  nodes: Map<string, Node> | undefined,
+  sawObjects: boolean,
+): Health {
+  const driver = spec?.csi?.driver;
+  const pinned = spec?.nodeAffinity?.required?.nodeSelectorTerms
+    .flatMap(({ matchExpressions = [] }) => matchExpressions)
+    .find(({ key }) => isLocalDriver(driver) && key === localNames(driver).topology);
+  const node = object?.spec.nodeName ?? pinned?.values?.[0];
+  if (!node) return { state: "Unknown", replicas: [] };
+  const judged = (state: State, message?: string): Health => ({
+    state,
+    ...(message && { message }),
+    replicas: [{ node, diskful: true, state, healthy: state === "Healthy" }],
+  });
+  const host = nodes?.get(node);
+  if (nodes && !host) return judged("Unavailable", `Node ${node} does not exist`);
+  if (host && !isNodeReady(host)) return judged("Unavailable", `${node} is not ready`);
+  const { code, message = "" } = object?.status ?? {};
+  if (code) return judged(message.includes("cannot find the volume") ? "Missing" : "Degraded", message);
+  return judged(nodes && sawObjects ? "Healthy" : "Unknown");
+}

@@ -1,0 +1,209 @@
+/** Data that no claim uses, and whether it may be destroyed. */
+import { LOCAL_DRIVERS, type LocalDriver, localNames } from "../../api/local-names.ts";
+import {
+  currentBytesOf,
+  isReclaimed,
+  type LogicalVolume,
+  VOLUME_ANNOTATION,
+  volumeIdOf,
+} from "../../api/logical-volume.ts";
+import { type Orphan, reportOf } from "../../api/storage-report.ts";
+import { some } from "../../decide/findings.ts";
+import { compareText } from "../../kube/model/object.ts";
+import type { Stored } from "../../kube/resources.ts";
+import type { ResourceDefinition } from "../../linstor/model/objects.ts";
+import { LABEL } from "../../render/names.ts";
+import type { Part, Snapshot } from "../snapshot.ts";
+import { quoted } from "../words.ts";
+import { claimOf, groupBy, idOf, isNodeReady, type Kind, kindOf, listVolumes } from "./list.ts";
+import { type Lookup, referencesIn } from "./references.ts";
+
+const REFERENCES = ["pvs", "claims", "attachments", "nodes", "snapshotContents"] as const;
+const NEEDED = {
+  local: [...REFERENCES, "logicalVolumes"],
+  replicated: [...REFERENCES, "clusters", "definitions", "resources", "linstorSnapshots"],
+} as const satisfies Record<Kind, Part[]>;
+
+export const ORPHAN_PARTS = [...NEEDED.replicated, "logicalVolumes"] as const;
+export type Seen = Snapshot<(typeof ORPHAN_PARTS)[number]>;
+
+export type OrphanEntry = {
+  name: string;
+  kind: Kind;
+  id: string;
+  /** What is left of it: a released PersistentVolume, a LogicalVolume or LINSTOR resource, or only the data. */
+  remains: "PersistentVolume" | "LogicalVolume" | "Resource" | "Data";
+  nodes: string[];
+  sizeBytes: number;
+  createdAt?: string | undefined;
+  formerClaim?: string | undefined;
+  /** Why it may not be reclaimed. */
+  refusal?: string | undefined;
+};
+
+export type Handle =
+  | { is: "resource" }
+  | { is: "object"; object: Stored<LogicalVolume> }
+  | { is: "data"; driver: LocalDriver; node: string; orphan: Orphan };
+
+/** `owned` ones are no orphans. They are kept so that a request to reclaim one gets the reason. */
+export type Candidate = { entry: OrphanEntry; owned: boolean; handle?: Handle };
+
+type Found = { entry: OrphanEntry; handle: Handle; owner?: string | undefined };
+
+/** The largest first. `unlisted` counts those beyond what their nodes' reports hold. */
+export function findOrphans(seen: Seen): { orphans: OrphanEntry[]; unlisted: number } {
+  const orphans = candidatesIn(seen)
+    .flatMap(({ entry, owned }) => (owned ? [] : entry))
+    .sort((a, b) => b.sizeBytes - a.sizeBytes || compareText(a.name, b.name));
+  const beyond = reportsIn(seen).map(({ report }) => (report.orphanCount ?? 0) - (report.orphans?.length ?? 0));
+  return { orphans, unlisted: beyond.reduce((sum, count) => sum + count, 0) };
+}
+
+export function candidatesIn(seen: Seen): Candidate[] {
+  // Without the PersistentVolumes, every volume would pass for an orphan.
+  if (!seen.pvs) return [];
+  const { owner, holder } = referencesIn(seen);
+  const found = [...resourcesIn(seen), ...objectsIn(seen), ...dataIn(seen)];
+  return [...releasedIn(seen), ...found.map((one) => judge(one, seen, owner, holder))];
+}
+
+function judge({ entry, handle, owner: own }: Found, seen: Seen, owner: Lookup, holder: Lookup): Candidate {
+  const { name, id, kind } = entry;
+  const ownedBy = owner(name, id) ?? own;
+  const needed: readonly string[] = NEEDED[kind];
+  const blind = seen.unseen.filter(({ part }) => needed.includes(part)).map(({ what }) => what);
+  const unchecked = blind.length > 0 ? `it cannot be checked without ${blind.join(", ")}` : undefined;
+  const refusal = ownedBy ?? holder(name, id) ?? unchecked ?? entry.refusal;
+  return { entry: { ...entry, refusal }, owned: ownedBy !== undefined, handle };
+}
+
+function releasedIn(seen: Seen): Candidate[] {
+  const pvs = (seen.pvs ?? []).filter(({ spec, status }) => kindOf(spec?.csi?.driver) && status?.phase === "Released");
+  const byName = groupBy(pvs, ({ metadata }) => metadata.name);
+  return listVolumes({ ...seen, pvs }).flatMap(({ name, kind, id, sizeBytes, replicas }) =>
+    (byName.get(name) ?? []).map((pv): Candidate => {
+      const refusal =
+        pv.spec?.persistentVolumeReclaimPolicy === "Delete"
+          ? `its driver is to remove it; if it stays, see \`kubectl describe pv ${quoted(name)}\``
+          : `its PersistentVolume keeps it; first run \`kubectl delete pv ${quoted(name)}\``;
+      const nodes = replicas.flatMap(({ node, diskful }) => (diskful ? node : []));
+      const history = { createdAt: pv.metadata.creationTimestamp, formerClaim: claimOf(pv) };
+      return {
+        entry: { name, kind, id, remains: "PersistentVolume", nodes, sizeBytes, ...history, refusal },
+        owned: false,
+      };
+    }),
+  );
+}
+
+function isFromKubernetes({ name, props }: ResourceDefinition): boolean {
+  const marked = props["Aux/csi-provisioning-completed-by"] ?? props["Aux/csi-volume-annotations"];
+  return marked !== undefined || /^pvc-[0-9a-f-]{36}$/.test(name);
+}
+
+function resourcesIn(seen: Seen): Found[] {
+  const replicas = groupBy(seen.resources, ({ name }) => idOf(name));
+  const snapshots = groupBy(seen.linstorSnapshots, ({ resource_name }) => idOf(resource_name));
+  const mayBeShared = !seen.clusters?.length || seen.clusters.some(({ spec }) => spec?.externalController);
+  return (seen.definitions ?? []).map((definition): Found => {
+    const { name, props, flags, volume_definitions: volumes } = definition;
+    const all = replicas.get(idOf(name)) ?? [];
+    const kept = snapshots.get(idOf(name))?.map((snapshot) => snapshot.name) ?? [];
+    const foreign = isFromKubernetes(definition) ? undefined : "Kubernetes did not make it";
+    const user = all.find(({ state }) => state?.in_use);
+    const silent = all.find(({ state }) => !state);
+    const refusal = [
+      user && `it is in use on ${user.node_name}`,
+      kept.length > 0 && `it has snapshots: ${some(kept)}`,
+      foreign && `${foreign}; if it is unwanted, delete it with LINSTOR's own client`,
+      mayBeShared && "another cluster may use this LINSTOR too; if none does, delete it with LINSTOR's own client",
+      silent && `${silent.node_name} is offline, so it may be in use there`,
+      flags.some((flag) => flag !== "FAILED") && `LINSTOR is busy with it (${flags.join(", ")})`,
+    ].find((reason) => typeof reason === "string");
+    const times = all.flatMap(({ create_timestamp: time }) => time ?? []);
+    const [namespace, claim] = ["namespace", "name"].map((key) => props[`Aux/csi.storage.k8s.io/pvc/${key}`]);
+    const entry: OrphanEntry = {
+      name,
+      kind: "replicated",
+      id: idOf(name),
+      remains: "Resource",
+      nodes: all.flatMap(({ node_name, flags }) => (flags.includes("DISKLESS") ? [] : node_name.toLowerCase())).sort(),
+      sizeBytes: volumes.reduce((sum, { size_kib }) => sum + size_kib * 1024, 0),
+      createdAt: times.length > 0 ? new Date(Math.min(...times)).toISOString() : undefined,
+      formerClaim: claim && `${namespace}/${claim}`,
+      refusal,
+    };
+    // LINSTOR keeps a deleted volume's name for as long as it has snapshots.
+    const onlySnapshots = seen.resources && all.length === 0 && kept.length > 0;
+    return {
+      entry,
+      handle: { is: "resource" },
+      owner: onlySnapshots || (mayBeShared && foreign) ? refusal : undefined,
+    };
+  });
+}
+
+function nodeDoubts({ nodes }: Seen): (name: string, driver: string) => string | undefined {
+  const byName = groupBy(nodes, ({ metadata }) => metadata.name);
+  return (name, driver) => {
+    const node = byName.get(name)?.[0];
+    if (!node) return `Node ${name} does not exist`;
+    if (!isNodeReady(node)) return `${name} is not ready, so it may be in use there`;
+    const report = LOCAL_DRIVERS.map((one) => one === driver && reportOf(node, localNames(one))).find(Boolean);
+    return report ? report.problem : `${name} does not report its storage`;
+  };
+}
+
+function objectsIn(seen: Seen): Found[] {
+  const copies = groupBy(seen.logicalVolumes, ({ spec }) => spec.source ?? "");
+  const doubtAbout = nodeDoubts(seen);
+  return (seen.logicalVolumes ?? []).map((object): Found => {
+    const { name, uid, annotations, creationTimestamp: createdAt, deletionTimestamp } = object.metadata;
+    const { nodeName, accessType } = object.spec;
+    const dependant = copies.get(name)?.find((copy) => copy.spec.accessType === "ro" || !volumeIdOf(copy));
+    const refusal = [
+      isReclaimed(object) && (object.status?.message ?? `${nodeName} has been told to remove it already`),
+      deletionTimestamp && "its LogicalVolume is being deleted; try again once that is gone",
+      dependant && `LogicalVolume ${dependant.metadata.name} is a snapshot or an unfinished copy of it`,
+      doubtAbout(nodeName, object.apiVersion.replace(/\/.*/, "")),
+    ].find((reason) => typeof reason === "string");
+    const owner = [
+      (!volumeIdOf(object) || annotations?.[VOLUME_ANNOTATION.provisionalFor]) && "it is still being made",
+      accessType === "ro" && !seen.snapshotContents && "it is a snapshot, and VolumeSnapshotContents were not seen",
+    ].find((reason) => typeof reason === "string");
+    const facts = { id: volumeIdOf(object) ?? uid, nodes: [nodeName], sizeBytes: currentBytesOf(object), createdAt };
+    const entry: OrphanEntry = { name, kind: "local", remains: "LogicalVolume", ...facts, refusal };
+    return { entry, handle: { is: "object", object }, owner };
+  });
+}
+
+function reportsIn({ nodes = [] }: Seen) {
+  return nodes.flatMap((node) =>
+    LOCAL_DRIVERS.flatMap((driver) => {
+      const report = reportOf(node, localNames(driver));
+      return report ? [{ node: node.metadata.name, driver, report }] : [];
+    }),
+  );
+}
+
+function dataIn(seen: Seen): Found[] {
+  const objects = seen.logicalVolumes ?? [];
+  // A report lags behind, and knows only the objects of its own driver name.
+  const taken = new Set(objects.map((object) => volumeIdOf(object) ?? object.metadata.uid));
+  const unplaced = objects.filter((one) => !volumeIdOf(one) && one.metadata.labels?.[LABEL.managedBy] !== "zea");
+  const doubtAbout = nodeDoubts(seen);
+  const listed = new Set<string>();
+  return reportsIn(seen).flatMap(({ node, driver, report }) => {
+    const restored = unplaced.find(({ spec }) => spec.nodeName === node)?.metadata.name;
+    const refusal = restored ? `it may hold the data of LogicalVolume ${restored}` : doubtAbout(node, driver);
+    return (report.orphans ?? []).flatMap((orphan): Found[] => {
+      const { id, sizeBytes, createdAt } = orphan;
+      if (taken.has(id) || listed.has(`${node}/${id}`)) return [];
+      listed.add(`${node}/${id}`);
+      const facts = { id, nodes: [node], sizeBytes, createdAt, refusal };
+      const entry: OrphanEntry = { name: id, kind: "local", remains: "Data", ...facts };
+      return [{ entry, handle: { is: "data", driver, node, orphan } }];
+    });
+  });
+}

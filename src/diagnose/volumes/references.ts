@@ -1,0 +1,55 @@
+/** What in Kubernetes still points at a volume. Each look-up gives the reason in words, or undefined. */
+import type { Snapshot } from "../snapshot.ts";
+import { idOf, kindOf } from "./list.ts";
+
+export type Seen = Snapshot<"pvs" | "claims" | "attachments" | "nodes" | "snapshotContents">;
+
+/** By the names that a volume goes by: its id, and its object's name. */
+export type Lookup = (...names: string[]) => string | undefined;
+
+/** `owner`: it belongs to something, so it is no orphan. `holder`: it is one, but something depends on it. */
+export function referencesIn(seen: Seen): { owner: Lookup; holder: Lookup } {
+  const owners = new Map<string, string>();
+  const holders = new Map<string, string>();
+  const note = (map: Map<string, string>, reason: string, ...names: (string | undefined)[]): void => {
+    for (const name of names) if (name) map.set(idOf(name), reason);
+  };
+
+  for (const { metadata, spec, status } of seen.claims ?? []) {
+    const claim = `claim ${metadata.namespace}/${metadata.name}`;
+    if (spec?.volumeName) note(owners, `${claim} names it`, spec.volumeName);
+    // LINSTOR's driver can name a volume after its claim.
+    else if (status?.phase !== "Bound") {
+      note(owners, `it is being made for ${claim}`, metadata.uid, `${metadata.namespace}-${metadata.name}`);
+    }
+  }
+  for (const { metadata, spec, status } of seen.snapshotContents ?? []) {
+    if (!kindOf(spec?.driver)) continue;
+    const content = `VolumeSnapshotContent ${metadata.name}`;
+    note(owners, `${content} stands for it`, status?.snapshotHandle, spec?.source?.snapshotHandle);
+    if (!status?.snapshotHandle) note(owners, `it is being made for ${content}`, uidIn(metadata.name));
+    note(holders, `${content} is a snapshot of it`, spec?.source?.volumeHandle);
+  }
+  for (const { metadata, spec } of seen.pvs ?? []) {
+    if (!kindOf(spec?.csi?.driver)) continue;
+    note(owners, `PersistentVolume ${metadata.name} stands for it`, metadata.name, spec?.csi?.volumeHandle);
+  }
+  for (const { spec } of seen.attachments ?? []) {
+    note(holders, `it is attached to ${spec.nodeName}`, spec.source.persistentVolumeName);
+  }
+  for (const { metadata, status } of seen.nodes ?? []) {
+    const handles = status?.volumesInUse?.map((volume) => volume.split("^")[1]) ?? [];
+    note(holders, `it is in use on ${metadata.name}`, ...handles);
+  }
+
+  const lookIn =
+    (map: Map<string, string>): Lookup =>
+    (...names) =>
+      names.map((name) => map.get(idOf(name)) ?? map.get(uidIn(name) ?? "")).find(Boolean);
+  return { owner: lookIn(owners), holder: lookIn(holders) };
+}
+
+/** Volumes and snapshots are named after the UID of what asked for them, behind a prefix that can be set. */
+function uidIn(name: string): string | undefined {
+  return /-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})$/.exec(name.toLowerCase())?.[1];
+}
