@@ -60,6 +60,7 @@ const CALLS = {
   listResourceDefinitions: [],
   deleteResourceDefinition: ["pvc-1"],
   listResourceGroups: [],
+  listErrorReports: [],
   listNodeConnections: [],
   modifyNodeConnection: ["node-a", "node-b", change],
 };
