@@ -32,6 +32,11 @@ test("of five volumes asked for at once, only those that fit are made", async ()
   expect(await readdir(directory)).toHaveLength(3);
 });
 
+test("a request for one byte gets a volume that can hold a file system", async () => {
+  const { manager } = await files();
+  expect((await manager.create({ ...volume(1, 0), sizeBytes: 1 })).sizeBytes).toBe(4 * MIB);
+});
+
 test("never promises more than the disk holds", async () => {
   const { manager } = await files({ sizeGb: 4_000_000 });
   await expect(manager.create(volume(1, 3_000_000 * 1024))).rejects.toMatchObject({ code: CODE.resourceExhausted });
@@ -165,18 +170,23 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
     expect(await readdir(directory)).toEqual([]);
   });
 
-  test("a raw volume that is written to during a plain copy gives no torn copy", async ({ skip }) => {
-    const tools = await scratch();
-    const { manager, device, path, directory } = await attached({
-      environment: { ...process.env, PATH: `${tools}:${process.env.PATH}` },
-    });
-    if ((await run("cp", ["--reflink=always", path(1), join(tools, "probe")])).code === 0)
-      skip("copies are reflinks here");
-    const writeMeanwhile = `#!/bin/sh\necho x | dd of=${device} conv=fsync,notrunc 2>/dev/null\nexec /bin/cp "$@"\n`;
-    await writeFile(join(tools, "cp"), writeMeanwhile, { mode: 0o755 });
-    await expect(manager.create(volume(2, 16, from(1)))).rejects.toMatchObject({ code: CODE.aborted });
-    expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
-  });
+  test.for(["raw and written to", "thawed by somebody else"])(
+    "a source that is %s during a plain copy gives no torn copy",
+    async (how, { skip }) => {
+      const tools = await scratch();
+      const { manager, device, path, directory, target, mount } = await attached({
+        environment: { ...process.env, PATH: `${tools}:${process.env.PATH}` },
+      });
+      if ((await run("cp", ["--reflink=always", path(1), join(tools, "probe")])).code === 0)
+        skip("copies are reflinks here");
+      const isRaw = how.startsWith("raw");
+      if (!isRaw) await mount();
+      const meanwhile = isRaw ? `echo x | dd of=${device} conv=fsync,notrunc 2>/dev/null` : `fsfreeze -u "${target}"`;
+      await writeFile(join(tools, "cp"), `#!/bin/sh\n${meanwhile}\nexec /bin/cp "$@"\n`, { mode: 0o755 });
+      await expect(manager.create(volume(2, 16, from(1)))).rejects.toMatchObject({ code: CODE.aborted });
+      expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
+    },
+  );
 
   test("a volume that a process holds open is not removed", async () => {
     const { manager, device, path } = await attached();

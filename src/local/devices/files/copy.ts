@@ -35,12 +35,14 @@ export async function copyVolume(source: string, target: string, context: Copyin
     await writeFile(source + FROZEN, "");
     // A failure is fine: a backup hook may have frozen it already, and then the thaw is the hook's too.
     const frozen = isOurs && (await succeeds(tool("fsfreeze", ["--freeze", mountPoint])));
+    let wasThawed = false;
     try {
       await copy(source, target, frozen, context);
     } finally {
-      if (frozen) await thaw(mountPoint, tool);
+      wasThawed = frozen && !(await thaw(mountPoint, tool));
       await rm(source + FROZEN);
     }
+    if (wasThawed) throw new StorageError(CODE.aborted, "something thawed the source while it was copied; try again");
   } finally {
     await held.close();
   }
@@ -65,11 +67,15 @@ function succeeds(work: Promise<unknown>): Promise<boolean> {
   );
 }
 
-async function thaw(mountPoint: string, tool: Tool): Promise<void> {
-  await tool("fsfreeze", ["--unfreeze", mountPoint]).catch((error: unknown) => {
-    // The answer for one that is not frozen.
-    if (!messageOf(error).includes("Invalid argument")) throw error;
-  });
+/** False if it was not frozen. */
+async function thaw(mountPoint: string, tool: Tool): Promise<boolean> {
+  try {
+    await tool("fsfreeze", ["--unfreeze", mountPoint]);
+    return true;
+  } catch (error) {
+    if (messageOf(error).includes("Invalid argument")) return false;
+    throw error;
+  }
 }
 
 /** Thaws what an interrupted copy of `file` left frozen. The mark stays if that fails. */

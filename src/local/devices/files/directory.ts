@@ -25,6 +25,8 @@ import { attach, detach, fitToFile, isBackedBy, loopsOf } from "./loop.ts";
 
 const BLOCK = 4096;
 const MIB = 2 ** 20;
+/** As with LVM's usual extent. A file system with a journal needs that much. */
+const SMALLEST = 4 * MIB;
 const WHOLE = ".img";
 const PARTIAL = ".partial";
 
@@ -68,7 +70,7 @@ export class Directory implements Store {
     }
     await this.read();
     if (volumeIn(this.status(), id)) return this.grow(id, sizeBytes);
-    const size = roundUp(sizeBytes, BLOCK);
+    const size = Math.max(roundUp(sizeBytes, BLOCK), SMALLEST);
     if (source) checkCopySize(size, this.#volume(source.id).sizeBytes);
     const partial = this.#path(id, PARTIAL);
     await this.#withRoom(id, size, async () => {
