@@ -37,16 +37,16 @@ export function statusScreen(report: StatusReport, shape: Shape, height: number 
       room,
     );
   }
-  const complete = fit(whole, shape, height);
+  const complete = fill(whole, shape, height);
   if (complete.room.nodes >= byName.length) return complete.screen;
   const nodes = [...report.nodes].sort((a, b) => urgency(b) - urgency(a)).flatMap((node) => nodeRows(node, barWidth));
-  return fit({ ...whole, nodes, totals: totalRows(report.nodes, barWidth) }, shape, height).screen;
+  return fill({ ...whole, nodes, totals: totalRows(report.nodes, barWidth) }, shape, height).screen;
 }
 
 /** They have a table of their own. */
 const isVolumes = (group: Problem[]): boolean => group[0]?.kind === "volume";
 
-function fit(content: Content, shape: Shape, height: number): { screen: Screen; room: Room } {
+function fill(content: Content, shape: Shape, height: number): { screen: Screen; room: Room } {
   const { report, problems, totals, nodes } = content;
   const most: Room = {
     problems: problems.length,
