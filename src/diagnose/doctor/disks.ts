@@ -14,7 +14,7 @@ const groupOf = ({ backend }: Pool): string => backend.split("/")[0] ?? "";
 export const newPools = ({ satellite }: NodeNeeds): Pool[] => satellite?.pools.filter(({ known }) => !known) ?? [];
 
 function groupClasses({ local }: NodeNeeds): GroupClass[] {
-  return local?.classes.filter((one) => one.type === "thick" || one.type === "thin") ?? [];
+  return local?.classes.filter((one): one is GroupClass => one.type === "thick" || one.type === "thin") ?? [];
 }
 
 export const needsLvm = (needs: NodeNeeds): boolean => newPools(needs).some(isLvm) || groupClasses(needs).length > 0;

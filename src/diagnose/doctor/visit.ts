@@ -32,8 +32,6 @@ const WAYS_IN = [
   [COMPONENT.haController, COMPONENT.haController],
 ] as const;
 
-const ADD_PROBE = "Add --probe to look with a short-lived pod.";
-
 export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: Visit): Promise<Finding[]> {
   const podsOn = new Map<string | undefined, OwnPod[]>();
   for (const pod of visit.seen.ownPods?.filter(isOurs) ?? []) {
@@ -75,7 +73,8 @@ function questionsFor(needs: NodeNeeds): Questions & { paths: string[] } {
   };
 }
 
-async function enter(needs: NodeNeeds, pods: OwnPod[], { client, signal }: Visit): Promise<Sight> {
+async function enter(needs: NodeNeeds, pods: OwnPod[], { client, probing, signal }: Visit): Promise<Sight> {
+  const hint = probing ? undefined : "Add --probe to look with a short-lived pod.";
   if (!isUp(needs)) return { why: "the node is not ready" };
   for (const [component, container] of WAYS_IN) {
     const runs = ({ status }: OwnPod) =>
@@ -88,14 +87,14 @@ async function enter(needs: NodeNeeds, pods: OwnPod[], { client, signal }: Visit
     const target = { name: pod.metadata.name, namespace: pod.metadata.namespace ?? "", container };
     try {
       const { stdout, stderr } = await exec(client, target, hostCommand(questions), { signal });
-      return { facts: readHostFacts(stdout + stderr, questions), why: "Zea's pods cannot see it", hint: ADD_PROBE };
+      return { facts: readHostFacts(stdout + stderr, questions), why: "Zea's pods cannot see it", hint };
     } catch (error) {
       signal.throwIfAborted();
       const why = hasStatus(error, 403) ? "permission is missing to exec in Zea's pods" : messageOf(error);
-      return { why: why.replaceAll(target.name, component), hint: ADD_PROBE };
+      return { why: why.replaceAll(target.name, component), hint };
     }
   }
-  return { why: "no pod of Zea's was found running there", hint: ADD_PROBE };
+  return { why: "no pod of Zea's was found running there", hint };
 }
 
 async function probeAll(
