@@ -148,10 +148,13 @@ export async function startV1Bed(cluster) {
     }
   }
 
-  let applied = "";
+  let [applied, seen] = ["", ""];
   async function operator() {
     const running = (await client.get(kinds.Deployment, OPERATOR)).spec.replicas > 0;
     const owners = await client.list(controllers);
+    const state = JSON.stringify([running, owners.map(({ metadata }) => metadata.resourceVersion)]);
+    // The controller is the last of v1's objects to be deleted.
+    if (state === seen) return;
     const wanted = owners.flatMap(controllerObjects);
     if (running && JSON.stringify(wanted) !== applied) {
       await cluster.apply(...wanted);
@@ -166,6 +169,7 @@ export async function startV1Bed(cluster) {
         if (owner && !found) await client.delete(resource, metadata, { uid: metadata.uid });
       }
     }
+    seen = state;
   }
 
   const v1Kinds = ["LinstorController", "LinstorSatelliteSet", "LinstorCSIDriver"];

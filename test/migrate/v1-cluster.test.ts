@@ -8,7 +8,8 @@ import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { kinds, namespaced } from "../../src/kube/resources.ts";
 import { tablesOf } from "../../src/migrate/common/stored-database.ts";
 import { listV1 } from "../../src/migrate/v1/live.ts";
-import { clusters } from "../../src/migrate/v1/preflight.ts";
+import { clusters, zeaAbsence } from "../../src/migrate/v1/preflight.ts";
+import { systemClock } from "../../src/runtime/clock.ts";
 import { fromLinstor, toLinstor } from "../operator/support.ts";
 import { until, useCluster } from "../support/cluster.ts";
 import { program, zea } from "../support/programs.ts";
@@ -74,6 +75,11 @@ const runsOn = (url) =>
       isUp && data["linstor.toml"].includes(url) && pod.spec.containers[0].image === (await specOf()).controllerImage
     );
   });
+
+async function startZea() {
+  await cluster.startOperator({ args: ["--leader-elect"], webhook: false });
+  await until(async () => !(await zeaAbsence(cluster.client, cluster.namespace, systemClock)));
+}
 
 async function dropTables() {
   for (const { plural, apiVersion } of await tablesOf(cluster.client)) {
@@ -234,6 +240,7 @@ describe("while the database is in etcd", () => {
     await killed(["database", "--yes"], reaching("export-db"));
     await killed(["database", "--yes"], reaching("import-db"));
     const state = join(bed.folder, "database");
+    const halfWay = await readFile(join(state, "progress.json"));
     const saved = join(
       state,
       (await readdir(state)).findLast((name) => name.startsWith("export-")),
@@ -259,23 +266,30 @@ describe("while the database is in etcd", () => {
     expect(await cluster.client.list(tableOf("ResourceDefinitions"))).toHaveLength(2);
     expect(await specOf()).toMatchObject({ dbConnectionURL: "k8s", replicas: 1 });
     expect(new Set(bed.engine.imports)).toEqual(new Set(['[db]\nconnection_url = "k8s"\n']));
+
+    // The state of a move that was given up, and then done from another machine.
+    const moved = await cluster.client.get(controllers, OWNER);
+    await writeFile(join(state, "progress.json"), halfWay);
+    expect(await migrate("database", "--yes")).toEqual(ends(0, /Nothing was changed.*is over/));
+    expect(await cluster.client.get(controllers, OWNER)).toEqual(moved);
   });
 });
 
 describe("zea migrate v1 --apply", () => {
-  test("is refused while a node would lose its satellite or one is offline, and a dry run changes nothing", async () => {
+  test("is refused while Zea does not run, a node would lose its satellite or one is offline, and a dry run changes nothing", async () => {
     const taint = (taints) => cluster.client.patch(kinds.Node, { name: "node-2" }, "merge", { spec: { taints } });
     await taint([{ key: "later", effect: "NoSchedule" }]);
     cluster.machine("node-1").kill();
     expect(await migrate("v1", "--apply", "--yes")).toEqual(
-      ends(1, /cannot reach node-1.*Node node-2 gets no satellite/s),
+      ends(1, /nothing would take v1's place.*cannot reach node-1.*Node node-2 gets no satellite/s),
     );
     await taint(null);
+    await startZea();
     cluster.machine("node-1").start({ addresses: cluster.nodes.host("node-1").addresses, version: "1.26.2" });
     await expect.poll(async () => (await fromLinstor(cluster, "/nodes/node-1")).connection_status).toBe("ONLINE");
 
     expect(await migrate("v1", "--apply", "--dry-run")).toEqual(
-      ends(0, /Scale Operator v1 \(storage-v1\/old-operator\) to 0.*No operator of Zea.*dry run/s),
+      ends(0, /Scale Operator v1 \(storage-v1\/old-operator\) to 0.*dry run/s),
     );
     expect([(await listV1(cluster.client)).length, await cluster.client.list(clusters)]).toEqual([3, []]);
   });
@@ -283,9 +297,13 @@ describe("zea migrate v1 --apply", () => {
   test("reviewed manifests are held to the same checks", async () => {
     const file = join(bed.folder, "reviewed.yaml");
     const { stdout } = await migrate("v1");
-    await writeFile(file, stdout.replace("volumeGroup: vg", "volumeGroup: other").replace(/.*PassphraseSecret.*/, ""));
+    const edited = stdout.replace("volumeGroup: vg", "volumeGroup: other");
+    await writeFile(file, edited.replace(/.*(PassphraseSecret|hostNetwork).*/g, ""));
     expect(await migrate("v1", "--apply", "--yes", "--manifests", file)).toEqual(
-      ends(1, /lack spec.linstorPassphraseSecret.*but LVM_THIN other\/pool in the manifests/s),
+      ends(
+        1,
+        /lack spec.linstorPassphraseSecret.*but LVM_THIN other\/pool in the manifests.*leave the host's network/s,
+      ),
     );
   });
 
@@ -296,15 +314,16 @@ describe("zea migrate v1 --apply", () => {
     let held = "old-operator";
     pods.holdEnd(({ metadata }) => metadata.labels.app === held);
     await killed(apply, saying("waiting: pod storage-v1/old-operator"));
-    expect(await listV1(client)).toHaveLength(3);
+    await cluster.killOperator("SIGTERM");
     held = "old-ns-node";
+    await killed(apply, saying("nothing would take v1's place"));
+    expect(await listV1(client)).toHaveLength(3);
+    await startZea();
     await killed(apply, saying("waiting: pod storage-v1/old-ns-node"));
     expect([await listV1(client), await client.list(clusters)]).toEqual([[], []]);
     held = "none";
-    await killed(apply, saying("waiting: Zea's operator has not looked"));
-
-    await cluster.startOperator();
     const writes = cluster.linstor.writes.length;
+    await killed(apply, (output) => until(() => /wait for Ready.*waiting:/s.test(output())));
     expect(await migrate(...apply)).toEqual(
       ends(0, /has all that was there before: 2 nodes, 2 pools, 2 volumes, 4 replicas/),
     );
@@ -319,6 +338,7 @@ describe("zea migrate v1 --apply", () => {
     const backup = await zea(["backup", "verify", "--from", join(bed.folder, "v1/before.zeabackup")]);
     expect(backup).toMatchObject({ code: 0, stdout: expect.stringContaining("checksum is right") });
     expect(await readFile(join(bed.folder, "v1/v1-objects.yaml"), "utf8")).toContain("kind: LinstorSatelliteSet");
+    expect(await migrate(...apply)).toEqual(ends(1, /finished replacement, which another would overwrite/));
   });
 });
 

@@ -325,6 +325,24 @@ describe("satellite sets", () => {
   });
 });
 
+test("labels that volumes are pinned by are carried over, and volumes that need a pool's label are named", () => {
+  const volume = (name, key, driver = "linstor.csi.linbit.com") => ({
+    metadata: { name },
+    spec: { csi: { driver }, nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions: [{ key }] }] } } },
+  });
+  const volumes = [
+    volume("by-rack", "rack"),
+    volume("by-host", "linbit.com/hostname"),
+    volume("by-pool", "linbit.com/sp-thin"),
+    volume("foreign", "shelf", "disks.example.com"),
+  ];
+  const { configuration, notes } = converted([satellites()], { storageClasses: [], volumes });
+  expect(configuration.properties.map(({ name }) => name)).toEqual(["Aux/rack", "Aux/topology/rack"]);
+  expect(notes.filter(({ message }) => message.includes("PersistentVolume"))).toMatchObject([
+    { severity: "warning", message: expect.stringContaining("PersistentVolume by-pool needs") },
+  ]);
+});
+
 describe("the installation", () => {
   test.each([
     [`http://old-cs.${HOME}.svc:3370`, true, false],

@@ -8,6 +8,7 @@ import { losses } from "../../src/migrate/common/inventory.ts";
 import { Journal } from "../../src/migrate/common/journal.ts";
 import { checkExport, sourceObstacle, versionObstacle } from "../../src/migrate/database/guards.ts";
 import { convert } from "../../src/migrate/v1/convert.ts";
+import { networkObstacles } from "../../src/migrate/v1/network-check.ts";
 import { poolObstacles } from "../../src/migrate/v1/pool-check.ts";
 import { secretFault } from "../../src/migrate/v1/preflight.ts";
 import { issueAuthority, issueCertificate } from "../../src/runtime/x509.ts";
@@ -95,6 +96,18 @@ test("a replacement formats no disk, and adopts no pool that differs", () => {
   ]);
 });
 
+test.each([
+  [{ hostNetwork: true }, undefined],
+  [{ podTemplate: { spec: { hostNetwork: true } } }, undefined],
+  [{ hostNetwork: true, nodeSelector: { name: "a" } }, /satellites of b would leave/],
+  [{}, /satellites of a.* b would leave/],
+])("the satellites that v1 had must stay on the host's network: %j", (spec, expected) => {
+  const [configuration, cluster] = convert([satellites()], { namespace: "zea" }).objects;
+  const nodes = ["a", "b", "new"].map((name) => ({ metadata: { name, labels: { name } } }));
+  const before = inventory(["a", "b"].map((name) => ({ kind: "node", name })));
+  expect(networkObstacles(before, cluster, [{ ...configuration, spec }], nodes)[0]).toEqual(matching(expected));
+});
+
 test("Secrets that would lock volumes or clients out are refused", async () => {
   const spec = { linstorPassphraseSecret: "pass", apiTLS: { apiSecretName: "api" } };
   const authority = await issueAuthority({ commonName: "ca", ...sandboxValidity() });
@@ -115,7 +128,10 @@ test("a journal is private, keeps a living process out, and does not quote a dam
   onTestFinished(() => rm(folder, { recursive: true }));
   const journal = new Journal(join(folder, "state"));
   await journal.locked(() => journal.record({ step: 1 }));
-  expect([await journal.read(), await readdir(journal.directory)]).toEqual([{ step: 1 }, ["progress.json"]]);
+  expect([await journal.read(), await readdir(journal.directory)]).toEqual([
+    { step: 1 },
+    [".gitignore", "progress.json"],
+  ]);
   const modes = await Promise.all(
     ["", "progress.json"].map(async (name) => (await stat(journal.path(name))).mode & 0o777),
   );

@@ -11,7 +11,7 @@ import { Journal } from "../../migrate/common/journal.ts";
 import { type Conversion, convert } from "../../migrate/v1/convert.ts";
 import { roleOf, V1_KINDS } from "../../migrate/v1/kinds.ts";
 import { listV1, surroundingsOf, type V1Object, v1Linstor } from "../../migrate/v1/live.ts";
-import { clusterIdOf, preflight, type Replacement, zeaSeemsToRun } from "../../migrate/v1/preflight.ts";
+import { clusterIdOf, preflight, type Replacement } from "../../migrate/v1/preflight.ts";
 import { type Helpers, stepsOf } from "../../migrate/v1/replace.ts";
 import { DEFAULT_NAMESPACE } from "../../render/names.ts";
 import { systemClock } from "../../runtime/clock.ts";
@@ -35,6 +35,7 @@ type Flags = StepFlags & {
   manifests?: string[];
 };
 
+const REPLACED = "replaced";
 const NONE = `no ${Object.values(V1_KINDS)
   .map(([kind]) => kind)
   .join(", ")} or older kind`;
@@ -120,7 +121,7 @@ async function propose(connection: Connection, flags: Flags): Promise<Replacemen
   const manifests = flags.manifests ? await reviewedManifests(flags.manifests, namespace) : conversion.objects;
   const controller = old.find(({ kind }) => roleOf(kind) === "controller");
   const linstor = v1Linstor(client, controller, flags.linstorUrl);
-  const plan = await preflight(client, { old, conversion, manifests, namespace }, linstor);
+  const plan = await preflight(client, { old, conversion, manifests, namespace }, linstor, systemClock);
   if (Array.isArray(plan)) throw refusal(plan);
   return plan;
 }
@@ -130,6 +131,10 @@ async function replace(connection: Connection, flags: Flags): Promise<void> {
   const begun = await journal.read();
   if (begun && begun.clusterId !== (await clusterIdOf(connection.client))) {
     throw new Error(`${journal.directory} belongs to another cluster; check the context, or give another --state-dir`);
+  }
+  if (!begun && journal.hasClosed(REPLACED)) {
+    const why = "holds the passphrase and the database of a finished replacement, which another would overwrite";
+    throw refusal([`${journal.directory} ${why}; for another, give a new --state-dir`]);
   }
   const plan = begun ?? (await propose(connection, flags));
   if (!plan) return;
@@ -143,9 +148,7 @@ async function replace(connection: Connection, flags: Flags): Promise<void> {
       ? "A newer LINSTOR migrates the database, and only the saved copy leads back."
       : "LINSTOR's database is not in Kubernetes, and is NOT saved. Back it up now: a newer LINSTOR migrates it for good.",
     ...(plan.operators.length === 0 ? ["No Deployment of Operator v1 was found. If it runs, stop it first."] : []),
-    ...((await zeaSeemsToRun(connection.client, plan.namespace))
-      ? []
-      : [`No operator of Zea holds the Lease in ${plan.namespace}. Until one runs there, nothing takes v1's place.`]),
+    ...(begun && flags.manifests ? ["The manifests are those of the first run: --manifests is not read again."] : []),
     `Pause Helm and GitOps tools. Progress is kept in ${journal.directory}; after an interruption, run this again.`,
   ];
   const titles = stepsOf(plan).map(({ title }) => title);
@@ -160,7 +163,7 @@ async function replace(connection: Connection, flags: Flags): Promise<void> {
       progress.idle();
       zea.close();
     });
-    await journal.close("replaced");
+    await journal.close(REPLACED);
   });
   progress.say(
     "Operator v1 is replaced. Do not run `helm uninstall` or `helm upgrade` on its release: they delete Secrets and accounts that Zea now uses, or bring v1 back. docs/how-to/upgrade-from-v1.md says how to remove the rest.",

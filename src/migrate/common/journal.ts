@@ -1,4 +1,5 @@
 /** A directory that holds a migration's progress and what it has saved. It survives a kill or a power cut at any time. */
+import { existsSync } from "node:fs";
 import { mkdir, open, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 
@@ -14,6 +15,10 @@ export class Journal<State extends object> {
 
   path(name: string): string {
     return join(this.directory, name);
+  }
+
+  hasClosed(outcome: string): boolean {
+    return existsSync(this.path(`${outcome}.json`));
   }
 
   /** Undefined unless a migration is under way. */
@@ -48,7 +53,9 @@ export class Journal<State extends object> {
 
   /** Makes the directory, and keeps other processes out of it while `work` runs. */
   async locked<T>(work: () => Promise<T>): Promise<T> {
-    await mkdir(this.directory, { recursive: true, mode: 0o700 });
+    const made = await mkdir(this.directory, { recursive: true, mode: 0o700 });
+    // It holds the passphrase, and is by default beside the user's manifests.
+    if (made) await writeFile(this.path(".gitignore"), "*\n");
     const lock = this.path(LOCK);
     const holder = Number(await readFile(lock, "utf8").catch(absent));
     if (holder > 0 && holder !== process.pid && isAlive(holder)) {

@@ -23,12 +23,13 @@ const POLL_MS = 250;
 /** Waits until `obstacle` names none. One that cannot look, as while a server restarts, is asked again. */
 export async function waitOut(run: Run, obstacle: () => Promise<string | undefined | false>): Promise<void> {
   const deadline = run.clock.now() + run.timeoutMs;
-  for (;;) {
+  for (let looks = 1; ; looks++) {
     const why = await obstacle().catch(messageOf);
     if (!why) return;
     if (run.clock.now() >= deadline) throw new Error(`gave up after ${run.timeoutMs / 1000} s: ${why}`);
     run.doing(`waiting: ${why}`);
-    await sleep(run.clock, POLL_MS);
+    // Most waits are for an operator's next write, and the controller is stopped during all of them.
+    await sleep(run.clock, Math.min((looks * POLL_MS) / 10, POLL_MS));
   }
 }
 

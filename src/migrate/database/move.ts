@@ -52,6 +52,7 @@ export class Mover {
 
   async carryOut(): Promise<Outcome> {
     const scene = await this.#look();
+    if (await this.#isOutdated(scene)) return this.#abandon();
     if (!isSwitched(scene) && (await this.#diverged())) {
       const remedy =
         "Something, such as Helm, has pointed the controller back at it: set `k8s` there, and run this again";
@@ -75,9 +76,10 @@ export class Mover {
   async rollBack(reason: string): Promise<Outcome> {
     const { client, say } = this.#run;
     const { installation, url, replicas } = this.#move;
-    say(`Rolling back, because ${reason}`);
     try {
       const scene = await this.#look();
+      if (await this.#isOutdated(scene)) return await this.#abandon();
+      say(`Rolling back, because ${reason}`);
       await this.#mark();
       // Without a checked import, whatever a controller has written there is not this move's to delete.
       await this.#record({
@@ -89,7 +91,11 @@ export class Mover {
       if (await this.#diverged()) {
         if (isSwitched(scene)) await setReplicas(client, installation, replicas);
         await this.#record({ rollingBack: false });
-        return { is: "stuck", message: `Not rolled back: ${DIVERGED}. Run this again to compare once more.` };
+        const accept = `If the differences are meant, as when claims were deleted meanwhile, first delete ConfigMap ${installation.namespace}/${TOOL}`;
+        return {
+          is: "stuck",
+          message: `Not rolled back: ${DIVERGED}. Run this again to compare once more. ${accept}.`,
+        };
       }
       if (isSwitched(scene)) await this.#point(url);
       await this.#discardTarget();
@@ -223,6 +229,21 @@ export class Mover {
 
   async #diverged(): Promise<boolean> {
     return this.#move.imported !== undefined && this.#move.imported !== (await volumesDigest(this.#run.client));
+  }
+
+  /** Without its mark this move has ended, or was given up. The controller may have run on Kubernetes for weeks since. */
+  async #isOutdated(scene: Scene): Promise<boolean> {
+    const mark = await this.#run.client.get(kinds.ConfigMap, {
+      name: TOOL,
+      namespace: this.#move.installation.namespace,
+    });
+    return !mark && isSwitched(scene);
+  }
+
+  async #abandon(): Promise<Outcome> {
+    await this.#journal.close("abandoned");
+    const message = `Nothing was changed or compared: the controller points at Kubernetes, and ConfigMap ${TOOL} is gone, so the move in ${this.#journal.directory} is over.`;
+    return { is: "moved", message };
   }
 
   /** Creating it fails if another process has begun a move since this one looked. */

@@ -1,7 +1,7 @@
 /** What is different afterwards, although no field asks for it. */
 import type { ConfigurationSpec } from "../../api/configuration.ts";
 import { some } from "../../decide/findings.ts";
-import type { StorageClass } from "../../kube/model/types.generated.ts";
+import type { PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { type Draft, NO_ACTION } from "./draft.ts";
 import type { Note } from "./fields.ts";
@@ -13,8 +13,17 @@ const BUILT_IN_LABELS = [
   "topology.kubernetes.io/zone",
 ];
 
-/** The node labels by which StorageClasses place replicas. v1 copied every label to LINSTOR, and Zea copies four. */
-export function placementLabels(classes: StorageClass[]): string[] {
+/** v1's driver put one on each node for each of its pools, and Zea's puts none. */
+const POOL_LABEL = "linbit.com/sp-";
+
+function affinityKeys({ spec }: PersistentVolume): string[] {
+  const terms = (spec?.csi?.driver === CSI_DRIVER && spec.nodeAffinity?.required?.nodeSelectorTerms) || [];
+  return terms.flatMap((term) => term.matchExpressions?.map(({ key }) => key) ?? []);
+}
+
+/** The node labels by which replicas and their users are placed. v1 copied every label to LINSTOR, and Zea copies four. */
+export function placementLabels(classes: StorageClass[], volumes: PersistentVolume[]): string[] {
+  const pinning = volumes.flatMap(affinityKeys).filter((key) => !key.startsWith("linbit.com/"));
   const words = classes
     .filter(({ provisioner }) => provisioner === CSI_DRIVER)
     .flatMap(({ parameters = {}, allowedTopologies = [] }) => [
@@ -22,7 +31,8 @@ export function placementLabels(classes: StorageClass[]): string[] {
         /^(linstor\.csi\.linbit\.com\/)?replicasOn(Same|Different)$/i.test(key) ? value.split(/\s+/) : [],
       ),
       ...allowedTopologies.flatMap((term) => term.matchLabelExpressions?.map(({ key }) => key) ?? []),
-    ]);
+    ])
+    .concat(pinning);
   return [...new Set(words.map((word) => word.replace(/=.*/, "").replace(/^Aux\//, "")))].filter(Boolean).sort();
 }
 
@@ -37,10 +47,17 @@ export function labelProperties(labels: string[]): NonNullable<ConfigurationSpec
   );
 }
 
-export function unaskedChanges({ cluster, needs, settings }: Draft, labels: string[] | undefined): Note[] {
+export function unaskedChanges(
+  { cluster, needs, settings }: Draft,
+  labels: string[] | undefined,
+  volumes: PersistentVolume[] | undefined,
+): Note[] {
   const warning = (message: string, remedy: string): Note => ({ severity: "warning", path: [], message, remedy });
   const note = (message: string, remedy: string): Note => ({ severity: "note", path: [], message, remedy });
   const tls = cluster.apiTLS || cluster.internalTLS;
+  const pinned = (volumes ?? [])
+    .filter((volume) => affinityKeys(volume).some((key) => key.startsWith(POOL_LABEL)))
+    .map(({ metadata }) => metadata?.name ?? "");
   const copied = "v1 copied every node label to Aux/<label>, and Zea copies hostname, region and zone to Aux/topology/";
   return [
     needs.size > 0 &&
@@ -54,12 +71,21 @@ export function unaskedChanges({ cluster, needs, settings }: Draft, labels: stri
         "convert any such Secret first",
       ),
     labels
-      ? note(`${copied}; the StorageClasses also use ${some(labels) || "no label"}`, "the manifests carry those over")
+      ? note(
+          `${copied}; StorageClasses and volumes also use ${some(labels) || "no label"}`,
+          "the manifests carry those over",
+        )
       : warning(copied, "give your StorageClasses with -f too, so that the labels which they use are carried over"),
-    note(
-      "existing PersistentVolumes keep their node affinity, which may use labels such as linbit.com/sp-* that new nodes no longer get",
-      "look at `kubectl get pv -o yaml` before you add nodes",
-    ),
+    !volumes &&
+      note(
+        "existing PersistentVolumes keep their node affinity, whose labels cannot be seen in these files",
+        "convert from the cluster, without -f, to have them checked and carried over",
+      ),
+    pinned.length > 0 &&
+      warning(
+        `the node affinity of PersistentVolume ${some(pinned)} needs a label ${POOL_LABEL}*, which present nodes keep but new or re-registered ones do not get`,
+        "copy those labels to such nodes, or pods with these volumes will not run there",
+      ),
     warning(
       "Zea runs its own HA controller, affinity controller and NFS server",
       "uninstall separately installed copies of the first two",

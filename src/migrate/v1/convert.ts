@@ -5,15 +5,13 @@ import { apiVersion } from "../../api/fields.ts";
 import { some } from "../../decide/findings.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { matchesAffinity } from "../../kube/model/scheduling.ts";
-import type { Node, StorageClass } from "../../kube/model/types.generated.ts";
-import { loadImages } from "../../render/images.ts";
+import type { Node, PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { mergeTolerations } from "../../render/pod.ts";
-import { version } from "../../runtime/version.ts";
 import { labelProperties, placementLabels, unaskedChanges } from "./changes.ts";
 import { convertClientSecrets, convertEndpoints } from "./clients.ts";
 import { convertController, convertControllerSecrets, DATABASE_GUARD } from "./controller.ts";
 import { convertCsi } from "./csi.ts";
-import type { Draft } from "./draft.ts";
+import { type Draft, settingsFor } from "./draft.ts";
 import { compact, type Note, type Written } from "./fields.ts";
 import { sortParts } from "./parts.ts";
 import { type Choice, mayOverlap, type Placed, placementOf, union, without } from "./placement.ts";
@@ -23,6 +21,8 @@ export type Surroundings = {
   /** Where Zea runs. */
   namespace: string;
   storageClasses?: StorageClass[] | undefined;
+  /** Known only in a live cluster. */
+  volumes?: PersistentVolume[] | undefined;
   /** Known only in a live cluster: each node that runs a satellite, and the name of its set. */
   running?: { node: Node; set: string }[] | undefined;
 };
@@ -38,10 +38,10 @@ export type Conversion = {
   needs: string[];
 };
 
-export function convert(written: Written[], { namespace, storageClasses, running }: Surroundings): Conversion {
+export function convert(written: Written[], surroundings: Surroundings): Conversion {
+  const { namespace, storageClasses, volumes, running } = surroundings;
   const notes: Note[] = [];
-  const settings = { namespace, operatorVersion: version, images: loadImages(undefined, {}), groupSnapshots: false };
-  const draft: Draft = { cluster: {}, settings, notes, needs: new Set() };
+  const draft: Draft = { cluster: {}, settings: settingsFor(namespace), notes, needs: new Set() };
   const { cluster } = draft;
   const { controller, csi, sets, roots } = sortParts(written, notes);
 
@@ -54,7 +54,7 @@ export function convert(written: Written[], { namespace, storageClasses, running
   const database = controller && convertController(draft, controller);
   if (csi) convertCsi(draft, csi);
 
-  const labels = storageClasses && placementLabels(storageClasses);
+  const labels = storageClasses && placementLabels(storageClasses, volumes ?? []);
   const configurations = placed.map((set) => {
     const spec: ConfigurationSpec = {
       ...convertSatellites(draft, set.part, apartFromOthers(set, placed, running)),
@@ -81,7 +81,7 @@ export function convert(written: Written[], { namespace, storageClasses, running
   }
   if (!csi)
     missing("no LinstorCSIDriver is given, so the CSI driver runs with Zea's defaults", "check kubeletDirectory");
-  notes.push(...unaskedChanges(draft, labels));
+  notes.push(...unaskedChanges(draft, labels, volumes));
 
   // The configurations come first, so that no satellite ever starts without its own.
   const objects = [

@@ -27,6 +27,7 @@ export function convertCsi(draft: Draft, part: Part): void {
   dropImage(spec, "linstorPluginImage");
   for (const name of [...WORKERS, "LivenessProbe", "NodeDriverRegistrar"]) dropImage(spec, `csi${name}Image`);
   for (const name of ["Controller", "Node"]) dropAccount(spec, `csi${name}ServiceAccountName`);
+  spec.drop("enabled", "the charts up to v1.0 wrote this, and it had no effect", NO_ACTION);
   if (spec.flag("enableTopology")) spec.drop("enableTopology", "topology is always on", NO_ACTION);
   else {
     const message = "topology is always on, so new volumes get a node affinity";

@@ -1,10 +1,13 @@
 /** What the converters of the three roles build up together. */
+
 import type { ClusterSpec } from "../../api/cluster.ts";
 import { quote } from "../../api/problem.ts";
 import { imageRelease, isOlder } from "../../decide/versions.ts";
 import { writeYaml } from "../../kube/model/yaml.ts";
 import { LINSTOR } from "../../render/default-images.ts";
+import { loadImages } from "../../render/images.ts";
 import type { RenderSettings } from "../../render/settings.ts";
+import { version } from "../../runtime/version.ts";
 import type { Fields, Note } from "./fields.ts";
 
 /** One v1 object. */
@@ -96,4 +99,8 @@ export function logLevelOf(spec: Fields): string | undefined {
 
 export function dropAccount(spec: Fields, key: string): void {
   spec.drop(key, "Zea's pods run under accounts that it makes", "bind any further rights to the new account");
+}
+
+export function settingsFor(namespace: string): RenderSettings {
+  return { namespace, operatorVersion: version, images: loadImages(undefined, {}), groupSnapshots: false };
 }

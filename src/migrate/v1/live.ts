@@ -57,7 +57,8 @@ export async function surroundingsOf(
       }
     }
   }
-  return { namespace, running, storageClasses: await client.list(kinds.StorageClass) };
+  const [storageClasses, volumes] = [await client.list(kinds.StorageClass), await client.list(kinds.PersistentVolume)];
+  return { namespace, running, storageClasses, volumes };
 }
 
 /** Whatever the release is called, the operator's container has this name or image, and v2 has no such variable. */

@@ -3,12 +3,17 @@ import { X509Certificate } from "node:crypto";
 import { clusterKind, type LinstorCluster } from "../../api/cluster.ts";
 import { apiVersion } from "../../api/fields.ts";
 import { some } from "../../decide/findings.ts";
+import { isReady } from "../../decide/pods.ts";
 import { OPERATOR_LEASE } from "../../decide/predecessor.ts";
 import { isOlder, releaseOf } from "../../decide/versions.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
-import { clusterScoped, kinds, namespaced, resourceOf } from "../../kube/resources.ts";
+import type { Node } from "../../kube/model/types.generated.ts";
+import { clusterScoped, kinds, namespaced, resourceOf, type Stored } from "../../kube/resources.ts";
+import { LABEL } from "../../render/names.ts";
+import { OPERATOR_ACCOUNT } from "../../render/operator-account.ts";
 import { placeSatellite } from "../../render/placement.ts";
+import type { Clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { backendOf } from "../common/database-url.ts";
 import { type Inventory, namesOf, takeInventory } from "../common/inventory.ts";
@@ -19,6 +24,7 @@ import type { Conversion } from "./convert.ts";
 import { OLDEST_UPGRADABLE } from "./draft.ts";
 import { roleOf } from "./kinds.ts";
 import { findOperators, podGroupsOf, type V1Object } from "./live.ts";
+import { networkObstacles } from "./network-check.ts";
 import { poolObstacles } from "./pool-check.ts";
 
 export const clusters = clusterScoped<LinstorCluster>(apiVersion, clusterKind.kind);
@@ -46,10 +52,14 @@ export async function clusterIdOf(client: KubeClient): Promise<string | undefine
   return (await client.get(kinds.Namespace, { name: "kube-system" }))?.metadata.uid;
 }
 
-/** Not an obstacle, since an operator without leader election holds no Lease. */
-export async function zeaSeemsToRun(client: KubeClient, namespace: string): Promise<boolean> {
+/** Why nothing would take v1's place. A pod counts too, as this machine's clock may differ from the cluster's. */
+export async function zeaAbsence(client: KubeClient, namespace: string, clock: Clock): Promise<string | undefined> {
+  const pods = await client.list(kinds.Pod, { namespace, labelSelector: `${LABEL.component}=${OPERATOR_ACCOUNT}` });
   const lease = await client.get(kinds.Lease, { name: OPERATOR_LEASE, namespace });
-  return Boolean(lease?.spec?.holderIdentity);
+  const { holderIdentity, renewTime = "", leaseDurationSeconds = 0 } = lease?.spec ?? {};
+  const leads = holderIdentity && Date.parse(renewTime) + leaseDurationSeconds * 1000 > clock.date().getTime();
+  if (leads || pods.some(isReady)) return undefined;
+  return `Zea's operator has no ready pod in namespace ${namespace} and holds no Lease there, so nothing would take v1's place; start it, with --leader-elect if it runs outside the cluster`;
 }
 
 /** Gives the obstacles, or if there is none, the replacement. */
@@ -57,6 +67,7 @@ export async function preflight(
   client: KubeClient,
   proposal: Proposal,
   linstor: WithLinstor,
+  clock: Clock,
 ): Promise<string[] | Replacement> {
   const { old, conversion, manifests, namespace } = proposal;
   const home = old[0]?.metadata.namespace ?? namespace;
@@ -65,16 +76,20 @@ export async function preflight(
   const before = await linstor(takeInventory).catch(messageOf);
   const moving = await client.get(kinds.ConfigMap, { name: MOVE_MARK, namespace: home });
   const { copies, obstacles: lacking } = await findCopies(client, conversion.needs, home, cluster, namespace);
+  const absence = await zeaAbsence(client, namespace, clock);
+  const nodes = await client.list(kinds.Node);
   const obstacles = [
     ...(await databaseObstacles(client, proposal, cluster)),
     ...(await zeaObstacles(client, manifests, namespace)),
+    ...(absence ? [absence] : []),
     ...lacking,
     ...(moving ? ["`zea migrate database` has not finished; run it again"] : []),
     ...(typeof before === "string"
       ? [`the controller must run, so that its nodes and volumes can be recorded: ${before}`]
       : [
-          ...(await linstorObstacles(client, before, cluster)),
-          ...poolObstacles(before, cluster, manifests, await client.list(kinds.Node)),
+          ...linstorObstacles(before, cluster, nodes),
+          ...poolObstacles(before, cluster, manifests, nodes),
+          ...networkObstacles(before, cluster, manifests, nodes),
         ]),
   ];
   if (obstacles.length > 0 || typeof before === "string") return obstacles;
@@ -132,7 +147,7 @@ async function zeaObstacles(client: KubeClient, manifests: KubeObject[], namespa
   return obstacles;
 }
 
-async function linstorObstacles(client: KubeClient, before: Inventory, cluster: LinstorCluster): Promise<string[]> {
+function linstorObstacles(before: Inventory, cluster: LinstorCluster, nodes: Stored<Node>[]): string[] {
   const obstacles: string[] = [];
   if (!cluster.spec?.externalController && isOlder(releaseOf(before.version) ?? "0", OLDEST_UPGRADABLE)) {
     obstacles.push(`LINSTOR ${before.version} is older than ${OLDEST_UPGRADABLE}; upgrade to Operator v1.10 first`);
@@ -141,7 +156,7 @@ async function linstorObstacles(client: KubeClient, before: Inventory, cluster: 
     obstacles.push(`LINSTOR cannot reach ${some(before.offline)}; bring each back, or remove it from LINSTOR`);
   }
   const satellites = new Set(namesOf(before, "node"));
-  for (const node of (await client.list(kinds.Node)).filter(({ metadata }) => satellites.has(metadata.name))) {
+  for (const node of nodes.filter(({ metadata }) => satellites.has(metadata.name))) {
     const { selected, message } = placeSatellite(cluster, node, false);
     if (!selected) obstacles.push(`a node would lose its satellite. ${message}`);
   }

@@ -4,12 +4,13 @@ import { unlessAbsent } from "../../kube/client.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import { writeYaml } from "../../kube/model/yaml.ts";
 import { kinds, resourceOf } from "../../kube/resources.ts";
+import { messageOf } from "../../runtime/errors.ts";
 import { describeOutcome, losses, takeInventory } from "../common/inventory.ts";
 import type { Journal } from "../common/journal.ts";
 import { podGroupOf, type Run, stillRunning, type WithLinstor, waitOut } from "../common/run.ts";
 import { roleOf } from "./kinds.ts";
 import type { V1Object } from "./live.ts";
-import { clusters, type Replacement } from "./preflight.ts";
+import { clusters, type Replacement, zeaAbsence } from "./preflight.ts";
 
 const FINALIZERS = ["finalizer.linstor-controller.linbit.com", "finalizer.linstor-node.linbit.com"];
 const WRITE = { manager: "zea" };
@@ -75,7 +76,7 @@ async function operatorRuns({ client }: Run, target: Replacement["operators"][nu
   return `Deployment ${target.name} was scaled up again; pause what manages it, such as Argo CD, Flux or OLM`;
 }
 
-async function removeOld(run: Run, { old, operators, pods }: Replacement): Promise<void> {
+async function removeOld(run: Run, { old, operators, pods, namespace }: Replacement): Promise<void> {
   const { client } = run;
   const current = (object: V1Object): Promise<V1Object | undefined> =>
     client.get(resourceOf(object), object.metadata) as Promise<V1Object | undefined>;
@@ -92,6 +93,9 @@ async function removeOld(run: Run, { old, operators, pods }: Replacement): Promi
         const why = await operatorRuns(run, operator);
         if (why) return why;
       }
+      // A run may carry on days after the checks were made.
+      const absence = await zeaAbsence(client, namespace, run.clock);
+      if (absence) return absence;
       const kept = finalizers.filter((name) => !FINALIZERS.includes(name));
       const patch = { metadata: { resourceVersion, finalizers: kept } };
       const cleared = await client.patch(resourceOf(object), object.metadata, "merge", patch, WRITE);
@@ -133,6 +137,10 @@ async function compare(run: Run, { before }: Replacement, { linstor }: Helpers):
   await waitOut(run, async () => {
     after = await linstor(takeInventory);
     return losses(before, after);
+  }).catch((error: unknown) => {
+    throw new Error(
+      `${messageOf(error)}\nZea has taken v1's place. If claims were deleted or grown meanwhile, that explains it, and no step is left.`,
+    );
   });
   run.say(describeOutcome(before, after));
 }
