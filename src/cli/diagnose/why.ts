@@ -32,8 +32,10 @@ function subjectOf(first: string, second: string | undefined): Subject {
 }
 
 /** A command that is pasted must reach the cluster that was asked about. */
-function commandLine({ run: [program = "", ...args] }: Step, { kubeconfig, context }: Flags): string {
-  const given = Object.entries({ kubeconfig, context }).flatMap(([flag, value]) => (value ? `--${flag}=${value}` : []));
+function commandLine({ run: [program = "", ...args] }: Step, { kubeconfig, context, cluster, server }: Flags): string {
+  const given = Object.entries({ kubeconfig, context, cluster, server }).flatMap(([flag, value]) =>
+    value ? `--${flag}=${value}` : [],
+  );
   const end = args.includes("--") ? args.indexOf("--") : args.length;
   const words = [program, ...args.toSpliced(end, 0, ...(program === "linstor" ? [] : given))];
   return words.map((word) => (/^-[\w=./-]*$/.test(word) ? word : quoted(word))).join(" ");

@@ -95,7 +95,10 @@ function attachFault(scene: Scene, claim: Claim, persistent: Persistent, node: s
   const effect = `${claim.metadata.name} cannot be used on ${node}`;
   const stopped = controllerFault(scene, CSI_DRIVER);
   // The node plugin asks LINSTOR for the device, so that is needed even once the volume is attached.
-  if (own?.status?.attached) return stopped?.reason === "ControllerDown" ? leadingTo(effect, stopped) : undefined;
+  if (own?.status?.attached) {
+    const root = stopped?.reason === "ControllerDown" ? stopped : satelliteFault(scene, node);
+    return root && leadingTo(effect, root);
+  }
   const exclusive = !persistent.spec?.accessModes?.some((mode) => mode.endsWith("Many"));
   const other = all.find((one) => one !== own && one.status?.attached);
   if (exclusive && other) return heldElsewhere(scene, claim, persistent, other);

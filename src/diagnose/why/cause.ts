@@ -38,7 +38,11 @@ export function merged(causes: Cause[]): Cause[] {
     const effects = [...new Set([...earlier.effects, ...one.effects])];
     byFault.set(key, { ...earlier, effects, blocking: earlier.blocking || one.blocking });
   }
-  return [...byFault.values()].sort((a, b) => Number(b.blocking) - Number(a.blocking));
+  const blocking = [...byFault.values()].filter((one) => one.blocking);
+  // A dead node that holds the volume is not also a harmless one.
+  const isTold = ({ reason, object }: Cause): boolean =>
+    /^Node(NotReady|Deleted)$/.test(reason) && blocking.some((one) => one.object === object);
+  return [...blocking, ...[...byFault.values()].filter((one) => !one.blocking && !isTold(one))];
 }
 
 export const kubectl = (...args: string[]): Step => ({ run: ["kubectl", ...args] });

@@ -109,12 +109,12 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent): Link[
     const pool = poolOf(scene, volume, replica);
     const apart = volume.replicas.filter((one) => one !== replica && one.diskful && !replica.peers.has(one.node));
     const cut = volume.replicated && !isSilent(replica) && apart.length > 0;
-    const told = isSilent(replica) ? "does not report" : state;
+    const told = isSilent(replica) ? "does not report" : healthy && !replica.diskful ? "diskless by design" : state;
     const own = link(
       depth + 1,
       "replica",
       node,
-      healthy && !cut,
+      healthy && (!cut || apart.every(isSilent)),
       told,
       inUse && "in use",
       cut && `cut off from ${apart.map((one) => one.node).join(" and ")}`,

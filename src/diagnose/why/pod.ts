@@ -9,6 +9,7 @@ import { hasMounted, type Pod, type Scene, warningOn } from "./scene.ts";
 import { schedulingCauses } from "./scheduling.ts";
 
 const ABOUT_VOLUMES = /volume node affinity|PersistentVolume|free storage|persistent volumes|max volume count/i;
+const ABOUT_WRITES = /No space left on device|Read-only file system|Input\/output error/i;
 
 function missingClaim(pod: Pod, name: string): Cause {
   const { namespace = "" } = pod.metadata;
@@ -38,28 +39,35 @@ function ailment(scene: Scene, pod: Pod): string | undefined {
   return kubeletWarning(scene, pod) ?? describeUnready(pod);
 }
 
-function otherCause(scene: Scene, pod: Pod): Cause[] {
+/** Whether the pod's trouble may come from a volume, although no rule has found how. */
+function mayBeStorage(scene: Scene, pod: Pod, message: string, faults: Cause[]): boolean {
+  if (claimsOf(pod).length === 0) return false;
+  if (scene.unseen.length > 0) return true;
+  if (!pod.spec?.nodeName) return ABOUT_VOLUMES.test(message);
+  if (!hasMounted(pod)) return !kubeletWarning(scene, pod);
+  // A volume that cannot be unmounted keeps a pod terminating, and says nothing.
+  if (pod.metadata.deletionTimestamp) return !pod.metadata.finalizers?.length;
+  return ABOUT_WRITES.test(message) || faults.some(({ reason }) => /Pool|DeviceClass|Resize/.test(reason));
+}
+
+function otherCause(scene: Scene, pod: Pod, faults: Cause[]): Cause[] {
   const message = ailment(scene, pod);
   if (!message) return [];
   const object = `pod/${pod.metadata.name}`;
-  const describe = kubectlOn("describe", "pod", pod);
-  // A pod that has a node, has not started and has no complaint from its kubelet may yet be waiting for a volume.
-  const unclear = pod.spec?.nodeName ? !hasMounted(pod) && !kubeletWarning(scene, pod) : ABOUT_VOLUMES.test(message);
-  if (claimsOf(pod).length > 0 && !hasFinished(pod) && (unclear || scene.unseen.length > 0)) {
-    const remedy =
-      "Nothing that was seen explains it, and storage is not ruled out. If the pod is new, ask again in a minute.";
-    return [cause("Unexplained", object, `Kubernetes says: ${message}`, remedy, describe)];
-  }
   const logs = kubectl("logs", "-n", pod.metadata.namespace ?? "", pod.metadata.name, "--all-containers");
-  const remedy = "Its events and logs say more.";
-  const steps = hasMounted(pod) ? [describe, logs] : [describe];
-  return [
-    cause("NotStorage", object, `No fault of storage holds it up. Kubernetes says: ${message}`, remedy, ...steps),
-  ];
+  const steps = [kubectlOn("describe", "pod", pod), ...(hasMounted(pod) ? [logs] : [])];
+  const writes = hasMounted(pod) && claimsOf(pod).length > 0;
+  const hint = writes ? " Zea does not see how full a file system is: if one is, raise its claim's request." : "";
+  if (mayBeStorage(scene, pod, message, faults)) {
+    const remedy = `Storage is not ruled out.${hint || " If the pod is new, ask again in a minute."}`;
+    return [cause("Unexplained", object, `No certain cause was found. Kubernetes says: ${message}`, remedy, ...steps)];
+  }
+  const plain = `No fault of storage holds it up. Kubernetes says: ${message}`;
+  return [cause("NotStorage", object, plain, `Start from what Kubernetes says.${hint}`, ...steps)];
 }
 
 export function podCauses(scene: Scene, pod: Pod): Cause[] {
-  if (hasFinished(pod)) return otherCause(scene, pod);
+  if (hasFinished(pod)) return otherCause(scene, pod, []);
   const node = pod.spec?.nodeName;
   const down = node ? nodeFault(scene, node) : undefined;
   const told = warningOn(scene, pod, /^FailOver(Skipped|Blocked)$/);
@@ -70,5 +78,5 @@ export function podCauses(scene: Scene, pod: Pod): Cause[] {
   }
   const isExplained = (): boolean => causes.some(({ blocking }) => blocking);
   if (!node && !isExplained()) causes.push(...schedulingCauses(scene, pod));
-  return isExplained() ? causes : [...causes, ...otherCause(scene, pod)];
+  return isExplained() ? causes : [...causes, ...otherCause(scene, pod, causes)];
 }

@@ -39,7 +39,7 @@ export function failOverTaint(scene: Scene, node: Node): Cause | undefined {
   const asks = behind.flatMap(({ claim }) =>
     claim?.name ? [zea("why", "pvc", claim.name, "-n", claim.namespace ?? "")] : [],
   );
-  const steps = [...asks.slice(0, 3), ...(agent?.steps ?? []), kubectl("events", "--for", `node/${name}`)];
+  const steps = [...asks.slice(0, 3), ...(agent?.steps ?? []), kubectl("events", "-A", "--for", `node/${name}`)];
   return cause("FailOverTaint", `node/${name}`, message, remedy, ...steps);
 }
 

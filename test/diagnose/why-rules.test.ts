@@ -1,0 +1,192 @@
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import { layoutOf } from "../../src/decide/safety.ts";
+import { explain } from "../../src/diagnose/why/explain.ts";
+import { emptyScene } from "../../src/diagnose/why/scene.ts";
+import { poolSchema, resourceSchema } from "../../src/linstor/model/objects.ts";
+
+const DRIVER = "linstor.csi.linbit.com";
+const NODES = ["a1", "b1", "c1"];
+const own = (component: string) => ({
+  metadata: { name: component, namespace: "zea", labels: { "app.kubernetes.io/component": component } },
+  spec: { nodeName: "a1" },
+  status: { conditions: [{ type: "Ready", status: "True" }] },
+});
+
+/** A pod on a1 that has not started, with a healthy volume on a1 and b1, and a tie-breaker on c1. */
+function stage({ cuts = [] as string[] } = {}) {
+  const scene = emptyScene({ kind: "Pod", name: "app", namespace: "shop" }, "zea", 0);
+  const metadata = (name: string) => ({ name, namespace: "shop", uid: name });
+  const volumes = [
+    { name: "data", persistentVolumeClaim: { claimName: "data" } },
+    { name: "keys", secret: {} },
+  ];
+  const pod = { metadata: metadata("app"), spec: { nodeName: "a1", volumes }, status: { phase: "Pending" } };
+  const claim = {
+    metadata: metadata("data"),
+    spec: { volumeName: "pv", storageClassName: "two" },
+    status: { phase: "Bound" },
+  };
+  const pv = {
+    metadata: { name: "pv" },
+    spec: { csi: { driver: DRIVER, volumeHandle: "pv/0" }, claimRef: metadata("data") },
+  };
+  const connections = (node: string) =>
+    Object.fromEntries(
+      NODES.filter((peer) => peer !== node).map((peer) => [
+        peer,
+        { connected: !cuts.includes([node, peer].sort().join("-")) },
+      ]),
+    );
+  const resources = NODES.map((node) =>
+    resourceSchema.parse({
+      name: "pv",
+      node_name: node.toUpperCase(),
+      flags: node === "c1" ? ["DISKLESS"] : [],
+      state: {},
+      layer_object: { drbd: { connections: connections(node) } },
+      volumes: [
+        { volume_number: 0, storage_pool_name: "data", state: { disk_state: node === "c1" ? "Diskless" : "UpToDate" } },
+      ],
+    }),
+  );
+  const pool = (node_name: string) =>
+    poolSchema.parse({
+      storage_pool_name: "data",
+      node_name,
+      provider_kind: "LVM_THIN",
+      free_capacity: 500,
+      total_capacity: 1000,
+    });
+  Object.assign(scene, {
+    pod,
+    users: [pod],
+    everyNode: true,
+    classes: [{ metadata: { name: "two" }, provisioner: DRIVER, parameters: {} }],
+    cluster: { metadata: { name: "main" }, spec: {} },
+    components: ["linstor-csi-controller", "linstor-csi-node"].map(own),
+    linstor: {
+      resources,
+      pools: [pool("a1"), pool("b1")],
+      nodes: new Map(NODES.map((name) => [name, { connection_status: "ONLINE", flags: [] }])),
+      volumes: new Map([["pv", layoutOf(resources).get("a1")[0]]]),
+    },
+  });
+  scene.claims.set("data", claim);
+  scene.persistents.set("pv", pv);
+  scene.drivers.set("a1", [DRIVER]);
+  for (const name of NODES) scene.nodes.set(name, { metadata: { name }, spec: {} });
+  const unbind = () => Object.assign(claim, { spec: { storageClassName: "two" }, status: { phase: "Pending" } });
+  const aboutNode = () => Object.assign(scene, { subject: { kind: "Node", name: "a1" } });
+  const event = (uid: string, reason: string, message: string) => scene.warnings.set(uid, [{ reason, message }]);
+  return { scene, pod, claim, pv, unbind, aboutNode, event };
+}
+
+const faults: Record<string, (staged: ReturnType<typeof stage>) => unknown> = {
+  Unexplained: () => {},
+  DriverNotRegistered: ({ scene }) => scene.drivers.set("a1", []),
+  VolumeMissing: ({ scene }) => scene.persistents.set("pv", null),
+  VolumeLost: ({ scene }) => scene.linstor.volumes.clear(),
+  MountFailed: ({ event }) => event("app", "FailedMount", 'MountVolume.SetUp failed for volume "pv" : bad superblock'),
+  NotStorage: ({ event }) =>
+    event("app", "FailedMount", 'MountVolume.SetUp failed for volume "keys" : secret not found'),
+  DetachPending: ({ scene }) =>
+    scene.attachments.push({
+      metadata: { name: "x" },
+      spec: { nodeName: "b1", source: { persistentVolumeName: "pv" } },
+      status: { attached: true },
+    }),
+  NfsServerDown: ({ pv }) => Object.assign(pv.spec.csi, { volumeAttributes: { [`${DRIVER}/nfs-export`]: "nfs://x" } }),
+  NodeEvicted: ({ scene }) => scene.linstor.nodes.get("a1").flags.push("EVICTED"),
+  VolumeReserved({ claim, pv }) {
+    claim.status.phase = "Pending";
+    pv.spec.claimRef.uid = "earlier";
+  },
+  NoSatellite({ scene }) {
+    scene.satellites.set("a1", null);
+    scene.linstor.nodes.delete("a1");
+  },
+  NfsDisabled({ scene, claim, unbind }) {
+    unbind();
+    claim.spec.accessModes = ["ReadWriteMany"];
+    scene.cluster.spec.nfsServer = { enabled: false };
+  },
+  ClassInvalid({ scene, unbind }) {
+    unbind();
+    scene.classes[0].parameters = { placementCont: "2" };
+  },
+  ProvisioningFailed({ unbind, event }) {
+    unbind();
+    event("data", "ProvisioningFailed", "Not enough available nodes");
+  },
+  PoolFailed({ scene, unbind }) {
+    unbind();
+    for (const pool of scene.linstor.pools) pool.total_capacity = undefined;
+  },
+  NodeEvacuating({ scene, unbind }) {
+    unbind();
+    scene.classes[0].parameters = { [`${DRIVER}/PlacementCount`]: "2" };
+    scene.linstor.nodes.get("b1").flags.push("EVACUATE");
+  },
+  ClaimInUse({ scene, pod, claim }) {
+    scene.users.push({ ...structuredClone(pod), metadata: { name: "first", uid: "first" } });
+    pod.spec.nodeName = undefined;
+    claim.spec.accessModes = ["ReadWriteOncePod"];
+  },
+  FailOverTaint({ scene, pod }) {
+    pod.spec.nodeName = undefined;
+    for (const node of scene.nodes.values())
+      node.spec.taints = [{ key: "drbd.linbit.com/force-io-error", effect: "NoSchedule" }];
+  },
+  PoolFull({ scene, aboutNode }) {
+    aboutNode();
+    scene.linstor.pools[0].free_capacity = 5;
+  },
+  RolloutWaiting({ scene, aboutNode }) {
+    aboutNode();
+    scene.satellites.set("a1", {
+      status: { conditions: [{ type: "Ready", status: "False", reason: "RestartPending" }] },
+    });
+  },
+};
+
+describe("the rules of zea why", () => {
+  test.each(Object.keys(faults))("find %s", (reason) => {
+    const staged = stage();
+    faults[reason](staged);
+    expect(explain(staged.scene).causes[0]?.reason).toBe(reason);
+  });
+
+  test("put a pod's own trouble before a fault of storage that does not block it", () => {
+    const { scene, pod } = stage({ cuts: ["b1-c1"] });
+    pod.status.containerStatuses = [{ name: "app", state: { waiting: { reason: "ImagePullBackOff" } } }];
+    expect(explain(scene).causes).toMatchObject([
+      { reason: "NotStorage" },
+      { reason: "ReplicasDisconnected", blocking: false },
+    ]);
+  });
+
+  test("do not clear storage when a pod crashes on a full pool", () => {
+    const { scene, pod } = stage();
+    pod.status.containerStatuses = [{ name: "app", state: { terminated: { exitCode: 1 } } }];
+    expect(explain(scene).causes).toMatchObject([{ reason: "NotStorage" }]);
+    scene.linstor.pools[0].free_capacity = 0;
+    expect(explain(scene).causes).toMatchObject([{ reason: "Unexplained" }, { reason: "PoolFull" }]);
+  });
+
+  test("take what was not seen for neither missing nor healthy", () => {
+    const { scene } = stage();
+    Object.assign(scene, { linstor: undefined, components: undefined, classes: undefined, unseen: [{ part: "all" }] });
+    for (const found of [scene.nodes, scene.drivers, scene.persistents]) found.clear();
+    expect(explain(scene).causes.map(({ reason }) => reason)).toEqual(["Unexplained"]);
+  });
+
+  test("name every broken link, and call it blocking only if the pod's node has lost both peers", () => {
+    const property = fc.property(fc.subarray(["a1-b1", "a1-c1", "b1-c1"]), (cuts) => {
+      const links = explain(stage({ cuts }).scene).causes.filter(({ reason }) => reason === "ReplicasDisconnected");
+      expect(links.map(({ object }) => object.slice(5).replace("/", "-")).sort()).toEqual(cuts);
+      expect(links.some(({ blocking }) => blocking)).toBe(cuts.includes("a1-b1") && cuts.includes("a1-c1"));
+    });
+    fc.assert(property, { seed: 8 });
+  });
+});
