@@ -4,7 +4,7 @@ import { FULL_PERCENT, type Problem, type StatusReport } from "../../diagnose/st
 import { type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
 import { groupBy, type State, type VolumeEntry } from "../../diagnose/volumes/list.ts";
 import { sizeText } from "../../diagnose/words.ts";
-import { Screen, type Shape, type Span, type Text, type Tone, toned } from "./screen.ts";
+import { Screen, type Shape, type Span, type Text, type Tone, toned, widthOf } from "./screen.ts";
 
 /** How many entries of each section are shown, and how many lines a message may take. */
 type Room = { problems: number; activities: number; volumes: number; totals: number; nodes: number; lines: number };
@@ -146,7 +146,8 @@ function headline(screen: Screen, { problems, nodes, volumes, linstorVersion, un
     volumes && `${volumes.states.Healthy ?? 0}/${volumes.total} volumes healthy`,
     linstorVersion && `LINSTOR ${linstorVersion}`,
   ];
-  screen.clipped(verdict, ...figures.flatMap((figure) => (figure ? [toned("dim", " · "), figure] : [])));
+  const parts = [verdict, ...figures.flatMap((figure) => (figure ? [toned("dim", " · "), figure] : []))];
+  screen.clipped(widthOf(parts) > screen.width && parts.length > 3 ? parts.slice(0, -2) : parts);
 }
 
 function bar(percent: number, width: number, tone: Tone): Span[] {

@@ -105,10 +105,10 @@ function installationProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
 }
 
 const NODE_FAULTS: Partial<Record<NodeEntry["state"], string>> = {
-  Gone: "Kubernetes has no such Node",
-  NotReady: "Kubernetes says it is not ready",
-  Evicted: "LINSTOR has evicted it",
-  Offline: "its satellite is offline",
+  Gone: "not in Kubernetes",
+  NotReady: "not ready",
+  Evicted: "evicted by LINSTOR",
+  Offline: "the satellite is offline",
 };
 
 function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
@@ -185,7 +185,7 @@ function claimProblems({ claims = [], at }: Seen): Problem[] {
       status?.phase === "Pending" && at.getTime() - Date.parse(metadata.creationTimestamp ?? "") > PENDING_MS;
     if (!waits && status?.phase !== "Lost") return [];
     const name = `${metadata.namespace}/${metadata.name}`;
-    const message = waits ? "still waiting for a volume" : "its PersistentVolume is gone";
+    const message = waits ? "still waiting for a volume" : "the PersistentVolume is gone";
     return [{ severity: waits ? "warning" : "error", kind: "claim", name, message, command: whyClaim(name) }];
   });
 }

@@ -1,0 +1,165 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { Screen, shapeOf, wrap } from "../../src/cli/diagnose/screen.ts";
+import { statusScreen } from "../../src/cli/diagnose/status-screen.ts";
+import { STATUS_PARTS, statusOf } from "../../src/diagnose/status/report.ts";
+import { candidatesIn, findOrphans, ORPHAN_PARTS } from "../../src/diagnose/volumes/orphans.ts";
+import { judge } from "../../src/diagnose/volumes/reclaim.ts";
+
+const GiB = 2 ** 30;
+const UID = "11111111-2222-3333-4444-555555555555";
+const range = (count) => Array.from({ length: count }, (_, index) => index);
+const ready = (status = "True") => ({ conditions: [{ type: "Ready", status }] });
+const empty = () => ({
+  ...Object.fromEntries(STATUS_PARTS.map((part) => [part, []])),
+  ...{ namespace: "zea", at: new Date(), unseen: [], absent: [], linstorVersion: { version: "1.33.3" } },
+  clusters: [{ metadata: { name: "main" }, spec: {}, status: ready() }],
+});
+const pv = (name, driver = "linstor.csi.linbit.com", volumeHandle = name) => ({
+  metadata: { name },
+  spec: { csi: { driver, volumeHandle }, claimRef: { namespace: "db", name: `data-${name}` } },
+});
+const replica = (name, node, peers, disk_state = "UpToDate") => ({
+  ...{ name, node_name: node, flags: [], state: { in_use: false }, volumes: [{ state: { disk_state } }] },
+  layer_object: { drbd: { connections: Object.fromEntries(peers.map((peer) => [peer, { connected: true }])) } },
+});
+
+function cluster(nodeCount, volumeCount, { down = 0, syncing = 0 } = {}) {
+  const names = range(nodeCount).map((index) => `node-${index}`);
+  const isDown = (name) => Number(name.slice(5)) >= nodeCount - down;
+  const pool = { storage_pool_name: "fast", provider_kind: "LVM_THIN", total_capacity: 2 ** 30, reports: [] };
+  return {
+    ...empty(),
+    nodes: names.map((name) => ({ metadata: { name }, status: ready(isDown(name) ? "Unknown" : "True") })),
+    linstorNodes: names.map((name) => ({ name, type: "SATELLITE", flags: [], connection_status: "ONLINE" })),
+    pools: names.map((node_name) => ({ ...pool, node_name, free_capacity: 2 ** 29 })),
+    pvs: range(volumeCount).map((index) => pv(`v${index}`)),
+    resources: range(volumeCount).flatMap((index) => {
+      const [a, b] = [names[index % nodeCount], names[(index + 1) % nodeCount]];
+      const state = isDown(b) ? "Outdated" : index < syncing ? "SyncTarget(46.86%)" : undefined;
+      return [replica(`v${index}`, a, [b]), replica(`v${index}`, b, [a], state)];
+    }),
+  };
+}
+const shown = (report, width = 80, height = 23) => statusScreen(report, { width, colour: false }, height).lines;
+
+test("a healthy cluster has no problem, and each pool has its bar", () => {
+  const lines = shown(statusOf(cluster(3, 6)));
+  expect(lines[0]).toBe("Healthy · 3/3 nodes up · 6/6 volumes healthy · LINSTOR 1.33.3");
+  expect(lines.filter((line) => /Ready +4 +fast +lvm-thin +█████░░░░░ +50% +1Ti$/.test(line))).toHaveLength(3);
+});
+
+test("1,000 nodes and 10,000 volumes fit one screen, trouble first, with a pointer to the rest", () => {
+  const seen = cluster(1000, 10_000, { down: 40, syncing: 300 });
+  seen.clusters[0].status.rollout = { phase: "Rolling", wave: 2, nodes: ["node-1"], remaining: 900 };
+  const report = statusOf(seen);
+  expect(report.volumes.states).toEqual({ Degraded: 400, Syncing: 300, Healthy: 9300 });
+  for (const [width, height] of [
+    [80, 23],
+    [120, 39],
+  ]) {
+    const lines = shown(report, width, height);
+    expect(lines.length).toBeLessThanOrEqual(height);
+    expect(lines.filter((line) => line.length > width)).toEqual([]);
+    expect(lines[2]).toMatch(/^✗ 40 nodes \(node-960, /);
+    expect(lines.join("\n")).toMatch(/wave 2 restarts node-1.*all 1000 .*node-960 +NotReady.*zea status --all/s);
+  }
+  const all = statusScreen(report, { width: 80, colour: false }, undefined).lines;
+  expect(all.filter((line) => line.includes("lvm-thin"))).toHaveLength(1000);
+  expect(all.filter((line) => /Syncing .* 46% to node-/.test(line))).toHaveLength(300);
+});
+
+test("an evacuation and held images are shown, and are no problem", () => {
+  const seen = cluster(2, 0);
+  seen.clusters[0].status.conditions.push({ type: "ImagesHeld", status: "True", reason: "TakenOver" });
+  const removal = { phase: "Evacuating", moved: ["a"], remaining: [{}, {}] };
+  seen.satellites = [{ metadata: { name: "node-1" }, status: { ...ready(), removal } }];
+  expect(shown(statusOf(seen)).join("\n")).toMatch(/^Healthy.*node-1: Evacuating, 1 of 3 moved.*Images +held/s);
+});
+
+test("no text from the cluster reaches the terminal as a control character", () => {
+  const texts = fc.string({ unit: fc.constantFrom("\x1b", "\x9b", "\r", "\n", " ", "a", "`") });
+  const isTame = (text) => {
+    const screen = new Screen({ width: 40, colour: false }).line(text).paragraph(text).command(text);
+    return !/\p{Cc}/u.test(screen.table([{ title: text, shrink: 2 }], [[text]]).lines.join(""));
+  };
+  fc.assert(fc.property(texts, isTame), { seed: 1 });
+});
+
+test("a command in a message is never broken, and colour needs a terminal", () => {
+  expect(wrap("then run `zea node lost a` now", 12)).toEqual(["then run", "`zea node lost a`", "now"]);
+  const colours = [shapeOf({ isTTY: true }, {}), shapeOf({ isTTY: true }, { NO_COLOR: "1" }), shapeOf({}, {})];
+  expect(colours.map(({ colour }) => colour)).toEqual([true, false, false]);
+});
+
+const NAME = `pvc-${UID}`;
+const ID = UID.replaceAll("1", "a");
+function withOrphan(kind) {
+  const annotations = { "zea.piraeus.io/topolvm.io": JSON.stringify({ classes: [] }) };
+  const seen = { ...empty(), nodes: [{ metadata: { name: "one", annotations }, status: ready() }] };
+  if (kind === "replicated") {
+    seen.definitions = [{ name: NAME, flags: [], props: {}, volume_definitions: [{ size_kib: 2 ** 20 }] }];
+    seen.resources = [{ ...replica(NAME, "one", []), create_timestamp: 86_400_000 }];
+  } else {
+    const spec = { nodeName: "one", size: "1Gi" };
+    seen.logicalVolumes = [
+      { apiVersion: "topolvm.io/v1", metadata: { name: NAME, uid: ID }, spec, status: { volumeID: ID } },
+    ];
+  }
+  return seen;
+}
+const verdict = (seen, name = NAME) => judge(name, candidatesIn(seen), seen).outcome;
+const content = (fields) => ({ metadata: { name: "c" }, spec: { driver: "topolvm.io" }, ...fields });
+
+test("a replicated orphan has its nodes, size and age", () => {
+  const facts = { nodes: ["one"], sizeBytes: GiB, createdAt: "1970-01-02T00:00:00.000Z" };
+  expect(findOrphans(withOrphan("replicated")).orphans).toMatchObject([facts]);
+});
+
+test.each([
+  ["replicated", "stands for it", (s) => s.pvs.push(pv("other", undefined, `${NAME.toUpperCase()}/1`))],
+  ["replicated", "being made for claim", (s) => s.claims.push({ metadata: { uid: UID } })],
+  ["replicated", "names it", (s) => s.claims.push({ metadata: {}, spec: { volumeName: NAME } })],
+  ["replicated", "attached", (s) => s.attachments.push({ spec: { source: { persistentVolumeName: NAME } } })],
+  ["replicated", "has snapshots", (s) => s.linstorSnapshots.push({ name: "s", resource_name: NAME })],
+  ["replicated", "offline", (s) => delete s.resources[0].state],
+  ["replicated", "another cluster", (s) => (s.clusters[0].spec.externalController = { url: "far" })],
+  ["replicated", "busy", (s) => s.definitions[0].flags.push("CLONING")],
+  ["local", "stands for it", (s) => s.pvs.push(pv("other", "topolvm.cybozu.com", ID))],
+  ["local", "stands for it", (s) => s.snapshotContents.push(content({ status: { snapshotHandle: ID } }))],
+  ["local", "in use on one", (s) => (s.nodes[0].status.volumesInUse = [`kubernetes.io/csi/topolvm.io^${ID}`])],
+  ["local", "not ready", (s) => (s.nodes[0].status = ready("Unknown"))],
+  ["local", "being made", (s) => delete s.logicalVolumes[0].status],
+  [
+    "local",
+    "unfinished copy",
+    (s) =>
+      s.logicalVolumes.push({
+        ...s.logicalVolumes[0],
+        metadata: { name: "copy", uid: "u" },
+        spec: { source: NAME },
+        status: {},
+      }),
+  ],
+])("a %s volume is refused: %s", (kind, reason, change) => {
+  const seen = withOrphan(kind);
+  expect(verdict(seen).result).toBe("Reclaimable");
+  change(seen);
+  expect(verdict(seen)).toMatchObject({ result: "Refused", message: expect.stringContaining(reason) });
+});
+
+test("a resource that Kubernetes did not make is refused", () => {
+  const seen = withOrphan("replicated");
+  seen.definitions[0].name = "linstor_db";
+  expect(verdict(seen, "linstor_db").message).toContain("Kubernetes did not make it");
+});
+
+test("an orphan is refused if any part that bears on it was not seen", () => {
+  const allowedWithout = (kind) =>
+    ORPHAN_PARTS.filter((part) => {
+      const seen = { ...withOrphan(kind), [part]: undefined, unseen: [{ part, what: part }] };
+      return verdict(seen).result === "Reclaimable";
+    });
+  expect(allowedWithout("replicated")).toEqual(["logicalVolumes"]);
+  expect(allowedWithout("local")).toEqual(["clusters", "definitions", "resources", "linstorSnapshots"]);
+});
