@@ -2,7 +2,7 @@
 
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
@@ -25,10 +25,12 @@ import { kinds, pathOf } from "../../src/kube/resources.ts";
 import { backupAccount } from "../../src/render/backup-account.ts";
 import { DATABASE_GROUP } from "../../src/render/names.ts";
 import { systemClock as clock } from "../../src/runtime/clock.ts";
+import { createLogger } from "../../src/runtime/log.ts";
 import { output, run } from "../../src/runtime/subprocess.ts";
+import { installDriver } from "../../src/sandbox/machine/driver.ts";
 import { render } from "../render/fixtures.ts";
 import { binaries, startTestControlPlane, until, useResource } from "../support/control-plane.ts";
-import { zea } from "../support/programs.ts";
+import { program, zea } from "../support/programs.ts";
 import { startS3 } from "../support/s3.ts";
 import * as state from "./state.ts";
 
@@ -36,11 +38,13 @@ const { NAMESPACE, LINSTOR, SNAPSHOTS, object, row, tables } = state;
 const s3 = useResource(startS3);
 const folder = mkdtempSync(join(tmpdir(), "zea backup "));
 const keyFile = join(folder, "key");
+const disk = join(folder, "disk");
 const identity = ["--identity-file", keyFile];
-const made = { small: "", large: "", plain: join(folder, "plain.zeabackup"), digest: "", recipient: "" };
+const made = { small: "", large: "", plain: join(folder, "plain.zeabackup"), recipient: "", image: "" };
 let plane;
 let client;
 let kubeconfig;
+let driver;
 
 const backup = (args, env = {}) => zea(["backup", ...args], { env: { ...s3.env, KUBECONFIG: kubeconfig, ...env } });
 const create = (to, ...more) => backup(["create", "--to", to, "-n", NAMESPACE, ...more]);
@@ -62,12 +66,32 @@ const contentOf = (all) =>
   all.map(({ kind, metadata, spec }) => JSON.stringify([kind, metadata.name, spec], sorted)).sort();
 const sorted = (_, value) => (value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort()) : value);
 const digestOf = (all) => createHash("sha256").update(contentOf(all).join()).digest("hex");
-const addFiles = (from, to) =>
-  Promise.all(
-    Array.from({ length: to - from }, (_, index) =>
-      post(row("Files", `file-${from + index}`, { content: randomBytes(750_000).toString("base64") })),
-    ),
-  );
+const files = [];
+/** Rows of 1 MB, of which `random` bytes cannot be compressed. */
+async function addFiles(count, random) {
+  for (let left = count; left > 0; left--) {
+    const content = randomBytes(random).toString("base64").padEnd(1e6, "A");
+    files.push(row("Files", `file-${files.length}`, { content }));
+    await post(files.at(-1));
+  }
+}
+
+/** The real local-node and local-controller, on a disk that outlasts the control plane. */
+async function startDriver() {
+  const context = { client, log: createLogger("error"), signal: new AbortController().signal };
+  driver = await installDriver({ ...context, plane, namespace: NAMESPACE, dist: dirname(program("zea")) });
+  const status = { conditions: [{ type: "Ready", status: "True" }] };
+  await client.create(object("v1", "Node", "real", { status }));
+  mkdirSync(disk, { recursive: true });
+  const files = { name: "files", type: "file", default: true, file: { directory: disk, "size-gb": 1 } };
+  await Promise.all([
+    driver.startNode("real", { "device-classes": [files] }),
+    driver.startController({ args: ["--leader-election=false"] }),
+  ]);
+}
+const images = () => readdirSync(disk).filter((name) => name.endsWith(".img"));
+const realClaim = state.claim("real", { annotations: { "volume.kubernetes.io/selected-node": "real" } });
+realClaim.spec = { ...realClaim.spec, storageClassName: "local", resources: { requests: { storage: "8Mi" } } };
 
 async function define(definitions) {
   for (const definition of definitions) await client.create(definition);
@@ -75,6 +99,7 @@ async function define(definitions) {
 }
 
 async function newCluster() {
+  await driver?.stop();
   client?.close();
   await plane?.stop();
   const controllers =
@@ -92,6 +117,7 @@ const installZea = () =>
   ]);
 
 afterAll(async () => {
+  await driver?.stop();
   client?.close();
   await plane?.stop();
   rmSync(folder, { recursive: true });
@@ -273,7 +299,7 @@ describe("a cluster in use", () => {
     const preStart = (applied) => run(script, [String(applied), work, status, work], { env });
 
     beforeAll(async () => {
-      await addFiles(0, 7);
+      await addFiles(1, 750_000);
       mkdirSync(work);
       const { initContainers, volumes } = rendered.get("Deployment", "linstor-controller").spec.template.spec;
       const hook = initContainers[0].volumeMounts.find(({ mountPath }) => mountPath === "/usr/bin/pre-start.sh");
@@ -316,6 +342,7 @@ describe("a cluster in use", () => {
     });
 
     test("the next try saves it in parts, which give back every column", async () => {
+      await addFiles(6, 750_000);
       expect(await preStart(false)).toMatchObject({ code: 0 });
       const [head, ...parts] = await secrets();
       const archive = Buffer.concat(parts.map(({ data }) => Buffer.from(data["backup.tar.gz"], "base64")));
@@ -329,7 +356,7 @@ describe("a cluster in use", () => {
       const got = tables.flatMap(
         ({ metadata }) => JSON.parse(readFileSync(join(work, `${metadata.name}.yaml`), "utf8")).items,
       );
-      expect(digestOf(got)).toBe(digestOf(await database()));
+      expect(digestOf(got)).toBe(digestOf([...state.rows, ...files]));
     });
 
     test("on half a database neither that pod starts nor a backup is taken", async () => {
@@ -368,9 +395,17 @@ describe("a cluster in use", () => {
     expect(await listed("s3://backups/daily")).toEqual(before);
   });
 
-  test("a state of 50 MB is saved", async () => {
-    for (let from = 7; from < 51; from += 11) await addFiles(from, from + 11);
-    made.digest = digestOf(await database());
+  test("a state of 50 MB is saved, with a volume that the real local driver has made", async () => {
+    await startDriver();
+    const fields = { provisioner: "topolvm.io", volumeBindingMode: "WaitForFirstConsumer" };
+    await post(object("storage.k8s.io/v1", "StorageClass", "local", fields));
+    await post(realClaim);
+    await until(async () => (await read(realClaim)).status.phase === "Bound");
+    [made.image] = images();
+    writeFileSync(join(disk, made.image), "data", { flag: "r+" });
+    await driver.stop();
+
+    await addFiles(44, 30_000);
     made.large = saved(await create("s3://backups/large", "--recipient", made.recipient));
     const [{ header }] = await listed("s3://backups/large");
     expect(header.unpackedBytes).toBeGreaterThan(50e6);
@@ -486,9 +521,20 @@ describe("a control plane rebuilt from nothing", () => {
     expect(await writes()).toBe(before);
   });
 
-  test("the 50 MB come back exactly", async () => {
+  test("the 50 MB come back exactly, while the real local driver runs", async () => {
+    await startDriver();
     for (const table of tables) await client.send({ method: "DELETE", path: pathOf(rowsOf(table), {}) });
     expect(await restoring(made.large)).toMatchObject({ code: 0 });
-    expect(digestOf(await database())).toBe(made.digest);
+    expect(digestOf(await database())).toBe(digestOf([...state.rows, ...files]));
+  });
+
+  test("that driver serves the old data and makes no new volume, and deleting the claim frees the disk", async () => {
+    const { spec } = await read(realClaim);
+    const local = state.logicalVolume("topolvm.io", spec.volumeName);
+    await expect.poll(async () => `${(await read(local)).status?.volumeID}.img`).toBe(made.image);
+    expect([images(), readFileSync(join(disk, made.image), "latin1").slice(0, 4)]).toEqual([[made.image], "data"]);
+    await client.delete(kinds.PersistentVolumeClaim, realClaim.metadata);
+    await until(async () => !(await client.get(kinds.PersistentVolume, { name: spec.volumeName })));
+    expect([images(), await read(local)]).toEqual([[], undefined]);
   });
 });
