@@ -114,7 +114,7 @@ export class LiveCluster {
     const load = async (cache: Informer<unknown>): Promise<void> => {
       const { resource } = cache;
       try {
-        await cache.load(this.#signal);
+        await cache.load(new AbortController().signal);
       } catch (error) {
         if (!hasStatus(error, 403, 404)) throw error;
         if (hasStatus(error, 403) && (await this.#connection.client.serves(resource)))
