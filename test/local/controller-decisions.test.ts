@@ -176,3 +176,8 @@ it("keeps only the names of settled claims and of other drivers' volumes", () =>
   expect(trimPv({ metadata, spec: { csi: { driver: "ebs.csi.aws.com" } } }, DRIVER)).toEqual({ metadata: identity });
   expect(JSON.stringify(trimClaim({ ...claim(), metadata })).length).toBeLessThan(500);
 });
+
+it("keeps the sign that a claim is being deleted, which ends the wait for its node", () => {
+  const metadata = { ...identity, deletionTimestamp: "2026-01-01T00:00:00Z" };
+  expect(trimClaim({ ...claim(), metadata }).metadata).toEqual(metadata);
+});

@@ -153,7 +153,11 @@ describe("provisioning", () => {
   });
 
   it("spreads Immediate claims, keeps to allowedTopologies, and serves a waiting claim once there is room", async () => {
-    await Promise.all(["i1", "i2"].map((name) => local.claim(name, { storageClassName: "now", size: "4Gi" })));
+    // The controller gets both at once.
+    await whileFrozen(controller, async () => {
+      for (const name of ["i1", "i2"]) await local.claim(name, { storageClassName: "now", size: "4Gi" });
+      for (const name of ["i1", "i2"]) await said(name, /ExternalProvisioning/);
+    });
     const pvs = [await local.untilBound("i1"), await local.untilBound("i2")];
     expect(pvs.map(nodeOf).sort()).toEqual(["a", "b"]);
     const [onA, onB] = nodeOf(pvs[0]) === "a" ? ["i1", "i2"] : ["i2", "i1"];

@@ -59,14 +59,14 @@ export function nodeOf(pv: Pv, topologyKey: string): string | undefined {
 }
 
 function stub<T>({ apiVersion, kind, metadata }: Stored<T>): Stored<T> {
-  const { name, namespace, uid, resourceVersion } = metadata;
-  return { apiVersion, kind, metadata: { name, namespace, uid, resourceVersion } } as Stored<T>;
+  const { name, namespace, uid, resourceVersion, deletionTimestamp } = metadata;
+  return { apiVersion, kind, metadata: { name, namespace, uid, resourceVersion, deletionTimestamp } } as Stored<T>;
 }
 
 function slimMetadata(object: Stored<Named>, keys: string[]): Stored<Named>["metadata"] {
-  const { annotations = {}, finalizers, deletionTimestamp } = object.metadata;
+  const { annotations = {}, finalizers } = object.metadata;
   const kept = Object.fromEntries(Object.entries(annotations).filter(([key]) => keys.includes(key)));
-  return { ...stub(object).metadata, annotations: kept, finalizers, deletionTimestamp };
+  return { ...stub(object).metadata, annotations: kept, finalizers };
 }
 
 const KNOWN_ANNOTATIONS = Object.values(ANNOTATION);

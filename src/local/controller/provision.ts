@@ -70,7 +70,8 @@ export class Provisioner {
     const { client, volumes, claims, pvs, names, events, log } = this.#context;
     const { claim } = order;
     const call = { client, signal };
-    const request = (await this.#resume(name, order, signal)) ?? (await this.#plan(name, order, signal));
+    // No `await` may come between choosing a node and counting the request, or a burst all chooses the same one.
+    const request = (await this.#resume(name, order, signal)) ?? (await this.#plan(name, order, signal))();
     const { node } = request;
     const message = `making a volume for ${keyOf(claim)} on node ${node}`;
     const made = this.#placement.counting(request, () => volumes.create(request, call));
@@ -106,7 +107,8 @@ export class Provisioner {
     return { name, node, deviceClass, sizeBytes: bytesOf(size), source: from, provisionalFor: refOf(claim) };
   }
 
-  async #plan(name: string, order: Order, signal: AbortSignal): Promise<VolumeRequest> {
+  /** Prepares a new request. The function that it gives chooses the node. */
+  async #plan(name: string, order: Order, signal: AbortSignal): Promise<() => VolumeRequest> {
     const { claim, storageClass, deviceClass, optionClass, fsType } = order;
     const placement = this.#placement;
     const source = await this.#sources.hold(order, signal);
@@ -125,16 +127,16 @@ export class Provisioner {
     if (home && selected && selected !== home) await this.#select(claim, home, signal);
 
     const only = home ?? selected;
-    const nodes = (only ? [only] : placement.ranked(deviceClass)).filter(allowed);
-    return {
+    const nodes = (): string[] => (only ? [only] : placement.ranked(deviceClass)).filter(allowed);
+    return () => ({
       name,
-      node: placement.firstWithRoom(nodes, { deviceClass, sizeBytes }),
+      node: placement.firstWithRoom(nodes(), { deviceClass, sizeBytes }),
       deviceClass,
       optionClass,
       sizeBytes,
       source: source && { volume: source, readOnly: false },
       provisionalFor: refOf(claim),
-    };
+    });
   }
 
   /** Null hands the choice back to the scheduler. */
