@@ -28,7 +28,7 @@ import { DRIVER, imitatedChart } from "./topolvm-release.ts";
 const operator = { ...brisk, env: { ZEA_IMAGE: "example.test/zea:1" } };
 const CLUSTER = { apiVersion: "piraeus.io/v1", kind: "LinstorCluster", metadata: { name: "linstorcluster" } };
 
-function takeOver(installation, more = () => {}) {
+function takeOver(installation, more) {
   const cluster = useCluster({ nodes: [], operator: false });
   const { namespace = "piraeus-datastore" } = cluster;
   const state = { objects: [], names: [], uids: [], images: {}, pods: [], made: new Set() };
@@ -169,7 +169,7 @@ function takeOver(installation, more = () => {}) {
     expect(satellitePods().every((uid, index) => state.made.has(`${state.names[index]} ${uid}`))).toBe(true);
   });
 
-  more({ cluster, check, old });
+  more({ cluster, check, old, state, patch });
 
   test("the upgrade moves LINSTOR first and the rest after it, and is not undone by unsetting the field", async () => {
     const [before, from] = [await images(), await version()];
@@ -199,20 +199,20 @@ function takeOver(installation, more = () => {}) {
   });
 }
 
-describe.skipIf(!hasShared)("on the recorded installation of Piraeus Operator 2.8.1", () => {
-  takeOver(recorded, ({ cluster }) => {
+// The story is the same on both, so only one is told.
+const isRecorded = hasShared && !process.env.ZEA_TEST_IMITATED_PIRAEUS;
+if (!isRecorded) test.skip("on the recorded installation of Piraeus Operator 2.8.1");
+
+describe(isRecorded ? "on the recorded installation of Piraeus Operator 2.8.1" : "on an imitated installation", () => {
+  takeOver(isRecorded ? recorded : imitated, ({ cluster, check, old, state, patch }) => {
     test("what was made by hand in LINSTOR is still there", async () => {
-      const node = await fromLinstor(cluster, "/nodes/node-0000");
+      const node = await fromLinstor(cluster, `/nodes/${state.names[0]}`);
       expect([node.props["Aux/by-hand"], node.net_interfaces.map(({ name }) => name).sort()]).toEqual([
         "yes",
         ["by-hand", "default-ipv4"],
       ]);
     });
-  });
-});
 
-describe("on an imitated installation", () => {
-  takeOver(imitated, ({ cluster, check, old }) => {
     test("a stored object that breaks the rules is named by the check and in the status", async () => {
       const broken = configuration("broken", { storagePools: [{ name: "both", lvmPool: {}, zfsPool: {} }] });
       await cluster.apply(broken);
@@ -291,6 +291,14 @@ describe("on an imitated installation", () => {
       );
       expect(installed).toMatchObject({ code: 0 });
       expect(await errors()).toEqual(["lvmd-config"]);
+      const metadata = { name: "pvc-1" };
+      const volume = { name: "pvc-1", nodeName: "late", size: "1Gi" };
+      await cluster.apply({ apiVersion: `${DRIVER}/v1`, kind: "LogicalVolume", metadata, spec: volume });
+      await patch({ linstorPassphraseSecret: "linstor-passphrase", rollout: { paused: true } });
+      // With any --set, Helm forgets the earlier values.
+      const forgetful = await shell(word(helm), "upgrade zea", word(chart), "-n topolvm --set image.tag=v2");
+      expect(forgetful.stderr).toMatch(/would lose its passphrase.*would remove the driver of 1 local volume/s);
+      await patch({ linstorPassphraseSecret: null, rollout: null });
       expect(await shell(word(helm), "uninstall zea -n topolvm")).toMatchObject({ code: 0 });
       expect(await adopted()).toBe(uids);
     });
