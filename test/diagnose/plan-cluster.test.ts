@@ -99,6 +99,40 @@ test("a satellite with volumes is kept, unless its policy gives them up", async 
   expect(dropped.volumes).toEqual([{ volume: "db", effect: "reduced", nodes: ["node-2"], copies: 2, copiesLeft: 1 }]);
 });
 
+test("a deleted satellite whose node qualifies is made again, and a deleted cluster takes every copy away", async () => {
+  const { satellites, objects } = await plan({ remove: "linstorsatellite/node-3" });
+  expect(satellites).toMatchObject([{ node: "node-3", action: "replace" }]);
+  const daemonSets = objects.filter(({ kind }) => kind === "DaemonSet");
+  expect(daemonSets.map(({ action }) => action).sort()).toEqual(["create", "delete"]);
+  const { volumes } = await plan({ remove: "linstorcluster/linstorcluster" });
+  expect(volumes.map(({ volume, effect }) => `${volume} ${effect}`)).toEqual(["cache unavailable", "db unavailable"]);
+});
+
+test("images that a take-over holds stay, until the file lets them go", async () => {
+  const image = "example.com/linstor-csi:v1.9.0";
+  const components = ["linstor-controller", "linstor-csi-controller", "linstor-csi-node"];
+  const held = { images: { "linstor-csi": image }, loaders: [], components, flags: {}, csiReadsSecrets: false };
+  const metadata = { name: "zea-take-over", namespace: cluster.namespace };
+  // The operator reads it only when it starts, so it concerns the plan alone.
+  await cluster.apply({
+    apiVersion: "v1",
+    kind: "ConfigMap",
+    metadata,
+    data: { "take-over.json": JSON.stringify({ held }) },
+  });
+  onTestFinished(() => cluster.kubectl("delete", "configmap", metadata.name, "-n", metadata.namespace));
+  const leaves = async (spec) => {
+    const change = {
+      apply: [piraeus("LinstorCluster", "linstorcluster", { nodeSelector: { storage: "yes" }, ...spec })],
+    };
+    return (await plan(change)).objects.flatMap(({ fields }) => fields).some(({ before }) => before === image);
+  };
+  expect([
+    await leaves({ tolerations: [{ operator: "Exists" }] }),
+    await leaves({ takeOver: { upgradeImages: true } }),
+  ]).toEqual([false, true]);
+});
+
 test("with a permission missing, it shows the rest and says what it could not see", async () => {
   const { code, formats, objects, unseen } = await plan(pool("/dev/other"), viewer);
   expect(code).toBe(2);

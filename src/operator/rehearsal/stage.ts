@@ -108,7 +108,10 @@ export class Stage {
 
   #record(object: Named, { before, after }: Edit): void {
     const earlier = this.edits.get(keyOf(object));
-    this.edits.set(keyOf(object), { before: earlier ? earlier.before : before, after });
+    // One that is deleted and made again is another object.
+    const isAnother = earlier?.before !== undefined && !earlier.after;
+    if (isAnother) this.edits.set(`${keyOf(object)} (old)`, earlier);
+    this.edits.set(keyOf(object), { before: earlier && !isAnother ? earlier.before : before, after });
     this.writes++;
   }
 
