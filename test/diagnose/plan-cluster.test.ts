@@ -12,7 +12,9 @@ import { zea } from "../support/programs.ts";
 import { DISKS, happened, lookAt, NODES, picker, predicted, userFiles } from "./plan-changes.ts";
 
 const operator = { args: [...brisk.args, "--image=example.com/zea:v1", "--pull-secret=registry"] };
-const cluster = useCluster({ nodes: 4, operator });
+const rounds = Number(process.env.ZEA_TEST_PLAN_ROUNDS ?? 0);
+// Only the real controllers collect the objects of a satellite that is removed.
+const cluster = useCluster({ nodes: 4, operator, controllers: rounds ? "real" : "stand-in" });
 const files = userFiles();
 const list = (items) => JSON.stringify({ apiVersion: "v1", kind: "List", items });
 const apply = (items, ...flags) => cluster.plane.kubectl(["apply", "-f", "-", ...flags], list(items));
@@ -180,10 +182,9 @@ test.each([
   expect(staying).toEqual([["spec", "deletionPolicy"]]);
 });
 
-const rounds = Number(process.env.ZEA_TEST_PLAN_ROUNDS ?? 0);
 const changes = rounds
   ? Array.from({ length: rounds }, () => Object.keys(files.changes)).flat()
-  : ["pool", "growth", "tolerations", "membership", "deletion"];
+  : ["pool", "growth", "filePool", "nodeProperty", "controllerProperty"];
 
 test.each(changes.map((name, seed) => [name, seed]))(
   "the operator does what was planned: %s, seed %i",
