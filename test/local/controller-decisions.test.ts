@@ -64,6 +64,7 @@ describe("a claim", () => {
     [{ dataSourceRef: { kind: "PersistentVolumeClaim", name: "a", namespace: "bank" } }, {}, "claim's namespace"],
     [{}, { "csi.storage.k8s.io/fsType": "xfs" }, "unknown parameter csi.storage.k8s.io/fsType"],
     [{}, { "csi.storage.k8s.io/fstype": "xfs", fsType: "ext4" }, "twice"],
+    [{}, { "csi.storage.k8s.io/fstype": "XFS" }, "asks for the file system XFS"],
   ])("with %j and the parameters %j is refused", (spec, parameters, message) => {
     expect(() => orderOf(claim(spec), { parameters }, names)).toThrow(message);
   });

@@ -5,6 +5,7 @@ import { deviceClassOf } from "../../api/storage-report.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { CODE, StorageError } from "../errors.ts";
+import { filesystemOf } from "../node/filesystems.ts";
 import { quantityOf } from "../volumes/protocol.ts";
 import { ANNOTATION, FINALIZER, FS_TYPE_PARAMETER, IDENTITY_ATTRIBUTE } from "./keys.ts";
 import { type Claim, classNameOf, modeOf, sourceRefOf, volumeNameFor } from "./objects.ts";
@@ -43,12 +44,16 @@ export function orderOf(claim: Claim, storageClass: StorageClass, names: LocalNa
   if (unknown) refuse(`${where} has the unknown parameter ${unknown}; the file system goes in ${FS_TYPE_PARAMETER}`);
   const fsTypes = Object.entries(parameters).filter(([key]) => key === FS_TYPE_PARAMETER || /^fstype$/i.test(key));
   if (fsTypes.length > 1) refuse(`${where} names the file system twice; keep only ${FS_TYPE_PARAMETER}`);
+  const fsType = modeOf(claim) === "Block" ? undefined : (fsTypes[0]?.[1] ?? "");
+  if (fsType && !filesystemOf(fsType)) {
+    refuse(`${where} asks for the file system ${fsType}; set ${FS_TYPE_PARAMETER} to ext4, xfs or btrfs`);
+  }
   return {
     claim,
     storageClass,
     deviceClass: parameters[names.deviceClass] ?? "",
     optionClass: parameters[names.optionClass],
-    fsType: modeOf(claim) === "Block" ? undefined : (fsTypes[0]?.[1] ?? ""),
+    fsType,
   };
 }
 
