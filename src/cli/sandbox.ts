@@ -148,9 +148,9 @@ async function readInput(
   paths: string[],
   namespace: string,
   progress: Progress,
-): Promise<Pick<ScenarioInput, "objects" | "nodes">> {
+): Promise<Pick<ScenarioInput, "objects" | "nodes" | "rendered">> {
   const read = await readManifests(paths);
-  const { findings } = preview(read, namespace);
+  const { findings, objects: rendered } = preview(read, namespace);
   if (findings.some(isError))
     throw new Error(["the manifests have errors:", ...findings.map(formatFinding)].join("\n"));
   for (const finding of findings) progress.say(formatFinding(finding));
@@ -164,7 +164,7 @@ async function readInput(
   const given = all<NamedNode>("Node");
   const choices = all<LinstorSatelliteConfiguration>("LinstorSatelliteConfiguration").map(({ spec }) => spec ?? {});
   const [cluster] = all<LinstorCluster>("LinstorCluster");
-  return { objects, nodes: given.length > 0 ? given : exampleNodes(cluster?.spec ?? {}, choices) };
+  return { objects, rendered, nodes: given.length > 0 ? given : exampleNodes(cluster?.spec ?? {}, choices) };
 }
 
 async function useRealLinstor(

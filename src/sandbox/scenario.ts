@@ -4,7 +4,7 @@ import { apiVersion, group } from "../api/fields.ts";
 import type { ApiTLS } from "../api/tls.ts";
 import { hasStatus } from "../kube/errors.ts";
 import { isRecord, type KubeObject, type Named } from "../kube/model/object.ts";
-import type { Node } from "../kube/model/types.generated.ts";
+import type { DaemonSet, Node } from "../kube/model/types.generated.ts";
 import { COMPONENT } from "../render/names.ts";
 import { clientSecretName } from "../render/tls.ts";
 import type { NodeRequest } from "./nodes/nodes.ts";
@@ -25,6 +25,8 @@ export type Scenario = {
 export type ScenarioInput = {
   /** Valid objects that concern Zea. Nodes among them are passed over. */
   objects: KubeObject[];
+  /** What the operator would make of them. */
+  rendered: KubeObject[];
   nodes: (Named & Node)[];
   namespace: string;
   /** Takes the place of any external controller. */
@@ -41,7 +43,7 @@ const order = [
   "LinstorCluster",
 ];
 
-export function planScenario({ objects, nodes, namespace, linstorUrl }: ScenarioInput): Scenario {
+export function planScenario({ objects, rendered, nodes, namespace, linstorUrl }: ScenarioInput): Scenario {
   const notes: string[] = [];
   const planned = order
     .flatMap((wanted) => objects.filter(({ kind }) => kind === wanted))
@@ -61,6 +63,13 @@ export function planScenario({ objects, nodes, namespace, linstorUrl }: Scenario
     if (!isRecord(holder) || !isRecord(holder.externalController)) continue;
     holder.externalController.url = linstorUrl;
     notes.push(`${kind}/${metadata.name}: its external controller is not contacted; ${linstorUrl} takes its place.`);
+  }
+
+  // The API server refuses a pod whose PriorityClass does not exist.
+  const priorities = (rendered as DaemonSet[]).flatMap(({ spec }) => spec?.template?.spec?.priorityClassName || []);
+  for (const name of new Set(priorities.filter((each) => !each.startsWith("system-")))) {
+    planned.unshift({ apiVersion: "scheduling.k8s.io/v1", kind: "PriorityClass", metadata: { name }, value: 1000 });
+    notes.push(`The pods name the PriorityClass ${name}, so one is made up.`);
   }
 
   const dualStack = planned.some((object) =>

@@ -116,6 +116,7 @@ test("a user's files get the disks, interfaces and certificates that they need, 
     }),
     piraeus("LinstorSatelliteConfiguration", "all", {
       ipFamilies: ["IPv6"],
+      podTemplate: { spec: { priorityClassName: "storage" } },
       internalTLS: { certManager: { name: "issuer" } },
     }),
     piraeus("LinstorSatelliteConfiguration", "pools", {
@@ -132,6 +133,7 @@ test("a user's files get the disks, interfaces and certificates that they need, 
   expect(stdout).toMatch(/linstorsatellite\S+big +True +True +True +Retain +0\/200GiB/);
   for (const said of [
     "other kinds: Secret",
+    "PriorityClass storage, so one is made up",
     "blank disk /dev/sdb",
     "ZFS dataset tank/volumes",
     "network interface data-nic",
