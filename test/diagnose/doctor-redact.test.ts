@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { Redactor } from "../../src/diagnose/doctor/redact.ts";
+import { poolSchema } from "../../src/linstor/model/objects.ts";
 
 function clean(value) {
   const redactor = new Redactor();
@@ -34,6 +35,8 @@ const PLACES = [
   (s) => operation("/data/linstor.toml", `password = '${s}'`),
   (s) => operation("/spec/patches/-", operation("/env", [{ name: "X", value: s }])),
   (s) => ({ log: `{"msg":"sent {\\"token\\":\\"${s}\\"}"}` }),
+  (s) => ({ log: `password=a&${s}` }),
+  (s) => ({ log: `password={noop}${s}` }),
   (s) => ({ log: `Authorization: Bearer 12345678${s}` }),
   (s) => ({ log: `net { shared-secret "${s}"; }` }),
   (s) => ({ log: `-----BEGIN EC PRIVATE KEY-----\n${s}` }),
@@ -62,4 +65,10 @@ test("names of Secrets, and what a reader needs, stay", () => {
     "image": "example.com/zea@sha256:00"
   }`);
   expect(clean(object)).toBe(JSON.stringify(object));
+});
+
+test("the pool of an offline satellite, which has a return code of 64 bits, can be written as JSON", () => {
+  const reports = [{ ret_code: -9223372036854774808n, message: "No active connection" }];
+  const pool = poolSchema.parse({ storage_pool_name: "p", node_name: "a", provider_kind: "LVM", reports });
+  expect(JSON.parse(clean(pool)).reports).toMatchObject([{ value: "-9223372036854774808", severity: "warning" }]);
 });

@@ -350,3 +350,13 @@ test("Kubernetes has to be 1.30 or later", () => {
   );
   expect(severities).toEqual(["error", "ok", "ok"]);
 });
+
+test("the last report of a satellite that is offline does not show that DRBD is loaded", () => {
+  const severities = ["True", "False"].map((status) => {
+    const live = { ...piraeus("LinstorSatellite", { clusterRef: { name: "x" } }), metadata: { name: "a" } };
+    live.status = { deviceLayers: ["DRBD"], conditions: [{ type: "Available", status }] };
+    const [needs] = wantedOf(seenOf([node("a")], { satellites: [live] }), []).nodes;
+    return [...checkKernel(needs, undefined, { why: "blind" })].find(({ check }) => check === "module").severity;
+  });
+  expect(severities).toEqual(["ok", "unseen"]);
+});

@@ -49,6 +49,11 @@ describe("differences", () => {
     ["a configuration file", (value) => ({ data: { "linstor.toml": `[db]\n  password = "${value}"\n` } })],
     ["a URL", (value) => ({ url: `postgres://me:${value}@db/linstor` })],
     ["a URL's query", (value) => ({ url: `jdbc:postgresql://db/linstor?password=${value}` })],
+    ["a URL's user", (value) => ({ url: `https://${value}@linstor` })],
+    ["a command line", (value) => ({ command: [`linstor encryption enter-passphrase --passphrase ${value}`] })],
+    ["a variable called PASS", (value) => ({ env: [{ name: "DB_PASS", value }] })],
+    ["a text of several lines", (value) => ({ data: { "linstor.toml": `passphrase = """\n${value}\n"""` } })],
+    ["a patched Secret", (value) => ({ patches: [{ patch: `stringData: {any: ${value}}` }] })],
     ["a flag", (value) => ({ args: ["--token", value, `--api-key=${value}`] })],
   ])("show that a secret in %s is set, changed or removed, but not its value", (_, holding) => {
     const [old, next] = [holding("hunter1"), holding("hunter2")];

@@ -29,7 +29,10 @@ export function* checkKernel(needs: NodeNeeds, satellitePod: Pod | undefined, si
     const [what, ...advice] = heading.split(/\. |; (?=check)/);
     yield say("module", "error", [`T${what?.slice(1)}.`, ...log].join("\n"), advice.join(". "));
   }
-  const works = needs.satellite.live?.status?.deviceLayers?.includes("DRBD");
+  const { deviceLayers, conditions } = needs.satellite.live?.status ?? {};
+  // The report of a satellite that is offline may be from before a reboot.
+  const offline = conditions?.some(({ type, status }) => type === "Available" && status !== "True");
+  const works = deviceLayers?.includes("DRBD") && !offline;
   if (facts?.drbd) {
     yield* checkLoaded(say, facts.drbd);
     if (loader && builds(loader) && facts.headers === false) {

@@ -4,14 +4,10 @@
  */
 import { isRecord } from "../../kube/model/object.ts";
 import { readYaml, writeYaml } from "../../kube/model/yaml.ts";
-import { isSecretKey } from "../../linstor/model/properties.ts";
+import { isSecretName, withoutSecrets } from "../secrets.ts";
 
 export const REMOVED = "[removed]";
 
-const WORD = "pass(?:w|phrase|(?![a-z]))|pwd|secret|token|credential|(?:access|api|private|priv)[-_]?key|signature";
-const SECRET_WORD = new RegExp(WORD, "i");
-/** These name a Secret, and hold none. */
-const REFERENCE = /secret-?(name|namespace|ref)$|^(linstorPassphraseSecret|pullSecrets|secret-provider-class)$/i;
 /** Any other variable's value goes, as its name need not tell what it holds. */
 const PLAIN_VARIABLE =
   /^(LB_(HOW|FAIL_\w+|DRBD_\w+|SELINUX_AS)|LS_CONTROLLERS|JAVA_OPTS|ZEA_IMAGE|USE_LEGACY|NAMESPACE|(HTTPS?|NO)_PROXY)$/i;
@@ -20,21 +16,6 @@ const DROPPED =
   /^managedFields$|^binaryData$|last-applied-configuration$|^objectset\.rio\.cattle\.io\/applied$|^kapp\.k14s\.io\/original/;
 /** Shorter values would match ordinary words all over the archive. */
 const SHORTEST_KNOWN = 8;
-
-const QUOTED = String.raw`"""[^]*?"""|'''[^]*?'''|\\".*?\\"|"(?:\\.|[^"\\\n])*"|'[^'\n]*'`;
-const KEY = String.raw`(?:${WORD})[\w.-]{0,40}`;
-/** Each has the part to keep, and then the secret. */
-const PATTERNS = [
-  /(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)([\s\S]*?(?=-----END|$))/g,
-  /(:\/\/[^\s/:@]*:)([^\s"']+(?=@))/g,
-  /(:\/\/)([^\s/:@"']+(?=@))/g,
-  /(\b(?:Bearer|Basic) +)([\w.~+/=-]{8,})/g,
-  /()(AGE-SECRET-KEY-\w+|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]+)/g,
-  new RegExp(String.raw`(${KEY}\\?["']?[ \t]*[=:][ \t]*)(${QUOTED}|[^\s&{[][^\n&]*)`, "gi"),
-  new RegExp(String.raw`((?:^|\s)--?[\w-]{0,40}?${KEY}[ \t]+|shared-secret[ \t]+)(${QUOTED}|[^\s-]\S*)`, "gi"),
-];
-
-const isSecretName = (name: string): boolean => (SECRET_WORD.test(name) || isSecretKey(name)) && !REFERENCE.test(name);
 
 export class Redactor {
   readonly #known = new Set<string>();
@@ -51,19 +32,15 @@ export class Redactor {
 
   /** The first pass, over everything. `learn` is off for logs, where a guess would spread over the archive. */
   text(text: string, learn = true): string {
-    return PATTERNS.reduce(
-      (rest, pattern) =>
-        rest.replace(pattern, (whole, kept: string, secret: string) => {
-          if (secret.includes(REMOVED) && secret.length < REMOVED.length + 5) return whole;
-          if (REFERENCE.test(kept.replace(/\W+$/, ""))) return whole;
-          if (learn) this.remember(secret.replace(/^\\?["']+|\\?["']+$/g, ""));
-          return `${kept}${REMOVED}`;
-        }),
-      text,
-    );
+    return withoutSecrets(text, REMOVED, (secret) => {
+      // In a URL's query it ends at the next parameter.
+      if (learn) for (const form of [secret, secret.replace(/&.*/s, "")]) this.remember(form);
+    });
   }
 
   object(value: unknown, key = ""): unknown {
+    // LINSTOR's return codes have 64 bits, and JSON has no such number.
+    if (typeof value === "bigint") return String(value);
     if (typeof value === "string" || typeof value === "number") {
       if (isSecretName(key) && (typeof value === "string" || !/seconds$/i.test(key))) return this.#remove(value);
       if (typeof value === "number") return value;

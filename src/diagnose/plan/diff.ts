@@ -6,8 +6,8 @@ import { DIGEST_ANNOTATION } from "../../kube/applier.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { isRecord, type KubeObject } from "../../kube/model/object.ts";
 import { parseYaml } from "../../kube/model/yaml.ts";
-import { isSecretKey } from "../../linstor/model/properties.ts";
 import { STAMP } from "../../render/stamps.ts";
+import { isSecretName, withoutSecrets } from "../secrets.ts";
 import { contentOf, LAST_APPLIED } from "./apply.ts";
 
 /** A field that is added has no `before`, and one that is removed no `after`. */
@@ -28,34 +28,20 @@ const BOOKKEEPING = [LAST_APPLIED, DIGEST_ANNOTATION, STAMP.rest];
 const REFERENCE =
   /^(secret|secretKeyRef|\w*[sS]ecretName|\w*[pP]ullSecrets|\w+PassphraseSecret|automountServiceAccountToken)$/;
 
-const namesSecret = (name: string): boolean =>
-  isSecretKey(name) || /credential|(access|api|private)[-_]?key/i.test(name);
-
-/** Hides the password in a URL, and the rest of a line that assigns a secret. */
-function scrub(text: string): string {
-  return text
-    .replace(/(?<=:\/\/[^\s/:@]{0,256}:)[^\s/@]+(?=@)/g, HIDDEN)
-    .replace(/-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*/g, HIDDEN)
-    .replace(
-      /((?:passw|passphrase|secret|token|privkey|credential|(?:access|api)[-_]?key)[\w-]{0,40}["']?\s*[=:]\s*)\S.*/gi,
-      `$1${HIDDEN}`,
-    );
-}
-
 /** A value under a field called `name`, as it may be shown. */
 export function censored(value: unknown, name = ""): unknown {
   if (value === undefined || typeof value === "boolean") return value;
-  if (namesSecret(name) && !REFERENCE.test(name)) return HIDDEN;
-  if (typeof value === "string") return scrub(value);
+  if (name === "stringData" || (isSecretName(name) && !REFERENCE.test(name))) return HIDDEN;
+  if (typeof value === "string") return withoutSecrets(value, HIDDEN);
   if (Array.isArray(value)) {
     const followsFlag = (flag: unknown): boolean =>
-      typeof flag === "string" && /^-[\w-]+$/.test(flag) && namesSecret(flag);
+      typeof flag === "string" && /^-[\w-]+$/.test(flag) && isSecretName(flag);
     return value.map((item, index) => (followsFlag(value[index - 1]) ? HIDDEN : censored(item)));
   }
   if (!isRecord(value)) return value;
   // A variable or a property has its name beside its value. An operation on a variable's value does not name it at all.
   const label = String(value.name ?? value.path ?? "");
-  const hides = namesSecret(label) || /\/env\/\d+\/value$/.test(label);
+  const hides = isSecretName(label) || /\/env\/\d+\/value$|^\/stringData\b/.test(label);
   return Object.fromEntries(
     Object.entries(value).map(([key, one]) => [key, key === "value" && hides ? HIDDEN : censored(one, key)]),
   );

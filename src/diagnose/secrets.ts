@@ -1,0 +1,37 @@
+/** How a secret is recognised by its name or its place in a text, for the support archive and for a plan. */
+import { isSecretKey } from "../linstor/model/properties.ts";
+
+const WORD = "pass(?:w|phrase|(?![a-z]))|pwd|secret|token|credential|(?:access|api|private|priv)[-_]?key|signature";
+const SECRET_WORD = new RegExp(WORD, "i");
+/** These name a Secret, and hold none. */
+const REFERENCE = /secret-?(name|namespace|ref)$|^(linstorPassphraseSecret|pullSecrets|secret-provider-class)$/i;
+
+const QUOTED = String.raw`"""[^]*?"""|'''[^]*?'''|\\".*?\\"|"(?:\\.|[^"\\\n])*"|'[^'\n]*'`;
+const KEY = String.raw`(?:${WORD})[\w.-]{0,40}`;
+/** Each has the part to keep, and then the secret. */
+const PATTERNS = [
+  /(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)([\s\S]*?(?=-----END|$))/g,
+  /(:\/\/[^\s/:@]*:)([^\s"']+(?=@))/g,
+  /(:\/\/)([^\s/:@"']+(?=@))/g,
+  /(\b(?:Bearer|Basic) +)([\w.~+/=-]{8,})/g,
+  /()(AGE-SECRET-KEY-\w+|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]+)/g,
+  new RegExp(String.raw`(${KEY}\\?["']?[ \t]*[=:][ \t]*)(${QUOTED}|(?:\{\w+\}|[^\s&{[])[^\n]*)`, "gi"),
+  new RegExp(String.raw`((?:^|\s)--?[\w-]{0,40}?${KEY}[ \t]+|shared-secret[ \t]+)(${QUOTED}|[^\s-]\S*)`, "gi"),
+];
+
+export const isSecretName = (name: string): boolean =>
+  (SECRET_WORD.test(name) || isSecretKey(name)) && !REFERENCE.test(name);
+
+/** Puts `mark` in the place of each secret, which `found` is told of. */
+export function withoutSecrets(text: string, mark: string, found?: (secret: string) => void): string {
+  return PATTERNS.reduce(
+    (rest, pattern) =>
+      rest.replace(pattern, (whole, kept: string, secret: string) => {
+        if (secret.includes(mark) && secret.length < mark.length + 5) return whole;
+        if (REFERENCE.test(kept.replace(/\W+$/, ""))) return whole;
+        found?.(secret.replace(/^\\?["']+|\\?["']+$/g, ""));
+        return `${kept}${mark}`;
+      }),
+    text,
+  );
+}
