@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { Screen, shapeOf, wrap } from "../../src/cli/diagnose/screen.ts";
+import { aimOf, Screen, shapeOf, wrap } from "../../src/cli/diagnose/screen.ts";
 import { statusScreen } from "../../src/cli/diagnose/status-screen.ts";
 import { STATUS_PARTS, statusOf } from "../../src/diagnose/status/report.ts";
 import { candidatesIn, findOrphans, ORPHAN_PARTS } from "../../src/diagnose/volumes/orphans.ts";
@@ -92,6 +92,25 @@ test("a command in a message is never broken, and colour needs a terminal", () =
   expect(colours.map(({ colour }) => colour)).toEqual([true, false, false]);
 });
 
+test("a suggested command goes to the cluster that was asked about", () => {
+  const screen = new Screen({ width: 200, colour: false, aim: aimOf({ context: "$& prod", token: "secret" }) });
+  screen.paragraph("first run `kubectl delete pv a`, not `rmmod drbd`");
+  screen.command("kubectl exec a -- linstor node list", "").command("zea status --context='$& prod'", "");
+  expect(screen.lines).toEqual([
+    "first run `kubectl delete pv a --context='$& prod'`, not `rmmod drbd`",
+    "kubectl exec a --context='$& prod' -- linstor node list",
+    "zea status --context='$& prod'",
+  ]);
+});
+
+test("with LINSTOR unseen, the headline takes no node for down and no volume for unhealthy", () => {
+  const seen = { ...cluster(3, 6), linstorVersion: undefined, linstorNodes: undefined, resources: undefined };
+  seen.satellites = seen.nodes;
+  seen.unseen = [{ part: "resources", what: "replicas", cause: "failed", why: "silent" }];
+  seen.nodes = seen.nodes.map(({ metadata }) => ({ metadata, status: ready() }));
+  expect(shown(statusOf(seen))[0]).toBe("No trouble in what could be seen · 3 nodes · 6 volumes");
+});
+
 const NAME = `pvc-${UID}`;
 const ID = UID.replaceAll("1", "a");
 function withOrphan(kind) {
@@ -124,6 +143,9 @@ test.each([
   ["replicated", "has snapshots", (s) => s.linstorSnapshots.push({ name: "s", resource_name: NAME })],
   ["replicated", "offline", (s) => delete s.resources[0].state],
   ["replicated", "another cluster", (s) => (s.clusters[0].spec.externalController = { url: "far" })],
+  ["replicated", "stands for it", (s) => s.pvs.push(pv("other", "second.linstor.example.com", NAME))],
+  ["replicated", "none of this cluster's volumes", (s) => s.pvs.push(pv("other"))],
+  ["replicated", "none of its nodes", (s) => (s.nodes[0].metadata.name = "elsewhere")],
   ["replicated", "busy", (s) => s.definitions[0].flags.push("CLONING")],
   ["local", "stands for it", (s) => s.pvs.push(pv("other", "topolvm.cybozu.com", ID))],
   ["local", "stands for it", (s) => s.snapshotContents.push(content({ status: { snapshotHandle: ID } }))],

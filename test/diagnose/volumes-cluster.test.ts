@@ -68,6 +68,10 @@ test("a retained local volume is listed as an orphan, and goes only with --yes",
   expect((await objects()).map(({ metadata }) => metadata.name)).toEqual([used.name]);
 });
 
+test("a mistyped node is not taken for one without volumes", async () => {
+  expect(await run("volumes", "--node=onne")).toMatchObject({ code: 1, stderr: expect.stringMatching(/onne.*one/) });
+});
+
 test("a missing permission is named, and a kind that is not installed is not", async () => {
   const { code, stdout } = await run("status", "--as=nobody");
   expect(code).toBe(3);

@@ -190,3 +190,20 @@ describe("the rules of zea why", () => {
     fc.assert(property, { seed: 8 });
   });
 });
+
+test("a deleted claim whose volume could not be seen gets the warning that its data may go", () => {
+  const { scene, claim } = stage();
+  claim.metadata.deletionTimestamp = "2026-01-01T00:00:00Z";
+  scene.persistents.clear();
+  const [{ remedy, steps }] = explain(scene).causes;
+  expect(remedy).toContain("DESTROYED, unless");
+  expect(steps[0].run.slice(0, 4)).toEqual(["kubectl", "patch", "pv", "pv"]);
+});
+
+test("LINSTOR's client is pointed at an external controller", () => {
+  const { scene } = stage();
+  scene.cluster.spec.externalController = { url: "http://far:3370" };
+  scene.linstor.volumes.clear();
+  const { steps } = explain(scene).causes.find(({ reason }) => reason === "VolumeLost");
+  expect(steps[0].run.slice(0, 3)).toEqual(["linstor", "--controllers", "http://far:3370"]);
+});

@@ -4,7 +4,7 @@ import { type Command, Option } from "commander";
 import type { Unseen } from "../../diagnose/snapshot.ts";
 import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
 import { printable } from "../terminal.ts";
-import { Screen, shapeOf } from "./screen.ts";
+import { aimOf, Screen, shapeOf } from "./screen.ts";
 
 export const EXIT = { fine: 0, failed: 1, found: 2, unseen: 3 } as const;
 
@@ -35,14 +35,14 @@ export function jsonText(value: object, indent = 2): string {
 
 /** Prints `report` as JSON, or as `draw` shows it with the footer of what was not seen. Sets the exit code. */
 export function present(
-  { output }: Pick<DiagnoseFlags, "output">,
+  flags: DiagnoseFlags,
   report: { unseen: readonly Unseen[] },
   found: boolean,
   draw: (screen: Screen) => void,
 ): void {
   process.exitCode = exitCodeOf(found, report.unseen);
-  if (output === "json") return void process.stdout.write(jsonText(report));
-  const screen = new Screen(shapeOf());
+  if (flags.output === "json") return void process.stdout.write(jsonText(report));
+  const screen = new Screen({ ...shapeOf(), aim: aimOf(flags) });
   draw(screen);
   process.stdout.write(screen.unseen(report.unseen).toString());
 }

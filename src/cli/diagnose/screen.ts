@@ -1,6 +1,8 @@
 /** Lines for a terminal. Every string that passes through here is made printable, so callers hand in raw text. */
 import { stripVTControlCharacters } from "node:util";
 import type { Unseen } from "../../diagnose/snapshot.ts";
+import { quoted } from "../../diagnose/words.ts";
+import type { ConnectionFlags } from "../connection-flags.ts";
 import { asTyped } from "../invocation.ts";
 import { printable } from "../terminal.ts";
 
@@ -57,7 +59,20 @@ export type Shape = {
   colour: boolean;
   /** Nothing is cut in output for another program. */
   piped?: boolean;
+  /** From `aimOf`, for each command that is suggested. */
+  aim?: string;
 };
+
+/** The flags without which a pasted command would reach another cluster than the one that was asked about. */
+export function aimOf({ kubeconfig, context, cluster, server }: ConnectionFlags): string {
+  const given = Object.entries({ kubeconfig, context, cluster, server });
+  return given.map(([flag, value]) => (value ? ` --${flag}=${quoted(value)}` : "")).join("");
+}
+
+export function aimed(command: string, aim = ""): string {
+  if (!/^(zea|kubectl) /.test(command) || command.includes(aim)) return command;
+  return command.replace(/(?= -- )|$/, () => aim);
+}
 
 export class Screen {
   readonly shape: Shape;
@@ -102,7 +117,8 @@ export class Screen {
   /** Wrapped. `lead`, such as an indent or a mark, starts the first line, and the others line up after it. */
   paragraph(text: string, { lead = "", tone, maxLines }: { lead?: Text; tone?: Tone; maxLines?: number } = {}): this {
     const indent = widthOf(lead);
-    const lines = wrap(text.replace(/(?<=`)zea /g, asTyped), this.width - indent);
+    const typed = text.replace(/`([^`]*)`/g, (_, command: string) => `\`${this.#typed(command)}\``);
+    const lines = wrap(typed, this.width - indent);
     const shown = lines.slice(0, maxLines);
     for (const [index, line] of shown.entries()) {
       const rest = index === shown.length - 1 ? lines.slice(index).join(" ") : line;
@@ -116,7 +132,11 @@ export class Screen {
 
   /** Never broken or cut, so that it can be copied. */
   command(text: string, lead = "  "): this {
-    return this.line(lead, toned("bold", asTyped(text)));
+    return this.line(lead, toned("bold", this.#typed(text)));
+  }
+
+  #typed(command: string): string {
+    return asTyped(aimed(command, this.shape.aim));
   }
 
   /** Without any title there is no head line. */
@@ -147,7 +167,7 @@ export class Screen {
     const byReason = new Map<string, string[]>();
     for (const { what, cause, why } of unseen) {
       const reason = cause === "forbidden" ? `permission is missing${missingRight(why, unseen)}` : why;
-      byReason.set(reason, [...(byReason.get(reason) ?? []), what]);
+      byReason.set(reason, [...new Set([...(byReason.get(reason) ?? []), what])]);
     }
     if (byReason.size > 0) this.gap();
     for (const [reason, whats] of byReason) {

@@ -142,8 +142,13 @@ function headline(screen: Screen, { problems, nodes, volumes, linstorVersion, un
   const verdict = found.length > 0 ? toned(count("error") ? "bad" : "warn", found.join(", ")) : calm;
   const up = nodes.filter(({ state }) => ["Ready", "Cordoned", "Evacuating"].includes(state)).length;
   const figures = [
-    nodes.length > 0 && `${up}/${nodes.length} nodes up`,
-    volumes && `${volumes.states.Healthy ?? 0}/${volumes.total} volumes healthy`,
+    // A share would count what was not seen as down.
+    nodes.some(({ state }) => state === "Unknown")
+      ? counted(nodes.length, "node")
+      : nodes.length > 0 && `${up}/${nodes.length} nodes up`,
+    volumes?.states.Unknown
+      ? counted(volumes.total, "volume")
+      : volumes && `${volumes.states.Healthy ?? 0}/${volumes.total} volumes healthy`,
     linstorVersion && `LINSTOR ${linstorVersion}`,
   ];
   const parts = [verdict, ...figures.flatMap((figure) => (figure ? [toned("dim", " · "), figure] : []))];

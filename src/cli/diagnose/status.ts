@@ -6,7 +6,7 @@ import { messageOf } from "../../runtime/errors.ts";
 import type { Connection } from "../connection.ts";
 import { durationOption } from "../service.ts";
 import { connected, type DiagnoseFlags, exitCodeOf, interruptible, jsonText, withDiagnoseFlags } from "./command.ts";
-import { Screen, shapeOf, toned } from "./screen.ts";
+import { aimed, aimOf, Screen, shapeOf, toned } from "./screen.ts";
 import { statusScreen } from "./status-screen.ts";
 
 type Flags = DiagnoseFlags & { watch?: boolean; all?: boolean; interval: number };
@@ -35,12 +35,14 @@ export function defineStatus(program: Command): void {
 }
 
 async function look(connection: Connection, flags: Flags, signal?: AbortSignal): Promise<StatusReport> {
-  return statusOf(await readSnapshot(connection, STATUS_PARTS, { timeoutMs: flags.requestTimeout, signal }));
+  const report = statusOf(await readSnapshot(connection, STATUS_PARTS, { timeoutMs: flags.requestTimeout, signal }));
+  for (const problem of report.problems) problem.command &&= aimed(problem.command, aimOf(flags));
+  return report;
 }
 
-function draw(report: StatusReport, { all }: Flags, spareRows: number): string {
-  const shape = shapeOf();
-  return statusScreen(report, shape, all ? undefined : (shape.height ?? PIPED_ROWS) - spareRows).toString();
+function draw(report: StatusReport, flags: Flags, spareRows: number): string {
+  const shape = { ...shapeOf(), aim: aimOf(flags) };
+  return statusScreen(report, shape, flags.all ? undefined : (shape.height ?? PIPED_ROWS) - spareRows).toString();
 }
 
 /** A terminal is redrawn in place. Anything else gets each state once. */

@@ -5,6 +5,7 @@ import { groupBy, isUnhealthy, listVolumes, type ReplicaEntry, type VolumeEntry 
 import { findOrphans, ORPHAN_PARTS, type OrphanEntry } from "../../diagnose/volumes/orphans.ts";
 import { type Outcome, reclaim } from "../../diagnose/volumes/reclaim.ts";
 import { ageText, sizeText } from "../../diagnose/words.ts";
+import { nearest } from "../../kube/model/suggest.ts";
 import { asTyped } from "../invocation.ts";
 import { durationOption } from "../service.ts";
 import { connected, type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
@@ -42,6 +43,16 @@ async function list(flags: ListFlags): Promise<void> {
       timeoutMs: flags.requestTimeout,
     }),
   );
+  const known = [
+    ...(seen.nodes ?? []).map(({ metadata }) => metadata.name),
+    ...(seen.resources ?? []).map(({ node_name }) => node_name.toLowerCase()),
+    ...(seen.logicalVolumes ?? []).map(({ spec }) => spec.nodeName),
+  ];
+  // "No volumes" for a mistyped name would pass for leave to wipe the node.
+  if (flags.node && seen.nodes && seen.unseen.length === 0 && !known.includes(flags.node.toLowerCase())) {
+    const near = nearest(flags.node, [...new Set(known)]);
+    throw new Error(`there is no node ${flags.node}${near ? `; did you mean ${near}?` : ""}`);
+  }
   const isOn = (nodes: string[]): boolean => !flags.node || nodes.includes(flags.node.toLowerCase());
   const wants = { volumes: flags.unhealthy || !flags.orphans, orphans: flags.orphans || !flags.unhealthy };
   const volumes = (wants.volumes ? listVolumes(seen) : []).filter(
@@ -143,7 +154,8 @@ async function destroy(names: string[], flags: ReclaimFlags): Promise<void> {
   present(flags, report, false, (screen) => {
     for (const outcome of outcomes) drawOutcome(screen, outcome, confirmed);
     const gone = results.get("Reclaimed")?.length;
-    if (gone || results.has("Failed")) screen.gap().line(`Destroyed ${counted(gone ?? 0, "volume")}.`);
+    const doubt = results.has("Failed") ? " for certain" : "";
+    if (gone || doubt) screen.gap().line(`Destroyed ${counted(gone ?? 0, "volume")}${doubt}.`);
     else if (results.has("Refused")) screen.gap().line("Nothing was destroyed.");
     else
       screen

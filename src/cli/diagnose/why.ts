@@ -11,7 +11,7 @@ import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { accessOf } from "../connection-flags.ts";
 import { namespaceName } from "../namespace.ts";
 import { connected, type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
-import { type Screen, toned } from "./screen.ts";
+import { aimed, aimOf, type Screen, toned } from "./screen.ts";
 
 type Flags = DiagnoseFlags & { zeaNamespace?: string };
 
@@ -31,14 +31,8 @@ function subjectOf(first: string, second: string | undefined): Subject {
   return { kind, name };
 }
 
-/** A command that is pasted must reach the cluster that was asked about. */
-function commandLine({ run: [program = "", ...args] }: Step, { kubeconfig, context, cluster, server }: Flags): string {
-  const given = Object.entries({ kubeconfig, context, cluster, server }).flatMap(([flag, value]) =>
-    value ? `--${flag}=${value}` : [],
-  );
-  const end = args.includes("--") ? args.indexOf("--") : args.length;
-  const words = [program, ...args.toSpliced(end, 0, ...(program === "linstor" ? [] : given))];
-  return words.map((word) => (/^-[\w=./-]*$/.test(word) ? word : quoted(word))).join(" ");
+function commandLine({ run }: Step, flags: Flags): string {
+  return aimed(run.map((word) => (/^-[\w=./-]*$/.test(word) ? word : quoted(word))).join(" "), aimOf(flags));
 }
 
 function reportOf({ causes, ...answer }: Answer, flags: Flags) {

@@ -99,8 +99,10 @@ async function removeLocal(
     await consent(uid, handle.is === "object" ? { resourceVersion } : { uid });
     await untilRemoved(client, object, waitMs, signal);
   } catch (error) {
-    const undo =
-      handle.is === "object" ? unlessAbsent(consent(null, { uid })) : client.delete(resource, { name }, { uid });
+    // Deleting alone would leave the consent on an object that a finalizer keeps.
+    const undo = unlessAbsent(consent(null, { uid })).then(
+      () => handle.is === "data" && client.delete(resource, { name }, { uid }),
+    );
     await undo.catch((cause: unknown) => {
       const remedy = `take the annotation ${VOLUME_ANNOTATION.reclaim} off LogicalVolume ${name}, or the node will remove it`;
       throw new Error(`${messageOf(error)}; and the request could not be taken back (${messageOf(cause)}): ${remedy}`);

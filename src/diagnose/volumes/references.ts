@@ -1,6 +1,6 @@
 /** What in Kubernetes still points at a volume. Each look-up gives the reason in words, or undefined. */
 import type { Snapshot } from "../snapshot.ts";
-import { idOf, kindOf } from "./list.ts";
+import { idOf } from "./list.ts";
 
 export type Seen = Snapshot<"pvs" | "claims" | "attachments" | "nodes" | "snapshotContents">;
 
@@ -24,14 +24,13 @@ export function referencesIn(seen: Seen): { owner: Lookup; holder: Lookup } {
     }
   }
   for (const { metadata, spec, status } of seen.snapshotContents ?? []) {
-    if (!kindOf(spec?.driver)) continue;
     const content = `VolumeSnapshotContent ${metadata.name}`;
     note(owners, `${content} stands for it`, status?.snapshotHandle, spec?.source?.snapshotHandle);
     if (!status?.snapshotHandle) note(owners, `it is being made for ${content}`, uidIn(metadata.name));
     note(holders, `${content} is a snapshot of it`, spec?.source?.volumeHandle);
   }
   for (const { metadata, spec } of seen.pvs ?? []) {
-    if (!kindOf(spec?.csi?.driver)) continue;
+    // Of any driver, since LINSTOR's can be installed a second time under another name.
     note(owners, `PersistentVolume ${metadata.name} stands for it`, metadata.name, spec?.csi?.volumeHandle);
   }
   for (const { spec } of seen.attachments ?? []) {

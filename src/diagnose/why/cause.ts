@@ -53,6 +53,7 @@ export function kubectlOn(verb: string, kind: string, { metadata }: Named, ...re
 }
 
 export function linstor({ namespace, cluster }: Scene, ...args: string[]): Step {
-  if (cluster?.spec?.externalController) return { run: ["linstor", ...args] };
+  const external = cluster?.spec?.externalController;
+  if (external) return { run: ["linstor", "--controllers", external.url, ...args] };
   return kubectl("exec", "-n", namespace, `deploy/${COMPONENT.controller}`, "--", "linstor", ...args);
 }

@@ -29,12 +29,16 @@ function terminating(scene: Scene, claim: Claim): Cause {
   const users = usersOf(scene, claim).map(({ metadata }) => metadata.name);
   const holders = users.length > 0 ? `pod ${some(users)}` : `the finalizers ${some(finalizers)}`;
   const message = `Claim ${name} has been deleted, and is kept only by ${holders}. No new pod can use it.`;
-  if (persistent?.spec?.persistentVolumeReclaimPolicy !== "Delete") {
+  const volume = claim.spec?.volumeName;
+  const policy = persistent?.spec?.persistentVolumeReclaimPolicy;
+  const unseen = volume && !scene.persistents.has(volume);
+  if (!volume || (policy !== "Delete" && !unseen)) {
     const remedy = "It goes when they do, and can then be created anew.";
     return cause("ClaimTerminating", `pvc/${name}`, message, remedy, kubectlOn("describe", "pvc", claim));
   }
-  const remedy = "When they go, its DATA IS DESTROYED. To keep the data, first make its volume Retain.";
-  const retain = kubectlOn("patch", "pv", persistent, "-p", '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}');
+  const unless = unseen ? ", unless its volume, which could not be seen, is Retain" : "";
+  const remedy = `When they go, its DATA IS DESTROYED${unless}. To keep the data, first make its volume Retain.`;
+  const retain = kubectl("patch", "pv", volume, "-p", '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}');
   return cause("ClaimTerminating", `pvc/${name}`, message, remedy, retain);
 }
 

@@ -62,7 +62,14 @@ function barrier(scene: Scene, pod: Pod, node: Node): Cause | undefined {
     );
   }
   const message = `${name} has the taint ${formatTaint(first)}, which the pod does not tolerate.`;
-  const remove = kubectl("taint", "node", name, `${first.key}:${first.effect}-`);
+  // These stand for a state of the node, and come back or must stay for as long as that lasts.
+  if (first.key.startsWith("node.kubernetes.io/")) {
+    return cause("NodeTainted", `node/${name}`, message, "Mend what it stands for.", kubectl("describe", "node", name));
+  }
+  const remove = {
+    ...kubectl("taint", "node", name, `${first.key}:${first.effect}-`),
+    warning: `This opens ${name} to every other pod too.`,
+  };
   return cause("NodeTainted", `node/${name}`, message, "Give the pod a toleration, or remove the taint.", remove);
 }
 
