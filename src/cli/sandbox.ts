@@ -26,6 +26,7 @@ import {
 import { type Sandbox, startSandbox } from "../sandbox/sandbox.ts";
 import { fenceIn, planScenario, type Scenario, type ScenarioInput, tlsObjects } from "../sandbox/scenario.ts";
 import { realStorage, type SimulatedStorage, type Storage, startSimulatedStorage } from "../sandbox/storage.ts";
+import { Listing } from "../sandbox/volumes/listing.ts";
 import { CUT_LABEL, runVolumes, SANDBOX_IMAGE } from "../sandbox/volumes/volumes.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
 import { formatFinding } from "./findings.ts";
@@ -100,7 +101,9 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
     await fenceIn(sandbox, storage.url);
     if (simulated) await furnishInterfaces(sandbox, simulated, furnished);
     const withVolumes = simulated && complete;
-    if (withVolumes) await runVolumes(sandbox, { agentProgram, report: progress.say });
+    if (withVolumes) {
+      await runVolumes(sandbox, { agentProgram, report: progress.say, listing: new Listing(simulated.linstor) });
+    }
 
     // Binding a claim takes the real controller manager.
     if (complete && !flags.filename && process.platform === "linux") {

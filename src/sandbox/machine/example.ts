@@ -53,6 +53,9 @@ export async function startMachine(sandbox: Sandbox, { dist, node, example }: Ma
   return {
     async tryExample(timeoutMs) {
       const [agent, controller] = await Promise.all(starting);
+      // As a kubelet does. Without it, the node would seem to lack its plugin.
+      const value = { name: driver.names.driver, nodeID: node, topologyKeys: [driver.names.topology] };
+      await client.patch(kinds.CSINode, { name: node }, "json", [{ op: "add", path: "/spec/drivers/-", value }]);
       await sandbox.apply(...example);
       const { name = "", namespace } = example.find(({ kind }) => kind === "PersistentVolumeClaim")?.metadata ?? {};
       const boundTo = async (): Promise<string | false | undefined> => {

@@ -1,12 +1,15 @@
+import { bytesOf } from "../../api/logical-volume.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { type Context, follow, keyOf, lookUp, startQueue } from "../context.ts";
 import type { Attachments } from "./attachments.ts";
+import type { Listing } from "./listing.ts";
 import type { Replication } from "./replication.ts";
 
 export type ProvisionerOptions = Attachments & {
   replication: Replication;
+  listing?: Listing | undefined;
   namespace: string;
   /** The nodes that could hold a replica of a volume that is first used on this one. */
   candidates(node: string | undefined): string[];
@@ -18,7 +21,7 @@ const pollMs = 500;
 /** Stands in for the CSI provisioner: it places replicas as LINSTOR would, and gives them quorum from three on. */
 export async function runProvisioner(context: Context, options: ProvisionerOptions): Promise<void> {
   const { client } = context;
-  const { claims, volumes, replication, namespace } = options;
+  const { claims, volumes, replication, listing, namespace } = options;
   const classes = await follow(context, kinds.StorageClass);
 
   // The scheduler places no pod with a new claim on a node that reports no room.
@@ -46,13 +49,19 @@ export async function runProvisioner(context: Context, options: ProvisionerOptio
     const count = Number(parameter(/(^|\/)(placementCount|autoPlace)$/i)) || 1;
     const first = annotations["volume.kubernetes.io/selected-node"];
     const nodes = options.candidates(first).sort((a, b) => Number(b === first) - Number(a === first));
-    if (!storageClass || nodes.length < count) return { afterMs: pollMs };
+    const pools =
+      parameter(/(^|\/)storagePool$/i)
+        ?.split(" ")
+        .filter(Boolean) ?? [];
+    const disks = nodes.filter((node) => !listing || listing.poolOn(node, pools)).slice(0, count);
+    if (!storageClass || disks.length < count) return { afterMs: pollMs };
 
     if (replication.nodesOf(name).length === 0) {
-      const diskless = count % 2 === 0 ? nodes.slice(count, count + 1) : [];
+      const diskless = count % 2 === 0 ? nodes.filter((node) => !disks.includes(node)).slice(0, 1) : [];
       const quorum = count + diskless.length >= 3 && parameter(/Resource\/quorum$/) !== "off";
+      listing?.add(name, { disks, diskless, pools, sizeBytes: bytesOf(resources?.requests?.storage) });
       replication.add(name, {
-        disks: nodes.slice(0, count),
+        disks,
         diskless,
         quorum,
         onNoQuorum: parameter(/\/on-no-quorum$/),
@@ -76,6 +85,7 @@ export async function runProvisioner(context: Context, options: ProvisionerOptio
 
   const deleter = startQueue(context, "deleting a simulated volume", async (name): Promise<Next> => {
     await client.delete(kinds.PersistentVolume, { name });
+    listing?.remove(name);
     return "onChange";
   });
   volumes.onChange((current, previous) => {

@@ -12,6 +12,7 @@ import type { Sandbox } from "../sandbox.ts";
 import { type AgentProcess, spawnAgent } from "./agent-process.ts";
 import { type Attachments, runAttachments } from "./attachments.ts";
 import { SimulatedDrbdsetup } from "./drbdsetup.ts";
+import type { Listing } from "./listing.ts";
 import { runProvisioner } from "./provisioner.ts";
 import { Replication } from "./replication.ts";
 
@@ -24,6 +25,8 @@ export type VolumeOptions = {
   /** Path of the fail-over agent's bundle. */
   agentProgram: string;
   report(message: string): void;
+  /** Without it, LINSTOR knows nothing of the volumes, and they need no pool. */
+  listing?: Listing;
   /** Whether a replica of a volume that is first used on `first` may go to `node`. Any may, unless given. */
   mayShare?(first: string | undefined, node: string): boolean;
 };
@@ -47,6 +50,7 @@ const clock: Clock = {
 /** Simulated volumes on the sandbox's nodes. Each node that holds a replica runs the real agent for its pod. */
 export async function runVolumes(sandbox: Sandbox, options: VolumeOptions): Promise<Volumes> {
   const { nodes, pods, plane, signal } = sandbox;
+  const { listing } = options;
   const machines = new Map<string, Machine>();
   const running = (component: string): Stored<Pod>[] =>
     pods.informer.list().filter((pod) => {
@@ -122,7 +126,9 @@ export async function runVolumes(sandbox: Sandbox, options: VolumeOptions): Prom
     nodes.setPower(name, cut !== "power");
     replication.setRunning(name, cut !== "power");
     for (const { metadata: other } of nodes.informer.list()) {
-      replication.setLink(name, other.name, cut !== "storage" && cutOf(other.name) !== "storage");
+      const up = cut !== "storage" && cutOf(other.name) !== "storage";
+      replication.setLink(name, other.name, up);
+      listing?.setLink(name, other.name, up);
     }
     const said = cut === "power" ? "has lost power" : cut === "storage" ? "has lost its DRBD links" : "is whole";
     const hint = cut && said === "is whole" ? `: ${CUT_LABEL} must be power or storage` : "";
@@ -135,16 +141,24 @@ export async function runVolumes(sandbox: Sandbox, options: VolumeOptions): Prom
       return running(COMPONENT.csiController).length > 0 && (external || running(COMPONENT.controller).length > 0);
     },
     attach: (handle, node) => replication.attach(handle, node),
-    // A volume that the user made by hand has no simulated replicas.
-    open: (handle, node) => replication.nodesOf(handle).length === 0 || replication.open(handle, node),
-    close: (handle, node) => replication.close(handle, node),
+    open(handle, node) {
+      // A volume that the user made by hand has no simulated replicas.
+      const opened = replication.nodesOf(handle).length === 0 || replication.open(handle, node);
+      if (opened) listing?.open(handle, node);
+      return opened;
+    },
+    close(handle, node) {
+      replication.close(handle, node);
+      listing?.close(handle, node);
+    },
     isStuck: (handle, node) => replication.isStuck(handle, node),
   });
   const candidates = (first: string | undefined): string[] =>
     running(COMPONENT.satellite)
       .map(({ spec }) => spec?.nodeName ?? "")
       .filter((node) => options.mayShare?.(first, node) ?? true)
+      .filter((node) => listing?.knows(node) ?? true)
       .sort();
-  await runProvisioner(sandbox, { ...attachments, replication, namespace: sandbox.namespace, candidates });
+  await runProvisioner(sandbox, { ...attachments, replication, listing, namespace: sandbox.namespace, candidates });
   return { ...attachments, replication, agent: (node) => machines.get(node)?.agent };
 }

@@ -18,6 +18,7 @@ const modifyBody = z.strictObject({
 
 export const controllerRoutes = [
   read("/controller/version", ({ world }) => ({ version: world.links.version, ...BUILD })),
+  read("/error-reports", () => []),
   read("/controller/properties", ({ world }) => propsJson(world.props)),
   write("POST", "/controller/properties", Op.modify + On.controller, (call) => {
     const { override_props, delete_props } = call.body(modifyBody);
