@@ -207,3 +207,14 @@ test("LINSTOR's client is pointed at an external controller", () => {
   const { steps } = explain(scene).causes.find(({ reason }) => reason === "VolumeLost");
   expect(steps[0].run.slice(0, 3)).toEqual(["linstor", "--controllers", "http://far:3370"]);
 });
+
+test.each([
+  [["a1-b1", "a1-c1"], true],
+  [[], false],
+])("a silent satellite under a running pod, with the links %j cut, blocks it: %s", (cuts, blocking) => {
+  const { scene, pod } = stage({ cuts });
+  pod.status = { phase: "Running", conditions: [{ type: "Ready", status: "True" }] };
+  scene.linstor.nodes.get("a1").connection_status = "OFFLINE";
+  Object.assign(scene.linstor.volumes.get("pv").replicas[0], { state: "unknown", healthy: false, peers: new Set() });
+  expect(explain(scene).causes).toMatchObject([{ reason: "SatelliteOffline", blocking }]);
+});

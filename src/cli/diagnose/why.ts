@@ -97,10 +97,12 @@ export function defineWhy(program: Command): void {
     .command("why")
     .summary("say why a pod, claim or node is stuck, and what mends it")
     .description("Follow a pod, claim or node down to its disks, and name the cause of its trouble and the remedy.")
-    .argument("<kind>", "pod, pvc or node; or KIND/NAME")
+    .argument("<kind>", "what it is, or KIND/NAME")
     .argument("[name]", "its name")
     .option("--zea-namespace <name>", "where Zea runs; default: where it is found running", namespaceName)
     .addHelpText("after", "\nExit codes: 0 healthy, 1 could not run, 2 a cause was found, 3 not all could be seen.");
+  // For completion only: `choices` would refuse the other spellings.
+  Object.assign(command.registeredArguments[0] ?? {}, { argChoices: ["pod", "pvc", "node"] });
   const namespace = withDiagnoseFlags(command).options.find(({ long }) => long === "--namespace");
   if (namespace) namespace.description = "the pod's or claim's namespace; default: the context's";
   command.action(why);

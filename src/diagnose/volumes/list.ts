@@ -123,7 +123,9 @@ function replicatedHealth(resources: LinstorResource[]): Health {
     }))
     .sort((a, b) => Number(b.diskful) - Number(a.diskful) || compareText(a.node, b.node));
   const sick = replicas.filter(({ healthy }) => !healthy);
-  const message = sick.map(({ node, state }) => `${state} on ${node}`).join(", ");
+  const message = sick
+    .map(({ node, state }) => (state === "unknown" ? `${node} does not report` : `${state} on ${node}`))
+    .join(", ");
   if (!replicas.some(({ diskful, healthy }) => diskful && healthy)) {
     return { state: "Unavailable", message: message || "no replica has a disk", replicas };
   }

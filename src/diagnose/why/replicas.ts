@@ -50,6 +50,12 @@ function outage(scene: Scene, volume: Volume, from: Replica | undefined, quorum:
   const reporting = replicas.filter((one) => !isSilent(one));
   const views = from && !isSilent(from) ? [from] : reporting;
   if (views.length === 0) return undefined;
+  // LINSTOR runs a volume with fewer than three members without quorum.
+  const needsQuorum = quorum && replicated && replicas.length >= 3;
+  // A node that has just died is still Ready and its pod Running, but its peers know better.
+  if (needsQuorum && from && isSilent(from) && reporting.length === replicas.length - 1) {
+    if (!reporting.some(({ peers }) => peers.has(from.node))) return `${name} is cut off on ${from.node}`;
+  }
   const where = views[0] === from ? ` on ${from?.node}` : "";
   // A replica whose satellite is silent, but which DRBD still reaches, is probably as good as it was.
   const hasData = (one: Replica): boolean =>
@@ -57,8 +63,6 @@ function outage(scene: Scene, volume: Volume, from: Replica | undefined, quorum:
   if (!views.some(hasData)) return `${name} has no up-to-date replica within reach${where}`;
   const hasQuorum = (one: Replica): boolean =>
     (one.diskful ? [one] : reach(one)).some((voter) => isQuorum(reach(voter), replicas));
-  // LINSTOR runs a volume with fewer than three members without quorum.
-  const needsQuorum = quorum && replicated && replicas.length >= 3;
   return needsQuorum && !views.some(hasQuorum) ? `${name} has no quorum${where}` : undefined;
 }
 
