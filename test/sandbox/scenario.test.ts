@@ -11,7 +11,7 @@ import { planScenario } from "../../src/sandbox/scenario.ts";
 import { Disks } from "../../src/sandbox/simulator/disks.ts";
 import { startSimulatedStorage } from "../../src/sandbox/storage.ts";
 
-const setting = { nodes: [], namespace: "storage", linstorUrl: "http://127.0.0.1:1" };
+const setting = { rendered: [], nodes: [], namespace: "storage", linstorUrl: "http://127.0.0.1:1" };
 const object = (kind, spec, metadata = {}) => ({
   apiVersion: "piraeus.io/v1",
   kind,
