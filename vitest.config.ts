@@ -1,4 +1,13 @@
 import { defineConfig } from "vitest/config";
+import { BaseSequencer, type TestSpecification } from "vitest/node";
+
+/** The emulated guest and the kubelets take longest, and started last they would leave a core idle. */
+class RootSuiteFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const isRoot = ({ moduleId }: TestSpecification): number => Number(/\/test\/root\/[^/]+$/.test(moduleId));
+    return (await super.sort(files)).sort((a, b) => isRoot(b) - isRoot(a));
+  }
+}
 
 export default defineConfig({
   test: {
@@ -6,6 +15,7 @@ export default defineConfig({
     globalSetup: "test/support/global-setup.ts",
     // A test file may run a whole control plane, which takes a gigabyte. It mostly waits, so two cores serve four.
     maxWorkers: 4,
+    sequence: { sequencer: RootSuiteFirst },
     // Tests wait for conditions, so these only bound a hang. They are sized for a busy machine.
     testTimeout: 300_000,
     hookTimeout: 300_000,

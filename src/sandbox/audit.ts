@@ -1,4 +1,5 @@
-import { readFile } from "node:fs/promises";
+import { createReadStream } from "node:fs";
+import { buffer } from "node:stream/consumers";
 
 /** One request to change something, as the API server itself recorded it. */
 export type Write = {
@@ -31,16 +32,32 @@ export const auditPolicy = (withReads: boolean): object => ({
   ],
 });
 
-/** In order of arrival, including those that were refused or changed nothing. */
-export async function readWrites(logFile: string, user: string): Promise<Write[]> {
+/**
+ * Gives a user's writes in order of arrival, including those that were refused or changed nothing. Each call reads
+ * only what the log has gained, since tests ask many times a second.
+ */
+export function followWrites(logFile: string): (user: string) => Promise<Write[]> {
   const writes = new Map<string, Write>();
-  // What follows the last newline is a line still being written.
-  for (const line of (await readFile(logFile, "utf8")).split("\n").slice(0, -1)) {
-    if (!line.includes(user)) continue;
-    const { auditID, verb, user: author, objectRef, responseStatus }: AuditEvent = JSON.parse(line);
-    if (author.username !== user || !objectRef) continue;
-    const { resource, subresource, namespace, name } = objectRef;
-    writes.set(auditID, { user, verb, resource, subresource, namespace, name, code: responseStatus?.code });
+  let start = 0;
+  let reading = Promise.resolve();
+
+  async function catchUp(): Promise<void> {
+    const added = await buffer(createReadStream(logFile, { start }));
+    // What follows the last newline is a line still being written.
+    const whole = added.subarray(0, added.lastIndexOf("\n") + 1);
+    start += whole.length;
+    for (const line of whole.toString().split("\n").slice(0, -1)) {
+      const { auditID, verb, user, objectRef, responseStatus }: AuditEvent = JSON.parse(line);
+      if (!user.username || !objectRef) continue;
+      const { resource, subresource, namespace, name } = objectRef;
+      const code = responseStatus?.code;
+      writes.set(auditID, { user: user.username, verb, resource, subresource, namespace, name, code });
+    }
   }
-  return [...writes.values()];
+
+  return async (user) => {
+    reading = reading.then(catchUp, catchUp);
+    await reading;
+    return [...writes.values()].filter((write) => write.user === user);
+  };
 }

@@ -7,7 +7,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { output, type RunOptions, type RunResult, run } from "../runtime/subprocess.ts";
 import { issueAuthority, issueCertificate, type KeyPair, type Validity } from "../runtime/x509.ts";
-import { auditPolicy, readWrites, type Write } from "./audit.ts";
+import { auditPolicy, followWrites, type Write } from "./audit.ts";
 import type { KubernetesBinaries } from "./binaries/find.ts";
 import { type Daemon, startDaemon } from "./daemon.ts";
 import { freePort, loopback } from "./loopback.ts";
@@ -127,6 +127,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     tokens.push(`${scheduler.token},${scheduler.user},${scheduler.user}\n`);
 
     const auditLog = join(folder, "audit.log");
+    const writesBy = followWrites(auditLog);
     const apiServerFlags: Flags = {
       "etcd-servers": etcdUrl,
       "bind-address": loopback,
@@ -222,7 +223,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
       },
       async writesBy(user) {
         if (!audit) throw new Error("Start the control plane with `audit: true` to list writes.");
-        return readWrites(auditLog, user);
+        return writesBy(user);
       },
       async restartApiServer(whileDown) {
         await apiServer.stop();

@@ -12,8 +12,9 @@ type Truthy<T> = Exclude<T, false | null | undefined | 0 | "">;
 
 /** Polls until `condition` gives something truthy, and returns that. A condition that throws counts as not yet. */
 export async function until<T>(condition: () => T | Promise<T>, options: UntilOptions = {}): Promise<Truthy<T>> {
-  const { what = String(condition), timeoutMs = 90_000, intervalMs = 50, signal } = options;
-  const deadline = performance.now() + timeoutMs;
+  const { what = String(condition), timeoutMs = 90_000, intervalMs, signal } = options;
+  const start = performance.now();
+  const deadline = start + timeoutMs;
   for (;;) {
     signal?.throwIfAborted();
     let cause: unknown;
@@ -26,7 +27,8 @@ export async function until<T>(condition: () => T | Promise<T>, options: UntilOp
     if (performance.now() > deadline) {
       throw new Error(`Timed out waiting for ${what}${cause instanceof Error ? `: ${cause.message}` : ""}`, { cause });
     }
-    await sleep(intervalMs);
+    // Asking often through a long wait would take the processor from what is being waited for.
+    await sleep(intervalMs ?? Math.min(50 + (performance.now() - start) / 10, 500));
   }
 }
 

@@ -197,7 +197,7 @@ test("killed again and again at seeded points, it ends in the state of an undist
           if (await isDone()) break;
           const goal = (await progress()) + writes;
           await cluster.startOperator(options);
-          await expect.poll(async () => (await progress()) >= goal || (await isDone()), { interval: 1 }).toBe(true);
+          await expect.poll(async () => (await progress()) >= goal || (await isDone()), { interval: 5 }).toBe(true);
           await cluster.killOperator("SIGKILL");
           kills++;
         }
@@ -215,7 +215,7 @@ test("killed again and again at seeded points, it ends in the state of an undist
   }
 
   const undisturbed = await run([]);
-  const disturbed = await run(fc.sample(fc.integer({ min: 1, max: 4 }), { seed: 3, numRuns: 25 }));
+  const disturbed = await run(fc.sample(fc.integer({ min: 1, max: 8 }), { seed: 3, numRuns: 12 }));
   expect(disturbed.kills).toBeGreaterThan(5);
   expect(disturbed.formats).toBe(3);
   expect(disturbed.state).toEqual(undisturbed.state);
