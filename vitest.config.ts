@@ -15,6 +15,8 @@ export default defineConfig({
     globalSetup: "test/support/global-setup.ts",
     // A test file may run a whole control plane, which takes a gigabyte. It mostly waits, so two cores serve four.
     maxWorkers: 4,
+    // No test mocks a module or keeps state in one, so a worker loads each only once.
+    isolate: false,
     sequence: { sequencer: RootSuiteFirst },
     // Tests wait for conditions, so these only bound a hang. They are sized for a busy machine.
     testTimeout: 300_000,
