@@ -3,8 +3,12 @@ import { applyPatches } from "../../src/patch/apply.ts";
 import { explainNoMatch } from "../../src/patch/near-miss.ts";
 import { clusterBase } from "../../src/render/cluster.ts";
 import { satelliteObjects } from "../../src/render/components/satellite.ts";
+import { settings } from "../render/fixtures.ts";
 
-const cluster = clusterBase({ metadata: { name: "c" } }, { namespace: "storage", groupSnapshots: true }).base;
+const cluster = clusterBase(
+  { metadata: { name: "c" } },
+  { ...settings, namespace: "storage", groupSnapshots: true },
+).base;
 const satellite = satelliteObjects("node-1", { clusterRef: {} }, false);
 const COMPONENT = "app.kubernetes.io/component";
 
