@@ -74,6 +74,15 @@ describe.each(["stand-in", "real"])("with %s controllers", (controllers) => {
     expect(cluster.linstor.world.node("node-1").status).toBe("OFFLINE");
   });
 
+  test("a pod reports its new address after a power cut that Kubernetes has not noticed", async () => {
+    const { status } = await readyPod(COMPONENT.satellite);
+    cluster.nodes.setPower("node-1", false);
+    await until(() => cluster.machine("node-1").state === "killed");
+    cluster.nodes.setPower("node-1", true);
+    await until(() => cluster.machine("node-1").state === "running");
+    await expect.poll(() => podsOf(COMPONENT.satellite)[0].status.podIP).not.toBe(status.podIP);
+  });
+
   test("an OnDelete DaemonSet marks its pod as outdated until that is deleted", async () => {
     await cluster.apply(satellite({ hostNetwork: true }));
     const counts = { desiredNumberScheduled: 1, currentNumberScheduled: 1, numberMisscheduled: 0 };

@@ -86,7 +86,7 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent): Link[
         depth,
         "volume",
         name,
-        !volume?.status?.code,
+        volume ? !volume.status?.code : null,
         "local",
         volume?.status?.location && `in ${volume.status.location}`,
       ),

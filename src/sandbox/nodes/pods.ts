@@ -53,6 +53,8 @@ function runContainers({ spec }: Pod, runs: Runs, { restart, messages }: Started
 export function runPods(context: Context, informer: Informer<Pod>, nodes: Nodes, programs: Map<string, Program>): Pods {
   const { client } = context;
   const lives = new Map<string, Life>();
+  /** After a short power cut a pod still reads as Ready, but has a new address to report. */
+  const interrupted = new Set<string>();
   const holds = new Map<(pod: Stored<Pod>) => boolean, string>();
   const endHolds: ((pod: Stored<Pod>) => boolean)[] = [];
   const nextAddresses = addressPool(64);
@@ -75,6 +77,7 @@ export function runPods(context: Context, informer: Informer<Pod>, nodes: Nodes,
     const host = nodes.host(pod?.spec?.nodeName ?? "");
     if (earlier && (earlier.uid !== pod?.metadata.uid || pod.metadata.deletionTimestamp || host?.off)) {
       lives.delete(key);
+      if (host?.off) interrupted.add(key);
       if (earlier.start && "stop" in earlier.start) earlier.start.stop?.();
     }
     if (!pod || !host || host.off) return "onChange";
@@ -94,9 +97,10 @@ export function runPods(context: Context, informer: Informer<Pod>, nodes: Nodes,
     const untold = pod.status?.containerStatuses?.some(
       ({ name, restartCount }) => restartCount < (life.runs.get(name)?.restartCount ?? 0),
     );
-    if (message ? pod.status?.message !== message : untold || !currentlyReady(pod)) {
+    if (interrupted.has(key) || (message ? pod.status?.message !== message : untold || !currentlyReady(pod))) {
       const patch = { metadata: { uid: metadata.uid }, status: podStatus(pod, life.placement, life.runs, message) };
       informer.note(await client.patch(kinds.Pod, metadata, "merge", patch, { subresource: "status" }));
+      interrupted.delete(key);
     }
     return message ? { afterMs: pollMs } : "onChange";
   });
