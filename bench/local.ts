@@ -38,13 +38,16 @@ export const localSuite: Suite = {
       await sleep(60_000);
       const quiet = (await bed.requests()).writes - after.writes;
       const floor = await lvmAlone(bed);
+      bench.progress(
+        `deleting: LVM alone ${floor.remove.toFixed(1)} s, the last release ${burst.released.toFixed(1)} s`,
+      );
 
       yield* [
         row("Claim created -> Bound, median of 20", "s", median(single.bound), 1.1, 0.2, floor.create / 100),
         row("... worst", "s", Math.max(...single.bound), 1.15, 0.5),
         row("Claim created -> CSIStorageCapacity is right", "s", median(single.capacity), 1.08, 0.2),
         row("100 claims at once -> 100 PVs", "s", burst.made, 32, 0.33, floor.create),
-        row("100 claims deleted -> space is free", "s", burst.freed, 42, 0.25, floor.remove),
+        row("100 claims deleted -> space is free", "s", burst.freed, 42, 0.25, Math.max(floor.remove, burst.released)),
         row("Node process memory, idle", "MiB", idle.node, 46, 1.35),
         row("... after the 100", "MiB", used.node, 53, 1.5),
         row("Controller memory, idle", "MiB", idle.controller, 100, 0.8),
@@ -83,7 +86,7 @@ async function oneByOne(bed: LocalBed): Promise<{ bound: number[]; capacity: num
   return times;
 }
 
-async function atOnce(bed: LocalBed): Promise<{ made: number; freed: number }> {
+async function atOnce(bed: LocalBed): Promise<Deletion & { made: number }> {
   const names = numbered("burst-", 100);
   const made = await secondsFor(async () => {
     await Promise.all(names.map(bed.createClaim));
@@ -91,20 +94,24 @@ async function atOnce(bed: LocalBed): Promise<{ made: number; freed: number }> {
   });
   await bed.until(() => names.every((name) => isBound(bed, name)));
   if (Object.keys(await bed.group.volumes()).length !== names.length) throw new Error("LVM does not hold 100 volumes");
-  return { made, freed: await free(bed, names) };
+  return { made, ...(await free(bed, names)) };
 }
 
-/** Gives the seconds until the space is free, and returns once every object is gone. */
-async function free(bed: LocalBed, names: string[]): Promise<number> {
+/** The seconds until the space is free, and until the controller manager had released the last volume to the driver. */
+type Deletion = { freed: number; released: number };
+
+/** Returns once every object is gone. */
+async function free(bed: LocalBed, names: string[]): Promise<Deletion> {
   await sleep(5_000);
-  const seconds = await secondsFor(async () => {
-    await Promise.all(names.map(bed.deleteClaim));
-    await bed.until(() => bed.freeGiB() === GROUP_GIB);
-  });
+  const [freed, released] = await Promise.all([
+    secondsFor(() => bed.until(() => bed.freeGiB() === GROUP_GIB)),
+    secondsFor(() => bed.until(() => bed.volumes.list().every(({ status }) => status?.phase !== "Bound"))),
+    ...names.map(bed.deleteClaim),
+  ]);
   if (Object.keys(await bed.group.volumes()).length > 0) throw new Error("LVM still holds volumes");
   await bed.until(() => bed.volumes.list().length + bed.objects.list().length === 0);
   await sleep(5_000);
-  return seconds;
+  return { freed, released };
 }
 
 /** The floor: nothing but 100 plain commands in a row. */

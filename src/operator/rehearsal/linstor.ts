@@ -94,15 +94,22 @@ function ofController({ caches }: Context, { state: { properties } }: StillView)
   return updated({ kind: "controller" }, editsOf(difference, properties));
 }
 
-function ofPairs(context: Context, { reach, state: { connections } }: StillView, works: Work[]): LinstorChange[] {
+function ofPairs(context: Context, view: StillView, works: Work[]): LinstorChange[] {
+  const { reach } = view;
+  const { connections } = view.state;
   const resources = context.caches.connections.list();
   if (reach.is !== "up" || !connections || resources.flatMap(problemsOf).some(isError)) return [];
   const made = new Map<string | undefined, string[]>();
   for (const { action, kind, node, name = "default-ipv4" } of works.flatMap(({ linstor }) => linstor))
     if (action === "create" && kind !== "pool") made.set(node, [...(made.get(node) ?? []), name]);
   const peers = peersOf(context).map((peer) => {
+    const satellite = context.caches.satellites.get(peer.name);
+    // A satellite that is added again will connect with the interfaces that LINSTOR has kept.
+    const returning =
+      satellite && context.caches.satellitePods(satellite).length === 0 ? view.node(peer.name) : undefined;
+    const interfaces = peer.interfaces ?? returning?.node.net_interfaces.map(({ name }) => name);
     const names = made.get(peer.name);
-    return names ? { ...peer, interfaces: [...(peer.interfaces ?? []), ...names] } : peer;
+    return { ...peer, interfaces: names ? [...(interfaces ?? []), ...names] : interfaces };
   });
   const pair = (...nodes: string[]): string => nodes.sort().join(" ").toLowerCase();
   const stored = new Map(connections.map(({ node_a, node_b, props }) => [pair(node_a, node_b), props]));
