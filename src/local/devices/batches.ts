@@ -3,7 +3,7 @@ import type { Clock } from "../../runtime/clock.ts";
 export type Ledger = {
   /** Reads the store into the account that jobs go by. Never rejects. */
   read(): Promise<void>;
-  /** Completes what the jobs of a batch began. Never rejects. */
+  /** Completes what the jobs of a batch began. It runs beside the closing reading, to save time. Never rejects. */
   settle(): Promise<void>;
   /** Shows the last reading, which is up to date, to the outside. */
   publish(): void;
@@ -57,8 +57,7 @@ export class Batches {
     while (this.#jobs.length + this.#readers.length > 0) {
       const answers = await this.#batch();
       answers.push(...this.#readers.splice(0));
-      await this.#ledger.settle();
-      await this.#ledger.read();
+      await Promise.all([this.#ledger.settle(), this.#ledger.read()]);
       this.#readAt = this.#clock.now();
       this.#ledger.publish();
       for (const answer of answers) answer();

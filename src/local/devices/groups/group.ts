@@ -47,6 +47,8 @@ export class VolumeGroup implements Store {
   readonly #batches: Batches;
   /** Made in this batch, and still tagged as unfinished. */
   readonly #made: string[] = [];
+  /** Their tag is gone, though a report that was read meanwhile may still show it. */
+  readonly #finished: string[] = [];
   #whyUnfinished = "";
   /** The last report, with the changes of this batch. */
   #account: Group | LvmError = new LvmError("other", NOT_READ_YET);
@@ -245,11 +247,14 @@ export class VolumeGroup implements Store {
   }
 
   async #settle(): Promise<void> {
-    const paths = this.#made.splice(0).map((id) => this.#path(id));
-    if (paths.length === 0) return;
-    await this.#lvm("lvchange", "--deltag", UNFINISHED, ...paths).catch((error: unknown) => {
+    const ids = this.#made.splice(0);
+    if (ids.length === 0) return;
+    try {
+      await this.#lvm("lvchange", "--deltag", UNFINISHED, ...ids.map((id) => this.#path(id)));
+      this.#finished.push(...ids);
+    } catch (error) {
       this.#whyUnfinished = messageOf(error);
-    });
+    }
   }
 
   async #read(): Promise<void> {
@@ -268,6 +273,10 @@ export class VolumeGroup implements Store {
 
   #publish(): void {
     const [account, classes] = [this.#account, this.#classes];
+    for (const id of this.#finished.splice(0)) {
+      const lv = account instanceof LvmError ? undefined : account.lvs.get(id);
+      if (lv) lv.tags = lv.tags.filter((tag) => tag !== UNFINISHED);
+    }
     this.#status =
       account instanceof LvmError
         ? {
