@@ -1,3 +1,5 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
 import Table from "cli-table3";
 import type { KubernetesBinaries } from "../src/sandbox/binaries/find.ts";
 
@@ -13,8 +15,10 @@ export type Row = {
   name: string;
   unit: "s" | "MiB" | "";
   value: number;
-  /** The peer's recorded figure. */
+  /** The peer's figure as recorded earlier, on another machine. */
   peer?: number;
+  /** The peer's figure in this run. It counts instead of the recorded one. */
+  peerMeasured?: number;
   /** What a minimal program took for the same work, in this run. */
   floor?: number;
   /** A multiple of the peer's figure, or a limit. */
@@ -23,23 +27,42 @@ export type Row = {
 
 export type Suite = { name: string; peer: string; method: string; run(bench: Bench): AsyncIterable<Row> };
 
-export function isMet({ value, peer, target }: Row): boolean {
-  return value <= ("ratio" in target ? target.ratio * (peer ?? Number.NaN) : target.atMost);
+export function isMet({ value, peer, peerMeasured, target }: Row): boolean {
+  return value <= ("ratio" in target ? target.ratio * (peerMeasured ?? peer ?? Number.NaN) : target.atMost);
+}
+
+/** The file or folder of a peer that a setting names, or undefined without the setting. */
+export function peerPath(setting: `ZEA_BENCH_${string}`): string | undefined {
+  const path = process.env[setting];
+  if (!path) return undefined;
+  if (!existsSync(path)) throw new Error(`${setting} names ${path}, which does not exist. Correct or unset it.`);
+  return resolve(path);
 }
 
 export function tableOf(peerName: string, rows: Row[]): string {
   const table = new Table({
-    head: ["", "Zea", peerName, "Ratio", "Target", "Met", "Floor"],
-    colAligns: ["left", "right", "right", "right", "right", "left", "right"],
+    head: ["", "Zea", peerName, "Measured", "Ratio", "Target", "Met", "Floor"],
+    colAligns: ["left", "right", "right", "left", "right", "right", "left", "right"],
     style: { head: [], border: [], compact: true },
   });
   for (const row of rows) {
-    const { name, unit, value, peer, floor, target } = row;
+    const { name, unit, value, peerMeasured, floor, target } = row;
+    const peer = peerMeasured ?? row.peer;
+    const when = peerMeasured === undefined ? "earlier" : "this run";
     const show = (figure?: number): string => (figure === undefined ? "" : `${rounded(figure)} ${unit}`.trim());
     const limit =
       "ratio" in target ? `${target.ratio}x` : `${show(target.atMost)}${target.why ? ` (${target.why})` : ""}`;
     const ratio = peer ? `${rounded(value / peer)}x` : "";
-    table.push([name, show(value), show(peer), ratio, limit, isMet(row) ? "yes" : "NO", show(floor)]);
+    table.push([
+      name,
+      show(value),
+      show(peer),
+      peer === undefined ? "" : when,
+      ratio,
+      limit,
+      isMet(row) ? "yes" : "NO",
+      show(floor),
+    ]);
   }
   return table.toString();
 }
