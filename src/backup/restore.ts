@@ -5,6 +5,7 @@ import { hasStatus } from "../kube/errors.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import type { PersistentVolume } from "../kube/model/types.generated.ts";
 import { kinds, pathOf, type Resource } from "../kube/resources.ts";
+import { eachAtOnce } from "../runtime/at-once.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { LOCK_NAME, lockFor, RESTORED_FROM, ROLLBACK } from "./database.ts";
@@ -15,7 +16,7 @@ import { POLICY } from "./revive.ts";
 export type Run = { client: KubeClient; clock: Clock; signal?: AbortSignal | undefined; doing(text: string): void };
 
 const MANAGER = "zea-restore";
-const WIDTH = 16;
+const PACE = { width: 16, afterFailure: "stop" } as const;
 const POLL_MS = 250;
 const SERVED_MS = 120_000;
 
@@ -37,24 +38,12 @@ async function create({ client, signal }: Run, resource: Resource, object: KubeO
   });
 }
 
-/** After a failure no further call begins, and those under way end before it is thrown. */
-async function eachAtOnce<T>(items: readonly T[], act: (item: T) => Promise<unknown>): Promise<void> {
-  const waiting = items.toReversed();
-  const failures: unknown[] = [];
-  const work = async (): Promise<void> => {
-    while (waiting.length > 0 && failures.length === 0)
-      await act(waiting.pop() as T).catch((error) => failures.push(error));
-  };
-  await Promise.all(Array.from({ length: WIDTH }, work));
-  if (failures.length > 0) throw failures[0];
-}
-
 async function createInOrder(run: Run, plan: Plan, objects: KubeObject[]): Promise<void> {
   const missing = objects.filter((object) => !plan.existing.has(object));
   for (const kind of new Set(objects.map((object) => object.kind))) {
     const batch = missing.filter((object) => object.kind === kind);
     if (batch.length > 0) run.doing(`creating ${batch.length} of kind ${kind}`);
-    await eachAtOnce(batch, (object) => create(run, resourceFor(object) as Resource, object));
+    await eachAtOnce(batch, PACE, (object) => create(run, resourceFor(object) as Resource, object));
   }
 }
 
@@ -83,14 +72,14 @@ async function restoreDatabase(run: Run, plan: Plan): Promise<void> {
   }
   await define(run, plan.tables);
   run.doing(`writing ${counted(plan.rows.length, "row")} of LINSTOR's database`);
-  await eachAtOnce(plan.rows, (row) => create(run, byKind.get(row.kind) as Resource, row));
+  await eachAtOnce(plan.rows, PACE, (row) => create(run, byKind.get(row.kind) as Resource, row));
   await checkLock();
   await unlock();
 }
 
 async function define(run: Run, tables: Definition[]): Promise<void> {
   const { client, clock, signal } = run;
-  await eachAtOnce(tables, (table) => create(run, kinds.CustomResourceDefinition, table));
+  await eachAtOnce(tables, PACE, (table) => create(run, kinds.CustomResourceDefinition, table));
   const began = clock.now();
   for (const table of tables) {
     while (!(await client.serves(rowsOf(table), { signal }))) {
@@ -142,7 +131,7 @@ async function settleOnce({ client, signal }: Run, plan: Plan, binding: Binding)
   if (expected.length === 0) return [];
   const live = new Map((await client.list(resource, {}, { signal })).map((one) => [one.metadata.name, one]));
   const waiting: string[] = [];
-  await eachAtOnce(expected, async (saved) => {
+  await eachAtOnce(expected, PACE, async (saved) => {
     const { name } = saved.metadata;
     const now = live.get(name);
     const place = placeOf(holder(saved));

@@ -9,9 +9,10 @@ import type { OwnFacts } from "../decide/failover/taints.ts";
 import type { DrbdState } from "../drbd/model/state.ts";
 import { isDnsSubdomain } from "../kube/model/labels.ts";
 import { kinds } from "../kube/resources.ts";
+import { mapAtOnce } from "../runtime/at-once.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Cluster } from "./cluster.ts";
-import { mapAtOnce, Volumes } from "./volumes.ts";
+import { AT_ONCE, Volumes } from "./volumes.ts";
 
 export type GatherOptions = { cluster: Cluster; clock: Clock; nodeName: string; satelliteSelector: string };
 
@@ -51,7 +52,7 @@ export class Gatherer {
     const pods = down.length > 0 ? await this.#volumes.pods(on(nodeName)) : [];
     const lost = down.flatMap(({ peers }) => [...peers.values()].filter(({ lostSince }) => lostSince !== undefined));
     const peers = new Map<string, { dead: boolean; noQuorum: Map<string, string> }>();
-    await mapAtOnce([...new Set(lost.map(({ name }) => name))], async (name) => {
+    await mapAtOnce([...new Set(lost.map(({ name }) => name))], AT_ONCE, async (name) => {
       const located = await this.#locate(name);
       // A peer that Kubernetes does not know may be running all the same.
       if (!located?.node) return;
@@ -64,12 +65,16 @@ export class Gatherer {
     const node = nodeFacts(stored);
     const deleted = new Set<string>();
     const used = new Set(pods.flatMap(resourcesOf));
-    await mapAtOnce([...new Map([...node.record.taintedFor, ...node.record.noQuorum])], async ([resource, name]) => {
-      if (used.has(resource) || (drbd.resources.has(resource) && !names.includes(resource))) return;
-      if (isDnsSubdomain(name) && (await cluster.get(kinds.PersistentVolume, { name }))) return;
-      deleted.add(resource);
-      this.#volumes.forget(resource);
-    });
+    await mapAtOnce(
+      [...new Map([...node.record.taintedFor, ...node.record.noQuorum])],
+      AT_ONCE,
+      async ([resource, name]) => {
+        if (used.has(resource) || (drbd.resources.has(resource) && !names.includes(resource))) return;
+        if (isDnsSubdomain(name) && (await cluster.get(kinds.PersistentVolume, { name }))) return;
+        deleted.add(resource);
+        this.#volumes.forget(resource);
+      },
+    );
     const volumes = new Map((await this.#volumes.of(names, pods)).map((volume) => [volume.resource, volume]));
     return { node, serverNow: own.serverNow, ownHeartbeat: own.heartbeat, pods, volumes, deleted, peers };
   }
@@ -139,7 +144,7 @@ export class Gatherer {
       const volumes = await this.#volumes.of(resources, pods, coversAll);
       return volumes.filter((volume) => inUse.includes(inUseName(volume))).map((volume) => ({ volume }));
     }
-    const held = await mapAtOnce(await this.#volumes.of(lost, pods), async (volume) => {
+    const held = await mapAtOnce(await this.#volumes.of(lost, pods), AT_ONCE, async (volume) => {
       const stored = await this.#options.cluster.get(kinds.VolumeAttachment, {
         name: attachmentName(volume, nodeName),
       });

@@ -4,21 +4,12 @@ import type { Scope } from "../kube/client.ts";
 import { isDnsSubdomain } from "../kube/model/labels.ts";
 import type { Pod } from "../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../kube/resources.ts";
+import { mapAtOnce } from "../runtime/at-once.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Cluster } from "./cluster.ts";
 
-const AT_ONCE = 16;
+export const AT_ONCE = 16;
 const FOUND_MS = 60_000;
-
-export async function mapAtOnce<T, R>(items: readonly T[], action: (item: T) => Promise<R>): Promise<R[]> {
-  const results: R[] = [];
-  const waiting = items.entries();
-  const worker = async (): Promise<void> => {
-    for (const [index, item] of waiting) results[index] = await action(item);
-  };
-  await Promise.all(Array.from({ length: Math.min(AT_ONCE, items.length) }, worker));
-  return results;
-}
 
 /** Finds the volumes of pods, and of DRBD resources, for the length of one incident. */
 export class Volumes {
@@ -43,7 +34,7 @@ export class Volumes {
     const earlier = this.#bindings.get(key);
     const known = new Map(pods.map(({ metadata: { uid } }) => [uid, earlier?.get(uid) ?? new Map<string, Binding>()]));
     this.#bindings.set(key, known);
-    return mapAtOnce(pods, async (pod) => {
+    return mapAtOnce(pods, AT_ONCE, async (pod) => {
       const bindings = known.get(pod.metadata.uid) ?? new Map<string, Binding>();
       for (const claim of claimsOf(pod).filter((name) => !bindings.has(name))) {
         const binding = await this.#behind(claim, pod.metadata.namespace);
@@ -63,7 +54,7 @@ export class Volumes {
       this.#found.set(volume.resource, { ...found, volumes: [...others, volume], at: now });
     }
     const searched = new Map<string, Volume[]>();
-    await mapAtOnce([...new Set(resources)], async (resource) => {
+    await mapAtOnce([...new Set(resources)], AT_ONCE, async (resource) => {
       const known = this.#found.get(resource);
       if (known && (known.complete || suffices(known.volumes))) return;
       const named = isDnsSubdomain(resource) && (await this.#cluster.get(kinds.PersistentVolume, { name: resource }));

@@ -4,6 +4,7 @@ import { Informer, type InformerOptions } from "../kube/informer.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { type Next, WorkQueue } from "../kube/queue.ts";
 import type { Resource } from "../kube/resources.ts";
+import { mapAtOnce } from "../runtime/at-once.ts";
 import type { Logger } from "../runtime/log.ts";
 import { until } from "./until.ts";
 
@@ -40,11 +41,7 @@ const batchSize = 32;
 
 /** Overlaps requests, without holding thousands open at once. */
 export async function inBatches<T>(items: readonly T[], action: (item: T) => Promise<unknown>): Promise<void> {
-  const waiting = items.values();
-  const worker = async (): Promise<void> => {
-    for (const item of waiting) await action(item);
-  };
-  await Promise.all(Array.from({ length: batchSize }, worker));
+  await mapAtOnce(items, batchSize, action);
 }
 
 /** The key of a namespaced object in a queue. */

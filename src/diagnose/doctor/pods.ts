@@ -2,6 +2,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Named } from "../../kube/model/object.ts";
 import { kinds, pathOf } from "../../kube/resources.ts";
 import { APP_NAME, LABEL, MANAGED_BY } from "../../render/names.ts";
+import { eachAtOnce } from "../../runtime/at-once.ts";
 
 const AT_ONCE = 8;
 
@@ -10,15 +11,9 @@ export function isOurs({ metadata }: Named): boolean {
   return [APP_NAME, MANAGED_BY, "zea"].includes(metadata.labels?.[LABEL.name] ?? "");
 }
 
-/** Works on a few at a time. Even if one fails, it returns only once all have ended, with their clean-up. */
-export async function fewAtOnce<T>(items: readonly T[], work: (item: T) => Promise<void>): Promise<void> {
-  const waiting = items.toReversed();
-  const worker = async (): Promise<void> => {
-    for (let item = waiting.pop(); item !== undefined; item = waiting.pop()) await work(item);
-  };
-  for (const result of await Promise.allSettled(Array.from({ length: AT_ONCE }, worker))) {
-    if (result.status === "rejected") throw result.reason;
-  }
+/** Works on a few at a time. Even if one fails, it returns only once those begun have ended, with their clean-up. */
+export function fewAtOnce<T>(items: readonly T[], work: (item: T) => Promise<void>): Promise<void> {
+  return eachAtOnce(items, { width: AT_ONCE, afterFailure: "stop" }, work);
 }
 
 export async function readLog(

@@ -5,6 +5,7 @@ import { LAST_APPLIED } from "../../decide/properties.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Next } from "../../kube/queue.ts";
 import type { NodeConnection } from "../../linstor/model/objects.ts";
+import { mapAtOnce } from "../../runtime/at-once.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
 import { writeProperties } from "../linstor/properties.ts";
@@ -75,18 +76,14 @@ type Failure = { resources: string[]; message: string };
 
 async function carryOut({ linstor, log, signal }: Context, writes: ConnectionPlan["writes"]): Promise<Failure[]> {
   const failures: Failure[] = [];
-  const pending = writes.values();
-  const worker = async (): Promise<void> => {
-    for (const { a, b, difference, resources } of pending) {
-      if (signal.aborted || linstor.reach.is !== "up") throw new Error("stopped before all connections were written");
-      try {
-        await writeProperties(difference, (change) => linstor.client.modifyNodeConnection(a, b, change, { signal }));
-      } catch (error) {
-        failures.push({ resources, message: `${a} and ${b}: ${messageOf(error)}` });
-      }
+  await mapAtOnce(writes, PARALLEL_WRITES, async ({ a, b, difference, resources }) => {
+    if (signal.aborted || linstor.reach.is !== "up") throw new Error("stopped before all connections were written");
+    try {
+      await writeProperties(difference, (change) => linstor.client.modifyNodeConnection(a, b, change, { signal }));
+    } catch (error) {
+      failures.push({ resources, message: `${a} and ${b}: ${messageOf(error)}` });
     }
-  };
-  await Promise.all(Array.from({ length: PARALLEL_WRITES }, worker));
+  });
   if (writes.length > 0) log.info({ pairs: writes.length, failed: failures.length }, "wrote node connections");
   return failures;
 }

@@ -25,6 +25,7 @@ import type { Stored } from "../../kube/resources.ts";
 import { sameName } from "../../linstor/model/address.ts";
 import type { LinstorPool, Properties } from "../../linstor/model/objects.ts";
 import { discardedByController, POOL_BACKEND } from "../../linstor/model/properties.ts";
+import { mapAtOnce } from "../../runtime/at-once.ts";
 import type { Context } from "../context.ts";
 import { survey } from "../hosts/backends.ts";
 import { scanOf, wouldLoseRedundancy } from "../hosts/growth.ts";
@@ -68,17 +69,13 @@ export async function workInLinstor(
 ): Promise<Work> {
   const { caches, reports } = context;
   const cluster = caches.cluster();
-  const works: Work[] = [];
-  const pending = caches.satellites.list().entries();
-  const worker = async (): Promise<void> => {
-    for (const [index, satellite] of pending) {
-      const { name } = satellite.metadata;
-      const node = reports.satellites.get(name)?.valid ? caches.nodes.get(name) : undefined;
-      if (!node || satellite.spec?.clusterRef.name !== cluster?.metadata.name) continue;
-      works[index] = await new NodeWork(context, view, probing, satellite, node).run(restarting.has(name));
-    }
-  };
-  await Promise.all(Array.from({ length: PARALLEL }, worker));
+  const found = await mapAtOnce(caches.satellites.list(), PARALLEL, async (satellite) => {
+    const { name } = satellite.metadata;
+    const node = reports.satellites.get(name)?.valid ? caches.nodes.get(name) : undefined;
+    if (!node || satellite.spec?.clusterRef.name !== cluster?.metadata.name) return undefined;
+    return new NodeWork(context, view, probing, satellite, node).run(restarting.has(name));
+  });
+  const works = found.filter((work) => work !== undefined);
   return {
     linstor: [...ofController(context, view), ...works.flatMap((one) => one.linstor), ...ofPairs(context, view, works)],
     formats: works.flatMap((one) => one.formats),

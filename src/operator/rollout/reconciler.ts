@@ -5,6 +5,7 @@ import { nextStep, type RolloutNode, type RolloutStep } from "../../decide/rollo
 import { type Layout, openVolume } from "../../decide/safety.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
+import { eachAtOnce } from "../../runtime/at-once.ts";
 import type { Context } from "../context.ts";
 import { versionOf } from "../reports.ts";
 import { writeStatus } from "../status.ts";
@@ -13,7 +14,7 @@ import { unloadModule, wantsReload } from "./module.ts";
 import { Survey } from "./survey.ts";
 import { swapImage } from "./swap.ts";
 
-const PARALLEL = 16;
+const PACE = { width: 16, afterFailure: "goOn" } as const;
 
 /** Carries out `nextStep`. No other code stops a satellite's pod. */
 export class Rollout {
@@ -51,9 +52,9 @@ export class Rollout {
     await this.#publish(cluster, nodes, step, shown);
     // Drains are recorded on the same object, so one that was let through before the wave was published shows now.
     if ([...this.#goingDown()].some((name) => !draining.has(name))) return { afterMs: 0 };
-    await this.#each(step.swap, (name) => this.#swap(name));
-    await this.#each(step.repair, (name) => this.#restart(cluster, name, false));
-    await this.#each(step.wave, (name) =>
+    await eachAtOnce(step.swap, PACE, (name) => this.#swap(name));
+    await eachAtOnce(step.repair, PACE, (name) => this.#restart(cluster, name, false));
+    await eachAtOnce(step.wave, PACE, (name) =>
       this.#restart(cluster, name, layout !== undefined && !openVolume(layout, name)),
     );
     // A resync ends without an event.
@@ -108,16 +109,6 @@ export class Rollout {
     reports.clusterStatus.set("rollout", { fields: { rollout } });
     if (phase === "Failed") events.record(cluster, { type: "Warning", reason: "RolloutFailed", message }, signal);
     if (wave.length > 0) await writeStatus(this.#context, caches.clusters, cluster, {}, { rollout });
-  }
-
-  async #each(names: string[], act: (name: string) => Promise<void>): Promise<void> {
-    const pending = names.values();
-    const errors: unknown[] = [];
-    const worker = async (): Promise<void> => {
-      for (const name of pending) await act(name).catch((error: unknown) => errors.push(error));
-    };
-    await Promise.all(Array.from({ length: PARALLEL }, worker));
-    if (errors.length > 0) throw errors[0];
   }
 
   async #swap(name: string): Promise<void> {
