@@ -171,6 +171,12 @@ networkPolicy:
   webhookFrom: []
   metricsFrom: []
 
+# ValidatingAdmissionPolicies that narrow what the accounts on storage nodes may write. See docs/security.md.
+admissionPolicies:
+  localNode: true
+  # Off, because with a mutating webhook that edits Nodes or pod statuses it could refuse a fail-over.
+  failover: false
+
 # Of the pods that do not run as root. On OpenShift, set the last three to null.
 podSecurityContext:
   runAsNonRoot: true

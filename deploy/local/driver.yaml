@@ -202,12 +202,6 @@ rules:
   - watch
   - patch
 - apiGroups:
-  - ""
-  resources:
-  - pods
-  verbs:
-  - list
-- apiGroups:
   - events.k8s.io
   resources:
   - events
@@ -577,3 +571,64 @@ spec:
   storageCapacity: true
   volumeLifecycleModes:
   - Persistent
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: zea-local-node
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-local-node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - "*"
+      resources:
+      - nodes
+      operations:
+      - UPDATE
+    - apiGroups:
+      - topolvm.io
+      apiVersions:
+      - "*"
+      resources:
+      - logicalvolumes
+      - logicalvolumes/status
+      operations:
+      - UPDATE
+      - DELETE
+  matchConditions:
+  - name: account
+    expression: request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:zea-local-node$')
+  variables:
+  - name: target
+    expression: "request.resource.resource + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource)"
+  validations:
+  - expression: "!(variables.target in ['nodes']) || (request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]).all(node, node == request.name))"
+    reason: Forbidden
+    message: a node may write only its own Node. If a mutating webhook is the cause, set the chart's admissionPolicies.localNode to false
+  - expression: "!(variables.target in ['nodes']) || (dyn(object).?spec.orValue({}) == dyn(oldObject).?spec.orValue({}) && dyn(object).?metadata.orValue({}).all(k, k in ['managedFields', 'annotations'] || dyn(oldObject).?metadata.orValue({})[?k] == optional.of(dyn(object).?metadata.orValue({})[k])) && dyn(oldObject).?metadata.orValue({}).all(k, k in ['managedFields', 'annotations'] || dyn(object).?metadata.orValue({})[?k] == optional.of(dyn(oldObject).?metadata.orValue({})[k])) && dyn(object).?metadata.annotations.orValue({}).all(k, k == 'zea.piraeus.io/topolvm.io' || k.startsWith('capacity.topolvm.io/') || dyn(oldObject).?metadata.annotations.orValue({})[?k] == optional.of(dyn(object).?metadata.annotations.orValue({})[k])) && dyn(oldObject).?metadata.annotations.orValue({}).all(k, k == 'zea.piraeus.io/topolvm.io' || k.startsWith('capacity.topolvm.io/') || dyn(object).?metadata.annotations.orValue({})[?k] == optional.of(dyn(oldObject).?metadata.annotations.orValue({})[k])))"
+    reason: Forbidden
+    message: a node may change only the annotations that report its storage. If a mutating webhook is the cause, set the chart's admissionPolicies.localNode to false
+  - expression: "!(variables.target in ['logicalvolumes', 'logicalvolumes/status']) || (request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]).all(node, node == dyn(oldObject).spec.nodeName))"
+    reason: Forbidden
+    message: a node may write only its own LogicalVolumes. If a mutating webhook is the cause, set the chart's admissionPolicies.localNode to false
+  - expression: "!(variables.target in ['logicalvolumes', 'logicalvolumes/status']) || (request.operation == 'DELETE' || dyn(object).?spec.orValue({}) == dyn(oldObject).?spec.orValue({}))"
+    reason: Forbidden
+    message: a node may not change the spec of a LogicalVolume. If a mutating webhook is the cause, set the chart's admissionPolicies.localNode to false
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: zea-local-node
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-local-node
+spec:
+  policyName: zea-local-node
+  validationActions:
+  - Deny

@@ -57,7 +57,6 @@ rules:
   - create
   - patch
   - delete
-  - update
 - apiGroups:
   - piraeus.io
   resources:
@@ -66,16 +65,12 @@ rules:
   - linstorsatelliteconfigurations/status
   - linstornodeconnections/status
   verbs:
-  - get
   - patch
-  - update
 - apiGroups:
   - piraeus.io
   resources:
   - linstorclusters/finalizers
   - linstorsatellites/finalizers
-  - linstorsatelliteconfigurations/finalizers
-  - linstornodeconnections/finalizers
   verbs:
   - update
 - apiGroups:
@@ -192,7 +187,6 @@ rules:
   - events
   verbs:
   - create
-  - patch
 - apiGroups:
   - admissionregistration.k8s.io
   resources:
@@ -254,9 +248,14 @@ rules:
   - list
   - watch
   - create
-  - patch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
   - update
-  - delete
+  resourceNames:
+  - zea-operator-webhook-tls
 - apiGroups:
   - apps
   resources:
@@ -345,10 +344,16 @@ rules:
   resources:
   - leases
   verbs:
-  - get
   - create
-  - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
   - update
+  resourceNames:
+  - piraeus-operator
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

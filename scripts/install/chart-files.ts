@@ -11,6 +11,7 @@ import { KEPT, keep } from "../../src/render/kept.ts";
 import { localControllerAccount, localNodeAccount, localSnapshotterRoles } from "../../src/render/local-accounts.ts";
 import { operatorAccount } from "../../src/render/operator-account.ts";
 import { dashboard } from "./dashboard.ts";
+import { failoverPolicy, localNodePolicy } from "./node-policies.ts";
 import { valuesSchema } from "./values-schema.ts";
 
 /** The template `zea.generated` puts the release's namespace in its place. */
@@ -26,6 +27,7 @@ export function chartFiles(root: string): Record<string, string> {
   const parts: Record<string, object[]> = {
     keep: [KEPT],
     "operator-account": operatorAccount(NAMESPACE),
+    "failover-policy": failoverPolicy(NAMESPACE),
     "apply-crds-account": applyCrdsAccount(NAMESPACE),
     "backup-account": backupAccount(NAMESPACE),
     "backup-account-no-secrets": backupAccount(NAMESPACE, { secrets: false }),
@@ -37,6 +39,7 @@ export function chartFiles(root: string): Record<string, string> {
   };
   for (const driver of ["topolvm.io", "topolvm.cybozu.com"] as const) {
     parts[`${driver}/crd`] = [keep(logicalVolumeCrd(driver))];
+    parts[`${driver}/policy`] = localNodePolicy(driver);
     parts[`${driver}/accounts`] = [
       ...localControllerAccount(NAMESPACE, driver),
       ...localNodeAccount(NAMESPACE, driver),

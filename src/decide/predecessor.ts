@@ -2,8 +2,6 @@
 import type { Container, Pod, PodSpec } from "../kube/model/types.generated.ts";
 import { APP_NAME, COMPONENT, LABEL } from "../render/names.ts";
 
-/** Zea takes the same one, so that the two operators never lead at once. */
-export const OPERATOR_LEASE = "piraeus-operator";
 /** The second is LINBIT's build of the same operator. */
 export const OPERATOR_COMPONENTS = ["piraeus-operator", "linstor-operator"];
 /** Every installation has one of these pods, and none has one for each node. */

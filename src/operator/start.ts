@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
-import { OPERATOR_LEASE } from "../decide/predecessor.ts";
 import { KubeClient } from "../kube/client.ts";
 import { Election, type Term } from "../kube/leader.ts";
+import { OPERATOR_LEASE } from "../render/names.ts";
 import { WEBHOOK_CONFIGURATION } from "../render/operator-account.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { probe, scrape, serve } from "../runtime/endpoints.ts";

@@ -57,7 +57,7 @@ export function localSnapshotterRoles(namespace: string): KubeObject[] {
       rule(SNAPSHOTS, "volumesnapshotclasses", READ),
       rule(SNAPSHOTS, "volumesnapshotcontents", [...READ, "update", "patch"]),
       rule(SNAPSHOTS, "volumesnapshotcontents/status", ["update", "patch"]),
-      rule("", "events", ["create", "update", "patch"]),
+      rule("", "events", ["create", "patch"]),
     ],
     rules: [rule(COORDINATION, "leases", ["get", "create", "update"])],
   })
@@ -75,8 +75,6 @@ export function localNodeAccount(namespace: string, driver: string): KubeObject[
       rule("", "persistentvolumes", ["get"]),
       rule(driver, "logicalvolumes/status", ["patch"]),
       rule("", "nodes", [...READ, "patch"]),
-      // To see whether TopoLVM's node pod still runs on the node.
-      rule("", "pods", ["list"]),
       rule("events.k8s.io", "events", ["create"]),
     ],
     rules: [USE_PRIVILEGED],

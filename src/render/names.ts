@@ -2,6 +2,8 @@ import { createHash } from "node:crypto";
 
 export const DEFAULT_NAMESPACE = "piraeus-datastore";
 export const FIELD_MANAGER = "piraeus.io/operator";
+/** Piraeus's. Zea takes the same one, so that the two operators never lead at once. */
+export const OPERATOR_LEASE = "piraeus-operator";
 export const SATELLITE_FINALIZER = "piraeus.io/satellite-protection";
 export const CSI_DRIVER = "linstor.csi.linbit.com";
 /** The API group in which LINSTOR keeps its `k8s` database. */

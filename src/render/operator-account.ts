@@ -1,10 +1,11 @@
 import type { KubeObject } from "../kube/model/object.ts";
-import { COMPONENT, CSI_DRIVER, LABEL, SATELLITE_ACCOUNT } from "./names.ts";
-import { ALL, account, RBAC_GROUP, READ, rule } from "./rbac.ts";
+import { COMPONENT, CSI_DRIVER, LABEL, OPERATOR_LEASE, SATELLITE_ACCOUNT } from "./names.ts";
+import { account, RBAC_GROUP, READ, rule } from "./rbac.ts";
 
 export const OPERATOR_ACCOUNT = "zea-operator";
 /** The one ValidatingWebhookConfiguration that the operator may write. */
 export const WEBHOOK_CONFIGURATION = "zea-operator";
+const WEBHOOK_SECRET = `${WEBHOOK_CONFIGURATION}-webhook-tls`;
 
 const { controller, csiController, csiNode, haController, affinityController, nfsServer } = COMPONENT;
 const CLUSTER_ROLES = [controller, csiController, haController, affinityController, nfsServer];
@@ -18,7 +19,7 @@ const APPLY = ["create", "patch", "delete"];
  * could cover them: the operator gets `escalate` and `bind` on the components' roles, by name, instead.
  */
 export function operatorAccount(namespace: string): KubeObject[] {
-  const subresources = (name: string): string[] => KINDS.map((kind) => `${kind}/${name}`);
+  const statuses = KINDS.map((kind) => `${kind}/status`);
   return account({
     name: OPERATOR_ACCOUNT,
     namespace,
@@ -26,10 +27,10 @@ export function operatorAccount(namespace: string): KubeObject[] {
     clusterRules: [
       rule("piraeus.io", KINDS, READ),
       rule("piraeus.io", "linstorclusters", ["patch"]),
-      rule("piraeus.io", "linstorsatellites", [...APPLY, "update"]),
-      rule("piraeus.io", subresources("status"), ["get", "patch", "update"]),
+      rule("piraeus.io", "linstorsatellites", APPLY),
+      rule("piraeus.io", statuses, ["patch"]),
       // Some clusters demand this of whoever sets `blockOwnerDeletion`.
-      rule("piraeus.io", subresources("finalizers"), ["update"]),
+      rule("piraeus.io", ["linstorclusters/finalizers", "linstorsatellites/finalizers"], ["update"]),
       rule("", "nodes", READ),
       // To see a Piraeus Operator in whichever namespace it runs.
       rule("", "pods", ["list", "watch"]),
@@ -44,8 +45,8 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule(RBAC_GROUP, ["clusterroles", "clusterrolebindings"], READ),
       rule(RBAC_GROUP, "clusterroles", [...APPLY, "escalate", "bind"], CLUSTER_ROLES),
       rule(RBAC_GROUP, "clusterrolebindings", APPLY, CLUSTER_ROLES),
-      // Events about cluster-scoped objects are kept in the namespace `default`.
-      rule("events.k8s.io", "events", ["create", "patch"]),
+      // Events about cluster-scoped objects are kept in the namespace `default`, and those about a Machine in its own.
+      rule("events.k8s.io", "events", ["create"]),
       rule(
         "admissionregistration.k8s.io",
         "validatingwebhookconfigurations",
@@ -55,7 +56,8 @@ export function operatorAccount(namespace: string): KubeObject[] {
     ],
     rules: [
       rule("", ["serviceaccounts", "services", "configmaps"], [...READ, ...APPLY]),
-      rule("", "secrets", ALL),
+      rule("", "secrets", [...READ, "create"]),
+      rule("", "secrets", ["update"], [WEBHOOK_SECRET]),
       rule("apps", ["deployments", "daemonsets"], [...READ, ...APPLY]),
       rule("cert-manager.io", "certificates", [...READ, ...APPLY]),
       rule(RBAC_GROUP, ["roles", "rolebindings"], READ),
@@ -64,7 +66,8 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule("", "pods", [...READ, ...APPLY]),
       // A WebSocket upgrade is a GET, and newer API servers ask for `create` as well.
       rule("", ["pods/exec", "pods/portforward"], ["get", "create"]),
-      rule("coordination.k8s.io", "leases", ["get", "create", "patch", "update"]),
+      rule("coordination.k8s.io", "leases", ["create"]),
+      rule("coordination.k8s.io", "leases", ["get", "update"], [OPERATOR_LEASE]),
     ],
   });
 }

@@ -1,8 +1,9 @@
-/** The built agent against a real API server, under its own RBAC. Only `drbdsetup` is simulated. */
+/** The built agent against a real API server, under its own role and admission policy. Only `drbdsetup` is simulated. */
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
 import { describe, expect, test, vi } from "vitest";
+import { failoverPolicy } from "../../scripts/install/node-policies.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { loadScenario, prefixed, scenarios, useIn } from "../drbd/recordings.ts";
 import { startTestControlPlane, until, useResource } from "../support/control-plane.ts";
@@ -15,6 +16,7 @@ vi.setConfig({ maxConcurrency: 10, testTimeout: 400_000 });
 const bed = useResource(async () => {
   const plane = await startTestControlPlane();
   const started = await startBed(plane, program("failover"));
+  await started.apply(...failoverPolicy("default"));
   return { ...started, plane, stop: () => started.stop().then(plane.stop) };
 });
 const slowly = { intervalMs: 250, timeoutMs: 180_000 };

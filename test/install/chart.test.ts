@@ -127,6 +127,15 @@ test("a replicated class can turn off what is on by default", async () => {
   expect([found.allowVolumeExpansion ?? false, found.volumeBindingMode]).toEqual([false, "Immediate"]);
 });
 
+test("each admission policy has its own switch, and the agent's names the release's namespace", async () => {
+  const policies = async (admissionPolicies) =>
+    (await render({ local: { enabled: true }, admissionPolicies })).objects
+      .filter(({ kind }) => kind === "ValidatingAdmissionPolicy")
+      .map(({ spec }) => /system:serviceaccount:[^'$]+/.exec(spec.matchConditions[0].expression)[0]);
+  expect(await policies({})).toEqual(["system:serviceaccount:[^:]+:zea-local-node"]);
+  expect(await policies({ localNode: false, failover: true })).toEqual(["system:serviceaccount:storage:ha-controller"]);
+});
+
 test("a backup may read Secrets only if it can encrypt them", async () => {
   const readsSecrets = async (more) => {
     const { find } = await render({ backup: { enabled: true, existingClaim: "backups", ...more } });

@@ -4,6 +4,7 @@ import { renderCluster } from "../../src/render/cluster.ts";
 import { FIELD_MANAGER, NFS_REACTOR_CONFIG, NFS_SERVICE } from "../../src/render/names.ts";
 import { OPERATOR_ACCOUNT, operatorAccount } from "../../src/render/operator-account.ts";
 import { renderSatellite } from "../../src/render/satellite.ts";
+import { nodePolicyTests } from "../install/node-policies.ts";
 import { until, useControlPlane } from "../support/control-plane.ts";
 import { hasShared } from "../support/shared.ts";
 import {
@@ -161,3 +162,5 @@ test.skipIf(!hasShared)("the workloads of a Piraeus installation can be changed 
   const { spec } = await plane.get("daemonset/linstor-satellite.node-0000", `--namespace=${there.namespace}`);
   expect(spec.updateStrategy.type).toBe("OnDelete");
 });
+
+nodePolicyTests(plane);

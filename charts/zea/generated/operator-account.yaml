@@ -41,7 +41,6 @@ rules:
   - create
   - patch
   - delete
-  - update
 - apiGroups:
   - piraeus.io
   resources:
@@ -50,16 +49,12 @@ rules:
   - linstorsatelliteconfigurations/status
   - linstornodeconnections/status
   verbs:
-  - get
   - patch
-  - update
 - apiGroups:
   - piraeus.io
   resources:
   - linstorclusters/finalizers
   - linstorsatellites/finalizers
-  - linstorsatelliteconfigurations/finalizers
-  - linstornodeconnections/finalizers
   verbs:
   - update
 - apiGroups:
@@ -176,7 +171,6 @@ rules:
   - events
   verbs:
   - create
-  - patch
 - apiGroups:
   - admissionregistration.k8s.io
   resources:
@@ -238,9 +232,14 @@ rules:
   - list
   - watch
   - create
-  - patch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
   - update
-  - delete
+  resourceNames:
+  - zea-operator-webhook-tls
 - apiGroups:
   - apps
   resources:
@@ -329,10 +328,16 @@ rules:
   resources:
   - leases
   verbs:
-  - get
   - create
-  - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
   - update
+  resourceNames:
+  - piraeus-operator
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

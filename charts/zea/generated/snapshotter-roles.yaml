@@ -38,7 +38,6 @@ rules:
   - events
   verbs:
   - create
-  - update
   - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -27,7 +27,7 @@ annotations: {{- merge $keep.annotations (.annotations | default dict) | toYaml 
 {{/* Objects that the code defines. Takes (list root file). */}}
 {{- define "zea.generated" -}}
 {{- $root := first . -}}
-{{ $root.Files.Get (printf "generated/%s.yaml" (last .)) | replace "RELEASE_NAMESPACE" (quote $root.Release.Namespace) }}
+{{ $root.Files.Get (printf "generated/%s.yaml" (last .)) | replace ":RELEASE_NAMESPACE:" (printf ":%s:" $root.Release.Namespace) | replace "RELEASE_NAMESPACE" (quote $root.Release.Namespace) }}
 {{- end }}
 
 {{- define "zea.imageName" -}}

@@ -1,9 +1,4 @@
-/**
- * The node's end of LogicalVolume.
- *
- * It needs: logicalvolumes get, list, watch, patch, delete; logicalvolumes/status patch; nodes list, watch, patch;
- * persistentvolumes get; events create.
- */
+/** The node's end of LogicalVolume. */
 import type { Registry } from "prom-client";
 import type { LocalNames } from "../../api/local-names.ts";
 import { type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";

@@ -1,14 +1,13 @@
 /** The ConfigMap that says that a cluster was taken over from Piraeus Operator, and which images are held. */
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
-import { OPERATOR_LEASE } from "../../decide/predecessor.ts";
 import { runningImages } from "../../decide/running-images.ts";
 import { DIGEST_ANNOTATION } from "../../kube/applier.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { ClusterRole } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
 import { HELD_ANNOTATION, heldImages } from "../../render/held-images.ts";
-import { APP_NAME, COMPONENT, FIELD_MANAGER, LABEL, TAKE_OVER_RECORD } from "../../render/names.ts";
+import { APP_NAME, COMPONENT, FIELD_MANAGER, LABEL, OPERATOR_LEASE, TAKE_OVER_RECORD } from "../../render/names.ts";
 import { backoffMs, sleep } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";

@@ -31,9 +31,6 @@ const CLUSTER_RULES: PolicyRule[] = [
   rule(SNAPSHOT, "volumesnapshotcontents/status", ["update", "patch"]),
   rule(GROUP_SNAPSHOT, "volumegroupsnapshotcontents", [...READ, "update", "patch"]),
   rule(GROUP_SNAPSHOT, "volumegroupsnapshotcontents/status", ["update", "patch"]),
-  // The driver adds each ReadWriteMany volume to these two: by update up to 1.13.1, by patch since.
-  rule("", "services", ["get", "update"]),
-  rule("", "configmaps", ["get", "update", "patch"], [NFS_REACTOR_CONFIG]),
 ];
 
 const RULES: PolicyRule[] = [
@@ -41,6 +38,10 @@ const RULES: PolicyRule[] = [
   rule(STORAGE, "csistoragecapacities", [...READ, "create", "update", "patch", "delete"]),
   rule("", "pods", ["get"]),
   rule("apps", "replicasets", ["get"]),
+  // The driver adds each ReadWriteMany volume to these two: by update up to 1.13.1, by patch since. A StorageClass can
+  // name another Service, but only in this namespace.
+  rule("", "services", ["get", "update"]),
+  rule("", "configmaps", ["get", "update", "patch"], [NFS_REACTOR_CONFIG]),
 ];
 
 const DRIVER: KubeObject = {

@@ -218,12 +218,6 @@ rules:
   - watch
   - patch
 - apiGroups:
-  - ""
-  resources:
-  - pods
-  verbs:
-  - list
-- apiGroups:
   - events.k8s.io
   resources:
   - events

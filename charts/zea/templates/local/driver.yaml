@@ -14,6 +14,11 @@ spec:
   storageCapacity: true
   volumeLifecycleModes: [Persistent]
 
+{{- if .Values.admissionPolicies.localNode }}
+---
+{{ include "zea.generated" (list . (print $driver "/policy")) }}
+{{- end }}
+
 {{- if $local.priorityClass.enabled }}
 ---
 apiVersion: scheduling.k8s.io/v1

@@ -1,0 +1,149 @@
+// The chart's admission policies, on a real API server and with tokens such as a kubelet gets.
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { failoverPolicy, localNodePolicy } from "../../scripts/install/node-policies.ts";
+import { logicalVolumeCrd } from "../../src/api/logical-volume.ts";
+import { tokenAccess } from "../../src/kube/access.ts";
+import { KubeClient } from "../../src/kube/client.ts";
+import { clusterScoped, kinds, pathOf } from "../../src/kube/resources.ts";
+import { haController } from "../../src/render/components/ha-controller.ts";
+import { localNodeAccount } from "../../src/render/local-accounts.ts";
+import { inUse, LOST_QUORUM } from "../failover/objects.ts";
+import { type TestControlPlane, until } from "../support/control-plane.ts";
+
+const namespace = "policies";
+const DRIVER = "topolvm.io";
+const VOLUMES = clusterScoped(`${DRIVER}/v1`, "LogicalVolume");
+const FOREIGN = "kubernetes.io/csi/other.example^a";
+const ALLOWED = "allowed";
+
+const annotate = (key: string, value: string | null = "1") => ({ metadata: { annotations: { [key]: value } } });
+const label = { metadata: { labels: { added: "1" } } };
+const taint = (key: string, effect: string) => [{ op: "add", path: "/spec/taints/-", value: { key, effect } }];
+
+/** `plane` is borrowed from another file, since starting one costs more than all of these. */
+export function nodePolicyTests(plane: TestControlPlane) {
+  const clients: Record<string, KubeClient> = {};
+  const connect = (token: string) => new KubeClient(tokenAccess(plane.url, plane.ca, token));
+  const verdict = (call: Promise<unknown>) =>
+    call.then(
+      () => ALLOWED,
+      ({ message }) => message,
+    );
+
+  /** A dry run on `nodes/own`, `pods/bound/status` or the like. A list is a JSON patch. */
+  function change(who: string, path: string, patch: object) {
+    const [plural, name, subresource] = path.split("/");
+    const resource = [kinds.Node, kinds.Pod, VOLUMES].find((one) => one.plural === plural);
+    const type = Array.isArray(patch) ? "json" : "merge";
+    return verdict(clients[who].patch(resource, { name, namespace, subresource }, type, patch, { dryRun: true }));
+  }
+
+  async function login(name: string, boundObjectRef?: object) {
+    const path = pathOf(kinds.ServiceAccount, { name, namespace, subresource: "token" });
+    const body = { apiVersion: "authentication.k8s.io/v1", kind: "TokenRequest", spec: { boundObjectRef } };
+    return connect((await clients.admin.json({ method: "POST", path, body })).status.token);
+  }
+
+  describe("the policies for accounts on nodes", () => {
+    beforeAll(async () => {
+      clients.admin = connect(plane.token);
+      const agent = haController({}, { image: "zea" })
+        .filter(({ kind }) => kind !== "DaemonSet")
+        .map((object) => ({
+          ...object,
+          metadata: { ...object.metadata, namespace },
+          ...(object.subjects && { subjects: object.subjects.map((subject) => ({ ...subject, namespace })) }),
+        }));
+      const nodes = ["own", "other"].map((name) => ({
+        apiVersion: "v1",
+        kind: "Node",
+        metadata: { name, annotations: { foreign: "0" } },
+        spec: { taints: [{ key: "foreign", effect: "NoSchedule" }] },
+      }));
+      const pod = {
+        apiVersion: "v1",
+        kind: "Pod",
+        metadata: { name: "bound", namespace },
+        spec: { nodeName: "own", serviceAccountName: "zea-local-node", containers: [{ name: "a", image: "a" }] },
+      };
+      const volumes = ["own", "other"].map((name) => ({
+        apiVersion: VOLUMES.apiVersion,
+        kind: VOLUMES.kind,
+        metadata: { name },
+        spec: { name, nodeName: name, size: "1Gi" },
+      }));
+      for (const object of [
+        { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } },
+        ...[logicalVolumeCrd(DRIVER), ...localNodeAccount(namespace, DRIVER), ...agent, ...nodes, pod],
+        ...[...localNodePolicy(DRIVER), ...failoverPolicy(namespace), ...volumes],
+      ]) {
+        await until(() => clients.admin.apply(object, { manager: "test" }));
+      }
+      const status = { volumesInUse: [inUse("a"), FOREIGN] };
+      await clients.admin.patch(kinds.Node, { name: "other", subresource: "status" }, "merge", { status });
+      clients.node = await login("zea-local-node", { apiVersion: "v1", kind: "Pod", name: "bound" });
+      clients.unbound = await login("zea-local-node");
+      clients.agent = await login("ha-controller");
+      for (const who of ["node", "agent"]) {
+        const isInForce = async () => (await change(who, "nodes/own", label)).includes("ValidatingAdmissionPolicy");
+        await until(isInForce, { what: `the policy for the ${who}` });
+      }
+    });
+
+    afterAll(() => {
+      for (const client of Object.values(clients)) client.close();
+    });
+
+    const report = annotate(`zea.piraeus.io/${DRIVER}`);
+    const volumeStatus = { status: { message: "a" } };
+    const failed = { status: { phase: "Failed", conditions: [{ type: "DisruptionTarget", status: "True" }] } };
+    test.each([
+      ["node", "nodes/own", report, ALLOWED],
+      ["node", "nodes/own", annotate(`capacity.${DRIVER}/ssd`), ALLOWED],
+      ["node", "nodes/other", report, "only its own Node"],
+      ["node", "nodes/own", annotate("foreign"), "only the annotations"],
+      ["node", "nodes/own", annotate("foreign", null), "only the annotations"],
+      ["node", "nodes/own", { metadata: { finalizers: ["example.com/a"] } }, "only the annotations"],
+      ["node", "nodes/own", taint("a", "NoSchedule"), "only the annotations"],
+      ["node", "logicalvolumes/own", annotate("a"), ALLOWED],
+      ["node", "logicalvolumes/own/status", volumeStatus, ALLOWED],
+      ["node", "logicalvolumes/own", { spec: { nodeName: "other" } }, "not change the spec"],
+      ["node", "logicalvolumes/other", annotate("a"), "only its own LogicalVolumes"],
+      ["node", "logicalvolumes/other/status", volumeStatus, "only its own LogicalVolumes"],
+      ["unbound", "nodes/other", report, ALLOWED],
+      ["unbound", "logicalvolumes/other/status", volumeStatus, ALLOWED],
+      ["unbound", "nodes/other", label, "only the annotations"],
+      ["agent", "nodes/other", annotate("piraeus.io/fail-over"), ALLOWED],
+      ["agent", "nodes/other", taint(LOST_QUORUM, "NoSchedule"), ALLOWED],
+      ["agent", "nodes/other", taint(LOST_QUORUM, "NoExecute"), "only its own taints"],
+      ["agent", "nodes/other", taint("a", "NoSchedule"), "only its own taints"],
+      ["agent", "nodes/other", { spec: { taints: null } }, "only its own taints"],
+      ["agent", "nodes/other", { spec: { unschedulable: true } }, "only its own taints"],
+      ["agent", "nodes/other", annotate("foreign"), "only its own taints"],
+      ["agent", "nodes/other/status", { status: { volumesInUse: [FOREIGN] } }, ALLOWED],
+      ["agent", "nodes/other/status", { status: { volumesInUse: [] } }, "only LINSTOR's entries"],
+      ["agent", "nodes/other/status", { status: { capacity: { cpu: "9" } } }, "only LINSTOR's entries"],
+      ["agent", "nodes/other/status", label, "only LINSTOR's entries"],
+      ["agent", "pods/bound/status", failed, ALLOWED],
+      ["agent", "pods/bound/status", { ...failed, ...label }, "only report a pod as failed"],
+      ["agent", "pods/bound/status", { status: { phase: "Running" } }, "only report a pod as failed"],
+      ["agent", "pods/bound/status", { status: { phase: "Failed", podIP: "192.0.2.1" } }, "only report a pod"],
+      ["admin", "nodes/other", label, ALLOWED],
+      ["admin", "logicalvolumes/other", { spec: { size: "2Gi" } }, ALLOWED],
+    ])("%s, on %s with %j: %s", async (who, path, patch, expected) => {
+      const found = await change(who, path, patch);
+      if (expected === ALLOWED) expect(found).toBe(ALLOWED);
+      else expect(found).toContain(expected);
+    });
+
+    test("a node deletes its own LogicalVolumes and no others", async () => {
+      expect(await verdict(clients.node.delete(VOLUMES, { name: "other" }))).toContain("only its own LogicalVolumes");
+      expect(await clients.node.delete(VOLUMES, { name: "own" })).toBe(true);
+    });
+
+    test.each(["zea-local-node", "zea-failover"])("the type checker has nothing against %s", async (name) => {
+      const policies = clusterScoped("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy");
+      expect(await until(async () => (await clients.admin.get(policies, { name })).status?.typeChecking)).toEqual({});
+    });
+  });
+}

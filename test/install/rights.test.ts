@@ -1,0 +1,155 @@
+// Holds each program's role against the calls in its source, so that a path which no test takes counts too. Namespaces
+// and resourceNames are left to the tests that run the programs under these accounts.
+import { readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { expect, test } from "vitest";
+import { kinds } from "../../src/kube/resources.ts";
+import { applyCrdsAccount } from "../../src/render/apply-crds-account.ts";
+import { haController } from "../../src/render/components/ha-controller.ts";
+import { localControllerAccount, localNodeAccount } from "../../src/render/local-accounts.ts";
+import { RENDERED_KINDS } from "../../src/render/names.ts";
+import { operatorAccount } from "../../src/render/operator-account.ts";
+
+const SOURCE = join(import.meta.dirname, "../../src");
+const RENDERED = RENDERED_KINDS.map(({ plural }) => plural).join();
+const CALL =
+  /(?:(?:client|cluster)\s*\.(get|each|list|pages|watch|create|replace|apply|patch|delete|send|json)|new (Informer|Election|EventRecorder|Applier)|(?<![.\w])(exec|portForward)|this\.\w+ = (follow))(?:<[^(]*>)?\(\s*(?:client,\s*)?(?:kinds\.(\w+))?/g;
+const VERBS = {
+  each: "list",
+  pages: "list",
+  replace: "update",
+  apply: "create,patch",
+  Informer: "list,watch",
+  follow: "list,watch",
+};
+const HELPERS = {
+  Election: "get,create,update leases",
+  EventRecorder: "create events",
+  Applier: `create,patch,delete ${RENDERED}`,
+  exec: "get,create pods/exec",
+  portForward: "get,create pods/portforward",
+};
+
+/** `get,list nodes,pods` as four rights. */
+function rightsIn(text: string): string[] {
+  const [verbs, resources] = text.split(" ").map((part) => part.split(","));
+  return verbs.flatMap((verb) => resources.map((resource) => `${verb} ${resource}`));
+}
+
+/** The text of each file that a program loads, but for the clients themselves. */
+function sourcesOf(program: string): [string, string][] {
+  const files = new Set([`cli/programs/${program}.ts`]);
+  const found: [string, string][] = [];
+  for (const file of files) {
+    const text = readFileSync(join(SOURCE, file), "utf8");
+    for (const [, path] of text.matchAll(/(?:^(?:import|export) (?!type )[^;]*? from |import\()"(\.[^"]+\.ts)"/gm))
+      files.add(join(dirname(file), path));
+    if (!/^(kube|linstor)\//.test(file)) found.push([file, text]);
+  }
+  return found;
+}
+
+const PIRAEUS = "linstorclusters,linstorsatellites,linstorsatelliteconfigurations,linstornodeconnections";
+
+/**
+ * `calls` has, by file and method, the resources of calls that do not name theirs as `kinds.X`. `besides` are rights
+ * that no call shows, or that a call has on a subresource.
+ */
+const PROGRAMS = {
+  operator: {
+    account: operatorAccount("a"),
+    calls: {
+      "operator/admission/keeper.ts create": "secrets",
+      "operator/admission/keeper.ts replace": "secrets,validatingwebhookconfigurations",
+      "operator/admission/keeper.ts apply": "validatingwebhookconfigurations",
+      "operator/admission/start.ts Informer": "secrets,validatingwebhookconfigurations",
+      "operator/caches.ts Informer": RENDERED,
+      "operator/caches.ts follow": PIRAEUS,
+      "operator/drain/guards.ts apply": "pods",
+      "operator/drain/ledger.ts patch": "linstorclusters",
+      "operator/drain/survey.ts list": "linstorclusters,linstorsatellites,services,pods",
+      "operator/linstor/target.ts get": "secrets,configmaps",
+      "operator/removal/machines.ts get": "machines",
+      "operator/removal/machines.ts replace": "machines",
+      "operator/removal/metadata.ts patch": "linstorclusters,linstorsatellites",
+      "operator/removal/node.ts get": "linstorclusters",
+      "operator/removal/remove.ts get": "linstorclusters",
+      "operator/rollout/module.ts patch": "linstorsatellites",
+      "operator/status.ts patch": PIRAEUS.replace(/\w+/g, "$&/status"),
+      "operator/takeover/predecessor.ts list": "linstorclusters",
+      "operator/takeover/record.ts apply": "configmaps",
+    },
+    besides: ["escalate,bind roles,clusterroles", "update linstorclusters/finalizers,linstorsatellites/finalizers"],
+  },
+  "local-controller": {
+    account: localControllerAccount("a", "topolvm.io"),
+    calls: {
+      "local/controller/provision.ts create": "persistentvolumes",
+      "local/controller/sources.ts get": "volumesnapshots,volumesnapshotcontents",
+      "local/controller/sources.ts pages": "volumesnapshots",
+      "local/controller/sources.ts patch": "volumesnapshots,persistentvolumeclaims",
+      "local/volumes/capacity.ts *": "csistoragecapacities",
+      "local/volumes/protocol.ts patch": "logicalvolumes,nodes",
+      "local/volumes/volumes.ts *": "logicalvolumes",
+    },
+    besides: ["patch persistentvolumeclaims/status"],
+  },
+  "local-node": {
+    account: localNodeAccount("a", "topolvm.io"),
+    calls: {
+      "local/volumes/keeper.ts *": "logicalvolumes",
+      "local/volumes/protocol.ts patch": "logicalvolumes",
+      "local/volumes/tend.ts *": "logicalvolumes",
+    },
+    besides: ["patch logicalvolumes/status", "use securitycontextconstraints"],
+  },
+  failover: {
+    account: haController({}, { image: "zea" }),
+    calls: {
+      "failover/cluster.ts delete": "pods,volumeattachments",
+      "failover/executor.ts delete": "volumeattachments",
+    },
+    // These two go by path. The patches of a pod are all on its status.
+    unlike: { "failover/cluster.ts send": ["create pods/eviction", "get leases"], "patch pods": ["patch pods/status"] },
+    besides: [
+      "patch nodes/status",
+      "use securitycontextconstraints",
+      // For Piraeus's agent, which has the same account during a take-over, or if a patch chooses it.
+      "update nodes",
+      "patch events",
+      "watch persistentvolumes",
+      "list,watch volumeattachments",
+    ],
+  },
+  "apply-crds": {
+    account: applyCrdsAccount("a"),
+    calls: { "migrate/crds.ts apply": "customresourcedefinitions", "migrate/crds.ts list": PIRAEUS },
+  },
+};
+
+test.each(Object.entries(PROGRAMS))("%s has the rights for its calls, and no others", (program, expected) => {
+  const { account, calls, unlike = {}, besides = [] } = expected;
+  const needed = new Set(besides.flatMap(rightsIn));
+  const unmet = new Set(Object.keys(calls));
+  for (const [file, text] of sourcesOf(program)) {
+    for (const match of text.matchAll(CALL)) {
+      const [method, kind] = [match.slice(1, 5).find(Boolean), match[5]];
+      const key = [`${file} ${method}`, `${file} *`].find((one) => one in calls);
+      const resources = kind ? kinds[kind].plural : calls[key];
+      if (!kind) unmet.delete(key);
+      const call = HELPERS[method] ?? (resources ? `${VERBS[method] ?? method} ${resources}` : `${file} ${method}`);
+      if (!unlike[call]) expect(HELPERS[method] ?? resources, `add "${call}" to this file's calls`).toBeDefined();
+      for (const right of (unlike[call] ?? [call]).flatMap(rightsIn)) needed.add(right);
+    }
+  }
+  const granted = account
+    .flatMap(({ rules = [] }) => rules)
+    .flatMap(({ verbs, resources }) => rightsIn(`${verbs} ${resources}`));
+  // Whoever may list can read each object already, so withholding `get` would protect nothing.
+  const isNeeded = (right: string) => needed.has(right) || needed.has(right.replace(/^get /, "list "));
+  expect({
+    lacking: [...needed].filter((right) => !granted.includes(right)),
+    unused: granted.filter((right) => !isNeeded(right)),
+    callsThatAreGone: [...unmet],
+  }).toEqual({ lacking: [], unused: [], callsThatAreGone: [] });
+});
