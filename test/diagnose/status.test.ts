@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { aimOf, Screen, shapeOf, wrap } from "../../src/cli/diagnose/screen.ts";
+import { aimed } from "../../src/cli/aim.ts";
+import { Screen, shapeOf, wrap } from "../../src/cli/diagnose/screen.ts";
 import { statusScreen } from "../../src/cli/diagnose/status-screen.ts";
 import { STATUS_PARTS, statusOf } from "../../src/diagnose/status/report.ts";
 import { candidatesIn, findOrphans, ORPHAN_PARTS } from "../../src/diagnose/volumes/orphans.ts";
@@ -93,7 +94,7 @@ test("a command in a message is never broken, and colour needs a terminal", () =
 });
 
 test("a suggested command goes to the cluster that was asked about", () => {
-  const screen = new Screen({ width: 200, colour: false, aim: aimOf({ context: "$& prod", token: "secret" }) });
+  const screen = new Screen({ width: 200, colour: false, aim: { context: "$& prod", token: "secret" } });
   screen.paragraph("first run `kubectl delete pv a`, not `rmmod drbd`");
   screen.command("kubectl exec a -- linstor node list", "").command("zea status --context='$& prod'", "");
   expect(screen.lines).toEqual([
@@ -101,6 +102,18 @@ test("a suggested command goes to the cluster that was asked about", () => {
     "kubectl exec a --context='$& prod' -- linstor node list",
     "zea status --context='$& prod'",
   ]);
+});
+
+test.for([
+  ["zea node lost a", " --context=b --as-group=c --as-group=d --namespace=store --linstor-url=http://e"],
+  ["zea why pvc a -n shop", " --context=b --as-group=c --as-group=d --zea-namespace=store --linstor-url=http://e"],
+  ["kubectl delete pv a", " --context=b --as-group=c --as-group=d"],
+  ["helm -n a get manifest a", " --kube-context=b"],
+  ["zea migrate v1 -f", ""],
+  ["--set local.useLegacy=true", ""],
+])("`%s` repeats those of the user's flags that it takes, once", ([command, added]) => {
+  const flags = { context: "b", asGroup: ["c", "d"], namespace: "store", linstorUrl: "http://e", token: "secret" };
+  expect(aimed(aimed(command, flags), flags)).toBe(command + added);
 });
 
 test("with LINSTOR unseen, the headline takes no node for down and no volume for unhealthy", () => {

@@ -4,7 +4,7 @@ import { type Command, Option } from "commander";
 import type { Unseen } from "../../diagnose/snapshot.ts";
 import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
 import { printable } from "../terminal.ts";
-import { aimOf, Screen, shapeOf } from "./screen.ts";
+import { Screen, shapeOf } from "./screen.ts";
 
 export const EXIT = { fine: 0, failed: 1, found: 2, unseen: 3 } as const;
 
@@ -42,7 +42,7 @@ export function present(
 ): void {
   process.exitCode = exitCodeOf(found, report.unseen);
   if (flags.output === "json") return void process.stdout.write(jsonText(report));
-  const screen = new Screen({ ...shapeOf(), aim: aimOf(flags) });
+  const screen = new Screen({ ...shapeOf(), aim: flags });
   draw(screen);
   process.stdout.write(screen.unseen(report.unseen).toString());
 }

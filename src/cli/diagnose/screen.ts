@@ -1,7 +1,7 @@
 /** Lines for a terminal. Every string that passes through here is made printable, so callers hand in raw text. */
 import { stripVTControlCharacters } from "node:util";
 import type { Unseen } from "../../diagnose/snapshot.ts";
-import { quoted } from "../../diagnose/words.ts";
+import { aimed, withCommands } from "../aim.ts";
 import type { ConnectionFlags } from "../connection-flags.ts";
 import { asTyped } from "../invocation.ts";
 import { printable } from "../terminal.ts";
@@ -59,20 +59,9 @@ export type Shape = {
   colour: boolean;
   /** Nothing is cut in output for another program. */
   piped?: boolean;
-  /** From `aimOf`, for each command that is suggested. */
-  aim?: string;
+  /** Repeated in each command that is suggested. */
+  aim?: ConnectionFlags;
 };
-
-/** The flags without which a pasted command would reach another cluster than the one that was asked about. */
-export function aimOf({ kubeconfig, context, cluster, server }: ConnectionFlags): string {
-  const given = Object.entries({ kubeconfig, context, cluster, server });
-  return given.map(([flag, value]) => (value ? ` --${flag}=${quoted(value)}` : "")).join("");
-}
-
-export function aimed(command: string, aim = ""): string {
-  if (!/^(zea|kubectl) /.test(command) || command.includes(aim)) return command;
-  return command.replace(/(?= -- )|$/, () => aim);
-}
 
 export class Screen {
   readonly shape: Shape;
@@ -117,7 +106,7 @@ export class Screen {
   /** Wrapped. `lead`, such as an indent or a mark, starts the first line, and the others line up after it. */
   paragraph(text: string, { lead = "", tone, maxLines }: { lead?: Text; tone?: Tone; maxLines?: number } = {}): this {
     const indent = widthOf(lead);
-    const typed = text.replace(/`([^`]*)`/g, (_, command: string) => `\`${this.#typed(command)}\``);
+    const typed = withCommands(text, (command) => this.#typed(command));
     const lines = wrap(typed, this.width - indent);
     const shown = lines.slice(0, maxLines);
     for (const [index, line] of shown.entries()) {

@@ -3,10 +3,11 @@ import { readSnapshot } from "../../diagnose/snapshot.ts";
 import { STATUS_PARTS, type StatusReport, statusOf } from "../../diagnose/status/report.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { aimed } from "../aim.ts";
 import type { Connection } from "../connection.ts";
 import { durationOption } from "../service.ts";
 import { connected, type DiagnoseFlags, exitCodeOf, interruptible, jsonText, withDiagnoseFlags } from "./command.ts";
-import { aimed, aimOf, Screen, shapeOf, toned } from "./screen.ts";
+import { Screen, shapeOf, toned } from "./screen.ts";
 import { statusScreen } from "./status-screen.ts";
 
 type Flags = DiagnoseFlags & { watch?: boolean; all?: boolean; interval: number };
@@ -36,12 +37,12 @@ export function defineStatus(program: Command): void {
 
 async function look(connection: Connection, flags: Flags, signal?: AbortSignal): Promise<StatusReport> {
   const report = statusOf(await readSnapshot(connection, STATUS_PARTS, { timeoutMs: flags.requestTimeout, signal }));
-  for (const problem of report.problems) problem.command &&= aimed(problem.command, aimOf(flags));
+  for (const problem of report.problems) problem.command &&= aimed(problem.command, flags);
   return report;
 }
 
 function draw(report: StatusReport, flags: Flags, spareRows: number): string {
-  const shape = { ...shapeOf(), aim: aimOf(flags) };
+  const shape = { ...shapeOf(), aim: flags };
   return statusScreen(report, shape, flags.all ? undefined : (shape.height ?? PIPED_ROWS) - spareRows).toString();
 }
 

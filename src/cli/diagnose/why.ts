@@ -8,10 +8,11 @@ import { gather } from "../../diagnose/why/gather.ts";
 import { NOUN, type Subject } from "../../diagnose/why/scene.ts";
 import { quoted } from "../../diagnose/words.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
+import { aimed } from "../aim.ts";
 import { accessOf } from "../connection-flags.ts";
 import { namespaceName } from "../namespace.ts";
 import { connected, type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
-import { aimed, aimOf, type Screen, toned } from "./screen.ts";
+import { type Screen, toned } from "./screen.ts";
 
 type Flags = DiagnoseFlags & { zeaNamespace?: string };
 
@@ -32,7 +33,7 @@ function subjectOf(first: string, second: string | undefined): Subject {
 }
 
 function commandLine({ run }: Step, flags: Flags): string {
-  return aimed(run.map((word) => (/^-[\w=./-]*$/.test(word) ? word : quoted(word))).join(" "), aimOf(flags));
+  return aimed(run.map((word) => (/^-[\w=./-]*$/.test(word) ? word : quoted(word))).join(" "), flags);
 }
 
 function reportOf({ causes, ...answer }: Answer, flags: Flags) {
@@ -83,13 +84,11 @@ async function why(first: string, second: string | undefined, flags: Flags): Pro
   if (subject.kind !== "Node") {
     subject.namespace = flags.namespace ?? (await accessOf(flags, process.env)).access.namespace ?? "default";
   }
-  const { namespace: _, ...connection } = flags;
-  const scene = await connected(
-    { ...connection, ...(flags.zeaNamespace && { namespace: flags.zeaNamespace }) },
-    (source) => gather(source, subject, flags.requestTimeout),
-  );
-  const report = reportOf(explain(scene), flags);
-  present(flags, report, report.causes.length > 0, (screen) => draw(screen, report));
+  const { namespace: _, zeaNamespace, ...rest } = flags;
+  const own = { ...rest, ...(zeaNamespace && { namespace: zeaNamespace }) };
+  const scene = await connected(own, (source) => gather(source, subject, flags.requestTimeout));
+  const report = reportOf(explain(scene), own);
+  present(own, report, report.causes.length > 0, (screen) => draw(screen, report));
 }
 
 export function defineWhy(program: Command): void {

@@ -6,6 +6,7 @@ import { checkTakeOver, type Report } from "../../migrate/check/report.ts";
 import { takeSnapshot } from "../../migrate/check/snapshot.ts";
 import type { LvmdJudge } from "../../migrate/check/topolvm.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { aimed } from "../aim.ts";
 import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
 import { printableLines } from "../progress.ts";
 import { printable } from "../terminal.ts";
@@ -30,6 +31,7 @@ async function check(flags: Flags): Promise<void> {
   try {
     connection = await connect(flags);
     const report = checkTakeOver(await takeSnapshot(connection.client, connection.namespace), judgeLvmd);
+    for (const finding of report.findings) finding.fix = finding.fix.map((command) => aimed(command, flags));
     process.exitCode = EXIT[report.verdict];
     const lines = flags.output === "json" ? JSON.stringify(report, null, 2).split("\n") : describe(report);
     process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(""));

@@ -1,6 +1,7 @@
 import { Command, InvalidArgumentError } from "commander";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { aimed, withCommands } from "../aim.ts";
 import { invoked } from "../completion.ts";
 import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
 import { type Choices, type Ending, EXIT } from "../node/dialogue.ts";
@@ -32,7 +33,8 @@ async function run(work: Work, name: string, flags: Flags): Promise<void> {
   }
   progress.idle();
   connection?.close();
-  (ending.code === EXIT.done ? process.stdout : process.stderr).write(`${printableLines(ending.message)}\n`);
+  const message = withCommands(ending.message, (command) => aimed(command, flags));
+  (ending.code === EXIT.done ? process.stdout : process.stderr).write(`${printableLines(message)}\n`);
   process.exitCode = ending.code;
 }
 

@@ -1,0 +1,47 @@
+/** Makes a suggested command reach the cluster that was asked about, as the user who asked. */
+import { quoted } from "../diagnose/words.ts";
+import type { ConnectionFlags } from "./connection-flags.ts";
+
+type Values = Record<string, string | string[] | boolean | undefined>;
+
+/** `--token` is left out, as a secret. */
+function kubectlFlags(flags: ConnectionFlags): Values {
+  return {
+    kubeconfig: flags.kubeconfig,
+    context: flags.context,
+    cluster: flags.cluster,
+    server: flags.server,
+    user: flags.user,
+    as: flags.as,
+    "as-uid": flags.asUid,
+    "as-group": flags.asGroup,
+    "certificate-authority": flags.certificateAuthority,
+    "client-certificate": flags.clientCertificate,
+    "client-key": flags.clientKey,
+    "insecure-skip-tls-verify": flags.insecureSkipTlsVerify,
+    "tls-server-name": flags.tlsServerName,
+  };
+}
+
+function flagsFor(command: string, flags: ConnectionFlags): Values {
+  if (command.startsWith("kubectl ")) return kubectlFlags(flags);
+  if (command.startsWith("helm ")) return { kubeconfig: flags.kubeconfig, "kube-context": flags.context };
+  if (!/^zea (status|volumes|why|doctor|node|migrate v1$)/.test(command)) return {};
+  const namespace = command.startsWith("zea why ") ? "zea-namespace" : "namespace";
+  return { ...kubectlFlags(flags), [namespace]: flags.namespace, "linstor-url": flags.linstorUrl };
+}
+
+/** `flags.namespace` is Zea's. A command that is aimed already stays as it is. */
+export function aimed(command: string, flags: ConnectionFlags = {}): string {
+  const aim = Object.entries(flagsFor(command, flags))
+    .flatMap(([name, values]) =>
+      [values].flat().map((value) => (value ? ` --${name}${value === true ? "" : `=${quoted(value)}`}` : "")),
+    )
+    .join("");
+  return command.includes(aim) ? command : command.replace(/(?= -- )|$/, () => aim);
+}
+
+/** Changes each command that `text` has between backticks. */
+export function withCommands(text: string, change: (command: string) => string): string {
+  return text.replace(/`([^`]*)`/g, (_, command: string) => `\`${change(command)}\``);
+}
