@@ -131,6 +131,7 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
     }
     if (machine) progress.doing("Trying a local volume");
     for (const line of (await machine?.tryExample(flags.timeout * 1000)) ?? []) progress.say(line);
+    progress.idle();
     const kinds = "linstorclusters,linstorsatellites,linstornodeconnections,storageclasses";
     progress.say(`\n${await sandbox.plane.kubectl(["get", kinds])}\nThe cluster is Ready.`);
     if (flags.once) return progress.say("Leave out --once to keep it running, and explore it with kubectl.");
