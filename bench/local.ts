@@ -1,127 +1,162 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { GROUP_GIB, type LocalBed, startLocalBed } from "./local-bed.ts";
-import { median, type Row, type Suite, secondsFor } from "./suite.ts";
-import { residentMiB } from "./usage.ts";
+import type { Daemon } from "../src/sandbox/daemon.ts";
+import { type LocalBed, onLocalBed, zea } from "./local-bed.ts";
+import { atOnce, oneByOne } from "./local-jobs.ts";
+import { topolvm } from "./local-peer.ts";
+import { type Bench, median, type Row, type Suite } from "./suite.ts";
+import { cpuSeconds, peakMiB, residentMiB } from "./usage.ts";
 
-/** Lets the controller manager's request budget fill again, as it is between claims that come one by one. */
-const pauseMs = 500;
+const peer = "TopoLVM v0.41";
+const SINGLES = 20;
+const BURST = 100;
 /** Long enough for the collector to give back what a start or a burst took. */
 const settleMs = 20_000;
 
-const numbered = (prefix: string, count: number): string[] => Array.from({ length: count }, (_, n) => `${prefix}${n}`);
-const row = (name: string, unit: Row["unit"], value: number, peer: number, ratio: number, floor?: number): Row => ({
-  name,
-  unit,
-  value,
-  peer,
-  floor,
-  target: { ratio },
-});
+const total = (programs: Daemon[], of: (pid: number) => number): number =>
+  programs.reduce((sum, { pid }) => sum + of(pid), 0);
+
+type Figures = Awaited<ReturnType<typeof measure>>;
 
 export const localSuite: Suite = {
   name: "local",
-  peer: "TopoLVM v0.41",
+  peer,
   method: "thick volumes of 1 GiB on the selected node; real lvm2 on a loop device, without activation; needs root",
   async *run(bench) {
-    const bed = await startLocalBed(bench);
-    try {
-      await bed.until(() => bed.freeGiB() === GROUP_GIB);
-      const idle = await memoryOf(bed);
-      const before = await bed.requests();
-      bench.progress("20 claims, one by one");
-      const single = await oneByOne(bed);
-      bench.progress("100 claims at once");
-      const burst = await atOnce(bed);
-      const used = await memoryOf(bed);
-      const after = await bed.requests();
-      bench.progress("a quiet minute");
-      await sleep(60_000);
-      const quiet = (await bed.requests()).writes - after.writes;
-      const floor = await lvmAlone(bed);
-      bench.progress(
-        `deleting: LVM alone ${floor.remove.toFixed(1)} s, the last release ${burst.released.toFixed(1)} s`,
-      );
+    const rival = topolvm();
+    const setting = { nodes: 1, rates: "default" } as const;
+    const ours = await onLocalBed(bench, { contender: zea, ...setting }, async (bed) => ({
+      ...(await measure(bench, "Zea", bed)),
+      quietWrites: await quietMinute(bench, bed),
+      floor: await bed.lvmAlone(BURST),
+    }));
+    const theirs =
+      rival && (await onLocalBed(bench, { contender: rival, ...setting }, (bed) => measure(bench, "TopoLVM", bed)));
+    const row = (name: string, unit: Row["unit"], key: keyof Figures, earlier: number, ratio: number): Row => ({
+      name,
+      unit,
+      value: ours[key],
+      peer: earlier,
+      ...(theirs && { peerMeasured: theirs[key] }),
+      target: { ratio },
+    });
 
-      yield* [
-        row("Claim created -> Bound, median of 20", "s", median(single.bound), 1.1, 0.2, floor.create / 100),
-        row("... worst", "s", Math.max(...single.bound), 1.15, 0.5),
-        row("Claim created -> CSIStorageCapacity is right", "s", median(single.capacity), 1.08, 0.2),
-        row("100 claims at once -> 100 PVs", "s", burst.made, 32, 0.33, floor.create),
-        row("100 claims deleted -> space is free", "s", burst.freed, 42, 0.25, Math.max(floor.remove, burst.released)),
-        row("Node process memory, idle", "MiB", idle.node, 46, 1.35),
-        row("... after the 100", "MiB", used.node, 53, 1.5),
-        row("Controller memory, idle", "MiB", idle.controller, 100, 0.8),
-        row("... after the 100", "MiB", used.controller, 121, 0.85),
-        row("API requests for a volume's life, mean of 120", "", (after.all - before.all) / 120, 17.6, 0.85),
-        row("... writes", "", (after.writes - before.writes) / 120, 14.8, 0.95),
-        { name: "A quiet minute: writes, leases aside", unit: "", value: quiet, peer: 0, target: { atMost: 0 } },
-      ];
-    } finally {
-      await bed.stop();
-    }
+    yield* [
+      { ...row("Claim created -> Bound, median of 20", "s", "bound", 1.1, 0.2), floor: ours.floor.create / BURST },
+      row("... worst", "s", "worst", 1.15, 0.5),
+      row("Claim created -> CSIStorageCapacity is right", "s", "capacity", 1.08, 0.2),
+      { ...row("100 claims at once -> 100 PVs", "s", "made", 32, 0.33), floor: ours.floor.create },
+      {
+        ...row("100 claims deleted -> space is free", "s", "freed", 42, 0.25),
+        floor: Math.max(ours.floor.remove, ours.released),
+      },
+      row("Node process memory, idle", "MiB", "nodeIdle", 46, 1.35),
+      row("... after the 100", "MiB", "nodeUsed", 53, 1.5),
+      row("Controller memory, idle", "MiB", "controllerIdle", 100, 0.8),
+      row("... after the 100", "MiB", "controllerUsed", 121, 0.85),
+      row("API requests for a volume's life, mean of 120", "", "requests", 17.6, 0.85),
+      row("... writes", "", "writes", 14.8, 0.95),
+      {
+        name: "A quiet minute: writes, leases aside",
+        unit: "",
+        value: ours.quietWrites,
+        peer: 0,
+        target: { atMost: 0 },
+      },
+    ];
   },
 };
 
-async function memoryOf({ node, controller }: LocalBed): Promise<{ node: number; controller: number }> {
+async function measure(bench: Bench, who: string, bed: LocalBed) {
+  const progress = (message: string): void => bench.progress(`${who}: ${message}`);
   await sleep(settleMs);
-  return { node: residentMiB(node.pid), controller: residentMiB(controller.pid) };
-}
+  const [nodeIdle, controllerIdle] = [total(bed.nodes, residentMiB), total(bed.controllers, residentMiB)];
+  const before = await bed.requests();
+  progress(`${SINGLES} claims, one by one`);
+  const single = await oneByOne(bed, SINGLES);
+  progress(`${BURST} claims at once`);
+  const { made, freed, released, binderRequests } = await atOnce(bed, BURST);
+  progress(`the controller manager released them in ${released.toFixed(1)} s, with ${binderRequests} requests`);
 
-const isBound = (bed: LocalBed, name: string): boolean => bed.claims.get(name)?.status?.phase === "Bound";
-
-async function oneByOne(bed: LocalBed): Promise<{ bound: number[]; capacity: number[] }> {
-  const times = { bound: [] as number[], capacity: [] as number[] };
-  const names = numbered("single-", 20);
-  for (const [index, name] of names.entries()) {
-    const [bound, capacity] = await Promise.all([
-      secondsFor(() => bed.until(() => isBound(bed, name))),
-      secondsFor(() => bed.until(() => bed.freeGiB() === GROUP_GIB - index - 1)),
-      bed.createClaim(name),
-    ]);
-    times.bound.push(bound);
-    times.capacity.push(capacity);
-    await sleep(pauseMs);
-  }
-  await free(bed, names);
-  return times;
-}
-
-async function atOnce(bed: LocalBed): Promise<Deletion & { made: number }> {
-  const names = numbered("burst-", 100);
-  const made = await secondsFor(async () => {
-    await Promise.all(names.map(bed.createClaim));
-    await bed.until(() => bed.volumes.list().length === names.length);
-  });
-  await bed.until(() => names.every((name) => isBound(bed, name)));
-  if (Object.keys(await bed.group.volumes()).length !== names.length) throw new Error("LVM does not hold 100 volumes");
-  return { made, ...(await free(bed, names)) };
-}
-
-/** The seconds until the space is free, and until the controller manager had released the last volume to the driver. */
-type Deletion = { freed: number; released: number };
-
-/** Returns once every object is gone. */
-async function free(bed: LocalBed, names: string[]): Promise<Deletion> {
-  await sleep(5_000);
-  const [freed, released] = await Promise.all([
-    secondsFor(() => bed.until(() => bed.freeGiB() === GROUP_GIB)),
-    secondsFor(() => bed.until(() => bed.volumes.list().every(({ status }) => status?.phase !== "Bound"))),
-    ...names.map(bed.deleteClaim),
-  ]);
-  if (Object.keys(await bed.group.volumes()).length > 0) throw new Error("LVM still holds volumes");
-  await bed.until(() => bed.volumes.list().length + bed.objects.list().length === 0);
-  await sleep(5_000);
-  return { freed, released };
-}
-
-/** The floor: nothing but 100 plain commands in a row. */
-async function lvmAlone({ group }: LocalBed): Promise<{ create: number; remove: number }> {
-  const each = (args: (name: string) => string[]): Promise<number> =>
-    secondsFor(async () => {
-      for (const name of numbered("floor", 100)) await group.lvm(...args(name));
-    });
+  await sleep(settleMs);
+  const [nodeUsed, controllerUsed] = [total(bed.nodes, residentMiB), total(bed.controllers, residentMiB)];
+  const after = await bed.requests();
   return {
-    create: await each((name) => ["lvcreate", "-n", name, "-L", "1g", "-y", group.name]),
-    remove: await each((name) => ["lvremove", "-f", `${group.name}/${name}`]),
+    bound: median(single.bound),
+    worst: Math.max(...single.bound),
+    capacity: median(single.capacity),
+    made,
+    freed,
+    released,
+    nodeIdle,
+    nodeUsed,
+    controllerIdle,
+    controllerUsed,
+    requests: (after.all - before.all) / (SINGLES + BURST),
+    writes: (after.writes - before.writes) / (SINGLES + BURST),
   };
+}
+
+async function quietMinute(bench: Bench, bed: LocalBed): Promise<number> {
+  bench.progress("a quiet minute");
+  const before = await bed.requests();
+  await sleep(60_000);
+  return (await bed.requests()).writes - before.writes;
+}
+
+export const localAtScale: Suite = {
+  name: "local-1000",
+  peer,
+  method:
+    "1,000 claims on ten nodes, against Zea's own figures for 100 on the same ten; the controller manager's " +
+    "request rate is raised, or it alone would set the time; TopoLVM was not run at this size",
+  async *run(bench) {
+    const small = await costOf(bench, BURST);
+    const large = await costOf(bench, 10 * BURST);
+    const row = (name: string, unit: Row["unit"], key: keyof typeof small, times: number): Row => ({
+      name,
+      unit,
+      value: large[key],
+      target: { atMost: times * small[key], why: `${times}x 100 claims` },
+    });
+    yield* [
+      { ...row("1,000 claims at once -> 1,000 PVs", "s", "made", 12), floor: large.create },
+      { ...row("1,000 claims deleted -> space is free", "s", "freed", 12), floor: large.remove },
+      row("Controller CPU", "s", "controllerCpu", 12),
+      row("CPU of the ten node processes, LVM aside", "s", "nodeCpu", 12),
+      row("API requests", "", "requests", 12),
+      row("Controller peak memory", "MiB", "controllerPeak", 2),
+      row("Peak memory of the largest node process", "MiB", "nodePeak", 2),
+    ];
+  },
+};
+
+/** Ten groups, because LVM rewrites all of a group's metadata for each change, which in one group is quadratic. */
+function costOf(bench: Bench, claims: number) {
+  bench.progress(`${claims} claims on ten nodes`);
+  return onLocalBed(bench, { contender: zea, nodes: 10, rates: "raised" }, async (bed) => {
+    const spent = async () => ({
+      controller: total(bed.controllers, cpuSeconds),
+      nodes: total(bed.nodes, cpuSeconds),
+      requests: (await bed.requests()).all,
+    });
+    const before = await spent();
+    const { made, freed } = await atOnce(bed, claims);
+    const after = await spent();
+    const controllerPeak = total(bed.controllers, peakMiB);
+    const nodePeak = Math.max(...bed.nodes.map(({ pid }) => peakMiB(pid)));
+    const floor = await bed.lvmAlone(claims);
+    bench.progress(
+      `LVM alone makes them in ${floor.create.toFixed(1)} s, and removes them in ${floor.remove.toFixed(1)} s`,
+    );
+    return {
+      made,
+      freed,
+      controllerPeak,
+      nodePeak,
+      ...floor,
+      controllerCpu: after.controller - before.controller,
+      nodeCpu: after.nodes - before.nodes,
+      requests: after.requests - before.requests,
+    };
+  });
 }
