@@ -1,5 +1,5 @@
 import type { KubeClient } from "../kube/client.ts";
-import { compareText, type KubeObject } from "../kube/model/object.ts";
+import { byName, type KubeObject } from "../kube/model/object.ts";
 import { kinds, pathOf, type Resource } from "../kube/resources.ts";
 import type { Definition } from "./kinds.ts";
 
@@ -33,7 +33,7 @@ export async function momentOf(client: KubeClient, signal?: AbortSignal): Promis
         kept.push(...page.items.map((item) => withoutManagers({ ...item, apiVersion, kind })).filter(keep));
         next = page.metadata.continue;
       } while (next);
-      return kept.sort((a, b) => compareText(a.metadata.name, b.metadata.name));
+      return kept.sort(byName);
     },
   };
 }

@@ -2,7 +2,7 @@
 import { clusterKind } from "../api/cluster.ts";
 import { type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
 import { some } from "../decide/findings.ts";
-import { isReady } from "../decide/pods.ts";
+import { hasFinished, isReady } from "../decide/pods.ts";
 import { type KubeClient, unlessAbsent } from "../kube/client.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import type { PersistentVolume, PersistentVolumeClaim, Pod } from "../kube/model/types.generated.ts";
@@ -96,7 +96,7 @@ async function surveyDatabase(client: KubeClient, plan: Plan, { signal }: PlanOp
 
 async function podsOf(client: KubeClient, component: string, signal?: AbortSignal): Promise<Pod[]> {
   const pods = await client.list(kinds.Pod, { labelSelector: `${LABEL.component}=${component}` }, { signal });
-  return pods.filter(({ status }) => status?.phase !== "Succeeded" && status?.phase !== "Failed");
+  return pods.filter((pod) => !hasFinished(pod));
 }
 
 /** Whether any of the tables holds a row, the lock aside. */

@@ -1,5 +1,5 @@
 import type { LinstorNodeConnection, PairExpression } from "../api/connection.ts";
-import { compareText } from "../kube/model/object.ts";
+import { byName, compareText } from "../kube/model/object.ts";
 import { sameName } from "../linstor/model/address.ts";
 import type { NodeConnection, Properties } from "../linstor/model/objects.ts";
 import { asProperties, type PropertyDifference, propertyDifference } from "./properties.ts";
@@ -46,7 +46,7 @@ const pairKey = (a: string, b: string): string => [a.toLowerCase(), b.toLowerCas
 export function planConnections(all: LinstorNodeConnection[], peers: Peer[], stored: NodeConnection[]): ConnectionPlan {
   const plan: ConnectionPlan = { writes: [], progress: new Map() };
   const resources = all
-    .toSorted((a, b) => compareText(a.metadata.name, b.metadata.name))
+    .toSorted(byName)
     .map((resource) => ({ resource, pairs: 0, waitingFor: new Set<string>(), missingInterfaces: new Set<string>() }));
   const storedByPair = new Map(stored.map(({ node_a, node_b, props }) => [pairKey(node_a, node_b), props]));
   const sorted = peers.toSorted((a, b) => compareText(a.name, b.name));

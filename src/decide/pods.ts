@@ -1,4 +1,12 @@
-import type { ContainerStatus, DaemonSet, Deployment, Pod } from "../kube/model/types.generated.ts";
+import { conditionOf, isTrue } from "../kube/model/conditions.ts";
+import type { Named } from "../kube/model/object.ts";
+import type {
+  ContainerStatus,
+  DaemonSet,
+  Deployment,
+  Pod,
+  Volume as PodVolume,
+} from "../kube/model/types.generated.ts";
 
 // The DaemonSet controller counts a DaemonSet's templates here, and labels each pod with its own.
 const TEMPLATE_GENERATION = "deprecated.daemonset.template.generation";
@@ -9,9 +17,8 @@ export function currentPodLabel({ metadata }: DaemonSet): Record<string, string 
   return { [POD_GENERATION]: metadata?.annotations?.[TEMPLATE_GENERATION] };
 }
 
-export function isReady({ metadata, status }: Pod): boolean {
-  const ready = status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True");
-  return ready === true && !metadata?.deletionTimestamp;
+export function isReady(pod: Pod): boolean {
+  return isTrue(pod, "Ready") && !pod.metadata?.deletionTimestamp;
 }
 
 export function podAddresses({ status }: Pod): string[] {
@@ -42,7 +49,7 @@ function describeContainer({ name, state, lastState }: ContainerStatus): string 
 export function describeUnready({ metadata, status }: Pod): string {
   const pod = `pod ${metadata?.name}`;
   if (metadata?.deletionTimestamp) return `${pod} is stopping`;
-  const unscheduled = status?.conditions?.find(({ type, status }) => type === "PodScheduled" && status === "False");
+  const unscheduled = conditionOf({ status }, "PodScheduled", "False");
   if (unscheduled) return `${pod} cannot be scheduled: ${unscheduled.message ?? unscheduled.reason}`;
   const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
   const late = containers.find(({ ready, state }) => !ready && state?.terminated?.exitCode !== 0);
@@ -53,7 +60,7 @@ export function describeUnready({ metadata, status }: Pod): string {
 export function deploymentGap({ metadata, spec, status = {} }: Deployment): string | undefined {
   const { replicas = 0, updatedReplicas = 0, availableReplicas = 0 } = status;
   if (spec?.replicas === 0) return "is scaled to 0";
-  const failure = status.conditions?.find(({ type, status }) => type === "ReplicaFailure" && status === "True");
+  const failure = conditionOf({ status }, "ReplicaFailure", "True");
   // One is enough: further replicas only stand by.
   if (availableReplicas === 0) return failure ? `cannot create pods: ${failure.message}` : "has no available pod";
   return status.observedGeneration !== metadata?.generation || updatedReplicas < replicas
@@ -68,3 +75,14 @@ export function daemonSetGap({ metadata, spec, status }: DaemonSet): string | un
   if (numberAvailable < desired) return `has ${numberAvailable} of ${desired} pods available`;
   return spec?.updateStrategy?.type !== "OnDelete" && updatedNumberScheduled < desired ? "is being updated" : undefined;
 }
+
+export function claimOf(pod: Named, { name, persistentVolumeClaim, ephemeral }: PodVolume): string | undefined {
+  return ephemeral ? `${pod.metadata.name}-${name}` : persistentVolumeClaim?.claimName;
+}
+
+export function claimsOf(pod: Named & Pod): string[] {
+  return pod.spec?.volumes?.flatMap((volume) => claimOf(pod, volume) ?? []) ?? [];
+}
+
+/** Such a pod has let go of its volumes. One that is pending is about to run, and one that is being deleted still does. */
+export const hasFinished = ({ status }: Pod): boolean => status?.phase === "Succeeded" || status?.phase === "Failed";

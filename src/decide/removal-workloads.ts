@@ -1,8 +1,10 @@
 /** What an evacuation does about PersistentVolumes before any replica moves. The names are those that Piraeus uses. */
 import type { SatelliteSpec } from "../api/satellite.ts";
 import { parseDuration } from "../kube/model/duration.ts";
+import { timestamp } from "../kube/model/object.ts";
 import { matchesAffinity } from "../kube/model/scheduling.ts";
 import type { Node, PersistentVolume, VolumeAttachment } from "../kube/model/types.generated.ts";
+import { resourceOfHandle } from "../linstor/model/handle.ts";
 import type { Properties } from "../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../render/names.ts";
 import { keyFor } from "./removal-intent.ts";
@@ -22,14 +24,12 @@ export function volumeMarks(node: string): Record<"wasAttached" | "since" | "ove
 
 /** The LINSTOR resource behind a PersistentVolume. A handle may end in a volume number. */
 export function resourceBehind({ spec }: PersistentVolume): string | undefined {
-  return spec?.csi?.driver === CSI_DRIVER ? spec.csi.volumeHandle.split("/")[0] : undefined;
+  return spec?.csi?.driver === CSI_DRIVER ? resourceOfHandle(spec.csi.volumeHandle) : undefined;
 }
 
 export function attachmentsOf({ metadata }: PersistentVolume, all: VolumeAttachment[]): VolumeAttachment[] {
   return all.filter(({ spec }) => spec.source.persistentVolumeName === metadata?.name);
 }
-
-export const timestamp = (ms: number): string => new Date(ms).toISOString().replace(/\.\d+/, "");
 
 export type WorkloadCase = {
   node: string;

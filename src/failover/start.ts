@@ -1,5 +1,6 @@
 import type { Policy } from "../decide/failover/facts.ts";
-import { claimsOf, nodeFacts, refTo } from "../decide/failover/objects.ts";
+import { nodeFacts, refTo } from "../decide/failover/objects.ts";
+import { claimsOf } from "../decide/pods.ts";
 import { drbdsetupAt } from "../drbd/drbdsetup.ts";
 import { DrbdMonitor } from "../drbd/monitor.ts";
 import type { KubeAccess } from "../kube/access.ts";

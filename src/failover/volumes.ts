@@ -1,5 +1,6 @@
 import type { PodFacts, Volume } from "../decide/failover/facts.ts";
-import { type Binding, bindingOf, claimsOf, hasFinished, podFacts } from "../decide/failover/objects.ts";
+import { type Binding, bindingOf, podFacts } from "../decide/failover/objects.ts";
+import { claimsOf, hasFinished } from "../decide/pods.ts";
 import type { Scope } from "../kube/client.ts";
 import { isDnsSubdomain } from "../kube/model/labels.ts";
 import type { Pod } from "../kube/model/types.generated.ts";

@@ -4,7 +4,7 @@ import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import { hostSwitches } from "../api/host.ts";
 import type { Patch } from "../api/patch.ts";
 import type { LinstorSatellite, SatelliteSpec } from "../api/satellite.ts";
-import { compareText, type ObjectRef, refOf } from "../kube/model/object.ts";
+import { byName, compareText, type ObjectRef, refOf } from "../kube/model/object.ts";
 import { matchesNode } from "../kube/model/scheduling.ts";
 import type { Node } from "../kube/model/types.generated.ts";
 import { podTemplatePatch } from "../patch/forms.ts";
@@ -14,10 +14,6 @@ import type { FieldPath, RenderProblem } from "./rendered.ts";
 type Configurations = readonly LinstorSatelliteConfiguration[];
 
 export const SATELLITE_WORKLOAD = { kind: "DaemonSet", name: COMPONENT.satellite };
-
-function byName(a: LinstorSatelliteConfiguration, b: LinstorSatelliteConfiguration): number {
-  return compareText(a.metadata.name, b.metadata.name);
-}
 
 /** In the order in which they are merged, so the last one has the last word. */
 export function matchingConfigurations(configurations: Configurations, node: Node): LinstorSatelliteConfiguration[] {

@@ -1,6 +1,6 @@
 import { apiVersion } from "../api/fields.ts";
 import { currentCondition } from "../kube/model/conditions.ts";
-import { compareText } from "../kube/model/object.ts";
+import { byName } from "../kube/model/object.ts";
 import type { Condition } from "../kube/model/types.generated.ts";
 import { clusterScoped } from "../kube/resources.ts";
 import { type Context, follow } from "./context.ts";
@@ -36,7 +36,7 @@ export async function followReadiness(context: Context): Promise<Readiness> {
       ),
     details: () =>
       [clusters, satellites, connections]
-        .flatMap((informer) => informer.list().sort((a, b) => compareText(a.metadata.name, b.metadata.name)))
+        .flatMap((informer) => informer.list().sort(byName))
         .flatMap(({ kind, metadata: { name }, status }) => {
           const unmet = status?.conditions?.filter((condition) => condition.status !== "True");
           if (!unmet) return `${kind}/${name}: ${silence}`;

@@ -3,6 +3,7 @@ import type { Remaining } from "../../api/removal.ts";
 import { isLoss, judgeRemoval, type Verdict } from "../../decide/removal.ts";
 import { requestFor } from "../../decide/removal-intent.ts";
 import { EVACUATION_ACTION, resourceBehind } from "../../decide/removal-workloads.ts";
+import { conditionOf } from "../../kube/model/conditions.ts";
 import { sight } from "../../operator/removal/linstor.ts";
 import { listVolumes } from "../../operator/removal/workloads.ts";
 import type { Progress } from "../progress.ts";
@@ -88,7 +89,7 @@ async function confirmLoss(name: string, { yes, acceptLoss }: Choices): Promise<
 
 function standing({ cluster, satellite }: Objects, name: string): { reason: string; message: string } | undefined {
   const open = ["SatelliteEvacuated", "SatelliteDeleted"]
-    .map((wanted) => satellite?.status?.conditions?.find(({ type }) => type === wanted))
+    .map((wanted) => conditionOf(satellite, wanted))
     .find((condition) => condition && condition.status !== "True");
   return satellite
     ? open

@@ -1,5 +1,5 @@
 /** What agents leave on a Node: upstream's taints, and one annotation that says what is behind them. */
-import { isRecord } from "../../kube/model/object.ts";
+import { isRecord, timestamp } from "../../kube/model/object.ts";
 import type { Taint } from "../../kube/model/types.generated.ts";
 
 export const LOST_QUORUM = "drbd.linbit.com/lost-quorum";
@@ -64,7 +64,7 @@ export function copyRecord({ taintedFor, noQuorum, promotable, lostBy }: NodeRec
 /** These two return `taints` itself if nothing changes. */
 export function withTaint(taints: Taint[], key: string, serverNow: number, effect = "NoSchedule"): Taint[] {
   if (taints.some((taint) => taint.key === key && taint.effect === effect)) return taints;
-  return [...taints, { key, effect, timeAdded: new Date(serverNow).toISOString().replace(/\.\d+/, "") }];
+  return [...taints, { key, effect, timeAdded: timestamp(serverNow) }];
 }
 
 export function withoutTaint(taints: Taint[], key: string): Taint[] {

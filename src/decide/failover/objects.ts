@@ -1,8 +1,10 @@
 /** From Kubernetes objects to the judge's facts. */
 import { createHash } from "node:crypto";
 import { isRecord, type Named } from "../../kube/model/object.ts";
-import type { Node, PersistentVolume, Pod, Volume as PodVolume } from "../../kube/model/types.generated.ts";
+import type { Node, PersistentVolume, Pod } from "../../kube/model/types.generated.ts";
+import { resourceOfHandle } from "../../linstor/model/handle.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
+import { claimOf } from "../pods.ts";
 import type { NodeFacts, PodFacts, Volume } from "./facts.ts";
 import { parseRecord, RECORD_ANNOTATION } from "./marks.ts";
 
@@ -18,9 +20,6 @@ export type Binding = { volume: Volume | undefined; readOnly: boolean };
 export function refTo({ apiVersion, kind, metadata: { name, namespace, uid, resourceVersion } }: Named): Named {
   return { apiVersion, kind, metadata: { name, namespace, uid, resourceVersion } };
 }
-
-/** The members of a consistency group are `<resource>/<volume number>`. */
-const resourceOfHandle = (handle: string): string => handle.split("/")[0] ?? handle;
 
 /** The DRBD resource behind an entry of a Node's `volumesInUse`, if it is LINSTOR's. */
 export function resourceInUse(entry: string): string | undefined {
@@ -49,17 +48,6 @@ export function bindingOf(persistent: Named & PersistentVolume): Binding {
   };
   return { volume, readOnly };
 }
-
-function claimOf(pod: Named, { name, persistentVolumeClaim, ephemeral }: PodVolume): string | undefined {
-  return ephemeral ? `${pod.metadata.name}-${name}` : persistentVolumeClaim?.claimName;
-}
-
-export function claimsOf(pod: Named & Pod): string[] {
-  return pod.spec?.volumes?.flatMap((volume) => claimOf(pod, volume) ?? []) ?? [];
-}
-
-/** Such a pod has let go of its volumes, and Kubernetes counts it so. */
-export const hasFinished = ({ status }: Pod): boolean => status?.phase === "Succeeded" || status?.phase === "Failed";
 
 /** `bindings` goes by claim, and lacks those that are not bound. */
 export function podFacts(pod: Named & Pod, bindings: ReadonlyMap<string, Binding>): PodFacts {

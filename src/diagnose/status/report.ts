@@ -2,7 +2,7 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { counted, some } from "../../decide/findings.ts";
 import { daemonSetGap, deploymentGap } from "../../decide/pods.ts";
-import type { Condition } from "../../kube/model/types.generated.ts";
+import { conditionOf } from "../../kube/model/conditions.ts";
 import { LABEL, MANAGED_BY } from "../../render/names.ts";
 import type { Snapshot, Unseen } from "../snapshot.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../volumes/list.ts";
@@ -81,10 +81,6 @@ export function statusOf(seen: Seen): StatusReport {
   };
 }
 
-function condition(object: { status?: { conditions?: Condition[] | undefined } | undefined }, wanted: string) {
-  return object.status?.conditions?.find(({ type }) => type === wanted);
-}
-
 /** Zea's own programs. With the operator down, the conditions below it are as it left them. */
 function installationProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
   const gaps = [
@@ -118,7 +114,7 @@ function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
   const restarting = new Set(rollout?.phase === "Failed" ? [] : rollout?.nodes);
   return nodes.flatMap(({ name, state, problem }) => {
     const satellite = satellites.get(name);
-    const ready = satellite && condition(satellite, "Ready");
+    const ready = satellite && conditionOf(satellite, "Ready");
     const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message;
     const fault = restarting.has(name) && state !== "NotReady" ? undefined : (NODE_FAULTS[state] ?? unready);
     const taints = hosts.get(name)?.spec?.taints?.filter(({ key }) => key.startsWith("drbd.linbit.com/")) ?? [];
@@ -132,7 +128,7 @@ function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
 function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
   const { name } = cluster.metadata;
   const { rollout, removals = [] } = cluster.status ?? {};
-  const ready = condition(cluster, "Ready");
+  const ready = conditionOf(cluster, "Ready");
   const reasons = ready?.status === "True" ? [] : (ready?.message ?? "the operator has not reported on it").split("\n");
   // The satellites speak for themselves.
   const own = reasons.filter((line) => !(seen.satellites && line.startsWith("satellite ")));
@@ -203,7 +199,7 @@ function activitiesOf(cluster: LinstorCluster, { satellites = [] }: Seen): Activ
     const progress = `${moved.length} of ${moved.length + remaining.length} moved`;
     activities.push({ kind: "Removal", message: `${metadata.name}: ${phase}, ${progress}` });
   }
-  const held = condition(cluster, "ImagesHeld");
+  const held = conditionOf(cluster, "ImagesHeld");
   if (held?.status === "True") {
     const kept = "held as they ran under Piraeus Operator, until spec.takeOver.upgradeImages is set";
     activities.push({ kind: "Images", message: held.reason === "TakenOver" ? kept : held.message });

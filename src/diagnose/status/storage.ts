@@ -2,10 +2,11 @@
 import { LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import { claimedBytesOf, classIn, deviceClassOf, reportOf, type StorageReport } from "../../api/storage-report.ts";
+import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import type { Snapshot } from "../snapshot.ts";
-import { groupBy, isNodeReady, type Kind, type VolumeEntry } from "../volumes/list.ts";
+import { groupBy, type Kind, type VolumeEntry } from "../volumes/list.ts";
 
 export type PoolEntry = {
   name: string;
@@ -65,11 +66,11 @@ export function listNodes(seen: Seen, volumes: VolumeEntry[]): NodeEntry[] {
     });
     if (!satellite && !node && reports.length === 0 && !disks.has(name)) return [];
 
-    const available = satellite?.status?.conditions?.find(({ type }) => type === "Available");
+    const available = conditionOf(satellite, "Available");
     const states: [NodeEntry["state"], unknown][] = [
       // An external controller has nodes outside Kubernetes.
       ["Gone", seen.nodes && !host && !(node && isExternal)],
-      ["NotReady", host && !isNodeReady(host)],
+      ["NotReady", host && !isTrue(host, "Ready")],
       ["Evicted", node?.flags.includes("EVICTED")],
       ["Offline", node ? node.connection_status !== "ONLINE" : available?.status === "False"],
       ["Evacuating", node?.flags.includes("EVACUATE") || satellite?.status?.removal],

@@ -1,9 +1,12 @@
 /** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
 import { isLocalDriver, localNames } from "../../api/local-names.ts";
 import { bytesOf, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import { degradation, layoutOf, type Volume } from "../../decide/safety.ts";
+import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Node, PersistentVolume } from "../../kube/model/types.generated.ts";
+import { resourceOfHandle } from "../../linstor/model/handle.ts";
 import type { LinstorResource } from "../../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import type { Snapshot } from "../snapshot.ts";
@@ -37,17 +40,13 @@ export function kindOf(driver: string | undefined): Kind | undefined {
   return driver === CSI_DRIVER ? "replicated" : isLocalDriver(driver) ? "local" : undefined;
 }
 
-/** A handle may read `RESOURCE/VOLUME-NUMBER`, and LINSTOR ignores case. */
+/** LINSTOR ignores case. */
 export function idOf(handle = ""): string {
-  return handle.replace(/\/.*/s, "").toLowerCase();
+  return resourceOfHandle(handle).toLowerCase();
 }
 
 export function claimOf({ spec }: PersistentVolume): string | undefined {
   return spec?.claimRef && `${spec.claimRef.namespace}/${spec.claimRef.name}`;
-}
-
-export function isNodeReady({ status }: Node): boolean {
-  return status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
 }
 
 export function isUnhealthy({ state }: VolumeEntry): boolean {
@@ -96,13 +95,12 @@ export function listVolumes(seen: Seen): VolumeEntry[] {
 }
 
 function claimUses({ pods = [] }: Seen): { claim: string; pod: string }[] {
-  return pods.flatMap(({ metadata: { name: pod, namespace }, spec, status }) => {
-    if (status?.phase === "Succeeded" || status?.phase === "Failed") return [];
-    const names = spec?.volumes?.flatMap(({ name, ephemeral, persistentVolumeClaim }) =>
-      ephemeral ? `${pod}-${name}` : (persistentVolumeClaim?.claimName ?? []),
-    );
-    return [...new Set(names)].map((name) => ({ claim: `${namespace}/${name}`, pod }));
-  });
+  return pods
+    .filter((pod) => !hasFinished(pod))
+    .flatMap((pod) => {
+      const { name, namespace } = pod.metadata;
+      return [...new Set(claimsOf(pod))].map((claim) => ({ claim: `${namespace}/${claim}`, pod: name }));
+    });
 }
 
 export function volumeFrom(resources: LinstorResource[]): Volume | undefined {
@@ -167,7 +165,7 @@ function localHealth(
   });
   const host = nodes?.get(node);
   if (nodes && !host) return judged("Unavailable", `Node ${node} does not exist`);
-  if (host && !isNodeReady(host)) return judged("Unavailable", `${node} is not ready`);
+  if (host && !isTrue(host, "Ready")) return judged("Unavailable", `${node} is not ready`);
   const { code, message = "" } = object?.status ?? {};
   if (code) return judged(message.includes("cannot find the volume") ? "Missing" : "Degraded", message);
   return judged(nodes && sawObjects ? "Healthy" : "Unknown");

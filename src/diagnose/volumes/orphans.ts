@@ -9,13 +9,14 @@ import {
 } from "../../api/logical-volume.ts";
 import { type Orphan, reportOf } from "../../api/storage-report.ts";
 import { some } from "../../decide/findings.ts";
+import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Stored } from "../../kube/resources.ts";
 import type { ResourceDefinition } from "../../linstor/model/objects.ts";
 import { LABEL } from "../../render/names.ts";
 import type { Part, Snapshot } from "../snapshot.ts";
 import { quoted } from "../words.ts";
-import { claimOf, groupBy, idOf, isNodeReady, type Kind, kindOf, listVolumes } from "./list.ts";
+import { claimOf, groupBy, idOf, type Kind, kindOf, listVolumes } from "./list.ts";
 import { type Lookup, referencesIn } from "./references.ts";
 
 const REFERENCES = ["pvs", "claims", "attachments", "nodes", "snapshotContents"] as const;
@@ -157,7 +158,7 @@ function nodeDoubts({ nodes }: Seen): (name: string, driver: string) => string |
   return (name, driver) => {
     const node = byName.get(name)?.[0];
     if (!node) return `Node ${name} does not exist`;
-    if (!isNodeReady(node)) return `${name} is not ready, so it may be in use there`;
+    if (!isTrue(node, "Ready")) return `${name} is not ready, so it may be in use there`;
     const report = LOCAL_DRIVERS.map((one) => one === driver && reportOf(node, localNames(one))).find(Boolean);
     return report ? report.problem : `${name} does not report its storage`;
   };

@@ -3,9 +3,8 @@
 import { isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
-import { claimsOf } from "../../decide/failover/objects.ts";
 import { counted } from "../../decide/findings.ts";
-import { isReady } from "../../decide/pods.ts";
+import { claimsOf, isReady } from "../../decide/pods.ts";
 import { degradation } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../../render/names.ts";

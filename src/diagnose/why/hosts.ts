@@ -2,6 +2,7 @@
 
 import { isLocalDriver } from "../../api/local-names.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
+import { conditionOf } from "../../kube/model/conditions.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, perNodeName } from "../../render/names.ts";
@@ -21,7 +22,7 @@ export function nodeFault(scene: Scene, name: string): Cause | undefined {
     const steps = scene.linstor?.nodes.has(name) ? [lost] : [];
     return cause("NodeDeleted", `node/${name}`, `Node ${name} has been deleted.`, remedy, ...steps);
   }
-  const ready = node?.status?.conditions?.find(({ type }) => type === "Ready");
+  const ready = conditionOf(node, "Ready");
   if (!ready || ready.status === "True") return undefined;
   const message = `Node ${name} is not Ready: ${ready.message ?? ready.reason ?? ready.status}`;
   const remedy = "Start the machine, or mend its network or kubelet.";
@@ -29,7 +30,7 @@ export function nodeFault(scene: Scene, name: string): Cause | undefined {
 }
 
 function unmet(scene: Scene, node: string, type: string): { reason: string; message: string } | undefined {
-  return scene.satellites.get(node)?.status?.conditions?.find((one) => one.type === type && one.status === "False");
+  return conditionOf(scene.satellites.get(node), type, "False");
 }
 
 /** Why LINSTOR cannot work on a node. */

@@ -4,6 +4,7 @@ import { LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { isClosed, judgeDrain } from "../../decide/drain.ts";
 import { some } from "../../decide/findings.ts";
 import type { Volume } from "../../decide/safety.ts";
+import { isTrue } from "../../kube/model/conditions.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { type Cause, cause, harmless, kubectl } from "./cause.ts";
 import { nodeFault, pluginFault, poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
@@ -24,7 +25,7 @@ function drainHold(scene: Scene, node: Node): Cause | undefined {
   const guard = scene.cluster?.spec?.drainGuard;
   if (!isClosed(node) || guard?.enabled === false || annotations?.[ALLOW_DRAIN] === "true") return undefined;
   const drained = present(scene.satellites)
-    .filter(({ status }) => status?.conditions?.some((one) => one.type === "Drained" && one.status === "True"))
+    .filter((satellite) => isTrue(satellite, "Drained"))
     .map(({ metadata }) => metadata.name);
   if (drained.includes(name)) return undefined;
   const { waits } = judgeDrain(new Map([[name, volumesOn(scene, name)]]), name, new Set(drained), guard);

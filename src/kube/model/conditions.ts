@@ -1,3 +1,4 @@
+import { timestamp } from "./object.ts";
 import type { Condition } from "./types.generated.ts";
 
 /** What a reconciler has found, before it gets its times. */
@@ -26,8 +27,7 @@ export function withFindings(
       reason,
       message: message.length > MAX_MESSAGE_LENGTH ? `${message.slice(0, MAX_MESSAGE_LENGTH)}...` : message,
       observedGeneration,
-      lastTransitionTime:
-        before?.status === status ? before.lastTransitionTime : now.toISOString().replace(/\.\d+/, ""),
+      lastTransitionTime: before?.status === status ? before.lastTransitionTime : timestamp(now),
     });
   }
   return [...byType.values()];
@@ -40,6 +40,21 @@ type WithConditions = {
 
 /** The condition, unless it speaks of an earlier generation. */
 export function currentCondition({ metadata, status }: WithConditions, type: string): Condition | undefined {
-  const found = status?.conditions?.find((condition) => condition.type === type);
+  const found = conditionOf({ status }, type);
   return found?.observedGeneration === metadata.generation ? found : undefined;
+}
+
+type Reporting<C> = { status?: { conditions?: C[] | undefined } | undefined } | null | undefined;
+
+/** Whichever generation it speaks of. With `status`, only if it has that one. */
+export function conditionOf<C extends { type: string; status: string }>(
+  object: Reporting<C>,
+  type: string,
+  status?: Finding["status"],
+): C | undefined {
+  return object?.status?.conditions?.find((one) => one.type === type && (!status || one.status === status));
+}
+
+export function isTrue(object: Reporting<{ type: string; status: string }>, type: string): boolean {
+  return conditionOf(object, type, "True") !== undefined;
 }

@@ -21,3 +21,16 @@ export function isRecord(value: unknown): value is Record<string, unknown> {
 export function compareText(a: string, b: string): number {
   return a < b ? -1 : a > b ? 1 : 0;
 }
+
+export function byName(a: Pick<Named, "metadata">, b: Pick<Named, "metadata">): number {
+  return compareText(a.metadata.name, b.metadata.name);
+}
+
+export function hasFinalizer({ metadata }: Named, finalizer: string): boolean {
+  return metadata.finalizers?.includes(finalizer) ?? false;
+}
+
+/** In whole seconds, as Kubernetes stores a time. */
+export function timestamp(time: Date | number): string {
+  return new Date(time).toISOString().replace(/\.\d+/, "");
+}

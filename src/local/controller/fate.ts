@@ -1,5 +1,6 @@
+import { hasFinalizer } from "../../kube/model/object.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
-import { hasFinalizer, isDeleting, type Pv } from "./objects.ts";
+import { isDeleting, type Pv } from "./objects.ts";
 
 /**
  * What a PersistentVolume of this driver needs:

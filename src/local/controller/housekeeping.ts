@@ -1,11 +1,12 @@
 /** The work on claims that concerns no one volume: finalizers that have served, and claims that would wait for ever. */
 import { hasStatus } from "../../kube/errors.ts";
+import { hasFinalizer } from "../../kube/model/object.ts";
 import { type Next, WorkQueue } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION, FINALIZER, OBSOLETE_FINALIZERS } from "./keys.ts";
-import { type Claim, classNameOf, hasFinalizer, keyOf, provisionerOf, wantsVolume } from "./objects.ts";
+import { type Claim, classNameOf, keyOf, provisionerOf, wantsVolume } from "./objects.ts";
 import { claimUsers } from "./pods.ts";
 import { type Sources, sourceKeyOf } from "./sources.ts";
 

@@ -1,6 +1,6 @@
 /** Questions about claims and PersistentVolumes, and how little of each is worth keeping in memory. */
 import { bytesOf } from "../../api/logical-volume.ts";
-import type { Named } from "../../kube/model/object.ts";
+import { hasFinalizer, type Named } from "../../kube/model/object.ts";
 import type {
   PersistentVolume,
   PersistentVolumeClaim,
@@ -15,8 +15,6 @@ export type Pv = Stored<PersistentVolume>;
 export const requestOf = (claim: Claim): number => bytesOf(claim.spec?.resources?.requests?.storage);
 export const keyOf = ({ metadata }: Named): string => `${metadata.namespace}/${metadata.name}`;
 export const isDeleting = ({ metadata }: Named): boolean => metadata.deletionTimestamp !== undefined;
-export const hasFinalizer = ({ metadata }: Named, name: string): boolean =>
-  metadata.finalizers?.includes(name) ?? false;
 export const modeOf = (object: Claim | Pv): string => object.spec?.volumeMode ?? "Filesystem";
 export const volumeNameFor = (claimUid: string): string => `pvc-${claimUid}`;
 

@@ -1,6 +1,7 @@
 import { isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
 import { deviceClassOf } from "../../api/storage-report.ts";
 import { unlessAbsent } from "../../kube/client.ts";
+import { hasFinalizer } from "../../kube/model/object.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { CODE, StorageError } from "../errors.ts";
@@ -9,7 +10,7 @@ import type { Context } from "./context.ts";
 import { fateOf } from "./fate.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { handleOf, volumeOf } from "./lookup.ts";
-import { hasFinalizer, isDeleting, keyOf, nodeOf, type Pv } from "./objects.ts";
+import { isDeleting, keyOf, nodeOf, type Pv } from "./objects.ts";
 
 /** Carries out a PersistentVolume's reclaim policy, and keeps its finalizer in step with that. */
 export class Reclaimer {

@@ -1,6 +1,6 @@
 /** The claims and snapshots that new volumes are copied from, and the finalizers that keep them until then. */
 import { unlessAbsent } from "../../kube/client.ts";
-import type { Named } from "../../kube/model/object.ts";
+import { hasFinalizer, type Named } from "../../kube/model/object.ts";
 import type { ObjectReference } from "../../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, resourceOf, type Stored } from "../../kube/resources.ts";
 import { CODE, StorageError } from "../errors.ts";
@@ -10,7 +10,6 @@ import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { volumeOf } from "./lookup.ts";
 import {
   type Claim,
-  hasFinalizer,
   isBoundTo,
   isDeleting,
   keyOf,

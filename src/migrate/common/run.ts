@@ -1,3 +1,4 @@
+import { hasFinished } from "../../decide/pods.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
@@ -44,7 +45,7 @@ export function podGroupOf({ metadata, spec }: Workload): PodGroup {
 /** Those that are stopping too, since they may still write. */
 export async function livePods(client: KubeClient, group: PodGroup): Promise<Stored<Pod>[]> {
   const pods = await client.list(kinds.Pod, group);
-  return pods.filter(({ status }) => status?.phase !== "Failed" && status?.phase !== "Succeeded");
+  return pods.filter((pod) => !hasFinished(pod));
 }
 
 export async function stillRunning(client: KubeClient, group: PodGroup): Promise<string | undefined> {

@@ -1,7 +1,7 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { configurationKind, type LinstorSatelliteConfiguration } from "../../api/configuration.ts";
 import { describePool } from "../../api/pool.ts";
-import { compareText, type KubeObject } from "../../kube/model/object.ts";
+import { byName, type KubeObject } from "../../kube/model/object.ts";
 import { matchesNode } from "../../kube/model/scheduling.ts";
 import type { Node } from "../../kube/model/types.generated.ts";
 import { placeSatellite } from "../../render/placement.ts";
@@ -22,7 +22,7 @@ export function poolObstacles(
   );
   const configurations = manifests
     .filter(({ kind }) => kind === configurationKind.kind)
-    .sort((a, b) => compareText(a.metadata.name, b.metadata.name)) as LinstorSatelliteConfiguration[];
+    .sort(byName) as LinstorSatelliteConfiguration[];
   return nodes
     .filter((node) => placeSatellite(cluster, node, false).selected)
     .flatMap((node) => {

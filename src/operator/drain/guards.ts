@@ -1,6 +1,6 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { isClosed } from "../../decide/drain.ts";
-import { isReady } from "../../decide/pods.ts";
+import { hasFinished, isReady } from "../../decide/pods.ts";
 import { controllerUid } from "../../kube/applier.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
@@ -15,11 +15,6 @@ import { isGuarded, ledgerOf } from "./ledger.ts";
 
 /** A kubelet that has refused one pod, for want of room perhaps, may refuse the next as well. */
 const REVIVE_GAP_MS = 300_000;
-
-/** A node's shutdown ends its pods for good. */
-function hasEnded(pod: Pod | undefined): boolean {
-  return ["Failed", "Succeeded"].includes(pod?.status?.phase ?? "");
-}
 
 /** Keeps a guard pod on each storage node that has not been drained. */
 export class Guards {
@@ -68,7 +63,8 @@ export class Guards {
     if (live?.metadata.deletionTimestamp) return "onChange";
     if (!cluster || !satellite || !caches.nodes.get(name)) return this.#delete(live);
     // Replacing a guard leaves a gap, so one that runs is kept whatever its image.
-    if (live && isReady(live) && !hasEnded(live) && controllerUid(live) === satellite.metadata.uid) return "onChange";
+    if (live && isReady(live) && !hasFinished(live) && controllerUid(live) === satellite.metadata.uid)
+      return "onChange";
 
     const [daemonSet] = caches.daemonSets.indexed(satellite.metadata.uid);
     const place = { namespace: options.namespace, clusterName: cluster.metadata.name };
@@ -76,7 +72,8 @@ export class Guards {
     if (!wanted || satellite.metadata.deletionTimestamp) return "onChange";
     const isCurrent = live?.metadata.labels?.[GUARD_REVISION] === wanted.metadata.labels?.[GUARD_REVISION];
     if (isCurrent) {
-      if (!hasEnded(live)) return "onChange";
+      // A node's shutdown ends its pods for good.
+      if (!live || !hasFinished(live)) return "onChange";
       const afterMs = (this.#revivedAt.get(name) ?? -Infinity) + REVIVE_GAP_MS - clock.now();
       if (afterMs > 0) return { afterMs };
     }

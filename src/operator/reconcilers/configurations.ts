@@ -1,7 +1,7 @@
 import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
 import { isError } from "../../api/validate.ts";
 import { allOf, counted, unknown } from "../../decide/findings.ts";
-import { compareText } from "../../kube/model/object.ts";
+import { byName, compareText } from "../../kube/model/object.ts";
 import { matchingConfigurations } from "../../render/configurations.ts";
 import { ANNOTATION } from "../../render/names.ts";
 import type { RenderProblem } from "../../render/rendered.ts";
@@ -15,7 +15,7 @@ const idlePatches = new WeakMap<LinstorSatelliteConfiguration, RenderProblem[]>(
 /** Writes the status of every LinstorSatelliteConfiguration. Call it only when the satellites have been written. */
 export async function summariseConfigurations(context: Context): Promise<void> {
   const { caches, reports, settings } = context;
-  const satellites = caches.satellites.list().sort((a, b) => compareText(a.metadata.name, b.metadata.name));
+  const satellites = caches.satellites.list().sort(byName);
   const traced = satellites.flatMap(({ metadata }) => reports.satellites.get(metadata.name)?.problems ?? []);
   const held = [...reports.placements].filter(([, report]) => report.held).sort(([a], [b]) => compareText(a, b));
 

@@ -1,7 +1,7 @@
 import type { LinstorSatellite, SatelliteStatus } from "../../api/satellite.ts";
 import { reportedCapacity } from "../../decide/capacity.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../decide/findings.ts";
-import type { Finding } from "../../kube/model/conditions.ts";
+import { type Finding, isTrue } from "../../kube/model/conditions.ts";
 import type { Next } from "../../kube/queue.ts";
 import type { Stored } from "../../kube/resources.ts";
 import type { Context } from "../context.ts";
@@ -77,7 +77,7 @@ export function satelliteStatusReconciler(
       Selected: placement.selected,
     };
     // While a change is still on its way to other satellites, word that this one is as fine as before can wait.
-    const wasReady = satellite.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True");
+    const wasReady = isTrue(satellite, "Ready");
     if (wasReady && findings.Ready?.status === "True" && isSpreading()) return { afterMs: GOOD_NEWS_MS };
     await writeStatus(context, caches.satellites, satellite, findings, {
       ...observed(context, satellite),

@@ -4,16 +4,14 @@ import { isError } from "../../api/validate.ts";
 import { reportedCapacity } from "../../decide/capacity.ts";
 import { allOf, counted, met, readiness, some, unknown, unmet } from "../../decide/findings.ts";
 import { daemonSetGap, deploymentGap, describeUnready, isReady } from "../../decide/pods.ts";
-import { currentCondition, type Finding } from "../../kube/model/conditions.ts";
-import { compareText, type Named, type ObjectRef } from "../../kube/model/object.ts";
+import { currentCondition, type Finding, isTrue } from "../../kube/model/conditions.ts";
+import { byName, compareText, type Named, type ObjectRef } from "../../kube/model/object.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
 import type { Context } from "../context.ts";
 import { describeProblems, isAbout } from "../objects.ts";
 import { type AppliedReport, versionOf } from "../reports.ts";
 import { contributed, writeStatus } from "../status.ts";
-
-const byName = (a: Named, b: Named): number => compareText(a.metadata.name, b.metadata.name);
 
 /** Writes the status of every LinstorCluster. While `settling`, work is under way that could yet spoil `Ready`. */
 export async function summariseClusters(context: Context, settling: boolean): Promise<void> {
@@ -136,9 +134,7 @@ function figures(
   satellites: Stored<LinstorSatellite>[],
 ): ClusterStatus {
   const { reach } = linstor;
-  const isRunning = ({ status }: LinstorSatellite): boolean =>
-    status?.conditions?.some(({ type, status }) => type === "Available" && status === "True") ?? false;
-  const running = satellites.filter(isRunning).length;
+  const running = satellites.filter((satellite) => isTrue(satellite, "Available")).length;
   return {
     runningSatellites: running,
     scheduledSatellites: satellites.length,

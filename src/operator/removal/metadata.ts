@@ -3,17 +3,13 @@ import type { LinstorCluster } from "../../api/cluster.ts";
 import { keyFor } from "../../decide/removal-intent.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import type { Informer } from "../../kube/informer.ts";
-import type { Named } from "../../kube/model/object.ts";
+import { hasFinalizer } from "../../kube/model/object.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { FIELD_MANAGER } from "../../render/names.ts";
 import type { Context } from "../context.ts";
 
 /** While an object has this finalizer, Kubernetes deletes all that it owns without waiting for any other. */
 export const FOREGROUND = "foregroundDeletion";
-
-export function hasFinalizer({ metadata }: Named, finalizer: string): boolean {
-  return metadata.finalizers?.includes(finalizer) ?? false;
-}
 
 async function patch<T>(
   { client, signal }: Context,

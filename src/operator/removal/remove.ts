@@ -11,8 +11,8 @@ import {
   REQUEST_PREFIX,
 } from "../../decide/removal-intent.ts";
 import { progressSince } from "../../decide/removal-progress.ts";
-import { timestamp } from "../../decide/removal-workloads.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
+import { timestamp } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../render/names.ts";
@@ -38,7 +38,7 @@ export async function removeNode(stage: Stage, scene: Scene, intent: Intent): Pr
   const removal: Removal =
     earlier?.action === intent.action
       ? { ...earlier, ...intent }
-      : { ...intent, phase: "Blocked", since: timestamp(clock.date().getTime()), moved: earlier?.moved };
+      : { ...intent, phase: "Blocked", since: timestamp(clock.date()), moved: earlier?.moved };
   const job = { ...scene, removal };
   const held = "so the satellite, its finalizer and its Machine's hooks stay";
   if (linstor.reach.is === "down") {

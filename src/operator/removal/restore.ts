@@ -4,8 +4,8 @@ import { met, some, unknown, unmet } from "../../decide/findings.ts";
 import { answers } from "../../decide/removal.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, requestFor } from "../../decide/removal-intent.ts";
 import { describeWhereabouts, followMoves, judgeRestore } from "../../decide/removal-progress.ts";
-import { timestamp } from "../../decide/removal-workloads.ts";
 import { layoutOf, outageBlockers } from "../../decide/safety.ts";
+import { timestamp } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";
 import { SATELLITE_FINALIZER } from "../../render/names.ts";
 import { EVACUATING, setClosed, sight } from "./linstor.ts";
@@ -81,7 +81,7 @@ async function undo(stage: Stage, { name, satellite }: Scene, asked: boolean): P
 
   if (!satellite) records.forget(name);
   else if (seen && (restores || (removal && removal.action !== "Lost"))) {
-    publish(stage, name, { time: timestamp(clock.date().getTime()), ...judgeRestore(name, seen.resources, removal) });
+    publish(stage, name, { time: timestamp(clock.date()), ...judgeRestore(name, seen.resources, removal) });
   } else if (restoration) publish(stage, name, restoration);
   else records.update(name, { removal: undefined, findings: { SatelliteRestored: undefined } });
 }

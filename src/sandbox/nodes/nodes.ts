@@ -1,5 +1,6 @@
 import type { Informer } from "../../kube/informer.ts";
 import { microTime } from "../../kube/leader.ts";
+import { isTrue } from "../../kube/model/conditions.ts";
 import type { Node, NodeSpec, NodeStatus, NodeSystemInfo } from "../../kube/model/types.generated.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
@@ -104,8 +105,7 @@ export async function runNodes(context: Context, { kubeletPort, heartbeats }: No
 }
 
 function isHealthy({ status }: Node, kubeletPort: number): boolean {
-  const ready = status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
-  return ready && status?.daemonEndpoints?.kubeletEndpoint?.Port === kubeletPort;
+  return isTrue({ status }, "Ready") && status?.daemonEndpoints?.kubeletEndpoint?.Port === kubeletPort;
 }
 
 function statusOf({ name, addresses, nodeInfo }: Host, kubeletPort: number): NodeStatus {

@@ -1,3 +1,4 @@
+import { isTrue } from "../../kube/model/conditions.ts";
 import type { Container, ContainerState, ContainerStatus, Pod, PodStatus } from "../../kube/model/types.generated.ts";
 
 export type Placement = { hostIPs: string[]; podIPs: string[]; startedAt: string };
@@ -9,7 +10,7 @@ export type Runs = Map<
 >;
 
 export function currentlyReady(pod: Pod): boolean {
-  return pod.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false;
+  return isTrue(pod, "Ready");
 }
 
 /** The status of a pod that runs, or of one whose first init container says why it has not ended. */
