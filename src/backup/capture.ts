@@ -1,7 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { clusterKind, type LinstorCluster } from "../api/cluster.ts";
 import { apiVersion } from "../api/fields.ts";
-import { some } from "../decide/findings.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { KubeObject } from "../kube/model/object.ts";
@@ -10,6 +9,7 @@ import { kinds, type Resource } from "../kube/resources.ts";
 import { CSI_DRIVER, LABEL, MANAGED_BY, TAKE_OVER_RECORD } from "../render/names.ts";
 import { clientSecretName } from "../render/tls.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
+import { some } from "../runtime/model/words.ts";
 import { version } from "../runtime/version.ts";
 import { columns, LOCK_NAME, linstorIdIn, ROLLBACK, rowsIn, secretProperty, withoutSecrets } from "./database.ts";
 import type { Description } from "./format.ts";

@@ -1,7 +1,6 @@
 // What a restore would do to this cluster, and what stands in its way. It only reads.
 import { clusterKind } from "../api/cluster.ts";
 import { type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
-import { some } from "../decide/findings.ts";
 import { hasFinished, isReady } from "../decide/pods.ts";
 import { type KubeClient, unlessAbsent } from "../kube/client.ts";
 import type { KubeObject } from "../kube/model/object.ts";
@@ -9,6 +8,7 @@ import type { PersistentVolume, PersistentVolumeClaim, Pod } from "../kube/model
 import { kinds, type Resource } from "../kube/resources.ts";
 import { COMPONENT, LABEL, TAKE_OVER_RECORD } from "../render/names.ts";
 import { OPERATOR_ACCOUNT } from "../render/operator-account.ts";
+import { some } from "../runtime/model/words.ts";
 import { LOCK_NAME, RESTORED_FROM, ROLLBACK, VERSION } from "./database.ts";
 import type { Backup } from "./format.ts";
 import { type Content, type Definition, isTable, labelOf, placeOf, resourceFor, rowsOf } from "./kinds.ts";

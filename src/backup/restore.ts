@@ -1,5 +1,4 @@
 // Carries a plan out. Every step only creates, so a run can be cut off anywhere and started again.
-import { counted } from "../decide/findings.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { KubeObject } from "../kube/model/object.ts";
@@ -8,6 +7,7 @@ import { kinds, pathOf, type Resource } from "../kube/resources.ts";
 import { eachAtOnce } from "../runtime/at-once.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
+import { counted } from "../runtime/model/words.ts";
 import { LOCK_NAME, lockFor, RESTORED_FROM, ROLLBACK } from "./database.ts";
 import { CONTENT, type Content, type Definition, labelOf, placeOf, resourceFor, rowsOf } from "./kinds.ts";
 import { hasRows, type Plan } from "./plan.ts";

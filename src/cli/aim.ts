@@ -1,5 +1,6 @@
 /** Makes a suggested command reach the cluster that was asked about, as the user who asked. */
-import { quoted } from "../diagnose/words.ts";
+
+import { shellWord } from "../runtime/model/words.ts";
 import type { ConnectionFlags } from "./connection-flags.ts";
 
 type Values = Record<string, string | string[] | boolean | undefined>;
@@ -35,7 +36,7 @@ function flagsFor(command: string, flags: ConnectionFlags): Values {
 export function aimed(command: string, flags: ConnectionFlags = {}): string {
   const aim = Object.entries(flagsFor(command, flags))
     .flatMap(([name, values]) =>
-      [values].flat().map((value) => (value ? ` --${name}${value === true ? "" : `=${quoted(value)}`}` : "")),
+      [values].flat().map((value) => (value ? ` --${name}${value === true ? "" : `=${shellWord(value)}`}` : "")),
     )
     .join("");
   return command.includes(aim) ? command : command.replace(/(?= -- )|$/, () => aim);

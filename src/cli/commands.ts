@@ -3,7 +3,7 @@ import { crds } from "../api/crds.ts";
 import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVER } from "../api/local-names.ts";
 import { logicalVolumeCrd } from "../api/logical-volume.ts";
 import { isError } from "../api/problem.ts";
-import { counted } from "../decide/findings.ts";
+import { counted } from "../runtime/model/words.ts";
 import { version } from "../runtime/version.ts";
 import { invoked, SCRIPTS } from "./completion.ts";
 import { type Finding, formatFinding } from "./findings.ts";
@@ -11,7 +11,7 @@ import { readManifests } from "./manifests.ts";
 import { namespaceOption } from "./namespace.ts";
 import { endOnWriteError, type Format, formatObjects, formatOption } from "./output.ts";
 import { preview } from "./preview.ts";
-import { printable } from "./terminal.ts";
+import { printable, printableLines } from "./terminal.ts";
 
 type InputOptions = { filename: string[]; namespace: string };
 
@@ -22,7 +22,7 @@ export async function runCommands(): Promise<void> {
   const zea = new Command("zea")
     .description("Storage for Kubernetes on the nodes' own disks.")
     .version(version)
-    .configureOutput({ outputError: (text, write) => write(text.split("\n").map(printable).join("\n")) })
+    .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
     .showHelpAfterError("Add --help to see the usage.");
   withInputs(zea.command("check")).description("validate manifests, without a cluster").action(check);
   withInputs(zea.command("render"))

@@ -1,5 +1,5 @@
 import yoctoSpinner from "yocto-spinner";
-import { printable } from "./terminal.ts";
+import { printable, printableLines } from "./terminal.ts";
 
 export type Progress = {
   /** Text that stays. Control characters in it are shown, not obeyed. */
@@ -10,10 +10,6 @@ export type Progress = {
   doing(text: string): void;
   idle(): void;
 };
-
-export function printableLines(text: string): string {
-  return text.split("\n").map(printable).join("\n");
-}
 
 export function startProgress(stream: NodeJS.WriteStream): Progress {
   // A reader that has gone must not keep the clean-up from running.
@@ -45,3 +41,5 @@ export function startProgress(stream: NodeJS.WriteStream): Progress {
     idle: () => void spinner?.stop(),
   };
 }
+
+export { printableLines };

@@ -2,9 +2,9 @@
 import type { LinstorCluster } from "../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import { type Path, warning } from "../api/problem.ts";
-import { some } from "../decide/findings.ts";
 import { type ObjectRef, refOf } from "../kube/model/object.ts";
 import { matchesNode, type NodeChoice } from "../kube/model/scheduling.ts";
+import { some } from "../runtime/model/words.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
 import type { Finding } from "./findings.ts";
 

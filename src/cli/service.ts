@@ -12,7 +12,7 @@ import { type BindAddress, parseBindAddress } from "../runtime/endpoints.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
 import { invoked } from "./completion.ts";
-import { printable } from "./terminal.ts";
+import { printableLines } from "./terminal.ts";
 
 /** Less than the 10 s that Piraeus's manifests give a pod to stop. */
 const STOP_TIMEOUT_MS = 8_000;
@@ -57,7 +57,7 @@ export function addressOption(flag: string, help: string, port?: number): Option
 /** Go programs take `-flag` for `--flag`, and users' manifests rely on that. */
 export function parseGoFlags<T extends object>(command: Command, args: string[]): T {
   return invoked(command)
-    .configureOutput({ outputError: (text, write) => write(text.split("\n").map(printable).join("\n")) })
+    .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
     .showHelpAfterError("Add --help to see the usage.")
     .parse(
       args.map((arg) => arg.replace(/^-(?=[a-z][a-z=-])/, "--")),

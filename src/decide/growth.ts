@@ -4,7 +4,8 @@
  */
 import type { Finding } from "../kube/model/conditions.ts";
 import type { Properties } from "../linstor/model/objects.ts";
-import { met, some, unmet } from "./findings.ts";
+import { some } from "../runtime/model/words.ts";
+import { met, unmet } from "./findings.ts";
 import { type Device, judgeDevices, type WantedPool } from "./pools.ts";
 
 const PREFIX = "Aux/piraeus.io/devices";

@@ -1,6 +1,7 @@
 /** Recognises what Piraeus Operator v2 runs, whichever way it was installed. */
 import type { Container, Pod, PodSpec } from "../kube/model/types.generated.ts";
 import { APP_NAME, COMPONENT, LABEL } from "../render/names.ts";
+import { hasFinished } from "./pods.ts";
 
 /** The second is LINBIT's build of the same operator. */
 export const OPERATOR_COMPONENTS = ["piraeus-operator", "linstor-operator"];
@@ -17,11 +18,6 @@ export function managerOf(spec: PodSpec | undefined): Container | undefined {
   );
 }
 
-/** One that is pending is about to run, and one that is being deleted still does. */
-export function mayRun({ status }: Pod): boolean {
-  return status?.phase !== "Succeeded" && status?.phase !== "Failed";
-}
-
 /** The Deployment that a pod comes from, going by the way that Kubernetes names a ReplicaSet. */
 function deploymentOf({ metadata }: Pod): string | undefined {
   const owner = metadata?.ownerReferences?.find(({ kind }) => kind === "ReplicaSet");
@@ -30,18 +26,20 @@ function deploymentOf({ metadata }: Pod): string | undefined {
 
 /** Why an operator in `namespace` may not work yet, each with its remedy. */
 export function obstaclesAmong(pods: readonly Pod[], namespace: string): string[] {
-  const obstacles = pods.filter(mayRun).flatMap((pod) => {
-    const { name, namespace: home, labels = {} } = pod.metadata ?? {};
-    const component = labels[LABEL.component] ?? "";
-    if (OPERATOR_COMPONENTS.includes(component) && managerOf(pod.spec)) {
-      if (pod.metadata?.deletionTimestamp)
-        return `Piraeus Operator's pod ${home}/${name} has not ended yet; if its node is dead, run \`kubectl -n ${home} delete pod ${name} --force\``;
-      const deployment = deploymentOf(pod);
-      const stop = deployment ? `scale deployment ${deployment} --replicas=0` : `delete pod ${name}`;
-      return `Piraeus Operator still runs, in pod ${home}/${name}; stop it with \`kubectl -n ${home} ${stop}\``;
-    }
-    if (!CENTRAL_COMPONENTS.includes(component) || labels[LABEL.name] !== APP_NAME || home === namespace) return [];
-    return `LINSTOR's components run in namespace ${home}, and this operator would start a second set on the same database in ${namespace}; install Zea in ${home}`;
-  });
+  const obstacles = pods
+    .filter((pod) => !hasFinished(pod))
+    .flatMap((pod) => {
+      const { name, namespace: home, labels = {} } = pod.metadata ?? {};
+      const component = labels[LABEL.component] ?? "";
+      if (OPERATOR_COMPONENTS.includes(component) && managerOf(pod.spec)) {
+        if (pod.metadata?.deletionTimestamp)
+          return `Piraeus Operator's pod ${home}/${name} has not ended yet; if its node is dead, run \`kubectl -n ${home} delete pod ${name} --force\``;
+        const deployment = deploymentOf(pod);
+        const stop = deployment ? `scale deployment ${deployment} --replicas=0` : `delete pod ${name}`;
+        return `Piraeus Operator still runs, in pod ${home}/${name}; stop it with \`kubectl -n ${home} ${stop}\``;
+      }
+      if (!CENTRAL_COMPONENTS.includes(component) || labels[LABEL.name] !== APP_NAME || home === namespace) return [];
+      return `LINSTOR's components run in namespace ${home}, and this operator would start a second set on the same database in ${namespace}; install Zea in ${home}`;
+    });
   return [...new Set(obstacles)].sort();
 }

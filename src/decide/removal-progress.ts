@@ -2,7 +2,7 @@
 import type { Remaining, Removal, Restoration } from "../api/removal.ts";
 import type { LinstorSatellite } from "../api/satellite.ts";
 import type { LinstorResource } from "../linstor/model/objects.ts";
-import { some } from "./findings.ts";
+import { some } from "../runtime/model/words.ts";
 import { isCatchingUp } from "./removal.ts";
 import { layoutOf, type Volume } from "./safety.ts";
 

@@ -3,7 +3,7 @@ import type { Remaining, Removal } from "../api/removal.ts";
 import { compareText } from "../kube/model/object.ts";
 import type { LinstorNode, LinstorResource, LinstorSnapshot } from "../linstor/model/objects.ts";
 import { digestOf } from "../render/names.ts";
-import { some } from "./findings.ts";
+import { some } from "../runtime/model/words.ts";
 import {
   degradation,
   type Layout,

@@ -1,5 +1,5 @@
 import { compareText } from "../kube/model/object.ts";
-import { counted, some } from "./findings.ts";
+import { counted, some } from "../runtime/model/words.ts";
 import { isCutOff, type Layout, openVolume, outageBlockers } from "./safety.ts";
 
 export type RolloutNode = {

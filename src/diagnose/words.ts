@@ -1,4 +1,4 @@
-/** How sizes, ages and names are written in every diagnosis. */
+/** How sizes and ages are written in every diagnosis. */
 
 /** Three digits at most, such as `1.5Gi` or `120Mi`. */
 export function sizeText(bytes: number): string {
@@ -21,7 +21,4 @@ export function ageText(since: string | undefined, now: Date): string {
   return `${Math.floor(seconds / size)}${unit}`;
 }
 
-/** One word of a command that is meant to be pasted into a shell. */
-export function quoted(word: string): string {
-  return /^[\w@%+:,./][\w@%+=:,./-]*$/.test(word) ? word : `'${word.replaceAll("'", String.raw`'\''`)}'`;
-}
+export { shellWord as quoted } from "../runtime/model/words.ts";

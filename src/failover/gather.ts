@@ -65,16 +65,13 @@ export class Gatherer {
     const node = nodeFacts(stored);
     const deleted = new Set<string>();
     const used = new Set(pods.flatMap(resourcesOf));
-    await mapAtOnce(
-      [...new Map([...node.record.taintedFor, ...node.record.noQuorum])],
-      AT_ONCE,
-      async ([resource, name]) => {
-        if (used.has(resource) || (drbd.resources.has(resource) && !names.includes(resource))) return;
-        if (isDnsSubdomain(name) && (await cluster.get(kinds.PersistentVolume, { name }))) return;
-        deleted.add(resource);
-        this.#volumes.forget(resource);
-      },
-    );
+    const recorded = [...new Map([...node.record.taintedFor, ...node.record.noQuorum])];
+    await mapAtOnce(recorded, AT_ONCE, async ([resource, name]) => {
+      if (used.has(resource) || (drbd.resources.has(resource) && !names.includes(resource))) return;
+      if (isDnsSubdomain(name) && (await cluster.get(kinds.PersistentVolume, { name }))) return;
+      deleted.add(resource);
+      this.#volumes.forget(resource);
+    });
     const volumes = new Map((await this.#volumes.of(names, pods)).map((volume) => [volume.resource, volume]));
     return { node, serverNow: own.serverNow, ownHeartbeat: own.heartbeat, pods, volumes, deleted, peers };
   }

@@ -1,9 +1,9 @@
-import { X509Certificate } from "node:crypto";
 import type { Informer } from "../kube/informer.ts";
 import { type KubeObject, refOf } from "../kube/model/object.ts";
 import type { Stored } from "../kube/resources.ts";
 import { digestOf } from "../render/names.ts";
 import { annotationOf, STAMP, sourcesOf, type Workload, withAnnotation } from "../render/stamps.ts";
+import { certificatesIn, readValidity } from "../runtime/pem.ts";
 import type { Context } from "./context.ts";
 
 /** What is kept of a Secret or ConfigMap: no key and no other value. `digest` is absent if it holds no certificate. */
@@ -13,8 +13,6 @@ export type CertificateSource = {
   data?: Record<string, string>;
 };
 
-const PEM = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
-
 export function keepCertificates({
   apiVersion,
   kind,
@@ -23,7 +21,7 @@ export function keepCertificates({
 }: Stored<CertificateSource>): Stored<CertificateSource> {
   const { name, namespace, uid, resourceVersion } = metadata;
   const found = (key: string): string[] =>
-    (kind === "Secret" ? Buffer.from(data[key] ?? "", "base64").toString() : (data[key] ?? "")).match(PEM) ?? [];
+    certificatesIn(kind === "Secret" ? Buffer.from(data[key] ?? "", "base64").toString() : (data[key] ?? ""));
   // Only the certificates count, so writing the same ones again, with other line ends or labels, restarts nothing.
   const all = Object.keys(data).sort().flatMap(found).join("").replace(/\s/g, "");
   const [own] = found("tls.crt");
@@ -38,7 +36,7 @@ export function keepCertificates({
 
 function expiryOf(pem: string): Date | undefined {
   try {
-    return new Date(new X509Certificate(pem).validTo);
+    return readValidity(pem).notAfter;
   } catch {
     return undefined;
   }

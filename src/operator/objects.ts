@@ -1,12 +1,13 @@
 /** From what was rendered to objects in Kubernetes, and to the `Applied` condition. */
 import { formatProblem, isError, validate } from "../api/validate.ts";
-import { met, some, unmet } from "../decide/findings.ts";
+import { met, unmet } from "../decide/findings.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { Finding } from "../kube/model/conditions.ts";
 import { type KubeObject, type Named, refOf } from "../kube/model/object.ts";
 import type { Stored } from "../kube/resources.ts";
 import { describeRef, type RenderProblem } from "../render/rendered.ts";
 import { messageOf } from "../runtime/errors.ts";
+import { some } from "../runtime/model/words.ts";
 import type { Context } from "./context.ts";
 
 const validated = new WeakMap<object, RenderProblem[]>();

@@ -1,13 +1,12 @@
 // @peculiar/x509 throws on import unless the reflection polyfill is loaded first.
 import "reflect-metadata";
-import { createPrivateKey, KeyObject, webcrypto, X509Certificate } from "node:crypto";
+import { createPrivateKey, KeyObject, webcrypto } from "node:crypto";
 import { isIP } from "node:net";
 import * as x509 from "@peculiar/x509";
+import type { Validity } from "./pem.ts";
 
 /** A certificate and its private key, both as PEM. */
 export type KeyPair = { cert: string; key: string };
-
-export type Validity = { notBefore: Date; notAfter: Date };
 
 export type AuthorityRequest = Validity & { commonName: string };
 
@@ -63,12 +62,6 @@ export async function issueCertificate(authority: KeyPair, request: CertificateR
     ],
   });
   return toPem(certificate, keys);
-}
-
-/** Of the first certificate in `pem`. Throws if there is none. */
-export function readValidity(pem: string): Validity {
-  const { validFrom, validTo } = new X509Certificate(pem);
-  return { notBefore: new Date(validFrom), notAfter: new Date(validTo) };
 }
 
 function generateKeys(): Promise<webcrypto.CryptoKeyPair> {

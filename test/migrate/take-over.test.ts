@@ -4,7 +4,7 @@ import { dirname } from "node:path";
 import { fileURLToPath } from "node:url";
 import { beforeAll, describe, expect, test } from "vitest";
 import { kinds, resourceOf } from "../../src/kube/resources.ts";
-import { word } from "../../src/migrate/check/finding.ts";
+import { shellWord } from "../../src/runtime/model/words.ts";
 import { run } from "../../src/runtime/subprocess.ts";
 import {
   brisk,
@@ -244,7 +244,7 @@ describe(isRecorded ? "on the recorded installation of Piraeus Operator 2.8.1" :
       const shell = (...words) => run("sh", ["-c", `cd "$HOME" && ${words.join(" ")}`], { env });
       const findings = async () => JSON.parse((await check("-o", "json")).stdout).findings;
       expect(
-        await shell(word(helm), "install old", word(imitatedChart(folder)), "-n topolvm --create-namespace"),
+        await shell(shellWord(helm), "install old", shellWord(imitatedChart(folder)), "-n topolvm --create-namespace"),
       ).toMatchObject({ code: 0 });
       const resources = { limits: { [`${DRIVER}/capacity`]: 1 } };
       const spec = { containers: [{ name: "app", image: "t.test/app", resources }], schedulerName: "none" };
@@ -269,7 +269,7 @@ describe(isRecorded ? "on the recorded installation of Piraeus Operator 2.8.1" :
         expect(await shell(command)).toMatchObject({ code: 0 });
       const errors = async () => (await findings()).filter(({ severity }) => severity === "error").map(({ id }) => id);
       await expect.poll(errors).toEqual(["lvmd-config"]);
-      expect((await shell(word(helm), "uninstall old -n topolvm")).stderr).toContain("not found");
+      expect((await shell(shellWord(helm), "uninstall old -n topolvm")).stderr).toContain("not found");
 
       const adopted = () =>
         cluster.kubectl(
@@ -283,9 +283,9 @@ describe(isRecorded ? "on the recorded installation of Piraeus Operator 2.8.1" :
       const chart = fileURLToPath(new URL("../../charts/zea", import.meta.url));
       const values = "--set replicated.enabled=false,local.enabled=true,local.useLegacy=true";
       const installed = await shell(
-        word(helm),
+        shellWord(helm),
         "install zea",
-        word(chart),
+        shellWord(chart),
         "-n topolvm --take-ownership --force-conflicts",
         values,
       );
@@ -296,10 +296,10 @@ describe(isRecorded ? "on the recorded installation of Piraeus Operator 2.8.1" :
       await cluster.apply({ apiVersion: `${DRIVER}/v1`, kind: "LogicalVolume", metadata, spec: volume });
       await patch({ linstorPassphraseSecret: "linstor-passphrase", rollout: { paused: true } });
       // With any --set, Helm forgets the earlier values.
-      const forgetful = await shell(word(helm), "upgrade zea", word(chart), "-n topolvm --set image.tag=v2");
+      const forgetful = await shell(shellWord(helm), "upgrade zea", shellWord(chart), "-n topolvm --set image.tag=v2");
       expect(forgetful.stderr).toMatch(/would lose its passphrase.*would remove the driver of 1 local volume/s);
       await patch({ linstorPassphraseSecret: null, rollout: null });
-      expect(await shell(word(helm), "uninstall zea -n topolvm")).toMatchObject({ code: 0 });
+      expect(await shell(shellWord(helm), "uninstall zea -n topolvm")).toMatchObject({ code: 0 });
       expect(await adopted()).toBe(uids);
     });
   });

@@ -1,6 +1,7 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { expect, test } from "vitest";
-import { issueAuthority, issueCertificate, readValidity } from "../../src/runtime/x509.ts";
+import { readValidity } from "../../src/runtime/pem.ts";
+import { issueAuthority, issueCertificate } from "../../src/runtime/x509.ts";
 
 const validity = { notBefore: new Date("2026-01-02T03:04:05Z"), notAfter: new Date("2051-01-01T00:00:00Z") };
 

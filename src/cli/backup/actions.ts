@@ -6,9 +6,9 @@ import { type Backup, fileNameOf, type Header, inspect, pack, unpack } from "../
 import { type Plan, planRestore } from "../../backup/plan.ts";
 import { type Run, restore, settle } from "../../backup/restore.ts";
 import type { Store } from "../../backup/store.ts";
-import { counted } from "../../decide/findings.ts";
 import { systemClock as clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { counted } from "../../runtime/model/words.ts";
 import { type ConnectionFlags, connect } from "../connection.ts";
 import { EXIT } from "../node/dialogue.ts";
 import { startProgress } from "../progress.ts";

@@ -1,8 +1,8 @@
 import type { Entry } from "../../backup/catalog.ts";
 import type { Header } from "../../backup/format.ts";
 import type { Plan } from "../../backup/plan.ts";
-import { counted } from "../../decide/findings.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { counted } from "../../runtime/model/words.ts";
 import { printable } from "../terminal.ts";
 
 export const say = (line: string): void => void process.stdout.write(`${printable(line)}\n`);

@@ -1,5 +1,4 @@
 /** Reads what the operator would read, and has it rehearse a change. */
-import { counted, some } from "../../decide/findings.ts";
 import type { Edit, Forecast } from "../../decide/forecast.ts";
 import { NOTHING } from "../../diagnose/plan/report.ts";
 import { type Unseen, unseenOf } from "../../diagnose/snapshot.ts";
@@ -16,6 +15,7 @@ import { type LinstorState, StillView } from "../../operator/rehearsal/still-vie
 import { recall } from "../../operator/takeover/record.ts";
 import { COMPONENT, IMAGE_CONFIG_MAP } from "../../render/names.ts";
 import { sourcesOf, type Workload } from "../../render/stamps.ts";
+import { counted, some } from "../../runtime/model/words.ts";
 import { version } from "../../runtime/version.ts";
 import type { Connection } from "../connection.ts";
 

@@ -1,8 +1,8 @@
 /** A plan for people: what cannot be undone comes first, and what is the same on many nodes is said once. */
-import { counted, some } from "../../decide/findings.ts";
 import type { LinstorChange, VolumeEffect } from "../../decide/forecast.ts";
 import type { FieldChange, ObjectChange } from "../../diagnose/plan/diff.ts";
 import type { Plan } from "../../diagnose/plan/report.ts";
+import { counted, some } from "../../runtime/model/words.ts";
 import { type Screen, type Span, toned, widthOf } from "./screen.ts";
 
 const MARK = { create: toned("good", "+ "), update: toned("warn", "~ "), delete: toned("bad", "- ") };

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { some } from "../../decide/findings.ts";
 import type { ApplyMode } from "../../diagnose/plan/apply.ts";
 import { describeEdit } from "../../diagnose/plan/diff.ts";
 import { NOTHING, type Plan, planOf, type Remark } from "../../diagnose/plan/report.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Connection } from "../connection.ts";
 import { type Finding, formatFinding } from "../findings.ts";
 import { connected, type DiagnoseFlags, EXIT, present, withDiagnoseFlags } from "./command.ts";

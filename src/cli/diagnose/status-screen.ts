@@ -1,9 +1,10 @@
 /** Fits a status report on one screen, whatever the size of the cluster. */
-import { counted } from "../../decide/findings.ts";
 import { FULL_PERCENT, type Problem, type StatusReport } from "../../diagnose/status/report.ts";
 import { type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
-import { groupBy, type State, type VolumeEntry } from "../../diagnose/volumes/list.ts";
+import type { State, VolumeEntry } from "../../diagnose/volumes/list.ts";
 import { sizeText } from "../../diagnose/words.ts";
+import { groupBy } from "../../runtime/model/group.ts";
+import { counted } from "../../runtime/model/words.ts";
 import { Screen, type Shape, type Span, type Text, type Tone, toned, widthOf } from "./screen.ts";
 
 /** How many entries of each section are shown, and how many lines a message may take. */

@@ -1,11 +1,12 @@
 import type { Command } from "commander";
-import { counted } from "../../decide/findings.ts";
 import { readSnapshot } from "../../diagnose/snapshot.ts";
-import { groupBy, isUnhealthy, listVolumes, type ReplicaEntry, type VolumeEntry } from "../../diagnose/volumes/list.ts";
+import { isUnhealthy, listVolumes, type ReplicaEntry, type VolumeEntry } from "../../diagnose/volumes/list.ts";
 import { findOrphans, ORPHAN_PARTS, type OrphanEntry } from "../../diagnose/volumes/orphans.ts";
 import { type Outcome, reclaim } from "../../diagnose/volumes/reclaim.ts";
 import { ageText, sizeText } from "../../diagnose/words.ts";
 import { nearest } from "../../kube/model/suggest.ts";
+import { groupBy } from "../../runtime/model/group.ts";
+import { counted } from "../../runtime/model/words.ts";
 import { asTyped } from "../invocation.ts";
 import { durationOption } from "../service.ts";
 import { connected, type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";

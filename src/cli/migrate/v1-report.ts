@@ -1,11 +1,11 @@
 /** Reads Operator v1's objects from files, and says what becomes of them. */
 import { formatProblem, isError, warning } from "../../api/problem.ts";
 import { validateManifest } from "../../api/validate.ts";
-import { counted } from "../../decide/findings.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
 import type { Note, Written } from "../../migrate/v1/fields.ts";
 import { inV1Group, roleOf } from "../../migrate/v1/kinds.ts";
+import { counted } from "../../runtime/model/words.ts";
 import { type Finding, formatFinding } from "../findings.ts";
 import { findingAt, type Origin, visitObjects } from "../manifests.ts";
 import { preview } from "../preview.ts";

@@ -2,8 +2,8 @@ import { Command } from "commander";
 import { KubeClient } from "../../kube/client.ts";
 import { applyCrds } from "../../migrate/crds.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { printableLines } from "../progress.ts";
 import { findCluster, parseGoFlags } from "../service.ts";
+import { printableLines } from "../terminal.ts";
 
 const command = new Command("zea apply-crds")
   .description("Install or update the piraeus.io CRDs, unless that would drop a field that is in use.")

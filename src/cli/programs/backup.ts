@@ -3,8 +3,8 @@ import { messageOf } from "../../runtime/errors.ts";
 import { create, keygen, list, restoreBackup, verify } from "../backup/actions.ts";
 import { invoked } from "../completion.ts";
 import { withConnectionFlags } from "../connection-flags.ts";
-import { printableLines } from "../progress.ts";
 import { durationFlag } from "../service.ts";
+import { printableLines } from "../terminal.ts";
 
 function keepFlag(text: string): number {
   if (/^[1-9]\d*$/.test(text)) return Number(text);

@@ -8,7 +8,7 @@ import { defineStatus } from "../diagnose/status.ts";
 import { defineVolumes } from "../diagnose/volumes.ts";
 import { defineWhy } from "../diagnose/why.ts";
 import { endOnWriteError } from "../output.ts";
-import { printableLines } from "../progress.ts";
+import { printableLines } from "../terminal.ts";
 
 for (const stream of [process.stdout, process.stderr]) stream.on("error", endOnWriteError);
 

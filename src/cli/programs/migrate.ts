@@ -4,7 +4,7 @@ import { invoked } from "../completion.ts";
 import { defineCheck } from "../migrate/check.ts";
 import { defineDatabase } from "../migrate/database.ts";
 import { defineV1 } from "../migrate/v1.ts";
-import { printableLines } from "../progress.ts";
+import { printableLines } from "../terminal.ts";
 
 const program = new Command("zea migrate")
   .description("Come to Zea from Piraeus Operator v1 or v2 or from TopoLVM, or move LINSTOR's database.")

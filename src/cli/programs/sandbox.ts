@@ -8,8 +8,9 @@ import { messageOf } from "../../runtime/errors.ts";
 import type { RealSatellite } from "../../sandbox/real-satellites.ts";
 import { invoked } from "../completion.ts";
 import { namespaceOption } from "../namespace.ts";
-import { printableLines, startProgress } from "../progress.ts";
+import { startProgress } from "../progress.ts";
 import { runSandbox, type SandboxFlags } from "../sandbox.ts";
+import { printableLines } from "../terminal.ts";
 
 const command = new Command("zea sandbox")
   .description(

@@ -1,10 +1,9 @@
-import { X509Certificate } from "node:crypto";
 import type { Named } from "../../kube/model/object.ts";
+import { certificatesIn, readValidity } from "../../runtime/pem.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";
 
 export type Holder = Named & { data?: Record<string, string> | undefined };
 
-const PEM = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
 const DAY_MS = 86_400_000;
 
 /** Each `*.crt` of the given Secrets and ConfigMaps. */
@@ -14,7 +13,7 @@ export function* checkCertificates(holders: readonly Holder[], now: Date): Itera
     if (metadata.name === "kube-root-ca.crt") continue;
     for (const [key, value] of Object.entries(data).filter(([key, value]) => key.endsWith(".crt") && value)) {
       const text = kind === "Secret" ? Buffer.from(value, "base64").toString() : value;
-      yield judge(about(kind, metadata.name), key, text.match(PEM) ?? [], +now);
+      yield judge(about(kind, metadata.name), key, certificatesIn(text), +now);
     }
   }
 }
@@ -40,8 +39,8 @@ function judge(say: Verdict, key: string, pems: string[], now: number): Finding 
 
 function spanOf(pem: string): { from: number; to: number }[] {
   try {
-    const { validFrom, validTo } = new X509Certificate(pem);
-    return [{ from: Date.parse(validFrom), to: Date.parse(validTo) }];
+    const { notBefore, notAfter } = readValidity(pem);
+    return [{ from: notBefore.getTime(), to: notAfter.getTime() }];
   } catch {
     return [];
   }

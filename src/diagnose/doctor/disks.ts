@@ -2,7 +2,7 @@
 import type { GroupClass } from "../../api/lvmd/config.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
-import { quoted } from "../words.ts";
+import { shellWord } from "../../runtime/model/words.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";
 import type { HostFacts } from "./host-facts.ts";
 import type { Sight } from "./kernel.ts";
@@ -25,7 +25,7 @@ export function* checkReported(needs: NodeNeeds, all: readonly NodeNeeds[]): Ite
   const { live, pools = [] } = needs.satellite ?? {};
   const configured = live && currentCondition(live, "Configured");
   if (pools.some(({ known }) => known)) {
-    const show = `See \`kubectl describe linstorsatellite ${quoted(needs.name)}\`.`;
+    const show = `See \`kubectl describe linstorsatellite ${shellWord(needs.name)}\`.`;
     if (configured?.status === "True") yield say("devices", "ok", "the pools are registered");
     else if (configured?.status === "False") yield say("devices", "error", configured.message, show);
     else yield say("devices", "unseen", "the operator has not finished with the pools", show);

@@ -8,6 +8,7 @@ import { kinds } from "../../kube/resources.ts";
 import { exec } from "../../kube/streams.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { groupBy } from "../../runtime/model/group.ts";
 import { checkDisks, checkReported, needsLvm, newPools } from "./disks.ts";
 import { about, type Finding } from "./finding.ts";
 import { hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
@@ -34,10 +35,7 @@ const WAYS_IN = [
 ] as const;
 
 export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: Visit): Promise<Finding[]> {
-  const podsOn = new Map<string | undefined, OwnPod[]>();
-  for (const pod of visit.seen.ownPods?.filter(isOurs) ?? []) {
-    podsOn.set(pod.spec?.nodeName, [...(podsOn.get(pod.spec?.nodeName) ?? []), pod]);
-  }
+  const podsOn = groupBy(visit.seen.ownPods?.filter(isOurs), (pod) => pod.spec?.nodeName);
   const judged = new Map<NodeNeeds, Finding[]>();
   const judge = (needs: NodeNeeds, sight: Sight): void => {
     const pods = podsOn.get(needs.name) ?? [];

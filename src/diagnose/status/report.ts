@@ -1,13 +1,12 @@
 /** The state of the storage as a whole: what is wrong, what is going on, and what there is. */
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { counted, some } from "../../decide/findings.ts";
 import { daemonSetGap, deploymentGap } from "../../decide/pods.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { LABEL, MANAGED_BY } from "../../render/names.ts";
+import { counted, shellWord, some } from "../../runtime/model/words.ts";
 import type { Snapshot, Unseen } from "../snapshot.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../volumes/list.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
-import { quoted } from "../words.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
 export const STATUS_PARTS = [
@@ -93,7 +92,7 @@ function installationProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
   }
   return gaps.flatMap(({ object: { kind, metadata }, gap }): Problem[] => {
     if (!gap || gap === "is being updated") return [];
-    const command = `kubectl -n ${quoted(seen.namespace)} describe ${kind.toLowerCase()} ${quoted(metadata.name)}`;
+    const command = `kubectl -n ${shellWord(seen.namespace)} describe ${kind.toLowerCase()} ${shellWord(metadata.name)}`;
     return [
       { severity: kind === "Deployment" ? "error" : "warning", kind, name: metadata.name, message: gap, command },
     ];
@@ -118,7 +117,7 @@ function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
     const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message;
     const fault = restarting.has(name) && state !== "NotReady" ? undefined : (NODE_FAULTS[state] ?? unready);
     const taints = hosts.get(name)?.spec?.taints?.filter(({ key }) => key.startsWith("drbd.linbit.com/")) ?? [];
-    const command = `zea why node ${quoted(name)}`;
+    const command = `zea why node ${shellWord(name)}`;
     return [fault, problem, ...taints.map(({ key }) => `tainted ${key}`)].flatMap((message): Problem[] =>
       message ? [{ severity: "error", kind: "node", name, message, command }] : [],
     );
@@ -133,7 +132,7 @@ function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
   // The satellites speak for themselves.
   const own = reasons.filter((line) => !(seen.satellites && line.startsWith("satellite ")));
   const failed = rollout?.phase === "Failed" && `the rollout has failed: ${rollout.message}`;
-  const command = `kubectl describe linstorcluster ${quoted(name)}`;
+  const command = `kubectl describe linstorcluster ${shellWord(name)}`;
   const [first] = failed ? [failed] : own;
   const stuck = removals.filter(({ reason }) => !CALM.includes(reason));
   return [
@@ -157,7 +156,7 @@ function volumeProblem({ name, claim, state }: VolumeEntry): Problem[] {
 
 function whyClaim(claim: string): string {
   const [namespace = "", name = ""] = claim.split("/");
-  return `zea why pvc ${quoted(name)} -n ${quoted(namespace)}`;
+  return `zea why pvc ${shellWord(name)} -n ${shellWord(namespace)}`;
 }
 
 function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {

@@ -5,8 +5,9 @@ import { claimedBytesOf, classIn, deviceClassOf, reportOf, type StorageReport } 
 import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { groupBy } from "../../runtime/model/group.ts";
 import type { Snapshot } from "../snapshot.ts";
-import { groupBy, type Kind, type VolumeEntry } from "../volumes/list.ts";
+import type { Kind, VolumeEntry } from "../volumes/list.ts";
 
 export type PoolEntry = {
   name: string;

@@ -9,6 +9,7 @@ import type { Node, PersistentVolume } from "../../kube/model/types.generated.ts
 import { resourceOfHandle } from "../../linstor/model/handle.ts";
 import type { LinstorResource } from "../../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
+import { groupBy } from "../../runtime/model/group.ts";
 import type { Snapshot } from "../snapshot.ts";
 
 export type Kind = "replicated" | "local";
@@ -51,17 +52,6 @@ export function claimOf({ spec }: PersistentVolume): string | undefined {
 
 export function isUnhealthy({ state }: VolumeEntry): boolean {
   return state !== "Healthy" && state !== "Unknown";
-}
-
-export function groupBy<T>(items: readonly T[] | undefined, keyOf: (item: T) => string): Map<string, T[]> {
-  const groups = new Map<string, T[]>();
-  for (const item of items ?? []) {
-    const key = keyOf(item);
-    const group = groups.get(key) ?? [];
-    groups.set(key, group);
-    group.push(item);
-  }
-  return groups;
 }
 
 /** The worst first. Released ones are here too, since their data can still be at risk. */

@@ -8,15 +8,15 @@ import {
   volumeIdOf,
 } from "../../api/logical-volume.ts";
 import { type Orphan, reportOf } from "../../api/storage-report.ts";
-import { some } from "../../decide/findings.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Stored } from "../../kube/resources.ts";
 import type { ResourceDefinition } from "../../linstor/model/objects.ts";
 import { LABEL } from "../../render/names.ts";
+import { groupBy } from "../../runtime/model/group.ts";
+import { shellWord, some } from "../../runtime/model/words.ts";
 import type { Part, Snapshot } from "../snapshot.ts";
-import { quoted } from "../words.ts";
-import { claimOf, groupBy, idOf, type Kind, kindOf, listVolumes } from "./list.ts";
+import { claimOf, idOf, type Kind, kindOf, listVolumes } from "./list.ts";
 import { type Lookup, referencesIn } from "./references.ts";
 
 const REFERENCES = ["pvs", "claims", "attachments", "nodes", "snapshotContents"] as const;
@@ -86,8 +86,8 @@ function releasedIn(seen: Seen): Candidate[] {
     (byName.get(name) ?? []).map((pv): Candidate => {
       const refusal =
         pv.spec?.persistentVolumeReclaimPolicy === "Delete"
-          ? `its driver is to remove it; if it stays, see \`kubectl describe pv ${quoted(name)}\``
-          : `its PersistentVolume keeps it; first run \`kubectl delete pv ${quoted(name)}\``;
+          ? `its driver is to remove it; if it stays, see \`kubectl describe pv ${shellWord(name)}\``
+          : `its PersistentVolume keeps it; first run \`kubectl delete pv ${shellWord(name)}\``;
       const nodes = replicas.flatMap(({ node, diskful }) => (diskful ? node : []));
       const history = { createdAt: pv.metadata.creationTimestamp, formerClaim: claimOf(pv) };
       return {

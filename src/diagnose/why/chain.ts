@@ -3,11 +3,11 @@
 import { isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
-import { counted } from "../../decide/findings.ts";
 import { claimsOf, isReady } from "../../decide/pods.ts";
 import { degradation } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
+import { counted } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
 import { attachmentsOf, volumeOf } from "./attachment.ts";
 import { nodeFault, poolFault, poolsOn } from "./hosts.ts";

@@ -3,7 +3,7 @@
 import { isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { bindingOf } from "../../decide/failover/objects.ts";
-import { some } from "../../decide/findings.ts";
+import { some } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
 import { attachmentCause, reportedFailure, volumeOf } from "./attachment.ts";
 import { type Cause, cause, harmless, kubectl, kubectlOn, leadingTo, linstor, zea } from "./cause.ts";

@@ -10,7 +10,7 @@ import {
   reportOf,
   type StorageReport,
 } from "../../api/storage-report.ts";
-import { some } from "../../decide/findings.ts";
+import { some } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
 import { nodeFault, pluginFault } from "./hosts.ts";

@@ -2,10 +2,10 @@
 import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { isClosed, judgeDrain } from "../../decide/drain.ts";
-import { some } from "../../decide/findings.ts";
 import type { Volume } from "../../decide/safety.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
+import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, harmless, kubectl } from "./cause.ts";
 import { nodeFault, pluginFault, poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
 import { classFault, reportFault, reportOn, volumeFault } from "./local-volumes.ts";

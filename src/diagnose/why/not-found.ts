@@ -1,6 +1,6 @@
-import { some } from "../../decide/findings.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import { kinds } from "../../kube/resources.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Reader } from "./reader.ts";
 import { NOUN, type Subject } from "./scene.ts";
 

@@ -1,7 +1,7 @@
 /** Why LINSTOR finds no place for a new volume. */
 import { checkStorageClass } from "../../api/rules/storage-class.ts";
-import { counted, some } from "../../decide/findings.ts";
 import { nearest } from "../../kube/model/suggest.ts";
+import { counted, some } from "../../runtime/model/words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, linstor, type Step, zea } from "./cause.ts";
 import { poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
 import { type Claim, type Class, parameterOf, present, type Scene } from "./scene.ts";

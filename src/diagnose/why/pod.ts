@@ -1,6 +1,6 @@
 /** A pod's causes: those of its claims, of its node, and else the plain word that storage is not to blame. */
-import { some } from "../../decide/findings.ts";
 import { claimsOf, describeUnready, hasFinished, isReady } from "../../decide/pods.ts";
+import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo } from "./cause.ts";
 import { claimCauses } from "./claim.ts";
 import { nodeFault } from "./hosts.ts";

@@ -1,10 +1,10 @@
 /** Why a claim has no volume yet. */
 import { isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
-import { some } from "../../decide/findings.ts";
 import { matchesAffinity } from "../../kube/model/scheduling.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
+import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo } from "./cause.ts";
 import { controllerFault } from "./hosts.ts";
 import { localPlacementCauses, volumeFault } from "./local-volumes.ts";

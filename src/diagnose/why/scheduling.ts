@@ -1,8 +1,8 @@
 /** How a pod's volumes, and the taints that fail-over sets, keep it from every node. */
 import { FORCE_IO_ERROR, LOST_QUORUM, parseRecord, RECORD_ANNOTATION } from "../../decide/failover/marks.ts";
-import { some } from "../../decide/findings.ts";
 import { formatTaint, matchesAffinity, matchesNode, untoleratedTaints } from "../../kube/model/scheduling.ts";
 import { COMPONENT } from "../../render/names.ts";
+import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
 import { componentFault, nodeFault } from "./hosts.ts";
 import { componentPods, type Node, type Persistent, type Pod, present, type Scene } from "./scene.ts";

@@ -1,4 +1,5 @@
 import type { Named } from "../../kube/model/object.ts";
+import { shellWord } from "../../runtime/model/words.ts";
 
 /** An error has to be mended before a take-over, a warning needs a decision, and a note needs nothing. */
 export type Severity = "error" | "warning" | "note";
@@ -20,13 +21,8 @@ export function finding(severity: Severity, id: string, about: Subject, message:
   return { id, severity, object: { kind: about.kind, name, namespace }, message, fix };
 }
 
-/** One word of a shell command, whatever the text holds. */
-export function word(text: string): string {
-  return /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", String.raw`'\''`)}'`;
-}
-
 /** Kind and name are one word, so that no name reads as a flag. */
 export function kubectl(verb: string, { kind, metadata: { name, namespace } }: Subject, ...more: string[]): string {
   const words = [...(namespace ? ["-n", namespace] : []), verb, `${kind.toLowerCase()}/${name}`, ...more];
-  return ["kubectl", ...words.map(word)].join(" ");
+  return ["kubectl", ...words.map(shellWord)].join(" ");
 }

@@ -1,6 +1,6 @@
 import { formatProblem, isError, validate } from "../../api/validate.ts";
-import { some } from "../../decide/findings.ts";
-import { managerOf, mayRun, OPERATOR_COMPONENTS } from "../../decide/predecessor.ts";
+import { hasFinished } from "../../decide/pods.ts";
+import { managerOf, OPERATOR_COMPONENTS } from "../../decide/predecessor.ts";
 import { runningImages } from "../../decide/running-images.ts";
 import { imageRelease, isOlder, releaseOf } from "../../decide/versions.ts";
 import { DIGEST_ANNOTATION } from "../../kube/applier.ts";
@@ -13,7 +13,8 @@ import { loadImages } from "../../render/images.ts";
 import { COMPONENT, IMAGE_CONFIG_MAP, LABEL, MANAGED_BY } from "../../render/names.ts";
 import { WEBHOOK_CONFIGURATION } from "../../render/operator-account.ts";
 import { placeSatellite } from "../../render/placement.ts";
-import { type Finding, finding, kubectl, word } from "./finding.ts";
+import { shellWord, some } from "../../runtime/model/words.ts";
+import { type Finding, finding, kubectl } from "./finding.ts";
 import { flagOf } from "./programs.ts";
 import { stillRunning } from "./running.ts";
 import type { Snapshot, Workload } from "./snapshot.ts";
@@ -81,7 +82,7 @@ function* checkSettings(operator: Workload, { configMaps }: Snapshot): Iterable<
   if (wanted.length === 0) return;
   const message = `it runs with ${some(wanted.map(({ name }) => name))}, which Zea's operator needs as well; add to \`helm install\``;
   const values = `replicated.operator.env=${JSON.stringify(wanted)}`;
-  yield finding("warning", "operator-settings", operator, message, `--set-json ${word(values)}`);
+  yield finding("warning", "operator-settings", operator, message, `--set-json ${shellWord(values)}`);
 }
 
 function* checkInstallation(snapshot: Snapshot, operators: Workload[]): Iterable<Finding> {
@@ -153,7 +154,7 @@ function* checkVersions(
     const patch = JSON.stringify({ spec: { imageSource: { tag: `v${running}` } } });
     yield finding("warning", "linstor-newer", cluster, message, kubectl("patch", cluster, "--type=merge", "-p", patch));
   }
-  const bare = pods.find((pod) => mayRun(pod) && pod.metadata.ownerReferences?.[0]?.kind === "LinstorSatellite");
+  const bare = pods.find((pod) => !hasFinished(pod) && pod.metadata.ownerReferences?.[0]?.kind === "LinstorSatellite");
   if (bare && bare.metadata.labels?.[LABEL.component] === COMPONENT.satellite) {
     const message = "satellites are bare pods, as before Piraeus Operator 2.4; upgrade that first";
     yield finding("error", "piraeus-older", bare, message);

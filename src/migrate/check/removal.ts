@@ -1,9 +1,9 @@
 /** What removing the old installation in the usual way would take with it. */
 import { isLocalDriver } from "../../api/local-names.ts";
-import { some } from "../../decide/findings.ts";
 import { isRecord, type Named } from "../../kube/model/object.ts";
 import { CSI_DRIVER, LABEL } from "../../render/names.ts";
-import { type Finding, finding, kubectl, word } from "./finding.ts";
+import { shellWord, some } from "../../runtime/model/words.ts";
+import { type Finding, finding, kubectl } from "./finding.ts";
 import { isKept, type Release } from "./helm.ts";
 import { topolvmProgram } from "./programs.ts";
 import type { Snapshot } from "./snapshot.ts";
@@ -22,7 +22,7 @@ export function* checkRemoval(snapshot: Snapshot): Iterable<Finding> {
     const { name, namespace, deletes } = release;
     const about = { kind: "HelmRelease", metadata: { name, namespace } };
     if (!deletes) {
-      const look = `helm -n ${word(namespace)} get manifest ${word(name)}`;
+      const look = `helm -n ${shellWord(namespace)} get manifest ${shellWord(name)}`;
       yield finding(
         "warning",
         "helm-unreadable",
@@ -36,7 +36,7 @@ export function* checkRemoval(snapshot: Snapshot): Iterable<Finding> {
     const fatal = losses.some((loss) => loss.fatal);
     const names = losses.toSorted((a, b) => Number(b.fatal) - Number(a.fatal)).map(({ object }) => nameOf(object));
     const message = `\`helm uninstall\` would delete ${some(names, ", ", 20)}${fatal ? ", which puts every volume at risk" : ""}. Annotating them does not prevent that. Have Helm forget the release, which deletes nothing else`;
-    const selector = `-n ${word(namespace)} -l ${word(`owner=helm,name=${name}`)}`;
+    const selector = `-n ${shellWord(namespace)} -l ${shellWord(`owner=helm,name=${name}`)}`;
     // A release that only configures the cluster, and holds no operator, goes on working with Zea.
     const installs = deletes?.some(({ kind }) => /^(CustomResourceDefinition|Deployment|DaemonSet)$/.test(kind));
     yield finding(
@@ -44,7 +44,7 @@ export function* checkRemoval(snapshot: Snapshot): Iterable<Finding> {
       "helm-would-delete",
       about,
       installs ? message : message.replace(/ Annotating.*/, " Keep the release, or have Helm forget it"),
-      `kubectl get secret ${selector} -o yaml > ${word(`./${name}-release.yaml`)}`,
+      `kubectl get secret ${selector} -o yaml > ${shellWord(`./${name}-release.yaml`)}`,
       `kubectl delete secret ${selector}`,
     );
   }
@@ -52,7 +52,13 @@ export function* checkRemoval(snapshot: Snapshot): Iterable<Finding> {
   for (const crd of crds.filter(({ metadata }) => metadata.deletionTimestamp)) {
     const message =
       "it is being deleted, with all its objects. Stop the old operator or TopoLVM's node pods at once, and save what is left";
-    yield finding("error", "crd-deleting", crd, message, `kubectl get ${word(crd.metadata.name)} -o yaml > saved.yaml`);
+    yield finding(
+      "error",
+      "crd-deleting",
+      crd,
+      message,
+      `kubectl get ${shellWord(crd.metadata.name)} -o yaml > saved.yaml`,
+    );
   }
   const applied = crds.filter(({ metadata }) => !metadata.annotations?.["meta.helm.sh/release-name"]);
   const old = snapshot.workloads.filter(isOldProgram);

@@ -1,4 +1,4 @@
-import { mayRun } from "../../decide/predecessor.ts";
+import { hasFinished } from "../../decide/pods.ts";
 import { type Finding, finding, kubectl } from "./finding.ts";
 import type { Snapshot, Workload } from "./snapshot.ts";
 
@@ -20,5 +20,7 @@ export function stopCommand(workload: Workload): string {
 export function stillRunning(id: string, workloads: Workload[], pods: Snapshot["pods"], message: string): Finding[] {
   const active = workloads.filter((one) => !isStopped(one));
   if (active.length > 0) return active.map((one) => finding("error", id, one, message, stopCommand(one)));
-  return pods.filter(mayRun).map((pod) => finding("error", id, pod, message, kubectl("delete", pod)));
+  return pods
+    .filter((pod) => !hasFinished(pod))
+    .map((pod) => finding("error", id, pod, message, kubectl("delete", pod)));
 }

@@ -1,7 +1,7 @@
 import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVERS } from "../../api/local-names.ts";
-import { counted, some } from "../../decide/findings.ts";
-import { mayRun } from "../../decide/predecessor.ts";
+import { hasFinished } from "../../decide/pods.ts";
 import type { PodSpec } from "../../kube/model/types.generated.ts";
+import { counted, some } from "../../runtime/model/words.ts";
 import { type Finding, finding, kubectl } from "./finding.ts";
 import { capacityResourceOf, flagOf, type Program, topolvmProgram } from "./programs.ts";
 import { isStopped, stillRunning, stopCommand } from "./running.ts";
@@ -61,7 +61,7 @@ export function* checkTopolvm(snapshot: Snapshot, judgeLvmd: LvmdJudge): Iterabl
 }
 
 function* checkCapacityPods({ pods }: Snapshot): Iterable<Finding> {
-  const marked = pods.filter((pod) => mayRun(pod) && capacityResourceOf(pod.spec));
+  const marked = pods.filter((pod) => !hasFinished(pod) && capacityResourceOf(pod.spec));
   for (const pod of marked.filter(({ spec }) => !spec?.nodeName)) {
     const message = `it asks for ${capacityResourceOf(pod.spec)}, which no node has, so only the extender can schedule it. Make it again once the webhook is gone`;
     yield finding("warning", "capacity-resource", pod, message, kubectl("delete", pod));

@@ -1,7 +1,7 @@
 /** What LINSTOR holds, recorded before a migration and compared after it. */
-import { counted, some } from "../../decide/findings.ts";
 import { backendOf } from "../../decide/pools.ts";
 import type { LinstorClient } from "../../linstor/client.ts";
+import { counted, some } from "../../runtime/model/words.ts";
 
 export type Item = {
   kind: "node" | "pool" | "volume" | "replica" | "snapshot";

@@ -1,7 +1,7 @@
 /** Whether a move may begin, and whether its export is the database that it should be. */
 import * as z from "zod";
-import { some } from "../../decide/findings.ts";
 import { isOlder, releaseOf } from "../../decide/versions.ts";
+import { some } from "../../runtime/model/words.ts";
 import { backendOf, describeDatabase } from "../common/database-url.ts";
 import { type Inventory, namesOf } from "../common/inventory.ts";
 import type { Scene } from "./installation.ts";

@@ -1,8 +1,8 @@
 /** What is different afterwards, although no field asks for it. */
 import type { ConfigurationSpec } from "../../api/configuration.ts";
-import { some } from "../../decide/findings.ts";
 import type { PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
+import { some } from "../../runtime/model/words.ts";
 import { type Draft, NO_ACTION } from "./draft.ts";
 import type { Note } from "./fields.ts";
 

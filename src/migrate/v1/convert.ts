@@ -2,11 +2,11 @@
 import { clusterKind } from "../../api/cluster.ts";
 import { type ConfigurationSpec, configurationKind } from "../../api/configuration.ts";
 import { apiVersion } from "../../api/fields.ts";
-import { some } from "../../decide/findings.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { matchesAffinity } from "../../kube/model/scheduling.ts";
 import type { Node, PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { mergeTolerations } from "../../render/pod.ts";
+import { some } from "../../runtime/model/words.ts";
 import { labelProperties, placementLabels, unaskedChanges } from "./changes.ts";
 import { convertClientSecrets, convertEndpoints } from "./clients.ts";
 import { convertController, convertControllerSecrets, DATABASE_GUARD } from "./controller.ts";

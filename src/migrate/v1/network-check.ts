@@ -1,10 +1,10 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { configurationKind, type LinstorSatelliteConfiguration } from "../../api/configuration.ts";
-import { some } from "../../decide/findings.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { DaemonSet, Node } from "../../kube/model/types.generated.ts";
 import { renderAll } from "../../render/all.ts";
 import { COMPONENT, DEFAULT_NAMESPACE, perNodeName } from "../../render/names.ts";
+import { some } from "../../runtime/model/words.ts";
 import { type Inventory, namesOf } from "../common/inventory.ts";
 import { settingsFor } from "./draft.ts";
 

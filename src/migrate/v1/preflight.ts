@@ -2,7 +2,6 @@
 import { X509Certificate } from "node:crypto";
 import { clusterKind, type LinstorCluster } from "../../api/cluster.ts";
 import { apiVersion } from "../../api/fields.ts";
-import { some } from "../../decide/findings.ts";
 import { isReady } from "../../decide/pods.ts";
 import { isOlder, releaseOf } from "../../decide/versions.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -14,6 +13,7 @@ import { OPERATOR_ACCOUNT } from "../../render/operator-account.ts";
 import { placeSatellite } from "../../render/placement.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { some } from "../../runtime/model/words.ts";
 import { backendOf } from "../common/database-url.ts";
 import { type Inventory, namesOf, takeInventory } from "../common/inventory.ts";
 import type { PodGroup, WithLinstor } from "../common/run.ts";

@@ -2,7 +2,8 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
 import { createSecureContext } from "node:tls";
-import { issueAuthority, issueCertificate, type KeyPair, readValidity } from "../../runtime/x509.ts";
+import { certificatesIn, readValidity } from "../../runtime/pem.ts";
+import { issueAuthority, issueCertificate, type KeyPair } from "../../runtime/x509.ts";
 
 const HOUR_MS = 3_600_000;
 export const LIFETIME_MS = 365 * 24 * HOUR_MS;
@@ -35,7 +36,7 @@ export function fromSecretData(data: SecretData | undefined): Credentials | unde
   const key = decoded(data?.["tls.key"]);
   try {
     const leaf = new X509Certificate(cert);
-    const blocks = decoded(data?.["ca.crt"]).match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [];
+    const blocks = certificatesIn(decoded(data?.["ca.crt"]));
     const [issuer, ...earlier] = blocks.map((block) => new X509Certificate(block));
     if (!issuer || !leaf.verify(issuer.publicKey) || !leaf.checkPrivateKey(createPrivateKey(key))) return undefined;
     createSecureContext({ cert, key });

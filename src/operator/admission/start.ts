@@ -7,7 +7,7 @@ import { backoffMs, type Clock, sleep } from "../../runtime/clock.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
-import { readValidity } from "../../runtime/x509.ts";
+import { readValidity } from "../../runtime/pem.ts";
 import { isValid } from "./certificate.ts";
 import { Keeper } from "./keeper.ts";
 import type { EvictionJudge } from "./review.ts";

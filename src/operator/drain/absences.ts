@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import { isClosed, recoveryGaps, withoutProgress } from "../../decide/drain.ts";
-import { met, some } from "../../decide/findings.ts";
+import { met } from "../../decide/findings.ts";
 import { type Layout, layoutOf } from "../../decide/safety.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import type { Queues } from "../queues.ts";
 import type { Guards } from "./guards.ts";

@@ -2,7 +2,6 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { judgeDrain, withoutProgress } from "../../decide/drain.ts";
-import { some } from "../../decide/findings.ts";
 import type { Layout } from "../../decide/safety.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { EventRecorder, type Happening } from "../../kube/events.ts";
@@ -11,6 +10,7 @@ import { kinds } from "../../kube/resources.ts";
 import { DRAIN_GUARD } from "../../render/drain-guard.ts";
 import { FIELD_MANAGER, LABEL } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Eviction, EvictionAnswer, EvictionJudge } from "../admission/review.ts";
 import { EVICTION_TIMEOUT_SECONDS } from "../admission/webhooks.ts";
 import type { Surroundings } from "../term.ts";

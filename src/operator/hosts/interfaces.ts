@@ -1,10 +1,11 @@
-import { some, unmet } from "../../decide/findings.ts";
+import { unmet } from "../../decide/findings.ts";
 import { type Declared, usersOf } from "../../decide/networks.ts";
 import { formerInterfaces } from "../../decide/node.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import { sameName } from "../../linstor/model/address.ts";
 import type { InterfaceRequest } from "../../linstor/model/requests.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import type { NodeState } from "../linstor/view.ts";
 

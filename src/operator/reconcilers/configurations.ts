@@ -1,11 +1,12 @@
 import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
 import { isError } from "../../api/validate.ts";
-import { allOf, counted, unknown } from "../../decide/findings.ts";
+import { allOf, unknown } from "../../decide/findings.ts";
 import { byName, compareText } from "../../kube/model/object.ts";
 import { matchingConfigurations } from "../../render/configurations.ts";
 import { ANNOTATION } from "../../render/names.ts";
 import type { RenderProblem } from "../../render/rendered.ts";
 import { unmatchedConfigurationPatches } from "../../render/unmatched.ts";
+import { counted } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import { isAbout, judgeProblems, problemsOf } from "../objects.ts";
 import { writeStatus } from "../status.ts";

@@ -1,12 +1,13 @@
 import { isError } from "../../api/validate.ts";
 import { type ConnectionPlan, type Peer, planConnections } from "../../decide/connections.ts";
-import { allOf, counted, met, some, unknown, unmet } from "../../decide/findings.ts";
+import { allOf, met, unknown, unmet } from "../../decide/findings.ts";
 import { LAST_APPLIED } from "../../decide/properties.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Next } from "../../kube/queue.ts";
 import type { NodeConnection } from "../../linstor/model/objects.ts";
 import { mapAtOnce } from "../../runtime/at-once.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { counted, some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import { writeProperties } from "../linstor/properties.ts";
 import { describeProblems, problemsOf } from "../objects.ts";

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { resolveProperties } from "../../api/properties.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { allOf, counted, met, unknown, unmet } from "../../decide/findings.ts";
+import { allOf, met, unknown, unmet } from "../../decide/findings.ts";
 import { judgeLoader, mountHint } from "../../decide/loader.ts";
 import { declaredInterfaces } from "../../decide/networks.ts";
 import { judgeConnection, wantedInterfaces } from "../../decide/node.ts";
@@ -13,6 +13,7 @@ import type { Stored } from "../../kube/resources.ts";
 import type { InterfaceRequest } from "../../linstor/model/requests.ts";
 import { PORT } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { counted } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import { keptInterfaces } from "../hosts/interfaces.ts";
 import { nodeUpdate, registerNode } from "../linstor/node.ts";

@@ -1,8 +1,8 @@
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { some } from "../../decide/findings.ts";
 import type { Next } from "../../kube/queue.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../render/names.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import { deleteEach } from "../objects.ts";
 import { FOREGROUND } from "../removal/metadata.ts";

@@ -1,7 +1,8 @@
-import { some, unmet } from "../../decide/findings.ts";
+import { unmet } from "../../decide/findings.ts";
 import { CLUSTER_FINALIZER } from "../../decide/removal-intent.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Next } from "../../kube/queue.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import { FOREGROUND, setFinalizer } from "./metadata.ts";
 import { lookAgain } from "./scene.ts";

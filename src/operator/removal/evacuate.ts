@@ -1,12 +1,13 @@
 /** An evacuation with something left to move: its turn, then its workloads, then its replicas. */
 import type { Remaining, Removal } from "../../api/removal.ts";
-import { some, unmet } from "../../decide/findings.ts";
+import { unmet } from "../../decide/findings.ts";
 import { describeRemaining, type Sighting, type Verdict } from "../../decide/removal.ts";
 import { aheadOf } from "../../decide/removal-intent.ts";
 import { currentCondition, type Finding } from "../../kube/model/conditions.ts";
 import { LinstorError } from "../../linstor/client.ts";
 import type { LinstorNode } from "../../linstor/model/objects.ts";
 import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
+import { some } from "../../runtime/model/words.ts";
 import { EVACUATING } from "./linstor.ts";
 import type { Scene, Stage } from "./scene.ts";
 import { prepareWorkloads } from "./workloads.ts";

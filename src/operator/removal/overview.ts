@@ -1,11 +1,12 @@
 /** The cluster's list of nodes that are neither plainly in nor wholly out. */
 import type { RemovalEntry } from "../../api/removal.ts";
-import { some, unmet } from "../../decide/findings.ts";
+import { unmet } from "../../decide/findings.ts";
 import { LAST_APPLIED } from "../../decide/properties.ts";
 import { answers } from "../../decide/removal.ts";
 import { REQUEST_PREFIX, REQUESTS, requestFor } from "../../decide/removal-intent.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Contribution } from "../reports.ts";
 import type { Scene, Stage } from "./scene.ts";
 

@@ -1,6 +1,6 @@
 /** A node that is not to be removed: whatever a removal did to it is undone, as far as LINSTOR can. */
 import type { Restoration } from "../../api/removal.ts";
-import { met, some, unknown, unmet } from "../../decide/findings.ts";
+import { met, unknown, unmet } from "../../decide/findings.ts";
 import { answers } from "../../decide/removal.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, requestFor } from "../../decide/removal-intent.ts";
 import { describeWhereabouts, followMoves, judgeRestore } from "../../decide/removal-progress.ts";
@@ -8,6 +8,7 @@ import { layoutOf, outageBlockers } from "../../decide/safety.ts";
 import { timestamp } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";
 import { SATELLITE_FINALIZER } from "../../render/names.ts";
+import { some } from "../../runtime/model/words.ts";
 import { EVACUATING, setClosed, sight } from "./linstor.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
 import { nodesOut } from "./remove.ts";

@@ -3,13 +3,13 @@
  * they follow, so health has to be checked before the controller moves, and the satellites' templates wait for it.
  */
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { some } from "../../decide/findings.ts";
 import { isReady } from "../../decide/pods.ts";
 import { degradation } from "../../decide/safety.ts";
 import { changesVersion, imageOf, imageRelease, isOlder, releaseOf } from "../../decide/versions.ts";
 import { type KubeObject, refOf } from "../../kube/model/object.ts";
 import { COMPONENT } from "../../render/names.ts";
 import { type Workload, withSatelliteImage } from "../../render/stamps.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
 
