@@ -18,7 +18,14 @@ export type GroupClass = Named & {
   options: string[];
   pool?: { name: string; ratio: number } | undefined;
 };
-export type FileClass = Named & { type: "file"; directory: string; sizeBytes: number; spareBytes: number };
+export type FileClass = Named & {
+  type: "file";
+  directory: string;
+  sizeBytes: number;
+  spareBytes: number;
+  /** How long a copy may keep its source frozen. */
+  freezeSeconds: number;
+};
 export type UnusableClass = Named & { type: "unusable"; problem: string };
 export type DeviceClass = GroupClass | FileClass | UnusableClass;
 
@@ -144,10 +151,14 @@ function optionsOf(entry: Section): string[] {
 }
 
 function fileOf(entry: Section): Omit<FileClass, keyof Named> {
-  const file = entry.section("file", ["directory", "size-gb"]) ?? entry.fail("file", "give directory and size-gb");
+  const file =
+    entry.section("file", ["directory", "size-gb", "freeze-seconds"]) ??
+    entry.fail("file", "give directory and size-gb");
   const directory = file.text("directory") ?? "";
   if (!isAbsolute(directory) || /\p{Cc}/u.test(directory)) file.fail("directory", "write an absolute path");
   const size = file.number("size-gb") || file.fail("size-gb", "give the GiB that all volumes together may take");
+  const freezeSeconds = file.number("freeze-seconds") ?? 60;
+  if (freezeSeconds < 1 || freezeSeconds > 86_400) file.fail("freeze-seconds", "write a number from 1 to 86400");
   for (const key of ["volume-group", "thin-pool", "stripe", "stripe-size", "lvcreate-options"]) {
     if (entry.has(key)) entry.warn(key, "this has no effect on a file class; remove it");
   }
@@ -156,6 +167,7 @@ function fileOf(entry: Section): Omit<FileClass, keyof Named> {
     directory: resolve(directory),
     sizeBytes: Math.floor(size * GIB),
     spareBytes: Math.round((entry.number("spare-gb") ?? 0) * GIB),
+    freezeSeconds,
   };
 }
 

@@ -76,6 +76,7 @@ test.each([
   ["device-classes: [{name: a, volume-group: v, spare-gb: 10Gi}]", "spare-gb: write a number"],
   ["device-classes: [{name: a, type: file, file: {directory: x, size-gb: 1}}]", "directory: write an absolute path"],
   ["device-classes: [{name: a, type: file, file: {directory: /x}}]", "file.size-gb: give the GiB"],
+  ["device-classes: [{name: a, type: file, file: {directory: /x, size-gb: 1, freeze-seconds: 0}}]", "from 1 to 86400"],
   ["device-classes: [&a {name: a, type: file, file: {directory: /x, size-gb: 1}}, {<<: *a, name: b}]", "its own"],
 ])("refuses %j", (text, message) => {
   expect(() => parse(text)).toThrow(message);

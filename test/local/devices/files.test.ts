@@ -1,15 +1,16 @@
-import { mkdir, open, readdir, readFile, rename, stat, symlink, truncate, writeFile } from "node:fs/promises";
+import { mkdir, open, readdir, readFile, rename, rm, stat, symlink, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { CODE } from "../../../src/local/errors.ts";
 import { output, run } from "../../../src/runtime/subprocess.ts";
+import { manualClock } from "../../kube/support.ts";
 import { lvmLacks } from "../../support/lvm.ts";
 import { embedded, id, MIB, needingRoot, scratch, volume } from "./support.ts";
 
-async function files({ sizeGb = 1, directory = "", environment = process.env } = {}) {
+async function files({ sizeGb = 1, directory = "", environment = process.env, clock = undefined } = {}) {
   directory ||= await scratch();
   const entry = { name: "files", default: true, type: "file", file: { directory, "size-gb": sizeGb } };
-  const start = async () => (await embedded({ "device-classes": [entry] }, { environment })).manager;
+  const start = async () => (await embedded({ "device-classes": [entry] }, { environment, clock })).manager;
   return { manager: await start(), start, directory, path: (n, ending = ".img") => join(directory, id(n) + ending) };
 }
 const from = (n, readOnly = false) => ({ source: { id: id(n), readOnly } });
@@ -187,6 +188,29 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
       expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
     },
   );
+
+  test("a slow copy gives up its freeze at the limit, and does not freeze the source again for an hour", async ({
+    skip,
+  }) => {
+    const [tools, clock] = [await scratch(), manualClock()];
+    const environment = { ...process.env, PATH: `${tools}:${process.env.PATH}` };
+    const { manager, path, directory, mount, wasFrozen } = await attached({ environment, clock });
+    if ((await run("cp", ["--reflink=always", path(1), join(tools, "probe")])).code === 0)
+      skip("copies are reflinks here");
+    await mount();
+    await writeFile(join(tools, "cp"), `#!/bin/sh\ntouch ${tools}/started\nexec sleep 600\n`, { mode: 0o755 });
+    const copy = () => manager.create(volume(2, 16, from(1)));
+    const slow = copy().catch((error) => error.message);
+    await expect.poll(() => readdir(tools)).toContain("started");
+    await clock.advance(60_000);
+    expect(await slow).toContain("raise file.freeze-seconds");
+    expect([await wasFrozen(), await readdir(directory)]).toEqual([false, [`${id(1)}.img`]]);
+
+    await rm(join(tools, "cp"));
+    await expect(copy()).rejects.toThrow("raise file.freeze-seconds");
+    await clock.advance(3_600_000);
+    expect(await copy()).toMatchObject({ id: id(2) });
+  });
 
   test("a volume that a process holds open is not removed", async () => {
     const { manager, device, path } = await attached();

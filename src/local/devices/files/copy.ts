@@ -5,6 +5,7 @@ import { basename, dirname, join } from "node:path";
 import { type Clock, sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { CODE, StorageError } from "../../errors.ts";
+import type { FreezeLimit } from "./freeze-limit.ts";
 import { isHeld, loopsOf, type Tool, usesOf } from "./loop.ts";
 
 export type Copying = { tool: Tool; clock: Clock; signal: AbortSignal };
@@ -19,7 +20,7 @@ export async function flush(path: string): Promise<void> {
   await handle.sync().finally(() => handle.close());
 }
 
-export async function copyVolume(source: string, target: string, context: Copying): Promise<void> {
+export async function copyVolume(source: string, target: string, limit: FreezeLimit, context: Copying): Promise<void> {
   const { tool } = context;
   const [device] = await loopsOf(source, tool);
   const [mountPoint] = device ? (await usesOf(device)).mountPoints : [];
@@ -27,6 +28,7 @@ export async function copyVolume(source: string, target: string, context: Copyin
     if (device) await flush(device);
     return copy(source, target, false, context);
   }
+  limit.check(source);
   // Held open, it cannot be unmounted while frozen, which would leave nothing to thaw it by.
   const held = await open(mountPoint, "r");
   try {
@@ -37,7 +39,8 @@ export async function copyVolume(source: string, target: string, context: Copyin
     const frozen = isOurs && (await succeeds(tool("fsfreeze", ["--freeze", mountPoint])));
     let wasThawed = false;
     try {
-      await copy(source, target, frozen, context);
+      if (frozen) await limit.within(source, (signal) => copy(source, target, true, { ...context, signal }));
+      else await copy(source, target, false, context);
     } finally {
       wasThawed = frozen && !(await thaw(mountPoint, tool));
       await rm(source + FROZEN);

@@ -21,6 +21,7 @@ import {
   volumeIn,
 } from "../store.ts";
 import { type Copying, copyVolume, FROZEN, flush, thawAfterCrash } from "./copy.ts";
+import { FreezeLimit } from "./freeze-limit.ts";
 import { attach, detach, fitToFile, isBackedBy, loopsOf } from "./loop.ts";
 
 const BLOCK = 4096;
@@ -34,6 +35,7 @@ export class Directory implements Store {
   readonly #class: FileClass;
   readonly #context: Copying;
   readonly #log: Logger;
+  readonly #freezeLimit: FreezeLimit;
   /** The sizes that volumes will have once the actions under way are done. */
   readonly #promised = new Map<string, number>();
   readonly #copying = new Set<string>();
@@ -46,6 +48,7 @@ export class Directory implements Store {
     this.#class = entry;
     this.#context = context;
     this.#log = log;
+    this.#freezeLimit = new FreezeLimit(entry.freezeSeconds, context.clock, context.signal);
     this.#status = unreadable({ ...entry, location: entry.directory }, NOT_READ_YET);
   }
 
@@ -148,7 +151,7 @@ export class Directory implements Store {
 
   async #copy(id: string, target: string): Promise<void> {
     this.#copying.add(id);
-    await copyVolume(this.#path(id), target, this.#context).finally(() => this.#copying.delete(id));
+    await copyVolume(this.#path(id), target, this.#freezeLimit, this.#context).finally(() => this.#copying.delete(id));
   }
 
   async #withRoom(id: string, sizeBytes: number, work: () => Promise<void>): Promise<void> {
