@@ -235,6 +235,35 @@ test("with clean-up on, the objects of nodes that are gone for good go too, and 
   await restartController();
 });
 
+test("with clean-up on, a Node that registers again before its claims have gone keeps their data", async () => {
+  await restartController("--node-cleanup");
+  await local.addNode("hasty");
+  const volume = await volumeOn("hasty", "hasty");
+  const claim = { name: "hasty", namespace: "default" };
+  const hold = (finalizers) =>
+    local.client.patch(kinds.PersistentVolumeClaim, claim, "merge", { metadata: { finalizers } });
+  await hold(["example.com/hold"]);
+  await until(async () => (await readNode("hasty")).metadata.finalizers?.includes(local.names.nodeFinalizer));
+  await local.kubectl("delete", "node", "hasty");
+  await local.nodes.add({ name: "hasty" });
+  await expect.poll(() => published("hasty")).toEqual([9]);
+
+  await hold(null);
+  await until(async () => !(await readPv(volume.name)));
+  expect(local.onDisk("hasty")).toEqual([volume.id]);
+  await expect.poll(() => orphansOn("hasty")).toEqual([volume.id]);
+  await restartController();
+});
+
+test("a node whose process is told to stop offers no capacity until it is back", async () => {
+  const agent = await local.addNode("retired");
+  await expect.poll(() => published("retired")).toEqual([10]);
+  expect(await agent.stop("SIGTERM")).toBe(0);
+  await expect.poll(() => published("retired")).toEqual([]);
+  await local.addNode("retired");
+  await expect.poll(() => published("retired")).toEqual([10]);
+});
+
 const STEP = 8 * 2 ** 20;
 const seed = Number(process.env.ZEA_TEST_SEED ?? 6);
 const rounds = Number(process.env.ZEA_TEST_KILL_ROUNDS ?? 6);

@@ -12,11 +12,12 @@ import { systemClock as clock } from "../../runtime/clock.ts";
 import { type BindAddress, probe, scrape, serve } from "../../runtime/endpoints.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { runLeaderDuties } from "../volumes/duties.ts";
-import { type ClaimRef, Volumes } from "../volumes/volumes.ts";
+import { Volumes } from "../volumes/volumes.ts";
+import { abandonClaims } from "./abandon.ts";
 import type { Context } from "./context.ts";
 import { keepHouse } from "./housekeeping.ts";
 import { Metrics } from "./metrics.ts";
-import { nodeOf, trimClaim, trimPv, volumeNameFor, wantsVolume } from "./objects.ts";
+import { trimClaim, trimPv, volumeNameFor, wantsVolume } from "./objects.ts";
 import { reconcileVolumes } from "./reconcile.ts";
 import { Rivals } from "./rivals.ts";
 import { controllerService } from "./service.ts";
@@ -88,11 +89,11 @@ export async function runLocalController(options: ControllerOptions, log: Logger
     await Promise.all(caches.map(({ synced }) => synced));
     if (!term.signal.aborted) {
       const sources = new Sources(context);
-      const claimsOn = (node: string): ClaimRef[] => claimsOnNode(context, node);
+      const abandon = (node: string): Promise<void> => abandonClaims(context, node, term.signal);
       work.push(
         reconcileVolumes(context, sources, term.signal),
         keepHouse(context, sources, term.signal),
-        runLeaderDuties({ client: guarded, volumes, storageClasses, namespace, claimsOn }, term.signal),
+        runLeaderDuties({ client: guarded, volumes, storageClasses, namespace, abandon }, term.signal),
       );
     }
     await Promise.all(work);
@@ -125,11 +126,4 @@ export async function runLocalController(options: ControllerOptions, log: Logger
   // A call that waits for a node is not waited for: its request stands, and its caller asks again.
   void listener?.close();
   client.close();
-}
-
-function claimsOnNode({ pvs, names }: Context, node: string): ClaimRef[] {
-  return pvs.list().flatMap((pv) => {
-    const { namespace, name, uid } = pv.spec?.claimRef ?? {};
-    return namespace && name && uid && nodeOf(pv, names.topology) === node ? [{ namespace, name, uid }] : [];
-  });
 }

@@ -11,6 +11,7 @@ import { type Answer, type BindAddress, probe, scrape, serve } from "../../runti
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { openVolumeManager, type StorageOptions } from "../devices/open.ts";
+import { withdrawReport } from "../volumes/announce.ts";
 import { runKeeper } from "../volumes/keeper.ts";
 import { Mounter } from "./mounter.ts";
 import { SOCKET_CHECK_MS, stayRegistered } from "./registration.ts";
@@ -120,6 +121,7 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
   } finally {
     term.abort();
     await Promise.allSettled([listener.close(), ...duties]);
+    if (stop.aborted) await withdrawReport({ client, names, nodeName, log });
     client.close();
   }
 }

@@ -15,6 +15,8 @@ type Options = { client: KubeClient; names: LocalNames; nodeName: string; log: L
 
 /** Every watcher of Nodes gets each write, and nothing of Zea's reads the free bytes, so a burst is written once. */
 const FREE_BYTES_DELAY_MS = 2_000;
+/** Well within the time that a process has to stop. */
+const WITHDRAW_MS = 3_000;
 
 /** Keeps the storage report and TopoLVM's capacity annotations on this Node, also after it has registered anew. */
 export function announceStorage(options: Options, signal: AbortSignal): { update(): void; run(): Promise<unknown> } {
@@ -70,4 +72,19 @@ export function announceStorage(options: Options, signal: AbortSignal): { update
   nodes.onChange(update);
   update();
   return { update, run: () => Promise.all([nodes.run(signal), queue.run(signal)]) };
+}
+
+/** For a process that is told to stop, since it may not come back. Without a report its node is offered no claims. */
+export async function withdrawReport({
+  client,
+  names,
+  nodeName: name,
+  log,
+}: Omit<Options, "takeInventory">): Promise<void> {
+  const patch = { metadata: { annotations: { [names.report]: null } } };
+  try {
+    await client.patch(kinds.Node, { name }, "merge", patch, { signal: AbortSignal.timeout(WITHDRAW_MS) });
+  } catch (error) {
+    if (!hasStatus(error, 404)) log.warn({ error: messageOf(error) }, "cannot withdraw this node's storage report");
+  }
 }

@@ -5,24 +5,20 @@ import { WorkQueue } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { dropFinalizer } from "./protocol.ts";
-import type { ClaimRef, Volumes } from "./volumes.ts";
+import type { Volumes } from "./volumes.ts";
 
-type Options = { client: KubeClient; volumes: Volumes; claimsOn: (node: string) => ClaimRef[] };
+type Options = { client: KubeClient; volumes: Volumes; abandon: (node: string) => Promise<void> };
 
 /**
  * Deals with deleted Nodes. Clean-up acts on a deletion that its finalizer has caught, never on a Node that is merely
  * absent, as all are while a cluster is being rebuilt.
  */
-export async function followDepartures({ client, volumes, claimsOn }: Options, signal: AbortSignal): Promise<void> {
+export async function followDepartures({ client, volumes, abandon }: Options, signal: AbortSignal): Promise<void> {
   const { names, log, nodeCleanup } = volumes.options;
   const call = { client, signal };
 
   async function cleanUp(node: string): Promise<void> {
-    for (const { namespace, name, uid } of claimsOn(node)) {
-      if (await client.delete(kinds.PersistentVolumeClaim, { namespace, name }, { uid, signal })) {
-        log.info({ node, namespace, claim: name }, "deleted a claim of a deleted node, because node clean-up is on");
-      }
-    }
+    await abandon(node);
     for (const volume of volumes.objects.indexed(node)) await volumes.forget(volume, call);
   }
 

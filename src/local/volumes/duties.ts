@@ -3,7 +3,7 @@ import type { Informer } from "../../kube/informer.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
 import { publishCapacity } from "./capacity.ts";
 import { followDepartures } from "./departures.ts";
-import type { ClaimRef, Volumes } from "./volumes.ts";
+import type { Volumes } from "./volumes.ts";
 
 export type DutyOptions = {
   /** Guarded by the lease. */
@@ -13,8 +13,8 @@ export type DutyOptions = {
   storageClasses: Informer<StorageClass>;
   /** Where the CSIStorageCapacity objects go. */
   namespace: string;
-  /** The claims that are bound to this driver's PersistentVolumes on a node. */
-  claimsOn: (node: string) => ClaimRef[];
+  /** Deletes the claims that are bound to this driver's PersistentVolumes on a node, and leaves their data. */
+  abandon: (node: string) => Promise<void>;
 };
 
 /** What only the leader does with volumes and Nodes, until `signal` aborts. */
