@@ -7,7 +7,12 @@ const STREAMS_PER_CONNECTION = 90;
 // The default of 64 KiB would make a large list wait for many round trips.
 const WINDOW_BYTES = 4 << 20;
 
-type Connection = { session: ClientHttp2Session; streams: number };
+type Connection = { session: ClientHttp2Session; streams: number; retired: boolean };
+
+/** A graceful close would stop the pings, and keep the socket until a server that may be gone has closed its end. */
+function endIfDone({ session, streams, retired }: Connection): void {
+  if (retired && streams === 0) session.destroy();
+}
 
 /** HTTP/2 connections to one server, each pinged so that one gone silent fails its streams. */
 export class Connections {
@@ -23,18 +28,24 @@ export class Connections {
   }
 
   request(tls: Credentials["tls"], headers: OutgoingHttpHeaders, endStream: boolean): ClientHttp2Stream {
-    const usable = ({ session, streams }: Connection): boolean =>
-      !session.closed && !session.destroyed && streams < STREAMS_PER_CONNECTION;
+    const usable = ({ session, streams, retired }: Connection): boolean =>
+      !retired && !session.closed && !session.destroyed && streams < STREAMS_PER_CONNECTION;
     const connection = [...this.#open].find(usable) ?? this.#connect(tls);
     const stream = connection.session.request(headers, { endStream });
     connection.streams++;
-    stream.once("close", () => connection.streams--);
+    stream.once("close", () => {
+      connection.streams--;
+      endIfDone(connection);
+    });
     return stream;
   }
 
   /** Lets running requests finish, and gives later ones a new connection. */
   retire(): void {
-    for (const { session } of this.#open) session.close();
+    for (const connection of this.#open) {
+      connection.retired = true;
+      endIfDone(connection);
+    }
   }
 
   close(): void {
@@ -43,7 +54,7 @@ export class Connections {
 
   #connect(tls: Credentials["tls"]): Connection {
     const session = connect(this.#origin, { ...tls, settings: { initialWindowSize: WINDOW_BYTES } });
-    const connection = { session, streams: 0 };
+    const connection = { session, streams: 0, retired: false };
     const closed = new AbortController();
     this.#open.add(connection);
     // Every stream of the session gets the same error, and reports it.
@@ -65,7 +76,7 @@ export class Connections {
     while (!session.destroyed) {
       // Two intervals, since one can pass in a pause of this process with the answer waiting unread.
       if (++missed > 2) return session.destroy(new Error("the connection has gone silent"));
-      // A closing session sends no pings; the deadlines of its last requests end it.
+      // A session that the server is closing sends no pings; the deadlines of its last requests end it.
       if (session.closed) missed = 0;
       else if (!session.connecting) session.ping(answered);
       await sleep(this.#clock, this.#pingMs, closed);

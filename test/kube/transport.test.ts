@@ -3,6 +3,7 @@ import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { createSecureServer } from "node:http2";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { connect as connectTls } from "node:tls";
 import { expect, onTestFinished, test } from "vitest";
 import { inClusterAccess, tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
@@ -10,6 +11,7 @@ import { kubeconfigAccess } from "../../src/kube/kubeconfig.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { issueAuthority, issueCertificate } from "../../src/runtime/x509.ts";
 import { listen } from "../../src/sandbox/loopback.ts";
+import { startProxy } from "../soak/proxy.ts";
 import { manualClock } from "./support.ts";
 
 const validity = { notBefore: new Date(0), notAfter: new Date("2099-01-01") };
@@ -71,6 +73,26 @@ test("a request that is never answered ends at its deadline", async () => {
   await expect.poll(() => requests.length).toBe(1);
   await clock.advance(30_000);
   await failed;
+});
+
+test("a redial lets running requests finish, and then frees the socket even if the server has gone silent", async () => {
+  const held = [];
+  const { port, connect, clock } = await scripted((response) => held.push(response));
+  const proxy = await startProxy(() => port);
+  onTestFinished(proxy.stop);
+  const socket = connectTls({ host: "127.0.0.1", port: proxy.port, ca: authority.cert, ALPNProtocols: ["h2"] });
+  const credentials = { tls: { createConnection: () => socket }, headers: {} };
+  const client = connect({ server: `https://127.0.0.1:${proxy.port}`, credentials: async () => credentials });
+  const [answered, failed] = [client.get(kinds.Node, node), expect(client.list(kinds.Node)).rejects.toThrow("gave up")];
+  await expect.poll(() => held.length).toBe(2);
+  client.transport.redial();
+  held.find(({ req }) => req.url.endsWith("/a")).end('{"kind":"Node"}');
+  expect(await answered).toEqual({ kind: "Node" });
+
+  proxy.silence();
+  await clock.advance(30_000);
+  await failed;
+  await expect.poll(() => socket.destroyed).toBe(true);
 });
 
 test("a proxy's error page and a cut answer are errors, not absence", async () => {
