@@ -31,7 +31,6 @@ const status = z.object({
 
 export type LinstorSatelliteConfiguration = Resource<typeof spec, typeof status>;
 export type ConfigurationSpec = z.input<typeof spec>;
-export type ConfigurationStatus = z.input<typeof status>;
 
 export const configurationKind: KindDefinition = {
   kind: "LinstorSatelliteConfiguration",

@@ -41,5 +41,4 @@ export const moduleStatus = z
   .optional()
   .describe("The node's DRBD kernel module.");
 
-export type RolloutSpec = NonNullable<z.input<typeof rollout>>;
 export type RolloutStatus = NonNullable<z.input<typeof rolloutStatus>>;

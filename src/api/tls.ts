@@ -52,6 +52,5 @@ export const apiTLS = z.object({
 
 export type CaReference = NonNullable<z.input<typeof caReference>>;
 export type IssuerReference = NonNullable<z.input<typeof certManager>>;
-export type ControllerTLS = z.input<typeof controllerTLS>;
 export type SatelliteTLS = z.input<typeof satelliteTLS>;
 export type ApiTLS = z.input<typeof apiTLS>;

@@ -7,7 +7,7 @@ import type { KubeObject } from "../kube/model/object.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { isRow, isTable, labelOf, resourceFor } from "./kinds.ts";
 
-export const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 1;
 export const EXTENSION = ".zeabackup";
 const MiB = 2 ** 20;
 export const LIMITS = { file: 256 * MiB, unpacked: 512 * MiB, line: 8 * MiB, objects: 1_000_000 };

@@ -9,7 +9,7 @@ export const DRIVERS: readonly unknown[] = [CSI_DRIVER, ...LOCAL_DRIVERS];
 
 const SNAPSHOTS = "snapshot.storage.k8s.io/v1";
 export const CONTENT = clusterScoped(SNAPSHOTS, "VolumeSnapshotContent");
-export const SNAPSHOT = namespaced(SNAPSHOTS, "VolumeSnapshot");
+const SNAPSHOT = namespaced(SNAPSHOTS, "VolumeSnapshot");
 
 /** Each is there only if its CRD is installed. */
 export const CUSTOM_KINDS: readonly Resource[] = [

@@ -20,7 +20,7 @@ export function invoked(command: Command): Command {
 }
 
 /** The last word is the one being typed. Each line has a candidate, then perhaps a tab and its description. */
-export function completions(root: Command, typed: readonly string[]): string[] {
+function completions(root: Command, typed: readonly string[]): string[] {
   // bash makes three words of --flag=value.
   const words = typed.flatMap((word, at) => (word !== "=" ? word : at === typed.length - 1 ? "" : []));
   const [current = "", flag] = /^(--[^=]+)=(.*)$/s

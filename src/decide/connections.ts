@@ -37,7 +37,8 @@ export function matchesPair({ spec }: LinstorNodeConnection, a: Peer, b: Peer): 
   return terms.length === 0 || terms.some(({ matchLabels }) => matchLabels.every((test) => holds(test, a, b)));
 }
 
-const pairKey = (a: string, b: string): string => [a.toLowerCase(), b.toLowerCase()].sort().join(" ");
+/** LINSTOR ignores case, and may name either node first. */
+export const pairKey = (a: string, b: string): string => [a.toLowerCase(), b.toLowerCase()].sort().join(" ");
 
 /**
  * The writes that give each pair of peers the settings of its resources, of which the later by name wins. A pair with

@@ -8,7 +8,7 @@ import { PORT } from "../render/names.ts";
 import { readNames, writeNames } from "./properties.ts";
 
 /** Lists the interfaces that the operator made. Those made by hand are left alone. */
-export const CONFIGURED_INTERFACES = "Aux/piraeus.io/configured-interfaces";
+const CONFIGURED_INTERFACES = "Aux/piraeus.io/configured-interfaces";
 
 const INTERFACE_NAMES = { IPv4: "default-ipv4", IPv6: "default-ipv6" };
 const TOPOLOGY_PREFIX = "Aux/topology/";

@@ -63,7 +63,7 @@ export function poolProperties(
   return { difference: propertyDifference(properties, props), missing: missing ? name : undefined };
 }
 
-export function isOurs({ props }: LinstorPool): boolean {
+function isOurs({ props }: LinstorPool): boolean {
   return Object.entries(MANAGED_BY).every(([key, value]) => props[key] === value);
 }
 

@@ -1,8 +1,6 @@
 import { imageRelease, releaseOf } from "../kube/model/release.ts";
 import type { Container, PodSpec } from "../kube/model/types.generated.ts";
 
-export { imageRelease, isOlder, releaseOf, tagOf } from "../kube/model/release.ts";
-
 export function containersOf(spec: PodSpec | undefined): Container[] {
   return [...(spec?.containers ?? []), ...(spec?.initContainers ?? [])];
 }

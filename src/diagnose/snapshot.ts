@@ -107,8 +107,6 @@ export type Source = {
 };
 
 export type ReadOptions = {
-  /** Narrows a part, such as `{ pods: { namespace } }`. */
-  scopes?: Partial<Record<KubePart, Scope>>;
   /** For each request. */
   timeoutMs?: number | undefined;
   signal?: AbortSignal | undefined;
@@ -122,7 +120,7 @@ export function unseenOf(part: string, what: string, error: unknown): Unseen {
 export async function readSnapshot<P extends Part>(
   source: Source,
   parts: readonly P[],
-  { scopes, timeoutMs = DEADLINE_MS, signal }: ReadOptions = {},
+  { timeoutMs = DEADLINE_MS, signal }: ReadOptions = {},
 ): Promise<Snapshot<P>> {
   const snapshot: Snapshot = { namespace: source.namespace, at: new Date(), unseen: [], absent: [] };
   const call = { signal, timeoutMs };
@@ -133,7 +131,7 @@ export async function readSnapshot<P extends Part>(
 
   async function list(part: KubePart): Promise<void> {
     const { resources, own }: Listing<unknown> = KUBE[part];
-    const scope = { ...(own && { namespace: source.namespace }), ...scopes?.[part] };
+    const scope = own ? { namespace: source.namespace } : {};
     const lists = await Promise.all(resources.map((one) => listIfServed(source.client, one, scope, call)));
     if (lists.every((one) => !one)) snapshot.absent.push(part);
     Object.assign(snapshot, { [part]: lists.flatMap((one) => one ?? []) });

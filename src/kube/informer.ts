@@ -23,7 +23,7 @@ export type Listener<T> = (current: Stored<T> | undefined, previous: Stored<T> |
 const ABSENT_KIND_RETRY_MS = 60_000;
 const SHORT_WATCH_MS = 1_000;
 
-export function withoutManagedFields<T>(object: Stored<T>): Stored<T> {
+function withoutManagedFields<T>(object: Stored<T>): Stored<T> {
   object.metadata.managedFields = undefined;
   return object;
 }

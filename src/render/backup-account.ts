@@ -2,7 +2,7 @@ import type { KubeObject } from "../kube/model/object.ts";
 import { DATABASE_GROUP, LABEL } from "./names.ts";
 import { account, rule } from "./rbac.ts";
 
-export const BACKUP_ACCOUNT = "zea-backup";
+const BACKUP_ACCOUNT = "zea-backup";
 
 /**
  * What `zea backup create` needs, which is only to read. A restore is an administrator's job.

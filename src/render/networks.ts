@@ -3,7 +3,7 @@ import { error, type Problem, quote, warning } from "../api/problem.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { ensureMap, podOf } from "./loose.ts";
 
-export const MULTUS_NETWORKS = "k8s.v1.cni.cncf.io/networks";
+const MULTUS_NETWORKS = "k8s.v1.cni.cncf.io/networks";
 export const MULTUS_STATUS = "k8s.v1.cni.cncf.io/network-status";
 
 /** The DNS policy keeps the cluster's names resolvable, which the host's resolver would not. */

@@ -1,4 +1,4 @@
-import { releaseOf } from "../decide/versions.ts";
+import { releaseOf } from "../kube/model/release.ts";
 import type { ExecResult } from "../kube/streams.ts";
 import { LinstorClient } from "../linstor/client.ts";
 import { parseControllerUrls } from "../linstor/model/urls.ts";

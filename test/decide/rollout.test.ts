@@ -3,7 +3,8 @@ import { describe, expect, test } from "vitest";
 import { describeUnready, podRevision } from "../../src/decide/pods.ts";
 import { nextStep } from "../../src/decide/rollout.ts";
 import { degradation, layoutOf, lossBlockers, outageBlockers } from "../../src/decide/safety.ts";
-import { imageRelease, judgeImage } from "../../src/decide/versions.ts";
+import { judgeImage } from "../../src/decide/versions.ts";
+import { imageRelease } from "../../src/kube/model/release.ts";
 
 /** LINSTOR's view of one volume. A replica's state is a disk state, `Diskless`, or null for an offline satellite. */
 function volume(name, states, { inUse = undefined, cut = [] } = {}) {

@@ -23,7 +23,7 @@ export function downSince({ suspended, suspendedSince, failingSince, noQuorumSin
   return times.length > 0 ? Math.min(...times) : undefined;
 }
 
-export function isFenced(resource: Resource, { settings }: DrbdState): boolean {
+function isFenced(resource: Resource, { settings }: DrbdState): boolean {
   const options = settings.get(resource.name);
   return options !== undefined && quorumFences(resource, options);
 }

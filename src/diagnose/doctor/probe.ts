@@ -29,7 +29,7 @@ export type Probe = {
 /** Only a privileged container may open a disk. */
 export const opensDisks = ({ devices, groups }: Questions): boolean => devices.length > 0 || groups;
 
-export function probePod({ node, namespace, image, pullSecrets, questions }: Probe): Pod & Named {
+function probePod({ node, namespace, image, pullSecrets, questions }: Probe): Pod & Named {
   const name = `zea-probe-${randomBytes(5).toString("hex")}`;
   const rights = opensDisks(questions)
     ? { privileged: true }

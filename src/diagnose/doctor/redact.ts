@@ -6,7 +6,7 @@ import { isRecord } from "../../kube/model/object.ts";
 import { readYaml, writeYaml } from "../../kube/model/yaml.ts";
 import { isSecretName, withoutSecrets } from "../secrets.ts";
 
-export const REMOVED = "[removed]";
+const REMOVED = "[removed]";
 
 /** Any other variable's value goes, as its name need not tell what it holds. */
 const PLAIN_VARIABLE =

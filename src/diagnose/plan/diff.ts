@@ -21,7 +21,7 @@ export type ObjectChange = {
   fields: FieldChange[];
 };
 
-export const HIDDEN = "(hidden)";
+const HIDDEN = "(hidden)";
 
 const BOOKKEEPING = [LAST_APPLIED, DIGEST_ANNOTATION, STAMP.rest];
 /** Fields such as `secretName` say where a secret is, not what. */

@@ -93,7 +93,7 @@ function claimUses({ pods = [] }: Seen): { claim: string; pod: string }[] {
     });
 }
 
-export function volumeFrom(resources: LinstorResource[]): Volume | undefined {
+function volumeFrom(resources: LinstorResource[]): Volume | undefined {
   return [...layoutOf(resources).values()][0]?.[0];
 }
 

@@ -28,7 +28,6 @@ const interfaceSchema = z.object({
   satellite_encryption_type: z.string().optional(),
   is_active: z.boolean().default(false),
 });
-export type NetInterface = z.output<typeof interfaceSchema>;
 
 export const nodeSchema = z.object({
   name: z.string(),

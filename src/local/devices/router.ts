@@ -186,7 +186,7 @@ export class Router implements VolumeManager {
 }
 
 /** Why a volume that is in no class may exist all the same. */
-export function doubtIn({ problem, classes }: StorageStatus): string | undefined {
+function doubtIn({ problem, classes }: StorageStatus): string | undefined {
   return problem ?? classes.find(({ readable }) => !readable)?.problem;
 }
 

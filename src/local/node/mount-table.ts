@@ -38,7 +38,7 @@ export function parseMountTable(text: string): Mount[] {
     });
 }
 
-export async function mountTable(): Promise<Mount[]> {
+async function mountTable(): Promise<Mount[]> {
   const read = (): Promise<string> => readFile("/proc/self/mountinfo", "utf8");
   // Before Linux 5.8, an unmount during the read can hide an unrelated line.
   let text = await read();

@@ -21,7 +21,7 @@ function fieldOf(schema: Loose, key: string): Loose | true | undefined {
   return named === true || schema["x-kubernetes-preserve-unknown-fields"] === true || undefined;
 }
 
-export function droppedValues(value: unknown, schema: Loose, path: Path = []): Path[] {
+function droppedValues(value: unknown, schema: Loose, path: Path = []): Path[] {
   const items = mapAt(schema, "items");
   if (Array.isArray(value))
     return items ? value.flatMap((one, index) => droppedValues(one, items, [...path, index])) : [];
@@ -31,7 +31,7 @@ export function droppedValues(value: unknown, schema: Loose, path: Path = []): P
   });
 }
 
-export function droppedFields(theirs: Loose, ours: Loose, path = ""): string[] {
+function droppedFields(theirs: Loose, ours: Loose, path = ""): string[] {
   const nested = (key: string, suffix: string): string[] => {
     const [a, b] = [mapAt(theirs, key), mapAt(ours, key)];
     return a && b ? droppedFields(a, b, path + suffix) : [];

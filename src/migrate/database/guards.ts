@@ -1,6 +1,6 @@
 /** Whether a move may begin, and whether its export is the database that it should be. */
 import * as z from "zod";
-import { isOlder, releaseOf } from "../../decide/versions.ts";
+import { isOlder, releaseOf } from "../../kube/model/release.ts";
 import { some } from "../../runtime/model/words.ts";
 import { backendOf, describeDatabase } from "../common/database-url.ts";
 import { type Inventory, namesOf } from "../common/inventory.ts";

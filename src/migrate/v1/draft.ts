@@ -2,7 +2,7 @@
 
 import type { ClusterSpec } from "../../api/cluster.ts";
 import { quote } from "../../api/problem.ts";
-import { imageRelease, isOlder } from "../../decide/versions.ts";
+import { imageRelease, isOlder } from "../../kube/model/release.ts";
 import { writeYaml } from "../../kube/model/yaml.ts";
 import { LINSTOR } from "../../render/default-images.ts";
 import { loadImages } from "../../render/images.ts";

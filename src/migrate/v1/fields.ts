@@ -18,7 +18,7 @@ export type Note = {
 };
 
 /** Helm writes a field that the user left out as one of these. */
-export function isUnset(value: unknown): boolean {
+function isUnset(value: unknown): boolean {
   if (Array.isArray(value)) return value.length === 0;
   return isRecord(value) ? Object.values(value).every(isUnset) : value === undefined || value === null || value === "";
 }

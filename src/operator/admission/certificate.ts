@@ -6,7 +6,7 @@ import { certificatesIn, readValidity } from "../../runtime/pem.ts";
 import { issueAuthority, issueCertificate, type KeyPair } from "../../runtime/x509.ts";
 
 const HOUR_MS = 3_600_000;
-export const LIFETIME_MS = 365 * 24 * HOUR_MS;
+const LIFETIME_MS = 365 * 24 * HOUR_MS;
 /** An API server whose clock is behind must not find a new certificate premature. */
 const BACKDATE_MS = 24 * HOUR_MS;
 /** How long earlier authorities stay trusted, which is ample time for every replica to change over. */

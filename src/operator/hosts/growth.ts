@@ -18,7 +18,7 @@ import type { Run } from "../linstor/devices.ts";
 import { extendThinPool, initialise, isZfs, join, newPhysicalVolumeUuid, survey } from "./backends.ts";
 
 /** On a Node. Each new value makes the operator look for optional devices that were absent. */
-export const SCAN_DEVICES = "zea.piraeus.io/scan-devices";
+const SCAN_DEVICES = "zea.piraeus.io/scan-devices";
 
 /** Changes whenever a disk may have been plugged in. Asking at intervals would cost execs in a quiet cluster. */
 export function scanOf(node: Node | undefined, pod: Pod): string {

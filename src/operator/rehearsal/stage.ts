@@ -23,7 +23,7 @@ import type { StillView } from "./still-view.ts";
 /** The flags and variables of the operator that decide what it writes. */
 export type Setup = Pick<OperatorOptions, "namespace" | "pullSecret" | "image" | "imageConfigMap" | "relatedImages">;
 
-export const keyOf = ({ kind, metadata }: Named): string => `${kind}/${metadata.name}`;
+const keyOf = ({ kind, metadata }: Named): string => `${kind}/${metadata.name}`;
 
 function refuse(): never {
   throw new Error("a plan may not write");

@@ -1,7 +1,8 @@
 /** The DRBD kernel module: which one is loaded, and loading another without a reboot. */
 import type { LinstorCluster } from "../../api/cluster.ts";
 import type { LinstorSatellite, SatelliteStatus } from "../../api/satellite.ts";
-import { imageOf, imageRelease, releaseOf } from "../../decide/versions.ts";
+import { imageOf } from "../../decide/versions.ts";
+import { imageRelease, releaseOf } from "../../kube/model/release.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { exec } from "../../kube/streams.ts";

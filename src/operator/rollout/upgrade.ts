@@ -5,8 +5,9 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { isReady } from "../../decide/pods.ts";
 import { degradation } from "../../decide/safety.ts";
-import { changesVersion, imageOf, imageRelease, isOlder, releaseOf } from "../../decide/versions.ts";
+import { changesVersion, imageOf } from "../../decide/versions.ts";
 import { type KubeObject, refOf } from "../../kube/model/object.ts";
+import { imageRelease, isOlder, releaseOf } from "../../kube/model/release.ts";
 import { COMPONENT } from "../../render/names.ts";
 import { type Workload, withSatelliteImage } from "../../render/stamps.ts";
 import { some } from "../../runtime/model/words.ts";

@@ -2,7 +2,7 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { met, unmet } from "../../decide/findings.ts";
 import { deploymentGap } from "../../decide/pods.ts";
-import { imageRelease, isOlder, releaseOf } from "../../decide/versions.ts";
+import { imageRelease, isOlder, releaseOf } from "../../kube/model/release.ts";
 import type { Next } from "../../kube/queue.ts";
 import { chooseImages } from "../../render/images.ts";
 import { COMPONENT, TAKE_OVER_RECORD } from "../../render/names.ts";

@@ -57,7 +57,7 @@ export class SimulatedLinstor {
   readonly #machines = new Map<string, Machine>();
   readonly #sockets = new Set<Socket>();
   #servers: http.Server[] = [];
-  #tls: ServerTls | undefined;
+  readonly #tls: ServerTls | undefined;
 
   constructor(
     { tls, machines = [], waits, clock = systemClock, version }: SimulatorOptions,
@@ -151,13 +151,6 @@ export class SimulatedLinstor {
     this.world.links.version = version;
     this.world.links.retryLater();
     this.world.settle();
-  }
-
-  /** Restarts the controller with HTTPS switched on, off, or to other certificates. */
-  async useTls(tls: ServerTls | undefined): Promise<void> {
-    await this.down();
-    this.#tls = tls;
-    await this.up();
   }
 
   async close(): Promise<void> {
