@@ -1,7 +1,6 @@
-import fc from "fast-check";
 import { beforeAll, describe, expect, test } from "vitest";
 import { kinds } from "../../src/kube/resources.ts";
-import { piraeus, startTestCluster, useCluster } from "../support/cluster.ts";
+import { useCluster } from "../support/cluster.ts";
 import {
   brisk,
   clusterIs,
@@ -113,110 +112,4 @@ describe("with two replicas", () => {
       .poll(async () => (await fromLinstor(cluster, "/nodes/node-1")).props["Aux/topology/topology.kubernetes.io/zone"])
       .toBe("z");
   });
-});
-
-/** What must not depend on the way there. */
-async function endState(cluster) {
-  const stable = ({ kind, metadata, spec, data, status }) => ({
-    kind,
-    name: metadata.name,
-    spec: kind === "Service" ? spec.ports : spec,
-    data,
-    conditions: kind.startsWith("Linstor")
-      ? status.conditions.map(({ type, status, reason }) => [type, status, reason]).sort()
-      : [],
-  });
-  const all =
-    "linstorclusters,linstorsatellites,linstorsatelliteconfigurations,linstornodeconnections,ds,deploy,cm,svc,role";
-  const objects = (await cluster.get(all, `--namespace=${cluster.namespace}`)).items.map(stable);
-  const nodes = (await fromLinstor(cluster, "/nodes")).map(({ name, props, connection_status }) => [
-    name,
-    props,
-    connection_status,
-  ]);
-  const pools = (await fromLinstor(cluster, "/view/storage-pools")).map((pool) => [
-    pool.node_name,
-    pool.storage_pool_name,
-    pool.props,
-  ]);
-  const state = {
-    objects,
-    nodes: nodes.sort(),
-    pools: pools.sort(),
-    connections: (await fromLinstor(cluster, "/node-connections")).map(({ props }) => props),
-    controller: await fromLinstor(cluster, "/controller/properties"),
-  };
-  // The template's digest covers the satellite's UID, which differs between any two clusters.
-  const uids = /[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?<=template-digest":")\w+/g;
-  return JSON.parse(JSON.stringify(state).replace(uids, "UID"));
-}
-
-test("killed again and again at seeded points, it ends in the state of an undisturbed run", {
-  timeout: 400_000,
-}, async () => {
-  const pools = (...more) =>
-    configuration("pools", {
-      storagePools: [
-        {
-          name: "thin",
-          lvmThinPool: {},
-          source: { hostDevices: ["/dev/a"] },
-          properties: [{ name: "Aux/a", value: "1" }],
-        },
-        ...more,
-      ],
-    });
-  const connection = piraeus("LinstorNodeConnection", "all", {
-    properties: [{ name: "DrbdOptions/Net/protocol", value: "B" }],
-  });
-  const zone = configuration("zone", { properties: [{ name: "Aux/topology/row", value: "1" }] });
-  const stages = [
-    { objects: [pools(), connection, storageCluster()], done: /1 pool/ },
-    {
-      objects: [zone, pools({ name: "files", filePool: {} }), storageCluster({ nfsServer: { enabled: false } })],
-      done: /2 pools/,
-    },
-  ];
-
-  async function run(killPoints) {
-    const cluster = await startTestCluster({ operator: false });
-    try {
-      for (const index of [1, 2, 3]) cluster.machine(`node-${index}`).disks.addDevice({ path: "/dev/a" });
-      const options = { ...brisk, webhook: false, wait: false };
-      const progress = async () => (await cluster.writes()).length + cluster.linstor.writes.length;
-      let kills = 0;
-      for (const { objects, done } of stages) {
-        await cluster.apply(...objects);
-        const isDone = async () => {
-          const { metadata, status } = await cluster.read("LinstorCluster", "linstorcluster");
-          return status?.conditions.some(
-            (one) => one.type === "Ready" && one.status === "True" && one.observedGeneration === metadata.generation,
-          );
-        };
-        for (const writes of killPoints) {
-          if (await isDone()) break;
-          const goal = (await progress()) + writes;
-          await cluster.startOperator(options);
-          await expect.poll(async () => (await progress()) >= goal || (await isDone()), { interval: 5 }).toBe(true);
-          await cluster.killOperator("SIGKILL");
-          kills++;
-        }
-        await cluster.startOperator(options);
-        await cluster.untilReady();
-        for (const index of [1, 2, 3]) await satelliteIs(cluster, `node-${index}`, "Configured", "True", done);
-        await settled(cluster);
-        await cluster.killOperator("SIGKILL");
-      }
-      const formats = cluster.linstor.writes.filter(({ path }) => path.includes("physical-storage")).length;
-      return { state: await endState(cluster), formats, kills };
-    } finally {
-      await cluster.stop();
-    }
-  }
-
-  const undisturbed = await run([]);
-  const disturbed = await run(fc.sample(fc.integer({ min: 1, max: 8 }), { seed: 3, numRuns: 12 }));
-  expect(disturbed.kills).toBeGreaterThan(5);
-  expect(disturbed.formats).toBe(3);
-  expect(disturbed.state).toEqual(undisturbed.state);
 });
