@@ -73,6 +73,13 @@ test("devices are probed, and only blank ones are said to be formatted", async (
   expect(stdout).toContain("node-1, node-3, node-4: pool fast: there is no block device /dev/other");
 });
 
+test("a configuration that matches no node is pointed out, unless the same change labels one", async () => {
+  const idle = configuration("idle", { nodeSelector: { disks: "nvme" } });
+  expect((await plan({ apply: [idle] })).notes).toEqual([expect.stringContaining("idle matches no node")]);
+  const node = { apiVersion: "v1", kind: "Node", metadata: { name: "node-1", labels: { disks: "nvme" } } };
+  expect((await plan({ apply: [idle, node] })).notes).toEqual([]);
+});
+
 test("what admission would refuse is refused, with its place", async () => {
   const change = { apply: [configuration("pools", { storagePools: [{ name: "files", lvmPool: {} }] })] };
   const { code, findings, changes } = await plan(change);

@@ -70,6 +70,14 @@ test("1,000 nodes and 10,000 volumes fit one screen, trouble first, with a point
   expect(all.filter((line) => /Syncing .* 46% to node-/.test(line))).toHaveLength(300);
 });
 
+test("a satellite's message of several lines is not told again as the cluster's", () => {
+  const seen = cluster(1, 0);
+  const unready = (message) => ({ conditions: [{ type: "Ready", status: "False", message }] });
+  seen.satellites = [{ metadata: { name: "node-0" }, status: unready("held:\n1. drain it") }];
+  seen.clusters[0].status = unready("satellite node-0: held:\n1. drain it\nand 3 more");
+  expect(statusOf(seen).problems).toMatchObject([{ kind: "node", message: "held:\n1. drain it" }]);
+});
+
 test("an evacuation and held images are shown, and are no problem", () => {
   const seen = cluster(2, 0);
   seen.clusters[0].status.conditions.push({ type: "ImagesHeld", status: "True", reason: "TakenOver" });

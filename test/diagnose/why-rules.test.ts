@@ -123,6 +123,11 @@ const faults: Record<string, (staged: ReturnType<typeof stage>) => unknown> = {
     unbind();
     for (const pool of scene.linstor.pools) pool.total_capacity = undefined;
   },
+  HostNetworkHeld({ scene, aboutNode }) {
+    aboutNode();
+    const conditions = [{ type: "Ready", status: "False", reason: "HostNetworkHeld", message: "it needs a reboot" }];
+    scene.satellites.set("a1", { metadata: { name: "a1" }, status: { conditions } });
+  },
   NodeEvacuating({ scene, unbind }) {
     unbind();
     scene.classes[0].parameters = { [`${DRIVER}/PlacementCount`]: "2" };

@@ -71,7 +71,7 @@ async function read(flags: Source): Promise<Buffer> {
 
 function introduce(header: Header): void {
   say(`Backup ${header.id} of ${header.createdAt}: ${contentsOf(header)}.`);
-  for (const warning of header.warnings) warn(`when it was made, ${warning}`);
+  for (const warning of header.warnings) warn(`${warning} (said when it was made)`);
 }
 
 export async function verify(flags: Source): Promise<void> {

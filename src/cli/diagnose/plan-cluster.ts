@@ -4,6 +4,7 @@ import { NOTHING } from "../../diagnose/plan/report.ts";
 import { type Unseen, unseenOf } from "../../diagnose/snapshot.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Informer } from "../../kube/informer.ts";
+import { matchesNode } from "../../kube/model/scheduling.ts";
 import { kinds } from "../../kube/resources.ts";
 import { type ExecResult, exec } from "../../kube/streams.ts";
 import type { Caches } from "../../operator/caches.ts";
@@ -68,6 +69,8 @@ export class LiveCluster {
     const held = takeOver ? (takeOver.held ?? undefined) : "no take-over";
     const forecast = await new Rehearsal(stage, view, this.#probing(), held).run(edits);
 
+    this.#remarkOnSelectors(edits, caches);
+
     // Most people may not list Secrets, and they matter only to pods that hold certificates.
     const readsSecrets = [...stage.wanted.values()].some((one) => {
       const pod = (one as Workload).spec?.template?.spec;
@@ -81,6 +84,15 @@ export class LiveCluster {
       forecast.backlog.filter((key) => !unlisted.some((prefix) => key.startsWith(prefix))),
     );
     return forecast;
+  }
+
+  /** After the rehearsal, the Nodes have the labels that the files give them. */
+  #remarkOnSelectors(edits: Edit[], { configurations, nodes }: Caches): void {
+    for (const { after } of edits) {
+      const configuration = after?.kind === configurations.resource.kind && configurations.get(after.metadata.name);
+      if (!configuration || nodes.list().some((node) => matchesNode(configuration.spec ?? {}, node))) continue;
+      this.notes.push(`${after.kind} ${after.metadata.name} matches no node. Check its selector against their labels.`);
+    }
   }
 
   #remark(writer: string | undefined, backlog: string[]): void {

@@ -129,8 +129,13 @@ function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
   const { rollout, removals = [] } = cluster.status ?? {};
   const ready = conditionOf(cluster, "Ready");
   const reasons = ready?.status === "True" ? [] : (ready?.message ?? "the operator has not reported on it").split("\n");
-  // The satellites speak for themselves.
-  const own = reasons.filter((line) => !(seen.satellites && line.startsWith("satellite ")));
+  // The satellites speak for themselves, some of them in several lines.
+  const theirs = new Set(
+    seen.satellites?.flatMap((one) => conditionOf(one, "Ready")?.message?.split("\n").slice(1) ?? []),
+  );
+  const own = reasons.filter(
+    (line) => !(seen.satellites && (/^(satellite |and \d+ more$)/.test(line) || theirs.has(line))),
+  );
   const failed = rollout?.phase === "Failed" && `the rollout has failed: ${rollout.message}`;
   const command = `kubectl describe linstorcluster ${shellWord(name)}`;
   const [first] = failed ? [failed] : own;

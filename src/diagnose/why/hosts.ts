@@ -73,7 +73,7 @@ export function setupFault(scene: Scene, node: string, pool?: string): Cause | u
   const told = unmet(scene, node, "Configured");
   const lines = told?.message.split("\n").filter((line) => !pool || line.split(/[^\w-]+/).includes(pool)) ?? [];
   if (!told || lines.length === 0) return undefined;
-  const remedy = "Mend the disk on the node, or the pool in its LinstorSatelliteConfiguration.";
+  const remedy = "Mend what that names, on the node or in its LinstorSatelliteConfiguration.";
   const steps = [kubectl("describe", "linstorsatellite", node)];
   return cause(told.reason, `linstorsatellite/${node}`, `On ${node}, ${lines.join("\n")}`, remedy, ...steps);
 }

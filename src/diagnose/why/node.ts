@@ -3,7 +3,7 @@ import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { isClosed, judgeDrain } from "../../decide/drain.ts";
 import type { Volume } from "../../decide/safety.ts";
-import { isTrue } from "../../kube/model/conditions.ts";
+import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, harmless, kubectl } from "./cause.ts";
@@ -63,21 +63,23 @@ function replicatedFaults(scene: Scene, name: string): (Cause | undefined)[] {
   if (!scene.satellites.get(name) && !scene.linstor?.nodes.has(name)) return [];
   const offline = satelliteFault(scene, name);
   if (offline) return [offline];
-  const unapplied = scene.satellites
-    .get(name)
-    ?.status?.conditions?.find((one) => one.type === "Applied" && one.status === "False");
-  const describe = kubectl("describe", "linstorsatellite", name);
   // A cluster may keep the plugin from nodes that only hold replicas.
   const plugin = pluginFault(scene, CSI_DRIVER, name);
-  return [
+  const faults = [
     setupFault(scene, name),
     ...poolsOn(scene, name).map((pool) => poolFault(scene, pool)),
     plugin?.object.includes("/") ? plugin : undefined,
-    unapplied &&
-      harmless(
-        cause(unapplied.reason, `linstorsatellite/${name}`, unapplied.message, "Mend what that names.", describe),
-      ),
+    conditionFault(scene, name, "Applied"),
   ];
+  // Whatever else keeps the satellite from being Ready, since `zea status` sends its reader here.
+  return faults.some(Boolean) ? faults : [conditionFault(scene, name, "Ready")];
+}
+
+function conditionFault(scene: Scene, name: string, type: string): Cause | undefined {
+  const told = conditionOf(scene.satellites.get(name), type, "False");
+  if (!told || told.reason === "RestartPending") return undefined;
+  const describe = kubectl("describe", "linstorsatellite", name);
+  return harmless(cause(told.reason, `linstorsatellite/${name}`, told.message, "Mend what that names.", describe));
 }
 
 function localFaults(scene: Scene, name: string): (Cause | undefined)[] {
