@@ -5,9 +5,24 @@ import { build } from "esbuild";
 import { noticeFiles } from "./notices.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
+
+// Node.js keeps a program's whole text in memory. This library would double a node agent's, and no pod ever calls it.
+const LOGIN = { in: "@kubernetes/client-node/dist/config.js", out: "kubeconfig-login" };
+const loginApart = {
+  name: "login-apart",
+  setup({ onResolve }) {
+    onResolve({ filter: /^@kubernetes\/client-node\// }, ({ kind, path }) =>
+      kind === "dynamic-import" && path === LOGIN.in ? { path: `./${LOGIN.out}.js`, external: true } : undefined,
+    );
+  },
+};
+
+const programs = readdirSync(`${root}src/cli/programs`).map((file) => `src/cli/programs/${file}`);
 const { outputFiles, metafile } = await build({
   absWorkingDir: root,
-  entryPoints: readdirSync(`${root}src/cli/programs`).map((file) => `src/cli/programs/${file}`),
+  entryPoints: [...programs, LOGIN],
+  entryNames: "[name]",
+  plugins: [loginApart],
   outdir: "dist",
   bundle: true,
   platform: "node",
