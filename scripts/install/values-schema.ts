@@ -131,7 +131,11 @@ function deviceClass(): Json {
         "thin-pool": orNull(
           fields({ name: text, "overprovision-ratio": { type: "number", minimum: 1 } }, "name", "overprovision-ratio"),
         ),
-        file: fields({ directory: path, "size-gb": size }, "directory", "size-gb"),
+        file: fields(
+          { directory: path, "size-gb": size, "freeze-seconds": { type: "number", minimum: 1, maximum: 86_400 } },
+          "directory",
+          "size-gb",
+        ),
       },
       "name",
     ),

@@ -13,6 +13,7 @@ import { type TestControlPlane, until } from "../support/control-plane.ts";
 const namespace = "policies";
 const DRIVER = "topolvm.io";
 const VOLUMES = clusterScoped(`${DRIVER}/v1`, "LogicalVolume");
+const REPORT = `zea.piraeus.io/${DRIVER}`;
 const FOREIGN = "kubernetes.io/csi/other.example^a";
 const ALLOWED = "allowed";
 
@@ -34,7 +35,7 @@ export function nodePolicyTests(plane: TestControlPlane) {
   function change(who: string, path: string, patch: object) {
     const [plural, name, subresource] = path.split("/");
     const resource = [kinds.Node, kinds.Pod, VOLUMES].find((one) => one.plural === plural);
-    const type = Array.isArray(patch) ? "json" : "merge";
+    const type = Array.isArray(patch) ? "json" : resource === kinds.Pod ? "strategic" : "merge";
     return verdict(clients[who].patch(resource, { name, namespace, subresource }, type, patch, { dryRun: true }));
   }
 
@@ -57,7 +58,7 @@ export function nodePolicyTests(plane: TestControlPlane) {
       const nodes = ["own", "other"].map((name) => ({
         apiVersion: "v1",
         kind: "Node",
-        metadata: { name, annotations: { foreign: "0" } },
+        metadata: { name, annotations: { foreign: "0", [REPORT]: "0" } },
         spec: { taints: [{ key: "foreign", effect: "NoSchedule" }] },
       }));
       const pod = {
@@ -94,12 +95,13 @@ export function nodePolicyTests(plane: TestControlPlane) {
       for (const client of Object.values(clients)) client.close();
     });
 
-    const report = annotate(`zea.piraeus.io/${DRIVER}`);
+    const report = annotate(REPORT);
     const volumeStatus = { status: { message: "a" } };
     const failed = { status: { phase: "Failed", conditions: [{ type: "DisruptionTarget", status: "True" }] } };
     test.each([
       ["node", "nodes/own", report, ALLOWED],
       ["node", "nodes/own", annotate(`capacity.${DRIVER}/ssd`), ALLOWED],
+      ["node", "nodes/own", annotate(REPORT, null), ALLOWED],
       ["node", "nodes/other", report, "only its own Node"],
       ["node", "nodes/own", annotate("foreign"), "only the annotations"],
       ["node", "nodes/own", annotate("foreign", null), "only the annotations"],
