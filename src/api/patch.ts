@@ -2,6 +2,7 @@ import * as z from "zod";
 import { isRecord } from "../kube/model/object.ts";
 import { readYaml, type YamlDocument, YamlError } from "../kube/model/yaml.ts";
 import { flag, text } from "./fields.ts";
+import type { Size } from "./limits.ts";
 
 const patch = z.object({
   patch: z
@@ -40,9 +41,15 @@ const operationNames = ["add", "remove", "replace", "move", "copy", "test"] as c
 
 export type JsonOperation = { op: (typeof operationNames)[number]; path: string; from?: string; value?: unknown };
 
-export type ParsedPatch =
+export type ParsedPatch = { aliasedValues: number } & (
   | { type: "strategic"; body: Record<string, unknown>; kind: string; name: string }
-  | { type: "json"; operations: JsonOperation[] };
+  | { type: "json"; operations: JsonOperation[] }
+);
+
+/** What a memo is charged for a patch besides its text, which with aliases can stand for far more. */
+export function costOfValues({ values }: Size): number {
+  return values * 4;
+}
 
 /** The message never quotes the text, which may hold a secret. */
 export class PatchTextError extends Error {
@@ -59,8 +66,8 @@ export function parsePatchText(text: string): ParsedPatch {
   const [document, second] = documentsOf(text);
   if (second) throw new PatchTextError("the patch holds several YAML documents", "give each its own entry in patches");
 
-  const body = document?.value;
-  if (Array.isArray(body)) return { type: "json", operations: body.map(toOperation) };
+  const { value: body, aliasedValues = 0 } = document ?? {};
+  if (Array.isArray(body)) return { type: "json", operations: body.map(toOperation), aliasedValues };
   if (!isRecord(body)) {
     throw new PatchTextError(
       "the patch is neither an object nor a list",
@@ -69,7 +76,7 @@ export function parsePatchText(text: string): ParsedPatch {
   }
   const name = isRecord(body.metadata) ? body.metadata.name : undefined;
   if (typeof body.kind === "string" && body.kind !== "" && typeof name === "string" && name !== "") {
-    return { type: "strategic", body, kind: body.kind, name };
+    return { type: "strategic", body, kind: body.kind, name, aliasedValues };
   }
   throw Object.hasOwn(body, "op")
     ? new PatchTextError("the JSON patch is not a list", 'put "- " before each operation')

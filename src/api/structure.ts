@@ -16,6 +16,9 @@ export type Conformed = {
 
 type Walk = Omit<Conformed, "value"> & { isPatch: boolean; root: Schema; rootPath: Path };
 
+/** Guessing what an unknown field was meant to be costs far more than finding it. */
+const FIELDS_EXPLAINED = 20;
+
 /** In a patch, null and directives such as `$patch` may stand anywhere. */
 export function conform(value: unknown, schema: Schema, path: Path, { isPatch = false } = {}): Conformed {
   const walk: Walk = { faults: [], unknownFields: [], isPatch, root: schema, rootPath: path };
@@ -53,7 +56,8 @@ function visitMap(map: Record<string, unknown>, schema: Schema, path: Path, walk
     if (value === undefined || (walk.isPatch && key.startsWith("$"))) continue;
     const field = getField(schema.properties, key) ?? schema.additionalProperties;
     if (!field) {
-      walk.unknownFields.push(error([...path, key], `unknown field ${quote(key)}`, placeFor(key, schema, path, walk)));
+      const remedy = walk.unknownFields.length < FIELDS_EXPLAINED ? placeFor(key, schema, path, walk) : "remove it";
+      walk.unknownFields.push(error([...path, key], `unknown field ${quote(key)}`, remedy));
     } else if (value !== null) {
       setField(result, key, visit(value, field, [...path, key], walk));
     }

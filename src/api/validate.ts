@@ -5,6 +5,7 @@ import { type ConfigurationSpec, configurationKind } from "./configuration.ts";
 import { type ConnectionSpec, connectionKind } from "./connection.ts";
 import { kinds, type Schema, schemaOf } from "./crds.ts";
 import { apiVersion } from "./fields.ts";
+import { checkSize } from "./limits.ts";
 import { asWarning, error, isError, type Problem } from "./problem.ts";
 import { checkPoolChanges } from "./rules/pools.ts";
 import { checkObjectName } from "./rules/references.ts";
@@ -57,6 +58,8 @@ function inspect(object: Named & { provisioner?: unknown }): { problems: Problem
 function conformObject(object: Record<string, unknown>): Conformed {
   const definition = kinds.find(({ kind }) => kind === object.kind);
   if (!definition) return conform(object, builtIn(String(object.kind)), []);
+  const excess = checkSize(object.spec);
+  if (excess) return { value: object, faults: [excess], unknownFields: [] };
   const schema = schemaOf(definition);
   const properties = { ...schema.properties, metadata: schemaOfShape("ObjectMeta") };
   return conform({ ...object, status: undefined }, { ...schema, properties }, []);

@@ -1,5 +1,8 @@
+import { measure } from "../api/limits.ts";
+import { formatPath } from "../api/problem.ts";
 import { isRecord, type KubeObject, type ObjectRef, refOf } from "../kube/model/object.ts";
 import { type Content, contentOf, type PatchInput } from "./content.ts";
+import { Effort } from "./effort.ts";
 import { PatchFailure, quoted } from "./failure.ts";
 import { applyJsonPatch } from "./json-patch.ts";
 import { spelling } from "./spelling.ts";
@@ -37,7 +40,8 @@ type Entry = Subject & { blocked?: Blocked };
 /** Applies patches in order, as one `kustomize build` would, except that a failure stops only the object it is on. */
 export function applyPatches(objects: readonly KubeObject[], patches: readonly PatchInput[]): PatchResult {
   const entries = new Set<Entry>(objects.map((object) => ({ object, origin: refOf(object) })));
-  const outcomes = patches.map((patch, index) => applyOne(entries, patch, index));
+  const effort = new Effort();
+  const outcomes = patches.map((patch, index) => applyOne(entries, patch, index, effort));
   const sound = [...entries].filter((entry) => !entry.blocked);
   return {
     objects: sound.map((entry) => entry.object),
@@ -47,13 +51,27 @@ export function applyPatches(objects: readonly KubeObject[], patches: readonly P
   };
 }
 
-function applyOne(entries: Set<Entry>, patch: PatchInput, index: number): PatchOutcome {
+/** What each of `patches` is given, starting with `object` itself. After a failure or a deletion, that is `object` again. */
+export function statesBefore(object: KubeObject, patches: readonly PatchInput[]): KubeObject[] {
+  const entry: Entry = { object, origin: refOf(object) };
+  const [entries, effort] = [new Set([entry]), new Effort()];
+  return patches.map((patch, index) => {
+    const before = entries.has(entry) && !entry.blocked ? entry.object : object;
+    applyOne(entries, patch, index, effort);
+    return before;
+  });
+}
+
+const WARNINGS_KEPT = 20;
+
+function applyOne(entries: Set<Entry>, patch: PatchInput, index: number, effort: Effort): PatchOutcome {
   const content = contentOf(patch);
   const { passes, error } = reach(patch, content);
   const outcome: PatchOutcome = { matched: [], failures: [], warnings: [], ...(error && { error }) };
   const warn = (message: string): void => {
-    if (!outcome.warnings.includes(message)) outcome.warnings.push(message);
+    if (outcome.warnings.length < WARNINGS_KEPT && !outcome.warnings.includes(message)) outcome.warnings.push(message);
   };
+  const options = { ...patch.options, targeted: Boolean(patch.target), warn, spend: (n: number) => effort.spend(n) };
 
   for (const entry of entries) {
     if (!passes(entry)) continue;
@@ -61,10 +79,13 @@ function applyOne(entries: Set<Entry>, patch: PatchInput, index: number): PatchO
     if (entry.blocked) continue;
     try {
       if (error || content.type === "invalid") throw new PatchFailure(error);
+      // Paying for the patch and its result bounds the objects too, and with them all that is done to them later.
+      payFor(content.type === "json" ? content.operations : content.body, effort);
       const result =
         content.type === "json"
-          ? applyJsonPatch(entry.object, content.operations)
-          : applyStrategic(entry.object, content.body, { ...patch.options, targeted: Boolean(patch.target), warn });
+          ? applyJsonPatch(entry.object, content.operations, effort)
+          : applyStrategic(entry.object, content.body, options);
+      payFor(result, effort);
       if (result === undefined) entries.delete(entry);
       else entry.object = unique(finished(result), entry, entries);
     } catch (failure) {
@@ -74,6 +95,14 @@ function applyOne(entries: Set<Entry>, patch: PatchInput, index: number): PatchO
     }
   }
   return outcome;
+}
+
+function payFor(value: unknown, effort: Effort): void {
+  // Once nothing is left, not even measuring is done.
+  effort.spend(1);
+  const size = measure(value);
+  effort.spendOn(size);
+  if (size.fault) throw new PatchFailure(`${size.fault.message}, at ${formatPath(size.fault.path) || "its top"}`);
 }
 
 /** Which objects a patch is for, and why it cannot be used, if so. */

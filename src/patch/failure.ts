@@ -3,8 +3,8 @@ export class PatchFailure extends Error {
   override readonly name = "PatchFailure";
 }
 
-/** Where a merge is, and whom to tell when a patch does something that its author is unlikely to want. */
-export type Place = { path: string; warn(message: string): void };
+/** Where a merge is, whom to tell of something that the author is unlikely to want, and whom to pay for heavy work. */
+export type Place = { path: string; warn(message: string): void; spend(steps: number): void };
 
 export { quote as quoted } from "../api/problem.ts";
 

@@ -1,25 +1,24 @@
 /** RFC 6902 as kustomize applies it, which is more lenient than the RFC. Nothing is changed in place. */
 import { isDeepStrictEqual } from "node:util";
+import { LIMITS, measure } from "../api/limits.ts";
 import { getField } from "../kube/model/fields.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
-import { YAML_LIMITS } from "../kube/model/yaml.ts";
+import type { Effort } from "./effort.ts";
 import { PatchFailure, quoted } from "./failure.ts";
 
-/** Each copy can double an object, so a short patch could otherwise fill the memory. Counted in characters. */
-export const MAX_COPIED = 1024 * 1024;
-
 type Container = unknown[] | Record<string, unknown>;
-type Budget = { left: number };
+/** `left` is in characters. Each copy can double an object, so a short patch could otherwise fill the memory. */
+type Budget = { left: number; effort: Effort };
 
 /** Throws PatchFailure. */
-export function applyJsonPatch(object: KubeObject, operations: readonly unknown[]): unknown {
+export function applyJsonPatch(object: KubeObject, operations: readonly unknown[], effort: Effort): unknown {
   // kustomize keeps notes of its own in the annotations, so that map is always there to add to.
   let document: unknown = {
     ...object,
     metadata: { ...object.metadata, annotations: object.metadata.annotations ?? {} },
   };
-  const budget = { left: MAX_COPIED };
+  const budget = { left: LIMITS.copiedCharacters, effort };
   for (const [index, operation] of operations.entries()) {
     const fields = isRecord(operation) ? operation : {};
     try {
@@ -37,6 +36,7 @@ function perform(document: unknown, operation: Record<string, unknown>, budget: 
   const { op, value = null } = operation;
   const whole = operation.path === "" && (op === "replace" || op === "test");
   const path = whole ? [] : pointer(operation, "path");
+  pay(document, path, budget);
   switch (op) {
     case "add":
       return edit(document, path, (parent, key) => insert(parent, key, value));
@@ -51,7 +51,8 @@ function perform(document: unknown, operation: Record<string, unknown>, budget: 
     case "move": {
       const from = pointer(operation, "from");
       const taken = read(document, from);
-      charge(taken, path.length, budget);
+      pay(document, from, budget);
+      charge(taken, budget);
       return edit(op === "move" ? edit(document, from, remove) : document, path, (at, key) => insert(at, key, taken));
     }
     default:
@@ -64,7 +65,7 @@ function pointer(operation: Record<string, unknown>, field: "path" | "from"): st
   // Whatever precedes the first slash is passed over, as kustomize does.
   const steps = typeof text === "string" ? text.split("/").slice(1) : [];
   if (steps.length === 0) throw new PatchFailure(`${field} must name a field, such as /spec/replicas`);
-  if (steps.length > YAML_LIMITS.depth) throw new PatchFailure(`${field} has more than ${YAML_LIMITS.depth} steps`);
+  if (steps.length > LIMITS.depth) throw new PatchFailure(`${field} has more than ${LIMITS.depth} steps`);
   return steps.map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
 }
 
@@ -136,13 +137,25 @@ function position(key: string, list: unknown[], slots: number): number {
   return index < 0 ? index + slots : index;
 }
 
-function charge(value: unknown, depth: number, budget: Budget): void {
-  budget.left -= 1 + (typeof value === "string" ? value.length : 0);
-  if (budget.left < 0) throw new PatchFailure(`the patch copies or moves more than ${MAX_COPIED >> 20} MiB`);
-  if (depth > YAML_LIMITS.depth) throw new PatchFailure(`values would be nested more than ${YAML_LIMITS.depth} deep`);
-  if (typeof value !== "object" || value === null) return;
-  for (const [key, field] of Object.entries(value)) {
-    budget.left -= key.length;
-    charge(field, depth + 1, budget);
+/** For the containers that an edit at `path` copies. */
+function pay(document: unknown, path: string[], { effort }: Budget): void {
+  let node = document;
+  for (const key of path) {
+    if (Array.isArray(node)) {
+      effort.spend(node.length);
+      node = node.at(Number(key));
+    } else if (isRecord(node)) {
+      effort.spend(Object.keys(node).length);
+      node = getField(node, key);
+    }
   }
+}
+
+function charge(value: unknown, budget: Budget): void {
+  const size = measure(value);
+  if (size.fault) throw new PatchFailure(size.fault.message);
+  budget.effort.spendOn(size);
+  budget.left -= size.values + size.characters;
+  if (budget.left < 0)
+    throw new PatchFailure(`the patch copies or moves more than ${LIMITS.copiedCharacters >> 20} MiB`);
 }

@@ -7,9 +7,6 @@ import { isRecord } from "../kube/model/object.ts";
 import { describeType, PatchFailure, type Place } from "./failure.ts";
 import { spelling } from "./spelling.ts";
 
-/** The work is quadratic in the number of items. */
-export const MAX_KEYED_ITEMS = 1000;
-
 type Item = Record<string, unknown>;
 /** The values of an item's key fields, with "" for one that it lacks. */
 type Identity = string[];
@@ -32,6 +29,8 @@ export function mergeKeyed(
   const fromPatch = asItems(patch, allKeys, place);
   let existing = asItems(base, allKeys, place);
   const everything = [...fromPatch, ...existing];
+  // Every item is compared with every other, but a comparison is less than a step.
+  place.spend(everything.length ** 2 / 8);
   // A key that no item gives, typically `protocol`, plays no part.
   const used = allKeys.filter((key) => everything.some((item) => spelling(item, key) !== ""));
   const keys = used.length > 0 ? used : allKeys;
@@ -75,7 +74,6 @@ export function mergeKeyed(
 }
 
 function asItems(list: unknown[], keys: readonly string[], { path }: Place): Item[] {
-  if (list.length > MAX_KEYED_ITEMS) throw new PatchFailure(`${path} has more than ${MAX_KEYED_ITEMS} items`);
   return list
     .filter((item) => item !== null)
     .map((item) => {

@@ -49,7 +49,7 @@ function mergeMap(
     if (value === undefined) delete result[key];
     else setField(result, key, value);
   };
-  const inside = (key: string): Place => ({ path: place.path ? `${place.path}.${key}` : key, warn: place.warn });
+  const inside = (key: string): Place => ({ ...place, path: place.path ? `${place.path}.${key}` : key });
 
   for (const [key, given] of Object.entries(patch ?? {})) {
     const old = getField(start, key);
@@ -86,7 +86,7 @@ function mergeList(
 
   const { keys = [], ...itemShape } = shape;
   const mergeItem = (old: unknown, item: unknown, name: string): unknown =>
-    merge(old, item, shape.fields && itemShape, { path: `${place.path}[${name}]`, warn: place.warn });
+    merge(old, item, shape.fields && itemShape, { ...place, path: `${place.path}[${name}]` });
   let result: unknown[];
   if (keys.length === 0) result = mergeSet(start, given, place);
   else if (given.length > 0 || !isTidy(start, keys)) result = mergeKeyed(start, given, keys, mergeItem, place);

@@ -1,4 +1,5 @@
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
+import type { Place } from "./failure.ts";
 import { asMap, directiveOf, merge } from "./merge.ts";
 import { shapeOf } from "./merge-keys.ts";
 import { spelling } from "./spelling.ts";
@@ -8,12 +9,11 @@ export type StrategicOptions = {
   targeted: boolean;
   allowNameChange?: boolean | undefined;
   allowKindChange?: boolean | undefined;
-  warn(message: string): void;
-};
+} & Omit<Place, "path">;
 
 /** Returns undefined if the patch deletes the object. Throws PatchFailure. */
 export function applyStrategic(object: KubeObject, patch: Record<string, unknown>, options: StrategicOptions): unknown {
-  const place = { path: "", warn: options.warn };
+  const place = { path: "", warn: options.warn, spend: options.spend };
   const directive = directiveOf(patch, place);
   if (directive === "delete") return undefined;
   if (directive === "replace") {

@@ -1,8 +1,8 @@
-import { RE2JS, RE2JSException } from "re2js";
 import type { PatchTarget } from "../api/patch.ts";
-import { matchesRequirements, parseSelector, SelectorError } from "../kube/model/labels.ts";
+import { isPlainWord, patternOf } from "../api/pattern.ts";
+import { matchesRequirements, parseSelector, type Requirement, SelectorError } from "../kube/model/labels.ts";
+import { memoize } from "../kube/model/memo.ts";
 import { isRecord, type KubeObject, type ObjectRef, refOf } from "../kube/model/object.ts";
-import { memoize } from "./memo.ts";
 import { isClusterScoped } from "./merge-keys.ts";
 
 /** An object as patches see it. One that was renamed still answers to the name it had at first. */
@@ -23,7 +23,7 @@ export const TARGET_FIELDS = [
 
 /** A field that cannot be read rules nothing out: whatever the patch might have been meant for must wait. */
 export function compileTarget(target: PatchTarget): Test {
-  const tests = TARGET_FIELDS.flatMap((field) => (target[field] ? [testFor(`${field} ${target[field]}`)] : []));
+  const tests = TARGET_FIELDS.flatMap((field) => (target[field] ? [testFor(field, target[field])] : []));
   const error = tests.find((test) => test.error)?.error;
   return { passes: (subject) => tests.every((test) => test.passes(subject)), ...(error && { error }) };
 }
@@ -38,22 +38,30 @@ export function valuesFor(field: TargetField, { object, origin }: Subject): stri
   return [namespaceOf(origin), namespaceOf(refOf(object))];
 }
 
-const testFor = memoize((spec): Test => {
-  const field = spec.slice(0, spec.indexOf(" ")) as TargetField;
-  const text = spec.slice(field.length + 1);
+function testFor(field: TargetField, text: string): Test {
+  if (field === "labelSelector" || field === "annotationSelector") {
+    const requirements = selectorOf(text);
+    if (requirements instanceof SelectorError) return unreadable(field, requirements.message);
+    const map = field === "labelSelector" ? "labels" : "annotations";
+    return { passes: ({ object }) => matchesRequirements(requirements, object.metadata[map]) };
+  }
+  // Most targets are plain words, and RE2JS takes microseconds for what a comparison does in nanoseconds.
+  if (isPlainWord(text)) return { passes: (subject) => valuesFor(field, subject).includes(text) };
+  const pattern = patternOf(text, { whole: true });
+  if (pattern.fault !== undefined) return unreadable(field, `it ${pattern.fault}`);
+  return { passes: (subject) => [...new Set(valuesFor(field, subject))].some(pattern.test) };
+}
+
+function unreadable(field: TargetField, why: string): Test {
+  return { passes: () => true, error: `target.${field} cannot be read: ${why}` };
+}
+
+const selectorOf = memoize((text): Requirement[] | SelectorError => {
   try {
-    if (field === "labelSelector" || field === "annotationSelector") {
-      const requirements = parseSelector(text);
-      const map = field === "labelSelector" ? "labels" : "annotations";
-      return { passes: ({ object }) => matchesRequirements(requirements, object.metadata[map]) };
-    }
-    // Most targets are plain words, and RE2JS takes microseconds for what a comparison does in nanoseconds.
-    const pattern = /^[\w-]+$/.test(text) ? undefined : RE2JS.compile(`^(?:${text})$`);
-    const fits = (value: string): boolean => (pattern ? pattern.matcher(value).find() : value === text);
-    return { passes: (subject) => valuesFor(field, subject).some(fits) };
+    return parseSelector(text);
   } catch (error) {
-    if (!(error instanceof SelectorError || error instanceof RE2JSException)) throw error;
-    return { passes: () => true, error: `target.${field} cannot be read: ${error.message}` };
+    if (error instanceof SelectorError) return error;
+    throw error;
   }
 });
 

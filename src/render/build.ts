@@ -1,7 +1,7 @@
 /** From base objects to finished ones: patches, then guards, then finishing. */
 import { error, type Problem, warning } from "../api/problem.ts";
 import { compareText, type KubeObject, type ObjectRef, refOf } from "../kube/model/object.ts";
-import { applyPatches, type PatchInput, type PatchOutcome } from "../patch/apply.ts";
+import { applyPatches, type PatchInput, type PatchOutcome, statesBefore } from "../patch/apply.ts";
 import { type FinalName, type Finishing, finalRef, finish } from "./finish.ts";
 import { type Blame, containersHaveImages, fitsSchema, type Guard, knownKind, mountsHaveVolumes } from "./guards.ts";
 import { ensureMap, isWorkload, mapAt } from "./loose.ts";
@@ -86,12 +86,17 @@ function patchProblems(path: FieldPath, outcome: PatchOutcome | undefined): Prob
 }
 
 function inspect(object: KubeObject, base: KubeObject, plan: Plan): Problem[] {
+  let states: KubeObject[] | undefined;
   const blame: Blame = (faulty) => {
-    const patches = plan.patches.map(({ patch }) => patch);
-    for (let index = patches.length - 1; ; index--) {
-      const [before = base] = applyPatches([base], patches.slice(0, index)).objects;
-      if (index <= 0 || !faulty(before)) return { path: plan.patches[index]?.path ?? ["spec"], before };
-    }
+    states ??= statesBefore(
+      base,
+      plan.patches.map(({ patch }) => patch),
+    );
+    // A patch that is for other objects leaves the state as it was, and one look at that is enough.
+    const sound = (state: KubeObject, index: number, all: KubeObject[]): boolean =>
+      state !== all[index + 1] && !faulty(state);
+    const index = Math.max(0, states.findLastIndex(sound));
+    return { path: plan.patches[index]?.path ?? ["spec"], before: states[index] ?? base };
   };
   return [...GUARDS, ...plan.guards, fitsSchema]
     .flatMap((guard) => guard(object, base, blame))

@@ -41,6 +41,7 @@ function misfits(object: KubeObject): Problem[] {
 
 /** Finding the patch to blame takes a pass over all patches for each problem. */
 const MISFITS_REPORTED = 5;
+const MOUNTS_REPORTED = 10;
 
 export const fitsSchema: Guard = (object, _base, blame) =>
   misfits(object)
@@ -96,13 +97,15 @@ function missingVolumes(object: KubeObject): { container: string; volume: string
 }
 
 export const mountsHaveVolumes: Guard = (object, _base, blame) =>
-  missingVolumes(object).map((missing) =>
-    error(
-      blame((state) => missingVolumes(state).some((each) => isDeepStrictEqual(each, missing))).path,
-      `container ${quoted(missing.container)} mounts volume ${quoted(missing.volume)}, which the pod does not have`,
-      "Add the volume, or delete the mount too (by its mountPath, with $patch: delete).",
-    ),
-  );
+  missingVolumes(object)
+    .slice(0, MOUNTS_REPORTED)
+    .map((missing) =>
+      error(
+        blame((state) => missingVolumes(state).some((each) => isDeepStrictEqual(each, missing))).path,
+        `container ${quoted(missing.container)} mounts volume ${quoted(missing.volume)}, which the pod does not have`,
+        "Add the volume, or delete the mount too (by its mountPath, with $patch: delete).",
+      ),
+    );
 
 export const nfsServiceHasNoSelector: Guard = (object, base, blame) => {
   const selects = (state: KubeObject): boolean => mapAt(state, "spec", "selector") !== undefined;

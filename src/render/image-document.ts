@@ -1,19 +1,12 @@
 /** One value of the image ConfigMap. */
-import { RE2JS } from "re2js";
 import * as z from "zod";
+import { LIMITS } from "../api/limits.ts";
+import { patternOf } from "../api/pattern.ts";
 import { error, type Problem, warning } from "../api/problem.ts";
 import { isRecord } from "../kube/model/object.ts";
 import { parseYaml, YamlError } from "../kube/model/yaml.ts";
 import { quoted } from "../patch/failure.ts";
-
-function compiles(pattern: string): boolean {
-  try {
-    RE2JS.compile(pattern);
-    return true;
-  } catch {
-    return false;
-  }
-}
+import { mapAt, mapsIn } from "./loose.ts";
 
 /** Charts write `""` or nothing for what they do not set. */
 function text(pattern: RegExp, what: string): z.ZodOptional<z.ZodNullable<z.ZodString>> {
@@ -27,7 +20,10 @@ const digest = text(/^[a-z0-9]+:[0-9a-f]+$/, "a digest such as sha256:0123...");
 const EXPRESSION = "must be a regular expression in Go's syntax";
 
 const match = z.strictObject({
-  osImage: z.string(EXPRESSION).max(1000, "must be at most 1000 characters long").refine(compiles, EXPRESSION),
+  osImage: z.string(EXPRESSION).superRefine((source, context) => {
+    const pattern = patternOf(source);
+    if (pattern.fault !== undefined) context.addIssue(`${EXPRESSION}, but ${pattern.fault}`);
+  }),
   image: path,
   digest,
   precompiled: z.boolean("must be true or false").nullish(),
@@ -59,6 +55,19 @@ export type ImageDocument = { base?: string | null; components?: Record<string, 
 
 const UNTIL_THEN = "Correct it. Until then no workload is changed, so that none falls back to another version.";
 
+/** Stops at the first expression past the limit, so that the rest are never compiled. */
+function excessOfPatterns(value: unknown): string | undefined {
+  let size = 0;
+  for (const entry of Object.values(mapAt(value, "components") ?? {})) {
+    for (const { osImage } of mapsIn(isRecord(entry) ? entry.match : undefined)) {
+      size += typeof osImage === "string" ? patternOf(osImage).size : 0;
+      if (size > LIMITS.patternsTogether)
+        return `has expressions of more than ${LIMITS.patternsTogether} characters and instructions`;
+    }
+  }
+  return undefined;
+}
+
 /** Reads the value under `key`. There is no document if there are errors. */
 export function readImageDocument(key: string, source: string): { document?: ImageDocument; problems: Problem[] } {
   const at = ["data", key];
@@ -70,6 +79,8 @@ export function readImageDocument(key: string, source: string): { document?: Ima
     if (!(failure instanceof YamlError)) throw failure;
     return { problems: [error(at, `${subject} is not YAML: ${failure.message}`, UNTIL_THEN)] };
   }
+  const excess = excessOfPatterns(value);
+  if (excess) return { problems: [error(at, `${subject} ${excess}`, UNTIL_THEN)] };
   // Piraeus passes over unknown fields, so they cannot be errors.
   const problems = (document.safeParse(value).error?.issues ?? []).map((issue) => {
     const field = issue.path.length > 0 ? `${quoted(issue.path.join("."))} in ${subject}` : subject;

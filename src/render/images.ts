@@ -1,10 +1,10 @@
 /** Which image stands behind each placeholder, such as `linstor-csi`. docs/images.md gives the precedence. */
-import { RE2JS } from "re2js";
 import type { ImageSource } from "../api/image-source.ts";
+import { patternOf } from "../api/pattern.ts";
 import { getField } from "../kube/model/fields.ts";
+import { memoize } from "../kube/model/memo.ts";
 import { compareText } from "../kube/model/object.ts";
 import { imageRelease, releaseOf } from "../kube/model/release.ts";
-import { memoize } from "../patch/memo.ts";
 import { DEFAULT_IMAGES } from "./default-images.ts";
 import { heldImage, heldLoader, type Inheritance, splitImage } from "./held-images.ts";
 import { type ImageDocument, readImageDocument } from "./image-document.ts";
@@ -60,12 +60,17 @@ function renewed({ base, components }: ImageDocument): ImageDocument {
   return { base, components: Object.assign({}, ...covered) };
 }
 
+function matches(source: string, osImage: string): boolean {
+  const pattern = patternOf(source);
+  return pattern.fault === undefined && pattern.test(osImage);
+}
+
 function flatten(layers: Layer[], osImage: string): ForSystem {
   const entries = new Map<string, Configured>();
   let precompiled = false;
   for (const { base, components, stock } of layers) {
     for (const [placeholder, entry] of Object.entries(components ?? {})) {
-      const match = entry.match?.find((rule) => RE2JS.compile(rule.osImage).matcher(osImage).find());
+      const match = entry.match?.find((rule) => matches(rule.osImage, osImage));
       const { image, digest } = match?.image ? match : entry;
       precompiled ||= match?.precompiled === true;
       if (!image) continue;

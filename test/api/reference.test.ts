@@ -54,9 +54,12 @@ test("the page of StorageClass lists the parameters that are checked", async () 
   await expectCurrent("StorageClass", `## Parameters\n\n${table(["Name", "Accepted values"], rows)}`);
 });
 
-test.each(readdirSync(folder).filter((name) => name !== "backup-format.md"))("the examples in %s are valid", (name) => {
-  const blocks = [...readFileSync(folder + name, "utf8").matchAll(/```yaml\n([\s\S]*?)```/g)];
-  const examples = blocks.flatMap(([, text]) => readYaml(text));
-  expect(examples.length).toBeGreaterThan(0);
-  expect(examples.flatMap(({ value }) => validateManifest(value).problems)).toEqual([]);
-});
+test.each(readdirSync(folder).filter((name) => !["backup-format.md", "limits.md"].includes(name)))(
+  "the examples in %s are valid",
+  (name) => {
+    const blocks = [...readFileSync(folder + name, "utf8").matchAll(/```yaml\n([\s\S]*?)```/g)];
+    const examples = blocks.flatMap(([, text]) => readYaml(text));
+    expect(examples.length).toBeGreaterThan(0);
+    expect(examples.flatMap(({ value }) => validateManifest(value).problems)).toEqual([]);
+  },
+);

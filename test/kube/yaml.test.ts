@@ -108,6 +108,8 @@ test.each([
   ["an unfilled template", "a: 1\nb: {{ .Values.b }}", /line 2.*template/],
   ["infinity", "a: .inf", /put it in quotes/],
   ["a second document", "a: 1\n---\nb: 2", /line 3.*a second begins/],
+  ["a code fence", "```yaml\na: 1\n```", /line 1.*Markdown code fence/],
+  ["a no-break space", "a: 1\nb:\u00a02\nc: 3", /line 2.*no-break space/],
   ["a tab", "a:\n\tb: 1", /line 2/],
   ["too much text", "#".repeat(YAML_LIMITS.characters + 1), /longer than 16 MiB/],
 ])("%s is refused", (_, text, message) => {

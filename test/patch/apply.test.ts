@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { memoize } from "../../src/kube/model/memo.ts";
 import { applyPatches } from "../../src/patch/apply.ts";
 import { contentOf } from "../../src/patch/content.ts";
 import { podTemplatePatch, upgradeLegacyPatch } from "../../src/patch/forms.ts";
-import { memoize } from "../../src/patch/memo.ts";
 import { deepFreeze } from "./oracle.ts";
 
 const daemonSet = deepFreeze({

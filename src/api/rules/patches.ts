@@ -1,6 +1,15 @@
-import { RE2JS, RE2JSSyntaxException } from "re2js";
 import { parseSelector, SelectorError } from "../../kube/model/labels.ts";
-import { type ParsedPatch, type Patch, type PatchTarget, PatchTextError, parsePatchText } from "../patch.ts";
+import { memoize } from "../../kube/model/memo.ts";
+import { LIMITS, measure, type Size } from "../limits.ts";
+import {
+  costOfValues,
+  type ParsedPatch,
+  type Patch,
+  type PatchTarget,
+  PatchTextError,
+  parsePatchText,
+} from "../patch.ts";
+import { isPlainWord, patternOf } from "../pattern.ts";
 import { asWarning, error, formatPath, type Path, type Problem, quote, warning } from "../problem.ts";
 import { builtInSchema, schemaOfShape } from "../shapes.ts";
 import { conform } from "../structure.ts";
@@ -12,14 +21,27 @@ export function checkPodTemplate(template: unknown, path: Path): Problem[] {
   return [...faults, ...unknownFields.map(asWarning)];
 }
 
+/** Each may have been an alias bomb, which is short but slow to find out. */
+const UNREADABLE_REPORTED = 5;
+
+/** It stops at the first patch past a limit, so that the rest are not even read. */
 export function* checkPatches(patches: Patch[] | undefined, scope: "cluster" | "satellite"): Iterable<Problem> {
+  const totals = { characters: 0, values: 0, targets: 0 };
+  let unreadable = 0;
   for (const [index, { patch, target }] of (patches ?? []).entries()) {
     const path = ["spec", "patches", index];
+    const excess = addUp(totals, patch, target, path);
+    if (excess) return yield excess;
     if (target) yield* checkTarget(target, [...path, "target"]);
 
-    const parsed = parseOnce(patch);
+    const { parsed, size } = parseOnce(patch);
+    if (size.fault) {
+      yield { ...size.fault, path: [...path, "patch"] };
+      continue;
+    }
     if (parsed instanceof PatchTextError) {
       yield error([...path, "patch"], parsed.message, parsed.remedy);
+      if (++unreadable === UNREADABLE_REPORTED) return;
       continue;
     }
     if (parsed.type === "json" && !target) {
@@ -37,6 +59,24 @@ export function* checkPatches(patches: Patch[] | undefined, scope: "cluster" | "
   }
 }
 
+type Totals = { characters: number; values: number; targets: number };
+
+function addUp(totals: Totals, patch: string, target: PatchTarget | undefined, path: Path): Problem | undefined {
+  const refuse = (what: string): Problem => error(path, `the patches up to this one ${what}`, "shorten or remove some");
+  totals.characters += patch.length;
+  if (totals.characters > LIMITS.patchCharacters) return refuse(`are longer than ${LIMITS.patchCharacters >> 20} MiB`);
+  totals.values += parseOnce(patch).size.values;
+  if (totals.values > LIMITS.values) return refuse(`hold more than ${LIMITS.values} values`);
+  for (const [field, text] of Object.entries(target ?? {})) {
+    if (isSelector(field)) totals.targets += text.length;
+    else if (!isPlainWord(text)) totals.targets += patternOf(text).size;
+    if (totals.targets <= LIMITS.patternsTogether) continue;
+    const [own] = checkTarget({ [field]: text }, [...path, "target"]);
+    return own ?? refuse(`have targets of more than ${LIMITS.patternsTogether} characters and instructions`);
+  }
+  return undefined;
+}
+
 /** Only warnings: whether a patch fails depends on the objects it meets, and then it stops just those. */
 function checkBody(body: unknown, kind: string, path: Path): Problem[] {
   const schema = builtInSchema(kind);
@@ -47,45 +87,38 @@ function checkBody(body: unknown, kind: string, path: Path): Problem[] {
   );
 }
 
+const isSelector = (field: string): boolean => field.endsWith("Selector");
+
 function* checkTarget(target: PatchTarget, path: Path): Iterable<Problem> {
-  for (const [field, value] of Object.entries(target)) {
-    try {
-      if (field.endsWith("Selector")) parseSelector(value);
-      else if (!/^[\w.-]*$/.test(value)) RE2JS.compile(value);
-    } catch (cause) {
-      if (cause instanceof SelectorError) {
-        yield error([...path, field], `the selector is not valid: ${cause.message}`, "write it as for kubectl get -l");
-      } else if (cause instanceof RE2JSSyntaxException) {
-        yield error(
-          [...path, field],
-          `${quote(value)} is not a regular expression: ${cause.getDescription()}`,
-          'use Go\'s syntax, in which ".*" stands for any text',
-        );
-      } else {
-        throw cause;
-      }
+  for (const [field, text] of Object.entries(target)) {
+    if (isSelector(field)) yield* checkSelector(text, [...path, field]);
+    else if (!isPlainWord(text)) {
+      const pattern = patternOf(text);
+      if (pattern.fault !== undefined) yield error([...path, field], `${quote(text)} ${pattern.fault}`, pattern.remedy);
     }
   }
 }
 
-const CACHED_CHARACTERS = 1 << 20;
-const cache = { results: new Map<string, ParsedPatch | PatchTextError>(), characters: 0 };
+function* checkSelector(text: string, path: Path): Iterable<Problem> {
+  try {
+    parseSelector(text);
+  } catch (cause) {
+    if (!(cause instanceof SelectorError)) throw cause;
+    yield error(path, `the selector is not valid: ${cause.message}`, "write it as for kubectl get -l");
+  }
+}
 
 /** Every satellite carries the same few texts, and reading YAML is most of what validation costs. */
-function parseOnce(text: string): ParsedPatch | PatchTextError {
-  let result = cache.results.get(text);
-  if (result) return result;
-  try {
-    result = parsePatchText(text);
-  } catch (cause) {
-    if (!(cause instanceof PatchTextError)) throw cause;
-    result = cause;
-  }
-  if (cache.characters > CACHED_CHARACTERS || cache.results.size >= 256) {
-    cache.results.clear();
-    cache.characters = 0;
-  }
-  cache.results.set(text, result);
-  cache.characters += text.length;
-  return result;
-}
+const parseOnce = memoize(
+  (text): { parsed: ParsedPatch | PatchTextError; size: Size } => {
+    try {
+      const parsed = parsePatchText(text);
+      const size = measure(parsed.type === "json" ? parsed.operations : parsed.body);
+      return { parsed, size: { ...size, values: Math.max(size.values, parsed.aliasedValues) } };
+    } catch (cause) {
+      if (!(cause instanceof PatchTextError)) throw cause;
+      return { parsed: cause, size: { values: 0, characters: 0 } };
+    }
+  },
+  ({ size }) => costOfValues(size),
+);

@@ -3,13 +3,14 @@ import { isDeepStrictEqual } from "node:util";
 import { describePool, type PoolType, poolTypes, type StoragePool, typesOf } from "../pool.ts";
 import { asWarning, error, isError, type Path, type Problem, quote, warning } from "../problem.ts";
 import { checkInterfaceName } from "./networks.ts";
-import { checkNodeProperties } from "./properties.ts";
+import { checkNodeProperties, checkTemplateSizes } from "./properties.ts";
 
 const pathOf = (index: number): Path => ["spec", "storagePools", index];
 
 export function* checkPools(pools: StoragePool[] = []): Iterable<Problem> {
   const names = new Set<string>();
   const deviceUsers = new Map<string, string>();
+  const backends = pools.map(backendUse);
   for (const [index, pool] of pools.entries()) {
     const path = pathOf(index);
     yield* checkPool(pool, path);
@@ -17,7 +18,7 @@ export function* checkPools(pools: StoragePool[] = []): Iterable<Problem> {
       yield warning([...path, "name"], `this pool replaces the earlier ${quote(pool.name)}`, "rename or remove one");
     }
     names.add(pool.name);
-    yield* checkBackendUse(pool, pools.slice(0, index), path);
+    yield* checkBackendUse(pool, backends[index], backends.slice(0, index), path);
     for (const [position, device] of (pool.source?.hostDevices ?? []).entries()) {
       const user = deviceUsers.get(device);
       if (user !== undefined) {
@@ -32,20 +33,28 @@ export function* checkPools(pools: StoragePool[] = []): Iterable<Problem> {
   }
 }
 
-/** Warnings only: each of these works if the storage has been made on the node beforehand. */
-function* checkBackendUse(pool: StoragePool, earlier: StoragePool[], path: Path): Iterable<Problem> {
-  if (typesOf(pool).length !== 1) return;
-  const { provider, backend } = describePool(pool);
-  const others = earlier.filter((one) => one.name !== pool.name && typesOf(one).length === 1);
-  const family = (kind: string): string => kind.replace("_THIN", "");
-  const sharing = (part: (backend: string) => string | undefined): StoragePool | undefined =>
-    others.find(
-      (one) =>
-        family(describePool(one).provider) === family(provider) && part(describePool(one).backend) === part(backend),
-    );
+type BackendUse = { name: string; family: string; backend: string; group: string | undefined };
 
-  const twin = sharing((whole) => whole);
-  const groupMate = pool.lvmThinPool && pool.source && sharing((whole) => whole.split("/")[0]);
+function backendUse(pool: StoragePool): BackendUse | undefined {
+  if (typesOf(pool).length !== 1) return undefined;
+  const { provider, backend } = describePool(pool);
+  return { name: pool.name, family: provider.replace("_THIN", ""), backend, group: backend.split("/")[0] };
+}
+
+/** Warnings only: each of these works if the storage has been made on the node beforehand. */
+function* checkBackendUse(
+  pool: StoragePool,
+  own: BackendUse | undefined,
+  earlier: (BackendUse | undefined)[],
+  path: Path,
+): Iterable<Problem> {
+  if (!own) return;
+  const { family, backend } = own;
+  const sharing = (part: "backend" | "group"): BackendUse | undefined =>
+    earlier.find((one) => one?.family === family && one.name !== own.name && one[part] === own[part]);
+
+  const twin = sharing("backend");
+  const groupMate = pool.lvmThinPool && pool.source && sharing("group");
   if (twin) {
     const message = `the pool ${quote(twin.name)} uses ${quote(backend)} too, so LINSTOR counts its space twice`;
     yield warning(path, message, "give each pool storage of its own");
@@ -53,7 +62,7 @@ function* checkBackendUse(pool: StoragePool, earlier: StoragePool[], path: Path)
     const message = `only one pool can be made from devices in the volume group that ${quote(groupMate.name)} uses too`;
     yield warning([...path, "source"], message, "give each its own volumeGroup, or create the thin pool yourself");
   }
-  if (pool.source && provider.startsWith("ZFS") && backend.includes("/")) {
+  if (pool.source && family === "ZFS" && backend.includes("/")) {
     const message = `${quote(backend)} is a dataset, which cannot be made from devices`;
     yield warning([...path, "source"], message, "create it on the node, or name a whole ZFS pool");
   }
@@ -84,6 +93,7 @@ function* checkPool(pool: StoragePool, path: Path): Iterable<Problem> {
   if (pool.preferredInterface && pool.properties?.some(({ name }) => name === "PrefNic")) {
     yield error([...path, "preferredInterface"], "the property PrefNic sets the same", "keep one of the two");
   }
+  yield* checkTemplateSizes(pool.properties, [...path, "properties"]);
   // Piraeus accepts anything here, so a refusal would stop manifests that work today.
   yield* Array.from(checkNodeProperties(pool.properties, [...path, "properties"]), asWarning);
 }

@@ -1,3 +1,4 @@
+import { LIMITS } from "../limits.ts";
 import { error, type Path, type Problem, quote } from "../problem.ts";
 import { type NodeProperty, parseFieldRef } from "../properties.ts";
 import { checkLabelKey } from "./scheduling.ts";
@@ -15,6 +16,18 @@ export function* checkNodeProperties(list: NodeProperty[] | undefined, path: Pat
     }
     if (valueFrom) yield* checkValueFrom(valueFrom.nodeFieldRef, [...at, "valueFrom", "nodeFieldRef"]);
     if (expandFrom) yield* checkExpandFrom(expandFrom, [...at, "expandFrom"]);
+  }
+}
+
+/** A template is repeated for each label or annotation of a node, and each placeholder repeats one of those. */
+export function* checkTemplateSizes(list: NodeProperty[] | undefined, path: Path): Iterable<Problem> {
+  const { templateCharacters, templatePlaceholders } = LIMITS;
+  for (const [index, { name, expandFrom }] of (list ?? []).entries()) {
+    if (!expandFrom) continue;
+    const text = [name, expandFrom.nameTemplate, expandFrom.valueTemplate, expandFrom.delimiter].join("");
+    if (text.length <= templateCharacters && (text.match(/\$[12]/g)?.length ?? 0) <= templatePlaceholders) continue;
+    const message = `the name and templates have more than ${templateCharacters} characters or ${templatePlaceholders} placeholders`;
+    yield error([...path, index, "expandFrom"], message, "shorten them");
   }
 }
 

@@ -7,7 +7,7 @@ import type { SatelliteSpec } from "../satellite.ts";
 import { checkNetworks } from "./networks.ts";
 import { checkPatches, checkPodTemplate } from "./patches.ts";
 import { checkHostPath, checkPools } from "./pools.ts";
-import { checkNodeProperties } from "./properties.ts";
+import { checkNodeProperties, checkTemplateSizes } from "./properties.ts";
 import { checkController, checkImages, checkObjectName, checkTLS } from "./references.ts";
 import { checkNodeChoice, checkTolerations } from "./scheduling.ts";
 
@@ -42,6 +42,7 @@ function* checkSatelliteFields(spec: ConfigurationSpec): Iterable<Problem> {
   yield* checkPools(spec.storagePools);
   yield* checkNetworks(spec);
   yield* checkNodeProperties(spec.properties, ["spec", "properties"]);
+  yield* checkTemplateSizes(spec.properties, ["spec", "properties"]);
   yield* checkTLS(spec.internalTLS, ["spec", "internalTLS"]);
   yield* checkPatches(spec.patches, "satellite");
 

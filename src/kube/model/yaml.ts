@@ -32,6 +32,8 @@ export type YamlDocument = {
   locate(path: YamlPath): Position;
   /** Keys given twice in one map. As with kubectl, the later one wins. */
   duplicates: (Position & { path: YamlPath })[];
+  /** How many values aliases have stood for up to the end of this document, even ones that a later key replaced. */
+  aliasedValues: number;
 };
 
 export type YamlDialect = {
@@ -79,7 +81,11 @@ export function readYaml(text: string, dialect: YamlDialect = KUBECTL): YamlDocu
   const documents: YamlDocument[] = [];
   for (const { errors, contents } of composer.compose(tokens(source, lines, at))) {
     const [error] = errors;
-    if (error) throw new YamlError(error.message.replace(/: "[\s\S]*/, ""), at(error.pos[0]));
+    if (error) {
+      const position = at(error.pos[0]);
+      const line = source.slice(lines.lineStarts[position.line - 1], lines.lineStarts[position.line]);
+      throw new YamlError(slipIn(line) ?? error.message.replace(/: "[\s\S]*/, ""), position);
+    }
     if (
       contents === null ||
       (isScalar(contents) && contents.type === "PLAIN" && plainScalar(contents.source) === null)
@@ -115,6 +121,12 @@ export function writeYaml(value: unknown): string {
     .replace(/[\u007f-\u009f\u2028\u2029\ufeff]/g, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
+/** What comes along when YAML is copied from a web page, and of which the parser's own message gives no hint. */
+function slipIn(line: string): string | undefined {
+  if (line.startsWith("```")) return "this line is a Markdown code fence";
+  return /(?:^ *|[:-])\u00a0/.test(line) ? "this line has a no-break space in place of a plain one" : undefined;
+}
+
 /** Parses step by step, so that deep nesting is refused before anything recurses into it. */
 function* tokens(source: string, lines: LineCounter, at: (offset: number) => Position): Generator<CST.Token> {
   const parser = new Parser(lines.addNewLine);
@@ -145,7 +157,12 @@ class Converter {
   document(root: Node): YamlDocument {
     this.#duplicates = [];
     const value = this.#value(root, [], undefined);
-    return { value, duplicates: this.#duplicates, locate: (path) => this.#locate(root, path) };
+    return {
+      value,
+      duplicates: this.#duplicates,
+      aliasedValues: this.#aliasedValues,
+      locate: (path) => this.#locate(root, path),
+    };
   }
 
   #position(node: Node): Position {
