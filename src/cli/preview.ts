@@ -15,6 +15,7 @@ import { version } from "../runtime/version.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
 import type { Finding } from "./findings.ts";
 import { findingAt, type Manifest, type Manifests } from "./manifests.ts";
+import { checkPoolNames } from "./pool-names.ts";
 import { explainSelectors } from "./selectors.ts";
 import { checkVolumeBackups } from "./volume-backups.ts";
 
@@ -72,6 +73,7 @@ export function preview(read: Manifests, namespace: string): Preview {
     findings: inOrder([
       ...findings,
       ...checkVolumeBackups(read, objects, namespace),
+      ...checkPoolNames(manifests, objects),
       ...problems.map((problem) => place(problem, sources)),
     ]),
     assumptions: [

@@ -35,6 +35,29 @@ test("files without a cluster or nodes are rendered for a default cluster on thr
   expect(assumptions).toEqual([expect.stringContaining("no LinstorCluster"), expect.stringContaining("made up")]);
 });
 
+describe("a StorageClass's pool", () => {
+  const pools = configuration({ storagePools: [{ name: "fast", lvmPool: {} }] });
+  const using = (names) => storageClass({ "linstor.csi.linbit.com/storagePool": names });
+  const add = [{ op: "add", path: "/spec/storagePools/-", value: { name: "slow", lvmPool: {} } }];
+  const adding = cluster({ patches: [{ target: { kind: "LinstorSatellite" }, patch: JSON.stringify(add) }] });
+
+  test("is a warning at its line if the cluster's files lack it, or if it looks like a slip", async () => {
+    const whole = await previewOf(cluster({}), pools, using("fast slow"));
+    expect(whole.said).toEqual([expect.stringMatching(/warning: .*has the pool "slow"; use one of fast$/)]);
+    expect(whole.lines).toEqual(["linstor.csi.linbit.com/storagePool: fast slow"]);
+    expect((await previewOf(pools, using("fsat"))).said).toEqual([expect.stringContaining('did you mean "fast"?')]);
+  });
+
+  test.each([
+    ["the class stands alone", [using("slow")]],
+    ["the files hold no pools", [cluster({}), using("slow")]],
+    ["the files are only a part", [pools, using("slow")]],
+    ["only the case differs", [cluster({}), pools, using("FAST")]],
+    ["a patch adds it", [adding, pools, using("slow")]],
+    ["the controller is external", [cluster({ externalController: { url: "http://a" } }), pools, using("slow")]],
+  ])("is not remarked on if %s", async (_, objects) => expect((await previewOf(...objects)).said).toEqual([]));
+});
+
 test("Nodes in the files replace the example nodes, with their labels and taints", async () => {
   const taints = [{ key: "dedicated", effect: "NoSchedule" }];
   const nodes = [node("a", { disk: "yes" }), node("b"), node("c", { disk: "yes" }, { taints })];

@@ -75,6 +75,17 @@ export const parameterRules: Readonly<Record<string, ValueRule>> = {
 const names = Object.keys(parameterRules);
 const namesByLowerCase = new Map(names.map((name) => [name.toLowerCase(), name]));
 
+/** The key and value of a parameter that is one of `wanted`. The driver takes them in any case, with or without its prefix. */
+export function parameterEntry({ parameters = {} }: StorageClass, ...wanted: string[]): [string, string] | undefined {
+  const keys = wanted.flatMap((name) => [name, `${provisioner}/${name}`]).map((key) => key.toLowerCase());
+  return Object.entries(parameters).find(([key]) => keys.includes(key.toLowerCase()));
+}
+
+/** The items of a parameter that is a list. */
+export function wordsOf(text: string | undefined): string[] {
+  return text?.split(" ").filter(Boolean) ?? [];
+}
+
 function yamlHolds(text: string, holds: (value: unknown) => boolean): boolean {
   try {
     const value = parseYaml(text);

@@ -1,8 +1,9 @@
 /** StorageClasses whose volumes cannot be placed, or cannot fail over. */
 import { isLocalDriver, type LocalDriver, localNames } from "../../api/local-names.ts";
 import { chooseFrom, formatProblem } from "../../api/problem.ts";
-import { checkStorageClass, provisioner } from "../../api/rules/storage-class.ts";
+import { checkStorageClass, parameterEntry, provisioner, wordsOf } from "../../api/rules/storage-class.ts";
 import { counted } from "../../decide/findings.ts";
+import { getField } from "../../kube/model/fields.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";
 import type { NodeNeeds, Seen, Wanted } from "./needs.ts";
@@ -22,18 +23,14 @@ export function* checkClasses(wanted: Wanted, seen: Seen): Iterable<Finding> {
   }
 }
 
-/** The driver takes its parameters in any case, with or without its prefix. */
-function parameter({ parameters = {} }: StorageClass, ...names: string[]): string | undefined {
-  const wanted = names.flatMap((name) => [name, `${provisioner}/${name}`]).map((key) => key.toLowerCase());
-  return Object.entries(parameters).find(([key]) => wanted.includes(key.toLowerCase()))?.[1];
+function parameter(storageClass: StorageClass, ...names: string[]): string | undefined {
+  return parameterEntry(storageClass, ...names)?.[1];
 }
-
-const words = (text: string | undefined): string[] => text?.split(" ").filter(Boolean) ?? [];
 
 /** Undefined if the class leaves it to the driver, which makes one. */
 function replicasOf(storageClass: StorageClass): number | undefined {
   const count = parameter(storageClass, "placementCount", "autoPlace");
-  return words(parameter(storageClass, "nodeList")).length || Number(count) || undefined;
+  return wordsOf(parameter(storageClass, "nodeList")).length || Number(count) || undefined;
 }
 
 function* checkParameters(say: Verdict, storageClass: StorageClass): Iterable<Finding> {
@@ -52,7 +49,7 @@ function poolsByNode({ nodes }: Wanted, { pools = [] }: Seen): Map<string, strin
 }
 
 function* checkPlaces(say: Verdict, storageClass: StorageClass, wanted: Wanted, seen: Seen): Iterable<Finding> {
-  const named = words(parameter(storageClass, "storagePool"));
+  const named = wordsOf(parameter(storageClass, "storagePool"));
   const byNode = poolsByNode(wanted, seen);
   const lower = (name: string): string => name.toLowerCase();
   const fits = (pool: string): boolean => named.length === 0 || named.map(lower).includes(lower(pool));
@@ -73,7 +70,7 @@ function* checkPlaces(say: Verdict, storageClass: StorageClass, wanted: Wanted, 
     const found = fault(`No node has the pool ${pool}.`, `Add it to a LinstorSatelliteConfiguration${choice}`);
     yield holders.length > 0 && complete ? { ...found, severity: "warning" } : found;
   }
-  const listed = words(parameter(storageClass, "nodeList")).filter((node) => !holders.includes(node));
+  const listed = wordsOf(parameter(storageClass, "nodeList")).filter((node) => !holders.includes(node));
   if (holders.length === 0) {
     if (unknown.length === 0) yield fault("No node has a pool.", "Add one to a LinstorSatelliteConfiguration.");
   } else if (listed.length > 0) {
@@ -83,8 +80,8 @@ function* checkPlaces(say: Verdict, storageClass: StorageClass, wanted: Wanted, 
     yield fault(message, "Put the pool on more nodes, or lower placementCount.");
   } else {
     const nodes = wanted.nodes.filter(({ name }) => holders.includes(name));
-    for (const key of words(parameter(storageClass, "replicasOnDifferent"))) {
-      const values = nodes.map(({ node }) => node.metadata?.labels?.[key]);
+    for (const key of wordsOf(parameter(storageClass, "replicasOnDifferent"))) {
+      const values = nodes.map(({ node }) => getField(node.metadata?.labels, key));
       // A key that is not a label on all of them may be a property that was set in LINSTOR.
       const apart = values.includes(undefined) || nodes.length < holders.length ? replicas : new Set(values).size;
       if (apart >= replicas) continue;
@@ -98,7 +95,7 @@ function* checkPlaces(say: Verdict, storageClass: StorageClass, wanted: Wanted, 
 /** The drivers' own keys become labels only once they run, so before that any node may do. */
 function isAllowed({ allowedTopologies = [] }: StorageClass, { node }: NodeNeeds): boolean {
   const holds = ({ key, values }: { key: string; values: string[] }): boolean => {
-    const label = node.metadata?.labels?.[key];
+    const label = getField(node.metadata?.labels, key);
     return label === undefined ? /linbit\.com\/|topolvm\./.test(key) : values.includes(label);
   };
   return !allowedTopologies?.length || allowedTopologies.some((term) => term.matchLabelExpressions?.every(holds));
@@ -115,7 +112,7 @@ function checkFailOver(say: Verdict, storageClass: StorageClass, wanted: Wanted,
   const cannot = (why: string, remedy: string): Finding =>
     say("fail-over", "warning", `Its volumes cannot fail over: ${why}.`, remedy);
   const replicas = replicasOf(storageClass);
-  const layers = words(parameter(storageClass, "layerList")?.toLowerCase());
+  const layers = wordsOf(parameter(storageClass, "layerList")?.toLowerCase());
   if (replicas === 1 || (layers.length > 0 && !layers.includes("drbd"))) {
     return say("fail-over", "note", "Its volumes have one copy, as it asks, so they cannot fail over.");
   }
