@@ -1,10 +1,10 @@
 import { readFile } from "node:fs/promises";
 import type { RequestOptions } from "node:https";
 import { dirname, resolve } from "node:path";
-import { parse } from "yaml";
 import { messageOf } from "../runtime/errors.ts";
 import { type Credentials, impersonating, type KubeAccess } from "./access.ts";
 import { isRecord } from "./model/object.ts";
+import { readYaml } from "./model/yaml.ts";
 
 type Entry = Record<string, unknown>;
 /** An entry and the file that it is from, to which its paths are relative. */
@@ -48,7 +48,11 @@ export async function kubeconfigAccess(
   const chosen = merged("context", current).entry;
   const [cluster, user] = [merged("cluster", chosen.cluster), merged("user", chosen.user)];
   const server = textOf(cluster.entry.server)?.replace(/\/$/, "");
-  if (!server) throw refuse(`context "${current}" names no cluster; set current-context`);
+  if (!server && current && !find("context", current)) {
+    throw refuse(`there is no context "${current}"; choose one with kubectl config use-context`);
+  }
+  if (!server && current) throw refuse(`context "${current}" names no cluster with a server; correct it`);
+  if (!server) throw refuse("no context is chosen; set current-context");
   if (!server.startsWith("https://")) throw refuse(`server ${server} must be an https:// address`);
   if (cluster.entry["proxy-url"]) throw refuse("proxy-url is not supported; give the API server's own address");
   const logsIn = !overrides.user?.token && (user.entry.exec || user.entry["auth-provider"] || user.entry.username);
@@ -82,7 +86,10 @@ const CA = "certificate-authority";
 
 async function load(file: string): Promise<Found> {
   try {
-    return { file, entry: parse(await readFile(file, "utf8"), { logLevel: "error" }) ?? {} };
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(await readFile(file));
+    const { value: entry = {} } = readYaml(text)[0] ?? {};
+    if (!isRecord(entry)) throw new Error("it is not a map with clusters, users and contexts");
+    return { file, entry };
   } catch (error) {
     throw unreadable(file, error);
   }

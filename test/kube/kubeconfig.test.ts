@@ -25,7 +25,34 @@ test("certificates come inline or from files beside the kubeconfig, for the chos
   expect(access).toMatchObject({ server: "https://127.0.0.1:1", namespace: "storage" });
   const tls = { ca: "CA", cert: "CERT", key: "KEY", servername: "api", rejectUnauthorized: true };
   expect(await access.credentials()).toEqual({ tls, headers: {} });
-  await expect(kubeconfigAccess(file)).rejects.toThrow('context "unfinished" names no cluster');
+  await expect(kubeconfigAccess(file)).rejects.toThrow('there is no context "unfinished"');
+});
+
+test("the file is read as kubectl reads it, with merge keys, `yes` and a key given twice", async () => {
+  const file = save({});
+  const lines = [
+    "current-context: old",
+    "current-context: mine",
+    "contexts: [{name: mine, context: {cluster: b}}]",
+    "clusters:",
+    "- {name: a, cluster: &a {server: 'https://127.0.0.1:1'}}",
+    "- {name: b, cluster: {<<: *a, insecure-skip-tls-verify: yes}}",
+  ];
+  writeFileSync(file, `\ufeff${lines.join("\r")}`);
+  const access = await kubeconfigAccess(file);
+  expect(access.server).toBe("https://127.0.0.1:1");
+  expect((await access.credentials()).tls.rejectUnauthorized).toBe(false);
+});
+
+test.each([
+  ["", "no context is chosen"],
+  ["a-token", "it is not a map with clusters, users and contexts"],
+  ["current-context: a\ncontexts: [{name: a}]", 'context "a" names no cluster with a server'],
+  [Buffer.from("\ufeffkind: Config", "utf16le"), "not valid for encoding utf-8"],
+])("a file that leads nowhere says why: %#", async (content, message) => {
+  const file = save({});
+  writeFileSync(file, content);
+  await expect(kubeconfigAccess(file)).rejects.toThrow(message);
 });
 
 test("an exec login supplies the token", async () => {
