@@ -1,4 +1,5 @@
 /** What a node says about its local storage, in one annotation of its Node. */
+import { isRecord } from "../kube/model/object.ts";
 import type { ObjectMeta } from "../kube/model/types.generated.ts";
 import type { LocalNames } from "./local-names.ts";
 import { bytesOf, currentBytesOf, type LogicalVolume, volumeIdOf } from "./logical-volume.ts";
@@ -34,13 +35,38 @@ export type StorageReport = {
 /** Undefined if the node has not reported, or the annotation has been damaged. */
 export function reportOf(node: { metadata?: ObjectMeta }, names: LocalNames): StorageReport | undefined {
   try {
-    const report = JSON.parse(node.metadata?.annotations?.[names.report] ?? "") as StorageReport;
-    const sound = report.classes.every((entry) => typeof entry.name === "string" && entry.allocatableBytes >= 0);
-    return sound ? report : undefined;
+    const report: unknown = JSON.parse(node.metadata?.annotations?.[names.report] ?? "");
+    return isReport(report) ? report : undefined;
   } catch {
     return undefined;
   }
 }
+
+/** Any node can write its report, and a damaged one must not stop the controller from serving the others. */
+function isReport(report: unknown): report is StorageReport {
+  const has = (value: unknown, required: Types, optional: Types): value is Record<string, unknown> =>
+    isRecord(value) &&
+    Object.entries(required).every(([key, type]) => typeof value[key] === type) &&
+    Object.entries(optional).every(
+      ([key, type]) => value[key] === undefined || value[key] === null || typeof value[key] === type,
+    );
+  const isClass = (entry: unknown): boolean =>
+    has(entry, { name: "string", allocatableBytes: "number" }, CLASS_DETAILS) && Number(entry.allocatableBytes) >= 0;
+  const isOrphan = (entry: unknown): boolean =>
+    has(entry, { id: "string" }, { deviceClass: "string", sizeBytes: "number", createdAt: "string" });
+  if (!has(report, {}, { problem: "string", orphanCount: "number" })) return false;
+  const { classes, orphans = [] } = report;
+  return Array.isArray(classes) && classes.every(isClass) && Array.isArray(orphans) && orphans.every(isOrphan);
+}
+
+type Types = Record<string, string>;
+const CLASS_DETAILS = {
+  type: "string",
+  default: "boolean",
+  dataPercent: "number",
+  metadataPercent: "number",
+  problem: "string",
+};
 
 /** The empty name stands for the default class. */
 export function classIn(report: StorageReport | undefined, name: string | undefined): ClassReport | undefined {

@@ -180,6 +180,6 @@ function whereElse(cluster: LinstorCluster | undefined, configMaps: KubeObject[]
     ({ metadata }) => metadata.name === "linstor-controller-config",
   );
   // Only the scheme is shown, since the rest may hold a password.
-  const scheme = /^\s*connection_url\s*=\s*["']((?:jdbc:)?\w+)/m.exec(config?.data?.["linstor.toml"] ?? "")?.[1];
+  const scheme = /^[ \t]*connection_url\s*=\s*["']((?:jdbc:)?\w+)/m.exec(config?.data?.["linstor.toml"] ?? "")?.[1];
   return scheme && scheme !== "k8s" ? `the controller keeps it in ${scheme}` : undefined;
 }

@@ -30,7 +30,13 @@ type Answer = { status: number; body: Buffer };
 const ATTEMPTS = 3;
 const SILENCE_MS = 60_000;
 
-const xml = new XMLParser({ parseTagValue: false, trimValues: false, isArray: (tag) => tag === "Contents" });
+const xml = new XMLParser({
+  parseTagValue: false,
+  trimValues: false,
+  // Servers written in Go give quotes as `&#34;`, and the parser counts such numbers among HTML's entities.
+  htmlEntities: true,
+  isArray: (tag) => tag === "Contents",
+});
 const listing = z.object({
   ListBucketResult: z.object({
     Contents: z.array(z.object({ Key: z.string() })).default([]),
@@ -38,6 +44,15 @@ const listing = z.object({
   }),
 });
 const refusal = z.object({ Error: z.object({ Code: z.string(), Message: z.string().default("") }) });
+
+/** Undefined unless the whole text is XML: left to itself, the parser takes half a listing for a short one. */
+function readXml(body: Buffer): unknown {
+  try {
+    return xml.parse(body.toString(), true);
+  } catch {
+    return undefined;
+  }
+}
 
 /** Other servers rarely have a host name for each bucket, and Amazon's certificate does not cover a name with dots. */
 export function bucketUrl({ bucket, endpoint, region }: Pick<S3Options, "bucket" | "endpoint" | "region">): string {
@@ -97,7 +112,7 @@ export function s3Store(options: S3Options): Store {
   async function succeed(method: string, url: string, content?: Buffer): Promise<Buffer> {
     const { status, body } = await call(method, url, content);
     if (status < 300) return body;
-    const { Code, Message } = refusal.safeParse(xml.parse(body)).data?.Error ?? {};
+    const { Code, Message } = refusal.safeParse(readXml(body)).data?.Error ?? {};
     const remedy = status === 404 ? "the bucket and the name" : "the keys, their rights, --s3-region and --s3-endpoint";
     throw new Error(
       `S3 answered ${status}${Code ? ` ${Code}: ${Message}` : ""}${status < 500 ? `; check ${remedy}` : ""}`,
@@ -115,9 +130,11 @@ export function s3Store(options: S3Options): Store {
           "GET",
           `${base}/?list-type=2&delimiter=%2F&prefix=${encodeURIComponent(prefix)}${more}`,
         );
-        const page = listing.safeParse(xml.parse(body)).data?.ListBucketResult;
+        const page = listing.safeParse(readXml(body)).data?.ListBucketResult;
         if (!page) throw new Error("the answer is not an S3 listing; check --s3-endpoint");
         names.push(...page.Contents.map(({ Key }) => Key.slice(prefix.length)));
+        if (next && next === page.NextContinuationToken)
+          throw new Error("S3 gives the same page again and again; check --s3-endpoint");
         next = page.NextContinuationToken;
       } while (next);
       return names;

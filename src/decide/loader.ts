@@ -23,11 +23,11 @@ const CAUSES: [sign: RegExp, remedy: string][] = [
     "The host has loaded an older DRBD, probably the kernel's own 8.4: unload it with `rmmod drbd`, and keep the host from loading it at boot",
   ],
   [
-    /kernel makefile not found|check-kdir|\/build\b.*No such file/i,
+    /kernel makefile not found|check-kdir|\/build\b.{0,200}No such file/i,
     `The running kernel's headers are missing: install linux-headers-$(uname -r) or kernel-devel on the node, or ${OWN_MODULE}`,
   ],
   [
-    /(gcc|clang|cc)[\w.-]*: (command )?not found|unrecognized command.line option|GLIBC_[\d.]+' not found|Invalid module format/,
+    /(gcc|clang|cc)[\w.-]{0,40}: (command )?not found|unrecognized command.line option|GLIBC_[\d.]+' not found|Invalid module format/,
     `The loader's image has no compiler that fits this kernel: ${OTHER_IMAGE}`,
   ],
   [

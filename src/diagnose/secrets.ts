@@ -8,13 +8,17 @@ const REFERENCE = /secret-?(name|namespace|ref)$|^(linstorPassphraseSecret|pullS
 
 const QUOTED = String.raw`"""[^]*?"""|'''[^]*?'''|\\".*?\\"|"(?:\\.|[^"\\\n])*"|'[^'\n]*'`;
 const KEY = String.raw`(?:${WORD})[\w.-]{0,40}`;
-/** Each has the part to keep, and then the secret. */
+/**
+ * Each has the part to keep, and then the secret. Two also match without one, to pass over a long word in which the
+ * search has failed: starting again from each of its letters would take quadratic time.
+ */
 const PATTERNS = [
   /(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)([\s\S]*?(?=-----END|$))/g,
-  /(:\/\/[^\s/:@]*:)([^\s"']+(?=@))/g,
+  /(:\/\/[^\s/:@]*:)(?:([^\s"']+(?=@))|[^\s"']*)/g,
   /(:\/\/)([^\s/:@"']+(?=@))/g,
   /(\b(?:Bearer|Basic) +)([\w.~+/=-]{8,})/g,
-  /()(AGE-SECRET-KEY-\w+|\beyJ[\w-]{8,}\.[\w-]+\.[\w-]+)/g,
+  /()(AGE-SECRET-KEY-\w+)/g,
+  /()(?:(\beyJ[\w-]{8,}\.[\w-]+\.[\w-]+)|\beyJ[\w-]*)/g,
   new RegExp(String.raw`(${KEY}\\?["']?[ \t]*[=:][ \t]*)(${QUOTED}|(?:\{\w+\}|[^\s&{[])[^\n]*)`, "gi"),
   new RegExp(String.raw`((?:^|\s)--?[\w-]{0,40}?${KEY}[ \t]+|shared-secret[ \t]+)(${QUOTED}|[^\s-]\S*)`, "gi"),
 ];
@@ -26,10 +30,11 @@ export const isSecretName = (name: string): boolean =>
 export function withoutSecrets(text: string, mark: string, found?: (secret: string) => void): string {
   return PATTERNS.reduce(
     (rest, pattern) =>
-      rest.replace(pattern, (whole, kept: string, secret: string) => {
+      rest.replace(pattern, (whole, kept: string, secret: string | undefined) => {
+        if (secret === undefined) return whole;
         if (secret.includes(mark) && secret.length < mark.length + 5) return whole;
-        if (REFERENCE.test(kept.replace(/\W+$/, ""))) return whole;
-        found?.(secret.replace(/^\\?["']+|\\?["']+$/g, ""));
+        if (REFERENCE.test(kept.replace(/(?<!\W)\W+$/, ""))) return whole;
+        found?.(secret.replace(/^\\?["']+|\\?(?<!["'])["']+$/g, ""));
         return `${kept}${mark}`;
       }),
     text,

@@ -20,7 +20,7 @@ export class KubeError extends Error {
       parsed = undefined;
     }
     if (isRecord(parsed) && typeof parsed.message === "string") {
-      return new KubeError(status, String(parsed.reason ?? ""), parsed.message);
+      return new KubeError(status, typeof parsed.reason === "string" ? parsed.reason : "", parsed.message);
     }
     return new KubeError(status, "", `${action} answered ${status}: ${body.trim().slice(0, 200)}`);
   }

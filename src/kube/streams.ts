@@ -102,7 +102,8 @@ export async function portForward(
   // The first two bytes of the data channel (0) and of the error channel (1) repeat the port.
   const unread = [2, 2];
   socket.on("message", (message: Buffer) => {
-    const channel = message[0] ?? 0;
+    const [channel] = message;
+    if (channel === undefined) return;
     const skipped = Math.min(unread[channel] ?? 0, message.length - 1);
     unread[channel] = (unread[channel] ?? 0) - skipped;
     const data = message.subarray(1 + skipped);

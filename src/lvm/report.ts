@@ -71,7 +71,7 @@ export function parseGroup(text: string): Group {
 }
 
 function whole(text: string | undefined): number {
-  if (!/^\d+$/.test(text ?? "")) throw new Error("expected a number");
+  if (!/^\d{1,20}$/.test(text ?? "")) throw new Error("expected a number");
   return Number(text);
 }
 

@@ -10,6 +10,6 @@ test("terms add up", () => {
   expect(["0", "1.5m", "-.5s", "2000us"].map(parseDuration)).toEqual([0, 90_000, -500, 2]);
 });
 
-test.each(["", "5", "1d", "5m ", "m", "1e3s", "--1s"])("%j is no duration", (text) => {
+test.each(["", "5", "1d", "5m ", "m", "1e3s", "--1s", "2562048h"])("%j is no duration", (text) => {
   expect(parseDuration(text)).toBeUndefined();
 });

@@ -26,7 +26,7 @@ const RESOURCES: Resource<unknown>[] = [
 ];
 
 export function deletionFlag(text: string, earlier: Deletion[] = []): Deletion[] {
-  const [, word = "", name] = /^([^/.]+)[^/]*\/([a-z0-9][a-z0-9.-]*)$/i.exec(text) ?? [];
+  const [, word = "", name] = /^([^/.]+)(?:\.[^/]*)?\/([a-z0-9][a-z0-9.-]*)$/i.exec(text) ?? [];
   if (!name) throw new InvalidArgumentError("Write KIND/NAME, such as linstorsatelliteconfiguration/pools.");
   const resource = RESOURCES.find(({ kind, plural }) => [kind.toLowerCase(), plural].includes(word.toLowerCase()));
   if (resource) return [...earlier, { kind: resource.kind, name }];

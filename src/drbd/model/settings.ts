@@ -19,6 +19,9 @@ export function parseSettings(text: string): Map<string, Settings> {
   for (const item of shown as Shown[]) {
     if (typeof item?.resource !== "string") continue;
     const { quorum = "off", "on-no-quorum": onNoQuorum = "suspend-io" } = item.options ?? {};
+    if (typeof quorum === "object" || typeof onNoQuorum === "object") {
+      throw new UntrustedState("show --json printed a quorum setting that is not a word");
+    }
     settings.set(item.resource, { quorum: String(quorum), onNoQuorum: String(onNoQuorum) });
   }
   return settings;

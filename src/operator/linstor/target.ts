@@ -3,6 +3,7 @@ import type { LinstorCluster } from "../../api/cluster.ts";
 import type { ApiTLS } from "../../api/tls.ts";
 import { isReady } from "../../decide/pods.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { getField } from "../../kube/model/fields.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { portForward } from "../../kube/streams.ts";
 import type { TlsSettings } from "../../linstor/endpoint.ts";
@@ -49,7 +50,7 @@ export class Locator {
         { signal },
       );
       return (key) => {
-        const value = object?.data?.[key];
+        const value = getField(object?.data, key);
         if (value) return kind === "Secret" ? Buffer.from(value, "base64").toString() : value;
         const problem = object ? `has no key ${key}` : "does not exist";
         const remedy = apiTLS.certManager
