@@ -1,68 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { describeUnready, podRevision } from "../../src/decide/pods.ts";
 import { nextStep } from "../../src/decide/rollout.ts";
-import { degradation, layoutOf, lossBlockers, outageBlockers } from "../../src/decide/safety.ts";
-import { judgeImage } from "../../src/decide/versions.ts";
-import { imageRelease } from "../../src/kube/model/release.ts";
-
-/** LINSTOR's view of one volume. A replica's state is a disk state, `Diskless`, or null for an offline satellite. */
-function volume(name, states, { inUse = undefined, cut = [] } = {}) {
-  return Object.entries(states).map(([node, state]) => {
-    const peers = Object.keys(states).filter((peer) => peer !== node);
-    const connected = (peer) => states[peer] !== null && !(cut.includes(node) && cut.includes(peer));
-    const connections = Object.fromEntries(peers.map((peer) => [peer, { connected: connected(peer) }]));
-    return {
-      name,
-      node_name: node,
-      flags: state === "Diskless" ? ["DISKLESS"] : [],
-      state: state === null ? undefined : { in_use: node === inUse },
-      layer_object: { drbd: state === null ? {} : { connections } },
-      volumes: [{ state: state === null ? undefined : { disk_state: state } }],
-    };
-  });
-}
-const [OK, TIE, SYNC] = ["UpToDate", "Diskless", "SyncTarget(46.86%)"];
-
-describe("node a may go down for a while", () => {
-  test.each([
-    [{ a: OK, b: OK, c: TIE }, {}, undefined],
-    [{ a: TIE, b: OK, c: OK }, {}, undefined],
-    [{ a: OK, b: OK }, {}, undefined],
-    [{ a: TIE, b: OK }, {}, undefined],
-    [{ a: SYNC, b: OK, c: TIE }, {}, undefined],
-    [{ a: OK }, {}, "OnlyCopy"],
-    [{ a: OK, b: OK }, { cut: ["a", "b"] }, "LastGoodCopy"],
-    [{ a: OK, b: OK, c: TIE }, { cut: ["a", "b"], inUse: "a" }, "LastGoodCopy"],
-    [{ a: OK, b: SYNC, c: TIE }, {}, "LastGoodCopy"],
-    [{ a: OK, b: null, c: TIE }, {}, "LastGoodCopy"],
-    [{ a: OK, b: OK, c: null }, {}, "Quorum"],
-    [{ a: TIE, b: OK, c: null }, {}, "Quorum"],
-    [{ a: OK, b: OK, c: OK }, { cut: ["b", "c"] }, "Quorum"],
-    [{ a: OK, b: OK, c: OK, d: OK, e: OK }, { inUse: "b", cut: ["b", "c", "d"] }, "Quorum"],
-  ])("%j %j: blocked by %s", (states, options, reason) => {
-    expect(outageBlockers(layoutOf(volume("v", states, options)), "a", new Set())[0]?.reason).toBe(reason);
-  });
-
-  test("not beside a node that is going down too, and the message shows a resync's progress", () => {
-    const healthy = layoutOf(volume("v", { a: OK, b: OK, c: OK }));
-    expect(outageBlockers(healthy, "a", new Set(["b"]))[0].message).toBe("v would lose quorum: b is going down too");
-    expect(lossBlockers(healthy, "a", new Set(["b"]))).toEqual([]);
-    expect(lossBlockers(layoutOf(volume("v", { a: OK, b: SYNC })), "a", new Set())[0].message).toContain(
-      `b is ${SYNC}`,
-    );
-  });
-
-  test("and not for good after a split brain, in which both sides say that they are up to date", () => {
-    const split = layoutOf(volume("v", { a: OK, b: OK }, { cut: ["a", "b"] }));
-    expect(lossBlockers(split, "a", new Set())).toMatchObject([{ reason: "LastGoodCopy" }]);
-  });
-
-  test("a cut link degrades a volume whose disks are all up to date", () => {
-    const of = (options) => degradation(layoutOf(volume("v", { a: OK, b: OK, c: TIE }, options)).get("a")[0]);
-    expect([of({}), of({ cut: ["a", "b"] })]).toEqual([undefined, "v on a is not connected to b"]);
-  });
-});
+import { layoutOf } from "../../src/decide/safety.ts";
+import { OK, SYNC, TIE, volume } from "./volumes.ts";
 
 const node = (name, fields = {}) => ({
   name,
@@ -245,54 +185,4 @@ test("100 nodes with 1,000 volumes of two replicas and a tie-breaker roll in 18 
       () => true,
     ),
   ).toBe(18);
-});
-
-test.each([
-  ["r/s:v1.2.3", "mirror/s:v1.2.3", "1.2.3", false, undefined],
-  ["r/s:v1.2.3", "r/s:v1.2.4", "1.2.3", false, "early"],
-  ["r/s:v1.2.3", "r/s:v1.2.4", undefined, false, "early"],
-  ["r/s:v1.2.3", "r/s:v1.2.4", "1.2.4", false, "swap"],
-  ["r/s:v1.2.3", "r/s:v1.2.5", "1.2.4", true, "early"],
-  ["r/s:v1.2.3", "r/s:v1.2.3", "1.2.4", true, "early"],
-  ["typo/s:v1.2.4", "r/s:v1.2.4", "1.2.4", true, "swap"],
-  ["r/s:blue", "r/s:green", "1.2.4", true, "swap"],
-  ["r/s:blue", "r/s:green", "1.2.4", false, undefined],
-])("from %s to %s, under controller %s, mismatch %s: %s", (running, wanted, controllerVersion, mismatch, verdict) => {
-  expect(judgeImage({ running, wanted, controllerVersion, mismatch })).toBe(verdict);
-});
-
-test("a release is read from the tag alone", () => {
-  const images = ["r:5000/s:v1.35.3@sha256:ab", "s:1.2.3-rc.1", "10.0.0.1:5000/s", "r/s@sha256:1.2.3", "s:latest"];
-  expect(images.map(imageRelease)).toEqual(["1.35.3", "1.2.3", undefined, undefined, undefined]);
-});
-
-test.each([
-  ["3", { observedGeneration: 2, currentNumberScheduled: 1 }, "current"],
-  ["2", { observedGeneration: 2, currentNumberScheduled: 1 }, "unknown"],
-  ["2", { observedGeneration: 3, currentNumberScheduled: 1 }, "outdated"],
-  ["1", { observedGeneration: 3, currentNumberScheduled: 1, updatedNumberScheduled: 1 }, "current"],
-])("a pod of template %s under the third, with status %j, is %s", (generation, status, revision) => {
-  const metadata = { generation: 3, annotations: { "deprecated.daemonset.template.generation": "3" } };
-  expect(podRevision({ metadata: { labels: { "pod-template-generation": generation } } }, { metadata, status })).toBe(
-    revision,
-  );
-});
-
-test("a crashing init container is told the same between crashes as during one", () => {
-  const terminated = { exitCode: 1, message: "no headers\n" };
-  const pod = (fields) => ({
-    metadata: { name: "p" },
-    status: {
-      initContainerStatuses: [
-        { name: "done", state: { terminated: { exitCode: 0 } } },
-        { name: "loader", ...fields },
-      ],
-    },
-  });
-  for (const fields of [
-    { state: { terminated } },
-    { state: { waiting: { reason: "CrashLoopBackOff" } }, lastState: { terminated } },
-  ]) {
-    expect(describeUnready(pod(fields))).toBe("pod p is not ready: container loader exited with code 1: no headers");
-  }
 });

@@ -55,7 +55,7 @@ const SECONDARIES = [
 ];
 
 describe("a silent kubelet", () => {
-  test.each(SECONDARIES)("hazard 5: on a dead node, %s moves as soon as a writer would", async (_, prepare) => {
+  test.each(SECONDARIES)("on a dead node, %s moves as soon as a writer would", async (_, prepare) => {
     const world = await start(prepare);
     const taintsAtRemoval = [];
     world.onSend = (_by, verb) => verb === "delete" && taintsAtRemoval.push(world.taints("a"));
@@ -123,7 +123,7 @@ describe("a silent kubelet", () => {
 });
 
 describe("a dead node", () => {
-  test("F1: is tainted, then loses the pod, then the volume, as soon as its Lease is overdue", async () => {
+  test("is tainted, then loses the pod, then the volume, as soon as its Lease is overdue", async () => {
     const world = await afterDeath(database());
     expect(world.done()).toEqual(MOVED);
     // Its last renewal was at 0, and the server's clock shows more than 12.5 s from 13 s on.
@@ -160,14 +160,14 @@ describe("a dead node", () => {
       }),
     ],
     [
-      "hazard 5: a generic ephemeral volume",
+      "a generic ephemeral volume",
       (world) => {
         world.addVolume("data", { claim: "db-scratch" });
         world.addPod("db", "a", [], { volumes: [{ name: "scratch", ephemeral: {} }], uses: ["data"] });
       },
     ],
     ...["all", "2"].map((quorum) => [
-      `hazard 5: a volume with quorum ${quorum}`,
+      `a volume with quorum ${quorum}`,
       (world) => {
         database()(world);
         world.show = (node) => world.drbd.show(node).replace("majority", quorum);
@@ -177,7 +177,7 @@ describe("a dead node", () => {
     expect((await afterDeath(prepare)).done()).toEqual(MOVED);
   });
 
-  test("hazard 5: gives up a volume whose last pod is gone, whatever the volume is called", async () => {
+  test("gives up a volume whose last pod is gone, whatever the volume is called", async () => {
     const world = await afterDeath((each) => {
       database({}, { resource: "default-data" })(each);
       each.api.remove("Pod", "db");
@@ -185,7 +185,7 @@ describe("a dead node", () => {
     expect(world.done()).toEqual(["mark a", "release a"]);
   });
 
-  test("hazard 5: whose Node is deleted loses its pod and its VolumeAttachment", async () => {
+  test("whose Node is deleted loses its pod and its VolumeAttachment", async () => {
     const name = attachmentName({ handle: "data" }, "a");
     const world = await start(database());
     world.api.put({ kind: "VolumeAttachment", metadata: { name } });
@@ -212,7 +212,7 @@ describe("a dead node", () => {
     expect(world.done()).toEqual(MOVED);
   });
 
-  test("H4c: gives up the members of a consistency group together, or not at all", async () => {
+  test("gives up the members of a consistency group together, or not at all", async () => {
     const group = (second) => (world) => {
       world.addVolume("data", { resource: "cg-1" });
       world.addVolume("log", { resource: "cg-1", handle: "cg-1/1" });
@@ -226,7 +226,7 @@ describe("a dead node", () => {
     expect(held.inUse("a")).toEqual([inUse("cg-1"), inUse("cg-1/1")]);
   });
 
-  test("F2: loses its LINSTOR and CSI controllers, and every replacement that lands there", async () => {
+  test("loses its LINSTOR and CSI controllers, and every replacement that lands there", async () => {
     const component = (name) => ({ metadata: { labels: { "app.kubernetes.io/component": name } } });
     const world = await start((each) => {
       database()(each);
@@ -262,7 +262,7 @@ describe("a dead node", () => {
     expect(timeOf(world, "release")).toBeLessThan(14_000);
   });
 
-  test("hazard 7: loses a pod that a disruption budget protects", async () => {
+  test("loses a pod that a disruption budget protects", async () => {
     const world = await afterDeath((each) => {
       database()(each);
       each.api.budgets.add("db");
@@ -284,7 +284,7 @@ describe("a dead node", () => {
     expect(world.done()).toEqual(MOVED);
   });
 
-  test("F1: a step that keeps failing is reported on the pod with its cause, and retried", async () => {
+  test("a step that keeps failing is reported on the pod with its cause, and retried", async () => {
     const world = await start(database());
     const { network } = world;
     world.network = (node, isWrite, perform) =>
@@ -332,7 +332,7 @@ describe("a live node whose storage is cut off", () => {
     expect(world.said("db")).toEqual(["EvictedPod", "StuckTerminating"]);
   });
 
-  test("hazard 7: says on the pod that a disruption budget refuses, and keeps trying", async () => {
+  test("says on the pod that a disruption budget refuses, and keeps trying", async () => {
     const world = await afterCut((each) => {
       database()(each);
       each.api.budgets.add("db");
@@ -343,7 +343,7 @@ describe("a live node whose storage is cut off", () => {
     expect(world.done(/evict/)).toEqual(["evict db"]);
   });
 
-  test("hazard 3: gets the whole timeout again after each blip", async () => {
+  test("gets the whole timeout again after each blip", async () => {
     const world = await start(database());
     for (let blip = 0; blip < 5; blip++) {
       world.isolate("a");
@@ -358,7 +358,7 @@ describe("a live node whose storage is cut off", () => {
     ["a writer", database()],
     ["a reader", database({ readOnly: true })],
     ["a pod whose block device is not open", database({ open: false }, { spec: { volumeMode: "Block" } })],
-  ])("hazard 2: %s stays behind one broken link, and moves when the other breaks too", async (what, prepare) => {
+  ])("%s stays behind one broken link, and moves when the other breaks too", async (what, prepare) => {
     const world = await start(prepare);
     world.drbd.setLink("a", "c", false);
     await world.run(5 * MINUTE);
@@ -427,9 +427,9 @@ describe("a live node whose storage is cut off", () => {
       true,
       (world) => [database(terminating)(world), world.addPod("next", "a", ["data"], PENDING)],
     ],
-    ["hazard 4: an init container runs", false, database(initializing)],
-    ["hazard 4, H4b: it is an NFS export", false, database(terminating, NFS)],
-    ["hazard 4: it is not Kubernetes's", false, without(["Pod", "db"], ["PersistentVolume", "data"])],
+    ["an init container runs", false, database(initializing)],
+    ["it is an NFS export", false, database(terminating, NFS)],
+    ["it is not Kubernetes's", false, without(["Pod", "db"], ["PersistentVolume", "data"])],
   ])("a suspended Primary, when %s, is demoted: %s", async (_, demoted, prepare) => {
     const world = await start(prepare);
     for (const name of ["b", "c"]) world.stopAgent(name);
@@ -438,7 +438,7 @@ describe("a live node whose storage is cut off", () => {
     expect(world.done(REMOVALS)).toEqual(demoted ? ["demote data"] : []);
   });
 
-  test.each(["user", "user,quorum"])("H4a: suspended:%s is never demoted", async (cause) => {
+  test.each(["user", "user,quorum"])("suspended:%s is never demoted", async (cause) => {
     const world = await start(database(terminating));
     world.print("a", [`change resource name:data suspended:${cause}`]);
     if (cause !== "user") world.print("a", ["change device name:data volume:0 quorum:no"]);
@@ -491,7 +491,7 @@ describe("leaving alone", () => {
     expect((await afterDeath(database({ metadata: { labels: { move: "yes" } } }), options)).done()).toEqual(MOVED);
   });
 
-  test("H1: a pod that has not started on a live node stays, however slow the start", async () => {
+  test("a pod that has not started on a live node stays, however slow the start", async () => {
     const world = await start(database(PENDING));
     world.stopAgent("a");
     world.isolate("a");
@@ -499,7 +499,7 @@ describe("leaving alone", () => {
     expect([world.done(), world.said("db")]).toEqual([[], ["NotStarted"]]);
   });
 
-  test("H4b: an NFS export causes no taint", async () => {
+  test("an NFS export causes no taint", async () => {
     expect((await afterCut(database({}, NFS))).done()).toEqual([]);
   });
 
@@ -540,7 +540,7 @@ describe("leaving alone", () => {
     expect((await afterCut(apart, five)).done(/evict/)).toEqual(["evict db"]);
   });
 
-  test("F4: when only a kubelet stops, nothing moves, and the waiting pods are told who holds the volume", async () => {
+  test("when only a kubelet stops, nothing moves, and the waiting pods are told who holds the volume", async () => {
     for (const silent of ["a", "b"]) {
       const world = await start(database({ metadata: { deletionTimestamp: "2030-01-01T00:00:00Z" } }));
       world.stopAgent(silent);
@@ -559,7 +559,7 @@ describe("leaving alone", () => {
     expect((await afterCut(database(), { dryRun: true })).done()).toEqual([]);
   });
 
-  test("R2: a quiet agent asks Kubernetes nothing, and probes twice a minute at most", async () => {
+  test("a quiet agent asks Kubernetes nothing, and probes twice a minute at most", async () => {
     const world = await start(database());
     world.commands.length = 0;
     await world.run(60 * MINUTE);
@@ -573,7 +573,7 @@ describe("taints", () => {
   const unused = (world) => world.addVolume("data");
   const foreign = { key: "example.com/mine", effect: "NoSchedule" };
 
-  test("H2: a node taints itself after the timeout, names the volume, and keeps other taints", async () => {
+  test("a node taints itself after the timeout, names the volume, and keeps other taints", async () => {
     const world = await afterCut((each) => {
       unused(each);
       each.api.patch("Node", "a", { spec: { taints: [foreign] } });
@@ -592,7 +592,7 @@ describe("taints", () => {
     ["recovers", (world) => world.isolate("a", true)],
     ["is deleted", (world) => [world.drbd.remove("data"), world.api.remove("PersistentVolume", "data")]],
     ["leaves the node", (world) => [world.drbd.remove("data"), world.isolate("a", true), world.addVolume("other")]],
-  ])("H2: it goes within a reconcile interval if the volume %s while the agent is down", async (_, end) => {
+  ])("it goes within a reconcile interval if the volume %s while the agent is down", async (_, end) => {
     const world = await afterCut(unused);
     world.stopAgent("a");
     end(world);
@@ -614,7 +614,7 @@ describe("taints", () => {
     expect(world.taints("a")).toEqual([]);
   });
 
-  test("hazard 8: a node that is slow to notice the partition does not remove the survivors' taint", async () => {
+  test("a node that is slow to notice the partition does not remove the survivors' taint", async () => {
     const world = await start(database());
     world.nodes.get("a").kubelet = false;
     const { readers, dump } = world.nodes.get("a");
@@ -631,7 +631,7 @@ describe("taints", () => {
     expect(world.said("a").filter((action) => action === "UntaintedNode")).toEqual([]);
   });
 
-  test("hazard 8: nor does a node that wrongly takes a survivor for dead", async () => {
+  test("nor does a node that wrongly takes a survivor for dead", async () => {
     const world = await start(database());
     world.nodes.get("b").kubelet = false;
     await world.run(20_000);
@@ -641,7 +641,7 @@ describe("taints", () => {
     expect(world.said("a")).not.toContain("UntaintedNode");
   });
 
-  test("H2: it goes when the volume is deleted, although its replica is stranded on the node", async () => {
+  test("it goes when the volume is deleted, although its replica is stranded on the node", async () => {
     const world = await afterCut(unused);
     world.api.remove("PersistentVolume", "data");
     await world.run(10_000);
@@ -681,7 +681,7 @@ describe("taints", () => {
     expect(world.notices).toEqual([]);
   });
 
-  test("H3: with --disable-node-taints none is added or removed, and fail-over still works", async () => {
+  test("with --disable-node-taints none is added or removed, and fail-over still works", async () => {
     const taints = [{ key: LOST_QUORUM, effect: "NoSchedule" }];
     const prepare = (each) => [database()(each), each.api.patch("Node", "b", { spec: { taints } })];
     for (const after of [afterDeath, afterCut]) {

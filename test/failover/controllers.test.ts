@@ -107,7 +107,7 @@ describe.concurrent("after a fault", { timeout: 600_000 }, () => {
     },
   );
 
-  test("F2: so does one whose node also ran the LINSTOR and CSI controllers", async ({ expect }) => {
+  test("so does one whose node also ran the LINSTOR and CSI controllers", async ({ expect }) => {
     const nodesOfControllers = () => cluster.ready(/^linstor-(csi-)?controller/).map(({ spec }) => spec.nodeName);
     const dead = await deploy("StatefulSet", "controllers");
     expect(nodesOfControllers()).toEqual([dead, dead]);

@@ -149,7 +149,7 @@ describe.concurrent("on a real API server", () => {
     await scene.stop();
   });
 
-  test("hazard 1: an exempt pod keeps its attachment, and has one event from two survivors", async ({ expect }) => {
+  test("an exempt pod keeps its attachment, and has one event from two survivors", async ({ expect }) => {
     const metadata = { annotations: { "drbd.linbit.com/ignore-fail-over": "" } };
     const scene = await stage("03-primary-killed", "exempt", [], { metadata });
     await scene.playTo("02-survivors-may-promote");
@@ -162,9 +162,7 @@ describe.concurrent("on a real API server", () => {
     expect([await scene.removals(), await bed.taints("exempt-node-a")]).toEqual([[], []]);
   });
 
-  test("hazard 7: a disruption budget's refusal is told on the pod, and the eviction follows its end", async ({
-    expect,
-  }) => {
+  test("a disruption budget's refusal is told on the pod, and the eviction follows its end", async ({ expect }) => {
     const labels = { app: "guarded" };
     const budget = {
       apiVersion: "policy/v1",
@@ -201,9 +199,7 @@ describe.concurrent("on a real API server", () => {
     expect((await bed.plane.writesBy(bed.account.user)).filter(({ name }) => name?.startsWith("dry-"))).toEqual([]);
   });
 
-  test("F3, hazard 9: unreadable state moves nothing and fails /healthz, and the agent recovers", async ({
-    expect,
-  }) => {
+  test("unreadable state moves nothing and fails /healthz, and the agent recovers", async ({ expect }) => {
     const scene = await stage("03-primary-killed", "blind", ["--fail-over-timeout=1h"]);
     await scene.playTo("01-primary-writing");
     const fault = (script) => {

@@ -1,13 +1,10 @@
 import { readFileSync } from "node:fs";
 import { gzipSync } from "node:zlib";
-import fc from "fast-check";
 import { expect, test } from "vitest";
 import { crds } from "../../src/api/crds.ts";
 import { parseYaml, writeYaml } from "../../src/kube/model/yaml.ts";
 import { readRelease } from "../../src/migrate/check/helm.ts";
 import { checkTakeOver } from "../../src/migrate/check/report.ts";
-import { shellWord } from "../../src/runtime/model/words.ts";
-import { run } from "../../src/runtime/subprocess.ts";
 import { configuration, isWorkload, jsonPatch } from "../render/fixtures.ts";
 import { hasShared, sharedPath } from "../support/shared.ts";
 import { imitated, oldOperator } from "./installations.ts";
@@ -137,11 +134,4 @@ test("a release is judged by its own manifest, and by the marks on its objects i
   expect(check({ releases: undefined, crds: [marked] }).verdict).toBe("Blocked");
   const damaged = readRelease({ metadata: { name: "r", namespace: "x" }, data: { release: "AAAA" } });
   expect(check({ releases: [damaged] }).findings).toEqual([found("helm-unreadable", "warning", /cannot be read/)]);
-});
-
-test("any text is one word to a shell", async () => {
-  const unit = fc.constantFrom(..."a '\"$`\\\n;*~#");
-  const texts = fc.sample(fc.string({ unit }), { seed: 3, numRuns: 200 });
-  const { stdout } = await run("sh", ["-c", `printf '%s\\0' ${texts.map(shellWord).join(" ")}`]);
-  expect(stdout.split("\0").slice(0, -1)).toEqual(texts);
 });

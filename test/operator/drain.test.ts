@@ -132,7 +132,7 @@ test("a healthy node drains at once, and counts as down until it is uncordoned a
   expect(await tryGuard("node-1")).toBe("evicted");
 });
 
-test("M1: the drain of the last good replica waits, shows the sync's progress, and goes on unaided", async () => {
+test("the drain of the last good replica waits, shows the sync's progress, and goes on unaided", async () => {
   volumes().holdResyncs(46.86);
   volumes().setState("pvc-db", "node-1", "Outdated");
   volumes().setState("pvc-db", "node-1", undefined);

@@ -70,7 +70,7 @@ describe("disks", () => {
   }
 
   test.each(["lvmPool", "lvmThinPool", "zfsPool"])(
-    "an appended blank disk grows a %s without a restart (P1)",
+    "an appended blank disk grows a %s without a restart",
     async (type) => {
       const node = await withPool(`grow-${type.toLowerCase()}`, type);
       const { uid } = node.pod().metadata;
@@ -82,7 +82,7 @@ describe("disks", () => {
     },
   );
 
-  test("a disk with data, somebody's unused physical volume and a removal are refused with the reason (P1)", async () => {
+  test("a disk with data, somebody's unused physical volume and a removal are refused with the reason", async () => {
     const node = await withPool("refuse", "lvmPool");
     node.disks.addDevice({ path: "/dev/full", signature: "ext4" });
     node.disks.addDevice({ path: "/dev/pv", signature: "LVM2_member" });
@@ -146,7 +146,7 @@ describe("disks", () => {
 });
 
 describe("platforms", () => {
-  test("a Talos node starts without patches (E2)", async () => {
+  test("a Talos node starts without patches", async () => {
     const node = await newNode("talos", {}, { nodeInfo: { osImage: "Talos (v1.11.2)" } });
     await node.is("Ready");
     const { initContainers, volumes } = node.pod().spec;
@@ -156,7 +156,7 @@ describe("platforms", () => {
     );
   });
 
-  test("a module that the kernel refuses shows with a remedy, other nodes come up, and the remedy works (E1)", async () => {
+  test("a module that the kernel refuses shows with a remedy, other nodes come up, and the remedy works", async () => {
     const hasLoader = ({ spec }) => spec.initContainers?.[0]?.name === "drbd-module-loader";
     const release = cluster.pods.hold((pod) => pod.spec.nodeName === "secure" && hasLoader(pod));
     const [node, other] = [await newNode("secure", {}), await newNode("insecure", {})];
@@ -190,7 +190,7 @@ describe("networks", () => {
   const fromLabel = { name: "storage", addressFrom: { nodeFieldRef: `metadata.labels['${KEY}']` } };
   const files = { name: "data", filePool: {} };
 
-  test("an interface is declared by node selector, serves pools and paths, and spares those made by hand (P4)", async () => {
+  test("an interface is declared by node selector, serves pools and paths, and spares those made by hand", async () => {
     const rack = { hostNetwork: true, nodeSelector: { rack: "a" } };
     const preferring = [{ ...files, preferredInterface: "storage" }];
     await cluster.apply(configuration("rack", { ...rack, networkInterfaces: [fromLabel], storagePools: preferring }));

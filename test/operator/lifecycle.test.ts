@@ -38,7 +38,7 @@ function watchOutages() {
   return () => worst;
 }
 
-test("Ready names each missing part, and kubectl wait returns only when all work (E4)", async () => {
+test("Ready names each missing part, and kubectl wait returns only when all work", async () => {
   const parts = [
     ["linstor-satellite", /satellite node-1.*pod linstor-satellite/],
     ["linstor-controller", /Deployment linstor-controller has no available pod/],

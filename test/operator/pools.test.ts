@@ -102,7 +102,7 @@ test.each([
   expect(node.disks.device("/dev/blank").signature).toBeUndefined();
 });
 
-test("a missing device is named with its node, and optional devices use those present (P2)", async () => {
+test("a missing device is named with its node, and optional devices use those present", async () => {
   const [whole, short] = [await newNode("/dev/a", "/dev/b"), await newNode("/dev/a")];
   const pool = { name: "data", lvmPool: {}, ...from("/dev/a", "/dev/b") };
   await Promise.all([whole.configure(pool), short.configure(pool, { name: "files", filePool: {} })]);

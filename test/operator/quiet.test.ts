@@ -133,7 +133,7 @@ describe("100 nodes, under the operator's own RBAC", () => {
   });
 });
 
-describe("a small cluster that runs for long (R1)", () => {
+describe("a small cluster that runs for long", () => {
   const args = ["--requeue-interval=5ms", "--linstor-api-qps=0", "--leader-elect"];
   const cluster = useCluster({ operator: { args, env: { NODE_OPTIONS: "--max-old-space-size=64" } } });
 

@@ -117,7 +117,7 @@ afterEach(async () => {
 });
 
 describe("zea node", () => {
-  test("evacuate shows its plan, asks, survives restarts with one replacement (M2), and stays removed until restore", async () => {
+  test("evacuate shows its plan, asks, survives restarts with one replacement, and stays removed until restore", async () => {
     volumes().add({ name: "pvc-db", replicas: ["node-1", "node-2"], tieBreaker: "node-3" });
     volumes().holdResyncs();
     const before = cluster.linstor.writes.length;
@@ -204,7 +204,7 @@ describe("zea node", () => {
 
 // Not first: the garbage collector takes up to half a minute to learn of new kinds.
 describe("Retain", () => {
-  test("neither a new selector nor a NoExecute taint takes a satellite with replicas, and status names every node (D1, M3)", async () => {
+  test("neither a new selector nor a NoExecute taint takes a satellite with replicas, and status names every node", async () => {
     volumes().add({ name: "pvc-db", replicas: ["node-1", "node-2"] });
     const before = cluster.linstor.writes.length;
     const taint = (taints) => cluster.client.patch(kinds.Node, { name: "node-2" }, "merge", { spec: { taints } });
@@ -287,7 +287,7 @@ describe("Delete", () => {
     await expect.poll(requests).toEqual([]);
   });
 
-  test("a deleted cluster waits for attached volumes, serves on, and triggers no policy (D3)", async () => {
+  test("a deleted cluster waits for attached volumes, serves on, and triggers no policy", async () => {
     volumes().add({ name: "pvc-shop", replicas: ["node-1", "node-2"], tieBreaker: "node-3" });
     const secret = { name: "passphrase", namespace: cluster.namespace };
     await cluster.client.create({ apiVersion: "v1", kind: "Secret", metadata: secret });
@@ -356,7 +356,7 @@ describe("Evacuate", () => {
     await expect.poll(() => phaseOf("node-4")).toBeUndefined();
   });
 
-  test("a satellite deleted by hand runs on, outlasts a missing controller, and can be cancelled (D1)", async () => {
+  test("a satellite deleted by hand runs on, outlasts a missing controller, and can be cancelled", async () => {
     volumes().add({ name: "pvc-db", replicas: ["node-1"], inUse: "node-1" });
     const [{ uid }, pod] = [(await satellite("node-1")).metadata, podOf(cluster, "node-1").metadata.uid];
     await cluster.linstor.down();

@@ -160,7 +160,7 @@ test("the DRBD module is reloaded on a cordoned node once no volume is open ther
   expect((await module("node-2")).loaded).toBe("9.3.4");
 });
 
-test("renewed certificates reach the operator and each component that reads them; equal ones restart nothing (M5)", async () => {
+test("renewed certificates reach the operator and each component that reads them; equal ones restart nothing", async () => {
   async function secret(name, year) {
     const hosts = [`linstor-controller.${cluster.namespace}.svc`];
     const request = {

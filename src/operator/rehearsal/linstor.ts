@@ -2,7 +2,7 @@
 import { resolveProperties } from "../../api/properties.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { isError } from "../../api/validate.ts";
-import { pairKey, planConnections } from "../../decide/connections.ts";
+import { byPair, planConnections } from "../../decide/connections.ts";
 import type { Format, LinstorChange, PropertyEdit, Snag } from "../../decide/forecast.ts";
 import { pathsToProbe, planGrowth, readRecords } from "../../decide/growth.ts";
 import { declaredInterfaces } from "../../decide/networks.ts";
@@ -108,9 +108,9 @@ function ofPairs(context: Context, view: StillView, works: Work[]): LinstorChang
     const names = made.get(peer.name);
     return { ...peer, interfaces: names ? [...(interfaces ?? []), ...names] : interfaces };
   });
-  const stored = new Map(connections.map(({ node_a, node_b, props }) => [pairKey(node_a, node_b), props]));
+  const stored = byPair(connections);
   return planConnections(resources, peers, connections).writes.flatMap(({ a, b, difference }) =>
-    updated({ kind: "connection", node: a, name: b }, editsOf(difference, stored.get(pairKey(a, b)) ?? {})),
+    updated({ kind: "connection", node: a, name: b }, editsOf(difference, stored.get(a)?.get(b) ?? {})),
   );
 }
 
