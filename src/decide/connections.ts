@@ -13,14 +13,17 @@ export type ConnectionPlan = {
   progress: Map<string, { pairs: number; waitingFor: Set<string>; missingInterfaces: Set<string> }>;
 };
 
+/** Runs for every pair of nodes, so it allocates nothing. */
 function holds({ key, op = "Exists", values = [] }: PairExpression, a: Peer, b: Peer): boolean {
-  const found = [a, b].map(({ labels }) => (Object.hasOwn(labels, key) ? labels[key] : undefined));
-  const [first = "", second = ""] = found;
+  const hasFirst = Object.hasOwn(a.labels, key);
+  const hasSecond = Object.hasOwn(b.labels, key);
+  const first = (hasFirst && a.labels[key]) || "";
+  const second = (hasSecond && b.labels[key]) || "";
   switch (op) {
     case "Exists":
-      return found.every((value) => value !== undefined);
+      return hasFirst && hasSecond;
     case "DoesNotExist":
-      return found.every((value) => value === undefined);
+      return !hasFirst && !hasSecond;
     case "In":
       return values.includes(first) && values.includes(second);
     case "NotIn":
@@ -38,7 +41,16 @@ export function matchesPair({ spec }: LinstorNodeConnection, a: Peer, b: Peer): 
 }
 
 /** LINSTOR ignores case, and may name either node first. */
-export const pairKey = (a: string, b: string): string => [a.toLowerCase(), b.toLowerCase()].sort().join(" ");
+/** By either node in lower case, and then by the other. */
+export function byPair(stored: NodeConnection[]): Map<string, Map<string, Properties>> {
+  const pairs = new Map<string, Map<string, Properties>>();
+  for (const { node_a, node_b, props } of stored) {
+    const [a, b] = [node_a.toLowerCase(), node_b.toLowerCase()];
+    pairs.set(a, (pairs.get(a) ?? new Map()).set(b, props));
+    pairs.set(b, (pairs.get(b) ?? new Map()).set(a, props));
+  }
+  return pairs;
+}
 
 /**
  * The writes that give each pair of peers the settings of its resources, of which the later by name wins. A pair with
@@ -49,13 +61,14 @@ export function planConnections(all: LinstorNodeConnection[], peers: Peer[], sto
   const resources = all
     .toSorted(byName)
     .map((resource) => ({ resource, pairs: 0, waitingFor: new Set<string>(), missingInterfaces: new Set<string>() }));
-  const storedByPair = new Map(stored.map(({ node_a, node_b, props }) => [pairKey(node_a, node_b), props]));
+  const storedByPair = byPair(stored);
   const sorted = peers.toSorted((a, b) => compareText(a.name, b.name));
 
   for (const [index, a] of sorted.entries()) {
+    const storedWithA = storedByPair.get(a.name.toLowerCase());
     for (const b of sorted.slice(index + 1)) {
       const matching = resources.filter(({ resource }) => matchesPair(resource, a, b));
-      const current = storedByPair.get(pairKey(a.name, b.name));
+      const current = storedWithA?.get(b.name.toLowerCase());
       if (matching.length === 0 && !current) continue;
 
       const offline = [a, b].filter(({ interfaces }) => !interfaces);
