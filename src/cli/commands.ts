@@ -11,7 +11,8 @@ import { readManifests } from "./manifests.ts";
 import { namespaceOption } from "./namespace.ts";
 import { endOnWriteError, type Format, formatObjects, formatOption } from "./output.ts";
 import { preview } from "./preview.ts";
-import { printable, printableLines } from "./terminal.ts";
+import { withPlainErrors } from "./program.ts";
+import { printable } from "./terminal.ts";
 
 type InputOptions = { filename: string[]; namespace: string };
 
@@ -19,11 +20,9 @@ type InputOptions = { filename: string[]; namespace: string };
 export async function runCommands(): Promise<void> {
   for (const stream of [process.stdout, process.stderr]) stream.on("error", endOnWriteError);
 
-  const zea = new Command("zea")
+  const zea = withPlainErrors(new Command("zea"))
     .description("Storage for Kubernetes on the nodes' own disks.")
-    .version(version)
-    .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
-    .showHelpAfterError("Add --help to see the usage.");
+    .version(version);
   withInputs(zea.command("check")).description("validate manifests, without a cluster").action(check);
   withInputs(zea.command("render"))
     .description("print the objects that the operator would make, without a cluster")

@@ -30,6 +30,15 @@ export async function connect(flags: ConnectionFlags, env: Environment = process
   }
 }
 
+export async function connected<T>(flags: ConnectionFlags, use: (connection: Connection) => Promise<T>): Promise<T> {
+  const connection = await connect(flags);
+  try {
+    return await use(connection);
+  } finally {
+    connection.close();
+  }
+}
+
 /** Where the operator's workloads are, or failing that the operator itself, or failing that the usual place. */
 async function findNamespace(client: KubeClient): Promise<string> {
   const labelSelector = `${LABEL.name} in (${APP_NAME},${MANAGED_BY},zea)`;

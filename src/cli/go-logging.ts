@@ -1,7 +1,7 @@
 /** The logging flags of Go's klog and zap, which TopoLVM's programs take and users' manifests therefore carry. */
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { LogLevel } from "../runtime/log.ts";
-import { booleanFlag, numberFlag } from "./service.ts";
+import { booleanFlag, numberFlag } from "./go-flags.ts";
 
 export type LoggingFlags = { logLevel?: LogLevel; zapLogLevel?: LogLevel; zapDevel?: boolean; v?: number };
 

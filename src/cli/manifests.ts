@@ -7,12 +7,9 @@ import { provisioner } from "../api/rules/storage-class.ts";
 import { validateManifest } from "../api/validate.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
-import { type Position, readYaml, type YamlDocument, YamlError } from "../kube/model/yaml.ts";
-import { displayName, readTextFiles, type TextFile } from "./files.ts";
+import { displayName } from "./files.ts";
 import type { Finding } from "./findings.ts";
-
-/** Where an object is written. */
-export type Origin = { file: string; subject?: string; locate(path: Path): Position };
+import { findingAt, nameOf, type Origin, textOf, visitObjects, type Written } from "./written-objects.ts";
 
 export type Manifest = Origin & { object: KubeObject };
 
@@ -31,8 +28,6 @@ export type Manifests = {
   findings: Finding[];
 };
 
-type Written = Record<string, unknown>;
-
 /** Reads and validates files, directories and `-`. What is wrong with them is in `findings`, and is never thrown. */
 export async function readManifests(paths: readonly string[], stdin?: AsyncIterable<Uint8Array>): Promise<Manifests> {
   const result: Manifests = { manifests: [], refused: [], others: [], snapshotClasses: [], findings: [] };
@@ -46,83 +41,6 @@ export async function readManifests(paths: readonly string[], stdin?: AsyncItera
     result.findings.push({ ...problem, file: paths.map(displayName).join(", ") });
   }
   return { ...result, manifests: lastOfEach(result.manifests, result.findings) };
-}
-
-type Visitor = (written: Written, origin: Origin, repeatedKeys: Path[]) => void;
-
-/** Hands over each object in the files as it is written. What cannot be read goes to `findings`. */
-export async function visitObjects(
-  paths: readonly string[],
-  stdin: AsyncIterable<Uint8Array> | undefined,
-  findings: Finding[],
-  visit: Visitor,
-): Promise<void> {
-  for await (const input of readTextFiles(paths, stdin)) {
-    if ("text" in input) readFile(input, findings, visit);
-    else findings.push({ severity: "error", path: [], ...input });
-  }
-}
-
-export function findingAt(origin: Origin, problem: Omit<Finding, "file">): Finding {
-  const { severity, path, message, remedy } = problem;
-  const { file, subject } = origin;
-  return { severity, path, message, remedy, file, subject, position: origin.locate(path) };
-}
-
-function readFile({ file, text }: TextFile, findings: Finding[], visit: Visitor): void {
-  let documents: YamlDocument[];
-  try {
-    // Like kubectl, take JSON objects one after another, as jq prints them. The lines keep their numbers.
-    documents = readYaml(text.startsWith("{") ? text.replace(/(\}[\r\n]+)\{/g, "$1--- {") : text);
-  } catch (cause) {
-    if (!(cause instanceof YamlError)) throw cause;
-    const { line, column, reason } = cause;
-    findings.push({
-      ...error([], `invalid YAML: ${reason}`, "correct the text"),
-      file,
-      position: { line, column },
-    });
-    return;
-  }
-  for (const document of documents) {
-    if (typeof document.value !== "object") {
-      const problem = error([], "this is not a Kubernetes object", "check that the file is a YAML or JSON manifest");
-      findings.push(findingAt({ file, locate: document.locate }, problem));
-    }
-    for (const [written, base] of objectsIn(document.value, [])) {
-      const origin = { file, subject: subjectOf(written), locate: (path: Path) => document.locate([...base, ...path]) };
-      const repeated = document.duplicates
-        .filter(({ path }) => base.every((step, index) => path[index] === step))
-        .map(({ path }) => path.slice(base.length));
-      visit(written, origin, repeated);
-    }
-  }
-}
-
-/** Unpacks lists, which as for kubectl is whatever has `items`. The items of a typed list, as the API returns it, take their kind from it. */
-function* objectsIn(value: unknown, base: Path): Iterable<[Written, Path]> {
-  if (Array.isArray(value)) {
-    for (const [index, item] of value.entries()) yield* objectsIn(item, [...base, index]);
-  } else if (isRecord(value) && Array.isArray(value.items)) {
-    const [, kind] = /^(.+)List$/.exec(textOf(value.kind)) ?? [];
-    const inherited = kind ? { apiVersion: value.apiVersion, kind } : {};
-    const items = value.items.map((item) => (isRecord(item) ? { ...inherited, ...item } : item));
-    yield* objectsIn(items, [...base, "items"]);
-  } else if (isRecord(value)) {
-    yield [value, base];
-  }
-}
-
-function textOf(value: unknown): string {
-  return typeof value === "string" ? value : "";
-}
-
-function nameOf({ metadata }: Written): string {
-  return isRecord(metadata) ? textOf(metadata.name) : "";
-}
-
-function subjectOf(written: Written): string {
-  return [textOf(written.kind), nameOf(written)].filter(Boolean).join("/");
 }
 
 function readObject(written: Written, origin: Origin, repeatedKeys: Path[], result: Manifests): void {

@@ -9,7 +9,8 @@ import { nearest } from "../kube/model/suggest.ts";
 import type { StorageClass } from "../kube/model/types.generated.ts";
 import { sameName } from "../linstor/model/address.ts";
 import type { Finding } from "./findings.ts";
-import { findingAt, type Manifest } from "./manifests.ts";
+import type { Manifest } from "./manifests.ts";
+import { findingAt } from "./written-objects.ts";
 
 const BUILT_IN = "DfltDisklessStorPool";
 

@@ -14,10 +14,11 @@ import type { RenderSettings } from "../render/settings.ts";
 import { version } from "../runtime/version.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
 import type { Finding } from "./findings.ts";
-import { findingAt, type Manifest, type Manifests } from "./manifests.ts";
+import type { Manifest, Manifests } from "./manifests.ts";
 import { checkPoolNames } from "./pool-names.ts";
 import { explainSelectors } from "./selectors.ts";
 import { checkVolumeBackups } from "./volume-backups.ts";
+import { findingAt } from "./written-objects.ts";
 
 export type Preview = {
   objects: KubeObject[];

@@ -41,5 +41,3 @@ export function startProgress(stream: NodeJS.WriteStream): Progress {
     idle: () => void spinner?.stop(),
   };
 }
-
-export { printableLines };

@@ -5,12 +5,12 @@ import { pino } from "pino";
 import type { LinstorCluster } from "../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import { isError } from "../api/problem.ts";
-import { counted } from "../decide/findings.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { readYaml } from "../kube/model/yaml.ts";
 import { sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
+import { counted, shellWord } from "../runtime/model/words.ts";
 import { findKubernetes } from "../sandbox/binaries/find.ts";
 import { officialOrigins } from "../sandbox/binaries/releases.ts";
 import { diskFurnisher, furnishInterfaces } from "../sandbox/furnish.ts";
@@ -241,10 +241,6 @@ function failoverUsage(kubectl: string, workload: string): string {
     `  ${shellWord(kubectl)} get pods --output wide --watch`,
     `  ${shellWord(kubectl)} label node NODE ${CUT_LABEL}=power`,
   ].join("\n");
-}
-
-function shellWord(text: string): string {
-  return /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
 
 /** Shows each trouble of the simulated parts once, as a line of text. */

@@ -13,7 +13,8 @@ import {
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { COMPONENT } from "../render/names.ts";
 import type { Finding } from "./findings.ts";
-import { findingAt, type Manifests } from "./manifests.ts";
+import type { Manifests } from "./manifests.ts";
+import { findingAt } from "./written-objects.ts";
 
 const SECRET_KEYS = ["access-key", "secret-key"];
 const REMOTE = ["s3-bucket", "s3-endpoint", "s3-signing-region"];

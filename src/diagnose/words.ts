@@ -20,5 +20,3 @@ export function ageText(since: string | undefined, now: Date): string {
   const [size, unit] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${Math.floor(seconds / size)}${unit}`;
 }
-
-export { shellWord as quoted } from "../runtime/model/words.ts";

@@ -2,8 +2,8 @@
 import { setMaxListeners } from "node:events";
 import { type Command, Option } from "commander";
 import type { Unseen } from "../../diagnose/snapshot.ts";
-import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
-import { printable } from "../terminal.ts";
+import { type ConnectionFlags, withConnectionFlags } from "../connection.ts";
+import { printableLines } from "../terminal.ts";
 import { Screen, shapeOf } from "./screen.ts";
 
 export const EXIT = { fine: 0, failed: 1, found: 2, unseen: 3 } as const;
@@ -15,22 +15,13 @@ export function withDiagnoseFlags(command: Command): Command {
   return withConnectionFlags(command.addOption(output.default("text")));
 }
 
-export async function connected<T>(flags: ConnectionFlags, use: (connection: Connection) => Promise<T>): Promise<T> {
-  const connection = await connect(flags);
-  try {
-    return await use(connection);
-  } finally {
-    connection.close();
-  }
-}
-
 export function exitCodeOf(found: boolean, unseen: readonly Unseen[]): number {
   return found ? EXIT.found : unseen.length > 0 ? EXIT.unseen : EXIT.fine;
 }
 
 /** JSON escapes only the first range of control characters, and terminals obey others as well. */
 export function jsonText(value: object, indent = 2): string {
-  return `${JSON.stringify(value, null, indent).split("\n").map(printable).join("\n")}\n`;
+  return `${printableLines(JSON.stringify(value, null, indent))}\n`;
 }
 
 /** Prints `report` as JSON, or as `draw` shows it with the footer of what was not seen. Sets the exit code. */

@@ -10,11 +10,11 @@ import type { KubeObject } from "../../kube/model/object.ts";
 import type { ConfigMap, StorageClass } from "../../kube/model/types.generated.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { counted, some } from "../../runtime/model/words.ts";
-import type { Connection } from "../connection.ts";
+import { type Connection, connected } from "../connection.ts";
 import { formatFinding } from "../findings.ts";
 import { readManifests } from "../manifests.ts";
 import { namespaceName } from "../namespace.ts";
-import { connected, type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
+import { type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
 import { Screen, shapeOf, type Tone, toned } from "./screen.ts";
 
 type Flags = DiagnoseFlags & {

@@ -13,7 +13,8 @@ import { hasStatus } from "../../kube/errors.ts";
 import { isRecord, type KubeObject } from "../../kube/model/object.ts";
 import { clusterScoped, kinds, type Resource } from "../../kube/resources.ts";
 import type { Finding } from "../findings.ts";
-import { concernsZea, findingAt, type Manifest, visitObjects, whyPassedOver } from "../manifests.ts";
+import { concernsZea, type Manifest, whyPassedOver } from "../manifests.ts";
+import { findingAt, visitObjects } from "../written-objects.ts";
 
 export type Deletion = { kind: string; name: string };
 export type Files = { objects: Manifest[]; findings: Finding[] };

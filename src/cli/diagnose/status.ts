@@ -4,9 +4,9 @@ import { STATUS_PARTS, type StatusReport, statusOf } from "../../diagnose/status
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { aimed } from "../aim.ts";
-import type { Connection } from "../connection.ts";
-import { durationOption } from "../service.ts";
-import { connected, type DiagnoseFlags, exitCodeOf, interruptible, jsonText, withDiagnoseFlags } from "./command.ts";
+import { type Connection, connected } from "../connection.ts";
+import { durationOption } from "../go-flags.ts";
+import { type DiagnoseFlags, exitCodeOf, interruptible, jsonText, withDiagnoseFlags } from "./command.ts";
 import { Screen, shapeOf, toned } from "./screen.ts";
 import { statusScreen } from "./status-screen.ts";
 

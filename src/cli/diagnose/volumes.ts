@@ -7,9 +7,10 @@ import { ageText, sizeText } from "../../diagnose/words.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { counted } from "../../runtime/model/words.ts";
+import { connected } from "../connection.ts";
+import { durationOption } from "../go-flags.ts";
 import { asTyped } from "../invocation.ts";
-import { durationOption } from "../service.ts";
-import { connected, type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
+import { type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
 import { type Screen, type Span, type Text, toned } from "./screen.ts";
 import { STATE_TONES } from "./status-screen.ts";
 

@@ -1,17 +1,17 @@
 /** `zea why`: its arguments, and its screen. */
 import type { Command } from "commander";
-import { some } from "../../decide/findings.ts";
 import type { Cause, Step } from "../../diagnose/why/cause.ts";
 import type { Link } from "../../diagnose/why/chain.ts";
 import { type Answer, explain } from "../../diagnose/why/explain.ts";
 import { gather } from "../../diagnose/why/gather.ts";
 import { NOUN, type Subject } from "../../diagnose/why/scene.ts";
-import { quoted } from "../../diagnose/words.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
+import { shellWord, some } from "../../runtime/model/words.ts";
 import { aimed } from "../aim.ts";
+import { connected } from "../connection.ts";
 import { accessOf } from "../connection-flags.ts";
 import { namespaceName } from "../namespace.ts";
-import { connected, type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
+import { type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
 import { type Screen, toned } from "./screen.ts";
 
 type Flags = DiagnoseFlags & { zeaNamespace?: string };
@@ -33,7 +33,7 @@ function subjectOf(first: string, second: string | undefined): Subject {
 }
 
 function commandLine({ run }: Step, flags: Flags): string {
-  return aimed(run.map((word) => (/^-[\w=./-]*$/.test(word) ? word : quoted(word))).join(" "), flags);
+  return aimed(run.map(shellWord).join(" "), flags);
 }
 
 function reportOf({ causes, ...answer }: Answer, flags: Flags) {

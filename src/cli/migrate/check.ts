@@ -1,14 +1,14 @@
 import { type Command, Option } from "commander";
 import { parseConfig } from "../../api/lvmd/config.ts";
-import { counted } from "../../decide/findings.ts";
 import type { Finding } from "../../migrate/check/finding.ts";
 import { checkTakeOver, type Report } from "../../migrate/check/report.ts";
 import { takeSnapshot } from "../../migrate/check/snapshot.ts";
 import type { LvmdJudge } from "../../migrate/check/topolvm.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { counted } from "../../runtime/model/words.ts";
 import { aimed } from "../aim.ts";
 import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
-import { printableLines } from "../progress.ts";
+import { fail } from "../program.ts";
 import { printable } from "../terminal.ts";
 
 type Flags = ConnectionFlags & { output: "text" | "json" };
@@ -36,8 +36,7 @@ async function check(flags: Flags): Promise<void> {
     const lines = flags.output === "json" ? JSON.stringify(report, null, 2).split("\n") : describe(report);
     process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(""));
   } catch (error) {
-    process.exitCode = EXIT.Incomplete;
-    process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
+    fail(error, EXIT.Incomplete);
   } finally {
     connection?.close();
   }

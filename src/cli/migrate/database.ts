@@ -7,7 +7,7 @@ import { findInstallation, type Installation, isV1, look, titleOf } from "../../
 import { Mover } from "../../migrate/database/move.ts";
 import { type Move, planMove } from "../../migrate/database/plan.ts";
 import { v1Linstor } from "../../migrate/v1/live.ts";
-import { type Connection, connect, withConnectionFlags } from "../connection.ts";
+import { type Connection, connected, withConnectionFlags } from "../connection.ts";
 import { type Progress, startProgress } from "../progress.ts";
 import { agreed, refusal, runOf, type StepFlags, withStepFlags } from "./steps.ts";
 
@@ -18,11 +18,9 @@ export function defineDatabase(program: Command): void {
   withStepFlags(withConnectionFlags(command), "zea-migrate-database")
     .option("--roll-back", "take back a move that was interrupted, instead of carrying it on")
     .action(async (flags: Flags) => {
-      const connection = await connect(flags);
-      const progress = startProgress(process.stdout);
-      await moveDatabase(connection, progress, flags).finally(() => {
-        progress.idle();
-        connection.close();
+      await connected(flags, (connection) => {
+        const progress = startProgress(process.stdout);
+        return moveDatabase(connection, progress, flags).finally(progress.idle);
       });
     });
 }

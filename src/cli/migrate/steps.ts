@@ -4,9 +4,9 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Run } from "../../migrate/common/run.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import type { ConnectionFlags } from "../connection.ts";
+import { durationFlag } from "../go-flags.ts";
 import { hesitate } from "../node/dialogue.ts";
 import type { Progress } from "../progress.ts";
-import { durationFlag } from "../service.ts";
 
 export type StepFlags = ConnectionFlags & { stateDir: string; timeout: number; dryRun?: boolean; yes?: boolean };
 

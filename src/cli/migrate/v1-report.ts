@@ -7,9 +7,9 @@ import type { Note, Written } from "../../migrate/v1/fields.ts";
 import { inV1Group, roleOf } from "../../migrate/v1/kinds.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { type Finding, formatFinding } from "../findings.ts";
-import { findingAt, type Origin, visitObjects } from "../manifests.ts";
 import { preview } from "../preview.ts";
 import { printable } from "../terminal.ts";
+import { findingAt, type Origin, visitObjects } from "../written-objects.ts";
 
 export type V1Files = {
   origins: Map<Written, Origin>;

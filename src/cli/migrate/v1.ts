@@ -16,7 +16,7 @@ import { type Helpers, stepsOf } from "../../migrate/v1/replace.ts";
 import { DEFAULT_NAMESPACE } from "../../render/names.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { type Connection, connect, withConnectionFlags } from "../connection.ts";
+import { type Connection, connected, withConnectionFlags } from "../connection.ts";
 import { displayName } from "../files.ts";
 import { type Finding, formatFinding } from "../findings.ts";
 import { readManifests } from "../manifests.ts";
@@ -59,8 +59,7 @@ export function defineV1(program: Command): void {
     const replaces = flags.apply || flags.dryRun;
     if (!replaces && (flags.manifests || flags.yes)) throw new Error("--manifests and --yes need --apply");
     if (flags.filename) return convertFiles(flags.filename, flags);
-    const connection = await connect(flags);
-    await (replaces ? replace(connection, flags) : convertCluster(connection, flags)).finally(() => connection.close());
+    await connected(flags, (connection) => (replaces ? replace(connection, flags) : convertCluster(connection, flags)));
   });
 }
 
@@ -158,11 +157,9 @@ async function replace(connection: Connection, flags: Flags): Promise<void> {
     // Another process may have gone further while the question was open.
     const latest = (await journal.read()) ?? plan;
     await journal.record(latest);
-    const zea = await connect({ ...flags, namespace: latest.namespace });
-    await carryOut(zea, latest, journal, progress, flags).finally(() => {
-      progress.idle();
-      zea.close();
-    });
+    await connected({ ...flags, namespace: latest.namespace }, (zea) =>
+      carryOut(zea, latest, journal, progress, flags),
+    ).finally(progress.idle);
     await journal.close(REPLACED);
   });
   progress.say(

@@ -1,9 +1,9 @@
 import { Command } from "commander";
 import { KubeClient } from "../../kube/client.ts";
 import { applyCrds } from "../../migrate/crds.ts";
-import { messageOf } from "../../runtime/errors.ts";
-import { findCluster, parseGoFlags } from "../service.ts";
-import { printableLines } from "../terminal.ts";
+import { parseGoFlags } from "../go-flags.ts";
+import { fail } from "../program.ts";
+import { findCluster } from "../service.ts";
 
 const command = new Command("zea apply-crds")
   .description("Install or update the piraeus.io CRDs, unless that would drop a field that is in use.")
@@ -20,8 +20,7 @@ try {
   client = new KubeClient((await findCluster(flags.kubeconfig, flags.context)).access);
   for (const name of await applyCrds(client, flags.fieldManager)) process.stdout.write(`${name} applied\n`);
 } catch (error) {
-  process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
-  process.exitCode = 1;
+  fail(error);
 } finally {
   client?.close();
 }

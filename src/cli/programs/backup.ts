@@ -1,20 +1,18 @@
 import { Command, InvalidArgumentError, Option } from "commander";
-import { messageOf } from "../../runtime/errors.ts";
 import { create, keygen, list, restoreBackup, verify } from "../backup/actions.ts";
 import { invoked } from "../completion.ts";
 import { withConnectionFlags } from "../connection-flags.ts";
-import { durationFlag } from "../service.ts";
-import { printableLines } from "../terminal.ts";
+import { durationFlag } from "../go-flags.ts";
+import { fail, withPlainErrors } from "../program.ts";
 
 function keepFlag(text: string): number {
   if (/^[1-9]\d*$/.test(text)) return Number(text);
   throw new InvalidArgumentError("Write a whole number from 1.");
 }
 
-const program = new Command("zea backup")
-  .description("Save and restore the control state: LINSTOR's database, volumes' objects and claims. Not their data.")
-  .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
-  .showHelpAfterError("Add --help to see the usage.");
+const program = withPlainErrors(new Command("zea backup")).description(
+  "Save and restore the control state: LINSTOR's database, volumes' objects and claims. Not their data.",
+);
 
 function define(word: string, description: string, flag: string, place: string): Command {
   return program
@@ -65,9 +63,4 @@ program
 
 // A reader that has gone, such as `head`, must not cut a restore short.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
-await invoked(program)
-  .parseAsync()
-  .catch((error: unknown) => {
-    process.stderr.write(`error: ${printableLines(messageOf(error))}\n`);
-    process.exitCode = 1;
-  });
+await invoked(program).parseAsync().catch(fail);

@@ -8,8 +8,9 @@ import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
+import { addressFlag, booleanFlag, durationFlag, parseGoFlags } from "../go-flags.ts";
 import { refuseIdentityFlags } from "../identity-flags.ts";
-import { addressFlag, booleanFlag, durationFlag, findCluster, parseGoFlags, runService } from "../service.ts";
+import { findCluster, runService } from "../service.ts";
 
 type Flags = {
   nodeName?: string;

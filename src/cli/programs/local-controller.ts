@@ -11,8 +11,9 @@ import { DEFAULT_NAMESPACE } from "../../render/names.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
+import { addressOption, booleanFlag, durationOption, parseGoFlags } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
-import { addressOption, booleanFlag, durationOption, findCluster, parseGoFlags, runService } from "../service.ts";
+import { findCluster, runService } from "../service.ts";
 
 type Flags = LoggingFlags & {
   kubeconfig?: string;

@@ -8,8 +8,9 @@ import { runLocalNode, usualCsiSocket } from "../../local/node/start.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
+import { addressOption, booleanFlag, parseGoFlags } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
-import { addressOption, booleanFlag, findCluster, parseGoFlags, runService } from "../service.ts";
+import { findCluster, runService } from "../service.ts";
 
 type Flags = LoggingFlags & {
   nodename?: string;

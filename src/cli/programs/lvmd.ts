@@ -10,8 +10,9 @@ import { type BindAddress, probe, scrape, serve } from "../../runtime/endpoints.
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
+import { addressFlag, parseGoFlags } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
-import { addressFlag, parseGoFlags, runService } from "../service.ts";
+import { runService } from "../service.ts";
 import { printable } from "../terminal.ts";
 
 type Flags = LoggingFlags & {

@@ -4,12 +4,14 @@ import { messageOf } from "../../runtime/errors.ts";
 import { aimed, withCommands } from "../aim.ts";
 import { invoked } from "../completion.ts";
 import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
+import { durationFlag } from "../go-flags.ts";
 import { type Choices, type Ending, EXIT } from "../node/dialogue.ts";
 import { remove } from "../node/remove.ts";
 import { restore } from "../node/restore.ts";
 import { Session } from "../node/session.ts";
-import { type Progress, printableLines, startProgress } from "../progress.ts";
-import { durationFlag } from "../service.ts";
+import { withPlainErrors } from "../program.ts";
+import { type Progress, startProgress } from "../progress.ts";
+import { printableLines } from "../terminal.ts";
 
 type Flags = Choices & ConnectionFlags;
 type Work = (session: Session, choices: Choices, progress: Progress) => Promise<Ending>;
@@ -38,10 +40,9 @@ async function run(work: Work, name: string, flags: Flags): Promise<void> {
   process.exitCode = ending.code;
 }
 
-const program = new Command("zea node")
-  .description("Remove a storage node, or take a removal back. Each command shows what will happen, and asks.")
-  .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
-  .showHelpAfterError("Add --help to see the usage.");
+const program = withPlainErrors(new Command("zea node")).description(
+  "Remove a storage node, or take a removal back. Each command shows what will happen, and asks.",
+);
 
 function define(word: string, description: string, work: Work): Command {
   const command = program

@@ -11,16 +11,9 @@ import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger, type LogLevel } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
+import { addressOption, booleanFlag, durationOption, numberFlag, parseGoFlags } from "../go-flags.ts";
 import { levelFlag } from "../go-logging.ts";
-import {
-  addressOption,
-  booleanFlag,
-  durationOption,
-  findCluster,
-  numberFlag,
-  parseGoFlags,
-  runService,
-} from "../service.ts";
+import { findCluster, runService } from "../service.ts";
 
 type Flags = {
   kubeconfig?: string;

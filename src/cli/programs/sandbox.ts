@@ -8,11 +8,12 @@ import { messageOf } from "../../runtime/errors.ts";
 import type { RealSatellite } from "../../sandbox/real-satellites.ts";
 import { invoked } from "../completion.ts";
 import { namespaceOption } from "../namespace.ts";
+import { withPlainErrors } from "../program.ts";
 import { startProgress } from "../progress.ts";
 import { runSandbox, type SandboxFlags } from "../sandbox.ts";
 import { printableLines } from "../terminal.ts";
 
-const command = new Command("zea sandbox")
+const command = withPlainErrors(new Command("zea sandbox"))
   .description(
     "Try Zea on this machine: real Kubernetes, the real operator and real local volumes, with simulated nodes and a simulated LINSTOR. Your own kubeconfig and cluster are never used.",
   )
@@ -25,9 +26,7 @@ const command = new Command("zea sandbox")
     "--satellite <[name=]address...>",
     "with --linstor, the real satellites (default: node-1 to node-3 as registered, else at 127.0.0.11 to .13)",
     satellitesOf,
-  )
-  .configureOutput({ outputError: (text, write) => write(printableLines(text)) })
-  .showHelpAfterError("Add --help to see the usage.");
+  );
 invoked(command).parse();
 
 const flags = command.opts<SandboxFlags>();

@@ -2,9 +2,9 @@
 import { isLocalDriver, type LocalDriver, localNames } from "../../api/local-names.ts";
 import { chooseFrom, formatProblem } from "../../api/problem.ts";
 import { checkStorageClass, parameterEntry, provisioner, wordsOf } from "../../api/rules/storage-class.ts";
-import { counted } from "../../decide/findings.ts";
 import { getField } from "../../kube/model/fields.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
+import { counted } from "../../runtime/model/words.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";
 import type { NodeNeeds, Seen, Wanted } from "./needs.ts";
 

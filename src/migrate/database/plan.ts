@@ -1,6 +1,5 @@
 /** Looks at everything that could spoil a move, and changes nothing. */
 import { randomUUID } from "node:crypto";
-import { counted } from "../../decide/findings.ts";
 import { isReady } from "../../decide/pods.ts";
 import { imageOf } from "../../decide/versions.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -9,6 +8,7 @@ import type { PodSpec, Secret } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
 import { COMPONENT, DATABASE_GROUP } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { counted } from "../../runtime/model/words.ts";
 import { backendOf } from "../common/database-url.ts";
 import { type Inventory, takeInventory } from "../common/inventory.ts";
 import { livePods, podGroupOf, type WithLinstor } from "../common/run.ts";

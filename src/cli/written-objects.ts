@@ -1,0 +1,87 @@
+import { error, type Path } from "../api/problem.ts";
+import { isRecord } from "../kube/model/object.ts";
+import { type Position, readYaml, type YamlDocument, YamlError } from "../kube/model/yaml.ts";
+import { readTextFiles, type TextFile } from "./files.ts";
+import type { Finding } from "./findings.ts";
+
+/** Where an object is written. */
+export type Origin = { file: string; subject?: string; locate(path: Path): Position };
+
+export type Written = Record<string, unknown>;
+
+type Visitor = (written: Written, origin: Origin, repeatedKeys: Path[]) => void;
+
+/** Hands over each object in the files as it is written. What cannot be read goes to `findings`. */
+export async function visitObjects(
+  paths: readonly string[],
+  stdin: AsyncIterable<Uint8Array> | undefined,
+  findings: Finding[],
+  visit: Visitor,
+): Promise<void> {
+  for await (const input of readTextFiles(paths, stdin)) {
+    if ("text" in input) readFile(input, findings, visit);
+    else findings.push({ severity: "error", path: [], ...input });
+  }
+}
+
+export function findingAt(origin: Origin, problem: Omit<Finding, "file">): Finding {
+  const { severity, path, message, remedy } = problem;
+  const { file, subject } = origin;
+  return { severity, path, message, remedy, file, subject, position: origin.locate(path) };
+}
+
+function readFile({ file, text }: TextFile, findings: Finding[], visit: Visitor): void {
+  let documents: YamlDocument[];
+  try {
+    // Like kubectl, take JSON objects one after another, as jq prints them. The lines keep their numbers.
+    documents = readYaml(text.startsWith("{") ? text.replace(/(\}[\r\n]+)\{/g, "$1--- {") : text);
+  } catch (cause) {
+    if (!(cause instanceof YamlError)) throw cause;
+    const { line, column, reason } = cause;
+    findings.push({
+      ...error([], `invalid YAML: ${reason}`, "correct the text"),
+      file,
+      position: { line, column },
+    });
+    return;
+  }
+  for (const document of documents) {
+    if (typeof document.value !== "object") {
+      const problem = error([], "this is not a Kubernetes object", "check that the file is a YAML or JSON manifest");
+      findings.push(findingAt({ file, locate: document.locate }, problem));
+    }
+    for (const [written, base] of objectsIn(document.value, [])) {
+      const origin = { file, subject: subjectOf(written), locate: (path: Path) => document.locate([...base, ...path]) };
+      const repeated = document.duplicates
+        .filter(({ path }) => base.every((step, index) => path[index] === step))
+        .map(({ path }) => path.slice(base.length));
+      visit(written, origin, repeated);
+    }
+  }
+}
+
+/** Unpacks lists, which as for kubectl is whatever has `items`. The items of a typed list, as the API returns it, take their kind from it. */
+function* objectsIn(value: unknown, base: Path): Iterable<[Written, Path]> {
+  if (Array.isArray(value)) {
+    for (const [index, item] of value.entries()) yield* objectsIn(item, [...base, index]);
+  } else if (isRecord(value) && Array.isArray(value.items)) {
+    const [, kind] = /^(.+)List$/.exec(textOf(value.kind)) ?? [];
+    const inherited = kind ? { apiVersion: value.apiVersion, kind } : {};
+    const items = value.items.map((item) => (isRecord(item) ? { ...inherited, ...item } : item));
+    yield* objectsIn(items, [...base, "items"]);
+  } else if (isRecord(value)) {
+    yield [value, base];
+  }
+}
+
+export function textOf(value: unknown): string {
+  return typeof value === "string" ? value : "";
+}
+
+export function nameOf({ metadata }: Written): string {
+  return isRecord(metadata) ? textOf(metadata.name) : "";
+}
+
+function subjectOf(written: Written): string {
+  return [textOf(written.kind), nameOf(written)].filter(Boolean).join("/");
+}
