@@ -59,7 +59,8 @@ export class Connections {
     this.#open.add(connection);
     // Every stream of the session gets the same error, and reports it.
     session.on("error", () => {});
-    session.once("connect", () => session.setLocalWindowSize(WINDOW_BYTES));
+    // This event comes a tick late, and in between the session may have been destroyed.
+    session.once("connect", () => session.destroyed || session.setLocalWindowSize(WINDOW_BYTES));
     session.once("close", () => {
       this.#open.delete(connection);
       closed.abort();
