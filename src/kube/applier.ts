@@ -88,8 +88,10 @@ export class Applier {
     try {
       const stored = await client.apply(stamped, { manager, signal });
       log.debug({ kind: wanted.kind, name, why }, "applied");
-      cache.note(stored);
       // Whatever still differs right after an apply is the server's doing, and another apply would not change it.
+      this.#verified.add(stored);
+      cache.note(stored);
+      // The watch may have brought the same version first.
       const cached = cache.get(name, namespace);
       if (cached?.metadata.resourceVersion === stored.metadata.resourceVersion) this.#verified.add(cached);
       return true;

@@ -119,7 +119,9 @@ export class KubeClient {
   apply<T extends Named = KubeObject>(object: T, write: Write & { manager: string }): Promise<Stored<T>> {
     const path = objectPath(object, write);
     const contentType = "application/apply-patch+yaml";
-    return this.#write({ method: "PATCH", path, body: object, contentType, query: { force: true } }, write);
+    // By default the server parses the body twice, only to warn of repeated keys. An unknown field fails either way.
+    const query = { force: true, fieldValidation: "Ignore" };
+    return this.#write({ method: "PATCH", path, body: object, contentType, query }, write);
   }
 
   patch<T>(

@@ -206,6 +206,12 @@ describe("applying", () => {
     expect(await (await applier()).apply(wanted)).toBe(false);
   });
 
+  test("fails on an unknown field, and does not drop it", async () => {
+    const { admin, namespace } = await setUp();
+    const object = { apiVersion: "v1", kind: "ConfigMap", metadata: { name: "typo", namespace }, dtaa: {} };
+    await expect(admin.apply(object, { manager })).rejects.toThrow(/dtaa: field not declared/);
+  });
+
   test("removes a field that is no longer wanted, and finds surplus objects by owner", async () => {
     const { wanted, applier, read } = await applied();
     const less = structuredClone(wanted);
