@@ -5,6 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startTestCluster, until } from "../support/cluster.ts";
+import { startDrbd } from "./drbd.ts";
 import { preparePrograms } from "./programs.ts";
 import { randomFrom } from "./random.ts";
 import { watchSafety } from "./safety.ts";
@@ -33,13 +34,14 @@ export async function startBed({ seed, seconds }) {
     wishes: firstWishes(),
     /** Of every node that has ever joined. */
     machines: new Map(),
-    /** The nodes that are off in this round, and those that it allows to leave LINSTOR. */
+    /** What this round has put in trouble, and the nodes that it allows to leave LINSTOR. */
     busy: new Set(),
     mayGo: new Set(),
     /** The volumes that had a replica on a lost node. */
     exposed: new Set(),
     edits: Promise.resolve(),
     longestFaultMs: seconds > 0 ? 16_000 : 2_000,
+    drbd: undefined,
     programs: undefined,
     watch: undefined,
     serial: () => ++serial,
@@ -87,6 +89,7 @@ export async function startBed({ seed, seconds }) {
     }
   }, RESYNC_MS);
   try {
+    soak.drbd = await startDrbd(soak);
     soak.programs = await preparePrograms(soak);
   } catch (error) {
     await soak.stop();

@@ -5,9 +5,8 @@ import { join } from "node:path";
 import { bytesOf } from "../../src/api/logical-volume.ts";
 import { clusterScoped, kinds, namespaced } from "../../src/kube/resources.ts";
 import { logicalVolumes } from "../../src/local/volumes/protocol.ts";
-import { CLASS_GIB, LOCAL_NODES } from "./programs.ts";
 import { fileOf, markerOf } from "./safety.ts";
-import { CLAIM_STEP, KEEPER, PROTOCOL, SOLE_COPY, ZONE } from "./specs.ts";
+import { CLAIM_STEP, CLASS_GIB, KEEPER, LOCAL_NODES, PROTOCOL, SOLE_COPY, ZONE } from "./specs.ts";
 
 const byName = (names, describe) => Object.fromEntries([...names].map((name) => [name, describe(name)]));
 const ours = (props) => Object.fromEntries([...props].filter(([key]) => key.startsWith("Aux/soak-")));
@@ -91,6 +90,7 @@ async function checkObjects({ cluster, wishes }) {
       daemonSets: await suffixes(kinds.DaemonSet, "linstor-satellite."),
       configMaps: await suffixes(kinds.ConfigMap, "satellite-config."),
       pods: byName(nodes, satellitePods),
+      taints: nodes.flatMap((node) => cluster.nodes.informer.get(node).spec.taints ?? []),
     },
     {
       rollout: "Complete",
@@ -99,6 +99,7 @@ async function checkObjects({ cluster, wishes }) {
       daemonSets: nodes,
       configMaps: nodes,
       pods: byName(nodes, () => [[wishes.template, `v1.35.${wishes.patchRelease}`]]),
+      taints: [],
     },
   );
 }
@@ -106,7 +107,9 @@ async function checkObjects({ cluster, wishes }) {
 /** Gives each claim's volume id. */
 async function checkLocal({ cluster: { client, namespace }, wishes, programs }) {
   const claims = await client.list(kinds.PersistentVolumeClaim);
-  const volumes = await client.list(kinds.PersistentVolume);
+  const volumes = (await client.list(kinds.PersistentVolume)).filter(
+    ({ spec }) => spec.csi.driver === programs.names.driver,
+  );
   const ids = new Map(volumes.map(({ spec }) => [spec.claimRef.name, spec.csi.volumeHandle]));
   const wished = [...wishes.claims].map(([name, claim]) => ({ name, id: ids.get(name), ...claim }));
   const capacities = await client.list(namespaced("storage.k8s.io/v1", "CSIStorageCapacity"), { namespace });

@@ -9,13 +9,13 @@ async function midWork(soak, { toKubernetes, toLinstor }, packets) {
   await soak.until("the program to work", () => sent() >= goal || performance.now() > giveUp, { intervalMs: 5 });
 }
 
-const kill = (kind) => ({
+const kill = (kind, elected) => ({
   on: kind,
   async strike(soak, random) {
     const { programs } = soak;
-    const chosen = kind === "local-node" ? random.pick(programs.ofKind(kind)) : await programs.leader(kind);
+    const chosen = elected ? await programs.leader(kind) : random.pick(programs.ofKind(kind));
     const victim = chosen.veteran && soak.sparesVeterans() ? programs.ofKind(kind)[1] : chosen;
-    if (kind !== "operator") await makeClaims(soak);
+    if (kind.startsWith("local-")) await makeClaims(soak);
     await midWork(soak, victim, random.between(1, kind === "operator" ? 30 : 6));
     soak.note(`kill -9 ${victim.name}`);
     await victim.stop();
@@ -111,7 +111,8 @@ export const FAULTS = {
   },
   "operator loses its lease": loseLease("operator"),
   "local-controller loses its lease": loseLease("local-controller"),
-  "operator killed": kill("operator"),
-  "local-controller killed": kill("local-controller"),
-  "local-node killed": kill("local-node"),
+  "operator killed": kill("operator", true),
+  "local-controller killed": kill("local-controller", true),
+  "local-node killed": kill("local-node", false),
+  "fail-over agent killed": kill("failover", false),
 };

@@ -6,13 +6,15 @@ import { kinds } from "../../src/kube/resources.ts";
 import { freePort, loopback } from "../../src/sandbox/loopback.ts";
 import { installDriver } from "../../src/sandbox/machine/driver.ts";
 import { spawnOperator } from "../../src/sandbox/operator-process.ts";
+import { spawnAgent } from "../../src/sandbox/volumes/agent-process.ts";
+import { SANDBOX_IMAGE } from "../../src/sandbox/volumes/volumes.ts";
 import { program as bundle } from "../support/programs.ts";
 import { startProxy } from "./proxy.ts";
+import { CLASS_GIB, LOCAL_NODES } from "./specs.ts";
 
-export const LOCAL_NODES = ["node-1", "node-2"];
-export const CLASS_GIB = 10;
 const LEASES = { operator: "piraeus-operator", "local-controller": "zea-local-controller" };
 const OPERATOR_FLAGS = [
+  `--image=${SANDBOX_IMAGE}`,
   "--leader-elect",
   "--leader-elect-lease-duration=6s",
   "--requeue-interval=2s",
@@ -26,7 +28,7 @@ const CONTROLLER_FLAGS = [
 const env = { NODE_OPTIONS: `--require ${JSON.stringify(fileURLToPath(new URL("probe.cjs", import.meta.url)))}` };
 
 /** Of each kind there are two. The first is the `veteran`, which a long run spares so that a trend can show. */
-export async function preparePrograms({ cluster, until, fail }) {
+export async function preparePrograms({ cluster, until, fail, drbd }) {
   const { plane, namespace, client } = cluster;
   const driver = await installDriver({ ...cluster, plane, dist: dirname(bundle("zea")) });
   const directoryOf = (node) => join(driver.folderOf(node), "files");
@@ -70,6 +72,7 @@ export async function preparePrograms({ cluster, until, fail }) {
       },
     };
     all.push(one);
+    return one;
   }
 
   // In place of the Service in front of the webhook.
@@ -108,6 +111,19 @@ export async function preparePrograms({ cluster, until, fail }) {
     ofKind,
     names: driver.names,
     directoryOf,
+    /** They run under the account that the operator makes for them. */
+    async startAgents() {
+      await until("the agents' account", () => client.get(kinds.ServiceAccount, { name: "ha-controller", namespace }));
+      const account = await plane.account(namespace, "ha-controller");
+      for (const node of LOCAL_NODES) {
+        const setting = { program: bundle("failover"), folder: plane.folder, drbdsetup: drbd.drbdsetups.get(node) };
+        const agent = await define("failover", account, async (kubeconfig) => {
+          const started = await spawnAgent({ ...setting, node, kubeconfig, env });
+          return { ...started, healthUrl: started.url };
+        });
+        await agent.start();
+      }
+    },
     /** Waits until a running replica, other than `former`, holds the Lease. */
     leader: (kind, former = undefined) =>
       until(`a ${kind} to hold the Lease`, async () => {

@@ -5,9 +5,8 @@ import { kinds } from "../../src/kube/resources.ts";
 import { startBed } from "./bed.ts";
 import { converge, goQuiet } from "./calm.ts";
 import { FAULTS } from "./faults.ts";
-import { LOCAL_NODES } from "./programs.ts";
 import { randomFrom } from "./random.ts";
-import { objectsFor } from "./specs.ts";
+import { LOCAL_NODES, objectsFor } from "./specs.ts";
 import { trackUsage } from "./trend.ts";
 import { ACTIONS, join, makeClaims, OUTAGES, renewVolumes } from "./workload.ts";
 
@@ -77,6 +76,7 @@ async function install(soak) {
   await soak.until("a disk to be formatted", () => [...soak.machines.values()].some(isFormatted));
   await strike(soak, "operator killed");
   mend();
+  await programs.startAgents();
   for (const name of LOCAL_NODES) {
     const hasReported = async () => reportOf(await cluster.client.get(kinds.Node, { name }), programs.names).classes[0];
     await soak.until(`${name} to report its storage`, hasReported);

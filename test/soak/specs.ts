@@ -3,6 +3,9 @@
 import { configuration, onNode, storageCluster } from "../operator/support.ts";
 import { piraeus } from "../support/cluster.ts";
 
+/** They run the local driver and the fail-over agent, and stay to the end. */
+export const LOCAL_NODES = ["node-1", "node-2"];
+export const CLASS_GIB = 10;
 export const SELECTED = { storage: "yes" };
 export const ZONE = "topology.kubernetes.io/zone";
 export const PROTOCOL = "DrbdOptions/Net/protocol";

@@ -6,8 +6,7 @@ import { isDeepStrictEqual } from "node:util";
 import { hasStatus } from "../../src/kube/errors.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { label, toLinstor } from "../operator/support.ts";
-import { LOCAL_NODES } from "./programs.ts";
-import { CLAIM_STEP, KEEPER, objectsFor, SELECTED, SOLE_COPY, ZONE } from "./specs.ts";
+import { CLAIM_STEP, KEEPER, LOCAL_NODES, objectsFor, SELECTED, SOLE_COPY, ZONE } from "./specs.ts";
 
 const NODES = { fewest: 3, most: 6 };
 const MOST_VOLUMES = 6;
@@ -22,6 +21,15 @@ const relabel = (soak, node, labels) =>
   soak.insist(`label ${node} ${JSON.stringify(labels)}`, () => label(soak.cluster, node, labels));
 const deleteNode = (soak, name) =>
   soak.insist(`delete Node ${name}`, () => soak.cluster.client.delete(kinds.Node, { name }));
+
+/** A mistake is taken back only when the operator has had its chance to act on it. */
+function untilRefused(soak, reason) {
+  return soak.until(`${KEEPER} to report ${reason}`, async () => {
+    const { conditions } = (await soak.cluster.read("LinstorSatellite", KEEPER)).status;
+    if (conditions.some((one) => reason.test(`${one.reason} ${one.message}`))) return true;
+    throw new Error(JSON.stringify(conditions));
+  });
+}
 
 export function edit(soak, changes) {
   const before = objectsFor(soak.wishes);
@@ -130,7 +138,7 @@ export async function renewVolumes(soak) {
       pool: "data",
       replicas: nodes.slice(0, disks),
       tieBreaker: disks === 2 ? nodes[2] : undefined,
-      inUse: random.oneIn(2) ? nodes[0] : undefined,
+      inUse: random.oneIn(2) && nodes[0] !== KEEPER ? nodes[0] : undefined,
     };
     soak.note(`add volume ${JSON.stringify(spec)}`);
     volumes.add(spec);
@@ -194,12 +202,33 @@ export const ACTIONS = {
     return soak.random.oneIn(2) ? request(soak, node, "evacuate") : relabel(soak, node, { storage: "no" });
   },
   "node with data deselected by mistake"(soak) {
-    soak.atEnd(() => Promise.all(LOCAL_NODES.map((node) => relabel(soak, node, SELECTED))));
+    if (soak.busy.has(KEEPER)) return false;
+    soak.busy.add(KEEPER);
+    soak.atEnd(async () => {
+      await untilRefused(soak, /ConfirmationRequired/);
+      await Promise.all(LOCAL_NODES.map((node) => relabel(soak, node, SELECTED)));
+    });
     return Promise.all(LOCAL_NODES.map((node) => relabel(soak, node, { storage: "no" })));
   },
   "pool put on a used disk by mistake"(soak) {
-    soak.atEnd(() => edit(soak, { poolOnUsedDisk: false }));
+    if (soak.wishes.poolOnUsedDisk) return false;
+    soak.atEnd(async () => {
+      await untilRefused(soak, /DeviceInUse|\/dev\/used/);
+      await edit(soak, { poolOnUsedDisk: false });
+    });
     return edit(soak, { poolOnUsedDisk: true });
+  },
+  "node cut off from DRBD"(soak) {
+    if (soak.busy.has("DRBD")) return false;
+    soak.busy.add("DRBD");
+    const node = soak.random.pick(LOCAL_NODES);
+    soak.note(`${node} loses its DRBD links`);
+    soak.drbd.setLinks(node, false);
+    soak.atEnd(async () => {
+      const taints = () => soak.cluster.nodes.informer.get(node).spec.taints;
+      await soak.until(`${node} to taint itself`, () => taints().some(({ key }) => key.endsWith("/lost-quorum")));
+      soak.drbd.setLinks(node, true);
+    });
   },
   "claims made": makeClaims,
   "claim grown"(soak) {
