@@ -31,8 +31,8 @@ export function addressFlag(text: string): BindAddress | "" {
   }
 }
 
-export function durationOption(flag: string, help: string, ms: number): Option {
-  return new Option(`${flag} <duration>`, help).argParser(durationFlag).default(ms, `${ms / 1000}s`);
+export function durationOption(flag: string, help: string, ms: number, parser = durationFlag): Option {
+  return new Option(`${flag} <duration>`, help).argParser(parser).default(ms, `${ms / 1000}s`);
 }
 
 /** Without a port, the listener is off unless the flag is given. */

@@ -43,6 +43,11 @@ export async function readManifests(paths: readonly string[], stdin?: AsyncItera
   return { ...result, manifests: lastOfEach(result.manifests, result.findings) };
 }
 
+/** `T` has to be the type of `kind`, against whose schema the objects have been checked. */
+export function objectsOf<T>({ manifests }: Pick<Manifests, "manifests">, kind: string): T[] {
+  return manifests.flatMap(({ object }) => (object.kind === kind ? [object as T] : []));
+}
+
 function readObject(written: Written, origin: Origin, repeatedKeys: Path[], result: Manifests): void {
   if (isSnapshotClass(written) && nameOf(written)) {
     const { parameters, problems } = validateSnapshotClass(written);

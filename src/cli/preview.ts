@@ -14,7 +14,7 @@ import type { RenderSettings } from "../render/settings.ts";
 import { version } from "../runtime/version.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
 import type { Finding } from "./findings.ts";
-import type { Manifest, Manifests } from "./manifests.ts";
+import { type Manifest, type Manifests, objectsOf } from "./manifests.ts";
 import { checkPoolNames } from "./pool-names.ts";
 import { explainSelectors } from "./selectors.ts";
 import { checkVolumeBackups } from "./volume-backups.ts";
@@ -36,21 +36,20 @@ export function preview(read: Manifests, namespace: string): Preview {
   const incomplete = refused.some((kind) => kind !== "StorageClass" && kind !== connectionKind.kind);
   if (incomplete) return { objects: [], findings: inOrder(findings), assumptions: [] };
 
-  const all = <T>(kind: string): T[] => manifests.flatMap(({ object }) => (object.kind === kind ? [object as T] : []));
-  const [cluster = DEFAULT_CLUSTER, ...surplus] = all<LinstorCluster>(clusterKind.kind);
-  const configurations = all<LinstorSatelliteConfiguration>(configurationKind.kind);
-  const givenNodes = all<NamedNode>("Node");
+  const [cluster = DEFAULT_CLUSTER, ...surplus] = objectsOf<LinstorCluster>({ manifests }, clusterKind.kind);
+  const configurations = objectsOf<LinstorSatelliteConfiguration>({ manifests }, configurationKind.kind);
+  const givenNodes = objectsOf<NamedNode>({ manifests }, "Node");
   const choices = configurations.map(({ spec }) => spec ?? {});
   const nodes = givenNodes.length > 0 ? givenNodes : exampleNodes(cluster.spec ?? {}, choices);
 
-  const imageConfig = all<ConfigMap>("ConfigMap").at(-1);
+  const imageConfig = objectsOf<ConfigMap>({ manifests }, "ConfigMap").at(-1);
   const images = loadImages(imageConfig?.data, {}, imageConfig?.metadata?.name);
   const settings: RenderSettings = { namespace, operatorVersion: version, images, groupSnapshots: false };
   const rendered = renderAll({ clusters: [cluster, ...surplus], configurations, nodes }, settings);
   const selected = new Set(rendered.placements.filter(({ selected }) => selected).map(({ node }) => node));
 
   // A satellite that has an owner is the operator's own, from the output of `kubectl get`.
-  const handWritten = all<LinstorSatellite>(satelliteKind.kind)
+  const handWritten = objectsOf<LinstorSatellite>({ manifests }, satelliteKind.kind)
     .filter(({ metadata }) => !metadata.ownerReferences?.length && !selected.has(metadata.name))
     .map((satellite) => {
       const { name } = satellite.metadata;

@@ -30,7 +30,7 @@ import { Listing } from "../sandbox/volumes/listing.ts";
 import { CUT_LABEL, runVolumes, SANDBOX_IMAGE } from "../sandbox/volumes/volumes.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
 import { formatFinding } from "./findings.ts";
-import { readManifests } from "./manifests.ts";
+import { objectsOf, readManifests } from "./manifests.ts";
 import { preview } from "./preview.ts";
 import type { Progress } from "./progress.ts";
 
@@ -164,10 +164,11 @@ async function readInput(
   }
 
   const objects = read.manifests.map(({ object }) => object);
-  const all = <T>(wanted: string): T[] => objects.filter(({ kind }) => kind === wanted) as T[];
-  const given = all<NamedNode>("Node");
-  const choices = all<LinstorSatelliteConfiguration>("LinstorSatelliteConfiguration").map(({ spec }) => spec ?? {});
-  const [cluster] = all<LinstorCluster>("LinstorCluster");
+  const given = objectsOf<NamedNode>(read, "Node");
+  const choices = objectsOf<LinstorSatelliteConfiguration>(read, "LinstorSatelliteConfiguration").map(
+    ({ spec }) => spec ?? {},
+  );
+  const [cluster] = objectsOf<LinstorCluster>(read, "LinstorCluster");
   return { objects, rendered, nodes: given.length > 0 ? given : exampleNodes(cluster?.spec ?? {}, choices) };
 }
 

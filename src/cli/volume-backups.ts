@@ -13,7 +13,7 @@ import {
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { COMPONENT } from "../render/names.ts";
 import type { Finding } from "./findings.ts";
-import type { Manifests } from "./manifests.ts";
+import { type Manifests, objectsOf } from "./manifests.ts";
 import { findingAt } from "./written-objects.ts";
 
 const SECRET_KEYS = ["access-key", "secret-key"];
@@ -21,11 +21,9 @@ const REMOTE = ["s3-bucket", "s3-endpoint", "s3-signing-region"];
 
 /** `rendered` is what the operator would make, whose roles a patch may have widened. */
 export function checkVolumeBackups(read: Manifests, rendered: KubeObject[], namespace: string): Finding[] {
-  const all = <T>(kind: string): T[] =>
-    read.manifests.flatMap(({ object }) => (object.kind === kind ? [object as T] : []));
   const classes = read.snapshotClasses.filter((one) => typeOf(one) === "s3");
-  const [cluster] = all<LinstorCluster>(clusterKind.kind);
-  const pools = all<LinstorSatelliteConfiguration>(configurationKind.kind).flatMap(
+  const [cluster] = objectsOf<LinstorCluster>(read, clusterKind.kind);
+  const pools = objectsOf<LinstorSatelliteConfiguration>(read, configurationKind.kind).flatMap(
     ({ spec }) => spec?.storagePools ?? [],
   );
 

@@ -1,6 +1,7 @@
 /** Marks on a pod template that depend on what is running, and so are added after rendering. */
 import { getField } from "../kube/model/fields.ts";
-import { compareText, isRecord, type KubeObject } from "../kube/model/object.ts";
+import { compareText, type KubeObject } from "../kube/model/object.ts";
+import { sortedJson } from "../kube/model/three-way.ts";
 import type { PodSpec, PodTemplateSpec } from "../kube/model/types.generated.ts";
 import { COMPONENT, digestOf } from "./names.ts";
 
@@ -45,10 +46,8 @@ export function withSatelliteImage(workload: Workload, image: string): Workload 
 
 export function withTemplateDigest(workload: Workload): Workload {
   // The same template can be arrived at with its keys in another order, and that must not restart a pod.
-  const sorted = (_: string, value: unknown): unknown =>
-    isRecord(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => compareText(a, b))) : value;
   const template = withSatelliteImage(workload, "").spec?.template ?? {};
-  return withAnnotation(workload, STAMP.rest, digestOf(JSON.stringify(template, sorted)));
+  return withAnnotation(workload, STAMP.rest, digestOf(sortedJson(template)));
 }
 
 export type Source = { kind: "Secret" | "ConfigMap"; name: string; optional: boolean };

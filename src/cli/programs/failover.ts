@@ -8,7 +8,7 @@ import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
-import { addressFlag, booleanFlag, durationFlag, parseGoFlags } from "../go-flags.ts";
+import { addressFlag, booleanFlag, durationFlag, durationOption, parseGoFlags } from "../go-flags.ts";
 import { refuseIdentityFlags } from "../identity-flags.ts";
 import { findCluster, runService } from "../service.ts";
 
@@ -53,15 +53,14 @@ function serverFlag(text: string): string {
   throw new InvalidArgumentError("Write an https:// address.");
 }
 
-const duration = (flag: string, help: string, ms: number, parser = durationOrZero): Option =>
-  new Option(`${flag} <duration>`, help).argParser(parser).default(ms, `${ms / 1000}s`);
+const duration = (flag: string, help: string, ms: number): Option => durationOption(flag, help, ms, durationOrZero);
 
 const command: Command = new Command("zea failover")
   .description("Follow DRBD on this node, and move workloads off nodes that it has lost.")
   .version(version)
   .addOption(new Option("--node-name <name>", "the Node that this runs on").env("NODE_NAME"))
   .addOption(duration("--fail-over-timeout", "how long a live node may be cut off before anything is done", 5_000))
-  .addOption(duration("--reconcile-interval", "the longest pause while something is unresolved", 10_000, durationFlag))
+  .addOption(durationOption("--reconcile-interval", "the longest pause while something is unresolved", 10_000))
   .addOption(duration("--operations-timeout", "the deadline of each action; 0 for twice the grace period", 30_000))
   .option("--grace-period-seconds <seconds>", "the grace period of evicted pods", wholeNumber, 10)
   .option("--pod-selector <selector>", "move only pods with these labels", selectorFlag, "")

@@ -12,9 +12,14 @@ export function mergeThreeWay(live: unknown, last: unknown, wanted: unknown): un
   return Object.fromEntries([...kept, ...set]);
 }
 
+/** The same text for the same value, in whatever order its keys were set. */
+export function sortedJson(value: unknown): string {
+  return JSON.stringify(value, (_, one: unknown) =>
+    isRecord(one) ? Object.fromEntries(Object.entries(one).sort(([a], [b]) => compareText(a, b))) : one,
+  );
+}
+
 /** A copy with its keys in the order in which an API server returns those of a custom resource. */
 export function withSortedKeys<T>(value: T): T {
-  const sorted = (_: string, one: unknown): unknown =>
-    isRecord(one) ? Object.fromEntries(Object.entries(one).sort(([a], [b]) => compareText(a, b))) : one;
-  return JSON.parse(JSON.stringify(value, sorted)) as T;
+  return JSON.parse(sortedJson(value)) as T;
 }

@@ -9,6 +9,7 @@ import { exec } from "../../kube/streams.ts";
 import { COMPONENT, FIELD_MANAGER } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
+import { output, type Run } from "../linstor/devices.ts";
 
 /** On a LinstorSatellite: the version that was tried, and the UID of the pod in which the old one was unloaded. */
 const RELOAD = "zea.piraeus.io/module-reload";
@@ -76,11 +77,8 @@ export async function unloadModule(
   );
 
   const target = { name: pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
-  const run = async (...command: string[]): Promise<string> => {
-    const { code, stdout, stderr } = await exec(client, target, command, { signal, timeoutMs: 120_000 });
-    if (code !== 0) throw new Error(`\`${command.join(" ")}\` exited with ${code}: ${stderr.trim()}`);
-    return stdout;
-  };
+  const inPod: Run = (command) => exec(client, target, command, { signal, timeoutMs: 120_000 });
+  const run = (...command: string[]): Promise<string> => output(inPod, command);
   try {
     await run("drbdsetup", "down", "all");
     const transports = (await run("cat", "/proc/modules")).match(/^drbd_transport_[\w-]+/gm) ?? [];
