@@ -46,7 +46,8 @@ export function validateManifest(written: Record<string, unknown>): { object: Ku
 
 /** `spec` is absent unless it passed the schema. */
 function inspect(object: Named & { provisioner?: unknown }): { problems: Problem[]; spec?: ConfigurationSpec } {
-  const ours = object.kind === "StorageClass" ? object.provisioner === provisioner : object.apiVersion === apiVersion;
+  const isResource = object.apiVersion === apiVersion && kinds.some(({ kind }) => kind === object.kind);
+  const ours = object.kind === "StorageClass" ? object.provisioner === provisioner : isResource;
   if (!ours) return { problems: [] };
   const { metadata: _, ...content } = object;
   const { value, faults } = conformObject(content);

@@ -27,7 +27,11 @@ const headerSchema = z.object({
   objects: count,
   unpackedBytes: count,
 });
-const objectSchema = z.object({ apiVersion: z.string(), kind: z.string(), metadata: z.object({ name: z.string() }) });
+const objectSchema = z.object({
+  apiVersion: z.string(),
+  kind: z.string(),
+  metadata: z.object({ name: z.string(), namespace: z.string().optional() }),
+});
 
 export type Header = z.infer<typeof headerSchema>;
 export type Description = Omit<Header, "encrypted" | "objects" | "unpackedBytes">;

@@ -171,6 +171,15 @@ test.each([
   expectSurvives(input, read, 200, refusal),
 );
 
+test("damage that takes many cases to meet is survived too", async () => {
+  expect(parseRecord('{"promotable":{"a":1e999}}').promotable.size).toBe(0);
+  expect(() => readSettings('[db]\nconnection_url.a = "b"')).toThrow("as text");
+  const secret = { apiVersion: "v1", kind: "Secret", metadata: { name: "a", namespace: { toString: 1 } } };
+  await expect(restore(undefined, JSON.stringify(secret))).rejects.toThrow('invalid at "metadata.namespace"');
+  const oldObject = { ...object, kind: "Other", spec: { storagePools: null } };
+  expect(judge({ uid: "a", object, oldObject }).allowed).toBe(true);
+});
+
 test("an image reference comes apart into what it was made of", () => {
   const base = fc.constantFrom("", "quay.io/a/", "localhost:5000/", "[::1]:5000/a/");
   const tag = fc.constantFrom(undefined, "v1.35.3", "latest", "1.2.3-rc.1");

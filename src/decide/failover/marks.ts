@@ -18,6 +18,8 @@ export type NodeRecord = {
   lostBy: Map<string, number>;
 };
 
+const isInfinite = (value: unknown): boolean => typeof value === "number" && !Number.isFinite(value);
+
 /** Whatever is not understood counts as absent, which can only hold a fail-over back. */
 export function parseRecord(text: string | undefined): NodeRecord {
   let parsed: unknown;
@@ -28,7 +30,7 @@ export function parseRecord(text: string | undefined): NodeRecord {
   }
   const part = <T>(key: keyof NodeRecord, type: "string" | "number"): Map<string, T> => {
     const entries = isRecord(parsed) && isRecord(parsed[key]) ? Object.entries(parsed[key]) : [];
-    return new Map(entries.filter((entry): entry is [string, T] => typeof entry[1] === type));
+    return new Map(entries.filter((entry): entry is [string, T] => typeof entry[1] === type && !isInfinite(entry[1])));
   };
   return {
     taintedFor: part("taintedFor", "string"),

@@ -93,6 +93,9 @@ export function readSettings(text: string): Pick<Scene, "settings" | "url" | "pa
     throw new Error(`the controller's ${CONFIG_FILE} is not valid TOML`);
   }
   const { connection_url: url = "", password } = isRecord(settings.db) ? settings.db : {};
+  if (typeof url === "object" || typeof password === "object") {
+    throw new Error(`the controller's ${CONFIG_FILE} must give db.connection_url and db.password as text`);
+  }
   return { settings, url: String(url), password: password === undefined ? undefined : String(password) };
 }
 
