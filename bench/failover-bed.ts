@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { join } from "node:path";
 import { setTimeout as pause } from "node:timers/promises";
 import { kinds } from "../src/kube/resources.ts";
@@ -13,17 +14,23 @@ import { runAttachments } from "../src/sandbox/volumes/attachments.ts";
 import { loadScenario, type Moment, prefixed } from "../test/drbd/recordings.ts";
 import { startBed } from "../test/failover/bed.ts";
 import { boundVolume, podSpec, workload } from "../test/failover/objects.ts";
+import type { Agents } from "./failover-agents.ts";
 import type { Bench } from "./suite.ts";
 
 export type TrialSpec = { recording: string; snapshot: string; kind: string; volumes: number; annotations?: object };
 
+export type FailoverBed = Awaited<ReturnType<typeof startFailoverBed>>;
+export type Trial = Awaited<ReturnType<FailoverBed["prepare"]>>;
+
 const patiently = { timeoutMs: 300_000, intervalMs: 20 };
 
 /** The real controller manager and scheduler at their defaults, with simulated kubelets and attacher. */
-export async function startFailoverBed({ binaries, dist }: Bench) {
+export async function startFailoverBed({ binaries, dist }: Bench, agents: Agents) {
   const plane = await startControlPlane({ binaries, ...DEFAULT_RATES });
   const bed = await startBed(plane, join(dist, "failover.js"));
   const running = new AbortController();
+  setMaxListeners(0, running.signal);
+  const hostOf = await agents(plane, bed, running.signal);
   const context = { client: bed.client, log: createLogger("error"), signal: running.signal };
   const nodes = await runNodes(context, { kubeletPort: 1, heartbeats: true });
   const pods = runPods(context, await follow(context, kinds.Pod), nodes, new Map());
@@ -53,9 +60,9 @@ export async function startFailoverBed({ binaries, dist }: Bench) {
     const uids = own().map(({ metadata }) => metadata.uid);
     await nodes.add(...others.map((name) => ({ name, labels: { group } })));
 
-    const drbd = new Map(others.map((node) => [node, bed.drbdsetup(node)]));
+    const hosts = new Map(others.map((node) => [node, hostOf(node)]));
     const print = ({ node, line }: Moment) =>
-      line && drbd.get(node)?.print(names.map((name) => line.replace(original, name)));
+      line && hosts.get(node)?.print(names.map((name) => line.replace(original, name)));
     const moments = scenario.moments.slice(
       0,
       scenario.moments.findIndex((each) => each.snapshot === snapshot),
@@ -64,15 +71,15 @@ export async function startFailoverBed({ binaries, dist }: Bench) {
     const fault = moments.findIndex(({ power, line }) => power || line?.includes("role:Unknown"));
     moments.splice(0, fault).forEach(print);
     const [shown] = JSON.parse(scenario.show);
-    for (const each of drbd.values())
-      each.show(
+    for (const { drbdsetup } of hosts.values())
+      drbdsetup.show(
         JSON.stringify(
           names.map((resource) => ({ ...shown, resource })),
           null,
           4,
         ),
       );
-    const agents = await Promise.all([...drbd].map(([node, drbdsetup]) => bed.startAgent(node, drbdsetup)));
+    const started = await Promise.all([...hosts.values()].map((host) => host.startAgent()));
 
     return {
       /** Plays the fault in real time, `afterMs` after a renewal of the Lease. Gives when node-b might promote. */
@@ -94,7 +101,7 @@ export async function startFailoverBed({ binaries, dist }: Bench) {
         until(() => attachedOn(others) === volumes && performance.now(), { ...patiently, what: `${group} to move` }),
       evicted: () => !own().some(({ metadata }) => uids.includes(metadata.uid) && !metadata.deletionTimestamp),
       detached: () => attachedOn([home]) < volumes,
-      stop: () => Promise.all(agents.map((agent) => agent.stop("SIGTERM"))),
+      stop: () => Promise.all(started.map((agent) => agent.stop("SIGTERM"))),
     };
   }
 

@@ -3,20 +3,23 @@ import { availableParallelism, cpus, loadavg } from "node:os";
 import { Argument, Command } from "commander";
 import { findKubernetes } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
-import { failoverAgentSuite, failoverSuite } from "./failover.ts";
-import { localSuite } from "./local.ts";
+import { failoverSuite } from "./failover.ts";
+import { failoverAgentSuite } from "./failover-agent.ts";
+import { localAtScale, localSuite } from "./local.ts";
 import { operatorAtScale, operatorSuite } from "./operator.ts";
 import { isMet, type Row, type Suite, tableOf } from "./suite.ts";
 
-const suites: Suite[] = [operatorSuite, operatorAtScale, failoverSuite, failoverAgentSuite, localSuite];
+const suites: Suite[] = [operatorSuite, operatorAtScale, failoverSuite, failoverAgentSuite, localSuite, localAtScale];
 
 export async function main(dist: string): Promise<void> {
   const command = new Command("npm run bench --")
     .description("Measures Zea against its targets. Exits 1 if one is missed.")
     .addArgument(new Argument("[suite...]", "the suites to run (default: all)").choices(suites.map(({ name }) => name)))
     .option("--json <file>", "also write the rows to this file")
+    .option("--small", "shrink the operator and fail-over suites, to check a set-up; no target is judged")
     .parse();
   if (process.platform !== "linux") command.error("The benchmarks read CPU time and memory from Linux's /proc.");
+  const { json, small = false } = command.opts();
   const chosen = suites.filter(({ name }) => command.args.length === 0 || command.args.includes(name));
 
   const progress = (message: string): void => console.error(`  ${message}`);
@@ -29,7 +32,7 @@ export async function main(dist: string): Promise<void> {
     console.log(`\n${suite.name}: ${suite.method}`);
     const rows: Row[] = [];
     try {
-      for await (const row of suite.run({ binaries, dist, progress })) rows.push(row);
+      for await (const row of suite.run({ binaries, dist, small, progress })) rows.push(row);
     } catch (error) {
       console.error(`${suite.name} did not finish:`, error);
       process.exitCode = 1;
@@ -39,8 +42,8 @@ export async function main(dist: string): Promise<void> {
   }
 
   const rows = Object.values(results).flat();
-  console.log(`\n${rows.filter(isMet).length} of ${rows.length} measured targets met`);
-  if (!rows.every(isMet)) process.exitCode = 1;
-  const { json } = command.opts();
+  const verdict = `${rows.filter(isMet).length} of ${rows.length} measured targets met`;
+  console.log(`\n${small ? "A small run: the targets and the earlier figures do not apply to it" : verdict}`);
+  if (!small && !rows.every(isMet)) process.exitCode = 1;
   if (json) writeFileSync(json, `${JSON.stringify(results, null, 2)}\n`);
 }

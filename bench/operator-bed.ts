@@ -7,6 +7,7 @@ import type { KubeObject } from "../src/kube/model/object.ts";
 import { clusterScoped } from "../src/kube/resources.ts";
 import { createLogger } from "../src/runtime/log.ts";
 import { follow } from "../src/sandbox/context.ts";
+import type { Daemon } from "../src/sandbox/daemon.ts";
 import { type Sandbox, startSandbox } from "../src/sandbox/sandbox.ts";
 import { type SimulatedStorage, startSimulatedStorage } from "../src/sandbox/storage.ts";
 import { until } from "../src/sandbox/until.ts";
@@ -21,14 +22,35 @@ export type Bed = Sandbox & {
   configured(): number;
 };
 
+/** A program under test. */
+export type Operator = {
+  name: string;
+  /** They replace Zea's CustomResourceDefinitions. */
+  definitions: KubeObject[];
+  /** Whether its LinstorCluster has the condition `Ready`. */
+  reportsReady: boolean;
+  /** It ends with the bed. */
+  start(bed: Bed): Promise<Daemon & { user: string }>;
+};
+
+export const zeaOperator: Operator = {
+  name: "Zea",
+  definitions: [],
+  reportsReady: true,
+  start: async (bed) => ({
+    ...(await bed.startOperator({ webhook: false, args: ["--leader-elect"] })),
+    user: bed.operatorAccount.user,
+  }),
+};
+
 export const nodeName = (index: number): string => `node-${index + 1}`;
 
 export function configuration(name: string, spec: object): KubeObject {
   return { apiVersion, kind: "LinstorSatelliteConfiguration", metadata: { name }, spec };
 }
 
-/** As Piraeus was measured: no controller manager, and a LINSTOR and satellite pods that answer at once. */
-export async function startBed({ binaries, dist }: Bench, nodes: number): Promise<Bed> {
+/** No controller manager, and a LINSTOR and satellite pods that answer at once. */
+export async function startBed({ binaries, dist }: Bench, nodes: number, definitions: KubeObject[] = []): Promise<Bed> {
   const storage = await startSimulatedStorage();
   const sandbox = await startSandbox({
     binaries,
@@ -45,6 +67,7 @@ export async function startBed({ binaries, dist }: Bench, nodes: number): Promis
     throw error;
   });
 
+  await sandbox.apply(...definitions);
   const satellites = await follow(sandbox, clusterScoped<LinstorSatellite>(apiVersion, "LinstorSatellite"));
   const done = new Set<string>();
   satellites.onChange((satellite) => {

@@ -2,18 +2,22 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { apiVersion } from "../src/api/fields.ts";
 import { kinds } from "../src/kube/resources.ts";
 import { followReadiness } from "../src/sandbox/readiness.ts";
-import { type Bed, configuration, nodeName, startBed } from "./operator-bed.ts";
+import { type Bed, configuration, nodeName, type Operator, startBed, zeaOperator } from "./operator-bed.ts";
 import { measureFloor, type NodeWork, workDoneIn } from "./operator-floor.ts";
-import { type Bench, median, type Row, type Suite, secondsFor } from "./suite.ts";
+import { piraeusOperator } from "./operator-peer.ts";
+import { type Bench, beside, median, type Row, type Suite, secondsFor } from "./suite.ts";
 import { cpuSeconds, peakMiB } from "./usage.ts";
 
-const peer = "Piraeus v2.8.1";
+const peer = "Piraeus";
+const INSTALL = "Cluster created -> all satellites Configured";
 const trials = [0, 1, 2, 3, 4];
 /** Lets what one measurement set in motion end before the next begins. */
 const pauseMs = 1_000;
 const settleMs = 15_000;
 
 type Cost = { seconds: number; cpu: number; writes: number; requests: number };
+/** `idle` is the peak of memory before there is a cluster. */
+type Installed = { install: Cost; idle: number; peak: number };
 type Running = Bed & {
   pid: number;
   costOf(action: () => Promise<unknown>): Promise<Cost>;
@@ -23,27 +27,41 @@ type Running = Bed & {
 export const operatorSuite: Suite = {
   name: "operator",
   peer,
-  method: "100 nodes with a file pool each; real API server and etcd; simulated LINSTOR and pods; no webhook",
+  method:
+    "100 nodes with a file pool each; real API server and etcd; simulated LINSTOR and pods; no webhook. A peer runs afterwards, on a fresh control plane.",
   async *run(bench) {
-    const { install, peak, work, changes, quiet } = await withOperator(bench, 100, async (bed) => ({
-      ...(await installCluster(bench, bed, 100)),
-      work: await workDoneIn(bed),
-      quiet: await quietMinute(bench, bed),
-      changes: await measureChanges(bench, bed, 100),
-    }));
-    const floor = await floorOf(bench, work);
+    const nodes = bench.small ? 10 : 100;
+    const piraeus = piraeusOperator();
+    const measure = (operator: Operator) =>
+      withOperator(bench, operator, nodes, async (bed) => ({
+        ...(await installCluster(bench, bed, nodes)),
+        work: await workDoneIn(bed),
+        quiet: await quietMinute(bench, bed),
+        ...(await measureChanges(bench, bed, nodes)),
+      }));
+    const own = await measure(zeaOperator);
+    const floor = await floorOf(bench, own.work);
+    const results = piraeus ? [own, await measure(piraeus)] : [own];
+
+    type Figure = (result: typeof own) => number;
+    const row = (name: string, unit: Row["unit"], figure: Figure, recorded: number, target: Row["target"]): Row => ({
+      name,
+      unit,
+      ...beside(results, figure, recorded),
+      target,
+    });
     yield* [
-      row("Cluster created -> all satellites Configured", "s", install.seconds, 102, 0.1, floor.seconds),
-      row("... operator CPU", "s", install.cpu, 97, 0.05),
-      row("... writes to Kubernetes", "", install.writes, 3118, 0.3, floor.writes),
-      row("... requests to LINSTOR", "", install.requests, 962, 0.4, floor.requests),
-      row("... peak memory", "MiB", peak, 143, 0.9),
-      row("A node label -> its property (median of 5)", "s", changes.label, 0.47, 0.5),
-      row("A node joins -> Configured (median of 5)", "s", changes.join, 4.8, 0.25),
-      row("One property for all nodes -> in LINSTOR", "s", changes.property, 63, 0.05),
-      { ...limited("A quiet minute: writes, leases aside", "", quiet.writes, 0), peer: 417 },
-      row("... operator CPU", "s", quiet.cpu, 41, 0.01),
-      { ...limited("... requests to LINSTOR", "", quiet.requests, 20), peer: 205 },
+      { ...row(INSTALL, "s", (r) => r.install.seconds, 102, { ratio: 0.1 }), floor: floor.seconds },
+      row("... operator CPU", "s", (r) => r.install.cpu, 97, { ratio: 0.05 }),
+      { ...row("... writes to Kubernetes", "", (r) => r.install.writes, 3118, { ratio: 0.3 }), floor: floor.writes },
+      { ...row("... requests to LINSTOR", "", (r) => r.install.requests, 962, { ratio: 0.4 }), floor: floor.requests },
+      row("... peak memory", "MiB", (r) => r.peak, 143, { ratio: 0.9 }),
+      row("A node label -> its property (median of 5)", "s", (r) => r.label, 0.47, { ratio: 0.5 }),
+      row("A node joins -> Configured (median of 5)", "s", (r) => r.join, 4.8, { ratio: 0.25 }),
+      row("One property for all nodes -> in LINSTOR", "s", (r) => r.property, 63, { ratio: 0.05 }),
+      row("A quiet minute: writes, leases aside", "", (r) => r.quiet.writes, 417, { atMost: 0 }),
+      row("... operator CPU", "s", (r) => r.quiet.cpu, 41, { ratio: 0.01 }),
+      row("... requests to LINSTOR", "", (r) => r.quiet.requests, 205, { atMost: 20 }),
     ];
   },
 };
@@ -51,11 +69,12 @@ export const operatorSuite: Suite = {
 export const operatorAtScale: Suite = {
   name: "operator-1000",
   peer,
-  method: "the same with 1,000 nodes, against Zea's own figures for 100; Piraeus was not run at this size",
+  method: "the same with 1,000 nodes, against Zea's own figures for 100; Piraeus is not run at this size",
   async *run(bench) {
-    const small = (await withOperator(bench, 100, (bed) => installCluster(bench, bed, 100))).install;
-    const { install, peak, work, quiet } = await withOperator(bench, 1000, async (bed) => ({
-      ...(await installCluster(bench, bed, 1000)),
+    const nodes = bench.small ? 2 : 100;
+    const usual = await withOperator(bench, zeaOperator, nodes, (bed) => installCluster(bench, bed, nodes));
+    const { install, idle, peak, work, quiet } = await withOperator(bench, zeaOperator, 10 * nodes, async (bed) => ({
+      ...(await installCluster(bench, bed, 10 * nodes)),
       work: await workDoneIn(bed),
       quiet: await quietMinute(bench, bed),
       // A limit on memory has to hold for the bulk reads of a quiet cluster too.
@@ -64,21 +83,15 @@ export const operatorAtScale: Suite = {
     const floor = await floorOf(bench, work);
     const why = "12x 100 nodes";
     yield* [
-      {
-        ...limited("Cluster created -> all satellites Configured", "s", install.seconds, 12 * small.seconds, why),
-        floor: floor.seconds,
-      },
-      limited("... operator CPU", "s", install.cpu, 12 * small.cpu, why),
+      { ...limited(INSTALL, "s", install.seconds, 12 * usual.install.seconds, why), floor: floor.seconds },
+      limited("... operator CPU", "s", install.cpu, 12 * usual.install.cpu, why),
       limited("... peak memory", "MiB", peak, 256),
+      limited("... of which added by the cluster", "MiB", peak - idle, 12 * (usual.peak - usual.idle), why),
       limited("A quiet minute: writes, leases aside", "", quiet.writes, 0),
       limited("... requests to LINSTOR", "", quiet.requests, 20),
     ];
   },
 };
-
-function row(name: string, unit: Row["unit"], value: number, peer: number, ratio: number, floor?: number): Row {
-  return { name, unit, value, peer, floor, target: { ratio } };
-}
 
 function limited(name: string, unit: Row["unit"], value: number, atMost: number, why?: string): Row {
   return { name, unit, value, target: { atMost, why } };
@@ -89,15 +102,20 @@ function floorOf(bench: Bench, work: NodeWork[]): ReturnType<typeof measureFloor
   return measureFloor(bench, work);
 }
 
-async function withOperator<T>(bench: Bench, nodes: number, measure: (bed: Running) => Promise<T>): Promise<T> {
-  bench.progress(`starting ${nodes} nodes`);
-  const bed = await startBed(bench, nodes);
+async function withOperator<T>(
+  bench: Bench,
+  operator: Operator,
+  nodes: number,
+  measure: (bed: Running) => Promise<T>,
+): Promise<T> {
+  bench.progress(`${operator.name}: starting ${nodes} nodes`);
+  const bed = await startBed(bench, nodes, operator.definitions);
   try {
-    const { pid, crashed } = await bed.startOperator({ webhook: false, args: ["--leader-elect"] });
+    const { pid, crashed, user } = await operator.start(bed);
     await bed.apply(configuration("pool", { storagePools: [{ name: "pool1", filePool: {} }] }));
     const readiness = await followReadiness(bed);
     const writes = async (): Promise<number> =>
-      (await bed.plane.writesBy(bed.operatorAccount.user)).filter(({ resource }) => resource !== "leases").length;
+      (await bed.plane.writesBy(user)).filter(({ resource }) => resource !== "leases").length;
     const until: Bed["until"] = async (what, condition) => {
       await bed.until(what, () => crashed.aborted || condition());
       crashed.throwIfAborted();
@@ -108,7 +126,8 @@ async function withOperator<T>(bench: Bench, nodes: number, measure: (bed: Runni
       ...bed,
       pid,
       until,
-      untilReady: () => until("the cluster to be Ready", () => readiness.awaited().length === 0),
+      untilReady: () =>
+        until("the cluster to be Ready", () => !operator.reportsReady || readiness.awaited().length === 0),
       async costOf(action) {
         const before = { writes: await writes(), cpu: cpuSeconds(pid), requests: bed.storage.linstor.requestCount };
         const seconds = await secondsFor(action);
@@ -121,9 +140,10 @@ async function withOperator<T>(bench: Bench, nodes: number, measure: (bed: Runni
   }
 }
 
-/** The time ends with the last satellite. The costs are counted on until the cluster is Ready too. */
-async function installCluster(bench: Bench, bed: Running, nodes: number): Promise<{ install: Cost; peak: number }> {
+/** The time ends with the last satellite. The costs are counted on until the cluster is Ready too, if it says so. */
+async function installCluster(bench: Bench, bed: Running, nodes: number): Promise<Installed> {
   bench.progress("installing");
+  const idle = peakMiB(bed.pid);
   let seconds = Number.NaN;
   const cost = await bed.costOf(async () => {
     seconds = await secondsFor(async () => {
@@ -134,16 +154,21 @@ async function installCluster(bench: Bench, bed: Running, nodes: number): Promis
   });
   const withPool = bed.storage.linstor.world.nodes.all().filter(({ pools }) => pools.get("pool1")).length;
   if (withPool !== nodes) throw new Error(`every satellite is Configured, but only ${withPool} have their pool`);
-  return { install: { ...cost, seconds }, peak: peakMiB(bed.pid) };
+  return { install: { ...cost, seconds }, idle, peak: peakMiB(bed.pid) };
 }
 
 async function quietMinute(bench: Bench, bed: Running): Promise<Cost> {
   bench.progress("watching a quiet minute");
-  await sleep(settleMs);
-  return bed.costOf(() => sleep(60_000));
+  const scale = bench.small ? 0.1 : 1;
+  await sleep(settleMs * scale);
+  return bed.costOf(() => sleep(60_000 * scale));
 }
 
-async function measureChanges(bench: Bench, bed: Running, nodes: number): Promise<Record<string, number>> {
+async function measureChanges(
+  bench: Bench,
+  bed: Running,
+  nodes: number,
+): Promise<Record<"label" | "property" | "join", number>> {
   bench.progress("changing labels, properties and nodes");
   const { world } = bed.storage.linstor;
   const timed = async (change: () => Promise<unknown>, what: string, done: () => unknown): Promise<number> => {

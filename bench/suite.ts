@@ -7,6 +7,8 @@ export type Bench = {
   binaries: KubernetesBinaries;
   /** The folder of the built programs. */
   dist: string;
+  /** Whether to do only a little of each scenario, which checks a set-up. */
+  small: boolean;
   progress(message: string): void;
 };
 
@@ -39,6 +41,15 @@ export function peerPath(setting: `ZEA_BENCH_${string}`): string | undefined {
   return resolve(path);
 }
 
+/** One figure of a row, from Zea's result and the peer's after it, if the peer ran. */
+export function beside<T extends object>(
+  [own, peers]: T[],
+  figure: (result: T) => number,
+  recorded: number,
+): Pick<Row, "value" | "peer" | "peerMeasured"> {
+  return { value: own ? figure(own) : Number.NaN, peer: recorded, peerMeasured: peers ? figure(peers) : undefined };
+}
+
 export function tableOf(peerName: string, rows: Row[]): string {
   const table = new Table({
     head: ["", "Zea", peerName, "Measured", "Ratio", "Target", "Met", "Floor"],
@@ -65,6 +76,10 @@ export function tableOf(peerName: string, rows: Row[]): string {
     ]);
   }
   return table.toString();
+}
+
+export function times<T>(count: number, make: (index: number) => T): T[] {
+  return Array.from({ length: count }, (_, index) => make(index));
 }
 
 export function median(values: number[]): number {

@@ -40,8 +40,7 @@ export function matchesPair({ spec }: LinstorNodeConnection, a: Peer, b: Peer): 
   return terms.length === 0 || terms.some(({ matchLabels }) => matchLabels.every((test) => holds(test, a, b)));
 }
 
-/** LINSTOR ignores case, and may name either node first. */
-/** By either node in lower case, and then by the other. */
+/** By either node in lower case, and then by the other: LINSTOR ignores case, and may name either first. */
 export function byPair(stored: NodeConnection[]): Map<string, Map<string, Properties>> {
   const pairs = new Map<string, Map<string, Properties>>();
   for (const { node_a, node_b, props } of stored) {
