@@ -60,6 +60,11 @@ const KUBE = {
   configMaps: inOwnNamespace("Zea's ConfigMaps", kinds.ConfigMap),
 };
 
+/** A silent satellite fails a view, and is marked offline by then, so that the next one succeeds. */
+export function twice<T>(view: () => Promise<T>): Promise<T> {
+  return view().catch((error: { status?: number }) => (error.status === 500 ? view() : Promise.reject(error)));
+}
+
 const asking = <T>(title: string, read: (client: LinstorClient, call: CallOptions) => Promise<T>) => ({ title, read });
 
 const LINSTOR = {
@@ -67,7 +72,7 @@ const LINSTOR = {
   linstorNodes: asking("LINSTOR's nodes", (client, call) => client.listNodes(call)),
   // From the controller's memory, or one silent satellite would hide every pool.
   pools: asking("storage pools", (client, call) => client.viewPools({ ...call, cached: true })),
-  resources: asking("replicas", (client, call) => client.viewResources(call)),
+  resources: asking("replicas", (client, call) => twice(() => client.viewResources(call))),
   definitions: asking("LINSTOR's volumes", (client, call) => client.listResourceDefinitions(call)),
   resourceGroups: asking("resource groups", (client, call) => client.listResourceGroups(call)),
   linstorSnapshots: asking("LINSTOR's snapshots", (client, call) => client.viewSnapshots(call)),

@@ -78,6 +78,13 @@ test("a satellite's message of several lines is not told again as the cluster's"
   expect(statusOf(seen).problems).toMatchObject([{ kind: "node", message: "held:\n1. drain it" }]);
 });
 
+test("a taint with two effects is one problem", () => {
+  const seen = cluster(1, 0);
+  const key = "drbd.linbit.com/lost-quorum";
+  seen.nodes[0].spec = { taints: ["NoSchedule", "PreferNoSchedule"].map((effect) => ({ key, effect })) };
+  expect(statusOf(seen).problems).toMatchObject([{ name: "node-0", message: `tainted ${key}` }]);
+});
+
 test("an evacuation and held images are shown, and are no problem", () => {
   const seen = cluster(2, 0);
   seen.clusters[0].status.conditions.push({ type: "ImagesHeld", status: "True", reason: "TakenOver" });
@@ -130,6 +137,7 @@ test("with LINSTOR unseen, the headline takes no node for down and no volume for
   seen.unseen = [{ part: "resources", what: "replicas", cause: "failed", why: "silent" }];
   seen.nodes = seen.nodes.map(({ metadata }) => ({ metadata, status: ready() }));
   expect(shown(statusOf(seen))[0]).toBe("No trouble in what could be seen · 3 nodes · 6 volumes");
+  expect(shown(statusOf(seen))).toContainEqual(expect.stringMatching(/^node-0 +Unknown +\? /));
 });
 
 const NAME = `pvc-${UID}`;

@@ -185,6 +185,11 @@ describe("with a simulated LINSTOR", () => {
     expect(await client.listResourceDefinitions()).toEqual([]);
   });
 
+  test("the view that fails as a satellite goes silent is asked for again", async () => {
+    linstor.inject({ effect: "error", path: "/view/resources", times: 1 });
+    expect(await json("volumes", url())).toMatchObject({ unseen: [] });
+  });
+
   test("a PersistentVolume that appears after the first check saves the data", async () => {
     linstor.volumes.add({ name, replicas: ["one", "two"] });
     const list = local.client.list.bind(local.client);

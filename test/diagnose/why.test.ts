@@ -187,6 +187,7 @@ beforeAll(async () => {
   }
   await Promise.all([
     replicated("db", { inUse: "node-1" }),
+    replicated("without-drbd", { replicas: ["node-1"], tieBreaker: undefined, replicated: false }),
     local("cache", "node-1"),
     claim("later", "ssd"),
     attach("db", "node-1"),

@@ -28,7 +28,9 @@ export const STATE_TONES: Record<State, Tone> = {
 export function statusScreen(report: StatusReport, shape: Shape, height: number | undefined): Screen {
   const barWidth = shape.width >= 110 ? 30 : 10;
   const problems = [...groupBy(report.problems, ({ kind, message }) => `${kind}: ${message}`).values()];
-  const byName = report.nodes.flatMap((node) => nodeRows(node, barWidth));
+  const countable = !report.unseen.some(({ part }) => part === "resources" || part === "pvs");
+  const rowsOf = (node: NodeEntry): Text[][] => nodeRows(node, barWidth, countable);
+  const byName = report.nodes.flatMap(rowsOf);
   const whole = { report, problems, totals: [], nodes: byName };
   if (!height) {
     const room = { problems: Infinity, activities: Infinity, volumes: Infinity, totals: 0, nodes: Infinity, lines: 0 };
@@ -40,7 +42,7 @@ export function statusScreen(report: StatusReport, shape: Shape, height: number 
   }
   const complete = fill(whole, shape, height);
   if (complete.room.nodes >= byName.length) return complete.screen;
-  const nodes = [...report.nodes].sort((a, b) => urgency(b) - urgency(a)).flatMap((node) => nodeRows(node, barWidth));
+  const nodes = [...report.nodes].sort((a, b) => urgency(b) - urgency(a)).flatMap(rowsOf);
   return fill({ ...whole, nodes, totals: totalRows(report.nodes, barWidth) }, shape, height).screen;
 }
 
@@ -191,8 +193,8 @@ const NODE_TONES: Partial<Record<NodeEntry["state"], Tone>> = {
   Unknown: "dim",
 };
 
-function nodeRows({ name, state, volumes, pools }: NodeEntry, barWidth: number): Text[][] {
-  const own = [name, toned(NODE_TONES[state] ?? "bad", state), String(volumes)];
+function nodeRows({ name, state, volumes, pools }: NodeEntry, barWidth: number, countable: boolean): Text[][] {
+  const own = [name, toned(NODE_TONES[state] ?? "bad", state), countable ? String(volumes) : "?"];
   if (pools.length === 0) return [own];
   return pools.map((pool, index) => [...(index === 0 ? own : ["", "", ""]), ...poolCells(pool, barWidth)]);
 }

@@ -55,7 +55,11 @@ export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: V
   const open = concerned.filter((needs) => isUp(needs) && judged.get(needs)?.some((one) => one.severity === "unseen"));
   const left = visit.probing && open.length > 0 ? await probeAll(open, visit, visit.probing, judge) : [];
   const inOrder = concerned.flatMap((needs) => judged.get(needs) ?? []);
-  return [...inOrder, ...chosen.flatMap((needs) => [...checkReported(needs, all)]), ...left];
+  // What a node said before it went down is no proof that it works.
+  const reported = chosen.flatMap((needs) =>
+    [...checkReported(needs, all)].filter(({ severity }) => severity !== "ok" || isUp(needs)),
+  );
+  return [...inOrder, ...reported, ...left];
 }
 
 const componentOf = ({ metadata }: OwnPod): string | undefined => metadata.labels?.[LABEL.component];

@@ -116,9 +116,11 @@ function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
     const ready = satellite && conditionOf(satellite, "Ready");
     const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message;
     const fault = restarting.has(name) && state !== "NotReady" ? undefined : (NODE_FAULTS[state] ?? unready);
-    const taints = hosts.get(name)?.spec?.taints?.filter(({ key }) => key.startsWith("drbd.linbit.com/")) ?? [];
+    // A node can have one key with two effects.
+    const keys = new Set(hosts.get(name)?.spec?.taints?.map(({ key }) => key));
+    const taints = [...keys].filter((key) => key.startsWith("drbd.linbit.com/"));
     const command = `zea why node ${shellWord(name)}`;
-    return [fault, problem, ...taints.map(({ key }) => `tainted ${key}`)].flatMap((message): Problem[] =>
+    return [fault, problem, ...taints.map((key) => `tainted ${key}`)].flatMap((message): Problem[] =>
       message ? [{ severity: "error", kind: "node", name, message, command }] : [],
     );
   });

@@ -2,7 +2,7 @@
 import { isLocalDriver, localNames } from "../../api/local-names.ts";
 import { bytesOf, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
-import { degradation, layoutOf, type Volume } from "../../decide/safety.ts";
+import { degradation, type Volume } from "../../decide/safety.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Node, PersistentVolume } from "../../kube/model/types.generated.ts";
@@ -10,6 +10,7 @@ import { resourceOfHandle } from "../../linstor/model/handle.ts";
 import type { LinstorResource } from "../../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { groupBy } from "../../runtime/model/group.ts";
+import { shownLayoutOf } from "../layout.ts";
 import type { Snapshot } from "../snapshot.ts";
 
 export type Kind = "replicated" | "local";
@@ -94,7 +95,7 @@ function claimUses({ pods = [] }: Seen): { claim: string; pod: string }[] {
 }
 
 function volumeFrom(resources: LinstorResource[]): Volume | undefined {
-  return [...layoutOf(resources).values()][0]?.[0];
+  return [...shownLayoutOf(resources).values()][0]?.[0];
 }
 
 function replicatedHealth(resources: LinstorResource[]): Health {
@@ -105,8 +106,7 @@ function replicatedHealth(resources: LinstorResource[]): Health {
       node,
       diskful,
       state,
-      // LINSTOR reports no state for the disk of a volume without DRBD, only whether its satellite answers.
-      healthy: healthy || (!volume.replicated && resources.some((one) => idOf(one.node_name) === node && one.state)),
+      healthy,
       inUse,
     }))
     .sort((a, b) => Number(b.diskful) - Number(a.diskful) || compareText(a.node, b.node));

@@ -5,14 +5,14 @@ import type { LogicalVolume } from "../../api/logical-volume.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { attachmentName, bindingOf } from "../../decide/failover/objects.ts";
 import { claimsOf, hasFinished, isReady } from "../../decide/pods.ts";
-import { layoutOf } from "../../decide/safety.ts";
 import { compareText, type Named } from "../../kube/model/object.ts";
 import type { Event } from "../../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, type Resource } from "../../kube/resources.ts";
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import { topolvmLeases } from "../../render/local-accounts.ts";
 import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
-import type { Source } from "../snapshot.ts";
+import { shownLayoutOf } from "../layout.ts";
+import { type Source, twice } from "../snapshot.ts";
 import { reportOn } from "./local-volumes.ts";
 import { notFound } from "./not-found.ts";
 import { Reader } from "./reader.ts";
@@ -145,11 +145,6 @@ async function aroundNode(reader: Reader, scene: Scene, call: CallOptions): Prom
   await Promise.all([reader.fill(scene.nodes, kinds.Node, peers), reader.fill(scene.satellites, SATELLITES, peers)]);
 }
 
-/** A silent satellite fails a view, and is marked offline by then, so that the next one succeeds. */
-function twice<T>(view: () => Promise<T>): Promise<T> {
-  return view().catch((error: { status?: number }) => (error.status === 500 ? view() : Promise.reject(error)));
-}
-
 /** With the nodes of those volumes and `others`, or without `others` all nodes. */
 async function linstorFacts(
   client: LinstorClient,
@@ -158,7 +153,7 @@ async function linstorFacts(
   others: string[] | undefined,
 ): Promise<LinstorFacts> {
   const resources = await twice(() => client.viewResources({ ...call, resources: [...new Set(names)] }));
-  const layout = layoutOf(resources);
+  const layout = shownLayoutOf(resources);
   const nodes = await client.listNodes({ ...call, nodes: others && [...new Set([...others, ...layout.keys()])] });
   return {
     resources,
