@@ -144,4 +144,11 @@ describe.each(["stand-in", "real"])("with %s controllers", (controllers) => {
     await expect.poll(() => linstor.listNodes()).toMatchObject([{ name: "node-1" }]);
     linstor.close();
   });
+
+  test.runIf(controllers === "real")("a Node that the user creates can have volumes attached", async () => {
+    await cluster.client.create({ apiVersion: "v1", kind: "Node", metadata: { name: "late" } });
+    await expect
+      .poll(() => cluster.nodes.informer.get("late")?.metadata.annotations)
+      .toMatchObject({ "volumes.kubernetes.io/controller-managed-attach-detach": "true" });
+  });
 });

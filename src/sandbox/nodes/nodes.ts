@@ -41,6 +41,8 @@ export type NodeOptions = {
 
 const leaseSeconds = 40;
 const manager = "zea-sandbox";
+/** A kubelet sets it. Without it, the controller manager attaches no volume to the node. */
+const ATTACH = "volumes.kubernetes.io/controller-managed-attach-detach";
 
 /** Registers simulated nodes and keeps them Ready. A Node that somebody else creates gets a host as well. */
 export async function runNodes(context: Context, { kubeletPort, heartbeats }: NodeOptions): Promise<Nodes> {
@@ -63,6 +65,8 @@ export async function runNodes(context: Context, { kubeletPort, heartbeats }: No
     const host = hosts.get(name) ?? boot({ name });
     if (host.off) return "onChange";
     if (heartbeats) await client.apply(leaseOf(node), { manager });
+    if (heartbeats && !node.metadata.annotations?.[ATTACH])
+      await client.patch(kinds.Node, { name }, "merge", { metadata: { annotations: { [ATTACH]: "true" } } });
     if (!isHealthy(node, kubeletPort)) {
       await client.patch(
         kinds.Node,
@@ -92,7 +96,7 @@ export async function runNodes(context: Context, { kubeletPort, heartbeats }: No
     add: (...requests) =>
       inBatches(requests.map(boot), async (host) => {
         const { name, spec } = host;
-        const annotations = { "volumes.kubernetes.io/controller-managed-attach-detach": "true", ...host.annotations };
+        const annotations = { [ATTACH]: "true", ...host.annotations };
         const standard = {
           "kubernetes.io/hostname": name.slice(0, 63).replace(/[.-]+$/, ""),
           "kubernetes.io/os": "linux",
