@@ -1,5 +1,6 @@
 # DRBD replicates over a network of its own. Give each node that interface in LINSTOR, with its address there:
 #   linstor node interface create NODE replication ADDRESS
+# To have Zea do that from a label of the Node, see docs/how-to/storage-networks.md.
 apiVersion: piraeus.io/v1
 kind: LinstorCluster
 metadata:
@@ -11,9 +12,7 @@ kind: LinstorSatelliteConfiguration
 metadata:
   name: host-network
 spec:
-  podTemplate:
-    spec:
-      hostNetwork: true
+  hostNetwork: true
   storagePools:
     - name: data
       lvmPool: { volumeGroup: vg-data }
