@@ -120,7 +120,10 @@ export const localAtScale: Suite = {
     });
     yield* [
       { ...row("1,000 claims at once -> 1,000 PVs", "s", "made", 12), floor: large.create },
-      { ...row("1,000 claims deleted -> space is free", "s", "freed", 12), floor: large.remove },
+      {
+        ...row("1,000 claims deleted -> space is free", "s", "freed", 12),
+        floor: Math.max(large.remove, large.released),
+      },
       row("Controller CPU", "s", "controllerCpu", 12),
       row("CPU of the ten node processes, LVM aside", "s", "nodeCpu", 12),
       row("API requests", "", "requests", 12),
@@ -140,7 +143,8 @@ function costOf(bench: Bench, claims: number) {
       requests: (await bed.requests()).all,
     });
     const before = await spent();
-    const { made, freed } = await atOnce(bed, claims);
+    const { made, freed, released } = await atOnce(bed, claims);
+    bench.progress(`made in ${made.toFixed(1)} s, released in ${released.toFixed(1)} s, free in ${freed.toFixed(1)} s`);
     const after = await spent();
     const controllerPeak = total(bed.controllers, peakMiB);
     const nodePeak = Math.max(...bed.nodes.map(({ pid }) => peakMiB(pid)));
@@ -151,6 +155,7 @@ function costOf(bench: Bench, claims: number) {
     return {
       made,
       freed,
+      released,
       controllerPeak,
       nodePeak,
       ...floor,
