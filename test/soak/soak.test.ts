@@ -40,16 +40,19 @@ async function strike(soak, name) {
   count(name);
 }
 
-/** Up to two faults at a time, each with an action to fall upon. */
+/** Up to two faults at a time, each with actions to fall upon. */
 async function storm(soak, faults) {
   for (let [first, ...rest] = faults; first; [first, ...rest] = rest) {
     const overlaps = rest.length > 0 && FAULTS[rest[0]].on !== FAULTS[first].on && (seconds === 0 || random.oneIn(2));
     const together = overlaps ? [first, rest.shift()] : [first];
     const work = async () => {
       for (const _ of together) await act(soak, ACTIONS, nextAction);
+      for (const _ of seconds > 0 ? together : []) {
+        await soak.pause(random.between(0, 2_000));
+        await act(soak, ACTIONS, nextAction);
+      }
     };
     await Promise.all([...together.map((name) => strike(soak, name)), work()]);
-    if (seconds > 0) await soak.pause(random.between(0, 3_000));
   }
 }
 
@@ -106,13 +109,18 @@ async function calm(soak) {
   soak.watch.check();
   soak.watch.checkLogs();
   if (!soak.sparesVeterans()) usage.warmedUp();
-  await usage.sample(soak.programs.all.filter(({ veteran }) => veteran));
-  usage.check();
+  const isFlat = async () => {
+    await usage.sample(soak.programs.all.filter(({ veteran }) => veteran));
+    return usage.check();
+  };
+  // Spare connections to LINSTOR are closed only after a while, so a rise has to outlast that.
+  await soak.until("memory and connections to be flat", isFlat, { intervalMs: 20_000, timeoutMs: 40_000 });
   soak.busy.clear();
   soak.mayGo.clear();
   count("calm");
   soak.note(`CALM ${counts.get("calm")}`);
-  if (seconds > 0) say(`calm point ${counts.get("calm")} after ${Math.round(soak.elapsed())} of ${seconds} s`);
+  const progress = `calm point ${counts.get("calm")} after ${Math.round(soak.elapsed())} of ${seconds} s`;
+  if (seconds > 0) say(`${progress}; heap in MiB and sockets: ${usage.latest()}`);
 }
 
 async function run(soak) {

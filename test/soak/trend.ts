@@ -31,7 +31,12 @@ export function trackUsage() {
           if (late - early > allowed) throw new Error(`${figure} of ${name} keeps growing: ${series}`);
         }
       }
+      return true;
     },
+    latest: () =>
+      [...lives]
+        .map(([name, { samples }]) => `${name} ${samples.at(-1).heapMib.toFixed(1)} ${samples.at(-1).sockets}`)
+        .join(", "),
     describe: () =>
       [...lives].map(([name, { samples }]) => {
         const figures = Object.keys(ALLOWED_RISE).map(

@@ -104,7 +104,6 @@ export async function makeClaims(soak) {
   if (wishes.claims.size >= MOST_CLAIMS) return false;
   for (const node of [...LOCAL_NODES, random.pick(LOCAL_NODES)]) {
     const name = `claim-${soak.serial()}`;
-    wishes.claims.set(name, { node, steps: 1 });
     const claim = {
       apiVersion: "v1",
       kind: "PersistentVolumeClaim",
@@ -117,6 +116,8 @@ export async function makeClaims(soak) {
       },
     };
     await soak.insist(`create ${name} on ${node}`, () => created(cluster.client.create(claim)));
+    // Only now, or a deletion could overtake it.
+    wishes.claims.set(name, { node, steps: 1 });
   }
 }
 
@@ -185,7 +186,10 @@ export const ACTIONS = {
   "pool added or removed": (soak) => edit(soak, { sparePool: !soak.wishes.sparePool }),
   rollout: (soak) => edit(soak, { template: `${soak.serial()}` }),
   "LINSTOR upgraded": (soak) => edit(soak, { patchRelease: soak.wishes.patchRelease + 1 }),
-  "node joined": join,
+  async "nodes joined"(soak) {
+    if ((await join(soak)) === false) return false;
+    if (soak.random.oneIn(2)) await join(soak);
+  },
   "zone changed"(soak) {
     const node = soak.random.pick([...LOCAL_NODES, ...movable(soak)]);
     const zone = soak.wishes.nodes.get(node) && soak.random.oneIn(2) ? undefined : `zone-${soak.serial()}`;
