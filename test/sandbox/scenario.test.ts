@@ -101,6 +101,7 @@ test("a benchmark row is met only within its target, and never without a figure"
   expect([10, 10.1, Number.NaN].map((value) => isMet({ ...row, value }))).toEqual([true, false, false]);
   expect([0, 1].map((value) => isMet({ ...row, value, target: { atMost: 0 } }))).toEqual([true, false]);
   expect(tableOf("Peer", [{ ...row, value: 12, floor: 4 }])).toMatch(
-    /install │ +12 s │ 100 s │ 0.12x │ +0.1x │ NO +│ +4 s/,
+    /install │ +12 s │ 100 s │ earlier +│ 0.12x │ +0.1x │ NO +│ +4 s/,
   );
+  expect(tableOf("Peer", [{ ...row, value: 12, peerMeasured: 150 }])).toMatch(/150 s │ this run │ 0.08x │ +0.1x │ yes/);
 });
