@@ -28,11 +28,12 @@ test("the simulated LINSTOR shows a sandbox's volume through a fail-over, until 
   listing.add("db", { disks: ["n1", "n2"], diskless: ["n3"], pools: ["pool"], sizeBytes: 2 ** 30 });
   listing.open("db", "n1");
   expect(await shown()).toEqual(["n1* sees 2", "n2 sees 2", "n3 sees 2"]);
-  for (const other of ["n1", "n2", "n3"]) listing.setLink("n1", other, false);
+  listing.setCutOff("n1", true);
+  expect(linstor.volumes.describe("db")).toMatchObject({ n1: "Outdated", n2: "UpToDate" });
   listing.open("db", "n2");
   listing.close("db", "n1");
   expect(await shown()).toEqual(["n1 sees 0", "n2* sees 1", "n3 sees 1"]);
-  for (const other of ["n2", "n3"]) listing.setLink(other, "n1", true);
+  listing.setCutOff("n1", false);
   expect(await shown()).toEqual(["n1 sees 2", "n2* sees 2", "n3 sees 2"]);
   listing.remove("db");
   expect(await shown()).toBeUndefined();

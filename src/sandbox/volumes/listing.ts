@@ -1,4 +1,5 @@
 import { sameName } from "../../linstor/model/address.ts";
+import type { NodeRecord } from "../simulator/records.ts";
 import type { SimulatedLinstor } from "../simulator/server.ts";
 
 type Listed = { disks: string[]; diskless: string[]; pools: string[]; sizeBytes: number };
@@ -7,7 +8,7 @@ type Listed = { disks: string[]; diskless: string[]; pools: string[]; sizeBytes:
 export class Listing {
   readonly #linstor: SimulatedLinstor;
   readonly #users = new Map<string, string>();
-  readonly #cuts = new Map<string, () => void>();
+  readonly #cuts = new Map<string, (readonly [NodeRecord, NodeRecord])[]>();
 
   constructor(linstor: SimulatedLinstor) {
     this.#linstor = linstor;
@@ -47,11 +48,15 @@ export class Listing {
     if (this.#has(name) && this.#users.get(name) === node) this.#linstor.volumes.use(name, undefined);
   }
 
-  setLink(a: string, b: string, up: boolean): void {
-    const key = [a, b].sort().join(" ");
-    this.#cuts.get(key)?.();
-    this.#cuts.delete(key);
-    if (!up && a !== b && this.knows(a) && this.knows(b)) this.#cuts.set(key, this.#linstor.volumes.cut(a, b));
+  /** All its links go at once. One by one, it would keep quorum for a moment and leave a survivor Outdated. */
+  setCutOff(node: string, cutOff: boolean): void {
+    const { world } = this.#linstor;
+    for (const pair of this.#cuts.get(node) ?? []) world.drbd.cuts.delete(pair);
+    const own = cutOff ? world.nodes.get(node) : undefined;
+    const pairs = own ? world.nodes.all().flatMap((other) => (other === own ? [] : [[own, other] as const])) : [];
+    for (const pair of pairs) world.drbd.cuts.add(pair);
+    this.#cuts.set(node, pairs);
+    world.settle();
   }
 
   #has(name: string): boolean {

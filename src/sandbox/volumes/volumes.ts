@@ -128,8 +128,8 @@ export async function runVolumes(sandbox: Sandbox, options: VolumeOptions): Prom
     for (const { metadata: other } of nodes.informer.list()) {
       const up = cut !== "storage" && cutOf(other.name) !== "storage";
       replication.setLink(name, other.name, up);
-      listing?.setLink(name, other.name, up && cut !== "power" && cutOf(other.name) !== "power");
     }
+    listing?.setCutOff(name, cut === "power" || cut === "storage");
     const said = cut === "power" ? "has lost power" : cut === "storage" ? "has lost its DRBD links" : "is whole";
     const hint = cut && said === "is whole" ? `: ${CUT_LABEL} must be power or storage` : "";
     options.report(`Simulated node ${name} ${said}${hint}.`);
