@@ -207,6 +207,15 @@ describe("warns about", () => {
       withPools({ name: "data", zfsPool: { zpoolCreateArguments: ["-f"] } }),
       "spec.storagePools[0].zfsPool.zpoolCreateArguments",
     ],
+    ...[
+      ["filePool", "directory", "/mnt/data.1"],
+      ["lvmPool", "volumeGroup", "vg.1"],
+      ["zfsPool", "zPool", "tank/a:b"],
+    ].map(([type, field, value]) => [
+      `a ${field} that LINSTOR refuses`,
+      withPools({ name: "data", [type]: { [field]: value } }),
+      `spec.storagePools[0].${type}.${field}`,
+    ]),
     [
       "a pool's property without a value",
       withPools({ name: "data", lvmPool: {}, properties: [{ name: "a" }] }),

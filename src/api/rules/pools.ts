@@ -102,7 +102,11 @@ function* checkBackend(pool: StoragePool, type: PoolType, path: Path): Iterable<
   for (const [field, value] of Object.entries(pool[type] ?? {})) {
     if (typeof value !== "string" || value === "") continue;
     if ((field === "volumeGroup" || field === "thinPool") && !/^[\w.+-]+$/.test(value)) {
-      yield error([...path, field], `${quote(value)} is not an LVM name`, "use letters, digits, '.', '+', '-' and '_'");
+      yield error([...path, field], `${quote(value)} is not an LVM name`, "use letters, digits, '-' and '_'");
+    } else if (field !== "sharedSpace" && !/^[\w/-]+$/.test(value)) {
+      // No error, since the pool may have been registered in another way.
+      const remedy = "use only letters, digits, '-', '_' and, in a path, '/'";
+      yield warning([...path, field], `LINSTOR refuses to register a pool on ${quote(value)}`, remedy);
     }
     if (field === "directory") yield* checkHostPath(value, "/", [...path, field]);
   }
