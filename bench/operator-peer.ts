@@ -52,13 +52,13 @@ export function piraeusOperator(): Operator | undefined {
         folder: plane.folder,
         // It asks for the controller by its Service's name. As a proxy, the simulator gets that with no look-up.
         env: { HTTP_PROXY: storage.url },
+        // Outside a pod it cannot elect a leader, so unlike Zea it is spared the renewals of a Lease.
         args: [
           `--kubeconfig=${kubeconfig}`,
           `--namespace=${namespace}`,
           `--image-config-map-name=${name}`,
           `--health-probe-bind-address=${health}`,
           "--metrics-bind-address=0",
-          "--leader-elect",
           "--zap-devel=false",
         ],
       });

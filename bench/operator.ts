@@ -41,7 +41,8 @@ export const operatorSuite: Suite = {
       }));
     const own = await measure(zeaOperator);
     const floor = await floorOf(bench, own.work);
-    const results = piraeus ? [own, await measure(piraeus)] : [own];
+    const [peers] = await Promise.allSettled(piraeus ? [measure(piraeus)] : []);
+    const results = peers?.status === "fulfilled" ? [own, peers.value] : [own];
 
     type Figure = (result: typeof own) => number;
     const row = (name: string, unit: Row["unit"], figure: Figure, recorded: number, target: Row["target"]): Row => ({
@@ -63,6 +64,7 @@ export const operatorSuite: Suite = {
       row("... operator CPU", "s", (r) => r.quiet.cpu, 41, { ratio: 0.01 }),
       row("... requests to LINSTOR", "", (r) => r.quiet.requests, 205, { atMost: 20 }),
     ];
+    if (peers?.status === "rejected") throw peers.reason;
   },
 };
 
