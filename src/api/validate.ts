@@ -16,8 +16,6 @@ import { type SatelliteSpec, satelliteKind } from "./satellite.ts";
 import { schemaOfShape } from "./shapes.ts";
 import { type Conformed, conform } from "./structure.ts";
 
-export { formatPath, formatProblem, isError, type Problem } from "./problem.ts";
-
 /**
  * What is wrong with an object of the four kinds or a LINSTOR StorageClass; nothing for any other object.
  * `previous` makes it an update: errors that were already stored become warnings, so that they never block a

@@ -1,8 +1,9 @@
 /** Reads off an installation's workloads which images it runs. */
 import type { LinstorCluster } from "../api/cluster.ts";
 import { imageComponents } from "../api/image-source.ts";
+import { isError } from "../api/problem.ts";
 import type { LinstorSatellite } from "../api/satellite.ts";
-import { isError, validate } from "../api/validate.ts";
+import { validate } from "../api/validate.ts";
 import { compareText, type KubeObject, type Named } from "../kube/model/object.ts";
 import type { Container, Node, PolicyRule } from "../kube/model/types.generated.ts";
 import { renderCluster } from "../render/cluster.ts";

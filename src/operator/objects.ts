@@ -1,5 +1,7 @@
 /** From what was rendered to objects in Kubernetes, and to the `Applied` condition. */
-import { formatProblem, isError, validate } from "../api/validate.ts";
+
+import { formatProblem, isError } from "../api/problem.ts";
+import { validate } from "../api/validate.ts";
 import { met, unmet } from "../decide/findings.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { Finding } from "../kube/model/conditions.ts";

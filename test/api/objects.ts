@@ -1,4 +1,5 @@
-import { formatPath, validate } from "../../src/api/validate.ts";
+import { formatPath } from "../../src/api/problem.ts";
+import { validate } from "../../src/api/validate.ts";
 
 const resource = (kind) => (spec) => ({ apiVersion: "piraeus.io/v1", kind, metadata: { name: "example" }, spec });
 

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { formatProblem, validate } from "../../src/api/validate.ts";
+import { formatProblem } from "../../src/api/problem.ts";
+import { validate } from "../../src/api/validate.ts";
 import { storageClass } from "./objects.ts";
 
 const severities = (key, value) => validate(storageClass({ [key]: value })).map(({ severity }) => severity);

@@ -1,7 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { kinds, schemaOf } from "../../src/api/crds.ts";
-import { formatProblem, validate, validateManifest } from "../../src/api/validate.ts";
+import { formatProblem } from "../../src/api/problem.ts";
+import { validate, validateManifest } from "../../src/api/validate.ts";
 import { cluster, configuration, connection, satellite, verdicts, withPools } from "./objects.ts";
 
 const expression = (requirement) => ({ nodeAffinity: { nodeSelectorTerms: [{ matchExpressions: [requirement] }] } });

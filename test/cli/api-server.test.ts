@@ -1,7 +1,8 @@
 // Holds `crds`, `check` and `render` to the judgement of a real API server.
 import { readdirSync, readFileSync } from "node:fs";
 import { beforeAll, describe, expect, test } from "vitest";
-import { isError, validateManifest } from "../../src/api/validate.ts";
+import { isError } from "../../src/api/problem.ts";
+import { validateManifest } from "../../src/api/validate.ts";
 import { formatFinding } from "../../src/cli/findings.ts";
 import { readManifests } from "../../src/cli/manifests.ts";
 import { formatObjects } from "../../src/cli/output.ts";

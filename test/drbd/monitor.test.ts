@@ -84,7 +84,7 @@ test("without drbdsetup, the problem says so", async () => {
   expect(await until(() => problems[0])).toMatch(/must be on PATH/);
 });
 
-test("hazard 9: a stream that has gone silent is found out by the probe, and replaced", async () => {
+test("a stream that has gone silent is found out by the probe, and replaced", async () => {
   const { drbdsetup, problems, resource } = follow("", { probeMs: 100 });
   await until(resource);
   drbdsetup.print(promotable, true);
@@ -92,7 +92,7 @@ test("hazard 9: a stream that has gone silent is found out by the probe, and rep
   expect(problems).toEqual(["events2 has stopped reporting changes"]);
 });
 
-test("hazard 9: a frozen state is not confirmed", async () => {
+test("a frozen state is not confirmed", async () => {
   const { drbdsetup, monitor, resource } = follow();
   await until(resource);
   expect(await monitor.confirm([name])).toBe(true);

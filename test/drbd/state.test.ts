@@ -51,7 +51,7 @@ test("a destroyed resource leaves nothing, and a renamed one keeps its state", (
   expect([renamed.name, renamed.peers.size]).toEqual(["pvc-86a06abc-ab25-40b6-b462-fc6bd0204a92", 2]);
 });
 
-test("F3: unknown fields, objects and verbs, huge counters and CRLF change nothing", () => {
+test("unknown fields, objects and verbs, huge counters and CRLF change nothing", () => {
   const lines = linesOf("04-primary-partitioned", "node-a.events2").slice(0, 24);
   const field = fc.constantFrom("ap-in-flight:18446744073709551608", "eta:nan", "__proto__:x", "new:a:b", "bare", "x:");
   const stranger = fc.constantFrom("", "change gadget name:other size:1", "ponder resource name:other");

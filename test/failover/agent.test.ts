@@ -603,7 +603,7 @@ describe("taints", () => {
     expect(world.taints("a")).toEqual([]);
   });
 
-  test("hazard 10: a rebooted node keeps its taint until its volumes are up", async () => {
+  test("a rebooted node keeps its taint until its volumes are up", async () => {
     const world = await afterDeath(database());
     world.startKubelet("a");
     world.startAgent("a");

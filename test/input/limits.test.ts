@@ -1,7 +1,8 @@
 import { readFileSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { LIMITS } from "../../src/api/limits.ts";
-import { formatProblem, isError, validate, validateManifest } from "../../src/api/validate.ts";
+import { formatProblem, isError } from "../../src/api/problem.ts";
+import { validate, validateManifest } from "../../src/api/validate.ts";
 import { LIMITS as BACKUP } from "../../src/backup/format.ts";
 import { YAML_LIMITS } from "../../src/kube/model/yaml.ts";
 import { MAX_BODY_BYTES } from "../../src/operator/admission/server.ts";

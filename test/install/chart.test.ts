@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { isError, validate } from "../../src/api/validate.ts";
+import { isError } from "../../src/api/problem.ts";
+import { validate } from "../../src/api/validate.ts";
 import { parseYaml } from "../../src/kube/model/yaml.ts";
 import { render, template } from "./render.ts";
 

@@ -64,6 +64,15 @@ const settle = () => new Promise((resolve) => setImmediate(() => setImmediate(re
 export function manualClock() {
   let now = 0;
   const timers = new Set<{ at: number; action: () => void }>();
+  /** Fires the first timer that is due by `end`, or else moves on to `end`. */
+  function step(end: number): boolean {
+    const [next] = [...timers].filter(({ at }) => at <= end).sort((a, b) => a.at - b.at);
+    now = Math.max(now, next?.at ?? end);
+    if (!next) return false;
+    timers.delete(next);
+    next.action();
+    return true;
+  }
   return {
     now: () => now,
     date: () => new Date(1_800_000_000_000 + now),
@@ -77,17 +86,16 @@ export function manualClock() {
     jump(ms: number) {
       now += ms;
     },
+    /** Lets promises come to rest before each timer, so those that they set are fired too. */
     async advance(ms: number) {
       const end = now + ms;
-      for (;;) {
-        await settle();
-        const [next] = [...timers].filter(({ at }) => at <= end).sort((a, b) => a.at - b.at);
-        if (!next) break;
-        timers.delete(next);
-        now = Math.max(now, next.at);
-        next.action();
-      }
-      now = end;
+      do await settle();
+      while (step(end));
+    },
+    /** With no turn of the event loop, in which a socket could get ahead of a timer. */
+    advanceAtOnce(ms: number) {
+      const end = now + ms;
+      while (step(end));
     },
   };
 }

@@ -69,7 +69,7 @@ const STEPS = [
   [/^start controller$/, (stage) => stage.simulator.up()],
   [/^start controller with a new database$/, (stage) => stage.newDatabase()],
   [/^(kill|freeze|thaw) (node-\w)/, (stage, verb, host) => stage.simulator.machine(host)[verb]()],
-  [/^wait (\d+) s$/, (stage, seconds) => stage.clock.advance(seconds * 1_000)],
+  [/^wait (\d+) s$/, (stage, seconds) => stage.clock.advanceAtOnce(seconds * 1_000)],
   [
     /^delete all nodes but (.+)/,
     (stage, kept) => {

@@ -5,8 +5,8 @@ import { parseJson } from "../../src/linstor/answers.ts";
 import { Code, returnCodeSchema } from "../../src/linstor/model/return-codes.ts";
 import { Machine } from "../../src/sandbox/simulator/machine.ts";
 import { REAL_WAITS, startSimulatedLinstor } from "../../src/sandbox/simulator/server.ts";
+import { manualClock } from "../kube/support.ts";
 import { until } from "../support/until.ts";
-import { manualClock } from "./manual-clock.ts";
 import { recording } from "./recordings.ts";
 import { perform, recordedMachine } from "./replay-steps.ts";
 
@@ -152,7 +152,7 @@ async function followPolling(stage, line) {
   if (line.id !== "09:1") {
     expect.soft(parseJson((await stage.send(line)).response).connection_status, `${line.id} at first`).toBe(first);
   }
-  if (later) stage.clock.advance(REAL_WAITS.retryMs);
+  if (later) stage.clock.advanceAtOnce(REAL_WAITS.retryMs);
 }
 
 /** Requests sent together to a controller with a frozen satellite: the quick ones are answered before time passes. */

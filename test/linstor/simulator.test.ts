@@ -3,9 +3,9 @@ import { describe, expect, test } from "vitest";
 import { Code } from "../../src/linstor/model/return-codes.ts";
 import { runProbe } from "../../src/sandbox/simulator/probes.ts";
 import { REAL_WAITS } from "../../src/sandbox/simulator/server.ts";
+import { manualClock } from "../kube/support.ts";
 import { until } from "../support/until.ts";
 import { clientFor, failureOf, nodeAt, simulator } from "./fixtures.ts";
-import { manualClock } from "./manual-clock.ts";
 
 async function oneNode(disks = {}, options = {}) {
   const linstor = await simulator({ machines: [{ hostname: "node-a", addresses: ["127.1.0.1"], disks }], ...options });
@@ -118,7 +118,7 @@ describe("machines", () => {
     const creates = ["node-b", "node-c"].map((name) => client.createNode(nodeAt(name, "127.1.0.9")));
     await until(() => linstor.world.nodes.size === 3);
     expect(linstor.writes.map(({ status }) => status)).toEqual([201, undefined, undefined]);
-    clock.advance(1_000);
+    clock.advanceAtOnce(1_000);
     expect(await Promise.all(creates)).toMatchObject([1, 2].map(() => [{}, { code: Code.notConnected }]));
   });
 
@@ -189,7 +189,7 @@ describe("faults", () => {
     const call = clientFor(linstor.url).listNodes();
     const held = await until(() => linstor.requests[0]);
     expect(held.status).toBeUndefined();
-    clock.advance(3_000);
+    clock.advanceAtOnce(3_000);
     expect(await call).toEqual([]);
   });
 });

@@ -1,9 +1,9 @@
 import { getEventListeners } from "node:events";
 import { describe, expect, test } from "vitest";
 import { RateLimit } from "../../src/linstor/limits.ts";
+import { manualClock } from "../kube/support.ts";
 import { until } from "../support/until.ts";
 import { clientFor, failureOf, serving, simulator, tunnelTo } from "./fixtures.ts";
-import { manualClock } from "./manual-clock.ts";
 
 const write = (client, options = undefined) =>
   client.modifyControllerProperties({ override_props: { "Aux/a": "1" } }, options);
@@ -61,7 +61,7 @@ describe("fail-over", () => {
     const connect = (port) => (port === 1 ? new Promise((resolve) => (openLate = resolve)) : tunnelTo(port));
     const call = write(clientFor(["linstor:1", linstor.url], { connect, clock }));
     await until(() => openLate);
-    clock.advance(5_000);
+    clock.advanceAtOnce(5_000);
     await call;
     const late = await tunnelTo(linstor.port);
     openLate(late);
@@ -91,7 +91,7 @@ describe("deadlines", () => {
     const { clock, client, arrived, spare } = await hung();
     const call = failureOf(write(client, { timeoutMs: 2_000 }));
     await arrived();
-    clock.advance(2_000);
+    clock.advanceAtOnce(2_000);
     expect(await call).toMatchObject({ failure: "lost", message: expect.stringContaining("timed out after 2 s") });
     await client.version();
     expect(spare.requests).toMatchObject([{ method: "GET" }]);
@@ -103,7 +103,7 @@ describe("deadlines", () => {
     const clock = manualClock();
     const call = failureOf(clientFor(url, { clock }).listNodes());
     await until(() => started);
-    clock.advance(30_000);
+    clock.advanceAtOnce(30_000);
     expect((await call).failure).toBe("lost");
   });
 
@@ -112,7 +112,7 @@ describe("deadlines", () => {
     void failureOf(client.version());
     const queued = failureOf(write(client, { timeoutMs: 1_000 }));
     await arrived();
-    clock.advance(1_000);
+    clock.advanceAtOnce(1_000);
     expect((await queued).failure).toBe("unsent");
     expect(linstor.writes).toEqual([]);
   });
@@ -163,9 +163,9 @@ describe("limits", () => {
     const client = clientFor(linstor.url, { qps: 1, timeoutMs: 500, clock });
     await client.version();
     const second = client.version();
-    clock.advance(999);
+    clock.advanceAtOnce(999);
     expect(linstor.requestCount).toBe(1);
-    clock.advance(1);
+    clock.advanceAtOnce(1);
     await second;
     expect(linstor.requestCount).toBe(2);
   });

@@ -112,7 +112,7 @@ function checked(requirement: Requirement): Requirement {
   return requirement;
 }
 
-function int64(text: string): bigint | undefined {
+export function int64(text: string): bigint | undefined {
   if (!/^[-+]?\d{1,63}$/.test(text)) return undefined;
   const value = BigInt(text);
   return BigInt.asIntN(64, value) === value ? value : undefined;

@@ -1,3 +1,5 @@
+import { getField } from "./fields.ts";
+import { int64 } from "./labels.ts";
 import type { Node, NodeSelector, NodeSelectorRequirement, Taint, Toleration } from "./types.generated.ts";
 
 /** A pod's two ways to choose nodes. A node has to satisfy both. */
@@ -7,14 +9,7 @@ export type NodeChoice = {
 };
 
 function labelOf(node: Node, key: string): string | undefined {
-  const labels = node.metadata?.labels;
-  return labels && Object.hasOwn(labels, key) ? labels[key] : undefined;
-}
-
-function integer(text: string | undefined): bigint | undefined {
-  if (text === undefined || !/^[+-]?\d+$/.test(text)) return undefined;
-  const value = BigInt(text);
-  return BigInt.asIntN(64, value) === value ? value : undefined;
+  return getField(node.metadata?.labels, key);
 }
 
 /** As in the scheduler, a malformed requirement (such as `NotIn` with no values) matches no node. */
@@ -31,7 +26,7 @@ function holds({ operator, values }: NodeSelectorRequirement, value: string | un
       return listed.length === 0 && value === undefined;
     case "Gt":
     case "Lt": {
-      const [actual, bound] = [integer(value), integer(listed[0])];
+      const [actual, bound] = [int64(value ?? ""), int64(listed[0] ?? "")];
       if (listed.length !== 1 || actual === undefined || bound === undefined) return false;
       return operator === "Gt" ? actual > bound : actual < bound;
     }

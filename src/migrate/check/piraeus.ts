@@ -1,4 +1,5 @@
-import { formatProblem, isError, validate } from "../../api/validate.ts";
+import { formatProblem, isError } from "../../api/problem.ts";
+import { validate } from "../../api/validate.ts";
 import { hasFinished } from "../../decide/pods.ts";
 import { managerOf, OPERATOR_COMPONENTS } from "../../decide/predecessor.ts";
 import { runningImages } from "../../decide/running-images.ts";

@@ -1,4 +1,4 @@
-import { isError } from "../../api/validate.ts";
+import { isError } from "../../api/problem.ts";
 import { allOf, unmet } from "../../decide/findings.ts";
 import { refOf } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";

@@ -1,5 +1,5 @@
 import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
-import { isError } from "../../api/validate.ts";
+import { isError } from "../../api/problem.ts";
 import { allOf, unknown } from "../../decide/findings.ts";
 import { byName, compareText } from "../../kube/model/object.ts";
 import { matchingConfigurations } from "../../render/configurations.ts";

@@ -1,4 +1,4 @@
-import { isError } from "../../api/validate.ts";
+import { isError } from "../../api/problem.ts";
 import { type ConnectionPlan, type Peer, planConnections } from "../../decide/connections.ts";
 import { allOf, met, unknown, unmet } from "../../decide/findings.ts";
 import { LAST_APPLIED } from "../../decide/properties.ts";

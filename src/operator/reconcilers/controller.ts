@@ -1,4 +1,4 @@
-import { isError } from "../../api/validate.ts";
+import { isError } from "../../api/problem.ts";
 import { met, unknown, unmet } from "../../decide/findings.ts";
 import { controllerProperties, propertyDifference } from "../../decide/properties.ts";
 import type { Next } from "../../kube/queue.ts";

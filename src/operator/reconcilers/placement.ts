@@ -1,7 +1,8 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
+import { isError } from "../../api/problem.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { isError, validate } from "../../api/validate.ts";
+import { validate } from "../../api/validate.ts";
 import { met, unmet } from "../../decide/findings.ts";
 import { isBarred, requestFor } from "../../decide/removal-intent.ts";
 import { controllerUid } from "../../kube/applier.ts";

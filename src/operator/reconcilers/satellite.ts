@@ -1,5 +1,5 @@
+import { isError } from "../../api/problem.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { isError } from "../../api/validate.ts";
 import { allOf, met, unknown } from "../../decide/findings.ts";
 import { backendOf } from "../../decide/pools.ts";
 import type { Finding } from "../../kube/model/conditions.ts";

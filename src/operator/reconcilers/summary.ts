@@ -1,6 +1,6 @@
 import type { ClusterStatus, LinstorCluster } from "../../api/cluster.ts";
+import { isError } from "../../api/problem.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { isError } from "../../api/validate.ts";
 import { reportedCapacity } from "../../decide/capacity.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../decide/findings.ts";
 import { daemonSetGap, deploymentGap, describeUnready, isReady } from "../../decide/pods.ts";

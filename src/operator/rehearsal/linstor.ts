@@ -1,7 +1,8 @@
 /** What the operator would write to LINSTOR for the objects on a stage, and which devices it would format. */
+
+import { isError } from "../../api/problem.ts";
 import { resolveProperties } from "../../api/properties.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { isError } from "../../api/validate.ts";
 import { byPair, planConnections } from "../../decide/connections.ts";
 import type { Format, LinstorChange, PropertyEdit, Snag } from "../../decide/forecast.ts";
 import { pathsToProbe, planGrowth, readRecords } from "../../decide/growth.ts";

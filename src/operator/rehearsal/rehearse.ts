@@ -2,7 +2,8 @@
  * The operator's dry run. Its reconcilers first come to rest on a copy of the cluster as it is, and then again after the
  * change, so that what is due anyway is not put down to the change.
  */
-import { isError } from "../../api/validate.ts";
+
+import { isError } from "../../api/problem.ts";
 import { type Edit, type Forecast, type SatelliteChange, type Snag, volumeEffects } from "../../decide/forecast.ts";
 import { isReady } from "../../decide/pods.ts";
 import { layoutOf } from "../../decide/safety.ts";

@@ -1,5 +1,5 @@
+import { isError } from "../../api/problem.ts";
 import type { Removal } from "../../api/removal.ts";
-import { isError } from "../../api/validate.ts";
 import type { SatelliteChange } from "../../decide/forecast.ts";
 import { judgeRemoval } from "../../decide/removal.ts";
 import { confirmationFor, intentOf, requestFor } from "../../decide/removal-intent.ts";

@@ -1,5 +1,5 @@
+import { isError } from "../../api/problem.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { isError } from "../../api/validate.ts";
 import { unmet } from "../../decide/findings.ts";
 import { intentOf, requestFor } from "../../decide/removal-intent.ts";
 import { hasFinalizer, type Named } from "../../kube/model/object.ts";
