@@ -149,13 +149,5 @@ async function startLocalBed({ binaries, dist }: Bench, options: BedOptions, onS
       const counted = logged.flat().filter(({ resource }) => resource !== "leases");
       return { all: counted.length, writes: counted.filter(({ verb }) => !/^(get|list|watch)$/.test(verb)).length };
     },
-    /** Those of the controller manager's requests so far that come out of the budget of its volume binder. */
-    async binderRequests(): Promise<number> {
-      const logged = await plane.writesBy("system:kube-controller-manager");
-      return logged.filter(
-        ({ verb, resource, subresource }) =>
-          resource.startsWith("persistentvolume") && (verb === "get" || subresource === "status"),
-      ).length;
-    },
   };
 }

@@ -1,6 +1,6 @@
 /** What is asked of a driver. Nothing here knows which one it is. */
 import { setTimeout as sleep } from "node:timers/promises";
-import { type LocalBed, numbered } from "./local-bed.ts";
+import { GROUP_GIB, type LocalBed, numbered } from "./local-bed.ts";
 import { secondsFor } from "./suite.ts";
 
 /** Lets the controller manager's request budget fill again, as it is between claims that come one by one. */
@@ -29,7 +29,7 @@ export async function oneByOne(bed: LocalBed, count: number): Promise<{ bound: n
   return times;
 }
 
-export async function atOnce(bed: LocalBed, count: number): Promise<Deletion & { made: number }> {
+export async function atOnce(bed: LocalBed, count: number): Promise<{ made: number; deletion: Deletion }> {
   const names = numbered("burst-", count);
   const made = await secondsFor(async () => {
     await Promise.all(names.map(bed.createClaim));
@@ -38,28 +38,37 @@ export async function atOnce(bed: LocalBed, count: number): Promise<Deletion & {
   await bed.until(() => names.every((name) => isBound(bed, name)));
   await bed.expectOnDisk(count);
   await sleep(restMs);
-  return { made, ...(await free(bed, names)) };
+  return { made, deletion: await free(bed, names) };
 }
 
+/** The seconds until each stage of a deletion. */
 type Deletion = {
-  /** Seconds until the last LogicalVolume is gone, which in both drivers follows its `lvremove`. */
-  freed: number;
-  /** Seconds until the controller manager has released the last volume, before which no driver may act. */
+  /** The controller manager has released the last volume, before which no driver may act. */
   released: number;
-  /** The requests that it made for that. */
-  binderRequests: number;
+  /** The last LogicalVolume is gone, which in both drivers follows its `lvremove`. */
+  removed: number;
+  /** CSIStorageCapacity offers all the space again. */
+  offered: number;
+  /** The last PersistentVolume is gone. */
+  gone: number;
 };
 
-/** Returns once every object is gone. */
+export function stagesOf({ released, removed, offered, gone }: Deletion): string {
+  const stages = { "PVs released": released, "LVs removed": removed, "space offered": offered, "PVs gone": gone };
+  return Object.entries(stages)
+    .map(([stage, seconds]) => `${stage} ${seconds.toFixed(1)} s`)
+    .join(", ");
+}
+
 async function free(bed: LocalBed, names: string[]): Promise<Deletion> {
-  const before = await bed.binderRequests();
-  const [freed, released] = await Promise.all([
-    secondsFor(() => bed.until(() => bed.objects.list().length === 0)),
-    secondsFor(() => bed.until(() => bed.volumes.list().every(({ status }) => status?.phase !== "Bound"))),
+  const timeTo = (condition: () => boolean): Promise<number> => secondsFor(() => bed.until(condition));
+  const [released, removed, offered, gone] = await Promise.all([
+    timeTo(() => bed.volumes.list().every(({ status }) => status?.phase !== "Bound")),
+    timeTo(() => bed.objects.list().length === 0),
+    timeTo(() => bed.freeGiB() === GROUP_GIB * bed.nodes.length),
+    timeTo(() => bed.volumes.list().length === 0),
     ...names.map(bed.deleteClaim),
   ]);
   await bed.expectOnDisk(0);
-  const binderRequests = (await bed.binderRequests()) - before;
-  await bed.until(() => bed.volumes.list().length === 0);
-  return { freed, released, binderRequests };
+  return { released, removed, offered, gone };
 }

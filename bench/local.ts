@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Daemon } from "../src/sandbox/daemon.ts";
 import { type LocalBed, onLocalBed, zea } from "./local-bed.ts";
-import { atOnce, oneByOne } from "./local-jobs.ts";
+import { atOnce, oneByOne, stagesOf } from "./local-jobs.ts";
 import { topolvm } from "./local-peer.ts";
 import { type Bench, median, type Row, type Suite } from "./suite.ts";
 import { cpuSeconds, peakMiB, residentMiB } from "./usage.ts";
@@ -46,7 +46,7 @@ export const localSuite: Suite = {
       row("Claim created -> CSIStorageCapacity is right", "s", "capacity", 1.08, 0.2),
       { ...row("100 claims at once -> 100 PVs", "s", "made", 32, 0.33), floor: ours.floor.create },
       {
-        ...row("100 claims deleted -> space is free", "s", "freed", 42, 0.25),
+        ...row("100 claims deleted -> space is free", "s", "offered", 42, 0.25),
         floor: Math.max(ours.floor.remove, ours.released),
       },
       row("Node process memory, idle", "MiB", "nodeIdle", 46, 1.35),
@@ -74,8 +74,8 @@ async function measure(bench: Bench, who: string, bed: LocalBed) {
   progress(`${SINGLES} claims, one by one`);
   const single = await oneByOne(bed, SINGLES);
   progress(`${BURST} claims at once`);
-  const { made, freed, released, binderRequests } = await atOnce(bed, BURST);
-  progress(`the controller manager released them in ${released.toFixed(1)} s, with ${binderRequests} requests`);
+  const { made, deletion } = await atOnce(bed, BURST);
+  progress(`deleted: ${stagesOf(deletion)}`);
 
   await sleep(settleMs);
   const [nodeUsed, controllerUsed] = [total(bed.nodes, residentMiB), total(bed.controllers, residentMiB)];
@@ -85,8 +85,7 @@ async function measure(bench: Bench, who: string, bed: LocalBed) {
     worst: Math.max(...single.bound),
     capacity: median(single.capacity),
     made,
-    freed,
-    released,
+    ...deletion,
     nodeIdle,
     nodeUsed,
     controllerIdle,
@@ -121,7 +120,7 @@ export const localAtScale: Suite = {
     yield* [
       { ...row("1,000 claims at once -> 1,000 PVs", "s", "made", 12), floor: large.create },
       {
-        ...row("1,000 claims deleted -> space is free", "s", "freed", 12),
+        ...row("1,000 claims deleted -> space is free", "s", "offered", 12),
         floor: Math.max(large.remove, large.released),
       },
       row("Controller CPU", "s", "controllerCpu", 12),
@@ -143,8 +142,8 @@ function costOf(bench: Bench, claims: number) {
       requests: (await bed.requests()).all,
     });
     const before = await spent();
-    const { made, freed, released } = await atOnce(bed, claims);
-    bench.progress(`made in ${made.toFixed(1)} s, released in ${released.toFixed(1)} s, free in ${freed.toFixed(1)} s`);
+    const { made, deletion } = await atOnce(bed, claims);
+    bench.progress(`made in ${made.toFixed(1)} s; deleted: ${stagesOf(deletion)}`);
     const after = await spent();
     const controllerPeak = total(bed.controllers, peakMiB);
     const nodePeak = Math.max(...bed.nodes.map(({ pid }) => peakMiB(pid)));
@@ -154,8 +153,7 @@ function costOf(bench: Bench, claims: number) {
     );
     return {
       made,
-      freed,
-      released,
+      ...deletion,
       controllerPeak,
       nodePeak,
       ...floor,
