@@ -43,14 +43,14 @@ export function placeSatellite(cluster: LinstorCluster, node: Node, hasSatellite
     return verdict(false, "AffinityMismatch", `it matches no term in spec.nodeAffinity of ${owner}`);
   }
   const taints = untoleratedTaints(node, [...PASSING_TAINTS, ...(tolerations ?? [])]);
-  const barring = taints.find(({ effect }) => effect === "NoExecute" || !hasSatellite);
+  // Kubernetes' own taints, `out-of-service` among them, come and go with a node's health, and take no satellite away.
+  const lasting = taints.filter(({ key }) => !key.startsWith("node.kubernetes.io/"));
+  const barring = hasSatellite ? lasting.find(({ effect }) => effect === "NoExecute") : taints[0];
   if (barring) {
     return verdict(false, "Tainted", `spec.tolerations of ${owner} does not cover its taint ${formatTaint(barring)}`);
   }
-  // Kubernetes' own taints come and go with a node's health, and are no news about its satellite.
-  const lasting = taints.find(({ key }) => !key.startsWith("node.kubernetes.io/"));
-  if (lasting) {
-    const why = `it had one before; its taint ${formatTaint(lasting)}, which ${owner} does not tolerate, only keeps a new one away`;
+  if (lasting[0]) {
+    const why = `it had one before; its taint ${formatTaint(lasting[0])}, which ${owner} does not tolerate, only keeps a new one away`;
     return verdict(true, "KeptDespiteTaint", why);
   }
   const rules = [

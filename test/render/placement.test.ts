@@ -52,6 +52,8 @@ test.each([
   [{ tolerations: [{ key: "role" }] }, tainted("role", "NoExecute"), false, true, /AllNodes/],
   [{}, tainted("node.kubernetes.io/unreachable", "NoExecute"), true, true, /AllNodes/],
   [{}, tainted("node.kubernetes.io/unreachable", "NoSchedule"), true, true, /AllNodes/],
+  [{}, tainted("node.kubernetes.io/out-of-service", "NoExecute"), true, true, /AllNodes/],
+  [{}, tainted("node.kubernetes.io/out-of-service", "NoExecute"), false, false, /Tainted .*out-of-service/],
   [{}, tainted("node.kubernetes.io/unschedulable", "NoSchedule"), false, true, /AllNodes/],
   [{}, tainted("drbd.linbit.com/lost-quorum", "NoSchedule"), false, true, /AllNodes/],
 ])("placement says why: case %#", (spec, where, hasSatellite, expected, why) => {
