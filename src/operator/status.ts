@@ -28,13 +28,38 @@ export function contributed<Status>(parts: Map<string, Contribution<Status>> | u
   };
 }
 
-/** Sets `fields` and the conditions in `findings`, unless the status says just that already. */
+/** By cache and name, the last write that has not ended. */
+const underWay = new WeakMap<object, Map<string, Promise<void>>>();
+
+/**
+ * Sets `fields` and the conditions in `findings`, unless the status says just that already. A write replaces the whole
+ * status, so those to one object take turns: the summary's must not land on a wave that was published after it began.
+ */
 export async function writeStatus<T extends WithStatus>(
-  { client, clock, events, log, signal }: Context,
+  context: Context,
   cache: Informer<T>,
   object: Stored<T>,
   findings: Record<string, Finding | undefined>,
   fields: Partial<T["status"]> = {},
+): Promise<void> {
+  const { name } = object.metadata;
+  const writes = underWay.get(cache) ?? new Map<string, Promise<void>>();
+  const write = (): Promise<void> => writeNow(context, cache, object, findings, fields);
+  const own = writes.get(name)?.then(write, write) ?? write();
+  underWay.set(cache, writes.set(name, own));
+  try {
+    await own;
+  } finally {
+    if (writes.get(name) === own) writes.delete(name);
+  }
+}
+
+async function writeNow<T extends WithStatus>(
+  { client, clock, events, log, signal }: Context,
+  cache: Informer<T>,
+  object: Stored<T>,
+  findings: Record<string, Finding | undefined>,
+  fields: Partial<T["status"]>,
 ): Promise<void> {
   const { name, uid, generation } = object.metadata;
   const before = cache.get(name)?.status;

@@ -58,6 +58,16 @@ export function connectRemoval(context: Context, queues: Queues): void {
   queues.beforeReady.push(deletion);
 
   const satelliteNames = (): string[] => caches.satellites.list().map(({ metadata }) => metadata.name);
+  /** A key holds a long name only in part, and a pass under that part would undo the node's own request. */
+  const nodeOf = (key: string): string => {
+    const short = key.slice(key.indexOf("/") + 1);
+    const known = [
+      ...satelliteNames(),
+      ...stage.registered,
+      ...caches.nodes.list().map(({ metadata }) => metadata.name),
+    ];
+    return known.find((one) => keyFor("", one) === `/${short}`) ?? short;
+  };
   const wakeRemovals = (): void => {
     for (const name of satelliteNames()) if (records.get(name).removal) nodes.add(name, "routine");
   };
@@ -80,16 +90,7 @@ export function connectRemoval(context: Context, queues: Queues): void {
     const life = (one: Named | undefined): unknown =>
       one && [one.metadata.uid, one.metadata.deletionTimestamp, one.metadata.finalizers];
     if (!isDeepStrictEqual(life(current), life(previous))) deletion.add(ALL);
-    for (const key of changedRequests(current, previous)) {
-      const short = key.slice(key.indexOf("/") + 1);
-      const candidates = [
-        ...satelliteNames(),
-        ...stage.registered,
-        ...caches.nodes.list().map(({ metadata }) => metadata.name),
-      ];
-      const name = candidates.find((one) => keyFor("", one) === `/${short}`) ?? short;
-      queues.placement.add(name);
-    }
+    for (const key of changedRequests(current, previous)) queues.placement.add(nodeOf(key));
   });
   caches.satellites.onChange((current, previous) => {
     const name = (current ?? previous)?.metadata.name ?? "";
@@ -110,7 +111,7 @@ export function connectRemoval(context: Context, queues: Queues): void {
   });
 
   deletion.add(ALL);
-  for (const key of changedRequests(caches.cluster(), undefined)) nodes.add(key.slice(key.indexOf("/") + 1), "routine");
+  for (const key of changedRequests(caches.cluster(), undefined)) nodes.add(nodeOf(key), "routine");
 }
 
 function changedRequests(current: Named | undefined, previous: Named | undefined): string[] {

@@ -74,7 +74,7 @@ async function isBeingDeleted({ client, caches, signal }: Stage, { metadata }: N
 async function release(stage: Stage, satellite: Stored<LinstorSatellite>): Promise<Next> {
   const { caches, records, machines, log } = stage;
   const { name } = satellite.metadata;
-  if (records.get(name).removal?.action === "Evacuate") await clearMarks(stage, name);
+  if (records.get(name).removal) await clearMarks(stage, name);
   if (!(await machines.hold(name, []))) return "retry";
   await setFinalizer(stage, caches.satellites, satellite, SATELLITE_FINALIZER, false);
   log.info({ node: name }, "removed a satellite; the node stays registered in LINSTOR");

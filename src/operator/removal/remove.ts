@@ -226,7 +226,8 @@ async function awaitNodeDeletion(stage: Stage, { name, removal }: Job): Promise<
 /** Only now is the LinstorSatellite deleted: a deletion could not have been taken back. */
 async function finish(stage: Stage, { name, cluster, satellite }: Scene): Promise<Next> {
   const { caches, applier, records, machines, attempts } = stage;
-  if (records.get(name).removal?.action === "Evacuate") await clearMarks(stage, name);
+  // Whatever its action is now, it may have begun as an evacuation.
+  if (records.get(name).removal) await clearMarks(stage, name);
   await amendAnnotation(stage, cluster, CONFIRMATION_PREFIX, name);
   attempts.delete(name);
   if (!satellite) records.forget(name);

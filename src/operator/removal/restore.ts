@@ -75,7 +75,7 @@ async function undo(stage: Stage, { name, satellite }: Scene, asked: boolean): P
     await linstor.client.restoreNode(name, { signal });
     log.info({ node: name }, "restored a node");
   }
-  if (ours || removal?.action === "Evacuate") await clearMarks(stage, name);
+  if (ours || removal) await clearMarks(stage, name);
   if (ours) await linstor.client.modifyNode(name, { delete_props: [EVACUATING] }, { signal });
   await linstor.reread(name);
   attempts.delete(name);

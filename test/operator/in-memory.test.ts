@@ -1,0 +1,80 @@
+// Parts of the operator on stand-ins for its caches and clients, for orders of events that a real server cannot be made to give.
+import { setImmediate } from "node:timers/promises";
+import { expect, test } from "vitest";
+import { keyFor, REQUEST_PREFIX } from "../../src/decide/removal-intent.ts";
+import { volumeMarks } from "../../src/decide/removal-workloads.ts";
+import { connectRemoval } from "../../src/operator/removal/connect.ts";
+import { removeNode } from "../../src/operator/removal/remove.ts";
+import { writeStatus } from "../../src/operator/status.ts";
+import { CSI_DRIVER } from "../../src/render/names.ts";
+import { systemClock } from "../../src/runtime/clock.ts";
+
+/** A cluster whose status writes wait in `sent` until the test lets them land or fail. */
+function slowServer() {
+  let stored = { kind: "LinstorCluster", metadata: { name: "cluster", uid: "1" }, status: undefined };
+  const sent = [];
+  const patch = (_resource, _target, _type, [, { value: status }]) =>
+    new Promise((resolve, fail) => sent.push({ land: () => resolve({ ...stored, status }), fail }));
+  const cache = { get: () => stored, note: (object) => (stored = object) };
+  const write = (fields) => writeStatus({ client: { patch }, clock: systemClock }, cache, stored, {}, fields);
+  return { sent, write, status: () => stored.status };
+}
+
+test("a status write that is slow does not undo a wave that is published after it", async () => {
+  const { sent, write, status } = slowServer();
+  const writes = [write({ version: "1.35.3" }), write({ rollout: { nodes: ["node-1"] } })];
+  for (const _ of writes) {
+    await setImmediate();
+    sent.pop().land();
+  }
+  await Promise.all(writes);
+  expect(status()).toMatchObject({ version: "1.35.3", rollout: { nodes: ["node-1"] } });
+});
+
+test("a status write that fails does not fail the next", async () => {
+  const { sent, write, status } = slowServer();
+  const [first, second] = [write({ version: "1" }), write({ version: "2" })];
+  await setImmediate();
+  sent.shift().fail(new Error("refused"));
+  await expect(first).rejects.toThrow("refused");
+  await setImmediate();
+  sent.shift().land();
+  await second;
+  expect(status()).toMatchObject({ version: "2" });
+});
+
+test("after a restart, a request is taken for its node even if the annotation's key cannot hold the name", () => {
+  const name = `${"n".repeat(60)}.example.com`;
+  const cache = (...objects) => ({ list: () => objects, onChange() {} });
+  const cluster = { metadata: { annotations: { [keyFor(REQUEST_PREFIX, name)]: "keep" } } };
+  const caches = {
+    cluster: () => cluster,
+    clusters: cache(),
+    nodes: cache(),
+    satellites: cache({ metadata: { name } }),
+  };
+  const added = [];
+  const queues = { beforeReady: [], create: (queue) => ({ add: (key) => queue === "removal" && added.push(key) }) };
+  connectRemoval({ caches, linstor: {}, options: {} }, queues);
+  expect(added).toEqual([name]);
+});
+
+test.each(["Evacuate", "Lost", "Delete"])(
+  "a removal that ends as %s leaves no mark of an evacuation",
+  async (action) => {
+    const { override } = volumeMarks("node-1");
+    const volume = {
+      metadata: { name: "pv", annotations: { [override]: "true" } },
+      spec: { csi: { driver: CSI_DRIVER, volumeHandle: "pv" } },
+    };
+    const patches = [];
+    const stage = {
+      client: { list: async () => [volume], patch: async (_resource, _target, _type, body) => void patches.push(body) },
+      linstor: { reach: { is: "up" }, node: () => undefined },
+      records: { get: () => ({ removal: { action } }), forget() {} },
+      attempts: new Map(),
+    };
+    await removeNode(stage, { name: "node-1", cluster: { metadata: {} } }, { action, cause: "Requested" });
+    expect(patches).toMatchObject([{ metadata: { annotations: { [override]: null } } }]);
+  },
+);
