@@ -22,7 +22,7 @@ export const imageComponents: readonly string[] = [
 ];
 
 // Charts write pull secrets as names and pods as `{name}`. A structural schema can allow both only by leaving the
-// item untyped, so rules/images.ts checks it.
+// item untyped, so rules/references.ts checks it.
 const pullSecret = z.custom<string | { name: string }>().meta({ "x-kubernetes-preserve-unknown-fields": true });
 
 export const imageSource = z.object({

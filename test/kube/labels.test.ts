@@ -1,9 +1,9 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import {
+  hasLabels,
   labelKeyProblem,
   labelValueProblem,
-  matchesLabelSelector,
   matchesRequirements,
   parseSelector,
 } from "../../src/kube/model/labels.ts";
@@ -57,7 +57,7 @@ test("a selector as text and as an object mean the same", () => {
           ...matchExpressions.map(({ key, operator, values }) => `${key} ${operator.toLowerCase()} (${values})`),
         ].join();
         expect(matchesRequirements(parseSelector(text), actual)).toBe(
-          matchesLabelSelector({ matchLabels, matchExpressions }, actual),
+          hasLabels(matchLabels, actual) && matchesRequirements(matchExpressions, actual),
         );
       },
     ),

@@ -1,5 +1,4 @@
 import { getField } from "./fields.ts";
-import type { LabelSelector } from "./types.generated.ts";
 
 export type Labels = Readonly<Record<string, string>>;
 
@@ -52,10 +51,6 @@ export function matchesRequirements(requirements: readonly Requirement[], labels
 /** Whether `labels` holds every entry of `wanted`, as with `nodeSelector` and `matchLabels`. */
 export function hasLabels(wanted: Labels | undefined, labels: Labels | undefined): boolean {
   return Object.entries(wanted ?? {}).every(([key, value]) => getField(labels, key) === value);
-}
-
-export function matchesLabelSelector(selector: LabelSelector, labels: Labels | undefined): boolean {
-  return hasLabels(selector.matchLabels, labels) && matchesRequirements(selector.matchExpressions ?? [], labels);
 }
 
 export class SelectorError extends Error {

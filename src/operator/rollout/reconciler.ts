@@ -16,7 +16,7 @@ import { swapImage } from "./swap.ts";
 
 const PACE = { width: 16, afterFailure: "goOn" } as const;
 
-/** Carries out `nextStep`. No other code stops a satellite's pod. */
+/** Carries out `nextStep`. No other code restarts a satellite's pod; a removal only stops one. */
 export class Rollout {
   readonly #context: Context;
   readonly #survey: Survey;
