@@ -108,7 +108,6 @@ async function calm(soak) {
   await converge(soak);
   soak.watch.check();
   soak.watch.checkLogs();
-  if (!soak.sparesVeterans()) usage.warmedUp();
   const isFlat = async () => {
     await usage.sample(soak.programs.all.filter(({ veteran }) => veteran));
     return usage.check();

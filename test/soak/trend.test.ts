@@ -4,7 +4,7 @@ import { trackUsage } from "./trend.ts";
 async function judge(figure, series) {
   const usage = trackUsage();
   const steady = { heapMib: 20, residentMib: 70, descriptors: 30, sockets: 10, timers: 30 };
-  for (const value of series) {
+  for (const value of [1, 2, 3, ...series]) {
     await usage.sample([{ name: "operator", process: { pid: 1 }, usage: () => ({ ...steady, [figure]: value }) }]);
   }
   return usage.check();

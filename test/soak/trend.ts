@@ -2,13 +2,16 @@
 
 /** How far the low point of a process's last samples may lie above that of its first. */
 const ALLOWED_RISE = { heapMib: 3, residentMib: 24, descriptors: 4, sockets: 4, timers: 12 };
-const FEWEST_SAMPLES = 9;
+/** A process's first samples are taken while its code is still being compiled, and do not count. */
+const WARM_UP = 3;
+const FEWEST_SAMPLES = WARM_UP + 9;
 
 export function trackUsage() {
   const lives = new Map<string, { pid: number; samples: Record<string, number>[] }>();
 
   /** Connections idle for a while after work, so a stretch's lowest value is what is really kept. */
-  function ends(samples, figure) {
+  function ends(all, figure) {
+    const samples = all.length > WARM_UP ? all.slice(WARM_UP) : all;
     const third = Math.ceil(samples.length / 3);
     return [samples.slice(0, third), samples.slice(-third)].map((part) => Math.min(...part.map((one) => one[figure])));
   }
@@ -20,8 +23,6 @@ export function trackUsage() {
         lives.get(one.name).samples.push(await one.usage());
       }
     },
-    /** Forgets the samples so far, which were taken while code was still being compiled. */
-    warmedUp: () => lives.clear(),
     check() {
       for (const [name, { samples }] of lives) {
         if (samples.length < FEWEST_SAMPLES) continue;
