@@ -3,6 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
+import { replace } from "../../src/cli/migrate/v1-replace.ts";
 import { withoutSecrets } from "../../src/migrate/common/database-url.ts";
 import { losses } from "../../src/migrate/common/inventory.ts";
 import { Journal } from "../../src/migrate/common/journal.ts";
@@ -140,4 +141,17 @@ test("a journal is private, keeps a living process out, and does not quote a dam
   await expect(journal.locked(async () => {})).rejects.toThrow(`process ${process.ppid} is working`);
   await writeFile(journal.path("progress.json"), "hunter2");
   await expect(journal.read()).rejects.toThrow(/^(?!.*hunter2).*is not the JSON/);
+});
+
+test("a replacement that another process has finished meanwhile is not run again over its saved database", async () => {
+  const stateDir = await mkdtemp(join(tmpdir(), "zea-journal-"));
+  onTestFinished(() => rm(stateDir, { recursive: true }));
+  const journal = new Journal(stateDir);
+  const nothing = { old: [], operators: [], pods: [], copies: [], manifests: [] };
+  await journal.record({ ...nothing, clusterId: "one", namespace: "zea", before: inventory([]), savesDatabase: true });
+  // The one request that comes between the first reading of the journal and its lock.
+  const client = { get: () => journal.close("replaced").then(() => ({ metadata: { uid: "one" } })) };
+  const flags = { stateDir, yes: true, kubeconfig: join(stateDir, "none") };
+  await expect(replace({ client }, flags)).rejects.toThrow("finished replacement");
+  expect(await readdir(stateDir)).toEqual(["replaced.json"]);
 });

@@ -51,16 +51,19 @@ async function propose(connection: Connection, flags: Flags): Promise<Replacemen
   return plan;
 }
 
+function refuseIfFinished(journal: Journal<Replacement>): void {
+  if (!journal.hasClosed(REPLACED)) return;
+  const why = "holds the passphrase and the database of a finished replacement, which another would overwrite";
+  throw refusal([`${journal.directory} ${why}; for another, give a new --state-dir`]);
+}
+
 export async function replace(connection: Connection, flags: Flags): Promise<void> {
   const journal = new Journal<Replacement>(flags.stateDir);
   const begun = await journal.read();
   if (begun && begun.clusterId !== (await clusterIdOf(connection.client))) {
     throw new Error(`${journal.directory} belongs to another cluster; check the context, or give another --state-dir`);
   }
-  if (!begun && journal.hasClosed(REPLACED)) {
-    const why = "holds the passphrase and the database of a finished replacement, which another would overwrite";
-    throw refusal([`${journal.directory} ${why}; for another, give a new --state-dir`]);
-  }
+  if (!begun) refuseIfFinished(journal);
   const plan = begun ?? (await propose(connection, flags));
   if (!plan) return;
   const progress = startProgress(process.stdout);
@@ -80,8 +83,10 @@ export async function replace(connection: Connection, flags: Flags): Promise<voi
   if (!(await agreed(progress, flags, titles, caution.join("\n")))) return;
 
   await journal.locked(async () => {
-    // Another process may have gone further while the question was open.
-    const latest = (await journal.read()) ?? plan;
+    // Another process may have gone further, or to the end, while the question was open.
+    const recorded = await journal.read();
+    if (!recorded) refuseIfFinished(journal);
+    const latest = recorded ?? plan;
     await journal.record(latest);
     await connected({ ...flags, namespace: latest.namespace }, (zea) =>
       carryOut(zea, latest, journal, progress, flags),
