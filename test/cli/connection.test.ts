@@ -2,8 +2,9 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { Command } from "commander";
-import { afterAll, expect, test } from "vitest";
+import { afterAll, expect, onTestFinished, test, vi } from "vitest";
 import { accessOf, withConnectionFlags } from "../../src/cli/connection-flags.ts";
+import { findCluster } from "../../src/cli/service.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "zea-connection-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -77,3 +78,18 @@ test.each([
   [["--as-group=a"], "name a user too"],
   [["--insecure-skip-tls-verify", "--certificate-authority=x"], "not both"],
 ])("%j is refused", (args, message) => expect(reach(args)).rejects.toThrow(message));
+
+test("in a pod, a program's --context is not passed over for the pod's own cluster", async () => {
+  save("home/.kube/config", {
+    contexts: [{ name: "far", context: { cluster: "far" } }],
+    clusters: [{ name: "far", cluster: { server: "https://far.test" } }],
+  });
+  const pod = { KUBERNETES_SERVICE_HOST: "127.0.0.1", KUBERNETES_SERVICE_PORT: "1" };
+  onTestFinished(() => void vi.unstubAllEnvs());
+  for (const [name, value] of Object.entries({ ...pod, HOME: join(folder, "home"), KUBECONFIG: "" }))
+    vi.stubEnv(name, value);
+  expect((await findCluster(undefined, "far")).access.server).toBe("https://far.test");
+  expect((await findCluster(join(folder, "home/.kube/config"), "far")).inCluster).toBe(true);
+  vi.stubEnv("KUBECONFIG", KUBECONFIG);
+  expect((await findCluster()).access.server).toBe("https://one.test");
+});
