@@ -5,13 +5,13 @@ import type { ConnectionFlags } from "./connection-flags.ts";
 
 type Values = Record<string, string | string[] | boolean | undefined>;
 
-/** `--token` is left out, as a secret. */
+/** `--token` is left out, as a secret, and so is a user name or password in an address. */
 function kubectlFlags(flags: ConnectionFlags): Values {
   return {
     kubeconfig: flags.kubeconfig,
     context: flags.context,
     cluster: flags.cluster,
-    server: flags.server,
+    server: flags.server?.replace(/^(\w+:\/\/)?[^/]*@/, "$1"),
     user: flags.user,
     as: flags.as,
     "as-uid": flags.asUid,
@@ -29,7 +29,9 @@ function flagsFor(command: string, flags: ConnectionFlags): Values {
   if (command.startsWith("helm ")) return { kubeconfig: flags.kubeconfig, "kube-context": flags.context };
   if (!/^zea (status|volumes|why|doctor|node|migrate v1$)/.test(command)) return {};
   const namespace = command.startsWith("zea why ") ? "zea-namespace" : "namespace";
-  return { ...kubectlFlags(flags), [namespace]: flags.namespace, "linstor-url": flags.linstorUrl };
+  // LINSTOR's client refuses an address with a password, so nothing is lost with it.
+  const linstorUrl = flags.linstorUrl?.includes("@") ? undefined : flags.linstorUrl;
+  return { ...kubectlFlags(flags), [namespace]: flags.namespace, "linstor-url": linstorUrl };
 }
 
 /** `flags.namespace` is Zea's. A command that is aimed already stays as it is. */

@@ -131,6 +131,15 @@ test.for([
   expect(aimed(aimed(command, flags), flags)).toBe(command + added);
 });
 
+test.for([
+  [{ server: "https://me:p@ss@api:6443/k8s" }, " --server=https://api:6443/k8s"],
+  [{ server: "me:pass@api" }, " --server=api"],
+  [{ server: "https://api/a@b" }, " --server=https://api/a@b"],
+  [{ linstorUrl: "http://a,http://me:pass@b" }, ""],
+])("a suggested command repeats no password in an address: %j", ([flags, added]) => {
+  expect(aimed("zea status", flags)).toBe(`zea status${added}`);
+});
+
 test("with LINSTOR unseen, the headline takes no node for down and no volume for unhealthy", () => {
   const seen = { ...cluster(3, 6), linstorVersion: undefined, linstorNodes: undefined, resources: undefined };
   seen.satellites = seen.nodes;
