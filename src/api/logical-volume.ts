@@ -44,6 +44,13 @@ export function isReclaimed({ metadata }: LogicalVolume): boolean {
   return metadata.uid !== undefined && metadata.annotations?.[VOLUME_ANNOTATION.reclaim] === metadata.uid;
 }
 
+const NOT_FOUND = 5;
+
+/** Its node cannot find the data of a volume that was made, whether it was only to keep it or to grow it too. */
+export function isMissing(volume: LogicalVolume): boolean {
+  return volume.status?.code === NOT_FOUND && volumeIdOf(volume) !== undefined;
+}
+
 export function bytesOf(quantity: string | number | undefined): number {
   return Number(parseQuantity(String(quantity ?? 0)) ?? 0n);
 }

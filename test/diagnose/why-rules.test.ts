@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { layoutOf } from "../../src/decide/safety.ts";
+import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
 import { emptyScene } from "../../src/diagnose/why/scene.ts";
 import { poolSchema, resourceSchema } from "../../src/linstor/model/objects.ts";
@@ -222,4 +223,42 @@ test.each([
   scene.linstor.nodes.get("a1").connection_status = "OFFLINE";
   Object.assign(scene.linstor.volumes.get("pv").replicas[0], { state: "unknown", healthy: false, peers: new Set() });
   expect(explain(scene).causes).toMatchObject([{ reason: "SatelliteOffline", blocking }]);
+});
+
+test.each([
+  [5, "cannot find the volume", "Missing", "VolumeLost"],
+  [5, "cannot grow the volume to 9 bytes", "Missing", "VolumeLost"],
+  [8, "cannot grow the volume to 9 bytes", "Degraded", "Unexplained"],
+])("a local volume whose node answers %i, %s, is %s", (code, message, state, reason) => {
+  const { scene, pv } = stage();
+  pv.spec.csi = { driver: "topolvm.io", volumeHandle: "id" };
+  scene.drivers.set("a1", ["topolvm.io"]);
+  const status = { volumeID: "id", code, message };
+  scene.logicalVolumes.push({ metadata: { name: "pv" }, spec: { nodeName: "a1" }, status });
+  expect(explain(scene).causes[0].reason).toBe(reason);
+  expect(listVolumes({ pvs: [pv], logicalVolumes: scene.logicalVolumes })).toMatchObject([{ state }]);
+});
+
+describe("a node process that was stopped, and has withdrawn its report,", () => {
+  test.each([
+    ["zea-local-controller", "NodePluginDown"],
+    ["topolvm", "Unexplained"],
+  ])("explains a waiting claim unless the node may be TopoLVM's: with the Lease %s, %s", (name, reason) => {
+    const { scene, unbind } = stage();
+    unbind();
+    scene.classes[0].provisioner = "topolvm.io";
+    scene.nodes.get("a1").metadata.annotations = { "capacity.topolvm.io/00default": "9" };
+    scene.leases = [{ metadata: { name }, spec: { holderIdentity: "one", renewTime: "1970-01-01T00:00:00Z" } }];
+    expect(explain(scene).causes[0].reason).toBe(reason);
+  });
+
+  test("is its node's fault for as long as its successor is not ready", () => {
+    const { scene, aboutNode } = stage();
+    aboutNode();
+    const successor = own("zea-local-node");
+    scene.components.push(successor);
+    expect(explain(scene).causes).toEqual([]);
+    successor.status.conditions = [];
+    expect(explain(scene).causes).toMatchObject([{ reason: "NodePluginDown", object: "pod/zea-local-node" }]);
+  });
 });

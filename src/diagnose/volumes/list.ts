@@ -1,6 +1,6 @@
 /** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
 import { isLocalDriver, localNames } from "../../api/local-names.ts";
-import { bytesOf, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import { degradation, type Volume } from "../../decide/safety.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
@@ -157,6 +157,6 @@ function localHealth(
   if (nodes && !host) return judged("Unavailable", `Node ${node} does not exist`);
   if (host && !isTrue(host, "Ready")) return judged("Unavailable", `${node} is not ready`);
   const { code, message = "" } = object?.status ?? {};
-  if (code) return judged(message.includes("cannot find the volume") ? "Missing" : "Degraded", message);
+  if (object && code) return judged(isMissing(object) ? "Missing" : "Degraded", message);
   return judged(nodes && sawObjects ? "Healthy" : "Unknown");
 }

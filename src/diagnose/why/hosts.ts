@@ -3,6 +3,7 @@
 import { isLocalDriver } from "../../api/local-names.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
+import type { Lease } from "../../kube/model/types.generated.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, perNodeName } from "../../render/names.ts";
@@ -116,12 +117,14 @@ export function componentFault(scene: Scene, reason: string, component: string, 
   return cause(reason, component, `${what} has no pod in namespace ${scene.namespace}.`, remedy, describe);
 }
 
+export function isHeld({ now }: Scene, { spec }: Lease): boolean {
+  return Boolean(spec?.holderIdentity) && now - Date.parse(spec?.renewTime ?? "") < STALE_LEASE_MS;
+}
+
 /** Why no volume of this driver is made, attached or grown. */
 export function controllerFault(scene: Scene, driver: string | undefined): Cause | undefined {
   if (isLocalDriver(driver)) {
-    const leads = scene.leases?.some(
-      ({ spec }) => spec?.holderIdentity && scene.now - Date.parse(spec.renewTime ?? "") < STALE_LEASE_MS,
-    );
+    const leads = scene.leases?.some((lease) => isHeld(scene, lease));
     const hasPods = componentPods(scene, LOCAL_CONTROLLER)?.length;
     return leads !== false && !hasPods ? undefined : componentFault(scene, "ProvisionerDown", LOCAL_CONTROLLER);
   }

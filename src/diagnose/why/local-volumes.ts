@@ -1,7 +1,7 @@
 /** Local volumes, from what each node reports of its device classes and from the LogicalVolumes. */
 
 import { type LocalDriver, localNames } from "../../api/local-names.ts";
-import { type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import { isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import {
   type ClassReport,
   classIn,
@@ -13,9 +13,9 @@ import {
 import { some } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
-import { nodeFault, pluginFault } from "./hosts.ts";
+import { isHeld, nodeFault, pluginFault } from "./hosts.ts";
 import { RECREATE_CLASS, showClass } from "./placement.ts";
-import { type Claim, type Class, homeOf, type Node, type Persistent, type Scene } from "./scene.ts";
+import { type Claim, type Class, homeOf, LOCAL_CONTROLLER, type Node, type Persistent, type Scene } from "./scene.ts";
 
 const onNode = (node: string): string => `Do that on ${node}. The node process notices by itself.`;
 
@@ -46,7 +46,7 @@ export function volumeFault(volume: LogicalVolume | undefined): Cause | undefine
   const { message = "" } = volume.status;
   const object = `logicalvolume/${volume.metadata.name}`;
   const show = kubectlOn("get", "logicalvolume", volume, "-o", "yaml");
-  if (!message.includes("cannot find the volume")) {
+  if (!isMissing(volume)) {
     return cause(
       "LocalVolumeFailed",
       object,
@@ -97,11 +97,13 @@ export function localPlacementCauses(
     const report = reportOn(scene, driver, name);
     return report ? [{ name, report }] : [];
   });
-  // TopoLVM's own node process writes no report, so such a node may well have room.
+  // TopoLVM's own node process writes no report, so such a node may well have room. Zea's controller does not use
+  // one, and a node process of Zea's that was stopped leaves the same annotations.
   const { capacityPrefix, report: reportKey } = localNames(driver);
   const isForeign = ({ metadata: { annotations = {} } }: Node): boolean =>
     !annotations[reportKey] && Object.keys(annotations).some((key) => key.startsWith(capacityPrefix));
-  if (nodes.length === 0 || nodes.some(isForeign)) return [];
+  const isZeaInCharge = scene.leases?.some((one) => one.metadata?.name === LOCAL_CONTROLLER && isHeld(scene, one));
+  if (nodes.length === 0 || (!isZeaInCharge && nodes.some(isForeign))) return [];
   if (reports.length === 0) {
     const names = some(nodes.map(({ metadata }) => metadata.name));
     const message = `No node that the claim may use has reported local storage (${names}).`;

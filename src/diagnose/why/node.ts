@@ -7,11 +7,11 @@ import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, harmless, kubectl } from "./cause.ts";
-import { nodeFault, pluginFault, poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
+import { componentFault, nodeFault, pluginFault, poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
 import { classFault, reportFault, reportOn, volumeFault } from "./local-volumes.ts";
 import { evacuation } from "./placement.ts";
 import { replicaCauses } from "./replicas.ts";
-import { type Node, present, type Scene } from "./scene.ts";
+import { componentPods, LOCAL_NODE, type Node, present, type Scene } from "./scene.ts";
 import { failOverTaint } from "./scheduling.ts";
 
 export function volumesOn(scene: Scene, node: string): Volume[] {
@@ -91,7 +91,10 @@ function localFaults(scene: Scene, name: string): (Cause | undefined)[] {
       ...report.classes.map((one) => classFault(name, one)),
     ];
   });
-  return [...ofClasses, ...scene.logicalVolumes.map(volumeFault)];
+  // A node process withdraws its report when it stops, and its successor may never start.
+  const hasPod = componentPods(scene, LOCAL_NODE, name)?.length;
+  const stopped = hasPod && ofClasses.length === 0 && componentFault(scene, "NodePluginDown", LOCAL_NODE, name);
+  return [stopped || undefined, ...ofClasses, ...scene.logicalVolumes.map(volumeFault)];
 }
 
 export function nodeCauses(scene: Scene, name: string): Cause[] {
