@@ -8,6 +8,7 @@ import {
 } from "../../csi/csi.generated.ts";
 import { type Implementation, implement } from "../../csi/server.ts";
 import type { StorageStatus, VolumeManager } from "../devices/manager.ts";
+import { volumeIn } from "../devices/store.ts";
 import { CODE, StorageError } from "../errors.ts";
 import { filesystemOf } from "./filesystems.ts";
 import type { Device } from "./format.ts";
@@ -96,8 +97,7 @@ export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeSer
     async nodeGetVolumeStats(request) {
       const id = required(request.volumeId, "volume_id");
       const mount = await published(id, request.volumePath);
-      const status = manager.status();
-      const volume = status.classes.flatMap(({ volumes }) => volumes).find((each) => each.id === id);
+      const volume = volumeIn(manager.status(), id);
       const stats = await statsOf(mount);
       if (!stats) throw notPublished(id, request.volumePath);
       const problems = [volume ? volume.problem : missing(id).message, stats.problem, mounter.growthProblem(id)];

@@ -9,6 +9,7 @@ import { kinds, type Stored } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import type { NewVolume, Volume, VolumeManager } from "../devices/manager.ts";
+import { volumeIn } from "../devices/store.ts";
 import { CODE, codeOf, StorageError } from "../errors.ts";
 import { doubtAboutAbsence, unownedVolumes } from "./inventory.ts";
 import { type Action, dropFinalizer, failurePrefix, isMadeByZea, quantityOf } from "./protocol.ts";
@@ -93,7 +94,7 @@ async function keep(object: Subject, id: string, context: Context): Promise<Next
   const { client, manager, objects, signal } = context;
   const { name, uid, annotations } = object.metadata;
   const wanted = bytesOf(object.spec.size);
-  const found = volumeIn(manager, id);
+  const found = volumeIn(manager.status(), id);
   if (!found) {
     // Trouble of the whole node is in its report, and need not be written to each of its volumes.
     if (manager.status().problem && object.status?.volumeID) return "onChange";
@@ -141,13 +142,6 @@ async function remove(object: Subject, context: Context): Promise<Next> {
   await dropFinalizer(client, object, names.volumeFinalizer);
   await client.delete(objects.resource, { name }, { uid, signal });
   return "onChange";
-}
-
-function volumeIn(manager: VolumeManager, id: string): Volume | undefined {
-  return manager
-    .status()
-    .classes.flatMap(({ volumes }) => volumes)
-    .find((volume) => volume.id === id);
 }
 
 function statusOf({ id, sizeBytes, deviceClass }: Volume, { manager }: Context): Status {
