@@ -50,6 +50,17 @@ function visitList(list: unknown[], schema: Schema, path: Path, walk: Walk): unk
   });
 }
 
+const defaulted = new WeakMap<Schema, [string, Schema][]>();
+
+/** Kept for each schema, since a pod's have dozens of fields and are visited for every node. */
+function withDefaults(schema: Schema): [string, Schema][] {
+  const known = defaulted.get(schema);
+  if (known) return known;
+  const fields = Object.entries(schema.properties ?? {}).filter(([, field]) => field.default !== undefined);
+  defaulted.set(schema, fields);
+  return fields;
+}
+
 function visitMap(map: Record<string, unknown>, schema: Schema, path: Path, walk: Walk): Record<string, unknown> {
   const result: Record<string, unknown> = {};
   for (const [key, value] of Object.entries(map)) {
@@ -62,9 +73,7 @@ function visitMap(map: Record<string, unknown>, schema: Schema, path: Path, walk
       setField(result, key, visit(value, field, [...path, key], walk));
     }
   }
-  for (const [key, field] of Object.entries(schema.properties ?? {})) {
-    if (field.default !== undefined) result[key] ??= field.default;
-  }
+  for (const [key, field] of withDefaults(schema)) result[key] ??= field.default;
   for (const key of schema.required ?? []) {
     if (result[key] === undefined) walk.faults.push(error([...path, key], "this field is required", `add ${key}`));
   }
