@@ -39,6 +39,11 @@ export class KubeClient {
     return new KubeClient(this.transport, { guard });
   }
 
+  /** Throws if a write would not be sent now. For what changes things without being a write to the API. */
+  requireMayWrite(): void {
+    this.#guard?.();
+  }
+
   send(request: Request): Promise<Response> {
     return this.transport.send(request.method === "GET" ? request : { ...request, guard: this.#guard });
   }
@@ -82,6 +87,7 @@ export class KubeClient {
     { namespace, ...query }: Scope & { resourceVersion: string; timeoutSeconds: number },
     onEvent: (event: WatchEvent<T>) => void,
     signal?: AbortSignal,
+    onAccepted?: () => void,
   ): Promise<void> {
     let rest = "";
     const onText = (text: string): void => {
@@ -101,6 +107,7 @@ export class KubeClient {
       // A proxy can answer pings for a server that is gone, so a watch has a deadline too.
       timeoutMs: (query.timeoutSeconds + 15) * 1000,
       onText,
+      onAccepted,
       signal,
     });
   }

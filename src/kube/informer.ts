@@ -103,7 +103,6 @@ export class Informer<T = KubeObject> {
       try {
         if (!listed) await this.#relist(signal);
         listed = true;
-        this.problem = undefined;
         await this.#watch(signal);
       } catch (error) {
         if (signal.aborted) break;
@@ -186,7 +185,7 @@ export class Informer<T = KubeObject> {
       if (type !== "BOOKMARK") this.#accept(object, type === "DELETED");
     };
     const scope = { ...this.#scope(), resourceVersion: this.#version, timeoutSeconds };
-    return this.#client.watch(this.resource, scope, onEvent, signal);
+    return this.#client.watch(this.resource, scope, onEvent, signal, () => (this.problem = undefined));
   }
 
   #accept(object: Stored<T>, deleted: boolean): void {

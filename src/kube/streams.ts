@@ -57,6 +57,9 @@ export async function exec(
   try {
     await new Promise((resolve, reject) => {
       socket.on("error", reject).on("close", resolve);
+      // Fetching credentials took time, and nothing has been sent yet.
+      signal?.throwIfAborted();
+      client.requireMayWrite();
       socket.on("message", (message: Buffer) => {
         size += message.length;
         if (size > MAX_OUTPUT_BYTES) reject(describe(`printed more than ${MAX_OUTPUT_BYTES} bytes`));

@@ -31,6 +31,8 @@ export type Request = {
   guard?: (() => void) | undefined;
   /** Makes this a watch: the text of a successful answer is handed over as it arrives. */
   onText?: (text: string) => void;
+  /** Called once the server has accepted the request, before any text. */
+  onAccepted?: (() => void) | undefined;
 };
 
 export type Response = { status: number; headers: IncomingHttpHeaders; text: string };
@@ -162,6 +164,7 @@ export class Transport {
       stream.on("response", (headers) => {
         response.status = headers[":status"] ?? 0;
         response.headers = headers;
+        if (response.status < 300) request.onAccepted?.();
       });
       stream.on("data", (text: string) => {
         if (settled) return;

@@ -7,8 +7,10 @@ import { connect as connectTls } from "node:tls";
 import { expect, onTestFinished, test } from "vitest";
 import { inClusterAccess, tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
+import { Informer } from "../../src/kube/informer.ts";
 import { kubeconfigAccess } from "../../src/kube/kubeconfig.ts";
 import { kinds } from "../../src/kube/resources.ts";
+import { exec } from "../../src/kube/streams.ts";
 import { issueAuthority, issueCertificate } from "../../src/runtime/x509.ts";
 import { listen } from "../../src/sandbox/loopback.ts";
 import { startProxy } from "../soak/proxy.ts";
@@ -51,6 +53,48 @@ test.each([429, 503])("a %i is sent again after its Retry-After, and no sooner",
   expect(requests).toHaveLength(1);
   await clock.advance(7_000);
   expect(await result).toEqual({ kind: "Node" });
+});
+
+test("a cache that has lost its watch says so once, and until a new watch is accepted", async () => {
+  const watches = [];
+  const { connect, clock } = await scripted((response, count) => {
+    if (count === 1) response.end('{"metadata":{"resourceVersion":"1"},"items":[]}');
+    else watches.push(response);
+  });
+  const warnings = [];
+  const informer = new Informer(connect(), kinds.Node, { clock, log: { warn: (fields) => warnings.push(fields) } });
+  const running = new AbortController();
+  onTestFinished(() => running.abort());
+  informer.run(running.signal);
+  async function untilWatches(count) {
+    // Only the pause between tries is shorter than a request's deadline.
+    const skipPause = async () => clock.pending()[0] <= 5_000 && clock.advance(clock.pending()[0]);
+    await expect.poll(() => skipPause().then(() => watches.length)).toBe(count);
+  }
+
+  for (const count of [1, 2]) {
+    await untilWatches(count);
+    watches.at(-1).writeHead(403).end();
+  }
+  await untilWatches(3);
+  expect(informer.problem).toBeDefined();
+  expect(warnings).toHaveLength(1);
+  watches.at(-1).writeHead(200);
+  await expect.poll(() => informer.problem).toBeUndefined();
+});
+
+test("no command is run in a pod for a deposed leader, or after an abort while credentials were fetched", async () => {
+  const { connect, requests } = await scripted((response) => response.end());
+  const target = { name: "pod", namespace: "default", container: "main" };
+  const deposed = connect().guarded(() => {
+    throw new Error("deposed");
+  });
+  await expect(exec(deposed, target, ["pvcreate"])).rejects.toThrow("deposed");
+  const aborting = new AbortController();
+  const result = exec(connect(), target, ["pvcreate"], { signal: aborting.signal });
+  aborting.abort(new Error("stopped"));
+  await expect(result).rejects.toThrow("stopped");
+  expect(requests).toEqual([]);
 });
 
 test("a write that waited on a 429 asks its guard again", async () => {
