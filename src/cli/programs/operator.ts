@@ -121,6 +121,8 @@ setFlagsFromString("--semi-space-growth-factor=1");
 setFlagsFromString("--heap-growing-percent=30");
 // The optimising compiler costs more CPU time and memory in a burst of work than it saves.
 setFlagsFromString("--no-opt");
+// The baseline compiler is cheap enough to pay off from the first call.
+setFlagsFromString("--always-sparkplug");
 
 const flags = parseGoFlags<Flags>(command, process.argv.slice(2));
 const log = createLogger(flags.logLevel ?? flags.zapLogLevel ?? (flags.zapDevel ? "debug" : "info"));
