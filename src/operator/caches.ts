@@ -98,7 +98,10 @@ export class Caches {
 
   /** A deleted cluster is served while it waits for its volumes, unless its objects are meant to outlive it. */
   #isHeld({ metadata: { finalizers = [] } }: Stored<LinstorCluster>): boolean {
-    const orphaned = [...this.deployments.list(), ...this.services.list()].some((one) => !controllerUid(one));
+    // Somebody's copy of an object has its labels and no owner either, but no field that the operator applied.
+    const orphaned = [...this.deployments.list(), ...this.services.list()].some(
+      (one) => !controllerUid(one) && Boolean(one.metadata.managedFields?.length),
+    );
     return finalizers.includes(CLUSTER_FINALIZER) && !finalizers.includes("orphan") && !orphaned;
   }
 

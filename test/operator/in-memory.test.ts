@@ -1,12 +1,13 @@
 // Parts of the operator on stand-ins for its caches and clients, for orders of events that a real server cannot be made to give.
 import { setImmediate } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { keyFor, REQUEST_PREFIX } from "../../src/decide/removal-intent.ts";
+import { CLUSTER_FINALIZER, keyFor, REQUEST_PREFIX } from "../../src/decide/removal-intent.ts";
 import { volumeMarks } from "../../src/decide/removal-workloads.ts";
+import { Caches } from "../../src/operator/caches.ts";
 import { connectRemoval } from "../../src/operator/removal/connect.ts";
 import { removeNode } from "../../src/operator/removal/remove.ts";
 import { writeStatus } from "../../src/operator/status.ts";
-import { CSI_DRIVER } from "../../src/render/names.ts";
+import { CSI_DRIVER, FIELD_MANAGER } from "../../src/render/names.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 
 /** A cluster whose status writes wait in `sent` until the test lets them land or fail. */
@@ -57,6 +58,18 @@ test("after a restart, a request is taken for its node even if the annotation's 
   const queues = { beforeReady: [], create: (queue) => ({ add: (key) => queue === "removal" && added.push(key) }) };
   connectRemoval({ caches, linstor: {}, options: {} }, queues);
   expect(added).toEqual([name]);
+});
+
+test.each([
+  ["somebody's copy of a Service does not end", "kubectl", "cluster"],
+  ["a Service of its own that has lost its owner ends", FIELD_MANAGER, undefined],
+])("%s the serving of a deleted cluster that waits for its volumes", (_, manager, served) => {
+  const caches = new Caches({}, { namespace: "zea", imageConfigMap: "images" }, {});
+  const deleted = { deletionTimestamp: "2026-01-01T00:00:00Z", finalizers: [CLUSTER_FINALIZER] };
+  caches.clusters.note({ metadata: { name: "cluster", resourceVersion: "1", ...deleted } });
+  const managedFields = [{ manager, operation: "Apply", fieldsV1: {} }];
+  caches.services.note({ metadata: { name: "linstor", namespace: "zea", resourceVersion: "2", managedFields } });
+  expect(caches.cluster()?.metadata.name).toBe(served);
 });
 
 test.each(["Evacuate", "Lost", "Delete"])(
