@@ -315,3 +315,11 @@ test.each(kinds)(
     );
   },
 );
+
+test.each([
+  ["0", ["warning spec.rollout.waveTimeout"]],
+  ["-5m", ["warning spec.rollout.waveTimeout"]],
+  ["1s", []],
+])("a wave timeout of %s gives %j", (waveTimeout, expected) => {
+  expect(verdicts(cluster({ rollout: { waveTimeout } }))).toEqual(expected);
+});

@@ -2,7 +2,7 @@
 import { parseDuration } from "../../kube/model/duration.ts";
 import { type ClusterSpec, componentFields } from "../cluster.ts";
 import type { ConfigurationSpec } from "../configuration.ts";
-import { error, type Problem, quote } from "../problem.ts";
+import { error, type Problem, quote, warning } from "../problem.ts";
 import type { SatelliteSpec } from "../satellite.ts";
 import { checkNetworks } from "./networks.ts";
 import { checkPatches, checkPodTemplate } from "./patches.ts";
@@ -23,7 +23,14 @@ export function* checkCluster(spec: ClusterSpec): Iterable<Problem> {
   for (const field of componentFields)
     yield* checkPodTemplate(spec[field]?.podTemplate, ["spec", field, "podTemplate"]);
   yield* checkPatches(spec.patches, "cluster");
-  yield* checkDuration(spec.rollout?.waveTimeout, ["spec", "rollout", "waveTimeout"]);
+  yield* checkWaveTimeout(spec.rollout?.waveTimeout);
+}
+
+function* checkWaveTimeout(value: string | undefined): Iterable<Problem> {
+  const path = ["spec", "rollout", "waveTimeout"];
+  yield* checkDuration(value, path);
+  if ((parseDuration(value ?? "") ?? 1) > 0) return;
+  yield warning(path, "with no time to come back, every restart fails the rollout", "allow minutes, such as 10m");
 }
 
 export function* checkConfiguration(spec: ConfigurationSpec): Iterable<Problem> {
