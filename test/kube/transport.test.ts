@@ -65,7 +65,7 @@ test("a cache that has lost its watch says so once, and until a new watch is acc
   const informer = new Informer(connect(), kinds.Node, { clock, log: { warn: (fields) => warnings.push(fields) } });
   const running = new AbortController();
   onTestFinished(() => running.abort());
-  informer.run(running.signal);
+  void informer.run(running.signal);
   async function untilWatches(count) {
     // Only the pause between tries is shorter than a request's deadline.
     const skipPause = async () => clock.pending()[0] <= 5_000 && clock.advance(clock.pending()[0]);

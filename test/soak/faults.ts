@@ -9,16 +9,38 @@ async function midWork(soak, { toKubernetes, toLinstor }, packets) {
   await soak.until("the program to work", () => sent() >= goal || performance.now() > giveUp, { intervalMs: 5 });
 }
 
+/** Freezes the leader until the other replica has the Lease. */
+async function depose(soak, victim) {
+  const { kind } = victim;
+  soak.note(`SIGSTOP ${victim.name}`);
+  victim.running = false;
+  process.kill(victim.process.pid, "SIGSTOP");
+  await soak.programs.leader(kind, victim);
+  soak.note(`SIGCONT ${victim.name}`);
+  process.kill(victim.process.pid, "SIGCONT");
+  victim.running = true;
+  await soak.until(`${victim.name} to stand by`, async () => {
+    const log = victim.process.log();
+    // Another fault can hand the Lease back at once.
+    const leadsAgain = async () => (await soak.programs.leader(kind)) === victim;
+    return log.lastIndexOf("lost the lease") > log.lastIndexOf('"msg":"leading"') || leadsAgain();
+  });
+}
+
 const kill = (kind, elected) => ({
   on: kind,
   async strike(soak, random) {
     const { programs } = soak;
     const chosen = elected ? await programs.leader(kind) : random.pick(programs.ofKind(kind));
     const victim = chosen.veteran && soak.sparesVeterans() ? programs.ofKind(kind)[1] : chosen;
+    // Killing a standby would show little.
+    if (elected && victim !== chosen) await depose(soak, chosen);
     if (kind.startsWith("local-")) await makeClaims(soak);
+    else if (elected && victim !== chosen) await editProperties(soak, "controllerProperties");
     await midWork(soak, victim, random.between(1, kind === "operator" ? 30 : 6));
     soak.note(`kill -9 ${victim.name}`);
     await victim.stop();
+    soak.watch.checkLogs();
     await soak.pause(random.between(0, 1_500));
     await victim.start();
   },
@@ -29,19 +51,7 @@ const loseLease = (kind) => ({
   async strike(soak, random) {
     const victim = await soak.programs.leader(kind);
     await midWork(soak, victim, random.between(1, 20));
-    soak.note(`SIGSTOP ${victim.name}`);
-    victim.running = false;
-    process.kill(victim.process.pid, "SIGSTOP");
-    await soak.programs.leader(kind, victim);
-    soak.note(`SIGCONT ${victim.name}`);
-    process.kill(victim.process.pid, "SIGCONT");
-    victim.running = true;
-    await soak.until(`${victim.name} to stand by`, async () => {
-      const log = victim.process.log();
-      // Another fault can hand the Lease back at once.
-      const leadsAgain = async () => (await soak.programs.leader(kind)) === victim;
-      return log.lastIndexOf("lost the lease") > log.lastIndexOf('"msg":"leading"') || leadsAgain();
-    });
+    await depose(soak, victim);
   },
 });
 

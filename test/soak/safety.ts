@@ -85,7 +85,7 @@ export function watchSafety(soak) {
       if (found.length > 0) throw new Error(`Harm was done: ${found.join("; ")}`);
     },
     checkLogs() {
-      for (const one of soak.programs.all) {
+      for (const one of soak.programs.all.filter(({ process }) => process)) {
         const line = one.process
           .log()
           .split("\n")

@@ -17,6 +17,8 @@ function setting(name, fallback) {
 }
 const seconds = setting("ZEA_TEST_SOAK_SECONDS", "0");
 const seed = setting("ZEA_TEST_SOAK_SEED", "1");
+/** A run this long goes on until there are enough calm points to judge a trend by. */
+const TREND_SECONDS = 900;
 const say = (...lines) => process.stdout.write(lines.map((line) => `soak ${seed}: ${line}\n`).join(""));
 
 const random = randomFrom(`${seed} schedule`);
@@ -125,13 +127,15 @@ async function calm(soak) {
 async function run(soak) {
   await install(soak);
   await calm(soak);
+  const lacksSomething = () =>
+    Object.keys(FAULTS).some((name) => !counts.has(name)) || (seconds >= TREND_SECONDS && !usage.isJudged());
   do {
     await renewVolumes(soak);
     if (seconds === 0 || random.oneIn(2)) await act(soak, OUTAGES, nextOutage);
     const length = seconds === 0 ? Object.keys(FAULTS).length : random.between(3, 6);
     await storm(soak, Array.from({ length }, nextFault));
     await calm(soak);
-  } while (soak.elapsed() < seconds || Object.keys(FAULTS).some((name) => !counts.has(name)));
+  } while (soak.elapsed() < seconds || lacksSomething());
   // Long enough to notice a write that comes back every half minute.
   if (seconds > 0) await goQuiet(soak, Math.min(16, Math.ceil(seconds / 100)));
   soak.watch.check();

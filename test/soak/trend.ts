@@ -34,6 +34,7 @@ export function trackUsage() {
       }
       return true;
     },
+    isJudged: () => [...lives.values()].every(({ samples }) => samples.length >= FEWEST_SAMPLES),
     latest: () =>
       [...lives]
         .map(([name, { samples }]) => `${name} ${samples.at(-1).heapMib.toFixed(1)} ${samples.at(-1).sockets}`)
