@@ -34,9 +34,18 @@ const compile = memoize(
   ({ size, fault }) => (fault === undefined ? size * CHARACTERS_PER_INSTRUCTION : 0),
 );
 
-/** Whether `source` matches only itself, and so needs no compiling. */
+/** Whether `source` is special in nothing but its dots, as a node's name is, and so needs no compiling. */
 export function isPlainWord(source: string): boolean {
-  return /^[\w-]*$/.test(source);
+  return /^[\w.-]*$/.test(source);
+}
+
+/** Whether a plain word, read as an expression, matches all of `text`. */
+export function matchesWord(word: string, text: string): boolean {
+  if (word === text) return true;
+  if (text.length < word.length || text.length > 2 * word.length || !word.includes(".")) return false;
+  const letters = [...text];
+  const fits = (letter: string, at: number): boolean => (word[at] === "." ? letter !== "\n" : word[at] === letter);
+  return letters.length === word.length && letters.every(fits);
 }
 
 /** With `whole`, the expression has to match all of a text. */

@@ -1,5 +1,5 @@
 import type { PatchTarget } from "../api/patch.ts";
-import { isPlainWord, patternOf } from "../api/pattern.ts";
+import { isPlainWord, matchesWord, patternOf } from "../api/pattern.ts";
 import { matchesRequirements, parseSelector, type Requirement, SelectorError } from "../kube/model/labels.ts";
 import { memoize } from "../kube/model/memo.ts";
 import { isRecord, type KubeObject, type ObjectRef, refOf } from "../kube/model/object.ts";
@@ -46,7 +46,8 @@ function testFor(field: TargetField, text: string): Test {
     return { passes: ({ object }) => matchesRequirements(requirements, object.metadata[map]) };
   }
   // Most targets are plain words, and RE2JS takes microseconds for what a comparison does in nanoseconds.
-  if (isPlainWord(text)) return { passes: (subject) => valuesFor(field, subject).includes(text) };
+  if (isPlainWord(text))
+    return { passes: (subject) => valuesFor(field, subject).some((value) => matchesWord(text, value)) };
   const pattern = patternOf(text, { whole: true });
   if (pattern.fault !== undefined) return unreadable(field, `it ${pattern.fault}`);
   return { passes: (subject) => [...new Set(valuesFor(field, subject))].some(pattern.test) };

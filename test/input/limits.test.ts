@@ -1,6 +1,8 @@
 import { readFileSync } from "node:fs";
+import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { LIMITS } from "../../src/api/limits.ts";
+import { matchesWord, patternOf } from "../../src/api/pattern.ts";
 import { formatProblem, isError } from "../../src/api/problem.ts";
 import { validate, validateManifest } from "../../src/api/validate.ts";
 import { LIMITS as BACKUP } from "../../src/backup/format.ts";
@@ -121,4 +123,20 @@ test("the reference page states the limits that the code has", () => {
     const [, digits, mebi] = /^\|[^|]+\| ([\d,]+)( MiB)?/.exec(row);
     expect(Number(digits.replaceAll(",", "")) * (mebi ? 2 ** 20 : 1), start).toBe(limit);
   }
+});
+
+test("a thousand patches may each name a node whose name has dots", () => {
+  const name = (index) => `ip-10-0-${index}-1.eu-central-1.compute.internal`;
+  const patches = times(1000, (index) => json([], { kind: "LinstorSatellite", name: name(index) }));
+  expect(errors(patched(...patches))).toEqual([]);
+});
+
+test("a word with dots matches what it would as an expression", () => {
+  const of = (...letters) => fc.string({ unit: fc.constantFrom(...letters), maxLength: 3 });
+  fc.assert(
+    fc.property(of("a", "-", "."), of("a", "-", ".", "\n", "😀"), (word, text) => {
+      expect(matchesWord(word, text)).toBe(patternOf(word, { whole: true }).test(text));
+    }),
+    { seed: 1, numRuns: 2000 },
+  );
 });
