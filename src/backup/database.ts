@@ -70,7 +70,7 @@ export function withNewSecrets(row: KubeObject): KubeObject {
 
 /** A rollback entry holds copies of whole rows, by table and key. */
 function withUndoneRows(row: KubeObject, change: (row: KubeObject) => KubeObject | undefined): KubeObject {
-  if (row.kind !== ROLLBACK) return row;
+  if (row.kind !== ROLLBACK || !columns(row).rollback_map) return row;
   const tables = Object.entries(columns(row).rollback_map as Record<string, Record<string, KubeObject>>);
   const changed = tables.map(([table, rows]) => [
     table,

@@ -1,7 +1,7 @@
 /** Reads what the operator would read, and has it rehearse a change. */
 import type { Edit, Forecast } from "../../decide/forecast.ts";
 import { NOTHING } from "../../diagnose/plan/report.ts";
-import { type Unseen, unseenOf } from "../../diagnose/snapshot.ts";
+import { twice, type Unseen, unseenOf } from "../../diagnose/snapshot.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { matchesNode } from "../../kube/model/scheduling.ts";
@@ -146,7 +146,11 @@ export class LiveCluster {
       const [nodes, pools, resources, snapshots, groups, connections, properties] = await Promise.all([
         part("linstorNodes", "LINSTOR's nodes", client.listNodes(call)),
         part("pools", "storage pools", client.viewPools({ ...call, cached: true })),
-        part("resources", "replicas", client.viewResources(call)),
+        part(
+          "resources",
+          "replicas",
+          twice(() => client.viewResources(call)),
+        ),
         part("linstorSnapshots", "LINSTOR's snapshots", client.viewSnapshots(call)),
         part("resourceGroups", "resource groups", client.listResourceGroups(call)),
         part("linstorConnections", "node connections", client.listNodeConnections(call)),

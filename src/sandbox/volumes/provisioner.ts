@@ -90,6 +90,7 @@ export async function runProvisioner(context: Context, options: ProvisionerOptio
   });
   volumes.onChange((current, previous) => {
     if (!current) return replication.remove(previous?.metadata.name ?? "");
+    if (current.spec?.csi?.driver !== CSI_DRIVER) return;
     const unwanted = current.status?.phase === "Released" && current.spec?.persistentVolumeReclaimPolicy === "Delete";
     if (unwanted && !current.metadata.deletionTimestamp) deleter.add(current.metadata.name);
   });
