@@ -36,7 +36,7 @@ const compile = memoize(
 
 /** Whether `source` is special in nothing but its dots, as a node's name is, and so needs no compiling. */
 export function isPlainWord(source: string): boolean {
-  return /^[\w.-]*$/.test(source);
+  return source.length <= LIMITS.patternCharacters && /^[\w.-]*$/.test(source);
 }
 
 /** Whether a plain word, read as an expression, matches all of `text`. */
