@@ -12,6 +12,7 @@ import { startControlPlane } from "../src/sandbox/control-plane.ts";
 import type { Daemon } from "../src/sandbox/daemon.ts";
 import { type DriverSetting, installDriver } from "../src/sandbox/machine/driver.ts";
 import { runNodes } from "../src/sandbox/nodes/nodes.ts";
+import { reapOnDeath } from "../src/sandbox/reaper.ts";
 import { DEFAULT_RATES } from "../src/sandbox/sandbox.ts";
 import { lvmLacks, privateGroup } from "../test/support/lvm.ts";
 import { type Bench, secondsFor } from "./suite.ts";
@@ -64,12 +65,15 @@ async function startLocalBed({ binaries, dist }: Bench, options: BedOptions, onS
   const machines: Machine[] = [];
   for (const name of numbered("node-", options.nodes)) {
     const group = await privateGroup({ disksMib: [GROUP_GIB * 1024] });
+    onStop(reapOnDeath({ loopsUnder: group.folder }));
+    onStop(reapOnDeath({ folder: group.folder }));
     onStop(group.close);
     const config = { "device-classes": [{ name: "ssd", "volume-group": group.name, default: true, "spare-gb": 0 }] };
     machines.push({ name, group, config });
   }
   const controllerManager = options.rates === "raised" || DEFAULT_RATES.controllerManager;
-  const plane = await startControlPlane({ binaries, audit: "reads too", controllerManager });
+  const etcd = { "unsafe-no-fsync": false };
+  const plane = await startControlPlane({ binaries, audit: "reads too", controllerManager, etcd });
   onStop(plane.stop);
   const client = new KubeClient(tokenAccess(plane.url, plane.ca, plane.token));
   onStop(() => client.close());
