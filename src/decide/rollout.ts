@@ -37,6 +37,8 @@ export type RolloutFacts = {
   lastWave: readonly string[];
   draining: ReadonlySet<string>;
   paused: boolean;
+  /** What else is under way, beside which no wave may begin. */
+  waitFor?: string | undefined;
   maxWaveSize: number;
 };
 
@@ -90,6 +92,8 @@ export function nextStep(facts: RolloutFacts): RolloutStep {
         return step("Rolling", `waiting for the resync of ${name} on ${node}: ${state}`);
     }
   }
+
+  if (facts.waitFor) return step("Waiting", facts.waitFor);
 
   const out = new Set([...facts.draining, ...names(nodes.filter(({ state }) => state !== "serving"))]);
   const obstacles = new Map(outdated.map((node) => [node, obstacle(node, layout, out)]));

@@ -3,6 +3,7 @@ import type { SatelliteStatus } from "../api/satellite.ts";
 import type { Finding } from "../kube/model/conditions.ts";
 import type { Named, ObjectRef } from "../kube/model/object.ts";
 import type { RenderProblem } from "../render/rendered.ts";
+import { Turns } from "./rollout/turns.ts";
 
 /** Says which version of an object a report speaks of. */
 export function versionOf({ metadata }: Named): string {
@@ -60,6 +61,7 @@ export class Reports {
   controller: { version: string; configured: Finding } | undefined;
   usage: Usage | undefined;
   rolloutWait: string | undefined;
+  readonly turns = new Turns();
   readonly placements = new Map<string, PlacementReport>();
   readonly satellites = new Map<string, SatelliteReport>();
   /** By node, the UID of the pod that LINSTOR has been seen connected to. */

@@ -35,6 +35,11 @@ describe("the next step", () => {
       { repair: [] },
     ],
     [
+      "begins no wave beside an evacuation or an upgrade that is starting",
+      step([a, b], shared, { waitFor: "waiting for the start of the evacuation of d" }),
+      { wave: [], phase: "Waiting", message: "waiting for the start of the evacuation of d" },
+    ],
+    [
       "but repairs a partner whose DRBD is seen to be down",
       step(afterFailedRepair, volume("v", { a: null, b: null, c: OK })),
       { repair: ["b"] },

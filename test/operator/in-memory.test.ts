@@ -5,7 +5,9 @@ import { CLUSTER_FINALIZER, keyFor, REQUEST_PREFIX } from "../../src/decide/remo
 import { volumeMarks } from "../../src/decide/removal-workloads.ts";
 import { Caches } from "../../src/operator/caches.ts";
 import { connectRemoval } from "../../src/operator/removal/connect.ts";
+import { evacuate } from "../../src/operator/removal/evacuate.ts";
 import { removeNode } from "../../src/operator/removal/remove.ts";
+import { Turns } from "../../src/operator/rollout/turns.ts";
 import { writeStatus } from "../../src/operator/status.ts";
 import { CSI_DRIVER, FIELD_MANAGER } from "../../src/render/names.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
@@ -70,6 +72,37 @@ test.each([
   const managedFields = [{ manager, operation: "Apply", fieldsV1: {} }];
   caches.services.note({ metadata: { name: "linstor", namespace: "zea", resourceVersion: "2", managedFields } });
   expect(caches.cluster()?.metadata.name).toBe(served);
+});
+
+test("LINSTOR is not asked to evacuate during a wave, and no wave begins while it is being asked", async () => {
+  const turns = new Turns();
+  const seen = [];
+  const stage = {
+    caches: { satellites: { list: () => [] }, nodes: { list: () => [] } },
+    client: { list: async () => [] },
+    machines: { hold() {} },
+    attempts: new Map(),
+    reports: { turns },
+    clock: systemClock,
+    linstor: {
+      pools: () => [],
+      reread() {},
+      client: { evacuateNode: async () => seen.push(turns.wavesWaitFor) && [] },
+    },
+  };
+  const judged = {
+    sighting: { node: { name: "a", flags: ["EVACUATE"] } },
+    verdict: { step: "evacuate", remaining: [] },
+  };
+  const cluster = { status: { rollout: { nodes: ["b"] } } };
+  const pass = () => evacuate(stage, { name: "a", cluster }, { action: "Evacuate" }, judged, async () => judged);
+
+  expect((await pass()).finding.message).toContain("waiting for the rollout, which is restarting b");
+  expect(seen).toEqual([]);
+  turns.restarting = [];
+  await pass();
+  expect(seen).toEqual(["waiting for the start of the evacuation of a"]);
+  expect([turns.wavesWaitFor, turns.ended]).toEqual([undefined, 1]);
 });
 
 test.each(["Evacuate", "Lost", "Delete"])(

@@ -91,6 +91,19 @@ test("a wave that fails stops the rollout, and takes the fix first", async () =>
   release();
 });
 
+test("an upgrade does not start beside a wave, even while the volumes pass for healthy", async () => {
+  const before = uids();
+  const release = cluster.pods.hold((pod) => isSatellite(pod) && pod.metadata.labels.change === "slow");
+  await cluster.apply(change("slow"));
+  await rolloutIs({ phase: "Rolling", nodes: ["node-1", "node-4"] });
+  await configure({ imageSource: { tag: "v1.36.0" }, rollout: { ignoreVolumes: ["left", "right"] } });
+  await clusterIs(cluster, "Applied", "False", /not started: waiting for the rollout, which is restarting node-1/);
+  await configure({ imageSource: { tag: "v1.35.3" }, rollout: undefined });
+  await clusterIs(cluster, "Applied");
+  release();
+  await completed(before);
+});
+
 test("a new LINSTOR version waits for healthy volumes, then goes into the running pods", async () => {
   const before = uids();
   const images = () => names.map((name) => podOf(cluster, name).spec.containers[0].image.split(":").at(-1));

@@ -9,7 +9,7 @@ import { withCertificates } from "../certificates.ts";
 import type { Context } from "../context.ts";
 import { applyEach, deleteEach, judgeProblems, problemsOf } from "../objects.ts";
 import { versionOf } from "../reports.ts";
-import { heldUpgrade } from "../rollout/upgrade.ts";
+import { heldUpgrade, UPGRADE } from "../rollout/upgrade.ts";
 
 /** Writes the cluster's own objects: all but its satellites. */
 export async function reconcileCluster(context: Context): Promise<Next> {
@@ -30,7 +30,7 @@ export async function reconcileCluster(context: Context): Promise<Next> {
   let failure = await applyEach(
     context,
     objects.filter((object) => object !== held?.object),
-  );
+  ).finally(() => reports.turns.end(UPGRADE));
   const wanted = rendered.objects.map(refOf);
   if (!failure && rendered.blocked.length === 0) {
     const surplus = applier.surplus(cluster.metadata.uid, wanted);

@@ -57,11 +57,12 @@ export async function evacuate(
     return { ...one, reason, message: note ? `${message} (${note})` : message };
   });
   const held = late.length > 0 || [...steps.values()].some(({ wait }) => wait);
-  if (verdict.step === "evacuate" && !held) await callIfDue(stage, name, verdict, judgeAgain);
+  const wave = verdict.step === "evacuate" && !held && (await callIfDue(stage, scene, verdict, judgeAgain));
 
   const answer = attempts.get(name)?.answer;
   const message = [
     ...(late.length > 0 ? [`waiting for ${some(late)} to be configured, as replicas may have to go there`] : []),
+    ...(wave ? [wave] : []),
     describeRemaining(name, remaining),
     ...(answer ? [`LINSTOR says: ${answer}`] : []),
   ].join("\n");
@@ -79,25 +80,32 @@ function unconfigured({ caches, reports, records }: Stage, name: string): string
     .sort();
 }
 
-/** LINSTOR resumes nothing by itself, so the call is repeated: when something has changed, and otherwise seldom. */
+/**
+ * LINSTOR resumes nothing by itself, so the call is repeated: when something has changed, and otherwise seldom. Gives the
+ * wave that a call waits for.
+ */
 async function callIfDue(
   stage: Stage,
-  name: string,
+  { name, cluster }: Scene,
   verdict: Verdict,
   judgeAgain: () => Promise<Judged | undefined>,
-): Promise<void> {
-  const { attempts, linstor, clock, options } = stage;
+): Promise<string | undefined> {
+  const { attempts, linstor, reports, clock, options } = stage;
   const inUse = ({ reason }: Remaining): boolean => reason === "InUse";
   const situation = JSON.stringify([linstor.pools().length, verdict.remaining.map((one) => [one.name, inUse(one)])]);
   const last = attempts.get(name);
-  if (last?.situation === situation && clock.now() - last.atMs < options.resyncMs) return;
+  if (last?.situation === situation && clock.now() - last.atMs < options.resyncMs) return undefined;
   // Looking after the workloads has taken time.
   const fresh = await judgeAgain();
-  if (fresh?.verdict.step !== "evacuate") return;
+  if (fresh?.verdict.step !== "evacuate") return undefined;
+  const turn = `the evacuation of ${name}`;
+  const wave = reports.turns.take(cluster, turn);
+  if (wave) return wave;
   // Noted first: a call that gets no answer may still be at work.
   attempts.set(name, { situation, atMs: clock.now(), answer: "" });
-  const answer = await flagEvacuating(stage, fresh.sighting.node);
+  const answer = await flagEvacuating(stage, fresh.sighting.node).finally(() => reports.turns.end(turn));
   attempts.set(name, { situation, atMs: clock.now(), answer });
+  return undefined;
 }
 
 /** Calls LINSTOR's evacuation, and gives what it objected to. */

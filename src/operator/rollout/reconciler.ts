@@ -1,10 +1,12 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import type { RolloutStatus } from "../../api/rollout.ts";
+import { deploymentGap } from "../../decide/pods.ts";
 import { stoppingNodes } from "../../decide/removal-progress.ts";
 import { nextStep, type RolloutNode, type RolloutStep } from "../../decide/rollout.ts";
 import { type Layout, openVolume } from "../../decide/safety.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
+import { COMPONENT } from "../../render/names.ts";
 import { eachAtOnce } from "../../runtime/at-once.ts";
 import type { Context } from "../context.ts";
 import { versionOf } from "../reports.ts";
@@ -37,14 +39,16 @@ export class Rollout {
     const pending = first.some(({ outdated, image }) => outdated || image === "swap");
     if (!pending && (shown?.phase ?? "Complete") === "Complete") {
       reports.rolloutWait = undefined;
+      reports.turns.restarting = [];
       return "onChange";
     }
     // The view of all replicas is costly, so it is read only when the step depends on it.
     const guess = this.#plan(cluster, first, new Map(), shown);
     const needsLayout = guess.wave.length + guess.repair.length > 0 || guess.phase === "Waiting";
+    const turnsEnded = reports.turns.ended;
     const layout = needsLayout ? await readLayout(this.#context) : new Map();
     const now = caches.cluster();
-    if (!now || versionOf(now) !== versionOf(cluster)) return { afterMs: 0 };
+    if (!now || versionOf(now) !== versionOf(cluster) || reports.turns.ended !== turnsEnded) return { afterMs: 0 };
 
     const nodes = needsLayout ? this.#survey.take(cluster) : first;
     const step = this.#plan(cluster, nodes, layout, shown);
@@ -83,7 +87,16 @@ export class Rollout {
       draining: this.#goingDown(),
       paused,
       maxWaveSize,
+      waitFor: this.#otherWork(),
     });
+  }
+
+  #otherWork(): string | undefined {
+    const { caches, reports } = this.#context;
+    const controller = caches.deployments.get(COMPONENT.controller);
+    const gap = controller && deploymentGap(controller);
+    // One that is about to be replaced could not tell the peers of a new pod its address.
+    return reports.turns.wavesWaitFor ?? (gap && `waiting for LINSTOR's controller, which ${gap}`);
   }
 
   /** Before any pod is touched, since the drain guard and a restarted operator learn of a wave from the status. */
@@ -105,6 +118,9 @@ export class Rollout {
       remaining: nodes.filter(({ outdated }) => outdated).length - wave.length,
       message,
     };
+    const isAwaited = ({ name, state, overdue }: RolloutNode): boolean =>
+      underWay.has(name) && !overdue && state !== "serving" && state !== "away";
+    reports.turns.restarting = wave.length > 0 ? wave : nodes.filter(isAwaited).map(({ name }) => name);
     reports.rolloutWait = message;
     reports.clusterStatus.set("rollout", { fields: { rollout } });
     if (phase === "Failed") events.record(cluster, { type: "Warning", reason: "RolloutFailed", message }, signal);

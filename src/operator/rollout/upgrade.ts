@@ -14,6 +14,9 @@ import { some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
 
+/** The turn that `heldUpgrade` takes for an upgrade that may start. It ends once the Deployment is written. */
+export const UPGRADE = "the upgrade of LINSTOR";
+
 export function controllerImage(workload: Workload | undefined): string | undefined {
   return imageOf(workload?.spec?.template?.spec, COMPONENT.controller);
 }
@@ -54,7 +57,7 @@ async function obstacle(context: Context, cluster: LinstorCluster): Promise<stri
   if (!layout) return "waiting for LINSTOR to say how the volumes are";
   const volumes = new Set([...withoutIgnored(layout, cluster).values()].flat());
   const faults = [...volumes].flatMap((volume) => degradation(volume) ?? []).sort();
-  if (faults.length === 0) return undefined;
+  if (faults.length === 0) return context.reports.turns.take(cluster, UPGRADE);
   return `${some(faults, ", ", 3)}; it starts once they are healthy, or are listed in spec.rollout.ignoreVolumes`;
 }
 
