@@ -212,7 +212,9 @@ test.each(changes.map((name, seed) => [name, seed]))(
     const change = files.changes[name](picker(seed));
     const before = await lookAt(cluster);
     const planned = await plan(change);
-    expect(planned).toMatchObject({ code: planned.changes ? 2 : 0, notes: [], unseen: [] });
+    expect(planned).toMatchObject({ code: planned.changes ? 2 : 0, unseen: [] });
+    // A selector that is drawn at random may match nothing.
+    expect(planned.notes.filter((note) => !note.includes("matches no node"))).toEqual([]);
     await (change.remove ? cluster.plane.kubectl(["delete", change.remove]) : apply(change.apply));
     const outcome = async () => happened(before, await lookAt(cluster), waves);
     await expect.poll(outcome, { interval: 300 }).toEqual(predicted(planned));
