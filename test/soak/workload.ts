@@ -4,6 +4,7 @@
  */
 import { isDeepStrictEqual } from "node:util";
 import { hasStatus } from "../../src/kube/errors.ts";
+import { conditionOf } from "../../src/kube/model/conditions.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { label, toLinstor } from "../operator/support.ts";
 import { CLAIM_STEP, KEEPER, LOCAL_NODES, objectsFor, SELECTED, SOLE_COPY, ZONE } from "./specs.ts";
@@ -70,6 +71,26 @@ function request(soak, node, value) {
   );
 }
 
+async function dropVolume({ cluster, wishes, exposed }, name) {
+  cluster.linstor.volumes.use(name, undefined);
+  wishes.volumes.delete(name);
+  exposed.delete(name);
+  await toLinstor(cluster, "DELETE", `/resource-definitions/${name}?by=soak`);
+}
+
+/**
+ * LINSTOR moves a replica only if it can place all that the volume lacks in one way. One that has just lost a node may
+ * lack too many for so small a cluster, and the evacuation then rightly waits for a person.
+ */
+async function dropStranded(soak, satellite) {
+  const message = conditionOf(satellite, "SatelliteEvacuated")?.message ?? "";
+  for (const name of soak.exposed) {
+    if (!message.includes(`'${name}' cannot be evacuated as no available storage pool`)) continue;
+    soak.note(`delete volume ${name}, for which LINSTOR finds no place`);
+    await dropVolume(soak, name);
+  }
+}
+
 /** Chooses a node that may go for good, and clears up once it has. */
 function dismiss(soak) {
   const { cluster, wishes } = soak;
@@ -83,6 +104,7 @@ function dismiss(soak) {
     for (const { definition, replica } of held) if (replica.drbd.inUse) volumes.use(definition.name, undefined);
     await soak.until(`${node} to be removed`, async () => {
       const satellite = await cluster.read("LinstorSatellite", node);
+      await dropStranded(soak, satellite);
       if (satellite) throw new Error(JSON.stringify(satellite.status));
       return !world.nodes.get(node);
     });
@@ -126,12 +148,7 @@ export async function renewVolumes(soak) {
   const { wishes, random, cluster, exposed } = soak;
   const { volumes, world } = cluster.linstor;
   if (!world.definitions.get(SOLE_COPY)) volumes.add({ name: SOLE_COPY, replicas: [KEEPER], pool: "data" });
-  for (const name of new Set([...exposed, ...[...wishes.volumes.keys()].slice(0, 1)])) {
-    volumes.use(name, undefined);
-    wishes.volumes.delete(name);
-    await toLinstor(cluster, "DELETE", `/resource-definitions/${name}?by=soak`);
-  }
-  exposed.clear();
+  for (const name of new Set([...exposed, ...[...wishes.volumes.keys()].slice(0, 1)])) await dropVolume(soak, name);
   while (wishes.volumes.size < MOST_VOLUMES) {
     const [name, nodes, disks] = [`pvc-${soak.serial()}`, random.shuffled(wishes.nodes.keys()), random.between(2, 3)];
     const spec = {
