@@ -78,6 +78,21 @@ test("a satellite's message of several lines is not told again as the cluster's"
   expect(statusOf(seen).problems).toMatchObject([{ kind: "node", message: "held:\n1. drain it" }]);
 });
 
+test.each([
+  [{ placementCount: "3" }, "has 2 of the 3 replicas that class safe asks for"],
+  [{ "linstor.csi.linbit.com/AutoPlace": "4" }, "has 2 of the 4 replicas that class safe asks for"],
+  [{ nodeList: "a b c", placementCount: "2" }, "has 2 of the 3 replicas that class safe asks for"],
+  [{ placementCount: "2" }, undefined],
+  [{ placementCount: "1" }, undefined],
+  [{}, undefined],
+])("two healthy disks and a tie-breaker, in a class with %j: %s", (parameters, message) => {
+  const seen = cluster(3, 1);
+  seen.resources.push({ ...replica("v0", "node-2", ["node-0", "node-1"], "TieBreaker"), flags: ["DISKLESS"] });
+  seen.pvs[0].spec.storageClassName = "safe";
+  seen.storageClasses = [{ metadata: { name: "safe" }, provisioner: "linstor.csi.linbit.com", parameters }];
+  expect(statusOf(seen).volumes.unhealthy).toMatchObject(message ? [{ state: "Degraded", message }] : []);
+});
+
 test("a taint with two effects is one problem", () => {
   const seen = cluster(1, 0);
   const key = "drbd.linbit.com/lost-quorum";

@@ -240,6 +240,24 @@ describe("a healthy cluster", () => {
   });
 });
 
+test("a volume with fewer replicas than its class asks for is told so by why, volumes and status", async () => {
+  await replicatedClass("three", "data", "3");
+  await replicated("short", {}, "three");
+  const message = "has 2 of the 3 replicas that class three asks for";
+  const answer = await why("pvc/short");
+  expect(answer).toMatchObject({
+    code: 2,
+    causes: [{ reason: "TooFewReplicas", blocking: false, message: `pv-short ${message}.` }],
+  });
+  expect(answer.commands[0]).toContain("resource-definition auto-place pv-short --place-count 3");
+  expect(answer.chain).toContainEqual(expect.objectContaining({ kind: "volume", ok: false }));
+  const json = async (command: string) =>
+    JSON.parse((await zea([command, "-o", "json", "--kubeconfig", cluster.kubeconfig])).stdout);
+  const entry = expect.objectContaining({ name: "pv-short", state: "Degraded", message });
+  expect((await json("volumes")).volumes).toContainEqual(entry);
+  expect((await json("status")).volumes.unhealthy).toContainEqual(entry);
+});
+
 describe("a claim that gets no volume", () => {
   test("does not exist", async () => {
     await pod("typo", ["bd"]);

@@ -86,6 +86,12 @@ export function wordsOf(text: string | undefined): string[] {
   return text?.split(" ").filter(Boolean) ?? [];
 }
 
+/** How many replicas with a disk the class asks for. Undefined if it leaves that to the driver, which makes one. */
+export function replicasOf(storageClass: StorageClass): number | undefined {
+  const value = (...wanted: string[]): string | undefined => parameterEntry(storageClass, ...wanted)?.[1];
+  return wordsOf(value("nodeList")).length || Number(value("placementCount", "autoPlace")) || undefined;
+}
+
 function yamlHolds(text: string, holds: (value: unknown) => boolean): boolean {
   try {
     const value = parseYaml(text);

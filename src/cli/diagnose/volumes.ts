@@ -41,9 +41,13 @@ export function defineVolumes(program: Command): void {
 
 async function list(flags: ListFlags): Promise<void> {
   const seen = await connected(flags, (connection) =>
-    readSnapshot(connection, flags.orphans && !flags.unhealthy ? ORPHAN_PARTS : [...ORPHAN_PARTS, "pods"], {
-      timeoutMs: flags.requestTimeout,
-    }),
+    readSnapshot(
+      connection,
+      flags.orphans && !flags.unhealthy ? ORPHAN_PARTS : [...ORPHAN_PARTS, "pods", "storageClasses"],
+      {
+        timeoutMs: flags.requestTimeout,
+      },
+    ),
   );
   const known = [
     ...(seen.nodes ?? []).map(({ metadata }) => metadata.name),

@@ -1,7 +1,7 @@
 /** StorageClasses whose volumes cannot be placed, or cannot fail over. */
 import { isLocalDriver, type LocalDriver, localNames } from "../../api/local-names.ts";
 import { chooseFrom, formatProblem } from "../../api/problem.ts";
-import { checkStorageClass, parameterEntry, provisioner, wordsOf } from "../../api/rules/storage-class.ts";
+import { checkStorageClass, parameterEntry, provisioner, replicasOf, wordsOf } from "../../api/rules/storage-class.ts";
 import { getField } from "../../kube/model/fields.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
 import { counted } from "../../runtime/model/words.ts";
@@ -25,12 +25,6 @@ export function* checkClasses(wanted: Wanted, seen: Seen): Iterable<Finding> {
 
 function parameter(storageClass: StorageClass, ...names: string[]): string | undefined {
   return parameterEntry(storageClass, ...names)?.[1];
-}
-
-/** Undefined if the class leaves it to the driver, which makes one. */
-function replicasOf(storageClass: StorageClass): number | undefined {
-  const count = parameter(storageClass, "placementCount", "autoPlace");
-  return wordsOf(parameter(storageClass, "nodeList")).length || Number(count) || undefined;
 }
 
 function* checkParameters(say: Verdict, storageClass: StorageClass): Iterable<Finding> {

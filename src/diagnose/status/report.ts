@@ -11,6 +11,7 @@ import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
 export const STATUS_PARTS = [
   ...ORPHAN_PARTS,
+  "storageClasses",
   "satellites",
   "deployments",
   "daemonSets",

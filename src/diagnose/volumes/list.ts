@@ -1,16 +1,18 @@
 /** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
+
 import { isLocalDriver, localNames } from "../../api/local-names.ts";
 import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import { degradation, type Volume } from "../../decide/safety.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
-import type { Node, PersistentVolume } from "../../kube/model/types.generated.ts";
+import type { Node, PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { resourceOfHandle } from "../../linstor/model/handle.ts";
 import type { LinstorResource } from "../../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { shownLayoutOf } from "../layout.ts";
+import { shortfallOf } from "../shortfall.ts";
 import type { Snapshot } from "../snapshot.ts";
 
 export type Kind = "replicated" | "local";
@@ -36,7 +38,7 @@ export type VolumeEntry = Health & {
   sizeBytes: number;
 };
 
-type Seen = Snapshot<"pvs" | "pods" | "nodes" | "logicalVolumes" | "resources">;
+type Seen = Snapshot<"pvs" | "pods" | "nodes" | "logicalVolumes" | "resources" | "storageClasses">;
 
 export function kindOf(driver: string | undefined): Kind | undefined {
   return driver === CSI_DRIVER ? "replicated" : isLocalDriver(driver) ? "local" : undefined;
@@ -61,20 +63,21 @@ export function listVolumes(seen: Seen): VolumeEntry[] {
   const objects = groupBy(seen.logicalVolumes, (object) => volumeIdOf(object) ?? "");
   const nodes = seen.nodes && new Map(seen.nodes.map((node) => [node.metadata.name, node]));
   const users = groupBy(claimUses(seen), ({ claim }) => claim);
+  const classes = new Map(seen.storageClasses?.map((one) => [one.metadata.name, one]));
 
   const entries = (seen.pvs ?? []).flatMap((pv): VolumeEntry[] => {
     const kind = kindOf(pv.spec?.csi?.driver);
     if (!kind) return [];
     const id = idOf(pv.spec?.csi?.volumeHandle);
     const claim = pv.status?.phase === "Released" ? undefined : claimOf(pv);
+    const { storageClassName: storageClass, capacity } = pv.spec ?? {};
     const health: Health =
       kind === "local"
         ? localHealth(pv, objects.get(id)?.[0], nodes, seen.logicalVolumes !== undefined)
         : seen.resources
-          ? replicatedHealth(resources.get(id) ?? [])
+          ? replicatedHealth(resources.get(id) ?? [], classes.get(storageClass ?? ""))
           : { state: "Unknown", replicas: [] };
     const pods = seen.pods && (users.get(claim ?? "") ?? []).map(({ pod }) => pod);
-    const { storageClassName: storageClass, capacity } = pv.spec ?? {};
     const sizeBytes = bytesOf(capacity?.storage);
     return [{ name: pv.metadata.name, kind, id, claim, pods, storageClass, sizeBytes, ...health }];
   });
@@ -98,7 +101,7 @@ function volumeFrom(resources: LinstorResource[]): Volume | undefined {
   return [...shownLayoutOf(resources).values()][0]?.[0];
 }
 
-function replicatedHealth(resources: LinstorResource[]): Health {
+function replicatedHealth(resources: LinstorResource[], storageClass: StorageClass | undefined): Health {
   const volume = volumeFrom(resources);
   if (!volume) return { state: "Missing", message: "LINSTOR has no replica of it", replicas: [] };
   const replicas = volume.replicas
@@ -121,7 +124,8 @@ function replicatedHealth(resources: LinstorResource[]): Health {
   if (sick.length > 0 && percents.every((percent) => percent !== undefined)) {
     return { state: "Syncing", message, syncPercent: Math.min(...percents), replicas };
   }
-  const fault = message || degradation(volume)?.replace(`${volume.name} on `, "");
+  const fault =
+    message || degradation(volume)?.replace(`${volume.name} on `, "") || shortfallOf(volume, storageClass)?.message;
   return fault ? { state: "Degraded", message: fault, replicas } : { state: "Healthy", replicas };
 }
 

@@ -8,6 +8,7 @@ import { degradation } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { counted } from "../../runtime/model/words.ts";
+import { shortfallOf } from "../shortfall.ts";
 import { sizeText } from "../words.ts";
 import { attachmentsOf, volumeOf } from "./attachment.ts";
 import { nodeFault, poolFault, poolsOn } from "./hosts.ts";
@@ -16,6 +17,7 @@ import { volumesOn } from "./node.ts";
 import { isSilent, poolOf } from "./replicas.ts";
 import {
   awaitsConsumer,
+  type Class,
   classNameOf,
   classOf,
   homeOf,
@@ -74,7 +76,7 @@ function nodeLink(scene: Scene, depth: number, name: string): Link {
   );
 }
 
-function volumeLinks(scene: Scene, depth: number, persistent: Persistent): Link[] {
+function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storageClass: Class | undefined): Link[] {
   const driver = persistent.spec?.csi?.driver;
   const { name } = persistent.metadata;
   if (isLocalDriver(driver)) {
@@ -123,8 +125,9 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent): Link[
   if (driver !== CSI_DRIVER)
     return [link(depth, "volume", name, null, `served by ${driver ?? "Kubernetes"}, not by Zea`)];
   const disks = volume?.replicas.filter(({ diskful }) => diskful).length ?? 0;
+  const whole = Boolean(volume && !degradation(volume) && !shortfallOf(volume, storageClass));
   const head = scene.linstor
-    ? link(depth, "volume", name, Boolean(volume && !degradation(volume)), counted(disks, "replica"))
+    ? link(depth, "volume", name, whole, counted(disks, "replica"))
     : link(depth, "volume", name, null, "replicas not seen");
   return [head, ...attachments, ...(replicas ?? [])];
 }
@@ -151,7 +154,7 @@ function claimLinks(scene: Scene, depth: number, name: string): Link[] {
   if (storageClass) links.push(link(depth + 1, "class", storageClass.metadata.name, true, storageClass.provisioner));
   else if (className && !volume) links.push(absent(depth + 1, "class", className, scene.classes && null));
   const persistent = persistentOf(scene, claim);
-  if (persistent) links.push(...volumeLinks(scene, depth + 1, persistent));
+  if (persistent) links.push(...volumeLinks(scene, depth + 1, persistent, storageClass));
   else if (volume) links.push(absent(depth + 1, "volume", volume, scene.persistents.has(volume) ? null : undefined));
   return links;
 }

@@ -10,7 +10,7 @@ import { type Cause, cause, harmless, kubectl, kubectlOn, leadingTo, linstor, ze
 import { controllerFault, poolFault, satelliteFault } from "./hosts.ts";
 import { localCauses, logicalVolumeOf, volumeFault } from "./local-volumes.ts";
 import { provisionCauses } from "./provision.ts";
-import { poolOf, replicaCauses } from "./replicas.ts";
+import { missingReplicas, poolOf, replicaCauses } from "./replicas.ts";
 import {
   type Claim,
   classOf,
@@ -102,9 +102,13 @@ function dataCauses(scene: Scene, claim: Claim, persistent: Persistent): Cause[]
       ),
     ];
   }
-  const parameters = Object.entries(classOf(scene, claim)?.parameters ?? {});
+  const storageClass = classOf(scene, claim);
+  const parameters = Object.entries(storageClass?.parameters ?? {});
   const quorum = !parameters.some(([key, value]) => key.endsWith("DrbdOptions/Resource/quorum") && value === "off");
-  return replicaCauses(scene, volume, nfs ? undefined : scene.pod?.spec?.nodeName, quorum);
+  return [
+    ...replicaCauses(scene, volume, nfs ? undefined : scene.pod?.spec?.nodeName, quorum),
+    ...missingReplicas(scene, volume, storageClass),
+  ];
 }
 
 function resizeCause(scene: Scene, claim: Claim, persistent: Persistent): Cause | undefined {

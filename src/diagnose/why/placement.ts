@@ -1,10 +1,10 @@
 /** Why LINSTOR finds no place for a new volume. */
-import { checkStorageClass } from "../../api/rules/storage-class.ts";
+import { checkStorageClass, parameterEntry, replicasOf, wordsOf } from "../../api/rules/storage-class.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, linstor, type Step, zea } from "./cause.ts";
 import { poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
-import { type Claim, type Class, parameterOf, present, type Scene } from "./scene.ts";
+import { type Claim, type Class, present, type Scene } from "./scene.ts";
 
 export const RECREATE_CLASS =
   "A class's parameters cannot be edited: delete and create it, which leaves its volumes alone.";
@@ -43,10 +43,10 @@ function requestFault(scene: Scene, claim: Claim, storageClass: Class): Cause | 
 export function placementCauses(scene: Scene, claim: Claim, storageClass: Class, bytes: number): Cause[] {
   const refused = requestFault(scene, claim, storageClass);
   if (refused || !scene.linstor) return refused ? [refused] : [];
-  const { parameters, metadata } = storageClass;
+  const { metadata } = storageClass;
   const object = `storageclass/${metadata.name}`;
-  const named = parameterOf(parameters, "storagePool")?.split(" ").filter(Boolean) ?? [];
-  const count = Number(parameterOf(parameters, "placementCount", "autoPlace")) || 1;
+  const named = wordsOf(parameterEntry(storageClass, "storagePool")?.[1]);
+  const count = replicasOf(storageClass) ?? 1;
   const isWanted = (pool: string): boolean =>
     named.length === 0 || named.some((name) => name.toLowerCase() === pool.toLowerCase());
   // A pool that is configured counts although it could not be made, since what stopped that is the cause.

@@ -1,9 +1,11 @@
 /** What is amiss with a replicated volume that exists, traced to a node, a pool or a link. */
+
 import { isQuorum, type Replica, type Volume } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
-import { type Cause, cause, leadingTo, linstor } from "./cause.ts";
+import { shortfallOf } from "../shortfall.ts";
+import { type Cause, cause, harmless, leadingTo, linstor } from "./cause.ts";
 import { nodeFault, poolFault, poolsOn, satelliteFault } from "./hosts.ts";
-import type { Scene } from "./scene.ts";
+import type { Class, Scene } from "./scene.ts";
 
 export const isSilent = ({ state }: Replica): boolean => state === "unknown";
 
@@ -91,4 +93,13 @@ export function replicaCauses(scene: Scene, volume: Volume, node: string | undef
   // A replica that is only behind is so because of the other faults.
   const isSymptom = ({ reason }: Cause): number => Number(reason === "ReplicaNotUpToDate" || reason === "Syncing");
   return [...faults, ...links].sort((a, b) => isSymptom(a) - isSymptom(b));
+}
+
+export function missingReplicas(scene: Scene, volume: Volume, storageClass: Class | undefined): Cause[] {
+  const short = shortfallOf(volume, storageClass);
+  if (!short) return [];
+  const { name } = volume;
+  const remedy = "Have LINSTOR place the rest. Each needs another node that has the pool and room in it.";
+  const place = linstor(scene, "resource-definition", "auto-place", name, "--place-count", `${short.wanted}`);
+  return [harmless(cause("TooFewReplicas", `resource/${name}`, `${name} ${short.message}.`, remedy, place))];
 }

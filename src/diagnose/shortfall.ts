@@ -1,0 +1,17 @@
+import { provisioner, replicasOf } from "../api/rules/storage-class.ts";
+import type { Volume } from "../decide/safety.ts";
+import type { StorageClass } from "../kube/model/types.generated.ts";
+
+export type Shortfall = { wanted: number; message: string };
+
+/**
+ * Whether a volume has fewer disks than its class asks for. Once a node is given up, each replica that is left is
+ * healthy, so nothing else shows that a copy is missing.
+ */
+export function shortfallOf(volume: Volume, storageClass: StorageClass | undefined): Shortfall | undefined {
+  if (!volume.replicated || storageClass?.provisioner !== provisioner) return undefined;
+  const wanted = replicasOf(storageClass) ?? 1;
+  const has = volume.replicas.filter(({ diskful }) => diskful).length;
+  if (has >= wanted) return undefined;
+  return { wanted, message: `has ${has} of the ${wanted} replicas that class ${storageClass.metadata?.name} asks for` };
+}
