@@ -1,3 +1,5 @@
+import type { PersistentVolume } from "../kube/model/types.generated.ts";
+
 /** The names that local volumes go by. A PersistentVolume's driver cannot change, so the legacy one stays for good. */
 export const LOCAL_DRIVER = "topolvm.io";
 export const LEGACY_LOCAL_DRIVER = "topolvm.cybozu.com";
@@ -38,6 +40,16 @@ export function localNames(driver: LocalDriver): LocalNames {
     volumeFinalizer: `${driver}/logicalvolume`,
     pendingDeletion: `${driver}/pendingdeletion`,
   };
+}
+
+/** The node of a local volume. */
+export function homeOf({ spec }: Pick<PersistentVolume, "spec">): string | undefined {
+  const driver = spec?.csi?.driver;
+  if (!isLocalDriver(driver)) return undefined;
+  const { topology } = localNames(driver);
+  return spec?.nodeAffinity?.required?.nodeSelectorTerms
+    .flatMap(({ matchExpressions = [] }) => matchExpressions)
+    .find(({ key, operator }) => key === topology && operator === "In")?.values?.[0];
 }
 
 /** Volumes are named after a UID. Anything else in a volume group is somebody else's, and is never touched. */

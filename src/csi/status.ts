@@ -1,4 +1,4 @@
-/** gRPC's status codes. */
+/** gRPC's status codes, which CSI, lvmd and `LogicalVolume.status.code` share. */
 export const Status = {
   ok: 0,
   cancelled: 1,

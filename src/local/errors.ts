@@ -1,8 +1,5 @@
 import { Status } from "../csi/status.ts";
 
-/** The gRPC status codes that CSI, lvmd and `LogicalVolume.status.code` share. */
-export const CODE: typeof Status = Status;
-
 /** A refusal or failure whose message is fit for a claim's event: it says what failed, why, and the remedy. */
 export class StorageError extends Error {
   readonly code: number;
@@ -14,5 +11,5 @@ export class StorageError extends Error {
 }
 
 export function codeOf(error: unknown): number {
-  return error instanceof StorageError ? error.code : CODE.internal;
+  return error instanceof StorageError ? error.code : Status.internal;
 }

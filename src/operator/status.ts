@@ -6,6 +6,7 @@ import { compareText } from "../kube/model/object.ts";
 import type { Condition } from "../kube/model/types.generated.ts";
 import type { Stored } from "../kube/resources.ts";
 import { FIELD_MANAGER } from "../render/names.ts";
+import { InTurn } from "../runtime/in-turn.ts";
 import type { Context } from "./context.ts";
 import type { Contribution } from "./reports.ts";
 
@@ -28,8 +29,8 @@ export function contributed<Status>(parts: Map<string, Contribution<Status>> | u
   };
 }
 
-/** By cache and name, the last write that has not ended. */
-const underWay = new WeakMap<object, Map<string, Promise<void>>>();
+/** By cache. */
+const writes = new WeakMap<object, InTurn>();
 
 /**
  * Sets `fields` and the conditions in `findings`, unless the status says just that already. A write replaces the whole
@@ -42,16 +43,9 @@ export async function writeStatus<T extends WithStatus>(
   findings: Record<string, Finding | undefined>,
   fields: Partial<T["status"]> = {},
 ): Promise<void> {
-  const { name } = object.metadata;
-  const writes = underWay.get(cache) ?? new Map<string, Promise<void>>();
-  const write = (): Promise<void> => writeNow(context, cache, object, findings, fields);
-  const own = writes.get(name)?.then(write, write) ?? write();
-  underWay.set(cache, writes.set(name, own));
-  try {
-    await own;
-  } finally {
-    if (writes.get(name) === own) writes.delete(name);
-  }
+  const turns = writes.get(cache) ?? new InTurn();
+  writes.set(cache, turns);
+  await turns.run([object.metadata.name], () => writeNow(context, cache, object, findings, fields));
 }
 
 async function writeNow<T extends WithStatus>(

@@ -21,7 +21,7 @@ import { parseQuantity } from "../../src/kube/model/quantity.ts";
 import { imageRelease, tagOf } from "../../src/kube/model/release.ts";
 import { readData, readOutcome } from "../../src/linstor/answers.ts";
 import { poolSchema } from "../../src/linstor/model/objects.ts";
-import { parseMountTable } from "../../src/local/node/mount-table.ts";
+import { parseMountTable } from "../../src/local/mount-table.ts";
 import { layoutOf } from "../../src/lvm/layout.ts";
 import { parseGroup } from "../../src/lvm/report.ts";
 import { readSettings } from "../../src/migrate/database/installation.ts";

@@ -1,6 +1,6 @@
 /** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
 
-import { isLocalDriver, localNames } from "../../api/local-names.ts";
+import { homeOf, isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import { degradation, type Volume } from "../../decide/safety.ts";
@@ -141,16 +141,12 @@ function syncPercentOf(resources: LinstorResource[], node: string): number | und
 }
 
 function localHealth(
-  { spec }: PersistentVolume,
+  pv: PersistentVolume,
   object: LogicalVolume | undefined,
   nodes: Map<string, Node> | undefined,
   sawObjects: boolean,
 ): Health {
-  const driver = spec?.csi?.driver;
-  const pinned = spec?.nodeAffinity?.required?.nodeSelectorTerms
-    .flatMap(({ matchExpressions = [] }) => matchExpressions)
-    .find(({ key }) => isLocalDriver(driver) && key === localNames(driver).topology);
-  const node = object?.spec.nodeName ?? pinned?.values?.[0];
+  const node = object?.spec.nodeName ?? homeOf(pv);
   if (!node) return { state: "Unknown", replicas: [] };
   const judged = (state: State, message?: string): Health => ({
     state,

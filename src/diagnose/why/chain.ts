@@ -1,6 +1,6 @@
 /** The links from the subject down to the disks, a line each. */
 
-import { isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
+import { homeOf, isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
 import { claimsOf, isReady } from "../../decide/pods.ts";
@@ -20,7 +20,6 @@ import {
   type Class,
   classNameOf,
   classOf,
-  homeOf,
   type Persistent,
   type Pod,
   persistentOf,

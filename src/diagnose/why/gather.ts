@@ -1,6 +1,7 @@
 /** Follows the chain from the subject, and reads only what is on it. All nodes are read only while one is sought. */
+
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { isLocalDriver, LOCAL_DRIVERS, type LocalDriver } from "../../api/local-names.ts";
+import { homeOf, isLocalDriver, LOCAL_DRIVERS, type LocalDriver } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { attachmentName, bindingOf } from "../../decide/failover/objects.ts";
@@ -107,7 +108,7 @@ async function aroundClaims(reader: Reader, scene: Scene, call: CallOptions): Pr
   const holders = scene.linstor?.resources.map(({ node_name }) => node_name.toLowerCase()) ?? [];
   await readAttachments(reader, scene, [...places, ...holders]);
   const involved = [...places, ...holders, ...scene.attachments.map(({ spec }) => spec.nodeName)];
-  const homes = present(scene.persistents).flatMap((one) => scenes.homeOf(one) ?? []);
+  const homes = present(scene.persistents).flatMap((one) => homeOf(one) ?? []);
   const registered = scene.everyNode ? [...(scene.linstor?.nodes.keys() ?? [])] : [];
   const waiting = [...(pod ? [pod] : []), ...users].filter((one) => !isReady(one) || (pod && !hasMounted(pod)));
   await Promise.all([

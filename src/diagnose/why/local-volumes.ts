@@ -1,6 +1,6 @@
 /** Local volumes, from what each node reports of its device classes and from the LogicalVolumes. */
 
-import { type LocalDriver, localNames } from "../../api/local-names.ts";
+import { homeOf, type LocalDriver, localNames } from "../../api/local-names.ts";
 import { isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import {
   type ClassReport,
@@ -15,7 +15,7 @@ import { sizeText } from "../words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
 import { isHeld, nodeFault, pluginFault } from "./hosts.ts";
 import { RECREATE_CLASS, showClass } from "./placement.ts";
-import { type Claim, type Class, homeOf, LOCAL_CONTROLLER, type Node, type Persistent, type Scene } from "./scene.ts";
+import { type Claim, type Class, LOCAL_CONTROLLER, type Node, type Persistent, type Scene } from "./scene.ts";
 
 const onNode = (node: string): string => `Do that on ${node}. The node process notices by itself.`;
 

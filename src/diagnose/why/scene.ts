@@ -129,12 +129,6 @@ export function hasMounted({ status }: Pod): boolean {
   );
 }
 
-/** The node of a local volume. */
-export function homeOf({ spec }: Persistent): string | undefined {
-  const wanted = spec?.nodeAffinity?.required?.nodeSelectorTerms.flatMap((term) => term.matchExpressions ?? []);
-  return wanted?.find(({ key }) => key === `topology.${spec?.csi?.driver}/node`)?.values?.[0];
-}
-
 /** One of linstor-csi's parameters, which ignore case and may lack their prefix. */
 export function parameterOf(parameters: Record<string, string> | undefined, ...names: string[]): string | undefined {
   const bare = (key: string): string => key.toLowerCase().replace(/^linstor\.csi\.linbit\.com\//, "");

@@ -1,14 +1,15 @@
+import { homeOf } from "../../api/local-names.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import { kinds } from "../../kube/resources.ts";
 import type { Context } from "./context.ts";
 import { fateOf } from "./fate.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
-import { nodeOf, type Pv } from "./objects.ts";
+import type { Pv } from "./objects.ts";
 
 /** Node clean-up's first step: deletes the claims on a deleted node, in a way that consents to no loss of data. */
 export async function abandonClaims(context: Context, node: string, signal: AbortSignal): Promise<void> {
   const { client, pvs, names, log } = context;
-  for (const pv of pvs.list().filter((one) => nodeOf(one, names.topology) === node)) {
+  for (const pv of pvs.list().filter((one) => homeOf(one) === node)) {
     const { namespace, name, uid } = pv.spec?.claimRef ?? {};
     if (!namespace || !name || !uid) continue;
     if (wouldBeReclaimed(pv, names.driver)) await disarm(context, pv, signal);

@@ -1,10 +1,12 @@
+import { homeOf } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
+import { Status } from "../../csi/status.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { CODE, codeOf } from "../errors.ts";
+import { codeOf } from "../errors.ts";
 import { quantityOf } from "../volumes/protocol.ts";
 import type { Context } from "./context.ts";
 import {
@@ -19,13 +21,13 @@ import {
 } from "./growth.ts";
 import { ANNOTATION } from "./keys.ts";
 import { volumeOf } from "./lookup.ts";
-import { type Claim, isBoundTo, keyOf, modeOf, nodeOf, type Pv, wantsGrowth } from "./objects.ts";
+import { type Claim, isBoundTo, keyOf, modeOf, type Pv, wantsGrowth } from "./objects.ts";
 import { claimUsers } from "./pods.ts";
 import { sizeFor } from "./sizing.ts";
 
-const INFEASIBLE: number[] = [CODE.invalidArgument, CODE.outOfRange, CODE.notFound, CODE.resourceExhausted];
+const INFEASIBLE: number[] = [Status.invalidArgument, Status.outOfRange, Status.notFound, Status.resourceExhausted];
 /** The outcome of these is open: the node may yet grow the volume. */
-const UNDECIDED: number[] = [CODE.deadlineExceeded, CODE.aborted];
+const UNDECIDED: number[] = [Status.deadlineExceeded, Status.aborted];
 const NODE_RETRY_MS = 5 * 60_000;
 
 /** Grows the volume of a claim that asks for more than it has. `starved` gets it if its node has no room. */
@@ -60,7 +62,7 @@ export async function expand(context: Context, pv: Pv, starved: Set<string>, sig
     if (signal.aborted || UNDECIDED.includes(code)) throw error;
     const patch = refused(claim, message, INFEASIBLE.includes(code), clock.date());
     if (patch) await patchStatus(context, claim, patch, signal);
-    if (code !== CODE.resourceExhausted) throw error;
+    if (code !== Status.resourceExhausted) throw error;
     starved.add(pv.metadata.name);
     return "retry";
   }
@@ -95,11 +97,11 @@ async function grow(context: Context, claim: Claim, pv: Pv, bytes: number, signa
 
 /** A kubelet looks at a pod's volumes about once a minute, or at once when the pod changes. */
 async function nudgePods(context: Context, claim: Claim, pv: Pv, signal: AbortSignal): Promise<Next> {
-  const { client, names, clock } = context;
+  const { client, clock } = context;
   const since = conditionOf(claim, "FileSystemResizePending")?.lastTransitionTime;
   if (!since || stageOf(claim) === "NodeResizeInProgress") return "onChange";
   const { namespace } = claim.metadata;
-  const node = nodeOf(pv, names.topology);
+  const node = homeOf(pv);
   const fieldSelector = node ? `spec.nodeName=${node},status.phase=Running` : "status.phase=Running";
   for await (const { pod, claim: used } of claimUsers(client, { namespace, fieldSelector }, signal)) {
     const { name, annotations } = pod.metadata;

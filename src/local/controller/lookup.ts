@@ -1,9 +1,11 @@
+import { homeOf } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { Status } from "../../csi/status.ts";
+import { StorageError } from "../errors.ts";
 import type { StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION } from "./keys.ts";
-import { nodeOf, type Pv } from "./objects.ts";
+import type { Pv } from "./objects.ts";
 
 export const handleOf = (pv: Pv): string => pv.spec?.csi?.volumeHandle ?? "";
 
@@ -13,7 +15,7 @@ export async function volumeOf(
   pv: Pv,
   signal: AbortSignal,
 ): Promise<StoredVolume> {
-  const [id, node, call] = [handleOf(pv), nodeOf(pv, names.topology), { client, signal }];
+  const [id, node, call] = [handleOf(pv), homeOf(pv), { client, signal }];
   const { name, annotations } = pv.metadata;
   const deviceClass = annotations?.[ANNOTATION.deviceClass];
   const volume = node
@@ -21,5 +23,5 @@ export async function volumeOf(
     : await volumes.find(id, call);
   if (volume) return volume;
   const message = `no LogicalVolume has the id ${id}, and ${name} has no node affinity on ${names.topology} to find it by`;
-  throw new StorageError(CODE.notFound, message);
+  throw new StorageError(Status.notFound, message);
 }

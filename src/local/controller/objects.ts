@@ -50,12 +50,6 @@ export function sourceKindOf(ref: TypedObjectReference | undefined): "clone" | "
   return ref?.kind === "VolumeSnapshot" && ref.apiGroup === "snapshot.storage.k8s.io" ? "restore" : undefined;
 }
 
-export function nodeOf(pv: Pv, topologyKey: string): string | undefined {
-  return pv.spec?.nodeAffinity?.required?.nodeSelectorTerms
-    .flatMap(({ matchExpressions = [] }) => matchExpressions)
-    .find(({ key, operator }) => key === topologyKey && operator === "In")?.values?.[0];
-}
-
 function stub<T>({ apiVersion, kind, metadata }: Stored<T>): Stored<T> {
   const { name, namespace, uid, resourceVersion, deletionTimestamp } = metadata;
   return { apiVersion, kind, metadata: { name, namespace, uid, resourceVersion, deletionTimestamp } } as Stored<T>;

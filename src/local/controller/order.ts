@@ -1,10 +1,12 @@
 /** From a claim and its class to what is asked of a node, and from the node's answer to a PersistentVolume. */
+
 import type { LocalNames } from "../../api/local-names.ts";
 import { currentBytesOf, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { deviceClassOf } from "../../api/storage-report.ts";
+import { Status } from "../../csi/status.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
 import { filesystemOf } from "../node/filesystems.ts";
 import { quantityOf } from "../volumes/protocol.ts";
 import { ANNOTATION, FINALIZER, FS_TYPE_PARAMETER, IDENTITY_ATTRIBUTE } from "./keys.ts";
@@ -24,7 +26,7 @@ const ACCESS_MODES = ["ReadWriteOnce", "ReadWriteOncePod"];
 const UNKNOWN_RESERVED = /^csi\.storage\.k8s\.io\/(?!fstype$|(.+-)?secret-(name|namespace)$)/;
 
 function refuse(message: string): never {
-  throw new StorageError(CODE.invalidArgument, message);
+  throw new StorageError(Status.invalidArgument, message);
 }
 
 export function orderOf(claim: Claim, storageClass: StorageClass, names: LocalNames): Order {

@@ -1,9 +1,10 @@
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import { classIn, deviceClassOf } from "../../api/storage-report.ts";
+import { Status } from "../../csi/status.ts";
 import { matchesRequirements } from "../../kube/model/labels.ts";
 import { untoleratedTaints } from "../../kube/model/scheduling.ts";
 import type { TopologySelectorTerm } from "../../kube/model/types.generated.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
 import type { VolumeRequest, Volumes } from "../volumes/volumes.ts";
 
 export type Need = { deviceClass: string; sizeBytes: number };
@@ -60,7 +61,7 @@ export class Placement {
     }
     const more = refusals.length > REFUSALS_SHOWN ? `; and ${refusals.length - REFUSALS_SHOWN} more nodes` : "";
     throw new StorageError(
-      CODE.resourceExhausted,
+      Status.resourceExhausted,
       refusals.slice(0, REFUSALS_SHOWN).join("; ") + more ||
         "no allowed node has local storage; check allowedTopologies, and where zea local-node runs",
     );
@@ -73,7 +74,7 @@ export class Placement {
     // Without a report the node is refused anyway, and for the right reason.
     if (!report || from === to) return;
     const message = `the source is in device class "${from}", and cannot be copied to "${to}"; use the source's StorageClass`;
-    throw new StorageError(CODE.invalidArgument, message);
+    throw new StorageError(Status.invalidArgument, message);
   }
 
   async counting<T>(request: VolumeRequest, work: () => Promise<T>): Promise<T> {

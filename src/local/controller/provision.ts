@@ -1,10 +1,11 @@
 import { randomInt } from "node:crypto";
 import { bytesOf, isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
+import { Status } from "../../csi/status.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { CODE, codeOf, StorageError } from "../errors.ts";
+import { codeOf, StorageError } from "../errors.ts";
 import { provisionalClaimOf, type StoredVolume, type VolumeRequest } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION } from "./keys.ts";
@@ -57,7 +58,7 @@ export class Provisioner {
       if (!hasStatus(error, 409)) {
         events.record(claim, { type: "Warning", reason: "ProvisioningFailed", message: messageOf(error) });
       }
-      if (codeOf(error) !== CODE.resourceExhausted) throw error;
+      if (codeOf(error) !== Status.resourceExhausted) throw error;
       this.starved.add(name);
       // A copy can be made on one node only, so the scheduler has nothing to choose.
       if (ref || !selectedNodeOf(claim)) return "retry";
@@ -77,7 +78,7 @@ export class Provisioner {
     const made = this.#placement.counting(request, () => volumes.create(request, call));
     events.record(claim, { type: "Normal", reason: "Provisioning", message });
     const volume = await made;
-    if (!claims.indexed(name)[0]) throw new StorageError(CODE.aborted, "the claim no longer wants a volume");
+    if (!claims.indexed(name)[0]) throw new StorageError(Status.aborted, "the claim no longer wants a volume");
 
     // The finalizer keeps any other PersistentVolume until its volume is settled. This one could go unseen.
     if (retains(order)) await volumes.settle(volume, call);
@@ -121,7 +122,7 @@ export class Provisioner {
     if (source) placement.checkCopy(source, deviceClass);
     if (home && !allowed(home)) {
       const message = `the source is on node ${home}, which the StorageClass's allowedTopologies leave out`;
-      throw new StorageError(CODE.invalidArgument, message);
+      throw new StorageError(Status.invalidArgument, message);
     }
     // The scheduler then gives up on its own choice, and takes the pod to this node.
     if (home && selected && selected !== home) await this.#select(claim, home, signal);

@@ -1,16 +1,18 @@
+import { homeOf } from "../../api/local-names.ts";
 import { isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
 import { deviceClassOf } from "../../api/storage-report.ts";
+import { Status } from "../../csi/status.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import { hasFinalizer } from "../../kube/model/object.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
 import { provisionalClaimOf, type StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
 import { fateOf } from "./fate.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { handleOf, volumeOf } from "./lookup.ts";
-import { isDeleting, keyOf, nodeOf, type Pv } from "./objects.ts";
+import { isDeleting, keyOf, type Pv } from "./objects.ts";
 
 /** Carries out a PersistentVolume's reclaim policy, and keeps its finalizer in step with that. */
 export class Reclaimer {
@@ -51,12 +53,12 @@ export class Reclaimer {
       return now?.metadata.uid === uid && fateOf(now, names.driver) === "reclaim";
     };
     try {
-      if (pvs.problem) throw new StorageError(CODE.unavailable, `cannot follow PersistentVolumes: ${pvs.problem}`);
+      if (pvs.problem) throw new StorageError(Status.unavailable, `cannot follow PersistentVolumes: ${pvs.problem}`);
       const user = await this.#userOf(pv, signal);
       if (user) {
         const marked = this.#cachedVolume(pv);
         if (marked && isReclaimed(marked)) await this.#withdraw(pv, marked, signal);
-        throw new StorageError(CODE.failedPrecondition, `the data stays while ${user}`);
+        throw new StorageError(Status.failedPrecondition, `the data stays while ${user}`);
       }
       const volume = await volumeOf(this.#context, pv, signal);
       await this.#recordClass(pv, volume, signal);
@@ -111,11 +113,11 @@ export class Reclaimer {
   }
 
   #cachedVolume(pv: Pv): StoredVolume | undefined {
-    const { volumes, names } = this.#context;
+    const { volumes } = this.#context;
     const matches = (volume: StoredVolume): boolean => volumeIdOf(volume) === handleOf(pv);
     const namesake = volumes.objects.get(pv.metadata.name);
     if (namesake && matches(namesake)) return namesake;
-    return volumes.objects.indexed(nodeOf(pv, names.topology) ?? "").find(matches);
+    return volumes.objects.indexed(homeOf(pv) ?? "").find(matches);
   }
 
   /** A strategic patch leaves the other finalizers alone, so it cannot conflict with Kubernetes removing its own. */

@@ -1,9 +1,11 @@
 /** One queue, keyed by the PersistentVolume's name, so that nothing is done to a volume beside something else. */
+
 import { isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
+import { Status } from "../../csi/status.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { type Next, WorkQueue } from "../../kube/queue.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { CODE, codeOf } from "../errors.ts";
+import { codeOf } from "../errors.ts";
 import { provisionalClaimOf, type StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
 import { expand } from "./expand.ts";
@@ -44,7 +46,7 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
       try {
         return await reconcile(name, attempt.signal);
       } catch (error) {
-        if (attempt.signal.aborted && codeOf(error) === CODE.deadlineExceeded) return { afterMs: 0 };
+        if (attempt.signal.aborted && codeOf(error) === Status.deadlineExceeded) return { afterMs: 0 };
         throw error;
       } finally {
         cancel();

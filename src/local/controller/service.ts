@@ -1,4 +1,5 @@
 /** The CSI controller service, for the standard snapshotter and for csi-sanity. Every replica serves it. */
+
 import { createHash } from "node:crypto";
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { bytesOf, currentBytesOf, volumeIdOf } from "../../api/logical-volume.ts";
@@ -12,8 +13,9 @@ import {
   type VolumeCapability,
 } from "../../csi/csi.generated.ts";
 import { type Implementation, implement } from "../../csi/server.ts";
+import { Status } from "../../csi/status.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
 import type { Call, StoredVolume, Volumes } from "../volumes/volumes.ts";
 import { Placement } from "./placement.ts";
 import { type Minimums, type SizeRange, sizeFor } from "./sizing.ts";
@@ -34,7 +36,7 @@ const CAPABILITIES = [
 ];
 
 function demand(condition: unknown, message: string): asserts condition {
-  if (!condition) throw new StorageError(CODE.invalidArgument, message);
+  if (!condition) throw new StorageError(Status.invalidArgument, message);
 }
 
 const isSnapshot = ({ spec }: StoredVolume): boolean => spec.accessType === "ro";
@@ -62,7 +64,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
 
   function begin(signal: AbortSignal): Call {
     const problem = obstacle();
-    if (problem) throw new StorageError(CODE.unavailable, problem);
+    if (problem) throw new StorageError(Status.unavailable, problem);
     return { signal };
   }
 
@@ -77,7 +79,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
   async function get(id: string, kind: "volume" | "snapshot", call: Call): Promise<StoredVolume> {
     const found = await find(id, kind, call);
     if (found) return found;
-    throw new StorageError(CODE.notFound, `there is no ${kind} ${id}`);
+    throw new StorageError(Status.notFound, `there is no ${kind} ${id}`);
   }
 
   async function remove(id: string, kind: "volume" | "snapshot", call: Call): Promise<Record<string, never>> {
@@ -130,7 +132,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
         source: source && { volume: source, readOnly: false },
       };
       const volume = await placement.counting(order, () => volumes.create(order, call));
-      if (isSnapshot(volume)) throw new StorageError(CODE.alreadyExists, `${name} is the name of a snapshot`);
+      if (isSnapshot(volume)) throw new StorageError(Status.alreadyExists, `${name} is the name of a snapshot`);
       return {
         volume: {
           volumeId: volumeIdOf(volume),
@@ -192,7 +194,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
         },
         call,
       );
-      if (!isSnapshot(snapshot)) throw new StorageError(CODE.alreadyExists, `${name} is the name of a volume`);
+      if (!isSnapshot(snapshot)) throw new StorageError(Status.alreadyExists, `${name} is the name of a volume`);
       return {
         snapshot: {
           snapshotId: volumeIdOf(snapshot),

@@ -1,5 +1,6 @@
 import { bytesOf, currentBytesOf, type LogicalVolume } from "../../api/logical-volume.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { Status } from "../../csi/status.ts";
+import { StorageError } from "../errors.ts";
 import { quantityOf } from "../volumes/protocol.ts";
 
 /** The smallest volume by file system, or for `block`. */
@@ -12,7 +13,7 @@ const DEFAULT_BYTES = 2 ** 30;
 
 /** The size to ask a node for. It may round that up again, to its extents. */
 export function sizeFor({ required, limit }: SizeRange, minimum = 0, source?: LogicalVolume): number {
-  if (required < 0 || limit < 0) throw new StorageError(CODE.invalidArgument, "a size cannot be negative");
+  if (required < 0 || limit < 0) throw new StorageError(Status.invalidArgument, "a size cannot be negative");
   const asked = Math.ceil(Math.max(required, minimum) / SECTOR) * SECTOR;
   const size = source
     ? Math.max(asked, currentBytesOf(source))
@@ -22,11 +23,11 @@ export function sizeFor({ required, limit }: SizeRange, minimum = 0, source?: Lo
   const least = source ? Math.min(bytesOf(source.spec.size), currentBytesOf(source)) : 0;
   if (required > 0 && asked < least) {
     const message = `${quantityOf(required)} is less than the source; ask for at least ${quantityOf(least)}`;
-    throw new StorageError(CODE.outOfRange, message);
+    throw new StorageError(Status.outOfRange, message);
   }
   if (size === 0 || (limit > 0 && size > limit)) {
     const message = `the smallest possible size, ${size || SECTOR} bytes, is above the limit of ${limit}`;
-    throw new StorageError(source ? CODE.outOfRange : CODE.invalidArgument, message);
+    throw new StorageError(source ? Status.outOfRange : Status.invalidArgument, message);
   }
   return size;
 }

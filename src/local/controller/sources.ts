@@ -1,9 +1,11 @@
 /** The claims and snapshots that new volumes are copied from, and the finalizers that keep them until then. */
+import { Status } from "../../csi/status.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import { hasFinalizer, type Named } from "../../kube/model/object.ts";
 import type { ObjectReference } from "../../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, resourceOf, type Stored } from "../../kube/resources.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { InTurn } from "../../runtime/in-turn.ts";
+import { StorageError } from "../errors.ts";
 import type { StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
@@ -38,13 +40,13 @@ export function sourceKeyOf(claim: Claim): string | undefined {
 }
 
 function unfit(message: string): never {
-  throw new StorageError(CODE.failedPrecondition, message);
+  throw new StorageError(Status.failedPrecondition, message);
 }
 
 export class Sources {
   readonly #context: Context;
   /** A finalizer on its way off must not be mistaken for one that holds, so work on one source takes turns. */
-  readonly #turns = new Map<string, Promise<unknown>>();
+  readonly #turns = new InTurn();
 
   constructor(context: Context) {
     this.#context = context;
@@ -55,7 +57,7 @@ export class Sources {
     const ref = sourceRefOf(order.claim);
     const key = sourceKeyOf(order.claim);
     if (!ref || !key) return undefined;
-    return this.#inTurn(key, () =>
+    return this.#turns.run([key], () =>
       sourceKindOf(ref) === "clone"
         ? this.#holdClaim(order, ref.name, signal)
         : this.#holdSnapshot(order, ref.name, signal),
@@ -66,7 +68,7 @@ export class Sources {
   release(key: string, signal: AbortSignal): Promise<void> {
     const { client, claims, pvs, names, events } = this.#context;
     const [kind, namespace, name = ""] = key.split("/");
-    return this.#inTurn(key, async () => {
+    return this.#turns.run([key], async () => {
       const waiting = claims
         .list()
         .find((claim) => wantsVolume(claim) && provisionerOf(claim) === names.driver && sourceKeyOf(claim) === key);
@@ -161,14 +163,5 @@ export class Sources {
     return (await this.#context.client.patch(resourceOf(object), { name, namespace }, "merge", patch, {
       signal,
     })) as Stored<T>;
-  }
-
-  #inTurn<T>(key: string, work: () => Promise<T>): Promise<T> {
-    const result = (this.#turns.get(key) ?? Promise.resolve()).then(work);
-    const done: Promise<unknown> = result
-      .catch(() => {})
-      .then(() => this.#turns.get(key) === done && this.#turns.delete(key));
-    this.#turns.set(key, done);
-    return result;
   }
 }

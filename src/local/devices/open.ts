@@ -1,9 +1,10 @@
 import type { Config, GroupClass, UnusableClass } from "../../api/lvmd/config.ts";
+import { Status } from "../../csi/status.ts";
 import { type LvmWay, lvmRunner } from "../../lvm/command.ts";
 import { type Clock, systemClock } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { output } from "../../runtime/subprocess.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
 import { loadConfig } from "./config.ts";
 import { Directory } from "./files/directory.ts";
 import type { Tool } from "./files/loop.ts";
@@ -67,7 +68,7 @@ function storesOf(
 /** A class with a mistake in it is listed, so that its claims are told why they wait. */
 function unusable({ name, isDefault, problem }: UnusableClass): Store {
   const classes = [unreadable({ name, isDefault, type: "thick", location: name }, problem)];
-  const refuse = (): Promise<never> => Promise.reject(new StorageError(CODE.failedPrecondition, problem));
+  const refuse = (): Promise<never> => Promise.reject(new StorageError(Status.failedPrecondition, problem));
   return {
     status: () => ({ problem, classes }),
     read: async () => {},

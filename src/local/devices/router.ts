@@ -1,9 +1,12 @@
 /** The volume manager over any stores: it checks what it is asked, finds the store, and takes turns on each volume. */
+
 import { isVolumeId } from "../../api/local-names.ts";
+import { Status } from "../../csi/status.ts";
 import { type Clock, sleep } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { InTurn } from "../../runtime/in-turn.ts";
 import type { Logger } from "../../runtime/log.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
 import type { ClassStatus, NewVolume, StorageStatus, Volume, VolumeManager } from "./manager.ts";
 import { NOT_READ_YET, noVolume, type Store, takesNothing, volumeIn } from "./store.ts";
 
@@ -15,7 +18,7 @@ export class Router implements VolumeManager {
   readonly #log: Logger;
   readonly #clock: Clock;
   readonly #listeners: (() => void)[] = [];
-  readonly #turns = new Map<string, Promise<unknown>>();
+  readonly #turns = new InTurn();
   /** What the log last said of each class. */
   readonly #told = new Map<string, string | undefined>();
   #opening: Promise<Store[]> | undefined;
@@ -71,7 +74,10 @@ export class Router implements VolumeManager {
     const { id, source, sizeBytes } = volume;
     const ids = source ? [id, source.id] : [id];
     if (!ids.every(isVolumeId) || id === source?.id) {
-      throw new StorageError(CODE.invalidArgument, "a volume's name must be a UID in lower case, and not its source's");
+      throw new StorageError(
+        Status.invalidArgument,
+        "a volume's name must be a UID in lower case, and not its source's",
+      );
     }
     checkSize(sizeBytes);
     return this.#act(ids, async () => {
@@ -126,10 +132,10 @@ export class Router implements VolumeManager {
 
   #noClass(name: string): StorageError {
     const { problem, classes } = this.status();
-    if (problem) return new StorageError(CODE.unavailable, problem);
+    if (problem) return new StorageError(Status.unavailable, problem);
     const lack = name ? `no device class ${JSON.stringify(name)}` : "no default device class";
     const names = classes.map((entry) => entry.name).join(", ");
-    return new StorageError(CODE.notFound, `this node has ${lack}; add it to lvmd.yaml, or name one of: ${names}`);
+    return new StorageError(Status.notFound, `this node has ${lack}; add it to lvmd.yaml, or name one of: ${names}`);
   }
 
   #storeWith(id: string): Store | undefined {
@@ -140,31 +146,24 @@ export class Router implements VolumeManager {
     const store = (await this.find(id)) && this.#storeWith(id);
     if (store) return store;
     const doubt = isVolumeId(id) && doubtIn(this.status());
-    throw doubt ? new StorageError(CODE.unavailable, `volume ${id} cannot be found: ${doubt}`) : noVolume(id);
+    throw doubt ? new StorageError(Status.unavailable, `volume ${id} cannot be found: ${doubt}`) : noVolume(id);
   }
 
   #shown(store: Store, id: string): Volume {
     const volume = volumeIn(store.status(), id);
     if (volume) return volume;
     const doubt = doubtIn(store.status()) ?? "check the class's lvcreate options";
-    throw new StorageError(CODE.unavailable, `volume ${id} does not show after the change: ${doubt}`);
+    throw new StorageError(Status.unavailable, `volume ${id} does not show after the change: ${doubt}`);
   }
 
   #act<T>(ids: string[], work: () => Promise<T>): Promise<T> {
     return this.#inTurn(ids, work).finally(() => this.#changed());
   }
 
-  /** Queues on all the volumes at once, so that two actions cannot wait for each other. */
-  async #inTurn<T>(ids: string[], work: () => Promise<T>): Promise<T> {
-    const turn = Promise.allSettled(ids.map((id) => this.#turns.get(id))).then(work);
-    for (const id of ids) this.#turns.set(id, turn);
-    try {
-      return await turn;
-    } catch (error) {
-      throw error instanceof StorageError ? error : new StorageError(CODE.internal, messageOf(error));
-    } finally {
-      for (const id of ids) if (this.#turns.get(id) === turn) this.#turns.delete(id);
-    }
+  #inTurn<T>(ids: string[], work: () => Promise<T>): Promise<T> {
+    return this.#turns.run(ids, work).catch((error: unknown) => {
+      throw error instanceof StorageError ? error : new StorageError(Status.internal, messageOf(error));
+    });
   }
 
   #changed(): void {
@@ -192,7 +191,7 @@ function doubtIn({ problem, classes }: StorageStatus): string | undefined {
 
 function checkSize(bytes: number): void {
   if (Number.isSafeInteger(bytes) && bytes > 0) return;
-  throw new StorageError(CODE.outOfRange, `${bytes} is no size for a volume; ask for 1 byte to 8 PiB`);
+  throw new StorageError(Status.outOfRange, `${bytes} is no size for a volume; ask for 1 byte to 8 PiB`);
 }
 
 function logged({ id, deviceClass, sizeBytes }: Volume): object {

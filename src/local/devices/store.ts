@@ -1,4 +1,5 @@
-import { CODE, StorageError } from "../errors.ts";
+import { Status } from "../../csi/status.ts";
+import { StorageError } from "../errors.ts";
 import type { ClassStatus, NewVolume, StorageStatus, Volume } from "./manager.ts";
 
 /**
@@ -50,7 +51,7 @@ function sizeText(bytes: number): string {
 
 /** The code makes the scheduler try another node. */
 export function takesNothing(deviceClass: string, why: string): StorageError {
-  return new StorageError(CODE.resourceExhausted, `device class ${deviceClass} has no room: ${why}`);
+  return new StorageError(Status.resourceExhausted, `device class ${deviceClass} has no room: ${why}`);
 }
 
 export function checkRoom(deviceClass: string, neededBytes: number, freeBytes: number, spareBytes = 0): void {
@@ -63,13 +64,13 @@ export function checkRoom(deviceClass: string, neededBytes: number, freeBytes: n
 export function checkCopySize(sizeBytes: number, sourceBytes: number): void {
   if (sizeBytes >= sourceBytes) return;
   const message = `a copy cannot be smaller than its source; ask for ${sourceBytes} bytes or more`;
-  throw new StorageError(CODE.outOfRange, message);
+  throw new StorageError(Status.outOfRange, message);
 }
 
 export function noVolume(id: string): StorageError {
-  return new StorageError(CODE.notFound, `volume ${id} is not on this node`);
+  return new StorageError(Status.notFound, `volume ${id} is not on this node`);
 }
 
 export function inUse(id: string): StorageError {
-  return new StorageError(CODE.failedPrecondition, `volume ${id} is in use; stop what has it mounted or open`);
+  return new StorageError(Status.failedPrecondition, `volume ${id} is in use; stop what has it mounted or open`);
 }

@@ -1,7 +1,8 @@
 import { existsSync } from "node:fs";
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { CODE, StorageError } from "../errors.ts";
+import { Status } from "../../csi/status.ts";
+import { StorageError } from "../errors.ts";
 import type { Device } from "./format.ts";
 
 /**
@@ -15,7 +16,7 @@ export async function refuseBtrfsTwin(device: Device, uuid: string, sysfs = "/sy
   const numbers = await Promise.all(names.map((name) => readFile(join(members, name, "dev"), "utf8")));
   if (numbers.some((number) => number.trim() === device.number)) return;
   throw new StorageError(
-    CODE.failedPrecondition,
+    Status.failedPrecondition,
     `${device.path} has the same btrfs UUID as ${names.join(", ")}, which is mounted, and this kernel cannot mount ` +
       `both; use Linux 6.7 or later, stop the other pod, or run \`btrfstune -m ${device.path}\` on the node`,
   );

@@ -1,9 +1,11 @@
 /** The one place that may overwrite a volume. */
+
 import { existsSync } from "node:fs";
 import { mkdir, open, rm, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
+import { Status } from "../../csi/status.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
 import { EXT4, type Filesystem, filesystemOf, isUnfinishedXfs, readAt, readHead, XFS } from "./filesystems.ts";
 import { failureOf, must, type Tools } from "./tools.ts";
 
@@ -29,7 +31,7 @@ export async function ensureFilesystem(
 ): Promise<Formatted> {
   const content = await contentOf(tools, device).catch((error: unknown) => {
     throw new StorageError(
-      CODE.internal,
+      Status.internal,
       `cannot tell what ${device.path} holds, so it is left as it is: ${messageOf(error)}`,
     );
   });
@@ -42,7 +44,7 @@ export async function ensureFilesystem(
     return { filesystem, uuid: content.uuid, fresh: false };
   }
   if (device.readOnly) {
-    throw new StorageError(CODE.failedPrecondition, "this snapshot was taken before its volume had a file system");
+    throw new StorageError(Status.failedPrecondition, "this snapshot was taken before its volume had a file system");
   }
   const filesystem = unfinished ? XFS : (wanted ?? EXT4);
   if (filesystem === XFS) await leaveMarker(marker);
@@ -77,7 +79,7 @@ function refusal({ path }: Device, { type }: Content, wanted: Filesystem | undef
     ? `use a PersistentVolume with fsType ${type}`
     : `use it with volumeMode: Block, or if its data is not needed run \`wipefs --all ${path}\` on the node`;
   return new StorageError(
-    CODE.failedPrecondition,
+    Status.failedPrecondition,
     `${path} holds ${type}, not ${(wanted ?? EXT4).type}, and is left as it is; ${remedy}`,
   );
 }

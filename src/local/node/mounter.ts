@@ -1,12 +1,13 @@
 import { chmod, lstat, mkdir, opendir, readdir, realpath } from "node:fs/promises";
 import { join } from "node:path";
+import { Status } from "../../csi/status.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
+import { deviceNumber, isMountOf, type Mount, mountAt, mountsOf } from "../mount-table.ts";
 import { refuseBtrfsTwin } from "./btrfs-twin.ts";
 import { BTRFS, type Filesystem, filesystemOf, readHead } from "./filesystems.ts";
 import { type Device, ensureFilesystem } from "./format.ts";
-import { deviceNumber, isMountOf, type Mount, mountAt, mountsOf } from "./mount-table.ts";
 import { clearTarget, makeTarget } from "./target.ts";
 import { must, type Tools } from "./tools.ts";
 
@@ -72,7 +73,7 @@ export class Mounter {
     const frozen = others.some((mount) => mount.frozen);
     if (frozen && !readOnly) {
       throw new StorageError(
-        CODE.failedPrecondition,
+        Status.failedPrecondition,
         `its file system is read-only at ${others[0]?.path}, perhaps after an error (see dmesg); stop the pods that use it`,
       );
     }
@@ -95,7 +96,7 @@ export class Mounter {
 
   /** Makes the file system at `mount` fill its device. */
   async grow(id: string, device: Device, filesystem: Filesystem, mount: Mount): Promise<void> {
-    if (mount.frozen) throw new StorageError(CODE.failedPrecondition, "a read-only file system cannot grow");
+    if (mount.frozen) throw new StorageError(Status.failedPrecondition, "a read-only file system cannot grow");
     // resize2fs works through the first mount that it finds. A mount's flags do not propagate, so no pod sees this.
     const [first] = await mountsOf(device.number);
     const closed = new Set([first, mount].flatMap((each) => (each?.readOnly ? [each.path] : [])));
@@ -167,7 +168,7 @@ export class Mounter {
 }
 
 function taken(target: string, by: string): StorageError {
-  return new StorageError(CODE.alreadyExists, `${target} is already a mount of ${by}`);
+  return new StorageError(Status.alreadyExists, `${target} is already a mount of ${by}`);
 }
 
 /** As mkfs leaves it. Only such a root is opened to every user: a mode that its owner has set since must stay. */

@@ -1,4 +1,5 @@
 /** CSI's node service. It asks the disks and the kernel, never the API server. */
+
 import { isAbsolute } from "node:path";
 import {
   VolumeCapability_AccessMode_Mode as Mode,
@@ -7,12 +8,14 @@ import {
   NodeServiceCapability_RPC_Type as Rpc,
 } from "../../csi/csi.generated.ts";
 import { type Implementation, implement } from "../../csi/server.ts";
+import { Status } from "../../csi/status.ts";
+import { InTurn } from "../../runtime/in-turn.ts";
 import type { StorageStatus, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
+import { deviceBytes, deviceNumber, isMountOf, type Mount, mountAt } from "../mount-table.ts";
 import { filesystemOf } from "./filesystems.ts";
 import type { Device } from "./format.ts";
-import { deviceBytes, deviceNumber, isMountOf, type Mount, mountAt } from "./mount-table.ts";
 import type { Mounter, Publication } from "./mounter.ts";
 import { statsOf } from "./stats.ts";
 import { canonical } from "./target.ts";
@@ -29,25 +32,21 @@ const MULTI_NODE: Mode[] = [Mode.MULTI_NODE_READER_ONLY, Mode.MULTI_NODE_SINGLE_
 const OPERATIONS = ["bind", "rbind", "move", "remount"];
 
 export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeServiceOptions): Implementation {
-  const turns = new Map<string, Promise<unknown>>();
+  const turns = new InTurn();
 
   /** One call at a time for each volume. A call whose caller left while it waited is dropped. */
   function inTurn<T>(id: string, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
-    const result = (turns.get(id) ?? Promise.resolve()).then(() => {
+    return turns.run([id], async () => {
       signal.throwIfAborted();
       return work();
     });
-    const release = (): unknown => turns.get(id) === turn && turns.delete(id);
-    const turn: Promise<unknown> = result.then(release, release);
-    turns.set(id, turn);
-    return result;
   }
 
   function missing(id: string): StorageError {
     const blind = blindSpot(manager.status());
     return blind
-      ? new StorageError(CODE.unavailable, `cannot find volume ${id} on node ${nodeName}: ${blind}`)
-      : new StorageError(CODE.notFound, `volume ${id} is in no device class of node ${nodeName}`);
+      ? new StorageError(Status.unavailable, `cannot find volume ${id} on node ${nodeName}: ${blind}`)
+      : new StorageError(Status.notFound, `volume ${id} is in no device class of node ${nodeName}`);
   }
 
   async function deviceOf(id: string): Promise<Device> {
@@ -55,7 +54,7 @@ export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeSer
     if (!volume) throw missing(id);
     const path = await manager.device(id);
     const number = await deviceNumber(path);
-    if (!number) throw new StorageError(CODE.internal, `${path} is not a block device; mount the node's /dev`);
+    if (!number) throw new StorageError(Status.internal, `${path} is not a block device; mount the node's /dev`);
     return { path, number, bytes: await deviceBytes(number), readOnly: volume.readOnly };
   }
 
@@ -76,7 +75,7 @@ export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeSer
         const device = await deviceOf(id);
         if (device.readOnly && !wish.readOnly && !wish.options.includes("ro")) {
           throw new StorageError(
-            CODE.failedPrecondition,
+            Status.failedPrecondition,
             `volume ${id} is a snapshot and cannot be written; restore it to a new claim, or use it read-only`,
           );
         }
@@ -112,7 +111,7 @@ export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeSer
         const device = await deviceOf(id);
         const wanted = request.capacityRange?.requiredBytes ?? 0n;
         if (device.bytes < wanted) {
-          throw new StorageError(CODE.unavailable, `volume ${id} has ${device.bytes} bytes, and not yet ${wanted}`);
+          throw new StorageError(Status.unavailable, `volume ${id} has ${device.bytes} bytes, and not yet ${wanted}`);
         }
         const filesystem = filesystemOf(mount.type);
         if (filesystem && (await isMountOf(mount, device.number))) await mounter.grow(id, device, filesystem, mount);
@@ -129,7 +128,7 @@ function blindSpot({ problem, classes }: StorageStatus): string | undefined {
   return problem ?? (unread && (unread.problem ?? `device class ${unread.name} cannot be read`));
 }
 
-const invalid = (message: string): StorageError => new StorageError(CODE.invalidArgument, message);
+const invalid = (message: string): StorageError => new StorageError(Status.invalidArgument, message);
 
 function required(value: string, field: string): string {
   if (!value) throw invalid(`${field} is required`);
@@ -143,7 +142,7 @@ function targetPath(path: string): string {
 }
 
 const notPublished = (id: string, path: string): StorageError =>
-  new StorageError(CODE.notFound, `volume ${id} is not published at ${path}`);
+  new StorageError(Status.notFound, `volume ${id} is not published at ${path}`);
 
 async function published(id: string, path: string): Promise<Mount> {
   const mount = isAbsolute(required(path, "volume_path")) && (await mountAt(await canonical(path)));

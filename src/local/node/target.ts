@@ -1,8 +1,10 @@
 /** The path that the kubelet names for a volume. Nothing here ever removes what is below one. */
+
 import { lstat, mkdir, realpath, rmdir, unlink, writeFile } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
-import { CODE, StorageError } from "../errors.ts";
-import { mountAt } from "./mount-table.ts";
+import { Status } from "../../csi/status.ts";
+import { StorageError } from "../errors.ts";
+import { mountAt } from "../mount-table.ts";
 import { must, type Tools } from "./tools.ts";
 
 const unless =
@@ -26,7 +28,7 @@ export async function makeTarget(path: string, kind: "directory" | "file"): Prom
   const found = await lstat(path);
   // Early TopoLVM put a device node there.
   if (kind === "directory" ? found.isDirectory() : found.isFile() || found.isBlockDevice()) return;
-  throw new StorageError(CODE.failedPrecondition, `${path} exists and is not a ${kind}; move it away`);
+  throw new StorageError(Status.failedPrecondition, `${path} exists and is not a ${kind}; move it away`);
 }
 
 /** Unmounts and removes `path`, and tells whether anything was mounted. */
@@ -36,7 +38,7 @@ export async function clearTarget(tools: Tools, path: string): Promise<boolean> 
   for (; await mountAt(path); mounts++) await must(tools, "umount", ["--no-canonicalize", path]);
   const found = await lstat(path).catch(unless("ENOENT", "ENOTDIR"));
   const occupied = new StorageError(
-    CODE.failedPrecondition,
+    Status.failedPrecondition,
     `${path} is unmounted but holds data that is not on the volume; look at it on the node, and move it away`,
   );
   if (found?.isDirectory()) {

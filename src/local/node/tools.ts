@@ -1,7 +1,8 @@
+import { Status } from "../../csi/status.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { type RunResult, run } from "../../runtime/subprocess.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
 
 /** Runs a program to its end. A caller that gives up never interrupts one: its retry finds the work done. */
 export type Tools = (program: string, args: string[]) => Promise<RunResult>;
@@ -9,7 +10,7 @@ export type Tools = (program: string, args: string[]) => Promise<RunResult>;
 export function systemTools(log: Logger): Tools {
   return async (program, args) => {
     const result = await run(program, args).catch((error: unknown) => {
-      throw new StorageError(CODE.internal, `cannot run ${program}: ${messageOf(error)}; check that it is on PATH`);
+      throw new StorageError(Status.internal, `cannot run ${program}: ${messageOf(error)}; check that it is on PATH`);
     });
     // Mount options may hold secrets.
     log.debug({ program, args: args.filter((arg) => !arg.startsWith("--options=")), ...result }, "ran");
@@ -24,6 +25,6 @@ export function failureOf(program: string, { code, stdout, stderr }: RunResult):
 
 export async function must(tools: Tools, program: string, args: string[]): Promise<string> {
   const result = await tools(program, args);
-  if (result.code !== 0) throw new StorageError(CODE.internal, failureOf(program, result));
+  if (result.code !== 0) throw new StorageError(Status.internal, failureOf(program, result));
   return result.stdout;
 }

@@ -1,7 +1,9 @@
 /** Brings one volume on this node in line with its LogicalVolume. */
+
 import { isVolumeId, type LocalNames } from "../../api/local-names.ts";
 import { bytesOf, isReclaimed, type LogicalVolume, VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import { deviceClassOf } from "../../api/storage-report.ts";
+import { Status } from "../../csi/status.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Informer } from "../../kube/informer.ts";
 import type { Next } from "../../kube/queue.ts";
@@ -10,12 +12,12 @@ import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import type { NewVolume, Volume, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
-import { CODE, codeOf, StorageError } from "../errors.ts";
+import { codeOf, StorageError } from "../errors.ts";
 import { doubtAboutAbsence, unownedVolumes } from "./inventory.ts";
 import { type Action, dropFinalizer, failurePrefix, isMadeByZea, quantityOf } from "./protocol.ts";
 
 type Subject = Stored<LogicalVolume>;
-type Status = NonNullable<LogicalVolume["status"]>;
+type VolumeStatus = NonNullable<LogicalVolume["status"]>;
 type Context = {
   client: KubeClient;
   names: LocalNames;
@@ -75,7 +77,7 @@ async function refuseIfRestored(object: Subject, { manager, objects }: Context):
   if (candidates.length === 0) return;
   const ids = candidates.slice(0, 3).map(({ id }) => id);
   throw new StorageError(
-    CODE.failedPrecondition,
+    Status.failedPrecondition,
     `this may be a restored object whose data is in one of ${candidates.length} orphans (${ids.join(", ")}); ` +
       `restore its PersistentVolume, or set the annotation ${VOLUME_ANNOTATION.id}`,
   );
@@ -86,7 +88,7 @@ function placeOf({ spec }: Subject, { objects }: Context): Pick<NewVolume, "devi
   if (!spec.source) return { deviceClass: spec.deviceClass ?? "" };
   const source = objects.get(spec.source);
   const id = source && !isReclaimed(source) && source.spec.nodeName === spec.nodeName && volumeIdOf(source);
-  if (!id) throw new StorageError(CODE.notFound, `its source ${spec.source} is not on this node`);
+  if (!id) throw new StorageError(Status.notFound, `its source ${spec.source} is not on this node`);
   return { deviceClass: spec.deviceClass || deviceClassOf(source), source: { id, readOnly: spec.accessType === "ro" } };
 }
 
@@ -100,7 +102,7 @@ async function keep(object: Subject, id: string, context: Context): Promise<Next
     if (manager.status().problem && object.status?.volumeID) return "onChange";
     const doubt = doubtAboutAbsence(manager.status(), object) ?? "it is in none of the device classes";
     const action = object.status?.currentSize && wanted > bytesOf(object.status.currentSize) ? "grow" : "find";
-    await fail(action, object, { ...object.status, volumeID: id }, new StorageError(CODE.notFound, doubt), context);
+    await fail(action, object, { ...object.status, volumeID: id }, new StorageError(Status.notFound, doubt), context);
     return "onChange";
   }
 
@@ -130,12 +132,12 @@ async function remove(object: Subject, context: Context): Promise<Next> {
     const twin = objects.indexed(object.spec.nodeName).find((other) => volumeIdOf(other) === id && !isReclaimed(other));
     if (twin) {
       const remedy = `LogicalVolume ${twin.metadata.name} stands for it too; delete that object if it is a stray copy`;
-      throw new StorageError(CODE.failedPrecondition, remedy);
+      throw new StorageError(Status.failedPrecondition, remedy);
     }
     const wasRefused =
       !volumeIdOf(object) && Boolean(object.status?.message?.startsWith(failurePrefix("create", object)));
     const doubt = !(await manager.remove(id)) && !wasRefused && doubtAboutAbsence(manager.status(), object);
-    if (doubt) throw new StorageError(CODE.failedPrecondition, doubt);
+    if (doubt) throw new StorageError(Status.failedPrecondition, doubt);
   } catch (error) {
     return fail("remove", object, object.status ?? {}, error, context);
   }
@@ -144,12 +146,18 @@ async function remove(object: Subject, context: Context): Promise<Next> {
   return "onChange";
 }
 
-function statusOf({ id, sizeBytes, deviceClass }: Volume, { manager }: Context): Status {
+function statusOf({ id, sizeBytes, deviceClass }: Volume, { manager }: Context): VolumeStatus {
   const location = manager.status().classes.find(({ name }) => name === deviceClass)?.location;
   return { volumeID: id, currentSize: quantityOf(sizeBytes), deviceClass, location };
 }
 
-async function fail(action: Action, object: Subject, status: Status, error: unknown, context: Context): Promise<Next> {
+async function fail(
+  action: Action,
+  object: Subject,
+  status: VolumeStatus,
+  error: unknown,
+  context: Context,
+): Promise<Next> {
   if (context.signal.aborted) return "onChange";
   const message = failurePrefix(action, object) + messageOf(error);
   if (message !== object.status?.message) context.log.warn({ name: object.metadata.name }, message);
@@ -157,7 +165,7 @@ async function fail(action: Action, object: Subject, status: Status, error: unkn
   return "retry";
 }
 
-async function writeStatus(object: Subject, status: Status, { client, objects, signal }: Context): Promise<void> {
+async function writeStatus(object: Subject, status: VolumeStatus, { client, objects, signal }: Context): Promise<void> {
   const fields = ["volumeID", "currentSize", "code", "message", "deviceClass", "location"] as const;
   if (fields.every((field) => (status[field] || undefined) === (object.status?.[field] || undefined))) return;
   const patch = [

@@ -6,6 +6,7 @@
  * storageclasses list, watch; csistoragecapacities list, watch, create, patch, delete in its namespace; and, for node
  * clean-up, persistentvolumeclaims delete.
  */
+
 import { isVolumeId, type LocalNames } from "../../api/local-names.ts";
 import {
   bytesOf,
@@ -16,13 +17,14 @@ import {
   volumeIdOf,
 } from "../../api/logical-volume.ts";
 import { classIn, deviceClassOf, freeBytesIn, reportOf, type StorageReport } from "../../api/storage-report.ts";
+import { Status } from "../../csi/status.ts";
 import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { Informer } from "../../kube/informer.ts";
 import type { Node } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import type { Logger } from "../../runtime/log.ts";
-import { CODE, StorageError } from "../errors.ts";
+import { StorageError } from "../errors.ts";
 import { dropFinalizer, failureOf, logicalVolumes, quantityOf, VOLUME_LABELS } from "./protocol.ts";
 
 export type StoredVolume = Stored<LogicalVolume>;
@@ -144,7 +146,8 @@ export class Volumes {
   async recover({ id, name, node, deviceClass, sizeBytes }: KnownVolume, call: Call): Promise<StoredVolume> {
     const found = await this.find(id, call);
     if (found) return found;
-    if (!isVolumeId(id)) throw new StorageError(CODE.notFound, `the volume handle "${id}" is not one of this driver's`);
+    if (!isVolumeId(id))
+      throw new StorageError(Status.notFound, `the volume handle "${id}" is not one of this driver's`);
     const free = this.objects.get(name) ? id : name;
     const spec = { name: free, nodeName: node, size: quantityOf(sizeBytes), ...(deviceClass && { deviceClass }) };
     return this.#add(spec, { [VOLUME_ANNOTATION.id]: id }, call);
@@ -157,19 +160,19 @@ export class Volumes {
   async create(request: VolumeRequest, call: Call): Promise<StoredVolume> {
     const asked = this.objects.get(request.name) ?? (await this.#ask(request, call));
     if (bytesOf(asked.spec.size) !== request.sizeBytes || (asked.spec.source ?? "") !== sourceName(request)) {
-      throw new StorageError(CODE.alreadyExists, `volume ${request.name} exists with another size or source`);
+      throw new StorageError(Status.alreadyExists, `volume ${request.name} exists with another size or source`);
     }
     const answered = await this.#until(asked, call, (volume) => {
       return isReclaimed(volume) || Boolean(volume.status?.volumeID || volume.status?.code);
     });
     if (!answered || isReclaimed(answered) || answered.metadata.deletionTimestamp) {
-      throw new StorageError(CODE.aborted, `an earlier volume named ${request.name} is still being removed`);
+      throw new StorageError(Status.aborted, `an earlier volume named ${request.name} is still being removed`);
     }
     if (answered.status?.volumeID) return request.provisionalFor ? answered : this.settle(answered, call);
 
     // One that has an id was restored. It stands for data, and waits for its disk.
     if (!volumeIdOf(answered)) await this.reclaim(answered, call, "ifUnchanged");
-    throw new StorageError(answered.status?.code ?? CODE.internal, answered.status?.message ?? "");
+    throw new StorageError(answered.status?.code ?? Status.internal, answered.status?.message ?? "");
   }
 
   /** Ends a volume's provisional state, and records its id where a backup keeps it. */
@@ -188,13 +191,14 @@ export class Volumes {
     const size = Math.max(sizeBytes, held);
     const more = size - (volume.status?.code ? held : Math.max(held, wanted));
     const refusal = more > 0 && size !== wanted && this.refusal(volume.spec.nodeName, deviceClassOf(volume), more);
-    if (refusal) throw new StorageError(CODE.resourceExhausted, refusal);
+    if (refusal) throw new StorageError(Status.resourceExhausted, refusal);
 
     const patch = { metadata: { uid: volume.metadata.uid }, spec: { size: quantityOf(size) } };
     const asked = size === wanted ? volume : await this.#patch(volume, patch, call);
     const isDone = ({ status }: LogicalVolume): boolean => bytesOf(status?.currentSize) >= size;
     const answered = await this.#until(asked, call, (now) => isDone(now) || Boolean(failureOf("grow", now)));
-    if (!answered) throw new StorageError(CODE.aborted, `LogicalVolume ${volume.metadata.name} was deleted meanwhile`);
+    if (!answered)
+      throw new StorageError(Status.aborted, `LogicalVolume ${volume.metadata.name} was deleted meanwhile`);
     if (isDone(answered)) return currentBytesOf(answered);
     throw failureOf("grow", answered);
   }
@@ -210,12 +214,13 @@ export class Volumes {
       return !isReclaimed(now) || !this.nodes.get(nodeName) || !!failureOf("remove", now);
     });
     if (!left) return;
-    if (!isReclaimed(left)) throw new StorageError(CODE.aborted, `the removal of ${left.metadata.name} was called off`);
+    if (!isReclaimed(left))
+      throw new StorageError(Status.aborted, `the removal of ${left.metadata.name} was called off`);
     if (this.nodes.get(nodeName)) throw failureOf("remove", left);
     // A volume that was never made holds no data, so nothing is lost from sight with its object.
     if (this.options.nodeCleanup || !volumeIdOf(left)) return this.forget(left, call);
     throw new StorageError(
-      CODE.failedPrecondition,
+      Status.failedPrecondition,
       `node ${nodeName} does not exist, so its volume cannot be removed; if it is gone for good, turn on --node-cleanup`,
     );
   }
@@ -250,7 +255,7 @@ export class Volumes {
       // The space may be taken by this very volume, asked for by a replica whose write the cache has not seen.
       const existing = await this.options.client.get(this.objects.resource, { name }, { signal: call.signal });
       if (existing) return this.#noted(existing);
-      throw new StorageError(CODE.resourceExhausted, refusal);
+      throw new StorageError(Status.resourceExhausted, refusal);
     }
     const spec = {
       name,
@@ -300,7 +305,7 @@ export class Volumes {
       const now = await unlessAbsent(this.options.client.get(this.objects.resource, { name }, { signal: call.signal }));
       if (now?.metadata.uid === uid && isReclaimed(now)) return this.#noted(now);
       if (now?.metadata.uid === uid && !condition) return this.#mark(now, call, condition);
-      throw new StorageError(CODE.aborted, `LogicalVolume ${name} changed meanwhile`);
+      throw new StorageError(Status.aborted, `LogicalVolume ${name} changed meanwhile`);
     }
   }
 
@@ -339,7 +344,7 @@ export class Volumes {
         if (waiters.size === 0) this.#waiters.delete(name);
         const message = `node ${volume.spec.nodeName} has not answered; check that zea local-node is ready on it`;
         if (isAnswered) resolve(isGone ? undefined : now);
-        else reject(new StorageError(CODE.deadlineExceeded, message));
+        else reject(new StorageError(Status.deadlineExceeded, message));
       };
       waiters.add(look);
       signal.addEventListener("abort", look);

@@ -1,4 +1,5 @@
 /** Which pods a change replaces. */
+
 import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { type Edit, type Forecast, forecastWaves, type LinstorChange, type Waves } from "../../decide/forecast.ts";
@@ -12,6 +13,7 @@ import { COMPONENT, LABEL } from "../../render/names.ts";
 import { annotationOf, STAMP, type Workload } from "../../render/stamps.ts";
 import type { Context } from "../context.ts";
 import { ledgerOf } from "../drain/ledger.ts";
+import { daemonSetOf } from "../reconcilers/satellite-pod.ts";
 import { withoutIgnored } from "../rollout/health.ts";
 import { Survey } from "../rollout/survey.ts";
 
@@ -40,7 +42,7 @@ export function wavesOf(
   const compare = (name: string): { sameRest: boolean; sameImage: boolean } => {
     const satellite = caches.satellites.get(name);
     const [pod] = satellite ? caches.satellitePods(satellite) : [];
-    const daemonSet = caches.daemonSets.get(reports.satellites.get(name)?.workloads[0]?.name ?? "");
+    const daemonSet = daemonSetOf(caches, reports.satellites.get(name));
     const digest = getField(pod?.metadata.annotations, STAMP.rest);
     return {
       sameRest: digest !== undefined && digest === annotationOf(daemonSet, STAMP.rest),

@@ -3,6 +3,7 @@ import type { LinstorSatellite } from "../../api/satellite.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX } from "../../decide/removal-intent.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";
+import { InTurn } from "../../runtime/in-turn.ts";
 import type { Context } from "../context.ts";
 import { ALL, type Queues } from "../queues.ts";
 import { guardClusterDeletion } from "./cluster-deletion.ts";
@@ -18,18 +19,14 @@ const FEATURE = "removal";
 export function connectRemoval(context: Context, queues: Queues): void {
   const { caches, linstor, reports } = context;
   const records = new Records(context, (name) => queues.registration.add(name));
-  let last: Promise<unknown> = Promise.resolve();
+  const turns = new InTurn();
   const stage: Stage = {
     ...context,
     records,
     machines: new Machines(context, records),
     registered: new Set(),
     attempts: new Map(),
-    alone(work) {
-      const result = last.then(work);
-      last = result.catch(() => {});
-      return result;
-    },
+    alone: (work) => turns.run([ALL], work),
   };
 
   const list = queues.create("removal-overview", 1, async (): Promise<Next> => {

@@ -9,6 +9,7 @@ import { kinds, type Stored } from "../../kube/resources.ts";
 import { COMPONENT } from "../../render/names.ts";
 import { eachAtOnce } from "../../runtime/at-once.ts";
 import type { Context } from "../context.ts";
+import { daemonSetOf } from "../reconcilers/satellite-pod.ts";
 import { versionOf } from "../reports.ts";
 import { writeStatus } from "../status.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
@@ -131,7 +132,7 @@ export class Rollout {
     const { caches, reports } = this.#context;
     const satellite = caches.satellites.get(name);
     const [pod] = satellite ? caches.satellitePods(satellite) : [];
-    const daemonSet = caches.daemonSets.get(reports.satellites.get(name)?.workloads[0]?.name ?? "");
+    const daemonSet = daemonSetOf(caches, reports.satellites.get(name));
     if (pod && daemonSet) await swapImage(this.#context, pod, daemonSet);
   }
 

@@ -8,7 +8,7 @@ import type { Pod } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { COMPONENT } from "../../render/names.ts";
 import type { Context } from "../context.ts";
-import { satellitePod } from "../reconcilers/satellite-pod.ts";
+import { daemonSetOf, satellitePod } from "../reconcilers/satellite-pod.ts";
 import { versionOf } from "../reports.ts";
 import { reloadBegun, wantsReload } from "./module.ts";
 import { SWAPPED } from "./swap.ts";
@@ -78,7 +78,7 @@ export class Survey {
     const settled = pod !== undefined && report?.version === versionOf(satellite);
     const outdated = settled && (found?.revision === "outdated" || wantsReload(context, cluster, satellite));
     const running = imageOf(pod?.spec, COMPONENT.satellite);
-    const daemonSet = caches.daemonSets.get(report?.workloads[0]?.name ?? "");
+    const daemonSet = daemonSetOf(caches, report);
     const wanted = imageOf(daemonSet?.spec?.template.spec, COMPONENT.satellite);
     const main = pod?.status?.containerStatuses?.find((container) => container.name === COMPONENT.satellite);
     const swapped = pod?.metadata.annotations?.[SWAPPED] !== undefined;

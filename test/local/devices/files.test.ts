@@ -1,7 +1,7 @@
 import { mkdir, open, readdir, readFile, rename, rm, stat, symlink, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { CODE } from "../../../src/local/errors.ts";
+import { Status } from "../../../src/csi/status.ts";
 import { output, run } from "../../../src/runtime/subprocess.ts";
 import { manualClock } from "../../kube/support.ts";
 import { lvmLacks } from "../../support/lvm.ts";
@@ -29,7 +29,7 @@ test("of five volumes asked for at once, only those that fit are made", async ()
   const { manager, directory } = await files();
   const results = await Promise.allSettled([1, 2, 3, 4, 5].map((n) => manager.create(volume(n, 300))));
   const refused = results.flatMap((result) => (result.status === "rejected" ? result.reason.code : []));
-  expect(refused).toEqual([CODE.resourceExhausted, CODE.resourceExhausted]);
+  expect(refused).toEqual([Status.resourceExhausted, Status.resourceExhausted]);
   expect(await readdir(directory)).toHaveLength(3);
 });
 
@@ -40,7 +40,7 @@ test("a request for one byte gets a volume that can hold a file system", async (
 
 test("never promises more than the disk holds", async () => {
   const { manager } = await files({ sizeGb: 4_000_000 });
-  await expect(manager.create(volume(1, 3_000_000 * 1024))).rejects.toMatchObject({ code: CODE.resourceExhausted });
+  await expect(manager.create(volume(1, 3_000_000 * 1024))).rejects.toMatchObject({ code: Status.resourceExhausted });
 });
 
 test("a snapshot keeps the data of its moment, stays sparse, and counts as allocation", async () => {
@@ -49,11 +49,11 @@ test("a snapshot keeps the data of its moment, stays sparse, and counts as alloc
   await writeFile(path(1), "first", { flag: "r+" });
   expect(await manager.create(volume(2, 8, from(1, true)))).toMatchObject({ readOnly: true });
   await writeFile(path(1), "later", { flag: "r+" });
-  await expect(manager.create(volume(3, 4, from(2)))).rejects.toMatchObject({ code: CODE.outOfRange });
+  await expect(manager.create(volume(3, 4, from(2)))).rejects.toMatchObject({ code: Status.outOfRange });
   expect(await manager.create(volume(3, 12, from(2)))).toMatchObject({ readOnly: false, sizeBytes: 12 * MIB });
   expect((await readFile(path(3))).toString("utf8", 0, 5)).toBe("first");
   expect((await stat(path(3))).blocks * 512).toBeLessThan(4 * MIB);
-  await expect(manager.create(volume(4, 8, from(1, true)))).rejects.toMatchObject({ code: CODE.resourceExhausted });
+  await expect(manager.create(volume(4, 8, from(1, true)))).rejects.toMatchObject({ code: Status.resourceExhausted });
 });
 
 test("half-made remains are no volume, and go with the next create or remove", async () => {
@@ -71,13 +71,13 @@ test("no name reaches a file that is not a volume", async () => {
   await writeFile(join(directory, "other.img"), "theirs");
   await symlink("other.img", path(1));
   for (const name of ["other", "../other", "-rf", `${id(2)}\n`]) {
-    await expect(manager.create({ ...volume(2, 1), id: name })).rejects.toMatchObject({ code: CODE.invalidArgument });
+    await expect(manager.create({ ...volume(2, 1), id: name })).rejects.toMatchObject({ code: Status.invalidArgument });
     await expect(manager.create(volume(2, 1, { source: { id: name } }))).rejects.toMatchObject({
-      code: CODE.invalidArgument,
+      code: Status.invalidArgument,
     });
   }
   for (const name of ["other", id(1)]) {
-    await expect(manager.grow(name, MIB)).rejects.toMatchObject({ code: CODE.notFound });
+    await expect(manager.grow(name, MIB)).rejects.toMatchObject({ code: Status.notFound });
     expect(await manager.remove(name)).toBe(false);
   }
   expect(await readFile(path(1), "utf8")).toBe("theirs");
@@ -141,7 +141,7 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
   test("a mounted volume is not removed, and its copy has what was not yet flushed", async () => {
     const { manager, path, target, mount, wasFrozen } = await attached();
     await mount();
-    await expect(manager.remove(id(1))).rejects.toMatchObject({ code: CODE.failedPrecondition });
+    await expect(manager.remove(id(1))).rejects.toMatchObject({ code: Status.failedPrecondition });
     await writeFile(join(target, "data"), "unflushed");
     await manager.create(volume(2, 16, from(1)));
     expect(await wasFrozen()).toBe(false);
@@ -184,7 +184,7 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
       if (!isRaw) await mount();
       const meanwhile = isRaw ? `echo x | dd of=${device} conv=fsync,notrunc 2>/dev/null` : `fsfreeze -u "${target}"`;
       await writeFile(join(tools, "cp"), `#!/bin/sh\n${meanwhile}\nexec /bin/cp "$@"\n`, { mode: 0o755 });
-      await expect(manager.create(volume(2, 16, from(1)))).rejects.toMatchObject({ code: CODE.aborted });
+      await expect(manager.create(volume(2, 16, from(1)))).rejects.toMatchObject({ code: Status.aborted });
       expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
     },
   );

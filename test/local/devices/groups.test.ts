@@ -1,7 +1,7 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { CODE } from "../../../src/local/errors.ts";
+import { Status } from "../../../src/csi/status.ts";
 import { lvmLacks } from "../../support/lvm.ts";
 import { embedded, group, id, MIB, needingRoot, scratch, volume } from "./support.ts";
 
@@ -31,7 +31,7 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     expect(await vg.volumes()).toEqual({ [id(1)]: 32 * MIB });
     expect(Date.parse(manager.status().classes[0].volumes[0].createdAt ?? "")).toBeGreaterThan(0);
     const copy = manager.create(volume(2, 32, { source: { id: id(1), readOnly: true } }));
-    await expect(copy).rejects.toMatchObject({ code: CODE.unimplemented });
+    await expect(copy).rejects.toMatchObject({ code: Status.unimplemented });
     expect([await manager.remove(id(1)), await manager.remove(id(1))]).toEqual([true, false]);
     expect(manager.status().classes[0]).toMatchObject({ availableBytes: 1024 * MIB, volumes: [] });
     const atInfo = new Set(lines.filter(({ level }) => level >= 30).map(({ msg }) => msg));
@@ -50,7 +50,7 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     });
     const results = await Promise.allSettled(Array.from({ length: 14 }, (_, n) => manager.create(volume(n, 48))));
     const refusals = results.flatMap((result) => (result.status === "rejected" ? result.reason.code : []));
-    expect(refusals).toEqual(Array(4).fill(CODE.resourceExhausted));
+    expect(refusals).toEqual(Array(4).fill(Status.resourceExhausted));
     expect(lines.filter(({ argv }) => argv?.includes("fullreport")).length).toBeLessThan(6);
     await expect(manager.grow(id(0), 100 * MIB)).rejects.toThrow("beyond the spare of 512 MiB");
     expect(Object.keys(await vg.volumes())).toHaveLength(10);
@@ -86,7 +86,7 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
       problem: undefined,
       classes: [{ availableBytes: 0 }, { readable: true }],
     });
-    await expect(manager.create(volume(2, 4))).rejects.toMatchObject({ code: CODE.resourceExhausted });
+    await expect(manager.create(volume(2, 4))).rejects.toMatchObject({ code: Status.resourceExhausted });
     await vg.lvm("vgcreate", vg.name, ...vg.disks);
     expect((await manager.create(volume(2, 4))).deviceClass).toBe("ssd");
   });

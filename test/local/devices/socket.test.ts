@@ -5,8 +5,8 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { dial } from "../../../src/csi/client.ts";
 import { socketAnswers } from "../../../src/csi/server.ts";
+import { Status } from "../../../src/csi/status.ts";
 import { LVService, VGService } from "../../../src/local/devices/socket/lvmd.generated.ts";
-import { CODE } from "../../../src/local/errors.ts";
 import { output } from "../../../src/runtime/subprocess.ts";
 import { lvmLacks } from "../../support/lvm.ts";
 import { program, zea } from "../../support/programs.ts";
@@ -40,9 +40,9 @@ for (const [title, command] of [
     expect((await manager.grow(id(1), 32 * MIB)).sizeBytes).toBe(32 * MIB);
     expect(await vg.volumes()).toEqual({ [id(1)]: 32 * MIB });
     expect(manager.status().classes).toMatchObject([{ name: "ssd", isDefault: true, availableBytes: 992 * MIB }]);
-    await expect(manager.create(volume(2, 1000))).rejects.toMatchObject({ code: CODE.resourceExhausted });
+    await expect(manager.create(volume(2, 1000))).rejects.toMatchObject({ code: Status.resourceExhausted });
     const copy = manager.create(volume(2, 32, { source: { id: id(1), readOnly: true } }));
-    await expect(copy).rejects.toMatchObject({ code: CODE.unimplemented });
+    await expect(copy).rejects.toMatchObject({ code: Status.unimplemented });
 
     await vg.configure({ visible: [] });
     expect(await manager.remove(id(1))).toBe(false);
@@ -64,7 +64,7 @@ describe("zea lvmd", () => {
     expect((await manager.refresh()).problem).toContain("check lvm-command-prefix");
     const client = dial(socket, LVService);
     const removal = client.removeLV({ name: id(1), deviceClass: "ssd" }).finally(client.close);
-    await expect(removal).rejects.toMatchObject({ code: CODE.failedPrecondition });
+    await expect(removal).rejects.toMatchObject({ code: Status.failedPrecondition });
     const health = (...more) => zea(["lvmd", "health", "--config", config, ...more]);
     expect([(await health()).code, (await health("--ready")).code]).toEqual([0, 1]);
     await stop();

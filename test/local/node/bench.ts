@@ -10,7 +10,7 @@ import { afterAll, beforeAll } from "vitest";
 import { dial } from "../../../src/csi/client.ts";
 import { Node } from "../../../src/csi/csi.generated.ts";
 import { openVolumeManager } from "../../../src/local/devices/open.ts";
-import { parseMountTable } from "../../../src/local/node/mount-table.ts";
+import { parseMountTable } from "../../../src/local/mount-table.ts";
 import { createLogger } from "../../../src/runtime/log.ts";
 import { output } from "../../../src/runtime/subprocess.ts";
 import { startDaemon } from "../../../src/sandbox/daemon.ts";

@@ -1,10 +1,12 @@
 /** Copies a volume's file as it was at one moment, even while it is in use. */
+
 import { constants } from "node:fs";
 import { copyFile, mkdir, open, realpath, rm, rmdir, stat, writeFile } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
+import { Status } from "../../../csi/status.ts";
 import { type Clock, sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import { CODE, StorageError } from "../../errors.ts";
+import { StorageError } from "../../errors.ts";
 import type { FreezeLimit } from "./freeze-limit.ts";
 import { isHeld, loopsOf, type Tool, usesOf } from "./loop.ts";
 
@@ -45,7 +47,7 @@ export async function copyVolume(source: string, target: string, limit: FreezeLi
       wasThawed = frozen && !(await thaw(mountPoint, tool));
       await rm(source + FROZEN);
     }
-    if (wasThawed) throw new StorageError(CODE.aborted, "something thawed the source while it was copied; try again");
+    if (wasThawed) throw new StorageError(Status.aborted, "something thawed the source while it was copied; try again");
   } finally {
     await held.close();
   }
@@ -60,7 +62,7 @@ async function copy(source: string, target: string, frozen: boolean, { tool, clo
   await tool("cp", ["--sparse=always", "--no-target-directory", "--", source, target], signal);
   if (frozen || before === (await stamp())) return;
   const remedy = "stop its writer, or keep the class's directory on XFS or btrfs, where a copy is instant";
-  throw new StorageError(CODE.aborted, `the source was written to while it was copied; ${remedy}`);
+  throw new StorageError(Status.aborted, `the source was written to while it was copied; ${remedy}`);
 }
 
 function succeeds(work: Promise<unknown>): Promise<boolean> {

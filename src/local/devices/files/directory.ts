@@ -1,11 +1,13 @@
 /** A file class: each volume is a sparse file `ID.img`, which is made as `ID.partial` and renamed when whole. */
+
 import { chmod, lstat, readdir, rename, rm, statfs, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { isVolumeId } from "../../../api/local-names.ts";
 import type { FileClass } from "../../../api/lvmd/config.ts";
+import { Status } from "../../../csi/status.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
-import { CODE, StorageError } from "../../errors.ts";
+import { StorageError } from "../../errors.ts";
 import type { ClassStatus, NewVolume, StorageStatus, Volume } from "../manager.ts";
 import {
   checkCopySize,
@@ -69,7 +71,7 @@ export class Directory implements Store {
   async create({ id, sizeBytes, source, optionClass }: NewVolume): Promise<void> {
     if (optionClass) {
       const message = `device class ${this.#class.name} keeps files; take the lvcreate option class off the StorageClass`;
-      throw new StorageError(CODE.invalidArgument, message);
+      throw new StorageError(Status.invalidArgument, message);
     }
     await this.read();
     if (volumeIn(this.status(), id)) return this.grow(id, sizeBytes);
@@ -129,7 +131,7 @@ export class Directory implements Store {
     if (!device || !(await isBackedBy(device, file))) {
       device = await attach(file, readOnly, tool).catch((error: unknown) => {
         const remedy = "loop devices need root, the host's /dev and the loop module";
-        throw new StorageError(CODE.failedPrecondition, `${messageOf(error)}; ${remedy}`);
+        throw new StorageError(Status.failedPrecondition, `${messageOf(error)}; ${remedy}`);
       });
       this.#loops.set(id, device);
       this.#log.info({ volume: id, device }, "attached a volume");
@@ -146,7 +148,7 @@ export class Directory implements Store {
   #volume(id: string): Volume {
     const volume = volumeIn(this.status(), id);
     if (volume) return volume;
-    throw this.#status.readable ? noVolume(id) : new StorageError(CODE.unavailable, this.#status.problem ?? "");
+    throw this.#status.readable ? noVolume(id) : new StorageError(Status.unavailable, this.#status.problem ?? "");
   }
 
   async #copy(id: string, target: string): Promise<void> {

@@ -1,5 +1,6 @@
+import { Status } from "../../../csi/status.ts";
 import type { Clock } from "../../../runtime/clock.ts";
-import { CODE, StorageError } from "../../errors.ts";
+import { StorageError } from "../../errors.ts";
 
 /** A failed copy is asked for again within seconds, which would keep its source frozen nearly all the time. */
 const REST_MS = 3_600_000;
@@ -42,6 +43,6 @@ export class FreezeLimit {
     const cause = `the mounted source could not be copied within the ${this.#seconds} s that it may be frozen`;
     const remedy =
       "stop its pod, raise file.freeze-seconds in lvmd.yaml, or keep the class's directory on XFS or btrfs";
-    return new StorageError(CODE.failedPrecondition, `${cause}; ${remedy}`);
+    return new StorageError(Status.failedPrecondition, `${cause}; ${remedy}`);
   }
 }

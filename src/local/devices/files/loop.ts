@@ -1,8 +1,10 @@
 /** Loop devices, and where they are mounted. Looking needs no privilege. */
+
 import { constants } from "node:fs";
 import { open, readdir, readFile } from "node:fs/promises";
 import { basename } from "node:path";
 import { type Clock, sleep } from "../../../runtime/clock.ts";
+import { mountTable } from "../../mount-table.ts";
 
 /** Runs a program, and gives its output. It is killed only if a signal is given. */
 export type Tool = (file: string, args: string[], signal?: AbortSignal) => Promise<string>;
@@ -38,13 +40,7 @@ export async function fitToFile(device: string, sizeBytes: number, tool: Tool): 
 
 /** Where a file system on the device is mounted, and whether its node is bound somewhere, as a raw volume's is. */
 export async function usesOf(device: string): Promise<{ mountPoints: string[]; isBound: boolean }> {
-  const mounts = (await readFile("/proc/self/mountinfo", "utf8")).split("\n").map((line) => {
-    const [mount = "", system = ""] = line.split(" - ");
-    const [, , , root = "", point = ""] = mount.split(" ");
-    const [type = "", source] = system.split(" ");
-    const path = point.replace(/\\([0-7]{3})/g, (_, octal: string) => String.fromCharCode(Number.parseInt(octal, 8)));
-    return { root, path, type, source };
-  });
+  const mounts = await mountTable();
   return {
     mountPoints: mounts
       .filter(({ source }) => source === device)

@@ -1,6 +1,8 @@
 /** The thick and thin classes of one volume group. */
+
 import { stat } from "node:fs/promises";
 import { type GroupClass, spaceOf } from "../../../api/lvmd/config.ts";
+import { Status } from "../../../csi/status.ts";
 import { hasClassicSnapshots, isOpen, isReadOnly, skipsActivation } from "../../../lvm/attributes.ts";
 import { type Lvm, LvmError, type LvmFailure } from "../../../lvm/command.ts";
 import { costOf, growthFactor, layoutOf } from "../../../lvm/layout.ts";
@@ -8,7 +10,7 @@ import { type Group, type Lv, readGroup } from "../../../lvm/report.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
-import { CODE, codeOf, StorageError } from "../../errors.ts";
+import { codeOf, StorageError } from "../../errors.ts";
 import { Batches } from "../batches.ts";
 import type { NewVolume, StorageStatus } from "../manager.ts";
 import {
@@ -29,11 +31,11 @@ type Context = { lvm: Lvm; optionClasses: Map<string, string[]>; log: Logger; cl
 
 const REPORT_TIMEOUT_MS = 120_000;
 const CODES: Record<LvmFailure, number> = {
-  cannotRun: CODE.unavailable,
-  noGroup: CODE.unavailable,
-  noSpace: CODE.resourceExhausted,
-  inUse: CODE.failedPrecondition,
-  other: CODE.internal,
+  cannotRun: Status.unavailable,
+  noGroup: Status.unavailable,
+  noSpace: Status.resourceExhausted,
+  inUse: Status.failedPrecondition,
+  other: Status.internal,
 };
 
 export async function isBlockDevice(path: string): Promise<boolean> {
@@ -76,7 +78,7 @@ export class VolumeGroup implements Store {
     const options = optionClass ? this.#context.optionClasses.get(optionClass) : entry?.options;
     if (!entry || !options) {
       const message = `this node has no lvcreate option class ${JSON.stringify(optionClass)}; add it to lvmd.yaml`;
-      throw new StorageError(CODE.invalidArgument, message);
+      throw new StorageError(Status.invalidArgument, message);
     }
     await this.#batches.run(async () => {
       // It may hold an earlier volume's file system, which lvcreate did not live to wipe.
@@ -86,7 +88,7 @@ export class VolumeGroup implements Store {
       else await this.#make(volume, entry, options);
       this.#made.push(id);
     });
-    if (volumeIn(this.#status, id)?.unfinished) throw new StorageError(CODE.internal, this.#whyUnfinished);
+    if (volumeIn(this.#status, id)?.unfinished) throw new StorageError(Status.internal, this.#whyUnfinished);
   }
 
   grow(id: string, sizeBytes: number): Promise<void> {
@@ -98,13 +100,13 @@ export class VolumeGroup implements Store {
     if (!volumeIn(this.#status, id)) {
       // As when its class was pointed at another pool of this group. It would not even show as an orphan.
       if (this.#account instanceof LvmError || !this.#account.lvs.has(id)) return false;
-      throw new StorageError(CODE.failedPrecondition, this.#inNoClass(id));
+      throw new StorageError(Status.failedPrecondition, this.#inNoClass(id));
     }
     try {
       await this.#batches.run(() => this.#remove(id));
       return true;
     } catch (error) {
-      if (codeOf(error) === CODE.notFound || !volumeIn(this.#status, id)) return false;
+      if (codeOf(error) === Status.notFound || !volumeIn(this.#status, id)) return false;
       throw error;
     }
   }
@@ -113,7 +115,7 @@ export class VolumeGroup implements Store {
     const { lv, unfinished } = volumeIn(this.#status, id) ?? {};
     if (!lv) throw noVolume(id);
     if (unfinished)
-      throw new StorageError(CODE.failedPrecondition, `volume ${id} was never finished, and holds no data`);
+      throw new StorageError(Status.failedPrecondition, `volume ${id} was never finished, and holds no data`);
     if (lv.isActive && (await isBlockDevice(lv.path))) return lv.path;
     await this.#batches.run(async () => {
       await this.#lvm("lvchange", "-a", "y", "-K", this.#path(id));
@@ -122,7 +124,7 @@ export class VolumeGroup implements Store {
     });
     if (!(await isBlockDevice(lv.path))) {
       const remedy = "mount the host's /dev into the container, and check that lvm.conf allows activation";
-      throw new StorageError(CODE.failedPrecondition, `${lv.path} is missing after activation; ${remedy}`);
+      throw new StorageError(Status.failedPrecondition, `${lv.path} is missing after activation; ${remedy}`);
     }
     this.#context.log.info({ volume: id, device: lv.path }, "activated a volume");
     return lv.path;
@@ -146,11 +148,11 @@ export class VolumeGroup implements Store {
   ): Promise<void> {
     if (!entry.pool) {
       const message = `device class ${entry.name} is thick; snapshots and clones need a thin or a file class`;
-      throw new StorageError(CODE.unimplemented, message);
+      throw new StorageError(Status.unimplemented, message);
     }
     const [origin, home] = this.#find(source.id);
     if (spaceOf(home) !== spaceOf(entry)) {
-      throw new StorageError(CODE.invalidArgument, `a copy stays in its source's device class; use ${home.name}`);
+      throw new StorageError(Status.invalidArgument, `a copy stays in its source's device class; use ${home.name}`);
     }
     const size = roundUp(sizeBytes, this.#group().extentBytes);
     checkCopySize(size, origin.sizeBytes);
@@ -165,7 +167,7 @@ export class VolumeGroup implements Store {
   async #adopt({ id, sizeBytes, source }: NewVolume): Promise<void> {
     const lv = this.#group().lvs.get(id);
     if (!lv || !classOf(lv, this.#classes)) {
-      throw new StorageError(CODE.alreadyExists, this.#inNoClass(id));
+      throw new StorageError(Status.alreadyExists, this.#inNoClass(id));
     }
     if (source && !source.readOnly && isReadOnly(lv.attr)) await this.#lvm("lvchange", "-p", "rw", this.#path(id));
     if (source && skipsActivation(lv.attr)) await this.#lvm("lvchange", "-k", "n", this.#path(id));
@@ -191,7 +193,7 @@ export class VolumeGroup implements Store {
     if (isOpen(lv.attr)) throw inUse(id);
     if (hasClassicSnapshots(lv.attr)) {
       const message = `${this.#path(id)} has LVM snapshots, which would go with it; remove them with lvremove`;
-      throw new StorageError(CODE.failedPrecondition, message);
+      throw new StorageError(Status.failedPrecondition, message);
     }
     // One -f only spares the question. LVM still refuses a volume that is open.
     await this.#lvm("lvremove", "-f", this.#path(id));
@@ -227,7 +229,7 @@ export class VolumeGroup implements Store {
   }
 
   #group(): Group {
-    if (this.#account instanceof LvmError) throw new StorageError(CODE.unavailable, this.#account.message);
+    if (this.#account instanceof LvmError) throw new StorageError(Status.unavailable, this.#account.message);
     return this.#account;
   }
 

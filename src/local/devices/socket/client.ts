@@ -1,11 +1,12 @@
 /** The classes of an lvmd, TopoLVM's or Zea's, behind its socket. */
+
 import { isVolumeId } from "../../../api/local-names.ts";
 import { dial, type RpcClient } from "../../../csi/client.ts";
-import { statusOf } from "../../../csi/status.ts";
+import { Status, statusOf } from "../../../csi/status.ts";
 import { isOpen } from "../../../lvm/attributes.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import { CODE, StorageError } from "../../errors.ts";
+import { StorageError } from "../../errors.ts";
 import { Batches } from "../batches.ts";
 import { fullnessOf, volumeOf } from "../groups/account.ts";
 import { isBlockDevice } from "../groups/group.ts";
@@ -108,13 +109,13 @@ export class LvmdClient implements Store {
     const path = this.#find(id).lv?.path ?? "";
     if (await isBlockDevice(path)) return path;
     const remedy = "activate it on the host with lvchange -ay, and mount the host's /dev into the container";
-    throw new StorageError(CODE.failedPrecondition, `volume ${id} has no device at "${path}"; ${remedy}`);
+    throw new StorageError(Status.failedPrecondition, `volume ${id} has no device at "${path}"; ${remedy}`);
   }
 
   #find(id: string): Volume {
     const volume = volumeIn(this.#account, id);
     if (volume) return volume;
-    throw this.#account.problem ? new StorageError(CODE.unavailable, this.#account.problem) : noVolume(id);
+    throw this.#account.problem ? new StorageError(Status.unavailable, this.#account.problem) : noVolume(id);
   }
 
   async #grow({ id, deviceClass, sizeBytes }: Volume, size: number): Promise<void> {
@@ -143,7 +144,7 @@ export class LvmdClient implements Store {
     return this.#batches.run(work).catch((error: unknown) => {
       const message = messageOf(error);
       throw new StorageError(
-        /insufficient (free|suitable)/i.test(message) ? CODE.resourceExhausted : statusOf(error),
+        /insufficient (free|suitable)/i.test(message) ? Status.resourceExhausted : statusOf(error),
         message,
       );
     });
@@ -179,7 +180,7 @@ export class LvmdClient implements Store {
     try {
       return (await this.#groups.getLVList({ deviceClass }, READING)).volumes.filter(({ name }) => isVolumeId(name));
     } catch (error) {
-      return statusOf(error) === CODE.notFound ? undefined : messageOf(error);
+      return statusOf(error) === Status.notFound ? undefined : messageOf(error);
     }
   }
 

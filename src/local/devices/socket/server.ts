@@ -1,12 +1,14 @@
 /** A volume manager behind the API of TopoLVM's lvmd. */
+
 import { EventEmitter, once } from "node:events";
 import { stat } from "node:fs/promises";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Health, HealthCheckResponse_ServingStatus as Serving } from "../../../csi/health.generated.ts";
 import { type Implementation, implement } from "../../../csi/server.ts";
+import { Status } from "../../../csi/status.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
-import { CODE, StorageError } from "../../errors.ts";
+import { StorageError } from "../../errors.ts";
 import { isBackedBy } from "../files/loop.ts";
 import type { ClassStatus, StorageStatus, Volume, VolumeManager } from "../manager.ts";
 import { noVolume } from "../store.ts";
@@ -33,8 +35,8 @@ export function lvmdServices(manager: VolumeManager, log: Logger): Implementatio
     if (entry?.readable) return entry;
     // Never NOT_FOUND for a missing group, which callers take for a finished deletion.
     const problem = entry?.problem ?? status.problem;
-    if (problem) throw new StorageError(CODE.failedPrecondition, problem);
-    throw new StorageError(CODE.notFound, `there is no device class ${JSON.stringify(name)}; add it to lvmd.yaml`);
+    if (problem) throw new StorageError(Status.failedPrecondition, problem);
+    throw new StorageError(Status.notFound, `there is no device class ${JSON.stringify(name)}; add it to lvmd.yaml`);
   }
 
   /** The API has no call that activates, so a volume is activated when it is first shown. */
@@ -76,7 +78,7 @@ export function lvmdServices(manager: VolumeManager, log: Logger): Implementatio
     },
     async createLVSnapshot({ name: id, deviceClass, source, access, sizeBytes, tags }) {
       refuseTags(tags);
-      if (access !== "ro" && access !== "rw") throw new StorageError(CODE.invalidArgument, "access must be ro or rw");
+      if (access !== "ro" && access !== "rw") throw new StorageError(Status.invalidArgument, "access must be ro or rw");
       const size = Number(sizeBytes) || (await manager.find(source))?.sizeBytes;
       if (!size) throw noVolume(source);
       const origin = { id: source, readOnly: access === "ro" };
@@ -92,7 +94,7 @@ export function lvmdServices(manager: VolumeManager, log: Logger): Implementatio
         return {};
       }
       await classNamed(deviceClass).catch((error: unknown) => {
-        throw new StorageError(CODE.failedPrecondition, messageOf(error));
+        throw new StorageError(Status.failedPrecondition, messageOf(error));
       });
       throw noVolume(name);
     },
@@ -111,7 +113,7 @@ export function lvmdServices(manager: VolumeManager, log: Logger): Implementatio
       await manager.refresh();
       for (let sent = ""; ; ) {
         const status = manager.status();
-        if (status.problem) throw new StorageError(CODE.failedPrecondition, status.problem);
+        if (status.problem) throw new StorageError(Status.failedPrecondition, status.problem);
         const space = spaceOf(status);
         const text = JSON.stringify(space, (_, value) => (typeof value === "bigint" ? String(value) : value));
         if (text === sent) await once(changes, "change", { signal });
@@ -138,7 +140,7 @@ function finished({ volumes }: ClassStatus): Volume[] {
 
 function refuseTags(tags: string[]): void {
   if (tags.length > 0)
-    throw new StorageError(CODE.unimplemented, "tags are not taken; use --addtag in lvcreate-options");
+    throw new StorageError(Status.unimplemented, "tags are not taken; use --addtag in lvcreate-options");
 }
 
 function spaceOf({ classes }: StorageStatus): MessageInitShape<typeof SpaceSchema> {

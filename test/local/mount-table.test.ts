@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { parseMountTable } from "../../../src/local/node/mount-table.ts";
+import { parseMountTable } from "../../src/local/mount-table.ts";
 
 const escaped = (text) => text.replace(/[ \t\n\\]/g, (c) => `\\${c.charCodeAt(0).toString(8).padStart(3, "0")}`);
 
@@ -12,7 +12,7 @@ test("any path and source survive the kernel's escapes, whatever the optional fi
       "7",
       "1",
       "253:2",
-      "/",
+      escaped(`/${source}`),
       escaped(`/${path}`),
       "rw,relatime",
       ...tags,
@@ -22,7 +22,7 @@ test("any path and source survive the kernel's escapes, whatever the optional fi
       "rw",
     ];
     expect(parseMountTable(`${line.join(" ")}\n`)).toEqual([
-      { device: "253:2", path: `/${path}`, type: "xfs", source, readOnly: false, frozen: false },
+      { device: "253:2", root: `/${source}`, path: `/${path}`, type: "xfs", source, readOnly: false, frozen: false },
     ]);
   });
   fc.assert(property, { seed: 1 });

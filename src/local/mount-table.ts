@@ -3,6 +3,8 @@ import { readFile, stat } from "node:fs/promises";
 export type Mount = {
   /** `major:minor`. For btrfs it is a made-up number, not its disk's. */
   device: string;
+  /** The part of the file system that is shown. */
+  root: string;
   path: string;
   type: string;
   source: string;
@@ -23,12 +25,13 @@ export function parseMountTable(text: string): Mount[] {
     .filter(Boolean)
     .map((line) => {
       const fields = line.split(" ");
-      const [, , device = "", , path = "", options = ""] = fields;
+      const [, , device = "", root = "", path = "", options = ""] = fields;
       const separator = fields.indexOf("-", 6);
       if (separator < 0) throw new Error(`cannot read this line of the mount table: ${line}`);
       const [type = "", source = "", shared = ""] = fields.slice(separator + 1);
       return {
         device,
+        root: unescaped(root),
         path: unescaped(path),
         type,
         source: unescaped(source),
@@ -38,7 +41,7 @@ export function parseMountTable(text: string): Mount[] {
     });
 }
 
-async function mountTable(): Promise<Mount[]> {
+export async function mountTable(): Promise<Mount[]> {
   const read = (): Promise<string> => readFile("/proc/self/mountinfo", "utf8");
   // Before Linux 5.8, an unmount during the read can hide an unrelated line.
   let text = await read();
