@@ -56,6 +56,18 @@ export function byPair(stored: NodeConnection[]): Map<string, Map<string, Proper
  * a node that has no satellite is left as it is, since that node may come back to its replicas.
  */
 export function planConnections(all: LinstorNodeConnection[], peers: Peer[], stored: NodeConnection[]): ConnectionPlan {
+  const steps = planningSteps(all, peers, stored);
+  let step = steps.next();
+  while (!step.done) step = steps.next();
+  return step.value;
+}
+
+/** The same, a node at a time: all pairs of a large cluster take seconds, in which a leader has a Lease to renew. */
+export function* planningSteps(
+  all: LinstorNodeConnection[],
+  peers: Peer[],
+  stored: NodeConnection[],
+): Generator<void, ConnectionPlan> {
   const plan: ConnectionPlan = { writes: [], progress: new Map() };
   const resources = all
     .toSorted(byName)
@@ -64,6 +76,7 @@ export function planConnections(all: LinstorNodeConnection[], peers: Peer[], sto
   const sorted = peers.toSorted((a, b) => compareText(a.name, b.name));
 
   for (const [index, a] of sorted.entries()) {
+    yield;
     const storedWithA = storedByPair.get(a.name.toLowerCase());
     for (const b of sorted.slice(index + 1)) {
       const matching = resources.filter(({ resource }) => matchesPair(resource, a, b));

@@ -1,5 +1,6 @@
+import { setImmediate } from "node:timers/promises";
 import { isError } from "../../api/problem.ts";
-import { type ConnectionPlan, type Peer, planConnections } from "../../decide/connections.ts";
+import { type ConnectionPlan, type Peer, planningSteps } from "../../decide/connections.ts";
 import { allOf, met, unknown, unmet } from "../../decide/findings.ts";
 import { LAST_APPLIED } from "../../decide/properties.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
@@ -54,12 +55,19 @@ export function connectionReconciler(context: Context): () => Promise<Next> {
     const later = { afterMs: known.staleAt - clock.now() };
     if (resources.length === 0 && !known.stored.some(({ props }) => LAST_APPLIED in props)) return later;
 
-    const plan = planConnections(resources, peersOf(context), known.stored);
+    const plan = await withPauses(planningSteps(resources, peersOf(context), known.stored), signal);
     if (plan.writes.length > 0) known = undefined;
     const failures = await carryOut(context, plan.writes);
     await report((name) => judge(plan, failures, name));
     return failures.length > 0 ? "retry" : later;
   };
+}
+
+/** Lets the rest of the operator run between any two steps. */
+export async function withPauses<T>(steps: Generator<void, T>, signal: AbortSignal): Promise<T> {
+  let step = steps.next();
+  for (; !step.done; step = steps.next()) await setImmediate(undefined, { signal });
+  return step.value;
 }
 
 export function peersOf({ caches, linstor, reports }: Context): Peer[] {
