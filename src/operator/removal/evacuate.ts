@@ -1,4 +1,5 @@
 /** An evacuation with something left to move: its turn, then its workloads, then its replicas. */
+
 import type { Remaining, Removal } from "../../api/removal.ts";
 import { unmet } from "../../decide/findings.ts";
 import { describeRemaining, type Sighting, type Verdict } from "../../decide/removal.ts";
@@ -7,6 +8,7 @@ import { currentCondition, type Finding } from "../../kube/model/conditions.ts";
 import { LinstorError } from "../../linstor/client.ts";
 import type { LinstorNode } from "../../linstor/model/objects.ts";
 import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
+import { sleep } from "../../runtime/clock.ts";
 import { some } from "../../runtime/model/words.ts";
 import { EVACUATING } from "./linstor.ts";
 import type { Scene, Stage } from "./scene.ts";
@@ -90,7 +92,7 @@ async function callIfDue(
   verdict: Verdict,
   judgeAgain: () => Promise<Judged | undefined>,
 ): Promise<string | undefined> {
-  const { attempts, linstor, reports, clock, options } = stage;
+  const { attempts, linstor, reports, clock, options, signal } = stage;
   const inUse = ({ reason }: Remaining): boolean => reason === "InUse";
   const situation = JSON.stringify([linstor.pools().length, verdict.remaining.map((one) => [one.name, inUse(one)])]);
   const last = attempts.get(name);
@@ -103,7 +105,12 @@ async function callIfDue(
   if (wave) return wave;
   // Noted first: a call that gets no answer may still be at work.
   attempts.set(name, { situation, atMs: clock.now(), answer: "" });
-  const answer = await flagEvacuating(stage, fresh.sighting.node).finally(() => reports.turns.end(turn));
+  const answer = await flagEvacuating(stage, fresh.sighting.node).catch((error: unknown) => {
+    // Shorter than the pause between calls, or one that always fails would hold back every wave.
+    void reports.turns.endAfter(turn, sleep(clock, options.resyncMs / 2, signal));
+    throw error;
+  });
+  reports.turns.end(turn);
   attempts.set(name, { situation, atMs: clock.now(), answer });
   return undefined;
 }

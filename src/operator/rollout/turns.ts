@@ -11,22 +11,29 @@ export class Turns {
   restarting: string[] | undefined;
   /** Goes up at the end of each turn, which makes replicas that were read before it out of date. */
   ended = 0;
-  readonly #taken = new Map<string, string>();
+  readonly #taken = new Map<string, { why: string }>();
 
   /** Why no wave may begin, if that is so. */
   get wavesWaitFor(): string | undefined {
-    return [...this.#taken.values()][0];
+    return [...this.#taken.values()][0]?.why;
   }
 
   /** Holds back waves until `end`, or says which wave is in the way. */
   take(cluster: LinstorCluster, what: string): string | undefined {
     const wave = this.restarting ?? cluster.status?.rollout?.nodes ?? [];
     if (wave.length > 0) return `waiting for the rollout, which is restarting ${some(wave)}`;
-    this.#taken.set(what, `waiting for the start of ${what}`);
+    this.#taken.set(what, { why: `waiting for the start of ${what}` });
     return undefined;
   }
 
   end(what: string): void {
     if (this.#taken.delete(what)) this.ended++;
+  }
+
+  /** For a call that got no answer, and may still be at work. A turn that is taken anew meanwhile is left alone. */
+  async endAfter(what: string, delay: Promise<void>): Promise<void> {
+    const turn = this.#taken.get(what);
+    await delay;
+    if (this.#taken.get(what) === turn) this.end(what);
   }
 }
