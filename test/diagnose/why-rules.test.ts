@@ -163,6 +163,13 @@ describe("the rules of zea why", () => {
     expect(explain(staged.scene).causes[0]?.reason).toBe(reason);
   });
 
+  test("place a missing replica only on a node that the class lists", () => {
+    const { scene } = stage();
+    scene.classes[0].parameters = { nodeList: "A1 b1 d1", storagePool: "data" };
+    const { steps } = explain(scene).causes.find(({ reason }) => reason === "TooFewReplicas");
+    expect(steps.map(({ run }) => run.slice(-6).join(" "))).toEqual(["resource create d1 pv --storage-pool data"]);
+  });
+
   test("put a pod's own trouble before a fault of storage that does not block it", () => {
     const { scene, pod } = stage({ cuts: ["b1-c1"] });
     pod.status.containerStatuses = [{ name: "app", state: { waiting: { reason: "ImagePullBackOff" } } }];

@@ -1,5 +1,6 @@
 /** What is amiss with a replicated volume that exists, traced to a node, a pool or a link. */
 
+import { parameterEntry, wordsOf } from "../../api/rules/storage-class.ts";
 import { isQuorum, type Replica, type Volume } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { shortfallOf } from "../shortfall.ts";
@@ -97,9 +98,18 @@ export function replicaCauses(scene: Scene, volume: Volume, node: string | undef
 
 export function missingReplicas(scene: Scene, volume: Volume, storageClass: Class | undefined): Cause[] {
   const short = shortfallOf(volume, storageClass);
-  if (!short) return [];
-  const { name } = volume;
+  if (!short || !storageClass) return [];
+  const { name, replicas } = volume;
+  const words = (parameter: string): string[] => wordsOf(parameterEntry(storageClass, parameter)?.[1]);
+  const pool = words("storagePool")
+    .slice(0, 1)
+    .flatMap((first) => ["--storage-pool", first]);
+  // Left to itself, LINSTOR could choose a node that the class does not list.
+  const listed = words("nodeList")
+    .filter((node) => !replicas.some((one) => one.diskful && one.node === node.toLowerCase()))
+    .map((node) => linstor(scene, "resource", "create", node, name, ...pool));
+  const anywhere = linstor(scene, "resource-definition", "auto-place", name, "--place-count", `${short.wanted}`);
   const remedy = "Have LINSTOR place the rest. Each needs another node that has the pool and room in it.";
-  const place = linstor(scene, "resource-definition", "auto-place", name, "--place-count", `${short.wanted}`);
-  return [harmless(cause("TooFewReplicas", `resource/${name}`, `${name} ${short.message}.`, remedy, place))];
+  const steps = listed.length > 0 ? listed : [anywhere];
+  return [harmless(cause("TooFewReplicas", `resource/${name}`, `${name} ${short.message}.`, remedy, ...steps))];
 }

@@ -1,4 +1,5 @@
 import { bytesOf } from "../../api/logical-volume.ts";
+import { parameterEntry, replicasOf, wordsOf } from "../../api/rules/storage-class.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
@@ -44,17 +45,17 @@ export async function runProvisioner(context: Context, options: ProvisionerOptio
     if (!claim || !ours || claim.spec?.volumeName || volumes.get(name)) return "onChange";
     const { storageClassName = "", accessModes, volumeMode, resources } = claim.spec ?? {};
     const storageClass = classes.get(storageClassName);
-    const parameters = Object.entries(storageClass?.parameters ?? {});
+    if (!storageClass) return { afterMs: pollMs };
+    const parameters = Object.entries(storageClass.parameters ?? {});
     const parameter = (pattern: RegExp): string | undefined => parameters.find(([key]) => pattern.test(key))?.[1];
-    const count = Number(parameter(/(^|\/)(placementCount|autoPlace)$/i)) || 1;
+    const count = replicasOf(storageClass) ?? 1;
     const first = annotations["volume.kubernetes.io/selected-node"];
     const nodes = options.candidates(first).sort((a, b) => Number(b === first) - Number(a === first));
-    const pools =
-      parameter(/(^|\/)storagePool$/i)
-        ?.split(" ")
-        .filter(Boolean) ?? [];
-    const disks = nodes.filter((node) => !listing || listing.poolOn(node, pools)).slice(0, count);
-    if (!storageClass || disks.length < count) return { afterMs: pollMs };
+    const pools = wordsOf(parameterEntry(storageClass, "storagePool")?.[1]);
+    const listed = wordsOf(parameterEntry(storageClass, "nodeList")?.[1].toLowerCase());
+    const allowed = nodes.filter((node) => listed.length === 0 || listed.includes(node));
+    const disks = allowed.filter((node) => !listing || listing.poolOn(node, pools)).slice(0, count);
+    if (disks.length < count) return { afterMs: pollMs };
 
     if (replication.nodesOf(name).length === 0) {
       const diskless = count % 2 === 0 ? nodes.filter((node) => !disks.includes(node)).slice(0, 1) : [];
