@@ -169,7 +169,9 @@ function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict 
     const { reason, message } = losses.get(volume.name) ?? outages.get(volume.name) ?? {};
     if (reason && message) return { reason, message };
     const kept = volume.replicas.filter((one) => one.node !== name && one.diskful).map((one) => one.node);
-    const rest = here.diskful ? `loses a replica, and keeps ${kept.sort().join(" and ")}` : "has no data here";
+    const breaksTies = kept.length > 0 && kept.length % 2 === 0 && volume.replicas.length === kept.length + 1;
+    const diskless = breaksTies ? "has no data here, but loses its tie-breaker" : "has no data here";
+    const rest = here.diskful ? `loses a replica, and keeps ${kept.sort().join(" and ")}` : diskless;
     return { reason: "Redundant", message: `${volume.name} ${rest}` };
   };
   const remaining = listRemaining(removal, layout, name, ofVolume, (label, elsewhere) =>

@@ -38,6 +38,17 @@ async function withLinstor(use) {
 const db = { name: "db", replicas: ["node-1", "node-2"], tieBreaker: "node-3" };
 const solo = { name: "db", replicas: ["node-1"] };
 
+test.each([
+  [["node-1", "node-2"], "db has no data here, but loses its tie-breaker"],
+  [["node-1", "node-2", "node-4"], "db has no data here"],
+])("giving up a diskless node beside disks on %j: %s", (replicas, message) =>
+  withLinstor(async ({ linstor, volumes, judge }) => {
+    volumes.add({ ...db, replicas });
+    linstor.machine("node-3").die();
+    expect((await judge("node-3", "Lost")).remaining).toMatchObject([{ message }]);
+  }),
+);
+
 describe("the verdict on node-1", () => {
   const setState =
     (node, state) =>
