@@ -242,7 +242,9 @@ describe("a healthy cluster", () => {
 
 test("a volume with fewer replicas than its class asks for is told so by why, volumes and status", async () => {
   await replicatedClass("three", "data", "3");
+  onTestFinished(() => cluster.client.delete(kinds.StorageClass, { name: "three" }));
   await replicated("short", {}, "three");
+  await patch(kinds.PersistentVolume, { name: "pv-short" }, { spec: { storageClassName: "three" } });
   const message = "has 2 of the 3 replicas that class three asks for";
   const answer = await why("pvc/short");
   expect(answer).toMatchObject({
