@@ -28,7 +28,10 @@ export type ControlPlaneOptions = {
   hosts?: readonly string[];
   /** Keeps an audit log, which `writesBy` reads. With `"reads too"`, that lists gets, lists and watches as well. */
   audit?: boolean | "reads too";
-  /** Has the programs collect garbage less often, which saves processor time and takes more memory. */
+  /**
+   * Saves processor time where several run at once. The programs collect garbage less often, which takes more memory,
+   * each keeps to one core, and etcd ticks more slowly.
+   */
   spendMemory?: boolean;
   /** Abandons the start. */
   signal?: AbortSignal | undefined;
@@ -71,10 +74,10 @@ export function sandboxValidity(): Validity {
 
 /** Real etcd and Kubernetes on loopback, with all their state in one temporary folder. */
 export async function startControlPlane(options: ControlPlaneOptions): Promise<ControlPlane> {
-  const { binaries, audit } = options;
+  const { binaries, audit, spendMemory } = options;
   const folder = await mkdtemp(join(tmpdir(), "zea-sandbox-"));
   const release = reapOnDeath({ folder });
-  const goSettings: Record<string, string> = options.spendMemory ? { GOGC: "400", GOMEMLIMIT: "768MiB" } : {};
+  const goSettings: Record<string, string> = spendMemory ? { GOGC: "400", GOMEMLIMIT: "768MiB", GOMAXPROCS: "1" } : {};
   const daemons: Daemon[] = [];
   const crash = new AbortController();
   const starting = AbortSignal.any([crash.signal, ...(options.signal ? [options.signal] : [])]);
@@ -173,12 +176,15 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
         "listen-peer-urls": `http://${loopback}:0`,
         "unsafe-no-fsync": true,
         // A lone member still waits out an election before it serves.
-        "heartbeat-interval": 20,
-        "election-timeout": 100,
+        "heartbeat-interval": spendMemory ? 100 : 20,
+        "election-timeout": spendMemory ? 500 : 100,
         ...options.etcd,
       },
       // Keeps the watch cache of quiet kinds current on etcd 3.4. As a variable, later versions pass over it.
-      { ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL: "1s", ETCD_UNSUPPORTED_ARCH: process.arch },
+      {
+        ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL: spendMemory ? "5s" : "1s",
+        ETCD_UNSUPPORTED_ARCH: process.arch,
+      },
     );
     let apiServer = await launch("kube-apiserver", apiServerFlags);
     await answers("/readyz", "the API server", starting);

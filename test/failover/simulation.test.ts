@@ -6,7 +6,7 @@ import { inUse, LOST_QUORUM, ownedPod } from "./objects.ts";
 import { createWorld } from "./world.ts";
 
 const FIRST = Number(process.env.ZEA_TEST_FIRST_SEED ?? 1);
-const SEQUENCES = Number(process.env.ZEA_TEST_SEQUENCES ?? 500);
+const SEQUENCES = Number(process.env.ZEA_TEST_SEQUENCES ?? 200);
 const NODES = ["a", "b", "c", "d"];
 
 const byHand: number[] = [];

@@ -17,6 +17,10 @@ export const HOST_IN_GUEST = "10.0.2.100";
 /** The socket in the guest that `relayPort` leads to. */
 export const RELAYED_SOCKET = "/run/relayed.sock";
 
+/** The guest is thrown away and reaches nothing, so it needs no hardening, and each part of that is costly to emulate. */
+const SPARE_THE_EMULATOR =
+  "mitigations=off cryptomgr.notests norandmaps nokaslr init_on_alloc=0 apparmor=0 audit=0 nosmp";
+
 const lvmConf = `
 devices { obtain_device_list_from_udev = 0 global_filter = ["a|^/dev/vd|", "r|.*|"] }
 activation { udev_sync = 0 udev_rules = 0 monitoring = 0 }
@@ -59,7 +63,7 @@ export async function createGuest({ disks, hostPort }: Options) {
     ]),
     ...["-kernel", join(kernel, "vmlinuz"), "-initrd", "initramfs"],
     // Without no_timer_check, the kernel panics at boot when the host is busy.
-    ...["-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check"],
+    ...["-append", `console=ttyS0 quiet panic=-1 no_timer_check ${SPARE_THE_EMULATOR}`],
   ];
   let qemu: Daemon;
 
