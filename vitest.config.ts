@@ -13,8 +13,9 @@ export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
     globalSetup: "test/support/global-setup.ts",
-    // A test file may run a whole control plane, which takes a gigabyte. It mostly waits, so two cores serve four.
-    maxWorkers: 4,
+    // A test file may run a whole control plane, which takes a gigabyte. Three keep two cores busy, and a fourth only
+    // makes each one's timers and polls run for longer.
+    maxWorkers: 3,
     // No test mocks a module or keeps state in one, so a worker loads each only once.
     isolate: false,
     sequence: { sequencer: RootSuiteFirst },

@@ -77,7 +77,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const { binaries, audit, spendMemory } = options;
   const folder = await mkdtemp(join(tmpdir(), "zea-sandbox-"));
   const release = reapOnDeath({ folder });
-  const goSettings: Record<string, string> = spendMemory ? { GOGC: "400", GOMEMLIMIT: "768MiB", GOMAXPROCS: "1" } : {};
+  const goSettings: Record<string, string> = spendMemory ? { GOGC: "400", GOMEMLIMIT: "1536MiB", GOMAXPROCS: "1" } : {};
   const daemons: Daemon[] = [];
   const crash = new AbortController();
   const starting = AbortSignal.any([crash.signal, ...(options.signal ? [options.signal] : [])]);

@@ -32,6 +32,7 @@ import { render } from "../render/fixtures.ts";
 import { binaries, startTestControlPlane, until, useResource } from "../support/control-plane.ts";
 import { program, zea } from "../support/programs.ts";
 import { startS3 } from "../support/s3.ts";
+import { sized } from "../support/size.ts";
 import * as state from "./state.ts";
 
 const { NAMESPACE, LINSTOR, SNAPSHOTS, object, row, tables } = state;
@@ -66,6 +67,7 @@ const contentOf = (all) =>
   all.map(({ kind, metadata, spec }) => JSON.stringify([kind, metadata.name, spec], sorted)).sort();
 const sorted = (_, value) => (value?.constructor === Object ? Object.fromEntries(Object.entries(value).sort()) : value);
 const digestOf = (all) => createHash("sha256").update(contentOf(all).join()).digest("hex");
+const megabytes = sized(10, 50);
 const files = [];
 /** Rows of 1 MB, of which `random` bytes cannot be compressed. */
 async function addFiles(count, random) {
@@ -395,7 +397,7 @@ describe("a cluster in use", () => {
     expect(await listed("s3://backups/daily")).toEqual(before);
   });
 
-  test("a state of 50 MB is saved, with a volume that the real local driver has made", async () => {
+  test(`a state of ${megabytes} MB is saved, with a volume that the real local driver has made`, async () => {
     await startDriver();
     const fields = { provisioner: "topolvm.io", volumeBindingMode: "WaitForFirstConsumer" };
     await post(object("storage.k8s.io/v1", "StorageClass", "local", fields));
@@ -405,10 +407,10 @@ describe("a cluster in use", () => {
     writeFileSync(join(disk, made.image), "data", { flag: "r+" });
     await driver.stop();
 
-    await addFiles(44, 30_000);
+    await addFiles(megabytes - 6, 30_000);
     made.large = saved(await create("s3://backups/large", "--recipient", made.recipient));
     const [{ header }] = await listed("s3://backups/large");
-    expect(header.unpackedBytes).toBeGreaterThan(50e6);
+    expect(header.unpackedBytes).toBeGreaterThan(megabytes * 1e6);
   });
 });
 
@@ -521,7 +523,7 @@ describe("a control plane rebuilt from nothing", () => {
     expect(await writes()).toBe(before);
   });
 
-  test("the 50 MB come back exactly, while the real local driver runs", async () => {
+  test(`the ${megabytes} MB come back exactly, while the real local driver runs`, async () => {
     await startDriver();
     for (const table of tables) await client.send({ method: "DELETE", path: pathOf(rowsOf(table), {}) });
     expect(await restoring(made.large)).toMatchObject({ code: 0 });

@@ -8,6 +8,7 @@ import { LinstorClient } from "../../src/linstor/client.ts";
 import { sight } from "../../src/operator/removal/linstor.ts";
 import { startSimulatedLinstor } from "../../src/sandbox/simulator/server.ts";
 import { nodeAt } from "../linstor/fixtures.ts";
+import { sized } from "../support/size.ts";
 
 const NODES = [1, 2, 3, 4, 5, 6].map((n) => `node-${n}`);
 
@@ -189,7 +190,7 @@ test("over random layouts no removal takes a last good copy or breaks quorum, an
         }
       }),
   );
-  await fc.assert(property, { seed: 5, numRuns: 40, endOnFailure: true });
+  await fc.assert(property, { seed: 5, numRuns: sized(15, 40), endOnFailure: true });
   expect(Math.min(...Object.values(steps))).toBeGreaterThan(20);
 });
 

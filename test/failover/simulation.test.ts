@@ -1,12 +1,14 @@
 /** Seeded sequences of faults against real agents, with Kubernetes and DRBD simulated on virtual time. */
+
 import { expect, onTestFinished, test } from "vitest";
 import { KubeError } from "../../src/kube/errors.ts";
 import { sleep } from "../../src/runtime/clock.ts";
+import { sized } from "../support/size.ts";
 import { inUse, LOST_QUORUM, ownedPod } from "./objects.ts";
 import { createWorld } from "./world.ts";
 
 const FIRST = Number(process.env.ZEA_TEST_FIRST_SEED ?? 1);
-const SEQUENCES = Number(process.env.ZEA_TEST_SEQUENCES ?? 200);
+const SEQUENCES = Number(process.env.ZEA_TEST_SEQUENCES ?? sized(200, 500));
 const NODES = ["a", "b", "c", "d"];
 
 const byHand: number[] = [];

@@ -1,6 +1,7 @@
 import { beforeAll, describe, expect, test } from "vitest";
 import { kinds } from "../../src/kube/resources.ts";
 import { piraeus, useCluster } from "../support/cluster.ts";
+import { sized } from "../support/size.ts";
 import { brisk, filePool, fromLinstor, label, metric, podOf, resyncs, settled, storageCluster } from "./support.ts";
 
 describe("100 nodes, under the operator's own RBAC", () => {
@@ -137,7 +138,9 @@ describe("a small cluster that runs for long", () => {
   const args = ["--requeue-interval=5ms", "--linstor-api-qps=0", "--leader-elect"];
   const cluster = useCluster({ operator: { args, env: { NODE_OPTIONS: "--max-old-space-size=64" } } });
 
-  test("keeps its memory and connections flat over 10,000 reconciles", async () => {
+  const stretch = sized(1_000, 5_000);
+
+  test(`keeps its memory and connections flat over ${2 * stretch} reconciles`, async () => {
     await cluster.apply(filePool, storageCluster());
     await cluster.untilReady();
     const operator = cluster.operator();
@@ -155,10 +158,10 @@ describe("a small cluster that runs for long", () => {
       }
       return { heap: Math.min(...samples.heap), handles: Math.min(...samples.handles) };
     }
-    await runFor(2_000);
-    const early = await runFor(5_000);
-    await runFor(5_000);
-    const late = await runFor(5_000);
+    await runFor(sized(1_000, 2_000));
+    const early = await runFor(stretch);
+    await runFor(stretch);
+    const late = await runFor(stretch);
     expect(late.heap - early.heap).toBeLessThan(6 * 2 ** 20);
     expect(late.handles).toBeLessThanOrEqual(early.handles + 8);
     expect(operator.crashed.aborted).toBe(false);

@@ -9,11 +9,12 @@ import { patchesOf } from "../../src/render/configurations.ts";
 import { settings } from "../render/fixtures.ts";
 import { kustomize } from "../support/kustomize.ts";
 import { hasShared, sharedPath } from "../support/shared.ts";
+import { sized } from "../support/size.ts";
 import { build, disagreements, FAILS, ours } from "./oracle.ts";
 import { randomCases } from "./random-cases.ts";
 
 const seed = Number(process.env.ZEA_TEST_PATCH_SEED ?? 1);
-const count = Number(process.env.ZEA_TEST_PATCH_CASES ?? 200);
+const count = Number(process.env.ZEA_TEST_PATCH_CASES ?? sized(60, 200));
 
 test(`${count} random patches give what kustomize gives`, { timeout: 180_000 + count * 500 }, () => {
   const cases = randomCases(seed, count);

@@ -82,6 +82,10 @@ export async function createGuest({ disks, hostPort }: Options) {
     async boot() {
       await rm(join(folder, "guest.log"), { force: true });
       qemu = await startDaemon({ name: "guest", file: "qemu-system-x86_64", args, folder, env: { PATH: systemPath } });
+      // On a share of a core, the guest spends most of it on the driver's timed looks at LVM. Linux shares by session.
+      await writeFile(`/proc/${qemu.pid}/autogroup`, "-15").catch(() =>
+        console.error("The guest runs at normal priority, and so more slowly."),
+      );
       await until(() => qemu.log().includes("The guest is ready"), { signal: qemu.crashed, timeoutMs: 600_000 });
     },
     /** Like pulling the plug: only what has reached the disks is kept. */
