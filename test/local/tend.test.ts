@@ -50,3 +50,12 @@ test("a restored object gets no empty volume from a disk that has only just come
   expect(await tend(objectWith(id(2)), context)).toBe("retry");
   expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
 });
+
+test.each([MIB, 2 * MIB])("nor if it is told its volume while the node looks at its disks (size %i)", async (size) => {
+  const { directory, context } = await nodeWithVolume(async () => undefined);
+  const before = objectWith(id(2));
+  before.spec.size = size;
+  context.objects.indexed = () => [objectWith(id(2), { [VOLUME_ANNOTATION.id]: id(1) })];
+  await tend(before, context);
+  expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
+});

@@ -53,7 +53,7 @@ async function create(object: Subject, context: Context): Promise<Next> {
   const { metadata, spec } = object;
   let made: Volume;
   try {
-    await refuseIfRestored(object, context);
+    if (!(await needsVolume(object, context))) return "onChange";
     made = await context.manager.create({
       id: metadata.uid,
       ...placeOf(object, context),
@@ -67,14 +67,17 @@ async function create(object: Subject, context: Context): Promise<Next> {
   return "onChange";
 }
 
-/** An empty volume in the place of one that holds the data would be worse than none. */
-async function refuseIfRestored(object: Subject, { manager, objects }: Context): Promise<void> {
+/** Throws if it may have been restored: an empty volume in the place of one that holds the data is worse than none. */
+async function needsVolume(object: Subject, { manager, objects }: Context): Promise<boolean> {
   // Not finding it reads the disks again, so one that has only just come back is seen.
-  if (isMadeByZea(object) || (await manager.find(object.metadata.uid))) return;
-  const candidates = unownedVolumes(manager.status(), objects.indexed(object.spec.nodeName)).filter(
+  if (isMadeByZea(object) || (await manager.find(object.metadata.uid))) return true;
+  const own = objects.indexed(object.spec.nodeName);
+  // It may have been told its volume meanwhile, which is then no orphan any more.
+  if (own.some((now) => now.metadata.name === object.metadata.name && volumeIdOf(now))) return false;
+  const candidates = unownedVolumes(manager.status(), own).filter(
     ({ sizeBytes }) => sizeBytes >= bytesOf(object.spec.size),
   );
-  if (candidates.length === 0) return;
+  if (candidates.length === 0) return true;
   const ids = candidates.slice(0, 3).map(({ id }) => id);
   throw new StorageError(
     Status.failedPrecondition,
