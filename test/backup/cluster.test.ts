@@ -402,7 +402,12 @@ describe("a cluster in use", () => {
     const fields = { provisioner: "topolvm.io", volumeBindingMode: "WaitForFirstConsumer" };
     await post(object("storage.k8s.io/v1", "StorageClass", "local", fields));
     await post(realClaim);
-    await until(async () => (await read(realClaim)).status.phase === "Bound");
+    await until(async () => {
+      // As the scheduler would: a claim that comes before the node's report is sent back to it.
+      const metadata = { annotations: realClaim.metadata.annotations };
+      const { status } = await client.patch(kinds.PersistentVolumeClaim, realClaim.metadata, "merge", { metadata });
+      return status.phase === "Bound";
+    });
     [made.image] = images();
     writeFileSync(join(disk, made.image), "data", { flag: "r+" });
     await driver.stop();

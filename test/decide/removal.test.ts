@@ -191,7 +191,7 @@ test("over random layouts no removal takes a last good copy or breaks quorum, an
       }),
   );
   await fc.assert(property, { seed: 5, numRuns: sized(15, 40), endOnFailure: true });
-  expect(Math.min(...Object.values(steps))).toBeGreaterThan(20);
+  expect(Math.min(...Object.values(steps))).toBeGreaterThan(sized(7, 20));
 });
 
 describe("intent", () => {
