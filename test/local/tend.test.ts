@@ -1,9 +1,10 @@
 // A real file class. The API server and the node's cache of it are stand-ins, so that they can disagree.
 import { mkdir, readdir, rename } from "node:fs/promises";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { localNames } from "../../src/api/local-names.ts";
 import { VOLUME_ANNOTATION } from "../../src/api/logical-volume.ts";
+import { VOLUME_LABELS } from "../../src/local/volumes/protocol.ts";
 import { tend } from "../../src/local/volumes/tend.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { embedded, id, MIB, scratch, volume } from "./devices/support.ts";
@@ -13,12 +14,18 @@ const objectWith = (uid, annotations = {}) => ({
   spec: { name: "pvc-1", nodeName: "a", size: MIB },
 });
 
-async function nodeWithVolume(get) {
-  const directory = join(await scratch(), "files");
-  await mkdir(directory);
-  const entry = { name: "files", default: true, type: "file", file: { directory, "size-gb": 1 } };
-  const { manager } = await embedded({ "device-classes": [entry] });
-  await manager.create(volume(1, 1));
+/** The volume is in the class `files`. With `later`, that is the default class by now. */
+async function nodeWithVolume(get, { later = false } = {}) {
+  const root = await scratch();
+  const names = later ? ["files", "later"] : ["files"];
+  for (const name of names) await mkdir(join(root, name));
+  const entries = names.map((name) => ({
+    ...{ name, default: name === names.at(-1), type: "file" },
+    file: { directory: join(root, name), "size-gb": 1 },
+  }));
+  const directory = join(root, "files");
+  const { manager } = await embedded({ "device-classes": entries });
+  await manager.create(volume(1, 1, { deviceClass: "files" }));
   const context = {
     client: { get, patch: async () => {}, delete: async () => true },
     names: localNames("topolvm.io"),
@@ -42,20 +49,109 @@ test.each([
   expect(await readdir(directory)).toHaveLength(left);
 });
 
-test("a restored object gets no empty volume from a disk that has only just come back", async () => {
-  const { directory, manager, context } = await nodeWithVolume(async () => undefined);
-  await rename(directory, `${directory}.away`);
-  await manager.refresh();
-  await rename(`${directory}.away`, directory);
-  expect(await tend(objectWith(id(2)), context)).toBe("retry");
-  expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
-});
+describe("a restored object without an id", () => {
+  const itsPv = { spec: { csi: { driver: "topolvm.io", volumeHandle: id(1) } } };
 
-test.each([MIB, 2 * MIB])("nor if it is told its volume while the node looks at its disks (size %i)", async (size) => {
-  const { directory, context } = await nodeWithVolume(async () => undefined);
-  const before = objectWith(id(2));
-  before.spec.size = size;
-  context.objects.indexed = () => [objectWith(id(2), { [VOLUME_ANNOTATION.id]: id(1) })];
-  await tend(before, context);
-  expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
+  async function restored(options = undefined) {
+    const object = objectWith(id(2));
+    const server = { pv: undefined, others: [], pvReads: 0 };
+    const { directory, manager, context } = await nodeWithVolume(async () => {
+      server.pvReads++;
+      return server.pv;
+    }, options);
+    context.objects.indexed = () => structuredClone([object, ...server.others]);
+    context.client.patch = async (_resource, _target, type, patch) => {
+      if (type === "json") object.status = patch[1].value;
+    };
+    const find = manager.find.bind(manager);
+    return {
+      object,
+      server,
+      tend: () => tend(structuredClone(object), context),
+      ids: async () => (await manager.refresh()).classes.flatMap(({ volumes }) => volumes.map((one) => one.id)).sort(),
+      unplug: () => rename(directory, `${directory}.away`).then(() => manager.refresh()),
+      plug: () => rename(`${directory}.away`, directory),
+      whileReadingDisks(happen) {
+        manager.find = (wanted) => find(wanted).finally(happen);
+      },
+    };
+  }
+
+  test.each([
+    ["its data is an orphan", () => {}],
+    ["it was saved before it had grown", ({ object }) => Object.assign(object.spec, { size: 8 * MIB })],
+    ["its disk has only just come back", (node) => node.unplug().then(node.plug)],
+    ["its disk comes back just too late", (node) => node.unplug().then(() => node.whileReadingDisks(node.plug))],
+  ])("gets no empty volume if %s", async (_, prepare) => {
+    const node = await restored();
+    await prepare(node);
+    expect(await node.tend()).toBe("retry");
+    expect(await node.ids()).toEqual([id(1)]);
+  });
+
+  test("nor in the default class, while a former default cannot be read", async () => {
+    const node = await restored({ later: true });
+    await node.unplug();
+    await node.tend();
+    expect(node.object.status.message).toMatch(/device class files cannot be read/);
+    expect(await node.ids()).toEqual([]);
+
+    node.object.spec.deviceClass = "later";
+    await node.tend();
+    expect(await node.ids()).toEqual([id(2)]);
+  });
+
+  test("nor if it is told its volume while the node reads its disks", async () => {
+    const node = await restored();
+    node.whileReadingDisks(() => Object.assign(node.object.metadata.annotations, { [VOLUME_ANNOTATION.id]: id(1) }));
+    await node.tend();
+    expect(await node.ids()).toEqual([id(1)]);
+  });
+
+  test("nor once another object has adopted the orphan, until it is labelled as a new request", async () => {
+    const node = await restored();
+    await node.tend();
+    node.server.others = [{ metadata: { name: "recovered", annotations: { [VOLUME_ANNOTATION.id]: id(1) } } }];
+    await node.tend();
+    await node.tend();
+    expect(await node.ids()).toEqual([id(1)]);
+
+    const [, key, value] = /set the label (\S+)=(\S+)$/.exec(node.object.status.message);
+    node.object.metadata.labels = { [key]: value };
+    await node.tend();
+    expect(await node.ids()).toEqual([id(1), id(2)]);
+  });
+
+  test("can have a mistyped id corrected", async () => {
+    const { object, ...node } = await restored();
+    object.metadata.annotations[VOLUME_ANNOTATION.id] = id(9);
+    await node.tend();
+    expect(object.status.message).toContain(`${id(9)} is in none`);
+    object.metadata.annotations[VOLUME_ANNOTATION.id] = id(1);
+    await node.tend();
+    expect(object.status).toMatchObject({ volumeID: id(1), currentSize: "4Mi" });
+    expect(object.status.code).toBeUndefined();
+  });
+
+  test.each([
+    ["TopoLVM", {}, "there"],
+    ["TopoLVM", {}, "away"],
+    ["Zea", VOLUME_LABELS, "there"],
+    ["Zea", VOLUME_LABELS, "away"],
+  ])("that %s made takes the id of its PersistentVolume (%#)", async (_, labels, disk) => {
+    const node = await restored();
+    node.object.metadata.labels = labels;
+    node.server.pv = itsPv;
+    if (disk === "away") await node.unplug();
+    await node.tend();
+    expect(node.object.status.volumeID).toBe(id(1));
+  });
+
+  test("is not looked for in a request of Zea's on a node whose volumes all have their objects", async () => {
+    const node = await restored();
+    node.object.metadata.labels = VOLUME_LABELS;
+    node.server.others = [{ metadata: { name: "pvc-0", uid: id(1) } }];
+    await node.tend();
+    expect([node.object.status.volumeID, node.server.pvReads]).toEqual([id(2), 0]);
+  });
 });

@@ -1,8 +1,15 @@
 /** Pure: sets what is on a node's disks against its LogicalVolumes. */
 import type { LocalNames } from "../../api/local-names.ts";
-import { currentBytesOf, isReclaimed, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import {
+  currentBytesOf,
+  isReclaimed,
+  type LogicalVolume,
+  VOLUME_ANNOTATION,
+  volumeIdOf,
+} from "../../api/logical-volume.ts";
 import { type ClassReport, deviceClassOf, type Orphan, type StorageReport } from "../../api/storage-report.ts";
 import { compareText } from "../../kube/model/object.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { ClassStatus, StorageStatus, Volume } from "../devices/manager.ts";
 
 export type Inventory = {
@@ -19,7 +26,7 @@ function ownedIds(objects: readonly LogicalVolume[]): Set<string | undefined> {
   return new Set(objects.map((object) => volumeIdOf(object) ?? object.metadata.uid));
 }
 
-export function unownedVolumes({ classes }: StorageStatus, objects: readonly LogicalVolume[]): Volume[] {
+function unownedVolumes({ classes }: StorageStatus, objects: readonly LogicalVolume[]): Volume[] {
   const owned = ownedIds(objects);
   return classes.flatMap(({ volumes }) => volumes).filter(({ id }) => !owned.has(id));
 }
@@ -83,6 +90,32 @@ export function doubtAboutAbsence({ problem, classes }: StorageStatus, object: L
     const home = isComparable ? `${location} is in no device class` : `device class "${name}" is not configured`;
     return `${home} any more; put it back in lvmd.yaml`;
   }
-  const unreadable = homes.find(({ readable }) => !readable);
+  return unreadableAmong(homes);
+}
+
+const MAY_BE_RESTORED = "this may be a restored object";
+
+/** Why an object without an id may stand for existing data all the same. Undefined if it is surely a new request. */
+export function doubtAboutNewness(
+  status: StorageStatus,
+  object: LogicalVolume,
+  objects: readonly LogicalVolume[],
+): string | undefined {
+  // Sizes tell nothing: a backup may have been taken while the volume was still to grow.
+  const ids = unownedVolumes(status, objects).map(({ id }) => id);
+  // The doubt outlasts the orphan, which another object may have adopted.
+  if (ids.length > 0 || object.status?.message?.includes(MAY_BE_RESTORED)) {
+    const where = ids.length > 0 ? `, with its data in an orphan (${some(ids, ", ", 3)})` : "";
+    return (
+      `${MAY_BE_RESTORED}${where}; restore its PersistentVolume, or set the annotation ${VOLUME_ANNOTATION.id}; ` +
+      "for an empty volume, set the label app.kubernetes.io/managed-by=zea"
+    );
+  }
+  const name = deviceClassOf(object);
+  return status.problem ?? unreadableAmong(status.classes.filter((entry) => !name || entry.name === name));
+}
+
+function unreadableAmong(classes: ClassStatus[]): string | undefined {
+  const unreadable = classes.find(({ readable }) => !readable);
   return unreadable && `device class ${unreadable.name} cannot be read: ${unreadable.problem}`;
 }

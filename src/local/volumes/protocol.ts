@@ -13,7 +13,7 @@ export const VOLUME_LABELS = {
   "app.kubernetes.io/managed-by": "zea",
 };
 
-/** Such an object gets its id as an annotation before it holds any data, so one that has no id is a new request. */
+/** Such an object gets its id as an annotation with its PersistentVolume, so one that has neither is a new request. */
 export function isMadeByZea({ metadata }: LogicalVolume): boolean {
   return metadata.labels?.["app.kubernetes.io/managed-by"] === "zea";
 }

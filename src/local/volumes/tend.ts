@@ -13,7 +13,7 @@ import type { Logger } from "../../runtime/log.ts";
 import type { NewVolume, Volume, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
 import { codeOf, StorageError } from "../errors.ts";
-import { doubtAboutAbsence, unownedVolumes } from "./inventory.ts";
+import { doubtAboutAbsence, doubtAboutNewness } from "./inventory.ts";
 import { type Action, dropFinalizer, failurePrefix, isMadeByZea, quantityOf } from "./protocol.ts";
 
 type Subject = Stored<LogicalVolume>;
@@ -41,9 +41,13 @@ export async function tend(object: Subject, context: Context): Promise<Next> {
   return id ? keep(object, id, context) : create(object, context);
 }
 
-/** An object from a backup of TopoLVM has lost its status and its UID, but its PersistentVolume knows the volume. */
-async function idInPersistentVolume(object: Subject, { client, names, signal }: Context): Promise<string | undefined> {
-  if (isMadeByZea(object)) return undefined;
+/** An object from a backup has lost its status and its UID, but its PersistentVolume knows the volume. */
+async function idInPersistentVolume(object: Subject, context: Context): Promise<string | undefined> {
+  const { client, names, manager, objects, signal } = context;
+  // Zea's own lack an id only for a moment, so a new claim is spared the request unless some data may be without owner.
+  if (isMadeByZea(object) && !doubtAboutNewness(manager.status(), object, objects.indexed(object.spec.nodeName))) {
+    return undefined;
+  }
   const found = await client.get(kinds.PersistentVolume, { name: object.metadata.name }, { signal });
   const { driver, volumeHandle = "" } = found?.spec?.csi ?? {};
   return driver === names.driver && isVolumeId(volumeHandle) ? volumeHandle : undefined;
@@ -74,16 +78,9 @@ async function needsVolume(object: Subject, { manager, objects }: Context): Prom
   const own = objects.indexed(object.spec.nodeName);
   // It may have been told its volume meanwhile, which is then no orphan any more.
   if (own.some((now) => now.metadata.name === object.metadata.name && volumeIdOf(now))) return false;
-  const candidates = unownedVolumes(manager.status(), own).filter(
-    ({ sizeBytes }) => sizeBytes >= bytesOf(object.spec.size),
-  );
-  if (candidates.length === 0) return true;
-  const ids = candidates.slice(0, 3).map(({ id }) => id);
-  throw new StorageError(
-    Status.failedPrecondition,
-    `this may be a restored object whose data is in one of ${candidates.length} orphans (${ids.join(", ")}); ` +
-      `restore its PersistentVolume, or set the annotation ${VOLUME_ANNOTATION.id}`,
-  );
+  const doubt = doubtAboutNewness(manager.status(), object, own);
+  if (doubt) throw new StorageError(Status.failedPrecondition, doubt);
+  return true;
 }
 
 /** A copy goes into its source's class, whatever the default has become since. */
@@ -103,9 +100,17 @@ async function keep(object: Subject, id: string, context: Context): Promise<Next
   if (!found) {
     // Trouble of the whole node is in its report, and need not be written to each of its volumes.
     if (manager.status().problem && object.status?.volumeID) return "onChange";
-    const doubt = doubtAboutAbsence(manager.status(), object) ?? "it is in none of the device classes";
+    const doubt = doubtAboutAbsence(manager.status(), object) ?? `${id} is in none of the device classes`;
     const action = object.status?.currentSize && wanted > bytesOf(object.status.currentSize) ? "grow" : "find";
-    await fail(action, object, { ...object.status, volumeID: id }, new StorageError(Status.notFound, doubt), context);
+    // The status outranks the annotation, so a mistyped id that went into it could not be corrected.
+    const volumeID = volumeIdOf(object) ? object.status?.volumeID : id;
+    await fail(
+      action,
+      object,
+      { ...object.status, ...(volumeID && { volumeID }) },
+      new StorageError(Status.notFound, doubt),
+      context,
+    );
     return "onChange";
   }
 
