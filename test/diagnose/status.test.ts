@@ -50,6 +50,27 @@ test("a healthy cluster has no problem, and each pool has its bar", () => {
   expect(lines.filter((line) => /Ready +4 +fast +lvm-thin +█████░░░░░ +50% +1Ti$/.test(line))).toHaveLength(3);
 });
 
+test("a failing LogicalVolume is a problem of its own only if no volume or claim speaks for it", () => {
+  const failing = (name, annotations = {}) => ({
+    ...{
+      apiVersion: "topolvm.io/v1",
+      metadata: { name, uid: name, annotations },
+      spec: { name, nodeName: "node-0", size: GiB },
+    },
+    status: { code: 9, message: "this may be a restored object" },
+  });
+  const seen = { ...cluster(1, 0), pvs: [pv("used", "topolvm.io", UID)] };
+  seen.logicalVolumes = [
+    failing("restored"),
+    failing("used", { "zea.piraeus.io/volume-id": UID }),
+    failing("new", { "zea.piraeus.io/provisional-for": "db/data/1" }),
+    { ...failing("sound"), status: {} },
+  ];
+  expect(statusOf(seen).problems.filter(({ kind }) => kind === "LogicalVolume")).toEqual([
+    expect.objectContaining({ name: "restored", message: "this may be a restored object" }),
+  ]);
+});
+
 test("1,000 nodes and 10,000 volumes fit one screen, trouble first, with a pointer to the rest", () => {
   const seen = cluster(1000, 10_000, { down: 40, syncing: 300 });
   seen.clusters[0].status.rollout = { phase: "Rolling", wave: 2, nodes: ["node-1"], remaining: 900 };

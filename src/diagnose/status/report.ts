@@ -1,5 +1,6 @@
 /** The state of the storage as a whole: what is wrong, what is going on, and what there is. */
 import type { LinstorCluster } from "../../api/cluster.ts";
+import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import { daemonSetGap, deploymentGap } from "../../decide/pods.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { LABEL, MANAGED_BY } from "../../render/names.ts";
@@ -62,6 +63,7 @@ export function statusOf(seen: Seen): StatusReport {
     ...volumes.flatMap(volumeProblem),
     ...nodes.flatMap(poolProblems),
     ...claimProblems(seen),
+    ...logicalVolumeProblems(seen, volumes),
   ];
   return {
     namespace: seen.namespace,
@@ -190,6 +192,19 @@ function claimProblems({ claims = [], at }: Seen): Problem[] {
     const name = `${metadata.namespace}/${metadata.name}`;
     const message = waits ? "still waiting for a volume" : "the PersistentVolume is gone";
     return [{ severity: waits ? "warning" : "error", kind: "claim", name, message, command: whyClaim(name) }];
+  });
+}
+
+/** Those that no volume or claim speaks for, such as a snapshot, or a restored object that waits to be told its data. */
+function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Seen, volumes: VolumeEntry[]): Problem[] {
+  const ids = new Set(volumes.map(({ id }) => id));
+  return logicalVolumes.flatMap((object): Problem[] => {
+    const { name, annotations } = object.metadata;
+    const { code, message = "" } = object.status ?? {};
+    if (!pvs || !code || ids.has(volumeIdOf(object) ?? "") || annotations?.[VOLUME_ANNOTATION.provisionalFor])
+      return [];
+    const command = `kubectl describe logicalvolume ${shellWord(name)}`;
+    return [{ severity: "warning", kind: "LogicalVolume", name, message, command }];
   });
 }
 
