@@ -1,3 +1,5 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -125,4 +127,14 @@ test("a demotion that answers 0 for want of the module has failed", async () => 
   await until(resource);
   fault(`printf '${noModule.stderr}' >&2; exit 0`);
   await expect(monitor.demote(name)).rejects.toThrow("module is not loaded");
+});
+
+test("the simulated stream does not outlive a reader that is killed", async () => {
+  const { drbdsetup } = follow();
+  const program = `require("node:child_process").spawnSync("./drbdsetup", ["events2", "all"], { stdio: "inherit" })`;
+  const reader = spawn(process.execPath, ["-e", program], { cwd: drbdsetup.folder });
+  await once(reader.stdout, "data");
+  reader.kill("SIGKILL");
+  // The pipe closes only once the stream, which shares it, has ended too.
+  expect(await once(reader, "close")).toEqual([null, "SIGKILL"]);
 });

@@ -3,14 +3,14 @@ import { join } from "node:path";
 import { Dump } from "./dump.ts";
 
 // The first line of `now` tells where in `events` its dump ends, so that a reader misses and repeats nothing.
-// A file `before` can bring a fault on any command.
+// A file `before` can bring a fault on any command. The stream ends with its reader, as it would in a container.
 const SCRIPT = `#!/bin/sh
 cd "\${0%/*}" || exit 1
 echo "$*" >> commands
 [ -f before ] && . ./before
 case "$1 $2" in
   "events2 --now") exec sed 1d now ;;
-  "events2 "*) { read -r offset; cat; } < now; exec tail -c "+$offset" -f events ;;
+  "events2 "*) { read -r offset; cat; } < now; exec tail --pid="$PPID" -c "+$offset" -f events ;;
   "show --json") exec cat show.json ;;
   "secondary --force") ;;
   *) echo "this drbdsetup is simulated" >&2; exit 1 ;;
