@@ -310,7 +310,12 @@ describe("deleting", () => {
       metadata: { name, finalizers: [`${DRIVER}/logicalvolume`] },
       spec: { name, nodeName: "b", size: "1Gi" },
     });
-    const volumeHandle = await until(async () => (await read(local.logicalVolumes, name)).status.volumeID);
+    const status = async () => (await read(local.logicalVolumes, name)).status;
+    // It could be a restored object with its data in the absent class, so it names a class until it has its volume.
+    await expect.poll(async () => (await status())?.message).toMatch(/absent cannot be read.*set spec\.deviceClass$/);
+    await patch(local.logicalVolumes, name, { spec: { deviceClass: "files" } });
+    const volumeHandle = await until(async () => (await status()).volumeID);
+    await patch(local.logicalVolumes, name, { spec: { deviceClass: null } });
     await local.client.create({
       apiVersion: "v1",
       kind: "PersistentVolume",

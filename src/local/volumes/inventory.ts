@@ -111,8 +111,11 @@ export function doubtAboutNewness(
       "for an empty volume, set the label app.kubernetes.io/managed-by=zea"
     );
   }
+  if (status.problem) return status.problem;
   const name = deviceClassOf(object);
-  return status.problem ?? unreadableAmong(status.classes.filter((entry) => !name || entry.name === name));
+  if (name) return unreadableAmong(status.classes.filter((entry) => entry.name === name));
+  const unreadable = unreadableAmong(status.classes);
+  return unreadable && `it names no class, so its data may be in any, and ${unreadable}; or set spec.deviceClass`;
 }
 
 function unreadableAmong(classes: ClassStatus[]): string | undefined {
