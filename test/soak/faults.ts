@@ -116,6 +116,7 @@ export const FAULTS = {
       await soak.pause(random.between(0, 1_000));
       await soak.cluster.linstor.down();
       await soak.pause(random.between(0, soak.longestFaultMs / 2));
+      soak.watch.noteSuspendedUsers();
       await soak.cluster.linstor.up();
     },
   },

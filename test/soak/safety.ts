@@ -1,6 +1,7 @@
 /** What may never happen, judged from the simulator's records and the disks, with none of the operator's own logic. */
 import { closeSync, openSync, readSync } from "node:fs";
 import { join } from "node:path";
+import { isOnNetwork, isUp, membersOf } from "../../src/sandbox/simulator/drbd.ts";
 import { SOLE_COPY } from "./specs.ts";
 
 const BUGS = /TypeError|RangeError|ReferenceError|Cannot read prop|is not a function|MaxListenersExceeded/;
@@ -33,6 +34,7 @@ export function watchSafety(soak) {
   const { linstor } = soak.cluster;
   const reads = new Map<string, number>();
   const forbidden = [];
+  const suspended = new Set<string>();
   let writes = 0;
 
   function readLog() {
@@ -55,6 +57,7 @@ export function watchSafety(soak) {
     yield* forbidden;
     for (const { volume, what } of linstor.volumes.losses) yield `${volume} ${what}`;
     for (const { volume, what } of linstor.volumes.outages.splice(0)) {
+      if (suspended.delete(`${volume} ${what.split(" on ")[1]}`)) continue;
       // With one disk, any restart of its node interrupts a volume.
       if (volume !== SOLE_COPY && soak.wishes.volumes.get(volume) > 1) yield `${volume} ${what}`;
     }
@@ -80,6 +83,17 @@ export function watchSafety(soak) {
       readLog();
       return [...reads].reduce((sum, [route, count]) => sum + (route.includes(part) ? count : 0), 0);
     },
+    /**
+     * A restart suspends the volumes in use on its node until the peers know its new address. A LINSTOR that was down
+     * may reach that node before the peers, which the simulator records as an outage, though it is the same pause.
+     */
+    noteSuspendedUsers() {
+      for (const volume of soak.wishes.volumes.keys()) {
+        const user = membersOf(linstor.world.definitions.get(volume)).find(({ drbd }) => drbd.inUse);
+        if (user && isUp(user) && !isOnNetwork(user)) suspended.add(`${volume} ${user.node.name}`);
+      }
+    },
+    forgetSuspendedUsers: () => suspended.clear(),
     check() {
       const found = [...harm()];
       if (found.length > 0) throw new Error(`Harm was done: ${found.join("; ")}`);

@@ -118,6 +118,7 @@ async function calm(soak) {
   await soak.until("memory and connections to be flat", isFlat, { intervalMs: 20_000, timeoutMs: 40_000 });
   soak.busy.clear();
   soak.mayGo.clear();
+  soak.watch.forgetSuspendedUsers();
   count("calm");
   soak.note(`CALM ${counts.get("calm")}`);
   const progress = `calm point ${counts.get("calm")} after ${Math.round(soak.elapsed())} of ${seconds} s`;

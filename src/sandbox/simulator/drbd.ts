@@ -119,7 +119,7 @@ function addressOf({ interfaces, props }: NodeRecord): string {
   return canonicalAddress(via?.address ?? "") ?? "";
 }
 
-function isOnNetwork({ node, drbd }: DrbdReplica): boolean {
+export function isOnNetwork({ node, drbd }: DrbdReplica): boolean {
   return drbd.machine?.addresses.includes(drbd.addresses.get(node) ?? "") ?? false;
 }
 
