@@ -12,6 +12,11 @@ import { CLAIM_STEP, KEEPER, LOCAL_NODES, objectsFor, SELECTED, SOLE_COPY, ZONE 
 const NODES = { fewest: 3, most: 6 };
 const MOST_VOLUMES = 6;
 const MOST_CLAIMS = 12;
+/**
+ * Kubernetes' controller manager crashes if it marks a node unreachable in a zone that its cache has not shown it, as
+ * after a restart of the API server. It prefers this label, so to it all nodes stay in one zone.
+ */
+const ONE_ZONE = { "failure-domain.beta.kubernetes.io/zone": "all" };
 
 /** An earlier attempt may have arrived although its answer did not. */
 const created = (request) => request.catch((error) => hasStatus(error, 409) || Promise.reject(error));
@@ -48,7 +53,7 @@ export function editProperties(soak, whose = "nodeProperties") {
 }
 
 function register(soak, name) {
-  const labels = { ...SELECTED, [ZONE]: soak.wishes.nodes.get(name) };
+  const labels = { ...SELECTED, ...ONE_ZONE, [ZONE]: soak.wishes.nodes.get(name) };
   return soak.insist(`register ${name}`, () => created(soak.cluster.nodes.add({ name, labels })));
 }
 
