@@ -25,18 +25,27 @@ const PATCH_TYPES = {
   strategic: "application/strategic-merge-patch+json",
 };
 
+/** Runs a request when its turn has come. */
+type Gate = (send: () => Promise<Response>) => Promise<Response>;
+type Options = TransportOptions & { guard?: () => void; gate?: Gate | undefined };
+
 export class KubeClient {
   readonly transport: Transport;
   readonly #guard: (() => void) | undefined;
+  readonly #gate: Gate | undefined;
 
-  constructor(access: KubeAccess | Transport, options: TransportOptions & { guard?: () => void } = {}) {
+  constructor(access: KubeAccess | Transport, options: Options = {}) {
     this.transport = access instanceof Transport ? access : new Transport(access, options);
     this.#guard = options.guard;
+    this.#gate = options.gate;
   }
 
-  /** A client on the same connections that sends a write only if `guard` does not throw. */
-  guarded(guard: () => void): KubeClient {
-    return new KubeClient(this.transport, { guard });
+  /**
+   * A client on the same connections that sends a write only if `guard` does not throw. Each of its requests but a
+   * watch waits for `gate` first, and its deadline starts after that.
+   */
+  guarded(guard: () => void, gate?: Gate): KubeClient {
+    return new KubeClient(this.transport, { guard, gate });
   }
 
   /** Throws if a write would not be sent now. For what changes things without being a write to the API. */
@@ -45,7 +54,9 @@ export class KubeClient {
   }
 
   send(request: Request): Promise<Response> {
-    return this.transport.send(request.method === "GET" ? request : { ...request, guard: this.#guard });
+    const send = (): Promise<Response> =>
+      this.transport.send(request.method === "GET" ? request : { ...request, guard: this.#guard });
+    return this.#gate && !request.onText ? this.#gate(send) : send();
   }
 
   async json<T>(request: Request): Promise<T> {

@@ -4,6 +4,7 @@ import { createSecureServer } from "node:http2";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { connect as connectTls } from "node:tls";
+import pLimit from "p-limit";
 import { expect, onTestFinished, test } from "vitest";
 import { inClusterAccess, tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
@@ -109,6 +110,23 @@ test("a write that waited on a 429 asks its guard again", async () => {
   await clock.advance(1_000);
   await refused;
   expect(requests).toHaveLength(1);
+});
+
+test("a write that waited at the gate asks its guard afterwards, and a watch does not wait there", async () => {
+  const held = [];
+  const { connect, requests } = await scripted((response) => held.push(response));
+  let leading = true;
+  const guarded = connect().guarded(() => {
+    if (!leading) throw new Error("deposed");
+  }, pLimit(1));
+  const first = guarded.delete(kinds.Node, node);
+  const refused = expect(guarded.delete(kinds.Node, { name: "b" })).rejects.toThrow("deposed");
+  const watching = guarded.watch(kinds.Node, { resourceVersion: "1", timeoutSeconds: 60 }, () => {});
+  await expect.poll(() => requests.map(({ method }) => method).sort()).toEqual(["DELETE", "GET"]);
+  leading = false;
+  for (const response of held) response.end();
+  await Promise.all([first, refused, watching]);
+  expect(requests).toHaveLength(2);
 });
 
 test("a request that is never answered ends at its deadline", async () => {

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import pLimit from "p-limit";
 import type { LocalNames } from "../../api/local-names.ts";
 import { identityService } from "../../csi/identity.ts";
 import { listen } from "../../csi/server.ts";
@@ -38,6 +39,9 @@ export type ControllerOptions = {
   metrics: BindAddress | undefined;
 };
 
+/** A thousand workers that all ask at once overflow the API server's queues, and it answers 429. */
+const REQUESTS_AT_ONCE = 64;
+
 type Cache = { resource: { kind: string }; problem: string | undefined };
 
 const problemsOf = (caches: Cache[]): string[] =>
@@ -61,7 +65,8 @@ export async function runLocalController(options: ControllerOptions, log: Logger
   async function lead(term: Term): Promise<void> {
     const guarded = client.guarded(term.assertLeading);
     const context: Context = {
-      client: guarded,
+      // Events, capacities and the Lease go past this queue, so that a burst of claims does not hold them up.
+      client: client.guarded(term.assertLeading, pLimit(REQUESTS_AT_ONCE)),
       names,
       volumes,
       claims: new Informer(client, kinds.PersistentVolumeClaim, {
