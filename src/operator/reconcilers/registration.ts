@@ -60,7 +60,7 @@ export async function register(context: Context, subject: Subject, memory: Memor
   let state = memory.retrying || newPod ? await linstor.reread(name) : linstor.node(name);
   if (interfaces) memory.podUid = pod?.metadata.uid;
 
-  if (!state && interfaces && properties)
+  if (!state && interfaces && properties && isStaying(context, name))
     state = await attempt(() => registerNode(context, name, interfaces, properties));
   const kept = state && interfaces && (await keptInterfaces(context, state, interfaces, declared));
   const update = state && nodeUpdate(context, state.node, interfaces, properties, kept?.names);
@@ -93,6 +93,12 @@ export async function register(context: Context, subject: Subject, memory: Memor
   const overtaken = !isDeepStrictEqual(state?.node, linstor.node(name)?.node);
   const retry = failed || overtaken || (interfaces !== undefined && available.status !== "True");
   return { available, configured, retry };
+}
+
+/** A DaemonSet that a removal has just deleted can still start one more pod, which must not bring the node back. */
+function isStaying({ caches }: Context, name: string): boolean {
+  const satellite = caches.satellites.get(name);
+  return satellite !== undefined && satellite.status?.removal?.phase !== "Stopping";
 }
 
 /** Undefined until the pod is ready and has an address of a wanted family. */
