@@ -74,7 +74,12 @@ export function followMoves(node: string, resources: LinstorResource[], before: 
   return sortOut(replicasOn(node, resources), [...moved, ...moving], isMoving);
 }
 
+/** Whether its status has announced that a removal stops its pod. */
+export function isStopping(satellite: LinstorSatellite | undefined): boolean {
+  return satellite?.status?.removal?.phase === "Stopping";
+}
+
 /** The nodes that a removal is about to take down. */
 export function stoppingNodes(satellites: LinstorSatellite[]): string[] {
-  return satellites.filter(({ status }) => status?.removal?.phase === "Stopping").map(({ metadata }) => metadata.name);
+  return satellites.filter(isStopping).map(({ metadata }) => metadata.name);
 }

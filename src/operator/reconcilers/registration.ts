@@ -7,6 +7,7 @@ import { declaredInterfaces } from "../../decide/networks.ts";
 import { judgeConnection, wantedInterfaces } from "../../decide/node.ts";
 import { describeUnready, isReady, podAddresses } from "../../decide/pods.ts";
 import { poolSteps, type WantedPool, wantedPools } from "../../decide/pools.ts";
+import { isStopping } from "../../decide/removal-progress.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
@@ -98,7 +99,7 @@ export async function register(context: Context, subject: Subject, memory: Memor
 /** A DaemonSet that a removal has just deleted can still start one more pod, which must not bring the node back. */
 function isStaying({ caches }: Context, name: string): boolean {
   const satellite = caches.satellites.get(name);
-  return satellite !== undefined && satellite.status?.removal?.phase !== "Stopping";
+  return satellite !== undefined && !isStopping(satellite);
 }
 
 /** Undefined until the pod is ready and has an address of a wanted family. */

@@ -2,6 +2,7 @@ import { isError } from "../../api/problem.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { allOf, met, unknown } from "../../decide/findings.ts";
 import { backendOf } from "../../decide/pools.ts";
+import { isStopping } from "../../decide/removal-progress.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";
@@ -48,7 +49,7 @@ async function writeObjects(
     workloads: running,
   });
 
-  if (satellite.status?.removal?.phase === "Stopping")
+  if (isStopping(satellite))
     return untouched(met("nothing is written while the satellite stops for its removal"), true);
   const invalid = trace(problemsOf(satellite).filter(isError));
   if (invalid.length > 0) return untouched(judgeProblems(invalid, satellite, ""), false);

@@ -10,7 +10,7 @@ import {
   keyFor,
   REQUEST_PREFIX,
 } from "../../decide/removal-intent.ts";
-import { progressSince } from "../../decide/removal-progress.ts";
+import { isStopping, progressSince } from "../../decide/removal-progress.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import { timestamp } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";
@@ -140,7 +140,7 @@ async function judge(
     action,
     attached,
     out: nodesOut(stage, name, action),
-    stopped: satellite?.status?.removal?.phase === "Stopping",
+    stopped: isStopping(satellite),
     confirmation: confirmationFor(cluster, name),
   });
   return { sighting, verdict };
@@ -156,7 +156,7 @@ export function nodesOut(
   for (const other of registered) if (linstor.node(other)?.node.connection_status !== "ONLINE") out.add(other);
   for (const satellite of caches.satellites.list()) {
     const { removal, restoration } = records.get(satellite.metadata.name);
-    const stopping = [removal, satellite.status?.removal].some((one) => one?.phase === "Stopping");
+    const stopping = removal?.phase === "Stopping" || isStopping(satellite);
     const restarting = caches.satellitePods(satellite).some(({ metadata }) => metadata.deletionTimestamp);
     if (stopping || restarting || (action === "Delete" && restoration?.moving?.length))
       out.add(satellite.metadata.name);
@@ -179,7 +179,7 @@ async function unregister(stage: Stage, job: Job, { sighting, verdict }: Judged)
     return { afterMs: Math.min(1_000, stage.options.resyncMs) };
   };
   const stopping = `stopping the satellite, after which ${name} leaves LINSTOR`;
-  if (satellite && satellite.status?.removal?.phase !== "Stopping") return waiting(stopping);
+  if (satellite && !isStopping(satellite)) return waiting(stopping);
 
   const pods = satellite ? caches.satellitePods(satellite) : [];
   const daemonSets = satellite ? caches.daemonSets.indexed(satellite.metadata.uid) : [];
