@@ -35,6 +35,18 @@ export const interfaceAt = (address) => ({
 
 export const nodeAt = (name, address, props = undefined) => ({ name, net_interfaces: [interfaceAt(address)], props });
 
+/** A simulator with a node for each machine, each with one file pool. */
+export async function simulatorWithPools(machines, pool) {
+  const linstor = await simulator({ machines });
+  const client = clientFor(linstor.url);
+  for (const { hostname, addresses } of machines) {
+    await client.createNode(nodeAt(hostname, addresses[0]));
+    const props = { "StorDriver/StorPoolName": "/pool" };
+    await client.createPool(hostname, { storage_pool_name: pool, provider_kind: "FILE", props });
+  }
+  return { linstor, client };
+}
+
 /** The error that a call fails with. */
 export const failureOf = (call) =>
   call.then(

@@ -1,19 +1,13 @@
 /** The simulator's DRBD where no recording shows it, and its record of harm, which other tests assert to be empty. */
 import { describe, expect, test } from "vitest";
 import { runKernelCommand } from "../../src/sandbox/simulator/kernel.ts";
-import { clientFor, interfaceAt, nodeAt, simulator } from "./fixtures.ts";
+import { interfaceAt, simulatorWithPools } from "./fixtures.ts";
 
 const HEALTHY = { "node-1": "UpToDate", "node-2": "UpToDate", "node-3": "TieBreaker" };
 
 async function withVolume(spec = {}) {
   const machines = [1, 2, 3, 4].map((n) => ({ hostname: `node-${n}`, addresses: [`127.1.0.${n}`], version: "1.33.3" }));
-  const linstor = await simulator({ machines });
-  const client = clientFor(linstor.url);
-  for (const { hostname, addresses } of machines) {
-    await client.createNode(nodeAt(hostname, addresses[0]));
-    const props = { "StorDriver/StorPoolName": "/pool" };
-    await client.createPool(hostname, { storage_pool_name: "pool1", provider_kind: "FILE", props });
-  }
+  const { linstor, client } = await simulatorWithPools(machines, "pool1");
   const { volumes } = linstor;
   volumes.add({ name: "db", replicas: ["node-1", "node-2"], tieBreaker: "node-3", ...spec });
   const machine = (n) => linstor.machine(`node-${n}`);

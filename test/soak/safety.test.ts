@@ -1,17 +1,11 @@
 /** What the soak counts as harm when LINSTOR restarts in the middle of a wave. LINSTOR and DRBD are simulated. */
 import { expect, test } from "vitest";
-import { clientFor, interfaceAt, nodeAt, simulator } from "../linstor/fixtures.ts";
+import { interfaceAt, simulatorWithPools } from "../linstor/fixtures.ts";
 import { watchSafety } from "./safety.ts";
 
 async function watchedVolume() {
   const machines = [1, 2, 3].map((n) => ({ hostname: `node-${n}`, addresses: [`127.1.0.${n}`] }));
-  const linstor = await simulator({ machines });
-  const client = clientFor(linstor.url);
-  for (const { hostname, addresses } of machines) {
-    await client.createNode(nodeAt(hostname, addresses[0]));
-    const props = { "StorDriver/StorPoolName": "/pool" };
-    await client.createPool(hostname, { storage_pool_name: "data", provider_kind: "FILE", props });
-  }
+  const { linstor, client } = await simulatorWithPools(machines, "data");
   linstor.volumes.add({ name: "db", pool: "data", replicas: ["node-1", "node-2", "node-3"], inUse: "node-1" });
   const wishes = { volumes: new Map([["db", 3]]), claims: new Map() };
   const machine = (n) => linstor.machine(`node-${n}`);
