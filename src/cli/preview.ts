@@ -44,7 +44,7 @@ export function preview(read: Manifests, namespace: string): Preview {
 
   const imageConfig = objectsOf<ConfigMap>({ manifests }, "ConfigMap").at(-1);
   const images = loadImages(imageConfig?.data, {}, imageConfig?.metadata?.name);
-  const settings: RenderSettings = { namespace, operatorVersion: version, images, groupSnapshots: false };
+  const settings: RenderSettings = { namespace, operatorVersion: version, images };
   const rendered = renderAll({ clusters: [cluster, ...surplus], configurations, nodes }, settings);
   const selected = new Set(rendered.placements.filter(({ selected }) => selected).map(({ node }) => node));
 

@@ -94,7 +94,7 @@ function typical(all: Seen[], field: "placeholder" | "osImage"): Seen[] {
 
 /** A patch goes on supplying its image, which must not spread to the containers that it does not reach. */
 function patchedContainers({ cluster, satellites }: Installation): Set<string> {
-  const settings = { namespace: "", operatorVersion: "", groupSnapshots: false, images: NO_IMAGES };
+  const settings = { namespace: "", operatorVersion: "", images: NO_IMAGES };
   const isValid = (object: Named): boolean => !validate(object).some(isError);
   const objects: KubeObject[] = [
     ...(cluster && isValid(cluster) ? renderCluster(cluster, settings).objects : []),

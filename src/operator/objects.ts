@@ -41,7 +41,10 @@ export function judgeProblems(problems: RenderProblem[], object: Named, message:
   return problems.length > 0 ? met(`${message}\n${describeProblems(problems, object)}`, "HasWarnings") : met(message);
 }
 
+export const INCOMPATIBLE = "IncompatibleVersions";
+
 export function reasonFor(errors: RenderProblem[]): string {
+  if (errors.every(({ incompatible }) => incompatible)) return INCOMPATIBLE;
   return errors.every(({ path }) => path.includes("patches") || path.includes("podTemplate"))
     ? "PatchFailed"
     : "Invalid";

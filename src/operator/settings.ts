@@ -1,16 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import type { KubeClient } from "../kube/client.ts";
-import { namespaced } from "../kube/resources.ts";
+import { clusterScoped } from "../kube/resources.ts";
+import { GROUP_SNAPSHOT, GROUP_SNAPSHOT_APIS } from "../render/group-snapshots.ts";
 import type { Inheritance } from "../render/held-images.ts";
 import { loadImages } from "../render/images.ts";
 import type { RenderSettings } from "../render/settings.ts";
 import { version } from "../runtime/version.ts";
 import type { OperatorOptions } from "./options.ts";
-
-// The versions that the default csi-snapshotter can use.
-const GROUP_SNAPSHOTS = ["v1", "v1beta2"].map((api) =>
-  namespaced(`groupsnapshot.storage.k8s.io/${api}`, "VolumeGroupSnapshot"),
-);
 
 /** The inputs of rendering that are not custom resources. */
 export class Settings {
@@ -23,7 +19,7 @@ export class Settings {
     const { namespace, pullSecret, image, relatedImages } = options;
     this.#options = options;
     const images = loadImages(undefined, relatedImages);
-    this.current = { namespace, pullSecret, image, operatorVersion: version, images, groupSnapshots: false };
+    this.current = { namespace, pullSecret, image, operatorVersion: version, images };
   }
 
   setImageConfig(data: Record<string, string> | undefined): void {
@@ -40,8 +36,11 @@ export class Settings {
   }
 
   async discover(client: KubeClient, signal: AbortSignal): Promise<void> {
-    const served = await Promise.all(GROUP_SNAPSHOTS.map((resource) => client.serves(resource, { signal })));
-    this.#set("groupSnapshots", served.includes(true));
+    const serves = (api: string): Promise<boolean> =>
+      client.serves(clusterScoped(`${GROUP_SNAPSHOT}/${api}`, "VolumeGroupSnapshotContent"), { signal });
+    const answers = await Promise.all(GROUP_SNAPSHOT_APIS.map(serves));
+    const served = GROUP_SNAPSHOT_APIS.filter((_, index) => answers[index]);
+    if (!isDeepStrictEqual(served, this.current.groupSnapshotApis ?? [])) this.#set("groupSnapshotApis", served);
   }
 
   #loadImages(inheritance: Inheritance | undefined): void {

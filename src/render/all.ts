@@ -5,6 +5,7 @@ import { validate } from "../api/validate.ts";
 import { refOf } from "../kube/model/object.ts";
 import type { Node } from "../kube/model/types.generated.ts";
 import { renderCluster } from "./cluster.ts";
+import { unfitSatellites } from "./compatibility.ts";
 import { traceProblem } from "./configurations.ts";
 import { type Placement, placeSatellite } from "./placement.ts";
 import type { Rendered, RenderProblem } from "./rendered.ts";
@@ -37,14 +38,16 @@ export function renderAll(
     ...selected.flatMap((node) => renderNode(cluster, configurations, node, settings)),
   ];
   const message = `it is not rendered, as its objects would have the same names as those of ${cluster.metadata.name}`;
+  const objects = parts.flatMap((part) => part.objects);
   const problems = [
     ...surplus.map((other) => ({ ...warning([], message, "Keep one LinstorCluster."), source: refOf(other) })),
     ...parts.flatMap((part) => part.problems),
+    ...unfitSatellites(cluster, objects),
     ...unmatchedClusterPatches(cluster, configurations, selected, settings),
     ...configurations.flatMap((configuration) => unmatchedConfigurationPatches(configuration, settings)),
   ];
   return {
-    objects: parts.flatMap((part) => part.objects),
+    objects,
     blocked: parts.flatMap((part) => part.blocked),
     problems: distinct(problems),
     placements,

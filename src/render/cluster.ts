@@ -4,6 +4,7 @@ import { type KubeObject, refOf } from "../kube/model/object.ts";
 import { quoted } from "../patch/failure.ts";
 import { podTemplatePatch } from "../patch/forms.ts";
 import { build, listedPatches, type PlacedPatch } from "./build.ts";
+import { refuseUnfitDriver } from "./compatibility.ts";
 import { affinityController } from "./components/affinity-controller.ts";
 import { controller } from "./components/controller.ts";
 import { csiController } from "./components/csi-controller.ts";
@@ -11,6 +12,7 @@ import { csiNode } from "./components/csi-node.ts";
 import { haController } from "./components/ha-controller.ts";
 import { nfsServer } from "./components/nfs-server.ts";
 import { satelliteAccount } from "./components/satellite.ts";
+import { gateGroupSnapshots } from "./group-snapshots.ts";
 import { nfsServiceHasNoSelector } from "./guards.ts";
 import { chooseImages } from "./images.ts";
 import { isWorkload, mapAt } from "./loose.ts";
@@ -76,6 +78,8 @@ export function renderCluster(cluster: LinstorCluster, settings: RenderSettings)
     imageSource: spec.imageSource,
   });
   fitToOlderImages(rendered.objects, settings.images.inheritance);
+  gateGroupSnapshots(rendered.objects, settings.groupSnapshotApis ?? []);
+  refuseUnfitDriver(rendered, cluster, settings);
   rendered.problems.push(
     ...settings.images.problems.filter(({ severity }) => severity === "warning"),
     ...contestedSecrets(rendered.objects).map((problem) => ({ ...problem, source: refOf(cluster) })),

@@ -5,20 +5,32 @@ import type { KubeObject } from "../kube/model/object.ts";
 import { imageRelease, isOlder } from "../kube/model/release.ts";
 import { HELD_ANNOTATION, type HeldImages, type Inheritance } from "./held-images.ts";
 import { containersOf, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./loose.ts";
-import { COMPONENT, LABEL } from "./names.ts";
+import { COMPONENT } from "./names.ts";
 import { CLIENT_CERTIFICATE } from "./tls.ts";
 
-/** Flags of the CSI controller that an older release exits on, or cannot serve. */
+/** Flags that an older release exits on, or cannot serve. */
 const NEWER_FLAGS: [container: string, argument: string, since: string][] = [
+  ["linstor-csi", "--node-cache-timeout=$(", "1.6.0"],
   ["linstor-csi", "--enable-rwx=$(", "1.10.0"],
   ["linstor-csi", "--nfs-reactor-config-map-name=$(", "1.10.0"],
   ["linstor-csi", "--enable-consistency-groups=$(", "1.12.0"],
-  ["csi-snapshotter", "--feature-gates=CSIVolumeGroupSnapshot=$(", "8.4.0"],
+  ["csi-attacher", "--kube-api-qps=$(", "3.2.0"],
+  ["csi-attacher", "--kube-api-burst=$(", "3.2.0"],
+  ["csi-snapshotter", "--feature-gates=CSIVolumeGroupSnapshot=$(", "8.2.0"],
+  [COMPONENT.affinityController, "--metrics-address=$(", "1.2.0"],
 ];
 
 const CLIENT_FILES = new Map([
   ["LS_USER_CERTIFICATE_FILE", "tls.crt"],
   ["LS_USER_KEY_FILE", "tls.key"],
+]);
+
+/** The first releases whose programs all read `CLIENT_FILES`, by container. */
+const FILES_SINCE = new Map([
+  ["linstor-csi", "1.11.1"],
+  ["linstor-wait-api-online", "1.11.2"],
+  ["linstor-wait-node-online", "1.11.2"],
+  [COMPONENT.affinityController, "1.4.1"],
 ]);
 
 export function flagName(argument: string): string {
@@ -35,14 +47,11 @@ export function withoutNewComponents(spec: ClusterSpec, held: HeldImages | undef
 
 /** Changes `objects`. */
 export function fitToOlderImages(objects: KubeObject[], inheritance: Inheritance | undefined): void {
-  if (!inheritance) return;
-  const { held } = inheritance;
+  const held = inheritance?.held;
   for (const workload of objects.filter(isWorkload)) {
-    if (workload.metadata.labels?.[LABEL.component] === COMPONENT.csiController)
-      for (const container of containersOf(workload)) fitFlags(container, held);
-    if (!held) continue;
-    passKeysInVariables(workload);
-    workload.metadata.annotations = { ...workload.metadata.annotations, [HELD_ANNOTATION]: "true" };
+    for (const container of containersOf(workload)) fitFlags(container, held);
+    if (held || containersOf(workload).some(readsNoKeyFiles)) passKeysInVariables(workload);
+    if (held) workload.metadata.annotations = { ...workload.metadata.annotations, [HELD_ANNOTATION]: "true" };
   }
 }
 
@@ -60,6 +69,11 @@ function fitFlags(container: Loose, held: HeldImages | undefined): void {
   const gate = "--feature-gates=Topology=true";
   const needsGate = container.name === "csi-provisioner" && (release ? isOlder(release, "5.0.0") : ranWith(gate));
   container.args = needsGate && !args.some((arg) => flagName(arg) === flagName(gate)) ? [...args, gate] : args;
+}
+
+function readsNoKeyFiles({ name, image }: Loose): boolean {
+  const [release, since] = [imageRelease(String(image)), FILES_SINCE.get(String(name))];
+  return release !== undefined && since !== undefined && isOlder(release, since);
 }
 
 /** Every release reads its client certificate from variables, and only recent ones from files. */

@@ -78,6 +78,19 @@ export const FAILOVER_TOLERATIONS: Toleration[] = ["force-io-error", "lost-quoru
   effect: "NoSchedule",
 }));
 
+/**
+ * For the pods without which no volume can be attached, in place of the usual five minutes. An unreachable node has
+ * been silent for most of a minute already, whereas one that is not ready may only be restarting its runtime.
+ */
+export const LEAVE_DEAD_NODE: Toleration[] = Object.entries({ unreachable: 5, "not-ready": 30 }).map(
+  ([name, tolerationSeconds]) => ({
+    key: `node.kubernetes.io/${name}`,
+    operator: "Exists",
+    effect: "NoExecute",
+    tolerationSeconds,
+  }),
+);
+
 /** A later toleration of the same taints takes the place of the earlier one, so `tolerationSeconds` can be changed. */
 export function mergeTolerations(...lists: (Toleration[] | undefined)[]): Toleration[] {
   const identity = ({ key, operator, value, effect }: Toleration): string =>

@@ -3,8 +3,8 @@ import type { KubeObject, ObjectRef } from "../kube/model/object.ts";
 
 export type FieldPath = Problem["path"];
 
-/** A problem in the field `path` of `source`. */
-export type RenderProblem = Problem & { source: ObjectRef };
+/** A problem in the field `path` of `source`. It is `incompatible` if it lies in versions that cannot work together. */
+export type RenderProblem = Problem & { source: ObjectRef; incompatible?: true };
 
 export type Rendered = {
   /** In an order that is safe to apply. */

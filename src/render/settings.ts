@@ -9,8 +9,8 @@ export type RenderSettings = {
   /** Zea's own image. Without it, the fail-over agent is Piraeus's. */
   image?: string | undefined;
   images: Images;
-  /** Whether the API server serves VolumeGroupSnapshots. The snapshotter stalls if it waits for them in vain. */
-  groupSnapshots: boolean;
+  /** The versions in which the API server serves group snapshots, such as `v1`. */
+  groupSnapshotApis?: readonly string[];
   /** The version that an external controller reports, such as `1.35.3`. Satellites have to run the same. */
   externalVersion?: string | undefined;
 };

@@ -22,7 +22,6 @@ export async function startBed(plane, program: string) {
     operatorVersion: "1",
     image: "zea",
     images: loadImages({}),
-    groupSnapshots: false,
   };
   const { objects } = renderCluster(
     { apiVersion: "piraeus.io/v1", kind: "LinstorCluster", metadata: { name: "c" } },

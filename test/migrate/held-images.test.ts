@@ -23,13 +23,11 @@ function renderHeld(spec = {}, { held = old, upgrade = false, config = {}, osIma
 const withImages = (images) => ({ ...old, images: { ...old.images, ...images } });
 const flags = (rendered, name) => rendered.container(CSI, name).args.map((arg) => arg.replace(/=.*/, ""));
 
-test.each([
-  ["v1.7.1", []],
-  ["v1.10.0", ["--enable-rwx", "--nfs-reactor-config-map-name"]],
-  ["v1.12.0", ["--enable-rwx", "--enable-consistency-groups", "--nfs-reactor-config-map-name"]],
-])("linstor-csi %s gets only the flags that it knows", (tag, wanted) => {
-  const rendered = renderHeld({}, { held: withImages({ "linstor-csi": `r.test/piraeus-csi:${tag}` }) });
-  expect(flags(rendered, "linstor-csi").slice(3)).toEqual(wanted);
+test("a held driver whose tag names no version gets only the flags that it ran with", () => {
+  const held = { ...old, flags: { "linstor-csi": ["enable-rwx"] } };
+  expect(flags(renderHeld({}, { held }), "linstor-csi").slice(3)).toEqual(["--enable-rwx"]);
+  const tagged = { ...withImages({ "linstor-csi": "r.test/piraeus-csi:v1.7.1" }), flags: held.flags };
+  expect(flags(renderHeld({}, { held: tagged }), "linstor-csi").slice(3)).toEqual(["--node-cache-timeout"]);
 });
 
 test("an old provisioner is told to honour topology, and an old snapshotter gets no feature gate", () => {

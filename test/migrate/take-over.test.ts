@@ -145,7 +145,12 @@ function takeOver(installation, more) {
 
     const csi = (await workloads()).find(({ metadata }) => metadata.name === "linstor-csi-controller");
     const flags = csi.spec.template.spec.containers[0].args.map((arg) => arg.replace(/=.*/, ""));
-    expect(flags).toEqual(["--csi-endpoint", "--property-namespace", "--label-by-storage-pool"]);
+    expect(flags).toEqual([
+      "--csi-endpoint",
+      "--property-namespace",
+      "--label-by-storage-pool",
+      "--node-cache-timeout",
+    ]);
     expect(await check()).toMatchObject({ code: 0, stderr: "" });
   });
 

@@ -38,7 +38,7 @@ function rendered(objects) {
   expect(result.errors).toEqual([]);
   expect(checkOutput(result.objects, namespace)).toEqual([]);
   const nodes = [{ metadata: { name: "n", labels: { storage: "yes" } } }];
-  const settings = { namespace, operatorVersion: "1", images: loadImages(undefined, {}), groupSnapshots: false };
+  const settings = { namespace, operatorVersion: "1", images: loadImages(undefined, {}) };
   const inputs = { clusters: result.objects.slice(-1), configurations: result.objects.slice(0, -1), nodes };
   const all = renderAll(inputs, settings).objects;
   const find = (name, ...kinds) => all.find((one) => one.metadata.name === name && kinds.includes(one.kind));

@@ -283,7 +283,6 @@ describe("the chart", () => {
       operatorVersion: "1",
       image: "zea",
       images: loadImages({}),
-      groupSnapshots: false,
     };
     const nodes = [{ metadata: { name: "a" } }];
     const { objects } = renderAll({ clusters: [cluster], configurations: [], nodes }, settings);

@@ -147,6 +147,16 @@ describe("with no webhook to stop bad input", () => {
     await clusterIs(cluster, "Applied", "False", /cert-manager is not installed/);
   });
 
+  test("a satellite is not given another version than the controller's, nor the controller moved without it", async () => {
+    const image = async (kind, name) => (await read(cluster, kind, name)).spec.template.spec.containers[0].image;
+    await cluster.apply(storageCluster({ imageSource: { tags: { "linstor-controller": "v1.36.0" } } }));
+    await clusterIs(cluster, "Applied", "False", /LINSTOR 1.36.0 needs satellites of that version/);
+    expect(await image("Deployment", "linstor-controller")).toMatch(/:v1.35.3$/);
+    await cluster.apply(storageCluster({ imageSource: { tags: { "linstor-satellite": "v1.36.0" } } }));
+    await clusterIs(cluster, "Ready", "False", /satellite is not given LINSTOR 1.36.0, since the controller is 1.35.3/);
+    expect(await image("DaemonSet", "linstor-satellite.node-1")).toMatch(/:v1.35.3$/);
+  });
+
   test("with an external controller, none is run and the satellites follow its version", async () => {
     await cluster.apply(storageCluster({ externalController: { url: cluster.linstor.url } }));
     await cluster.untilReady();

@@ -121,7 +121,7 @@ describe.skipIf(!hasShared)("users' patches, on Zea's own objects, give what kus
     readYaml(readFileSync(`${folder}/${file}`, "utf8")).flatMap(({ value }) => {
       const title = `${file}: ${value.kind} ${value.metadata?.name}`;
       if (value.kind === "LinstorCluster") {
-        const { base, patches } = clusterBase(value, { ...settings, groupSnapshots: true });
+        const { base, patches } = clusterBase(value, { ...settings, groupSnapshotApis: ["v1"] });
         return { title, objects: base, patches: patches.map(({ patch }) => patch) };
       }
       if (value.kind !== "LinstorSatelliteConfiguration") return [];

@@ -7,7 +7,7 @@ import { settings } from "../render/fixtures.ts";
 
 const cluster = clusterBase(
   { metadata: { name: "c" } },
-  { ...settings, namespace: "storage", groupSnapshots: true },
+  { ...settings, namespace: "storage", groupSnapshotApis: ["v1"] },
 ).base;
 const satellite = satelliteObjects("node-1", { clusterRef: {} }, false);
 const COMPONENT = "app.kubernetes.io/component";

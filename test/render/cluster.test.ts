@@ -110,7 +110,7 @@ test("the CSI controller offers only what the cluster can serve", () => {
     envOf(container("linstor-csi-controller", "csi-snapshotter")).FEATURE_GATE_CSI_VOLUME_GROUP_SNAPSHOT,
   ];
   expect(features(render({ nfsServer: { enabled: false } }))).toEqual(["false", "true"]);
-  expect(features(render({}, [], { groupSnapshots: false }))).toEqual(["true", "false"]);
+  expect(features(render({}, [], { groupSnapshotApis: [] }))).toEqual(["true", "false"]);
 });
 
 test("an external controller replaces the built-in one for every client", () => {

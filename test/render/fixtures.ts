@@ -9,7 +9,7 @@ export const settings = {
   namespace: NAMESPACE,
   operatorVersion: "1.2.3",
   images: loadImages({}),
-  groupSnapshots: true,
+  groupSnapshotApis: ["v1"],
 };
 
 const resource = (kind, name, spec) => ({ apiVersion: "piraeus.io/v1", kind, metadata: { name }, spec });

@@ -93,7 +93,7 @@ export function wantedOf(seen: Seen, given: readonly KubeObject[]): Wanted {
     metadata.name.endsWith("image-config"),
   );
   const images = loadImages(imageConfig?.data, {}, imageConfig?.metadata.name ?? IMAGE_CONFIG_MAP);
-  const settings = { namespace: seen.namespace, operatorVersion: version, images, groupSnapshots: false };
+  const settings = { namespace: seen.namespace, operatorVersion: version, images };
   const changes = given.some((one) => one.apiVersion === apiVersion);
   const satellites = new Map(seen.satellites?.map((one) => [one.metadata.name, one]));
   for (const needs of nodes) {

@@ -129,7 +129,6 @@ function* checkInstallation(snapshot: Snapshot, operators: Workload[]): Iterable
   const settings = {
     namespace: home,
     operatorVersion: "",
-    groupSnapshots: false,
     images: loadImages({}, {}, IMAGE_CONFIG_MAP, { held, upgrade: false }),
   };
   for (const problem of renderAll({ clusters, configurations, nodes }, settings).problems) {

@@ -102,5 +102,5 @@ export function dropAccount(spec: Fields, key: string): void {
 }
 
 export function settingsFor(namespace: string): RenderSettings {
-  return { namespace, operatorVersion: version, images: loadImages(undefined, {}), groupSnapshots: false };
+  return { namespace, operatorVersion: version, images: loadImages(undefined, {}) };
 }

@@ -1,5 +1,5 @@
 import { isError } from "../../api/problem.ts";
-import { allOf, unmet } from "../../decide/findings.ts";
+import { allOf } from "../../decide/findings.ts";
 import { refOf } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";
 import { renderCluster } from "../../render/cluster.ts";
@@ -9,6 +9,7 @@ import { withCertificates } from "../certificates.ts";
 import type { Context } from "../context.ts";
 import { applyEach, deleteEach, judgeProblems, problemsOf } from "../objects.ts";
 import { versionOf } from "../reports.ts";
+import { heldDrivers } from "../rollout/companions.ts";
 import { heldUpgrade, UPGRADE } from "../rollout/upgrade.ts";
 
 /** Writes the cluster's own objects: all but its satellites. */
@@ -26,10 +27,11 @@ export async function reconcileCluster(context: Context): Promise<Next> {
 
   const rendered = renderCluster(cluster, settings.current);
   const objects = rendered.objects.map((object) => withCertificates(context, object, rendered.objects));
-  const held = await heldUpgrade(context, cluster, objects);
+  const upgrade = await heldUpgrade(context, cluster, objects, rendered.blocked);
+  const held = [...(upgrade ? [upgrade] : []), ...heldDrivers(context, cluster, objects, upgrade !== undefined)];
   let failure = await applyEach(
     context,
-    objects.filter((object) => object !== held?.object),
+    objects.filter((object) => !held.some((one) => one.object === object)),
   ).finally(() => reports.turns.end(UPGRADE));
   const wanted = rendered.objects.map(refOf);
   if (!failure && rendered.blocked.length === 0) {
@@ -49,10 +51,7 @@ export async function reconcileCluster(context: Context): Promise<Next> {
   );
   const problems = [...invalid, ...rendered.problems, ...unmatched];
   const judged = judgeProblems(problems, cluster, "all objects are written");
-  const applied = allOf(
-    [judged, ...(failure ? [failure] : []), ...(held ? [unmet("UpgradeWaiting", held.why)] : [])],
-    judged,
-  );
+  const applied = allOf([judged, ...(failure ? [failure] : []), ...held.map(({ finding }) => finding)], judged);
   reports.cluster = { version, applied, problems, workloads: wanted.filter(isWorkload) };
-  return failure || held ? "retry" : "onChange";
+  return failure || held.length > 0 ? "retry" : "onChange";
 }

@@ -12,13 +12,13 @@ import { directoryOf, type FileMount, mountsIn } from "../../render/file-mounts.
 import { isWorkload } from "../../render/loose.ts";
 import type { RenderProblem } from "../../render/rendered.ts";
 import { renderSatellite } from "../../render/satellite.ts";
-import { type Workload, withTemplateDigest } from "../../render/stamps.ts";
+import { withTemplateDigest } from "../../render/stamps.ts";
 import { withCertificates } from "../certificates.ts";
 import type { Context } from "../context.ts";
 import { holdHostNetwork } from "../hosts/host-network.ts";
-import { applyEach, deleteEach, judgeProblems, problemsOf } from "../objects.ts";
+import { applyEach, deleteEach, INCOMPATIBLE, judgeProblems, problemsOf } from "../objects.ts";
 import { type SatelliteReport, versionOf } from "../reports.ts";
-import { followingController } from "../rollout/upgrade.ts";
+import { followingController } from "../rollout/companions.ts";
 import { isLeaving } from "./removal.ts";
 
 /** Writes the objects of one satellite. Nothing here restarts its pod. */
@@ -28,7 +28,8 @@ export async function reconcileSatellite(context: Context, name: string): Promis
   const report = satellite && !isLeaving(satellite) ? await writeObjects(context, satellite) : undefined;
   if (report) reports.satellites.set(name, report);
   else reports.satellites.delete(name);
-  return report?.applied.reason === "ApplyFailed" ? "retry" : "onChange";
+  const reason = report?.applied.reason;
+  return reason === "ApplyFailed" || reason === INCOMPATIBLE ? "retry" : "onChange";
 }
 
 async function writeObjects(
@@ -75,11 +76,14 @@ async function writeObjects(
     .some(({ metadata }) => !wanted.some((ref) => ref.name === metadata.ownerReferences?.[0]?.name));
   const mustWait = (object: KubeObject): boolean =>
     isWorkload(object) && (retired !== undefined || oldPodRuns) && !applier.cached(refOf(object));
+  const { objects, unfit } = followingController(context, satellite, rendered.objects);
   const failure = await applyEach(
     context,
-    rendered.objects
+    objects
       .filter((object) => !mustWait(object))
-      .map((object) => (isWorkload(object) ? stamped(context, object, rendered.objects) : object)),
+      .map((object) =>
+        isWorkload(object) ? withTemplateDigest(withCertificates(context, object, rendered.objects)) : object,
+      ),
   );
   const refusal = failure ?? (retired ? undefined : await deleteEach(context, surplus));
 
@@ -87,12 +91,12 @@ async function writeObjects(
   const judged = judgeProblems(problems, satellite, "all objects are written");
   return {
     version,
-    applied: allOf(refusal ? [judged, refusal] : [judged], judged),
+    applied: allOf([judged, refusal ?? judged, unfit ?? judged], judged),
     valid: true,
     unconfiguredMounts: unconfigured,
     problems,
     workloads: rendered.blocked.some(isWorkload) ? running : wanted.filter(isWorkload),
-    retired: failure ? undefined : retired?.metadata.name,
+    retired: failure || (!objects.some(isWorkload) && unfit) ? undefined : retired?.metadata.name,
   };
 }
 
@@ -109,8 +113,4 @@ function keptMounts(
       configured.has(directory) || (pools?.some((pool) => backendOf(pool.props) === directory) ?? true),
   );
   return { kept, unconfigured: kept.some(({ directory }) => !configured.has(directory)) };
-}
-
-function stamped(context: Context, daemonSet: Workload, rendered: KubeObject[]): Workload {
-  return withTemplateDigest(followingController(context, withCertificates(context, daemonSet, rendered)));
 }

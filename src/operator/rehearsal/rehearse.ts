@@ -14,7 +14,7 @@ import type { HeldImages } from "../../render/held-images.ts";
 import { COMPONENT } from "../../render/names.ts";
 import type { RenderProblem } from "../../render/rendered.ts";
 import { unmatchedConfigurationPatches } from "../../render/unmatched.ts";
-import { describeProblems, problemsOf } from "../objects.ts";
+import { describeProblems, INCOMPATIBLE, problemsOf } from "../objects.ts";
 import { reconcileCluster } from "../reconcilers/cluster.ts";
 import { reconcilePlacement } from "../reconcilers/placement.ts";
 import { reconcileSatellite } from "../reconcilers/satellite.ts";
@@ -199,11 +199,14 @@ export class Rehearsal {
       (one): Snag => ({ severity: one.severity, message: describeProblems([one]).replace(/^warning: /, "") }),
     );
     const applied = caches.cluster() && reports.cluster?.applied;
-    if (applied?.reason === "UpgradeWaiting" || applied?.reason === "ApplyFailed")
+    const unlisted = applied?.reason === INCOMPATIBLE && !reports.cluster?.problems.some(isError);
+    if (unlisted || applied?.reason === "UpgradeWaiting" || applied?.reason === "ApplyFailed")
       snags.push({ severity: "error", message: applied.message });
     for (const node of names) {
       const held = reports.satelliteStatus.get(node)?.get("host-network")?.unready;
       if (held) snags.push({ severity: "error", node, message: held.message });
+      const own = reports.satellites.get(node)?.applied;
+      if (own?.reason === INCOMPATIBLE) snags.push({ severity: "error", node, message: own.message });
     }
     return snags;
   }

@@ -3,15 +3,21 @@
  * they follow, so health has to be checked before the controller moves, and the satellites' templates wait for it.
  */
 import type { LinstorCluster } from "../../api/cluster.ts";
+import { isError } from "../../api/problem.ts";
+import { unmet } from "../../decide/findings.ts";
 import { isReady } from "../../decide/pods.ts";
 import { degradation } from "../../decide/safety.ts";
 import { changesVersion, imageOf } from "../../decide/versions.ts";
-import { type KubeObject, refOf } from "../../kube/model/object.ts";
+import type { Finding } from "../../kube/model/conditions.ts";
+import { type KubeObject, type ObjectRef, refOf } from "../../kube/model/object.ts";
 import { imageRelease, isOlder, releaseOf } from "../../kube/model/release.ts";
+import { renderAll } from "../../render/all.ts";
+import { DRIVER, releaseIn, unfitSatellites, unmetNeed } from "../../render/compatibility.ts";
 import { COMPONENT } from "../../render/names.ts";
-import { type Workload, withSatelliteImage } from "../../render/stamps.ts";
+import type { Workload } from "../../render/stamps.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
+import { describeProblems, INCOMPATIBLE, problemsOf } from "../objects.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
 
 /** The turn that `heldUpgrade` takes for an upgrade that may start. It ends once the Deployment is written. */
@@ -21,18 +27,40 @@ export function controllerImage(workload: Workload | undefined): string | undefi
   return imageOf(workload?.spec?.template?.spec, COMPONENT.controller);
 }
 
-/** The controller's Deployment and why it may not be applied yet, if that is so. */
+/** A workload that may not be written yet, and why. */
+export type Held = { object: KubeObject; finding: Finding };
+
+/** The controller's Deployment, if it may not be applied yet. `blocked` are the objects that stay as they are. */
 export async function heldUpgrade(
   context: Context,
   cluster: LinstorCluster,
   objects: KubeObject[],
-): Promise<{ object: KubeObject; why: string } | undefined> {
+  blocked: readonly ObjectRef[],
+): Promise<Held | undefined> {
   const object = objects.find((one) => one.kind === "Deployment" && controllerImage(one as Workload));
   const running = object && controllerImage(context.applier.cached(refOf(object)) as Workload | undefined);
   const wanted = controllerImage(object as Workload | undefined);
-  if (!object || !running || !changesVersion(running, wanted)) return undefined;
-  const why = downgrade(cluster, wanted) ?? (await obstacle(context, cluster));
-  return why ? { object, why: `the upgrade to ${wanted} has not started: ${why}` } : undefined;
+  if (!object || !changesVersion(running, wanted)) return undefined;
+  const unfit = unfitCompanions(context, cluster, imageRelease(wanted), blocked);
+  if (unfit) return { object, finding: unmet(INCOMPATIBLE, unfit) };
+  const why = running && (downgrade(cluster, wanted) ?? (await obstacle(context, cluster)));
+  if (!why) return undefined;
+  return { object, finding: unmet("UpgradeWaiting", `the upgrade to ${wanted} has not started: ${why}`) };
+}
+
+/** What would be left on a version that cannot work with a controller of `release`. */
+function unfitCompanions(
+  { caches, applier, settings }: Context,
+  cluster: LinstorCluster,
+  release: string | undefined,
+  blocked: readonly ObjectRef[],
+): string | undefined {
+  if (!release) return undefined;
+  const need = blocked.map((ref) => unmetNeed(releaseIn(applier.cached(ref), DRIVER), release)).find(Boolean);
+  if (need) return `the controller waits with LINSTOR ${release}, since the driver cannot be changed and ${need}`;
+  const configurations = caches.configurations.list().filter((one) => !problemsOf(one).some(isError));
+  const { objects } = renderAll({ clusters: [cluster], configurations, nodes: caches.nodes.list() }, settings.current);
+  return describeProblems(unfitSatellites(cluster, objects), cluster) || undefined;
 }
 
 /** Judged against the version that last answered, so that an upgrade which never came up can be taken back. */
@@ -59,16 +87,4 @@ async function obstacle(context: Context, cluster: LinstorCluster): Promise<stri
   const faults = [...volumes].flatMap((volume) => degradation(volume) ?? []).sort();
   if (faults.length === 0) return context.reports.turns.take(cluster, UPGRADE);
   return `${some(faults, ", ", 3)}; it starts once they are healthy, or are listed in spec.rollout.ignoreVolumes`;
-}
-
-/** Keeps a satellite's template on the controller's version, so that a pod made meanwhile can still connect. */
-export function followingController({ caches, applier }: Context, daemonSet: Workload): Workload {
-  const release = imageRelease(controllerImage(caches.deployments.get(COMPONENT.controller) as Workload | undefined));
-  const satelliteImage = (workload: Workload | undefined): string | undefined =>
-    imageOf(workload?.spec?.template?.spec, COMPONENT.satellite);
-  const present = satelliteImage(applier.cached(refOf(daemonSet)) as Workload | undefined);
-  const wanted = imageRelease(satelliteImage(daemonSet));
-  const leaves =
-    release !== undefined && wanted !== undefined && wanted !== release && imageRelease(present) === release;
-  return leaves && present ? withSatelliteImage(daemonSet, present) : daemonSet;
 }

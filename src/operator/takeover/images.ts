@@ -2,8 +2,9 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { met, unmet } from "../../decide/findings.ts";
 import { deploymentGap } from "../../decide/pods.ts";
-import { imageRelease, isOlder, releaseOf } from "../../kube/model/release.ts";
+import { imageRelease, releaseOf } from "../../kube/model/release.ts";
 import type { Next } from "../../kube/queue.ts";
+import { unmetNeed } from "../../render/compatibility.ts";
 import { chooseImages } from "../../render/images.ts";
 import { COMPONENT, TAKE_OVER_RECORD } from "../../render/names.ts";
 import type { Context } from "../context.ts";
@@ -13,8 +14,6 @@ import { controllerImage } from "../rollout/upgrade.ts";
 import { type TakeOver, writeTakeOver } from "./record.ts";
 
 const LINSTOR_FIRST = "LINSTOR is upgraded first, and the other images follow once it answers";
-/** This release of linstor-csi does not start against an older LINSTOR. */
-const NEEDS = { csi: "1.13.0", linstor: "1.35.0" };
 
 /** Call before the queues run. */
 export function connectTakeOver(context: Context, queues: Queues, takeOver: TakeOver): void {
@@ -74,7 +73,9 @@ export function obstacle(context: Context, cluster: LinstorCluster): string | un
   if (deployment && (deploymentGap(deployment) || wanted !== version)) return LINSTOR_FIRST;
 
   const images = { ...settings.current.images, inheritance: undefined };
-  const csi = imageRelease(chooseImages(images, cluster.spec ?? {}).resolve("linstor-csi"));
-  if (!csi || !version || isOlder(csi, NEEDS.csi) || !isOlder(version, NEEDS.linstor)) return undefined;
-  return `the other images wait, since linstor-csi ${csi} needs LINSTOR ${NEEDS.linstor} and the controller is ${version}; upgrade the controller, or set spec.imageSource.tags.linstor-csi`;
+  const need = unmetNeed(imageRelease(chooseImages(images, cluster.spec ?? {}).resolve("linstor-csi")), version);
+  return (
+    need &&
+    `the other images wait, since ${need} and the controller is ${version}; upgrade the controller, or set spec.imageSource.tags.linstor-csi`
+  );
 }

@@ -1,7 +1,7 @@
 import { stringify } from "smol-toml";
 import type { ClusterSpec } from "../../api/cluster.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
-import type { EnvVar, PodSpec, Probe, Toleration, Volume, VolumeMount } from "../../kube/model/types.generated.ts";
+import type { EnvVar, PodSpec, Probe, Volume, VolumeMount } from "../../kube/model/types.generated.ts";
 import { MIGRATION_BACKUP, PRE_START } from "../migration-backup.ts";
 import { COMPONENT, DATABASE_GROUP, PORT } from "../names.ts";
 import {
@@ -12,6 +12,7 @@ import {
   fieldEnv,
   httpProbe,
   JAVA_OPTS,
+  LEAVE_DEAD_NODE,
   LOCKED,
   mount,
   PATIENT,
@@ -47,14 +48,6 @@ const ELECTION: EnvVar[] = [
   fieldEnv("K8S_AWAIT_ELECTION_LOCK_NAMESPACE", "metadata.namespace"),
   fieldEnv("K8S_AWAIT_ELECTION_IDENTITY", "metadata.name"),
 ];
-
-/** No volume can be attached without the controller, so it leaves a dead node sooner than the usual five minutes. */
-const LEAVE_DEAD_NODE: Toleration[] = ["unreachable", "not-ready"].map((name) => ({
-  key: `node.kubernetes.io/${name}`,
-  operator: "Exists",
-  effect: "NoExecute",
-  tolerationSeconds: 30,
-}));
 
 type Tls = { volumes: Volume[]; mounts: VolumeMount[]; keystores: string[]; certificates: KubeObject[] };
 
@@ -180,6 +173,8 @@ export function controller(spec: ClusterSpec, { namespace }: RenderSettings): Ku
       clusterRules: [
         rule("apiextensions.k8s.io", "customresourcedefinitions", ALL),
         rule(DATABASE_GROUP, "*", [...ALL, "deletecollection"]),
+        // From 1.34 a migration drops the retired versions from `status.storedVersions`.
+        rule("apiextensions.k8s.io", "customresourcedefinitions/status", ["get", "patch", "update"]),
       ],
       rules: [rule("coordination.k8s.io", "leases", ALL), rule("", "secrets", ["get", "create", "patch"])],
     }),

@@ -1,9 +1,10 @@
 import type { ClusterSpec } from "../../api/cluster.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { Container, EnvVar, PolicyRule } from "../../kube/model/types.generated.ts";
+import { GROUP_SNAPSHOT, GROUP_SNAPSHOT_GATE } from "../group-snapshots.ts";
 import { HEALTH_MONITOR } from "../held-images.ts";
 import { COMPONENT, CSI_DRIVER, NFS_REACTOR_CONFIG } from "../names.ts";
-import { componentLabel, emptyDir, env, type Flag, fieldEnv, flag, LOCKED, mount } from "../pod.ts";
+import { componentLabel, emptyDir, env, type Flag, fieldEnv, flag, LEAVE_DEAD_NODE, LOCKED, mount } from "../pod.ts";
 import { account, READ, rule } from "../rbac.ts";
 import type { RenderSettings } from "../settings.ts";
 import { CSI_ADDRESS, csiPlugin, csiProbe, sidecar, TOPOLOGY, VERBOSE } from "./csi.ts";
@@ -13,7 +14,6 @@ const NAME = COMPONENT.csiController;
 const SOCKET = [mount("socket-dir", "/csi")];
 const STORAGE = "storage.k8s.io";
 const SNAPSHOT = "snapshot.storage.k8s.io";
-const GROUP_SNAPSHOT = "groupsnapshot.storage.k8s.io";
 
 const CLUSTER_RULES: PolicyRule[] = [
   rule("", "persistentvolumes", [...READ, "create", "patch", "delete"]),
@@ -78,11 +78,19 @@ function electedSidecar(name: string, port: number, extras: Extras = {}): Contai
 
 function sidecars(groupSnapshots: boolean): Container[] {
   const gates: Flag = {
-    arg: "--feature-gates=CSIVolumeGroupSnapshot=$(FEATURE_GATE_CSI_VOLUME_GROUP_SNAPSHOT),$(FEATURE_GATES)",
-    env: env({ FEATURE_GATE_CSI_VOLUME_GROUP_SNAPSHOT: String(groupSnapshots), FEATURE_GATES: "" }),
+    arg: `--feature-gates=CSIVolumeGroupSnapshot=$(${GROUP_SNAPSHOT_GATE}),$(FEATURE_GATES)`,
+    env: env({ [GROUP_SNAPSHOT_GATE]: String(groupSnapshots), FEATURE_GATES: "" }),
   };
   return [
-    electedSidecar("csi-attacher", 9809),
+    electedSidecar("csi-attacher", 9809, {
+      flags: [
+        // Attempts fail for as long as LINSTOR's controller is down, and would by then be up to five minutes apart.
+        flag("retry-interval-max", "RETRY_INTERVAL_MAX", "10s"),
+        // Each attempt writes to the API server. At the usual five calls a second, a node's volumes queue up.
+        flag("kube-api-qps", "KUBE_API_QPS", "50"),
+        flag("kube-api-burst", "KUBE_API_BURST", "100"),
+      ],
+    }),
     sidecar("csi-livenessprobe", SOCKET, [CSI_ADDRESS]),
     electedSidecar("csi-provisioner", 9810, {
       flags: [
@@ -101,7 +109,7 @@ function sidecars(groupSnapshots: boolean): Container[] {
   ];
 }
 
-export function csiController(spec: ClusterSpec, { groupSnapshots, images }: RenderSettings): KubeObject[] {
+export function csiController(spec: ClusterSpec, { groupSnapshotApis = [], images }: RenderSettings): KubeObject[] {
   // While an older installation's images are held, it loses neither a sidecar nor the right to its S3 credentials.
   const held = images.inheritance?.held;
   const monitor = held?.images[HEALTH_MONITOR.image]
@@ -114,6 +122,8 @@ export function csiController(spec: ClusterSpec, { groupSnapshots, images }: Ren
     flag("enable-rwx", "ENABLE_RWX", String(spec.nfsServer?.enabled !== false)),
     flag("enable-consistency-groups", "ENABLE_CONSISTENCY_GROUPS", "true"),
     flag("nfs-reactor-config-map-name", "NFS_REACTOR_CONFIG_MAP_NAME", NFS_REACTOR_CONFIG),
+    // A list from before the satellites reconnected blocks attaching until it expires. Zero makes the driver panic.
+    flag("node-cache-timeout", "NODE_CACHE_TIMEOUT", "5s"),
   ];
   return [
     ...account({ name: NAME, labels: componentLabel(NAME), clusterRules, rules: RULES }),
@@ -121,12 +131,13 @@ export function csiController(spec: ClusterSpec, { groupSnapshots, images }: Ren
     DRIVER,
     deployment(spec, NAME, spec.csiController, {
       priorityClassName: "system-node-critical",
+      tolerations: LEAVE_DEAD_NODE,
       initContainers: [
         client.connect({ ...waitUntil("linstor-wait-api-online", "api-online"), securityContext: LOCKED }),
       ],
       containers: [
         client.connect(csiPlugin(flags, { securityContext: LOCKED, volumeMounts: SOCKET })),
-        ...sidecars(groupSnapshots),
+        ...sidecars(groupSnapshotApis.length > 0),
         ...monitor,
       ],
       volumes: [...client.volumes, emptyDir("socket-dir")],

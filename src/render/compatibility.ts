@@ -1,0 +1,76 @@
+/** Which versions work together. Finished objects are judged, so it makes no difference who chose an image. */
+import type { LinstorCluster } from "../api/cluster.ts";
+import { error } from "../api/problem.ts";
+import { type KubeObject, refOf } from "../kube/model/object.ts";
+import { imageRelease, isOlder, releaseOf } from "../kube/model/release.ts";
+import { some } from "../runtime/model/words.ts";
+import { containersOf } from "./loose.ts";
+import { COMPONENT } from "./names.ts";
+import type { Rendered, RenderProblem } from "./rendered.ts";
+import type { RenderSettings } from "./settings.ts";
+
+/** The container of linstor-csi, in the CSI controller and in the node plugin. */
+export const DRIVER = "linstor-csi";
+
+/** From this release, linstor-csi does not start against an older LINSTOR. `before` is the last one that does. */
+const NEEDS = { csi: "1.13.0", linstor: "1.35.0", before: "v1.12.0" };
+
+export function imageIn(workload: KubeObject | undefined, container: string): string | undefined {
+  const image = containersOf(workload).find(({ name }) => name === container)?.image;
+  return typeof image === "string" ? image : undefined;
+}
+
+export function releaseIn(workload: KubeObject | undefined, container: string): string | undefined {
+  return imageRelease(imageIn(workload, container));
+}
+
+export function controllerRelease(objects: readonly KubeObject[]): string | undefined {
+  return objects.map((object) => releaseIn(object, COMPONENT.controller)).find(Boolean);
+}
+
+/** What the driver needs, if it needs anything. */
+export function needOf(csi: string | undefined): string | undefined {
+  return csi && !isOlder(csi, NEEDS.csi) ? `linstor-csi ${csi} needs LINSTOR ${NEEDS.linstor} or later` : undefined;
+}
+
+/** What the driver needs, if this LINSTOR falls short of it. */
+export function unmetNeed(csi: string | undefined, linstor: string | undefined): string | undefined {
+  return linstor && isOlder(linstor, NEEDS.linstor) ? needOf(csi) : undefined;
+}
+
+function incompatible(cluster: LinstorCluster, message: string, remedy: string): RenderProblem {
+  return { ...error(["spec", "imageSource"], message, remedy), source: refOf(cluster), incompatible: true };
+}
+
+/** Changes `rendered`: if the driver cannot work with the controller, both are blocked. */
+export function refuseUnfitDriver(rendered: Rendered, cluster: LinstorCluster, settings: RenderSettings): void {
+  const external = cluster.spec?.externalController;
+  const linstor = external ? releaseOf(settings.externalVersion) : controllerRelease(rendered.objects);
+  const need = rendered.objects.map((object) => unmetNeed(releaseIn(object, DRIVER), linstor)).find(Boolean);
+  if (!need) return;
+  const refused = rendered.objects.filter((one) => imageIn(one, DRIVER) ?? imageIn(one, COMPONENT.controller));
+  rendered.objects = rendered.objects.filter((object) => !refused.includes(object));
+  rendered.blocked.push(...refused.map(refOf));
+  rendered.problems.push(
+    incompatible(
+      cluster,
+      `${need}, but the ${external ? "external controller is" : "controller's image is"} ${linstor}`,
+      `Choose a newer LINSTOR, or an older driver, as with spec.imageSource.tags.${DRIVER}: ${NEEDS.before}. Until then, neither is installed or changed.`,
+    ),
+  );
+}
+
+export const SAME_VERSION =
+  "Give both one version, as spec.imageSource.tag does, and remove what overrides it for either";
+
+/** A controller talks only to satellites of its own version. `objects` hold the workloads of both. */
+export function unfitSatellites(cluster: LinstorCluster, objects: readonly KubeObject[]): RenderProblem[] {
+  const controller = controllerRelease(objects);
+  const others = objects.flatMap((object) => {
+    const release = releaseIn(object, COMPONENT.satellite);
+    return controller && release && release !== controller ? [`${object.metadata.name} has ${release}`] : [];
+  });
+  if (others.length === 0) return [];
+  const message = `a controller of LINSTOR ${controller} needs satellites of that version, but ${some(others.sort(), ", ", 3)}`;
+  return [incompatible(cluster, message, `${SAME_VERSION}. Until then, the controller is not installed or changed.`)];
+}
