@@ -345,6 +345,8 @@ rules:
   - leases
   verbs:
   - create
+  - list
+  - delete
 - apiGroups:
   - coordination.k8s.io
   resources:

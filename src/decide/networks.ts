@@ -1,4 +1,5 @@
 /** The interfaces that a satellite declares beside its pod's own. */
+
 import { isIPv6 } from "node:net";
 import * as z from "zod";
 import type { NetworkInterface } from "../api/host.ts";
@@ -11,6 +12,7 @@ import type { LinstorNode, LinstorPool, NodeConnection, Properties } from "../li
 import type { InterfaceRequest } from "../linstor/model/requests.ts";
 import { MULTUS_STATUS, qualified } from "../render/networks.ts";
 import { unmet } from "./findings.ts";
+import type { PropertyDifference } from "./properties.ts";
 
 export const PREFERRED_INTERFACE = "PrefNic";
 
@@ -104,4 +106,10 @@ export function usersOf(name: string, { node, pools, connections, groups }: Inte
     ...groups.filter(prefers).map((group) => `resource group ${group.name}`),
     ...new Set(paths),
   ];
+}
+
+/** Whether these properties of a node, a pool or a pair of nodes make DRBD connect anew. */
+export function reroutes(difference: PropertyDifference | undefined): boolean {
+  const keys = [...Object.keys(difference?.override_props ?? {}), ...(difference?.delete_props ?? [])];
+  return keys.some((key) => key === PREFERRED_INTERFACE || key.startsWith("Paths/"));
 }

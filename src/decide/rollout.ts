@@ -152,3 +152,14 @@ function apart(candidates: RolloutNode[], busy: string[], layout: Layout): strin
     return true;
   });
 }
+
+/** Whether each replica on `node` is connected to all of its peers that LINSTOR hears from. */
+export function hasRejoined(layout: Layout, node: string): boolean {
+  return (layout.get(node) ?? []).every(({ replicated, replicas }) => {
+    const here = replicas.find((one) => one.node === node);
+    if (!replicated || !here) return true;
+    // Two diskless nodes have no connection.
+    const peers = replicas.filter((one) => one !== here && one.state !== "unknown" && (one.diskful || here.diskful));
+    return here.state !== "unknown" && peers.every((one) => one.peers.has(node) && here.peers.has(one.node));
+  });
+}

@@ -5,16 +5,26 @@ import { isOverdue, msUntilDead, type Signs } from "../decide/failover/liveness.
 import { attachmentName, inUseName, nodeFacts, refTo, resourceInUse } from "../decide/failover/objects.ts";
 import { downSince } from "../decide/failover/own.ts";
 import type { PeerFacts } from "../decide/failover/peer.ts";
-import type { OwnFacts } from "../decide/failover/taints.ts";
+import { restartOf } from "../decide/failover/restarts.ts";
+import type { LostPeer, OwnFacts } from "../decide/failover/taints.ts";
 import type { DrbdState } from "../drbd/model/state.ts";
+import { hasStatus } from "../kube/errors.ts";
 import { isDnsSubdomain } from "../kube/model/labels.ts";
+import type { Lease } from "../kube/model/types.generated.ts";
 import { kinds } from "../kube/resources.ts";
+import { restartLeaseName } from "../render/restart-lease.ts";
 import { mapAtOnce } from "../runtime/at-once.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Cluster } from "./cluster.ts";
 import { AT_ONCE, Volumes } from "./volumes.ts";
 
-export type GatherOptions = { cluster: Cluster; clock: Clock; nodeName: string; satelliteSelector: string };
+export type GatherOptions = {
+  cluster: Cluster;
+  clock: Clock;
+  nodeName: string;
+  namespace: string;
+  satelliteSelector: string;
+};
 
 type Located = { nodeName: string; node: NodeFacts | undefined };
 
@@ -40,8 +50,24 @@ export class Gatherer {
     const pods = await this.#volumes.pods(on(located.nodeName));
     const held = await this.#held(located, [...lossesOf(drbd, peerName).keys()], pods);
     // The Leases last, so that they are as fresh as can be when they are judged.
-    const signs = await this.#signs(located);
-    return { ...located, ...signs, node: located.node, survivor: this.#options.nodeName, peerName, pods, held };
+    const askedAt = this.#options.clock.now();
+    const [signs, ...leases] = await Promise.all([
+      this.#signs(located),
+      this.#restartLease(located.nodeName),
+      this.#restartLease(this.#options.nodeName),
+    ]);
+    const restarting = leases.some((lease) => restartOf(lease, signs.serverNow));
+    return {
+      ...located,
+      ...signs,
+      restarting,
+      askedAt,
+      node: located.node,
+      survivor: this.#options.nodeName,
+      peerName,
+      pods,
+      held,
+    };
   }
 
   /** Undefined if there is no such Node. */
@@ -51,16 +77,22 @@ export class Gatherer {
     const names = down.map(({ name }) => name);
     const pods = down.length > 0 ? await this.#volumes.pods(on(nodeName)) : [];
     const lost = down.flatMap(({ peers }) => [...peers.values()].filter(({ lostSince }) => lostSince !== undefined));
-    const peers = new Map<string, { dead: boolean; noQuorum: Map<string, string> }>();
+    const peers = new Map<string, LostPeer>();
     await mapAtOnce([...new Set(lost.map(({ name }) => name))], AT_ONCE, async (name) => {
       const located = await this.#locate(name);
       // A peer that Kubernetes does not know may be running all the same.
       if (!located?.node) return;
-      const dead = msUntilDead(await this.#signs(located), clock.now()) === 0;
-      peers.set(name, { dead, noQuorum: located.node.record.noQuorum });
+      const [signs, lease] = await Promise.all([this.#signs(located), this.#restartLease(located.nodeName)]);
+      const dead = msUntilDead(signs, clock.now()) === 0;
+      const restart = dead ? undefined : restartOf(lease, signs.serverNow);
+      peers.set(name, { dead, restart, noQuorum: located.node.record.noQuorum });
     });
 
-    const [stored, own] = await Promise.all([cluster.get(kinds.Node, { name: nodeName }), cluster.heartbeat(nodeName)]);
+    const [stored, own, lease] = await Promise.all([
+      cluster.get(kinds.Node, { name: nodeName }),
+      cluster.heartbeat(nodeName),
+      down.length > 0 ? this.#restartLease(nodeName) : undefined,
+    ]);
     if (!stored) return undefined;
     const node = nodeFacts(stored);
     const deleted = new Set<string>();
@@ -73,7 +105,8 @@ export class Gatherer {
       this.#volumes.forget(resource);
     });
     const volumes = new Map((await this.#volumes.of(names, pods)).map((volume) => [volume.resource, volume]));
-    return { node, serverNow: own.serverNow, ownHeartbeat: own.heartbeat, pods, volumes, deleted, peers };
+    const restart = restartOf(lease, own.serverNow);
+    return { node, serverNow: own.serverNow, ownHeartbeat: own.heartbeat, restart, pods, volumes, deleted, peers };
   }
 
   /** For pods that wait on this node, while a peer whose kubelet is silent writes to their volume. */
@@ -130,6 +163,17 @@ export class Gatherer {
       cluster.outage = { from: clock.now() - own.heartbeat.ageMs, to: clock.now() };
     }
     return { ...theirs, node, ownHeartbeat: own.heartbeat, outage: cluster.outage };
+  }
+
+  async #restartLease(node: string): Promise<Lease | undefined> {
+    const { cluster, namespace } = this.#options;
+    try {
+      return await cluster.get(kinds.Lease, { name: restartLeaseName(node), namespace });
+    } catch (error) {
+      // Fail-over works without the right to read Leases, and the first heartbeat warns of that.
+      if (hasStatus(error, 403)) return undefined;
+      throw error;
+    }
   }
 
   async #held({ node, nodeName }: Located, lost: string[], pods: PodFacts[]): Promise<PeerFacts["held"]> {

@@ -20,6 +20,8 @@ import { createMetrics } from "./metrics.ts";
 export type FailoverOptions = {
   access: KubeAccess;
   nodeName: string;
+  /** The operator's. */
+  namespace: string;
   /** The program's name or path. */
   drbdsetup: string;
   policy: Policy;

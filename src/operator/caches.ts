@@ -105,6 +105,10 @@ export class Caches {
     return finalizers.includes(CLUSTER_FINALIZER) && !finalizers.includes("orphan") && !orphaned;
   }
 
+  isNodeUp(name: string): boolean {
+    return this.nodes.get(name)?.status?.conditions?.every((ready) => ready.status === "True") ?? false;
+  }
+
   satellitePods({ metadata }: Stored<LinstorSatellite>): Stored<Pod>[] {
     return this.pods.indexed(metadata.uid);
   }
@@ -141,7 +145,7 @@ function trimNode({ apiVersion, kind, metadata, spec, status }: Stored<Node>): S
 function trimPod({ apiVersion, kind, metadata, spec, status }: Stored<Pod>): Stored<Pod> {
   const { name, namespace, uid, resourceVersion, labels, annotations, deletionTimestamp, ownerReferences } = metadata;
   const containers = (spec?.containers ?? [])
-    .filter(({ name }) => name === COMPONENT.satellite)
+    .filter(({ name }) => name === COMPONENT.satellite || name === COMPONENT.haController)
     .map(({ name, image, ports, volumeMounts }) => ({ name, image, ports, volumeMounts }));
   const brief = (statuses: PodStatus["containerStatuses"]): PodStatus["containerStatuses"] =>
     statuses?.map(({ name, ready, restartCount, state, lastState }) => ({

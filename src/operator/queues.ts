@@ -11,6 +11,7 @@ import { satelliteStatusReconciler } from "./reconcilers/satellite-status.ts";
 import { summariseClusters } from "./reconcilers/summary.ts";
 import { topologyReconciler } from "./reconcilers/topology.ts";
 import { countUsage } from "./reconcilers/usage.ts";
+import { Announcements } from "./rollout/announcements.ts";
 import { Rollout } from "./rollout/reconciler.ts";
 
 /** The key of a reconciler that has only one thing to look after. */
@@ -34,6 +35,8 @@ export class Queues {
   readonly topology: WorkQueue;
   readonly connections: WorkQueue;
   readonly rollout: WorkQueue;
+  /** Takes the node of a satellite's pod that is ending. */
+  readonly stopped: WorkQueue;
   readonly usage: WorkQueue;
   readonly summary: WorkQueue;
   /** Called when it has been decided anew whether a node is to have a satellite. */
@@ -57,7 +60,8 @@ export class Queues {
       this.registration.add(name, "routine");
       if (!context.reports.placements.get(name)?.wanted) this.placement.add(name, "routine");
     };
-    const [rollout, connections] = [new Rollout(context), connectionReconciler(context)];
+    const announcements = new Announcements(context);
+    const [rollout, connections] = [new Rollout(context, announcements), connectionReconciler(context)];
 
     this.cluster = this.create("cluster", 1, () => reconcileCluster(context), summarise);
     this.controller = this.create("controller", 1, () => reconcileController(context), summarise);
@@ -75,6 +79,11 @@ export class Queues {
     this.connections = this.create("connections", 1, async () => (this.hasStarted() ? connections() : RECHECK));
     const mayRoll = (): boolean => this.hasStarted() && !this.writingObjects();
     this.rollout = this.create("rollout", 1, async () => (mayRoll() ? rollout.reconcile() : RECHECK), summarise);
+    this.stopped = this.create("stopped-satellites", 16, (name) => announcements.announceStopped(name));
+    const rejoined = this.create("rejoined-satellites", 1, () => announcements.withdraw());
+    rejoined.add(ALL);
+    announcements.onAnnounced = () => this.soon(rejoined);
+    context.reports.beforeRerouting = (nodes) => announcements.announceRerouting(nodes);
     this.summary = this.create("summary", 1, () => this.#summarise());
   }
 

@@ -62,6 +62,8 @@ export class Reports {
   usage: Usage | undefined;
   rolloutWait: string | undefined;
   readonly turns = new Turns();
+  /** To be awaited before LINSTOR is told to replicate these nodes' volumes over other addresses. */
+  beforeRerouting = async (_nodes: string[]): Promise<void> => {};
   readonly placements = new Map<string, PlacementReport>();
   readonly satellites = new Map<string, SatelliteReport>();
   /** By node, the UID of the pod that LINSTOR has been seen connected to. */

@@ -125,6 +125,14 @@ export function connectTriggers(context: Context, queues: Queues): void {
       queues.soon(queues.summary);
     }),
   );
+  const stopping = ({ metadata, spec }: Stored<Pod>): void => {
+    if (metadata.labels?.[LABEL.satellite] && spec?.nodeName && !spec.hostNetwork) queues.stopped.add(spec.nodeName);
+  };
+  caches.pods.onChange((current, previous) => {
+    const goesOn = current?.metadata.uid === previous?.metadata.uid && !current?.metadata.deletionTimestamp;
+    if (previous && !previous.metadata.deletionTimestamp && !goesOn) stopping(previous);
+  });
+  for (const pod of caches.pods.list()) if (pod.metadata.deletionTimestamp) stopping(pod);
 
   linstor.onNode = (name, asked) => {
     // A reconciler that is woken by its own writes would retry a failing one with no back-off.

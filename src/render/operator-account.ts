@@ -66,7 +66,8 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule("", "pods", [...READ, ...APPLY]),
       // A WebSocket upgrade is a GET, and newer API servers ask for `create` as well.
       rule("", ["pods/exec", "pods/portforward"], ["get", "create"]),
-      rule("coordination.k8s.io", "leases", ["create"]),
+      // Planned restarts are announced in Leases, one for each node.
+      rule("coordination.k8s.io", "leases", ["create", "list", "delete"]),
       rule("coordination.k8s.io", "leases", ["get", "update"], [OPERATOR_LEASE]),
     ],
   });

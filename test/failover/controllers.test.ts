@@ -11,7 +11,7 @@ import { useResource } from "../support/control-plane.ts";
 import { program } from "../support/programs.ts";
 import { DRIVER, podSpec, workload } from "./objects.ts";
 
-const GROUPS = ["statefulset", "deployment", "controllers", "partition"];
+const GROUPS = ["statefulset", "deployment", "controllers", "partition", "restart"];
 const groupOf = (node = "") => node.split("-")[0];
 const slowly = { intervalMs: 100, timeoutMs: 240_000 };
 
@@ -40,7 +40,7 @@ const cluster = useResource(async () => {
   );
   const ready = (pattern) =>
     started.pods.informer.list().filter((pod) => pattern.test(pod.metadata.name) && currentlyReady(pod));
-  await until(() => ready(/^(linstor-(satellite|controller|csi-controller)|ha-controller)/).length === 26, slowly);
+  await until(() => ready(/^(linstor-(satellite|controller|csi-controller)|ha-controller)/).length === 32, slowly);
   return { ...started, volumes, ready };
 });
 
@@ -118,12 +118,30 @@ describe.concurrent("after a fault", { timeout: 600_000 }, () => {
     await expect.poll(() => actionsOn("controllers")).toEqual(["ReleasedVolume"]);
   });
 
-  test("and so does one whose live node is cut off from storage", async ({ expect }) => {
+  test("and so does one whose live node is cut off, while one whose satellite restarts for longer stays", async ({
+    expect,
+  }) => {
+    const node = await deploy("StatefulSet", "restart");
+    const [{ metadata }] = cluster.ready(/^restart-/);
+    const actions = async (name) =>
+      (await cluster.client.list(kinds.Event, { fieldSelector: `regarding.name=${name}` })).map(({ action }) => action);
+    const release = cluster.pods.hold((pod) => pod.metadata.name.startsWith(`linstor-satellite.${node}`));
+    await cluster.kubectl("-n", cluster.namespace, "rollout", "restart", `daemonset/linstor-satellite.${node}`);
+    await expect.poll(() => actions(metadata.name)).toContain("SatelliteRestart");
+
     const first = await deploy("StatefulSet", "partition");
     await cut(first, "storage");
     await running("partition", first);
     await expect.poll(() => actionsOn("partition")).toContain("ForcedVolumeDemotion");
     await cut(first, null);
     await whole("partition");
+
+    release();
+    await running("restart");
+    expect(cluster.ready(/^restart-/).map((pod) => pod.metadata.uid)).toEqual([metadata.uid]);
+    expect([await actionsOn("restart"), await actions(node)]).toEqual([
+      [],
+      expect.not.arrayContaining(["TaintedNode"]),
+    ]);
   });
 });

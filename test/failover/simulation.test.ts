@@ -2,6 +2,7 @@
 
 import { expect, onTestFinished, test } from "vitest";
 import { KubeError } from "../../src/kube/errors.ts";
+import { RESTART_LIMIT_MS } from "../../src/render/restart-lease.ts";
 import { sleep } from "../../src/runtime/clock.ts";
 import { sized } from "../support/size.ts";
 import { inUse, LOST_QUORUM, ownedPod } from "./objects.ts";
@@ -181,6 +182,11 @@ async function simulate(seed: number, tally) {
     [() => NODES.forEach(disconnect), () => NODES.forEach(connect)],
     [() => Object.assign(trouble, { errors: 0.2 }), () => Object.assign(trouble, { errors: 0 })],
     [() => Object.assign(trouble, { stale: 0.5 }), () => Object.assign(trouble, { stale: 0 })],
+    // A satellite's restart, which may run out of time.
+    [
+      (node) => [world.announceRestart(node, RESTART_LIMIT_MS - random.upTo(30_000)), world.isolate(node)],
+      (node) => [world.isolate(node, true), clock.after(12_000, () => world.withdrawRestart(node))],
+    ],
   ];
   // With --fail-over-unsafe-pods, a silent kubelet is a documented way to lose a pod that can write.
   if (policy.unsafePods) for (const index of [8, 6, 3]) faults.splice(index, 1);

@@ -2,6 +2,7 @@ import { setMaxListeners } from "node:events";
 import { nodeFacts } from "../../src/decide/failover/objects.ts";
 import { DrbdMonitor } from "../../src/drbd/monitor.ts";
 import { Agent } from "../../src/failover/agent.ts";
+import { restartLease, restartLeaseName } from "../../src/render/restart-lease.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { Dump } from "../../src/sandbox/volumes/dump.ts";
 import { Replication } from "../../src/sandbox/volumes/replication.ts";
@@ -80,7 +81,16 @@ export function createWorld(names: string[], { policy = {}, detectionMs = () => 
         failedOver: (how, ms) => world.failOvers.push({ how, ms }),
       };
       const agent = new Agent({
-        ...{ clock, log, observer, dryRun, nodeName: name, drbd: monitor, policy: { ...DEFAULTS, ...policy } },
+        ...{
+          clock,
+          log,
+          observer,
+          dryRun,
+          nodeName: name,
+          namespace: "zea",
+          drbd: monitor,
+          policy: { ...DEFAULTS, ...policy },
+        },
         cluster: api.clusterFor(name, network, onSend),
         satelliteSelector: "app.kubernetes.io/component=linstor-satellite",
       });
@@ -114,6 +124,12 @@ export function createWorld(names: string[], { policy = {}, detectionMs = () => 
     isolate(name, up = false) {
       for (const other of names) drbd.setLink(name, other, up);
     },
+    /** As the operator does before it deletes the node's satellite pod. */
+    announceRestart(name, agoMs = 0) {
+      const lease = restartLease(name, "zea", { metadata: {} });
+      return api.put({ ...lease, metadata: { ...lease.metadata, creationTimestamp: api.serverTime(-agoMs) } });
+    },
+    withdrawRestart: (name) => api.remove("Lease", restartLeaseName(name)),
 
     /** A volume on the first three nodes. */
     addVolume(name, { resource = name, replicas = {}, ...options } = {}) {

@@ -74,6 +74,7 @@ const PROGRAMS = {
       "operator/removal/metadata.ts patch": "linstorclusters,linstorsatellites",
       "operator/removal/node.ts get": "linstorclusters",
       "operator/removal/remove.ts get": "linstorclusters",
+      "operator/rollout/announcements.ts create": "leases",
       "operator/rollout/module.ts patch": "linstorsatellites",
       "operator/status.ts patch": PIRAEUS.replace(/\w+/g, "$&/status"),
       "operator/takeover/predecessor.ts list": "linstorclusters",

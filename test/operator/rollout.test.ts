@@ -1,6 +1,7 @@
 // With the real controller manager, whose marks on pods and DaemonSets the rollout goes by.
 import { afterEach, beforeAll, expect, test } from "vitest";
 import { kinds } from "../../src/kube/resources.ts";
+import { RESTART_LABEL, restartLeaseName } from "../../src/render/restart-lease.ts";
 import { issueCertificate } from "../../src/runtime/x509.ts";
 import { useCluster } from "../support/cluster.ts";
 import {
@@ -27,6 +28,11 @@ const replaced = (before) => names.filter((_, index) => uids()[index] !== before
 const isSatellite = (pod) => pod.metadata.labels["app.kubernetes.io/component"] === "linstor-satellite";
 const change = (value) => configuration("change", { podTemplate: { metadata: { labels: { change: value } } } });
 const inNamespace = (name) => ({ name, namespace: cluster.namespace });
+
+const announced = async () =>
+  (await cluster.client.list(kinds.Lease, { namespace: cluster.namespace, labelSelector: RESTART_LABEL })).map(
+    ({ spec }) => spec.holderIdentity,
+  );
 
 let spec = {};
 function configure(changes) {
@@ -75,6 +81,35 @@ test("a change goes in waves that wait for the resync, also across an operator's
   await configure({ rollout: undefined });
   await completed(before);
   expect((await rollout()).wave).toBe(3);
+
+  const writes = await cluster.plane.writesBy(cluster.operatorAccount.user);
+  for (const node of names) {
+    const own = ({ resource, name }) =>
+      resource === "pods" ? name?.startsWith(`linstor-satellite.${node}`) : name === restartLeaseName(node);
+    const [first, second] = writes.filter(own).map(({ verb, resource }) => `${verb} ${resource}`);
+    expect([first, second]).toEqual(["create leases", "delete pods"]);
+  }
+});
+
+test("a pod that is deleted by hand is announced too, until its node has rejoined, whichever operator sees that", async () => {
+  const lease = () => cluster.client.get(kinds.Lease, inNamespace(restartLeaseName("node-2")));
+  await expect.poll(announced).toEqual([]);
+  const release = cluster.pods.hold(isSatellite);
+  const replace = async () => {
+    const { metadata } = podOf(cluster, "node-2");
+    await cluster.client.delete(kinds.Pod, metadata);
+    await expect.poll(() => podOf(cluster, "node-2")?.metadata.uid ?? metadata.uid).not.toBe(metadata.uid);
+  };
+  await replace();
+  await expect.poll(announced).toEqual(["node-2"]);
+  const { uid } = (await lease()).metadata;
+  await replace();
+  await cluster.restartOperator();
+  await resyncs(cluster);
+  expect((await lease()).metadata.uid).toBe(uid);
+  release();
+  await expect.poll(announced).toEqual([]);
+  await cluster.untilReady();
 });
 
 test("a wave that fails stops the rollout, and takes the fix first", async () => {

@@ -3,13 +3,14 @@ import { Command, InvalidArgumentError, Option } from "commander";
 import { runFailover } from "../../failover/start.ts";
 import { parseDuration } from "../../kube/model/duration.ts";
 import { isDnsSubdomain, parseSelector } from "../../kube/model/labels.ts";
-import { COMPONENT, LABEL } from "../../render/names.ts";
+import { COMPONENT, DEFAULT_NAMESPACE, LABEL } from "../../render/names.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
 import { addressFlag, booleanFlag, durationFlag, durationOption, parseGoFlags } from "../go-flags.ts";
 import { refuseIdentityFlags } from "../identity-flags.ts";
+import { namespaceName } from "../namespace.ts";
 import { findCluster, runService } from "../service.ts";
 
 type Flags = {
@@ -24,6 +25,7 @@ type Flags = {
   disableNodeTaints: boolean;
   dryRun: boolean;
   healthBindAddress: BindAddress | "";
+  namespace?: string;
   kubeconfig?: string;
   context?: string;
   server?: string;
@@ -78,6 +80,7 @@ const command: Command = new Command("zea failover")
       .argParser(addressFlag)
       .default({ port: 8000 }, ":8000"),
   )
+  .option("-n, --namespace <name>", "where the operator announces restarts; default: the pod's own", namespaceName)
   .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
   .option("--context <name>", "the kubeconfig's context to use")
   .option("-s, --server <url>", "reach the API server here", serverFlag)
@@ -86,7 +89,6 @@ const command: Command = new Command("zea failover")
 // Accepted so that Piraeus's DaemonSets start unchanged. Nothing is polled or resynced, and a kubeconfig says the rest.
 const ignored = [
   ...["drbd-status-interval", "resync-interval"].map((flag) => duration(`--${flag}`, "", 0)),
-  new Option("-n, --namespace <ignored>"),
   ...["insecure-skip-tls-verify", "disable-compression"].map((flag) => new Option(`--${flag} [ignored]`)),
   ...["cache-dir", "certificate-authority", "request-timeout", "tls-server-name", "vmodule"].map(
     (flag) => new Option(`--${flag} <ignored>`),
@@ -117,6 +119,7 @@ await runService(log, async (signal) => {
     {
       access,
       nodeName,
+      namespace: flags.namespace ?? access.namespace ?? DEFAULT_NAMESPACE,
       drbdsetup: "drbdsetup",
       policy: {
         failOverMs: flags.failOverTimeout,

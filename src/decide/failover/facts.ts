@@ -16,8 +16,6 @@ export type Policy = {
 
 /** `may_promote` flickers for up to 0.8 s. */
 export const SETTLE_MS = 1_000;
-/** Each resource notices a loss on its own timer, at most 11 s after the fault with DRBD's defaults. */
-export const DETECTION_MS = 12_000;
 
 /** What every judgement starts from. `now` is on the clock of the times in `drbd`. */
 export type View = { drbd: DrbdState; now: number; policy: Policy };

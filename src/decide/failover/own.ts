@@ -14,7 +14,8 @@ import {
   type View,
   type Volume,
 } from "./facts.ts";
-import { judgeTaints, type OwnFacts } from "./taints.ts";
+import { pausedNotices } from "./restarts.ts";
+import { judgeTaints, type OwnFacts, pausedBy } from "./taints.ts";
 
 /** Since when a resource has been of no use on this node. A deliberate suspension is no fault. */
 export function downSince({ suspended, suspendedSince, failingSince, noQuorumSince }: Resource): number | undefined {
@@ -37,7 +38,9 @@ export function judgeOwn(view: View, facts: OwnFacts): Verdict {
     if (since === undefined) continue;
     const inUse = resource.role === "Primary" || facts.pods.some((pod) => resourcesOf(pod).includes(resource.name));
     verdict.againMs = Math.min(verdict.againMs, inUse ? paceMs(now - since, policy) : policy.reconcileMs);
-    demote(resource, view, facts, verdict);
+    const restart = pausedBy(resource, view, facts);
+    if (!restart) demote(resource, view, facts, verdict);
+    else if (resource.failingSince === undefined) verdict.notices.push(...pausedNotices(resource, facts.pods, restart));
   }
   for (const pod of facts.pods) evict(pod, view, facts, verdict);
   return verdict;

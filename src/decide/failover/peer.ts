@@ -1,10 +1,10 @@
 /** The judgement of a survivor on a peer that DRBD has lost. */
+import { DETECTION_MS } from "../../drbd/model/state.ts";
 import type { Named } from "../../kube/model/object.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
-import { isStranded, lossesOf, peerOf } from "./evidence.ts";
+import { isStranded, type Loss, lossesOf, peerOf } from "./evidence.ts";
 import { blocked, exemptionOf, leftAlone, namesOf } from "./exemptions.ts";
 import {
-  DETECTION_MS,
   emptyVerdict,
   hasLasted,
   type NodeFacts,
@@ -22,6 +22,7 @@ import { msUntilDead, type Signs } from "./liveness.ts";
 import { copyRecord, formatRecord, LOST_QUORUM, lostByKey, withTaint } from "./marks.ts";
 import { inUseName } from "./objects.ts";
 import { isVouchedFor, rule, type Scene } from "./pod.ts";
+import { canWait } from "./restarts.ts";
 import { allConfirmed, type Hearing, isTurnToSpeak, WITNESS_MS } from "./witnesses.ts";
 
 export type PeerFacts = Signs & {
@@ -32,6 +33,9 @@ export type PeerFacts = Signs & {
   survivor: string;
   node: NodeFacts | undefined;
   serverNow: number;
+  /** Whether the satellite at either end is being restarted on purpose, as of `askedAt` on the agent's clock. */
+  restarting: boolean;
+  askedAt: number;
   /** Those that have not finished. */
   pods: PodFacts[];
   /** What the node still holds of the resources that could be taken over. A deleted Node's come with `attachment`. */
@@ -51,13 +55,19 @@ export function judgePeer(view: View, facts: PeerFacts): Verdict {
   const dead = untilDeadMs === 0;
   const verdict = emptyVerdict(policy.reconcileMs);
   const waitMs = dead ? SETTLE_MS : Math.max(policy.failOverMs, SETTLE_MS);
-  const ripe = new Map([...losses].filter(([, { since }]) => hasLasted(since, waitMs, now, verdict)));
+  const used = new Set(facts.pods.flatMap(resourcesOf));
+  const isPlanned = ({ resource, since }: Loss): boolean =>
+    // A restart that was announced after the question can be behind a loss that came after it too.
+    (facts.restarting || since > facts.askedAt) &&
+    canWait(resource, drbd.settings.get(resource.name), used.has(resource.name), facts.node?.record);
+  const ripe = new Map(
+    [...losses].filter(([, loss]) => hasLasted(loss.since, waitMs, now, verdict) && (dead || !isPlanned(loss))),
+  );
   const scene: Scene = { ...view, ...facts, dead, losses, ripe };
   const lookIn = (ms: number): void => {
     verdict.againMs = Math.min(verdict.againMs, ms);
   };
 
-  const used = new Set(facts.pods.flatMap(resourcesOf));
   const fenced = [...losses.values()].filter((loss) => loss.fenced);
   const awaited = fenced.filter(({ resource }) => used.has(resource.name) || isHeld(resource.name, facts));
   if (!dead && awaited.length > 0) lookIn(untilDeadMs);

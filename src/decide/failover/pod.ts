@@ -1,8 +1,10 @@
 /** Whether one pod on a lost peer may be moved. */
+
 import { quorumFences } from "../../drbd/model/settings.ts";
+import { DETECTION_MS } from "../../drbd/model/state.ts";
 import { type Loss, peerOf, showsCutOff } from "./evidence.ts";
 import { type Exemption, exemptionOf, namesOf, notStarted, stillLive, withoutQuorum } from "./exemptions.ts";
-import { DETECTION_MS, type NodeFacts, type PodFacts, type View, type Volume } from "./facts.ts";
+import type { NodeFacts, PodFacts, View, Volume } from "./facts.ts";
 import { inUseName } from "./objects.ts";
 import { allConfirmed, type Hearing, hear, WITNESS_MS } from "./witnesses.ts";
 

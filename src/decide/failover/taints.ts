@@ -25,6 +25,9 @@ import {
   withoutTaint,
   withTaint,
 } from "./marks.ts";
+import { canWait, type Restart } from "./restarts.ts";
+
+export type LostPeer = { dead: boolean; restart: Restart | undefined; noQuorum: ReadonlyMap<string, string> };
 
 export type OwnFacts = {
   node: NodeFacts;
@@ -32,12 +35,14 @@ export type OwnFacts = {
   pods: PodFacts[];
   serverNow: number;
   ownHeartbeat: Heartbeat | undefined;
+  /** That of this node's satellite. */
+  restart: Restart | undefined;
   /** A PersistentVolume of each resource that is down here. One that has none is not Kubernetes's. */
   volumes: ReadonlyMap<string, Volume>;
   /** The resources in the node's record whose PersistentVolume is gone. */
   deleted: ReadonlySet<string>;
   /** The lost peers of resources without quorum, by DRBD's name. */
-  peers: ReadonlyMap<string, { dead: boolean; noQuorum: ReadonlyMap<string, string> }>;
+  peers: ReadonlyMap<string, LostPeer>;
 };
 
 /** How long a node with no resource at all is taken to be waiting for LINSTOR to bring them up. */
@@ -86,7 +91,10 @@ export function judgeTaints(view: View, facts: OwnFacts, verdict: Verdict): Step
     const elsewhere = mayHaveQuorumElsewhere(resource, facts.peers);
     suspected ||= elsewhere;
     if (!hasLasted(noQuorumSince, policy.failOverMs, now, verdict)) continue;
-    record.noQuorum.set(name, volume);
+    const paused = pausedBy(resource, view, facts);
+    // The peer that restarts may not be the only cause, and survivors need this word to tell.
+    if (!paused || !facts.restart) record.noQuorum.set(name, volume);
+    if (paused) continue;
     const used = facts.pods.some((pod) => resourcesOf(pod).includes(name));
     const evicting = used && (record.promotable.has(name) || drbd.settings.get(name)?.onNoQuorum === "io-error");
     // Peers that lost quorum at the same time are saying so just now. Only an eviction cannot wait for that.
@@ -117,6 +125,14 @@ export function judgeTaints(view: View, facts: OwnFacts, verdict: Verdict): Step
     (name) => facts.volumes.has(name) || node.record.taintedFor.has(name),
   );
   return [{ do: "mark", node, taints, record, why, resources, notices }];
+}
+
+/** The planned restart, here or on a peer, that a resource which is down is waiting for. */
+export function pausedBy(resource: Resource, { drbd }: View, facts: OwnFacts): Restart | undefined {
+  const used = facts.pods.some((pod) => resourcesOf(pod).includes(resource.name));
+  if (!canWait(resource, drbd.settings.get(resource.name), used, facts.node.record)) return undefined;
+  const lost = [...resource.peers.values()].filter(({ lostSince }) => lostSince !== undefined);
+  return facts.restart ?? lost.map(({ name }) => facts.peers.get(name)?.restart).find(Boolean);
 }
 
 /** A new replica has no quorum until LINSTOR has set up its peers. */

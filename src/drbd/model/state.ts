@@ -1,6 +1,9 @@
 import { type DrbdEvent, UntrustedState } from "./events.ts";
 import type { Settings } from "./settings.ts";
 
+/** Each resource notices a loss on its own timer, at most 11 s after the fault with DRBD's defaults. */
+export const DETECTION_MS = 12_000;
+
 export type Device = { disk: string; quorum: boolean; open: boolean; client: boolean };
 
 export type Peer = {

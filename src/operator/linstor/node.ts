@@ -1,3 +1,4 @@
+import { reroutes } from "../../decide/networks.ts";
 import { interfaceRecord, interfaceSteps, movesSatellite } from "../../decide/node.ts";
 import { propertyDifference, recorded } from "../../decide/properties.ts";
 import type { LinstorNode, Properties } from "../../linstor/model/objects.ts";
@@ -23,7 +24,7 @@ export async function registerNode(
 
 /** The writes that the node needs, or undefined if it is as wanted. What is undefined is left as it is. */
 export function nodeUpdate(
-  { linstor, log, signal }: Context,
+  { linstor, reports, log, signal }: Context,
   node: LinstorNode,
   interfaces: InterfaceRequest[] | undefined,
   properties: Properties | undefined,
@@ -36,6 +37,8 @@ export function nodeUpdate(
   if (steps.length === 0 && !difference) return undefined;
 
   return async () => {
+    // A new interface takes the traffic if its name sorts first.
+    if (steps.length > 0 || reroutes(difference)) await reports.beforeRerouting([name.toLowerCase()]);
     for (const step of steps) {
       if (step.act === "delete") await linstor.client.deleteInterface(name, step.name, { signal });
       else if (step.act === "create") await linstor.client.createInterface(name, step.wanted, { signal });

@@ -1,6 +1,7 @@
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { unmet } from "../../decide/findings.ts";
 import { recordsOfNewPool, writeRecords } from "../../decide/growth.ts";
+import { reroutes } from "../../decide/networks.ts";
 import { judgeConnection } from "../../decide/node.ts";
 import { podAddresses } from "../../decide/pods.ts";
 import {
@@ -189,6 +190,7 @@ class PoolWork {
   async #setProperties(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
     const interfaces = this.#context.linstor.node(this.#node)?.node.net_interfaces ?? [];
     const { difference, missing: name } = poolProperties(wanted, pool, interfaces);
+    if (reroutes(difference)) await this.#context.reports.beforeRerouting([this.#node]);
     if (difference) await writeProperties(difference, (change) => this.#modify(pool.storage_pool_name, change));
     if (name === undefined) return undefined;
     const declared = this.#site.satellite.spec?.networkInterfaces?.some((one) => sameName(one.name, name));

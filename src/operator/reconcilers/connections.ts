@@ -2,6 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import { isError } from "../../api/problem.ts";
 import { type ConnectionPlan, type Peer, planningSteps } from "../../decide/connections.ts";
 import { allOf, met, unknown, unmet } from "../../decide/findings.ts";
+import { reroutes } from "../../decide/networks.ts";
 import { LAST_APPLIED } from "../../decide/properties.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Next } from "../../kube/queue.ts";
@@ -57,6 +58,9 @@ export function connectionReconciler(context: Context): () => Promise<Next> {
 
     const plan = await withPauses(planningSteps(resources, peersOf(context), known.stored), signal);
     if (plan.writes.length > 0) known = undefined;
+    await context.reports.beforeRerouting(
+      plan.writes.flatMap(({ a, b, difference }) => (reroutes(difference) ? [a, b] : [])),
+    );
     const failures = await carryOut(context, plan.writes);
     await report((name) => judge(plan, failures, name));
     return failures.length > 0 ? "retry" : later;

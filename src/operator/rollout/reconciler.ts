@@ -12,6 +12,8 @@ import type { Context } from "../context.ts";
 import { daemonSetOf } from "../reconcilers/satellite-pod.ts";
 import { versionOf } from "../reports.ts";
 import { writeStatus } from "../status.ts";
+import { agentsGap } from "./agents.ts";
+import type { Announcements } from "./announcements.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
 import { unloadModule, wantsReload } from "./module.ts";
 import { Survey } from "./survey.ts";
@@ -23,8 +25,10 @@ const PACE = { width: 16, afterFailure: "goOn" } as const;
 export class Rollout {
   readonly #context: Context;
   readonly #survey: Survey;
+  readonly #announcements: Announcements;
 
-  constructor(context: Context) {
+  constructor(context: Context, announcements: Announcements) {
+    this.#announcements = announcements;
     this.#context = context;
     this.#survey = new Survey(context);
   }
@@ -58,9 +62,9 @@ export class Rollout {
     // Drains are recorded on the same object, so one that was let through before the wave was published shows now.
     if ([...this.#goingDown()].some((name) => !draining.has(name))) return { afterMs: 0 };
     await eachAtOnce(step.swap, PACE, (name) => this.#swap(name));
-    await eachAtOnce(step.repair, PACE, (name) => this.#restart(cluster, name, false));
+    await eachAtOnce(step.repair, PACE, (name) => this.#restart(cluster, name, "repair", false));
     await eachAtOnce(step.wave, PACE, (name) =>
-      this.#restart(cluster, name, layout !== undefined && !openVolume(layout, name)),
+      this.#restart(cluster, name, "wave", layout !== undefined && !openVolume(layout, name)),
     );
     // A resync ends without an event.
     return step.phase === "Complete"
@@ -97,7 +101,7 @@ export class Rollout {
     const controller = caches.deployments.get(COMPONENT.controller);
     const gap = controller && deploymentGap(controller);
     // One that is about to be replaced could not tell the peers of a new pod its address.
-    return reports.turns.wavesWaitFor ?? (gap && `waiting for LINSTOR's controller, which ${gap}`);
+    return reports.turns.wavesWaitFor ?? (gap && `waiting for LINSTOR's controller, which ${gap}`) ?? agentsGap(caches);
   }
 
   /** Before any pod is touched, since the drain guard and a restarted operator learn of a wave from the status. */
@@ -136,13 +140,15 @@ export class Rollout {
     if (pod && daemonSet) await swapImage(this.#context, pod, daemonSet);
   }
 
-  async #restart(cluster: LinstorCluster, name: string, mayReload: boolean): Promise<void> {
+  async #restart(cluster: LinstorCluster, name: string, as: "wave" | "repair", mayReload: boolean): Promise<void> {
     const context = this.#context;
     const { caches, reports, client, applier, events, log, signal } = context;
     const satellite = caches.satellites.get(name);
     const [pod] = satellite ? caches.satellitePods(satellite) : [];
     if (!satellite || !pod) return;
-    if (mayReload && wantsReload(context, cluster, satellite)) await unloadModule(context, satellite, pod);
+    const reloads = mayReload && wantsReload(context, cluster, satellite);
+    if (reloads || !pod.spec?.hostNetwork) await this.#announcements.announce(name, as === "wave");
+    if (reloads) await unloadModule(context, satellite, pod);
 
     const retired = caches.daemonSets.get(reports.satellites.get(name)?.retired ?? "");
     // Noted first: a deletion that gets no answer may have happened.

@@ -96,8 +96,7 @@ export class Survey {
       overdue: false,
     };
 
-    const machineDown = caches.nodes.get(name)?.status?.conditions?.some((ready) => ready.status !== "True") ?? true;
-    if (machineDown || known?.node.flags.includes("EVICTED")) return { ...described, state: "away" };
+    if (!caches.isNodeUp(name) || known?.node.flags.includes("EVICTED")) return { ...described, state: "away" };
     // Its replicas have been taken down, and only a new pod brings them back.
     if (pod && reloadBegun(satellite, pod))
       return { ...described, outdated: true, image: undefined, state: "unstarted" };

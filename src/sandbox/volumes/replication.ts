@@ -4,7 +4,7 @@ import { type Carries, describe, isWritable, mayPromote, type Replica, type Simu
 export type ReplicationOptions = {
   clock: Clock;
   /** How long one end of one connection takes to notice that the other is gone. */
-  detectionMs(): number;
+  detectionMs(node: string): number;
   /** Gets a node's lines of `events2`. */
   print(node: string, lines: string[]): void;
 };
@@ -170,7 +170,12 @@ export class Replication {
     for (const [a, b] of pairs.filter((pair) => !this.#carries(...pair))) {
       const key = `${resource.name} ${a.id} ${b.id}`;
       if (a.sees.has(b)) {
-        this.#later(resource, `lose ${key}`, this.#options.detectionMs, () => this.#carries(a, b) || a.sees.delete(b));
+        this.#later(
+          resource,
+          `lose ${key}`,
+          () => this.#options.detectionMs(a.node),
+          () => this.#carries(a, b) || a.sees.delete(b),
+        );
       } else if (this.#reaches(a, b)) {
         this.#later(
           resource,

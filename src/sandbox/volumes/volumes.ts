@@ -100,7 +100,7 @@ export async function runVolumes(sandbox: Sandbox, options: VolumeOptions): Prom
         kubeconfig,
         node,
         drbdsetup,
-        args,
+        args: [...(args ?? []), `--namespace=${sandbox.namespace}`],
       });
       const { crashed } = machine.agent;
       crashed.addEventListener("abort", () => options.report(crashed.reason.message));
@@ -114,6 +114,22 @@ export async function runVolumes(sandbox: Sandbox, options: VolumeOptions): Prom
   });
 
   const cutOf = (node: string): string | undefined => nodes.informer.get(node)?.metadata.labels?.[CUT_LABEL];
+  /** On the pod network, DRBD's connections end with the satellite's pod. */
+  const unplugged = new Set<string>();
+  const relink = (name: string): void => {
+    const isLinked = (node: string): boolean => cutOf(node) !== "storage" && !unplugged.has(node);
+    for (const { metadata: other } of nodes.informer.list())
+      replication.setLink(name, other.name, isLinked(name) && isLinked(other.name));
+  };
+  pods.informer.onChange((current, previous) => {
+    const pod = current ?? previous;
+    const node = pod?.spec?.nodeName;
+    if (!pod || !node || componentOf(pod) !== COMPONENT.satellite) return;
+    const ended = !current || current.metadata.deletionTimestamp;
+    if (ended && !pod.spec?.hostNetwork) unplugged.add(node);
+    if (running(COMPONENT.satellite).some(({ spec }) => spec?.nodeName === node)) unplugged.delete(node);
+    relink(node);
+  });
   nodes.informer.onChange((current, previous) => {
     const [name = "", cut] = [current?.metadata.name, current?.metadata.labels?.[CUT_LABEL]];
     if (!current || cut === previous?.metadata.labels?.[CUT_LABEL]) return;
@@ -125,10 +141,7 @@ export async function runVolumes(sandbox: Sandbox, options: VolumeOptions): Prom
     }
     nodes.setPower(name, cut !== "power");
     replication.setRunning(name, cut !== "power");
-    for (const { metadata: other } of nodes.informer.list()) {
-      const up = cut !== "storage" && cutOf(other.name) !== "storage";
-      replication.setLink(name, other.name, up);
-    }
+    relink(name);
     listing?.setCutOff(name, cut === "power" || cut === "storage");
     const said = cut === "power" ? "has lost power" : cut === "storage" ? "has lost its DRBD links" : "is whole";
     const hint = cut && said === "is whole" ? `: ${CUT_LABEL} must be power or storage` : "";

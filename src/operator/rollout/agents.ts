@@ -1,0 +1,27 @@
+/** Which fail-over agent would see a satellite restart. */
+import type { PodSpec } from "../../kube/model/types.generated.ts";
+import { AGENT_COMMAND, COMPONENT } from "../../render/names.ts";
+import { some } from "../../runtime/model/words.ts";
+import type { Caches } from "../caches.ts";
+
+const NAME = COMPONENT.haController;
+
+function agentIn(spec: PodSpec | undefined): { image: string | undefined; isZeas: boolean } | undefined {
+  const container = spec?.containers.find(({ name }) => name === NAME);
+  return container && { image: container.image, isZeas: container.command?.join() === AGENT_COMMAND.join() };
+}
+
+export function wantedAgent({ daemonSets }: Caches): ReturnType<typeof agentIn> {
+  return agentIn(daemonSets.get(NAME)?.spec?.template.spec);
+}
+
+/** An agent that is about to be replaced, as after a take-over or an upgrade of Zea, may not know to wait. */
+export function agentsGap(caches: Caches): string | undefined {
+  const wanted = wantedAgent(caches);
+  if (!wanted?.isZeas) return undefined;
+  const behind = caches.componentPods(NAME).flatMap(({ spec }) => {
+    const node = spec?.nodeName ?? "";
+    return caches.isNodeUp(node) && agentIn(spec)?.image !== wanted.image ? [node] : [];
+  });
+  return behind.length > 0 ? `waiting for DaemonSet ${NAME} to replace its pod on ${some(behind.sort())}` : undefined;
+}
