@@ -3,10 +3,12 @@ import { clusterKind, type LinstorCluster } from "../api/cluster.ts";
 import { configurationKind, type LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import { connectionKind } from "../api/connection.ts";
 import { apiVersion } from "../api/fields.ts";
+import { newerInStorageClass } from "../api/rules/since.ts";
 import { type LinstorSatellite, satelliteKind } from "../api/satellite.ts";
-import type { KubeObject } from "../kube/model/object.ts";
-import type { ConfigMap } from "../kube/model/types.generated.ts";
+import { type KubeObject, refOf } from "../kube/model/object.ts";
+import type { ConfigMap, StorageClass } from "../kube/model/types.generated.ts";
 import { distinct, renderAll } from "../render/all.ts";
+import { releasesIn } from "../render/compatibility.ts";
 import { loadImages } from "../render/images.ts";
 import type { RenderProblem } from "../render/rendered.ts";
 import { renderSatellite } from "../render/satellite.ts";
@@ -62,8 +64,12 @@ export function preview(read: Manifests, namespace: string): Preview {
 
   const parts = [rendered, ...handWritten];
   const satelliteNodes = nodes.filter(({ metadata }) => selected.has(metadata.name));
+  const releases = releasesIn(rendered.objects);
   const problems = [
     ...distinct(parts.flatMap((part) => part.problems)),
+    ...objectsOf<KubeObject & StorageClass>({ manifests }, "StorageClass").flatMap((one) =>
+      newerInStorageClass(one, releases).map((problem) => ({ ...problem, source: refOf(one) })),
+    ),
     ...explainSelectors(cluster, configurations, satelliteNodes, givenNodes.length > 0),
   ];
   const sources = new Map(manifests.map((manifest) => [manifest.subject, manifest]));

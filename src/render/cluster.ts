@@ -1,10 +1,12 @@
 import { type ClusterSpec, componentFields, type LinstorCluster } from "../api/cluster.ts";
 import { type Problem, warning } from "../api/problem.ts";
+import { newerInCluster } from "../api/rules/since.ts";
 import { type KubeObject, refOf } from "../kube/model/object.ts";
+import { releaseOf } from "../kube/model/release.ts";
 import { quoted } from "../patch/failure.ts";
 import { podTemplatePatch } from "../patch/forms.ts";
 import { build, listedPatches, type PlacedPatch } from "./build.ts";
-import { refuseUnfitDriver } from "./compatibility.ts";
+import { refuseUnfitDriver, releasesIn } from "./compatibility.ts";
 import { affinityController } from "./components/affinity-controller.ts";
 import { controller } from "./components/controller.ts";
 import { csiController } from "./components/csi-controller.ts";
@@ -79,10 +81,13 @@ export function renderCluster(cluster: LinstorCluster, settings: RenderSettings)
   });
   fitToOlderImages(rendered.objects, settings.images.inheritance);
   gateGroupSnapshots(rendered.objects, settings.groupSnapshotApis ?? []);
-  refuseUnfitDriver(rendered, cluster, settings);
+  const releases = releasesIn(rendered.objects);
+  if (spec.externalController) releases.linstor = releaseOf(settings.externalVersion);
+  refuseUnfitDriver(rendered, cluster, releases.linstor);
+  const remarks = [...contestedSecrets(rendered.objects), ...newerInCluster(spec, releases)];
   rendered.problems.push(
     ...settings.images.problems.filter(({ severity }) => severity === "warning"),
-    ...contestedSecrets(rendered.objects).map((problem) => ({ ...problem, source: refOf(cluster) })),
+    ...remarks.map((problem) => ({ ...problem, source: refOf(cluster) })),
   );
   return rendered;
 }

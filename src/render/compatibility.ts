@@ -1,13 +1,13 @@
 /** Which versions work together. Finished objects are judged, so it makes no difference who chose an image. */
 import type { LinstorCluster } from "../api/cluster.ts";
 import { error } from "../api/problem.ts";
+import type { Releases } from "../api/rules/since.ts";
 import { type KubeObject, refOf } from "../kube/model/object.ts";
-import { imageRelease, isOlder, releaseOf } from "../kube/model/release.ts";
+import { imageRelease, isOlder } from "../kube/model/release.ts";
 import { some } from "../runtime/model/words.ts";
 import { containersOf } from "./loose.ts";
 import { COMPONENT } from "./names.ts";
 import type { Rendered, RenderProblem } from "./rendered.ts";
-import type { RenderSettings } from "./settings.ts";
 
 /** The container of linstor-csi, in the CSI controller and in the node plugin. */
 export const DRIVER = "linstor-csi";
@@ -28,6 +28,11 @@ export function controllerRelease(objects: readonly KubeObject[]): string | unde
   return objects.map((object) => releaseIn(object, COMPONENT.controller)).find(Boolean);
 }
 
+/** What the cluster's workloads run. An external controller is not among them. */
+export function releasesIn(objects: readonly KubeObject[]): Releases {
+  return { linstor: controllerRelease(objects), csi: objects.map((one) => releaseIn(one, DRIVER)).find(Boolean) };
+}
+
 /** What the driver needs, if it needs anything. */
 export function needOf(csi: string | undefined): string | undefined {
   return csi && !isOlder(csi, NEEDS.csi) ? `linstor-csi ${csi} needs LINSTOR ${NEEDS.linstor} or later` : undefined;
@@ -43,9 +48,8 @@ function incompatible(cluster: LinstorCluster, message: string, remedy: string):
 }
 
 /** Changes `rendered`: if the driver cannot work with the controller, both are blocked. */
-export function refuseUnfitDriver(rendered: Rendered, cluster: LinstorCluster, settings: RenderSettings): void {
+export function refuseUnfitDriver(rendered: Rendered, cluster: LinstorCluster, linstor: string | undefined): void {
   const external = cluster.spec?.externalController;
-  const linstor = external ? releaseOf(settings.externalVersion) : controllerRelease(rendered.objects);
   const need = rendered.objects.map((object) => unmetNeed(releaseIn(object, DRIVER), linstor)).find(Boolean);
   if (!need) return;
   const refused = rendered.objects.filter((one) => imageIn(one, DRIVER) ?? imageIn(one, COMPONENT.controller));

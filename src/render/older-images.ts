@@ -1,5 +1,6 @@
 /** Fits finished objects to images older than Zea's own. It runs after the patches, which so see the usual objects. */
 import type { ClusterSpec } from "../api/cluster.ts";
+import { NFS_SINCE } from "../api/rules/since.ts";
 import { getField } from "../kube/model/fields.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { imageRelease, isOlder } from "../kube/model/release.ts";
@@ -11,8 +12,8 @@ import { CLIENT_CERTIFICATE } from "./tls.ts";
 /** Flags that an older release exits on, or cannot serve. */
 const NEWER_FLAGS: [container: string, argument: string, since: string][] = [
   ["linstor-csi", "--node-cache-timeout=$(", "1.6.0"],
-  ["linstor-csi", "--enable-rwx=$(", "1.10.0"],
-  ["linstor-csi", "--nfs-reactor-config-map-name=$(", "1.10.0"],
+  ["linstor-csi", "--enable-rwx=$(", NFS_SINCE],
+  ["linstor-csi", "--nfs-reactor-config-map-name=$(", NFS_SINCE],
   ["linstor-csi", "--enable-consistency-groups=$(", "1.12.0"],
   ["csi-attacher", "--kube-api-qps=$(", "3.2.0"],
   ["csi-attacher", "--kube-api-burst=$(", "3.2.0"],

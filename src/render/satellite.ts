@@ -1,12 +1,15 @@
+import { newerInSatellite } from "../api/rules/since.ts";
 import type { LinstorSatellite } from "../api/satellite.ts";
+import { refOf } from "../kube/model/object.ts";
 import type { Node } from "../kube/model/types.generated.ts";
 import { upgradeLegacyPatch } from "../patch/forms.ts";
 import { build, listedPatches } from "./build.ts";
+import { releaseIn } from "./compatibility.ts";
 import { satelliteObjects } from "./components/satellite.ts";
 import type { FileMount } from "./file-mounts.ts";
 import { restartsOnDelete, staysOnNode } from "./guards.ts";
 import { chooseImages } from "./images.ts";
-import { clusterLabels, digestOf, LABEL, perNodeName } from "./names.ts";
+import { COMPONENT, clusterLabels, digestOf, LABEL, perNodeName } from "./names.ts";
 import { attachNetworks } from "./networks.ts";
 import { fitToOlderImages } from "./older-images.ts";
 import { fitToPlatform } from "./platform.ts";
@@ -44,5 +47,8 @@ export function renderSatellite(
     imageSource: spec.imageSource,
   });
   fitToOlderImages(rendered.objects, settings.images.inheritance);
+  const linstor = rendered.objects.map((object) => releaseIn(object, COMPONENT.satellite)).find(Boolean);
+  const newer = newerInSatellite(spec, { linstor });
+  rendered.problems.push(...newer.map((problem) => ({ ...problem, source: refOf(satellite) })));
   return rendered;
 }

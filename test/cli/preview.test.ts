@@ -58,6 +58,21 @@ describe("a StorageClass's pool", () => {
   ])("is not remarked on if %s", async (_, objects) => expect((await previewOf(...objects)).said).toEqual([]));
 });
 
+test("a class's parameter that needs a newer LINSTOR or driver names the version", async () => {
+  const parameters = { "qos.linbit.com/rbps": "1Mi", "property.linstor.csi.linbit.com/Luks/AllowDiscards": "true" };
+  const newer = storageClass({ xreplicasondifferent: "zone: 1", ...parameters });
+  const { said } = await previewOf(
+    cluster({ imageSource: { tag: "v1.33.3", tags: { "linstor-csi": "v1.6.5" } } }),
+    newer,
+  );
+  expect(said.map((line) => /needs (.*) or later/.exec(line)?.[1]).sort()).toEqual([
+    "LINSTOR 1.34.0",
+    "linstor-csi 1.11.3",
+    "linstor-csi 1.7.0",
+  ]);
+  expect((await previewOf(cluster({}), newer)).said).toEqual([]);
+});
+
 test("Nodes in the files replace the example nodes, with their labels and taints", async () => {
   const taints = [{ key: "dedicated", effect: "NoSchedule" }];
   const nodes = [node("a", { disk: "yes" }), node("b"), node("c", { disk: "yes" }, { taints })];

@@ -360,3 +360,15 @@ test("the last report of a satellite that is offline does not show that DRBD is 
   });
   expect(severities).toEqual(["ok", "unseen"]);
 });
+
+test("a class's parameter is judged by the LINSTOR and the driver that run", () => {
+  const parameters = { "qos.linbit.com/rbps": "1Mi", "property.linstor.csi.linbit.com/Luks/AllowDiscards": "true" };
+  const seen = seenOf([node("a")], {
+    clusters: [{ ...piraeus("LinstorCluster", {}), status: { version: "1.33.3" } }],
+    ownPods: [{ metadata: { name: "csi" }, spec: { containers: [{ name: "linstor-csi", image: "r/csi:v1.11.2" }] } }],
+    storageClasses: [{ metadata: { name: "c" }, provisioner: "linstor.csi.linbit.com", parameters }],
+  });
+  expect(trouble([...checkClasses(wantedOf(seen, []), seen)]).join("\n")).toMatch(
+    /needs linstor-csi 1.11.3 or later, and this is 1.11.2.*needs LINSTOR 1.34.0 or later, and this is 1.33.3/s,
+  );
+});

@@ -75,6 +75,22 @@ test("a satellite's own patch may not take it off the controller's version", () 
   expect(render({ controller: imagePatch("linstor-controller", "r.test/s:v1.36.0") }, satellites).problems).toEqual([]);
 });
 
+test("a field that needs a newer LINSTOR or driver names the version, where it was written", () => {
+  const properties = [{ name: "Autoplacer/MinThinFreeSpace", value: "1" }];
+  const said = (tag, csi) =>
+    render({ ...withTags({ "linstor-csi": csi }, tag), properties, nfsServer: { enabled: true } }, [
+      { properties, storagePools: [{ name: "pool", fileThinPool: {}, properties }] },
+    ]).problems.map(({ source, path, message }) => `${source.name} ${path.join(".")}: ${message}`);
+  const needs = "Autoplacer/MinThinFreeSpace needs LINSTOR 1.34.0 or later, and this is 1.33.3";
+  expect(said("v1.33.3", "v1.9.0")).toEqual([
+    `main spec.properties.0.name: ${needs}`,
+    "main spec.nfsServer: the NFS server needs linstor-csi 1.10.0 or later, and this is 1.9.0",
+    `c0 spec.properties.0.name: ${needs}`,
+    `c0 spec.storagePools.0.properties.0.name: ${needs}`,
+  ]);
+  expect([said("v1.34.0-rc.1", "v1.10.0"), said("latest", "latest")]).toEqual([[], []]);
+});
+
 test("LINSTOR may rewrite the stored versions of its CRDs", () => {
   expect(render().get("ClusterRole", "linstor-controller").rules).toContainEqual({
     apiGroups: ["apiextensions.k8s.io"],

@@ -7,8 +7,8 @@ import { parseYaml, YamlError } from "../../kube/model/yaml.ts";
 import { chooseFrom, error, type Path, type Problem, quote, warning } from "../problem.ts";
 
 export const provisioner = "linstor.csi.linbit.com";
-const propertyPrefix = `property.${provisioner}`;
-const limitPrefix = "qos.linbit.com";
+export const propertyPrefix = `property.${provisioner}`;
+export const limitPrefix = "qos.linbit.com";
 const limitNames = ["rbps", "wbps", "riops", "wiops"];
 
 /** `expected` completes "write ...", and is the reference page's description too. */

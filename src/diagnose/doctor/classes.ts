@@ -1,9 +1,13 @@
 /** StorageClasses whose volumes cannot be placed, or cannot fail over. */
 import { isLocalDriver, type LocalDriver, localNames } from "../../api/local-names.ts";
 import { chooseFrom, formatProblem } from "../../api/problem.ts";
+import { newerInStorageClass } from "../../api/rules/since.ts";
 import { checkStorageClass, parameterEntry, provisioner, replicasOf, wordsOf } from "../../api/rules/storage-class.ts";
+import { imageOf } from "../../decide/versions.ts";
 import { getField } from "../../kube/model/fields.ts";
+import { imageRelease, releaseOf } from "../../kube/model/release.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
+import { DRIVER } from "../../render/compatibility.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";
 import type { NodeNeeds, Seen, Wanted } from "./needs.ts";
@@ -17,7 +21,7 @@ export function* checkClasses(wanted: Wanted, seen: Seen): Iterable<Finding> {
     if (driver !== provisioner && !isLocalDriver(driver)) continue;
     const found = isLocalDriver(driver)
       ? [...checkLocal(say, storageClass, driver, wanted, seen)]
-      : [...checkParameters(say, storageClass), ...checkPlaces(say, storageClass, wanted, seen)];
+      : [...checkParameters(say, storageClass, seen), ...checkPlaces(say, storageClass, wanted, seen)];
     yield* found.length > 0 ? found : [say("placement", "ok", "volumes can be placed")];
     if (driver === provisioner) yield checkFailOver(say, storageClass, wanted, seen);
   }
@@ -27,8 +31,12 @@ function parameter(storageClass: StorageClass, ...names: string[]): string | und
   return parameterEntry(storageClass, ...names)?.[1];
 }
 
-function* checkParameters(say: Verdict, storageClass: StorageClass): Iterable<Finding> {
-  for (const problem of checkStorageClass(storageClass)) {
+function* checkParameters(say: Verdict, storageClass: StorageClass, seen: Seen): Iterable<Finding> {
+  const releases = {
+    linstor: releaseOf(seen.clusters?.find(({ status }) => status?.version)?.status?.version),
+    csi: seen.ownPods?.map(({ spec }) => imageRelease(imageOf(spec, DRIVER))).find(Boolean),
+  };
+  for (const problem of [...checkStorageClass(storageClass), ...newerInStorageClass(storageClass, releases)]) {
     yield say("placement", problem.severity, formatProblem(problem), RECREATE);
   }
 }

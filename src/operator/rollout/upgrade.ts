@@ -7,14 +7,13 @@ import { isError } from "../../api/problem.ts";
 import { unmet } from "../../decide/findings.ts";
 import { isReady } from "../../decide/pods.ts";
 import { degradation } from "../../decide/safety.ts";
-import { changesVersion, imageOf } from "../../decide/versions.ts";
+import { changesVersion } from "../../decide/versions.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import { type KubeObject, type ObjectRef, refOf } from "../../kube/model/object.ts";
 import { imageRelease, isOlder, releaseOf } from "../../kube/model/release.ts";
 import { renderAll } from "../../render/all.ts";
-import { DRIVER, releaseIn, unfitSatellites, unmetNeed } from "../../render/compatibility.ts";
+import { DRIVER, imageIn, releaseIn, unfitSatellites, unmetNeed } from "../../render/compatibility.ts";
 import { COMPONENT } from "../../render/names.ts";
-import type { Workload } from "../../render/stamps.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 import { describeProblems, INCOMPATIBLE, problemsOf } from "../objects.ts";
@@ -23,8 +22,8 @@ import { readLayout, withoutIgnored } from "./health.ts";
 /** The turn that `heldUpgrade` takes for an upgrade that may start. It ends once the Deployment is written. */
 export const UPGRADE = "the upgrade of LINSTOR";
 
-export function controllerImage(workload: Workload | undefined): string | undefined {
-  return imageOf(workload?.spec?.template?.spec, COMPONENT.controller);
+export function controllerImage(workload: KubeObject | undefined): string | undefined {
+  return imageIn(workload, COMPONENT.controller);
 }
 
 /** A workload that may not be written yet, and why. */
@@ -37,9 +36,9 @@ export async function heldUpgrade(
   objects: KubeObject[],
   blocked: readonly ObjectRef[],
 ): Promise<Held | undefined> {
-  const object = objects.find((one) => one.kind === "Deployment" && controllerImage(one as Workload));
-  const running = object && controllerImage(context.applier.cached(refOf(object)) as Workload | undefined);
-  const wanted = controllerImage(object as Workload | undefined);
+  const object = objects.find((one) => one.kind === "Deployment" && controllerImage(one));
+  const running = object && controllerImage(context.applier.cached(refOf(object)));
+  const wanted = controllerImage(object);
   if (!object || !changesVersion(running, wanted)) return undefined;
   const unfit = unfitCompanions(context, cluster, imageRelease(wanted), blocked);
   if (unfit) return { object, finding: unmet(INCOMPATIBLE, unfit) };
