@@ -15,14 +15,24 @@ RUN node scripts/build.mjs
 FROM $NODE_IMAGE AS node
 RUN apt-get update && apt-get install --yes --no-install-recommends binutils && strip /usr/local/bin/node
 
+FROM scratch AS linbit
+ADD https://packages.linbit.com/public/linbit-keyring.deb /
+
 FROM $BASE_IMAGE
+# drbd-utils comes from its makers, as in LINSTOR's own images. Every Debian suite has 9.22, and `drbdsetup events2`,
+# on which a fail-over is decided, had fixes up to 9.28.
 # Node.js needs the last two packages. Python, ICU and systemd come only for xfs_scrub and for services that never run
 # here; in an image built on this one, `apt-get --fix-broken install` brings them back. nvme-cli makes up a host
 # identity, which all nodes would share.
-RUN apt-get update \
+RUN --mount=from=linbit,target=/mnt \
+    dpkg --install /mnt/linbit-keyring.deb \
+ && . /etc/os-release \
+ && echo "deb http://packages.linbit.com/public $VERSION_CODENAME misc" > /etc/apt/sources.list.d/linbit.list \
+ && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
       drbd-utils lvm2 thin-provisioning-tools nvme-cli e2fsprogs xfsprogs btrfs-progs util-linux mount \
       libatomic1 libstdc++6 \
+ && dpkg --compare-versions "$(dpkg-query --show --showformat='${Version}' drbd-utils)" ge 9.34 \
  && dpkg-query --show --showformat='${Package}\n' | grep -E 'python|^libicu|^libglib|^systemd$|^libsystemd-shared' \
     | xargs dpkg --purge --force-depends \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/cache/debconf/*-old /var/log/* /etc/nvme/host* \

@@ -1,7 +1,6 @@
 import type { ImageDocument } from "./image-document.ts";
 
 export const LINSTOR = { image: "piraeus-server", tag: "v1.35.3" };
-const CSI_TAG = "v1.13.2";
 
 /** The first rule that fits a node's `osImage` wins. */
 const LOADERS: [osImage: string, distribution: string][] = [
@@ -21,15 +20,15 @@ const LOADERS: [osImage: string, distribution: string][] = [
   ["Debian GNU/Linux 13", "trixie"],
 ];
 
-/** The images of Piraeus Operator 2.12.1, with the CSI sidecars of 2.12.0. */
+/** The images of Piraeus Operator 2.12.1, with the NFS server and the CSI sidecars of 2.12.0: no source names its own. */
 export const DEFAULT_IMAGES: ImageDocument[] = [
   {
     base: "quay.io/piraeusdatastore",
     components: {
       "linstor-controller": LINSTOR,
       "linstor-satellite": LINSTOR,
-      "linstor-csi": { image: "piraeus-csi", tag: CSI_TAG },
-      "nfs-server": { image: "piraeus-csi-nfs-server", tag: CSI_TAG },
+      "linstor-csi": { image: "piraeus-csi", tag: "v1.13.2" },
+      "nfs-server": { image: "piraeus-csi-nfs-server", tag: "v1.13.1" },
       "drbd-reactor": { image: "drbd-reactor", tag: "v1.12.0" },
       "ha-controller": { image: "piraeus-ha-controller", tag: "v1.3.4" },
       "drbd-shutdown-guard": { image: "drbd-shutdown-guard", tag: "v1.1.2" },
