@@ -1788,7 +1788,7 @@ spec:
             type: object
             properties:
               conditions:
-                description: "`Ready` sums up the satellite. `Applied`, `Available` and `Configured` are its stages, and `Selected` says why the node has one."
+                description: "`Ready` sums up the satellite. `Applied`, `Available` and `Configured` are its stages. `PoolsHealthy` is false while a pool is full or has failed, and `Selected` says why the node has one."
                 type: array
                 items:
                   type: object

@@ -78,7 +78,7 @@ const spec = z.object({
 
 const status = z.object({
   conditions: conditions.describe(
-    "`Ready` sums up the satellite. `Applied`, `Available` and `Configured` are its stages, and `Selected` says why the node has one.",
+    "`Ready` sums up the satellite. `Applied`, `Available` and `Configured` are its stages. `PoolsHealthy` is false while a pool is full or has failed, and `Selected` says why the node has one.",
   ),
   ...capacityFields,
   numberOfVolumes: integer("int32", "How many volumes have a replica or an attachment on the node."),

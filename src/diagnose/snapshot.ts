@@ -10,9 +10,12 @@ import { type KubeClient, type Scope, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
-import type { CallOptions, LinstorClient } from "../linstor/client.ts";
+import type { CallOptions, LinstorClient, ViewOptions } from "../linstor/client.ts";
+import { measurePools } from "../linstor/measure.ts";
+import type { LinstorPool } from "../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../render/names.ts";
 import { messageOf } from "../runtime/errors.ts";
+import { some } from "../runtime/model/words.ts";
 
 export const LINSTOR_DRIVER = CSI_DRIVER;
 
@@ -65,13 +68,21 @@ export function twice<T>(view: () => Promise<T>): Promise<T> {
   return view().catch((error: { status?: number }) => (error.status === 500 ? view() : Promise.reject(error)));
 }
 
-const asking = <T>(title: string, read: (client: LinstorClient, call: CallOptions) => Promise<T>) => ({ title, read });
+/** The pools as they are now. Nodes whose figures may be old are added to `unseen`. */
+export async function currentPools(client: LinstorClient, call: ViewOptions, unseen: Unseen[]): Promise<LinstorPool[]> {
+  const { pools, late } = await measurePools(client, call);
+  const why = "no answer in time, so these figures are the last that LINSTOR got";
+  if (late.length > 0) unseen.push(unseenOf("poolFigures", `the present state of thin pools on ${some(late)}`, why));
+  return pools;
+}
+
+type Read<T> = (client: LinstorClient, call: CallOptions, unseen: Unseen[]) => Promise<T>;
+const asking = <T>(title: string, read: Read<T>) => ({ title, read });
 
 const LINSTOR = {
   linstorVersion: asking("LINSTOR's version", (client, call) => client.version(call)),
   linstorNodes: asking("LINSTOR's nodes", (client, call) => client.listNodes(call)),
-  // From the controller's memory, or one silent satellite would hide every pool.
-  pools: asking("storage pools", (client, call) => client.viewPools({ ...call, cached: true })),
+  pools: asking("storage pools", currentPools),
   resources: asking("replicas", (client, call) => twice(() => client.viewResources(call))),
   definitions: asking("LINSTOR's volumes", (client, call) => client.listResourceDefinitions(call)),
   resourceGroups: asking("resource groups", (client, call) => client.listResourceGroups(call)),
@@ -143,7 +154,7 @@ export async function readSnapshot<P extends Part>(
   }
 
   async function ask(client: LinstorClient, part: LinstorPart): Promise<void> {
-    Object.assign(snapshot, { [part]: await LINSTOR[part].read(client, call) });
+    Object.assign(snapshot, { [part]: await LINSTOR[part].read(client, call, snapshot.unseen) });
   }
 
   const each = <K extends Part>(some: K[], read: (part: K) => Promise<void>): Promise<unknown> =>

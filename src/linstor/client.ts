@@ -21,6 +21,7 @@ import {
   snapshotSchema,
   versionSchema,
 } from "./model/objects.ts";
+import { SKIP_DISK } from "./model/properties.ts";
 import type {
   InterfaceRequest,
   NodeRequest,
@@ -45,7 +46,7 @@ export interface ResourceOptions extends ViewOptions {
 }
 
 export interface PoolOptions extends CallOptions {
-  /** Take capacities from the controller's memory. Otherwise one silent satellite fails the call. */
+  /** Take thin pools' figures from the controller's memory, which may be minutes old. For figures, see `measurePools`. */
   cached?: boolean | undefined;
 }
 
@@ -58,7 +59,7 @@ type Target = Pick<Request, "route" | "path">;
 const MAX_QUERY_LENGTH = 6_000;
 
 /** Large, read again and again, and mostly unchanged. The same text gives the same objects, so treat them as read-only. */
-const POLLED = new Set(["/v1/nodes", "/v1/view/storage-pools?cached=true"]);
+const POLLED = new Set(["/v1/nodes", "/v1/view/storage-pools", "/v1/view/storage-pools?cached=true"]);
 
 const nodesSchema = z.array(nodeSchema);
 const poolsSchema = z.array(poolSchema);
@@ -197,6 +198,14 @@ export class LinstorClient {
   async viewResources(options?: ResourceOptions): Promise<LinstorResource[]> {
     const filters = filtersFor("resources", options?.resources, MAX_QUERY_LENGTH / 2);
     const parts = filters.map((filter) => this.#view("/view/resources", filter, resourcesSchema, options));
+    return (await Promise.all(parts)).flat();
+  }
+
+  /** The replicas in these pools whose disk has failed. It asks no satellite, unless one of the pools is thin. */
+  async viewSkippedDisks(pools: readonly string[], options?: CallOptions): Promise<LinstorResource[]> {
+    const parts = filtersFor("storage_pools", pools, MAX_QUERY_LENGTH / 2).map((filter) =>
+      this.#view("/view/resources", [`props=${encodeURIComponent(SKIP_DISK)}`, ...filter], resourcesSchema, options),
+    );
     return (await Promise.all(parts)).flat();
   }
 

@@ -56,6 +56,7 @@ const CALLS = {
     },
   ],
   viewResources: [{ nodes, resources: ["pvc-1"] }],
+  viewSkippedDisks: [["pool1"]],
   viewSnapshots: [{ nodes }],
   listResourceDefinitions: [],
   deleteResourceDefinition: ["pvc-1"],

@@ -103,13 +103,15 @@ describe("machines", () => {
 
   test("a view that a frozen satellite holds up is answered when it thaws", async () => {
     const { linstor, client, machine } = await oneNode({}, { waits: { silenceMs: Number.POSITIVE_INFINITY } });
+    const props = { "StorDriver/StorPoolName": "/pool" };
+    await client.createPool("node-a", { storage_pool_name: "thin", provider_kind: "FILE_THIN", props });
     machine.freeze();
     const view = client.viewPools();
     const held = await until(() => linstor.requests.find(({ path }) => path.includes("/view/")));
-    expect(await client.viewPools({ cached: true })).toHaveLength(1);
+    expect(await client.viewPools({ cached: true })).toHaveLength(2);
     expect(held.status).toBeUndefined();
     machine.thaw();
-    expect(await view).toHaveLength(1);
+    expect(await view).toHaveLength(2);
   });
 
   test("with real waits, creates of unreachable nodes take a second, and overlap", async () => {

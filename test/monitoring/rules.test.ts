@@ -71,8 +71,8 @@ const CASES = {
   ZeaThinPoolAlmostFull: [ofPool, [pool(9, "LVM_THIN"), pool(0, "ZFS_THIN")], [pool(11, "LVM_THIN"), pool(0)]],
   ZeaPoolFailing: [
     ofPool,
-    [{ [`linstor_storage_pool_error_count{${ofPool}}`]: 1 }],
-    [{ [`linstor_storage_pool_error_count{${ofPool}}`]: 0 }],
+    [pool(0, "LVM_THIN", 0)],
+    [pool(0, "LVM_THIN"), pool(0, "DISKLESS", 0), pool("NaN", "LVM", "NaN")],
   ],
   ZeaSatelliteOffline: [
     'node="a"',

@@ -7,6 +7,7 @@ import {
   fromLinstor,
   onNode,
   podOf,
+  resyncs,
   satelliteIs,
   storageCluster,
   toLinstor,
@@ -227,4 +228,56 @@ test("a file pool's mount outlasts other pools' coming, and a rename, for as lon
   await toLinstor(cluster, "DELETE", "/resource-definitions/pvc-2");
   const mounts = () => podOf(cluster, node.name)?.spec.containers[0].volumeMounts.map(({ mountPath }) => mountPath);
   await expect.poll(() => mounts()?.includes("/mnt/db")).toBe(false);
+});
+
+async function thinNode() {
+  const node = await newNode("/dev/a");
+  await node.configure({ name: "data", lvmThinPool: {}, ...from("/dev/a") });
+  await node.configured("True", /1 pool/);
+  const { props } = (await node.pools()).data;
+  // It was measured when it was made, and did not wait for a later round.
+  expect(cluster.linstor.requests.map(({ path }) => path)).toContain(`/v1/view/storage-pools?nodes=${node.name}`);
+  const backend = props["StorDriver/StorPoolName"];
+  const { totalKib } = node.disks.capacity("LVM_THIN", backend);
+  return {
+    ...node,
+    group: backend.split("/")[0],
+    fill: (percent) => node.disks.usedKib.set(backend, Math.ceil((totalKib * percent) / 100)),
+    healthy: (status, message) => satelliteIs(cluster, node.name, "PoolsHealthy", status, message),
+  };
+}
+
+test("a thin pool shows as full and as failed while another satellite hangs, and creeping causes no writes", async () => {
+  const [node, hung] = [await thinNode(), await thinNode()];
+  node.fill(97);
+  await node.healthy("False", /^pool data has reached 95%/);
+  await satelliteIs(cluster, node.name, "Ready");
+  await resyncs(cluster, 2);
+  const writes = await cluster.writesDuring(async () => {
+    for (const percent of [96.8, 97.4]) {
+      node.fill(percent);
+      await resyncs(cluster, 2);
+    }
+  });
+  // The pools of earlier tests are still failing, each on its own node.
+  expect(writes.filter(({ name }) => name === node.name)).toEqual([]);
+
+  cluster.machine(hung.name).hangStorage();
+  node.disks.remove("volumeGroups", node.group);
+  await node.healthy("False", /^pool data has failed/);
+  await satelliteIs(cluster, node.name, "Ready", "False", /thin pool \S+ is gone/);
+  await hung.healthy("Unknown", /does not say how full/);
+  cluster.machine(hung.name).hangStorage(false);
+  await hung.healthy("True");
+});
+
+test("a thick pool whose disk is pulled shows as failed once a replica on it has", async () => {
+  const node = await newNode("/dev/a");
+  await node.configure({ name: "data", lvmPool: {}, ...from("/dev/a") });
+  await node.configured("True", /1 pool/);
+  cluster.linstor.placeReplica({ resource: "pvc-thick", node: node.name, pool: "data" });
+  node.disks.remove("volumeGroups", "data");
+  cluster.linstor.world.definitions.get("pvc-thick").replicas[0].props.set("DrbdOptions/SkipDisk", "True");
+  await satelliteIs(cluster, node.name, "PoolsHealthy", "False", /volume group data is gone/);
+  await satelliteIs(cluster, node.name, "Ready", "False");
 });

@@ -44,7 +44,8 @@ groups:
         annotations:
           summary: Thin pool {{ $labels.storage_pool }} on {{ $labels.node }} is {{ $value | humanizePercentage }} full. At 100% its replicas fail.
       - alert: ZeaPoolFailing
-        expr: max by (node, storage_pool) (linstor_storage_pool_error_count) > 0
+        # A failed pool has size 0, and an offline one NaN. LINSTOR's error count stays 0 for both.
+        expr: count by (node, storage_pool) (linstor_storage_pool_capacity_total_bytes{driver!="DISKLESS"} == 0)
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -1,7 +1,7 @@
 /** Reads what the operator would read, and has it rehearse a change. */
 import type { Edit, Forecast } from "../../decide/forecast.ts";
 import { NOTHING } from "../../diagnose/plan/report.ts";
-import { twice, type Unseen, unseenOf } from "../../diagnose/snapshot.ts";
+import { currentPools, twice, type Unseen, unseenOf } from "../../diagnose/snapshot.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { matchesNode } from "../../kube/model/scheduling.ts";
@@ -145,7 +145,7 @@ export class LiveCluster {
       const { version } = await client.version(call);
       const [nodes, pools, resources, snapshots, groups, connections, properties] = await Promise.all([
         part("linstorNodes", "LINSTOR's nodes", client.listNodes(call)),
-        part("pools", "storage pools", client.viewPools({ ...call, cached: true })),
+        part("pools", "storage pools", currentPools(client, call, this.unseen)),
         part(
           "resources",
           "replicas",

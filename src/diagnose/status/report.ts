@@ -1,6 +1,7 @@
 /** The state of the storage as a whole: what is wrong, what is going on, and what there is. */
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
+import { FULL_PERCENT } from "../../decide/capacity.ts";
 import { daemonSetGap, deploymentGap } from "../../decide/pods.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { LABEL, MANAGED_BY } from "../../render/names.ts";
@@ -45,7 +46,6 @@ export type StatusReport = {
   unseen: Unseen[];
 };
 
-export const FULL_PERCENT = { warning: 85, error: 95 };
 /** A volume is made within seconds. */
 const PENDING_MS = 2 * 60_000;
 /** `status.removals` has these for a removal that is getting on, and for a node that is kept on purpose. */

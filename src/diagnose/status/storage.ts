@@ -95,7 +95,8 @@ export function listNodes(seen: Seen, volumes: VolumeEntry[]): NodeEntry[] {
 
 function poolOf(pool: LinstorPool): PoolEntry {
   const { total_capacity: total, free_capacity: free, free_space_mgr_name: space } = pool;
-  const problem = pool.reports.find(({ severity }) => severity === "error")?.message;
+  const error = pool.reports.find(({ severity }) => severity === "error");
+  const problem = error?.message ?? (total === 0 ? "it reports no capacity" : undefined);
   return {
     name: pool.storage_pool_name,
     kind: "replicated",

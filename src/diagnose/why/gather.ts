@@ -13,7 +13,7 @@ import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import { topolvmLeases } from "../../render/local-accounts.ts";
 import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
 import { shownLayoutOf } from "../layout.ts";
-import { type Source, twice } from "../snapshot.ts";
+import { currentPools, type Source, twice } from "../snapshot.ts";
 import { reportOn } from "./local-volumes.ts";
 import { notFound } from "./not-found.ts";
 import { Reader } from "./reader.ts";
@@ -93,7 +93,7 @@ async function aroundClaims(reader: Reader, scene: Scene, call: CallOptions): Pr
     drivers.has(CSI_DRIVER) &&
       readLinstor(reader, scene, (client) => {
         const resources = replicated.map(({ resource }) => resource);
-        return linstorFacts(client, call, resources, placing.has(CSI_DRIVER) ? undefined : node ? [node] : []);
+        return linstorFacts(reader, client, call, resources, placing.has(CSI_DRIVER) ? undefined : node ? [node] : []);
       }),
     (placing.size > 0 || (pod && !node)) && readEveryNode(reader, scene),
     placing.has(CSI_DRIVER) &&
@@ -128,6 +128,7 @@ async function aroundNode(reader: Reader, scene: Scene, call: CallOptions): Prom
       const known = await client.getNode(name, call);
       const own = known ? await twice(() => client.viewResources({ ...call, nodes: [name] })) : [];
       return linstorFacts(
+        reader,
         client,
         call,
         own.map((one) => one.name),
@@ -148,6 +149,7 @@ async function aroundNode(reader: Reader, scene: Scene, call: CallOptions): Prom
 
 /** With the nodes of those volumes and `others`, or without `others` all nodes. */
 async function linstorFacts(
+  reader: Reader,
   client: LinstorClient,
   call: CallOptions,
   names: string[],
@@ -159,7 +161,7 @@ async function linstorFacts(
   return {
     resources,
     nodes: new Map(nodes.map((node) => [node.name.toLowerCase(), node])),
-    pools: await client.viewPools({ ...call, cached: true, nodes: others && nodes.map(({ name }) => name) }),
+    pools: await currentPools(client, { ...call, nodes: others && nodes.map(({ name }) => name) }, reader.unseen),
     volumes: new Map([...layout.values()].flat().map((volume) => [volume.name, volume])),
   };
 }

@@ -4,7 +4,7 @@ import { isLocalDriver } from "../../api/local-names.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import type { Lease } from "../../kube/model/types.generated.ts";
-import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
 import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, perNodeName } from "../../render/names.ts";
 import { sizeText } from "../words.ts";
@@ -91,7 +91,7 @@ export function poolFault(scene: Scene, pool: LinstorPool, wantedBytes = 0): Cau
     const remedy = "Bring back its disk, volume group or zpool on the node.";
     return setupFault(scene, node, name) ?? cause("PoolFailed", object, message, remedy, list);
   }
-  const thin = pool.provider_kind.endsWith("_THIN");
+  const thin = isThin(pool);
   if (thin ? freeKib > totalKib / 100 : freeKib * 1024 >= wantedBytes) return undefined;
   const need = thin ? "Writes to its volumes fail once it is full." : `${sizeText(wantedBytes)} are needed.`;
   const message = `Pool ${name} on ${node} has ${sizeText(freeKib * 1024)} free of ${sizeText(totalKib * 1024)}. ${need}`;

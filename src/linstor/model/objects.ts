@@ -3,7 +3,7 @@
  * maps, hence the defaults. States and kinds are plain strings, because releases add to them.
  */
 import * as z from "zod";
-import { returnCodeSchema } from "./return-codes.ts";
+import { Code, returnCodeSchema } from "./return-codes.ts";
 
 export const propertiesSchema = z.record(z.string(), z.string());
 export type Properties = z.output<typeof propertiesSchema>;
@@ -50,7 +50,7 @@ export const poolSchema = z.object({
   node_name: z.string(),
   provider_kind: z.string(),
   props,
-  /** In KiB. Absent while the satellite is offline or the backend is missing; about 2^63 for a diskless pool. */
+  /** In KiB. Absent while the satellite is offline or until it is first measured; 0 once it has failed; about 2^63 if diskless. */
   free_capacity: kib.optional(),
   total_capacity: kib.optional(),
   /** The shared space's name, or `<node>;<pool>` for a pool that is not shared. */
@@ -59,6 +59,10 @@ export const poolSchema = z.object({
   reports: listOf(returnCodeSchema),
 });
 export type LinstorPool = z.output<typeof poolSchema>;
+
+export const isThin = ({ provider_kind }: LinstorPool): boolean => provider_kind.endsWith("_THIN");
+export const isConnected = ({ reports }: LinstorPool): boolean =>
+  !reports.some(({ code }) => code === Code.notConnected);
 
 /** Towards one peer: `Established`, or such as `SyncSource` and `SyncTarget` with how far the resync is. */
 const replicationSchema = z.object({

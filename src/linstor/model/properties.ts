@@ -49,3 +49,6 @@ export function discardedByController(key: string): { useInstead: string } | und
 export function isSecretKey(key: string): boolean {
   return /passw|passphrase|secret|privkey|token$|^(encrypted|SED)\//i.test(key);
 }
+
+/** The controller sets it on a replica whose disk has failed. */
+export const SKIP_DISK = "DrbdOptions/SkipDisk";

@@ -17,6 +17,7 @@ export async function takeInventory(linstor: LinstorClient): Promise<Inventory> 
   const { version } = await linstor.version();
   const stays = ({ flags }: { flags: string[] }): boolean => !flags.includes("DELETE");
   const nodes = (await linstor.listNodes()).filter((node) => node.type.toUpperCase() !== "CONTROLLER" && stays(node));
+  // Only their names and kinds are compared, and those are never stale.
   const pools = (await linstor.viewPools({ cached: true })).filter(({ provider_kind }) => provider_kind !== "DISKLESS");
   const volumes = (await linstor.listResourceDefinitions()).filter(stays);
   const replicas = (await linstor.viewResources()).filter(

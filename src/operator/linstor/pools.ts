@@ -18,8 +18,9 @@ import type { Pod } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { exec } from "../../kube/streams.ts";
 import { sameAddress, sameName } from "../../linstor/model/address.ts";
-import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
 import type { PropertyChange } from "../../linstor/model/requests.ts";
+import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
 import { COMPONENT } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
@@ -166,20 +167,26 @@ class PoolWork {
     );
   }
 
-  async #maintain(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
-    const name = pool.storage_pool_name;
+  async #maintain(wanted: WantedPool, known: LinstorPool): Promise<Finding | undefined> {
+    const { linstor } = this.#context;
+    const name = known.storage_pool_name;
+    // A new thin pool has no capacity until somebody asks.
+    const measured = isThin(known) && !hasCapacity(known) ? await linstor.measure(this.#node) : [];
+    const pool = measured.find(({ storage_pool_name }) => storage_pool_name === name) ?? known;
+    // A thick pool keeps its last figures when its disk is gone.
+    const doubtful = !hasCapacity(pool) || (!isThin(pool) && linstor.gauge.failedDisks.has(this.#node));
+    // A backend that is gone may have held replicas, so an empty one is never made in its place.
+    if (doubtful && !(await backendExists(this.#exec, wanted))) {
+      const remedy = `restore it, or run \`linstor storage-pool delete ${this.#node} ${name}\` to have it made anew`;
+      return unmet("BackendMissing", `it is registered, but its ${describeBackend(wanted)} is gone; ${remedy}`);
+    }
     if (hasCapacity(pool)) {
       const waiting = await this.#setProperties(wanted, pool);
       const growth = await this.#grow(wanted, pool);
       return growth?.status === "False" ? growth : (waiting ?? growth);
     }
-    // A backend that is gone may have held replicas, so an empty one is never made in its place.
-    if (!(await backendExists(this.#exec, wanted))) {
-      const remedy = `restore it, or run \`linstor storage-pool delete ${this.#node} ${name}\` to have it made anew`;
-      return unmet("BackendMissing", `it is registered, but its ${describeBackend(wanted)} is gone; ${remedy}`);
-    }
-    await this.#rescan(name);
-    const report = pool.reports.map(({ message }) => `: ${message}`).join("");
+    if (!isThin(pool) || pool.total_capacity === undefined) await this.#rescan(name);
+    const report = pool.reports.length > 0 ? `: ${describeReturnCodes(pool.reports)}` : "";
     return unmet("NoCapacity", `LINSTOR reports no capacity for its ${describeBackend(wanted)}${report}`);
   }
 
@@ -211,7 +218,7 @@ class PoolWork {
     return growPool(place, wanted, pool.props);
   }
 
-  /** LINSTOR looks at a thick backend again only when one of the pool's properties changes. */
+  /** A satellite looks at a thick backend, or a thin one that it has not taken up, only when a property changes. */
   async #rescan(name: string): Promise<void> {
     const override_props = { "Aux/piraeus.io/rescanned-at": this.#context.clock.date().toISOString() };
     await this.#modify(name, { override_props });

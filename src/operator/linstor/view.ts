@@ -1,11 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
+import { percentUsed } from "../../decide/capacity.ts";
 import type { Term } from "../../kube/leader.ts";
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
+import { poolKey } from "../../linstor/measure.ts";
 import type { LinstorNode, LinstorPool } from "../../linstor/model/objects.ts";
 import { backoffMs, type Clock, sleep } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import type { OperatorOptions } from "../options.ts";
+import { MEASURE_EVERY_MS, PoolGauge } from "./gauge.ts";
 import type { Link } from "./link.ts";
 import type { Target } from "./target.ts";
 
@@ -24,23 +27,34 @@ const READ_TIMEOUT_MS = 10_000;
 
 /**
  * LINSTOR's nodes and pools, shared by all reconcilers. Its events say nothing of connections, so it is polled. One loop
- * does all the reading, so an older answer can never overwrite a newer one.
+ * reads what exists, so an older answer can never overwrite a newer one. It never waits for a satellite: the pools'
+ * figures come from the `gauge`, which also keeps those in the controller's memory current.
  */
 export class LinstorView {
   reach: Reach = { is: "unknown" };
   onReach = (): void => {};
   /** Gets the node's name in lower case, as Kubernetes has it, and whether a caller of `reread` gets the news too. */
   onNode = (_name: string, _asked: boolean): void => {};
+  readonly gauge: PoolGauge;
   readonly #options: ViewOptions;
   readonly #nodes = new Map<string, NodeState>();
   #requested = new Map<string, (() => void)[]>();
   #target: Target | string | undefined;
   #allReadAt = -Infinity;
   #nodesReadAt = -Infinity;
+  #measureAt = -Infinity;
   #idle = new AbortController();
 
   constructor(options: ViewOptions) {
     this.#options = options;
+    this.gauge = new PoolGauge({
+      ...options,
+      ...this.#call(),
+      client: () => this.client,
+      pools: () => this.pools(),
+      onFigures: (pools) => this.#storeFigures(pools, false),
+      onNode: (name) => this.onNode(name, false),
+    });
   }
 
   /** Throws once the term is over, so fetch it for each call. */
@@ -70,6 +84,13 @@ export class LinstorView {
     }
     this.#options.term.signal.throwIfAborted();
     return this.node(name);
+  }
+
+  /** Has the node's satellite look at its thin pools now. Only this answer says why one has failed. */
+  async measure(name: string): Promise<LinstorPool[]> {
+    const pools = await this.client.viewPools({ nodes: [name], ...this.#call() });
+    this.#storeFigures(pools, true);
+    return pools;
   }
 
   /** To be called when the controller may have moved or come back. */
@@ -111,17 +132,26 @@ export class LinstorView {
       const served = batch.size > 0;
       this.#release(batch);
       if (served) await sleep(clock, BATCH_GAP_MS, signal);
+      if (clock.now() >= this.#measureAt) {
+        this.#measureAt = clock.now() + Math.min(MEASURE_EVERY_MS, options.resyncMs);
+        void this.gauge.measure();
+      }
       const dueAt = Math.min(this.#nodesReadAt + options.linstor.nodePollMs, this.#allReadAt + options.resyncMs);
-      await sleep(clock, dueAt - clock.now(), this.#idle.signal);
+      await sleep(clock, Math.min(dueAt, this.#measureAt) - clock.now(), this.#idle.signal);
     }
     this.#release(this.#requested);
     link.close();
   }
 
+  #call(): { signal: AbortSignal; timeoutMs: number } {
+    const { term, options } = this.#options;
+    return { signal: term.signal, timeoutMs: Math.min(READ_TIMEOUT_MS, options.linstor.timeoutMs) };
+  }
+
   async #read(target: Target | string | undefined, names: string[], afterFailure: boolean): Promise<Reach> {
     const { link, clock, term, options } = this.#options;
     if (typeof target !== "object") throw new Error(target);
-    const call = { signal: term.signal, timeoutMs: Math.min(READ_TIMEOUT_MS, options.linstor.timeoutMs) };
+    const call = this.#call();
     const now = clock.now();
 
     if (this.reach.is !== "up" || afterFailure || now >= this.#allReadAt + options.resyncMs) {
@@ -174,6 +204,21 @@ export class LinstorView {
       // Kept even if equal: the next poll then most likely brings the very same objects, which compare at no cost.
       this.#nodes.set(key, state);
       if (!isDeepStrictEqual(state, before)) this.onNode(key, asked.has(key));
+    }
+  }
+
+  /** A thin pool in use never stands still, so only a new size or another whole percent is news. */
+  #storeFigures(measured: LinstorPool[], asked: boolean): void {
+    for (const pool of measured) {
+      const { free_capacity, total_capacity } = pool;
+      const key = pool.node_name.toLowerCase();
+      const state = this.#nodes.get(key);
+      const known = state?.pools.find((one) => poolKey(one) === poolKey(pool));
+      if (state?.node.connection_status !== "ONLINE" || !known || total_capacity === undefined) continue;
+      if (known.free_capacity === free_capacity && known.total_capacity === total_capacity) continue;
+      const pools = state.pools.map((one) => (one === known ? { ...one, free_capacity, total_capacity } : one));
+      this.#nodes.set(key, { ...state, pools });
+      if (known.total_capacity !== total_capacity || percentUsed(known) !== percentUsed(pool)) this.onNode(key, asked);
     }
   }
 

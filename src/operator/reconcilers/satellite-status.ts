@@ -1,7 +1,7 @@
 import type { LinstorSatellite, SatelliteStatus } from "../../api/satellite.ts";
-import { reportedCapacity } from "../../decide/capacity.ts";
+import { judgePools, reportedCapacity } from "../../decide/capacity.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../decide/findings.ts";
-import { type Finding, isTrue } from "../../kube/model/conditions.ts";
+import { conditionOf, type Finding, isTrue } from "../../kube/model/conditions.ts";
 import type { Next } from "../../kube/queue.ts";
 import type { Stored } from "../../kube/resources.ts";
 import type { Context } from "../context.ts";
@@ -74,6 +74,7 @@ export function satelliteStatusReconciler(
       Applied: applied,
       Available: available,
       Configured: configured,
+      PoolsHealthy: poolsHealthy(context, satellite, registration),
       Selected: placement.selected,
     };
     // While a change is still on its way to other satellites, word that this one is as fine as before can wait.
@@ -115,6 +116,20 @@ async function registerIfPossible(
   return blocked(
     unknown("ControllerUnreachable", `the LINSTOR controller does not answer; see LinstorCluster ${clusterName}`),
   );
+}
+
+/** No part of `Ready`: a full pool must not hold up a rollout, which may be what brings it another disk. */
+function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>, found: Registration): Finding {
+  const { name } = satellite.metadata;
+  const state = linstor.reach.is === "up" && found.available.status === "True" ? linstor.node(name) : undefined;
+  if (state?.node.connection_status !== "ONLINE") return unknown("Waiting", "the satellite is not connected");
+  const finding = judgePools(
+    state.pools,
+    linstor.gauge.silent.has(name),
+    conditionOf(satellite, "PoolsHealthy")?.message,
+  );
+  const isGone = found.configured.reason === "BackendMissing" && linstor.gauge.failedDisks.has(name);
+  return isGone ? unmet("PoolFailed", found.configured.message) : finding;
 }
 
 /** Fields that cannot be seen at present keep their last value. */

@@ -61,6 +61,8 @@ export class Disks {
   readonly directories: Set<string> | undefined;
   /** Each time that a device with data on it was formatted. A test of safety expects this to stay empty. */
   readonly destroyed: { device: string; held: string }[] = [];
+  /** How much of a volume group, thin pool or zpool is taken, by the name that a pool gives its backend. */
+  readonly usedKib = new Map<string, number>();
   filesystem: Capacity;
   readonly #deviceMapper: boolean;
 
@@ -114,7 +116,7 @@ export class Disks {
     }
     if (provider.startsWith("ZFS") && (inner === "" || zpool?.datasets.has(inner))) devices = zpool?.devices;
     const totalKib = devices?.reduce((sum, device) => sum + usableKib(group, device), 0);
-    return totalKib === undefined ? undefined : { freeKib: totalKib, totalKib };
+    return totalKib === undefined ? undefined : { freeKib: totalKib - (this.usedKib.get(backend) ?? 0), totalKib };
   }
 
   /** `pvcreate` asks before it wipes a signature, and with no terminal the answer is no. */

@@ -1,9 +1,10 @@
-import { NODE_UNAME, POOL_BACKEND } from "../../linstor/model/properties.ts";
+import { NODE_UNAME } from "../../linstor/model/properties.ts";
 import { Code } from "../../linstor/model/return-codes.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { type Machine, socketKey } from "./machine.ts";
 import { ACTIVE_INTERFACE, type NodeRecord } from "./records.ts";
 import { Refusal } from "./report.ts";
+import { REFRESH_MS, refreshThinPools, remember, thinPoolsOf } from "./space.ts";
 
 /** Each may be 0, for at once. The last two may be Infinity, for never. */
 export interface Waits {
@@ -18,6 +19,8 @@ export interface Waits {
 export const REAL_WAITS: Waits = { unreachableMs: 1_000, retryMs: 10_000, silenceMs: 6_500 };
 export const NO_WAITS: Waits = { unreachableMs: 0, retryMs: 0, silenceMs: 0 };
 
+type Timer = Machine | "retry" | "refresh";
+
 /** The controller's connections: which node reaches which machine, and what state that leaves the node in. */
 export class Links {
   readonly waits: Waits;
@@ -30,7 +33,7 @@ export class Links {
   /** With the socket that each is dialled at, so that a retry passes quickly over those where nothing listens. */
   readonly #offline = new Map<NodeRecord, string>();
   readonly #hostnames = new Map<string, NodeRecord>();
-  readonly #timers = new Map<Machine | "retry", () => void>();
+  readonly #timers = new Map<Timer, () => void>();
   readonly #waiting = new Set<() => void>();
   readonly #unwatch: (() => void)[] = [];
 
@@ -72,10 +75,7 @@ export class Links {
     if (taken) return;
     node.props.set(NODE_UNAME, machine.hostname);
     if (!this.#hostnames.has(machine.hostname)) this.#hostnames.set(machine.hostname, node);
-    for (const pool of node.pools.all()) {
-      const backend = pool.props.get(POOL_BACKEND) ?? "";
-      pool.capacity = machine.disks.capacity(pool.provider, backend) ?? { freeKib: 0, totalKib: 0 };
-    }
+    remember(node, node.pools.all());
   }
 
   hangUp(node: NodeRecord): void {
@@ -110,10 +110,10 @@ export class Links {
   }
 
   /** Sends a request to a node's satellite. Undefined if it is offline; refused if it goes offline before answering. */
-  async ask(node: NodeRecord, failure = ""): Promise<Machine | undefined> {
+  async ask(node: NodeRecord, failure = "", needsStorage = false): Promise<Machine | undefined> {
     const { machine } = node;
     if (!machine || node.status !== "ONLINE") return undefined;
-    while (machine.state === "frozen" && node.machine === machine) {
+    while ((machine.state === "frozen" || (needsStorage && machine.storageHangs)) && node.machine === machine) {
       await new Promise<void>((resolve) => this.#waiting.add(resolve));
     }
     if (node.machine !== machine) throw new Refusal(Code.unknown, failure);
@@ -123,6 +123,22 @@ export class Links {
   /** As `ask`, where one silent satellite fails the call for all. */
   async askAll(nodes: readonly NodeRecord[], failure = ""): Promise<void> {
     await Promise.all(nodes.filter((node) => node.machine?.state === "frozen").map((node) => this.ask(node, failure)));
+  }
+
+  /** Asks about thin pools. Each answer is remembered as it comes, even if another never does. */
+  async measure(nodes: readonly NodeRecord[]): Promise<void> {
+    refreshThinPools(nodes);
+    const held = nodes.filter(({ machine }) => machine?.state === "frozen" || machine?.storageHangs);
+    await Promise.all(held.filter((node) => thinPoolsOf(node).length > 0).map((node) => this.ask(node, "", true)));
+    refreshThinPools(held);
+  }
+
+  /** The controller's own round of the thin pools. It starts with the first of them. */
+  keepRefreshing(): void {
+    this.#later("refresh", REFRESH_MS, () => {
+      for (const nodes of this.#connected.values()) refreshThinPools(nodes);
+      this.keepRefreshing();
+    });
   }
 
   #attach(node: NodeRecord, machine: Machine, status: NodeRecord["status"]): void {
@@ -149,7 +165,7 @@ export class Links {
     this.#wake();
   }
 
-  #later(key: Machine | "retry", ms: number, action: () => void): void {
+  #later(key: Timer, ms: number, action: () => void): void {
     if (ms === 0) action();
     else if (Number.isFinite(ms) && !this.#timers.has(key)) {
       const cancel = this.#clock.after(ms, () => {

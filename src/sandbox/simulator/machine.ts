@@ -34,6 +34,7 @@ export class Machine {
   drbdVersion: string | undefined;
   /** The names of DRBD's modules in the kernel. */
   readonly modules = new Set<string>();
+  #storageHangs = false;
   #version: string | undefined;
   #addresses: readonly string[] = [];
   #drbdSession: number | undefined;
@@ -122,6 +123,16 @@ export class Machine {
 
   thaw(): void {
     if (this.#state === "frozen") this.#become("running");
+  }
+
+  get storageHangs(): boolean {
+    return this.#storageHangs;
+  }
+
+  /** As when `lvs` waits for a dead disk: the satellite stays online, and says nothing of its thin pools. */
+  hangStorage(hangs = true): void {
+    this.#storageHangs = hangs;
+    this.#become(this.#state);
   }
 
   /** Calls `watcher` after each change of state; the result ends that. */

@@ -10,6 +10,7 @@ import {
   type PoolRecord,
   type ReplicaRecord,
 } from "./records.ts";
+import { refreshThinPools } from "./space.ts";
 import type { World } from "./world.ts";
 
 export type Place = { node: NodeRecord; pool: PoolRecord };
@@ -52,6 +53,7 @@ const takesReplicas = (node: NodeRecord): boolean => node.status === "ONLINE" &&
 
 /** The nodes with room for a volume of the group, emptiest first. */
 export function placesFor(world: World, group: GroupRecord, sizesKib: number[]): Place[] {
+  refreshThinPools(world.nodes.values());
   const sizeKib = sizesKib.reduce((sum, size) => sum + size, 0);
   const fits = ({ name, provider, capacity }: PoolRecord): boolean =>
     provider !== "DISKLESS" &&

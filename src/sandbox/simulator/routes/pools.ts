@@ -6,6 +6,7 @@ import { applyChange, changeBody, checkPreferredInterface, propsBody } from "../
 import { DISKLESS_POOL, type NodeRecord, type PoolRecord, propsJson } from "../records.ts";
 import { Done, type Entry, entry, On, Op, Refusal } from "../report.ts";
 import { type Call, filterOf, page, read, write } from "../router.ts";
+import { trueCapacity } from "../space.ts";
 import { isName } from "./interfaces.ts";
 
 const createBody = z.strictObject({
@@ -69,6 +70,7 @@ export function register({ world, report }: Call, node: NodeRecord, body: z.outp
   if (provider !== "DISKLESS") {
     pool.props.set("StorDriver/internal/AllocationGranularity", provider.startsWith("FILE") ? "1" : "4096");
   }
+  if (provider.endsWith("_THIN")) world.links.keepRefreshing();
   world.poolNames.add({ name: pool.name });
   report.success(Done.created, `New storage pool '${pool.name}' on node '${node.name}' registered.`);
   return node.pools.add(pool);
@@ -91,7 +93,8 @@ export async function announce({ world, report }: Call, node: NodeRecord, pool: 
       report.fail(new Refusal(code, `(${node.name}) ${missing(pool)}`));
       throw new Refusal(Code.unknown, failure);
     }
-    pool.capacity = capacity;
+    // A satellite sends the figures of thin LVM and ZFS only when it connects, or is asked for them.
+    if (pool.provider !== "LVM_THIN" && pool.provider !== "ZFS_THIN") pool.capacity = capacity;
   }
   report.success(Done.modified, `(${node.name}) Changes applied to storage pool '${pool.name}'`);
   report.success(Done.modified, `Storage pool updated on '${node.name}'`);
@@ -146,7 +149,7 @@ async function view(call: Call, nodes: NodeRecord[]): Promise<object[]> {
 /** Unless told to use its cache, the controller asks the satellites how full their thin pools are. */
 async function isFresh({ world, query }: Call, nodes: NodeRecord[]): Promise<boolean> {
   if (query.get("cached") === "true") return false;
-  await world.links.askAll(nodes);
+  await world.links.measure(nodes);
   return true;
 }
 
@@ -155,10 +158,8 @@ function poolJson(node: NodeRecord, pool: PoolRecord, fresh: boolean): object {
   const online = node.status === "ONLINE";
   let report: Entry | undefined;
   if (!online) report = entry("warning", 0, Code.notConnected, `No active connection to satellite '${node.name}'`);
-  else if (fresh && provider.endsWith("_THIN")) {
-    const capacity = node.machine?.disks.capacity(provider, pool.props.get(POOL_BACKEND) ?? "");
-    pool.capacity = capacity ?? { freeKib: 0, totalKib: 0 };
-    if (!capacity) report = entry("error", 0, Code.unknown, `Failed to query free space of '${name}'`, missing(pool));
+  else if (fresh && provider.endsWith("_THIN") && !trueCapacity(node, pool)) {
+    report = entry("error", 0, Code.unknown, `Failed to query free space of '${name}'`, missing(pool));
   }
   const capacity = provider === "DISKLESS" ? { freeKib: UNLIMITED, totalKib: UNLIMITED } : pool.capacity;
   return {

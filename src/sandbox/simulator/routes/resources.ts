@@ -14,6 +14,7 @@ import { replicaJson, volumesJson } from "../replica-views.ts";
 import { addReplica, adjustTieBreaker, isReported, newDefinition, skipFirstSync } from "../replicas.ts";
 import { Done, On, Op, Refusal } from "../report.ts";
 import { type Call, filterOf, read, write } from "../router.ts";
+import { thinPoolsOf } from "../space.ts";
 import type { World } from "../world.ts";
 import { isName } from "./interfaces.ts";
 import { poolOf } from "./pools.ts";
@@ -100,11 +101,15 @@ function definitionJson({ name, group, props, sizesKib }: DefinitionRecord, with
 
 async function viewResources({ world, query }: Call): Promise<object[]> {
   const nodes = new Set(world.filteredNodes(query));
-  await world.links.askAll([...nodes]);
   const named = filterOf(query, "resources");
+  const inPool = filterOf(query, "storage_pools");
+  const asked = (node: NodeRecord): boolean =>
+    !query.has("storage_pools") || thinPoolsOf(node).some(({ name }) => inPool(name));
+  await world.links.askAll([...nodes].filter(asked));
   return world.definitions.all().flatMap((definition) =>
     definition.replicas
       .filter(({ node }) => nodes.has(node) && named(definition.name))
+      .filter(({ pool, props }) => inPool(pool.name) && query.getAll("props").every((key) => props.has(key)))
       .map((replica) => ({
         ...replicaJson(world.drbd, definition, replica),
         volumes: volumesJson(world.drbd, definition, replica),
