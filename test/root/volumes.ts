@@ -2,6 +2,7 @@ import { fileURLToPath } from "node:url";
 import { beforeAll, describe, expect, test } from "vitest";
 import { kinds, namespaced } from "../../src/kube/resources.ts";
 import { type Kubelets, TOOLS_IMAGE, until } from "../support/kubelets.ts";
+import { trialTests } from "./trial.ts";
 
 const inCheckout = (path: string) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 const namespace = "default";
@@ -89,6 +90,8 @@ export function volumeTests(bed: Kubelets) {
     });
 
     // These mostly wait for the kubelet, and so run side by side, where `expect.poll` does not work.
+    trialTests(bed);
+
     test.concurrent("a pod writes to its claim, and reads it back after a restart and in a new pod", async () => {
       await claim("lasting", "ext4", "64Mi");
       const first = await startPod("writer", "lasting");

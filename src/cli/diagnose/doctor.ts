@@ -6,15 +6,19 @@ import { isLocalDriver } from "../../api/local-names.ts";
 import { collectBundle } from "../../diagnose/doctor/bundle.ts";
 import { type Examination, examine, type Report } from "../../diagnose/doctor/examine.ts";
 import { CHECKS, type Finding, type Severity } from "../../diagnose/doctor/finding.ts";
+import type { Trying } from "../../diagnose/doctor/trial/try-volumes.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { ConfigMap, StorageClass } from "../../kube/model/types.generated.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { type Connection, connected } from "../connection.ts";
 import { formatFinding } from "../findings.ts";
+import { durationFlag } from "../go-flags.ts";
 import { readManifests } from "../manifests.ts";
 import { namespaceName } from "../namespace.ts";
+import { endOnWriteError } from "../output.ts";
 import { type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
+import { drawTrials, watchTrials } from "./doctor-trials.ts";
 import { Screen, shapeOf, type Tone, toned } from "./screen.ts";
 
 type Flags = DiagnoseFlags & {
@@ -24,7 +28,16 @@ type Flags = DiagnoseFlags & {
   probeImage?: string;
   probeNamespace?: string;
   bundle?: string;
+  tryVolumes?: string[] | true;
+  stepTimeout?: number;
 };
+
+/** Enough to pull an image, or for a replica's first sync. */
+const STEP_TIMEOUT_MS = 300_000;
+/** Impatience with the steps must not leave anything behind. */
+const SHORTEST_REMOVAL_MS = 120_000;
+/** A timer cannot be set much beyond this. */
+const LONGEST_STEP_MS = 24 * 24 * 3_600_000;
 
 export function defineDoctor(program: Command): void {
   const command = program
@@ -33,19 +46,26 @@ export function defineDoctor(program: Command): void {
     .option("-f, --filename <paths...>", "check the cluster against these manifests, or - for standard input")
     .option("--node <names...>", "look at these nodes only")
     .option("--probe", "where no pod of Zea's can tell, start one that mounts the node's / read-only, and remove it")
-    .option("--probe-image <image>", "default: the image that Zea would run on that node")
-    .option("--probe-namespace <name>", "default: Zea's if it exists, else kube-system", namespaceName)
+    .option("--try-volumes [classes...]", "write, read, grow and snapshot a small volume of each class, and remove it")
+    .option("--step-timeout <duration>", "for each step of --try-volumes; default: 5m", durationFlag)
+    .option("--probe-image <image>", "for the pods of both; default: an image that Zea runs on that node")
+    .option("--probe-namespace <name>", "for the pods of both; default: Zea's", namespaceName)
     .option("--bundle <file>", "also write a support archive (.tar.gz) with secrets removed");
   withDiagnoseFlags(command).action(doctor);
 }
 
 async function doctor(flags: Flags): Promise<void> {
-  const { probe, probeImage: image, probeNamespace: namespace, bundle } = flags;
-  if (!probe && (image || namespace)) throw new Error("--probe-image and --probe-namespace need --probe");
+  const { probe, probeImage: image, probeNamespace: namespace, bundle, tryVolumes, stepTimeout } = flags;
+  if (!probe && !tryVolumes && (image || namespace)) {
+    throw new Error("--probe-image and --probe-namespace need --probe or --try-volumes");
+  }
+  if (stepTimeout && !tryVolumes) throw new Error("--step-timeout needs --try-volumes");
+  if (tryVolumes && flags.filename) throw new Error("--try-volumes tries the cluster as it is, so it takes no -f");
   const given = flags.filename ? await readGiven(flags.filename) : [];
   const report = await interruptible((signal) => {
     const probing = probe ? { image, namespace, tell } : undefined;
-    const options = { given, only: flags.node ?? [], probing, timeoutMs: flags.requestTimeout, signal };
+    const trying = tryVolumes ? tryingOf(flags, signal) : undefined;
+    const options = { given, only: flags.node ?? [], probing, trying, timeoutMs: flags.requestTimeout, signal };
     return connected(flags, (connection) =>
       bundle === undefined ? examine(connection, options) : examineInto(bundle, connection, options),
     );
@@ -55,8 +75,27 @@ async function doctor(flags: Flags): Promise<void> {
   if (process.exitCode === EXIT.fine && has("unseen")) process.exitCode = EXIT.unseen;
 }
 
+const wrapped = (message: string): string => new Screen(shapeOf(process.stderr)).paragraph(message).toString();
+
 function tell(message: string): void {
-  process.stderr.write(new Screen(shapeOf(process.stderr)).paragraph(message).toString());
+  process.stderr.write(wrapped(message));
+}
+
+function tryingOf(flags: Flags, signal: AbortSignal): Trying {
+  // A terminal that has been closed must not end the process before the removal.
+  process.stderr.off("error", endOnWriteError);
+  const { say, ...watcher } = watchTrials(process.stderr);
+  signal.addEventListener("abort", () => say("Tidying up. A second Ctrl-C leaves that to the next run."));
+  const timeoutMs = Math.min(flags.stepTimeout ?? STEP_TIMEOUT_MS, LONGEST_STEP_MS);
+  return {
+    ...watcher,
+    classes: Array.isArray(flags.tryVolumes) ? flags.tryVolumes : [],
+    image: flags.probeImage,
+    namespace: flags.probeNamespace,
+    timeoutMs,
+    removalMs: Math.max(timeoutMs, SHORTEST_REMOVAL_MS),
+    tell: (message) => say(wrapped(message).trimEnd()),
+  };
 }
 
 async function readGiven(paths: string[]): Promise<KubeObject[]> {
@@ -116,9 +155,10 @@ function subjectOf({ kind, names }: Finding): string {
 
 const plural = (kind: string): string => (kind.endsWith("s") ? `${kind}es` : `${kind}s`);
 
-function draw(screen: Screen, { findings, assumptions }: Report): void {
+function draw(screen: Screen, { findings, assumptions, trials = [] }: Report): void {
   const markOf = (severity: Severity) => toned(MARKS[severity][1], MARKS[severity][0].padEnd(INDENT.length));
   for (const assumption of assumptions) screen.paragraph(assumption, { tone: "dim" });
+  drawTrials(screen, trials);
 
   // Checks that stayed blind for one reason share an entry.
   const entries = new Map<string, { titles: string[]; finding: Finding }>();

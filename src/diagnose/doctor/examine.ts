@@ -8,6 +8,8 @@ import { checkCertificates, type Holder } from "./certificates.ts";
 import { checkClasses } from "./classes.ts";
 import { about, type Finding, merged } from "./finding.ts";
 import { PARTS, wantedOf } from "./needs.ts";
+import type { Trial } from "./trial/trial.ts";
+import { type Trying, tryVolumes } from "./trial/try-volumes.ts";
 import { checkNodes, type Probing } from "./visit.ts";
 
 const OLDEST_KUBERNETES = "1.30.0";
@@ -18,11 +20,18 @@ export type Examination = {
   /** The nodes to look at; all if empty. */
   only: readonly string[];
   probing?: Probing | undefined;
+  trying?: Trying | undefined;
   timeoutMs?: number | undefined;
   signal: AbortSignal;
 };
 
-export type Report = { namespace: string; assumptions: string[]; findings: Finding[]; unseen: Unseen[] };
+export type Report = {
+  namespace: string;
+  assumptions: string[];
+  findings: Finding[];
+  unseen: Unseen[];
+  trials?: Trial[];
+};
 
 /** Helm's records are large, and hold no certificate that Zea uses. */
 export function listSecrets({ client, namespace }: Source, signal: AbortSignal): Promise<Holder[]> {
@@ -31,7 +40,7 @@ export function listSecrets({ client, namespace }: Source, signal: AbortSignal):
 
 export async function examine(
   source: Source,
-  { given, only, probing, timeoutMs, signal }: Examination,
+  { given, only, probing, trying, timeoutMs, signal }: Examination,
 ): Promise<Report> {
   const { client, namespace } = source;
   const seen = await readSnapshot(source, PARTS, { timeoutMs, signal });
@@ -51,6 +60,7 @@ export async function examine(
     checkNodes(chosen, wanted.nodes, { client, seen, probing, signal }),
   ]);
   signal.throwIfAborted();
+  const tried = trying && (await tryVolumes(source, trying, only, signal));
   const findings = merged([
     ...checkVersion("control plane", "", server?.gitVersion),
     ...chosen.flatMap(({ name, node }) => checkVersion("node", name, node.status?.nodeInfo?.kubeletVersion)),
@@ -58,8 +68,9 @@ export async function examine(
     ...onNodes,
     ...checkClasses(wanted, seen),
     ...checkCertificates([...secrets, ...(seen.configMaps ?? [])], seen.at),
+    ...(tried?.findings ?? []),
   ]);
-  return { namespace, assumptions: wanted.assumptions, findings, unseen };
+  return { namespace, assumptions: wanted.assumptions, findings, unseen, ...(tried && { trials: tried.trials }) };
 }
 
 export function checkVersion(kind: string, name: string, version: string | undefined): Finding[] {

@@ -14,6 +14,7 @@ export const CHECKS = {
   "fail-over": "Fail-over",
   certificates: "Certificates",
   probe: "Probe pods",
+  volumes: "Trial volumes",
 } as const;
 
 export type Check = keyof typeof CHECKS;

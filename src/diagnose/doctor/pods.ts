@@ -1,10 +1,12 @@
 import type { KubeClient } from "../../kube/client.ts";
 import type { Named } from "../../kube/model/object.ts";
+import type { ContainerStateTerminated, Pod } from "../../kube/model/types.generated.ts";
 import { kinds, pathOf } from "../../kube/resources.ts";
 import { APP_NAME, LABEL, MANAGED_BY } from "../../render/names.ts";
 import { eachAtOnce } from "../../runtime/at-once.ts";
 
 const AT_ONCE = 8;
+const HOPELESS = /ImagePullBackOff|ErrImageNeverPull|InvalidImageName|CreateContainer|RunContainerError/;
 
 /** The namespace may be shared with others. */
 export function isOurs({ metadata }: Named): boolean {
@@ -14,6 +16,16 @@ export function isOurs({ metadata }: Named): boolean {
 /** Works on a few at a time. Even if one fails, it returns only once those begun have ended, with their clean-up. */
 export function fewAtOnce<T>(items: readonly T[], work: (item: T) => Promise<void>): Promise<void> {
   return eachAtOnce(items, { width: AT_ONCE, afterFailure: "stop" }, work);
+}
+
+/** How a pod's only container has ended. Undefined until then. Throws if it will never run. */
+export function endOf({ status }: Pod): ContainerStateTerminated | undefined {
+  const { waiting, terminated } = status?.containerStatuses?.[0]?.state ?? {};
+  if (terminated?.reason === "StartError") throw new Error(terminated.message);
+  if (terminated) return terminated;
+  if (status?.phase === "Failed") throw new Error(status.message ?? "the pod failed");
+  if (HOPELESS.test(waiting?.reason ?? "")) throw new Error(`${waiting?.reason}: ${waiting?.message}`);
+  return undefined;
 }
 
 export async function readLog(

@@ -10,13 +10,12 @@ import { LABEL } from "../../render/names.ts";
 import { literal } from "../../render/pod.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { type HostFacts, hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
-import { readLog } from "./pods.ts";
+import { endOf, readLog } from "./pods.ts";
 
 export const PROBE_ROOT = "/host";
 /** Enough to pull LINSTOR's image over a slow line. */
 const DEADLINE_SECONDS = 300;
 const POLL_MS = 500;
-const HOPELESS = /ImagePullBackOff|ErrImageNeverPull|InvalidImageName|CreateContainer|RunContainerError/;
 
 export type Probe = {
   node: string;
@@ -96,11 +95,7 @@ async function untilEnded(
   for (const end = Date.now() + DEADLINE_SECONDS * 1000; Date.now() < end; await sleep(POLL_MS, 0, { signal })) {
     const pod = await client.get(kinds.Pod, target, { signal });
     if (!pod) throw new Error("something deleted the pod");
-    const { waiting, terminated } = pod.status?.containerStatuses?.[0]?.state ?? {};
-    if (terminated?.reason === "StartError") throw new Error(terminated.message);
-    if (terminated) return;
-    if (pod.status?.phase === "Failed") throw new Error(pod.status.message ?? "the pod failed");
-    if (HOPELESS.test(waiting?.reason ?? "")) throw new Error(`${waiting?.reason}: ${waiting?.message}`);
+    if (endOf(pod)) return;
   }
   throw new Error(`the pod did not end in ${DEADLINE_SECONDS} s`);
 }

@@ -1,0 +1,51 @@
+/** Why a trial's object is stuck: in the words of `zea why` where that knows, and else in Kubernetes' own. */
+import { compareText, type Named } from "../../../kube/model/object.ts";
+import type { Event } from "../../../kube/model/types.generated.ts";
+import { namespaced } from "../../../kube/resources.ts";
+import { shellWord } from "../../../runtime/model/words.ts";
+import type { Source } from "../../snapshot.ts";
+import { explain } from "../../why/explain.ts";
+import { gather } from "../../why/gather.ts";
+import { runOf, SNAPSHOTS, type VolumeSnapshot } from "./objects.ts";
+
+export type Why = { reason?: string | undefined; message: string; remedy?: string | undefined };
+
+/** Undefined if nothing is known, also if asking fails: the step's own failure has to be told all the same. */
+export function whyStuck(source: Source, object: Named): Promise<Why | undefined> {
+  return ask(source, object).catch(() => undefined);
+}
+
+async function ask(source: Source, object: Named): Promise<Why | undefined> {
+  const { kind, metadata } = object;
+  const { name, namespace } = metadata;
+  if (kind === "Pod" || kind === "PersistentVolumeClaim") {
+    const [first] = explain(await gather(source, { kind, name, namespace })).causes;
+    if (first) {
+      // The trial's own objects are gone by the time that anyone reads this.
+      const lasting = first.steps.filter(
+        ({ run, warning }) => !warning && !run.some((word) => runOf({ name: word, namespace })),
+      );
+      const commands = lasting.map(({ run }) => `\`${run.map(shellWord).join(" ")}\``);
+      return { reason: first.reason, message: first.message, remedy: [first.remedy, ...commands].join(" ") };
+    }
+  }
+  if (kind === SNAPSHOTS.kind) {
+    const snapshot = await source.client.get(SNAPSHOTS, { name, namespace });
+    if (snapshot && !snapshot.status?.readyToUse) return whyNotReady(snapshot);
+  }
+  const fieldSelector = `involvedObject.uid=${metadata.uid},type=Warning`;
+  const events = await source.client.list(namespaced<Event>("v1", "Event"), {
+    namespace: namespace ?? "default",
+    fieldSelector,
+  });
+  const last = events.sort((a, b) => compareText(a.lastTimestamp ?? "", b.lastTimestamp ?? "")).at(-1);
+  return last?.message ? { reason: last.reason, message: last.message } : undefined;
+}
+
+function whyNotReady({ status }: VolumeSnapshot): Why {
+  const reason = "SnapshotNotReady";
+  if (status?.error?.message) return { reason, message: status.error.message };
+  return status?.boundVolumeSnapshotContentName
+    ? { reason, message: "The driver has not finished it.", remedy: "Check that its controller runs csi-snapshotter." }
+    : { reason, message: "No snapshot controller has taken it up.", remedy: "Install one: the CRDs alone do nothing." };
+}

@@ -1,0 +1,133 @@
+/** What is tried where, and what a class cannot do. Nothing here reads the cluster. */
+import { homeOf, isLocalDriver, localNames } from "../../../api/local-names.ts";
+import { bytesOf } from "../../../api/logical-volume.ts";
+import { chooseFrom } from "../../../api/problem.ts";
+import { typeOf } from "../../../api/rules/snapshot-class.ts";
+import { provisioner } from "../../../api/rules/storage-class.ts";
+import { classIn, reportOf } from "../../../api/storage-report.ts";
+import { isTrue } from "../../../kube/model/conditions.ts";
+import { byName, type Named } from "../../../kube/model/object.ts";
+import { matchesNode } from "../../../kube/model/scheduling.ts";
+import type { CSINode } from "../../../kube/model/types.generated.ts";
+import type { LinstorResource } from "../../../linstor/model/objects.ts";
+import { COMPONENT, LABEL } from "../../../render/names.ts";
+import { type Class, LOCAL_NODE, type Node, type Persistent, type Pod } from "../../why/scene.ts";
+import { isOurs } from "../pods.ts";
+import type { Image, SnapshotClass } from "./objects.ts";
+
+/** Why a step is not tried. */
+export type Skip = { skip: string };
+
+/** All of Zea's if `names` is empty. */
+export function classesToTry(all: readonly Class[], names: readonly string[]): Class[] {
+  const ours = all.filter((one) => one.provisioner === provisioner || isLocalDriver(one.provisioner)).sort(byName);
+  const known = ours.map(({ metadata }) => metadata.name);
+  for (const name of names.filter((one) => !known.includes(one))) {
+    const other = all.find(({ metadata }) => metadata.name === name);
+    const fault = other ? `StorageClass ${name} is for ${other.provisioner}` : `there is no StorageClass ${name}`;
+    throw new Error(`--try-volumes: ${fault}; ${known[0] ? chooseFrom(name, known) : "Zea has no class here"}`);
+  }
+  return ours.filter(({ metadata }) => names.length === 0 || names.includes(metadata.name));
+}
+
+/** Taints that say that a node is unwell or on its way out. Any other only reserves it, as for storage. */
+const AILING = /^(node\.(cloudprovider\.)?kubernetes\.io|drbd\.linbit\.com)\/|^ToBeDeletedByClusterAutoscaler$/;
+
+export function usableNodes(driver: string, nodes: readonly Node[], csiNodes: readonly (Named & CSINode)[]): Node[] {
+  const serving = csiNodes.filter(({ spec }) => spec.drivers?.some(({ name }) => name === driver));
+  const names = new Set(serving.map(({ metadata }) => metadata.name));
+  return nodes.filter(
+    (node) =>
+      names.has(node.metadata.name) &&
+      isTrue(node, "Ready") &&
+      !node.spec?.unschedulable &&
+      !node.spec?.taints?.some(({ key, effect }) => effect !== "PreferNoSchedule" && AILING.test(key)),
+  );
+}
+
+/** The image of a pod that runs on each of the driver's nodes, so that none has to pull it. */
+export function imageFor(driver: string, ownPods: readonly Pod[], namespace: string): Image | undefined {
+  const [component, container] = isLocalDriver(driver)
+    ? [LOCAL_NODE, "node"]
+    : [COMPONENT.satellite, COMPONENT.satellite];
+  const ours = ownPods.filter(isOurs);
+  // The fail-over agent has Zea's image unless another was chosen, which may lack a shell.
+  const agents = ours.filter(({ metadata }) => metadata.labels?.[LABEL.component] === COMPONENT.haController);
+  const peers = ours.filter(({ metadata }) => metadata.labels?.[LABEL.component] === component);
+  const offers = [...(isLocalDriver(driver) ? [] : agents), ...peers].flatMap((pod) => {
+    const found = pod.spec?.containers.find(({ name, command }) => name === container || command?.[0] === "zea");
+    return found?.image ? [{ pod, name: found.image }] : [];
+  });
+  const offer = offers.find(({ pod }) => pod.status?.phase === "Running") ?? offers[0];
+  const pullSecrets = offer?.pod.metadata.namespace === namespace ? offer.pod.spec?.imagePullSecrets : undefined;
+  return offer && { name: offer.name, pullSecrets };
+}
+
+/** Kubernetes binds a claim to a free volume of its class before it has a new one made. */
+export function bindable(storageClass: Class, volumes: readonly Persistent[], bytes: number): Skip | undefined {
+  const free = volumes.find(
+    ({ spec }) =>
+      spec?.storageClassName === storageClass.metadata.name &&
+      !spec.claimRef &&
+      spec.volumeMode !== "Block" &&
+      spec.accessModes?.includes("ReadWriteOnce") &&
+      bytesOf(spec.capacity?.storage) >= bytes,
+  );
+  return free && { skip: `a new claim would get PersistentVolume ${free.metadata.name}, which may hold data` };
+}
+
+export function reaching({ spec }: Persistent, nodes: readonly Node[]): Node[] {
+  return nodes.filter((node) => matchesNode({ nodeAffinity: spec?.nodeAffinity?.required }, node));
+}
+
+const withDisk = (replicas: readonly LinstorResource[]): LinstorResource[] =>
+  replicas.filter(({ flags }) => !flags.includes("DISKLESS"));
+
+/** Those with a replica if there are any, because a node without one may get the data from the writer's disk. */
+export function otherNodes(
+  volume: Persistent,
+  writer: string,
+  nodes: readonly Node[],
+  replicas: readonly LinstorResource[],
+): Node[] | Skip {
+  if (isLocalDriver(volume.spec?.csi?.driver)) return { skip: "a local volume is on one node" };
+  const others = nodes.filter(({ metadata }) => metadata.name !== writer);
+  if (others.length === 0) return { skip: `${writer} is the only node to try it on` };
+  const allowed = reaching(volume, others);
+  if (allowed.length === 0) return { skip: `the class allows no access from a usable node other than ${writer}` };
+  const holders = withDisk(replicas).map(({ node_name }) => node_name.toLowerCase());
+  const best = allowed.filter(({ metadata }) => holders.includes(metadata.name));
+  return best.length > 0 ? best : allowed;
+}
+
+/** `classes` is undefined without the CRDs. One that ships snapshots out of the cluster is never used. */
+export function snapshotClassFor(driver: string, classes: readonly SnapshotClass[] | undefined): string | Skip {
+  if (!classes) return { skip: "the cluster lacks the VolumeSnapshot CRDs" };
+  const own = classes.filter((one) => one.driver === driver).sort(byName);
+  const staying = own.filter((one) => typeOf(one) === "incluster");
+  const chosen =
+    staying.find(
+      ({ metadata }) => metadata.annotations?.["snapshot.storage.kubernetes.io/is-default-class"] === "true",
+    ) ?? staying[0];
+  if (chosen) return chosen.metadata.name;
+  const skip = own[0] ? "each VolumeSnapshotClass ships its snapshots to a remote" : "there is no VolumeSnapshotClass";
+  return { skip: `for ${driver}, ${skip}` };
+}
+
+/** Goes by where the volume has landed, since a class's pools can differ from node to node. */
+export function onThickLvm(
+  storageClass: Class,
+  volume: Persistent,
+  nodes: readonly Node[],
+  replicas: readonly LinstorResource[],
+): Skip | undefined {
+  const driver = storageClass.provisioner;
+  let node = withDisk(replicas).find(({ volumes }) => volumes.some((one) => one.provider_kind === "LVM"))?.node_name;
+  const home = nodes.find(({ metadata }) => metadata.name === homeOf(volume));
+  if (home && isLocalDriver(driver)) {
+    const names = localNames(driver);
+    const found = classIn(reportOf(home, names), storageClass.parameters?.[names.deviceClass]);
+    if (found?.type === "thick") node = home.metadata.name;
+  }
+  return node ? { skip: `on ${node} the volume is on thick LVM, which has no snapshots` } : undefined;
+}

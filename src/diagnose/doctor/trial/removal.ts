@@ -1,0 +1,157 @@
+/** Removes what a trial or a whole run has made. A volume is left to its driver, so once it is gone, so is its data. */
+import { type KubeClient, unlessAbsent } from "../../../kube/client.ts";
+import type { Named } from "../../../kube/model/object.ts";
+import { kinds, type Resource, resourceOf } from "../../../kube/resources.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import type { Claim, Persistent, Pod } from "../../why/scene.ts";
+import {
+  belongsTo,
+  CONTENTS,
+  type Content,
+  type Owner,
+  provisionedFor,
+  RESTORED,
+  SELECTOR,
+  SNAPSHOTS,
+  takenFor,
+  type VolumeSnapshot,
+} from "./objects.ts";
+import { limited, poll } from "./wait.ts";
+
+/** How long a volume that is being made may take to appear, so that it is removed too. */
+const PATIENCE_MS = 20_000;
+
+export type Stock = {
+  pods: Pod[];
+  claims: Claim[];
+  snapshots: VolumeSnapshot[];
+  volumes: Persistent[];
+  contents: Content[];
+};
+/** Without `patch`, a deletion. */
+export type Move = { object: Named; patch?: { metadata?: object; spec?: object } };
+
+export const everything = (stock: Stock): Named[] => Object.values(stock).flat();
+
+export function ownedBy(owner: Owner, { pods, claims, snapshots, volumes, contents }: Stock): Stock {
+  const isOwn = ({ metadata }: Named): boolean => belongsTo(owner, metadata);
+  return {
+    pods: pods.filter(isOwn),
+    claims: claims.filter(isOwn),
+    snapshots: snapshots.filter(isOwn),
+    volumes: volumes.filter((one) => belongsTo(owner, provisionedFor(one))),
+    contents: contents.filter((one) => belongsTo(owner, takenFor(one))),
+  };
+}
+
+/** A claim that was bound to a volume not made for it stays, since deleting it could destroy that volume. */
+export function holdsAnother({ metadata, spec }: Claim): boolean {
+  return Boolean(spec?.volumeName && !spec.volumeName.endsWith(metadata.uid ?? "?"));
+}
+
+/** Makes a volume go with its claim. */
+export function unretain(volume: Persistent): Move[] {
+  const goes = volume.spec?.persistentVolumeReclaimPolicy === "Delete";
+  return goes ? [] : [{ object: volume, patch: { spec: { persistentVolumeReclaimPolicy: "Delete" } } }];
+}
+
+/** What to do now. Whatever depends on something goes before it: pods, restored volumes, snapshots, the other volumes. */
+export function nextMoves(owner: Owner, stock: Stock, patient: boolean): Move[] {
+  const { pods, claims, snapshots, volumes, contents } = ownedBy(owner, stock);
+  const remove = (objects: Named[]): Move[] =>
+    objects.filter(({ metadata }) => !metadata.deletionTimestamp).map((object) => ({ object }));
+  const retained = contents.filter(({ spec }) => spec.deletionPolicy !== "Delete");
+  const policies = [
+    ...volumes.flatMap(unretain),
+    ...retained.map((object) => ({ object, patch: { spec: { deletionPolicy: "Delete" } } })),
+  ];
+  if (policies.length > 0) return policies;
+  if (pods.length > 0) return remove(pods);
+
+  const isBeingMade = ({ metadata, spec }: Claim): boolean =>
+    !spec?.volumeName && Boolean(metadata.annotations?.["volume.kubernetes.io/storage-provisioner"]);
+  if (patient && claims.some(isBeingMade)) return [];
+  const free = claims.filter((claim) => !holdsAnother(claim));
+  const isCopy = (name = ""): boolean => name.endsWith(`-${RESTORED}`);
+  const copies = free.filter(({ metadata }) => isCopy(metadata.name));
+  if (copies.length > 0 || volumes.some(({ spec }) => isCopy(spec?.claimRef?.name))) return remove(copies);
+  if (snapshots.length > 0) return remove(snapshots);
+  if (contents.length === 0) return remove(free);
+
+  // These outlived their VolumeSnapshot. The snapshotter lets one go only with the annotation.
+  const consent = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted";
+  return contents.flatMap((object) =>
+    object.metadata.annotations?.[consent]
+      ? remove([object])
+      : [{ object, patch: { metadata: { annotations: { [consent]: "yes" } } } }],
+  );
+}
+
+/** Only on the object as it was judged: one that has changed since gives a conflict. */
+export async function carryOut(client: KubeClient, { object, patch }: Move, signal: AbortSignal): Promise<void> {
+  const { name, namespace, uid, resourceVersion } = object.metadata;
+  const [resource, target] = [resourceOf(object), { name, namespace }];
+  if (!patch) return void (await client.delete(resource, target, { uid, resourceVersion, signal }));
+  const body = { ...patch, metadata: { ...patch.metadata, resourceVersion } };
+  await unlessAbsent(client.patch(resource, target, "merge", body, { signal }));
+}
+
+/** The labelled objects of one namespace, or of all. */
+export async function listLabelled(
+  client: KubeClient,
+  namespace: string | undefined,
+  withSnapshots: boolean,
+  signal: AbortSignal,
+): Promise<Stock> {
+  const list = <T>(resource: Resource<T>) => client.list(resource, { namespace, labelSelector: SELECTOR }, { signal });
+  const [pods, claims, snapshots] = await Promise.all([
+    list(kinds.Pod),
+    list(kinds.PersistentVolumeClaim),
+    withSnapshots ? list(SNAPSHOTS) : [],
+  ]);
+  return { pods, claims, snapshots, volumes: [], contents: [] };
+}
+
+export type Removal = { client: KubeClient; withSnapshots: boolean; timeoutMs: number; signal?: AbortSignal };
+export type Remains = { left: Named[]; error?: string | undefined };
+
+/** Undefined once all is gone. `known` holds what was seen before, whose volumes may have outlived their claims. */
+export async function removeAll(owner: Owner, known: Named[], removal: Removal): Promise<Remains | undefined> {
+  const { client, withSnapshots, timeoutMs } = removal;
+  const signal = limited(timeoutMs, removal.signal);
+  const patientUntil = performance.now() + Math.min(PATIENCE_MS, timeoutMs / 2);
+  // By name, because a cluster can have too many volumes to list them all at each look.
+  const [volumeNames, contentNames] = [new Set<string>(), new Set<string>()];
+  function follow(object: Named): void {
+    const { name, uid } = object.metadata;
+    if (object.kind === "PersistentVolumeClaim") volumeNames.add((object as Claim).spec?.volumeName || `pvc-${uid}`);
+    if (object.kind === "PersistentVolume") volumeNames.add(name);
+    if (object.kind === SNAPSHOTS.kind) contentNames.add(`snapcontent-${uid}`);
+    if (object.kind === CONTENTS.kind) contentNames.add(name);
+  }
+  const getAll = async <T>(resource: Resource<T>, names: Set<string>) =>
+    (await Promise.all([...names].map((name) => client.get(resource, { name }, { signal })))).flatMap((one) =>
+      one ? [one] : [],
+    );
+
+  const remains: Remains = { left: known };
+  async function round(): Promise<boolean> {
+    const labelled = ownedBy(owner, await listLabelled(client, owner.namespace, withSnapshots, signal));
+    for (const object of [...known, ...everything(labelled)]) follow(object);
+    const [volumes, contents] = await Promise.all([
+      getAll(kinds.PersistentVolume, volumeNames),
+      getAll(CONTENTS, contentNames),
+    ]);
+    const stock = ownedBy(owner, { ...labelled, volumes, contents });
+    remains.left = everything(stock);
+    for (const move of nextMoves(owner, stock, performance.now() < patientUntil)) await carryOut(client, move, signal);
+    return remains.left.length === stock.claims.filter(holdsAnother).length;
+  }
+  try {
+    await poll(round, signal, (error) => Object.assign(remains, { error }));
+    if (remains.left.length === 0) return undefined;
+    return { ...remains, error: "it is bound to a volume that was not made for it, which deleting it could destroy" };
+  } catch (error) {
+    return signal.aborted ? remains : { ...remains, error: messageOf(error) };
+  }
+}

@@ -1,0 +1,239 @@
+/** The steps of one class's trial. Each goes on from the one before, and says what it has shown. */
+import { bytesOf } from "../../../api/logical-volume.ts";
+import { bindingOf } from "../../../decide/failover/objects.ts";
+import type { Named } from "../../../kube/model/object.ts";
+import { kinds, type Resource, type Stored } from "../../../kube/resources.ts";
+import type { LinstorResource } from "../../../linstor/model/objects.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import { type Source, twice } from "../../snapshot.ts";
+import type { Claim, Class, Node, Persistent, Pod } from "../../why/scene.ts";
+import { sizeText } from "../../words.ts";
+import { endOf } from "../pods.ts";
+import { bindable, onThickLvm, otherNodes, reaching, type Skip } from "./choose.ts";
+import { claimFor, type Image, type Owner, podFor, SNAPSHOTS, snapshotFor, type VolumeSnapshot } from "./objects.ts";
+import { carryOut, holdsAnother, unretain } from "./removal.ts";
+import { type Job, type Reading, readingOf, WRITTEN_MIB } from "./script.ts";
+import { Failure, poll } from "./wait.ts";
+
+const MiB = 2 ** 20;
+/** XFS takes no less than 300 MiB. */
+export const FIRST_BYTES = 320 * MiB;
+export const ADDED_BYTES = 128 * MiB;
+
+export type Order = {
+  owner: Owner;
+  storageClass: Class;
+  nodes: Node[];
+  image: Image | undefined;
+  snapshotClass: string | Skip;
+  timeoutMs: number;
+};
+type Outcome = Promise<string | Skip>;
+
+function known<T>(value: T | undefined): T {
+  if (value === undefined) throw new Error("a step ran before the one that it needs");
+  return value;
+}
+
+export class Steps {
+  /** All that was made, for its removal. */
+  readonly made: Named[] = [];
+  /** What the present step waits for, and the object to ask about if that does not come. */
+  waiting: { what: string; object: Named; error?: string | undefined } | undefined;
+  /** Ends the present step. */
+  signal = AbortSignal.abort();
+
+  readonly #source: Source;
+  readonly #order: Order;
+  #first: { claim: Claim; volume: Persistent; pod: Pod } | undefined;
+  #last: (Reading & { node: string }) | undefined;
+  #replicas: LinstorResource[] | undefined;
+  #snapshot: VolumeSnapshot | undefined;
+
+  constructor(source: Source, order: Order) {
+    this.#source = source;
+    this.#order = order;
+  }
+
+  async create(): Outcome {
+    const { nodes, storageClass } = this.#order;
+    if (nodes.length === 0) {
+      throw new Failure(`No node to try it on is ready, schedulable and running ${storageClass.provisioner}.`);
+    }
+    const made = await this.#provide("write", { write: true }, FIRST_BYTES);
+    if ("skip" in made) return made;
+    this.#first = made;
+    return `made a volume of ${sizeText(bytesOf(made.volume.spec?.capacity?.storage))}`;
+  }
+
+  async write(): Outcome {
+    return `wrote ${WRITTEN_MIB}Mi on ${await this.#finish(known(this.#first).pod)}`;
+  }
+
+  async read(): Outcome {
+    return `read it back on ${await this.#finish(await this.#start("read", {}, this.#lastNode()))}`;
+  }
+
+  async readElsewhere(): Outcome {
+    const { volume } = known(this.#first);
+    const others = otherNodes(volume, known(this.#last).node, this.#order.nodes, await this.#readReplicas());
+    if ("skip" in others) return others;
+    return `read it back on ${await this.#finish(await this.#start("elsewhere", {}, others))}`;
+  }
+
+  /** Under a running pod. The file system keeps some of what is added for itself, so half of it has to show. */
+  async grow(): Outcome {
+    if (!this.#order.storageClass.allowVolumeExpansion) return { skip: "the class lacks allowVolumeExpansion" };
+    const { client } = this.#source;
+    const { signal } = this;
+    const { claim, volume } = known(this.#first);
+    const before = known(this.#last).fileSystemBytes;
+    const awaitBytes = before + ADDED_BYTES / 2;
+    const pod = await this.#start("grow", { awaitBytes }, this.#lastNode());
+    const started = await this.#until("its pod to start", kinds.Pod, pod, (now) =>
+      this.#endOf(now) ? "ended" : now.status?.phase === "Running" && "running",
+    );
+    // A pod that has failed says why.
+    if (started === "ended") await this.#finish(pod);
+
+    const bytes = bytesOf(volume.spec?.capacity?.storage) + ADDED_BYTES;
+    const spec = { resources: { requests: { storage: String(bytes) } } };
+    await client.patch(kinds.PersistentVolumeClaim, claim.metadata, "merge", { spec }, { signal });
+    let seen = "";
+    await this.#until("the claim to grow", kinds.PersistentVolumeClaim, claim, async ({ metadata, status }) => {
+      if (bytesOf(status?.capacity?.storage) >= bytes) return true;
+      if (seen === metadata.resourceVersion) return false;
+      // The kubelet looks at a pod's claims only about once a minute, or when the pod changes.
+      const annotations = { "zea.piraeus.io/claim-version": metadata.resourceVersion };
+      await client.patch(kinds.Pod, pod.metadata, "merge", { metadata: { annotations } }, { signal });
+      seen = metadata.resourceVersion;
+      return false;
+    });
+    await this.#finish(pod, "the file system to grow as its claim has");
+    return `the file system grew from ${sizeText(before)} to ${sizeText(known(this.#last).fileSystemBytes)}`;
+  }
+
+  async snapshot(): Outcome {
+    const { owner, storageClass, snapshotClass, nodes } = this.#order;
+    const { claim, volume } = known(this.#first);
+    const thick = onThickLvm(storageClass, volume, nodes, await this.#readReplicas());
+    if (thick) return thick;
+    if (typeof snapshotClass !== "string") return snapshotClass;
+    const snapshot = await this.#make(snapshotFor(owner, claim, snapshotClass));
+    // LINSTOR tells only when asked that the file system under a file pool cannot do it.
+    const refusal = ({ status }: VolumeSnapshot) =>
+      /does not support snapshots/.test(status?.error?.message ?? "") && { skip: "its pool has no snapshots" };
+    const ready = await this.#until("the snapshot to be ready", SNAPSHOTS, snapshot, (now) =>
+      now.status?.readyToUse ? now : refusal(now),
+    );
+    if ("skip" in ready) return ready;
+    this.#snapshot = ready;
+    return `took one of VolumeSnapshotClass ${snapshotClass}`;
+  }
+
+  async restore(): Outcome {
+    if (!this.#snapshot) return { skip: "there is no snapshot" };
+    const { status } = await this.#read(kinds.PersistentVolumeClaim, known(this.#first).claim);
+    const bytes = Math.max(bytesOf(status?.capacity?.storage), bytesOf(this.#snapshot.status?.restoreSize));
+    const made = await this.#provide("restore", {}, bytes, this.#snapshot);
+    return "skip" in made ? made : `read the data from a restored volume on ${await this.#finish(made.pod)}`;
+  }
+
+  /** A bound claim, and its first pod. That comes before the volume only if the class waits for it. */
+  async #provide(role: string, job: Job, bytes: number, from?: VolumeSnapshot) {
+    const { client } = this.#source;
+    const { signal } = this;
+    const { owner, storageClass, nodes } = this.#order;
+    const risk = bindable(storageClass, await client.list(kinds.PersistentVolume, {}, { signal }), bytes);
+    if (risk) return risk;
+    const claim = await this.#make(claimFor(owner, storageClass.metadata.name, bytes, from));
+    const waits = storageClass.volumeBindingMode === "WaitForFirstConsumer";
+    const early = waits ? await this.#start(role, job, nodes, claim) : undefined;
+    const bound = async (now: Claim): Promise<Persistent | undefined> => {
+      const name = now.spec?.volumeName;
+      if (holdsAnother(now)) throw new Failure(`The claim was bound to ${name}, which was not made for it.`);
+      if (!name || now.status?.phase !== "Bound") return undefined;
+      const volume = await client.get(kinds.PersistentVolume, { name }, { signal });
+      // At once, so that deleting the claim is enough even if this run is killed.
+      for (const move of volume ? unretain(volume) : []) await carryOut(client, move, signal);
+      return volume;
+    };
+    const volume = await this.#until("a volume", kinds.PersistentVolumeClaim, claim, bound, early);
+    const near = reaching(volume, nodes);
+    if (!early && near.length === 0) throw new Failure("The volume cannot be reached from any node to try it on.");
+    return { claim, volume, pod: early ?? (await this.#start(role, job, near, claim)) };
+  }
+
+  #start(role: string, job: Job, nodes: Node[], claim = known(this.#first).claim): Promise<Pod> {
+    const { owner, image, timeoutMs } = this.#order;
+    if (!image) throw new Failure("No pod of its driver was found to take an image from; give --probe-image.");
+    return this.#make(podFor(owner, { role, job, claim, nodes, image, timeoutMs }));
+  }
+
+  /** Waits for the pod to end, checks what it has read, and removes it. Gives its node. */
+  async #finish(pod: Pod, what = "its pod to mount the volume and end"): Promise<string> {
+    const { exitCode, message, node } = await this.#until(what, kinds.Pod, pod, (now) => {
+      const end = this.#endOf(now);
+      return end && { exitCode: end.exitCode, message: end.message ?? "", node: now.spec?.nodeName ?? "" };
+    });
+    const reading = exitCode === 0 ? readingOf(message) : undefined;
+    if (!reading) throw new Failure(`On ${node} the pod ended with code ${exitCode}: ${message.trim() || "no report"}`);
+    if (this.#last && reading.digest !== this.#last.digest) {
+      throw new Failure(`The data that was read on ${node} is not what was written.`);
+    }
+    this.#last = { ...reading, node };
+    await this.#source.client.delete(kinds.Pod, pod.metadata, { uid: pod.metadata.uid, signal: this.signal });
+    return node;
+  }
+
+  #endOf(pod: Pod): ReturnType<typeof endOf> {
+    try {
+      return endOf(pod);
+    } catch (error) {
+      throw new Failure(`Its pod did not run: ${messageOf(error)}`);
+    }
+  }
+
+  #lastNode(): Node[] {
+    return this.#order.nodes.filter(({ metadata }) => metadata.name === this.#last?.node);
+  }
+
+  /** They only refine a choice, so the trial goes on without them if LINSTOR cannot be reached from here. */
+  async #readReplicas(): Promise<LinstorResource[]> {
+    const { signal } = this;
+    const resource = bindingOf(known(this.#first).volume).volume?.resource;
+    if (!resource) return [];
+    const call = { resources: [resource], signal, timeoutMs: 15_000 };
+    this.#replicas ??= await this.#source
+      .linstor((client) => twice(() => client.viewResources(call)), signal)
+      .catch(() => []);
+    return this.#replicas;
+  }
+
+  /** Not abortable once begun: the object could appear after its removal. */
+  async #make<T extends Named>(object: T): Promise<T> {
+    this.signal.throwIfAborted();
+    const stored = await this.#source.client.create(object);
+    this.made.push(stored);
+    return stored;
+  }
+
+  async #read<T>(resource: Resource<T>, { metadata: { name, namespace } }: Named): Promise<Stored<T>> {
+    const now = await this.#source.client.get(resource, { name, namespace }, { signal: this.signal });
+    if (!now || now.metadata.deletionTimestamp) throw new Failure(`Something deleted ${resource.kind} ${name}.`);
+    return now;
+  }
+
+  #until<T, R>(
+    what: string,
+    resource: Resource<T>,
+    object: Named,
+    check: (now: Stored<T>) => R | undefined | false | Promise<R | undefined | false>,
+    askAbout = object,
+  ): Promise<R> {
+    const waiting = { what, object: askAbout };
+    this.waiting = waiting;
+    const look = async () => check(await this.#read(resource, object));
+    return poll<R>(look, this.signal, (error) => Object.assign(waiting, { error }));
+  }
+}

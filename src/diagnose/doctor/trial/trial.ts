@@ -1,0 +1,104 @@
+/** The trial of one class: its steps in order, each timed and with a time limit, and then the removal. */
+import { messageOf } from "../../../runtime/errors.ts";
+import { some } from "../../../runtime/model/words.ts";
+import type { Source } from "../../snapshot.ts";
+import { type Why, whyStuck } from "./cause.ts";
+import { type Remains, type Removal, removeAll } from "./removal.ts";
+import { type Order, Steps } from "./steps.ts";
+import { Failure, limited } from "./wait.ts";
+
+/** The keys are part of the JSON. */
+const STEPS = {
+  create: "create",
+  write: "write",
+  read: "read",
+  "read-elsewhere": "readElsewhere",
+  grow: "grow",
+  snapshot: "snapshot",
+  restore: "restore",
+} as const;
+
+type StepName = keyof typeof STEPS | "remove";
+type Ending = Why & { result: "passed" | "failed" | "skipped" };
+/** A step that was skipped has no time. */
+export type StepResult = Ending & { step: StepName; seconds?: number | undefined };
+export type Trial = { storageClass: string; steps: StepResult[] };
+
+export type Watcher = {
+  begins(storageClass: string, step: StepName): void;
+  ends(storageClass: string, result: StepResult): void;
+};
+export type Setting = { source: Source; removal: Removal; watcher: Watcher; signal: AbortSignal };
+
+/** If `signal` aborts, it leaves out the steps that remain, but for the removal. */
+export async function tryClass(order: Order, { source, removal, watcher, signal }: Setting): Promise<Trial> {
+  const { owner, timeoutMs } = order;
+  const trial: Trial = { storageClass: order.storageClass.metadata.name, steps: [] };
+  const steps = new Steps(source, order);
+
+  async function timed(step: StepName, work: () => Promise<Ending | (() => Promise<Ending>)>): Promise<StepResult> {
+    watcher.begins(trial.storageClass, step);
+    const start = performance.now();
+    const outcome = await work();
+    const seconds = Math.round((performance.now() - start) / 100) / 10;
+    // Finding the cause is not part of the step's time.
+    const ending = typeof outcome === "function" ? await outcome() : outcome;
+    const result = { step, ...ending, ...(ending.result !== "skipped" && { seconds }) };
+    trial.steps.push(result);
+    watcher.ends(trial.storageClass, result);
+    return result;
+  }
+
+  async function attempt(step: keyof typeof STEPS): Promise<Ending | (() => Promise<Ending>)> {
+    steps.signal = limited(timeoutMs, signal);
+    steps.waiting = undefined;
+    try {
+      const said = await steps[STEPS[step]]();
+      return typeof said === "string" ? { result: "passed", message: said } : { result: "skipped", message: said.skip };
+    } catch (error) {
+      if (signal.aborted) return { result: "skipped", message: "interrupted" };
+      if (error instanceof Failure || !steps.signal.aborted) return { result: "failed", message: messageOf(error) };
+      return () => overrun(source, steps.waiting, timeoutMs);
+    }
+  }
+
+  let blocked: string | undefined;
+  for (const step of Object.keys(STEPS) as (keyof typeof STEPS)[]) {
+    if (signal.aborted) break;
+    if (blocked) {
+      trial.steps.push({ step, result: "skipped", message: blocked });
+      continue;
+    }
+    const { result } = await timed(step, () => attempt(step));
+    if (result === "failed") blocked = `${step} failed`;
+    else if (result === "skipped" && step === "create") blocked = "there is no volume";
+  }
+  await timed("remove", async () => {
+    // Even with nothing known to be made: the answer to a request may have been lost.
+    const remains = await removeAll(owner, steps.made, removal);
+    if (remains) return async () => ({ result: "failed", ...(await whyLeft(source, remains)) });
+    return steps.made[0]
+      ? { result: "passed", message: "nothing is left" }
+      : { result: "skipped", message: "nothing was made" };
+  });
+  return trial;
+}
+
+async function overrun(source: Source, waiting: Steps["waiting"], timeoutMs: number): Promise<Ending> {
+  const why = waiting && (waiting.error ? { message: waiting.error } : await whyStuck(source, waiting.object));
+  const waited = `Waited ${timeoutMs / 1000} s for ${waiting?.what ?? "the API server"}.`;
+  const message = `${waited} ${why?.message ?? "No cause was found."}`;
+  return { ...why, result: "failed", message, remedy: why ? why.remedy : "If it is only slow, raise --step-timeout." };
+}
+
+export async function whyLeft(source: Source, { left, error }: Remains): Promise<Why> {
+  const going = left.find(({ metadata }) => metadata.deletionTimestamp) ?? left.at(-1);
+  // What `zea why` says of a claim that is being deleted is how to save its data.
+  const asked = going?.kind === "PersistentVolumeClaim" ? undefined : going;
+  const cause = error ?? (asked && (await whyStuck(source, asked))?.message);
+  const names = left.map(({ kind, metadata }) => `${kind} ${metadata.name}`);
+  return {
+    message: `Not removed: ${some(names) || "whatever was made"}${cause ? `: ${cause}` : "."}`,
+    remedy: "Once that is mended, the next run removes what is left.",
+  };
+}

@@ -1,0 +1,132 @@
+/** `zea doctor --try-volumes`: a trial of each class, and the removal of what earlier runs have left. */
+import { unlessAbsent } from "../../../kube/client.ts";
+import { kinds } from "../../../kube/resources.ts";
+import { eachAtOnce } from "../../../runtime/at-once.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import type { Source } from "../../snapshot.ts";
+import { sizeText } from "../../words.ts";
+import { about, type Finding } from "../finding.ts";
+import { classesToTry, imageFor, snapshotClassFor, usableNodes } from "./choose.ts";
+import { SNAPSHOT_CLASSES } from "./objects.ts";
+import { removeAll } from "./removal.ts";
+import { requireRights } from "./rights.ts";
+import { beginRun, findRuns, hasEnded, LEASE_SECONDS, type OtherRun, type Run } from "./runs.ts";
+import { ADDED_BYTES, FIRST_BYTES } from "./steps.ts";
+import { type Setting, type Trial, tryClass, type Watcher, whyLeft } from "./trial.ts";
+import { limited } from "./wait.ts";
+
+/** More would distort the times, and could fill a small pool. */
+const AT_ONCE = 3;
+
+export type Trying = Watcher & {
+  /** All of Zea's if empty. */
+  classes: readonly string[];
+  image?: string | undefined;
+  namespace?: string | undefined;
+  /** For each step. */
+  timeoutMs: number;
+  /** For each removal. */
+  removalMs: number;
+  /** For what has to be said at once, and even if the run is interrupted. */
+  tell(message: string): void;
+};
+export type Tried = { trials: Trial[]; findings: Finding[] };
+
+/** `only` names the nodes for its pods; all if empty. Even if `signal` aborts, it returns only after the removal. */
+export async function tryVolumes(
+  source: Source,
+  trying: Trying,
+  only: readonly string[],
+  signal: AbortSignal,
+): Promise<Tried> {
+  const { client } = source;
+  const { namespace = source.namespace, timeoutMs, tell } = trying;
+  const [allClasses, allNodes, csiNodes, ownPods, snapshotClasses] = await Promise.all([
+    client.list(kinds.StorageClass, {}, { signal }),
+    client.list(kinds.Node, {}, { signal }),
+    client.list(kinds.CSINode, {}, { signal }),
+    client.list(kinds.Pod, { namespace: source.namespace }, { signal }),
+    client
+      .serves(SNAPSHOT_CLASSES, { signal })
+      .then((served) => (served ? unlessAbsent(client.list(SNAPSHOT_CLASSES, {}, { signal })) : undefined)),
+  ]);
+  const classes = classesToTry(allClasses, trying.classes);
+  const nodes = allNodes.filter(({ metadata }) => only.length === 0 || only.includes(metadata.name));
+  const withSnapshots = snapshotClasses !== undefined;
+  await requireRights(client, namespace, withSnapshots, signal);
+  const others = await findRuns(client, withSnapshots, signal);
+
+  const trials: Trial[] = [];
+  const findings: Finding[] = [];
+  if (classes.length === 0) {
+    const none = about("StorageClass", "")("volumes", "unseen", "Zea has no class here to try.", "Create one.");
+    findings.push({ ...none, names: [] });
+    if (others.length === 0) return { trials, findings };
+  } else {
+    const names = classes.map(({ metadata }) => metadata.name).join(", ");
+    const room = sizeText(2 * (FIRST_BYTES + ADDED_BYTES));
+    tell(
+      `Trying ${names}. For each, unprivileged pods in namespace ${namespace} write and read a new volume of ${sizeText(FIRST_BYTES)}, grow it, and restore a snapshot of it. The volumes take up to ${room} on a node. All is removed afterwards, also on Ctrl-C.`,
+    );
+  }
+
+  signal.throwIfAborted();
+  const run = await beginRun(client, namespace);
+  const removal = { client, withSnapshots, timeoutMs: trying.removalMs };
+  const setting = { source, removal, watcher: trying, signal };
+  const tryAll = eachAtOnce([...classes.entries()], { width: AT_ONCE, afterFailure: "goOn" }, async ([at, one]) => {
+    if (signal.aborted) return;
+    const driver = one.provisioner;
+    const own = imageFor(driver, ownPods, namespace);
+    const order = {
+      owner: { namespace, name: `${run.name}-${at}` },
+      storageClass: one,
+      nodes: usableNodes(driver, nodes, csiNodes),
+      image: trying.image ? { ...own, name: trying.image } : own,
+      snapshotClass: snapshotClassFor(driver, snapshotClasses),
+      timeoutMs,
+    };
+    trials[at] = await tryClass(order, setting);
+  });
+  const sweeps = others.map(async (other) => findings.push(...(await sweep(other, run, trying, setting))));
+  const settled = await Promise.allSettled([tryAll, ...sweeps]);
+  await run.end().catch((error: unknown) => {
+    const message = `It could not be removed: ${messageOf(error)}`;
+    findings.push(about("Lease", run.name)("volumes", "warning", message, "The next run removes it."));
+  });
+  signal.throwIfAborted();
+  for (const one of settled) if (one.status === "rejected") throw one.reason;
+  return { trials, findings: [...findings, ...trials.flatMap(findingsOf)] };
+}
+
+async function sweep(other: OtherRun, own: Run, trying: Trying, setting: Setting): Promise<Finding[]> {
+  const { source, removal } = setting;
+  const { client } = source;
+  const { name, namespace, objects } = other;
+  const say = about("run", `${namespace}/${name}`);
+  trying.tell(`Found ${name} in namespace ${namespace}. If that run has ended, what it left is removed.`);
+  try {
+    const signal = limited(3 * LEASE_SECONDS * 1000, setting.signal);
+    if (!(await hasEnded(client, other, own, signal))) return [say("volumes", "note", "It is still going.")];
+    const remains = await removeAll(other, objects, { ...removal, signal: setting.signal });
+    setting.signal.throwIfAborted();
+    if (remains) {
+      const { message, remedy } = await whyLeft(source, remains);
+      return [say("volumes", "warning", message, remedy)];
+    }
+    await client.delete(kinds.Lease, { name, namespace });
+    return [say("volumes", "note", "It has ended, and what it left is removed.")];
+  } catch (error) {
+    return [say("volumes", "warning", `What it left could not be removed: ${messageOf(error)}`)];
+  }
+}
+
+function findingsOf({ storageClass, steps }: Trial): Finding[] {
+  const say = about("StorageClass", storageClass);
+  const failed = steps.filter(({ result }) => result === "failed");
+  if (failed[0]) return failed.map((one) => say("volumes", "error", `${one.step}: ${one.message}`, one.remedy));
+  const [first] = steps;
+  if (first?.result !== "passed") return [say("volumes", "unseen", `It was not tried: ${first?.message}.`)];
+  const passed = steps.filter(({ result }) => result === "passed").map(({ step }) => step);
+  return [say("volumes", "ok", passed.join(", "))];
+}
