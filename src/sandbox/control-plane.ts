@@ -253,7 +253,7 @@ function flagsOf(option: true | Flags): Flags {
   return option === true ? {} : option;
 }
 
-function kubeconfigOf(server: string, ca: string, token: string): object {
+export function kubeconfigOf(server: string, ca: string, token: string): object {
   const name = "zea-sandbox";
   return {
     apiVersion: "v1",

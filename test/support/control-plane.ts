@@ -1,29 +1,15 @@
 import { afterAll, beforeAll, inject } from "vitest";
 import type { KubernetesBinaries } from "../../src/sandbox/binaries/find.ts";
-import { type ControlPlane, type ControlPlaneOptions, startControlPlane } from "../../src/sandbox/control-plane.ts";
+import { type ControlPlaneOptions, startControlPlane } from "../../src/sandbox/control-plane.ts";
+import { forTests } from "./kubectl.ts";
 
 export { until } from "./until.ts";
+export { forTests };
 
 /** Importing this file makes the global set-up find or install them. */
 export const binaries: KubernetesBinaries = inject("kubernetes");
 
 type Options = Omit<ControlPlaneOptions, "binaries">;
-
-export function forTests(plane: ControlPlane) {
-  return {
-    ...plane,
-    /** Gives the standard output, or rejects with kubectl's message. */
-    kubectl: (...args: string[]) => plane.kubectl(args),
-    /** Server-side apply with strict field validation. */
-    apply: (...items: object[]) =>
-      plane.kubectl(
-        ["apply", "--server-side", "--force-conflicts", "--validate=strict", "--filename=-"],
-        JSON.stringify({ apiVersion: "v1", kind: "List", items }),
-      ),
-    /** `kubectl get ARGS`, parsed. */
-    get: async (...args: string[]) => JSON.parse(await plane.kubectl(["get", "--output=json", ...args])),
-  };
-}
 
 export type TestControlPlane = ReturnType<typeof forTests>;
 

@@ -1,14 +1,13 @@
-import { chmod, copyFile, cp, mkdir, mkdtemp, readdir, rm, truncate, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, rm, truncate, writeFile } from "node:fs/promises";
 import { connect } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { json } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
-import { output } from "../../src/runtime/subprocess.ts";
 import { type Daemon, startDaemon } from "../../src/sandbox/daemon.ts";
 import { freePort } from "../../src/sandbox/loopback.ts";
 import { reapOnDeath } from "../../src/sandbox/reaper.ts";
-import { findKernel } from "./guest/kernel.ts";
+import { findKernel, packInitramfs, SPARE_THE_EMULATOR } from "./guest/kernel.ts";
 import { systemPath } from "./needs.mjs";
 import { until } from "./until.ts";
 
@@ -16,10 +15,6 @@ import { until } from "./until.ts";
 export const HOST_IN_GUEST = "10.0.2.100";
 /** The socket in the guest that `relayPort` leads to. */
 export const RELAYED_SOCKET = "/run/relayed.sock";
-
-/** The guest is thrown away and reaches nothing, so it needs no hardening, and each part of that is costly to emulate. */
-const SPARE_THE_EMULATOR =
-  "mitigations=off cryptomgr.notests norandmaps nokaslr init_on_alloc=0 apparmor=0 audit=0 nosmp";
 
 const lvmConf = `
 devices { obtain_device_list_from_udev = 0 global_filter = ["a|^/dev/vd|", "r|.*|"] }
@@ -40,7 +35,14 @@ export async function createGuest({ disks, hostPort }: Options) {
   const share = join(folder, "share");
   await mkdir(share);
   const kernel = await findKernel();
-  await packInitramfs(folder, kernel);
+  const beside = (name: string) => fileURLToPath(new URL(`guest/${name}`, import.meta.url));
+  await writeFile(join(folder, "lvm.conf"), lvmConf);
+  await packInitramfs(folder, kernel, {
+    init: beside("init.sh"),
+    "agent.mjs": beside("agent.mjs"),
+    "etc/mke2fs.conf": "/etc/mke2fs.conf",
+    "etc/lvm/lvm.conf": join(folder, "lvm.conf"),
+  });
   for (const [index, size] of disks.entries()) {
     await writeFile(join(folder, `disk${index}`), "");
     await truncate(join(folder, `disk${index}`), size);
@@ -101,19 +103,4 @@ export async function createGuest({ disks, hostPort }: Options) {
       release();
     },
   };
-}
-
-async function packInitramfs(folder: string, kernel: string) {
-  const root = join(folder, "root");
-  const beside = (name: string) => fileURLToPath(new URL(`guest/${name}`, import.meta.url));
-  await mkdir(join(root, "etc/lvm"), { recursive: true });
-  await cp(join(kernel, "modules"), join(root, "modules"), { recursive: true });
-  await copyFile("/bin/busybox", join(root, "busybox"));
-  await copyFile("/etc/mke2fs.conf", join(root, "etc/mke2fs.conf"));
-  await copyFile(beside("agent.mjs"), join(root, "agent.mjs"));
-  await copyFile(beside("init.sh"), join(root, "init"));
-  await chmod(join(root, "init"), 0o755);
-  await writeFile(join(root, "etc/lvm/lvm.conf"), lvmConf);
-  const input = (await readdir(root, { recursive: true })).sort().join("\n");
-  await output("cpio", ["--create", "--format=newc", `--file=${join(folder, "initramfs")}`], { cwd: root, input });
 }

@@ -2,13 +2,13 @@ import { mkdtemp, readFile, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { build } from "esbuild";
 import { beforeEach, inject } from "vitest";
 import { tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { output, run } from "../../src/runtime/subprocess.ts";
 import { listen } from "../../src/sandbox/loopback.ts";
+import { bundle } from "./bundle.ts";
 import { binaries, forTests, until, useResource } from "./control-plane.ts";
 import { enclose, relayTo } from "./enclosure.ts";
 import { helm } from "./helm.ts";
@@ -29,17 +29,7 @@ export async function startKubelets({ nodes = 2 } = {}) {
   const relay = relayTo({ path: join(folder, "api.sock") });
   const url = `https://127.0.0.1:${await listen(relay)}`;
   const main = join(folder, "cluster.mjs");
-  await Promise.all([
-    assembleImages(folder),
-    build({
-      entryPoints: [beside("kubelets/cluster.ts")],
-      outfile: main,
-      bundle: true,
-      platform: "node",
-      format: "esm",
-      banner: { js: 'const require = (await import("node:module")).createRequire(import.meta.url);' },
-    }),
-  ]);
+  await Promise.all([assembleImages(folder), bundle(beside("kubelets/cluster.ts"), main)]);
   const plan = {
     folder,
     url,

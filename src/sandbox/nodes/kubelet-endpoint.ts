@@ -10,10 +10,11 @@ import { listen } from "../loopback.ts";
 
 export type PodName = { namespace: string; name: string };
 
-/** Either may throw, which the caller sees as a failure of the kubelet. */
+/** The first two may throw, which the caller sees as a failure of the kubelet. */
 export type Streams = {
   exec(pod: PodName, container: string, command: string[]): Promise<ExecResult>;
   connect(pod: PodName, port: number): Promise<Duplex>;
+  logs?(pod: PodName, container: string): string | undefined;
 };
 
 const protocol = "v4.channel.k8s.io";
@@ -29,11 +30,12 @@ export async function startKubeletEndpoint(
     handleProtocols: (offered) => offered.has(protocol) && protocol,
   });
   const server = createServer(serving, (request, response) => {
-    response.writeHead(request.url?.startsWith("/containerLogs/") ? 200 : 404).end(notice);
+    const { action, pod, container } = targetOf(request);
+    if (action === "containerLogs") response.end(streams.logs?.(pod, container) ?? notice);
+    else response.writeHead(404).end(notice);
   });
   server.on("upgrade", (request: IncomingMessage, connection: Duplex, head: Buffer) => {
-    const { pathname, searchParams } = new URL(request.url ?? "", "https://kubelet");
-    const [, action, namespace = "", name = "", container = ""] = pathname.split("/");
+    const { action, pod, container, searchParams } = targetOf(request);
     // kubectl's own exec and port-forward arrive as SPDY.
     if (request.headers.upgrade?.toLowerCase() !== "websocket" || (action !== "exec" && action !== "portForward")) {
       connection.on("error", () => {}).end(`HTTP/1.1 501 Not Implemented\r\nConnection: close\r\n\r\n${notice}`);
@@ -41,7 +43,6 @@ export async function startKubeletEndpoint(
     }
     sockets.handleUpgrade(request, connection, head, (socket) => {
       socket.on("error", () => socket.terminate());
-      const pod = { namespace, name };
       if (action === "exec") void answerExec(socket, streams.exec(pod, container, searchParams.getAll("command")));
       else void forward(socket, Number(searchParams.get("port")), (port) => streams.connect(pod, port));
     });
@@ -54,6 +55,14 @@ export async function startKubeletEndpoint(
       await once(server, "close");
     },
   };
+}
+
+type Target = { action: string; pod: PodName; container: string; searchParams: URLSearchParams };
+
+function targetOf({ url = "" }: IncomingMessage): Target {
+  const { pathname, searchParams } = new URL(url, "https://kubelet");
+  const [, action = "", namespace = "", name = "", container = ""] = pathname.split("/");
+  return { action, pod: { namespace, name }, container, searchParams };
 }
 
 function send(socket: WebSocket, channel: number, data: string | Buffer): void {

@@ -151,7 +151,7 @@ function statusOf({ name, addresses, nodeInfo }: Host, kubeletPort: number): Nod
   };
 }
 
-function leaseOf({ apiVersion, kind, metadata: { name, uid } }: Stored<Node>) {
+export function leaseOf({ apiVersion, kind, metadata: { name, uid } }: Stored<Node>) {
   return {
     apiVersion: kinds.Lease.apiVersion,
     kind: kinds.Lease.kind,

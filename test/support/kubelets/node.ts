@@ -91,7 +91,7 @@ async function makeCgroups(folder: string, name: string): Promise<string[]> {
   return made;
 }
 
-const containerd = (pauseImage: string) => ({
+export const containerd = (pauseImage: string) => ({
   version: 2,
   disabled_plugins: ["io.containerd.internal.v1.opt"],
   plugins: {
@@ -105,7 +105,7 @@ const containerd = (pauseImage: string) => ({
   },
 });
 
-const kubelet = {
+export const kubelet = {
   apiVersion: "kubelet.config.k8s.io/v1beta1",
   kind: "KubeletConfiguration",
   cgroupDriver: "cgroupfs",

@@ -1,0 +1,133 @@
+// Each image is a folder: the files of its parts, laid over this machine's /usr.
+import { existsSync, readFileSync } from "node:fs";
+import { cp, mkdir, readdir, symlink, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { output } from "../../../src/runtime/subprocess.ts";
+import { systemPath } from "../../support/needs.mjs";
+import { type Parts, tagOf } from "../settings.ts";
+
+const FROM_THE_MACHINE = ["bin", "sbin", "lib", "lib64", "usr"];
+const FROM_ETC = /^(alternatives|java-.*|ld\.so\.cache|mke2fs\.conf|nsswitch\.conf|passwd|group|ssl)$/;
+const SIDECARS = "csi-attacher csi-provisioner csi-resizer csi-snapshotter csi-node-driver-registrar livenessprobe";
+
+const LVM_CONF = `devices { obtain_device_list_from_udev = 0 global_filter = ["r|^/dev/drbd|"] }
+activation { udev_sync = 0 udev_rules = 0 monitoring = 0 }
+`;
+
+/** Compiling and verifying cost an emulated processor more than they gain. */
+const SPARE_THE_EMULATOR = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xverify:none -XX:-UsePerfData";
+
+type Recipe = {
+  /** By path in the image, the file or folder to copy there. */
+  copies?: [string, string][];
+  files?: Record<string, string>;
+  links?: Record<string, string>;
+  config?: { Entrypoint?: string[]; Cmd?: string[]; Env?: string[]; User?: string };
+};
+
+/** The folder of the image that a pod names. One that was built without a tag answers to any. */
+export function findImage(images: string, reference: string): string | undefined {
+  const [name, tag] = reference.split("/").at(-1).split(":");
+  return [`${name}@${tag}`, name].find((folder) => existsSync(join(images, `${folder}.json`)));
+}
+
+export const imageConfig = (images: string, name: string) =>
+  JSON.parse(readFileSync(join(images, `${name}.json`), "utf8"));
+
+export async function buildImages(folder: string, parts: Parts, sources: string) {
+  const images = join(folder, "images");
+  const base = join(folder, "layers/base");
+  const empty = "etc/lvm var/lib var/log var/lock var/tmp run tmp root proc sys dev usr/src usr/lib/modules";
+  for (const path of empty.split(" ")) await mkdir(join(base, path), { recursive: true });
+  await output("chmod", ["1777", join(base, "tmp")]);
+  for (const name of (await readdir("/etc")).filter((name) => FROM_ETC.test(name))) {
+    await output("cp", ["--archive", join("/etc", name), join(base, "etc")]);
+  }
+  await output("rm", ["--recursive", "--force", join(base, "etc/ssl/private")]);
+  await writeFile(join(base, "etc/lvm/lvm.conf"), LVM_CONF);
+  await symlink("/run", join(base, "var/run"));
+  await symlink("/proc/mounts", join(base, "etc/mtab"));
+
+  // To overlayfs, this device number means that a name in the layers below is not there.
+  const hidden = join(folder, "layers/hidden");
+  await mkdir(hidden);
+  for (const name of await readdir("/")) {
+    if (!FROM_THE_MACHINE.includes(name)) await output("mknod", [join(hidden, name), "c", "0", "0"]);
+  }
+
+  async function build(name: string, { copies = [], files = {}, links = {}, config = {} }: Recipe) {
+    const [layer, root] = [join(folder, "layers", name), join(images, name)];
+    if (existsSync(root)) return;
+    const place = async (path: string) => {
+      await mkdir(dirname(join(layer, path)), { recursive: true });
+      return join(layer, path);
+    };
+    for (const path of [layer, root]) await mkdir(path, { recursive: true });
+    for (const [path, from] of copies)
+      await cp(from, await place(path), { recursive: true, verbatimSymlinks: true, preserveTimestamps: true });
+    for (const [path, content] of Object.entries(files)) await writeFile(await place(path), content, { mode: 0o755 });
+    for (const [path, target] of Object.entries(links)) await symlink(target, await place(path));
+    await output("mount", ["-t", "overlay", "-o", `ro,lowerdir=${layer}:${base}:${hidden}:/`, "image", root]);
+    await writeFile(`${root}.json`, JSON.stringify({ ...config, Env: [`PATH=${systemPath}`, ...(config.Env ?? [])] }));
+  }
+
+  const node = process.execPath.startsWith("/usr/") ? [] : [["usr/local/bin/node", process.execPath]];
+  const withDrbd = [["", parts.drbdUtils], ...node];
+  const single = (path: string, from: string): Recipe => ({ copies: [[path, from]], config: { Entrypoint: [path] } });
+
+  const kubelet = parts.kubelet ? [["usr/local/bin/kubelet", parts.kubelet]] : [];
+  await build("node", { copies: [...withDrbd, ["agent.mjs", join(sources, "node/agent.mjs")], ...kubelet] });
+  await build("tools", {
+    copies: [["writer.sh", join(sources, "bed/writer.sh")]],
+    config: { Cmd: ["sleep", "infinity"] },
+  });
+  for (const name of SIDECARS.split(" ")) await build(name, single(`/${name}`, join(parts.sidecars, name)));
+  await build(`piraeus-csi@${tagOf(parts.linstorCsi)}`, {
+    copies: [["", parts.linstorCsi]],
+    config: { Entrypoint: ["/linstor-csi"] },
+  });
+  for (const linstor of [parts.linstor, parts.newerLinstor].filter(Boolean)) {
+    await build(`piraeus-server@${tagOf(linstor)}`, {
+      copies: [...withDrbd, ["", linstor], ["usr/local/bin/kubectl", parts.kubectl]],
+      files: { "var/log/linstor-controller/.keep": "" },
+      config: {
+        Entrypoint: ["/usr/bin/k8s-await-election", "/usr/bin/piraeus-entry.sh"],
+        Env: [`JAVA_TOOL_OPTIONS=${SPARE_THE_EMULATOR}`],
+      },
+    });
+  }
+  if (parts.affinityController) {
+    await build("linstor-affinity-controller", { copies: [["linstor-affinity-controller", parts.affinityController]] });
+  }
+  if (parts.haController)
+    await build("piraeus-ha-controller", { copies: [...withDrbd, ["agent", parts.haController]] });
+
+  // Two stand-ins: the loader has its modules ready built, and drbd-reactor, which only serves metrics, has none.
+  await build("drbd9-bookworm", {
+    copies: [["modules", parts.drbdModules]],
+    files: {
+      load: `#!/bin/sh -e
+[ -d /sys/module/drbd ] || insmod /modules/drbd.ko usermode_helper=disabled
+[ -d /sys/module/handshake ] || [ ! -e /modules/handshake.ko ] || insmod /modules/handshake.ko
+[ -d /sys/module/drbd_transport_tcp ] || insmod /modules/drbd_transport_tcp.ko
+`,
+    },
+    config: { Entrypoint: ["/load"] },
+  });
+  await build("drbd-reactor", {
+    files: { "www/metrics": "", serve: "#!/bin/sh\ntrap exit TERM\nbusybox httpd -f -p 9942 -h /www &\nwait\n" },
+    config: { Entrypoint: ["/serve"] },
+  });
+
+  return {
+    folder: images,
+    /** Laid out like the Dockerfile's. */
+    buildZea: (tag: string, dist: string) =>
+      build(`zea@${tag}`, {
+        copies: [...withDrbd, ["usr/local/lib/zea", dist]],
+        files: { "usr/local/lib/zea/package.json": '{"type":"module"}' },
+        links: { "usr/local/bin/zea": "../lib/zea/zea.js" },
+        config: { Entrypoint: ["zea"], User: "65532:65532" },
+      }),
+  };
+}

@@ -1,0 +1,64 @@
+import { expect, inject, test } from "vitest";
+import { attach, type Bed } from "./attach.ts";
+import { recover } from "./health.ts";
+import { whyNoBed } from "./settings.ts";
+import { removeWriters, startWriter, type Writer, type WriterOptions } from "./writer.ts";
+
+type Scene = {
+  bed: Bed;
+  writer(options?: WriterOptions): Promise<Writer>;
+  /** Prints a figure. */
+  note(text: string): void;
+  skip(reason: string): never;
+};
+
+/**
+ * Starts from a calm cluster without volumes. Afterwards every fault is ended, and of each writer it is checked that it
+ * writes again, that its volume has every acknowledged write, that no pod was replaced unless the scenario waited for
+ * that, and that all its replicas are equal. After a failure, the bed is left as it is until the next scenario.
+ */
+export function scenario(title: string, play: (scene: Scene) => Promise<void>, timeoutMs?: number) {
+  test.skipIf(whyNoBed())(
+    title,
+    async ({ skip }) => {
+      const bed = await attach(inject("bed"));
+      const writers: Writer[] = [];
+      const note = (text: string) => process.stderr.write(`   ${title}: ${text}\n`);
+      async function writer(options?: WriterOptions) {
+        const started = await startWriter(bed, options);
+        writers.push(started);
+        return started;
+      }
+      try {
+        await recover(bed);
+        await removeWriters(bed);
+        await play({ bed, writer, note, skip });
+        await recover(bed);
+        const counts = await Promise.all(writers.map((one) => audit(bed, one)));
+        if (counts.length > 0) note(`${counts.reduce((a, b) => a + b)} acknowledged writes, none lost`);
+        await removeWriters(bed);
+      } finally {
+        await bed.stop();
+      }
+    },
+    timeoutMs,
+  );
+}
+
+/** Gives the number of writes that it checked. */
+export async function expectNoLoss(bed: Bed, writer: Writer): Promise<number> {
+  await writer.writes();
+  const { checked, lost } = await bed.audit(writer.name);
+  expect(lost, `acknowledged writes that ${writer.name} has lost, of ${checked}`).toBe(0);
+  return checked;
+}
+
+async function audit(bed: Bed, writer: Writer): Promise<number> {
+  const checked = await expectNoLoss(bed, writer);
+  expect(await writer.strayPods(), `pods of ${writer.name} that were evicted or replaced`).toEqual([]);
+  await writer.undeploy();
+  await bed.closeJournal(writer.name);
+  const sums = await writer.checksums();
+  expect(new Set(Object.values(sums)).size, `contents of ${writer.name}: ${JSON.stringify(sums)}`).toBe(1);
+  return checked;
+}

@@ -1,0 +1,22 @@
+import { expect } from "vitest";
+import { nodesOf } from "../health.ts";
+import { POOL } from "../install.ts";
+import { scenario } from "../scenario.ts";
+
+scenario("an install from blank disks", async ({ bed }) => {
+  const pools = await bed.linstorGet(`/v1/view/storage-pools?storage_pools=${POOL}`);
+  expect(pools.map((pool) => pool.node_name).sort()).toEqual(await nodesOf(bed));
+  expect(await bed.kubectl("get", "nodes.internal.linstor.linbit.com", "--output=name")).toMatch(/(.+\n){3}/);
+  expect(await bed.zea("status")).toMatchObject({ code: 0, stdout: expect.stringContaining("3/3 nodes up") });
+});
+
+scenario("claim, write, grow, snapshot, restore and delete", async ({ bed, writer }) => {
+  const db = await writer();
+  expect(await db.replicas()).toMatchObject({ disks: { length: 2 }, diskless: { length: 1 } });
+
+  await bed.kubectl("patch", "pvc", db.name, '--patch={"spec":{"resources":{"requests":{"storage":"64Mi"}}}}');
+  await expect.poll(() => bed.fileSystemSize(db.name)).toBeGreaterThan(48 * 2 ** 20);
+  await expect.poll(async () => (await bed.get("pvc", db.name)).status.capacity.storage).toBe("64Mi");
+
+  await writer({ from: await db.snapshot(), size: "64Mi" });
+});

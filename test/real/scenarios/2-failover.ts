@@ -1,0 +1,49 @@
+import { expect } from "vitest";
+import { gatherControllers, quietNode, taintsDuring } from "../actions.ts";
+import { drbdOn } from "../health.ts";
+import { until } from "../patience.ts";
+import { scenario } from "../scenario.ts";
+
+scenario("a power cut of the Primary", async ({ bed, writer, note }) => {
+  const on = await quietNode(bed);
+  const writers = await Promise.all([writer({ on }), writer({ on, storageClass: "plain" })]);
+  const cutAt = await bed.powerOff(on);
+  for (const db of writers) note(`writing again after ${((await db.moves()) - cutAt) / 1000} s`);
+});
+
+scenario("a power cut of the Primary, with both controllers on its node", async ({ bed, writer, note }) => {
+  const on = await gatherControllers(bed);
+  const db = await writer({ on });
+  expect(db.node).toBe(on);
+  const cutAt = await bed.powerOff(on);
+  note(`writing again after ${((await db.moves()) - cutAt) / 1000} s`);
+});
+
+for (const [what, only] of [["everything"], ["its peers, but not from Kubernetes", "drbd"]]) {
+  scenario(`a partition of the Primary from ${what}`, async ({ bed, writer, note }) => {
+    const db = await writer({ on: await quietNode(bed) });
+    const { node } = db;
+    const cutAt = await bed.cut({ node, only });
+    note(`writing again after ${((await db.moves()) - cutAt) / 1000} s`);
+    expect(db.node).not.toBe(node);
+  });
+}
+
+for (const kind of ["disks", "diskless"]) {
+  scenario(
+    `one cut link, from the Primary to a ${kind === "disks" ? "replica" : "tie-breaker"}`,
+    async ({ bed, writer }) => {
+      const db = await writer();
+      const peer = (await db.replicas())[kind].find((node) => node !== db.node);
+      const taints = await taintsDuring(bed, async () => {
+        await bed.cut({ node: db.node, peer, only: "drbd" });
+        await until(async () =>
+          (await drbdOn(bed, peer))[0].connections.some((link) => link["connection-state"] === "Connecting"),
+        );
+        // Many times as long as the agents would need to act.
+        await db.writes(60);
+      });
+      expect(taints).toEqual([]);
+    },
+  );
+}

@@ -1,0 +1,64 @@
+import { expect } from "vitest";
+import {
+  addNode,
+  conditionOf,
+  drain,
+  followAdvice,
+  pullDisk,
+  quietNode,
+  record,
+  scrapNode,
+  secondsUntil,
+  volumeRow,
+} from "../actions.ts";
+import { untilCalm } from "../health.ts";
+import { until } from "../patience.ts";
+import { scenario } from "../scenario.ts";
+
+scenario("an evacuation", async ({ bed, writer }) => {
+  const db = await writer({ on: await quietNode(bed) });
+  const { node } = db;
+  // A second diskless node, which DRBD never connects to the first, must not pass for a fault.
+  await bed.linstor("resource", "create", await addNode(bed), db.volume, "--drbd-diskless");
+  expect(await drain(bed, node)).toMatchObject({ code: 0 });
+  await db.moves();
+  expect(await bed.zea("node", "evacuate", node, "--yes", "--timeout=10m")).toMatchObject({ code: 0 });
+  await scrapNode(bed, node);
+  await untilCalm(bed);
+  const { disks, diskless } = await db.replicas();
+  expect([disks.length, diskless.length, [...disks, ...diskless].includes(node)]).toEqual([2, 1, false]);
+});
+
+scenario("a lost node", async ({ bed, writer }) => {
+  const db = await writer({ on: await quietNode(bed) });
+  const { node } = db;
+  await bed.powerOff(node);
+  await db.moves();
+  await until(async () => (await conditionOf(bed, node, "Available")).status === "False");
+  const lost = await bed.zea("node", "lost", node, "--yes", "--timeout=10m");
+  expect(lost).toMatchObject({ code: 0, stdout: expect.stringContaining("loses a replica") });
+  await db.writes();
+  await record(bed, "node-lost");
+  await addNode(bed);
+  await scrapNode(bed, node);
+
+  expect((await volumeRow(bed, db.volume)).state).toBe("Degraded");
+  await followAdvice(bed, db, "TooFewReplicas");
+  await expect.poll(async () => (await volumeRow(bed, db.volume)).state).toBe("Healthy");
+});
+
+scenario("a pulled disk", async ({ bed, writer, note }) => {
+  const db = await writer({ on: await quietNode(bed) });
+  const { node } = db;
+  await pullDisk(bed, node);
+  note(`shown after ${await secondsUntil(async () => (await conditionOf(bed, node, "Ready")).status === "False")} s`);
+  await db.writes();
+  await record(bed, "disk-pulled");
+  expect((await volumeRow(bed, db.volume)).state).toBe("Degraded");
+
+  await addNode(bed);
+  expect(await drain(bed, node)).toMatchObject({ code: 0 });
+  await db.moves();
+  expect(await bed.zea("node", "evacuate", node, "--yes", "--timeout=10m")).toMatchObject({ code: 0 });
+  await scrapNode(bed, node);
+});

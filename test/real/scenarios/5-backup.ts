@@ -1,0 +1,25 @@
+import { join } from "node:path";
+import { expect } from "vitest";
+import { nodesOf } from "../health.ts";
+import { install } from "../install.ts";
+import { scenario } from "../scenario.ts";
+
+scenario("the control state, backed up and restored into a new control plane", async ({ bed, writer }) => {
+  const db = await writer();
+  const snapshot = await db.snapshot();
+  const file = join(bed.folder, `${db.name}.zeabackup`);
+  expect(await bed.zea("backup", "create", `--to=${file}`)).toMatchObject({ code: 0 });
+
+  const nodes = await nodesOf(bed);
+  await Promise.all(nodes.map((node) => bed.powerOff(node)));
+  await bed.eraseControlPlane();
+  expect(await bed.kubectl("get", "persistentvolumes,nodes", "--output=name")).toBe("");
+  await Promise.all(nodes.map((node) => bed.powerOn(node)));
+
+  await install(bed, { withCluster: false });
+  expect(await bed.zea("backup", "restore", `--from=${file}`, "--timeout=15m")).toMatchObject({ code: 0 });
+  await install(bed);
+  await db.deploy();
+  await db.moves();
+  await writer({ from: snapshot });
+});
