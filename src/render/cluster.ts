@@ -6,7 +6,7 @@ import { releaseOf } from "../kube/model/release.ts";
 import { quoted } from "../patch/failure.ts";
 import { podTemplatePatch } from "../patch/forms.ts";
 import { build, listedPatches, type PlacedPatch } from "./build.ts";
-import { refuseUnfitDriver, releasesIn } from "./compatibility.ts";
+import { knownFaults, refuseUnfitDriver, releasesIn } from "./compatibility.ts";
 import { affinityController } from "./components/affinity-controller.ts";
 import { controller } from "./components/controller.ts";
 import { csiController } from "./components/csi-controller.ts";
@@ -84,7 +84,7 @@ export function renderCluster(cluster: LinstorCluster, settings: RenderSettings)
   const releases = releasesIn(rendered.objects);
   if (spec.externalController) releases.linstor = releaseOf(settings.externalVersion);
   refuseUnfitDriver(rendered, cluster, releases.linstor);
-  const remarks = [...contestedSecrets(rendered.objects), ...newerInCluster(spec, releases)];
+  const remarks = [...contestedSecrets(rendered.objects), ...newerInCluster(spec, releases), ...knownFaults(releases)];
   rendered.problems.push(
     ...settings.images.problems.filter(({ severity }) => severity === "warning"),
     ...remarks.map((problem) => ({ ...problem, source: refOf(cluster) })),

@@ -1,6 +1,6 @@
 /** Which versions work together. Finished objects are judged, so it makes no difference who chose an image. */
 import type { LinstorCluster } from "../api/cluster.ts";
-import { error } from "../api/problem.ts";
+import { error, type Problem, warning } from "../api/problem.ts";
 import type { Releases } from "../api/rules/since.ts";
 import { type KubeObject, refOf } from "../kube/model/object.ts";
 import { imageRelease, isOlder } from "../kube/model/release.ts";
@@ -14,6 +14,16 @@ export const DRIVER = "linstor-csi";
 
 /** From this release, linstor-csi does not start against an older LINSTOR. `before` is the last one that does. */
 const NEEDS = { csi: "1.13.0", linstor: "1.35.0", before: "v1.12.0" };
+
+/** These take a volume that was restored from a snapshot for a new one, on the node where its source began. */
+const BROKEN_RESTORE = { from: "1.33.2", mended: "1.34.0" };
+
+export function knownFaults({ linstor }: Releases): Problem[] {
+  const { from, mended } = BROKEN_RESTORE;
+  if (!linstor || isOlder(linstor, from) || !isOlder(linstor, mended)) return [];
+  const message = `with LINSTOR ${linstor}, restoring a snapshot can fail, or leave the new volume in split brain`;
+  return [warning(["spec", "imageSource"], message, `upgrade LINSTOR to ${mended} or later before you restore one`)];
+}
 
 export function imageIn(workload: KubeObject | undefined, container: string): string | undefined {
   const image = containersOf(workload).find(({ name }) => name === container)?.image;

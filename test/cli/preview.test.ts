@@ -62,7 +62,7 @@ test("a class's parameter that needs a newer LINSTOR or driver names the version
   const parameters = { "qos.linbit.com/rbps": "1Mi", "property.linstor.csi.linbit.com/Luks/AllowDiscards": "true" };
   const newer = storageClass({ xreplicasondifferent: "zone: 1", ...parameters });
   const { said } = await previewOf(
-    cluster({ imageSource: { tag: "v1.33.3", tags: { "linstor-csi": "v1.6.5" } } }),
+    cluster({ imageSource: { tag: "v1.33.1", tags: { "linstor-csi": "v1.6.5" } } }),
     newer,
   );
   expect(said.map((line) => /needs (.*) or later/.exec(line)?.[1]).sort()).toEqual([

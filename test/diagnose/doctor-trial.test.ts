@@ -88,17 +88,12 @@ describe("choices", () => {
     ];
     const home = object("Node", "a", {}, { annotations: { "zea.piraeus.io/topolvm.io": JSON.stringify({ classes }) } });
     const pv = volume(LOCAL, "topology.topolvm.io/node", "a");
-    const local = (parameters) =>
-      choose.onThickLvm(storageClass("x", { provisioner: LOCAL, parameters }), pv, [home], []);
+    const local = (parameters) => choose.onThickLvm(storageClass("x", { provisioner: LOCAL, parameters }), pv, [home]);
     expect([local({})?.skip, local({ "topolvm.io/device-class": "ssd" })]).toEqual([
       expect.stringContaining("on a"),
       undefined,
     ]);
-    const replicated = (...replicas) => choose.onThickLvm(storageClass("x"), volume(LINSTOR), nodes, replicas)?.skip;
-    expect([replicated(replica("a"), replica("b", "LVM")), replicated(replica("a"))]).toEqual([
-      expect.stringContaining("on b"),
-      undefined,
-    ]);
+    expect(choose.onThickLvm(storageClass("x"), volume(LINSTOR), nodes)).toBeUndefined();
   });
 
   test("the image is Zea's, or else the satellite's, and pull secrets stay in their namespace", () => {

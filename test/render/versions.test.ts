@@ -81,8 +81,8 @@ test("a field that needs a newer LINSTOR or driver names the version, where it w
     render({ ...withTags({ "linstor-csi": csi }, tag), properties, nfsServer: { enabled: true } }, [
       { properties, storagePools: [{ name: "pool", fileThinPool: {}, properties }] },
     ]).problems.map(({ source, path, message }) => `${source.name} ${path.join(".")}: ${message}`);
-  const needs = "Autoplacer/MinThinFreeSpace needs LINSTOR 1.34.0 or later, and this is 1.33.3";
-  expect(said("v1.33.3", "v1.9.0")).toEqual([
+  const needs = "Autoplacer/MinThinFreeSpace needs LINSTOR 1.34.0 or later, and this is 1.33.1";
+  expect(said("v1.33.1", "v1.9.0")).toEqual([
     `main spec.properties.0.name: ${needs}`,
     "main spec.nfsServer: the NFS server needs linstor-csi 1.10.0 or later, and this is 1.9.0",
     `c0 spec.properties.0.name: ${needs}`,
@@ -176,4 +176,15 @@ describe("while versions change", () => {
     });
     fc.assert(property, { seed: 9, numRuns: 30 });
   });
+});
+
+test.each([
+  ["v1.33.1", false],
+  ["v1.33.2", true],
+  ["v1.33.3", true],
+  ["v1.34.0", false],
+  ["v1.35.3", false],
+])("whether LINSTOR %s gets a warning that it cannot restore snapshots", (tag, warned) => {
+  const { problems } = render(withTags({ "linstor-csi": "v1.12.0" }, tag));
+  expect(problems.map(({ message }) => message)).toEqual(warned ? [expect.stringContaining("split brain")] : []);
 });

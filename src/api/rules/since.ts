@@ -44,7 +44,11 @@ const PROPERTIES: Record<string, string[]> = {
     "Luks/AllowDiscards",
     "REST/AutoHTTPS",
     "Snapshot/BalanceAfterRestore",
+    "StorDriver/LvcreatePvSelection",
+    "TcpPortsBlocked",
   ],
+  "1.34.1": ["Logging/ArchiveAgeDays"],
+  "1.35.1": ["Cron", "Keep", "Path", "Compress"].map((name) => `AutoDbExport/${name}`),
 };
 const PROPERTY_SINCE = new Map(Object.entries(PROPERTIES).flatMap(([since, keys]) => keys.map((key) => [key, since])));
 

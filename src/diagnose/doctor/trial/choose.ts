@@ -114,20 +114,15 @@ export function snapshotClassFor(driver: string, classes: readonly SnapshotClass
   return { skip: `for ${driver}, ${skip}` };
 }
 
-/** Goes by where the volume has landed, since a class's pools can differ from node to node. */
-export function onThickLvm(
-  storageClass: Class,
-  volume: Persistent,
-  nodes: readonly Node[],
-  replicas: readonly LinstorResource[],
-): Skip | undefined {
+/**
+ * Goes by where a local volume has landed, since a class's disks can differ from node to node. LINSTOR is simply asked:
+ * from 1.35 it can snapshot thick LVM.
+ */
+export function onThickLvm(storageClass: Class, volume: Persistent, nodes: readonly Node[]): Skip | undefined {
   const driver = storageClass.provisioner;
-  let node = withDisk(replicas).find(({ volumes }) => volumes.some((one) => one.provider_kind === "LVM"))?.node_name;
   const home = nodes.find(({ metadata }) => metadata.name === homeOf(volume));
-  if (home && isLocalDriver(driver)) {
-    const names = localNames(driver);
-    const found = classIn(reportOf(home, names), storageClass.parameters?.[names.deviceClass]);
-    if (found?.type === "thick") node = home.metadata.name;
-  }
-  return node ? { skip: `on ${node} the volume is on thick LVM, which has no snapshots` } : undefined;
+  if (!home || !isLocalDriver(driver)) return undefined;
+  const names = localNames(driver);
+  if (classIn(reportOf(home, names), storageClass.parameters?.[names.deviceClass])?.type !== "thick") return undefined;
+  return { skip: `on ${home.metadata.name} the volume is on thick LVM, which has no snapshots` };
 }

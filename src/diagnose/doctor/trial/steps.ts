@@ -116,11 +116,11 @@ export class Steps {
   async snapshot(): Outcome {
     const { owner, storageClass, snapshotClass, nodes } = this.#order;
     const { claim, volume } = known(this.#first);
-    const thick = onThickLvm(storageClass, volume, nodes, await this.#readReplicas());
+    const thick = onThickLvm(storageClass, volume, nodes);
     if (thick) return thick;
     if (typeof snapshotClass !== "string") return snapshotClass;
     const snapshot = await this.#make(snapshotFor(owner, claim, snapshotClass));
-    // LINSTOR tells only when asked that the file system under a file pool cannot do it.
+    // LINSTOR tells only when asked that a pool cannot do it.
     const refusal = ({ status }: VolumeSnapshot) =>
       /does not support snapshots/.test(status?.error?.message ?? "") && { skip: "its pool has no snapshots" };
     const ready = await this.#until("the snapshot to be ready", SNAPSHOTS, snapshot, (now) =>
