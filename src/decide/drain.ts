@@ -1,7 +1,8 @@
 /** Whether a node may be drained, and when a drained node is back. */
 import type { DrainGuardSpec } from "../api/drain-guard.ts";
 import type { Node } from "../kube/model/types.generated.ts";
-import { degradation, type Layout, outageBlockers } from "./safety.ts";
+import type { Layout } from "./replicas.ts";
+import { degradation, outageBlockers } from "./safety.ts";
 
 /** The cluster autoscaler and Karpenter taint a node in place of cordoning it. */
 const LEAVING_TAINTS = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];

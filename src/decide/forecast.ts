@@ -1,7 +1,7 @@
 /** What the operator would do about a change. `zea plan -o json` prints these, so their fields stay. */
 import type { KubeObject } from "../kube/model/object.ts";
+import type { Layout } from "./replicas.ts";
 import { nextStep, type RolloutFacts } from "./rollout.ts";
-import type { Layout } from "./safety.ts";
 
 /** A creation has no `before`, and a deletion no `after`. */
 export type Edit = { before?: KubeObject | undefined; after?: KubeObject | undefined };

@@ -4,7 +4,7 @@ import type { LinstorSatellite } from "../api/satellite.ts";
 import type { LinstorResource } from "../linstor/model/objects.ts";
 import { some } from "../runtime/model/words.ts";
 import { isCatchingUp } from "./removal.ts";
-import { layoutOf, type Volume } from "./safety.ts";
+import { layoutOf, type Volume } from "./replicas.ts";
 
 export type Whereabouts = Required<Omit<Restoration, "time">>;
 

@@ -1,21 +1,16 @@
 /** The next step in taking one node out of LINSTOR, which guards none of this itself. The CLI shows the same verdict. */
 import type { Remaining, Removal } from "../api/removal.ts";
 import { compareText } from "../kube/model/object.ts";
-import type { LinstorNode, LinstorResource, LinstorSnapshot } from "../linstor/model/objects.ts";
+import type { LinstorNode, LinstorSnapshot } from "../linstor/model/objects.ts";
+import type { ConfiguredResource } from "../linstor/model/quorum.ts";
 import { digestOf } from "../render/names.ts";
 import { some } from "../runtime/model/words.ts";
-import {
-  degradation,
-  type Layout,
-  layoutOf,
-  lossBlockers,
-  outageBlockers,
-  type Replica,
-  type Volume,
-} from "./safety.ts";
+import { canSpare } from "./quorum.ts";
+import { hasFailedDisk, type Layout, layoutOf, type Replica, type Volume } from "./replicas.ts";
+import { degradation, lossBlockers, outageBlockers } from "./safety.ts";
 
 /** LINSTOR as it is now. `resources` holds the replicas on every node. */
-export type Sighting = { node: LinstorNode; resources: LinstorResource[]; snapshots: LinstorSnapshot[] };
+export type Sighting = { node: LinstorNode; resources: ConfiguredResource[]; snapshots: LinstorSnapshot[] };
 
 export type RemovalCase = Sighting & {
   action: Removal["action"];
@@ -42,12 +37,23 @@ type Why = Pick<Remaining, "reason" | "message">;
 
 /** With the last two, it is another machine that answers at the node's address. */
 const SILENT = ["OFFLINE", "UNKNOWN", "NO_STLT_CONN", "DUPLICATE_UNAME", "HOSTNAME_MISMATCH"];
-const LOSSES = ["OnlyCopy", "LastGoodCopy"];
+const LOSSES = ["OnlyCopy", "LastGoodCopy", "UnprovenCopy"];
+const HARMS = ["InUse", "Quorum", "TooFewVoters"];
 
 export const answers = ({ connection_status }: LinstorNode): boolean => !SILENT.includes(connection_status);
 export const isLoss = ({ reason }: Why): boolean => LOSSES.includes(reason);
 export const isCatchingUp = ({ diskful, state }: Replica): boolean => diskful && /Sync|Inconsistent/.test(state);
-const hasFailedDisk = ({ diskful, state }: Replica): boolean => diskful && /^(Diskless|Failed)$/.test(state);
+
+/** Before 1.33 LINSTOR set a flag. A status that is not known to be final counts as under way. */
+function isShipping({ flags, snapshot_definition_props }: LinstorSnapshot): boolean {
+  const underWay = ([key, status]: [string, string]): boolean =>
+    /^BackupShipping\/.*\/ShippingStatus$/.test(key) && !["Success", "Failed", "Aborted"].includes(status);
+  return flags.includes("SHIPPING") || Object.entries(snapshot_definition_props).some(underWay);
+}
+
+/** Whether the replicas that are left can have quorum once LINSTOR has taken `node` out of the volume. */
+const outlives = (volume: Volume, node: string): boolean =>
+  volume.quorum !== undefined && canSpare(volume.quorum, volume, node, "removed");
 
 export function judgeRemoval(removal: RemovalCase): Verdict {
   const layout = layoutOf(removal.resources);
@@ -101,7 +107,7 @@ export function describeRemaining(name: string, remaining: Remaining[]): string 
 function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Verdict {
   const { node, out } = removal;
   const begun = node.flags.includes("EVACUATE");
-  const blockers = new Map(outageBlockers(layout, name, out).map((one) => [one.volume, one.message]));
+  const blockers = new Map(outageBlockers(layout, name, out).map((one) => [one.volume, one]));
 
   const ofVolume = (volume: Volume, here: Replica): Why => {
     const why = (reason: string, text: string): Why => ({ reason, message: `${volume.name} ${text}` });
@@ -113,17 +119,20 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
     // A failed disk is a common reason to evacuate, and never mends by waiting.
     const working = volume.replicas.filter((one) => !hasFailedDisk(one));
     const down = working.find((one) => one !== here && out.has(one.node));
+    // LINSTOR takes the vote away together with the replica.
+    const blocker = blockers.get(volume.name);
+    const harm = blocker?.reason === "TooFewVoters" && outlives(volume, name) ? undefined : blocker?.message;
     const fault =
       degradation({ ...volume, replicas: working }) ??
       (down && `${volume.name} has a replica on ${down.node}, which is going down`) ??
-      (here.diskful && here.healthy ? undefined : blockers.get(volume.name));
+      (here.diskful && here.healthy ? undefined : harm);
     if (fault) return { reason: "Degraded", message: fault };
     if (here.inUse) return why("InUse", `is in use on ${name}; move its pod, for example by draining the node`);
     if (begun) return why("NotMoved", "has not been moved; LINSTOR needs another node with room that its class allows");
     return why("Pending", here.diskful && here.healthy ? "will be copied to another node" : "has no data here to copy");
   };
-  const remaining = listRemaining(removal, layout, name, ofVolume, (label, _elsewhere, { flags }) =>
-    flags.includes("SHIPPING")
+  const remaining = listRemaining(removal, layout, name, ofVolume, (label, _elsewhere, snapshot) =>
+    isShipping(snapshot)
       ? { reason: "Syncing", message: `snapshot ${label} is being shipped` }
       : { reason: "Snapshot", message: `snapshot ${label} is on ${name}; delete it if LINSTOR cannot move it` },
   );
@@ -169,10 +178,13 @@ function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict 
     const { reason, message } = losses.get(volume.name) ?? outages.get(volume.name) ?? {};
     if (reason && message) return { reason, message };
     const kept = volume.replicas.filter((one) => one.node !== name && one.diskful).map((one) => one.node);
-    const breaksTies = kept.length > 0 && kept.length % 2 === 0 && volume.replicas.length === kept.length + 1;
+    const voters = volume.replicas.filter(({ votes }) => votes).length;
+    const breaksTies = here.votes && kept.length > 0 && kept.length % 2 === 0 && voters === kept.length + 1;
     const diskless = breaksTies ? "has no data here, but loses its tie-breaker" : "has no data here";
     const rest = here.diskful ? `loses a replica, and keeps ${kept.sort().join(" and ")}` : diskless;
-    return { reason: "Redundant", message: `${volume.name} ${rest}` };
+    const stops = here.diskful && volume.quorum && !outlives(volume, name);
+    const after = stops ? `, but stops until it gets another or its quorum of ${volume.quorum?.votes} is lowered` : "";
+    return { reason: "Redundant", message: `${volume.name} ${rest}${after}` };
   };
   const remaining = listRemaining(removal, layout, name, ofVolume, (label, elsewhere) =>
     elsewhere.some((other) => !out.has(other))
@@ -195,7 +207,7 @@ function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict 
     const message = `${name} still runs (${sign}), but cannot say what is in use; bring its satellite back, or switch it off`;
     return verdict("wait", "NodeOffline", message);
   }
-  const [harm, ...more] = remaining.filter(({ reason }) => reason === "InUse" || reason === "Quorum");
+  const [harm, ...more] = remaining.filter(({ reason }) => HARMS.includes(reason));
   if (harm) return verdict("wait", harm.reason, lines([harm, ...more]));
 
   const lost = remaining.filter(isLoss);

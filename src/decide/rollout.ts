@@ -1,6 +1,7 @@
 import { compareText } from "../kube/model/object.ts";
 import { counted, some } from "../runtime/model/words.ts";
-import { isCutOff, type Layout, openVolume, outageBlockers } from "./safety.ts";
+import type { Layout } from "./replicas.ts";
+import { isCutOff, openVolume, outageBlockers } from "./safety.ts";
 
 export type RolloutNode = {
   name: string;
@@ -87,9 +88,8 @@ export function nextStep(facts: RolloutFacts): RolloutStep {
 
   for (const node of lastWave) {
     for (const { name, replicas } of layout.get(node) ?? []) {
-      const state = replicas.find((one) => one.node === node)?.state;
-      if (state?.startsWith("SyncTarget"))
-        return step("Rolling", `waiting for the resync of ${name} on ${node}: ${state}`);
+      const own = replicas.find((one) => one.node === node);
+      if (own?.syncing) return step("Rolling", `waiting for the resync of ${name} on ${node}: ${own.state}`);
     }
   }
 
@@ -120,7 +120,9 @@ function obstacle(
   const open = onlyReload && openVolume(layout, name);
   if (open) return `its DRBD module cannot be reloaded while ${open} is in use`;
   // A volume with one replica is interrupted by its restart whenever that comes.
-  return outageBlockers(layout, name, out).find(({ reason }) => reason !== "OnlyCopy")?.message;
+  const blocker = outageBlockers(layout, name, out).find(({ reason }) => reason !== "OnlyCopy");
+  if (blocker?.reason !== "TooFewVoters") return blocker?.message;
+  return `${blocker.message}, or accept a pause of its I/O by listing it in spec.rollout.ignoreVolumes`;
 }
 
 /**

@@ -1,76 +1,19 @@
-/**
- * What may be taken down or taken away without harm to a volume. LINSTOR's own `sync-status` says "synced" with a
- * replica dead, so health is judged from each replica's disk and connections, and what is not known is not healthy.
- */
-import type { LinstorResource } from "../linstor/model/objects.ts";
-
-export type Replica = {
-  /** In lower case, as Kubernetes has it. */
-  node: string;
-  /** False for a tie-breaker, and for a node that only attaches the volume. */
-  diskful: boolean;
-  /** `unknown` while its satellite reports nothing. Otherwise as LINSTOR says, such as `SyncTarget(46.86%)`. */
-  state: string;
-  /** Up to date if it has a disk, and running if it has none. */
-  healthy: boolean;
-  inUse: boolean;
-  /** The nodes that it is connected to. */
-  peers: Set<string>;
-};
-
-/** `replicated` is false for a volume without DRBD. */
-export type Volume = { name: string; replicated: boolean; replicas: Replica[] };
+/** What may be taken down or taken away without harm to a volume. What cannot be told counts as harm. */
+import type { QuorumSetting } from "../linstor/model/quorum.ts";
+import { counted } from "../runtime/model/words.ts";
+import { canSpare, isCurrent, isExclusive, keepsServing } from "./quorum.ts";
+import { hasFailedDisk, isSilent, type Layout, type Replica, type Volume } from "./replicas.ts";
 
 export type Blocker = {
   volume: string;
-  /** `OnlyCopy`: it has no replica elsewhere, so no wait would help. */
-  reason: "OnlyCopy" | "LastGoodCopy" | "Quorum";
+  /**
+   * - `OnlyCopy`: it has no replica elsewhere, so no wait would help
+   * - `TooFewVoters`: even in full health the others have no quorum, so no wait would help
+   * - `UnprovenCopy`: another replica says that it is up to date, but cannot know
+   */
+  reason: "OnlyCopy" | "LastGoodCopy" | "UnprovenCopy" | "Quorum" | "TooFewVoters";
   message: string;
 };
-
-/** By node, the volumes with a replica or an attachment there. */
-export type Layout = Map<string, Volume[]>;
-
-function replicaOf({ node_name, flags, state, volumes, layer_object }: LinstorResource): Replica {
-  const diskful = !flags.includes("DISKLESS");
-  const good = diskful ? ["UpToDate", ...(layer_object?.drbd ? [] : ["Created"])] : ["Diskless", "TieBreaker"];
-  const states = volumes.map((volume) => (state ? volume.state?.disk_state : undefined) ?? "unknown");
-  const worst = states.find((one) => !good.includes(one)) ?? states[0] ?? "unknown";
-  const leaving = flags.some((flag) => ["DELETE", "DRBD_DELETE", "INACTIVE", "EVICTED"].includes(flag));
-  const connections = Object.entries(layer_object?.drbd?.connections ?? {});
-  return {
-    node: node_name.toLowerCase(),
-    diskful,
-    state: leaving && good.includes(worst) ? "being deleted" : worst,
-    healthy: good.includes(worst) && !leaving,
-    inUse: state?.in_use === true,
-    peers: new Set(connections.flatMap(([peer, { connected }]) => (connected ? [peer.toLowerCase()] : []))),
-  };
-}
-
-/** `resources` must hold every replica of each volume in it, so it may not be filtered by node. */
-export function layoutOf(resources: LinstorResource[]): Layout {
-  const volumes = new Map<string, Volume>();
-  const layout: Layout = new Map();
-  for (const resource of resources) {
-    const volume = volumes.get(resource.name) ?? { name: resource.name, replicated: false, replicas: [] };
-    const replica = replicaOf(resource);
-    volumes.set(resource.name, volume);
-    volume.replicated ||= resource.layer_object?.drbd !== undefined;
-    volume.replicas.push(replica);
-    const held = layout.get(replica.node) ?? [];
-    layout.set(replica.node, held);
-    held.push(volume);
-  }
-  return layout;
-}
-
-/** DRBD's majority rule: more than half of the disks, or just half and most of the diskless nodes. */
-export function isQuorum(group: Replica[], all: Replica[]): boolean {
-  const margin = (diskful: boolean): number =>
-    2 * group.filter((one) => one.diskful === diskful).length - all.filter((one) => one.diskful === diskful).length;
-  return margin(true) > 0 || (margin(true) === 0 && margin(false) > 0);
-}
 
 /** What is amiss with the replicas that are not on `node`, such as `node-2 is SyncTarget(46.86%)`. */
 function faultsBeside({ replicas }: Volume, node: string, out: ReadonlySet<string>): string {
@@ -82,62 +25,90 @@ function faultsBeside({ replicas }: Volume, node: string, out: ReadonlySet<strin
   return faults.join(", ") || `${replicas.map((one) => one.node).join(", ")} are not all connected`;
 }
 
-function hasQuorum(one: Replica, staying: Replica[], all: Replica[]): boolean {
-  const reached = staying.filter((peer) => peer === one || (one.peers.has(peer.node) && peer.peers.has(one.node)));
-  return isQuorum(reached, all);
+const isBehind = (one: Replica): boolean =>
+  one.syncing || hasFailedDisk(one) || ["Outdated", "Inconsistent", "being deleted"].includes(one.state);
+
+/** The other replicas that say they are up to date, and stay. */
+function copiesBeside({ replicas }: Volume, here: Replica, out: ReadonlySet<string>): Replica[] {
+  return replicas.filter((one) => one !== here && one.diskful && one.healthy && !out.has(one.node));
 }
 
-/**
- * Whether one of `staying` has all that `node` has. Both sides of a cut link or a split brain can say UpToDate, so while
- * the replica on `node` does, another counts only if the two are connected, or if it has quorum without `node`.
- */
-function hasStandIn({ replicas }: Volume, node: string, staying: Replica[]): boolean {
-  const here = replicas.find((one) => one.node === node);
-  return staying.some(
-    (one) =>
-      one.diskful && (!here?.healthy || one.peers.has(node) || (!here.inUse && hasQuorum(one, staying, replicas))),
-  );
+/** Whether `copy` has every write that `here` has. Both sides of a cut link or a split brain can say UpToDate. */
+function standsIn(volume: Volume, copy: Replica, here: Replica): boolean {
+  return isBehind(here) || copy.peers.has(here.node) || (!here.inUse && isCurrent(volume, copy));
 }
+
+function tooFewVoters(setting: QuorumSetting, { name, replicas }: Volume): string {
+  const voters = replicas.filter(({ votes }) => votes);
+  const disks = voters.filter(({ diskful }) => diskful).length;
+  const { votes, upToDate } = setting;
+  const rule = `quorum ${votes}${upToDate === "off" ? "" : ` and quorum-minimum-redundancy ${upToDate}`}`;
+  const has = `${counted(disks, "replica")}${voters.length === disks ? " and no tie-breaker" : ""}`;
+  const remedy = lacksTieBreaker(setting)
+    ? "give it a tie-breaker on another node, or set its quorum to off"
+    : "give it another replica, or lower that setting";
+  return `${name} would lose quorum, since it has ${rule} with ${has}; ${remedy}`;
+}
+
+/** For a volume with `TooFewVoters`: whether a diskless node would be enough. */
+export function lacksTieBreaker({ votes, upToDate }: QuorumSetting): boolean {
+  return votes === "majority" && (upToDate === "off" || upToDate === 1);
+}
+
+function outageBlocker(volume: Volume, here: Replica, out: ReadonlySet<string>): Blocker | undefined {
+  const { name, replicas, quorum } = volume;
+  const { node } = here;
+  const block = (reason: Blocker["reason"], message: string): Blocker => ({ volume: name, reason, message });
+  const others = replicas.filter((one) => one !== here);
+  if (!volume.replicated || !others.some(({ diskful }) => diskful)) {
+    return here.diskful ? block("OnlyCopy", `${node} holds the only copy of ${name}`) : undefined;
+  }
+  if (!here.diskful && !here.votes) return undefined;
+
+  const faults = faultsBeside(volume, node, out);
+  // Whatever a silent node alone has is out of reach already, and an outage does not destroy it.
+  const serves = (copy: Replica): boolean => isSilent(here) || standsIn(volume, copy, here);
+  if (here.diskful && !copiesBeside(volume, here, out).some(serves)) {
+    return block("LastGoodCopy", `${name} has no other replica that is up to date: ${faults}`);
+  }
+  if (!quorum) return block("Quorum", `${name} may lose quorum: LINSTOR does not say how that is set`);
+  if (!canSpare(quorum, volume, node, "down")) return block("TooFewVoters", tooFewVoters(quorum, volume));
+
+  const staying = others.filter((one) => !isSilent(one) && one.state !== "being deleted" && !out.has(one.node));
+  const goesOn = (one: Replica): boolean => keepsServing(quorum, volume, one, staying);
+  const users = staying.filter(({ inUse }) => inUse);
+  if (staying.some(goesOn) && users.every(goesOn)) return undefined;
+  if (quorum.votes !== "off") return block("Quorum", `${name} would lose quorum: ${faults}`);
+  return here.diskful ? block("Quorum", `${name} would be cut off from its data: ${faults}`) : undefined;
+}
+
+function lossBlocker(volume: Volume, here: Replica, out: ReadonlySet<string>): Blocker | undefined {
+  const { name, replicas } = volume;
+  const { node } = here;
+  const block = (reason: Blocker["reason"], message: string): Blocker => ({ volume: name, reason, message });
+  const copies = copiesBeside(volume, here, out);
+  if (!here.diskful || copies.some((copy) => standsIn(volume, copy, here))) return undefined;
+  if (!replicas.some((one) => one !== here && one.diskful))
+    return block("OnlyCopy", `${node} holds the only copy of ${name}`);
+  if (copies.length === 0)
+    return block("LastGoodCopy", `${name} has no other replica that is up to date: ${faultsBeside(volume, node, out)}`);
+  const doubt = isExclusive(volume) ? "has no quorum" : `no quorum kept ${node} from writing alone`;
+  const claims = `${copies.map((one) => one.node).join(", ")} says UpToDate, but is cut off from it and ${doubt}`;
+  return block("UnprovenCopy", `${name} may have writes that only ${node} holds: ${claims}`);
+}
+
+const blockers =
+  (judge: typeof lossBlocker) =>
+  (layout: Layout, node: string, out: ReadonlySet<string>): Blocker[] =>
+    (layout.get(node) ?? []).flatMap((volume) =>
+      volume.replicas.flatMap((here) => (here.node === node && judge(volume, here, out)) || []),
+    );
 
 /** Why `node` may not go down for a while. `out` holds the other nodes that are down, or are about to be. */
-export function outageBlockers(layout: Layout, node: string, out: ReadonlySet<string>): Blocker[] {
-  return (layout.get(node) ?? []).flatMap((volume): Blocker[] => {
-    const { name, replicas } = volume;
-    const block = (reason: Blocker["reason"], message: string): Blocker[] => [{ volume: name, reason, message }];
-    const holdsData = replicas.some((one) => one.node === node && one.diskful);
-    const others = replicas.filter((one) => one.node !== node);
-    if (!volume.replicated || !others.some(({ diskful }) => diskful)) {
-      return holdsData ? block("OnlyCopy", `${node} holds the only copy of ${name}`) : [];
-    }
+export const outageBlockers = blockers(outageBlocker);
 
-    const staying = others.filter((one) => one.healthy && !out.has(one.node));
-    const faults = faultsBeside(volume, node, out);
-    if (holdsData && !hasStandIn(volume, node, staying)) {
-      return block("LastGoodCopy", `${name} has no other replica that is up to date: ${faults}`);
-    }
-    // Two replicas and no tie-breaker lose their majority with either. LINSTOR runs such a volume without quorum.
-    if (!isQuorum(others, replicas)) return [];
-    const keepsQuorum = (one: Replica): boolean => hasQuorum(one, staying, replicas);
-    const users = staying.filter(({ inUse }) => inUse);
-    const safe = staying.some(keepsQuorum) && users.every(keepsQuorum);
-    return safe ? [] : block("Quorum", `${name} would lose quorum: ${faults}`);
-  });
-}
-
-/** The volumes that would be left with no copy known to be up to date if `node` were gone for good. */
-export function lossBlockers(layout: Layout, node: string, out: ReadonlySet<string>): Blocker[] {
-  const holdsData = ({ replicas }: Volume): boolean => replicas.some((one) => one.node === node && one.diskful);
-  return (layout.get(node) ?? []).filter(holdsData).flatMap((volume): Blocker[] => {
-    const copies = volume.replicas.filter((one) => one.node !== node && one.diskful);
-    const staying = volume.replicas.filter((one) => one.node !== node && one.healthy && !out.has(one.node));
-    if (hasStandIn(volume, node, staying)) return [];
-    const { name } = volume;
-    if (copies.length === 0)
-      return [{ volume: name, reason: "OnlyCopy", message: `${node} holds the only copy of ${name}` }];
-    const message = `${name} has no other replica that is up to date: ${faultsBeside(volume, node, out)}`;
-    return [{ volume: name, reason: "LastGoodCopy", message }];
-  });
-}
+/** The volumes that would be left with no copy known to have every write if `node` were gone for good. */
+export const lossBlockers = blockers(lossBlocker);
 
 /** What is amiss with a replicated volume; undefined if every replica is healthy and connected to every disk. */
 export function degradation({ name, replicated, replicas }: Volume): string | undefined {
@@ -161,7 +132,8 @@ export function openVolume(layout: Layout, node: string): string | undefined {
 /** Whether, for each of its volumes, the peers that can speak say that DRBD on `node` is not there. */
 export function isCutOff(layout: Layout, node: string): boolean {
   return (layout.get(node) ?? []).every(({ replicas }) => {
-    const witnesses = replicas.filter((one) => one.node !== node && one.healthy);
+    const hasDisk = replicas.some((one) => one.node === node && one.diskful);
+    const witnesses = replicas.filter((one) => one.node !== node && one.healthy && (hasDisk || one.diskful));
     return witnesses.length > 0 && witnesses.every(({ peers }) => !peers.has(node));
   });
 }

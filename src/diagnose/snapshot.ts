@@ -83,7 +83,7 @@ const LINSTOR = {
   linstorVersion: asking("LINSTOR's version", (client, call) => client.version(call)),
   linstorNodes: asking("LINSTOR's nodes", (client, call) => client.listNodes(call)),
   pools: asking("storage pools", currentPools),
-  resources: asking("replicas", (client, call) => twice(() => client.viewResources(call))),
+  resources: asking("replicas", (client, call) => twice(() => client.viewReplicas(call))),
   definitions: asking("LINSTOR's volumes", (client, call) => client.listResourceDefinitions(call)),
   resourceGroups: asking("resource groups", (client, call) => client.listResourceGroups(call)),
   linstorSnapshots: asking("LINSTOR's snapshots", (client, call) => client.viewSnapshots(call)),

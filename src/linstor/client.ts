@@ -22,6 +22,7 @@ import {
   versionSchema,
 } from "./model/objects.ts";
 import { SKIP_DISK } from "./model/properties.ts";
+import { type ConfiguredResource, withQuorum } from "./model/quorum.ts";
 import type {
   InterfaceRequest,
   NodeRequest,
@@ -207,6 +208,22 @@ export class LinstorClient {
       this.#view("/view/resources", [`props=${encodeURIComponent(SKIP_DISK)}`, ...filter], resourcesSchema, options),
     );
     return (await Promise.all(parts)).flat();
+  }
+
+  /** `viewResources` with each volume's quorum setting, which that view lacks. */
+  async viewReplicas(options: ResourceOptions = {}): Promise<ConfiguredResource[]> {
+    const resources = await this.viewResources(options);
+    if (!resources.some((one) => one.layer_object?.drbd)) return resources;
+    const names = options.resources && resources.map(({ name }) => name);
+    const parts = filtersFor("resource_definitions", names, MAX_QUERY_LENGTH).map((filter) =>
+      this.#read(withQuery(at("/resource-definitions"), filter), definitionsSchema, options),
+    );
+    const [definitions, groups, controller] = await Promise.all([
+      Promise.all(parts),
+      this.listResourceGroups(options),
+      this.controllerProperties(options),
+    ]);
+    return withQuorum(resources, definitions.flat(), groups, controller);
   }
 
   async viewSnapshots(options?: ViewOptions): Promise<LinstorSnapshot[]> {

@@ -7,16 +7,17 @@ const NODES = ["a", "b", "c", "d", "e"];
 /** Each volume maps nodes to states. A `*` marks the user, and a `?` a diskless node that reports nothing. */
 function layout(volumes: Record<string, Record<string, string>>, cut: string[] = []) {
   const result = new Map();
+  const quorum = { votes: "majority", upToDate: "off" };
   for (const [name, states] of Object.entries(volumes)) {
     const replicas = Object.entries(states).map(([node, marked]) => {
       const state = marked === "?" ? "unknown" : marked.replace("*", "");
       const peers = Object.keys(states).filter((peer) => peer !== node && !(cut.includes(peer) && cut.includes(node)));
       const healthy = ["UpToDate", "Diskless"].includes(state);
       const diskful = state !== "Diskless" && marked !== "?";
-      return { node, state, healthy, diskful, inUse: marked.endsWith("*"), peers: new Set(peers) };
+      return { node, state, healthy, diskful, votes: true, inUse: marked.endsWith("*"), peers: new Set(peers) };
     });
     for (const { node } of replicas)
-      result.set(node, [...(result.get(node) ?? []), { name, replicated: true, replicas }]);
+      result.set(node, [...(result.get(node) ?? []), { name, replicated: true, quorum, replicas }]);
   }
   return result;
 }

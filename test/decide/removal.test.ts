@@ -5,6 +5,7 @@ import { aheadOf, intentOf, keyFor } from "../../src/decide/removal-intent.ts";
 import { judgeWorkload, volumeMarks } from "../../src/decide/removal-workloads.ts";
 import { labelKeyProblem } from "../../src/kube/model/labels.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
+import { snapshotSchema } from "../../src/linstor/model/objects.ts";
 import { sight } from "../../src/operator/removal/linstor.ts";
 import { startSimulatedLinstor } from "../../src/sandbox/simulator/server.ts";
 import { nodeAt } from "../linstor/fixtures.ts";
@@ -37,6 +38,7 @@ async function withLinstor(use) {
 }
 
 const db = { name: "db", replicas: ["node-1", "node-2"], tieBreaker: "node-3" };
+const pair = { name: "db", replicas: ["node-1", "node-2"], props: { "DrbdOptions/Resource/quorum": "majority" } };
 const solo = { name: "db", replicas: ["node-1"] };
 
 test.each([
@@ -64,6 +66,7 @@ describe("the verdict on node-1", () => {
     ({ linstor }) =>
       linstor.machine(node)[what]();
   const nothing = () => {};
+  const diesAhead = ({ volumes, linstor }) => [volumes.isolate("node-2"), linstor.machine("node-1").die()];
 
   test.each([
     ["healthy", "Evacuate", db, nothing, "evacuate", "Pending"],
@@ -81,6 +84,16 @@ describe("the verdict on node-1", () => {
     ["only its satellite is dead", "Delete", db, machine("node-1", "kill"), "wait", "Redundant"],
     ["only its satellite is dead", "Lost", db, machine("node-1", "kill"), "refuse", "Redundant"],
     ["it is dead", "Lost", db, machine("node-1", "die"), "unregister", "Redundant"],
+    ["it has a vote that is needed", "Delete", pair, nothing, "wait", "TooFewVoters"],
+    [
+      "its disk has failed, and its vote goes with it",
+      "Evacuate",
+      pair,
+      setState("node-1", "Failed"),
+      "evacuate",
+      "Pending",
+    ],
+    ["it wrote on alone and died", "Lost", db, diesAhead, "wait", "UnprovenCopy"],
   ])("%s, %s", (_, action, volume, trouble, step, reason) =>
     withLinstor(async (stage) => {
       stage.volumes.add(volume);
@@ -104,6 +117,18 @@ describe("the verdict on node-1", () => {
         message: expect.stringContaining("db/monday"),
       });
     }));
+
+  test.each([
+    [{ "BackupShipping/Source/s3/ShippingStatus": "Uploading Metadata" }, [], "wait"],
+    [{ "BackupShipping/Target/ShippingStatus": "Prepare Abort" }, [], "wait"],
+    [{}, ["SHIPPING"], "wait"],
+    [{ "BackupShipping/Source/s3/ShippingStatus": "Success" }, [], "evacuate"],
+  ])("a snapshot with %j and the flags %j: %s", (snapshot_definition_props, flags, step) =>
+    withLinstor(async ({ judge }) => {
+      const snapshot = { name: "monday", resource_name: "db", nodes: ["node-1"], flags, snapshot_definition_props };
+      expect((await judge("node-1", "Evacuate", { snapshots: [snapshotSchema.parse(snapshot)] })).step).toBe(step);
+    }),
+  );
 
   test("a copy that is being evacuated is not one to count on", () =>
     withLinstor(async ({ volumes, client, judge }) => {
@@ -174,14 +199,14 @@ test("over random layouts no removal takes a last good copy or breaks quorum, an
         for (let round = 0; round < 3 * leaving.length; round++) for (const one of leaving) await pass(one);
 
         expect([volumes.losses, volumes.outages]).toEqual([[], []]);
-        // All that may be left is a node with a volume's only copy, which waits for a person.
+        // All that may be left is a node with a volume's only copy, or with a vote that it needs since its tie-breaker
+        // was given up. Both wait for a person.
         for (const one of leaving) {
           const verdict = await pass(one);
           if (verdict)
-            expect(verdict).toMatchObject({
-              reason: "ConfirmationRequired",
-              message: expect.stringContaining("only copy"),
-            });
+            expect(`${verdict.reason}: ${verdict.message}`).toMatch(
+              /^ConfirmationRequired: .*only copy|^TooFewVoters: .*no tie-breaker/,
+            );
         }
         for (const [index, { copies }] of layout.entries()) {
           const disks = Object.values(volumes.describe(`vol-${index}`)).filter((state) => state === "UpToDate").length;

@@ -1,6 +1,7 @@
 import { describe, expect, test } from "vitest";
-import { degradation, layoutOf, lossBlockers, outageBlockers } from "../../src/decide/safety.ts";
-import { OK, SYNC, TIE, volume } from "./volumes.ts";
+import { layoutOf } from "../../src/decide/replicas.ts";
+import { degradation, lossBlockers, outageBlockers } from "../../src/decide/safety.ts";
+import { CLIENT, OK, SYNC, TIE, volume } from "./volumes.ts";
 
 describe("node a may go down for a while", () => {
   test.each([
@@ -18,6 +19,27 @@ describe("node a may go down for a while", () => {
     [{ a: TIE, b: OK, c: null }, {}, "Quorum"],
     [{ a: OK, b: OK, c: OK }, { cut: ["b", "c"] }, "Quorum"],
     [{ a: OK, b: OK, c: OK, d: OK, e: OK }, { inUse: "b", cut: ["b", "c", "d"] }, "Quorum"],
+    [{ a: OK, b: OK }, { quorum: "majority" }, "TooFewVoters"],
+    [{ a: OK, b: OK, c: OK }, { quorum: "all" }, "TooFewVoters"],
+    [{ a: OK, b: OK, c: TIE }, { quorum: "all" }, undefined],
+    [{ a: OK, b: OK, c: TIE }, { quorum: 2 }, "TooFewVoters"],
+    [{ a: OK, b: OK, c: OK }, { quorum: 2 }, undefined],
+    [{ a: OK, b: OK }, { quorum: 1 }, undefined],
+    [{ a: OK, b: OK, c: TIE }, { upToDate: 2 }, "TooFewVoters"],
+    [{ a: OK, b: OK, c: SYNC }, { upToDate: 2 }, "Quorum"],
+    [{ a: OK, b: OK, c: null }, { quorum: "off" }, undefined],
+    // A connected disk votes in any state.
+    [{ a: TIE, b: OK, c: SYNC }, {}, undefined],
+    [{ a: TIE, b: OK, c: "Failed" }, {}, undefined],
+    [{ a: OK, b: OK, c: TIE, d: TIE }, { inUse: "d" }, undefined],
+    [{ a: OK, b: OK, c: TIE, d: TIE }, { inUse: "d", cut: ["b", "c"] }, "Quorum"],
+    [{ a: OK, b: OK, c: CLIENT }, { inUse: "c" }, "TooFewVoters"],
+    [{ a: OK, b: OK, c: TIE, d: CLIENT }, { inUse: "d" }, undefined],
+    [{ a: OK, b: OK, c: TIE, d: CLIENT }, { cut: ["b", "d"] }, undefined],
+    [{ a: CLIENT, b: OK, c: null, d: TIE }, {}, undefined],
+    [{ a: OK, b: OK, c: TIE }, { quorum: "off", inUse: "c", cut: ["b", "c"] }, "Quorum"],
+    // A tie-breaker does not bring quorum back.
+    [{ a: OK, b: OK, c: TIE }, { scores: { b: 0 } }, "Quorum"],
   ])("%j %j: blocked by %s", (states, options, reason) => {
     expect(outageBlockers(layoutOf(volume("v", states, options)), "a", new Set())[0]?.reason).toBe(reason);
   });
@@ -33,11 +55,39 @@ describe("node a may go down for a while", () => {
 
   test("and not for good after a split brain, in which both sides say that they are up to date", () => {
     const split = layoutOf(volume("v", { a: OK, b: OK }, { cut: ["a", "b"] }));
-    expect(lossBlockers(split, "a", new Set())).toMatchObject([{ reason: "LastGoodCopy" }]);
+    expect(lossBlockers(split, "a", new Set())).toMatchObject([{ reason: "UnprovenCopy" }]);
+  });
+
+  test("not while its quorum setting is unknown", () => {
+    const unknown = volume("v", { a: OK, b: OK, c: OK }).map((one) => ({ ...one, quorum: undefined }));
+    expect(outageBlockers(layoutOf(unknown), "a", new Set())).toMatchObject([{ reason: "Quorum" }]);
+  });
+
+  test("beside a deleted attachment on a dead node, once the disks have forgotten it", () => {
+    const deleted = (all) => ({ ...all[3], flags: ["DISKLESS", "DELETE"] });
+    const listed = volume("v", { a: OK, b: OK, c: TIE, d: null });
+    const reasons = [listed.slice(0, 3), volume("v", { a: OK, b: OK, c: TIE })].map(
+      (rest) => outageBlockers(layoutOf([...rest, deleted(listed)]), "a", new Set())[0]?.reason,
+    );
+    expect(reasons).toEqual(["Quorum", undefined]);
   });
 
   test("a cut link degrades a volume whose disks are all up to date", () => {
     const of = (options) => degradation(layoutOf(volume("v", { a: OK, b: OK, c: TIE }, options)).get("a")[0]);
     expect([of({}), of({ cut: ["a", "b"] })]).toEqual([undefined, "v on a is not connected to b"]);
   });
+});
+
+test.each([
+  [{ a: null, b: OK, c: TIE }, { scores: { b: 10101 } }, undefined],
+  [{ a: null, b: OK, c: TIE }, { scores: { b: 0 } }, "UnprovenCopy"],
+  [{ a: null, b: OK, c: TIE }, {}, "UnprovenCopy"],
+  [{ a: null, b: OK, c: OK }, {}, undefined],
+  [{ a: null, b: OK, c: OK }, { cut: ["b", "c"] }, "UnprovenCopy"],
+  [{ a: null, b: OK }, { scores: { b: 10101 }, inUse: "b" }, "UnprovenCopy"],
+  [{ a: null, b: OK }, { scores: { b: 10101 }, quorum: 1 }, "UnprovenCopy"],
+  [{ a: "Consistent", b: OK }, { cut: ["a", "b"] }, "UnprovenCopy"],
+  [{ a: "Outdated", b: OK }, { cut: ["a", "b"] }, undefined],
+])("giving node a up for good, with %j %j: %s", (states, options, reason) => {
+  expect(lossBlockers(layoutOf(volume("v", states, options)), "a", new Set())[0]?.reason).toBe(reason);
 });

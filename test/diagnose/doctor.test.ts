@@ -268,6 +268,7 @@ describe("a StorageClass", () => {
       { parameters: { ...two, "property.linstor.csi.linbit.com/DrbdOptions/Resource/quorum": "off" } },
       [/quorum off/],
     ],
+    ["with a quorum of all", { parameters: { ...two, "DrbdOptions/Resource/quorum": "all" } }, [/needs every replica/]],
     ["with a quorum of half", { parameters: { ...two, "DrbdOptions/Resource/quorum": "1" } }, [/quorum 1/]],
     [
       "without a tie-breaker",

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { layoutOf } from "../../src/decide/safety.ts";
+import { layoutOf } from "../../src/decide/replicas.ts";
 import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
 import { emptyScene } from "../../src/diagnose/why/scene.ts";
@@ -70,7 +70,12 @@ function stage({ cuts = [] as string[] } = {}) {
       resources,
       pools: [pool("a1"), pool("b1")],
       nodes: new Map(NODES.map((name) => [name, { connection_status: "ONLINE", flags: [] }])),
-      volumes: new Map([["pv", layoutOf(resources).get("a1")[0]]]),
+      volumes: new Map([
+        [
+          "pv",
+          layoutOf(resources.map((one) => ({ ...one, quorum: { votes: "majority", upToDate: "off" } }))).get("a1")[0],
+        ],
+      ]),
     },
   });
   scene.claims.set("data", claim);

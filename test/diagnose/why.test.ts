@@ -377,12 +377,12 @@ describe("replicas", () => {
   });
 
   test("that are cut off lose quorum, and the node's taint names the claim", async () => {
-    const heals = ["node-2", "node-3"].map((peer) => cluster.linstor.volumes.cut("node-1", peer));
+    const heal = cluster.linstor.volumes.isolate("node-1");
     await expectCause("pod/db-0", "ReplicasDisconnected", /node-1 and on node-2/, {
       blocking: true,
       effects: ["pv-db has no quorum on node-1"],
     });
-    for (const heal of heals) heal();
+    heal();
 
     const annotations = { "piraeus.io/fail-over": JSON.stringify({ taintedFor: { "pv-db": "pv-db" } }) };
     const taints = [{ key: "drbd.linbit.com/lost-quorum", effect: "NoSchedule" }];

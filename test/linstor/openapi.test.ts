@@ -57,6 +57,7 @@ const CALLS = {
   ],
   viewResources: [{ nodes, resources: ["pvc-1"] }],
   viewSkippedDisks: [["pool1"]],
+  viewReplicas: [{ resources: ["pvc-1"] }],
   viewSnapshots: [{ nodes }],
   listResourceDefinitions: [],
   deleteResourceDefinition: ["pvc-1"],

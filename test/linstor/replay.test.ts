@@ -65,6 +65,8 @@ const UNNOTED = {
 };
 
 function comparable(value, line) {
+  // The stand-in let a disk be filled from all its peers at once. DRBD pauses all but one.
+  if (value === "PausedSyncS" || value === "PausedSyncT") return value.endsWith("S") ? "SyncSource" : "SyncTarget";
   if (Array.isArray(value))
     return value
       .filter((item) => !isVolumeProgress(item) && !isRunningCommentary(item, line))

@@ -66,7 +66,7 @@ describe("connections", () => {
 
 describe("the record of harm", () => {
   test.each([
-    ["two of three voters die", {}, ({ machine }) => [1, 3].map((n) => machine(n).die()), "has no quorum"],
+    ["two of three voters die", {}, ({ machine }) => [3, 1].map((n) => machine(n).die()), "has no quorum"],
     [
       "the source of a resync is unplugged",
       {},
@@ -82,8 +82,8 @@ describe("the record of harm", () => {
     [
       "a user is cut off from all its peers",
       { inUse: "node-1" },
-      ({ volumes }) => ["node-2", "node-3"].map((peer) => volumes.cut("node-1", peer)),
-      "has no quorum on node-1",
+      ({ volumes }) => volumes.isolate("node-1"),
+      "has no up-to-date replica within reach on node-1",
     ],
   ])("holds one outage when %s", async (_, spec, trouble, what) => {
     const stage = await withVolume(spec);

@@ -31,6 +31,10 @@ const group = (free) => local({ topolvm_volumegroup_available_bytes: free, topol
 const thin = (data, metadata) =>
   local({ topolvm_thinpool_data_percent: data, topolvm_thinpool_metadata_percent: metadata });
 const quorum = (a, b) => ({ 'drbd_device_quorum{name="v",node="a"}': a, 'drbd_device_quorum{name="v",node="b"}': b });
+const suspended = (value, primary) => ({
+  'drbd_resource_suspended{name="v",node="a"}': value,
+  'drbd_resource_role{name="v",node="a",drbd_resource_role="Primary"}': primary,
+});
 const link = (state, value = 1) => ({
   [`drbd_connection_state{name="v",node="a",drbd_connection_state="${state}"}`]: value,
 });
@@ -50,6 +54,14 @@ const ofClass = 'node="a", device_class="c"';
 /** Three hours of series that make each alert fire with these labels, and of near misses that leave it silent. */
 const CASES = {
   ZeaVolumeQuorumLost: ['name="v"', [quorum(0, 0)], [quorum(0, 1), quorum(0, "1x178 0 0")]],
+  ZeaVolumeSuspended: [
+    'name="v", node="a"',
+    [
+      { ...suspended(1, 1), ...quorum(0, 1) },
+      { ...suspended(1, 1), ...quorum(1, 1) },
+    ],
+    [suspended(1, 0), suspended(0, 1), suspended("0x178 1 1", 1), { ...suspended(1, 1), ...quorum(0, 0) }],
+  ],
   ZeaVolumeDegraded: [
     'name="v"',
     [

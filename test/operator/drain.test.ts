@@ -155,9 +155,9 @@ test("a dry run is judged, and leaves no trace", async () => {
   const writes = await cluster.writesDuring(async () => {
     const run = drain("node-3", "--dry-run=server");
     expect(await run.code).toBe(0);
-    volumes().setState("pvc-db", "node-1", "Outdated");
+    const heal = volumes().cut("node-1", "node-2");
     expect(await tryGuard("node-3")).toMatch(/^429 .*pvc-db would lose quorum/);
-    volumes().setState("pvc-db", "node-1", undefined);
+    heal();
     await settled(cluster);
   });
   expect(writes).toEqual([]);

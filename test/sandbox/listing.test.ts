@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { layoutOf } from "../../src/decide/safety.ts";
+import { layoutOf } from "../../src/decide/replicas.ts";
 import { startSimulatedStorage } from "../../src/sandbox/storage.ts";
 import { Listing } from "../../src/sandbox/volumes/listing.ts";
 
@@ -29,7 +29,7 @@ test("the simulated LINSTOR shows a sandbox's volume through a fail-over, until 
   listing.open("db", "n1");
   expect(await shown()).toEqual(["n1* sees 2", "n2 sees 2", "n3 sees 2"]);
   listing.setCutOff("n1", true);
-  expect(linstor.volumes.describe("db")).toMatchObject({ n1: "Outdated", n2: "UpToDate" });
+  expect(linstor.volumes.describe("db")).toMatchObject({ n1: "UpToDate", n2: "UpToDate" });
   listing.open("db", "n2");
   listing.close("db", "n1");
   expect(await shown()).toEqual(["n1 sees 0", "n2* sees 1", "n3 sees 1"]);

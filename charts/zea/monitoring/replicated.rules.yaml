@@ -8,6 +8,15 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Volume {{ $labels.name }} has quorum on no node, and cannot be written.
+      - alert: ZeaVolumeSuspended
+        expr: |
+          max by (name, node) (drbd_resource_suspended) == 1
+          and on (name, node) drbd_resource_role{drbd_resource_role="Primary"} == 1
+          unless on (name) max by (name) (drbd_device_quorum) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: I/O to volume {{ $labels.name }} hangs on {{ $labels.node }}, where it is in use.
       - alert: ZeaVolumeDegraded
         expr: |
           max by (name) (

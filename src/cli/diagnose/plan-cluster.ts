@@ -149,7 +149,7 @@ export class LiveCluster {
         part(
           "resources",
           "replicas",
-          twice(() => client.viewResources(call)),
+          twice(() => client.viewReplicas(call)),
         ),
         part("linstorSnapshots", "LINSTOR's snapshots", client.viewSnapshots(call)),
         part("resourceGroups", "resource groups", client.listResourceGroups(call)),

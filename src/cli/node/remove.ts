@@ -70,7 +70,8 @@ async function plan(session: Session, action: Action, remaining: Remaining[]): P
     const deleted =
       action === "Evacuate" && one.peers && volume?.metadata.annotations?.[EVACUATION_ACTION] === "Delete";
     if (deleted) return `  DELETED: ${one.name} and its claim, as its annotation ${EVACUATION_ACTION} asks${suffix}`;
-    return `  ${isLoss(one) ? "LOST FOR GOOD: " : ""}${one.message}${suffix}`;
+    const loss = one.reason === "UnprovenCopy" ? "MAY BE LOST: " : "LOST FOR GOOD: ";
+    return `  ${isLoss(one) ? loss : ""}${one.message}${suffix}`;
   });
   const verb = action === "Evacuate" ? "Evacuating" : "Giving up";
   return [

@@ -3,16 +3,19 @@ import { isLocalDriver, type LocalDriver, localNames } from "../../api/local-nam
 import { chooseFrom, formatProblem } from "../../api/problem.ts";
 import { newerInStorageClass } from "../../api/rules/since.ts";
 import { checkStorageClass, parameterEntry, provisioner, replicasOf, wordsOf } from "../../api/rules/storage-class.ts";
+import { isQuorum } from "../../decide/quorum.ts";
 import { imageOf } from "../../decide/versions.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { imageRelease, releaseOf } from "../../kube/model/release.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
+import { QUORUM, thresholdOf } from "../../linstor/model/quorum.ts";
 import { DRIVER } from "../../render/compatibility.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";
 import type { NodeNeeds, Seen, Wanted } from "./needs.ts";
 
 const RECREATE = "A StorageClass cannot be edited: delete and create it, which harms no volume.";
+const STOPS = ". They stop while any of their nodes is down, so drains and rollouts wait";
 
 export function* checkClasses(wanted: Wanted, seen: Seen): Iterable<Finding> {
   for (const storageClass of wanted.classes) {
@@ -120,13 +123,21 @@ function checkFailOver(say: Verdict, storageClass: StorageClass, wanted: Wanted,
   }
   if (!replicas) return cannot("without placementCount they get one replica", `Set it to "2" or more. ${RECREATE}`);
 
-  const quorum = property("DrbdOptions/Resource/quorum");
+  const quorum = property(QUORUM);
   if (quorum === "off" || Number(quorum) <= replicas / 2) {
     return cannot(`quorum ${quorum} does not stop a cut-off node from writing`, `Set it to majority. ${RECREATE}`);
   }
+  const votes = thresholdOf(quorum ?? "majority") ?? "majority";
+  // LINSTOR adds a tie-breaker only for a majority.
+  const diskless = votes === "majority" ? 1 : 0;
+  const left = { disks: replicas, present: replicas - 1, upToDate: replicas - 1, diskless, disklessPresent: diskless };
+  if (!isQuorum({ votes, upToDate: "off" }, left, true)) {
+    return cannot(`quorum ${quorum} needs every replica${STOPS}`, `Set it to majority. ${RECREATE}`);
+  }
+  const stops = quorum ? STOPS : "";
   if (replicas === 2 && /^(false|no)$/i.test(property("DrbdOptions/auto-add-quorum-tiebreaker") ?? "")) {
     const remedy = "Drop DrbdOptions/auto-add-quorum-tiebreaker, or use three replicas.";
-    return cannot("two replicas without a tie-breaker have no quorum once one is lost", remedy);
+    return cannot(`two replicas without a tie-breaker have no quorum once one is lost${stops}`, remedy);
   }
   if (wanted.cluster?.spec?.highAvailabilityController?.enabled === false) {
     return cannot("the fail-over agent is switched off", "Remove highAvailabilityController.enabled: false.");
@@ -137,7 +148,9 @@ function checkFailOver(say: Verdict, storageClass: StorageClass, wanted: Wanted,
   if (!registered && (seen.unseen.length > 0 || wanted.cluster?.spec?.externalController)) {
     return say("fail-over", "unseen", "it takes three satellites, and fewer were seen");
   }
-  return cannot("quorum takes three nodes with a satellite", "Add a third. As a tie-breaker it needs no pool.");
+  const otherwise = quorum ? ` Or drop ${QUORUM}, so that LINSTOR turns quorum off for two nodes. ${RECREATE}` : "";
+  const remedy = `Add a third. As a tie-breaker it needs no pool.${otherwise}`;
+  return cannot(`quorum takes three nodes with a satellite${stops}`, remedy);
 }
 
 function* checkLocal(

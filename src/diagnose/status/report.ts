@@ -153,7 +153,7 @@ function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
 
 const VOLUME_FAULTS: Partial<Record<State, Pick<Problem, "severity" | "message">>> = {
   Missing: { severity: "error", message: "the data cannot be found" },
-  Unavailable: { severity: "error", message: "no up-to-date copy can be reached" },
+  Unavailable: { severity: "error", message: "unavailable, so its I/O hangs or fails" },
   Degraded: { severity: "warning", message: "degraded" },
   Syncing: { severity: "warning", message: "a replica is catching up" },
 };

@@ -3,12 +3,15 @@
 import { homeOf, isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
-import { degradation, type Volume } from "../../decide/safety.ts";
+import { stoppage } from "../../decide/quorum.ts";
+import { isSyncTarget, type Volume } from "../../decide/replicas.ts";
+import { degradation } from "../../decide/safety.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Node, PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { resourceOfHandle } from "../../linstor/model/handle.ts";
 import type { LinstorResource } from "../../linstor/model/objects.ts";
+import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { shownLayoutOf } from "../layout.ts";
@@ -97,11 +100,11 @@ function claimUses({ pods = [] }: Seen): { claim: string; pod: string }[] {
     });
 }
 
-function volumeFrom(resources: LinstorResource[]): Volume | undefined {
+function volumeFrom(resources: ConfiguredResource[]): Volume | undefined {
   return [...shownLayoutOf(resources).values()][0]?.[0];
 }
 
-function replicatedHealth(resources: LinstorResource[], storageClass: StorageClass | undefined): Health {
+function replicatedHealth(resources: ConfiguredResource[], storageClass: StorageClass | undefined): Health {
   const volume = volumeFrom(resources);
   if (!volume) return { state: "Missing", message: "LINSTOR has no replica of it", replicas: [] };
   const replicas = volume.replicas
@@ -120,6 +123,8 @@ function replicatedHealth(resources: LinstorResource[], storageClass: StorageCla
   if (!replicas.some(({ diskful, healthy }) => diskful && healthy)) {
     return { state: "Unavailable", message: message || "no replica has a disk", replicas };
   }
+  const stop = stoppage(volume);
+  if (stop) return { state: "Unavailable", message: message ? `${stop}: ${message}` : stop, replicas };
   const percents = sick.map(({ node }) => syncPercentOf(resources, node));
   if (sick.length > 0 && percents.every((percent) => percent !== undefined)) {
     return { state: "Syncing", message, syncPercent: Math.min(...percents), replicas };
@@ -135,7 +140,8 @@ function syncPercentOf(resources: LinstorResource[], node: string): number | und
   const percents = (own?.volumes ?? []).flatMap(({ state }) => {
     const inState = /^SyncTarget(?:\(([\d.]+)%\))?/.exec(state?.disk_state ?? "");
     const beside = Object.values(state?.replication_states ?? {}).find((one) => one.replication_state === "SyncTarget");
-    return inState || beside ? [Number(inState?.[1] ?? beside?.done_percentage ?? 0)] : [];
+    const paused = Object.values(state?.replication_states ?? {}).find((one) => isSyncTarget(one.replication_state));
+    return inState || paused ? [Number(inState?.[1] ?? (beside ?? paused)?.done_percentage ?? 0)] : [];
   });
   return percents.length > 0 ? Math.min(...percents) : undefined;
 }

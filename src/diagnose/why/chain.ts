@@ -4,6 +4,8 @@ import { homeOf, isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
 import { claimsOf, isReady } from "../../decide/pods.ts";
+import { stoppage } from "../../decide/quorum.ts";
+import { isSilent } from "../../decide/replicas.ts";
 import { degradation } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
@@ -14,7 +16,7 @@ import { attachmentsOf, volumeOf } from "./attachment.ts";
 import { nodeFault, poolFault, poolsOn } from "./hosts.ts";
 import { logicalVolumeOf, reportOn } from "./local-volumes.ts";
 import { volumesOn } from "./node.ts";
-import { isSilent, poolOf } from "./replicas.ts";
+import { poolOf } from "./replicas.ts";
 import {
   awaitsConsumer,
   type Class,
@@ -124,9 +126,10 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storag
   if (driver !== CSI_DRIVER)
     return [link(depth, "volume", name, null, `served by ${driver ?? "Kubernetes"}, not by Zea`)];
   const disks = volume?.replicas.filter(({ diskful }) => diskful).length ?? 0;
-  const whole = Boolean(volume && !degradation(volume) && !shortfallOf(volume, storageClass));
+  const stop = volume && stoppage(volume);
+  const whole = Boolean(volume && !stop && !degradation(volume) && !shortfallOf(volume, storageClass));
   const head = scene.linstor
-    ? link(depth, "volume", name, whole, counted(disks, "replica"))
+    ? link(depth, "volume", name, whole, counted(disks, "replica"), stop)
     : link(depth, "volume", name, null, "replicas not seen");
   return [head, ...attachments, ...(replicas ?? [])];
 }

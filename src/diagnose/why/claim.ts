@@ -103,10 +103,8 @@ function dataCauses(scene: Scene, claim: Claim, persistent: Persistent): Cause[]
     ];
   }
   const storageClass = classOf(scene, claim);
-  const parameters = Object.entries(storageClass?.parameters ?? {});
-  const quorum = !parameters.some(([key, value]) => key.endsWith("DrbdOptions/Resource/quorum") && value === "off");
   return [
-    ...replicaCauses(scene, volume, nfs ? undefined : scene.pod?.spec?.nodeName, quorum),
+    ...replicaCauses(scene, volume, nfs ? undefined : scene.pod?.spec?.nodeName),
     ...missingReplicas(scene, volume, storageClass),
   ];
 }

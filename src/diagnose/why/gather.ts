@@ -155,7 +155,7 @@ async function linstorFacts(
   names: string[],
   others: string[] | undefined,
 ): Promise<LinstorFacts> {
-  const resources = await twice(() => client.viewResources({ ...call, resources: [...new Set(names)] }));
+  const resources = await twice(() => client.viewReplicas({ ...call, resources: [...new Set(names)] }));
   const layout = shownLayoutOf(resources);
   const nodes = await client.listNodes({ ...call, nodes: others && [...new Set([...others, ...layout.keys()])] });
   return {

@@ -2,15 +2,16 @@
 import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { isClosed, judgeDrain } from "../../decide/drain.ts";
-import type { Volume } from "../../decide/safety.ts";
+import type { Volume } from "../../decide/replicas.ts";
+import { outageBlockers } from "../../decide/safety.ts";
 import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
-import { type Cause, cause, harmless, kubectl } from "./cause.ts";
+import { type Cause, cause, harmless, kubectl, type Step } from "./cause.ts";
 import { componentFault, nodeFault, pluginFault, poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
 import { classFault, reportFault, reportOn, volumeFault } from "./local-volumes.ts";
 import { evacuation } from "./placement.ts";
-import { replicaCauses } from "./replicas.ts";
+import { replicaCauses, voterSteps } from "./replicas.ts";
 import { componentPods, LOCAL_NODE, type Node, present, type Scene } from "./scene.ts";
 import { failOverTaint } from "./scheduling.ts";
 
@@ -18,6 +19,13 @@ export function volumesOn(scene: Scene, node: string): Volume[] {
   return [...(scene.linstor?.volumes.values() ?? [])].filter(({ replicas }) =>
     replicas.some((one) => one.node === node),
   );
+}
+
+/** What to do about the first of the node's volumes that has too few voters to do without it, however long one waits. */
+function stepsToSpare(scene: Scene, node: string, volumes: Volume[]): Step[] {
+  const blockers = outageBlockers(new Map([[node, volumes]]), node, new Set());
+  const first = blockers.find(({ reason }) => reason === "TooFewVoters");
+  return volumes.filter(({ name }) => name === first?.volume).flatMap((volume) => voterSteps(scene, volume));
 }
 
 function drainHold(scene: Scene, node: Node): Cause | undefined {
@@ -32,8 +40,12 @@ function drainHold(scene: Scene, node: Node): Cause | undefined {
   if (waits.length === 0) return undefined;
   const force = kubectl("annotate", "node", name, `${ALLOW_DRAIN}=true`);
   const warning = "This drains it regardless, and those volumes STOP while the node is down.";
-  const remedy = "The drain goes on by itself once those volumes can do without the node.";
-  return cause("DrainHeld", `node/${name}`, `A drain of ${name} has to wait: ${some(waits, "\n")}`, remedy, {
+  const steps = stepsToSpare(scene, name, volumesOn(scene, name));
+  const remedy =
+    steps.length > 0
+      ? "No wait gives a volume more voters. Add a tie-breaker, which needs a third node with a satellite, or change its quorum."
+      : "The drain goes on by itself once those volumes can do without the node.";
+  return cause("DrainHeld", `node/${name}`, `A drain of ${name} has to wait: ${some(waits, "\n")}`, remedy, ...steps, {
     ...force,
     warning,
   });
@@ -53,10 +65,14 @@ function rolloutHold(scene: Scene, name: string): Cause | undefined {
     '{"spec":{"rollout":{"paused":false}}}',
   );
   const look = kubectl("get", "linstorcluster", metadata.name, "-o", "jsonpath={.status.rollout}");
-  const remedy = spec?.rollout?.paused ? "Resume the rollout." : "The rollout goes on by itself once that is over.";
-  return harmless(
-    cause("RolloutWaiting", `linstorcluster/${metadata.name}`, message, remedy, spec?.rollout?.paused ? resume : look),
-  );
+  const waiting = (remedy: string, ...steps: Step[]): Cause =>
+    harmless(cause("RolloutWaiting", `linstorcluster/${metadata.name}`, message, remedy, ...steps));
+  if (spec?.rollout?.paused) return waiting("Resume the rollout.", resume);
+  const heeded = volumesOn(scene, name).filter((volume) => !spec?.rollout?.ignoreVolumes?.includes(volume.name));
+  const steps = stepsToSpare(scene, name, heeded);
+  return steps.length > 0
+    ? waiting("No wait gives a volume more voters. Add a tie-breaker, change its quorum, or accept a pause.", ...steps)
+    : waiting("The rollout goes on by itself once that is over.", look);
 }
 
 function replicatedFaults(scene: Scene, name: string): (Cause | undefined)[] {

@@ -1,19 +1,22 @@
 /** What is amiss with a replicated volume that exists, traced to a node, a pool or a link. */
 
 import { parameterEntry, wordsOf } from "../../api/rules/storage-class.ts";
-import { isQuorum, type Replica, type Volume } from "../../decide/safety.ts";
+import { stoppage } from "../../decide/quorum.ts";
+import { hasFailedDisk, isSilent, type Replica, type Volume } from "../../decide/replicas.ts";
+import { lacksTieBreaker } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { QUORUM } from "../../linstor/model/quorum.ts";
 import { shortfallOf } from "../shortfall.ts";
-import { type Cause, cause, harmless, leadingTo, linstor } from "./cause.ts";
+import { type Cause, cause, harmless, leadingTo, linstor, type Step } from "./cause.ts";
 import { nodeFault, poolFault, poolsOn, satelliteFault } from "./hosts.ts";
 import type { Class, Scene } from "./scene.ts";
-
-export const isSilent = ({ state }: Replica): boolean => state === "unknown";
 
 export function poolOf(scene: Scene, { name }: Volume, { node }: Replica): LinstorPool | undefined {
   const resource = scene.linstor?.resources.find((one) => one.name === name && one.node_name.toLowerCase() === node);
   return poolsOn(scene, node).find((pool) => pool.storage_pool_name === resource?.volumes[0]?.storage_pool_name);
 }
+
+const AUTO_TIE_BREAKER = "DrbdOptions/auto-add-quorum-tiebreaker";
 
 function replicaFault(scene: Scene, volume: Volume, replica: Replica): Cause | undefined {
   const { node, state, healthy } = replica;
@@ -22,13 +25,13 @@ function replicaFault(scene: Scene, volume: Volume, replica: Replica): Cause | u
   const pool = poolOf(scene, volume, replica);
   const below = isSilent(replica) ? satelliteFault(scene, node) : pool && poolFault(scene, pool);
   if (below || healthy) return below;
-  if (state.startsWith("SyncTarget")) {
+  if (replica.syncing) {
     const message = `The replica of ${volume.name} on ${node} is catching up: ${state}.`;
     return cause("Syncing", object, message, "Wait, and keep the node that it copies from running.", list);
   }
-  if (replica.diskful && /^(Diskless|Failed|Detaching)$/.test(state)) {
+  if (hasFailedDisk(replica)) {
     const message = `DRBD on ${node} has dropped the disk of ${volume.name} (${state}), as it does after an I/O error.`;
-    const remedy = `Read the kernel log on ${node}, and mend or replace the disk.`;
+    const remedy = `Read the kernel log on ${node}, and mend or replace the disk. LINSTOR then leaves it out until the replica's property DrbdOptions/SkipDisk is removed: do that only while another replica is up to date and connected.`;
     return cause("DiskFailed", object, message, remedy, list, linstor(scene, "error-reports", "list", "--nodes", node));
   }
   const remedy = "It catches up once it is connected to an up-to-date replica. If there is none, bring that one back.";
@@ -45,38 +48,51 @@ function brokenLink(scene: Scene, { name }: Volume, a: string, b: string): Cause
 }
 
 /** Why the volume cannot be used from `from`, or from anywhere. Undefined if it can, or if nobody reports. */
-function outage(scene: Scene, volume: Volume, from: Replica | undefined, quorum: boolean): string | undefined {
-  const { name, replicas, replicated } = volume;
+function outage(scene: Scene, volume: Volume, from: Replica | undefined): string | undefined {
+  const { name, replicas, quorum } = volume;
   const disks = replicas.filter(({ diskful }) => diskful);
   if (disks.every(({ node }) => nodeFault(scene, node))) return `${name} has no replica on a node that is up`;
-  const reach = (one: Replica): Replica[] => replicas.filter((peer) => peer === one || one.peers.has(peer.node));
-  const reporting = replicas.filter((one) => !isSilent(one));
-  const views = from && !isSilent(from) ? [from] : reporting;
-  if (views.length === 0) return undefined;
-  // LINSTOR runs a volume with fewer than three members without quorum.
-  const needsQuorum = quorum && replicated && replicas.length >= 3;
+  const stop = stoppage(volume, from);
+  if (stop) return `${name} ${stop}`;
   // A node that has just died is still Ready and its pod Running, but its peers know better.
-  if (needsQuorum && from && isSilent(from) && reporting.length === replicas.length - 1) {
-    if (!reporting.some(({ peers }) => peers.has(from.node))) return `${name} is cut off on ${from.node}`;
-  }
-  const where = views[0] === from ? ` on ${from?.node}` : "";
-  // A replica whose satellite is silent, but which DRBD still reaches, is probably as good as it was.
-  const hasData = (one: Replica): boolean =>
-    reach(one).some((peer) => peer.diskful && (peer.healthy || isSilent(peer)));
-  if (!views.some(hasData)) return `${name} has no up-to-date replica within reach${where}`;
-  const hasQuorum = (one: Replica): boolean =>
-    (one.diskful ? [one] : reach(one)).some((voter) => isQuorum(reach(voter), replicas));
-  return needsQuorum && !views.some(hasQuorum) ? `${name} has no quorum${where}` : undefined;
+  const others = replicas.filter((one) => one !== from);
+  if (!from || !isSilent(from) || !quorum || quorum.votes === "off" || others.length === 0) return undefined;
+  const cutOff = others.every((one) => !isSilent(one) && !one.peers.has(from.node));
+  return cutOff ? `${name} is cut off on ${from.node}` : undefined;
 }
 
-/** `node` is where the volume is wanted. `quorum` is false if its class turns that off. */
-export function replicaCauses(scene: Scene, volume: Volume, node: string | undefined, quorum = true): Cause[] {
+/** The ways out for a volume that has too few voters for its quorum setting. */
+export function voterSteps(scene: Scene, { name, quorum }: Volume): Step[] {
+  const set = (value: string): Step => linstor(scene, "resource-definition", "set-property", name, QUORUM, value);
+  if (quorum && quorum.votes !== "majority") return [set("majority")];
+  if (quorum && !lacksTieBreaker(quorum)) return [linstor(scene, "resource-definition", "list-properties", name)];
+  const warning = `Without quorum ${name} cannot fail over, and a cut link can SPLIT it into two versions.`;
+  const off = { ...set("off"), warning };
+  // LINSTOR places a tie-breaker when this is set, if there is a node for one.
+  const add = linstor(scene, "resource-definition", "set-property", name, AUTO_TIE_BREAKER, "true");
+  return [add, off];
+}
+
+/** Every replica is healthy and connected. */
+function unexplainedStop(scene: Scene, volume: Volume, stop: string): Cause {
+  const { name, quorum } = volume;
+  if (stop.includes("has no quorum")) {
+    const message = `${stop}: it has too few replicas for quorum ${quorum?.votes}.`;
+    const remedy = "Give it another replica, or lower the setting.";
+    return cause("TooFewVoters", `resource/${name}`, message, remedy, ...voterSteps(scene, volume));
+  }
+  const remedy = "After a forced demotion DRBD fails all I/O until the volume is closed. End the pod that has it open.";
+  const list = linstor(scene, "resource", "list", "--resources", name);
+  return cause("IoRefused", `resource/${name}`, `${stop}.`, remedy, list);
+}
+
+/** `node` is where the volume is wanted. */
+export function replicaCauses(scene: Scene, volume: Volume, node: string | undefined): Cause[] {
   const { name, replicas, replicated } = volume;
   const stop = outage(
     scene,
     volume,
-    replicas.find((one) => (node ? one.node === node : one.inUse)),
-    quorum,
+    replicas.find((one) => one.node === node),
   );
   const faults = replicas.flatMap((replica) => {
     const root = replicaFault(scene, volume, replica);
@@ -91,6 +107,7 @@ export function replicaCauses(scene: Scene, volume: Volume, node: string | undef
       .map((peer) => brokenLink(scene, volume, one.node, peer.node))
       .map((root) => leadingTo(stop ?? `${name} is not replicated between them`, root, stop !== undefined)),
   );
+  if (stop && faults.length + links.length === 0) return [unexplainedStop(scene, volume, stop)];
   // A replica that is only behind is so because of the other faults.
   const isSymptom = ({ reason }: Cause): number => Number(reason === "ReplicaNotUpToDate" || reason === "Syncing");
   return [...faults, ...links].sort((a, b) => isSymptom(a) - isSymptom(b));

@@ -83,7 +83,13 @@ export const resourceSchema = z.object({
   layer_object: z
     .object({
       drbd: z
-        .object({ connections: z.record(z.string(), z.object({ connected: z.boolean().default(false) })).optional() })
+        .object({
+          connections: z.record(z.string(), z.object({ connected: z.boolean().default(false) })).optional(),
+          /** `CLIENT` marks a diskless node without a vote. */
+          flags: z.array(z.string()).optional(),
+          /** 0 unless DRBD there has quorum and an up-to-date disk within reach, and does not force I/O errors. */
+          promotion_score: z.number().optional(),
+        })
         .optional(),
     })
     .optional(),
@@ -104,7 +110,13 @@ export const resourceSchema = z.object({
 /** One node's replica of a volume. */
 export type LinstorResource = z.output<typeof resourceSchema>;
 
-export const snapshotSchema = z.object({ name: z.string(), resource_name: z.string(), nodes: words, flags: words });
+export const snapshotSchema = z.object({
+  name: z.string(),
+  resource_name: z.string(),
+  nodes: words,
+  flags: words,
+  snapshot_definition_props: props,
+});
 export type LinstorSnapshot = z.output<typeof snapshotSchema>;
 
 export const resourceDefinitionSchema = z.object({

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { isClosed, recoveryGaps, withoutProgress } from "../../decide/drain.ts";
 import { met } from "../../decide/findings.ts";
-import { type Layout, layoutOf } from "../../decide/safety.ts";
+import { type Layout, layoutOf } from "../../decide/replicas.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Next } from "../../kube/queue.ts";

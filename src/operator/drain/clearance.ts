@@ -5,7 +5,7 @@
  */
 import * as z from "zod";
 import { judgeDrain } from "../../decide/drain.ts";
-import { layoutOf } from "../../decide/safety.ts";
+import { layoutOf } from "../../decide/replicas.ts";
 import { type KubeClient, type Target, unlessAbsent } from "../../kube/client.ts";
 import type { Named } from "../../kube/model/object.ts";
 import { kinds } from "../../kube/resources.ts";
@@ -36,7 +36,7 @@ export async function judgeAhead(context: Context, node: string): Promise<void> 
   if (!cluster || linstor.reach.is !== "up") return;
   const at = clock.date().toISOString();
   const out = [...reports.draining, ...waveOf(cluster)];
-  const layout = layoutOf(await linstor.client.viewResources({ signal }));
+  const layout = layoutOf(await linstor.client.viewReplicas({ signal }));
   const { waits } = judgeDrain(layout, node, new Set(out), cluster.spec?.drainGuard);
   const text = waits.length === 0 ? JSON.stringify({ at, out }) : null;
   await annotate(client, { name: guardName(node), namespace: options.namespace }, text, signal);

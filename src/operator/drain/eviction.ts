@@ -2,7 +2,7 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { judgeDrain, withoutProgress } from "../../decide/drain.ts";
-import type { Layout } from "../../decide/safety.ts";
+import type { Layout } from "../../decide/replicas.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { EventRecorder, type Happening } from "../../kube/events.ts";
 import type { Named } from "../../kube/model/object.ts";

@@ -1,7 +1,7 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
 import { stoppingNodes } from "../../decide/removal-progress.ts";
-import { type Layout, layoutOf } from "../../decide/safety.ts";
+import { type Layout, layoutOf } from "../../decide/replicas.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { guardName } from "../../render/drain-guard.ts";
@@ -66,7 +66,7 @@ export class Survey {
       const target = link.locator.target();
       if (typeof target === "string") throw new Error(target);
       await link.connect(target, signal);
-      return layoutOf(await link.client.viewResources({ signal, timeoutMs: LINSTOR_TIMEOUT_MS }));
+      return layoutOf(await link.client.viewReplicas({ signal, timeoutMs: LINSTOR_TIMEOUT_MS }));
     } catch (error) {
       const pods = caches.componentPods(COMPONENT.controller);
       if (caches.cluster()?.spec?.externalController || pods.some(isReady))

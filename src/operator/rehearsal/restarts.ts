@@ -4,7 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { type Edit, type Forecast, forecastWaves, type LinstorChange, type Waves } from "../../decide/forecast.ts";
 import { stoppingNodes } from "../../decide/removal-progress.ts";
-import type { Layout } from "../../decide/safety.ts";
+import type { Layout } from "../../decide/replicas.ts";
 import { imageOf } from "../../decide/versions.ts";
 import { controllerUid } from "../../kube/applier.ts";
 import { getField } from "../../kube/model/fields.ts";

@@ -3,12 +3,12 @@ import { sameName } from "../../linstor/model/address.ts";
 import type {
   LinstorNode,
   LinstorPool,
-  LinstorResource,
   LinstorSnapshot,
   NodeConnection,
   Properties,
   ResourceGroup,
 } from "../../linstor/model/objects.ts";
+import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
 import type { LinstorView, NodeState, Reach } from "../linstor/view.ts";
 
 /** LINSTOR at one moment. What could not be read is undefined. */
@@ -16,14 +16,17 @@ export type LinstorState = {
   version?: string | undefined;
   nodes?: LinstorNode[] | undefined;
   pools?: LinstorPool[] | undefined;
-  resources?: LinstorResource[] | undefined;
+  resources?: ConfiguredResource[] | undefined;
   snapshots?: LinstorSnapshot[] | undefined;
   groups?: ResourceGroup[] | undefined;
   connections?: NodeConnection[] | undefined;
   properties?: Properties | undefined;
 };
 
-type Reads = Pick<LinstorClient, "viewResources" | "viewSnapshots" | "listNodeConnections" | "listResourceGroups">;
+type Reads = Pick<
+  LinstorClient,
+  "viewResources" | "viewReplicas" | "viewSnapshots" | "listNodeConnections" | "listResourceGroups"
+>;
 
 function known<T>(part: T | undefined): T {
   if (part === undefined) throw new Error("the LINSTOR controller does not answer");
@@ -45,8 +48,11 @@ export class StillView implements Pick<LinstorView, "reach" | "node"> {
     for (const pool of pools ?? []) this.#nodes.get(pool.node_name.toLowerCase())?.pools.push(pool);
     const among = (options: ViewOptions | undefined, ...names: string[]): boolean =>
       options?.nodes?.some((node) => names.some((name) => sameName(name, node))) ?? true;
+    const viewReplicas: Reads["viewReplicas"] = async (options) =>
+      known(state.resources).filter((one) => among(options, one.node_name));
     this.client = {
-      viewResources: async (options) => known(state.resources).filter((one) => among(options, one.node_name)),
+      viewReplicas,
+      viewResources: viewReplicas,
       viewSnapshots: async (options) => known(state.snapshots).filter((one) => among(options, ...one.nodes)),
       listNodeConnections: async () => known(state.connections),
       listResourceGroups: async () => known(state.groups),

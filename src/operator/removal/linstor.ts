@@ -16,7 +16,7 @@ export async function sight(client: LinstorClient, name: string, call: CallOptio
   const node = await client.getNode(name, call);
   if (!node) return undefined;
   const snapshots = await client.viewSnapshots({ nodes: [name], ...call });
-  return { node, snapshots, resources: await client.viewResources(call) };
+  return { node, snapshots, resources: await client.viewReplicas(call) };
 }
 
 /** Keeps new replicas off a node that is leaving, or lets them back. A value in the satellite's properties wins. */

@@ -1,5 +1,5 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { type Layout, layoutOf } from "../../decide/safety.ts";
+import { type Layout, layoutOf } from "../../decide/replicas.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
 
@@ -7,7 +7,7 @@ import type { Context } from "../context.ts";
 export async function readLayout({ linstor, log, signal }: Context): Promise<Layout | undefined> {
   if (linstor.reach.is !== "up") return undefined;
   try {
-    return layoutOf(await linstor.client.viewResources({ signal }));
+    return layoutOf(await linstor.client.viewReplicas({ signal }));
   } catch (error) {
     signal.throwIfAborted();
     log.debug({ error: messageOf(error) }, "cannot read the replicas");

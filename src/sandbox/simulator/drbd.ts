@@ -3,6 +3,7 @@
  * all the time, so a replica that misses a moment has to resync.
  */
 import { canonicalAddress } from "../../linstor/model/address.ts";
+import { countVotes } from "./quorum.ts";
 import {
   ACTIVE_INTERFACE,
   type DefinitionRecord,
@@ -30,9 +31,19 @@ export function isUp({ drbd }: DrbdReplica): boolean {
   return drbd.machine?.drbdSession === drbd.session && drbd.session !== undefined;
 }
 
-export function hasGoodData(replica: ReplicaRecord): boolean {
+export function saysUpToDate(replica: ReplicaRecord): boolean {
   return isDiskful(replica) && (!replica.drbd || (replica.drbd.pinned ?? replica.drbd.disk) === "UpToDate");
 }
+
+export const hasGoodData = (replica: ReplicaRecord): boolean =>
+  saysUpToDate(replica) && (replica.drbd?.pinned !== undefined || !replica.drbd?.stale);
+
+/** LINSTOR configures no connection between two diskless replicas. */
+export function peersOf(definition: DefinitionRecord, one: DrbdReplica): DrbdReplica[] {
+  return membersOf(definition).filter((peer) => peer !== one && (isDiskful(one) || isDiskful(peer)));
+}
+
+const hasDisk = (one: DrbdReplica): boolean => isDiskful(one) && !/^(Diskless|Failed)$/.test(one.drbd.pinned ?? "");
 
 export class Drbd {
   /** Each time that a volume lost its last up-to-date replica for good. */
@@ -46,7 +57,7 @@ export class Drbd {
   readonly #failing = new WeakSet<DefinitionRecord>();
 
   connected(a: DrbdReplica, b: DrbdReplica): boolean {
-    if (a === b || !isUp(a) || !isUp(b)) return false;
+    if (a === b || !isUp(a) || !isUp(b) || !(isDiskful(a) || isDiskful(b))) return false;
     const cut = this.cuts.size > 0 && [...this.cuts].some((pair) => pair.includes(a.node) && pair.includes(b.node));
     return !cut && isOnNetwork(a) && isOnNetwork(b) && knows(a, b) && knows(b, a);
   }
@@ -58,6 +69,30 @@ export class Drbd {
     return needy && hasGoodData(source) && this.connected(source, target);
   }
 
+  /** It and the replicas that it is connected to. */
+  around(members: DrbdReplica[], one: DrbdReplica): DrbdReplica[] {
+    return members.filter((to) => to === one || this.connected(one, to));
+  }
+
+  /** It and the replicas that it reaches by any path. */
+  partOf(members: DrbdReplica[], one: DrbdReplica): DrbdReplica[] {
+    const part = new Set([one]);
+    for (const near of part)
+      for (const peer of members) if (!part.has(peer) && this.connected(near, peer)) part.add(peer);
+    return [...part];
+  }
+
+  /** Disks first, since a replica without one also has the quorum of any up-to-date peer. */
+  #vote(definition: DefinitionRecord, members: DrbdReplica[]): void {
+    for (const one of [...members.filter(hasDisk), ...members.filter((each) => !hasDisk(each))]) {
+      const peers = this.around(members, one).filter((peer) => peer !== one);
+      const reached = isDiskful(one) && !hasDisk(one) ? peers : [one, ...peers];
+      const borrows = !hasDisk(one) && peers.some((peer) => saysUpToDate(peer) && peer.drbd.quorateWith);
+      const has = isUp(one) && (borrows || countVotes(definition, members, reached, one.drbd.quorateWith));
+      one.drbd.quorateWith = has ? this.partOf(members, one) : undefined;
+    }
+  }
+
   /** Brings a volume to the state that its machines, links and configuration now lead to. */
   settle(definition: DefinitionRecord): void {
     const members = membersOf(definition);
@@ -65,25 +100,32 @@ export class Drbd {
     for (const { drbd } of definition.replicas.filter(isDrbd).filter((one) => !isUp(one))) drbd.inUse = false;
 
     const present = members.filter((one) => isUp(one) && (members.length === 1 || isOnNetwork(one)));
-    const around = (one: DrbdReplica): DrbdReplica[] => members.filter((to) => to === one || this.connected(one, to));
+    const around = (one: DrbdReplica): DrbdReplica[] => this.around(members, one);
+    this.#vote(definition, members);
     const faultOf = (one: DrbdReplica): string | undefined => {
       if (!around(one).some(hasGoodData)) return "has no up-to-date replica within reach";
-      return hasQuorum(around(one), members) ? undefined : "has no quorum";
+      return one.drbd.quorateWith ? undefined : "has no quorum";
     };
     const user = present.find(({ drbd }) => drbd.inUse);
     const writer = [...(user ? [user] : []), ...present].find((one) => !faultOf(one));
 
     if (writer) {
       const reached = around(writer);
-      for (const one of definition.replicas.filter(isDrbd)) {
-        if (one.drbd.disk === "UpToDate" && !reached.includes(one)) one.drbd.disk = "Outdated";
-      }
+      for (const one of definition.replicas.filter(isDrbd)) one.drbd.stale ||= !reached.includes(one);
+    }
+    for (const one of members) if (!isDiskful(one) && around(one).some(hasGoodData)) one.drbd.stale = false;
+    for (const one of members.filter(({ drbd }) => drbd.stale && drbd.disk === "UpToDate")) {
+      if (around(one).some(({ drbd }) => !drbd.stale)) one.drbd.disk = "Outdated";
     }
     for (const target of members) {
       if (!members.some((source) => this.syncs(source, target))) continue;
       target.drbd.disk = this.heldAt === undefined ? "UpToDate" : "Inconsistent";
+      target.drbd.stale = false;
       target.drbd.converted &&= this.heldAt !== undefined;
     }
+
+    // A disk that has just caught up can lend its quorum, and DRBD counts again without those that have left.
+    this.#vote(definition, members);
 
     const witness = user ?? writer ?? present.find(hasGoodData) ?? present[0];
     const fault = witness ? faultOf(witness) : "has no up-to-date replica within reach";
@@ -125,12 +167,4 @@ export function isOnNetwork({ node, drbd }: DrbdReplica): boolean {
 
 function knows(one: DrbdReplica, peer: DrbdReplica): boolean {
   return one.drbd.addresses.get(peer.node) === peer.drbd.addresses.get(peer.node);
-}
-
-/** LINSTOR turns quorum on from three replicas, two of them with a disk. Diskless ones only break a tie. */
-function hasQuorum(group: DrbdReplica[], members: DrbdReplica[]): boolean {
-  const [disks, allDisks] = [group.filter(isDiskful).length, members.filter(isDiskful).length];
-  if (allDisks < 2 || members.length < 3) return true;
-  if (disks * 2 !== allDisks) return disks * 2 > allDisks;
-  return (group.length - disks) * 2 > members.length - allDisks;
 }

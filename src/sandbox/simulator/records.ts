@@ -81,6 +81,12 @@ export interface GroupRecord {
 export interface DrbdRecord {
   inUse: boolean;
   disk: "UpToDate" | "Outdated" | "Inconsistent" | "Diskless";
+  /** It has missed writes. Its disk says so only once it meets a peer that has not. */
+  stale?: boolean;
+  /** While it has quorum, the replicas that it reaches by any path. */
+  quorateWith?: ReplicaRecord[] | undefined;
+  /** Diskless and without a vote, as attachments are from LINSTOR 1.34. */
+  client?: boolean;
   /** A state that a test keeps it in. */
   pinned?: string | undefined;
   /** It was diskless and is being filled, which LINSTOR shows as `Inconsistent` with no percentage. */
@@ -105,6 +111,8 @@ export interface DefinitionRecord {
   name: string;
   group: GroupRecord;
   props: Props;
+  /** The quorum setting, if a person gave it to this very volume. The one in force is among `props`. */
+  ownQuorum?: string | undefined;
   sizesKib: number[];
   replicas: ReplicaRecord[];
   snapshots: { name: string; copies: Pick<ReplicaRecord, "node" | "pool">[] }[];

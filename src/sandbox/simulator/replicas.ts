@@ -1,6 +1,9 @@
 /** Adding replicas and taking them away, and where LINSTOR puts them. The only rule of placement is the emptiest node. */
+
+import { isOlder } from "../../kube/model/release.ts";
 import { sameName } from "../../linstor/model/address.ts";
-import { hasGoodData, isDrbd, isUp, membersOf } from "./drbd.ts";
+import { isDrbd, isUp, membersOf, saysUpToDate } from "./drbd.ts";
+import { adjustQuorum, chosenQuorum } from "./quorum.ts";
 import {
   type DefinitionRecord,
   DISKLESS_POOL,
@@ -47,6 +50,17 @@ export function addDiskless(definition: DefinitionRecord, node: NodeRecord): Rep
   const pool = node.pools.get(DISKLESS_POOL);
   if (!pool) throw new Error(`${node.name} has lost its diskless pool`);
   return addReplica(definition, { node, pool }, true);
+}
+
+/** What linstor-csi has LINSTOR do for a pod. A tie-breaker becomes an ordinary diskless replica, and keeps its vote. */
+export function makeAvailable(world: World, definition: DefinitionRecord, node: NodeRecord): void {
+  const there = definition.replicas.find((one) => one.node === node);
+  there?.flags.delete("TIE_BREAKER");
+  if (there) return;
+  const client = !isOlder(world.links.version, "1.34.0");
+  Object.assign(addDiskless(definition, node).drbd ?? {}, { client });
+  if (client) adjustTieBreaker(world, definition);
+  else adjustQuorum(definition, world.props);
 }
 
 const takesReplicas = (node: NodeRecord): boolean => node.status === "ONLINE" && node.flags.size === 0;
@@ -100,7 +114,7 @@ export function addDisk(world: World, definition: DefinitionRecord, place: Place
     diskless.pool = place.pool;
     diskless.flags.clear();
     diskless.props.set("StorPoolName", place.pool.name).set("DiskfulBy", "auto-placer");
-    Object.assign(diskless.drbd, { disk: "Inconsistent", converted: true });
+    Object.assign(diskless.drbd, { disk: "Inconsistent", converted: true, client: false });
   }
   const replica = diskless ?? addReplica(definition, place, true);
   adjustTieBreaker(world, definition);
@@ -112,12 +126,19 @@ export function removeReplica(world: World, definition: DefinitionRecord, replic
   adjustTieBreaker(world, definition, replica.node);
 }
 
-/** An even number of disks gets a tie-breaker, unless a client serves as one. It goes to `vacated` if it can. */
+/** What LINSTOR does whenever it has added or deleted a replica, but not when it forgets a whole node. */
 export function adjustTieBreaker(world: World, definition: DefinitionRecord, vacated?: NodeRecord): void {
-  const members = membersOf(definition);
+  placeTieBreaker(world, definition, vacated);
+  adjustQuorum(definition, world.props);
+}
+
+/** A majority of an even number of disks gets one, unless a diskless node votes already. It goes to `vacated` if it can. */
+function placeTieBreaker(world: World, definition: DefinitionRecord, vacated: NodeRecord | undefined): void {
+  const members = membersOf(definition).filter(({ drbd }) => !drbd.client);
+  const needsOne = (chosenQuorum(definition, world.props) ?? "majority") === "majority";
   const disks = members.filter(isDiskful).length;
   const existing = members.find(({ flags, drbd }) => flags.has("TIE_BREAKER") && !drbd.inUse);
-  const wanted = disks > 0 && disks % 2 === 0 && members.every((one) => isDiskful(one) || one === existing);
+  const wanted = needsOne && disks > 0 && disks % 2 === 0 && members.every((one) => isDiskful(one) || one === existing);
   if (existing && !wanted) world.drbd.erase(definition, existing);
   if (existing || !wanted) return;
   const node = [...(vacated ? [vacated] : []), ...world.nodes.all()].find(
@@ -139,7 +160,7 @@ export function finishRemoval(world: World, definition: DefinitionRecord): boole
     return true;
   }
   const move = definition.moves.find(
-    ({ from, to }) => isReported(to) && hasGoodData(to) && isReported(from) && !from.drbd?.inUse,
+    ({ from, to }) => isReported(to) && saysUpToDate(to) && isReported(from) && !from.drbd?.inUse,
   );
   if (!move) return false;
   for (const { from, to } of definition.moves) if (from === move.from) to.props.delete("MigrateFrom");

@@ -1,8 +1,18 @@
 /** How tests make volumes and bring trouble on them, with no call to the API. */
+import { SKIP_DISK } from "../../linstor/model/properties.ts";
 import { type DrbdReplica, type Incident, isDrbd } from "./drbd.ts";
-import { type DefinitionRecord, type GroupRecord, isDiskful, type ReplicaRecord } from "./records.ts";
+import { adjustQuorum, noteOwnQuorum } from "./quorum.ts";
+import { type DefinitionRecord, type GroupRecord, isDiskful, type NodeRecord, type ReplicaRecord } from "./records.ts";
 import { diskStateOf } from "./replica-views.ts";
-import { addDiskless, addReplica, isReported, newDefinition, type Place, skipFirstSync } from "./replicas.ts";
+import {
+  addDiskless,
+  addReplica,
+  isReported,
+  makeAvailable,
+  newDefinition,
+  type Place,
+  skipFirstSync,
+} from "./replicas.ts";
 import { poolOf } from "./routes/pools.ts";
 import type { World } from "./world.ts";
 
@@ -63,7 +73,11 @@ export class Volumes {
     definition.props = new Map(Object.entries(spec.props ?? {}));
     for (const place of places) skipFirstSync(addReplica(definition, place, spec.replicated ?? true));
     if (spec.tieBreaker) addDiskless(definition, world.node(spec.tieBreaker)).flags.add("TIE_BREAKER");
-    for (const client of spec.clients ?? []) addDiskless(definition, world.node(client));
+    noteOwnQuorum(definition, spec.props ?? {});
+    for (const client of spec.clients ?? []) makeAvailable(world, definition, world.node(client));
+    adjustQuorum(definition, world.props);
+    // As if it had been made while all was well.
+    for (const { drbd } of definition.replicas.filter(isDrbd)) drbd.quorateWith = [...definition.replicas];
     this.use(spec.name, spec.inUse);
   }
 
@@ -76,15 +90,16 @@ export class Volumes {
     const replica = definition.replicas.find((one) => one.node === place.node) ?? addReplica(definition, place, true);
     skipFirstSync(replica);
     Object.assign(replica.drbd ?? {}, { inUse, pinned: diskState });
+    adjustQuorum(definition, world.props);
     world.settle(definition);
     return replica;
   }
 
-  /** Opens the volume on one node and closes it on all others. A node with no replica gets a diskless one. */
+  /** Opens the volume on one node and closes it on all others. It is attached there first, as for a pod. */
   use(volume: string, node: string | undefined): void {
     const definition = this.#definition(volume);
     const user = node === undefined ? undefined : this.#world.node(node);
-    if (user && !definition.replicas.some((one) => one.node === user)) addDiskless(definition, user);
+    if (user) makeAvailable(this.#world, definition, user);
     for (const one of definition.replicas.filter(isDrbd)) one.drbd.inUse = one.node === user;
     this.#world.settle(definition);
   }
@@ -97,16 +112,22 @@ export class Volumes {
     this.#world.settle(this.#definition(volume));
   }
 
+  /** An I/O error: DRBD drops the disk, and LINSTOR notes that it is not to be attached again. */
+  failDisk(volume: string, node: string): void {
+    this.#replica(volume, node).props.set(SKIP_DISK, "True");
+    this.setState(volume, node, "Diskless");
+  }
+
+  /** Cuts all of these nodes' DRBD links in one moment, until the result is called. */
+  isolate(...nodes: string[]): () => void {
+    const all = this.#world.nodes.all();
+    const own = nodes.map((node) => this.#world.node(node));
+    return this.#part(own.flatMap((one) => all.flatMap((other) => (other === one ? [] : [[one, other] as const]))));
+  }
+
   /** Parts two nodes' DRBD from each other, until the result is called. */
   cut(a: string, b: string): () => void {
-    const world = this.#world;
-    const pair = [world.node(a), world.node(b)] as const;
-    world.drbd.cuts.add(pair);
-    world.settle();
-    return () => {
-      world.drbd.cuts.delete(pair);
-      world.settle();
-    };
+    return this.#part([[this.#world.node(a), this.#world.node(b)]]);
   }
 
   /** From now on resyncs stay at this percentage, where otherwise they finish at once. */
@@ -135,6 +156,16 @@ export class Volumes {
       return isDrbd(one) ? diskStateOf(this.#world.drbd, definition, one) : "Created";
     };
     return Object.fromEntries(definition.replicas.map((one) => [one.node.name, stateOf(one)]));
+  }
+
+  #part(pairs: (readonly [NodeRecord, NodeRecord])[]): () => void {
+    const world = this.#world;
+    for (const pair of pairs) world.drbd.cuts.add(pair);
+    world.settle();
+    return () => {
+      for (const pair of pairs) world.drbd.cuts.delete(pair);
+      world.settle();
+    };
   }
 
   #group({ group, replicas, pool }: VolumeSpec): GroupRecord {

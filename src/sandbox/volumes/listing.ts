@@ -1,14 +1,14 @@
 import { sameName } from "../../linstor/model/address.ts";
-import type { NodeRecord } from "../simulator/records.ts";
+import { QUORUM } from "../../linstor/model/quorum.ts";
 import type { SimulatedLinstor } from "../simulator/server.ts";
 
-type Listed = { disks: string[]; diskless: string[]; pools: string[]; sizeBytes: number };
+type Listed = { disks: string[]; diskless: string[]; pools: string[]; sizeBytes: number; quorum?: string | undefined };
 
 /** Enters the sandbox's replicated volumes in the simulated LINSTOR, so that all who ask it find them. */
 export class Listing {
   readonly #linstor: SimulatedLinstor;
   readonly #users = new Map<string, string>();
-  readonly #cuts = new Map<string, (readonly [NodeRecord, NodeRecord])[]>();
+  readonly #heals = new Map<string, () => void>();
 
   constructor(linstor: SimulatedLinstor) {
     this.#linstor = linstor;
@@ -25,11 +25,12 @@ export class Listing {
     return all.find(({ name, provider }) => provider !== "DISKLESS" && isWanted(name))?.name;
   }
 
-  add(name: string, { disks, diskless: [tieBreaker], pools, sizeBytes }: Listed): void {
+  add(name: string, { disks, diskless: [tieBreaker], pools, sizeBytes, quorum }: Listed): void {
     if (this.#has(name)) return;
     const own = new Set(disks.map((node) => this.poolOn(node, pools)));
     const [pool] = own.size === 1 ? own : [];
-    this.#linstor.volumes.add({ name, replicas: disks, tieBreaker, pool, sizeKib: Math.ceil(sizeBytes / 1024) });
+    const props = quorum ? { [QUORUM]: quorum } : undefined;
+    this.#linstor.volumes.add({ name, replicas: disks, tieBreaker, pool, props, sizeKib: Math.ceil(sizeBytes / 1024) });
   }
 
   remove(name: string): void {
@@ -50,13 +51,10 @@ export class Listing {
 
   /** All its links go at once. One by one, it would keep quorum for a moment and leave a survivor Outdated. */
   setCutOff(node: string, cutOff: boolean): void {
-    const { world } = this.#linstor;
-    for (const pair of this.#cuts.get(node) ?? []) world.drbd.cuts.delete(pair);
-    const own = cutOff ? world.nodes.get(node) : undefined;
-    const pairs = own ? world.nodes.all().flatMap((other) => (other === own ? [] : [[own, other] as const])) : [];
-    for (const pair of pairs) world.drbd.cuts.add(pair);
-    this.#cuts.set(node, pairs);
-    world.settle();
+    const heal = this.#heals.get(node);
+    this.#heals.delete(node);
+    if (cutOff && this.knows(node)) this.#heals.set(node, this.#linstor.volumes.isolate(node));
+    heal?.();
   }
 
   #has(name: string): boolean {

@@ -19,7 +19,7 @@ export type ProvisionerOptions = Attachments & {
 const manager = "zea-sandbox";
 const pollMs = 500;
 
-/** Stands in for the CSI provisioner: it places replicas as LINSTOR would, and gives them quorum from three on. */
+/** Stands in for the CSI provisioner: it places replicas as LINSTOR would, with the class's quorum, or else with quorum from three on. */
 export async function runProvisioner(context: Context, options: ProvisionerOptions): Promise<void> {
   const { client } = context;
   const { claims, volumes, replication, listing, namespace } = options;
@@ -59,8 +59,9 @@ export async function runProvisioner(context: Context, options: ProvisionerOptio
 
     if (replication.nodesOf(name).length === 0) {
       const diskless = count % 2 === 0 ? nodes.filter((node) => !disks.includes(node)).slice(0, 1) : [];
-      const quorum = count + diskless.length >= 3 && parameter(/Resource\/quorum$/) !== "off";
-      listing?.add(name, { disks, diskless, pools, sizeBytes: bytesOf(resources?.requests?.storage) });
+      const chosen = parameter(/Resource\/quorum$/);
+      const quorum = chosen ? chosen !== "off" : count + diskless.length >= 3;
+      listing?.add(name, { disks, diskless, pools, sizeBytes: bytesOf(resources?.requests?.storage), quorum: chosen });
       replication.add(name, {
         disks,
         diskless,

@@ -11,6 +11,8 @@ export type Replica = {
   quorum: boolean;
   /** It has missed writes. */
   stale: boolean;
+  /** It knows that, from a peer that has not or from a tie-breaker. Until then its disk says UpToDate. */
+  outdated: boolean;
   /** It wrote on without the only other disk, and so keeps quorum whatever else it loses. */
   alone: boolean;
   /** The peers that it takes to be connected. It learns of a loss only at its next ping. */
@@ -26,6 +28,9 @@ export type Carries = (a: Replica, b: Replica) => boolean;
 
 const disks = (replicas: Iterable<Replica>): Replica[] => [...replicas].filter(({ diskless }) => !diskless);
 const hasData = (replica: Replica): boolean => disks([replica, ...replica.sees]).some(({ stale }) => !stale);
+
+/** LINSTOR configures no connection between two diskless nodes. */
+export const arePeers = (a: Replica, b: Replica): boolean => a !== b && !(a.diskless && b.diskless);
 
 /** A write waits for every peer that counts as connected, so a loss not yet noticed blocks it too. */
 export function isWritable(replica: Replica, carries: Carries): boolean {
@@ -52,6 +57,10 @@ export function settle(resource: Simulated, carries: Carries): void {
     replica.alone &&= replica.up && reached.length < all.length;
     replica.quorum = replica.up && (!resource.quorum || reached.length * 2 > all.length || tie || replica.alone);
   }
+  for (const replica of resource.replicas.filter(({ diskless }) => diskless)) {
+    // It has the quorum of any up-to-date peer, even if it has only just joined.
+    replica.quorum ||= disks(replica.sees).some((peer) => peer.quorum && !peer.stale && carries(replica, peer));
+  }
   for (const replica of resource.replicas) {
     const rival = [...replica.sees].some((peer) => peer.primary && carries(replica, peer));
     if (replica.primary && rival && replica.stale) Object.assign(replica, { primary: false, failing: true });
@@ -67,6 +76,10 @@ export function settle(resource: Simulated, carries: Carries): void {
       replica.stale = false;
     }
   }
+  for (const replica of resource.replicas) {
+    const told = [...replica.sees].some((peer) => carries(replica, peer) && (!peer.stale || peer.diskless));
+    replica.outdated = replica.stale && (replica.outdated || told);
+  }
   if (writer) writer.alone = all.length === 2 && !writer.diskless && disks(writer.sees).length === 0;
 }
 
@@ -78,7 +91,8 @@ export function describe(replica: Replica, resource: Simulated, carries: Carries
   if (!replica.up) return objects;
   const name = `name:${resource.name}`;
   const role = (primary: boolean): string => (primary ? "Primary" : "Secondary");
-  const disk = ({ diskless, stale }: Replica): string => (diskless ? "Diskless" : stale ? "Outdated" : "UpToDate");
+  const disk = ({ diskless, outdated }: Replica): string =>
+    diskless ? "Diskless" : outdated ? "Outdated" : "UpToDate";
   const suspended = !replica.quorum && resource.onNoQuorum === "suspend-io" ? "quorum" : "no";
   objects.set(
     `resource ${name}`,
@@ -88,7 +102,7 @@ export function describe(replica: Replica, resource: Simulated, carries: Carries
     `device ${name} volume:0`,
     `disk:${disk(replica)} client:${yesNo(replica.diskless)} open:${yesNo(replica.open)} quorum:${yesNo(replica.quorum)}`,
   );
-  for (const peer of resource.replicas.filter((each) => each !== replica)) {
+  for (const peer of resource.replicas.filter((each) => arePeers(each, replica))) {
     const key = `${name} peer-node-id:${peer.id} conn-name:${peer.node}`;
     const seen = replica.sees.has(peer);
     objects.set(

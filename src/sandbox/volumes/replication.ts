@@ -1,5 +1,14 @@
 import type { Clock } from "../../runtime/clock.ts";
-import { type Carries, describe, isWritable, mayPromote, type Replica, type Simulated, settle } from "./replicas.ts";
+import {
+  arePeers,
+  type Carries,
+  describe,
+  isWritable,
+  mayPromote,
+  type Replica,
+  type Simulated,
+  settle,
+} from "./replicas.ts";
 
 export type ReplicationOptions = {
   clock: Clock;
@@ -124,7 +133,15 @@ export class Replication {
   }
 
   #join({ replicas }: Simulated, node: string, diskless: boolean): void {
-    const state = { open: false, primary: false, failing: false, quorum: false, stale: false, alone: false };
+    const state = {
+      open: false,
+      primary: false,
+      failing: false,
+      quorum: false,
+      stale: false,
+      outdated: false,
+      alone: false,
+    };
     const replica: Replica = {
       ...state,
       node,
@@ -140,7 +157,7 @@ export class Replication {
   }
 
   #reaches(a: Replica, b: Replica): boolean {
-    return a.up && b.up && !this.#cuts.has(`${a.node} ${b.node}`);
+    return arePeers(a, b) && a.up && b.up && !this.#cuts.has(`${a.node} ${b.node}`);
   }
 
   readonly #carries: Carries = (a, b) => a.sees.has(b) && b.sees.has(a) && !this.#broken.get(a)?.has(b);

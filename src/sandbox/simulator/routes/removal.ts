@@ -1,6 +1,6 @@
 /** Taking nodes out of service, with as little care for the data as the real controller has. */
 import { Code } from "../../../linstor/model/return-codes.ts";
-import { hasGoodData, isDrbd } from "../drbd.ts";
+import { isDrbd, saysUpToDate } from "../drbd.ts";
 import { type DefinitionRecord, isDiskful, type NodeRecord, type ReplicaRecord } from "../records.ts";
 import { addDisk, isReported, placeForReplacement, placesFor, removeReplica, stayingDisks } from "../replicas.ts";
 import { Done, On, Op, Refusal } from "../report.ts";
@@ -81,8 +81,8 @@ async function evacuate(call: Call, name: string): Promise<void> {
 
 function moveAway({ world, report }: Call, definition: DefinitionRecord, replica: ReplicaRecord): void {
   const { name, group } = definition;
-  const copies = stayingDisks(definition).filter((one) => isReported(one) && hasGoodData(one));
-  const worthless = !isDiskful(replica) || (isReported(replica) && !hasGoodData(replica));
+  const copies = stayingDisks(definition).filter((one) => isReported(one) && saysUpToDate(one));
+  const worthless = !isDiskful(replica) || (isReported(replica) && !saysUpToDate(replica));
   const offline = replica.node.status !== "ONLINE";
   if (worthless || copies.length >= group.placeCount) {
     const refusal = deletionRefusal(definition, replica, Op.delete + On.resource);

@@ -1,7 +1,9 @@
 import * as z from "zod";
 import { sameName } from "../../../linstor/model/address.ts";
 import { Code } from "../../../linstor/model/return-codes.ts";
-import { hasGoodData } from "../drbd.ts";
+import { saysUpToDate } from "../drbd.ts";
+import { applyChange, changeBody } from "../properties.ts";
+import { noteOwnQuorum } from "../quorum.ts";
 import {
   type DefinitionRecord,
   type GroupRecord,
@@ -53,12 +55,13 @@ export const resourceRoutes = [
   read("/resource-definitions/*/sync-status", ({ world }, name) => ({
     // A replica on an offline node has no state, and so does not count.
     synced_on_all: definitionOf(world, name).replicas.every(
-      (replica) => !isReported(replica) || !isDiskful(replica) || hasGoodData(replica),
+      (replica) => !isReported(replica) || !isDiskful(replica) || saysUpToDate(replica),
     ),
   })),
   read("/view/resources", viewResources),
   read("/view/snapshots", viewSnapshots),
   write("POST", "/resource-definitions", Op.create + On.definition, createDefinition),
+  write("PUT", "/resource-definitions/*", Op.modify + On.definition, modifyDefinition),
   write("DELETE", "/resource-definitions/*", Op.delete + On.definition, deleteDefinition),
   write("POST", "/resource-definitions/*/volume-definitions", Op.create + On.volumeDefinition, createVolume, 200),
   write("POST", "/resource-definitions/*/resources", Op.create + On.resource, createReplicas),
@@ -132,6 +135,13 @@ function createDefinition({ world, report, body }: Call): void {
   checkNewDefinition(world, name);
   world.definitions.add(newDefinition(name, groupOf(world, groupName), []));
   report.success(Done.created, `New resource definition '${name}' created.`);
+}
+
+function modifyDefinition({ world, report, body }: Call, name: string): void {
+  const [definition, change] = [definitionOf(world, name), body(changeBody)];
+  applyChange(report, "controller", definition.props, change);
+  noteOwnQuorum(definition, change.override_props ?? {}, change.delete_props);
+  adjustTieBreaker(world, definition);
 }
 
 function deleteDefinition({ world, report }: Call, name: string): void {

@@ -1,0 +1,84 @@
+/**
+ * Volumes and their replicas, from LINSTOR's view. Its own `sync-status` says "synced" with a replica dead, so health is
+ * read from each replica's disk and connections, and what is not known is not healthy.
+ */
+import type { LinstorResource } from "../linstor/model/objects.ts";
+import type { ConfiguredResource, QuorumSetting } from "../linstor/model/quorum.ts";
+import { groupBy } from "../runtime/model/group.ts";
+
+export type Replica = {
+  /** In lower case, as Kubernetes has it. */
+  node: string;
+  /** False for a tie-breaker, and for a node that only attaches the volume. */
+  diskful: boolean;
+  /** False for a `CLIENT`, and for a replica on its way out that its peers have forgotten. */
+  votes: boolean;
+  /** `unknown` while its satellite reports nothing. Otherwise as LINSTOR says, such as `SyncTarget(46.86%)`. */
+  state: string;
+  /** Up to date if it has a disk, and running if it has none. One that is cut off says so although it is behind. */
+  healthy: boolean;
+  /** It is the target of a resync, which may be paused. */
+  syncing: boolean;
+  /** DRBD's own word on whether it has quorum and an up-to-date disk within reach, if LINSTOR passes that on. */
+  serves: boolean | undefined;
+  inUse: boolean;
+  /** The nodes that it is connected to. Two diskless ones never are. */
+  peers: Set<string>;
+};
+
+/** `replicated` is false for a volume without DRBD. `quorum` is undefined then, and if it is not known. */
+export type Volume = { name: string; replicated: boolean; quorum: QuorumSetting | undefined; replicas: Replica[] };
+
+/** By node, the volumes with a replica or an attachment there. */
+export type Layout = Map<string, Volume[]>;
+
+export const isSilent = ({ state }: Replica): boolean => state === "unknown";
+export const isSyncTarget = (state = ""): boolean => /^(SyncTarget|PausedSyncT)/.test(state);
+export const hasFailedDisk = ({ diskful, state }: Replica): boolean =>
+  diskful && /^(Diskless|Failed|Detaching)$/.test(state);
+
+const connectionsOf = ({ layer_object }: LinstorResource) => Object.entries(layer_object?.drbd?.connections ?? {});
+
+function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
+  const { node_name, flags, state, volumes, layer_object } = resource;
+  const node = node_name.toLowerCase();
+  const drbd = layer_object?.drbd;
+  const diskful = !flags.includes("DISKLESS");
+  const good = diskful ? ["UpToDate", ...(drbd ? [] : ["Created"])] : ["Diskless", "TieBreaker"];
+  const states = volumes.map((volume) => (state ? volume.state?.disk_state : undefined) ?? "unknown");
+  const worst = states.find((one) => !good.includes(one)) ?? states[0] ?? "unknown";
+  const transfers = state ? volumes.flatMap((volume) => Object.values(volume.state?.replication_states ?? {})) : [];
+  const leaving = flags.some((flag) => ["DELETE", "DRBD_DELETE", "INACTIVE", "EVICTED"].includes(flag));
+  const forgotten = leaving && !all.flatMap(connectionsOf).some(([peer]) => peer.toLowerCase() === node);
+  return {
+    node,
+    diskful,
+    votes: !forgotten && (diskful || !drbd?.flags?.includes("CLIENT")),
+    state: leaving && good.includes(worst) ? "being deleted" : worst,
+    healthy: good.includes(worst) && !leaving,
+    syncing: isSyncTarget(worst) || transfers.some((one) => isSyncTarget(one.replication_state)),
+    serves: state && drbd?.promotion_score !== undefined ? drbd.promotion_score > 0 : undefined,
+    inUse: state?.in_use === true,
+    peers: new Set(connectionsOf(resource).flatMap(([peer, { connected }]) => (connected ? [peer.toLowerCase()] : []))),
+  };
+}
+
+/** `resources` must hold every replica of each volume in it, so it may not be filtered by node. */
+export function layoutOf(resources: ConfiguredResource[]): Layout {
+  const layout: Layout = new Map();
+  for (const [name, all] of groupBy(resources, (one) => one.name)) {
+    const replicated = all.some((one) => one.layer_object?.drbd !== undefined);
+    const volume: Volume = {
+      name,
+      replicated,
+      quorum: replicated ? all[0]?.quorum : undefined,
+      replicas: all.map((one) => replicaOf(one, all)),
+    };
+    for (const { node } of volume.replicas) {
+      const held = layout.get(node) ?? [];
+      layout.set(node, held);
+      held.push(volume);
+    }
+  }
+  return layout;
+}

@@ -1,0 +1,42 @@
+/** DRBD's quorum options, and where LINSTOR keeps them. */
+import type { LinstorResource, Properties, ResourceDefinition, ResourceGroup } from "./objects.ts";
+
+export const QUORUM = "DrbdOptions/Resource/quorum";
+const MINIMUM_REDUNDANCY = "DrbdOptions/Resource/quorum-minimum-redundancy";
+
+export type Threshold = "off" | "majority" | "all" | number;
+
+/** How many of a volume's disks must be connected, and how many of those up to date. */
+export type QuorumSetting = { votes: Threshold; upToDate: Threshold };
+
+/** Without `quorum`, the setting is not known. */
+export type ConfiguredResource = LinstorResource & { quorum?: QuorumSetting | undefined };
+
+/** Undefined for text that DRBD would not take. */
+export function thresholdOf(text = "off"): Threshold | undefined {
+  const word = text.toLowerCase();
+  if (word === "off" || word === "majority" || word === "all") return word;
+  return /^[1-9]\d?$/.test(word) ? Number(word) : undefined;
+}
+
+/**
+ * Each option comes from the volume's definition, or else its group, or else the controller. LINSTOR writes its
+ * automatic choice to the definition too, so that needs no rule of its own.
+ */
+export function withQuorum(
+  resources: LinstorResource[],
+  definitions: ResourceDefinition[],
+  groups: ResourceGroup[],
+  controller: Properties,
+): ConfiguredResource[] {
+  const ofGroup = new Map(groups.map(({ name, props }) => [name.toLowerCase(), props]));
+  const settingOf = ({ props, resource_group_name = "" }: ResourceDefinition): QuorumSetting | undefined => {
+    const group = ofGroup.get(resource_group_name.toLowerCase());
+    const [votes, upToDate] = [QUORUM, MINIMUM_REDUNDANCY].map((key) =>
+      thresholdOf(props[key] ?? group?.[key] ?? controller[key]),
+    );
+    return group && votes && upToDate ? { votes, upToDate } : undefined;
+  };
+  const settings = new Map(definitions.map((one) => [one.name.toLowerCase(), settingOf(one)]));
+  return resources.map((one) => ({ ...one, quorum: settings.get(one.name.toLowerCase()) }));
+}
