@@ -1,6 +1,7 @@
 import { conditionOf, isTrue } from "../kube/model/conditions.ts";
 import type { Named } from "../kube/model/object.ts";
 import type {
+  Container,
   ContainerStatus,
   DaemonSet,
   Deployment,
@@ -86,3 +87,9 @@ export function claimsOf(pod: Named & Pod): string[] {
 
 /** Such a pod has let go of its volumes. One that is pending is about to run, and one that is being deleted still does. */
 export const hasFinished = ({ status }: Pod): boolean => status?.phase === "Succeeded" || status?.phase === "Failed";
+
+/** Whether the container runs `zea <program>`. */
+export function runsProgram({ command = [], args = [] }: Container, program: string): boolean {
+  const words = [...command, ...args];
+  return command.length === 0 ? words[0] === program : /(^|\/)zea$/.test(words[0] ?? "") && words[1] === program;
+}

@@ -5,7 +5,7 @@ import type { KubeObject, Named, ObjectRef } from "../kube/model/object.ts";
 import { isRecord } from "../kube/model/object.ts";
 import type { ImageChoice } from "./images.ts";
 import { containersOf, ensureMap, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./loose.ts";
-import { AGENT_COMMAND, COMPONENT, fitName, LABEL, MANAGED_BY, RENDERED_KINDS } from "./names.ts";
+import { COMPONENT, fitName, LABEL, MANAGED_BY, RENDERED_KINDS } from "./names.ts";
 import type { RenderSettings } from "./settings.ts";
 
 export type Finishing = {
@@ -108,7 +108,7 @@ function setImages(object: KubeObject, { images, imageSource, settings }: Finish
     if (isAgent && settings.image && !images?.isChosen(COMPONENT.haController)) {
       // Zea's image is not root by default, and without root a privileged container cannot talk to DRBD.
       const securityContext = { runAsUser: 0, ...(isRecord(container.securityContext) && container.securityContext) };
-      Object.assign(container, { image: settings.image, command: [...AGENT_COMMAND], securityContext });
+      Object.assign(container, { image: settings.image, command: ["zea", "failover"], securityContext });
     } else if (image) container.image = image;
     if (imageSource?.pullPolicy) container.imagePullPolicy ??= imageSource.pullPolicy;
   }

@@ -15,9 +15,6 @@ export const TAKE_OVER_RECORD = "zea-take-over";
 export const APP_NAME = "piraeus-datastore";
 export const MANAGED_BY = "piraeus-operator";
 
-/** What tells Zea's fail-over agent from Piraeus's. */
-export const AGENT_COMMAND = ["zea", "failover"];
-
 export const LABEL = {
   name: "app.kubernetes.io/name",
   instance: "app.kubernetes.io/instance",

@@ -1,14 +1,11 @@
 /** Finds out, from the cluster, how its operator was started. */
+import { runsProgram } from "../../decide/pods.ts";
 import { managerOf } from "../../decide/predecessor.ts";
-import type { Container, Deployment, ServiceAccount } from "../../kube/model/types.generated.ts";
-import { COMPONENT, IMAGE_CONFIG_MAP, LABEL, SATELLITE_ACCOUNT } from "../../render/names.ts";
+import type { Deployment, ServiceAccount } from "../../kube/model/types.generated.ts";
+import { IMAGE_CONFIG_MAP, LABEL, SATELLITE_ACCOUNT } from "../../render/names.ts";
 import type { Caches } from "../caches.ts";
+import { wantedAgent } from "../rollout/agents.ts";
 import type { Setup } from "./stage.ts";
-
-const runs = ({ command = [], args = [] }: Container, program: string): boolean => {
-  const words = [...command, ...args];
-  return command.length === 0 ? words[0] === program : /(^|\/)zea$/.test(words[0] ?? "") && words[1] === program;
-};
 
 export type Installation = {
   /** Undefined if the operator runs in no Deployment of the namespace. */
@@ -21,7 +18,7 @@ export type Installation = {
 export function findOperator(deployments: Deployment[], namespace: string): Installation {
   const predecessor = deployments.some(({ spec }) => spec?.replicas !== 0 && managerOf(spec?.template.spec));
   for (const { spec, status } of deployments) {
-    const container = spec?.template.spec?.containers.find((one) => runs(one, "operator"));
+    const container = spec?.template.spec?.containers.find((one) => runsProgram(one, "operator"));
     if (!container) continue;
     const environment = Object.fromEntries(container.env?.map(({ name, value }) => [name, value]) ?? []);
     const words = [...(container.command ?? []), ...(container.args ?? [])];
@@ -46,10 +43,10 @@ export function findOperator(deployments: Deployment[], namespace: string): Inst
 export function inferSetup(caches: Caches, namespace: string): Setup {
   const accounts = caches.owned.find(({ resource }) => resource.kind === "ServiceAccount");
   const account = accounts?.get(SATELLITE_ACCOUNT) as ServiceAccount | undefined;
-  const agents = caches.daemonSets.get(COMPONENT.haController)?.spec?.template.spec?.containers;
+  const agent = wantedAgent(caches);
   return {
     namespace,
-    image: agents?.find((one) => runs(one, "failover"))?.image,
+    image: agent?.isZeas ? agent.image : undefined,
     pullSecret: account?.imagePullSecrets?.[0]?.name,
     imageConfigMap: IMAGE_CONFIG_MAP,
     relatedImages: {},

@@ -1,6 +1,7 @@
 /** Which fail-over agent would see a satellite restart. */
+import { runsProgram } from "../../decide/pods.ts";
 import type { PodSpec } from "../../kube/model/types.generated.ts";
-import { AGENT_COMMAND, COMPONENT } from "../../render/names.ts";
+import { COMPONENT } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Caches } from "../caches.ts";
 
@@ -8,7 +9,7 @@ const NAME = COMPONENT.haController;
 
 function agentIn(spec: PodSpec | undefined): { image: string | undefined; isZeas: boolean } | undefined {
   const container = spec?.containers.find(({ name }) => name === NAME);
-  return container && { image: container.image, isZeas: container.command?.join() === AGENT_COMMAND.join() };
+  return container && { image: container.image, isZeas: runsProgram(container, "failover") };
 }
 
 export function wantedAgent({ daemonSets }: Caches): ReturnType<typeof agentIn> {
