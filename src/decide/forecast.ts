@@ -1,5 +1,7 @@
 /** What the operator would do about a change. `zea plan -o json` prints these, so their fields stay. */
-import type { KubeObject } from "../kube/model/object.ts";
+
+import { compareText, type KubeObject } from "../kube/model/object.ts";
+import { interruptionsBy } from "./interruptions.ts";
 import type { Layout } from "./replicas.ts";
 import { nextStep, type RolloutFacts } from "./rollout.ts";
 
@@ -54,6 +56,18 @@ export type VolumeEffect = {
   copiesLeft: number;
 };
 
+export type WorkloadEffect = {
+  volume: string;
+  /** Where it is in use. */
+  node: string;
+  /** As `namespace/name`. The rehearsal leaves this empty, since the operator does not follow them. */
+  pods: string[];
+  /** The nodes whose restart it notices. */
+  satellites: string[];
+  /** `evicted`: it pauses, and Piraeus's agent takes that for a failure. */
+  effect: "paused" | "errors" | "evicted";
+};
+
 /** Something that is asked for and would not be done, or would be done with a warning. */
 export type Snag = { severity: "error" | "warning"; node?: string; message: string };
 
@@ -66,6 +80,7 @@ export type Forecast = {
   linstor: LinstorChange[];
   formats: Format[];
   volumes: VolumeEffect[];
+  workloads: WorkloadEffect[];
   problems: Snag[];
   /** As `Kind/name`, what the operator has yet to write or delete even without the change. */
   backlog: string[];
@@ -110,4 +125,24 @@ export function volumeEffects(layout: Layout, gone: Set<string>, restarting: Set
     const interrupted = nodes.length === 1 && nodes.some((node) => restarting.has(node));
     return interrupted ? [{ volume, effect: "interrupted", nodes, copies, copiesLeft: copies }] : [];
   });
+}
+
+/** What the users of volumes notice of the satellites that restart on the pod network, now or once nothing is in the way. */
+export function workloadEffects(
+  layout: Layout,
+  { restarting, waiting }: { restarting: string[]; waiting: string[] },
+  agentEvicts: boolean,
+): WorkloadEffect[] {
+  const effects = new Map<string, WorkloadEffect>();
+  for (const satellite of [...new Set([...restarting, ...waiting])].sort()) {
+    for (const { volume, user, failsBy, looksLost } of interruptionsBy(layout, satellite)) {
+      // Such a satellite waits for as long as that would happen.
+      if (failsBy && !restarting.includes(satellite)) continue;
+      const effect = failsBy ? "errors" : looksLost && agentEvicts ? "evicted" : "paused";
+      const key = `${volume} ${user} ${effect}`;
+      const satellites = [...(effects.get(key)?.satellites ?? []), satellite];
+      effects.set(key, { volume, node: user, pods: [], satellites, effect });
+    }
+  }
+  return [...effects].sort(([a], [b]) => compareText(a, b)).map(([, effect]) => effect);
 }

@@ -27,7 +27,13 @@ export type Replica = {
 };
 
 /** `replicated` is false for a volume without DRBD. `quorum` is undefined then, and if it is not known. */
-export type Volume = { name: string; replicated: boolean; quorum: QuorumSetting | undefined; replicas: Replica[] };
+export type Volume = {
+  name: string;
+  replicated: boolean;
+  quorum: QuorumSetting | undefined;
+  ioErrors: string[];
+  replicas: Replica[];
+};
 
 /** By node, the volumes with a replica or an attachment there. */
 export type Layout = Map<string, Volume[]>;
@@ -72,6 +78,7 @@ export function layoutOf(resources: ConfiguredResource[]): Layout {
       name,
       replicated,
       quorum: replicated ? all[0]?.quorum : undefined,
+      ioErrors: all[0]?.ioErrors ?? [],
       replicas: all.map((one) => replicaOf(one, all)),
     };
     for (const { node } of volume.replicas) {

@@ -1,5 +1,6 @@
 import { compareText } from "../kube/model/object.ts";
 import { counted, some } from "../runtime/model/words.ts";
+import { interruptionsBy } from "./interruptions.ts";
 import type { Layout } from "./replicas.ts";
 import { isCutOff, openVolume, outageBlockers } from "./safety.ts";
 
@@ -9,6 +10,8 @@ export type RolloutNode = {
   outdated: boolean;
   /** Kubernetes has not said yet whether it does. */
   undecided?: boolean | undefined;
+  /** Its pod is on the host's network, where DRBD's connections outlast it. */
+  hostNetwork?: boolean | undefined;
   /** The module is the only reason, so a restart with a volume open would gain nothing. */
   onlyReload?: boolean | undefined;
   /**
@@ -111,7 +114,7 @@ export function nextStep(facts: RolloutFacts): RolloutStep {
 }
 
 function obstacle(
-  { name, state, image, onlyReload }: RolloutNode,
+  { name, state, image, onlyReload, hostNetwork }: RolloutNode,
   layout: Layout,
   out: Set<string>,
 ): string | undefined {
@@ -119,6 +122,11 @@ function obstacle(
   if (image === "early") return "the controller does not run the LINSTOR version of its new image yet";
   const open = onlyReload && openVolume(layout, name);
   if (open) return `its DRBD module cannot be reloaded while ${open} is in use`;
+  const failing = hostNetwork ? undefined : interruptionsBy(layout, name).find(({ failsBy }) => failsBy);
+  if (failing) {
+    const { volume, user, failsBy } = failing;
+    return `${volume} is in use on ${user} and would get I/O errors; set its DrbdOptions/Resource/${failsBy} to suspend-io, stop or move its pod, or accept that by listing it in spec.rollout.ignoreVolumes`;
+  }
   // A volume with one replica is interrupted by its restart whenever that comes.
   const blocker = outageBlockers(layout, name, out).find(({ reason }) => reason !== "OnlyCopy");
   if (blocker?.reason !== "TooFewVoters") return blocker?.message;
@@ -152,16 +160,5 @@ function apart(candidates: RolloutNode[], busy: string[], layout: Layout): strin
     if (volumes.some((volume) => taken.has(volume))) return false;
     for (const volume of volumes) taken.add(volume);
     return true;
-  });
-}
-
-/** Whether each replica on `node` is connected to all of its peers that LINSTOR hears from. */
-export function hasRejoined(layout: Layout, node: string): boolean {
-  return (layout.get(node) ?? []).every(({ replicated, replicas }) => {
-    const here = replicas.find((one) => one.node === node);
-    if (!replicated || !here) return true;
-    // Two diskless nodes have no connection.
-    const peers = replicas.filter((one) => one !== here && one.state !== "unknown" && (one.diskful || here.diskful));
-    return here.state !== "unknown" && peers.every((one) => one.peers.has(node) && here.peers.has(one.node));
   });
 }

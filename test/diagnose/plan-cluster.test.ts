@@ -6,6 +6,7 @@ import { Informer } from "../../src/kube/informer.ts";
 import { clusterScoped } from "../../src/kube/resources.ts";
 import { account, READ, rule } from "../../src/render/rbac.ts";
 import { createLogger } from "../../src/runtime/log.ts";
+import { boundVolume, ownedPod } from "../failover/objects.ts";
 import { brisk, configuration, filePool, onNode, settled } from "../operator/support.ts";
 import { piraeus, useCluster } from "../support/cluster.ts";
 import { zea } from "../support/programs.ts";
@@ -95,6 +96,40 @@ test("a wave that would wait is named with its cause, and so is a volume that wo
   const { rollout } = await plan(restart);
   expect(rollout.blocked.nodes).toContain("node-1");
   expect(rollout.blocked.why).toContain("db has no other replica that is up to date: node-2 is Outdated");
+});
+
+test("the pods that would pause are named, and none is given I/O errors unless that is accepted", async () => {
+  const { volumes, world } = cluster.linstor;
+  const {
+    metadata: { name, namespace },
+    spec,
+  } = ownedPod("db-0", "node-1", ["db"]);
+  await cluster.apply(...boundVolume("pv-db", { handle: "db", claim: "db" }), {
+    apiVersion: "v1",
+    kind: "Pod",
+    metadata: { name, namespace },
+    spec,
+  });
+  const { props } = world.definitions.get("db");
+  const option = "DrbdOptions/Resource/on-no-quorum";
+  volumes.use("db", "node-1");
+  onTestFinished(() => [volumes.use("db", undefined), props.delete(option)]);
+  expect((await run(restart)).stdout.replace(/\s+/g, " ")).toContain(
+    "Workloads ! default/db-0 (db on node-1): I/O pauses while the satellite on node-1 restarts",
+  );
+
+  props.set(option, "io-error");
+  expect(await plan(restart)).toMatchObject({
+    workloads: [],
+    rollout: { blocked: { nodes: ["node-1"], why: expect.stringContaining("would get I/O errors") } },
+  });
+  const accepted = piraeus("LinstorCluster", "linstorcluster", {
+    nodeSelector: { storage: "yes" },
+    rollout: { ignoreVolumes: ["db"] },
+  });
+  const { workloads, unseen } = await plan({ apply: [...restart.apply, accepted] }, viewer);
+  expect(workloads).toEqual([{ volume: "db", node: "node-1", pods: [], satellites: ["node-1"], effect: "errors" }]);
+  expect(unseen).toContainEqual(expect.objectContaining({ part: "workloads", cause: "forbidden" }));
 });
 
 test("a satellite with volumes is kept, unless its policy gives them up", async () => {

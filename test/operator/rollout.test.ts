@@ -91,7 +91,7 @@ test("a change goes in waves that wait for the resync, also across an operator's
   }
 });
 
-test("a pod that is deleted by hand is announced too, until its node has rejoined, whichever operator sees that", async () => {
+test("a pod deleted by hand and a change of network are announced too, until the node has rejoined, whichever operator sees that", async () => {
   const lease = () => cluster.client.get(kinds.Lease, inNamespace(restartLeaseName("node-2")));
   await expect.poll(announced).toEqual([]);
   const release = cluster.pods.hold(isSatellite);
@@ -107,6 +107,9 @@ test("a pod that is deleted by hand is announced too, until its node has rejoine
   await cluster.restartOperator();
   await resyncs(cluster);
   expect((await lease()).metadata.uid).toBe(uid);
+  const properties = [{ name: "PrefNic", value: "default-ipv4" }];
+  await cluster.apply(configuration("reroute", { nodeSelector: onNode("node-5"), properties }));
+  await expect.poll(announced).toEqual(["node-2", "node-5"]);
   release();
   await expect.poll(announced).toEqual([]);
   await cluster.untilReady();

@@ -1,5 +1,7 @@
 /** Reads what the operator would read, and has it rehearse a change. */
-import type { Edit, Forecast } from "../../decide/forecast.ts";
+import type { Edit, Forecast, WorkloadEffect } from "../../decide/forecast.ts";
+import { claimsOf, hasFinished } from "../../decide/pods.ts";
+import { resourceBehind } from "../../decide/removal-workloads.ts";
 import { NOTHING } from "../../diagnose/plan/report.ts";
 import { currentPools, twice, type Unseen, unseenOf } from "../../diagnose/snapshot.ts";
 import { hasStatus } from "../../kube/errors.ts";
@@ -16,6 +18,8 @@ import { type LinstorState, StillView } from "../../operator/rehearsal/still-vie
 import { recall } from "../../operator/takeover/record.ts";
 import { COMPONENT, IMAGE_CONFIG_MAP } from "../../render/names.ts";
 import { sourcesOf, type Workload } from "../../render/stamps.ts";
+import { mapAtOnce } from "../../runtime/at-once.ts";
+import { groupBy } from "../../runtime/model/group.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { version } from "../../runtime/version.ts";
 import type { Connection } from "../connection.ts";
@@ -83,7 +87,31 @@ export class LiveCluster {
       writer,
       forecast.backlog.filter((key) => !unlisted.some((prefix) => key.startsWith(prefix))),
     );
-    return forecast;
+    const workloads = await this.#unlessForbidden("workloads", "the volumes' pods", this.#withPods(forecast.workloads));
+    return { ...forecast, workloads: workloads ?? forecast.workloads };
+  }
+
+  async #withPods(workloads: WorkloadEffect[]): Promise<WorkloadEffect[]> {
+    if (workloads.length === 0) return workloads;
+    const { client } = this.#connection;
+    const affected = new Set<string | undefined>(workloads.map(({ volume }) => volume));
+    const volumes = (await client.list(kinds.PersistentVolume)).filter((one) => affected.has(resourceBehind(one)));
+    const byClaim = new Map(
+      volumes.map((one) => [`${one.spec?.claimRef?.namespace}/${one.spec?.claimRef?.name}`, resourceBehind(one)]),
+    );
+    const namespaces = new Set(volumes.flatMap(({ spec }) => spec?.claimRef?.namespace ?? []));
+    const pods = await mapAtOnce([...namespaces], 8, (namespace) => client.list(kinds.Pod, { namespace }));
+    const uses = pods.flat().flatMap((pod) => {
+      const { namespace, name } = pod.metadata;
+      const claims = hasFinished(pod) ? [] : claimsOf(pod);
+      return claims.map((claim) => ({ volume: byClaim.get(`${namespace}/${claim}`), pod: `${namespace}/${name}` }));
+    });
+    const users = groupBy(uses, ({ volume }) => volume ?? "");
+    // Not by node, since the clients of an NFS export wait for its server.
+    return workloads.map((one) => ({
+      ...one,
+      pods: [...new Set(users.get(one.volume)?.map(({ pod }) => pod))].sort(),
+    }));
   }
 
   /** After the rehearsal, the Nodes have the labels that the files give them. */

@@ -1,5 +1,5 @@
 /** A plan for people: what cannot be undone comes first, and what is the same on many nodes is said once. */
-import type { LinstorChange, VolumeEffect } from "../../decide/forecast.ts";
+import type { LinstorChange, VolumeEffect, WorkloadEffect } from "../../decide/forecast.ts";
 import type { FieldChange, ObjectChange } from "../../diagnose/plan/diff.ts";
 import type { Plan } from "../../diagnose/plan/report.ts";
 import { counted, some } from "../../runtime/model/words.ts";
@@ -62,6 +62,10 @@ class Drawing {
     for (const { severity, text } of plan.findings) screen.paragraph(text, { tone: TONES[severity] });
     this.#formats(plan);
     this.#section("Volumes", plan.volumes, (one) => this.#volume(one));
+    const workloads = grouped(plan.workloads, ({ volume, pods, ...rest }) => [rest, pods.length > 0 ? pods : volume]);
+    // What is worse than a pause must not be cut off the end of the list.
+    workloads.sort(([a], [b]) => Number(a.effect === "paused") - Number(b.effect === "paused"));
+    this.#section("Workloads", workloads, (group) => this.#workload(group));
     this.#section(
       "Problems afterwards",
       grouped(plan.problems, ({ message }) => message),
@@ -132,6 +136,19 @@ class Drawing {
       interrupted: `has its only copy on ${where}, and may pause while that satellite restarts`,
     };
     this.#entry(toned(effect === "interrupted" ? "warn" : "bad", "! "), `${volume} ${texts[effect]}`);
+  }
+
+  #workload(group: [WorkloadEffect, ...WorkloadEffect[]]): void {
+    const [{ node, pods, satellites, effect }] = group;
+    const volumes = `${this.#names(group.map(({ volume }) => volume))} on ${node}`;
+    const texts = {
+      paused: "I/O pauses",
+      errors: "I/O fails",
+      evicted: "I/O pauses, and Piraeus's fail-over agent may evict the pod,",
+    };
+    const subject = pods.length > 0 ? `${this.#names(pods)} (${volumes})` : volumes;
+    const text = `${subject}: ${texts[effect]} while the satellite on ${satellites.join(" or ")} restarts`;
+    this.#entry(toned(effect === "paused" ? "warn" : "bad", "! "), text);
   }
 
   #restarts({ restarts, rollout: { swapped, repaired, waves, blocked } }: Plan): void {

@@ -25,6 +25,7 @@ export const NOTHING: Forecast = {
   linstor: [],
   formats: [],
   volumes: [],
+  workloads: [],
   problems: [],
   backlog: [],
 };

@@ -3,6 +3,8 @@ import type { LinstorResource, Properties, ResourceDefinition, ResourceGroup } f
 
 export const QUORUM = "DrbdOptions/Resource/quorum";
 const MINIMUM_REDUNDANCY = "DrbdOptions/Resource/quorum-minimum-redundancy";
+/** With DRBD's own defaults. */
+const ON_LOSS = { "on-no-quorum": "suspend-io", "on-no-data-accessible": "io-error" };
 
 export type Threshold = "off" | "majority" | "all" | number;
 
@@ -10,7 +12,11 @@ export type Threshold = "off" | "majority" | "all" | number;
 export type QuorumSetting = { votes: Threshold; upToDate: Threshold };
 
 /** Without `quorum`, the setting is not known. */
-export type ConfiguredResource = LinstorResource & { quorum?: QuorumSetting | undefined };
+export type ConfiguredResource = LinstorResource & {
+  quorum?: QuorumSetting | undefined;
+  /** Those of `on-no-quorum` and `on-no-data-accessible` that are `io-error`. */
+  ioErrors?: string[] | undefined;
+};
 
 /** Undefined for text that DRBD would not take. */
 export function thresholdOf(text = "off"): Threshold | undefined {
@@ -30,13 +36,18 @@ export function withQuorum(
   controller: Properties,
 ): ConfiguredResource[] {
   const ofGroup = new Map(groups.map(({ name, props }) => [name.toLowerCase(), props]));
-  const settingOf = ({ props, resource_group_name = "" }: ResourceDefinition): QuorumSetting | undefined => {
+  const settingOf = ({
+    props,
+    resource_group_name = "",
+  }: ResourceDefinition): Pick<ConfiguredResource, "quorum" | "ioErrors"> => {
     const group = ofGroup.get(resource_group_name.toLowerCase());
-    const [votes, upToDate] = [QUORUM, MINIMUM_REDUNDANCY].map((key) =>
-      thresholdOf(props[key] ?? group?.[key] ?? controller[key]),
+    const optionOf = (key: string): string | undefined => props[key] ?? group?.[key] ?? controller[key];
+    const [votes, upToDate] = [QUORUM, MINIMUM_REDUNDANCY].map((key) => thresholdOf(optionOf(key)));
+    const ioErrors = Object.entries(ON_LOSS).flatMap(([option, otherwise]) =>
+      (optionOf(`DrbdOptions/Resource/${option}`) ?? otherwise).toLowerCase() === "io-error" ? [option] : [],
     );
-    return group && votes && upToDate ? { votes, upToDate } : undefined;
+    return { quorum: group && votes && upToDate ? { votes, upToDate } : undefined, ioErrors };
   };
   const settings = new Map(definitions.map((one) => [one.name.toLowerCase(), settingOf(one)]));
-  return resources.map((one) => ({ ...one, quorum: settings.get(one.name.toLowerCase()) }));
+  return resources.map((one) => ({ ...one, ...settings.get(one.name.toLowerCase()) }));
 }

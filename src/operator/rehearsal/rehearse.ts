@@ -22,7 +22,7 @@ import { controllerImage } from "../rollout/upgrade.ts";
 import { obstacle } from "../takeover/images.ts";
 import { type Probing, type Work, workInLinstor } from "./linstor.ts";
 import { type Departure, judgeDepartures, whyPlaced } from "./removals.ts";
-import { otherRestarts, retemplated, wavesOf } from "./restarts.ts";
+import { otherRestarts, retemplated, wavesOf, workloadsOf } from "./restarts.ts";
 import { isSameEdit, type Stage } from "./stage.ts";
 import type { StillView } from "./still-view.ts";
 
@@ -109,6 +109,7 @@ export class Rehearsal {
       linstor,
       formats,
       volumes: volumeEffects(layout ?? new Map(), gone, restarting).sort((a, b) => compareText(a.volume, b.volume)),
+      workloads: workloadsOf(context, layout ?? new Map(), rollout, nodesTo("replace")),
       problems: news(before.problems, after.problems),
       backlog: [...before.edits.keys()].sort(),
     };

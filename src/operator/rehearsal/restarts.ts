@@ -2,7 +2,15 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { type Edit, type Forecast, forecastWaves, type LinstorChange, type Waves } from "../../decide/forecast.ts";
+import {
+  type Edit,
+  type Forecast,
+  forecastWaves,
+  type LinstorChange,
+  type Waves,
+  type WorkloadEffect,
+  workloadEffects,
+} from "../../decide/forecast.ts";
 import { stoppingNodes } from "../../decide/removal-progress.ts";
 import type { Layout } from "../../decide/replicas.ts";
 import { imageOf } from "../../decide/versions.ts";
@@ -14,6 +22,7 @@ import { annotationOf, STAMP, type Workload } from "../../render/stamps.ts";
 import type { Context } from "../context.ts";
 import { ledgerOf } from "../drain/ledger.ts";
 import { daemonSetOf } from "../reconcilers/satellite-pod.ts";
+import { wantedAgent } from "../rollout/agents.ts";
 import { withoutIgnored } from "../rollout/health.ts";
 import { Survey } from "../rollout/survey.ts";
 
@@ -83,6 +92,21 @@ export function wavesOf(
     ...waves,
     blocked: { ...waves.blocked, why: "the waves depend on where the replicas are, which LINSTOR did not say" },
   };
+}
+
+/** `replaced` are the satellites that stop outside any wave. */
+export function workloadsOf({ caches }: Context, layout: Layout, rollout: Waves, replaced: string[]): WorkloadEffect[] {
+  const onHost = new Set(
+    caches.pods
+      .list()
+      .flatMap(({ metadata, spec }) =>
+        metadata.labels?.[LABEL.satellite] && spec?.hostNetwork ? [spec.nodeName] : [],
+      ),
+  );
+  const onPodNetwork = (nodes: string[]): string[] => nodes.filter((node) => !onHost.has(node));
+  const restarting = onPodNetwork([...rollout.waves.flat(), ...rollout.repaired, ...replaced]);
+  const waiting = onPodNetwork(rollout.blocked?.nodes ?? []);
+  return workloadEffects(layout, { restarting, waiting }, wantedAgent(caches)?.isZeas === false);
 }
 
 /** Workloads with a new template, and the CSI plugins of nodes whose topology keys change. */

@@ -1,5 +1,5 @@
 /** Which fail-over agent would see a satellite restart. */
-import { runsProgram } from "../../decide/pods.ts";
+import { currentPodLabel, daemonSetGap, runsProgram } from "../../decide/pods.ts";
 import type { PodSpec } from "../../kube/model/types.generated.ts";
 import { COMPONENT } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
@@ -19,8 +19,12 @@ export function wantedAgent({ daemonSets }: Caches): ReturnType<typeof agentIn> 
 /** An agent that is about to be replaced, as after a take-over or an upgrade of Zea, may not know to wait. */
 export function agentsGap(caches: Caches): string | undefined {
   const wanted = wantedAgent(caches);
-  if (!wanted?.isZeas) return undefined;
-  const behind = caches.componentPods(NAME).flatMap(({ spec }) => {
+  const daemonSet = caches.daemonSets.get(NAME);
+  if (!wanted?.isZeas || !daemonSet || !daemonSetGap(daemonSet)) return undefined;
+  const current = Object.entries(currentPodLabel(daemonSet));
+  const behind = caches.componentPods(NAME).flatMap(({ metadata, spec }) => {
+    // The image alone does not tell, since a webhook may rewrite it in every pod.
+    if (current.every(([key, value]) => metadata.labels?.[key] === value)) return [];
     const node = spec?.nodeName ?? "";
     return caches.isNodeUp(node) && agentIn(spec)?.image !== wanted.image ? [node] : [];
   });

@@ -1,5 +1,5 @@
+import { hasRejoined } from "../../decide/interruptions.ts";
 import { stoppingNodes } from "../../decide/removal-progress.ts";
-import { hasRejoined } from "../../decide/rollout.ts";
 import { DETECTION_MS } from "../../drbd/model/state.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
@@ -73,7 +73,7 @@ export class Announcements {
 
   /** Deletes the Leases that have served their purpose. */
   async withdraw(): Promise<Next> {
-    const { clock } = this.#context;
+    const { caches, clock } = this.#context;
     await this.#recall();
     const announced = [...this.#announced];
     const isDue = ([node, { rejoinedAt = -Infinity }]: [string, Announced]): boolean =>
@@ -86,7 +86,7 @@ export class Announcements {
       if (!this.#isServing(node)) one.rejoinedAt = undefined;
       else if (clock.now() - one.at >= RESTART_LIMIT_MS) return true;
       else if (due.has(node)) {
-        const rejoined = layout !== undefined && hasRejoined(layout, node);
+        const rejoined = layout !== undefined && hasRejoined(layout, node, (peer) => caches.isNodeUp(peer));
         // DRBD shows a broken connection as sound until it notices, so it has to say so twice.
         if (rejoined && one.rejoinedAt !== undefined) return true;
         one.rejoinedAt = rejoined ? clock.now() : undefined;

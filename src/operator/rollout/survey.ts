@@ -90,6 +90,7 @@ export class Survey {
       outdated,
       undecided:
         found?.revision === "unknown" && daemonSet?.status?.observedGeneration !== daemonSet?.metadata.generation,
+      hostNetwork: pod?.spec?.hostNetwork,
       onlyReload: found?.revision !== "outdated",
       image,
       counts,
