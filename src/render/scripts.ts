@@ -6,9 +6,11 @@ import { KEYSTORE_PASSWORD } from "./tls.ts";
  * I/O is suspended, and may hold a guest's volume groups) nor calls dmeventd, which the container cannot reach.
  * A host with no LVM has no udev rules for it, so there LVM must create its device nodes itself.
  * As the last init container, it also leaves the loaded DRBD version in the pod's status, where reading it costs no exec.
+ * And it removes DRBD configuration files that a power cut has left empty. The satellite writes each anew, but before
+ * LINSTOR 1.34.0 it brings up no volume at all while there is an empty one.
  */
 export const LVM_SETUP = `host="\${1:-/host/etc/lvm}" target="\${2:-/etc/lvm}"
-version="\${3:-/sys/module/drbd/version}" status="\${4:-/dev/termination-log}"
+version="\${3:-/sys/module/drbd/version}" status="\${4:-/dev/termination-log}" resources="\${5:-/var/lib/linstor.d}"
 set -- activation/monitoring=0 'devices/global_filter=["r|^/dev/drbd|"]'
 if [ ! -e "$host/lvm.conf" ]; then
   set -- "$@" activation/udev_sync=0 activation/udev_rules=0 devices/obtain_device_list_from_udev=0
@@ -18,6 +20,9 @@ mv "$target/lvm.conf.new" "$target/lvm.conf"
 mkdir -p "$target/profile"
 for profile in "$host"/profile/*.profile; do
   if [ -f "$profile" ]; then cp -f "$profile" "$target/profile/"; fi
+done
+for file in "$resources"/*.res; do
+  if [ -f "$file" ] && [ -z "$(tr -d '\\0' < "$file")" ]; then rm -f "$file"; fi
 done
 if [ -r "$version" ]; then cat "$version" > "$status" || true; fi
 `;

@@ -22,7 +22,7 @@ describe.skipIf(!installed("lvmconfig"))("the LVM set-up, with the real lvmconfi
     const [host, target] = ["host", "target"].map((name) => mkdtempSync(join(root, name)));
     mkdirSync(join(host, "profile"));
     for (const [name, text] of Object.entries(files)) writeFileSync(join(host, name), text, { mode: 0o444 });
-    for (const _ of [1, 2]) await run([...command, "set-up", host, target]);
+    for (const _ of [1, 2]) await run([...command, "set-up", host, target, "", "", host]);
     await run(["lvmconfig", "--validate"], { LVM_SYSTEM_DIR: target });
     const { stdout } = await run(["lvmconfig"], { LVM_SYSTEM_DIR: target });
     return { settings: stdout.match(/\w+=.*/g).sort(), profiles: readdirSync(join(target, "profile")) };
@@ -48,12 +48,20 @@ describe.skipIf(!installed("lvmconfig"))("the LVM set-up, with the real lvmconfi
   test("it reports the loaded DRBD version, and never fails for that", async () => {
     const folder = mkdtempSync(join(root, "version"));
     const [version, status] = ["version", "status"].map((name) => join(folder, name));
-    const report = (to) => run([...command, "set-up", folder, folder, version, to]);
+    const report = (to) => run([...command, "set-up", folder, folder, version, to, folder]);
     await report(status);
     expect(readdirSync(folder)).not.toContain("status");
     writeFileSync(version, "9.3.4\n");
     for (const to of [join(folder, "no", "such"), status]) await report(to);
     expect(readFileSync(status, "utf8")).toBe("9.3.4\n");
+  });
+
+  test("it removes the DRBD files that a power cut has emptied, and no others", async () => {
+    const [folder, resources] = ["lvm", "resources"].map((name) => mkdtempSync(join(root, name)));
+    const files = { "empty.res": "", "zeros.res": "\0".repeat(900), "good.res": 'resource "a" {}', mapping: "" };
+    for (const [name, text] of Object.entries(files)) writeFileSync(join(resources, name), text);
+    await run([...command, "set-up", folder, folder, "", "", resources]);
+    expect(readdirSync(resources)).toEqual(["good.res", "mapping"]);
   });
 
   test("it fails on a configuration that LVM cannot read", async () => {

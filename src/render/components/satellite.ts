@@ -119,6 +119,7 @@ const SETUP_LVM: Container = {
     mount("etc-lvm", "/host/etc/lvm", READ_ONLY),
     mount("container-etc-lvm", "/etc/lvm"),
     hostMount("run-udev"),
+    hostMount("var-lib-linstor-d"),
   ],
 };
 
