@@ -1,7 +1,7 @@
 import { setTimeout as pause } from "node:timers/promises";
 import { agentsToMeasure } from "./failover-agents.ts";
 import { type FailoverBed, startFailoverBed, type Trial, type TrialSpec } from "./failover-bed.ts";
-import { beside, median, type Row, type Suite, times } from "./suite.ts";
+import { beside, median, type Row, type Suite, times, worst } from "./suite.ts";
 
 const KILLED = {
   recording: "03-primary-killed",
@@ -103,7 +103,3 @@ export const failoverSuite: Suite = {
     }
   },
 };
-
-function worst(seconds: number[]): number {
-  return Math.max(...seconds);
-}

@@ -5,11 +5,20 @@ import { findKubernetes } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
 import { failoverSuite } from "./failover.ts";
 import { failoverAgentSuite } from "./failover-agent.ts";
+import { realFailoverSuite } from "./failover-real.ts";
 import { localAtScale, localSuite } from "./local.ts";
 import { operatorAtScale, operatorSuite } from "./operator.ts";
 import { isMet, type Row, type Suite, tableOf } from "./suite.ts";
 
-const suites: Suite[] = [operatorSuite, operatorAtScale, failoverSuite, failoverAgentSuite, localSuite, localAtScale];
+const suites: Suite[] = [
+  operatorSuite,
+  operatorAtScale,
+  failoverSuite,
+  failoverAgentSuite,
+  realFailoverSuite,
+  localSuite,
+  localAtScale,
+];
 
 export async function main(dist: string): Promise<void> {
   const command = new Command("npm run bench --")

@@ -86,6 +86,10 @@ export function median(values: number[]): number {
   return values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
 }
 
+export function worst(values: number[]): number {
+  return Math.max(...values);
+}
+
 export async function secondsFor(action: () => Promise<unknown>): Promise<number> {
   const start = performance.now();
   await action();

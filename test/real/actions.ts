@@ -160,3 +160,6 @@ export function configure(bed: Bed, name: string, spec: object, node?: string) {
     spec: { ...spec, nodeSelector },
   });
 }
+
+/** LINSTOR 1.33 restores a snapshot only on the node where its volume began, and linstor-csi takes the first by name. */
+export const restorableNode = async (bed: Bed) => (await nodesOf(bed))[0];

@@ -1,6 +1,6 @@
-import { mkdtemp } from "node:fs/promises";
+import { mkdtemp, rm, stat } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { output } from "../../src/runtime/subprocess.ts";
 import { findHelm, findKubelet, findKubernetes } from "../../src/sandbox/binaries/find.ts";
@@ -15,7 +15,7 @@ import { install, isInstalled } from "./install.ts";
 import { until } from "./patience.ts";
 import { parts as partsFromSettings } from "./settings.ts";
 
-const MODULES = "overlay bridge veth loop lru_cache libcrc32c dm-crypt";
+const MODULES = "erofs overlay bridge veth loop lru_cache libcrc32c dm-crypt";
 const NODES = ["node-1", "node-2", "node-3"];
 const sources = fileURLToPath(new URL(".", import.meta.url));
 
@@ -42,7 +42,22 @@ export async function startBed() {
     bundle(join(sources, "node/main.ts"), join(folder, "node.mjs")),
     packInitramfs(folder, kernel, { init: join(sources, "node/init.sh") }),
   ]);
-  const plan = { folder, sources, parts, binaries, kernel, initramfs: join(folder, "initramfs"), realKubelets };
+  // It is made again whenever a package has been installed.
+  const baseDisk = join(dirname(kernel), "bed-base.erofs");
+  const [built, installed] = await Promise.all(
+    [baseDisk, "/var/lib/dpkg/status"].map((file) => stat(file).catch(() => {})),
+  );
+  if (built?.mtimeMs < installed.mtimeMs) await rm(baseDisk);
+  const plan = {
+    folder,
+    sources,
+    parts,
+    binaries,
+    kernel,
+    baseDisk,
+    initramfs: join(folder, "initramfs"),
+    realKubelets,
+  };
   const enclosure = enclose(folder, ["--net", process.execPath, join(folder, "bed.mjs"), JSON.stringify(plan)]);
   try {
     await enclosure.ready;

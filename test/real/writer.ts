@@ -53,6 +53,8 @@ function objectsOf(
     containers: [container],
     volumes: [{ name: "data", persistentVolumeClaim: { claimName: name } }],
   };
+  // The scheduler would pass over a node whose capacity is not published yet.
+  const annotations = on && { "volume.kubernetes.io/selected-node": on };
   const claim = {
     storageClassName: storageClass,
     accessModes: ["ReadWriteOnce"],
@@ -61,7 +63,7 @@ function objectsOf(
   };
   const set = { selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod } };
   return [
-    { apiVersion: "v1", kind: "PersistentVolumeClaim", metadata, spec: claim },
+    { apiVersion: "v1", kind: "PersistentVolumeClaim", metadata: { ...metadata, annotations }, spec: claim },
     { apiVersion: "apps/v1", kind: "StatefulSet", metadata, spec: set },
   ];
 }
@@ -156,6 +158,8 @@ export async function startWriter(bed: Bed, options: WriterOptions = {}) {
     },
   };
   await writer.moves();
+  if (options.on && writer.node !== options.on)
+    throw new Error(`${name} began on ${writer.node}, not on ${options.on}`);
   writer.volume = (await bed.client.get(kinds.PersistentVolumeClaim, { name, namespace })).spec.volumeName;
   return writer;
 }

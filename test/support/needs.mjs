@@ -38,7 +38,14 @@ export const needs = {
 };
 
 /** What test/real needs. CI does not install it, as it has no DRBD. */
-export const bedNeeds = { ...needs.guest, iproute2: "ip", nftables: "nft", crun: "crun", "dnsmasq-base": "dnsmasq" };
+export const bedNeeds = {
+  ...needs.guest,
+  iproute2: "ip",
+  nftables: "nft",
+  crun: "crun",
+  "erofs-utils": "mkfs.erofs",
+  "dnsmasq-base": "dnsmasq",
+};
 
 export function absentPackages(packages = Object.assign({}, ...Object.values(needs))) {
   const isThere = (file) => ["/", ...systemPath.split(":")].some((folder) => existsSync(join(folder, file)));

@@ -1,21 +1,17 @@
-// Each image is a folder: the files of its parts, laid over this machine's /usr.
+// Each image is a folder: the files of its parts, to be laid over the base.
 import { existsSync, readFileSync } from "node:fs";
-import { cp, mkdir, readdir, symlink, writeFile } from "node:fs/promises";
+import { cp, mkdir, symlink, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { output } from "../../../src/runtime/subprocess.ts";
 import { systemPath } from "../../support/needs.mjs";
 import { type Parts, tagOf } from "../settings.ts";
 
-const FROM_THE_MACHINE = ["bin", "sbin", "lib", "lib64", "usr"];
-const FROM_ETC = /^(alternatives|java-.*|ld\.so\.cache|mke2fs\.conf|nsswitch\.conf|passwd|group|ssl)$/;
 const SIDECARS = "csi-attacher csi-provisioner csi-resizer csi-snapshotter csi-node-driver-registrar livenessprobe";
 
-const LVM_CONF = `devices { obtain_device_list_from_udev = 0 global_filter = ["r|^/dev/drbd|"] }
-activation { udev_sync = 0 udev_rules = 0 monitoring = 0 }
-`;
-
 /** Compiling and verifying cost an emulated processor more than they gain. */
-const SPARE_THE_EMULATOR = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xverify:none -XX:-UsePerfData";
+const SPARE_THE_EMULATOR = [
+  "-XX:TieredStopAtLevel=1 -XX:CompileThresholdScaling=10 -Xverify:none -XX:+UseSerialGC -Xmn128m -XX:-UsePerfData",
+  "-Dguice_include_stack_traces=OFF -Dguice_bytecode_gen_option=DISABLED",
+].join(" ");
 
 type Recipe = {
   /** By path in the image, the file or folder to copy there. */
@@ -36,39 +32,19 @@ export const imageConfig = (images: string, name: string) =>
 
 export async function buildImages(folder: string, parts: Parts, sources: string) {
   const images = join(folder, "images");
-  const base = join(folder, "layers/base");
-  const empty = "etc/lvm var/lib var/log var/lock var/tmp run tmp root proc sys dev usr/src usr/lib/modules";
-  for (const path of empty.split(" ")) await mkdir(join(base, path), { recursive: true });
-  await output("chmod", ["1777", join(base, "tmp")]);
-  for (const name of (await readdir("/etc")).filter((name) => FROM_ETC.test(name))) {
-    await output("cp", ["--archive", join("/etc", name), join(base, "etc")]);
-  }
-  await output("rm", ["--recursive", "--force", join(base, "etc/ssl/private")]);
-  await writeFile(join(base, "etc/lvm/lvm.conf"), LVM_CONF);
-  await symlink("/run", join(base, "var/run"));
-  await symlink("/proc/mounts", join(base, "etc/mtab"));
-
-  // To overlayfs, this device number means that a name in the layers below is not there.
-  const hidden = join(folder, "layers/hidden");
-  await mkdir(hidden);
-  for (const name of await readdir("/")) {
-    if (!FROM_THE_MACHINE.includes(name)) await output("mknod", [join(hidden, name), "c", "0", "0"]);
-  }
 
   async function build(name: string, { copies = [], files = {}, links = {}, config = {} }: Recipe) {
-    const [layer, root] = [join(folder, "layers", name), join(images, name)];
-    if (existsSync(root)) return;
+    const layer = join(images, name);
+    if (existsSync(layer)) return;
     const place = async (path: string) => {
       await mkdir(dirname(join(layer, path)), { recursive: true });
       return join(layer, path);
     };
-    for (const path of [layer, root]) await mkdir(path, { recursive: true });
     for (const [path, from] of copies)
       await cp(from, await place(path), { recursive: true, verbatimSymlinks: true, preserveTimestamps: true });
     for (const [path, content] of Object.entries(files)) await writeFile(await place(path), content, { mode: 0o755 });
     for (const [path, target] of Object.entries(links)) await symlink(target, await place(path));
-    await output("mount", ["-t", "overlay", "-o", `ro,lowerdir=${layer}:${base}:${hidden}:/`, "image", root]);
-    await writeFile(`${root}.json`, JSON.stringify({ ...config, Env: [`PATH=${systemPath}`, ...(config.Env ?? [])] }));
+    await writeFile(`${layer}.json`, JSON.stringify({ ...config, Env: [`PATH=${systemPath}`, ...(config.Env ?? [])] }));
   }
 
   const node = process.execPath.startsWith("/usr/") ? [] : [["usr/local/bin/node", process.execPath]];

@@ -47,7 +47,7 @@ export function createMachines(plan) {
         file: "nsenter",
         args: [
           `--net=/run/netns/${name}`,
-          ..."unshare --mount --propagation slave --pid --fork --mount-proc --kill-child".split(" "),
+          ..."unshare --mount --pid --fork --mount-proc --kill-child".split(" "),
           ...[process.execPath, join(plan.folder, "node.mjs"), "plan.json"],
         ],
         env: { PATH: systemPath },

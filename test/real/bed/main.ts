@@ -11,6 +11,7 @@ import { startControlPlane } from "../../../src/sandbox/control-plane.ts";
 import { startDaemon } from "../../../src/sandbox/daemon.ts";
 import { relayTo } from "../../support/enclosure.ts";
 import { API_SERVICE, CONTROL_PLANE, LEDGER_PORT } from "../addresses.ts";
+import { buildBase } from "./base.ts";
 import { buildImages } from "./images.ts";
 import { createLedger } from "./ledger.ts";
 import { createMachines } from "./machines.ts";
@@ -25,10 +26,9 @@ const { folder, parts, binaries } = plan;
 const disk = join(folder, "disk");
 
 await output("mount", ["-t", "tmpfs", "run", "/run"]);
-// An image that is built later has to show on the nodes that are up.
-await output("mount", ["--make-rshared", disk]);
 await startRouter();
-const [images, plane] = await Promise.all([
+const [base, images, plane] = await Promise.all([
+  buildBase(disk, plan.baseDisk),
   buildImages(disk, { ...parts, ...binaries }, plan.sources),
   startControlPlane({
     binaries,
@@ -67,7 +67,7 @@ const ledger = createLedger();
 ledger.server.listen(LEDGER_PORT, CONTROL_PLANE);
 const calls = {
   ...ledger.calls,
-  ...createMachines({ ...plan, api, images: images.folder }),
+  ...createMachines({ ...plan, api, base, images: images.folder }),
   buildZea: images.buildZea,
   /** Leaves a control plane that knows nothing, as one that is built anew. */
   async eraseControlPlane() {

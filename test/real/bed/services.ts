@@ -66,6 +66,6 @@ export async function runServices(client: KubeClient, folder: string) {
   services.onChange(() => {
     name();
     process.kill(dns.pid, "SIGHUP");
-    route();
+    void route();
   });
 }

@@ -26,7 +26,7 @@ export async function startContainer(kubelet, pod, container, sandbox, logFile: 
     ["writeFileSync", inBundle("termination-log"), ""],
     ["chmodSync", inBundle("termination-log"), 0o666],
   );
-  const layers = `lowerdir=${join(machine.images, folder)},upperdir=${inBundle("upper")},workdir=${inBundle("work")}`;
+  const layers = `lowerdir=${join(machine.images, folder)}:${machine.base},upperdir=${inBundle("upper")},workdir=${inBundle("work")}`;
   await machine.output(["mount", "-t", "overlay", "-o", layers, "container", inBundle("root")]);
 
   const startedAt = new Date().toISOString();

@@ -111,7 +111,7 @@ export function runPod(kubelet, first) {
       kubelet.csi.registerPlugins(run.signal).catch(() => {});
     }
     if (!isInit) {
-      probe(container, run, sandbox.address, {
+      void probe(container, run, sandbox.address, {
         started: () => set({ started: true }),
         ready: (ready) => set({ ready }),
         dead(probe) {

@@ -2,14 +2,18 @@
 # Process 1 of a node's guest. Only /var/lib and the data disks outlast a power cut.
 # The kernel's command line gives $node, $address, $router and $port.
 set -e
-/busybox mkdir -p /images /memory /new
+/busybox mkdir -p /base /dev /images /memory /new
 for module in /modules/*; do /busybox insmod "$module" 2>/dev/null || true; done
 /busybox mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose images /images
+/busybox mount -t devtmpfs dev /dev
+/busybox mount -t erofs -o ro /dev/vde /base
 /busybox mount -t tmpfs memory /memory
 /busybox mkdir /memory/upper /memory/work
-/busybox mount -t overlay -o lowerdir=/images/node,upperdir=/memory/upper,workdir=/memory/work root /new
-/busybox mkdir /new/images
-/busybox mount -o bind /images /new/images
+/busybox mount -t overlay -o lowerdir=/images/node:/base,upperdir=/memory/upper,workdir=/memory/work root /new
+for name in base images; do
+  /busybox mkdir /new/$name
+  /busybox mount -o bind /$name /new/$name
+done
 /busybox cp /busybox /new/busybox
 exec /busybox switch_root /new /bin/sh -ec '
 export PATH=/usr/local/bin:/usr/sbin:/usr/bin LVM_SUPPRESS_FD_WARNINGS=1

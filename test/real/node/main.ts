@@ -27,6 +27,7 @@ const qemu = await startDaemon({
     ..."-accel tcg -cpu qemu64 -smp 1 -m 2G -nodefaults -display none -serial stdio -no-reboot".split(" "),
     ...["-nic", "tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci"],
     ...plan.disks.flatMap((file) => ["-drive", `file=${file},format=raw,if=virtio,cache=unsafe,discard=unmap`]),
+    ...["-drive", `file=${plan.baseDisk},format=raw,if=virtio,readonly=on`],
     ...["-virtfs", `local,path=${plan.images},mount_tag=images,security_model=none,multidevs=remap,readonly=on`],
     ...["-kernel", join(plan.kernel, "vmlinuz"), "-initrd", plan.initramfs],
     ...["-append", `console=ttyS0 quiet panic=-1 no_timer_check ${SPARE_THE_EMULATOR} ${boot}`],
@@ -34,14 +35,14 @@ const qemu = await startDaemon({
   folder,
   env,
 });
-const guest = { ...machineAt(addresses.guest), images: "/images", emulated: true };
+const guest = { ...machineAt(addresses.guest), images: "/images", base: "/base" };
 await until(() => guest.fs(["existsSync", "/"]), { what: "the guest", signal: qemu.crashed, timeoutMs: 300_000 });
 
 if (plan.realKubelets.includes(name)) await startRealKubelet(plan, guest);
 else {
   const args = [join(plan.sources, "node/agent.mjs"), "127.0.0.1", String(AGENT_PORT)];
   await startDaemon({ name: "annex", file: process.execPath, args, folder, env });
-  const annex = { ...machineAt("127.0.0.1"), images: plan.images, emulated: false };
+  const annex = { ...machineAt("127.0.0.1"), images: plan.images, base: plan.base };
   await until(() => annex.fs(["existsSync", "/"]));
   await runKubelet(plan, { guest, annex });
 }

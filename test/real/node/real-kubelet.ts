@@ -49,7 +49,7 @@ export async function startRealKubelet({ name, folder, api, images }, guest: Mac
     await guest.fs(["writeFileSync", "/run/image.tar", await emptyImage(marker, imageConfig(images, image)), "base64"]);
     await ctr("import", "/run/image.tar");
     const layer = await guest.output(["find", LAYERS, "-maxdepth", "3", "-name", marker, "-printf", "%h"]);
-    await guest.output(["mount", "--bind", join("/images", image), layer]);
+    await guest.output(["mount", "-t", "overlay", "-o", `ro,lowerdir=/images/${image}:/base`, "image", layer]);
     await ctr("tag", `localhost/${marker}:empty`, reference);
   }
 

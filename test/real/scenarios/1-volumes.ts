@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { restorableNode } from "../actions.ts";
 import { nodesOf } from "../health.ts";
 import { POOL } from "../install.ts";
 import { scenario } from "../scenario.ts";
@@ -7,11 +8,13 @@ scenario("an install from blank disks", async ({ bed }) => {
   const pools = await bed.linstorGet(`/v1/view/storage-pools?storage_pools=${POOL}`);
   expect(pools.map((pool) => pool.node_name).sort()).toEqual(await nodesOf(bed));
   expect(await bed.kubectl("get", "nodes.internal.linstor.linbit.com", "--output=name")).toMatch(/(.+\n){3}/);
-  expect(await bed.zea("status")).toMatchObject({ code: 0, stdout: expect.stringContaining("3/3 nodes up") });
+  await expect
+    .poll(() => bed.zea("status"))
+    .toMatchObject({ code: 0, stdout: expect.stringContaining("3/3 nodes up") });
 });
 
 scenario("claim, write, grow, snapshot, restore and delete", async ({ bed, writer }) => {
-  const db = await writer();
+  const db = await writer({ on: await restorableNode(bed) });
   expect(await db.replicas()).toMatchObject({ disks: { length: 2 }, diskless: { length: 1 } });
 
   await bed.kubectl("patch", "pvc", db.name, '--patch={"spec":{"resources":{"requests":{"storage":"64Mi"}}}}');

@@ -14,7 +14,6 @@ scenario("a power cut of the Primary", async ({ bed, writer, note }) => {
 scenario("a power cut of the Primary, with both controllers on its node", async ({ bed, writer, note }) => {
   const on = await gatherControllers(bed);
   const db = await writer({ on });
-  expect(db.node).toBe(on);
   const cutAt = await bed.powerOff(on);
   note(`writing again after ${((await db.moves()) - cutAt) / 1000} s`);
 });

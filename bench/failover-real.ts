@@ -1,0 +1,65 @@
+import { setTimeout as pause } from "node:timers/promises";
+import { patchCluster, quietNode } from "../test/real/actions.ts";
+import { NAMESPACE } from "../test/real/attach.ts";
+import { recover, untilCalm } from "../test/real/health.ts";
+import { whyNoBed } from "../test/real/settings.ts";
+import { findBed } from "../test/real/start.ts";
+import { removeWriters, startWriter } from "../test/real/writer.ts";
+import { beside, median, type Suite, worst } from "./suite.ts";
+
+/** Both the kubelet's Lease and DRBD's ping come this often, so the moment of the cut within it matters. */
+const INTERVAL_MS = 10_000;
+
+/** The peer's trials, for a run without it. */
+const RECORDED = [Number.NaN];
+
+export const realFailoverSuite: Suite = {
+  name: "failover-real",
+  peer: "piraeus-ha-controller",
+  method:
+    "real DRBD, LINSTOR, linstor-csi and attacher on three emulated nodes, with stand-in kubelets. Times count from the power cut of a node without the controllers, to the first acknowledged write on a survivor. The peer runs afterwards, on the same bed.",
+  async *run({ small, progress }) {
+    const reason = whyNoBed();
+    if (reason) return progress(`skipped: the bed ${reason}`);
+    const bed = await findBed();
+
+    /** Any tag for the agent's image chooses Piraeus's. */
+    async function useAgent(tag: string | null) {
+      await patchCluster(bed, { imageSource: { tags: { "ha-controller": tag } } });
+      await untilCalm(bed);
+      await bed.kubectl("rollout", "status", "daemonset/ha-controller", `--namespace=${NAMESPACE}`, "--timeout=10m");
+    }
+
+    async function trials(tag: string | null, count: number): Promise<number[]> {
+      await recover(bed);
+      await useAgent(tag);
+      const seconds: number[] = [];
+      for (let trial = 0; trial < count; trial++) {
+        const db = await startWriter(bed, { on: await quietNode(bed) });
+        await db.writes();
+        const { spec } = await bed.get("lease", db.node, "--namespace=kube-node-lease");
+        await pause((Date.parse(spec.renewTime) + INTERVAL_MS * (1 + trial / count) - Date.now()) % INTERVAL_MS);
+        const cutAt = await bed.powerOff(db.node);
+        seconds.push(((await db.moves()) - cutAt) / 1000);
+        const { checked, lost } = await bed.audit(db.name);
+        if (lost > 0) throw new Error(`${lost} of ${checked} acknowledged writes were lost`);
+        progress(`${tag ? "Piraeus" : "Zea"}: ${seconds.at(-1)} s`);
+        await recover(bed);
+        await removeWriters(bed);
+      }
+      return seconds;
+    }
+
+    try {
+      const count = small ? 1 : 3;
+      const own = await trials(null, count);
+      const peers = bed.parts.haController ? await trials("peer", count).finally(() => useAgent(null)) : undefined;
+      const figures = { "From a power cut to the first write on a survivor, median": median, "... worst": worst };
+      for (const [name, figure] of Object.entries(figures)) {
+        yield { name, unit: "s", ...beside([own, peers], figure, figure(RECORDED)), target: { ratio: 0.5 } };
+      }
+    } finally {
+      await bed.stop();
+    }
+  },
+};
