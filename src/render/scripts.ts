@@ -7,7 +7,8 @@ import { KEYSTORE_PASSWORD } from "./tls.ts";
  * A host with no LVM has no udev rules for it, so there LVM must create its device nodes itself.
  * As the last init container, it also leaves the loaded DRBD version in the pod's status, where reading it costs no exec.
  * And it removes DRBD configuration files that a power cut has left empty. The satellite writes each anew, but before
- * LINSTOR 1.34.0 it brings up no volume at all while there is an empty one.
+ * LINSTOR 1.34.0 it brings up no volume at all while there is an empty one. They hold DRBD's shared secrets and this
+ * script is traced, so their text must never be part of a command.
  */
 export const LVM_SETUP = `host="\${1:-/host/etc/lvm}" target="\${2:-/etc/lvm}"
 version="\${3:-/sys/module/drbd/version}" status="\${4:-/dev/termination-log}" resources="\${5:-/var/lib/linstor.d}"
@@ -22,7 +23,7 @@ for profile in "$host"/profile/*.profile; do
   if [ -f "$profile" ]; then cp -f "$profile" "$target/profile/"; fi
 done
 for file in "$resources"/*.res; do
-  if [ -f "$file" ] && [ -z "$(tr -d '\\0' < "$file")" ]; then rm -f "$file"; fi
+  if [ -f "$file" ] && ! grep -aq '[[:graph:]]' "$file"; then rm -f "$file"; fi
 done
 if [ -r "$version" ]; then cat "$version" > "$status" || true; fi
 `;

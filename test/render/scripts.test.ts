@@ -64,6 +64,14 @@ describe.skipIf(!installed("lvmconfig"))("the LVM set-up, with the real lvmconfi
     expect(readdirSync(resources)).toEqual(["good.res", "mapping"]);
   });
 
+  test("its log has nothing of what is in a DRBD file", async () => {
+    const folder = mkdtempSync(join(root, "secret"));
+    writeFileSync(join(folder, "a.res"), 'net { shared-secret "hush"; }');
+    const { stdout, stderr } = await run([...command, "set-up", folder, folder, "", "", folder]);
+    expect(stderr).toContain("a.res");
+    expect(stdout + stderr).not.toContain("hush");
+  });
+
   test("it fails on a configuration that LVM cannot read", async () => {
     await expect(setUp({ "lvm.conf": "devices {{" })).rejects.toThrow(/Parse error/);
   });
