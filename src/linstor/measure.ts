@@ -12,8 +12,13 @@ export type Measurement = {
   late: string[];
 };
 
-/** How long the satellites get to answer. */
-export const PATIENCE_MS = 4_000;
+/**
+ * How long the satellites get to answer. A dead one is offline by then, and those that did answer still have what `lvs`
+ * said, which they keep for 10 s: so asking them again, to find the late one, costs them nothing.
+ */
+export const PATIENCE_MS = 8_000;
+/** For each round of that search. */
+const SEARCH_MS = 4_000;
 /** Late nodes are sought by asking this many groups side by side, which takes three rounds among 4,096. */
 const GROUPS = 16;
 /** With more late groups than this the cause is a common one, and more requests would only add to it. */
@@ -24,11 +29,12 @@ export async function measurePools(
   client: Pick<LinstorClient, "viewPools">,
   options: ViewOptions = {},
 ): Promise<Measurement> {
-  const timeoutMs = Math.min(PATIENCE_MS, options.timeoutMs ?? PATIENCE_MS);
-  const ask = (nodes: ViewOptions["nodes"]): Promise<LinstorPool[] | undefined> =>
-    client.viewPools({ ...options, nodes, timeoutMs }).catch(() => void options.signal?.throwIfAborted());
+  const ask = (nodes: ViewOptions["nodes"], ms: number): Promise<LinstorPool[] | undefined> =>
+    client
+      .viewPools({ ...options, nodes, timeoutMs: Math.min(ms, options.timeoutMs ?? ms) })
+      .catch(() => void options.signal?.throwIfAborted());
 
-  const all = await ask(options.nodes);
+  const all = await ask(options.nodes, PATIENCE_MS);
   if (all) return { pools: all, late: [] };
 
   const remembered = await client.viewPools({ ...options, cached: true });
@@ -37,7 +43,7 @@ export async function measurePools(
   async function findLate(nodes: string[]): Promise<string[]> {
     const size = Math.ceil(nodes.length / GROUPS);
     const groups = nodes.flatMap((_, index) => (index % size === 0 ? [nodes.slice(index, index + size)] : []));
-    const answers = await Promise.all(groups.map(ask));
+    const answers = await Promise.all(groups.map((group) => ask(group, SEARCH_MS)));
     for (const pool of answers.flatMap((pools) => pools ?? [])) measured.set(poolKey(pool), pool);
     const late = groups.filter((_, index) => !answers[index]);
     return size <= 1 || late.length > MAX_LATE_GROUPS ? late.flat() : findLate(late.flat());

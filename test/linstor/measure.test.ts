@@ -5,7 +5,8 @@ import { describe, expect, test } from "vitest";
 import { judgePools } from "../../src/decide/capacity.ts";
 import { currentPools } from "../../src/diagnose/snapshot.ts";
 import { measurePools } from "../../src/linstor/measure.ts";
-import { PoolGauge } from "../../src/operator/linstor/gauge.ts";
+import { MEASURE_EVERY_MS, PoolGauge } from "../../src/operator/linstor/gauge.ts";
+import { sleep } from "../../src/runtime/clock.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { manualClock } from "../kube/support.ts";
 import { until } from "../support/until.ts";
@@ -168,6 +169,79 @@ test("the operator asks a hung satellite no more, reads the others at once, and 
   linstor.machine("node-b").hangStorage(false);
   await until(() => told.length === 2);
   expect([free["node-b"], ...told]).toEqual([7, ["node-b", true], ["node-b", false]]);
+});
+
+describe("with a satellite whose lvs takes", () => {
+  /** Node b is slow, and keeps each answer for 10 s. `asked` has the times at which a request reached it. */
+  function slowNode(lvsMs, more = []) {
+    const clock = manualClock();
+    const pools = [...["a", "b"].map((node_name) => pool({ node_name })), ...more];
+    const state = { lvsMs, readyAt: -Infinity, asked: [], requests: 0, told: [] };
+    async function viewPools({ nodes = ["a", "b"], cached, timeoutMs }) {
+      state.requests++;
+      const now = clock.now();
+      if (!cached && nodes.includes("b")) {
+        state.asked.push(now);
+        if (now >= state.readyAt + 10_000) state.readyAt = now + state.lvsMs;
+        await sleep(clock, Math.min(state.readyAt - now, timeoutMs));
+        if (clock.now() < state.readyAt) throw new Error("timed out");
+      }
+      return pools.filter(({ node_name }) => nodes.includes(node_name));
+    }
+    async function viewSkippedDisks(names) {
+      if (names.length > 0) state.requests++;
+      return [];
+    }
+    const client = { viewPools, viewSkippedDisks };
+    const gauge = new PoolGauge({
+      client: () => client,
+      pools: () => pools,
+      onFigures() {},
+      onNode: (name) => state.told.push(name),
+      timeoutMs: 10_000,
+      clock,
+      log: createLogger("error"),
+      signal: new AbortController().signal,
+    });
+    async function minutes(count) {
+      Object.assign(state, { asked: [], requests: 0 });
+      for (let round = 0; round < (count * 60_000) / MEASURE_EVERY_MS; round++) {
+        void gauge.measure();
+        await clock.advance(MEASURE_EVERY_MS);
+      }
+      return state;
+    }
+    return { clock, client, state, minutes };
+  }
+
+  test.each([
+    [7_000, [], 1, 7_000],
+    [11_000, [], 2, 11_000],
+    [Infinity, ["b"], 2, 12_000],
+  ])("%d ms, a command names %j as late", async (lvsMs, late, requests, tookMs) => {
+    const { clock, client, state } = slowNode(lvsMs);
+    const done = measurePools(client, { timeoutMs: 15_000 }).then(({ late }) => [late, clock.now()]);
+    await clock.advance(60_000);
+    expect([await done, state.asked.length]).toEqual([[late, tookMs], requests]);
+  });
+
+  test.each([4_500, 7_500, 13_000, 16_000])(
+    "%d ms, the operator asks it once a round and changes no status, until it is quick again",
+    async (lvsMs) => {
+      const { state, minutes } = slowNode(lvsMs);
+      await minutes(1);
+      expect((await minutes(5)).asked.length).toBeLessThanOrEqual(20);
+      expect(state.asked.length).toBeGreaterThan(15);
+      state.lvsMs = 100;
+      await minutes(1);
+      expect(await minutes(1)).toMatchObject({ requests: 4, told: [] });
+    },
+  );
+
+  test("no time, thin and thick pools together cost six requests a minute, of the seven that the polls leave", async () => {
+    const { minutes } = slowNode(0, [pool({ node_name: "a", storage_pool_name: "thick", provider_kind: "LVM" })]);
+    expect((await minutes(1)).requests).toBe(6);
+  });
 });
 
 describe("PoolsHealthy", () => {

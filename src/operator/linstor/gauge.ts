@@ -1,7 +1,7 @@
 import type { LinstorClient } from "../../linstor/client.ts";
-import { measurePools } from "../../linstor/measure.ts";
+import { measurePools, PATIENCE_MS } from "../../linstor/measure.ts";
 import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
-import type { Clock } from "../../runtime/clock.ts";
+import { type Clock, sleep } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 
@@ -20,8 +20,8 @@ export type GaugeOptions = {
 
 /** A satellite keeps what `lvs` said for 10 s, so a change shows within 25 s. */
 export const MEASURE_EVERY_MS = 15_000;
-/** A late satellite that is asked on its own counts as silent after this long. */
-const SILENT_AFTER_MS = 5_000;
+/** A late satellite that is asked on its own counts as silent after this long. At first it has had 12 s already. */
+const SILENT_AFTER_MS = { first: 5_000, later: 30_000 };
 /** Each request ties up a thread of a satellite that hangs, so it gets no more of them than LINSTOR itself sends. */
 const ASK_AGAIN_MS = 180_000;
 /** Each holds a connection. */
@@ -34,9 +34,10 @@ export class PoolGauge {
   /** Nodes on which DRBD has given up the disk of a replica in a thick pool. */
   readonly failedDisks = new Set<string>();
   readonly #options: GaugeOptions;
-  /** Late nodes, each with a request of its own under way. */
+  /** Late nodes, which are asked on their own. */
   readonly #awaited = new Set<string>();
   #busy = false;
+  #round = 0;
 
   constructor(options: GaugeOptions) {
     this.#options = options;
@@ -46,7 +47,9 @@ export class PoolGauge {
   async measure(): Promise<void> {
     if (this.#busy) return;
     this.#busy = true;
-    for (const result of await Promise.allSettled([this.#readFigures(), this.#readFailedDisks()])) {
+    // No cache lies between a failed disk and LINSTOR, so every second round is enough to show it within 30 s.
+    const reads = [this.#readFigures(), this.#round++ % 2 === 0 && this.#readFailedDisks()];
+    for (const result of await Promise.allSettled(reads)) {
       if (result.status === "rejected")
         this.#options.log.debug({ error: messageOf(result.reason) }, "cannot measure pools");
     }
@@ -66,23 +69,34 @@ export class PoolGauge {
     for (const name of measurement.late) void this.#await(name);
   }
 
+  /** One request at a time, until the node has been quick twice running: once may be the satellite's cache. */
   async #await(name: string): Promise<void> {
-    const { client, onFigures, clock, signal } = this.#options;
+    const { clock, signal } = this.#options;
     this.#awaited.add(name);
-    const cancel = clock.after(SILENT_AFTER_MS, () => this.#mark(this.silent, name, true));
-    for (let waiting = true; waiting; ) {
+    for (let quick = 0, silentAfterMs = SILENT_AFTER_MS.first; ; silentAfterMs = SILENT_AFTER_MS.later) {
       const askedAt = clock.now();
-      try {
-        onFigures(await client().viewPools({ nodes: [name], timeoutMs: ASK_AGAIN_MS, signal }));
-        waiting = false;
-      } catch {
-        // An early failure is a node that went offline or a controller that did, and the view tells of both.
-        waiting = clock.now() - askedAt > ASK_AGAIN_MS / 2;
-      }
+      const cancel = clock.after(silentAfterMs, () => this.#mark(this.silent, name, true));
+      const answered = await this.#askAlone(name);
+      cancel();
+      const tookMs = clock.now() - askedAt;
+      if (answered) this.#mark(this.silent, name, false);
+      quick = tookMs < PATIENCE_MS / 2 ? quick + 1 : 0;
+      // An early failure is a node that went offline or a controller that did, and the view tells of both.
+      if (answered ? quick === 2 : tookMs < ASK_AGAIN_MS / 2) break;
+      if (tookMs < MEASURE_EVERY_MS) await sleep(clock, MEASURE_EVERY_MS - tookMs, signal);
     }
-    cancel();
     this.#awaited.delete(name);
     this.#mark(this.silent, name, false);
+  }
+
+  async #askAlone(name: string): Promise<boolean> {
+    const { client, onFigures, signal } = this.#options;
+    try {
+      onFigures(await client().viewPools({ nodes: [name], timeoutMs: ASK_AGAIN_MS, signal }));
+      return true;
+    } catch {
+      return false;
+    }
   }
 
   /** LINSTOR never asks about a thick pool by itself, so the first sign of its failure is that of a replica. */
