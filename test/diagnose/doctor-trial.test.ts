@@ -221,13 +221,13 @@ test("the pods' script reports the file's digest and the file system's size, and
 });
 
 describe.concurrent("a whole run, on objects in memory", () => {
-  function setUp(faults = {}, more = {}, extra = []) {
+  function setUp(faults = {}, more = {}, extra = [], views = {}) {
     const wanted = storageClass("two", { reclaimPolicy: "Retain", allowVolumeExpansion: true, ...more });
     const cluster = toyCluster(
       [...nodes, ...NODES.map((name) => csiNode(name)), wanted, snapshotClass("kept"), ...extra],
       faults,
     );
-    const linstor = async (use) => use({ viewResources: async () => [replica("a"), replica("c")] });
+    const linstor = async (use) => use({ viewResources: async () => [replica("a"), replica("c")], ...views });
     const source = { client: cluster.client, namespace, linstor };
     async function start(options = {}, signal = new AbortController().signal) {
       const trying = {
@@ -324,6 +324,22 @@ describe.concurrent("a whole run, on objects in memory", () => {
     const { steps, severities } = await start();
     expect(steps.create).toMatch(/^skipped: .*precious/);
     expect([severities, created.map(({ kind }) => kind)]).toEqual([["unseen"], ["Lease"]]);
+  });
+
+  const listing = (groups, used) => ({
+    listResourceGroups: async () => groups.map((name) => ({ name })),
+    listResourceDefinitions: async () => used.map((resource_group_name) => ({ resource_group_name })),
+  });
+  test.for([
+    ["is empty", listing(["Tuned"], ["other"]), /^skipped: resource group tuned has no volume/],
+    ["cannot be seen", { listResourceGroups: () => Promise.reject(new Error("down")) }, /^skipped: .*tuned.*down/],
+    ["has a volume", listing(["Tuned"], ["Tuned"]), /^passed/],
+    ["is not there yet", listing([], []), /^passed/],
+  ])("costs nobody a resource group that %s", async ([, views, outcome], { expect }) => {
+    const { start, created } = setUp({}, { parameters: { [`${LINSTOR}/resourceGroup`]: "tuned" } }, [], views);
+    const { steps } = await start();
+    expect(steps.create).toMatch(outcome);
+    expect(created.some(({ kind }) => kind === "PersistentVolumeClaim")).toBe(steps.create.startsWith("passed"));
   });
 
   test("makes nothing without the right to remove it", async ({ expect }) => {

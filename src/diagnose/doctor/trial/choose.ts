@@ -3,13 +3,14 @@ import { homeOf, isLocalDriver, localNames } from "../../../api/local-names.ts";
 import { bytesOf } from "../../../api/logical-volume.ts";
 import { chooseFrom } from "../../../api/problem.ts";
 import { typeOf } from "../../../api/rules/snapshot-class.ts";
-import { provisioner } from "../../../api/rules/storage-class.ts";
+import { parameterEntry, provisioner } from "../../../api/rules/storage-class.ts";
 import { classIn, reportOf } from "../../../api/storage-report.ts";
 import { isTrue } from "../../../kube/model/conditions.ts";
 import { byName, type Named } from "../../../kube/model/object.ts";
 import { matchesNode } from "../../../kube/model/scheduling.ts";
 import type { CSINode } from "../../../kube/model/types.generated.ts";
-import type { LinstorResource } from "../../../linstor/model/objects.ts";
+import { sameName } from "../../../linstor/model/address.ts";
+import type { LinstorResource, ResourceDefinition, ResourceGroup } from "../../../linstor/model/objects.ts";
 import { COMPONENT, LABEL } from "../../../render/names.ts";
 import { type Class, LOCAL_NODE, type Node, type Persistent, type Pod } from "../../why/scene.ts";
 import { isOurs } from "../pods.ts";
@@ -74,6 +75,23 @@ export function bindable(storageClass: Class, volumes: readonly Persistent[], by
       bytesOf(spec.capacity?.storage) >= bytes,
   );
   return free && { skip: `a new claim would get PersistentVolume ${free.metadata.name}, which may hold data` };
+}
+
+/** linstor-csi deletes a resource group with its last volume, whoever made it. It spares only the default one. */
+export function groupAtRisk(storageClass: Class): string | undefined {
+  const name =
+    storageClass.provisioner === provisioner ? parameterEntry(storageClass, "resourceGroup")?.[1] : undefined;
+  return name && !sameName(name, "DfltRscGrp") ? name : undefined;
+}
+
+export function emptyGroup(
+  name: string,
+  groups: readonly ResourceGroup[],
+  volumes: readonly ResourceDefinition[],
+): Skip | undefined {
+  if (!groups.some((group) => sameName(group.name, name))) return undefined;
+  if (volumes.some(({ resource_group_name = "" }) => sameName(resource_group_name, name))) return undefined;
+  return { skip: `resource group ${name} has no volume, so linstor-csi would delete it along with the trial's` };
 }
 
 export function reaching({ spec }: Persistent, nodes: readonly Node[]): Node[] {

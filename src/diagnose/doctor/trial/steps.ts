@@ -9,7 +9,7 @@ import { type Source, twice } from "../../snapshot.ts";
 import type { Claim, Class, Node, Persistent, Pod } from "../../why/scene.ts";
 import { sizeText } from "../../words.ts";
 import { endOf } from "../pods.ts";
-import { bindable, onThickLvm, otherNodes, reaching, type Skip } from "./choose.ts";
+import { bindable, emptyGroup, groupAtRisk, onThickLvm, otherNodes, reaching, type Skip } from "./choose.ts";
 import { claimFor, type Image, type Owner, podFor, SNAPSHOTS, snapshotFor, type VolumeSnapshot } from "./objects.ts";
 import { carryOut, holdsAnother, unretain } from "./removal.ts";
 import { type Job, type Reading, readingOf, WRITTEN_MIB } from "./script.ts";
@@ -60,7 +60,7 @@ export class Steps {
     if (nodes.length === 0) {
       throw new Failure(`No node to try it on is ready, schedulable and running ${storageClass.provisioner}.`);
     }
-    const made = await this.#provide("write", { write: true }, FIRST_BYTES);
+    const made = (await this.#spareGroup()) ?? (await this.#provide("write", { write: true }, FIRST_BYTES));
     if ("skip" in made) return made;
     this.#first = made;
     return `made a volume of ${sizeText(bytesOf(made.volume.spec?.capacity?.storage))}`;
@@ -137,6 +137,24 @@ export class Steps {
     const bytes = Math.max(bytesOf(status?.capacity?.storage), bytesOf(this.#snapshot.status?.restoreSize));
     const made = await this.#provide("restore", {}, bytes, this.#snapshot);
     return "skip" in made ? made : `read the data from a restored volume on ${await this.#finish(made.pod)}`;
+  }
+
+  async #spareGroup(): Promise<Skip | undefined> {
+    const name = groupAtRisk(this.#order.storageClass);
+    if (!name) return undefined;
+    const call = { signal: this.signal };
+    try {
+      return await this.#source.linstor(
+        async (client) =>
+          emptyGroup(name, await client.listResourceGroups(call), await client.listResourceDefinitions(call)),
+        call.signal,
+      );
+    } catch (error) {
+      call.signal.throwIfAborted();
+      return {
+        skip: `LINSTOR does not say whether resource group ${name} would outlast the trial: ${messageOf(error)}`,
+      };
+    }
   }
 
   /** A bound claim, and its first pod. That comes before the volume only if the class waits for it. */
