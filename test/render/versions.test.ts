@@ -176,6 +176,15 @@ describe("while versions change", () => {
     });
     fc.assert(property, { seed: 9, numRuns: 30 });
   });
+
+  test("a satellite that waits for the controller does not go through all the others", () => {
+    const context = operator(render(OLD).objects, {});
+    context.caches.daemonSets.list = () => expect.unreachable();
+    const wanted = render();
+    const daemonSet = wanted.workload("linstor-satellite.n1");
+    const { objects } = followingController(context, wanted.get("LinstorSatellite", "n1"), [daemonSet]);
+    expect(imageRelease(objects[0].spec.template.spec.containers[0].image)).toBe("1.33.3");
+  });
 });
 
 test.each([

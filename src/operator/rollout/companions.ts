@@ -68,9 +68,9 @@ export function followingController(
   // It is there already: the controller has just moved, or LINSTOR reports the mismatch.
   if (imageRelease(present) === wanted) return { objects };
 
-  const others = caches.daemonSets.list().map((one) => imageIn(one, COMPONENT.satellite));
-  const fitting = [present, ...others.sort()].find((image) => imageRelease(image) === release);
-  const image = fitting ?? present;
+  const fits = (image: string | undefined): boolean => imageRelease(image) === release;
+  const others = () => caches.daemonSets.list().map((one) => imageIn(one, COMPONENT.satellite));
+  const image = fits(present) ? present : (others().sort().find(fits) ?? present);
   const kept = objects.flatMap((one) => (one !== daemonSet ? [one] : image ? [withSatelliteImage(one, image)] : []));
   const awaited = !external && wanted === wantedController(context);
   if (awaited && image) return { objects: kept };
