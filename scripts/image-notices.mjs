@@ -21,7 +21,7 @@ const packages = rows
     // Only a machine-readable copyright file names its licences. For the others, the file itself is the answer.
     const named = existsSync(file) ? [...readFileSync(file, "utf8").matchAll(/^License: *(\S.*?)\s*$/gm)] : [];
     const licenses = [...new Set(named.map(([, license]) => license))];
-    const vendor = /^(drbd-utils|linbit-keyring)$/.test(name) ? "LINBIT" : "Debian";
+    const vendor = name === "drbd-utils" ? "LINBIT" : "Debian";
     const purl = `pkg:deb/${vendor.toLowerCase()}/${encodeURIComponent(name)}@${encodeURIComponent(version)}?arch=${arch}&distro=debian-${release}`;
     return { name, version, purl, licenses, file, origin: `${vendor} source package ${source} ${sourceVersion}` };
   });
