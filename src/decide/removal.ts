@@ -2,12 +2,12 @@
 import type { Remaining, Removal } from "../api/removal.ts";
 import { compareText } from "../kube/model/object.ts";
 import type { LinstorNode, LinstorSnapshot } from "../linstor/model/objects.ts";
-import type { ConfiguredResource } from "../linstor/model/quorum.ts";
+import { AUTO_TIE_BREAKER, type ConfiguredResource } from "../linstor/model/quorum.ts";
 import { digestOf } from "../render/names.ts";
-import { some } from "../runtime/model/words.ts";
+import { shellWord, some } from "../runtime/model/words.ts";
 import { canSpare } from "./quorum.ts";
 import { hasFailedDisk, type Layout, layoutOf, type Replica, type Volume } from "./replicas.ts";
-import { degradation, lossBlockers, outageBlockers } from "./safety.ts";
+import { degradation, lossBlockers, outageBlockers, unbrokenTie } from "./safety.ts";
 
 /** LINSTOR as it is now. `resources` holds the replicas on every node. */
 export type Sighting = { node: LinstorNode; resources: ConfiguredResource[]; snapshots: LinstorSnapshot[] };
@@ -51,7 +51,7 @@ function isShipping({ flags, snapshot_definition_props }: LinstorSnapshot): bool
   return flags.includes("SHIPPING") || Object.entries(snapshot_definition_props).some(underWay);
 }
 
-/** Whether the replicas that are left can have quorum once LINSTOR has taken `node` out of the volume. */
+/** Whether the replicas that are left can have quorum once LINSTOR has deleted the one on `node`. */
 const outlives = (volume: Volume, node: string): boolean =>
   volume.quorum !== undefined && canSpare(volume.quorum, volume, node, "removed");
 
@@ -156,6 +156,27 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
   return verdict(mayCall && worthCalling ? "evacuate" : "wait", "InProgress", describeRemaining(name, remaining));
 }
 
+/**
+ * What giving `here` up does to quorum. LINSTOR's `node lost` neither places a tie-breaker nor has the peers forget the
+ * disk, so DRBD goes on counting that as absent until a new replica gets its node ID.
+ */
+function aftermath(volume: Volume, here: Replica): string {
+  const { name, quorum, replicas } = volume;
+  const others = replicas.filter((one) => one !== here);
+  const disks = others.filter(({ diskful, votes }) => diskful && votes);
+  if (!quorum || !here.votes || disks.length === 0) return "";
+  const tie = unbrokenTie({ ...volume, replicas: others });
+  if (!here.diskful) {
+    const add = `linstor resource-definition set-property ${shellWord(name)} ${AUTO_TIE_BREAKER} true`;
+    return tie ? `. It then ${tie}, until \`${add}\` places another` : "";
+  }
+  const until = "until it has another replica; `zea why pvc` gives the command";
+  if (canSpare(quorum, volume, here.node, "away")) return tie ? `. It then ${tie}, ${until}` : "";
+  const goesOn = disks.some(({ serves }) => serves ?? canSpare(quorum, volume, here.node, "down"));
+  const nodes = disks.map(({ node }) => node).sort();
+  return `. ${goesOn ? `A reboot of ${nodes.join(" or ")} can then leave it` : "It stays"} without quorum ${until}`;
+}
+
 /** `Delete` and `Lost`: the node's replicas are given up, not moved. */
 function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict {
   const { node, action, resources, attached, stopped } = removal;
@@ -176,15 +197,14 @@ function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict 
       return { reason: "InUse", message };
     }
     const { reason, message } = losses.get(volume.name) ?? outages.get(volume.name) ?? {};
-    if (reason && message) return { reason, message };
+    if (reason && message)
+      return { reason, message: reason === "UnprovenCopy" ? message + aftermath(volume, here) : message };
     const kept = volume.replicas.filter((one) => one.node !== name && one.diskful).map((one) => one.node);
     const voters = volume.replicas.filter(({ votes }) => votes).length;
     const breaksTies = here.votes && kept.length > 0 && kept.length % 2 === 0 && voters === kept.length + 1;
     const diskless = breaksTies ? "has no data here, but loses its tie-breaker" : "has no data here";
     const rest = here.diskful ? `loses a replica, and keeps ${kept.sort().join(" and ")}` : diskless;
-    const stops = here.diskful && volume.quorum && !outlives(volume, name);
-    const after = stops ? `, but stops until it gets another or its quorum of ${volume.quorum?.votes} is lowered` : "";
-    return { reason: "Redundant", message: `${volume.name} ${rest}${after}` };
+    return { reason: "Redundant", message: `${volume.name} ${rest}${aftermath(volume, here)}` };
   };
   const remaining = listRemaining(removal, layout, name, ofVolume, (label, elsewhere) =>
     elsewhere.some((other) => !out.has(other))

@@ -55,6 +55,15 @@ export function lacksTieBreaker({ votes, upToDate }: QuorumSetting): boolean {
   return votes === "majority" && (upToDate === "off" || upToDate === 1);
 }
 
+/** For two disks that need each other, and would not with a tie-breaker: `stops whenever a or b is down`. */
+export function unbrokenTie({ quorum, replicas }: Volume): string | undefined {
+  const voters = replicas.filter(({ votes }) => votes);
+  if (!quorum || !lacksTieBreaker(quorum) || voters.length !== 2 || !voters.every(({ diskful }) => diskful))
+    return undefined;
+  const nodes = voters.map(({ node }) => node).sort();
+  return `stops whenever ${nodes.join(" or ")} is down`;
+}
+
 function outageBlocker(volume: Volume, here: Replica, out: ReadonlySet<string>): Blocker | undefined {
   const { name, replicas, quorum } = volume;
   const { node } = here;

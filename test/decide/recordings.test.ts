@@ -38,7 +38,7 @@ const VERDICTS = {
   18: ["Degraded 2:LastGoodCopy", "Healthy"],
   19: ["Healthy 2:OnlyCopy", "Healthy"],
   20: ["Healthy 2:OnlyCopy", "Syncing"],
-  21: ["Healthy", "Healthy 2:TooFewVoters 3:TooFewVoters"],
+  21: ["Healthy", "Degraded 2:TooFewVoters 3:TooFewVoters"],
   22: ["Degraded 3:LastGoodCopy", "Unavailable 2:TooFewVoters 3:LastGoodCopy"],
 };
 

@@ -42,9 +42,9 @@ const pair = { name: "db", replicas: ["node-1", "node-2"], props: { "DrbdOptions
 const solo = { name: "db", replicas: ["node-1"] };
 
 test.each([
-  [["node-1", "node-2"], "db has no data here, but loses its tie-breaker"],
+  [["node-1", "node-2"], expect.stringContaining("db has no data here, but loses its tie-breaker. It then stops")],
   [["node-1", "node-2", "node-4"], "db has no data here"],
-])("giving up a diskless node beside disks on %j: %s", (replicas, message) =>
+])("giving up a diskless node beside disks on %j", (replicas, message) =>
   withLinstor(async ({ linstor, volumes, judge }) => {
     volumes.add({ ...db, replicas });
     linstor.machine("node-3").die();

@@ -175,6 +175,22 @@ describe("the rules of zea why", () => {
     expect(steps.map(({ run }) => run.slice(-6).join(" "))).toEqual(["resource create d1 pv --storage-pool data"]);
   });
 
+  test("send the reader of a satellite that is online but runs no replica to its error reports, then restart it", () => {
+    const { scene } = stage();
+    Object.assign(scene.linstor.volumes.get("pv").replicas[1], { state: "unknown", healthy: false });
+    const ofB = () => explain(scene).causes.filter(({ object }) => object.includes("/b1"));
+    expect(ofB()).toMatchObject([{ reason: "VolumesNotUp", effects: ["pv on b1 does not report"] }]);
+    expect(ofB()[0].steps.map(({ run, warning }) => [run.join(" "), warning !== undefined])).toEqual([
+      [expect.stringMatching(/linstor error-reports list --nodes b1$/), false],
+      ["kubectl rollout restart -n zea daemonset/linstor-satellite.b1", false],
+      [expect.stringMatching(/^kubectl delete pod .*=linstor-satellite --field-selector spec.nodeName=b1$/), true],
+    ]);
+    scene.linstor.pools[1].total_capacity = 0;
+    expect(ofB()).toMatchObject([{ reason: "PoolFailed" }]);
+    scene.linstor.nodes.get("b1").connection_status = "OFFLINE";
+    expect(ofB()).toMatchObject([{ reason: "SatelliteOffline" }]);
+  });
+
   test("put a pod's own trouble before a fault of storage that does not block it", () => {
     const { scene, pod } = stage({ cuts: ["b1-c1"] });
     pod.status.containerStatuses = [{ name: "app", state: { waiting: { reason: "ImagePullBackOff" } } }];

@@ -5,7 +5,7 @@ import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../../api/lo
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import { stoppage } from "../../decide/quorum.ts";
 import { isSyncTarget, type Volume } from "../../decide/replicas.ts";
-import { degradation } from "../../decide/safety.ts";
+import { degradation, unbrokenTie } from "../../decide/safety.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Node, PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
@@ -129,8 +129,12 @@ function replicatedHealth(resources: ConfiguredResource[], storageClass: Storage
   if (sick.length > 0 && percents.every((percent) => percent !== undefined)) {
     return { state: "Syncing", message, syncPercent: Math.min(...percents), replicas };
   }
+  const tie = unbrokenTie(volume);
   const fault =
-    message || degradation(volume)?.replace(`${volume.name} on `, "") || shortfallOf(volume, storageClass)?.message;
+    message ||
+    degradation(volume)?.replace(`${volume.name} on `, "") ||
+    shortfallOf(volume, storageClass)?.message ||
+    (tie && `has no tie-breaker, and ${tie}`);
   return fault ? { state: "Degraded", message: fault, replicas } : { state: "Healthy", replicas };
 }
 

@@ -6,7 +6,7 @@ import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-repo
 import { claimsOf, isReady } from "../../decide/pods.ts";
 import { stoppage } from "../../decide/quorum.ts";
 import { isSilent } from "../../decide/replicas.ts";
-import { degradation } from "../../decide/safety.ts";
+import { degradation, unbrokenTie } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { counted } from "../../runtime/model/words.ts";
@@ -127,7 +127,9 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storag
     return [link(depth, "volume", name, null, `served by ${driver ?? "Kubernetes"}, not by Zea`)];
   const disks = volume?.replicas.filter(({ diskful }) => diskful).length ?? 0;
   const stop = volume && stoppage(volume);
-  const whole = Boolean(volume && !stop && !degradation(volume) && !shortfallOf(volume, storageClass));
+  const whole = Boolean(
+    volume && !stop && !degradation(volume) && !shortfallOf(volume, storageClass) && !unbrokenTie(volume),
+  );
   const head = scene.linstor
     ? link(depth, "volume", name, whole, counted(disks, "replica"), stop)
     : link(depth, "volume", name, null, "replicas not seen");

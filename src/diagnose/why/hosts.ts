@@ -64,6 +64,21 @@ export function satelliteFault(scene: Scene, name: string): Cause | undefined {
   return cause("SatelliteOffline", object, message, remedy, ...steps);
 }
 
+/** For a replica that does not report. A satellite whose device manager has failed stays ONLINE, and brings nothing up. */
+export function idleSatellite(scene: Scene, name: string): Cause | undefined {
+  if (scene.linstor?.nodes.get(name)?.connection_status !== "ONLINE") return undefined;
+  const message = `The satellite on ${name} is ONLINE, but has not brought a volume up, or does not report it.`;
+  const remedy =
+    "That is normal for a minute after it or the controller starts, and for a new replica. Otherwise mend what its latest error report names, and restart it.";
+  const reports = linstor(scene, "error-reports", "list", "--nodes", name);
+  const workload = `daemonset/${perNodeName(COMPONENT.satellite, name)}`;
+  const restart = kubectl("rollout", "restart", "-n", scene.namespace, workload);
+  const pod = ["-l", `${LABEL.component}=${COMPONENT.satellite}`, "--field-selector", `spec.nodeName=${name}`];
+  const warning = `Only if the restart is held up. This skips every check, and can PAUSE or fail the I/O of volumes that need ${name}.`;
+  const force = { ...kubectl("delete", "pod", "-n", scene.namespace, ...pod), warning };
+  return cause("VolumesNotUp", `linstorsatellite/${name}`, message, remedy, reports, restart, force);
+}
+
 export function poolsOn(scene: Scene, node: string): LinstorPool[] {
   const all = scene.linstor?.pools ?? [];
   return all.filter((pool) => pool.node_name.toLowerCase() === node && pool.provider_kind !== "DISKLESS");

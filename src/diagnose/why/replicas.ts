@@ -3,12 +3,12 @@
 import { parameterEntry, wordsOf } from "../../api/rules/storage-class.ts";
 import { stoppage } from "../../decide/quorum.ts";
 import { hasFailedDisk, isSilent, type Replica, type Volume } from "../../decide/replicas.ts";
-import { lacksTieBreaker } from "../../decide/safety.ts";
+import { lacksTieBreaker, unbrokenTie } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
-import { QUORUM } from "../../linstor/model/quorum.ts";
+import { AUTO_TIE_BREAKER, QUORUM } from "../../linstor/model/quorum.ts";
 import { shortfallOf } from "../shortfall.ts";
 import { type Cause, cause, harmless, leadingTo, linstor, type Step } from "./cause.ts";
-import { nodeFault, poolFault, poolsOn, satelliteFault } from "./hosts.ts";
+import { idleSatellite, nodeFault, poolFault, poolsOn, satelliteFault } from "./hosts.ts";
 import type { Class, Scene } from "./scene.ts";
 
 export function poolOf(scene: Scene, { name }: Volume, { node }: Replica): LinstorPool | undefined {
@@ -16,14 +16,13 @@ export function poolOf(scene: Scene, { name }: Volume, { node }: Replica): Linst
   return poolsOn(scene, node).find((pool) => pool.storage_pool_name === resource?.volumes[0]?.storage_pool_name);
 }
 
-const AUTO_TIE_BREAKER = "DrbdOptions/auto-add-quorum-tiebreaker";
-
 function replicaFault(scene: Scene, volume: Volume, replica: Replica): Cause | undefined {
   const { node, state, healthy } = replica;
   const object = `replica/${node}/${volume.name}`;
   const list = linstor(scene, "resource", "list", "--resources", volume.name);
   const pool = poolOf(scene, volume, replica);
-  const below = isSilent(replica) ? satelliteFault(scene, node) : pool && poolFault(scene, pool);
+  const ofPool = pool && poolFault(scene, pool);
+  const below = isSilent(replica) ? (satelliteFault(scene, node) ?? ofPool ?? idleSatellite(scene, node)) : ofPool;
   if (below || healthy) return below;
   if (replica.syncing) {
     const message = `The replica of ${volume.name} on ${node} is catching up: ${state}.`;
@@ -61,25 +60,36 @@ function outage(scene: Scene, volume: Volume, from: Replica | undefined): string
   return cutOff ? `${name} is cut off on ${from.node}` : undefined;
 }
 
+const setQuorum = (scene: Scene, name: string, value: string): Step =>
+  linstor(scene, "resource-definition", "set-property", name, QUORUM, value);
+
+function withoutQuorum(scene: Scene, name: string): Step {
+  const warning = `Without quorum ${name} cannot fail over, and a cut link can SPLIT it into two versions.`;
+  return { ...setQuorum(scene, name, "off"), warning };
+}
+
 /** The ways out for a volume that has too few voters for its quorum setting. */
 export function voterSteps(scene: Scene, { name, quorum }: Volume): Step[] {
-  const set = (value: string): Step => linstor(scene, "resource-definition", "set-property", name, QUORUM, value);
-  if (quorum && quorum.votes !== "majority") return [set("majority")];
+  if (quorum && quorum.votes !== "majority") return [setQuorum(scene, name, "majority")];
   if (quorum && !lacksTieBreaker(quorum)) return [linstor(scene, "resource-definition", "list-properties", name)];
-  const warning = `Without quorum ${name} cannot fail over, and a cut link can SPLIT it into two versions.`;
-  const off = { ...set("off"), warning };
-  // LINSTOR places a tie-breaker when this is set, if there is a node for one.
   const add = linstor(scene, "resource-definition", "set-property", name, AUTO_TIE_BREAKER, "true");
-  return [add, off];
+  return [add, withoutQuorum(scene, name)];
 }
 
 /** Every replica is healthy and connected. */
 function unexplainedStop(scene: Scene, volume: Volume, stop: string): Cause {
-  const { name, quorum } = volume;
+  const { name, quorum, replicas } = volume;
   if (stop.includes("has no quorum")) {
     const message = `${stop}: it has too few replicas for quorum ${quorum?.votes}.`;
     const remedy = "Give it another replica, or lower the setting.";
     return cause("TooFewVoters", `resource/${name}`, message, remedy, ...voterSteps(scene, volume));
+  }
+  // A forced demotion hits one node. A disk that LINSTOR no longer knows is counted by all that are left.
+  if (quorum && quorum.votes !== "off" && replicas.every(({ diskful, serves }) => !diskful || serves === false)) {
+    const message = `${stop}, and no disk of it serves. That happens when DRBD still counts the disk of a node that was given up, and so has no quorum.`;
+    const remedy =
+      "Give it another replica, which takes the lost one's place. With no node for one, turn its quorum off until there is.";
+    return cause("LostVoter", `resource/${name}`, message, remedy, withoutQuorum(scene, name));
   }
   const remedy = "After a forced demotion DRBD fails all I/O until the volume is closed. End the pod that has it open.";
   const list = linstor(scene, "resource", "list", "--resources", name);
@@ -113,9 +123,18 @@ export function replicaCauses(scene: Scene, volume: Volume, node: string | undef
   return [...faults, ...links].sort((a, b) => isSymptom(a) - isSymptom(b));
 }
 
+function missingTieBreaker(scene: Scene, volume: Volume): Cause[] {
+  const tie = unbrokenTie(volume);
+  if (!tie) return [];
+  const message = `${volume.name} has no tie-breaker, and ${tie}.`;
+  const remedy = "Add one, which needs a third node with a satellite but no pool, or do without quorum.";
+  return [harmless(cause("TooFewVoters", `resource/${volume.name}`, message, remedy, ...voterSteps(scene, volume)))];
+}
+
+/** A disk that is missing comes first, since it brings a vote with it. */
 export function missingReplicas(scene: Scene, volume: Volume, storageClass: Class | undefined): Cause[] {
   const short = shortfallOf(volume, storageClass);
-  if (!short || !storageClass) return [];
+  if (!short || !storageClass) return missingTieBreaker(scene, volume);
   const { name, replicas } = volume;
   const words = (parameter: string): string[] => wordsOf(parameterEntry(storageClass, parameter)?.[1]);
   const pool = words("storagePool")

@@ -2,6 +2,8 @@
 import type { LinstorResource, Properties, ResourceDefinition, ResourceGroup } from "./objects.ts";
 
 export const QUORUM = "DrbdOptions/Resource/quorum";
+/** Whenever this is set, even to the value that it has, LINSTOR places a missing tie-breaker if there is a node for one. */
+export const AUTO_TIE_BREAKER = "DrbdOptions/auto-add-quorum-tiebreaker";
 const MINIMUM_REDUNDANCY = "DrbdOptions/Resource/quorum-minimum-redundancy";
 /** With DRBD's own defaults. */
 const ON_LOSS = { "on-no-quorum": "suspend-io", "on-no-data-accessible": "io-error" };
