@@ -12,6 +12,8 @@ export type RolloutNode = {
   undecided?: boolean | undefined;
   /** Its pod is on the host's network, where DRBD's connections outlast it. */
   hostNetwork?: boolean | undefined;
+  /** Its DRBD module is to be reloaded, which takes its replicas down on any network. */
+  reloads?: boolean | undefined;
   /** The module is the only reason, so a restart with a volume open would gain nothing. */
   onlyReload?: boolean | undefined;
   /**
@@ -114,7 +116,7 @@ export function nextStep(facts: RolloutFacts): RolloutStep {
 }
 
 function obstacle(
-  { name, state, image, onlyReload, hostNetwork }: RolloutNode,
+  { name, state, image, onlyReload, hostNetwork, reloads }: RolloutNode,
   layout: Layout,
   out: Set<string>,
 ): string | undefined {
@@ -128,7 +130,12 @@ function obstacle(
     return `${volume} is in use on ${user} and would get I/O errors; set its DrbdOptions/Resource/${failsBy} to suspend-io, stop or move its pod, or accept that by listing it in spec.rollout.ignoreVolumes`;
   }
   // A volume with one replica is interrupted by its restart whenever that comes.
-  const blocker = outageBlockers(layout, name, out).find(({ reason }) => reason !== "OnlyCopy");
+  const unavoidable = ["OnlyCopy"];
+  // No wait gives a volume more voters, and here it loses none.
+  const unharmed = hostNetwork && !reloads ? ["TooFewVoters"] : [];
+  const blocker = outageBlockers(layout, name, out).find(
+    ({ reason }) => ![...unavoidable, ...unharmed].includes(reason),
+  );
   if (blocker?.reason !== "TooFewVoters") return blocker?.message;
   return `${blocker.message}, or accept a pause of its I/O by listing it in spec.rollout.ignoreVolumes`;
 }

@@ -43,6 +43,20 @@ test("a restart that would cause I/O errors waits, except on the host's network"
   expect(workloadEffects(found, { restarting: [], waiting: ["a"] }, false)).toEqual([]);
 });
 
+test.each([
+  [{}, {}, []],
+  [{ hostNetwork: true }, {}, ["a"]],
+  [{ hostNetwork: true, reloads: true }, {}, []],
+  [{ hostNetwork: true }, { cut: ["a", "b"] }, []],
+])("two disks that need each other let a satellite with %j and %j restart: %j", (node, fault, wave) => {
+  const step = nextStep({
+    nodes: [{ name: "a", outdated: true, state: "serving", counts: true, overdue: false, ...node }],
+    layout: layout({ a: OK, b: OK }, { inUse: "b", quorum: "majority", ...fault }),
+    ...{ lastWave: [], draining: new Set(), paused: false, maxWaveSize: 1 },
+  });
+  expect(step.wave).toEqual(wave);
+});
+
 test("what I/O does at a loss comes from the volume, its group, the controller or DRBD, in that order", () => {
   const set = (value) => (value ? { [`DrbdOptions/Resource/${QUORUM}`]: value } : {});
   const ioErrors = (own, group, controller) =>

@@ -76,7 +76,8 @@ export class Survey {
 
     // A template that is about to change again is not worth a restart.
     const settled = pod !== undefined && report?.version === versionOf(satellite);
-    const outdated = settled && (found?.revision === "outdated" || wantsReload(context, cluster, satellite));
+    const reloads = settled && wantsReload(context, cluster, satellite);
+    const outdated = reloads || (settled && found?.revision === "outdated");
     const running = imageOf(pod?.spec, COMPONENT.satellite);
     const daemonSet = daemonSetOf(caches, report);
     const wanted = imageOf(daemonSet?.spec?.template.spec, COMPONENT.satellite);
@@ -91,6 +92,7 @@ export class Survey {
       undecided:
         found?.revision === "unknown" && daemonSet?.status?.observedGeneration !== daemonSet?.metadata.generation,
       hostNetwork: pod?.spec?.hostNetwork,
+      reloads,
       onlyReload: found?.revision !== "outdated",
       image,
       counts,
