@@ -28,6 +28,10 @@ export const realFailoverSuite: Suite = {
       await patchCluster(bed, { imageSource: { tags: { "ha-controller": tag } } });
       await untilCalm(bed);
       await bed.kubectl("rollout", "status", "daemonset/ha-controller", `--namespace=${NAMESPACE}`, "--timeout=10m");
+      const images = (await bed.podsOf("ha-controller")).map(({ spec }) => spec.containers[0].image);
+      if (images.some((image) => image.includes("piraeus-ha-controller") !== Boolean(tag))) {
+        throw new Error(`the wrong agent runs: ${images}`);
+      }
     }
 
     async function trials(tag: string | null, count: number): Promise<number[]> {
@@ -56,7 +60,7 @@ export const realFailoverSuite: Suite = {
       const peers = bed.parts.haController ? await trials("peer", count).finally(() => useAgent(null)) : undefined;
       const figures = { "From a power cut to the first write on a survivor, median": median, "... worst": worst };
       for (const [name, figure] of Object.entries(figures)) {
-        yield { name, unit: "s", ...beside([own, peers], figure, figure(RECORDED)), target: { ratio: 0.5 } };
+        yield { name, unit: "s", ...beside([own, peers], figure, figure(RECORDED)), target: { ratio: 0.2 } };
       }
     } finally {
       await bed.stop();

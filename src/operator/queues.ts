@@ -1,6 +1,7 @@
 import { type Next, WorkQueue } from "../kube/queue.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Context } from "./context.ts";
+import { Silences } from "./linstor/silence.ts";
 import { reconcileCluster } from "./reconcilers/cluster.ts";
 import { summariseConfigurations } from "./reconcilers/configurations.ts";
 import { connectionReconciler } from "./reconcilers/connections.ts";
@@ -60,6 +61,7 @@ export class Queues {
       this.registration.add(name, "routine");
       if (!context.reports.placements.get(name)?.wanted) this.placement.add(name, "routine");
     };
+    const silences = new Silences(context);
     const announcements = new Announcements(context);
     const [rollout, connections] = [new Rollout(context, announcements), connectionReconciler(context)];
 
@@ -75,7 +77,7 @@ export class Queues {
       afterRegistration,
     );
     this.topology = this.create("topology", 8, topologyReconciler(context), summarise);
-    this.usage = this.create("usage", 1, () => countUsage(context, onUsage), summarise);
+    this.usage = this.create("usage", 1, () => countUsage(context, silences, onUsage), summarise);
     this.connections = this.create("connections", 1, async () => (this.hasStarted() ? connections() : RECHECK));
     const mayRoll = (): boolean => this.hasStarted() && !this.writingObjects();
     this.rollout = this.create("rollout", 1, async () => (mayRoll() ? rollout.reconcile() : RECHECK), summarise);

@@ -125,10 +125,10 @@ export async function conditionOf(bed: Bed, node: string, type: string) {
   return (await bed.get("linstorsatellite", node)).status?.conditions?.find((condition) => condition.type === type);
 }
 
-/** Seconds from now until `condition` holds. */
-export async function secondsUntil(condition: () => unknown): Promise<number> {
+/** Seconds from now until `condition` holds. The limit is well below the three minutes for which LINSTOR caches a pool. */
+export async function promptly(condition: () => unknown): Promise<number> {
   const start = Date.now();
-  await until(condition);
+  await until(condition, { timeoutMs: 60_000 });
   return Math.round((Date.now() - start) / 1000);
 }
 
@@ -137,12 +137,12 @@ export async function causesOf(bed: Bed, { name }: { name: string }) {
   return JSON.parse((await bed.zea("why", "pvc", name, "--namespace=default", "--output=json")).stdout).causes;
 }
 
-/** Runs the commands that `zea why` suggests for one reason. Each has to work. */
+/** Runs the commands that `zea why` suggests for one reason, but for those with a warning. Each has to work. */
 export async function followAdvice(bed: Bed, claim: { name: string }, reason: string) {
   const causes = await causesOf(bed, claim);
   const steps = causes.find((cause) => cause.reason === reason)?.steps ?? [];
   if (steps.length === 0) throw new Error(`zea why has no advice for ${reason}: ${JSON.stringify(causes)}`);
-  for (const { run } of steps) {
+  for (const { run } of steps.filter(({ warning }) => !warning)) {
     const [program, ...args] = run.slice(run.indexOf("--") + 1);
     if (program === "linstor") await bed.linstor(...args);
     else if (program === "kubectl") await bed.kubectl(...args);

@@ -50,6 +50,10 @@ export async function expectNoLoss(bed: Bed, writer: Writer): Promise<number> {
   await writer.writes();
   const { checked, lost } = await bed.audit(writer.name);
   expect(lost, `acknowledged writes that ${writer.name} has lost, of ${checked}`).toBe(0);
+  const stints = (await bed.journal(writer.name)).stints.filter(({ writes }) => writes > 0);
+  expect(stints.at(-1).errors, `writes that failed in the present pod of ${writer.name}`).toBe(0);
+  const overlaps = stints.slice(1).filter(({ first }, index) => first < stints[index].last);
+  expect(overlaps, `pods of ${writer.name} that wrote while their predecessor still did`).toEqual([]);
   return checked;
 }
 
@@ -59,6 +63,7 @@ async function audit(bed: Bed, writer: Writer): Promise<number> {
   await writer.undeploy();
   await bed.closeJournal(writer.name);
   const sums = await writer.checksums();
+  expect(Object.keys(sums), `up-to-date replicas of ${writer.name}`).toEqual((await writer.replicas()).disks);
   expect(new Set(Object.values(sums)).size, `contents of ${writer.name}: ${JSON.stringify(sums)}`).toBe(1);
   return checked;
 }

@@ -13,7 +13,7 @@ const namespace = "default";
 export type WriterOptions = {
   /** `failover` has the parameters of docs/failover.md, and `plain` only two replicas. */
   storageClass?: string;
-  /** Further parameters, for which it gets a class of its own. */
+  /** Parameters beyond those of `failover`, for which it gets a class of its own. */
   parameters?: Record<string, string>;
   size?: string;
   /** The node that it starts on. */
@@ -68,15 +68,21 @@ function objectsOf(
   ];
 }
 
+/** The class `failover` with further parameters. It goes with the writers. */
+export async function addClass(bed: Bed, name: string, more: Record<string, string>) {
+  const usual = await bed.get("storageclass", "failover");
+  await bed.apply({
+    ...usual,
+    metadata: { name, labels: { [LABEL]: name } },
+    parameters: { ...usual.parameters, ...more },
+  });
+}
+
 /** A StatefulSet whose pod writes what the ledger dictates to a volume of its own. It has written when this returns. */
 export async function startWriter(bed: Bed, options: WriterOptions = {}) {
   const name = `db-${randomBytes(2).toString("hex")}`;
   await bed.openJournal(name, options.from?.journal);
-  if (options.parameters) {
-    const { metadata: _, parameters, ...usual } = await bed.get("storageclass", options.storageClass ?? "failover");
-    const metadata = { name, labels: { [LABEL]: name } };
-    await bed.apply({ ...usual, metadata, parameters: { ...parameters, ...options.parameters } });
-  }
+  if (options.parameters) await addClass(bed, name, options.parameters);
   const [claim, set] = objectsOf(name, bed.realKubelets, {
     ...options,
     ...(options.parameters && { storageClass: name }),

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Next } from "../../kube/queue.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
+import type { Silences } from "../linstor/silence.ts";
 import type { Usage } from "../reports.ts";
 
 const RETRY_MS = 10_000;
@@ -10,12 +11,12 @@ const RETRY_MS = 10_000;
  * Counts volumes and snapshots, and tells `onNode` whose have changed. One silent satellite fails these views for
  * everyone until LINSTOR gives it up, so they are read apart from all else, and a failure keeps the last counts.
  */
-export async function countUsage(context: Context, onNode: (name: string) => void): Promise<Next> {
+export async function countUsage(context: Context, silences: Silences, onNode: (name: string) => void): Promise<Next> {
   const { linstor, reports, options, log, signal } = context;
   if (linstor.reach.is !== "up") return "onChange";
   let usage: Usage;
   try {
-    usage = await readUsage(context);
+    usage = await readUsage(context, silences);
   } catch (error) {
     signal.throwIfAborted();
     log.debug({ error: messageOf(error) }, "cannot count volumes");
@@ -30,12 +31,13 @@ export async function countUsage(context: Context, onNode: (name: string) => voi
   return { afterMs: options.resyncMs };
 }
 
-async function readUsage({ linstor, signal }: Context): Promise<Usage> {
+async function readUsage({ linstor, signal }: Context, silences: Silences): Promise<Usage> {
   const [definitions, resources, snapshots] = await Promise.all([
     linstor.client.listResourceDefinitions({ signal }),
     linstor.client.viewResources({ signal }),
     linstor.client.viewSnapshots({ signal }),
   ]);
+  await silences.mend(resources);
   const nodes: Usage["nodes"] = new Map();
   const add = (node: string, kind: "volumes" | "snapshots", name: string): void => {
     const held = nodes.get(node.toLowerCase()) ?? { volumes: [], snapshots: [] };

@@ -81,6 +81,7 @@ export class Links {
   hangUp(node: NodeRecord): void {
     if (node.machine) this.#connected.get(node.machine)?.delete(node);
     node.machine = undefined;
+    node.unheard = false;
     node.status = node.props.has(ACTIVE_INTERFACE) ? "OFFLINE" : "NO_STLT_CONN";
     this.#offline.set(node, socketOf(node));
     this.#wake();

@@ -62,6 +62,8 @@ export interface NodeRecord {
   status: "OFFLINE" | "ONLINE" | "DUPLICATE_UNAME" | "NO_STLT_CONN" | "VERSION_MISMATCH";
   /** The other end of its connection. */
   machine: Machine | undefined;
+  /** The controller hears nothing of its replicas on this connection. */
+  unheard?: boolean;
 }
 
 export interface ConnectionRecord {

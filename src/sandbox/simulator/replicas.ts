@@ -149,7 +149,7 @@ function placeTieBreaker(world: World, definition: DefinitionRecord, vacated: No
 
 /** Whether the controller hears how this replica is doing. */
 export function isReported(replica: ReplicaRecord): boolean {
-  return replica.node.status === "ONLINE" && (!isDrbd(replica) || isUp(replica));
+  return replica.node.status === "ONLINE" && !replica.node.unheard && (!isDrbd(replica) || isUp(replica));
 }
 
 /** Removes a replica whose deletion was held up, or whose successor has filled. Says whether there was one. */

@@ -15,7 +15,9 @@ scenario("a power cut of the Primary, with both controllers on its node", async 
   const on = await gatherControllers(bed);
   const db = await writer({ on });
   const cutAt = await bed.powerOff(on);
-  note(`writing again after ${((await db.moves()) - cutAt) / 1000} s`);
+  const seconds = ((await db.moves()) - cutAt) / 1000;
+  note(`writing again after ${seconds} s`);
+  expect(seconds, "the five minutes that Kubernetes gives a dead node are not waited out").toBeLessThan(240);
 });
 
 for (const [what, only] of [["everything"], ["its peers, but not from Kubernetes", "drbd"]]) {

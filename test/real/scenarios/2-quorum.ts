@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { causesOf, conditionOf, drain, quietNode, record, volumeRow } from "../actions.ts";
+import { causesOf, conditionOf, drain, followAdvice, quietNode, record, volumeRow } from "../actions.ts";
 import { drbdOn, recover } from "../health.ts";
 import { until } from "../patience.ts";
 import { scenario } from "../scenario.ts";
@@ -17,6 +17,10 @@ scenario("two replicas with majority quorum and no tie-breaker", async ({ bed, w
   await record(bed, "two-replicas-cut-apart");
   expect(await bed.zea("status")).toMatchObject({ code: 2, stdout: expect.stringContaining("✗ volume") });
   expect(await causesOf(bed, db)).toContainEqual(expect.objectContaining({ blocking: true }));
+
+  await recover(bed);
+  await followAdvice(bed, db, "TooFewVoters");
+  await expect.poll(() => drain(bed, peer, "--dry-run=server", "--timeout=10s")).toMatchObject({ code: 0 });
 });
 
 scenario("the only current copy dies, beside a stale one that says UpToDate", async ({ bed, writer }) => {

@@ -4,11 +4,11 @@ import {
   conditionOf,
   drain,
   followAdvice,
+  promptly,
   pullDisk,
   quietNode,
   record,
   scrapNode,
-  secondsUntil,
   volumeRow,
 } from "../actions.ts";
 import { untilCalm } from "../health.ts";
@@ -51,7 +51,7 @@ scenario("a pulled disk", async ({ bed, writer, note }) => {
   const db = await writer({ on: await quietNode(bed) });
   const { node } = db;
   await pullDisk(bed, node);
-  note(`shown after ${await secondsUntil(async () => (await conditionOf(bed, node, "Ready")).status === "False")} s`);
+  note(`shown after ${await promptly(async () => (await conditionOf(bed, node, "Ready")).status === "False")} s`);
   await db.writes();
   await record(bed, "disk-pulled");
   expect((await volumeRow(bed, db.volume)).state).toBe("Degraded");

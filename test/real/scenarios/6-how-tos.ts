@@ -1,14 +1,28 @@
 import { expect } from "vitest";
-import { conditionOf, configure, drain, patchCluster, quietNode, secondsUntil, taintsDuring } from "../actions.ts";
+import { conditionOf, configure, drain, patchCluster, promptly, quietNode, taintsDuring } from "../actions.ts";
 import { nodesOf, untilCalm } from "../health.ts";
 import { until } from "../patience.ts";
 import { scenario } from "../scenario.ts";
+import { addClass } from "../writer.ts";
 
 scenario("zea doctor --try-volumes", async ({ bed, note }) => {
-  const { stdout } = await bed.zea("doctor", "--try-volumes=failover", "--output=json");
+  // The list makes the volume begin on the first node by name, where LINSTOR 1.33 can restore it.
+  const nodeList = (await nodesOf(bed)).slice(0, 2).join(" ");
+  await addClass(bed, "tried", {
+    "linstor.csi.linbit.com/placementPolicy": "Manual",
+    "linstor.csi.linbit.com/nodeList": nodeList,
+  });
+  const { stdout } = await bed.zea("doctor", "--try-volumes=tried", "--output=json");
   const [{ steps }] = JSON.parse(stdout).trials;
-  note(JSON.stringify(steps));
-  expect(steps.filter(({ result }) => result !== "passed")).toEqual([]);
+  note(steps.map(({ step, seconds }) => `${step} ${seconds} s`).join(", "));
+  expect(steps).toEqual(Array(8).fill(expect.objectContaining({ result: "passed" })));
+  const trial = [
+    "pods,leases",
+    "--all-namespaces",
+    "--selector=app.kubernetes.io/component=zea-trial",
+    "--output=name",
+  ];
+  expect(await bed.kubectl("get", ...trial)).toBe("");
   expect(
     await bed.kubectl("get", "pv,pvc,volumesnapshots,volumesnapshotcontents", "--all-namespaces", "--output=name"),
   ).toBe("");
@@ -25,11 +39,12 @@ scenario("a new pool fills up, and gets another disk", async ({ bed, note }) => 
       (one) => one.storage_pool_name === "small",
     );
 
+  const capacity = (await bed.get("linstorsatellite", node)).status.totalCapacityBytes;
   await pool("/dev/vdc");
   await until(isListed, { intervalMs: 200 });
-  note(
-    `ready ${await secondsUntil(async () => (await conditionOf(bed, node, "Ready")).status === "True")} s after LINSTOR had it`,
-  );
+  const isCounted = async () => (await bed.get("linstorsatellite", node)).status.totalCapacityBytes > capacity;
+  const isReady = async () => (await isCounted()) && (await conditionOf(bed, node, "Ready")).status === "True";
+  note(`ready ${await promptly(isReady)} s after LINSTOR had it`);
 
   const size = await bed.onNode(
     node,
@@ -50,11 +65,11 @@ scenario("a new pool fills up, and gets another disk", async ({ bed, note }) => 
     `count=${Math.floor((size / 64) * 0.97)}`,
     "conv=fsync",
   );
-  note(`full after ${await secondsUntil(async () => (await reason()) === "PoolFull")} s`);
+  note(`full after ${await promptly(async () => (await reason()) === "PoolFull")} s`);
   expect(await bed.zea("status")).toMatchObject({ code: 2, stdout: expect.stringContaining("97%") });
 
   await pool("/dev/vdc", "/dev/vdd");
-  await expect.poll(reason).not.toBe("PoolFull");
+  await expect.poll(reason).toBe("AsExpected");
 
   await bed.kubectl("delete", "linstorsatelliteconfiguration", "small");
   await expect.poll(isListed).toBe(false);

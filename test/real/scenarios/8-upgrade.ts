@@ -1,7 +1,7 @@
 import { expect } from "vitest";
-import { patchCluster, taintsDuring } from "../actions.ts";
+import { patchCluster, record, taintsDuring, volumeRow } from "../actions.ts";
 import { NAMESPACE } from "../attach.ts";
-import { clusterOf, untilCalm } from "../health.ts";
+import { clusterOf, nodesOf, untilCalm } from "../health.ts";
 import { scenario } from "../scenario.ts";
 import { tagOf } from "../settings.ts";
 
@@ -16,8 +16,17 @@ scenario("an upgrade of LINSTOR", async ({ bed, writer, note, skip }) => {
   });
   expect(taints).toEqual([]);
   expect((await clusterOf(bed)).status.version).toBe(tag.slice(1));
+  for (const { spec } of await bed.podsOf("linstor-satellite")) expect(spec.containers[0].image).toContain(tag);
   const backups = ["secrets", `--namespace=${NAMESPACE}`, "--field-selector=type=piraeus.io/linstor-backup"];
   expect((await bed.get(...backups)).items).toHaveLength(1);
   note(`longest pause ${await db.pausedSeconds()} s`);
-  await writer();
+
+  // From 1.34, a pod on a node that holds no part of its volume attaches it as a client, without a vote.
+  const [on] = await nodesOf(bed);
+  const single = await writer({ on, parameters: { "linstor.csi.linbit.com/placementCount": "1" } });
+  await bed.kubectl("cordon", on);
+  await bed.kubectl("delete", "pod", `${single.name}-0`);
+  await single.moves();
+  await record(bed, "client");
+  expect(await volumeRow(bed, single.volume)).toMatchObject({ state: "Healthy" });
 });
