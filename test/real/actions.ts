@@ -140,13 +140,13 @@ export async function causesOf(bed: Bed, { name }: { name: string }) {
 /** Runs the commands that `zea why` suggests for one reason, but for those with a warning. Each has to work. */
 export async function followAdvice(bed: Bed, claim: { name: string }, reason: string) {
   const causes = await causesOf(bed, claim);
-  const steps = causes.find((cause) => cause.reason === reason)?.steps ?? [];
+  const steps = causes.find((cause) => cause.reason === reason)?.commands ?? [];
   if (steps.length === 0) throw new Error(`zea why has no advice for ${reason}: ${JSON.stringify(causes)}`);
-  for (const { run } of steps.filter(({ warning }) => !warning)) {
-    const [program, ...args] = run.slice(run.indexOf("--") + 1);
+  for (const { command } of steps.filter(({ warning }) => !warning)) {
+    const [program, ...args] = command.replace(/^.* -- /, "").split(" ");
     if (program === "linstor") await bed.linstor(...args);
     else if (program === "kubectl") await bed.kubectl(...args);
-    else if ((await bed.zea(...args)).code === 1) throw new Error(`${run.join(" ")} could not run`);
+    else if ((await bed.zea(...args)).code === 1) throw new Error(`${command} could not run`);
   }
 }
 

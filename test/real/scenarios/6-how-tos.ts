@@ -39,10 +39,10 @@ scenario("a new pool fills up, and gets another disk", async ({ bed, note }) => 
       (one) => one.storage_pool_name === "small",
     );
 
-  const capacity = (await bed.get("linstorsatellite", node)).status.totalCapacityBytes;
+  const capacity = (await bed.get("linstorsatellite", node)).status.availableCapacityBytes;
   await pool("/dev/vdc");
   await until(isListed, { intervalMs: 200 });
-  const isCounted = async () => (await bed.get("linstorsatellite", node)).status.totalCapacityBytes > capacity;
+  const isCounted = async () => (await bed.get("linstorsatellite", node)).status.availableCapacityBytes > capacity;
   const isReady = async () => (await isCounted()) && (await conditionOf(bed, node, "Ready")).status === "True";
   note(`ready ${await promptly(isReady)} s after LINSTOR had it`);
 
