@@ -266,7 +266,11 @@ test("a thin pool shows as full and as failed while another satellite hangs, and
   node.disks.remove("volumeGroups", node.group);
   await node.healthy("False", /^pool data has failed/);
   await satelliteIs(cluster, node.name, "Ready", "False", /thin pool \S+ is gone/);
+  const askedAlone = () => cluster.linstor.requests.filter(({ path }) => path.endsWith(`pools?nodes=${node.name}`));
   await hung.healthy("Unknown", /does not say how full/);
+  const before = askedAlone().length;
+  await resyncs(cluster);
+  expect(askedAlone(), "looks at the failed pool beside the gauge's").toHaveLength(before);
   cluster.machine(hung.name).hangStorage(false);
   await hung.healthy("True");
 });

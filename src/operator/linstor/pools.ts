@@ -170,24 +170,32 @@ class PoolWork {
   async #maintain(wanted: WantedPool, known: LinstorPool): Promise<Finding | undefined> {
     const { linstor } = this.#context;
     const name = known.storage_pool_name;
-    // A new thin pool has no capacity until somebody asks.
+    // A thick pool keeps its last figures when its disk is gone. A thin one has none until somebody asks, and 0 if it
+    // has failed. That is settled first: measuring a failed pool takes seconds, in which LINSTOR lists no replicas.
+    const failed = isThin(known)
+      ? known.total_capacity === 0
+      : !hasCapacity(known) || linstor.gauge.failedDisks.has(this.#node);
+    const missing = failed && (await this.#missingBackend(wanted, name));
+    if (missing) return missing;
     const measured = isThin(known) && !hasCapacity(known) ? await linstor.measure(this.#node) : [];
     const pool = measured.find(({ storage_pool_name }) => storage_pool_name === name) ?? known;
-    // A thick pool keeps its last figures when its disk is gone.
-    const doubtful = !hasCapacity(pool) || (!isThin(pool) && linstor.gauge.failedDisks.has(this.#node));
-    // A backend that is gone may have held replicas, so an empty one is never made in its place.
-    if (doubtful && !(await backendExists(this.#exec, wanted))) {
-      const remedy = `restore it, or run \`linstor storage-pool delete ${this.#node} ${name}\` to have it made anew`;
-      return unmet("BackendMissing", `it is registered, but its ${describeBackend(wanted)} is gone; ${remedy}`);
-    }
     if (hasCapacity(pool)) {
       const waiting = await this.#setProperties(wanted, pool);
       const growth = await this.#grow(wanted, pool);
       return growth?.status === "False" ? growth : (waiting ?? growth);
     }
+    const missingToo = !failed && (await this.#missingBackend(wanted, name));
+    if (missingToo) return missingToo;
     if (!isThin(pool) || pool.total_capacity === undefined) await this.#rescan(name);
     const report = pool.reports.length > 0 ? `: ${describeReturnCodes(pool.reports)}` : "";
     return unmet("NoCapacity", `LINSTOR reports no capacity for its ${describeBackend(wanted)}${report}`);
+  }
+
+  /** A backend that is gone may have held replicas, so an empty one is never made in its place. */
+  async #missingBackend(wanted: WantedPool, name: string): Promise<Finding | undefined> {
+    if (await backendExists(this.#exec, wanted)) return undefined;
+    const remedy = `restore it, or run \`linstor storage-pool delete ${this.#node} ${name}\` to have it made anew`;
+    return unmet("BackendMissing", `it is registered, but its ${describeBackend(wanted)} is gone; ${remedy}`);
   }
 
   #modify(name: string, change: PropertyChange): Promise<unknown> {
