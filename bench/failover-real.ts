@@ -17,7 +17,7 @@ export const realFailoverSuite: Suite = {
   name: "failover-real",
   peer: "piraeus-ha-controller",
   method:
-    "real DRBD, LINSTOR, linstor-csi and attacher on three emulated nodes, with stand-in kubelets. Times count from the power cut of a node without the controllers, to the first acknowledged write on a survivor. The peer runs afterwards, on the same bed.",
+    "real DRBD, LINSTOR, linstor-csi and attacher on three emulated nodes, with stand-in kubelets. Times count from the power cut of a node without the controllers, to the first acknowledged write on a survivor. The peer runs first, on the same bed.",
   async *run({ small, progress }) {
     const reason = whyNoBed();
     if (reason) return progress(`skipped: the bed ${reason}`);
@@ -56,8 +56,8 @@ export const realFailoverSuite: Suite = {
 
     try {
       const count = small ? 1 : 3;
+      const peers = bed.parts.haController ? await trials("peer", count) : undefined;
       const own = await trials(null, count);
-      const peers = bed.parts.haController ? await trials("peer", count).finally(() => useAgent(null)) : undefined;
       const figures = { "From a power cut to the first write on a survivor, median": median, "... worst": worst };
       for (const [name, figure] of Object.entries(figures)) {
         yield { name, unit: "s", ...beside([own, peers], figure, figure(RECORDED)), target: { ratio: 0.2 } };
