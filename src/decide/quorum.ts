@@ -62,22 +62,14 @@ export function keepsServing(setting: QuorumSetting, { replicas }: Volume, one: 
   return hasData && hasQuorum(setting, replicas, one, sees, ({ serves }) => serves !== false);
 }
 
-/**
- * Whether the others, at their best, keep quorum while `node` is `down`, win it back while it stays `away`, or have it
- * once it is `removed` and has no vote.
- */
-export function canSpare(
-  setting: QuorumSetting,
-  { replicas }: Volume,
-  node: string,
-  how: "down" | "away" | "removed",
-): boolean {
+/** Whether the others, at their best, have quorum while `node` is down, or once it is `removed` and has no vote. */
+export function canSpare(setting: QuorumSetting, { replicas }: Volume, node: string, how: "down" | "removed"): boolean {
   const others = replicas.filter((one) => one.votes && one.node !== node);
   const voters = how === "removed" ? others : replicas.filter(({ votes }) => votes);
   return isQuorum(
     setting,
     tallyOf(voters, others, () => true),
-    how !== "away",
+    true,
   );
 }
 

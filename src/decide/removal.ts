@@ -156,10 +156,7 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
   return verdict(mayCall && worthCalling ? "evacuate" : "wait", "InProgress", describeRemaining(name, remaining));
 }
 
-/**
- * What giving `here` up does to quorum. LINSTOR's `node lost` neither places a tie-breaker nor has the peers forget the
- * disk, so DRBD goes on counting that as absent until a new replica gets its node ID.
- */
+/** What giving `here` up does to quorum. Nothing takes its place, and no setting that somebody chose is changed. */
 function aftermath(volume: Volume, here: Replica): string {
   const { name, quorum, replicas } = volume;
   const others = replicas.filter((one) => one !== here);
@@ -171,10 +168,8 @@ function aftermath(volume: Volume, here: Replica): string {
     return tie ? `. It then ${tie}, until \`${add}\` places another` : "";
   }
   const until = "until it has another replica; `zea why pvc` gives the command";
-  if (canSpare(quorum, volume, here.node, "away")) return tie ? `. It then ${tie}, ${until}` : "";
-  const goesOn = disks.some(({ serves }) => serves ?? canSpare(quorum, volume, here.node, "down"));
-  const nodes = disks.map(({ node }) => node).sort();
-  return `. ${goesOn ? `A reboot of ${nodes.join(" or ")} can then leave it` : "It stays"} without quorum ${until}`;
+  if (!canSpare(quorum, volume, here.node, "removed")) return `. It then has no quorum ${until}`;
+  return tie ? `. It then ${tie}, ${until}` : "";
 }
 
 /** `Delete` and `Lost`: the node's replicas are given up, not moved. */

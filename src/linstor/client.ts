@@ -237,6 +237,16 @@ export class LinstorClient {
     return this.#read(target, definitionsSchema, options);
   }
 
+  /** If the node is offline, its replica is only marked, but the peers forget it at once. */
+  async deleteResource(name: string, node: string, options?: CallOptions): Outcome {
+    return this.#write(
+      "DELETE",
+      at("/resource-definitions/{resource}/resources/{node}", name, node),
+      undefined,
+      options,
+    );
+  }
+
   /** Erases a volume with all its replicas. Refused while it is in use or has snapshots. */
   async deleteResourceDefinition(name: string, options?: CallOptions): Outcome {
     return this.#write("DELETE", at("/resource-definitions/{resource}", name), undefined, options);

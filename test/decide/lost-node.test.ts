@@ -24,9 +24,18 @@ test.each([
   ["the tie-breaker", deadTieBreaker, new RegExp(`stops whenever b or c is down, until .*set-property ${ADD}`)],
   ["one of three disks", majority({ a: null, b: OK, c: OK }), /keeps b and c. It then stops whenever b or c is down/],
   ["one of four disks", majority({ a: null, b: OK, c: OK, d: OK }), /keeps b and c and d$/],
-  ["one of two disks", majority({ a: null, b: OK, c: TIE }, { scores: { b: 10101 } }), /keeps b. A reboot of b can/],
-  ["the disk that had quorum", majority({ a: null, b: OK, c: TIE }, { scores: { b: 0 } }), /It stays without quorum/],
-  ["one of two voters", majority({ a: null, b: OK }), /only a holds.*It stays without quorum/],
+  ["one of two disks", majority({ a: null, b: OK, c: TIE }, { scores: { b: 10101 } }), /keeps b$/],
+  [
+    "the disk that had quorum",
+    majority({ a: null, b: OK, c: TIE }, { scores: { b: 0 } }),
+    /only a holds.*has no quorum$/,
+  ],
+  ["one of two voters", majority({ a: null, b: OK }), /only a holds.*has no quorum$/],
+  [
+    "one of two disks that both have to vote",
+    volume("v", { a: null, b: OK }, { quorum: "2" }),
+    /It then has no quorum until/,
+  ],
   ["a disk without quorum", volume("v", { a: null, b: OK }), /writing alone$/],
 ])("giving up %s says what becomes of quorum", (_, resources, expected) => {
   expect(givingUpA(resources)).toMatch(expected);

@@ -25,6 +25,7 @@ const CALLS = {
   restoreNode: ["node-a"],
   deleteNode: ["node-a"],
   loseNode: ["node-a"],
+  deleteResource: ["pvc-1", "node-a"],
   createInterface: ["node-a", { ...interfaceAt("::1"), satellite_encryption_type: "SSL", is_active: true }],
   modifyInterface: ["node-a", interfaceAt("127.0.0.1")],
   deleteInterface: ["node-a", "data"],

@@ -180,7 +180,13 @@ describe("zea node", () => {
       });
     expect(await requests()).toEqual([]);
 
+    const before = cluster.linstor.writes.length;
     expect((await node(["lost", "node-4"], "node-4\n")).code).toBe(0);
+    // Without the first, real DRBD goes on counting the lost disk, and node-3 has no quorum after a reboot.
+    expect(calls(/^DELETE/, before).map(({ path }) => path)).toEqual([
+      "/v1/resource-definitions/pvc-db/resources/node-4",
+      "/v1/nodes/node-4/lost",
+    ]);
     expect(volumes().losses.splice(0)).toMatchObject([{ volume: "pvc-solo" }]);
     await resyncs(cluster);
     await isGone("node-4");

@@ -161,5 +161,8 @@ export function configure(bed: Bed, name: string, spec: object, node?: string) {
   });
 }
 
-/** LINSTOR 1.33 restores a snapshot only on the node where its volume began, and linstor-csi takes the first by name. */
-export const restorableNode = async (bed: Bed) => (await nodesOf(bed))[0];
+/**
+ * For a writer whose snapshots are to be restored. LINSTOR 1.33 can do that only without a fixed quorum, and on the node
+ * where the volume began. linstor-csi takes the first by name.
+ */
+export const restorable = async (bed: Bed) => ({ storageClass: "plain", on: (await nodesOf(bed))[0] });

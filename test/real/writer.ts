@@ -69,7 +69,7 @@ function objectsOf(
 }
 
 /** The class `failover` with further parameters. It goes with the writers. */
-export async function addClass(bed: Bed, name: string, more: Record<string, string>) {
+async function addClass(bed: Bed, name: string, more: Record<string, string>) {
   const usual = await bed.get("storageclass", "failover");
   await bed.apply({
     ...usual,

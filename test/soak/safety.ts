@@ -25,6 +25,7 @@ function isPermitted({ mayGo, machines }, { method, path, text }) {
   }
   if (part === "evict") return false;
   if (method !== "DELETE" || part === "net-interfaces") return true;
+  if (part === "resources") return mayGo.has(name);
   if (collection !== "nodes") return false;
   if (part === "storage-pools") return name === "spare";
   return mayGo.has(node);

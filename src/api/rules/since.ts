@@ -87,10 +87,12 @@ export function newerInCluster({ properties, nfsServer }: ClusterSpec, has: Rele
   ];
 }
 
-export function newerInSatellite({ properties, storagePools = [] }: SatelliteSpec, has: Releases): Problem[] {
+export function newerInSatellite({ properties, storagePools }: SatelliteSpec, has: Releases): Problem[] {
   return [
     ...newerProperties(["spec"], properties, has),
-    ...storagePools.flatMap((pool, index) => newerProperties(["spec", "storagePools", index], pool.properties, has)),
+    ...(storagePools ?? []).flatMap((pool, index) =>
+      newerProperties(["spec", "storagePools", index], pool.properties, has),
+    ),
   ];
 }
 

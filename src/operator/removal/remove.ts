@@ -18,7 +18,7 @@ import { kinds } from "../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { evacuate, flagEvacuating, type Judged } from "./evacuate.ts";
-import { setClosed, sight } from "./linstor.ts";
+import { forgetDisks, setClosed, sight } from "./linstor.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
 import { lookAgain, type Scene, type Stage } from "./scene.ts";
 import { attachedTo, clearMarks } from "./workloads.ts";
@@ -201,13 +201,17 @@ async function unregister(stage: Stage, job: Job, { sighting, verdict }: Judged)
 async function dropNode(
   stage: Stage,
   job: Job,
-  { node }: Sighting,
+  sighting: Sighting,
   { remaining, confirmation }: Verdict,
 ): Promise<void> {
   const { linstor, events, log, signal } = stage;
   const { name, cluster, removal } = job;
-  if (remaining.length === 0 && !node.flags.includes("EVICTED")) await linstor.client.deleteNode(name, { signal });
-  else await linstor.client.loseNode(name, { signal });
+  if (remaining.length === 0 && !sighting.node.flags.includes("EVICTED")) {
+    await linstor.client.deleteNode(name, { signal });
+  } else {
+    await forgetDisks(stage, sighting);
+    await linstor.client.loseNode(name, { signal });
+  }
   const dropped = remaining.map((one) => one.name);
   log.info({ node: name, action: removal.action, dropped, confirmation }, "removed a node from LINSTOR");
   const message = `${name} has left LINSTOR${dropped.length > 0 ? `, with its part of ${dropped.join(", ")}` : ""}`;

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { restorableNode } from "../actions.ts";
+import { restorable } from "../actions.ts";
 import { nodesOf } from "../health.ts";
 import { POOL } from "../install.ts";
 import { scenario } from "../scenario.ts";
@@ -14,12 +14,12 @@ scenario("an install from blank disks", async ({ bed }) => {
 });
 
 scenario("claim, write, grow, snapshot, restore and delete", async ({ bed, writer }) => {
-  const db = await writer({ on: await restorableNode(bed) });
+  const db = await writer(await restorable(bed));
   expect(await db.replicas()).toMatchObject({ disks: { length: 2 }, diskless: { length: 1 } });
 
   await bed.kubectl("patch", "pvc", db.name, '--patch={"spec":{"resources":{"requests":{"storage":"64Mi"}}}}');
   await expect.poll(() => bed.fileSystemSize(db.name)).toBeGreaterThan(48 * 2 ** 20);
   await expect.poll(async () => (await bed.get("pvc", db.name)).status.capacity.storage).toBe("64Mi");
 
-  await writer({ from: await db.snapshot(), size: "64Mi" });
+  await writer({ storageClass: "plain", from: await db.snapshot(), size: "64Mi" });
 });

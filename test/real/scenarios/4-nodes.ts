@@ -11,7 +11,7 @@ import {
   scrapNode,
   volumeRow,
 } from "../actions.ts";
-import { drbdOn, untilCalm } from "../health.ts";
+import { untilCalm } from "../health.ts";
 import { until } from "../patience.ts";
 import { scenario } from "../scenario.ts";
 
@@ -29,7 +29,7 @@ scenario("an evacuation", async ({ bed, writer }) => {
   expect([disks.length, diskless.length, [...disks, ...diskless].includes(node)]).toEqual([2, 1, false]);
 });
 
-scenario("a lost node", async ({ bed, writer, note }) => {
+scenario("a lost node", async ({ bed, writer }) => {
   const db = await writer({ on: await quietNode(bed) });
   const { node } = db;
   await bed.powerOff(node);
@@ -46,15 +46,11 @@ scenario("a lost node", async ({ bed, writer, note }) => {
   await bed.powerOff(survivor);
   await Promise.all([bed.powerOn(survivor), addNode(bed)]);
   await scrapNode(bed, node);
-  await until(async () =>
-    (await drbdOn(bed, survivor))[0].connections.every((link) => link["connection-state"] === "Connected"),
-  );
-  await record(bed, "node-lost-survivor-rebooted");
-  note(await bed.onNode(survivor, "drbdsetup", "status"));
-  await followAdvice(bed, db, "TooFewReplicas");
-  await expect.poll(async () => (await volumeRow(bed, db.volume)).state).toBe("Healthy");
   await db.writes();
   await db.excuseMoves();
+  await record(bed, "node-lost-survivor-rebooted");
+  await followAdvice(bed, db, "TooFewReplicas");
+  await expect.poll(async () => (await volumeRow(bed, db.volume)).state).toBe("Healthy");
 });
 
 scenario("a pulled disk", async ({ bed, writer, note }) => {

@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { expect } from "vitest";
-import { restorableNode } from "../actions.ts";
+import { restorable } from "../actions.ts";
 import { nodesOf } from "../health.ts";
 import { install } from "../install.ts";
 import { scenario } from "../scenario.ts";
 
 scenario("the control state, backed up and restored into a new control plane", async ({ bed, writer }) => {
-  const db = await writer({ on: await restorableNode(bed) });
+  const db = await writer(await restorable(bed));
   const snapshot = await db.snapshot();
   const file = join(bed.folder, `${db.name}.zeabackup`);
   expect(await bed.zea("backup", "create", `--to=${file}`)).toMatchObject({ code: 0 });
@@ -22,5 +22,5 @@ scenario("the control state, backed up and restored into a new control plane", a
   await install(bed);
   await db.deploy();
   await db.moves();
-  await writer({ from: snapshot });
+  await writer({ storageClass: "plain", from: snapshot });
 });

@@ -1,18 +1,24 @@
 import { expect } from "vitest";
-import { conditionOf, configure, drain, patchCluster, promptly, quietNode, taintsDuring } from "../actions.ts";
+import {
+  conditionOf,
+  configure,
+  drain,
+  patchCluster,
+  promptly,
+  quietNode,
+  restorable,
+  taintsDuring,
+} from "../actions.ts";
 import { nodesOf, untilCalm } from "../health.ts";
 import { until } from "../patience.ts";
 import { scenario } from "../scenario.ts";
-import { addClass } from "../writer.ts";
 
 scenario("zea doctor --try-volumes", async ({ bed, note }) => {
-  // The list makes the volume begin on the first node by name, where LINSTOR 1.33 can restore it.
-  const nodeList = (await nodesOf(bed)).slice(0, 2).join(" ");
-  await addClass(bed, "tried", {
-    "linstor.csi.linbit.com/placementPolicy": "Manual",
-    "linstor.csi.linbit.com/nodeList": nodeList,
-  });
-  const { stdout } = await bed.zea("doctor", "--try-volumes=tried", "--output=json");
+  const { storageClass, on } = await restorable(bed);
+  const others = (await nodesOf(bed)).filter((node) => node !== on);
+  await bed.kubectl("taint", "nodes", ...others, "zea.test/later:PreferNoSchedule");
+  const { stdout } = await bed.zea("doctor", `--try-volumes=${storageClass}`, "--output=json");
+  await bed.kubectl("taint", "nodes", ...others, "zea.test/later-");
   const [{ steps }] = JSON.parse(stdout).trials;
   note(steps.map(({ step, seconds }) => `${step} ${seconds} s`).join(", "));
   expect(steps).toEqual(Array(8).fill(expect.objectContaining({ result: "passed" })));
