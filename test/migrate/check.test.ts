@@ -75,7 +75,10 @@ test("a newer LINSTOR, a failing patch and a node that does not qualify are name
         ],
       }),
     ).findings,
-  ).toEqual([found("linstor-newer", "warning", /1\.40\.0/)]);
+  ).toEqual([
+    found("render-problem", "error", /1\.40\.0 needs satellites of that version/),
+    found("linstor-newer", "warning", /1\.40\.0/),
+  ]);
   const patches = [jsonPatch({ kind: "DaemonSet" }, { op: "remove", path: "/spec/nothing" })];
   expect(check({ configurations: [configuration("p", { patches })] }).findings).toEqual([
     found("render-problem", "error", /spec.patches\[0\]/, "kubectl edit linstorsatelliteconfiguration/p"),
