@@ -217,10 +217,13 @@ test("a drain that has evicted the LINSTOR controller goes by the health at the 
 
   // Bad news that comes later counts for more.
   const peer = node === "node-1" ? "node-2" : "node-1";
-  volumes().setState("pvc-db", peer, "Outdated");
-  expect(await evictGuard(node)).toMatch(/^429 .*is Outdated/);
+  // The controller may be on any node. The tie-breaker is needed only while the two disks are apart.
+  const heal = node === "node-3" ? volumes().cut("node-1", "node-2") : undefined;
+  if (!heal) volumes().setState("pvc-db", peer, "Outdated");
+  expect(await evictGuard(node)).toMatch(heal ? /^429 .*would lose quorum/ : /^429 .*is Outdated/);
   await expect.poll(clearance).toBeUndefined();
-  volumes().setState("pvc-db", peer, undefined);
+  if (heal) heal();
+  else volumes().setState("pvc-db", peer, undefined);
 
   await withoutController(async () => {
     const clear = (at) => {
