@@ -119,7 +119,7 @@ describe.skipIf(process.platform !== "linux")("before install", () => {
       [],
       [/^error secure-boot: Secure Boot is on/],
     ],
-    ["Secure Boot with DRBD loaded", { ...locked, ...drbd("9.2.14") }, [], []],
+    ["Secure Boot with DRBD loaded", { ...locked, ...drbd("9.2.20") }, [], []],
     ["Secure Boot with a loader that signs", locked, [configuration({ patches })], [/^note secure-boot/]],
     [
       "enforced signatures",
@@ -129,9 +129,10 @@ describe.skipIf(process.platform !== "linux")("before install", () => {
     ],
     ["disabled modules", { "proc/sys/kernel/modules_disabled": "1\n" }, [], [/^error module: .*modules_disabled/]],
     ["no headers", noHeaders, [], [/^error headers: .*6.1.0-9-amd64 are missing/]],
-    ["no headers for the next boot", { ...noHeaders, ...drbd("9.2.14") }, [], [/^warning headers/]],
+    ["no headers for the next boot", { ...noHeaders, ...drbd("9.2.20") }, [], [/^warning headers/]],
     ["the kernel's own DRBD", drbd("8.4.11"), [], [/^error module: DRBD 8.4.11/]],
-    ["a usermode helper", drbd("9.2.14", "/sbin/drbdadm"), [], [/^error module: .*helper \/sbin\/drbdadm/]],
+    ["a module that can lose writes", drbd("9.3.3"), [], [/^warning module: DRBD 9.3.3 can lose acknowledged writes/]],
+    ["a usermode helper", drbd("9.2.20", "/sbin/drbdadm"), [], [/^error module: .*helper \/sbin\/drbdadm/]],
     ["no module and no loader", {}, [configuration({ moduleLoader: false })], [/^error module: DRBD is not loaded/]],
     ["no systemd", { "run/systemd/system/x": undefined }, [], [/^error host-paths: \/run\/systemd/]],
     ["no systemd, and told so", { "run/systemd/system/x": undefined }, [configuration({ systemd: false })], []],
@@ -143,7 +144,7 @@ describe.skipIf(process.platform !== "linux")("before install", () => {
     ],
     [
       "dm-thin that nobody loads",
-      { ...drbd("9.2.14"), "sys/module/dm_mod/x": "" },
+      { ...drbd("9.2.20"), "sys/module/dm_mod/x": "" },
       [configuration({ ...thinPool, moduleLoader: false })],
       [/dm_thin_pool is not loaded/],
     ],
@@ -165,7 +166,7 @@ describe.skipIf(process.platform !== "linux")("before install", () => {
   });
 
   test("Talos needs neither headers nor systemd", async () => {
-    const talos = { ...drbd("9.2.14"), ...noHeaders, ...locked, "run/systemd/system/x": undefined };
+    const talos = { ...drbd("9.2.20"), ...noHeaders, ...locked, "run/systemd/system/x": undefined };
     expect(trouble(await onHost(talos, [], "Talos (v1.9.0)"))).toEqual([]);
   });
 

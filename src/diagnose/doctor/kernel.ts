@@ -1,5 +1,6 @@
 /** Whether DRBD can run on a node. */
 import { judgeLoader } from "../../decide/loader.ts";
+import { moduleFault } from "../../decide/module-faults.ts";
 import type { Container, Pod, PodSpec } from "../../kube/model/types.generated.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";
@@ -10,6 +11,9 @@ import type { NodeNeeds } from "./needs.ts";
 export type Sight = { facts?: HostFacts | undefined; why: string; hint?: string | undefined };
 
 const OWN_MODULE = "install DRBD 9 on the host and set moduleLoader: false";
+
+const RELOAD =
+  "Give the loader such an image, as by default. Then reboot the node, or drain it under spec.moduleUpgrade: WhenCordoned.";
 
 /** The host paths without which the kubelet does not start the pod. */
 export function requiredPaths(pod: PodSpec | undefined): string[] {
@@ -29,10 +33,12 @@ export function* checkKernel(needs: NodeNeeds, satellitePod: Pod | undefined, si
     const [what, ...advice] = heading.split(/\. |; (?=check)/);
     yield say("module", "error", [`T${what?.slice(1)}.`, ...log].join("\n"), advice.join(". "));
   }
-  const { deviceLayers, conditions } = needs.satellite.live?.status ?? {};
+  const { deviceLayers, conditions, drbdModule } = needs.satellite.live?.status ?? {};
   // The report of a satellite that is offline may be from before a reboot.
   const offline = conditions?.some(({ type, status }) => type === "Available" && status !== "True");
   const works = deviceLayers?.includes("DRBD") && !offline;
+  const fault = moduleFault(facts?.drbd?.version ?? (works ? drbdModule?.loaded : undefined));
+  if (fault) yield say("module", "warning", `${fault}.`, loader ? RELOAD : "Upgrade the host's module, and reboot.");
   if (facts?.drbd) {
     yield* checkLoaded(say, facts.drbd);
     if (loader && builds(loader) && facts.headers === false) {

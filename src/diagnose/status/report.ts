@@ -2,6 +2,7 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import { FULL_PERCENT } from "../../decide/capacity.ts";
+import { moduleFault } from "../../decide/module-faults.ts";
 import { daemonSetGap, deploymentGap } from "../../decide/pods.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { LABEL, MANAGED_BY } from "../../render/names.ts";
@@ -59,6 +60,7 @@ export function statusOf(seen: Seen): StatusReport {
   const problems = [
     ...installationProblems(seen, nodes),
     ...nodeProblems(seen, nodes),
+    ...moduleProblems(seen),
     ...(seen.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, seen)),
     ...volumes.flatMap(volumeProblem),
     ...nodes.flatMap(poolProblems),
@@ -126,6 +128,14 @@ function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
     return [fault, problem, ...taints.map((key) => `tainted ${key}`)].flatMap((message): Problem[] =>
       message ? [{ severity: "error", kind: "node", name, message, command }] : [],
     );
+  });
+}
+
+function moduleProblems({ satellites = [] }: Seen): Problem[] {
+  return satellites.flatMap(({ metadata: { name }, status }): Problem[] => {
+    const message = moduleFault(status?.drbdModule?.loaded);
+    const command = `zea doctor --node ${shellWord(name)}`;
+    return message ? [{ severity: "warning", kind: "node", name, message, command }] : [];
   });
 }
 

@@ -18,7 +18,7 @@ import { componentOf, type Program, type Start } from "./pods.ts";
 
 const topologyPrefix = "Aux/topology/";
 /** What a module loader loads if its tag names no version. */
-const someDrbd = "9.2.0";
+const someDrbd = "9.3.4";
 
 /** What the cluster's pods do to the world around them, by component. */
 export function programsOf({ client }: Context, storage: Storage): Map<string, Program> {

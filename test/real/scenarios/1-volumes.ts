@@ -10,7 +10,7 @@ scenario("an install from blank disks", async ({ bed }) => {
   expect(await bed.kubectl("get", "nodes.internal.linstor.linbit.com", "--output=name")).toMatch(/(.+\n){3}/);
   await expect
     .poll(() => bed.zea("status"))
-    .toMatchObject({ code: 0, stdout: expect.stringContaining("3/3 nodes up") });
+    .toMatchObject({ stdout: expect.stringMatching(/^(?!.*✗).*3\/3 nodes up/s) });
 });
 
 scenario("claim, write, grow, snapshot, restore and delete", async ({ bed, writer }) => {
