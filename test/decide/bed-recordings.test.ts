@@ -46,3 +46,12 @@ test("a stale copy that says UpToDate does not stand in for the dead one", () =>
     [{ reason: "UnprovenCopy" }],
   ]);
 });
+
+test("a pod's attachment under LINSTOR 1.34 has no vote", () => {
+  const { volume, state } = recorded("client");
+  expect([state, ...volume.replicas.map(({ diskful, votes }) => [diskful, votes])]).toEqual([
+    "Healthy",
+    [true, true],
+    [false, false],
+  ]);
+});
