@@ -11,7 +11,7 @@ import { beside, median, type Suite, worst } from "./suite.ts";
 const INTERVAL_MS = 10_000;
 
 /** The peer's trials, for a run without it. */
-const RECORDED = [Number.NaN];
+const RECORDED = [55.5, 63.7, 174];
 
 export const realFailoverSuite: Suite = {
   name: "failover-real",
