@@ -6,7 +6,8 @@ import type { Logger } from "../../runtime/log.ts";
 import { StorageError } from "../errors.ts";
 import { deviceNumber, isMountOf, type Mount, mountAt, mountsOf } from "../mount-table.ts";
 import { refuseBtrfsTwin } from "./btrfs-twin.ts";
-import { BTRFS, type Filesystem, filesystemOf, readHead } from "./filesystems.ts";
+import { explainMountFailure, recordedErrors, repair } from "./damage.ts";
+import { BTRFS, type Filesystem, filesystemOf, isExt, readHead } from "./filesystems.ts";
 import { type Device, ensureFilesystem } from "./format.ts";
 import { clearTarget, makeTarget } from "./target.ts";
 import { must, type Tools } from "./tools.ts";
@@ -37,6 +38,13 @@ export class Mounter {
   /** Why the file system of this volume is smaller than its device. */
   growthProblem(id: string): string | undefined {
     return this.#ungrown.get(id);
+  }
+
+  /** The errors on record for a mounted file system, or why they cannot be read. */
+  damageAt(mount: Mount): Promise<string | undefined> {
+    return recordedErrors(this.#tools, mount).catch(
+      (error: unknown) => `cannot tell whether the file system has errors: ${messageOf(error)}`,
+    );
   }
 
   /** Clears what a killed process left, which would keep its volume in use. */
@@ -78,14 +86,20 @@ export class Mounter {
       );
     }
     const filesystem = await this.#filesystemFor(publication, others);
-    const all = [...options, ...filesystem.mountOptions, ...(device.readOnly ? [filesystem.noReplay] : [])];
+    const all = [...filesystem.mountOptions, ...options, ...(device.readOnly ? [filesystem.noReplay] : [])];
     // Without --rw, mount quietly falls back to read-only.
     const access = sealed || frozen ? "--read-only" : "--rw";
     const flags = ["--types", filesystem.type, ...(all.length > 0 ? [`--options=${all.join(",")}`] : []), access];
 
+    if (access === "--rw") await this.#ensureSound(publication, filesystem, others[0]);
+
     await makeTarget(target, "directory");
-    if (readOnly && access === "--rw") await this.#mountReadOnlyView(publication, filesystem, flags);
-    else await this.#mount(flags, device.path, target);
+    try {
+      if (readOnly && access === "--rw") await this.#mountReadOnlyView(publication, filesystem, flags);
+      else await this.#mount(flags, device.path, target);
+    } catch (error) {
+      throw explainMountFailure(error, device.path, filesystem);
+    }
     if (!readOnly) await this.#prepare(publication, filesystem, target);
     this.#log.info({ volume: id, target, fsType: filesystem.type, readOnly }, "mounted a volume");
   }
@@ -119,6 +133,17 @@ export class Mounter {
     if (fresh) this.#log.info({ volume: id, fsType: filesystem.type }, "formatted a blank volume");
     if (filesystem === BTRFS && uuid) await refuseBtrfsTwin(device, uuid);
     return filesystem;
+  }
+
+  /** A file system that is mounted cannot be repaired, so one with errors gets no further writer. */
+  async #ensureSound({ id, device, readOnly }: Publication, filesystem: Filesystem, mount?: Mount): Promise<void> {
+    if (mount) {
+      const errors = !readOnly && isExt(filesystem.type) && (await recordedErrors(this.#tools, mount));
+      if (errors) throw new StorageError(Status.failedPrecondition, errors);
+      return;
+    }
+    const output = await repair(this.#tools, device.path, filesystem);
+    if (output !== undefined) this.#log.warn({ volume: id, output }, "repaired a file system");
   }
 
   /**

@@ -99,7 +99,8 @@ export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeSer
       const volume = volumeIn(manager.status(), id);
       const stats = await statsOf(mount);
       if (!stats) throw notPublished(id, request.volumePath);
-      const problems = [volume ? volume.problem : missing(id).message, stats.problem, mounter.growthProblem(id)];
+      const damage = stats.problem ?? (await mounter.damageAt(mount));
+      const problems = [volume ? volume.problem : missing(id).message, damage, mounter.growthProblem(id)];
       const message = problems.filter(Boolean).join("; ");
       return { usage: stats.usage, volumeCondition: { abnormal: message !== "", message: message || "healthy" } };
     },

@@ -20,6 +20,7 @@ import { BTRFS, EXT4, isUnfinishedXfs, readHead, XFS } from "../../../src/local/
 import { ensureFilesystem } from "../../../src/local/node/format.ts";
 import { systemTools } from "../../../src/local/node/tools.ts";
 import { createLogger } from "../../../src/runtime/log.ts";
+import { newerExt4, tooNew } from "../../support/disk-formats.ts";
 
 const BYTES = 320 * 2 ** 20;
 const real = systemTools(createLogger("silent"));
@@ -60,6 +61,11 @@ describe.skipIf(!installed)("formatting", () => {
     expect(await ensure(filesystem)).toMatchObject({ filesystem, fresh: false });
     expect(await ensure(undefined)).toMatchObject({ filesystem, fresh: false });
     expect([formatted(), existsSync(marker)]).toEqual([false, false]);
+  });
+
+  test.each([EXT4, XFS, BTRFS])("a new $type has no feature that the oldest kernel lacks", async (filesystem) => {
+    await ensure(filesystem, { "mkfs.ext4": (program, args) => real("env", [newerExt4(directory), program, ...args]) });
+    expect(tooNew(filesystem.type, await readHead(device.path))).toEqual([]);
   });
 
   test.each([

@@ -1,6 +1,20 @@
 import { randomUUID } from "node:crypto";
-import { chmodSync, existsSync, mkdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import {
+  chmodSync,
+  closeSync,
+  existsSync,
+  fsyncSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  readSync,
+  realpathSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+  writeSync,
+} from "node:fs";
+import { basename, join } from "node:path";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
 import { Status } from "../../../src/csi/status.ts";
@@ -203,7 +217,7 @@ describeRoot("the node service on loop devices, with the API server down", needs
     await unpublish(other, target);
   });
 
-  test("statistics run no program, and tell of a file system that has failed", async () => {
+  test("statistics do not look for the device, and tell of a file system that has failed", async () => {
     const [ext4, xfs] = [await create(32), await create(320)];
     const targets = [await publish(ext4, "ext4"), await publish(xfs, "xfs")];
     const calls = join(bench.folder, "calls");
@@ -222,6 +236,97 @@ describeRoot("the node service on loop devices, with the API server down", needs
     await refused(publish(ext4, "ext4"), Status.failedPrecondition, "read-only");
     await unpublish(xfs, targets[1]);
     expect(mounts(targets[1])).toEqual([]);
+  });
+
+  const condition = async (id, target) => (await stats(id, target)).volumeCondition;
+  /** A volume that has held a file and is not mounted. */
+  async function used(type, mib) {
+    const id = await create(mib);
+    const target = await publish(id, type);
+    write(target);
+    await unpublish(id, target);
+    return [id, await bench.storage.device(id)];
+  }
+  async function debugfs(device, ...commands) {
+    for (const command of commands) await onHost("debugfs", "-w", "-R", command, device);
+  }
+
+  test("ext4 that is marked as having errors is repaired before it is written to", async () => {
+    const [id, device] = await used("ext4", 32);
+    await debugfs(device, "sif data links_count 2", "ssv state 3", "ssv error_count 1");
+    const sealed = await publish(id, "ext4", { mountFlags: ["ro"] });
+    expect(await condition(id, sealed)).toMatchObject({ abnormal: true, message: expect.stringMatching(/has errors/) });
+    await unpublish(id, sealed);
+
+    const target = await publish(id, "ext4");
+    expect([read(target), statSync(seen(target, "data")).nlink]).toEqual(["rows", 1]);
+    expect(await condition(id, target)).toMatchObject({ abnormal: false });
+    await unpublish(id, target);
+  });
+
+  test("ext4 whose repair takes a decision is refused with the remedy, and can still be read", async () => {
+    const [id, device] = await used("ext4", 32);
+    await debugfs(device, "unlink data", "ssv state 3");
+    await refused(publish(id, "ext4"), Status.failedPrecondition, `e2fsck -f ${device}`);
+    await refused(publish(id, "ext4"), Status.failedPrecondition, "Unattached inode");
+    await unpublish(id, await publish(id, "ext4", { mountFlags: ["ro"] }));
+    await onHost("sh", "-c", 'e2fsck -fy "$0"; test $? = 1', device);
+    await unpublish(id, await publish(id, "ext4"));
+  });
+
+  test.each([[[]], [["errors=continue"]]])(
+    "ext4 with %j that meets an error gets no new writer",
+    async (mountFlags) => {
+      const [id, device] = await used("ext4", 32);
+      const target = await publish(id, "ext4", { mountFlags });
+      writeFileSync(`/sys/fs/ext4/${basename(realpathSync(device))}/trigger_fs_error`, "a test");
+      await expect.poll(() => condition(id, target)).toMatchObject({ abnormal: true });
+      expect(mounts(target)).toMatchObject([{ frozen: mountFlags.length === 0 }]);
+      await refused(publish(id, "ext4"), Status.failedPrecondition, "stop");
+      await unpublish(id, target);
+      const again = await publish(id, "ext4");
+      expect([read(again), (await condition(id, again)).abnormal]).toEqual(["rows", false]);
+      await unpublish(id, again);
+    },
+  );
+
+  test("damaged XFS is abnormal once the kernel has noticed, or is refused with the remedy", async () => {
+    const [id, device] = await used("xfs", 320);
+    const damage = (...commands) => onHost("xfs_db", "-x", ...commands.flatMap((one) => ["-c", one]), device);
+    await damage("agi 3", "addr root", "write -c magic 0");
+    const target = await publish(id, "xfs");
+    // Only newer kernels record what they meet, and this walks every inode.
+    await onHost("xfs_io", "-c", "bulkstat", target).catch(() => {});
+    if (/unhealthy/.test(await onHost("xfs_spaceman", "-c", "health", target))) {
+      expect(await condition(id, target)).toMatchObject({
+        abnormal: true,
+        message: expect.stringMatching(/xfs_repair/),
+      });
+    }
+    await unpublish(id, target);
+    await damage("sb 0", "addr rootino", "write -c core.magic 0");
+    await refused(publish(id, "xfs"), Status.internal, `xfs_repair ${device}`);
+  });
+
+  test.skipIf(!kernelHas("btrfs"))("btrfs that has met a bad checksum is abnormal", async () => {
+    const [id, device] = await used("btrfs", 320);
+    let target = await publish(id, "btrfs");
+    const text = "0123456789abcdef".repeat(4096);
+    write(target, text);
+    await unpublish(id, target);
+    const file = openSync(device, "r+");
+    const disk = Buffer.alloc(64 * MiB);
+    readSync(file, disk);
+    writeSync(file, "damage", disk.indexOf(text));
+    fsyncSync(file);
+    closeSync(file);
+    target = await publish(id, "btrfs");
+    expect(() => read(target)).toThrow("EIO");
+    expect(await condition(id, target)).toMatchObject({
+      abnormal: true,
+      message: expect.stringMatching(/btrfs scrub/),
+    });
+    await unpublish(id, target);
   });
 
   test("bad requests get CSI's codes", async () => {
