@@ -1,10 +1,12 @@
 /** The next step in taking one node out of LINSTOR, which guards none of this itself. The CLI shows the same verdict. */
 import type { Remaining, Removal } from "../api/removal.ts";
+import type { LinstorSatellite } from "../api/satellite.ts";
 import { compareText } from "../kube/model/object.ts";
 import type { LinstorNode, LinstorSnapshot } from "../linstor/model/objects.ts";
 import { AUTO_TIE_BREAKER, type ConfiguredResource } from "../linstor/model/quorum.ts";
 import { digestOf } from "../render/names.ts";
 import { shellWord, some } from "../runtime/model/words.ts";
+import { withMoves } from "./disruption.ts";
 import { canSpare } from "./quorum.ts";
 import { hasFailedDisk, type Layout, layoutOf, type Replica, type Volume } from "./replicas.ts";
 import { degradation, lossBlockers, outageBlockers, unbrokenTie } from "./safety.ts";
@@ -16,6 +18,8 @@ export type RemovalCase = Sighting & {
   action: Removal["action"];
   /** The other nodes that are down, or are about to be. */
   out: ReadonlySet<string>;
+  /** For the moves that their removals have begun. */
+  satellites?: readonly LinstorSatellite[];
   /** The volumes that Kubernetes has attached to the node. */
   attached: ReadonlySet<string>;
   /** Whether this removal has stopped the satellite. */
@@ -56,7 +60,7 @@ const outlives = (volume: Volume, node: string): boolean =>
   volume.quorum !== undefined && canSpare(volume.quorum, volume, node, "removed");
 
 export function judgeRemoval(removal: RemovalCase): Verdict {
-  const layout = layoutOf(removal.resources);
+  const layout = withMoves(layoutOf(removal.resources), removal.satellites ?? []);
   const name = removal.node.name.toLowerCase();
   const verdict = (removal.action === "Evacuate" ? judgeEvacuation : judgeDrop)(removal, layout, name);
   verdict.remaining.sort((a, b) => compareText(a.name, b.name));

@@ -19,6 +19,8 @@ export type Replica = {
   healthy: boolean;
   /** It is the target of a resync, which may be paused. */
   syncing: boolean;
+  /** It is being evacuated. LINSTOR deletes it, with no check of quorum, once its replacement is full and it is not in use. */
+  leaving: boolean;
   /** DRBD's own word on whether it has quorum and an up-to-date disk within reach, if LINSTOR passes that on. */
   serves: boolean | undefined;
   inUse: boolean;
@@ -54,15 +56,16 @@ function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
   const states = volumes.map((volume) => (state ? volume.state?.disk_state : undefined) ?? "unknown");
   const worst = states.find((one) => !good.includes(one)) ?? states[0] ?? "unknown";
   const transfers = state ? volumes.flatMap((volume) => Object.values(volume.state?.replication_states ?? {})) : [];
-  const leaving = flags.some((flag) => ["DELETE", "DRBD_DELETE", "INACTIVE", "EVICTED"].includes(flag));
-  const forgotten = leaving && !all.flatMap(connectionsOf).some(([peer]) => peer.toLowerCase() === node);
+  const deleted = flags.some((flag) => ["DELETE", "DRBD_DELETE", "INACTIVE", "EVICTED"].includes(flag));
+  const forgotten = deleted && !all.flatMap(connectionsOf).some(([peer]) => peer.toLowerCase() === node);
   return {
     node,
     diskful,
     votes: !forgotten && (diskful || !drbd?.flags?.includes("CLIENT")),
-    state: leaving && good.includes(worst) ? "being deleted" : worst,
-    healthy: good.includes(worst) && !leaving,
+    state: deleted && good.includes(worst) ? "being deleted" : worst,
+    healthy: good.includes(worst) && !deleted,
     syncing: isSyncTarget(worst) || transfers.some((one) => isSyncTarget(one.replication_state)),
+    leaving: diskful && flags.includes("EVACUATE"),
     serves: state && drbd?.promotion_score !== undefined ? drbd.promotion_score > 0 : undefined,
     inUse: state?.in_use === true,
     peers: new Set(connectionsOf(resource).flatMap(([peer, { connected }]) => (connected ? [peer.toLowerCase()] : []))),
@@ -71,16 +74,22 @@ function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
 
 /** `resources` must hold every replica of each volume in it, so it may not be filtered by node. */
 export function layoutOf(resources: ConfiguredResource[]): Layout {
-  const layout: Layout = new Map();
-  for (const [name, all] of groupBy(resources, (one) => one.name)) {
+  const volumes = [...groupBy(resources, (one) => one.name)].map(([name, all]): Volume => {
     const replicated = all.some((one) => one.layer_object?.drbd !== undefined);
-    const volume: Volume = {
+    return {
       name,
       replicated,
       quorum: replicated ? all[0]?.quorum : undefined,
       ioErrors: all[0]?.ioErrors ?? [],
       replicas: all.map((one) => replicaOf(one, all)),
     };
+  });
+  return byNode(volumes);
+}
+
+export function byNode(volumes: Volume[]): Layout {
+  const layout: Layout = new Map();
+  for (const volume of volumes) {
     for (const { node } of volume.replicas) {
       const held = layout.get(node) ?? [];
       layout.set(node, held);

@@ -19,6 +19,7 @@ export type Blocker = {
 function faultsBeside({ replicas }: Volume, node: string, out: ReadonlySet<string>): string {
   const others = replicas.filter((one) => one.node !== node);
   const faults = others.flatMap((one) => {
+    if (one.leaving) return [`${one.node} is being evacuated, and drops it once it is copied and not in use there`];
     if (out.has(one.node)) return [`${one.node} is going down too`];
     return one.healthy ? [] : [`${one.node} is ${one.state}`];
   });
@@ -64,7 +65,22 @@ export function unbrokenTie({ quorum, replicas }: Volume): string | undefined {
   return `stops whenever ${nodes.join(" or ")} is down`;
 }
 
+/** A replica that is leaving can go at any moment of the outage: first its connection, and then its vote. */
 function outageBlocker(volume: Volume, here: Replica, out: ReadonlySet<string>): Blocker | undefined {
+  const leaving = volume.replicas.filter((one) => one.leaving && one !== here);
+  if (leaving.length === 0) return blockerBeside(volume, here, out);
+  const during = blockerBeside(volume, here, new Set([...out, ...leaving.map(({ node }) => node)]));
+  if (during) return during;
+  const after = blockerBeside(
+    { ...volume, replicas: volume.replicas.filter((one) => !leaving.includes(one)) },
+    here,
+    out,
+  );
+  const message = `${volume.name} would lose quorum: ${faultsBeside(volume, here.node, out)}`;
+  return after && { volume: volume.name, reason: "Quorum", message };
+}
+
+function blockerBeside(volume: Volume, here: Replica, out: ReadonlySet<string>): Blocker | undefined {
   const { name, replicas, quorum } = volume;
   const { node } = here;
   const block = (reason: Blocker["reason"], message: string): Blocker => ({ volume: name, reason, message });

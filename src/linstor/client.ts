@@ -134,8 +134,9 @@ export class LinstorClient {
    * (`Code.notEvacuating`) and waits for the next call, as does every move after a restart of the controller.
    * A call during a resync adds a surplus replica.
    */
-  async evacuateNode(node: string, options?: CallOptions): Outcome {
-    return this.#write("PUT", at("/nodes/{node}/evacuate", node), {}, options);
+  async evacuateNode(node: string, options?: CallOptions & { avoid?: string[] }): Outcome {
+    const body = options?.avoid?.length ? { do_not_target: options.avoid } : {};
+    return this.#write("PUT", at("/nodes/{node}/evacuate", node), body, options);
   }
 
   /** Clears `EVACUATE` or `EVICTED`, and is refused if the node has neither. A move under way still ends. */

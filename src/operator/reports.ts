@@ -3,7 +3,6 @@ import type { SatelliteStatus } from "../api/satellite.ts";
 import type { Finding } from "../kube/model/conditions.ts";
 import type { Named, ObjectRef } from "../kube/model/object.ts";
 import type { RenderProblem } from "../render/rendered.ts";
-import { Turns } from "./rollout/turns.ts";
 
 /** Says which version of an object a report speaks of. */
 export function versionOf({ metadata }: Named): string {
@@ -61,7 +60,8 @@ export class Reports {
   controller: { version: string; configured: Finding } | undefined;
   usage: Usage | undefined;
   rolloutWait: string | undefined;
-  readonly turns = new Turns();
+  /** The nodes of the wave that are not back yet and still have time. Undefined until the rollout has looked. */
+  restarting: string[] | undefined;
   /** To be awaited before LINSTOR is told to replicate these nodes' volumes over other addresses. */
   beforeRerouting = async (_nodes: string[]): Promise<void> => {};
   readonly placements = new Map<string, PlacementReport>();

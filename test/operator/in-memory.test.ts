@@ -1,13 +1,13 @@
 // Parts of the operator on stand-ins for its caches and clients, for orders of events that a real server cannot be made to give.
 import { setImmediate } from "node:timers/promises";
 import { expect, test } from "vitest";
+import { claimInTheWay } from "../../src/decide/disruption.ts";
 import { CLUSTER_FINALIZER, keyFor, REQUEST_PREFIX } from "../../src/decide/removal-intent.ts";
 import { volumeMarks } from "../../src/decide/removal-workloads.ts";
 import { Caches } from "../../src/operator/caches.ts";
 import { connectRemoval } from "../../src/operator/removal/connect.ts";
 import { evacuate } from "../../src/operator/removal/evacuate.ts";
 import { removeNode } from "../../src/operator/removal/remove.ts";
-import { Turns } from "../../src/operator/rollout/turns.ts";
 import { writeStatus } from "../../src/operator/status.ts";
 import { CSI_DRIVER, FIELD_MANAGER } from "../../src/render/names.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
@@ -74,35 +74,65 @@ test.each([
   expect(caches.cluster()?.metadata.name).toBe(served);
 });
 
-test("LINSTOR is not asked to evacuate during a wave, and no wave begins while it is being asked", async () => {
-  const turns = new Turns();
-  const seen = [];
+/** An evacuation of `a` with one call left to make. `calls` has what each call avoided, and what waves were told meanwhile. */
+function evacuation(version = "1.35.3") {
+  let cluster = { metadata: { name: "cluster" }, status: { rollout: { nodes: ["b"] } } };
+  const calls = [];
+  const inTheWay = () => claimInTheWay(cluster, new Date());
   const stage = {
-    caches: { satellites: { list: () => [] }, nodes: { list: () => [] } },
-    client: { list: async () => [] },
+    caches: {
+      cluster: () => cluster,
+      clusters: { note: (stored) => (cluster = stored) },
+      satellites: { list: () => [] },
+      nodes: { list: () => [] },
+    },
+    client: { list: async () => [], patch: async (_resource, _target, _type, patch) => ({ ...cluster, ...patch }) },
     machines: { hold() {} },
     attempts: new Map(),
-    reports: { turns },
+    reports: { draining: new Set(), restarting: undefined },
+    options: { resyncMs: 60_000 },
     clock: systemClock,
     linstor: {
+      reach: { is: "up", version },
+      node: (name) => ({ node: { name: name.toUpperCase(), connection_status: "ONLINE", flags: [], props: {} } }),
       pools: () => [],
       reread() {},
-      client: { evacuateNode: async () => seen.push(turns.wavesWaitFor) && [] },
+      client: { evacuateNode: async (_, { avoid }) => calls.push([avoid, inTheWay()]) && [] },
     },
   };
   const judged = {
     sighting: { node: { name: "a", flags: ["EVACUATE"] } },
     verdict: { step: "evacuate", remaining: [] },
   };
-  const cluster = { status: { rollout: { nodes: ["b"] } } };
   const pass = () => evacuate(stage, { name: "a", cluster }, { action: "Evacuate" }, judged, async () => judged);
+  return { stage, calls, inTheWay, pass };
+}
 
+test("LINSTOR is not asked to evacuate during a wave, and no wave begins while it is being asked", async () => {
+  const { stage, calls, inTheWay, pass } = evacuation();
   expect((await pass()).finding.message).toContain("waiting for the rollout, which is restarting b");
-  expect(seen).toEqual([]);
-  turns.restarting = [];
+  expect(calls).toEqual([]);
+  stage.reports.restarting = [];
+  stage.reports.draining.add("d");
   await pass();
-  expect(seen).toEqual(["waiting for the start of the evacuation of a"]);
-  expect([turns.wavesWaitFor, turns.ended]).toEqual([undefined, 1]);
+  expect(calls).toEqual([[["D"], "waiting for the start of the evacuation of a"]]);
+  expect(inTheWay()).toBeUndefined();
+});
+
+test("a call that gets no answer holds waves back a while longer", async () => {
+  const { stage, inTheWay, pass } = evacuation();
+  stage.reports.restarting = [];
+  stage.linstor.client.evacuateNode = () => Promise.reject(new Error("timed out"));
+  await expect(pass()).rejects.toThrow("timed out");
+  expect(inTheWay()).toContain("the evacuation of a");
+});
+
+test("a LINSTOR that could put a replacement on a drained node is not asked until that is back", async () => {
+  const { stage, calls, pass } = evacuation("1.32.3");
+  stage.reports.restarting = [];
+  stage.reports.draining.add("d");
+  expect((await pass()).finding.message).toContain("waiting for D to be back from a drain");
+  expect(calls).toEqual([]);
 });
 
 test.each(["Evacuate", "Lost", "Delete"])(

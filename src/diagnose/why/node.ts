@@ -1,8 +1,9 @@
 /** What is amiss with a node's storage, and what holds the node up. */
 import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { LOCAL_DRIVERS } from "../../api/local-names.ts";
+import { withMoves } from "../../decide/disruption.ts";
 import { isClosed, judgeDrain } from "../../decide/drain.ts";
-import type { Volume } from "../../decide/replicas.ts";
+import { byNode, type Volume } from "../../decide/replicas.ts";
 import { outageBlockers } from "../../decide/safety.ts";
 import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
@@ -36,7 +37,12 @@ function drainHold(scene: Scene, node: Node): Cause | undefined {
     .filter((satellite) => isTrue(satellite, "Drained"))
     .map(({ metadata }) => metadata.name);
   if (drained.includes(name)) return undefined;
-  const { waits } = judgeDrain(new Map([[name, volumesOn(scene, name)]]), name, new Set(drained), guard);
+  const { waits } = judgeDrain(
+    withMoves(byNode(volumesOn(scene, name)), present(scene.satellites)),
+    name,
+    new Set(drained),
+    guard,
+  );
   if (waits.length === 0) return undefined;
   const force = kubectl("annotate", "node", name, `${ALLOW_DRAIN}=true`);
   const warning = "This drains it regardless, and those volumes STOP while the node is down.";

@@ -4,6 +4,7 @@
  * guard pod for a short while.
  */
 import * as z from "zod";
+import { withMoves } from "../../decide/disruption.ts";
 import { judgeDrain } from "../../decide/drain.ts";
 import { layoutOf } from "../../decide/replicas.ts";
 import { type KubeClient, type Target, unlessAbsent } from "../../kube/client.ts";
@@ -36,7 +37,7 @@ export async function judgeAhead(context: Context, node: string): Promise<void> 
   if (!cluster || linstor.reach.is !== "up") return;
   const at = clock.date().toISOString();
   const out = [...reports.draining, ...waveOf(cluster)];
-  const layout = layoutOf(await linstor.client.viewReplicas({ signal }));
+  const layout = withMoves(layoutOf(await linstor.client.viewReplicas({ signal })), caches.satellites.list());
   const { waits } = judgeDrain(layout, node, new Set(out), cluster.spec?.drainGuard);
   const text = waits.length === 0 ? JSON.stringify({ at, out }) : null;
   await annotate(client, { name: guardName(node), namespace: options.namespace }, text, signal);

@@ -1,6 +1,7 @@
 /** Answers the eviction of a guard pod, on any replica. */
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
+import { claimInTheWay } from "../../decide/disruption.ts";
 import { judgeDrain, withoutProgress } from "../../decide/drain.ts";
 import type { Layout } from "../../decide/replicas.ts";
 import { hasStatus } from "../../kube/errors.ts";
@@ -65,6 +66,7 @@ async function decide(surroundings: Surroundings, subject: Case, signal: AbortSi
   const survey = new Survey(surroundings, signal);
   let [cluster, machine] = await Promise.all([survey.cluster(), client.get(kinds.Node, { name: node }, { signal })]);
   if (!machine || !isGuarded(cluster)) return {};
+  const judgedOn = cluster;
   const overridden = machine.metadata.annotations?.[ALLOW_DRAIN] === "true";
   const [health, unguarded = [], stopping = []] = overridden
     ? []
@@ -76,8 +78,10 @@ async function decide(surroundings: Surroundings, subject: Case, signal: AbortSi
     const ledger = ledgerOf(cluster);
     for (const other of [...ledger.keys(), ...waveOf(cluster)]) out.add(other);
     out.delete(node);
+    const claimed = health && claimInTheWay(cluster, clock.date(), judgedOn);
+    if (claimed) return { wait: `${node} cannot go down yet: ${claimed}` };
     const answer = health
-      ? answerFor(subject, cluster, health, out, clock.date())
+      ? answerFor(subject, cluster, health instanceof Map ? survey.withMoves(health) : health, out, clock.date())
       : { warning: `${node} is drained unchecked, since it has the annotation ${ALLOW_DRAIN}; remove that afterwards` };
     if (dryRun) return answer;
     if (answer.wait) {

@@ -1,4 +1,5 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
+import { withMoves } from "../../decide/disruption.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
 import { stoppingNodes } from "../../decide/removal-progress.ts";
 import { type Layout, layoutOf } from "../../decide/replicas.ts";
@@ -53,6 +54,11 @@ export class Survey {
   async stoppingNodes(): Promise<string[]> {
     await this.#read(this.#caches.satellites);
     return stoppingNodes(this.#caches.satellites.list());
+  }
+
+  /** Call `stoppingNodes` first. */
+  withMoves(layout: Layout): Layout {
+    return withMoves(layout, this.#caches.satellites.list());
   }
 
   /** Call `cluster` first. */

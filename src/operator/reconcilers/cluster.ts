@@ -6,6 +6,7 @@ import { renderCluster } from "../../render/cluster.ts";
 import { isWorkload } from "../../render/loose.ts";
 import { unmatchedClusterPatches } from "../../render/unmatched.ts";
 import { withCertificates } from "../certificates.ts";
+import { release } from "../claims.ts";
 import type { Context } from "../context.ts";
 import { applyEach, deleteEach, judgeProblems, problemsOf } from "../objects.ts";
 import { versionOf } from "../reports.ts";
@@ -32,7 +33,7 @@ export async function reconcileCluster(context: Context): Promise<Next> {
   let failure = await applyEach(
     context,
     objects.filter((object) => !held.some((one) => one.object === object)),
-  ).finally(() => reports.turns.end(UPGRADE));
+  ).finally(() => release(context, UPGRADE));
   const wanted = rendered.objects.map(refOf);
   if (!failure && rendered.blocked.length === 0) {
     const surplus = applier.surplus(cluster.metadata.uid, wanted);

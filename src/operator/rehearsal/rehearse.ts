@@ -4,6 +4,7 @@
  */
 
 import { isError } from "../../api/problem.ts";
+import { withMoves } from "../../decide/disruption.ts";
 import { type Edit, type Forecast, type SatelliteChange, type Snag, volumeEffects } from "../../decide/forecast.ts";
 import { isReady } from "../../decide/pods.ts";
 import { layoutOf } from "../../decide/replicas.ts";
@@ -82,7 +83,8 @@ export class Rehearsal {
       ...dropped.map(({ node }) => ({ action: "delete", kind: "node", node }) as const),
     ];
     const { resources } = this.#view.state;
-    const layout = resources && this.#view.reach.is === "up" ? layoutOf(resources) : undefined;
+    const layout =
+      resources && this.#view.reach.is === "up" ? withMoves(layoutOf(resources), caches.satellites.list()) : undefined;
     const cluster = caches.cluster();
     const rollout =
       cluster && changes.length > 0

@@ -41,10 +41,14 @@ export class Stage {
   constructor(live: KubeClient, caches: Caches, setup: Setup, linstor: StillView, signal: AbortSignal) {
     const stage = this;
     const log = createLogger("error");
-    // Any write but these two ends at the guard.
+    // Any write but these ends at the guard.
     const client = new (class extends KubeClient {
       override async apply<T extends Named>(object: T): Promise<Stored<T>> {
         return stage.#stored(object as Named as KubeObject) as Named as Stored<T>;
+      }
+      /** An upgrade's claim, which matters to nobody here. */
+      override async patch<T>({ kind }: Resource<T>, { name }: Target): Promise<Stored<T>> {
+        return ((kind === "LinstorCluster" && caches.clusters.get(name)) || refuse()) as Stored<T>;
       }
       override async delete({ kind }: Resource<unknown>, { name }: Target): Promise<boolean> {
         stage.remove(kind, name);

@@ -5,12 +5,13 @@ import { unmet } from "../../decide/findings.ts";
 import { describeRemaining, type Sighting, type Verdict } from "../../decide/removal.ts";
 import { aheadOf } from "../../decide/removal-intent.ts";
 import { currentCondition, type Finding } from "../../kube/model/conditions.ts";
+import { isOlder, releaseOf } from "../../kube/model/release.ts";
 import { LinstorError } from "../../linstor/client.ts";
 import type { LinstorNode } from "../../linstor/model/objects.ts";
 import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
-import { sleep } from "../../runtime/clock.ts";
 import { some } from "../../runtime/model/words.ts";
-import { EVACUATING } from "./linstor.ts";
+import { claim, release } from "../claims.ts";
+import { EVACUATING, takesReplicas } from "./linstor.ts";
 import type { Scene, Stage } from "./scene.ts";
 import { prepareWorkloads } from "./workloads.ts";
 
@@ -59,12 +60,12 @@ export async function evacuate(
     return { ...one, reason, message: note ? `${message} (${note})` : message };
   });
   const held = late.length > 0 || [...steps.values()].some(({ wait }) => wait);
-  const wave = verdict.step === "evacuate" && !held && (await callIfDue(stage, scene, verdict, judgeAgain));
+  const wait = verdict.step === "evacuate" && !held && (await callIfDue(stage, scene, verdict, judgeAgain));
 
   const answer = attempts.get(name)?.answer;
   const message = [
     ...(late.length > 0 ? [`waiting for ${some(late)} to be configured, as replicas may have to go there`] : []),
-    ...(wave ? [wave] : []),
+    ...(wait ? [wait] : []),
     describeRemaining(name, remaining),
     ...(answer ? [`LINSTOR says: ${answer}`] : []),
   ].join("\n");
@@ -83,47 +84,70 @@ function unconfigured({ caches, reports, records }: Stage, name: string): string
 }
 
 /**
- * LINSTOR resumes nothing by itself, so the call is repeated: when something has changed, and otherwise seldom. Gives the
- * wave that a call waits for.
+ * LINSTOR resumes nothing by itself, so the call is repeated: when something has changed, and otherwise seldom. Gives
+ * what a call waits for.
  */
 async function callIfDue(
   stage: Stage,
-  { name, cluster }: Scene,
+  { name }: Scene,
   verdict: Verdict,
   judgeAgain: () => Promise<Judged | undefined>,
 ): Promise<string | undefined> {
-  const { attempts, linstor, reports, clock, options, signal } = stage;
+  const { attempts, linstor, clock, options } = stage;
   const inUse = ({ reason }: Remaining): boolean => reason === "InUse";
-  const situation = JSON.stringify([linstor.pools().length, verdict.remaining.map((one) => [one.name, inUse(one)])]);
+  const volumes = verdict.remaining.map((one) => [one.name, inUse(one)]);
+  const situation = JSON.stringify([linstor.pools().length, drainedTargets(stage, name), volumes]);
   const last = attempts.get(name);
   if (last?.situation === situation && clock.now() - last.atMs < options.resyncMs) return undefined;
-  // Looking after the workloads has taken time.
-  const fresh = await judgeAgain();
-  if (fresh?.verdict.step !== "evacuate") return undefined;
-  const turn = `the evacuation of ${name}`;
-  const wave = reports.turns.take(cluster, turn);
-  if (wave) return wave;
-  // Noted first: a call that gets no answer may still be at work.
-  attempts.set(name, { situation, atMs: clock.now(), answer: "" });
-  const answer = await flagEvacuating(stage, fresh.sighting.node).catch((error: unknown) => {
+  const what = `the evacuation of ${name}`;
+  const wait = unavoidableDrains(stage, name) ?? (await claim(stage, what, EVACUATE_TIMEOUT_MS));
+  if (wait) return wait;
+  let lingerMs = 0;
+  try {
+    const fresh = await judgeAgain();
+    if (fresh?.verdict.step !== "evacuate" || unavoidableDrains(stage, name)) return undefined;
+    // Noted first: a call that gets no answer may still be at work.
+    attempts.set(name, { situation, atMs: clock.now(), answer: "" });
     // Shorter than the pause between calls, or one that always fails would hold back every wave.
-    void reports.turns.endAfter(turn, sleep(clock, options.resyncMs / 2, signal));
-    throw error;
+    lingerMs = options.resyncMs / 2;
+    const answer = await flagEvacuating(stage, fresh.sighting.node, drainedTargets(stage, name));
+    lingerMs = 0;
+    attempts.set(name, { situation, atMs: clock.now(), answer });
+    return undefined;
+  } finally {
+    await release(stage, what, lingerMs);
+  }
+}
+
+/** The nodes, as LINSTOR spells them, on which it could put a replacement although they may go down at any moment. */
+function drainedTargets({ linstor, reports }: Stage, name: string): string[] {
+  return [...reports.draining].sort().flatMap((other) => {
+    const node = other === name ? undefined : linstor.node(other)?.node;
+    return node && takesReplicas(node) ? [node.name] : [];
   });
-  reports.turns.end(turn);
-  attempts.set(name, { situation, atMs: clock.now(), answer });
-  return undefined;
+}
+
+function unavoidableDrains(stage: Stage, name: string): string | undefined {
+  const { reach } = stage.linstor;
+  const drained = drainedTargets(stage, name);
+  const version = reach.is === "up" ? releaseOf(reach.version) : undefined;
+  if (drained.length === 0 || (version && !isOlder(version, "1.33.0"))) return undefined;
+  return `waiting for ${some(drained)} to be back from a drain, since LINSTOR before 1.33 cannot be told to put no replica there`;
 }
 
 /** Calls LINSTOR's evacuation, and gives what it objected to. */
-export async function flagEvacuating({ linstor, log, signal }: Stage, node: LinstorNode): Promise<string> {
+export async function flagEvacuating(
+  { linstor, log, signal }: Stage,
+  node: LinstorNode,
+  avoid: string[] = [],
+): Promise<string> {
   const name = node.name.toLowerCase();
   if (!node.flags.includes("EVACUATE")) {
     await linstor.client.modifyNode(name, { override_props: { [EVACUATING]: "true" } }, { signal });
     log.info({ node: name }, "evacuating a node");
   }
   const codes = await linstor.client
-    .evacuateNode(name, { signal, timeoutMs: EVACUATE_TIMEOUT_MS })
+    .evacuateNode(name, { avoid, signal, timeoutMs: EVACUATE_TIMEOUT_MS })
     .catch((error: unknown) => {
       if (error instanceof LinstorError && !error.unanswered) return error.returnCodes;
       throw error;

@@ -40,6 +40,10 @@ export async function forgetDisks({ linstor, log, signal }: Context, { node, res
   );
 }
 
+export function takesReplicas({ connection_status, flags, props }: LinstorNode): boolean {
+  return connection_status === "ONLINE" && !flags.includes("EVACUATE") && props[AUTOPLACE] !== "false";
+}
+
 /** Keeps new replicas off a node that is leaving, or lets them back. A value in the satellite's properties wins. */
 export async function setClosed({ linstor, signal }: Context, node: LinstorNode, closed: boolean): Promise<void> {
   const { name, props } = node;

@@ -1,6 +1,7 @@
 /** One pass of one node's removal. Each begins from what LINSTOR and Kubernetes show, so any can be the first. */
 import { isDeepStrictEqual } from "node:util";
 import type { Removal } from "../../api/removal.ts";
+import { drainsBeside } from "../../decide/disruption.ts";
 import { met, unknown, unmet } from "../../decide/findings.ts";
 import { answers, judgeRemoval, type Sighting, type Verdict } from "../../decide/removal.ts";
 import {
@@ -17,6 +18,7 @@ import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { claim, release } from "../claims.ts";
 import { evacuate, flagEvacuating, type Judged } from "./evacuate.ts";
 import { forgetDisks, setClosed, sight } from "./linstor.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
@@ -139,6 +141,7 @@ async function judge(
     ...sighting,
     action,
     attached,
+    satellites: stage.caches.satellites.list(),
     out: nodesOut(stage, name, action),
     stopped: isStopping(satellite),
     confirmation: confirmationFor(cluster, name),
@@ -161,8 +164,9 @@ export function nodesOut(
     if (stopping || restarting || (action === "Delete" && restoration?.moving?.length))
       out.add(satellite.metadata.name);
   }
-  // An evacuation adds a copy before it takes one, and nodes are often drained just in order to be evacuated.
-  if (action !== "Evacuate") for (const other of reports.draining) out.add(other);
+  const evacuating = [...reports.draining].filter((other) => records.get(other).removal?.action === "Evacuate");
+  for (const other of drainsBeside(name, reports.draining, new Set(action === "Evacuate" ? evacuating : [])))
+    out.add(other);
   out.delete(name);
   return out;
 }
@@ -184,9 +188,17 @@ async function unregister(stage: Stage, job: Job, { sighting, verdict }: Judged)
   const pods = satellite ? caches.satellitePods(satellite) : [];
   const daemonSets = satellite ? caches.daemonSets.indexed(satellite.metadata.uid) : [];
   const running = pods.filter(({ metadata }) => !metadata.deletionTimestamp);
+  const connected = answers(sighting.node);
+  if (connected && verdict.remaining.length > 0 && daemonSets.length + running.length > 0) {
+    // A drain that was judged before the status said `Stopping` has either been recorded by now, or is judged anew.
+    const what = `the removal of ${name}`;
+    const wait = await claim(stage, what, stage.options.resyncMs);
+    if (wait) return waiting(wait);
+    const fresh = await judge(stage, job).finally(() => release(stage, what));
+    if (fresh?.verdict.step !== "unregister") return waiting(stopping);
+  }
   for (const daemonSet of daemonSets) await applier.delete(daemonSet);
   for (const { metadata } of running) await client.delete(kinds.Pod, metadata, { uid: metadata.uid, signal });
-  const connected = answers(sighting.node);
   if (daemonSets.length + running.length > 0 || (connected && pods.length > 0)) return waiting(stopping);
   if (connected && verdict.remaining.length > 0)
     return waiting(

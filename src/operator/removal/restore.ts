@@ -1,5 +1,6 @@
 /** A node that is not to be removed: whatever a removal did to it is undone, as far as LINSTOR can. */
 import type { Restoration } from "../../api/removal.ts";
+import { withMoves } from "../../decide/disruption.ts";
 import { met, unknown, unmet } from "../../decide/findings.ts";
 import { answers } from "../../decide/removal.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, requestFor } from "../../decide/removal-intent.ts";
@@ -10,6 +11,7 @@ import { timestamp } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";
 import { SATELLITE_FINALIZER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
+import { claim } from "../claims.ts";
 import { EVACUATING, setClosed, sight } from "./linstor.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
 import { nodesOut } from "./remove.ts";
@@ -90,7 +92,7 @@ async function undo(stage: Stage, { name, satellite }: Scene, asked: boolean): P
 
 /** A deleted LinstorSatellite can only be let go and made anew. That restarts its pod, so it waits for a safe moment. */
 async function renew(stage: Stage, { name, satellite, unwanted }: Scene): Promise<Next> {
-  const { caches, linstor, records, signal } = stage;
+  const { caches, linstor, options, records, signal } = stage;
   const wait = (message: string): void =>
     records.update(name, { findings: { SatelliteDeleted: unmet("Waiting", message) } });
   if (unwanted) {
@@ -99,13 +101,24 @@ async function renew(stage: Stage, { name, satellite, unwanted }: Scene): Promis
     );
     return records.get(name).restoration?.moving?.length ? lookAgain(stage, "soon") : "onChange";
   }
-  return stage.alone(async () => {
+  const harm = async (): Promise<string | undefined> => {
     const seen = await sight(linstor.client, name, { signal });
-    const blockers =
-      seen && answers(seen.node) ? outageBlockers(layoutOf(seen.resources), name, nodesOut(stage, name)) : [];
-    const harm = blockers.filter(({ reason }) => reason !== "OnlyCopy").map(({ message }) => message);
-    if (harm.length > 0) {
-      wait(`it is made anew, which restarts its pod, once that is safe:\n${some(harm, "\n")}`);
+    if (!seen || !answers(seen.node)) return undefined;
+    const layout = withMoves(layoutOf(seen.resources), caches.satellites.list());
+    const blockers = outageBlockers(layout, name, nodesOut(stage, name)).filter(({ reason }) => reason !== "OnlyCopy");
+    return blockers.length > 0
+      ? some(
+          blockers.map(({ message }) => message),
+          "\n",
+        )
+      : undefined;
+  };
+  return stage.alone(async () => {
+    // The claim is left to run out, by when LINSTOR shows the restart.
+    const why =
+      (await harm()) ?? (await claim(stage, `the new satellite of ${name}`, options.resyncMs)) ?? (await harm());
+    if (why) {
+      wait(`it is made anew, which restarts its pod, once that is safe:\n${why}`);
       return lookAgain(stage, "soon");
     }
     if (satellite) await setFinalizer(stage, caches.satellites, satellite, SATELLITE_FINALIZER, false);

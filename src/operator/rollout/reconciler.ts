@@ -1,5 +1,6 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import type { RolloutStatus } from "../../api/rollout.ts";
+import { claimInTheWay } from "../../decide/disruption.ts";
 import { deploymentGap } from "../../decide/pods.ts";
 import { stoppingNodes } from "../../decide/removal-progress.ts";
 import type { Layout } from "../../decide/replicas.ts";
@@ -35,7 +36,7 @@ export class Rollout {
   }
 
   async reconcile(): Promise<Next> {
-    const { caches, linstor, reports, options } = this.#context;
+    const { caches, clock, linstor, reports, options } = this.#context;
     const cluster = caches.cluster();
     if (!cluster || linstor.reach.is === "unknown") return "onChange";
     if (caches.all.some(({ problem }) => problem)) return { afterMs: 1_000 };
@@ -45,16 +46,15 @@ export class Rollout {
     const pending = first.some(({ outdated, image }) => outdated || image === "swap");
     if (!pending && (shown?.phase ?? "Complete") === "Complete") {
       reports.rolloutWait = undefined;
-      reports.turns.restarting = [];
+      reports.restarting = [];
       return "onChange";
     }
     // The view of all replicas is costly, so it is read only when the step depends on it.
     const guess = this.#plan(cluster, first, new Map(), shown);
     const needsLayout = guess.wave.length + guess.repair.length > 0 || guess.phase === "Waiting";
-    const turnsEnded = reports.turns.ended;
     const layout = needsLayout ? await readLayout(this.#context) : new Map();
     const now = caches.cluster();
-    if (!now || versionOf(now) !== versionOf(cluster) || reports.turns.ended !== turnsEnded) return { afterMs: 0 };
+    if (!now || versionOf(now) !== versionOf(cluster)) return { afterMs: 0 };
 
     const nodes = needsLayout ? this.#survey.take(cluster) : first;
     const step = this.#plan(cluster, nodes, layout, shown);
@@ -62,6 +62,8 @@ export class Rollout {
     await this.#publish(cluster, nodes, step, shown);
     // Drains are recorded on the same object, so one that was let through before the wave was published shows now.
     if ([...this.#goingDown()].some((name) => !draining.has(name))) return { afterMs: 0 };
+    // The same goes for the claim of a removal or an upgrade.
+    if (step.wave.length > 0 && claimInTheWay(caches.cluster() ?? now, clock.date(), cluster)) return { afterMs: 0 };
     await eachAtOnce(step.swap, PACE, (name) => this.#swap(name));
     await eachAtOnce(step.repair, PACE, (name) => this.#restart(cluster, name, "repair", false));
     await eachAtOnce(step.wave, PACE, (name) =>
@@ -93,16 +95,18 @@ export class Rollout {
       draining: this.#goingDown(),
       paused,
       maxWaveSize,
-      waitFor: this.#otherWork(),
+      waitFor: this.#otherWork(cluster),
     });
   }
 
-  #otherWork(): string | undefined {
-    const { caches, reports } = this.#context;
+  /** `judgedOn` is the cluster as it was before the replicas were read. */
+  #otherWork(judgedOn: LinstorCluster): string | undefined {
+    const { caches, clock } = this.#context;
+    const claimed = claimInTheWay(caches.cluster() ?? judgedOn, clock.date(), judgedOn);
     const controller = caches.deployments.get(COMPONENT.controller);
     const gap = controller && deploymentGap(controller);
     // One that is about to be replaced could not tell the peers of a new pod its address.
-    return reports.turns.wavesWaitFor ?? (gap && `waiting for LINSTOR's controller, which ${gap}`) ?? agentsGap(caches);
+    return claimed ?? (gap && `waiting for LINSTOR's controller, which ${gap}`) ?? agentsGap(caches);
   }
 
   /** Before any pod is touched, since the drain guard and a restarted operator learn of a wave from the status. */
@@ -126,7 +130,7 @@ export class Rollout {
     };
     const isAwaited = ({ name, state, overdue }: RolloutNode): boolean =>
       underWay.has(name) && !overdue && state !== "serving" && state !== "away";
-    reports.turns.restarting = wave.length > 0 ? wave : nodes.filter(isAwaited).map(({ name }) => name);
+    reports.restarting = wave.length > 0 ? wave : nodes.filter(isAwaited).map(({ name }) => name);
     reports.rolloutWait = message;
     reports.clusterStatus.set("rollout", { fields: { rollout } });
     if (phase === "Failed") events.record(cluster, { type: "Warning", reason: "RolloutFailed", message }, signal);

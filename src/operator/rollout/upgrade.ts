@@ -15,12 +15,14 @@ import { renderAll } from "../../render/all.ts";
 import { DRIVER, imageIn, releaseIn, unfitSatellites, unmetNeed } from "../../render/compatibility.ts";
 import { COMPONENT } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
+import { claim } from "../claims.ts";
 import type { Context } from "../context.ts";
 import { describeProblems, INCOMPATIBLE, problemsOf } from "../objects.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
 
-/** The turn that `heldUpgrade` takes for an upgrade that may start. It ends once the Deployment is written. */
+/** Claimed for an upgrade that may start, until the Deployment is written. From then on that holds waves back. */
 export const UPGRADE = "the upgrade of LINSTOR";
+const CLAIM_MS = 60_000;
 
 export function controllerImage(workload: KubeObject | undefined): string | undefined {
   return imageIn(workload, COMPONENT.controller);
@@ -84,6 +86,6 @@ async function obstacle(context: Context, cluster: LinstorCluster): Promise<stri
   if (!layout) return "waiting for LINSTOR to say how the volumes are";
   const volumes = new Set([...withoutIgnored(layout, cluster).values()].flat());
   const faults = [...volumes].flatMap((volume) => degradation(volume) ?? []).sort();
-  if (faults.length === 0) return context.reports.turns.take(cluster, UPGRADE);
+  if (faults.length === 0) return claim(context, UPGRADE, CLAIM_MS);
   return `${some(faults, ", ", 3)}; it starts once they are healthy, or are listed in spec.rollout.ignoreVolumes`;
 }

@@ -1,0 +1,100 @@
+/**
+ * Who may go down. Waves, drains, removals and upgrades are each safe alone, and two together are not. So each of them
+ * reads here what the others are doing, asks `outageBlockers`, and records itself on the LinstorCluster before it acts.
+ * One object holds all of that, so its resourceVersion puts them in order, whichever process decides.
+ */
+import * as z from "zod";
+import type { LinstorCluster } from "../api/cluster.ts";
+import type { LinstorSatellite } from "../api/satellite.ts";
+import { some } from "../runtime/model/words.ts";
+import type { Layout, Replica, Volume } from "./replicas.ts";
+
+export const CLAIMS = "zea.piraeus.io/disruptions";
+
+/**
+ * The steps that change which replicas there are, or stop a satellite outside a wave. `serial` counts every change. A
+ * claim runs out by itself, since its maker may have died.
+ */
+const claimsSchema = z.object({
+  version: z.literal(1),
+  serial: z.number(),
+  claims: z.record(z.string(), z.object({ at: z.iso.datetime(), forMs: z.number() })),
+});
+type Claims = z.output<typeof claimsSchema>;
+
+function claimsOf({ metadata }: LinstorCluster, now: Date): Claims {
+  try {
+    const stored = claimsSchema.parse(JSON.parse(metadata.annotations?.[CLAIMS] ?? ""));
+    const live = Object.entries(stored.claims).filter(
+      ([, { at, forMs }]) => Math.abs(now.getTime() - Date.parse(at)) < forMs,
+    );
+    return { ...stored, claims: Object.fromEntries(live) };
+  } catch {
+    return { version: 1, serial: 0, claims: {} };
+  }
+}
+
+export function isClaimed(cluster: LinstorCluster, what: string, now: Date): boolean {
+  return what in claimsOf(cluster, now).claims;
+}
+
+/** The annotation's next value: with `what` claimed for so long, or given up if that is 0. */
+export function withClaim(cluster: LinstorCluster, what: string, forMs: number, now: Date): string {
+  const { serial, claims } = claimsOf(cluster, now);
+  if (forMs > 0) claims[what] = { at: now.toISOString(), forMs };
+  else delete claims[what];
+  return JSON.stringify({ version: 1, serial: serial + 1, claims } satisfies Claims);
+}
+
+/**
+ * Why no wave and no drain may begin, if that is so. `judgedOn` is the cluster as it was before the replicas were read:
+ * a step that has come and gone since may have changed them.
+ */
+export function claimInTheWay(cluster: LinstorCluster, now: Date, judgedOn = cluster): string | undefined {
+  const { serial, claims } = claimsOf(cluster, now);
+  const [what] = Object.keys(claims);
+  if (what) return `waiting for the start of ${what}`;
+  return serial === claimsOf(judgedOn, now).serial
+    ? undefined
+    : "its replicas may have changed while they were checked";
+}
+
+/** Why nothing may be claimed, if that is so. `restarting` are the nodes of the wave that are not back yet. */
+export function waveInTheWay(restarting: readonly string[]): string | undefined {
+  return restarting.length > 0 ? `waiting for the rollout, which is restarting ${some([...restarting])}` : undefined;
+}
+
+/**
+ * Corrects `Replica.leaving` by what the removals have recorded. LINSTOR's flag is also on a replica for which it has
+ * found no replacement, and is taken off by a restore although the move goes on.
+ */
+export function withMoves(layout: Layout, satellites: readonly LinstorSatellite[]): Layout {
+  const corrected = new Map<Volume, Volume>();
+  for (const { metadata, status: { removal, restoration } = {} } of satellites) {
+    const node = metadata.name;
+    if (removal?.action !== "Evacuate" && !restoration?.moving?.length) continue;
+    const moving = new Set(restoration?.moving);
+    const firstPeers = new Map(removal?.remaining?.map(({ name, peers }) => [name, peers]));
+    for (const original of layout.get(node) ?? []) {
+      const volume = corrected.get(original) ?? original;
+      const peers = firstPeers.get(volume.name);
+      const isReplacement = (one: Replica): boolean => one.diskful && one.node !== node && !peers?.includes(one.node);
+      const leaves = ({ diskful, leaving }: Replica): boolean => {
+        if (!peers) return leaving || (diskful && moving.has(volume.name));
+        return (leaving || removal?.phase === "Evacuating") && volume.replicas.some(isReplacement);
+      };
+      const replicas = volume.replicas.map((one) => (one.node === node ? { ...one, leaving: leaves(one) } : one));
+      corrected.set(original, { ...volume, replicas });
+    }
+  }
+  if (corrected.size === 0) return layout;
+  return new Map([...layout].map(([node, volumes]) => [node, volumes.map((one) => corrected.get(one) ?? one)]));
+}
+
+/**
+ * The drained nodes that an evacuation of `node` has to reckon with. Nodes are often drained just in order to be
+ * evacuated, and two of those must not wait for each other. Both count as down already.
+ */
+export function drainsBeside(node: string, drained: ReadonlySet<string>, evacuating: ReadonlySet<string>): string[] {
+  return [...drained].filter((other) => other !== node && !(drained.has(node) && evacuating.has(other)));
+}
