@@ -1,6 +1,7 @@
 import type { Property } from "../api/properties.ts";
+import { knowsProperty } from "../api/rules/since.ts";
 import type { Properties } from "../linstor/model/objects.ts";
-import { normaliseKey, sameValue } from "../linstor/model/properties.ts";
+import { normaliseKey, RESYNC_WITHOUT_REPLICATION, sameValue } from "../linstor/model/properties.ts";
 
 /** Lists the keys that the operator set. No other key is ever deleted. */
 export const LAST_APPLIED = "Aux/piraeus.io/last-applied";
@@ -14,14 +15,23 @@ const CONTROLLER_DEFAULTS: Properties = {
   "DrbdOptions/AutoEvictAllowEviction": "false",
 };
 
+/**
+ * DRBD 9.3 may stop replicating to a replica while it resyncs. A diskless Primary is not always told to start again, and
+ * what it writes in the last moments of the resync then never reaches that replica, which becomes `UpToDate` all the same.
+ * DRBD 9.2 always replicates, and ignores the option.
+ */
+const REPLICATE_DURING_RESYNC: Properties = { [RESYNC_WITHOUT_REPLICATION]: "no" };
+
 export type PropertyDifference = { override_props: Properties; delete_props: string[] };
 
 export function asProperties(list: readonly Property[] | undefined): Properties {
   return Object.fromEntries(list?.map(({ name, value = "" }) => [name, value]) ?? []);
 }
 
-export function controllerProperties(list: readonly Property[] | undefined): Properties {
-  return { ...CONTROLLER_DEFAULTS, ...asProperties(list), ...MANAGED_BY };
+/** `version` is the controller's: it refuses a property that it does not know. */
+export function controllerProperties(list: readonly Property[] | undefined, version: string): Properties {
+  const resync = knowsProperty(version, RESYNC_WITHOUT_REPLICATION) ? REPLICATE_DURING_RESYNC : {};
+  return { ...CONTROLLER_DEFAULTS, ...resync, ...asProperties(list), ...MANAGED_BY };
 }
 
 /** A JSON list of names, as the bookkeeping properties hold; undefined if it is anything else. */

@@ -47,8 +47,16 @@ describe("properties", () => {
     const [first] = readFileSync(sharedPath("recordings/piraeus-installation/linstor-writes.jsonl"), "utf8").split(
       "\n",
     );
-    const wanted = controllerProperties([{ name: "TcpPortAutoRange", value: "7000-7999" }]);
+    const wanted = controllerProperties([{ name: "TcpPortAutoRange", value: "7000-7999" }], "1.32.3");
     expect(recorded(wanted)).toEqual(JSON.parse(first).body.override_props);
+  });
+
+  test("writes go on being replicated during a resync, wherever LINSTOR can say so", () => {
+    const name = "DrbdOptions/PeerDevice/resync-without-replication";
+    for (const version of ["1.33.0", "1.34.0-rc.1", "2.0.0"])
+      expect(controllerProperties([], version)[name]).toBe("no");
+    expect(controllerProperties([], "1.32.3")).not.toHaveProperty([name]);
+    expect(controllerProperties([{ name, value: "yes" }], "1.33.0")[name]).toBe("yes");
   });
 });
 

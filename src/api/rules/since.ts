@@ -1,5 +1,5 @@
 /** Fields that only a newer LINSTOR or linstor-csi understands. An older one refuses or ignores them, and names no version. */
-import { isOlder } from "../../kube/model/release.ts";
+import { isOlder, releaseOf } from "../../kube/model/release.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
 import type { ClusterSpec } from "../cluster.ts";
 import { type Path, type Problem, warning } from "../problem.ts";
@@ -30,6 +30,7 @@ const PROPERTIES: Record<string, string[]> = {
     "StorDriver/LuksFormatOptions",
     "StorDriver/LuksOpenOptions",
     "Linstor/Drbd/auto-block-size",
+    "DrbdOptions/PeerDevice/resync-without-replication",
   ],
   "1.34.0": [
     "Auth/TokenAuthenticationEnabled",
@@ -51,6 +52,11 @@ const PROPERTIES: Record<string, string[]> = {
   "1.35.1": ["Cron", "Keep", "Path", "Compress"].map((name) => `AutoDbExport/${name}`),
 };
 const PROPERTY_SINCE = new Map(Object.entries(PROPERTIES).flatMap(([since, keys]) => keys.map((key) => [key, since])));
+
+export function knowsProperty(linstorVersion: string, key: string): boolean {
+  const since = PROPERTY_SINCE.get(key);
+  return !since || !isOlder(releaseOf(linstorVersion) ?? since, since);
+}
 
 export const NFS_SINCE = "1.10.0";
 const LIMITS_SINCE = "1.11.3";

@@ -52,3 +52,5 @@ export function isSecretKey(key: string): boolean {
 
 /** The controller sets it on a replica whose disk has failed. */
 export const SKIP_DISK = "DrbdOptions/SkipDisk";
+
+export const RESYNC_WITHOUT_REPLICATION = "DrbdOptions/PeerDevice/resync-without-replication";

@@ -16,6 +16,7 @@ export async function reconcileController({ caches, linstor, reports, options, s
     reports.controller = undefined;
     return "onChange";
   }
+  const linstorVersion = linstor.reach.version;
   const version = versionOf(cluster);
   if (problemsOf(cluster).some(isError)) {
     reports.controller = { version, configured: unknown("Invalid", "nothing is changed while the spec is invalid") };
@@ -30,7 +31,7 @@ export async function reconcileController({ caches, linstor, reports, options, s
   });
   try {
     const difference = propertyDifference(
-      controllerProperties(kept),
+      controllerProperties(kept, linstorVersion),
       await linstor.client.controllerProperties({ signal }),
     );
     if (difference)

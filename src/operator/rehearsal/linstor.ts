@@ -84,11 +84,11 @@ export async function workInLinstor(
   };
 }
 
-function ofController({ caches }: Context, { state: { properties } }: StillView): LinstorChange[] {
+function ofController({ caches }: Context, { reach, state: { properties } }: StillView): LinstorChange[] {
   const cluster = caches.cluster();
-  if (!cluster || !properties || problemsOf(cluster).some(isError)) return [];
+  if (!cluster || reach.is !== "up" || !properties || problemsOf(cluster).some(isError)) return [];
   const listed = cluster.spec?.properties?.filter(({ name }) => !discardedByController(name));
-  const difference = propertyDifference(controllerProperties(listed), properties);
+  const difference = propertyDifference(controllerProperties(listed, reach.version), properties);
   return updated({ kind: "controller" }, editsOf(difference, properties));
 }
 

@@ -48,3 +48,25 @@ for (const kind of ["disks", "diskless"]) {
     },
   );
 }
+
+scenario("resyncs under a Primary without a disk", async ({ bed, writer }) => {
+  const db = await writer();
+  const { disks } = await db.replicas();
+  await bed.kubectl("cordon", ...disks);
+  await bed.kubectl("delete", "pod", `${db.name}-0`);
+  await db.moves();
+  const peers = async () => (await drbdOn(bed, db.node))[0].connections.flatMap((link) => link.peer_devices);
+  const upToDate = async () => (await peers()).filter((peer) => peer["peer-disk-state"] === "UpToDate").length;
+  await bed.onNode(db.node, "dmesg", "--clear");
+  for (const peer of [...disks, ...disks]) {
+    await bed.cut({ node: db.node, peer, only: "drbd" });
+    await until(async () => (await upToDate()) === 1, { what: `${peer} to fall behind` });
+    await db.writes();
+    await bed.heal();
+    await until(async () => (await upToDate()) === 2, { what: `${peer} to catch up` });
+  }
+  const log = await bed.onNode(db.node, "dmesg");
+  expect(log).toContain("-> Inconsistent )");
+  // DRBD 9.3.3 can lose the writes that it makes while replication is off.
+  expect(log.split("\n").filter((line) => line.includes(" replication( yes -> no )"))).toEqual([]);
+});
