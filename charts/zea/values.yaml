@@ -176,6 +176,8 @@ admissionPolicies:
   localNode: true
   # Off, because with a mutating webhook that edits Nodes or pod statuses it could refuse a fail-over.
   failover: false
+  # Refuses a saved PersistentVolume that would have its data destroyed. See docs/how-to/restore-a-persistentvolume.md.
+  restoredVolumes: true
 
 # Of the pods that do not run as root. On OpenShift, set the last three to null.
 podSecurityContext:

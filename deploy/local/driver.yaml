@@ -123,6 +123,7 @@ rules:
   - pods
   verbs:
   - list
+  - watch
   - patch
 - apiGroups:
   - storage.k8s.io
@@ -371,6 +372,10 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: spec.nodeName
+        - name: ZEA_POD_UID
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.uid
         ports:
         - name: metrics
           containerPort: 8080
@@ -575,6 +580,33 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: zea-restored-local-volumes
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-restored-local-volumes
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      resources:
+      - persistentvolumes
+      operations:
+      - UPDATE
+  matchConditions:
+  - name: deleted-with-its-claim
+    expression: dyn(object).?spec.?csi.?driver.orValue('') == 'topolvm.io' && dyn(object).?spec.?persistentVolumeReclaimPolicy.orValue('') == 'Delete' && dyn(object).?spec.?claimRef.?uid.orValue('') != ''
+  validations:
+  - expression: dyn(request).?userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:(linstor-csi-controller|linstor-affinity-controller)$') || dyn(object).metadata.?managedFields.orValue([]).size() > 0 && dyn(object).metadata.?managedFields.orValue([]).all(m, m.?manager.orValue('').matches('^(csi-provisioner|linstor-affinity-controller)')) || request.operation == 'UPDATE' && !((dyn(object).?spec.?claimRef.?uid.orValue('') != dyn(oldObject).?spec.?claimRef.?uid.orValue('') || dyn(object).?spec.?persistentVolumeReclaimPolicy.orValue('') != dyn(oldObject).?spec.?persistentVolumeReclaimPolicy.orValue('') && dyn(oldObject).?status.?phase.orValue('') != 'Bound') && (dyn(request).?options.?fieldManager.orValue('') in ['kubectl-client-side-apply', 'kubectl-replace'] || dyn(object).?metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') != dyn(oldObject).?metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') || dyn(object).metadata.?managedFields.orValue([]).exists(m, m.?operation.orValue('') == 'Apply' && m.?manager.orValue('') == dyn(request).?options.?fieldManager.orValue(''))))
+    reason: Forbidden
+    message: this looks like a saved PersistentVolume, and its data would be destroyed if the claim in spec.claimRef.uid is gone. Set spec.persistentVolumeReclaimPolicy to Retain, and back to Delete once the volume is Bound
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: zea-local-node
   labels:
     app.kubernetes.io/name: zea
@@ -620,6 +652,18 @@ spec:
   - expression: "!(variables.target in ['logicalvolumes', 'logicalvolumes/status']) || (request.operation == 'DELETE' || dyn(object).?spec.orValue({}) == dyn(oldObject).?spec.orValue({}))"
     reason: Forbidden
     message: a node may not change the spec of a LogicalVolume. If a mutating webhook is the cause, set the chart's admissionPolicies.localNode to false
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: zea-restored-local-volumes
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-restored-local-volumes
+spec:
+  policyName: zea-restored-local-volumes
+  validationActions:
+  - Deny
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -487,3 +487,43 @@ spec:
           capabilities:
             drop:
             - ALL
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: zea-restored-volumes
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-restored-volumes
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      resources:
+      - persistentvolumes
+      operations:
+      - CREATE
+      - UPDATE
+  matchConditions:
+  - name: deleted-with-its-claim
+    expression: dyn(object).?spec.?csi.?driver.orValue('') == 'linstor.csi.linbit.com' && dyn(object).?spec.?persistentVolumeReclaimPolicy.orValue('') == 'Delete' && dyn(object).?spec.?claimRef.?uid.orValue('') != ''
+  validations:
+  - expression: dyn(request).?userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:(linstor-csi-controller|linstor-affinity-controller)$') || dyn(object).metadata.?managedFields.orValue([]).size() > 0 && dyn(object).metadata.?managedFields.orValue([]).all(m, m.?manager.orValue('').matches('^(csi-provisioner|linstor-affinity-controller)')) || request.operation == 'UPDATE' && !((dyn(object).?spec.?claimRef.?uid.orValue('') != dyn(oldObject).?spec.?claimRef.?uid.orValue('') || dyn(object).?spec.?persistentVolumeReclaimPolicy.orValue('') != dyn(oldObject).?spec.?persistentVolumeReclaimPolicy.orValue('') && dyn(oldObject).?status.?phase.orValue('') != 'Bound') && (dyn(request).?options.?fieldManager.orValue('') in ['kubectl-client-side-apply', 'kubectl-replace'] || dyn(object).?metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') != dyn(oldObject).?metadata.?annotations[?'kubectl.kubernetes.io/last-applied-configuration'].orValue('') || dyn(object).metadata.?managedFields.orValue([]).exists(m, m.?operation.orValue('') == 'Apply' && m.?manager.orValue('') == dyn(request).?options.?fieldManager.orValue(''))))
+    reason: Forbidden
+    message: this looks like a saved PersistentVolume, and its data would be destroyed if the claim in spec.claimRef.uid is gone. Set spec.persistentVolumeReclaimPolicy to Retain, and back to Delete once the volume is Bound
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: zea-restored-volumes
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-restored-volumes
+spec:
+  policyName: zea-restored-volumes
+  validationActions:
+  - Deny

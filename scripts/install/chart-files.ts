@@ -9,9 +9,11 @@ import { backupAccount } from "../../src/render/backup-account.ts";
 import { DEFAULT_IMAGES } from "../../src/render/default-images.ts";
 import { KEPT, keep } from "../../src/render/kept.ts";
 import { localControllerAccount, localNodeAccount, localSnapshotterRoles } from "../../src/render/local-accounts.ts";
+import { CSI_DRIVER } from "../../src/render/names.ts";
 import { operatorAccount } from "../../src/render/operator-account.ts";
 import { dashboard } from "./dashboard.ts";
 import { failoverPolicy, localNodePolicy } from "./node-policies.ts";
+import { restorePolicy } from "./restore-policy.ts";
 import { valuesSchema } from "./values-schema.ts";
 
 /** The template `zea.generated` puts the release's namespace in its place. */
@@ -28,6 +30,7 @@ export function chartFiles(root: string): Record<string, string> {
     keep: [KEPT],
     "operator-account": operatorAccount(NAMESPACE),
     "failover-policy": failoverPolicy(NAMESPACE),
+    "restore-policy": restorePolicy(CSI_DRIVER),
     "apply-crds-account": applyCrdsAccount(NAMESPACE),
     "backup-account": backupAccount(NAMESPACE),
     "backup-account-no-secrets": backupAccount(NAMESPACE, { secrets: false }),
@@ -40,6 +43,7 @@ export function chartFiles(root: string): Record<string, string> {
   for (const driver of ["topolvm.io", "topolvm.cybozu.com"] as const) {
     parts[`${driver}/crd`] = [keep(logicalVolumeCrd(driver))];
     parts[`${driver}/policy`] = localNodePolicy(driver);
+    parts[`${driver}/restore-policy`] = restorePolicy(driver);
     parts[`${driver}/accounts`] = [
       ...localControllerAccount(NAMESPACE, driver),
       ...localNodeAccount(NAMESPACE, driver),

@@ -23,6 +23,8 @@ export type ClassReport = {
 /** A volume on disk that no LogicalVolume stands for. A PersistentVolume may still use it. */
 export type Orphan = { id: string; deviceClass: string; sizeBytes: number; createdAt?: string };
 
+export const MAX_LISTED_SNAPSHOTS = 1_000;
+
 export type StorageReport = {
   classes: ClassReport[];
   /** Why the node cannot manage volumes at all, with the remedy. */
@@ -30,6 +32,10 @@ export type StorageReport = {
   /** The largest ones, if there are more than an annotation should hold. */
   orphans?: Orphan[];
   orphanCount?: number;
+  /** The sizes of the orphans that are snapshots, by id. Nothing else knows which node a snapshot is on. */
+  orphanedSnapshots?: Record<string, number>;
+  /** The pod of the process that wrote this. The report holds only while that pod is ready. */
+  podUid?: string;
 };
 
 /** Undefined if the node has not reported, or the annotation has been damaged. */
@@ -54,8 +60,9 @@ function isReport(report: unknown): report is StorageReport {
     has(entry, { name: "string", allocatableBytes: "number" }, CLASS_DETAILS) && Number(entry.allocatableBytes) >= 0;
   const isOrphan = (entry: unknown): boolean =>
     has(entry, { id: "string" }, { deviceClass: "string", sizeBytes: "number", createdAt: "string" });
-  if (!has(report, {}, { problem: "string", orphanCount: "number" })) return false;
-  const { classes, orphans = [] } = report;
+  if (!has(report, {}, { problem: "string", orphanCount: "number", podUid: "string" })) return false;
+  const { classes, orphans = [], orphanedSnapshots: snapshots = {} } = report;
+  if (!isRecord(snapshots) || !Object.values(snapshots).every(Number.isSafeInteger)) return false;
   return Array.isArray(classes) && classes.every(isClass) && Array.isArray(orphans) && orphans.every(isOrphan);
 }
 

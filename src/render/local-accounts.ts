@@ -30,8 +30,8 @@ export function localControllerAccount(namespace: string, driver: string): KubeO
       // Claims are deleted only by node clean-up.
       rule("", "persistentvolumeclaims", [...READ, "patch", "delete"]),
       rule("", "persistentvolumeclaims/status", ["patch"]),
-      // An annotation on a pod makes its kubelet grow the file system at once.
-      rule("", "pods", ["list", "patch"]),
+      // An annotation on a pod makes its kubelet grow the file system at once. The node process's pods are watched.
+      rule("", "pods", ["list", "watch", "patch"]),
       rule(STORAGE, "storageclasses", ["list", "watch"]),
       rule(SNAPSHOTS, "volumesnapshots", ["get", "list", "patch"]),
       rule(SNAPSHOTS, "volumesnapshotcontents", ["get"]),

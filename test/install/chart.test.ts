@@ -130,11 +130,21 @@ test("a replicated class can turn off what is on by default", async () => {
 
 test("each admission policy has its own switch, and the agent's names the release's namespace", async () => {
   const policies = async (admissionPolicies) =>
-    (await render({ local: { enabled: true }, admissionPolicies })).objects
+    (
+      await render({ local: { enabled: true }, admissionPolicies: { ...admissionPolicies, restoredVolumes: false } })
+    ).objects
       .filter(({ kind }) => kind === "ValidatingAdmissionPolicy")
       .map(({ spec }) => /system:serviceaccount:[^'$]+/.exec(spec.matchConditions[0].expression)[0]);
   expect(await policies({})).toEqual(["system:serviceaccount:[^:]+:zea-local-node"]);
   expect(await policies({ localNode: false, failover: true })).toEqual(["system:serviceaccount:storage:ha-controller"]);
+});
+
+test("saved PersistentVolumes of both kinds are guarded by default", async () => {
+  const { objects } = await render({ local: { enabled: true } });
+  const bound = objects
+    .filter(({ kind }) => kind === "ValidatingAdmissionPolicyBinding")
+    .map(({ spec }) => spec.policyName);
+  expect(bound).toEqual(expect.arrayContaining(["zea-restored-volumes", "zea-restored-local-volumes"]));
 });
 
 test("a backup may read Secrets only if it can encrypt them", async () => {
@@ -194,7 +204,12 @@ local:
     expect(second.nodeSelector.disks).toBe("hdd");
     expect(second.tolerations[0].key).toBe("slow");
     expect(second.initContainers.map(({ name }) => name)).toEqual(["make-group", "load-modules"]);
-    expect(second.containers[0].env.map(({ name }) => name)).toEqual(["NODE_NAME", "USE_LEGACY", "LVM_SYSTEM_DIR"]);
+    expect(second.containers[0].env.map(({ name }) => name)).toEqual([
+      "NODE_NAME",
+      "ZEA_POD_UID",
+      "USE_LEGACY",
+      "LVM_SYSTEM_DIR",
+    ]);
     expect(second.containers[0].volumeMounts.map(({ mountPath }) => mountPath)).toContain(
       "/var/lib/k0s/kubelet/plugins/topolvm.cybozu.com/node",
     );

@@ -94,10 +94,12 @@ describe("the fate of a PersistentVolume", () => {
     claimUid: fc.constantFrom("u", undefined),
     held: fc.boolean(),
     deleting: fc.boolean(),
+    binding: fc.constantFrom(undefined, "v1/own/u", "v1/saved/u", "v1/own/earlier"),
   });
-  const fate = ({ policy = "Delete", phase, by, claimUid, held, deleting }) => {
+  const fate = ({ policy = "Delete", phase, by, claimUid, held, deleting, binding }) => {
     const metadata = {
-      annotations: by && { "pv.kubernetes.io/provisioned-by": by },
+      uid: "own",
+      annotations: { "pv.kubernetes.io/provisioned-by": by, "zea.piraeus.io/binding": binding },
       finalizers: held ? [FINALIZER.volume] : [],
       deletionTimestamp: deleting ? "2026-01-01T00:00:00Z" : undefined,
     };
@@ -105,11 +107,13 @@ describe("the fate of a PersistentVolume", () => {
     return fateOf(trimPv({ metadata, spec, status: { phase } }, DRIVER), DRIVER);
   };
 
-  it("is to be reclaimed exactly when its own provisioner finds it released under Delete", () => {
+  it("is to be reclaimed exactly when its own provisioner finds it released under Delete, by a claim that it was seen with", () => {
     const property = fc.property(facts, (given) => {
       const consent =
         given.policy === "Delete" && given.phase === "Released" && given.by === DRIVER && !!given.claimUid;
-      expect(fate(given) === "reclaim").toBe(consent && (given.held || !given.deleting));
+      expect(fate(given) === "reclaim").toBe(
+        consent && given.binding === `v1/own/${given.claimUid}` && (given.held || !given.deleting),
+      );
     });
     fc.assert(property, { ...seeded, numRuns: 3_000 });
   });
@@ -121,6 +125,8 @@ describe("the fate of a PersistentVolume", () => {
     [{ phase: "Available", by: DRIVER, held: true, deleting: true }, "unprotect"],
     [{ phase: "Released", claimUid: "u", held: true }, "unprotect"],
     [{ phase: "Released", claimUid: "u" }, "static"],
+    [{ phase: "Released", by: DRIVER, claimUid: "u", binding: "v1/saved/u", held: true }, "unprotect"],
+    [{ phase: "Released", by: DRIVER, claimUid: "u", binding: "v1/saved/u" }, "restored"],
   ])("with %j is %s", (given, expected) => {
     expect(fate(given)).toBe(expected);
   });

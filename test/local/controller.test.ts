@@ -13,6 +13,7 @@ const DRIVER = "topolvm.cybozu.com";
 const TOPOLOGY = `topology.${DRIVER}/node`;
 const FINALIZER = "external-provisioner.volume.kubernetes.io/finalizer";
 const RECLAIM = "zea.piraeus.io/reclaim";
+const BINDING = "zea.piraeus.io/binding";
 const SELECTED = "volume.kubernetes.io/selected-node";
 const { PersistentVolume: PV, PersistentVolumeClaim: PVC, Pod } = kinds;
 
@@ -30,6 +31,11 @@ const classesOf = (node) => [
 ];
 const markOn = async (name) => (await read(local.logicalVolumes, name)).metadata.annotations[RECLAIM];
 const said = (name, text) => expect.poll(() => local.eventsOn(name)).toMatch(text);
+const recorded = (name) =>
+  until(async () => {
+    const { metadata, spec } = await read(PV, name);
+    return metadata.annotations[BINDING] === `v1/${metadata.uid}/${spec.claimRef.uid}`;
+  });
 const idOf = (pv) => pv.spec.csi.volumeHandle;
 const volumeFor = (claim) => until(() => read(local.logicalVolumes, `pvc-${claim.metadata.uid}`));
 const statusOf = async (name) => (await local.readClaim(name)).status;
@@ -54,11 +60,13 @@ async function letAllCatchUp() {
 /** Ends a retained volume through a PersistentVolume under Delete. */
 async function reclaimAfterAll(pv) {
   const annotations = { "pv.kubernetes.io/provisioned-by": DRIVER };
-  const spec = { ...pv.spec, persistentVolumeReclaimPolicy: "Delete" };
+  const spec = { ...pv.spec, persistentVolumeReclaimPolicy: "Retain" };
   await local.client.apply(
     { ...pv, metadata: { name: pv.metadata.name, annotations }, spec, status: undefined },
     { manager: "test" },
   );
+  await recorded(pv.metadata.name);
+  await patch(PV, pv.metadata.name, { spec: { persistentVolumeReclaimPolicy: "Delete" } });
   await gone(PV, pv.metadata.name);
   expect(local.onDisk(nodeOf(pv))).not.toContain(idOf(pv));
 }
@@ -118,7 +126,7 @@ describe("provisioning", () => {
     expect(local.onDisk("a")).toEqual([]);
     const verbs = async () =>
       (await writes()).slice(before).flatMap(({ resource, verb }) => (/^persistentvolume/.test(resource) ? verb : []));
-    await expect.poll(verbs).toEqual(["create", "delete", "patch"]);
+    await expect.poll(verbs).toEqual(["create", "patch", "delete", "patch"]);
   });
 
   it("runs three of five pods of 3 GiB on a node of 10 GiB, and the others as space is freed or found", async () => {
@@ -282,8 +290,48 @@ describe("deleting", () => {
     await said(name, /the data stays while claim default\/restored-claim asks for this volume/);
     await patch(PV, name, { spec: { claimRef: { uid: null } } });
     await local.untilBound("restored-claim");
+    await recorded(name);
     expect(local.onDisk("a")).toEqual([idOf(pv)]);
     await release("restored-claim");
+  });
+
+  it("keeps the data of a saved PersistentVolume that is applied again, until a new claim has had it", async () => {
+    const { name } = (await bound("saved")).metadata;
+    await recorded(name);
+    const saved = await read(PV, name);
+    const restore = () =>
+      local.client.create({ ...saved, metadata: { ...saved.metadata, resourceVersion: undefined } });
+    await patch(PV, name, { spec: { persistentVolumeReclaimPolicy: "Retain" } });
+    await remove(PV, name);
+    await release("saved");
+
+    await restore();
+    await said(name, /VolumeFailedDelete: the data stays, because this object was never seen bound/);
+    await remove(PV, name);
+    await gone(PV, name);
+    await controller.stop();
+    await restore();
+    await until(async () => (await read(PV, name)).status.phase === "Released");
+    await startController();
+    await letAllCatchUp();
+    expect([local.onDisk("a"), await markOn(name)]).toEqual([[idOf(saved)], undefined]);
+
+    await patch(PV, name, { spec: { claimRef: { uid: null } } });
+    await bound("saved", { volumeName: name, node: undefined });
+    await recorded(name);
+    await release("saved");
+    expect(local.onDisk("a")).toEqual([]);
+  });
+
+  it("keeps the data of a bound volume whose claimRef is overwritten with an earlier one", async () => {
+    const { metadata, spec } = await bound("present");
+    await recorded(metadata.name);
+    await patch(PV, metadata.name, { spec: { claimRef: { name: "earlier", uid: randomUUID() } } });
+    await said(metadata.name, /never seen bound/);
+    expect(local.onDisk("a")).toEqual([spec.csi.volumeHandle]);
+    await patch(PV, metadata.name, { spec: { claimRef: spec.claimRef } });
+    await release("present");
+    expect(local.onDisk("a")).toEqual([]);
   });
 
   it("finishes removals that it did not see end, although the node lacks one of its classes", async () => {
@@ -470,6 +518,45 @@ describe("copies", () => {
     await csi.deleteSnapshot({ snapshotId });
     csi.close();
     await release("restored");
+    expect(local.onDisk("b")).toEqual([]);
+  });
+
+  it("restores and deletes a snapshot that has lost its LogicalVolume, and never takes a volume for one", async () => {
+    const source = await bound("source", { node: "b" });
+    const csi = dial(controller.socket, Controller);
+    const { snapshotId } = (await csi.createSnapshot({ name: "snapshot-2", sourceVolumeId: idOf(source) })).snapshot;
+    async function lose(name, id) {
+      await remove(local.logicalVolumes, name);
+      await gone(local.logicalVolumes, name);
+      await until(async () => (await read(kinds.Node, "b")).metadata.annotations[local.names.report].includes(id));
+      await letAllCatchUp();
+    }
+    await lose(source.metadata.name, idOf(source));
+    await csi.deleteSnapshot({ snapshotId: idOf(source) });
+    expect(local.onDisk("b")).toContain(idOf(source));
+    await release("source");
+
+    await lose("snapshot-2", snapshotId);
+    const where = { name: "weekly", namespace: "default" };
+    const status = { readyToUse: true, boundVolumeSnapshotContentName: "content" };
+    const { apiVersion, kind } = SNAPSHOTS;
+    const { uid } = (await local.client.create({ apiVersion, kind, metadata: where, status })).metadata;
+    await patch(CONTENTS, "content", {
+      spec: { volumeSnapshotRef: { ...where, uid } },
+      status: { snapshotHandle: snapshotId },
+    });
+    const from = { apiGroup: "snapshot.storage.k8s.io", kind, name: "weekly" };
+    expect(nodeOf(await bound("again", { storageClassName: "now", node: undefined, dataSource: from }))).toBe("b");
+    await release("again");
+
+    await lose(snapshotId, snapshotId);
+    await nodes.b.stop("SIGTERM");
+    await letAllCatchUp();
+    await expect(csi.deleteSnapshot({ snapshotId })).rejects.toThrow("may be on node b");
+    nodes.b = await local.addNode("b", classesOf("b"));
+    await letAllCatchUp();
+    await csi.deleteSnapshot({ snapshotId });
+    csi.close();
     expect(local.onDisk("b")).toEqual([]);
   });
 });

@@ -264,6 +264,36 @@ test("a node whose process is told to stop offers no capacity until it is back",
   await expect.poll(() => published("retired")).toEqual([10]);
 });
 
+test("a node whose process is killed offers no capacity while its pod is not ready, or is gone", async () => {
+  const where = { name: "node-process", namespace: NAMESPACE };
+  const { metadata } = await local.client.create({
+    apiVersion: "v1",
+    kind: "Pod",
+    metadata: { ...where, labels: { "app.kubernetes.io/component": "zea-local-node" } },
+    // The test is its kubelet, so the Node is one that nothing simulates.
+    spec: { nodeName: "killed", serviceAccountName: "zea-local-node", containers: [{ name: "node", image: "zea" }] },
+  });
+  await local.client.create({ apiVersion: "v1", kind: "Node", metadata: { name: "killed" } });
+  const setReady = (status) =>
+    local.client.patch(kinds.Pod, { ...where, subresource: "status" }, "merge", {
+      status: { conditions: [{ type: "Ready", status }] },
+    });
+  const agent = await local.addNode("killed", undefined, { env: { ZEA_POD_UID: metadata.uid } });
+  await setReady("True");
+  await expect.poll(() => published("killed")).toEqual([10]);
+
+  await agent.stop("SIGKILL");
+  await setReady("False");
+  await expect.poll(() => published("killed")).toEqual([0]);
+  await local.claim("killed", { node: "killed" });
+  await expect.poll(() => local.eventsOn("killed")).toContain("node killed: its zea-local-node pod is not ready");
+  await setReady("True");
+  await expect.poll(() => published("killed")).toEqual([10]);
+  await local.client.delete(kinds.Pod, where, { gracePeriodSeconds: 0 });
+  await expect.poll(() => published("killed")).toEqual([0]);
+  await local.deleteClaim("killed");
+});
+
 const STEP = 8 * 2 ** 20;
 const seed = Number(process.env.ZEA_TEST_SEED ?? 6);
 const rounds = Number(process.env.ZEA_TEST_KILL_ROUNDS ?? 6);

@@ -5,6 +5,7 @@ import { FIELD_MANAGER, NFS_REACTOR_CONFIG, NFS_SERVICE } from "../../src/render
 import { OPERATOR_ACCOUNT, operatorAccount } from "../../src/render/operator-account.ts";
 import { renderSatellite } from "../../src/render/satellite.ts";
 import { nodePolicyTests } from "../install/node-policies.ts";
+import { restorePolicyTests } from "../install/restore-policy.ts";
 import { until, useControlPlane } from "../support/control-plane.ts";
 import { hasShared } from "../support/shared.ts";
 import {
@@ -164,3 +165,4 @@ test.skipIf(!hasShared)("the workloads of a Piraeus installation can be changed 
 });
 
 nodePolicyTests(plane);
+restorePolicyTests(plane);

@@ -79,6 +79,7 @@ await runService(log, async (signal) => {
       access,
       names,
       nodeName,
+      podUid: process.env.ZEA_POD_UID || undefined,
       storage: flags.embedLvmd
         ? {
             kind: "embedded",

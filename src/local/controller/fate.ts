@@ -8,8 +8,12 @@ import { isDeleting, type Pv } from "./objects.ts";
  * - `protect`: the finalizer, so that deleting the object before its claim leaks nothing.
  * - `unprotect`: the finalizer off, since the data is to outlive the object.
  * - `static`: nothing, though its policy and phase look as if it should be reclaimed.
+ * - `restored`: the same, because it was never seen with the claim that it names.
  */
-export type Fate = "reclaim" | "protect" | "unprotect" | "static" | "none";
+export type Fate = "reclaim" | "protect" | "unprotect" | "static" | "restored" | "none";
+
+export const bindingOf = ({ metadata, spec }: Pv): string => `v1/${metadata.uid}/${spec?.claimRef?.uid}`;
+export const isBindingRecorded = (pv: Pv): boolean => pv.metadata.annotations?.[ANNOTATION.binding] === bindingOf(pv);
 
 export function fateOf(pv: Pv, driver: string): Fate {
   const held = hasFinalizer(pv, FINALIZER.volume);
@@ -23,7 +27,7 @@ export function fateOf(pv: Pv, driver: string): Fate {
   if (!deletes || provisionedBy === undefined) return held ? "unprotect" : deletes && released ? "static" : "none";
   // Whoever took the finalizer off a volume on its way out wants the data left alone.
   if (isDeleting(pv) && !held) return "none";
-  if (released) return "reclaim";
+  if (released) return isBindingRecorded(pv) ? "reclaim" : held ? "unprotect" : "restored";
   if (isDeleting(pv)) return claimed ? "none" : "unprotect";
   return !held && pv.status?.phase === "Bound" ? "protect" : "none";
 }

@@ -12,6 +12,11 @@ export const ANNOTATION = {
   preResizeCapacity: "volume.alpha.kubernetes.io/pre-resize-capacity",
   /** On PersistentVolumes. Only the class that held a volume can prove it gone once its LogicalVolume is. */
   deviceClass: "zea.piraeus.io/device-class",
+  /**
+   * On PersistentVolumes: `v1/UID/CLAIM_UID`, once this very object has stood for that claim. A restored copy has a new
+   * UID, so its release is no consent.
+   */
+  binding: "zea.piraeus.io/binding",
   /** On pods, and the same under the legacy driver name. */
   resizeRequested: "topolvm.io/last-resizefs-requested-at",
 } as const;

@@ -76,7 +76,12 @@ export function trimPv(pv: Pv, driver: string): Pv {
   const { capacity, claimRef, csi, nodeAffinity, persistentVolumeReclaimPolicy, volumeMode } = pv.spec;
   return {
     ...stub(pv),
-    metadata: slimMetadata(pv, [ANNOTATION.provisionedBy, ANNOTATION.preResizeCapacity, ANNOTATION.deviceClass]),
+    metadata: slimMetadata(pv, [
+      ANNOTATION.provisionedBy,
+      ANNOTATION.preResizeCapacity,
+      ANNOTATION.deviceClass,
+      ANNOTATION.binding,
+    ]),
     spec: {
       capacity,
       claimRef: claimRef && { namespace: claimRef.namespace, name: claimRef.name, uid: claimRef.uid },

@@ -9,10 +9,10 @@ import { messageOf } from "../../runtime/errors.ts";
 import { StorageError } from "../errors.ts";
 import { provisionalClaimOf, type StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
-import { fateOf } from "./fate.ts";
+import { bindingOf, fateOf, isBindingRecorded } from "./fate.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { handleOf, volumeOf } from "./lookup.ts";
-import { isDeleting, keyOf, type Pv } from "./objects.ts";
+import { isDeleting, keyOf, type Pv, trimPv } from "./objects.ts";
 
 /** Carries out a PersistentVolume's reclaim policy, and keeps its finalizer in step with that. */
 export class Reclaimer {
@@ -27,11 +27,13 @@ export class Reclaimer {
     });
   }
 
-  async reconcile(pv: Pv, signal: AbortSignal): Promise<void> {
+  async reconcile(seen: Pv, signal: AbortSignal): Promise<void> {
     const { client, volumes, names, events } = this.#context;
-    if (this.#finished.has(pv.metadata.uid)) return;
+    // A write to a volume that Kubernetes is binding would make its own write fail.
+    if (this.#finished.has(seen.metadata.uid) || seen.status?.phase === "Pending") return;
+    const volume = this.#cachedVolume(seen);
+    const pv = await this.#recordBinding(seen, volume, signal);
     const fate = fateOf(pv, names.driver);
-    const volume = this.#cachedVolume(pv);
     // Before the finalizer can come off: from then on, nothing else shows that the volume was ever in use.
     if (volume && provisionalClaimOf(volume)) await volumes.settle(volume, { client, signal });
 
@@ -43,6 +45,35 @@ export class Reclaimer {
       const message = `the data stays, because ${names.driver} did not provision this volume; to have it destroyed, annotate it with ${ANNOTATION.provisionedBy}=${names.driver}`;
       events.record(pv, { type: "Warning", reason: "VolumeFailedDelete", message });
     }
+    if (fate === "restored") {
+      const message =
+        "the data stays, because this object was never seen bound to the claim in spec.claimRef.uid, as when it is restored; " +
+        "to use the data, remove that field; to destroy it, delete this object and run zea volumes reclaim";
+      events.record(pv, { type: "Warning", reason: "VolumeFailedDelete", message });
+    }
+  }
+
+  /** Notes on the object that it is no stale copy, so that its release will count. */
+  async #recordBinding(pv: Pv, volume: StoredVolume | undefined, signal: AbortSignal): Promise<Pv> {
+    const { client, claims, pvs, names } = this.#context;
+    const { name = "", namespace, uid } = pv.spec?.claimRef ?? {};
+    if (!uid || isBindingRecorded(pv)) return pv;
+    const claim = async () =>
+      claims.get(name, namespace)?.metadata.uid === uid
+        ? claims.get(name, namespace)
+        : client.get(kinds.PersistentVolumeClaim, { name, namespace }, { signal });
+    const counts =
+      // It has only just been made for that claim, or an earlier controller has already accepted its release.
+      (volume && (provisionalClaimOf(volume)?.uid === uid || isReclaimed(volume))) ||
+      // It takes an edit to destroy this one.
+      pv.spec?.persistentVolumeReclaimPolicy !== "Delete" ||
+      // The phase lags behind a claimRef that has been overwritten.
+      (pv.status?.phase === "Bound" && (await claim())?.metadata.uid === uid);
+    if (!counts) return pv;
+    const metadata = { uid: pv.metadata.uid, annotations: { [ANNOTATION.binding]: bindingOf(pv) } };
+    const now = await client.patch(kinds.PersistentVolume, pv.metadata, "merge", { metadata }, { signal });
+    pvs.note(now);
+    return trimPv(now, names.driver);
   }
 
   async #reclaim(pv: Pv, signal: AbortSignal): Promise<void> {

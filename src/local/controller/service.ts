@@ -71,7 +71,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
   /** A snapshot's id never stands for a volume, nor the reverse, so that a mix-up destroys nothing. */
   async function find(id: string, kind: "volume" | "snapshot", call: Call): Promise<StoredVolume | undefined> {
     demand(id, `the ${kind}'s id is missing`);
-    const found = await volumes.find(id, call);
+    const found = await (kind === "snapshot" ? volumes.findSnapshot(id, call) : volumes.find(id, call));
     demand(!found || isSnapshot(found) === (kind === "snapshot"), `${id} is not a ${kind}`);
     return found;
   }

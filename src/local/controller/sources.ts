@@ -147,7 +147,8 @@ export class Sources {
       );
     }
     await this.#setFinalizer(snapshot, FINALIZER.restoreSource, true, signal);
-    return (await volumes.find(handle, { signal })) ?? unfit(`${what} has no LogicalVolume with the id ${handle}`);
+    const found = await volumes.findSnapshot(handle, { client, signal });
+    return found ?? unfit(`${what} has the handle ${handle}, and no node has such a snapshot`);
   }
 
   async #contentOf({ status }: Snapshot, signal: AbortSignal): Promise<Content | undefined> {

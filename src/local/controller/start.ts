@@ -60,7 +60,7 @@ export async function runLocalController(options: ControllerOptions, log: Logger
   const rivals = new Rivals({ client, driver: names.driver, ownLease, log, clock });
   let leaderCaches: Cache[] = [];
   const obstacles = (): string[] =>
-    problemsOf([volumes.objects, volumes.nodes, ...rivals.informers]).concat(rivals.obstacle ?? []);
+    problemsOf([volumes.objects, volumes.nodes, volumes.pods, ...rivals.informers]).concat(rivals.obstacle ?? []);
 
   async function lead(term: Term): Promise<void> {
     const guarded = client.guarded(term.assertLeading);

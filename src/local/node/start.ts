@@ -22,6 +22,8 @@ export type LocalNodeOptions = {
   access: KubeAccess;
   names: LocalNames;
   nodeName: string;
+  /** Absent outside a pod. */
+  podUid: string | undefined;
   storage: StorageOptions;
   csiSocket: string;
   kubeletDirectory: string;
@@ -82,7 +84,7 @@ async function refuseRival({ csiSocket, kubeletDirectory, names }: LocalNodeOpti
 
 /** Serves until `stop` aborts, or the CSI socket is no longer this process's. */
 async function serveNode(options: LocalNodeOptions, state: State, log: Logger, stop: AbortSignal): Promise<void> {
-  const { names, nodeName, csiSocket, registerAs } = options;
+  const { names, nodeName, podUid, csiSocket, registerAs } = options;
   const { driver } = names;
   const term = new AbortController();
   const { signal } = term;
@@ -103,7 +105,7 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
   const client = new KubeClient(options.access);
   const duties = [
     manager.run(signal),
-    runKeeper({ client, names, nodeName, manager, log, registry: state.registry }, signal),
+    runKeeper({ client, names, nodeName, podUid, manager, log, registry: state.registry }, signal),
   ];
   if (registerAs) {
     const socket = join(options.kubeletDirectory, "plugins_registry", `${driver}-reg.sock`);

@@ -74,6 +74,7 @@ export async function publishCapacity(options: Options, signal: AbortSignal): Pr
   published.onChange((now, before) => queue.add(nodeOf(now ?? before ?? { storageClassName: "" })));
   volumes.objects.onChange((now, before) => queue.add((now ?? before)?.spec.nodeName ?? ""), signal);
   volumes.nodes.onChange((now, before) => queue.add((now ?? before)?.metadata.name ?? ""), signal);
+  volumes.pods.onChange((now, before) => queue.add((now ?? before)?.spec?.nodeName ?? ""), signal);
   storageClasses.onChange(addAll, signal);
   addAll();
   await Promise.all([published.run(signal), published.synced.then(() => queue.run(signal))]);

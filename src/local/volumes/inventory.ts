@@ -7,7 +7,13 @@ import {
   VOLUME_ANNOTATION,
   volumeIdOf,
 } from "../../api/logical-volume.ts";
-import { type ClassReport, deviceClassOf, type Orphan, type StorageReport } from "../../api/storage-report.ts";
+import {
+  type ClassReport,
+  deviceClassOf,
+  MAX_LISTED_SNAPSHOTS,
+  type Orphan,
+  type StorageReport,
+} from "../../api/storage-report.ts";
 import { compareText } from "../../kube/model/object.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { ClassStatus, StorageStatus, Volume } from "../devices/manager.ts";
@@ -56,9 +62,14 @@ export function inventoryOf(status: StorageStatus, objects: readonly LogicalVolu
     };
   }
 
-  const orphans = unownedVolumes(status, objects)
-    .map(({ id, deviceClass, sizeBytes, createdAt }) => ({ id, deviceClass, sizeBytes, createdAt }))
-    .sort((a, b) => b.sizeBytes - a.sizeBytes || compareText(a.id, b.id));
+  const unowned = unownedVolumes(status, objects).sort((a, b) => b.sizeBytes - a.sizeBytes || compareText(a.id, b.id));
+  const orphans = unowned.map(({ id, deviceClass, sizeBytes, createdAt }) => ({
+    id,
+    deviceClass,
+    sizeBytes,
+    createdAt,
+  }));
+  const snapshots = unowned.filter(({ readOnly }) => readOnly).slice(0, MAX_LISTED_SNAPSHOTS);
   const capacities = [
     ["00default", status.classes.find(({ isDefault }) => isDefault)?.availableBytes ?? 0],
     ...status.classes.map(({ name, availableBytes }) => [name, availableBytes]),
@@ -68,6 +79,9 @@ export function inventoryOf(status: StorageStatus, objects: readonly LogicalVolu
       classes: status.classes.map(reportOn),
       problem: status.problem,
       ...(orphans.length > 0 && { orphans: orphans.slice(0, MAX_LISTED_ORPHANS), orphanCount: orphans.length }),
+      ...(snapshots.length > 0 && {
+        orphanedSnapshots: Object.fromEntries(snapshots.map(({ id, sizeBytes }) => [id, sizeBytes])),
+      }),
     },
     capacities: Object.fromEntries(capacities),
     orphans,

@@ -20,6 +20,7 @@ export type KeeperOptions = {
   client: KubeClient;
   names: LocalNames;
   nodeName: string;
+  podUid?: string | undefined;
   manager: VolumeManager;
   log: Logger;
   registry: Registry;
@@ -62,7 +63,7 @@ export async function runKeeper(options: KeeperOptions, signal: AbortSignal): Pr
     }
     const inventory = inventoryOf(status, own, names);
     orphans = inventory.orphans;
-    return inventory;
+    return { ...inventory, report: { ...inventory.report, podUid: options.podUid } };
   }
 
   const announcer = announceStorage({ ...options, takeInventory }, signal);

@@ -3,7 +3,7 @@
  * and safe on several replicas at once.
  *
  * With `duties.ts` it needs: logicalvolumes get, list, watch, create, patch, delete; nodes list, watch, patch;
- * storageclasses list, watch; csistoragecapacities list, watch, create, patch, delete in its namespace; and, for node
+ * pods and storageclasses list, watch; csistoragecapacities list, watch, create, patch, delete in its namespace; and, for node
  * clean-up, persistentvolumeclaims delete.
  */
 
@@ -16,13 +16,23 @@ import {
   VOLUME_ANNOTATION,
   volumeIdOf,
 } from "../../api/logical-volume.ts";
-import { classIn, deviceClassOf, freeBytesIn, reportOf, type StorageReport } from "../../api/storage-report.ts";
+import {
+  classIn,
+  deviceClassOf,
+  freeBytesIn,
+  MAX_LISTED_SNAPSHOTS,
+  reportOf,
+  type StorageReport,
+} from "../../api/storage-report.ts";
 import { Status } from "../../csi/status.ts";
 import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { Informer } from "../../kube/informer.ts";
-import type { Node } from "../../kube/model/types.generated.ts";
+import { isTrue } from "../../kube/model/conditions.ts";
+import type { Node, Pod } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
+import { LOCAL_NODE_ACCOUNT } from "../../render/local-accounts.ts";
+import { LABEL } from "../../render/names.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { StorageError } from "../errors.ts";
 import { dropFinalizer, failureOf, logicalVolumes, quantityOf, VOLUME_LABELS } from "./protocol.ts";
@@ -49,6 +59,7 @@ export type KnownVolume = {
   node: string;
   deviceClass?: string | undefined;
   sizeBytes: number;
+  isSnapshot?: boolean;
 };
 
 /** `client` may be one that is guarded by a lease. A call that is aborted leaves its request standing. */
@@ -68,6 +79,8 @@ export class Volumes {
   readonly objects: Informer<LogicalVolume>;
   /** Cut down to their labels, finalizers, storage report, taints and `spec.unschedulable`. */
   readonly nodes: Informer<Node>;
+  /** Those of the node process. The ready ones are indexed by UID. */
+  readonly pods: Informer<Pod>;
   readonly options: VolumesOptions;
   readonly #namesById = new Map<string, string>();
   readonly #waiters = new Map<string, Set<() => void>>();
@@ -78,6 +91,12 @@ export class Volumes {
     this.options = options;
     this.objects = new Informer(client, logicalVolumes(names), { log, index: ({ spec }) => spec.nodeName });
     this.nodes = new Informer(client, kinds.Node, { log, trim: (node) => trimNode(node, names) });
+    this.pods = new Informer(client, kinds.Pod, {
+      log,
+      labelSelector: `${LABEL.component}=${LOCAL_NODE_ACCOUNT}`,
+      trim: trimPod,
+      index: (pod) => (isTrue(pod, "Ready") ? pod.metadata.uid : undefined),
+    });
     this.objects.onChange((current, previous) => {
       const name = (current ?? previous)?.metadata.name ?? "";
       const [oldId, id] = [previous && volumeIdOf(previous), current && volumeIdOf(current)];
@@ -95,17 +114,20 @@ export class Volumes {
 
   /** Runs on every replica. Wait for `synced` before any other call. */
   async run(signal: AbortSignal): Promise<void> {
-    await Promise.all([this.objects.run(signal), this.nodes.run(signal)]);
+    await Promise.all([this.objects.run(signal), this.nodes.run(signal), this.pods.run(signal)]);
   }
 
   get synced(): Promise<unknown> {
-    return Promise.all([this.objects.synced, this.nodes.synced]);
+    return Promise.all([this.objects.synced, this.nodes.synced, this.pods.synced]);
   }
 
+  /** A process that is killed cannot withdraw its report. Kubernetes tells of that, and of a dead node, on its pod. */
   report(nodeName: string): StorageReport | undefined {
     const node = this.nodes.get(nodeName);
     if (node && !this.#reports.has(node)) this.#reports.set(node, reportOf(node, this.options.names));
-    return node && this.#reports.get(node);
+    const report = node && this.#reports.get(node);
+    if (!report?.podUid || report.problem || this.pods.indexed(report.podUid).length > 0) return report;
+    return { ...report, problem: "its zea-local-node pod is not ready" };
   }
 
   /** Requests in flight are counted. Zero for an unknown node or class. */
@@ -143,14 +165,44 @@ export class Volumes {
   }
 
   /** The LogicalVolume of a PersistentVolume. One that has been deleted or was not restored is made again. */
-  async recover({ id, name, node, deviceClass, sizeBytes }: KnownVolume, call: Call): Promise<StoredVolume> {
+  async recover(
+    { id, name, node, deviceClass, sizeBytes, isSnapshot }: KnownVolume,
+    call: Call,
+  ): Promise<StoredVolume> {
     const found = await this.find(id, call);
     if (found) return found;
     if (!isVolumeId(id))
       throw new StorageError(Status.notFound, `the volume handle "${id}" is not one of this driver's`);
     const free = this.objects.get(name) ? id : name;
     const spec = { name: free, nodeName: node, size: quantityOf(sizeBytes), ...(deviceClass && { deviceClass }) };
-    return this.#add(spec, { [VOLUME_ANNOTATION.id]: id }, call);
+    return this.#add({ ...spec, ...(isSnapshot && { accessType: "ro" }) }, { [VOLUME_ANNOTATION.id]: id }, call);
+  }
+
+  /** As `find`, but a snapshot that has lost its LogicalVolume gets a new one. Throws if it cannot tell. */
+  async findSnapshot(id: string, call: Call): Promise<StoredVolume | undefined> {
+    const found = await this.find(id, call);
+    if (found || !isVolumeId(id)) return found;
+    const { topology } = this.options.names;
+    const nodes = this.nodes.list().map(({ metadata: { name, labels } }) => {
+      return { name, report: this.report(name), hasDriver: labels?.[topology] !== undefined };
+    });
+    for (const { name: node, report } of nodes) {
+      const sizeBytes = report?.orphanedSnapshots?.[id];
+      if (sizeBytes === undefined) continue;
+      const deviceClass = report?.orphans?.find((orphan) => orphan.id === id)?.deviceClass;
+      const made = await this.recover({ id, name: id, node, deviceClass, sizeBytes, isSnapshot: true }, call);
+      // A copy needs to know the device class.
+      return deviceClass ? made : this.#until(made, call, ({ status }) => status !== undefined);
+    }
+    const unsure = nodes.find(({ report, hasDriver }) =>
+      report ? report.problem || Object.keys(report.orphanedSnapshots ?? {}).length >= MAX_LISTED_SNAPSHOTS : hasDriver,
+    );
+    if (!unsure) return undefined;
+    throw new StorageError(
+      Status.unavailable,
+      `snapshot ${id} has no LogicalVolume, and may be on node ${unsure.name}, which has not listed all its snapshots; ` +
+        `check zea local-node there, or remove the Node's label ${topology} if it no longer has local storage`,
+    );
   }
 
   /**
@@ -355,6 +407,17 @@ export class Volumes {
 
 function sourceName({ source }: VolumeRequest): string {
   return source?.volume.metadata.name ?? "";
+}
+
+function trimPod({ apiVersion, kind, metadata, spec, status }: Stored<Pod>): Stored<Pod> {
+  const { name, namespace, uid, resourceVersion } = metadata;
+  return {
+    apiVersion,
+    kind,
+    metadata: { name, namespace, uid, resourceVersion },
+    spec: { nodeName: spec?.nodeName, containers: [] },
+    status: { conditions: status?.conditions?.filter(({ type }) => type === "Ready") },
+  };
 }
 
 function trimNode({ apiVersion, kind, metadata, spec }: Stored<Node>, names: LocalNames): Stored<Node> {

@@ -23,3 +23,22 @@ scenario("claim, write, grow, snapshot, restore and delete", async ({ bed, write
 
   await writer({ storageClass: "plain", from: await db.snapshot(), size: "64Mi" });
 });
+
+scenario("a saved PersistentVolume is refused as it is, and comes back as Retain", async ({ bed, writer }) => {
+  const db = await writer();
+  const [volume, claim] = [await bed.get("pv", db.volume), await bed.get("pvc", db.name)];
+  const saved = { ...volume, metadata: { name: db.volume, annotations: volume.metadata.annotations }, status: {} };
+  const change = (spec: object) => bed.kubectl("patch", "pv", db.volume, `--patch=${JSON.stringify({ spec })}`);
+  await change({ persistentVolumeReclaimPolicy: "Retain" });
+  await db.undeploy();
+  await bed.kubectl("delete", `pvc/${db.name}`, `pv/${db.volume}`, "--timeout=8m");
+
+  await expect(bed.client.create(saved)).rejects.toThrow("saved PersistentVolume");
+  await bed.client.create({ ...saved, spec: { ...saved.spec, persistentVolumeReclaimPolicy: "Retain" } });
+  const { name, namespace, labels } = claim.metadata;
+  await bed.client.create({ ...claim, metadata: { name, namespace, labels }, status: {} });
+  await change({ claimRef: { uid: null } });
+  await db.deploy();
+  await db.moves();
+  await change({ persistentVolumeReclaimPolicy: "Delete" });
+});

@@ -69,6 +69,7 @@ rules:
   - pods
   verbs:
   - list
+  - watch
   - patch
 - apiGroups:
   - storage.k8s.io

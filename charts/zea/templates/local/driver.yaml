@@ -14,6 +14,11 @@ spec:
   storageCapacity: true
   volumeLifecycleModes: [Persistent]
 
+{{- if .Values.admissionPolicies.restoredVolumes }}
+---
+{{ include "zea.generated" (list . (print $driver "/restore-policy")) }}
+{{- end }}
+
 {{- if .Values.admissionPolicies.localNode }}
 ---
 {{ include "zea.generated" (list . (print $driver "/policy")) }}

@@ -111,6 +111,9 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: { fieldPath: spec.nodeName }
+            - name: ZEA_POD_UID
+              valueFrom:
+                fieldRef: { fieldPath: metadata.uid }
             {{- with include "zea.local.env" (list $ (concat ($lvmd.env | default list) (($local.env).topolvm_node | default list) | uniq)) }}{{ trim . | nindent 12 }}{{ end }}
           ports:
             - { name: metrics, containerPort: 8080 }

@@ -1,6 +1,10 @@
 {{- if .Values.replicated.enabled }}
 {{- $operator := .Values.replicated.operator }}
 {{ include "zea.generated" (list . "operator-account") }}
+{{- if .Values.admissionPolicies.restoredVolumes }}
+---
+{{ include "zea.generated" (list . "restore-policy") }}
+{{- end }}
 {{- if .Values.admissionPolicies.failover }}
 ---
 {{ include "zea.generated" (list . "failover-policy") }}
