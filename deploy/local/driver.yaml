@@ -342,6 +342,7 @@ spec:
         app.kubernetes.io/name: zea
         zea.piraeus.io/node-set: "0"
       annotations:
+        kubectl.kubernetes.io/default-container: node
         prometheus.io/port: metrics
     spec:
       serviceAccountName: zea-local-node
@@ -421,6 +422,33 @@ spec:
           mountPropagation: Bidirectional
         - name: node-plugin-dir
           mountPath: /var/lib/kubelet/plugins/topolvm.io/node
+        - name: files-0
+          mountPath: /var/lib/zea/local
+          mountPropagation: HostToContainer
+        - name: config
+          mountPath: /etc/topolvm
+          readOnly: true
+      - name: thaw
+        image: localhost/zea:0.1.0
+        terminationMessagePolicy: FallbackToLogsOnError
+        command:
+        - zea
+        - lvmd
+        - thaw
+        resources:
+          requests:
+            cpu: 1m
+            memory: 32Mi
+        securityContext:
+          privileged: true
+          runAsGroup: 0
+          runAsUser: 0
+        volumeMounts:
+        - name: devices-dir
+          mountPath: /dev
+        - name: pod-volumes-dir
+          mountPath: /var/lib/kubelet/pods
+          mountPropagation: HostToContainer
         - name: files-0
           mountPath: /var/lib/zea/local
           mountPropagation: HostToContainer

@@ -129,7 +129,15 @@ function deviceClass(): Json {
         "stripe-size": orNull({ type: ["string", "integer"] }),
         "lvcreate-options": texts,
         "thin-pool": orNull(
-          fields({ name: text, "overprovision-ratio": { type: "number", minimum: 1 } }, "name", "overprovision-ratio"),
+          fields(
+            {
+              name: text,
+              "overprovision-ratio": { type: "number", minimum: 1 },
+              "require-zeroing": { type: "boolean" },
+            },
+            "name",
+            "overprovision-ratio",
+          ),
         ),
         file: fields(
           { directory: path, "size-gb": size, "freeze-seconds": { type: "number", minimum: 1, maximum: 86_400 } },

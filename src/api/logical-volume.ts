@@ -31,6 +31,8 @@ export const VOLUME_ANNOTATION = {
   id: "zea.piraeus.io/volume-id",
   /** `NAMESPACE/NAME/UID` of the claim, until a PersistentVolume exists. Only such a volume goes with its claim. */
   provisionalFor: "zea.piraeus.io/provisional-for",
+  /** `Filesystem` or `Block`. A thick volume is erased before it is handed out, unless this says `Filesystem`. */
+  mode: "zea.piraeus.io/volume-mode",
   /** The consent to destroy the data. It holds the object's own UID, so that a restored copy carries no consent. */
   reclaim: "zea.piraeus.io/reclaim",
 } as const;

@@ -8,6 +8,10 @@ export const hasClassicSnapshots = (attr: string): boolean => /^[oO]/.test(attr)
 export const isReadOnly = (attr: string): boolean => attr[1] === "r";
 export const isInactive = (attr: string): boolean => attr[4] === "-";
 export const isOpen = (attr: string): boolean => attr[5] === "o";
+/** Of a thin pool or volume. Without it, a small write makes the rest of a chunk show what the disk held before. */
+export const zeroesNewChunks = (attr: string): boolean => attr[7] === "z";
+/** A VDO volume reads as zeros wherever it has not been written. */
+export const isVdo = (attr: string): boolean => attr[0] === "v";
 export const skipsActivation = (attr: string): boolean => attr[9] === "k";
 
 const NEEDS_CHECK = "its metadata needs a check; deactivate it and run lvconvert --repair";

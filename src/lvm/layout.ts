@@ -1,6 +1,6 @@
 /** What a thick volume really costs, from the arguments that lvcreate gets. */
 import { parseArgs } from "node:util";
-import type { Group } from "./report.ts";
+import type { Group, Lv } from "./report.ts";
 
 export type Layout = {
   /** The data is divided among this many legs. */
@@ -63,9 +63,13 @@ function longestLeg(disks: readonly number[], legs: number): number {
   return step + longestLeg(left, legs);
 }
 
+/** The hidden LVs that are the legs of a RAID or mirrored volume. */
+export function imagesOf({ lvs }: Group, name: string): Lv[] {
+  return [...lvs.values()].filter((lv) => lv.name.startsWith(`[${name}_`) && /_[rm]image_\d+]$/.test(lv.name));
+}
+
 /** Bytes taken for each byte that an existing volume grows by. Its options are not recorded, but its legs show. */
-export function growthFactor({ lvs }: Group, name: string): number {
-  const legs = [...lvs.values()].filter((lv) => lv.name.startsWith(`[${name}_`) && /_[rm]image_\d+]$/.test(lv.name));
-  const total = legs.reduce((sum, leg) => sum + leg.sizeBytes, 0);
-  return Math.max(total / (lvs.get(name)?.sizeBytes || 1), 1);
+export function growthFactor(group: Group, name: string): number {
+  const total = imagesOf(group, name).reduce((sum, leg) => sum + leg.sizeBytes, 0);
+  return Math.max(total / (group.lvs.get(name)?.sizeBytes || 1), 1);
 }

@@ -249,6 +249,23 @@ local:
     expect(hostPID).toBeUndefined();
   });
 
+  test("give only nodes with a file class a container that thaws, which sees the pods' mounts", async () => {
+    const containersWith = async (entry) =>
+      (await render(local({ lvmd: { deviceClasses: [{ name: "a", ...entry }] } }))).pod("DaemonSet", "zea-local-node")
+        .containers;
+    expect(await containersWith({ "volume-group": "vg0" })).toHaveLength(1);
+    const [, thaw] = await containersWith({ type: "file", file: { directory: "/mnt/zea", "size-gb": 1 } });
+    expect(thaw.command).toEqual(["zea", "lvmd", "thaw"]);
+    expect(
+      Object.fromEntries(thaw.volumeMounts.map((mount) => [mount.mountPath, mount.mountPropagation])),
+    ).toStrictEqual({
+      "/dev": undefined,
+      "/etc/topolvm": undefined,
+      "/mnt/zea": "HostToContainer",
+      "/var/lib/kubelet/pods": "HostToContainer",
+    });
+  });
+
   test("add the snapshotter where the cluster has snapshots, and clean up nodes only when asked", async () => {
     const containers = async (values, ...flags) =>
       (await render(local(values), ...flags)).pod("Deployment", "zea-local-controller").containers;

@@ -6,6 +6,7 @@ import { Controller } from "../../src/csi/csi.generated.ts";
 import { Status } from "../../src/csi/status.ts";
 import { microTime } from "../../src/kube/leader.ts";
 import { kinds } from "../../src/kube/resources.ts";
+import { StillErasing } from "../../src/local/devices/erase.ts";
 import { CONTENTS, installSnapshotKinds, SNAPSHOTS, shortcuts } from "./controller-support.ts";
 import { GiB, until, useLocal } from "./support.ts";
 
@@ -127,6 +128,24 @@ describe("provisioning", () => {
     const verbs = async () =>
       (await writes()).slice(before).flatMap(({ resource, verb }) => (/^persistentvolume/.test(resource) ? verb : []));
     await expect.poll(verbs).toEqual(["create", "patch", "delete", "patch"]);
+  });
+
+  it("tells the node what a volume is for, and a claim how far its volume is erased", async () => {
+    const modeOf = async (name) =>
+      (await read(local.logicalVolumes, name)).metadata.annotations["zea.piraeus.io/volume-mode"];
+    expect(await modeOf((await bound("formatted")).metadata.name)).toBe("Filesystem");
+    await whileFrozen(nodes.a, async () => {
+      const { name } = (await volumeFor(await local.claim("erased", { node: "a", volumeMode: "Block" }))).metadata;
+      expect(await modeOf(name)).toBe("Block");
+      for (const percent of [10, 60]) {
+        const status = { message: `node a is ${StillErasing.at(percent, 100).message}` };
+        await local.client.patch(local.logicalVolumes, { name, subresource: "status" }, "merge", { status });
+        await said("erased", new RegExp(`Erasing.* ${percent}% done`));
+      }
+    });
+    await until(async () => (await statusOf("erased")).phase === "Bound");
+    expect(await local.eventsOn("erased")).not.toContain("ProvisioningFailed");
+    await Promise.all([release("formatted"), release("erased")]);
   });
 
   it("runs three of five pods of 3 GiB on a node of 10 GiB, and the others as space is freed or found", async () => {

@@ -1,9 +1,10 @@
 // A real file class. The API server and the node's cache of it are stand-ins, so that they can disagree.
 import { mkdir, readdir, rename } from "node:fs/promises";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { localNames } from "../../src/api/local-names.ts";
 import { VOLUME_ANNOTATION } from "../../src/api/logical-volume.ts";
+import { StillErasing } from "../../src/local/devices/erase.ts";
 import { VOLUME_LABELS } from "../../src/local/volumes/protocol.ts";
 import { tend } from "../../src/local/volumes/tend.ts";
 import { createLogger } from "../../src/runtime/log.ts";
@@ -155,3 +156,21 @@ describe("a restored object without an id", () => {
     expect([node.object.status.volumeID, node.server.pvReads]).toEqual([id(2), 0]);
   });
 });
+
+test.each([
+  ["Filesystem", id(1), true],
+  ["Block", id(1), false],
+  ["Filesystem", id(2), false],
+])(
+  "growth skips erasing only for a file system: %s on the PersistentVolume of %s",
+  async (volumeMode, volumeHandle, isFilesystem) => {
+    const { manager, context } = await nodeWithVolume(async () => ({ spec: { volumeMode, csi: { volumeHandle } } }));
+    const [grow, statuses] = [vi.spyOn(manager, "grow").mockRejectedValue(StillErasing.at(1, 4)), []];
+    context.client.patch = async (_resource, _target, _type, patch) => void statuses.push(patch[1].value);
+    const object = objectWith(id(1), { [VOLUME_ANNOTATION.id]: id(1) });
+    expect(await tend({ ...object, spec: { ...object.spec, size: 8 * MIB } }, context)).toHaveProperty("afterMs");
+    expect(grow).toHaveBeenCalledWith(id(1), 8 * MIB, { keptBytes: 4 * MIB, isFilesystem });
+    expect(statuses).toMatchObject([{ currentSize: "4Mi", message: expect.stringContaining("25% done") }]);
+    expect(statuses[0].code, "which the controller would take for a failure").toBeUndefined();
+  },
+);

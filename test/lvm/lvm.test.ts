@@ -6,6 +6,7 @@ import { statusOf } from "../../src/local/devices/groups/account.ts";
 import { failureOf } from "../../src/lvm/command.ts";
 import { costOf, growthFactor, largestVolume, layoutOf } from "../../src/lvm/layout.ts";
 import { parseGroup } from "../../src/lvm/report.ts";
+import { parseSegments } from "../../src/lvm/segments.ts";
 
 const MIB = 2 ** 20;
 const recorded = (name) => readFileSync(new URL(`../fixtures/lvm/${name}`, import.meta.url), "utf8");
@@ -18,6 +19,15 @@ function statusIn(state, fields, lv = "none") {
   return statusOf(parseGroup(report(state).replace(`"lv_name":"${lv}"`, `"lv_name":"${ID}"`)), classes[0], classes);
 }
 const thin = (ratio, pool = "pool") => `type: thin, thin-pool: {name: ${pool}, overprovision-ratio: ${ratio}}`;
+
+test("segments are those on disks, whose names are escaped for LVM", () => {
+  const text =
+    "  a [a_rimage_0]:0-1 [a_rimage_1]:0-1\n  [a_rimage_0] /dev/vdb:1-2 \n  b /dev/by-path/0:1:3-4 /dev/vdc:0-1\n  thin \n";
+  expect(parseSegments(text).map(({ lv, areas }) => [lv, ...areas.flatMap(Object.values)])).toEqual([
+    ["[a_rimage_0]", "/dev/vdb", "1-2"],
+    ["b", "/dev/by-path/0\\:1", "3-4", "/dev/vdc", "0-1"],
+  ]);
+});
 
 test.each([
   ["lv-in-use", "inUse", "contains a filesystem in use"],

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { Status } from "../../src/csi/status.ts";
 import { describeRoot, needs } from "../support/root.ts";
-import { MiB, useGuestDriver } from "./guest-driver.ts";
+import { MiB, TOPOLVM_LVMD, useGuestDriver } from "./guest-driver.ts";
 
 const thin = (name: string, ratio: number) => ({
   name,
@@ -12,10 +12,12 @@ const thin = (name: string, ratio: number) => ({
 
 describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", needs.guest, () => {
   const node = useGuestDriver({
-    disks: [2048 * MiB, 256 * MiB, 256 * MiB],
+    disks: [2048 * MiB, 256 * MiB, 256 * MiB, 273 * MiB],
     prepare: [
       "vgcreate main /dev/vda",
       "vgcreate pair /dev/vdb /dev/vdc",
+      "vgcreate reused /dev/vdd",
+      "lvcreate --thinpool main/unzeroed --size 8m --zero n",
       "lvcreate --thinpool main/thin --size 512m",
       "lvcreate --thinpool main/strict --size 32m",
       // Otherwise a write to the full pool hangs for a minute before it fails.
@@ -28,6 +30,8 @@ describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", n
         thin("strict", 3),
         thin("tiny", 10),
         { name: "striped", "volume-group": "pair", "spare-gb": 0, stripe: 2, "stripe-size": "64" },
+        thin("unzeroed", 1),
+        { name: "reused", "volume-group": "reused", "spare-gb": 0 },
         { name: "absent", "volume-group": "absent" },
       ],
       "lvcreate-option-classes": [{ name: "mirror", options: ["--type=raid1", "--mirrors=1", "--nosync"] }],
@@ -37,6 +41,31 @@ describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", n
   const sizeOf = async (volume) => Number((await volume.stats()).usage[0].total) / MiB;
   const conditionOf = async (volume) => (await volume.stats()).volumeCondition;
   const slowly = { interval: 1000, timeout: 120_000 };
+
+  const fill = (path) =>
+    node.shell('yes secret | dd of="$1" bs=1M iflag=fullblock oflag=direct 2>/dev/null || true', path);
+  /** The bytes that are not zero, up to a hundred. */
+  const contentOf = (path) =>
+    node.shell(
+      `node -e 'const fs = require("fs"), fd = fs.openSync(process.argv[1]), part = Buffer.alloc(2 ** 22), zeros = Buffer.alloc(2 ** 22);
+      let text = "", last = 0;
+      while (text.length < 100 && (last = fs.readSync(fd, part))) if (!part.equals(zeros)) text += part.latin1Slice(0, last).split(/\\0+/, 9).join("");
+      process.stdout.write(text.slice(0, 100))' "$1"`,
+      path,
+    );
+  const writeRaw = (volume, text) =>
+    node.shell('printf %s "$2" | dd of="$1" conv=notrunc,fsync 2>/dev/null', volume.path, text);
+  /** As any earlier user of the group leaves it. */
+  async function leaveDataIn(group, ...size) {
+    await node.lvm("lvcreate", "--yes", "--name=earlier", ...size, group);
+    await fill(`/dev/${group}/earlier`);
+    await node.lvm("lvremove", "--force", `${group}/earlier`);
+  }
+  async function discard(volume) {
+    await volume.unpublish();
+    await volume.delete();
+  }
+  const raw = (mib, more = {}) => ({ deviceClass: "reused", mib, fsType: "block", ...more });
 
   test("a class whose group is missing has no room and says why, while the others serve", async () => {
     const { classes } = await node.report();
@@ -69,6 +98,60 @@ describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", n
   test("a new thick volume does not show the file system of a deleted one", async () => {
     const volume = await node.mount("successor", { deviceClass: "thick", mib: 64, fsType: "ext4" });
     expect(await node.shell('ls "$1"', volume.path)).toBe("lost+found\n");
+  });
+
+  test("erasing: a block volume over a deleted one's extents reads as zeros, also after a kill half way", async () => {
+    const tenant = await node.mount("tenant", raw(272));
+    await fill(tenant.path);
+    expect(await contentOf(tenant.path)).toContain("secret");
+    await discard(tenant);
+
+    // The first request outlasts a step, so that progress is recorded. The second hangs for as long as its caller lives.
+    const slow = `#!/bin/sh
+      echo "$2" >>/tmp/requests
+      case $(wc -l </tmp/requests) in 1) sleep 5;; 2) exec tail --pid=$PPID -f /dev/null;; esac
+      exec /usr/sbin/blkdiscard "$@"`;
+    await node.shell('mkdir -p /tmp/bin; printf %s "$1" >/tmp/bin/blkdiscard; chmod +x /tmp/bin/blkdiscard', slow);
+    const requests = async () => (await node.shell("cat /tmp/requests || true")).match(/\d+/g)?.map((at) => at / MiB);
+    const creating = node.create("next-tenant", raw(272));
+    await expect.poll(requests, slowly).toEqual([0, 256]);
+    const meanwhile = await node.create("meanwhile", { deviceClass: "thick", mib: 32, fsType: "ext4" });
+    await node.killNode();
+    await node.startNode();
+
+    const volume = await creating;
+    await volume.publish();
+    expect(await contentOf(volume.path)).toBe("");
+    expect(await requests(), "it resumes, and erases nothing for a file system").toEqual([0, 256, 256]);
+    await node.shell("rm /tmp/bin/blkdiscard");
+    await discard(volume);
+    await meanwhile.delete();
+  });
+
+  test.for([
+    ["linear", {}, "reused", ["--size=32m"]],
+    ["striped", { deviceClass: "striped" }, "pair", ["--size=64m", "--stripes=2"]],
+    ["raid,raid1", { deviceClass: "striped", optionClass: "mirror" }, "pair", ["--size=64m", "--stripes=2"]],
+  ])("erasing: a %s block volume that grows in use keeps its data, and gains only zeros", async (row) => {
+    const [layout, wish, group, size] = row;
+    await leaveDataIn(group, ...size);
+    const volume = await node.mount(`growing-${layout.slice(0, 4)}`, raw(8, wish));
+    await writeRaw(volume, "mine");
+    await volume.grow(24);
+    expect(await node.lv(volume.id)).toMatchObject({ lv_layout: layout, lv_size: "24.00m" });
+    expect(await contentOf(volume.path)).toBe("mine");
+    expect(await node.lv(`zea-grow-${volume.id}`)).toBeUndefined();
+    await discard(volume);
+  });
+
+  test("erasing: a small write in a pool that was made without zeroing uncovers no deleted data", async () => {
+    const tenant = await node.mount("thin-tenant", raw(4, { deviceClass: "unzeroed" }));
+    await fill(tenant.path);
+    await discard(tenant);
+    await node.shell("yes secret | dd of=/dev/mapper/main-unzeroed_tdata bs=1M count=8 iflag=fullblock oflag=direct");
+    const volume = await node.mount("next-thin-tenant", raw(4, { deviceClass: "unzeroed" }));
+    await writeRaw(volume, "mine");
+    expect(await contentOf(volume.path)).toBe("mine");
   });
 
   test("an ext4 whose volume grew while unused has the new size at its next mount, even a read-only one", async () => {
@@ -150,5 +233,29 @@ describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", n
       "on one leg",
       "thin",
     ]);
+  });
+
+  test("erasing: through zea lvmd, a new block volume and its growth are zeros", async () => {
+    await leaveDataIn("reused", "--size=32m");
+    await node.useLvmd("node", "/share/lvmd.mjs", "--config=/share/lvmd.yaml");
+    const volume = await node.mount("through-zea", raw(8));
+    await writeRaw(volume, "mine");
+    await volume.grow(24);
+    expect(await contentOf(volume.path)).toBe("mine");
+    await discard(volume);
+  });
+
+  test.skipIf(!TOPOLVM_LVMD)("erasing: through TopoLVM's lvmd too (needs ZEA_TEST_TOPOLVM_LVMD)", async () => {
+    await leaveDataIn("reused", "--size=32m");
+    const config = JSON.stringify({
+      "lvm-command-prefix": ["env", "LVM_SYSTEM_DIR=/tmp/lvm", "/sbin/lvm"],
+      "device-classes": [{ name: "reused", "volume-group": "reused", "spare-gb": 0, default: true }],
+    });
+    await node.shell('cp -r /etc/lvm /tmp/lvm; mkdir -p /run/topolvm; printf %s "$1" >/tmp/lvmd.yaml', config);
+    await node.useLvmd("/share/topolvm-lvmd", "--config=/tmp/lvmd.yaml");
+    const volume = await node.mount("through-topolvm", raw(8));
+    await writeRaw(volume, "mine");
+    await volume.grow(24);
+    expect(await contentOf(volume.path)).toBe("mine");
   });
 });

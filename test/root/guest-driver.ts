@@ -13,6 +13,7 @@ import { program } from "../support/programs.ts";
 import { until } from "../support/until.ts";
 
 export const MiB = 2 ** 20;
+export const TOPOLVM_LVMD = process.env.ZEA_TEST_TOPOLVM_LVMD;
 const NODE = "node-1";
 const patiently = { timeoutMs: 280_000, intervalMs: 250 };
 
@@ -32,12 +33,17 @@ export function useGuestDriver({ disks, prepare, config }: Options) {
   let guest: Awaited<ReturnType<typeof createGuest>>;
   let relay;
   let node;
+  let nodePid;
+  let lvmdPid;
   let controller;
   let controllerProcess;
 
-  async function startNode() {
-    await guest.start(
-      ...["node", "/share/local-node.mjs", `--nodename=${NODE}`, "--embed-lvmd", "--config=/share/lvmd.yaml"],
+  /** Its programs are looked for in /tmp/bin first. */
+  const start = (...command: string[]) => guest.start("env", "PATH=/tmp/bin:/node:/usr/sbin:/usr/bin", ...command);
+
+  async function startNode(storage = ["--embed-lvmd", "--config=/share/lvmd.yaml"]) {
+    nodePid = await start(
+      ...["node", "/share/local-node.mjs", `--nodename=${NODE}`, ...storage],
       ...["--lvm-mode=host", "--kubeconfig=/share/kubeconfig", `--csi-socket=${RELAYED_SOCKET}`],
     );
     await until(() => node.nodeGetInfo({}), patiently);
@@ -56,6 +62,8 @@ export function useGuestDriver({ disks, prepare, config }: Options) {
     await writeFile(join(guest.share, "kubeconfig"), kubeconfig.replace("127.0.0.1", HOST_IN_GUEST));
     await writeFile(join(guest.share, "lvmd.yaml"), JSON.stringify(config));
     await copyFile(program("local-node"), join(guest.share, "local-node.mjs"));
+    await copyFile(program("lvmd"), join(guest.share, "lvmd.mjs"));
+    if (TOPOLVM_LVMD) await copyFile(TOPOLVM_LVMD, join(guest.share, "topolvm-lvmd"));
     const socket = join(local.folder, "node.sock");
     relay = relayTo({ host: "127.0.0.1", port: guest.relayPort });
     await once(relay.listen(socket), "listening");
@@ -156,6 +164,14 @@ export function useGuestDriver({ disks, prepare, config }: Options) {
       return Number(answer.availableCapacity) / MiB;
     },
     report: async () => reportOf(await local.client.get(kinds.Node, { name: NODE }), local.names),
+    killNode: () => shell('kill -9 "$1"', nodePid),
+    startNode,
+    /** Starts the node process again, as the client of an lvmd that this command runs. */
+    async useLvmd(...command: string[]) {
+      await shell('kill -9 "$@"', nodePid, ...(lvmdPid ? [lvmdPid] : []));
+      lvmdPid = await start(...command, "--metrics-bind-address=127.0.0.1:8081");
+      await startNode([]);
+    },
     async cutPowerAndBoot() {
       await guest.powerOff();
       await guest.boot();

@@ -16,7 +16,7 @@ export type GroupClass = Named & {
   spareBytes: number;
   /** For lvcreate. */
   options: string[];
-  pool?: { name: string; ratio: number } | undefined;
+  pool?: { name: string; ratio: number; needsZeroing: boolean } | undefined;
 };
 export type FileClass = Named & {
   type: "file";
@@ -129,12 +129,16 @@ function classOf(entry: Section): DeviceClass {
   if (!isLvmName(group)) return unusable("volume-group", "write the name of a volume group, as vgs shows it");
   const spareBytes = Math.round((entry.number("spare-gb") ?? 10) * GIB);
   const common = { ...named, group, spareBytes, options: optionsOf(entry) };
-  const thin = entry.section("thin-pool", ["name", "overprovision-ratio"]);
+  const thin = entry.section("thin-pool", ["name", "overprovision-ratio", "require-zeroing"]);
   if (type === "thick") {
     if (thin) entry.warn("thin-pool", "this has no effect; add type: thin, or remove it");
     return { ...common, type };
   }
-  const pool = { name: thin?.text("name") ?? "", ratio: thin?.number("overprovision-ratio") ?? 0 };
+  const pool = {
+    name: thin?.text("name") ?? "",
+    ratio: thin?.number("overprovision-ratio") ?? 0,
+    needsZeroing: thin?.flag("require-zeroing") ?? true,
+  };
   if (!isLvmName(pool.name)) return unusable("thin-pool", "give the name of a thin pool, as lvs shows it");
   if (pool.ratio < 1) thin?.warn("overprovision-ratio", `only ${pool.ratio} of the pool is offered; write 1.0 or more`);
   return { ...common, type, pool };

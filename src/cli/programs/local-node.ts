@@ -1,4 +1,4 @@
-import { resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import { setFlagsFromString } from "node:v8";
 import { Command, Option } from "commander";
 import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVER, localNames } from "../../api/local-names.ts";
@@ -88,7 +88,7 @@ await runService(log, async (signal) => {
             lvmPath: lvmPath || undefined,
             environment: process.env,
           }
-        : { kind: "lvmd", socket: flags.lvmdSocket },
+        : { kind: "lvmd", socket: flags.lvmdSocket, stateDirectory: dirname(csiSocket), environment: process.env },
       csiSocket,
       kubeletDirectory,
       registerAs: flags.kubeletRegistration ? flags.kubeletRegistrationPath || csiSocket : undefined,

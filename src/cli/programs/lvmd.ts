@@ -4,8 +4,10 @@ import { dial } from "../../csi/client.ts";
 import { Health, HealthCheckResponse_ServingStatus as Serving } from "../../csi/health.generated.ts";
 import { listen } from "../../csi/server.ts";
 import { loadConfig } from "../../local/devices/config.ts";
-import { DEFAULT_CONFIG_PATH, type LvmMode, openVolumeManager } from "../../local/devices/open.ts";
+import { thawAbandoned } from "../../local/devices/files/freeze.ts";
+import { DEFAULT_CONFIG_PATH, type LvmMode, openVolumeManager, toolOf } from "../../local/devices/open.ts";
 import { lvmdServices, READINESS } from "../../local/devices/socket/server.ts";
+import { systemClock } from "../../runtime/clock.ts";
 import { type BindAddress, probe, scrape, serve } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger } from "../../runtime/log.ts";
@@ -28,10 +30,10 @@ const command = new Command("zea lvmd")
   .description("Serve this machine's device classes on a socket, with the API of TopoLVM's lvmd.")
   .version(version)
   .addArgument(
-    new Argument("[action]", "health: ask the running lvmd; check: only validate the file").choices([
-      "health",
-      "check",
-    ]),
+    new Argument(
+      "[action]",
+      "health: ask the running lvmd; check: only validate the file; thaw: keep thawing what a killed copy left frozen",
+    ).choices(["health", "check", "thaw"]),
   )
   .option("--config <file>", "the device classes and the socket", DEFAULT_CONFIG_PATH)
   .addOption(
@@ -72,7 +74,15 @@ async function check(): Promise<void> {
 }
 
 const [action] = command.args;
-if (action) {
+if (action === "thaw") {
+  const log = createLogger(logLevelOf(flags));
+  await runService(log, async (signal) => {
+    const { classes } = await loadConfig(flags.config);
+    const directories = classes.flatMap((entry) => (entry.type === "file" ? entry.directory : []));
+    log.info({ version, directories }, "starting");
+    await thawAbandoned(directories, { tool: toolOf(process.env, log), clock: systemClock, log }, signal);
+  });
+} else if (action) {
   await (action === "health" ? health() : check()).catch((error: unknown) => {
     process.stderr.write(`error: ${printable(messageOf(error))}\n`);
     process.exitCode = 1;

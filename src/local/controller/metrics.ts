@@ -1,4 +1,5 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import { StillErasing } from "../devices/erase.ts";
 
 export class Metrics {
   readonly registry = new Registry();
@@ -29,7 +30,7 @@ export class Metrics {
       stop({ result: "success" });
       return value;
     } catch (error) {
-      stop({ result: "error" });
+      if (!(error instanceof StillErasing)) stop({ result: "error" });
       throw error;
     }
   }

@@ -5,6 +5,7 @@ import { hasStatus } from "../../kube/errors.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { StillErasing } from "../devices/erase.ts";
 import { codeOf, StorageError } from "../errors.ts";
 import { provisionalClaimOf, type StoredVolume, type VolumeRequest } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
@@ -54,6 +55,11 @@ export class Provisioner {
       return "onChange";
     } catch (error) {
       if (!claims.indexed(name)[0]) return { afterMs: 0 };
+      if (error instanceof StillErasing) {
+        events.record(claim, { type: "Normal", reason: "Erasing", message: error.message });
+        // The node's progress wakes it sooner. This is for a node that goes away.
+        return { afterMs: 60_000 };
+      }
       // A conflict only says that the cache was behind.
       if (!hasStatus(error, 409)) {
         events.record(claim, { type: "Warning", reason: "ProvisioningFailed", message: messageOf(error) });
@@ -135,6 +141,7 @@ export class Provisioner {
       deviceClass,
       optionClass,
       sizeBytes,
+      mode: fsType === undefined ? "Block" : "Filesystem",
       source: source && { volume: source, readOnly: false },
       provisionalFor: refOf(claim),
     });

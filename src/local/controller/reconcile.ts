@@ -5,6 +5,7 @@ import { Status } from "../../csi/status.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { type Next, WorkQueue } from "../../kube/queue.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { saysErasing } from "../devices/erase.ts";
 import { codeOf } from "../errors.ts";
 import { provisionalClaimOf, type StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
@@ -98,6 +99,7 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
   });
   volumes.objects.onChange((now, before) => {
     if (now) followVolume(now);
+    if (before && saysErasing(before.status?.message)) queue.add(before.metadata.name);
     else if (before && volumeIdOf(before)) feedStarved();
   }, signal);
   volumes.nodes.onChange((now, before) => {

@@ -129,6 +129,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
         name,
         node: node ?? placement.firstWithRoom(nodes, need),
         optionClass: parameters[names.optionClass],
+        mode: kinds.includes("block") ? ("Block" as const) : ("Filesystem" as const),
         source: source && { volume: source, readOnly: false },
       };
       const volume = await placement.counting(order, () => volumes.create(order, call));

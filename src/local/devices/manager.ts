@@ -11,7 +11,7 @@ export type Volume = {
   problem?: string | undefined;
   /** RFC 3339, where it is known. */
   createdAt?: string | undefined;
-  /** Its making was cut short, and `create` would start it again. */
+  /** Its making or its growth is not complete. It gets no device until `create` or `grow` has been called again. */
   unfinished?: boolean | undefined;
   /** What LVM says of it. */
   lv?: { attr: string; path: string; major: number; minor: number; isActive: boolean } | undefined;
@@ -51,6 +51,16 @@ export type NewVolume = {
   sizeBytes: number;
   /** Makes a snapshot (`readOnly`) or a writable copy of this volume. */
   source?: { id: string; readOnly: boolean } | undefined;
+} & Usage;
+
+export type Usage = {
+  /** A file system shows only what was written to it. For any other volume, new space is erased first. */
+  isFilesystem?: boolean | undefined;
+};
+
+export type Growth = Usage & {
+  /** This much of the volume may hold its user's data, and is never erased. */
+  keptBytes?: number | undefined;
 };
 
 export type VolumeManager = {
@@ -68,10 +78,13 @@ export type VolumeManager = {
 
   /** Looks in every class, and reads the disks again before it says no. */
   find(id: string): Promise<Volume | undefined>;
-  /** Idempotent: it finishes a half-made volume of this id. Without room the code is `resourceExhausted`. */
+  /**
+   * Idempotent: it finishes a half-made volume of this id. Without room the code is `resourceExhausted`. This and
+   * `grow` throw `StillErasing` after a few seconds of erasing, and go on when they are called again.
+   */
   create(volume: NewVolume): Promise<Volume>;
   /** Idempotent, and never shrinks. */
-  grow(id: string, sizeBytes: number): Promise<Volume>;
+  grow(id: string, sizeBytes: number, growth?: Growth): Promise<Volume>;
   /**
    * Destroys the data, half-made remains included, unless the volume is in use. False if a fresh look finds it in no
    * readable class; the caller judges from `status()` whether that proves that it is gone.

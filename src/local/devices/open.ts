@@ -6,12 +6,15 @@ import type { Logger } from "../../runtime/log.ts";
 import { output } from "../../runtime/subprocess.ts";
 import { StorageError } from "../errors.ts";
 import { loadConfig } from "./config.ts";
+import { Eraser } from "./erase.ts";
 import { Directory } from "./files/directory.ts";
 import type { Tool } from "./files/loop.ts";
+import { FileSpace } from "./files/space.ts";
 import { VolumeGroup } from "./groups/group.ts";
 import type { VolumeManager } from "./manager.ts";
 import { Router } from "./router.ts";
 import { LvmdClient } from "./socket/client.ts";
+import { EraseRecords } from "./socket/erase-records.ts";
 import { type Store, unreadable } from "./store.ts";
 
 export { DEFAULT_CONFIG_PATH, DEFAULT_LVMD_SOCKET } from "../../api/lvmd/config.ts";
@@ -24,45 +27,73 @@ type Embedded = {
   /** `lvm-command-prefix` in the file wins over this and `lvmPath`. */
   lvmMode: LvmMode;
   lvmPath?: string | undefined;
+};
+type ThroughLvmd = {
+  kind: "lvmd";
+  socket: string;
+  /** Outlasts the process and a reboot. */
+  stateDirectory: string;
+};
+export type StorageOptions = (Embedded | ThroughLvmd) & {
   /** Of the programs that are run. */
   environment: NodeJS.ProcessEnv;
+  clock?: Clock | undefined;
 };
-export type StorageOptions = (Embedded | { kind: "lvmd"; socket: string }) & { clock?: Clock | undefined };
+type Context = {
+  tool: Tool;
+  eraser: Eraser;
+  environment: NodeJS.ProcessEnv;
+  log: Logger;
+  clock: Clock;
+  signal: AbortSignal;
+};
 
 /** Reads nothing until the first refresh or action, and never throws: trouble is in the manager's status. */
 export function openVolumeManager(options: StorageOptions, log: Logger, signal: AbortSignal): VolumeManager {
-  const { clock = systemClock } = options;
+  const { clock = systemClock, environment } = options;
+  const tool = toolOf(environment, log);
+  const context = { tool, eraser: new Eraser(tool, clock, signal), environment, log, clock, signal };
   const open = async (): Promise<Store[]> =>
     options.kind === "lvmd"
-      ? [new LvmdClient(options.socket, clock, signal)]
-      : storesOf(await loadConfig(options.configPath), options, { log, clock, signal });
+      ? [new LvmdClient(options.socket, new EraseRecords(options.stateDirectory), context)]
+      : storesOf(await loadConfig(options.configPath), options, context);
   return new Router(open, log, clock);
+}
+
+export function toolOf(environment: NodeJS.ProcessEnv, log: Logger): Tool {
+  return async (file, args, signal) => {
+    const stdout = await output(file, args, { env: { ...environment, LC_ALL: "C" }, signal });
+    log.debug({ argv: [file, ...args], stdout }, "ran a program");
+    return stdout;
+  };
 }
 
 function storesOf(
   { classes, optionClasses, commandPrefix, warnings }: Config,
-  { lvmMode, lvmPath, environment }: Embedded,
-  { log, clock, signal }: { log: Logger; clock: Clock; signal: AbortSignal },
+  { lvmMode, lvmPath }: Embedded,
+  context: Context,
 ): Store[] {
+  const { environment, log } = context;
   for (const warning of warnings) log.warn(warning);
   if (commandPrefix && lvmPath) log.warn("--lvm-path has no effect beside lvm-command-prefix; remove the flag");
   const way: LvmWay = commandPrefix ? { kind: "prefix", argv: commandPrefix } : { kind: lvmMode, path: lvmPath };
   const lvm = lvmRunner(way, environment, log);
-  const tool: Tool = async (file, args, until) => {
-    const stdout = await output(file, args, { env: { ...environment, LC_ALL: "C" }, signal: until });
-    log.debug({ argv: [file, ...args], stdout }, "ran a program");
-    return stdout;
-  };
 
   const groups = new Map<string, GroupClass[]>();
+  const space = new FileSpace(
+    classes.filter((entry) => entry.type === "file"),
+    context,
+  );
   const others: Store[] = [];
   for (const entry of classes) {
-    if (entry.type === "file") others.push(new Directory(entry, { tool, clock, signal }, log));
+    if (entry.type === "file") others.push(new Directory(entry, space, context, log));
     else if (entry.type === "unusable") others.push(unusable(entry));
     else groups.set(entry.group, [...(groups.get(entry.group) ?? []), entry]);
   }
-  const context = { lvm, optionClasses, log, clock, signal };
-  return [...[...groups].map(([name, entries]) => new VolumeGroup(name, entries, context)), ...others];
+  return [
+    ...[...groups].map(([name, entries]) => new VolumeGroup(name, entries, { ...context, lvm, optionClasses })),
+    ...others,
+  ];
 }
 
 /** A class with a mistake in it is listed, so that its claims are told why they wait. */

@@ -7,7 +7,7 @@ import { messageOf } from "../../runtime/errors.ts";
 import { InTurn } from "../../runtime/in-turn.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { StorageError } from "../errors.ts";
-import type { ClassStatus, NewVolume, StorageStatus, Volume, VolumeManager } from "./manager.ts";
+import type { ClassStatus, Growth, NewVolume, StorageStatus, Volume, VolumeManager } from "./manager.ts";
 import { NOT_READ_YET, noVolume, type Store, takesNothing, volumeIn } from "./store.ts";
 
 const POLL_MS = 15_000;
@@ -93,11 +93,11 @@ export class Router implements VolumeManager {
     });
   }
 
-  async grow(id: string, sizeBytes: number): Promise<Volume> {
+  async grow(id: string, sizeBytes: number, growth: Growth = {}): Promise<Volume> {
     checkSize(sizeBytes);
     return this.#act([id], async () => {
       const store = await this.#holder(id);
-      await store.grow(id, sizeBytes);
+      await store.grow(id, sizeBytes, growth);
       const grown = this.#shown(store, id);
       this.#log.info(logged(grown), "grew a volume");
       return grown;

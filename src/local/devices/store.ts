@@ -1,6 +1,6 @@
 import { Status } from "../../csi/status.ts";
 import { StorageError } from "../errors.ts";
-import type { ClassStatus, NewVolume, StorageStatus, Volume } from "./manager.ts";
+import type { ClassStatus, Growth, NewVolume, StorageStatus, Volume } from "./manager.ts";
 
 /**
  * One place that keeps volumes: a volume group, a directory or an lvmd. The manager has checked ids and sizes, and
@@ -12,7 +12,7 @@ export type Store = {
   /** Never rejects. */
   read(): Promise<void>;
   create(volume: NewVolume, deviceClass: string): Promise<void>;
-  grow(id: string, sizeBytes: number): Promise<void>;
+  grow(id: string, sizeBytes: number, growth: Growth): Promise<void>;
   /** False if a fresh look does not find it, or is not possible. */
   remove(id: string): Promise<boolean>;
   device(id: string): Promise<string>;

@@ -10,6 +10,7 @@ import type { Next } from "../../kube/queue.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
+import { ERASE_PAUSE_MS, StillErasing } from "../devices/erase.ts";
 import type { NewVolume, Volume, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
 import { codeOf, StorageError } from "../errors.ts";
@@ -63,6 +64,7 @@ async function create(object: Subject, context: Context): Promise<Next> {
       ...placeOf(object, context),
       optionClass: spec.lvcreateOptionClass || undefined,
       sizeBytes: bytesOf(spec.size),
+      isFilesystem: metadata.annotations?.[VOLUME_ANNOTATION.mode] === "Filesystem",
     });
   } catch (error) {
     return fail("create", object, {}, error, context);
@@ -115,10 +117,14 @@ async function keep(object: Subject, id: string, context: Context): Promise<Next
   }
 
   let grown = found;
+  // A restored object does not say how much its user has been given, so all of it counts.
+  const keptBytes = (found.unfinished && bytesOf(object.status?.currentSize)) || found.sizeBytes;
   try {
-    if (found.sizeBytes < wanted) grown = await manager.grow(id, wanted);
+    if (found.sizeBytes < wanted || found.unfinished) {
+      grown = await manager.grow(id, wanted, { keptBytes, isFilesystem: await isFilesystem(object, id, context) });
+    }
   } catch (error) {
-    return fail("grow", object, statusOf(found, context), error, context);
+    return fail("grow", object, statusOf({ ...found, sizeBytes: keptBytes }, context), error, context);
   }
   await writeStatus(object, statusOf(grown, context), context);
   // The controller does this for the volumes that it makes.
@@ -127,6 +133,13 @@ async function keep(object: Subject, id: string, context: Context): Promise<Next
     objects.note(await client.patch(objects.resource, { name }, "merge", { metadata }, { signal }));
   }
   return "onChange";
+}
+
+/** The PersistentVolume decides how pods get the volume, and TopoLVM's volumes have no annotation. */
+async function isFilesystem({ metadata }: Subject, id: string, { client, signal }: Context): Promise<boolean> {
+  const pv = await client.get(kinds.PersistentVolume, { name: metadata.name }, { signal });
+  const mode = pv?.spec?.csi?.volumeHandle === id ? pv.spec.volumeMode : metadata.annotations?.[VOLUME_ANNOTATION.mode];
+  return mode === "Filesystem";
 }
 
 async function remove(object: Subject, context: Context): Promise<Next> {
@@ -167,6 +180,10 @@ async function fail(
   context: Context,
 ): Promise<Next> {
   if (context.signal.aborted) return "onChange";
+  if (error instanceof StillErasing) {
+    await writeStatus(object, { ...status, message: `node ${object.spec.nodeName} is ${error.message}` }, context);
+    return { afterMs: ERASE_PAUSE_MS };
+  }
   const message = failurePrefix(action, object) + messageOf(error);
   if (message !== object.status?.message) context.log.warn({ name: object.metadata.name }, message);
   await writeStatus(object, { ...status, code: codeOf(error), message }, context);

@@ -34,6 +34,7 @@ import { kinds, type Stored } from "../../kube/resources.ts";
 import { LOCAL_NODE_ACCOUNT } from "../../render/local-accounts.ts";
 import { LABEL } from "../../render/names.ts";
 import type { Logger } from "../../runtime/log.ts";
+import { StillErasing, saysErasing } from "../devices/erase.ts";
 import { StorageError } from "../errors.ts";
 import { dropFinalizer, failureOf, logicalVolumes, quantityOf, VOLUME_LABELS } from "./protocol.ts";
 
@@ -48,6 +49,7 @@ export type VolumeRequest = {
   optionClass?: string | undefined;
   sizeBytes: number;
   source?: { volume: LogicalVolume; readOnly: boolean } | undefined;
+  mode?: "Filesystem" | "Block" | undefined;
   /** The claim that this is for. The volume stays provisional until `settle`; without a claim it never is. */
   provisionalFor?: ClaimRef | undefined;
 };
@@ -215,12 +217,16 @@ export class Volumes {
       throw new StorageError(Status.alreadyExists, `volume ${request.name} exists with another size or source`);
     }
     const answered = await this.#until(asked, call, (volume) => {
-      return isReclaimed(volume) || Boolean(volume.status?.volumeID || volume.status?.code);
+      const { volumeID, code, message } = volume.status ?? {};
+      // An erase can take hours, in which this worker is free for other claims.
+      return isReclaimed(volume) || Boolean(volumeID || code || (request.provisionalFor && saysErasing(message)));
     });
     if (!answered || isReclaimed(answered) || answered.metadata.deletionTimestamp) {
       throw new StorageError(Status.aborted, `an earlier volume named ${request.name} is still being removed`);
     }
     if (answered.status?.volumeID) return request.provisionalFor ? answered : this.settle(answered, call);
+
+    if (!answered.status?.code) throw new StillErasing(answered.status?.message ?? "");
 
     // One that has an id was restored. It stands for data, and waits for its disk.
     if (!volumeIdOf(answered)) await this.reclaim(answered, call, "ifUnchanged");
@@ -296,7 +302,7 @@ export class Volumes {
   }
 
   async #ask(request: VolumeRequest, call: Call): Promise<StoredVolume> {
-    const { name, node, deviceClass, optionClass, sizeBytes, source, provisionalFor: claim } = request;
+    const { name, node, deviceClass, optionClass, sizeBytes, source, mode, provisionalFor: claim } = request;
     // The cache may be a moment behind a node that has just come up.
     if (!this.report(node)) {
       const live = await this.options.client.get(kinds.Node, { name: node }, { signal: call.signal });
@@ -318,7 +324,7 @@ export class Volumes {
       ...(source && { source: sourceName(request), accessType: source.readOnly ? "ro" : "rw" }),
     };
     const marks = claim && { [VOLUME_ANNOTATION.provisionalFor]: `${claim.namespace}/${claim.name}/${claim.uid}` };
-    return this.#add(spec, marks ?? {}, call);
+    return this.#add(spec, { ...marks, ...(mode && { [VOLUME_ANNOTATION.mode]: mode }) }, call);
   }
 
   async #add(spec: LogicalVolume["spec"], annotations: Record<string, string>, call: Call): Promise<StoredVolume> {
@@ -394,7 +400,8 @@ export class Volumes {
         signal.removeEventListener("abort", look);
         waiters.delete(look);
         if (waiters.size === 0) this.#waiters.delete(name);
-        const message = `node ${volume.spec.nodeName} has not answered; check that zea local-node is ready on it`;
+        const silence = `node ${volume.spec.nodeName} has not answered; check that zea local-node is ready on it`;
+        const message = saysErasing(now?.status?.message) ? now.status.message : silence;
         if (isAnswered) resolve(isGone ? undefined : now);
         else reject(new StorageError(Status.deadlineExceeded, message));
       };

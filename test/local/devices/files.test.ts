@@ -1,17 +1,40 @@
-import { mkdir, open, readdir, readFile, rename, rm, stat, symlink, truncate, writeFile } from "node:fs/promises";
+import { spawn } from "node:child_process";
+import {
+  mkdir,
+  open,
+  readdir,
+  readFile,
+  rename,
+  rm,
+  stat,
+  symlink,
+  truncate,
+  utimes,
+  writeFile,
+} from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { dial } from "../../../src/csi/client.ts";
+import { socketAnswers } from "../../../src/csi/server.ts";
 import { Status } from "../../../src/csi/status.ts";
+import { LVService } from "../../../src/local/devices/socket/lvmd.generated.ts";
 import { output, run } from "../../../src/runtime/subprocess.ts";
 import { manualClock } from "../../kube/support.ts";
 import { lvmLacks } from "../../support/lvm.ts";
-import { embedded, id, MIB, needingRoot, scratch, volume } from "./support.ts";
+import { program } from "../../support/programs.ts";
+import { configFile, embedded, id, MIB, needingRoot, scratch, volume } from "./support.ts";
 
 async function files({ sizeGb = 1, directory = "", environment = process.env, clock = undefined } = {}) {
   directory ||= await scratch();
   const entry = { name: "files", default: true, type: "file", file: { directory, "size-gb": sizeGb } };
   const start = async () => (await embedded({ "device-classes": [entry] }, { environment, clock })).manager;
-  return { manager: await start(), start, directory, path: (n, ending = ".img") => join(directory, id(n) + ending) };
+  return {
+    manager: await start(),
+    start,
+    entry,
+    directory,
+    path: (n, ending = ".img") => join(directory, id(n) + ending),
+  };
 }
 const from = (n, readOnly = false) => ({ source: { id: id(n), readOnly } });
 
@@ -64,6 +87,14 @@ test("half-made remains are no volume, and go with the next create or remove", a
   expect((await readFile(path(1)))[0]).toBe(0);
   await manager.remove(id(2));
   expect(await readdir(directory)).toEqual([`${id(1)}.img`]);
+});
+
+test("half-made remains that nobody asks for again are removed", async () => {
+  const { manager, path, directory } = await files();
+  await writeFile(path(1, ".partial"), "half");
+  await utimes(path(1, ".partial"), 1, 1);
+  await manager.refresh();
+  expect(await readdir(directory)).toEqual([]);
 });
 
 test("no name reaches a file that is not a volume", async () => {
@@ -158,6 +189,58 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
     await output("fsfreeze", ["-f", target]);
     await writeFile(path(1, ".img.frozen"), "");
     await (await start()).refresh();
+    expect(await wasFrozen()).toBe(false);
+  });
+
+  /** `zea lvmd` in a process group of its own, in the middle of a copy that never ends. */
+  async function copying(skip) {
+    const [bed, tools] = [await attached(), await scratch()];
+    if ((await run("cp", ["--reflink=always", bed.path(1), join(tools, "probe")])).code === 0)
+      skip("copies are reflinks here");
+    await bed.mount();
+    const scripts = {
+      cp: `touch ${tools}/started; exec sleep 600`,
+      fsfreeze: `PATH=${process.env.PATH}; fsfreeze "$@" && echo $PPID >${tools}/did$1`,
+    };
+    for (const [name, script] of Object.entries(scripts)) {
+      await writeFile(join(tools, name), `#!/bin/sh\n${script}\n`, { mode: 0o755 });
+    }
+    const socket = join(tools, "lvmd.sock");
+    const config = await configFile({ "socket-name": socket, "device-classes": [bed.entry] });
+    const lvmd = (...args) => {
+      const env = { PATH: `${tools}:${process.env.PATH}` };
+      const child = spawn(process.execPath, [program("lvmd"), `--config=${config}`, ...args], {
+        env,
+        detached: true,
+        stdio: "ignore",
+      });
+      onTestFinished(() => void (child.exitCode ?? child.signalCode ?? process.kill(-child.pid, "SIGKILL")));
+      return child;
+    };
+    const { pid } = lvmd("--metrics-bind-address=");
+    await expect.poll(() => socketAnswers(socket)).toBe(true);
+    const client = dial(socket, LVService);
+    client.createLVSnapshot({ name: id(2), source: id(1), access: "ro" }).catch(client.close);
+    await expect.poll(() => readdir(tools)).toContain("started");
+    const freezer = Number(await readFile(join(tools, "did--freeze"), "utf8"));
+    const thawed = () => expect.poll(() => readdir(tools), { timeout: 60_000 }).toContain("did--unfreeze");
+    return { ...bed, pid, freezer, lvmd, thawed };
+  }
+
+  test("a kill in the middle of a copy thaws the source, though the process never returns", async ({ skip }) => {
+    const { pid, thawed, wasFrozen } = await copying(skip);
+    process.kill(-pid, "SIGKILL");
+    await thawed();
+    expect(await wasFrozen()).toBe(false);
+  });
+
+  test("when every process of the container is killed, zea lvmd thaw does that", async ({ skip }) => {
+    const { pid, freezer, path, lvmd, thawed, wasFrozen } = await copying(skip);
+    for (const victim of [freezer, -pid]) process.kill(victim, "SIGKILL");
+    const halfAMinuteAgo = Date.now() / 1000 - 30;
+    await utimes(path(1, ".img.frozen"), halfAMinuteAgo, halfAMinuteAgo);
+    lvmd("thaw");
+    await thawed();
     expect(await wasFrozen()).toBe(false);
   });
 

@@ -2,8 +2,9 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Status } from "../../../src/csi/status.ts";
+import { manualClock } from "../../kube/support.ts";
 import { lvmLacks } from "../../support/lvm.ts";
-import { embedded, group, id, MIB, needingRoot, scratch, volume } from "./support.ts";
+import { embedded, FILESYSTEM, group, id, MIB, needingRoot, scratch, volume } from "./support.ts";
 
 const classOn = ({ name }, more = {}) => ({ name: "ssd", default: true, "volume-group": name, "spare-gb": 0, ...more });
 const on = (vg, classes = [classOn(vg)], more = {}) =>
@@ -27,7 +28,7 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     const vg = await group();
     const { manager, lines } = await on(vg);
     for (const _ of [1, 2]) expect(await manager.create(volume(1, 9))).toMatchObject({ sizeBytes: 12 * MIB });
-    for (const mib of [30, 30, 4]) expect((await manager.grow(id(1), mib * MIB)).sizeBytes).toBe(32 * MIB);
+    for (const mib of [30, 30, 4]) expect((await manager.grow(id(1), mib * MIB, FILESYSTEM)).sizeBytes).toBe(32 * MIB);
     expect(await vg.volumes()).toEqual({ [id(1)]: 32 * MIB });
     expect(Date.parse(manager.status().classes[0].volumes[0].createdAt ?? "")).toBeGreaterThan(0);
     const copy = manager.create(volume(2, 32, { source: { id: id(1), readOnly: true } }));
@@ -52,7 +53,7 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     const refusals = results.flatMap((result) => (result.status === "rejected" ? result.reason.code : []));
     expect(refusals).toEqual(Array(4).fill(Status.resourceExhausted));
     expect(lines.filter(({ argv }) => argv?.includes("fullreport")).length).toBeLessThan(6);
-    await expect(manager.grow(id(0), 100 * MIB)).rejects.toThrow("beyond the spare of 512 MiB");
+    await expect(manager.grow(id(0), 100 * MIB, FILESYSTEM)).rejects.toThrow("beyond the spare of 512 MiB");
     expect(Object.keys(await vg.volumes())).toHaveLength(10);
   });
 
@@ -96,7 +97,7 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     const { manager } = await on(vg);
     await manager.create(volume(1, 4));
     await vg.configure({ visible: vg.disks.slice(0, 1) });
-    await expect(manager.grow(id(1), 8 * MIB)).rejects.toThrow("has lost a disk");
+    await expect(manager.grow(id(1), 8 * MIB, FILESYSTEM)).rejects.toThrow("has lost a disk");
     await vg.configure({ visible: [] });
     expect(await manager.remove(id(1))).toBe(false);
     expect(manager.status()).toMatchObject({ problem: undefined, classes: [{ readable: false }] });
@@ -122,7 +123,7 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     const environment = { ...vg.environment, PATH: `${vg.folder}:${process.env.PATH}`, KUBERNETES_SERVICE_HOST: "" };
     const { manager, lines } = await embedded({ "device-classes": [classOn(vg)] }, { environment, lvmMode: "host" });
     await manager.create(volume(1, 4));
-    await manager.grow(id(1), 8 * MIB);
+    await manager.grow(id(1), 8 * MIB, FILESYSTEM);
     expect(await vg.volumes()).toEqual({ [id(1)]: 8 * MIB });
     expect(await manager.remove(id(1))).toBe(true);
     expect(new Set(lines.flatMap(({ argv }) => argv?.[0] ?? []))).toEqual(new Set(["nsenter"]));
@@ -139,6 +140,27 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     expect(made.map(({ sizeBytes }) => sizeBytes / MIB)).toEqual([8, 4]);
     expect(await manager.remove("root")).toBe(false);
     expect(await vg.volumes()).toEqual({ [id(1)]: 8 * MIB, [id(2)]: 4 * MIB, root: 8 * MIB });
+  });
+
+  test("what cannot be erased is not handed out, and extents reserved for a growth are given back", async () => {
+    const [vg, clock] = [await group(), manualClock()];
+    const { manager } = await embedded({ "device-classes": [classOn(vg)] }, { environment: vg.environment, clock });
+    await vg.lvm("lvcreate", "-L8m", "-n", id(1), vg.name);
+    const block = (n) => manager.create(volume(n, 8, { isFilesystem: false }));
+    expect(await block(1), "an adopted volume is not erased").toMatchObject({ sizeBytes: 8 * MIB });
+    await expect(block(2)).rejects.toThrow();
+    await expect(manager.device(id(2))).rejects.toThrow("never finished");
+    await manager.remove(id(2));
+
+    await expect(manager.grow(id(1), 12 * MIB)).rejects.toThrow();
+    await manager.refresh();
+    expect(await vg.volumes()).toEqual({ [id(1)]: 8 * MIB, [`zea-grow-${id(1)}`]: 4 * MIB });
+    clock.jump(601_000);
+    await manager.refresh();
+    expect(await vg.volumes()).toEqual({ [id(1)]: 8 * MIB });
+    await expect(manager.grow(id(1), 12 * MIB)).rejects.toThrow();
+    await manager.remove(id(1));
+    expect(await vg.volumes()).toEqual({});
   });
 
   test("looks again before it refuses, and tells classes of one group apart", async () => {
@@ -161,7 +183,7 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     await writeFile(wrapper, script);
     const { manager } = await on(vg, undefined, { "lvm-command-prefix": ["unshare", "-m", "sh", wrapper] });
     await manager.create(volume(1, 4));
-    expect((await manager.grow(id(1), 8 * MIB)).sizeBytes).toBe(8 * MIB);
+    expect((await manager.grow(id(1), 8 * MIB, FILESYSTEM)).sizeBytes).toBe(8 * MIB);
     expect(await manager.remove(id(1))).toBe(true);
   });
 });

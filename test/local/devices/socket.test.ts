@@ -10,7 +10,7 @@ import { LVService, VGService } from "../../../src/local/devices/socket/lvmd.gen
 import { output } from "../../../src/runtime/subprocess.ts";
 import { lvmLacks } from "../../support/lvm.ts";
 import { program, zea } from "../../support/programs.ts";
-import { configFile, group, id, MIB, needingRoot, open, scratch, volume } from "./support.ts";
+import { configFile, FILESYSTEM, group, id, MIB, needingRoot, open, scratch, volume } from "./support.ts";
 
 const ZEA = [process.execPath, program("lvmd")];
 const TOPOLVM = process.env.ZEA_TEST_TOPOLVM_LVMD;
@@ -23,7 +23,7 @@ async function serve([file, ...args]: string[], settings: object) {
   const stop = async () => void (child.kill("SIGKILL") && (await exited));
   onTestFinished(stop);
   await expect.poll(() => socketAnswers(socket)).toBe(true);
-  return { socket, config, stop, manager: open({ kind: "lvmd", socket }).manager };
+  return { socket, config, stop, manager: open({ kind: "lvmd", socket, stateDirectory: await scratch() }).manager };
 }
 
 const thick = (name, vg, more = {}) => ({ name, "volume-group": vg.name, "spare-gb": 0, ...more });
@@ -37,7 +37,7 @@ for (const [title, command] of [
     const classes = [thick("ssd", vg, { default: true, "spare-gb": 1 })];
     const { manager, stop } = await serve(command, { "device-classes": classes, "lvm-command-prefix": vg.prefix });
     for (const _ of [1, 2]) expect(await manager.create(volume(1, 9))).toMatchObject({ sizeBytes: 12 * MIB });
-    expect((await manager.grow(id(1), 32 * MIB)).sizeBytes).toBe(32 * MIB);
+    expect((await manager.grow(id(1), 32 * MIB, FILESYSTEM)).sizeBytes).toBe(32 * MIB);
     expect(await vg.volumes()).toEqual({ [id(1)]: 32 * MIB });
     expect(manager.status().classes).toMatchObject([{ name: "ssd", isDefault: true, availableBytes: 992 * MIB }]);
     await expect(manager.create(volume(2, 1000))).rejects.toMatchObject({ code: Status.resourceExhausted });

@@ -9,10 +9,13 @@ import { lvmLacks, privateGroup } from "../../support/lvm.ts";
 export const MIB = 2 ** 20;
 export const needingRoot = (title: string) => (lvmLacks ? `${title} (needs ${lvmLacks})` : title);
 export const id = (n: number) => `00000000-0000-4000-8000-${String(n).padStart(12, "0")}`;
+/** Erasing needs devices, which LVM cannot make without device-mapper. */
+export const FILESYSTEM = { isFilesystem: true };
 export const volume = (n: number, mib: number, more = {}) => ({
   id: id(n),
   deviceClass: "",
   sizeBytes: mib * MIB,
+  ...FILESYSTEM,
   ...more,
 });
 
@@ -39,7 +42,7 @@ export function open(options) {
   onTestFinished(() => stop.abort());
   const lines: { msg: string; level: number; argv?: string[] }[] = [];
   const log = pino({ level: "debug" }, { write: (line) => void lines.push(JSON.parse(line)) });
-  return { manager: openVolumeManager(options, log, stop.signal), lines };
+  return { manager: openVolumeManager({ environment: process.env, ...options }, log, stop.signal), lines };
 }
 
 export async function embedded(config: object, options = {}) {

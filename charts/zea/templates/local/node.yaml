@@ -56,6 +56,8 @@
 {{- $selector := include "zea.labelsWith" (list "zea-local-node" (dict "zea.piraeus.io/node-set" (toString $index))) | fromYaml }}
 {{- $annotations := merge dict ($node.podAnnotations | default dict) ($node.metrics.enabled | ternary ($node.metrics.annotations | default dict) dict) }}
 
+{{- if $directories }}{{ $annotations = merge $annotations (dict "kubectl.kubernetes.io/default-container" "node") }}{{ end }}
+
 {{- if not $usesSocket }}
 {{- $_ := set $annotations "checksum/config" (toYaml $config | sha256sum) }}
 ---
@@ -133,6 +135,26 @@ spec:
             - { name: config, mountPath: /etc/topolvm, readOnly: true }
             {{- end }}
             {{- with $node.additionalVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
+        {{- if $directories }}
+        {{- /* A copy freezes its source. This thaws it if the node container is killed and does not come back. */}}
+        - name: thaw
+          {{- include "zea.image" $ | nindent 10 }}
+          command: [zea, lvmd, thaw]
+          resources:
+            requests: { cpu: 1m, memory: 32Mi }
+          securityContext: {{- merge (dict "privileged" true "runAsUser" 0 "runAsGroup" 0) ($node.securityContext | default dict) | toYaml | nindent 12 }}
+          volumeMounts:
+            {{- range $paths }}
+            {{- if or (has .name (list "devices-dir" "pod-volumes-dir")) (hasPrefix "files-" .name) }}
+            - name: {{ .name }}
+              mountPath: {{ quote .path }}
+              {{- if .propagation }}
+              mountPropagation: HostToContainer
+              {{- end }}
+            {{- end }}
+            {{- end }}
+            - { name: config, mountPath: /etc/topolvm, readOnly: true }
+        {{- end }}
         {{- with concat ($lvmd.additionalContainers | default list) ($node.additionalContainers | default list) }}{{ toYaml . | nindent 8 }}{{ end }}
       volumes:
         {{- range $paths }}

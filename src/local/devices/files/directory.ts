@@ -1,8 +1,7 @@
 /** A file class: each volume is a sparse file `ID.img`, which is made as `ID.partial` and renamed when whole. */
 
-import { chmod, lstat, readdir, rename, rm, statfs, truncate, writeFile } from "node:fs/promises";
+import { chmod, readdir, rename, rm, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { isVolumeId } from "../../../api/local-names.ts";
 import type { FileClass } from "../../../api/lvmd/config.ts";
 import { Status } from "../../../csi/status.ts";
 import { messageOf } from "../../../runtime/errors.ts";
@@ -22,19 +21,23 @@ import {
   unreadable,
   volumeIn,
 } from "../store.ts";
-import { type Copying, copyVolume, FROZEN, flush, thawAfterCrash } from "./copy.ts";
+import { type Copying, copyVolume, flush } from "./copy.ts";
+import { FROZEN, thawAfterCrash } from "./freeze.ts";
 import { FreezeLimit } from "./freeze-limit.ts";
 import { attach, detach, fitToFile, isBackedBy, loopsOf } from "./loop.ts";
+import { type FileSpace, idsWith, statsOf, type VolumeFile, WHOLE } from "./space.ts";
 
 const BLOCK = 4096;
 const MIB = 2 ** 20;
 /** As with LVM's usual extent. A file system with a journal needs that much. */
 const SMALLEST = 4 * MIB;
-const WHOLE = ".img";
 const PARTIAL = ".partial";
+/** Until then, a half-made file may be that of a process that is about to stop. */
+const ABANDONED_MS = 30_000;
 
 export class Directory implements Store {
   readonly #class: FileClass;
+  readonly #space: FileSpace;
   readonly #context: Copying;
   readonly #log: Logger;
   readonly #freezeLimit: FreezeLimit;
@@ -46,8 +49,9 @@ export class Directory implements Store {
   #reading: Promise<void> = Promise.resolve();
   #nextReading: Promise<void> | undefined;
 
-  constructor(entry: FileClass, context: Copying, log: Logger) {
+  constructor(entry: FileClass, space: FileSpace, context: Copying, log: Logger) {
     this.#class = entry;
+    this.#space = space;
     this.#context = context;
     this.#log = log;
     this.#freezeLimit = new FreezeLimit(entry.freezeSeconds, context.clock, context.signal);
@@ -174,30 +178,21 @@ export class Directory implements Store {
   }
 
   async #scan(): Promise<void> {
-    const { name, type, isDefault, directory, sizeBytes, spareBytes } = this.#class;
+    const { name, type, isDefault, directory, sizeBytes } = this.#class;
     const identity = { name, type, isDefault, location: directory };
     try {
-      const entries = await readdir(directory);
-      const idsWith = (ending: string): string[] =>
-        entries.flatMap((entry) => (entry.endsWith(ending) ? entry.slice(0, -ending.length) : [])).filter(isVolumeId);
-      for (const id of idsWith(WHOLE + FROZEN)) await this.#thaw(id);
-      const files = (await Promise.all(idsWith(WHOLE).map((id) => this.#look(id)))).flat();
-      const { bavail, bsize } = await statfs(directory);
-      const free = bavail * bsize;
-      // The holes of sparse files are spoken for. The steps keep other writers on the disk from changing the figure.
-      const onDisk = files.reduce((sum, { usedBytes }) => sum + usedBytes, free - spareBytes);
-      const capacity = Math.min(sizeBytes, roundDown(onDisk, onDisk > 16_384 * MIB ? 1024 * MIB : 16 * MIB));
-      const left = files.reduce((sum, { volume }) => sum - volume.sizeBytes, capacity);
+      await this.#clearRemains();
+      const { files, freeBytes, leftBytes } = await this.#space.measure(this.#class);
       const problem =
-        free < MIB ? `the file system of ${directory} is full, so writes fail; free space on it` : undefined;
+        freeBytes < MIB ? `the file system of ${directory} is full, so writes fail; free space on it` : undefined;
       this.#status = {
         ...identity,
         readable: true,
         problem,
-        availableBytes: problem ? 0 : roundDown(left, BLOCK),
+        availableBytes: problem ? 0 : roundDown(leftBytes, BLOCK),
         groupSizeBytes: sizeBytes,
-        groupFreeBytes: Math.max(left, 0),
-        volumes: files.map(({ volume }) => ({ ...volume, problem })),
+        groupFreeBytes: leftBytes,
+        volumes: files.map((file) => volumeOf(file, name, problem)),
       };
     } catch (error) {
       // It is never made here: on a disk that failed to mount, an empty one would say that every volume is gone.
@@ -206,26 +201,26 @@ export class Directory implements Store {
     }
   }
 
-  async #look(id: string): Promise<{ volume: Volume; usedBytes: number }[]> {
-    const file = await lstat(this.#path(id)).catch((error: NodeJS.ErrnoException) => {
-      if (error.code !== "ENOENT") throw error;
-    });
-    if (!file?.isFile()) return [];
-    const createdAt = file.birthtimeMs > 0 ? file.birthtime.toISOString() : undefined;
-    const volume = {
-      id,
-      deviceClass: this.#class.name,
-      sizeBytes: file.size,
-      readOnly: !(file.mode & 0o200),
-      createdAt,
-    };
-    return [{ volume, usedBytes: Math.min(file.blocks * 512, file.size) }];
+  /** Of copies that were interrupted. */
+  async #clearRemains(): Promise<void> {
+    const { tool, clock } = this.#context;
+    const names = await readdir(this.#class.directory);
+    for (const id of idsWith(WHOLE + FROZEN, names)) {
+      if (!this.#copying.has(id)) await thawAfterCrash(this.#path(id), tool, this.#log);
+    }
+    for (const id of idsWith(PARTIAL, names)) {
+      const path = this.#path(id, PARTIAL);
+      const stats = await statsOf(path);
+      if (!stats || this.#promised.has(id) || clock.date().getTime() - stats.mtimeMs < ABANDONED_MS) continue;
+      await rm(path, { force: true }).then(
+        () => this.#log.warn({ volume: id }, "removed a half-made copy"),
+        (error: unknown) => this.#log.warn({ volume: id }, `cannot remove a half-made copy: ${messageOf(error)}`),
+      );
+    }
   }
+}
 
-  async #thaw(id: string): Promise<void> {
-    if (this.#copying.has(id)) return;
-    await thawAfterCrash(this.#path(id), this.#context.tool).catch((error: unknown) =>
-      this.#log.error({ volume: id }, `the volume may be frozen (${messageOf(error)}); run fsfreeze --unfreeze on it`),
-    );
-  }
+function volumeOf({ id, stats }: VolumeFile, deviceClass: string, problem: string | undefined): Volume {
+  const createdAt = stats.birthtimeMs > 0 ? stats.birthtime.toISOString() : undefined;
+  return { id, deviceClass, sizeBytes: stats.size, readOnly: !(stats.mode & 0o200), createdAt, problem };
 }

@@ -1,7 +1,15 @@
 /** Pure: what the classes of one volume group hold and offer. */
 import { isVolumeId } from "../../../api/local-names.ts";
 import type { GroupClass } from "../../../api/lvmd/config.ts";
-import { ailmentOf, isInactive, isReadOnly, isThick, isThin, isThinPool } from "../../../lvm/attributes.ts";
+import {
+  ailmentOf,
+  isInactive,
+  isReadOnly,
+  isThick,
+  isThin,
+  isThinPool,
+  zeroesNewChunks,
+} from "../../../lvm/attributes.ts";
 import { largestVolume, layoutOf } from "../../../lvm/layout.ts";
 import type { Group, Lv } from "../../../lvm/report.ts";
 import type { ClassStatus, Volume } from "../manager.ts";
@@ -11,6 +19,10 @@ import { roundDown, unreadable } from "../store.ts";
 export const UNFINISHED = "zea.unfinished";
 /** With a name after it, on LVs of classes that share their space with another. */
 export const CLASS_TAG = "zea.class=";
+/** With a number after it, on an LV that is being erased: its bytes up to that offset are zeros. */
+export const ERASED_TAG = "zea.erased-v1=";
+/** With a volume's id after it, the name of an LV that holds extents for that volume while they are erased. */
+export const RESERVE_PREFIX = "zea-grow-";
 /** What is left of a pool this full is for the volumes that it has. */
 const FULL_PERCENT = 95;
 
@@ -30,6 +42,19 @@ function poolOf(group: Group, { pool }: GroupClass): Lv | undefined {
   return found && isThinPool(found.attr) ? found : undefined;
 }
 
+export function erasedBytesOf(lv: Lv): number | undefined {
+  const digits = lv.tags.find((tag) => tag.startsWith(ERASED_TAG))?.slice(ERASED_TAG.length) ?? "";
+  return /^\d{1,16}$/.test(digits) ? Number(digits) : undefined;
+}
+
+export function lacksZeroing(group: Group, entry: GroupClass): boolean {
+  const pool = poolOf(group, entry);
+  return Boolean(pool && entry.pool?.needsZeroing && !zeroesNewChunks(pool.attr));
+}
+
+export const NO_ZEROING =
+  "it does not zero new chunks, so volumes would show deleted data; run lvchange --zero y on the pool";
+
 export function fullnessOf(pool: { dataPercent: number; metadataPercent: number }): string | undefined {
   if (pool.dataPercent >= FULL_PERCENT) return `it is ${FULL_PERCENT}% full or more; extend it, or delete volumes`;
   if (pool.metadataPercent < FULL_PERCENT) return undefined;
@@ -45,7 +70,8 @@ export function problemOf(group: Group, entry: GroupClass): string | undefined {
     const remedy = "bring it back, or give it up with vgreduce --removemissing";
     return `volume group ${entry.group} has lost a disk, and LVM allows no change; ${remedy}`;
   }
-  const trouble = pool && (ailmentOf(pool.attr) ?? fullnessOf(pool));
+  const trouble =
+    pool && (ailmentOf(pool.attr) ?? fullnessOf(pool) ?? (lacksZeroing(group, entry) ? NO_ZEROING : undefined));
   return trouble && `thin pool ${path}: ${trouble}`;
 }
 

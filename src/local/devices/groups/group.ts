@@ -3,16 +3,25 @@
 import { stat } from "node:fs/promises";
 import { type GroupClass, spaceOf } from "../../../api/lvmd/config.ts";
 import { Status } from "../../../csi/status.ts";
-import { hasClassicSnapshots, isOpen, isReadOnly, skipsActivation } from "../../../lvm/attributes.ts";
+import {
+  hasClassicSnapshots,
+  isInactive,
+  isOpen,
+  isReadOnly,
+  isVdo,
+  skipsActivation,
+} from "../../../lvm/attributes.ts";
 import { type Lvm, LvmError, type LvmFailure } from "../../../lvm/command.ts";
 import { costOf, growthFactor, layoutOf } from "../../../lvm/layout.ts";
 import { type Group, type Lv, readGroup } from "../../../lvm/report.ts";
+import { extensionOf, readSegments } from "../../../lvm/segments.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
 import { codeOf, StorageError } from "../../errors.ts";
 import { Batches } from "../batches.ts";
-import type { NewVolume, StorageStatus } from "../manager.ts";
+import { type Eraser, StillErasing } from "../erase.ts";
+import type { Growth, NewVolume, StorageStatus } from "../manager.ts";
 import {
   checkCopySize,
   checkRoom,
@@ -25,11 +34,32 @@ import {
   unreadable,
   volumeIn,
 } from "../store.ts";
-import { CLASS_TAG, classOf, identityOf, problemOf, roomOf, statusOf, UNFINISHED } from "./account.ts";
+import {
+  CLASS_TAG,
+  classOf,
+  ERASED_TAG,
+  erasedBytesOf,
+  identityOf,
+  lacksZeroing,
+  problemOf,
+  RESERVE_PREFIX,
+  roomOf,
+  statusOf,
+  UNFINISHED,
+} from "./account.ts";
 
-type Context = { lvm: Lvm; optionClasses: Map<string, string[]>; log: Logger; clock: Clock; signal: AbortSignal };
+type Context = {
+  lvm: Lvm;
+  eraser: Eraser;
+  optionClasses: Map<string, string[]>;
+  log: Logger;
+  clock: Clock;
+  signal: AbortSignal;
+};
 
 const REPORT_TIMEOUT_MS = 120_000;
+/** Extents that were reserved for a growth are given back once nobody has asked for it in this long. */
+const RESERVE_MS = 600_000;
 const CODES: Record<LvmFailure, number> = {
   cannotRun: Status.unavailable,
   noGroup: Status.unavailable,
@@ -51,6 +81,8 @@ export class VolumeGroup implements Store {
   readonly #made: string[] = [];
   /** Their tag is gone, though a report that was read meanwhile may still show it. */
   readonly #finished: string[] = [];
+  /** When each reserve was last worked on, or first seen. */
+  readonly #reservedAt = new Map<string, number>();
   #whyUnfinished = "";
   /** The last report, with the changes of this batch. */
   #account: Group | LvmError = new LvmError("other", NOT_READ_YET);
@@ -68,8 +100,11 @@ export class VolumeGroup implements Store {
     return this.#status;
   }
 
-  read(): Promise<void> {
-    return this.#batches.read();
+  async read(): Promise<void> {
+    await this.#batches.read();
+    for (const job of this.#upkeep()) {
+      await this.#batches.run(job).catch((error: unknown) => this.#context.log.warn(messageOf(error)));
+    }
   }
 
   async create(volume: NewVolume, deviceClass: string): Promise<void> {
@@ -80,6 +115,7 @@ export class VolumeGroup implements Store {
       const message = `this node has no lvcreate option class ${JSON.stringify(optionClass)}; add it to lvmd.yaml`;
       throw new StorageError(Status.invalidArgument, message);
     }
+    if (!entry.pool && !volume.isFilesystem && !volume.source) return this.#createErased(volume, entry, options);
     await this.#batches.run(async () => {
       // It may hold an earlier volume's file system, which lvcreate did not live to wipe.
       if (this.#group().lvs.get(id)?.tags.includes(UNFINISHED)) await this.#remove(id);
@@ -91,8 +127,26 @@ export class VolumeGroup implements Store {
     if (volumeIn(this.#status, id)?.unfinished) throw new StorageError(Status.internal, this.#whyUnfinished);
   }
 
-  grow(id: string, sizeBytes: number): Promise<void> {
-    return this.#batches.run(() => this.#grow(id, sizeBytes));
+  /** A pod can read new extents the moment that they join its volume. So they are erased in an LV of their own first. */
+  async grow(id: string, sizeBytes: number, { isFilesystem }: Growth): Promise<void> {
+    const reserve = RESERVE_PREFIX + id;
+    const isReserved = await this.#batches.run(async () => {
+      const [lv, entry] = this.#find(id);
+      const mustErase = !isFilesystem && !entry.pool && !isVdo(lv.attr) && sizeBytes > lv.sizeBytes;
+      if (mustErase) await this.#reserve(lv, entry, sizeBytes);
+      else await this.#release(reserve).then(() => this.#grow(id, sizeBytes));
+      return mustErase;
+    });
+    if (!isReserved) return;
+    await this.#erase(reserve);
+    const extents = (await readSegments(this.#context.lvm, this.#name))
+      .filter(({ lv }) => lv === reserve)
+      .flatMap(({ areas }) => areas.map(({ disk, extents }) => `${disk}:${extents}`));
+    if (extents.length === 0) throw new StorageError(Status.aborted, `${this.#path(reserve)} was removed meanwhile`);
+    await this.#batches.run(async () => {
+      await this.#release(reserve);
+      await this.#grow(id, sizeBytes, extents);
+    });
   }
 
   async remove(id: string): Promise<boolean> {
@@ -116,7 +170,11 @@ export class VolumeGroup implements Store {
     if (!lv) throw noVolume(id);
     if (unfinished)
       throw new StorageError(Status.failedPrecondition, `volume ${id} was never finished, and holds no data`);
-    if (lv.isActive && (await isBlockDevice(lv.path))) return lv.path;
+    return this.#activate(id, lv);
+  }
+
+  async #activate(id: string, lv: { path: string; attr: string }): Promise<string> {
+    if (!isInactive(lv.attr) && (await isBlockDevice(lv.path))) return lv.path;
     await this.#batches.run(async () => {
       await this.#lvm("lvchange", "-a", "y", "-K", this.#path(id));
       // A volume that was active already gets no new link.
@@ -128,6 +186,82 @@ export class VolumeGroup implements Store {
     }
     this.#context.log.info({ volume: id, device: lv.path }, "activated a volume");
     return lv.path;
+  }
+
+  /** Only an LV that has had the tag `UNFINISHED` since it was made is erased, and so never one that holds data. */
+  async #createErased(volume: NewVolume, entry: GroupClass, options: string[]): Promise<void> {
+    const { id, sizeBytes } = volume;
+    const isAdopted = await this.#batches.run(async () => {
+      const lv = this.#group().lvs.get(id);
+      if (lv && !classOf(lv, this.#classes)) throw new StorageError(Status.alreadyExists, this.#inNoClass(id));
+      if (lv && !lv.tags.includes(UNFINISHED)) return true;
+      if (lv && erasedBytesOf(lv) !== undefined && lv.sizeBytes >= sizeBytes) return false;
+      if (lv) await this.#remove(id);
+      await this.#make(volume, entry, ["--addtag", `${ERASED_TAG}0`, ...options]);
+      return false;
+    });
+    if (isAdopted) return this.grow(id, sizeBytes, {});
+    const tag = await this.#erase(id);
+    await this.#batches.run(() => this.#lvm("lvchange", "--deltag", UNFINISHED, "--deltag", tag, this.#path(id)));
+  }
+
+  /** Runs beside the batches, so that no other volume waits for it. Gives the tag that it leaves on the LV. */
+  async #erase(name: string): Promise<string> {
+    const lv = this.#group().lvs.get(name);
+    const from = lv && erasedBytesOf(lv);
+    if (!lv || from === undefined) throw new StorageError(Status.aborted, `${this.#path(name)} was changed meanwhile`);
+    const reached = await this.#context.eraser.step(await this.#activate(name, lv), from, lv.sizeBytes);
+    if (reached >= lv.sizeBytes) return ERASED_TAG + from;
+    const tags = ["--deltag", ERASED_TAG + from, "--addtag", ERASED_TAG + reached];
+    if (reached > from) await this.#batches.run(() => this.#lvm("lvchange", ...tags, this.#path(name)));
+    throw StillErasing.at(reached, lv.sizeBytes);
+  }
+
+  /** A striped LV takes equal parts of different disks, which is what the legs of any volume need. */
+  async #reserve(lv: Lv, entry: GroupClass, sizeBytes: number): Promise<void> {
+    const [group, name] = [this.#group(), RESERVE_PREFIX + lv.name];
+    const segments = await readSegments(this.#context.lvm, this.#name);
+    const { legs, bytes, currentDisks } = extensionOf(group, segments, lv, sizeBytes);
+    if (group.lvs.get(name)?.sizeBytes !== bytes) {
+      await this.#release(name);
+      this.#checkRoom(entry, bytes);
+      const args = ["-n", name, "-L", `${bytes}b`, "--type", "striped", "-i", String(legs), "-W", "y", "-y"];
+      args.push("--addtag", `${ERASED_TAG}0`, this.#name);
+      // As lvextend does, it prefers the disks that the volume is on.
+      await this.#lvm("lvcreate", ...args, ...currentDisks).catch(() => this.#lvm("lvcreate", ...args));
+      this.#note(name, entry, bytes, bytes);
+    }
+    this.#reservedAt.set(name, this.#context.clock.now());
+  }
+
+  async #release(reserve: string): Promise<void> {
+    const group = this.#group();
+    const lv = group.lvs.get(reserve);
+    if (!lv) return;
+    await this.#lvm("lvremove", "-f", this.#path(reserve));
+    group.freeBytes += lv.sizeBytes;
+    group.lvs.delete(reserve);
+    this.#reservedAt.delete(reserve);
+  }
+
+  /** The jobs that the last reading calls for. */
+  #upkeep(): (() => Promise<void>)[] {
+    const { clock, log } = this.#context;
+    const group = this.#account;
+    if (group instanceof LvmError || group.missingDisks > 0) return [];
+    const pools = this.#classes.flatMap((entry) => (entry.pool && lacksZeroing(group, entry) ? entry.pool.name : []));
+    const reserves = [...group.lvs.keys()].filter((name) => name.startsWith(RESERVE_PREFIX));
+    for (const name of reserves) if (!this.#reservedAt.has(name)) this.#reservedAt.set(name, clock.now());
+    const isAbandoned = (name: string): boolean => clock.now() - (this.#reservedAt.get(name) ?? 0) > RESERVE_MS;
+    return [
+      ...pools.map((pool) => async () => {
+        await this.#lvm("lvchange", "--zero", "y", this.#path(pool));
+        log.warn({ pool: this.#path(pool) }, "turned zeroing on in a thin pool, so that no volume shows deleted data");
+      }),
+      ...reserves.filter(isAbandoned).map((name) => async () => {
+        if (isAbandoned(name)) await this.#release(name);
+      }),
+    ];
   }
 
   async #make({ id, sizeBytes }: NewVolume, entry: GroupClass, options: string[]): Promise<void> {
@@ -175,7 +309,8 @@ export class VolumeGroup implements Store {
     if (source?.readOnly && !isReadOnly(lv.attr)) await this.#lvm("lvchange", "-p", "r", this.#path(id));
   }
 
-  async #grow(id: string, sizeBytes: number): Promise<void> {
+  /** Takes only `extents`, if any are given. */
+  async #grow(id: string, sizeBytes: number, extents: string[] = []): Promise<void> {
     const group = this.#group();
     const [lv, entry] = this.#find(id);
     const size = roundUp(sizeBytes, group.extentBytes);
@@ -183,7 +318,7 @@ export class VolumeGroup implements Store {
     const cost = (size - lv.sizeBytes) * growthFactor(group, id);
     this.#checkRoom(entry, cost);
     // Unlike lvresize, this cannot shrink a volume that somebody has grown meanwhile.
-    await this.#lvm("lvextend", "-L", `${size}b`, this.#path(id));
+    await this.#lvm("lvextend", "-L", `${size}b`, this.#path(id), ...extents);
     lv.sizeBytes = size;
     if (!entry.pool) group.freeBytes -= cost;
   }
@@ -195,6 +330,7 @@ export class VolumeGroup implements Store {
       const message = `${this.#path(id)} has LVM snapshots, which would go with it; remove them with lvremove`;
       throw new StorageError(Status.failedPrecondition, message);
     }
+    await this.#release(RESERVE_PREFIX + id);
     // One -f only spares the question. LVM still refuses a volume that is open.
     await this.#lvm("lvremove", "-f", this.#path(id));
     const group = this.#group();

@@ -3,14 +3,15 @@
 import { isVolumeId } from "../../../api/local-names.ts";
 import { dial, type RpcClient } from "../../../csi/client.ts";
 import { Status, statusOf } from "../../../csi/status.ts";
-import { isOpen } from "../../../lvm/attributes.ts";
+import { isOpen, isThin, zeroesNewChunks } from "../../../lvm/attributes.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { StorageError } from "../../errors.ts";
 import { Batches } from "../batches.ts";
-import { fullnessOf, volumeOf } from "../groups/account.ts";
+import { type Eraser, StillErasing } from "../erase.ts";
+import { fullnessOf, NO_ZEROING, volumeOf } from "../groups/account.ts";
 import { isBlockDevice } from "../groups/group.ts";
-import type { ClassStatus, NewVolume, StorageStatus, Volume } from "../manager.ts";
+import type { ClassStatus, Growth, NewVolume, StorageStatus, Volume } from "../manager.ts";
 import {
   checkRoom,
   inUse,
@@ -22,7 +23,10 @@ import {
   unreadable,
   volumeIn,
 } from "../store.ts";
+import type { EraseRecords } from "./erase-records.ts";
 import { type ClassSpace, LVService, type Space, VGService, type WireVolume } from "./lvmd.generated.ts";
+
+type Context = { eraser: Eraser; clock: Clock; signal: AbortSignal };
 
 /** Only for reading. TopoLVM's lvmd kills LVM when a call is given up. */
 const READING = { timeoutMs: 120_000 };
@@ -38,11 +42,17 @@ export class LvmdClient implements Store {
   readonly #batches: Batches;
   /** Bytes that each class has given out since the last reading. */
   readonly #taken = new Map<string, number>();
+  readonly #records: EraseRecords;
+  readonly #eraser: Eraser;
+  /** Zea's lvmd does. With TopoLVM's, this process has to. */
+  #serverErases = false;
   #account: StorageStatus = { problem: NOT_READ_YET, classes: [] };
   #status = this.#account;
 
-  constructor(socket: string, clock: Clock, signal: AbortSignal) {
+  constructor(socket: string, records: EraseRecords, { eraser, clock, signal }: Context) {
     this.#socket = socket;
+    this.#records = records;
+    this.#eraser = eraser;
     this.#volumes = dial(socket, LVService);
     this.#groups = dial(socket, VGService);
     signal.addEventListener("abort", () => {
@@ -63,28 +73,58 @@ export class LvmdClient implements Store {
     return this.#batches.read();
   }
 
-  create({ id, sizeBytes, source, optionClass = "", deviceClass }: NewVolume, resolved: string): Promise<void> {
-    const size = roundUp(sizeBytes, BLOCK);
-    return this.#run(async () => {
+  async create(volume: NewVolume, resolved: string): Promise<void> {
+    const { id, source, optionClass = "", deviceClass, isFilesystem = false } = volume;
+    const size = roundUp(volume.sizeBytes, BLOCK);
+    // An empty class is passed on, since lvmd knows its default for sure.
+    const request = { name: id, deviceClass, sizeBytes: BigInt(size) };
+    const createLV = (): Promise<{ stillErasing: string }> =>
+      this.#volumes.createLV({ ...request, optionClass, usage: { isFilesystem } });
+    if (this.#serverErases && !isFilesystem && !source) return this.#askToErase(createLV);
+    await this.#run(async () => {
       const found = volumeIn(this.#account, id);
       // No call protects a snapshot afterwards. One that is still writable was never handed out, so it is made again.
       if (found && source?.readOnly && !found.readOnly) await this.#remove(found);
-      else if (found) return this.#grow(found, size);
-      // An empty class is passed on, since lvmd knows its default for sure.
-      const request = { name: id, deviceClass, sizeBytes: BigInt(size) };
-      await this.#take(resolved, size, () =>
-        source
-          ? this.#volumes.createLVSnapshot({ ...request, source: source.id, access: source.readOnly ? "ro" : "rw" })
-          : this.#volumes.createLV({ ...request, optionClass }),
-      );
+      else if (found) return this.#grow(found, size, isFilesystem);
+      await this.#take(resolved, size, async () => {
+        if (source) {
+          return this.#volumes.createLVSnapshot({
+            ...request,
+            source: source.id,
+            access: source.readOnly ? "ro" : "rw",
+          });
+        }
+        const isThick = this.#account.classes.some(({ name, type }) => name === resolved && type === "thick");
+        if (isThick && !isFilesystem) await this.#records.set(id, 0);
+        return createLV();
+      });
     });
+    if (!isFilesystem && !source?.readOnly) this.#checkZeroing(this.#find(id));
+    await this.#erase(id);
   }
 
-  grow(id: string, sizeBytes: number): Promise<void> {
-    return this.#run(() => this.#grow(this.#find(id), roundUp(sizeBytes, BLOCK)));
+  async grow(id: string, sizeBytes: number, { isFilesystem = false, keptBytes = 0 }: Growth): Promise<void> {
+    const size = roundUp(sizeBytes, BLOCK);
+    if (this.#serverErases && !isFilesystem) {
+      const request = { name: id, deviceClass: this.#find(id).deviceClass, sizeBytes: BigInt(size) };
+      await this.#askToErase(() => this.#volumes.resizeLV({ ...request, usage: { isFilesystem } }));
+    } else {
+      // Whether it is open has to be known as of now.
+      if (!isFilesystem) await this.read();
+      // As when TopoLVM's node took over in the middle of an erase, and handed the volume out.
+      if ((this.#records.get(id) ?? keptBytes) < keptBytes) await this.#records.set(id, keptBytes);
+      await this.#run(() => this.#grow(this.#find(id), size, isFilesystem));
+    }
+    await this.#erase(id);
   }
 
   async remove(id: string): Promise<boolean> {
+    const wasThere = await this.#removeIfThere(id);
+    if (wasThere || this.#status.classes.every(({ readable }) => readable)) await this.#records.delete(id);
+    return wasThere;
+  }
+
+  async #removeIfThere(id: string): Promise<boolean> {
     if (!volumeIn(this.#status, id)) await this.read();
     if (!volumeIn(this.#status, id)) {
       // Zea's lvmd does not list half-made remains, but removes them.
@@ -103,6 +143,38 @@ export class LvmdClient implements Store {
   }
 
   async device(id: string): Promise<string> {
+    const { unfinished, sizeBytes } = this.#find(id);
+    if (unfinished) throw StillErasing.at(this.#records.get(id) ?? 0, sizeBytes);
+    return this.#pathOf(id);
+  }
+
+  /** Outside the batches, where it would hold up other volumes. Zea's lvmd checks the room itself. */
+  async #askToErase(call: () => Promise<{ stillErasing: string }>): Promise<void> {
+    const { stillErasing } = await call().catch(rethrow);
+    if (stillErasing) throw new StillErasing(stillErasing);
+    await this.read();
+  }
+
+  /** Goes on with the erase that is recorded for the volume, if there is one. */
+  async #erase(id: string): Promise<void> {
+    const from = this.#records.get(id);
+    if (from === undefined) return;
+    const { sizeBytes } = this.#find(id);
+    const reached = from < sizeBytes ? await this.#eraser.step(await this.#pathOf(id), from, sizeBytes) : from;
+    if (reached < sizeBytes) {
+      if (reached > from) await this.#records.set(id, reached);
+      throw StillErasing.at(reached, sizeBytes);
+    }
+    await this.#records.delete(id);
+    await this.read();
+  }
+
+  #checkZeroing({ deviceClass, lv }: Volume): void {
+    if (this.#serverErases || !lv || !isThin(lv.attr) || zeroesNewChunks(lv.attr)) return;
+    throw new StorageError(Status.failedPrecondition, `the thin pool of ${deviceClass}: ${NO_ZEROING}`);
+  }
+
+  async #pathOf(id: string): Promise<string> {
     // A loop device's name may be another volume's by now, if lvmd attached it anew.
     const { lv } = this.#find(id);
     if (!lv?.isActive || !lv.path.endsWith(id) || !(await isBlockDevice(lv.path))) await this.read();
@@ -118,10 +190,20 @@ export class LvmdClient implements Store {
     throw this.#account.problem ? new StorageError(Status.unavailable, this.#account.problem) : noVolume(id);
   }
 
-  async #grow({ id, deviceClass, sizeBytes }: Volume, size: number): Promise<void> {
+  async #grow(volume: Volume, size: number, isFilesystem: boolean): Promise<void> {
+    const { id, deviceClass, sizeBytes, lv: { attr } = { attr: "" } } = volume;
     if (size <= sizeBytes) return;
-    const request = { name: id, deviceClass, sizeBytes: BigInt(size) };
-    await this.#take(deviceClass, size - sizeBytes, () => this.#volumes.resizeLV(request));
+    if (!isFilesystem) this.#checkZeroing(volume);
+    const mustErase = !isFilesystem && !this.#serverErases && !isThin(attr);
+    if (mustErase && isOpen(attr)) {
+      const cause = "this lvmd cannot erase new space before the pod of a raw block volume can read it";
+      const remedy = "stop the pod until the volume has grown, or use this release's zea lvmd or --embed-lvmd";
+      throw new StorageError(Status.failedPrecondition, `${cause}; ${remedy}`);
+    }
+    await this.#take(deviceClass, size - sizeBytes, async () => {
+      if (mustErase) await this.#records.set(id, this.#records.get(id) ?? sizeBytes);
+      await this.#volumes.resizeLV({ name: id, deviceClass, sizeBytes: BigInt(size), usage: { isFilesystem } });
+    });
   }
 
   async #remove({ id, deviceClass, sizeBytes, lv }: Volume): Promise<void> {
@@ -141,20 +223,21 @@ export class LvmdClient implements Store {
   }
 
   #run(work: () => Promise<void>): Promise<void> {
-    return this.#batches.run(work).catch((error: unknown) => {
-      const message = messageOf(error);
-      throw new StorageError(
-        /insufficient (free|suitable)/i.test(message) ? Status.resourceExhausted : statusOf(error),
-        message,
-      );
-    });
+    return this.#batches.run(work).catch(rethrow);
   }
 
   async #read(): Promise<void> {
     const before = this.#account.classes.filter(({ name }) => name !== UNKNOWN_DEFAULT);
     this.#taken.clear();
     try {
+      await this.#records.load();
+    } catch (error) {
+      this.#account = { problem: `cannot tell which volumes are still to be erased: ${messageOf(error)}`, classes: [] };
+      return;
+    }
+    try {
       const space = await this.#space();
+      this.#serverErases = space.erases;
       const classes = await Promise.all(space.classes.map((entry) => this.#classOf(entry)));
       const lost = before.filter(({ name }) => !classes.some((entry) => entry.name === name));
       for (const entry of lost) {
@@ -191,6 +274,9 @@ export class LvmdClient implements Store {
     const fullness = pool && fullnessOf(pool);
     const problem = fullness && `the thin pool of ${name}: ${fullness}`;
     const inherited = pool && pool.dataPercent >= 100 ? problem : undefined;
+    // A growth that failed leaves nothing to erase. Its record must not pass for that of a later lvextend by hand.
+    for (const lv of listed)
+      if ((this.#records.get(lv.name) ?? -1) >= lv.sizeBytes) await this.#records.delete(lv.name);
     return {
       ...identity,
       readable: true,
@@ -203,7 +289,10 @@ export class LvmdClient implements Store {
         dataPercent: pool.dataPercent,
         metadataPercent: pool.metadataPercent,
       },
-      volumes: listed.map((lv) => volumeOf({ ...lv, sizeBytes: Number(lv.sizeBytes) }, name, inherited)),
+      volumes: listed.map((lv) => {
+        const volume = volumeOf({ ...lv, sizeBytes: Number(lv.sizeBytes) }, name, inherited);
+        return this.#records.get(volume.id) === undefined ? volume : { ...volume, unfinished: true };
+      }),
     };
   }
 
@@ -224,6 +313,12 @@ export class LvmdClient implements Store {
     }
     return chosen ? classes.map((entry) => ({ ...entry, isDefault: entry === chosen })) : classes;
   }
+}
+
+function rethrow(error: unknown): never {
+  const message = messageOf(error);
+  const isFull = /insufficient (free|suitable)/i.test(message);
+  throw new StorageError(isFull ? Status.resourceExhausted : statusOf(error), message);
 }
 
 function missingClass(name: string, why: unknown): string {

@@ -6,13 +6,15 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import { Health, HealthCheckResponse_ServingStatus as Serving } from "../../../csi/health.generated.ts";
 import { type Implementation, implement } from "../../../csi/server.ts";
 import { Status } from "../../../csi/status.ts";
+import { sleep, systemClock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
 import { StorageError } from "../../errors.ts";
+import { ERASE_PAUSE_MS, StillErasing } from "../erase.ts";
 import { isBackedBy } from "../files/loop.ts";
 import type { ClassStatus, StorageStatus, Volume, VolumeManager } from "../manager.ts";
 import { noVolume } from "../store.ts";
-import { LVService, type SpaceSchema, VGService, type WireVolumeSchema } from "./lvmd.generated.ts";
+import { LVService, type SpaceSchema, type Usage, VGService, type WireVolumeSchema } from "./lvmd.generated.ts";
 
 /** The health service's name for readiness. Without a name it always answers SERVING, since liveness probes ask that. */
 export const READINESS = "storage";
@@ -72,9 +74,10 @@ export function lvmdServices(manager: VolumeManager, log: Logger): Implementatio
   }
 
   const volumes = implement(LVService, {
-    async createLV({ name: id, deviceClass, optionClass, sizeBytes, tags }) {
+    async createLV({ name: id, deviceClass, optionClass, sizeBytes, tags, usage }, signal) {
       refuseTags(tags);
-      return made(await manager.create({ id, deviceClass, optionClass, sizeBytes: Number(sizeBytes) }));
+      const volume = { id, deviceClass, optionClass, sizeBytes: Number(sizeBytes), isFilesystem: usage?.isFilesystem };
+      return erasing(usage, signal, async () => made(await manager.create(volume)));
     },
     async createLVSnapshot({ name: id, deviceClass, source, access, sizeBytes, tags }) {
       refuseTags(tags);
@@ -84,9 +87,12 @@ export function lvmdServices(manager: VolumeManager, log: Logger): Implementatio
       const origin = { id: source, readOnly: access === "ro" };
       return made(await manager.create({ id, deviceClass, sizeBytes: size, source: origin }));
     },
-    async resizeLV({ name, deviceClass, sizeBytes }) {
+    async resizeLV({ name, deviceClass, sizeBytes, usage }, signal) {
       await classNamed(deviceClass);
-      return { sizeBytes: BigInt((await manager.grow(name, Number(sizeBytes))).sizeBytes) };
+      return erasing(usage, signal, async () => {
+        const grown = await manager.grow(name, Number(sizeBytes), { isFilesystem: usage?.isFilesystem });
+        return { sizeBytes: BigInt(grown.sizeBytes) };
+      });
     },
     async removeLV({ name, deviceClass }) {
       if (await manager.remove(name)) {
@@ -133,6 +139,23 @@ export function lvmdServices(manager: VolumeManager, log: Logger): Implementatio
   return [volumes, groups, health];
 }
 
+/** TopoLVM's node takes any error for a failure of the volume, so its call lasts as long as the erase. */
+async function erasing<Reply>(
+  usage: Usage | undefined,
+  signal: AbortSignal,
+  work: () => Promise<Reply>,
+): Promise<Reply | { stillErasing: string }> {
+  for (;;) {
+    try {
+      return await work();
+    } catch (error) {
+      if (!(error instanceof StillErasing) || signal.aborted) throw error;
+      if (usage) return { stillErasing: error.message };
+      await sleep(systemClock, ERASE_PAUSE_MS, signal);
+    }
+  }
+}
+
 /** TopoLVM's node would adopt an unfinished volume as it is. Not seeing it, it asks for it again. */
 function finished({ volumes }: ClassStatus): Volume[] {
   return volumes.filter(({ unfinished }) => !unfinished);
@@ -145,6 +168,7 @@ function refuseTags(tags: string[]): void {
 
 function spaceOf({ classes }: StorageStatus): MessageInitShape<typeof SpaceSchema> {
   return {
+    erases: true,
     defaultFreeBytes: BigInt(classes.find(({ isDefault }) => isDefault)?.availableBytes ?? 0),
     classes: classes
       .filter(({ readable }) => readable)
