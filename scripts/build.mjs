@@ -8,9 +8,14 @@ const root = fileURLToPath(new URL("..", import.meta.url));
 
 // Node.js keeps a program's whole text in memory. This library would double a node agent's, and no pod ever calls it.
 const LOGIN = { in: "@kubernetes/client-node/dist/config.js", out: "kubeconfig-login" };
-const loginApart = {
-  name: "login-apart",
+// The same goes for the certificate library, which the local driver needs only with --secure-metrics-server.
+const SELF_SIGNED = { in: "src/runtime/self-signed.ts", out: "self-signed" };
+const apart = {
+  name: "apart",
   setup({ onResolve }) {
+    onResolve({ filter: /\/self-signed\.ts$/ }, ({ kind }) =>
+      kind === "dynamic-import" ? { path: `./${SELF_SIGNED.out}.js`, external: true } : undefined,
+    );
     onResolve({ filter: /^@kubernetes\/client-node\// }, ({ kind, path }) =>
       kind === "dynamic-import" && path === LOGIN.in ? { path: `./${LOGIN.out}.js`, external: true } : undefined,
     );
@@ -20,9 +25,9 @@ const loginApart = {
 const programs = readdirSync(`${root}src/cli/programs`).map((file) => `src/cli/programs/${file}`);
 const { outputFiles, metafile } = await build({
   absWorkingDir: root,
-  entryPoints: [...programs, LOGIN],
+  entryPoints: [...programs, LOGIN, SELF_SIGNED],
   entryNames: "[name]",
-  plugins: [loginApart],
+  plugins: [apart],
   outdir: "dist",
   bundle: true,
   platform: "node",

@@ -171,8 +171,10 @@ networkPolicy:
   webhookFrom: []
   metricsFrom: []
 
-# ValidatingAdmissionPolicies that narrow what the accounts on storage nodes may write. See docs/security.md.
+# ValidatingAdmissionPolicies. See docs/security.md.
 admissionPolicies:
+  # Refuses the deletion of what volumes depend on, and outlasts an uninstall. See docs/install.md.
+  deletionProtection: true
   localNode: true
   # Off, because with a mutating webhook that edits Nodes or pod statuses it could refuse a fail-over.
   failover: false

@@ -162,6 +162,29 @@ rules:
   - events
   verbs:
   - create
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  verbs:
+  - get
+  - create
+  - patch
+  resourceNames:
+  - zea-deletion-protection.topolvm.io
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -206,6 +229,18 @@ rules:
   - events.k8s.io
   resources:
   - events
+  verbs:
+  - create
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
   verbs:
   - create
 ---
@@ -542,6 +577,7 @@ spec:
         - local-controller
         args:
         - --csi-socket=/run/topolvm/csi-topolvm.sock
+        - --deletion-protection
         env:
         - name: NAMESPACE
           valueFrom:

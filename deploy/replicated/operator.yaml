@@ -74,6 +74,17 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  verbs:
+  - get
+  - create
+  - patch
+  resourceNames:
+  - zea-deletion-protection.piraeus.io
+- apiGroups:
   - ""
   resources:
   - nodes
@@ -450,6 +461,7 @@ spec:
         - operator
         args:
         - --leader-elect
+        - --deletion-protection
         env:
         - name: ZEA_IMAGE
           value: localhost/zea:0.1.0

@@ -279,7 +279,7 @@ export function valuesSchema(defaults: unknown): Json {
     }),
     monitoring: monitoring(),
     networkPolicy: fields({ enabled: flag, ...each("webhookFrom metricsFrom", objects) }),
-    admissionPolicies: fields(each("localNode failover restoredVolumes", flag)),
+    admissionPolicies: fields(each("deletionProtection localNode failover restoredVolumes", flag)),
     podSecurityContext: object,
     // Helm adds these for the subchart, and a parent chart may add a condition.
     ...each("global piraeus-crds", object),

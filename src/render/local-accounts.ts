@@ -1,4 +1,5 @@
 import type { KubeObject } from "../kube/model/object.ts";
+import { localProtectionName, protectionRights } from "./deletion-protection.ts";
 import { LABEL } from "./names.ts";
 import { account, READ, rule, USE_PRIVILEGED } from "./rbac.ts";
 
@@ -9,6 +10,12 @@ export const LOCAL_SNAPSHOTTER_ROLE = "zea-local-snapshotter";
 const STORAGE = "storage.k8s.io";
 const SNAPSHOTS = "snapshot.storage.k8s.io";
 const COORDINATION = "coordination.k8s.io";
+
+/** For `--secure-metrics-server`, which asks the API server who a scraper is and what it may do. */
+const CHECK_SCRAPERS = [
+  rule("authentication.k8s.io", "tokenreviews", ["create"]),
+  rule("authorization.k8s.io", "subjectaccessreviews", ["create"]),
+];
 
 const labelsOf = (component: string): Record<string, string> => ({ [LABEL.name]: "zea", [LABEL.component]: component });
 
@@ -38,6 +45,8 @@ export function localControllerAccount(namespace: string, driver: string): KubeO
       // TopoLVM may run in any namespace.
       rule(COORDINATION, "leases", ["list", "watch"], topolvmLeases(driver)),
       rule("events.k8s.io", "events", ["create"]),
+      ...CHECK_SCRAPERS,
+      protectionRights(localProtectionName(driver)),
     ],
     rules: [
       rule(STORAGE, "csistoragecapacities", ["list", "watch", "create", "patch", "delete"]),
@@ -76,6 +85,7 @@ export function localNodeAccount(namespace: string, driver: string): KubeObject[
       rule(driver, "logicalvolumes/status", ["patch"]),
       rule("", "nodes", [...READ, "patch"]),
       rule("events.k8s.io", "events", ["create"]),
+      ...CHECK_SCRAPERS,
     ],
     rules: [USE_PRIVILEGED],
   });

@@ -1,4 +1,5 @@
 import type { KubeObject } from "../kube/model/object.ts";
+import { protectionRights, REPLICATED_PROTECTION } from "./deletion-protection.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, OPERATOR_LEASE, SATELLITE_ACCOUNT } from "./names.ts";
 import { account, RBAC_GROUP, READ, rule } from "./rbac.ts";
 
@@ -31,6 +32,7 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule("piraeus.io", statuses, ["patch"]),
       // Some clusters demand this of whoever sets `blockOwnerDeletion`.
       rule("piraeus.io", ["linstorclusters/finalizers", "linstorsatellites/finalizers"], ["update"]),
+      protectionRights(REPLICATED_PROTECTION),
       rule("", "nodes", READ),
       // To see a Piraeus Operator in whichever namespace it runs.
       rule("", "pods", ["list", "watch"]),

@@ -1,5 +1,6 @@
 import { once } from "node:events";
-import { createServer } from "node:http";
+import { createServer, type IncomingMessage } from "node:http";
+import type { Server } from "node:https";
 import type { AddressInfo } from "node:net";
 import type { Registry } from "prom-client";
 import { messageOf } from "./errors.ts";
@@ -7,6 +8,8 @@ import { messageOf } from "./errors.ts";
 export type BindAddress = { host: string | undefined; port: number };
 export type Answer = { status: number; body: string; contentType?: string };
 export type Routes = Record<string, () => Answer | Promise<Answer>>;
+/** A server with a certificate, and the answer for a request that may not have its route's. */
+export type Security = { server: Server; refusal(request: IncomingMessage, path: string): Promise<Answer | undefined> };
 
 /** Reads `:8081`, `127.0.0.1:8081` or `[::1]:8081`. `0` and the empty string switch the listener off. */
 export function parseBindAddress(text: string): BindAddress | undefined {
@@ -29,13 +32,22 @@ export function scrape(registry: Registry): () => Promise<Answer> {
 }
 
 /** Serves `routes` until `signal` aborts, and returns the port. */
-export async function serve(address: BindAddress, routes: Routes, signal: AbortSignal): Promise<number> {
+export async function serve(
+  address: BindAddress,
+  routes: Routes,
+  signal: AbortSignal,
+  security?: Security,
+): Promise<number> {
   const table = new Map(Object.entries(routes));
-  const server = createServer(async (request, response) => {
-    const route = table.get(request.url?.split("?")[0] ?? "");
+  const server = security?.server ?? createServer();
+  server.on("request", async (request, response) => {
+    const path = request.url?.split("?")[0] ?? "";
+    const route = table.get(path);
     let answer: Answer;
     try {
-      answer = (await route?.()) ?? { status: 404, body: "not found\n" };
+      answer = route
+        ? ((await security?.refusal(request, path)) ?? (await route()))
+        : { status: 404, body: "not found\n" };
     } catch (error) {
       answer = { status: 500, body: `${messageOf(error)}\n` };
     }

@@ -50,6 +50,8 @@ function sourcesOf(program: string): [string, string][] {
 }
 
 const PIRAEUS = "linstorclusters,linstorsatellites,linstorsatelliteconfigurations,linstornodeconnections";
+const POLICIES = "validatingadmissionpolicies,validatingadmissionpolicybindings";
+const REVIEWS = "create tokenreviews,subjectaccessreviews";
 
 /**
  * `calls` has, by file and method, the resources of calls that do not name theirs as `kinds.X`. `besides` are rights
@@ -59,6 +61,7 @@ const PROGRAMS = {
   operator: {
     account: operatorAccount("a"),
     calls: {
+      "cli/deletion-protection.ts *": POLICIES,
       "operator/admission/keeper.ts create": "secrets",
       "operator/admission/keeper.ts replace": "secrets,validatingwebhookconfigurations",
       "operator/admission/keeper.ts apply": "validatingwebhookconfigurations",
@@ -85,6 +88,7 @@ const PROGRAMS = {
   "local-controller": {
     account: localControllerAccount("a", "topolvm.io"),
     calls: {
+      "cli/deletion-protection.ts *": POLICIES,
       "local/controller/provision.ts create": "persistentvolumes",
       "local/controller/sources.ts get": "volumesnapshots,volumesnapshotcontents",
       "local/controller/sources.ts pages": "volumesnapshots",
@@ -93,6 +97,7 @@ const PROGRAMS = {
       "local/volumes/protocol.ts patch": "logicalvolumes,nodes",
       "local/volumes/volumes.ts *": "logicalvolumes",
     },
+    unlike: { "local/secure-metrics.ts json": [REVIEWS] },
     besides: ["patch persistentvolumeclaims/status"],
   },
   "local-node": {
@@ -102,6 +107,7 @@ const PROGRAMS = {
       "local/volumes/protocol.ts patch": "logicalvolumes",
       "local/volumes/tend.ts *": "logicalvolumes",
     },
+    unlike: { "local/secure-metrics.ts json": [REVIEWS] },
     besides: ["patch logicalvolumes/status", "use securitycontextconstraints"],
   },
   failover: {

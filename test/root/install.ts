@@ -15,6 +15,7 @@ const CLUSTER_CRD = "crd/linstorclusters.piraeus.io";
 const SPEC_FIELDS = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
 const KEPT_KINDS =
   "crds,linstorclusters,linstorsatelliteconfigurations,storageclasses,csidrivers,priorityclasses,secrets";
+const ALLOW = "zea.piraeus.io/allow-deletion=true";
 const off = { enabled: false };
 /** Optional: the Dockerfile's image, saved under /tmp as localhost/zea:built, to run in place of the assembled one. */
 const archive = process.env.ZEA_TEST_IMAGE_ARCHIVE;
@@ -205,6 +206,7 @@ export function installTests(bed: Kubelets) {
 
     test("removing the base keeps the CRDs, until they are deleted on purpose", async () => {
       await bed.kubectl("delete", "pod/user", "persistentvolumeclaim/installed", PATIENTLY);
+      await bed.kubectl("annotate", "linstorcluster/linstorcluster", ALLOW);
       await bed.kubectl("delete", "linstorcluster/linstorcluster", PATIENTLY);
       await expect.poll(() => uids("persistentvolumes,logicalvolumes,linstorsatellites")).toEqual({});
 
@@ -214,7 +216,10 @@ export function installTests(bed: Kubelets) {
       expect(await kept()).toEqual({ ...first, "LinstorCluster/linstorcluster": undefined });
 
       const rest = "crds,storageclasses,csidrivers,priorityclasses,secrets";
+      await bed.kubectl("annotate", rest, IN, "--selector=zea.piraeus.io/keep", ALLOW);
       await bed.kubectl("delete", rest, IN, "--selector=zea.piraeus.io/keep", PATIENTLY);
+      const policies = "validatingadmissionpolicies,validatingadmissionpolicybindings";
+      await bed.kubectl("delete", policies, "--selector=app.kubernetes.io/component=zea-deletion-protection");
       await bed.kubectl("delete", "csistoragecapacities,leases", IN, "--all");
     });
   });

@@ -58,6 +58,17 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  verbs:
+  - get
+  - create
+  - patch
+  resourceNames:
+  - zea-deletion-protection.piraeus.io
+- apiGroups:
   - ""
   resources:
   - nodes

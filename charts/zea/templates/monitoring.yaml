@@ -32,8 +32,8 @@ labels: {{- toYaml $labels | nindent 2 }}
 {{- end }}
 {{- if .Values.local.enabled }}
 {{- $targets = concat $targets (list
-  (dict "job" "zea-local-controller" "app" "zea" "endpoint" (dict "port" "metrics") "own" (.Values.local.controller.prometheus).podMonitor)
-  (dict "job" "zea-local-node" "app" "zea" "endpoint" (dict "port" "metrics" "honorLabels" true "relabelings" $node) "own" (.Values.local.node.prometheus).podMonitor)) }}
+  (dict "job" "zea-local-controller" "app" "zea" "endpoint" (dict "port" "metrics") "args" .Values.local.controller.args "own" (.Values.local.controller.prometheus).podMonitor)
+  (dict "job" "zea-local-node" "app" "zea" "endpoint" (dict "port" "metrics" "honorLabels" true "relabelings" $node) "args" .Values.local.node.args "own" (.Values.local.node.prometheus).podMonitor)) }}
 {{- end }}
 
 {{- range $targets }}
@@ -47,6 +47,42 @@ labels: {{- toYaml $labels | nindent 2 }}
 {{- range $key := list "relabelings" "metricRelabelings" }}
 {{- with get $settings $key }}{{ $_ := set $endpoint $key (concat (get $endpoint $key | default list) .) }}{{ end }}
 {{- end }}
+{{- end }}
+{{- $secure := false }}
+{{- range .args }}
+{{- if regexMatch "^--?secure-metrics-server(=|$)" . }}{{ $secure = regexMatch "(?i)(server|=1|=t|=true)$" . }}{{ end }}
+{{- end }}
+{{- if $secure }}
+{{- /* A PodMonitor can take a token only from a Secret beside it. This account may do nothing but read metrics. */}}
+{{- $reader := print .job "-metrics-reader" }}
+{{- $metadata := include "zea.monitoring.metadata" (list $ $reader $all.podMonitors $own) | fromYaml }}
+{{- $_ := set $endpoint "scheme" "https" }}
+{{- $_ := set $endpoint "tlsConfig" (dict "insecureSkipVerify" true) }}
+{{- $_ := set $endpoint "authorization" (dict "credentials" (dict "name" $reader "key" "token")) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- toYaml $metadata | nindent 2 }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- toYaml $metadata | nindent 2 }}
+  annotations:
+    kubernetes.io/service-account.name: {{ $reader }}
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- omit $metadata "namespace" | toYaml | nindent 2 }}
+rules:
+  - { nonResourceURLs: [/metrics], verbs: [get] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- omit $metadata "namespace" | toYaml | nindent 2 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $reader }} }
+subjects:
+  - { kind: ServiceAccount, name: {{ $reader }}, namespace: {{ quote $metadata.namespace }} }
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1

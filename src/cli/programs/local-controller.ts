@@ -7,10 +7,12 @@ import { DEFAULT_TIMING, type LeaseTiming } from "../../kube/leader.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { parseQuantity } from "../../kube/model/quantity.ts";
 import { runLocalController } from "../../local/controller/start.ts";
+import { localProtection } from "../../render/deletion-protection.ts";
 import { DEFAULT_NAMESPACE } from "../../render/names.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
+import { deletionProtectionOption, installProtection } from "../deletion-protection.ts";
 import { addressOption, booleanFlag, durationOption, parseGoFlags } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
 import { findCluster, runService } from "../service.ts";
@@ -27,9 +29,10 @@ type Flags = LoggingFlags & {
   leaderElectionLeaseDuration: number;
   leaderElectionRenewDeadline: number;
   leaderElectionRetryPeriod: number;
+  deletionProtection: boolean;
   healthProbeBindAddress: BindAddress | "";
   metricsBindAddress: BindAddress | "";
-  secureMetricsServer?: boolean;
+  secureMetricsServer: boolean;
   enableWebhooks?: boolean;
   webhookAddr?: string;
   certDir?: string;
@@ -92,8 +95,15 @@ const command = new Command("zea local-controller")
     ),
   )
   .addOption(durationOption("--leader-election-retry-period", "between attempts on the Lease", DEFAULT_TIMING.retryMs))
+  .addOption(deletionProtectionOption())
   .addOption(addressOption("--health-probe-bind-address", "serves /healthz and /readyz; 0 for off", 8081))
-  .addOption(addressOption("--metrics-bind-address", "serves /metrics; 0 for off", 8080));
+  .addOption(addressOption("--metrics-bind-address", "serves /metrics; 0 for off", 8080))
+  .option(
+    "--secure-metrics-server [boolean]",
+    "serve /metrics over HTTPS, to tokens that may get it",
+    booleanFlag,
+    false,
+  );
 const minimums = new Map<string, number>();
 const minimumOptions = Object.entries(MINIMUM_MIB).map(([kind, mib]) => {
   const option = new Option(`--minimum-allocation-${kind} <size>`, `the smallest ${kind} volume`);
@@ -101,9 +111,7 @@ const minimumOptions = Object.entries(MINIMUM_MIB).map(([kind, mib]) => {
   return [kind, option.attributeName()] as const;
 });
 // Accepted so that TopoLVM's Deployments start unchanged.
-for (const flag of ["enable-webhooks", "secure-metrics-server"]) {
-  command.addOption(new Option(`--${flag} [boolean]`).argParser(booleanFlag).hideHelp());
-}
+command.addOption(new Option("--enable-webhooks [boolean]").argParser(booleanFlag).hideHelp());
 for (const flag of ["webhook-addr", "cert-dir", "profiling-bind-address"]) {
   command.addOption(new Option(`--${flag} <ignored>`).hideHelp());
 }
@@ -123,8 +131,6 @@ await runService(log, async (signal) => {
     );
   }
   if (flags.profilingBindAddress) log.warn("--profiling-bind-address is ignored: there is no Go profiler to serve");
-  if (flags.secureMetricsServer)
-    log.warn("metrics are off: --secure-metrics-server asks for TLS, and only HTTP is served");
 
   const { access, inCluster } = await findCluster(flags.kubeconfig);
   const namespace =
@@ -132,6 +138,7 @@ await runService(log, async (signal) => {
   const names = localNames(process.env.USE_LEGACY ? LEGACY_LOCAL_DRIVER : LOCAL_DRIVER);
   const nodeCleanup = flags.nodeCleanup && !flags.skipNodeFinalize;
   log.info({ version, driver: names.driver, namespace, nodeCleanup, server: access.server }, "starting");
+  if (flags.deletionProtection) void installProtection(access, localProtection(names.driver), log, signal);
   await runLocalController(
     {
       access,
@@ -147,7 +154,8 @@ await runService(log, async (signal) => {
       nodeCleanup,
       csiSocket: flags.csiSocket || undefined,
       health: flags.healthProbeBindAddress || undefined,
-      metrics: (!flags.secureMetricsServer && flags.metricsBindAddress) || undefined,
+      metrics: flags.metricsBindAddress || undefined,
+      secureMetrics: flags.secureMetricsServer,
     },
     log,
     signal,

@@ -26,7 +26,7 @@ type Flags = LoggingFlags & {
   lvmPath?: string;
   healthProbeBindAddress: BindAddress | "";
   metricsBindAddress: BindAddress | "";
-  secureMetricsServer?: boolean;
+  secureMetricsServer: boolean;
   profilingBindAddress?: string;
 };
 
@@ -50,8 +50,13 @@ const command: Command = new Command("zea local-node")
   .option("--lvm-path <path>", "the lvm program, if it is not /sbin/lvm")
   .addOption(addressOption("--health-probe-bind-address", "serves /healthz and /readyz; 0 for off", 9808))
   .addOption(addressOption("--metrics-bind-address", "serves /metrics; 0 for off", 8080))
+  .option(
+    "--secure-metrics-server [boolean]",
+    "serve /metrics over HTTPS, to tokens that may get it",
+    booleanFlag,
+    false,
+  )
   // Accepted so that TopoLVM's DaemonSets start unchanged.
-  .addOption(new Option("--secure-metrics-server [boolean]").argParser(booleanFlag).hideHelp())
   .addOption(new Option("--profiling-bind-address <ignored>").hideHelp());
 
 // One of these runs on every node and is idle nearly always, so it trades speed for memory.
@@ -66,9 +71,6 @@ const log = createLogger(logLevelOf(flags));
 
 await runService(log, async (signal) => {
   if (flags.profilingBindAddress) log.warn("--profiling-bind-address is ignored: there is no Go profiler to serve");
-  if (flags.secureMetricsServer) {
-    log.warn("metrics are off: --secure-metrics-server asks for TLS, and only HTTP is served");
-  }
   const { access } = await findCluster(flags.kubeconfig);
   const names = localNames(process.env.USE_LEGACY ? LEGACY_LOCAL_DRIVER : LOCAL_DRIVER);
   const kubeletDirectory = resolve(flags.kubeletDir);
@@ -93,7 +95,8 @@ await runService(log, async (signal) => {
       kubeletDirectory,
       registerAs: flags.kubeletRegistration ? flags.kubeletRegistrationPath || csiSocket : undefined,
       health: flags.healthProbeBindAddress || undefined,
-      metrics: (!flags.secureMetricsServer && flags.metricsBindAddress) || undefined,
+      metrics: flags.metricsBindAddress || undefined,
+      secureMetrics: flags.secureMetricsServer,
     },
     log,
     signal,

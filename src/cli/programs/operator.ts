@@ -6,11 +6,13 @@ import { kubeconfigAccess } from "../../kube/kubeconfig.ts";
 import { DEFAULT_TIMING } from "../../kube/leader.ts";
 import { parseControllerUrls } from "../../linstor/model/urls.ts";
 import { runOperator } from "../../operator/start.ts";
+import { replicatedProtection } from "../../render/deletion-protection.ts";
 import { DEFAULT_NAMESPACE, IMAGE_CONFIG_MAP } from "../../render/names.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger, type LogLevel } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
+import { deletionProtectionOption, installProtection } from "../deletion-protection.ts";
 import { addressOption, booleanFlag, durationOption, numberFlag, parseGoFlags } from "../go-flags.ts";
 import { levelFlag } from "../go-logging.ts";
 import { findCluster, runService } from "../service.ts";
@@ -29,6 +31,7 @@ type Flags = {
   linstorNodeCacheDuration: number;
   leaderElect: boolean;
   leaderElectLeaseDuration: number;
+  deletionProtection: boolean;
   healthProbeBindAddress: BindAddress | "";
   metricsBindAddress: BindAddress | "";
   webhook: boolean;
@@ -102,6 +105,7 @@ const command = new Command("zea operator")
       DEFAULT_TIMING.durationMs,
     ),
   )
+  .addOption(deletionProtectionOption())
   .addOption(addressOption("--health-probe-bind-address", "serves /healthz, /readyz and /metrics; 0 for off", 8081))
   .addOption(addressOption("--metrics-bind-address", "a second listener for /metrics"))
   .option("--no-webhook", "serve no admission webhook")
@@ -140,6 +144,7 @@ await runService(log, async (signal) => {
   const bindAddress = flags.webhook ? flags.webhookBindAddress : "";
   const namespace = flags.namespace || (inCluster && access.namespace) || DEFAULT_NAMESPACE;
   log.info({ version, namespace, server: access.server }, "starting");
+  if (flags.deletionProtection) void installProtection(access, replicatedProtection(namespace), log, signal);
   await runOperator(
     {
       access,

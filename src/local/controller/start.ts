@@ -12,6 +12,7 @@ import { kinds } from "../../kube/resources.ts";
 import { systemClock as clock } from "../../runtime/clock.ts";
 import { type BindAddress, probe, scrape, serve } from "../../runtime/endpoints.ts";
 import type { Logger } from "../../runtime/log.ts";
+import { secureMetrics } from "../secure-metrics.ts";
 import { runLeaderDuties } from "../volumes/duties.ts";
 import { Volumes } from "../volumes/volumes.ts";
 import { abandonClaims } from "./abandon.ts";
@@ -37,6 +38,7 @@ export type ControllerOptions = {
   csiSocket: string | undefined;
   health: BindAddress | undefined;
   metrics: BindAddress | undefined;
+  secureMetrics: boolean;
 };
 
 /** A thousand workers that all ask at once overflow the API server's queues, and it answers 429. */
@@ -115,7 +117,12 @@ export async function runLocalController(options: ControllerOptions, log: Logger
   // No restart mends a lost API server, so liveness asks only that the process answers.
   const probes = { "/healthz": probe(() => []), "/readyz": probe(() => [...obstacles(), ...problemsOf(leaderCaches)]) };
   const sharesPort = isDeepStrictEqual(options.metrics, options.health);
-  if (options.metrics && !sharesPort) await serve(options.metrics, scrapes, signal);
+  const security =
+    options.metrics && options.secureMetrics ? await secureMetrics(options.access, log, signal) : undefined;
+  if (security && sharesPort) {
+    throw new Error("with --secure-metrics-server, --metrics-bind-address needs another port than the health probes'");
+  }
+  if (options.metrics && !sharesPort) await serve(options.metrics, scrapes, signal, security);
   if (options.health) await serve(options.health, sharesPort ? { ...probes, ...scrapes } : probes, signal);
   const services = [
     identityService(names.driver, () => obstacles().length === 0),

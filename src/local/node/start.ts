@@ -11,6 +11,7 @@ import { type Answer, type BindAddress, probe, scrape, serve } from "../../runti
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { openVolumeManager, type StorageOptions } from "../devices/open.ts";
+import { secureMetrics } from "../secure-metrics.ts";
 import { withdrawReport } from "../volumes/announce.ts";
 import { runKeeper } from "../volumes/keeper.ts";
 import { Mounter } from "./mounter.ts";
@@ -31,6 +32,7 @@ export type LocalNodeOptions = {
   registerAs: string | undefined;
   health: BindAddress | undefined;
   metrics: BindAddress | undefined;
+  secureMetrics: boolean;
 };
 
 /** Where TopoLVM serves too, so that the two cannot both believe that the node is theirs. */
@@ -56,7 +58,8 @@ export async function runLocalNode(options: LocalNodeOptions, log: Logger, signa
   }
   if (options.metrics) {
     const routes = { "/metrics": (): Promise<Answer> => scrape(state.registry)() };
-    log.info({ port: await serve(options.metrics, routes, signal) }, "serving metrics");
+    const security = options.secureMetrics ? await secureMetrics(options.access, log, signal) : undefined;
+    log.info({ port: await serve(options.metrics, routes, signal, security) }, "serving metrics");
   }
 
   while (!signal.aborted) {

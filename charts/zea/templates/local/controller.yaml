@@ -27,6 +27,9 @@
             {{- if and $controller.nodeCleanup (not ($controller.nodeFinalize).skipped) }}
             - --node-cleanup
             {{- end }}
+            {{- if ne (toString .Values.admissionPolicies.deletionProtection) "false" }}
+            - --deletion-protection
+            {{- end }}
             {{- with $controller.args }}{{ toYaml . | nindent 12 }}{{ end }}
           env:
             - name: NAMESPACE

@@ -24,7 +24,7 @@ spec:
         - name: operator
           {{- include "zea.image" . | nindent 10 }}
           command: [zea, operator]
-          args: {{- concat (list "--leader-elect") ($operator.args | default list) | toYaml | nindent 12 }}
+          args: {{- concat (list "--leader-elect") (ne (toString .Values.admissionPolicies.deletionProtection) "false" | ternary (list "--deletion-protection") list) ($operator.args | default list) | toYaml | nindent 12 }}
           env:
             - name: ZEA_IMAGE
               value: {{ include "zea.imageName" . | quote }}

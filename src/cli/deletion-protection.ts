@@ -1,0 +1,44 @@
+import { Option } from "commander";
+import type { KubeAccess } from "../kube/access.ts";
+import { KubeClient } from "../kube/client.ts";
+import type { KubeObject } from "../kube/model/object.ts";
+import { resourceOf } from "../kube/resources.ts";
+import { digestOf } from "../render/names.ts";
+import { backoffMs, sleep, systemClock } from "../runtime/clock.ts";
+import { messageOf } from "../runtime/errors.ts";
+import type { Logger } from "../runtime/log.ts";
+import { booleanFlag } from "./go-flags.ts";
+
+const DIGEST = "zea.piraeus.io/applied-digest";
+
+export function deletionProtectionOption(): Option {
+  const help = "install an admission policy that refuses the deletion of what volumes depend on";
+  return new Option("--deletion-protection [boolean]", help).argParser(booleanFlag).default(false);
+}
+
+/** Writes those of `objects` that are missing or are another release's, and tries until it has. It never rejects. */
+export async function installProtection(
+  access: KubeAccess,
+  objects: KubeObject[],
+  log: Logger,
+  signal: AbortSignal,
+): Promise<void> {
+  const client = new KubeClient(access);
+  for (let failures = 1; !signal.aborted; failures++) {
+    try {
+      for (const object of objects) {
+        const digest = digestOf(JSON.stringify(object));
+        const stored = await client.get(resourceOf(object), { name: object.metadata.name }, { signal });
+        if (stored?.metadata.annotations?.[DIGEST] === digest) continue;
+        const metadata = { ...object.metadata, annotations: { [DIGEST]: digest } };
+        await client.apply({ ...object, metadata }, { manager: "zea", signal });
+      }
+      log.info("deletion protection is installed");
+      break;
+    } catch (error) {
+      if (!signal.aborted) log.error({ error: messageOf(error) }, "cannot install deletion protection; trying again");
+      await sleep(systemClock, backoffMs(failures, 1_000, 60_000), signal);
+    }
+  }
+  client.close();
+}

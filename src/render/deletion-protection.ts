@@ -1,0 +1,103 @@
+/**
+ * Admission policies that refuse the deletion of what volumes depend on. The programs write them, and no installer
+ * does: a policy cannot protect itself, so `kubectl delete -k` would take it along, and a second run everything else.
+ */
+import type { KubeObject } from "../kube/model/object.ts";
+import type { PolicyRule } from "../kube/model/types.generated.ts";
+import { KEPT } from "./kept.ts";
+import { LABEL, NFS_REACTOR_CONFIG, NFS_SERVICE } from "./names.ts";
+import { rule } from "./rbac.ts";
+
+export const ALLOW_DELETION = "zea.piraeus.io/allow-deletion";
+const COMPONENT = "zea-deletion-protection";
+const GROUP = "admissionregistration.k8s.io";
+const CRDS = { group: "apiextensions.k8s.io", resources: ["customresourcedefinitions"] };
+
+/** `when` is CEL, of no later dialect than that of Kubernetes 1.30. */
+type Protected = { group: string; resources: string[]; when: string; because: string };
+
+// By the stored object, since a request that deletes a collection has no name.
+const OLD = "dyn(oldObject)";
+const NAME = `${OLD}.metadata.name`;
+
+export const REPLICATED_PROTECTION = `${COMPONENT}.piraeus.io`;
+export const localProtectionName = (driver: string): string => `${COMPONENT}.${driver}`;
+
+export function protectionRights(name: string): PolicyRule {
+  const resources = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"];
+  return rule(GROUP, resources, ["get", "create", "patch"], [name]);
+}
+
+function policy(name: string, objects: Protected[], namespace?: string): KubeObject[] {
+  const apiVersion = `${GROUP}/v1`;
+  const metadata = { name, labels: { [LABEL.name]: "zea", [LABEL.component]: COMPONENT } };
+  const allowed = `${OLD}.metadata.?annotations[?'${ALLOW_DELETION}'].orValue('') == 'true'`;
+  // Whoever was let delete the namespace has answered for all that is in it, and it must not hang.
+  const namespaceIsGoing = "namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp)";
+  const remedy = `'If that is meant, first run: kubectl annotate ' + request.resource.resource + ' ' + ${NAME} + (namespaceObject == null ? '' : ' -n ' + request.namespace) + ' ${ALLOW_DELETION}=true'`;
+  const spec = {
+    failurePolicy: "Fail",
+    matchConstraints: {
+      ...(namespace && { namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": namespace } } }),
+      resourceRules: objects.map(({ group, resources }) => ({
+        apiGroups: [group],
+        apiVersions: ["*"],
+        resources,
+        operations: ["DELETE"],
+      })),
+    },
+    variables: [{ name: "allowed", expression: `${allowed} || (${namespaceIsGoing})` }],
+    validations: objects.map(({ resources, when, because }) => ({
+      expression: `!(request.resource.resource in ${JSON.stringify(resources)} && ${when}) || variables.allowed`,
+      reason: "Forbidden",
+      messageExpression: `${JSON.stringify(`Zea keeps this, because ${because}. `)} + ${remedy}`,
+    })),
+  };
+  const binding = { policyName: name, validationActions: ["Deny"] };
+  return [
+    { apiVersion, kind: "ValidatingAdmissionPolicy", metadata, spec },
+    { apiVersion, kind: "ValidatingAdmissionPolicyBinding", metadata, spec: binding },
+  ];
+}
+
+export function replicatedProtection(namespace: string): KubeObject[] {
+  const core = (resource: string) => ({ group: "", resources: [resource] });
+  const exported = "deleting it cuts off every ReadWriteMany volume for good";
+  const objects: Protected[] = [
+    {
+      ...CRDS,
+      when: `${NAME}.matches('^linstor[a-z]+[.]piraeus[.]io$')`,
+      because: "deleting it deletes every object of its kind, which stops LINSTOR",
+    },
+    {
+      group: "piraeus.io",
+      resources: ["linstorclusters", "linstorsatelliteconfigurations", "linstornodeconnections"],
+      when: Object.keys(KEPT.labels)
+        .map((label) => `${OLD}.metadata.?labels[?'${label}'].hasValue()`)
+        .join(" && "),
+      because: "replicated volumes run on what it describes",
+    },
+    {
+      ...core("namespaces"),
+      when: `${NAME} == ${JSON.stringify(namespace)}`,
+      because: "deleting it stops LINSTOR and destroys its passphrase",
+    },
+    {
+      ...core("secrets"),
+      when: `${OLD}.?data[?'MASTER_PASSPHRASE'].hasValue()`,
+      because: "no encrypted volume opens without this passphrase",
+    },
+    {
+      ...core("configmaps"),
+      when: `${NAME} == '${NFS_REACTOR_CONFIG}' && size(${OLD}.?data.orValue({})) > 0`,
+      because: exported,
+    },
+    { ...core("services"), when: `${NAME} == '${NFS_SERVICE}' && size(${OLD}.spec.ports) > 1`, because: exported },
+  ];
+  return policy(REPLICATED_PROTECTION, objects, namespace);
+}
+
+export function localProtection(driver: string): KubeObject[] {
+  const because = "deleting it deletes the record of every local volume and snapshot";
+  return policy(localProtectionName(driver), [{ ...CRDS, when: `${NAME} == 'logicalvolumes.${driver}'`, because }]);
+}
