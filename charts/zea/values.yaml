@@ -121,6 +121,8 @@ backup:
   schedule: "17 2 * * *"
   timeZone: ""
   keep: 14
+  # True if LINSTOR's database is in SQL or with an external controller, and you save it yourself.
+  skipDatabase: false
   # Give s3.url or existingClaim.
   s3:
     url: ""

@@ -574,6 +574,9 @@ spec:
               version:
                 description: The version that the LINSTOR controller reports.
                 type: string
+              linstorID:
+                description: The `Cluster/LocalID` of LINSTOR's database. Commands refuse a LINSTOR that has another.
+                type: string
               runningSatellites:
                 description: How many satellites are connected to the controller.
                 type: integer

@@ -266,6 +266,7 @@ export function valuesSchema(defaults: unknown): Json {
       schedule: matching("^(@.+|\\S+( +\\S+){4})$"),
       timeZone: text,
       keep: atLeast(1),
+      skipDatabase: flag,
       s3: fields({
         url: matching("^(s3://.+)?$"),
         endpoint: matching("^(https?://.+)?$"),

@@ -84,6 +84,7 @@ const status = z.object({
     "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages.",
   ),
   version: text("The version that the LINSTOR controller reports."),
+  linstorID: text("The `Cluster/LocalID` of LINSTOR's database. Commands refuse a LINSTOR that has another."),
   runningSatellites: integer("int32", "How many satellites are connected to the controller."),
   scheduledSatellites: integer("int32", "How many satellites there should be."),
   satellites: text("Running and scheduled satellites, as `kubectl get` shows them."),

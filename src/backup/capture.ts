@@ -6,13 +6,25 @@ import { hasStatus } from "../kube/errors.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import type { ConfigMap, PersistentVolume } from "../kube/model/types.generated.ts";
 import { kinds, type Resource } from "../kube/resources.ts";
-import { CSI_DRIVER, LABEL, MANAGED_BY, TAKE_OVER_RECORD } from "../render/names.ts";
+import { LABEL, MANAGED_BY, TAKE_OVER_RECORD } from "../render/names.ts";
 import { clientSecretName } from "../render/tls.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
 import { some } from "../runtime/model/words.ts";
 import { version } from "../runtime/version.ts";
-import { columns, LOCK_NAME, linstorIdIn, ROLLBACK, rowsIn, secretProperty, withoutSecrets } from "./database.ts";
-import type { Description } from "./format.ts";
+import {
+  columns,
+  ENCRYPTED_VOLUMES,
+  LOCK_NAME,
+  linstorIdIn,
+  ROLLBACK,
+  replicatedVolumesIn,
+  rowsIn,
+  secretProperty,
+  VOLUMES,
+  volumesUnknownTo,
+  withoutSecrets,
+} from "./database.ts";
+import { type Description, GAP } from "./format.ts";
 import { type Content, CUSTOM_KINDS, DRIVERS, isTable, ofKind, placeOf, rowsOf } from "./kinds.ts";
 import { type Moment, momentOf, withoutManagers } from "./moment.ts";
 import { type Reference, referencesIn } from "./references.ts";
@@ -73,12 +85,24 @@ async function read(client: KubeClient, moment: Moment, options: CaptureOptions)
   const namespaces = await moment.list(kinds.Namespace);
   const used = new Set([cluster && namespace, ...objects.map(({ metadata }) => metadata.namespace)]);
   const volumes = ofKind<PersistentVolume>(objects, "PersistentVolume");
-  const usesLinstor = cluster !== undefined || volumes.some(({ spec }) => spec?.csi?.driver === CSI_DRIVER);
-  const elsewhere = whereElse(cluster, configMaps) ?? (usesLinstor && rows.length === 0 && "none is in this cluster");
+  const unknown = volumesUnknownTo(rows, objects);
+  const elsewhere =
+    whereElse(cluster, configMaps) ?? whyUseless(cluster, rows, replicatedVolumesIn(objects).length, unknown.length);
+  const passphrase = cluster?.spec?.linstorPassphraseSecret;
+  const isLocked =
+    rowsIn(rows, ENCRYPTED_VOLUMES).length > 0 && !secrets.found.some(({ metadata }) => metadata.name === passphrase);
+  const gaps = {
+    [GAP.database]:
+      elsewhere && `LINSTOR's database is not in it: ${elsewhere}. Without that, no replicated volume can be restored`,
+    [GAP.passphrase]:
+      passphrase &&
+      isLocked &&
+      `the master passphrase is not in it, and encrypted volumes are lost without that. Secret ${namespace}/${passphrase} is saved only with --recipient or --passphrase-file`,
+    [GAP.everything]:
+      objects.length + rows.length === 0 && "nothing of Zea's is in this cluster; check the kubeconfig and its context",
+  };
   const warnings = [
-    elsewhere &&
-      `LINSTOR'S DATABASE IS NOT IN THIS BACKUP: ${elsewhere}. Without it no replicated volume can be restored, so back it up with its own tools`,
-    objects.length + rows.length === 0 && "nothing of Zea's is in this cluster; check the kubeconfig and its context",
+    !elsewhere && unknown.length > 0 && `LINSTOR's database does not know the PersistentVolumes ${some(unknown)}`,
     cluster && workloads.length === 0 && `nothing of the LinstorCluster runs in namespace ${namespace}; check -n`,
     rowsIn(rows, ROLLBACK).length > 0 &&
       "LINSTOR was in the middle of a transaction, which it undoes when it starts on the restored database",
@@ -94,12 +118,13 @@ async function read(client: KubeClient, moment: Moment, options: CaptureOptions)
       linstor: { id: linstorIdIn(rows), version: cluster?.status?.version },
       counts: {
         databaseRows: rows.length,
-        linstorVolumes: rowsIn(rows, "VolumeDefinitions").filter((row) => !columns(row).snapshot_name).length,
+        linstorVolumes: rowsIn(rows, VOLUMES).filter((row) => !columns(row).snapshot_name).length,
         localVolumes: ofKind(objects, "LogicalVolume").length,
         persistentVolumes: volumes.length,
       },
       secretsLeftOut: secrets.leftOut,
       warnings: warnings.filter((warning) => typeof warning === "string"),
+      incomplete: Object.entries(gaps).flatMap(([reason, message]) => (message ? { reason, message } : [])),
     },
     objects: [
       ...namespaces.filter(({ metadata }) => used.has(metadata.name)),
@@ -171,6 +196,17 @@ function withoutKey(wanted: Reference[], rows: KubeObject[]): Secrets {
   const what = missing.length > 0 ? `: ${some(missing, "; ", 20)}` : "";
   const warning = `no key was given, so the backup is not encrypted and secrets are left out${what}. Give --recipient or --passphrase-file`;
   return { found: [], leftOut, warnings: [warning] };
+}
+
+/** A controller that has lost its database makes a new one, which is of no use to the old volumes. */
+function whyUseless(
+  cluster: object | undefined,
+  rows: KubeObject[],
+  volumes: number,
+  unknown: number,
+): string | undefined {
+  if (rows.length === 0) return cluster || volumes > 0 ? "none is in this cluster" : undefined;
+  return volumes > 0 && unknown === volumes ? "the one in this cluster knows none of the PersistentVolumes" : undefined;
 }
 
 /** Rows that an earlier set-up left in the cluster prove nothing, so this goes by the configuration. */

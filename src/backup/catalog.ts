@@ -1,17 +1,19 @@
 // Which backups a store holds, and which of them retention may remove.
 import { compareText } from "../kube/model/object.ts";
 import { messageOf } from "../runtime/errors.ts";
-import { EXTENSION, fileNameOf, type Header, inspect, NewerFormat } from "./format.ts";
+import { EXTENSION, fileNameOf, gapsOf, type Header, inspect, NewerFormat } from "./format.ts";
 import type { Store } from "./store.ts";
 
-export type Good = { name: string; state: "good"; bytes: number; header: Header };
-export type Entry = Good | { name: string; state: "bad" | "newer"; problem: string };
+/** An `incomplete` one is undamaged, but lacks something that the volumes need. */
+export type Readable = { name: string; state: "good" | "incomplete"; bytes: number; header: Header };
+export type Entry = Readable | { name: string; state: "bad" | "newer"; problem: string };
 
 /** Reads the whole file, since nothing less shows that it is whole. */
 export async function examine(store: Store, name: string): Promise<Entry> {
   try {
     const file = await store.read(name);
-    return { name, state: "good", bytes: file.length, header: inspect(file).header };
+    const { header } = inspect(file);
+    return { name, state: gapsOf(header).length > 0 ? "incomplete" : "good", bytes: file.length, header };
   } catch (error) {
     return { name, state: error instanceof NewerFormat ? "newer" : "bad", problem: messageOf(error) };
   }
@@ -24,23 +26,29 @@ export async function catalog(store: Store, wanted: (name: string) => boolean = 
   return entries;
 }
 
-export type Retention = { remove: Good[]; spared: { name: string; why: string }[] };
+export type Retention = { remove: Readable[]; spared: { name: string; why: string }[] };
 
 /** `latest` has just been written and read back. It counts as the newest whatever the clocks say. */
 export function retention(entries: readonly Entry[], latest: Header, keep: number): Retention {
   const older = entries
-    .filter((entry) => entry.state === "good")
+    .filter((entry): entry is Readable => entry.state === "good" || entry.state === "incomplete")
     // A file that was given another name was meant to be kept.
     .filter(({ name, header }) => header.cluster === latest.cluster && name === fileNameOf(header))
     .filter(({ header }) => header.id !== latest.id)
-    .sort((a, b) => compareText(b.header.createdAt, a.header.createdAt));
+    // An incomplete one never takes the place of a good one.
+    .sort(
+      (a, b) =>
+        Number(b.state === "good") - Number(a.state === "good") || compareText(b.header.createdAt, a.header.createdAt),
+    );
   // A running controller does not miss its passphrase's Secret, so that can be gone for weeks unnoticed.
-  const lastWith = (secret: string): Good | undefined =>
+  const lastWith = (secret: string): Readable | undefined =>
     older.find(({ header }) => header.encrypted && !header.secretsLeftOut.includes(secret));
   const result: Retention = { remove: [], spared: [] };
   for (const entry of older.slice(keep - 1)) {
     const secret = latest.secretsLeftOut.find((name) => lastWith(name) === entry);
+    const isLastGood = entry === older[0] && entry.state === "good" && gapsOf(latest).length > 0;
     const why =
+      (isLastGood ? "it is the last that is complete" : undefined) ??
       whatIsLost(entry.header, latest) ??
       (secret && `it is the last that may hold Secret ${secret}, which the new backup lacks`);
     if (why) result.spared.push({ name: entry.name, why });

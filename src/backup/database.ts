@@ -2,14 +2,19 @@
 
 import { randomBytes } from "node:crypto";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
-import { DATABASE_GROUP } from "../render/names.ts";
-import { isRow } from "./kinds.ts";
+import type { PersistentVolume } from "../kube/model/types.generated.ts";
+import { resourceOfHandle } from "../linstor/model/handle.ts";
+import { LOCAL_ID } from "../linstor/model/properties.ts";
+import { CSI_DRIVER, DATABASE_GROUP } from "../render/names.ts";
+import { isRow, ofKind } from "./kinds.ts";
 
 /** On the version row and the lock: the id of the backup that the database came from. */
 export const RESTORED_FROM = "zea.piraeus.io/restored-from";
 export const LOCK_NAME = "zea-restore";
 export const ROLLBACK = "Rollback";
 export const VERSION = "LinstorVersion";
+export const VOLUMES = "VolumeDefinitions";
+export const ENCRYPTED_VOLUMES = "LayerLuksVolumes";
 
 const DRBD_DEFINITION = "LayerDrbdResourceDefinitions";
 const LEFT_OUT = "left out of the backup";
@@ -28,8 +33,25 @@ export function rowsIn(objects: readonly KubeObject[], kind: string): KubeObject
 export function linstorIdIn(objects: readonly KubeObject[]): string | undefined {
   const row = rowsIn(objects, "PropsContainers")
     .map(columns)
-    .find(({ props_instance, prop_key }) => props_instance === "/CTRL" && prop_key === "Cluster/LocalID");
+    .find(({ props_instance, prop_key }) => props_instance === "/CTRL" && prop_key === LOCAL_ID);
   return row && String(row.prop_value);
+}
+
+/** The PersistentVolumes that need LINSTOR. One that is on its way out may have left LINSTOR already. */
+export function replicatedVolumesIn(objects: readonly KubeObject[]): (KubeObject & PersistentVolume)[] {
+  return ofKind<PersistentVolume>(objects, "PersistentVolume").filter(({ metadata, spec, status }) => {
+    const released = status?.phase === "Released" && spec?.persistentVolumeReclaimPolicy === "Delete";
+    return spec?.csi?.driver === CSI_DRIVER && !released && !metadata.deletionTimestamp;
+  });
+}
+
+/** The names of the replicated volumes among `objects` that a database with these rows does not know. */
+export function volumesUnknownTo(rows: readonly KubeObject[], objects: readonly KubeObject[]): string[] {
+  const volumes = rowsIn(rows, VOLUMES).map(columns);
+  const known = new Set(volumes.flatMap((one) => (one.snapshot_name ? [] : String(one.resource_name).toLowerCase())));
+  return replicatedVolumesIn(objects)
+    .filter(({ spec }) => !known.has(resourceOfHandle(spec?.csi?.volumeHandle ?? "").toLowerCase()))
+    .map(({ metadata }) => metadata.name);
 }
 
 /**

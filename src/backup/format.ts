@@ -23,6 +23,7 @@ const headerSchema = z.object({
   counts: z.object({ databaseRows: count, linstorVolumes: count, localVolumes: count, persistentVolumes: count }),
   secretsLeftOut: z.array(z.string()),
   warnings: z.array(z.string()),
+  incomplete: z.array(z.object({ reason: z.string(), message: z.string() })).optional(),
   encrypted: z.boolean(),
   objects: count,
   unpackedBytes: count,
@@ -36,6 +37,20 @@ const objectSchema = z.object({
 export type Header = z.infer<typeof headerSchema>;
 export type Description = Omit<Header, "encrypted" | "objects" | "unpackedBytes">;
 export type Backup = { header: Header; objects: KubeObject[] };
+
+/** Something that the volumes need and the backup lacks. A later Zea may write other reasons than those in `GAP`. */
+export type Gap = NonNullable<Header["incomplete"]>[number];
+export const GAP = { database: "NoDatabase", passphrase: "NoPassphrase", everything: "Empty" } as const;
+
+/** Zea 0.1.0 wrote no `incomplete`, and its files have only this in `warnings`. */
+const OLD_NO_DATABASE = "LINSTOR'S DATABASE IS NOT IN THIS BACKUP";
+
+export function gapsOf({ incomplete, warnings, objects }: Header): Gap[] {
+  if (incomplete) return incomplete;
+  if (objects === 0) return [{ reason: GAP.everything, message: "it holds nothing" }];
+  const lacksDatabase = warnings.some((warning) => warning.startsWith(OLD_NO_DATABASE));
+  return lacksDatabase ? [{ reason: GAP.database, message: "LINSTOR's database is not in it" }] : [];
+}
 
 /** The file is whole as far as anyone here can tell, but only a later Zea can read it. */
 export class NewerFormat extends Error {}

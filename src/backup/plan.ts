@@ -9,8 +9,16 @@ import { kinds, type Resource } from "../kube/resources.ts";
 import { COMPONENT, LABEL, TAKE_OVER_RECORD } from "../render/names.ts";
 import { OPERATOR_ACCOUNT } from "../render/operator-account.ts";
 import { some } from "../runtime/model/words.ts";
-import { LOCK_NAME, RESTORED_FROM, ROLLBACK, VERSION } from "./database.ts";
-import type { Backup } from "./format.ts";
+import {
+  LOCK_NAME,
+  RESTORED_FROM,
+  ROLLBACK,
+  replicatedVolumesIn,
+  VERSION,
+  VOLUMES,
+  volumesUnknownTo,
+} from "./database.ts";
+import { type Backup, GAP, gapsOf } from "./format.ts";
 import { type Content, type Definition, isTable, labelOf, placeOf, resourceFor, rowsOf } from "./kinds.ts";
 import { type Revived, revive } from "./revive.ts";
 
@@ -22,6 +30,10 @@ export type Plan = Revived & {
   existing: Set<KubeObject>;
   /** With any of these, nothing is written. */
   obstacles: string[];
+  /** PersistentVolumes that LINSTOR will not know. Undefined if its database is outside Kubernetes, and so not seen. */
+  unknownVolumes: string[] | undefined;
+  /** Those that are in use, and neither in the backup nor in the cluster. */
+  absentSecrets: string[];
 };
 
 export type PlanOptions = { skipDatabase?: boolean | undefined; signal?: AbortSignal | undefined };
@@ -30,8 +42,27 @@ const GUIDE = "docs/how-to/back-up-and-restore.md";
 
 export async function planRestore(client: KubeClient, backup: Backup, options: PlanOptions = {}): Promise<Plan> {
   const revived = revive(backup);
-  const plan: Plan = { ...revived, backupId: backup.header.id, database: "none", existing: new Set(), obstacles: [] };
-  if (plan.rows.length > 0 && !options.skipDatabase) await surveyDatabase(client, plan, options);
+  const plan: Plan = {
+    ...revived,
+    backupId: backup.header.id,
+    database: "none",
+    existing: new Set(),
+    obstacles: [],
+    unknownVolumes: [],
+    absentSecrets: [],
+  };
+  const lacksDatabase = gapsOf(backup.header).some(({ reason }) => reason === GAP.database);
+  if (options.skipDatabase) plan.unknownVolumes = await unknownToCluster(client, backup, lacksDatabase, options);
+  else if (lacksDatabase) {
+    plan.obstacles.push(
+      "LINSTOR's database is not in this backup, so replicated volumes would be missing. Choose another, or restore the database with its own tools and add --skip-database",
+    );
+  } else {
+    plan.unknownVolumes = volumesUnknownTo(plan.rows, backup.objects);
+    if (plan.rows.length > 0) await surveyDatabase(client, plan, options);
+  }
+  if (plan.unknownVolumes?.length)
+    plan.notes.push(`LINSTOR's database does not know these PersistentVolumes: ${some(plan.unknownVolumes, ", ", 20)}`);
   await surveyObjects(client, plan, options);
   // The operator reads this record only when it starts, and without it would upgrade LINSTOR unasked.
   if (plan.first.some((one) => one.metadata.name === TAKE_OVER_RECORD && !plan.existing.has(one))) {
@@ -41,7 +72,7 @@ export async function planRestore(client: KubeClient, backup: Backup, options: P
       );
   }
 
-  const absent: string[] = [];
+  const absent = plan.absentSecrets;
   for (const place of backup.header.secretsLeftOut) {
     const [namespace, name = ""] = place.split("/");
     if (!(await client.get(kinds.Secret, { name, namespace }, { signal: options.signal }))) absent.push(place);
@@ -58,8 +89,23 @@ export async function planRestore(client: KubeClient, backup: Backup, options: P
   return plan;
 }
 
+async function tablesIn(client: KubeClient, signal?: AbortSignal): Promise<Definition[]> {
+  return ((await client.list(kinds.CustomResourceDefinition, {}, { signal })) as KubeObject[]).filter(isTable);
+}
+
+async function unknownToCluster(
+  client: KubeClient,
+  { objects }: Backup,
+  isElsewhere: boolean,
+  { signal }: PlanOptions,
+): Promise<string[] | undefined> {
+  if (isElsewhere) return replicatedVolumesIn(objects).length > 0 ? undefined : [];
+  const table = (await tablesIn(client, signal)).find(({ spec }) => spec.names.kind === VOLUMES);
+  return volumesUnknownTo(table ? await client.list(rowsOf(table), {}, { signal }) : [], objects);
+}
+
 async function surveyDatabase(client: KubeClient, plan: Plan, { signal }: PlanOptions): Promise<void> {
-  const present = ((await client.list(kinds.CustomResourceDefinition, {}, { signal })) as KubeObject[]).filter(isTable);
+  const present = await tablesIn(client, signal);
   const originOf = async (kind: string, name: string): Promise<string | undefined> => {
     const table = present.find(({ spec }) => spec.names.kind === kind);
     return table && (await client.get(rowsOf(table), { name }, { signal }))?.metadata.annotations?.[RESTORED_FROM];

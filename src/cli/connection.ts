@@ -4,7 +4,8 @@ import { KubeClient, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { Informer } from "../kube/informer.ts";
 import { kinds, type Stored } from "../kube/resources.ts";
-import { LinstorClient } from "../linstor/client.ts";
+import { LinstorClient, type LinstorClientOptions } from "../linstor/client.ts";
+import { connectToLinstor } from "../linstor/identity.ts";
 import { Caches } from "../operator/caches.ts";
 import { Locator } from "../operator/linstor/target.ts";
 import { APP_NAME, COMPONENT, DEFAULT_NAMESPACE, IMAGE_CONFIG_MAP, LABEL, MANAGED_BY } from "../render/names.ts";
@@ -16,6 +17,7 @@ export { type ConnectionFlags, withConnectionFlags } from "./connection-flags.ts
 type Place = { namespace: string; inCluster: boolean; linstorUrl?: string | undefined };
 
 const CONTROLLER = `${LABEL.name}=${APP_NAME},${LABEL.component}=${COMPONENT.controller}`;
+const NO_ID = "no LinstorCluster has status.linstorID, so this LINSTOR cannot be told from another cluster's";
 
 /** The caller closes it. LINSTOR is not looked for until it is used. */
 export async function connect(flags: ConnectionFlags, env: Environment = process.env): Promise<Connection> {
@@ -58,6 +60,7 @@ export class Connection {
   /** Where Zea or Piraeus runs. */
   readonly namespace: string;
   readonly #place: Place;
+  #requiresIdentity = false;
 
   constructor(client: KubeClient, place: Place) {
     this.client = client;
@@ -68,6 +71,12 @@ export class Connection {
   /** The LinstorCluster that the operator runs. Undefined also if its CRD is not installed. */
   async cluster(): Promise<Stored<LinstorCluster> | undefined> {
     return (await this.#caches()).cluster();
+  }
+
+  /** For a command that destroys data: from now on LINSTOR is used only if it is known to be this cluster's. */
+  requireIdentity(): this {
+    this.#requiresIdentity = true;
+    return this;
   }
 
   /** Finds the controller as the operator does, anew for each use, since it may move while a command waits. */
@@ -90,16 +99,25 @@ export class Connection {
   async #linstorClient(signal: AbortSignal): Promise<LinstorClient> {
     const { namespace, inCluster, linstorUrl: url } = this.#place;
     const caches = await this.#caches();
-    if (url && !caches.cluster()) return new LinstorClient({ urls: url });
+    const cluster = caches.cluster();
+    const id = cluster?.status?.linstorID;
+    if (url && !id && this.#requiresIdentity) throw new Error(`${NO_ID}; leave out --linstor-url`);
+    if (url && !cluster) return new LinstorClient({ urls: url });
     if (!url) await Promise.all([this.#fill(caches.services, CONTROLLER), this.#fill(caches.pods, CONTROLLER)]);
     const locator = new Locator(this.client, caches, { namespace, inCluster, linstor: { url } });
     const target = locator.target();
     if (typeof target === "string") throw new Error(`cannot find LINSTOR in namespace ${namespace}: ${target}`);
-    return new LinstorClient({
+    const options: LinstorClientOptions = {
       urls: target.urls,
       tls: target.apiTLS && (await locator.credentials(target.apiTLS, signal)),
       connect: target.tunnel ? (port) => locator.tunnel(port) : undefined,
-    });
+    };
+    // Only a port-forward is sure to end in this cluster. Even a Service's name may be that of the one around this pod.
+    if (target.tunnel) return new LinstorClient(options);
+    if (id) return connectToLinstor(id, options, signal);
+    if (this.#requiresIdentity && !cluster?.spec?.externalController)
+      throw new Error(`${NO_ID}; see whether the operator runs and is up to date`);
+    return new LinstorClient(options);
   }
 
   /** Never started: they hold what was read here, for the operator's own look-ups. */

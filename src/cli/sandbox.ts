@@ -116,7 +116,7 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
 
     progress.doing("Starting the operator");
     const args = scenario.imageConfigMap ? [`--image-config-map-name=${scenario.imageConfigMap}`] : [];
-    const operator = await sandbox.startOperator({ args: [`--image=${SANDBOX_IMAGE}`, ...args] });
+    const operator = await sandbox.startOperator({ args: ["--leader-elect", `--image=${SANDBOX_IMAGE}`, ...args] });
     const ended = AbortSignal.any([sandbox.signal, operator.crashed]);
     await applyScenario(sandbox, scenario, progress);
 

@@ -34,6 +34,7 @@ export type Volume = {
   replicated: boolean;
   quorum: QuorumSetting | undefined;
   ioErrors: string[];
+  placeCount?: number | undefined;
   replicas: Replica[];
 };
 
@@ -81,6 +82,7 @@ export function layoutOf(resources: ConfiguredResource[]): Layout {
       replicated,
       quorum: replicated ? all[0]?.quorum : undefined,
       ioErrors: all[0]?.ioErrors ?? [],
+      placeCount: all[0]?.placeCount,
       replicas: all.map((one) => replicaOf(one, all)),
     };
   });

@@ -10,12 +10,13 @@ import { type KubeClient, type Scope, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
-import type { CallOptions, LinstorClient, ViewOptions } from "../linstor/client.ts";
+import type { CallOptions, LinstorClient, ResourceOptions, ViewOptions } from "../linstor/client.ts";
 import { measurePools } from "../linstor/measure.ts";
 import type { LinstorPool } from "../linstor/model/objects.ts";
-import { CSI_DRIVER } from "../render/names.ts";
+import { CSI_DRIVER, LAST_BACKUP } from "../render/names.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { some } from "../runtime/model/words.ts";
+import { lateNodesOf, type SeenResource, seeReplicas } from "./replica-view.ts";
 
 export const LINSTOR_DRIVER = CSI_DRIVER;
 
@@ -27,7 +28,12 @@ export type SnapshotContent = {
   status?: { snapshotHandle?: string };
 };
 
-type Listing<T> = { title: string; resources: Resource<T>[]; own?: true };
+export type CronJob = {
+  spec?: { suspend?: boolean; jobTemplate?: { spec?: { template?: { spec?: k8s.PodSpec } } } };
+  status?: { active?: unknown[]; lastScheduleTime?: string; lastSuccessfulTime?: string };
+};
+
+type Listing<T> = { title: string; resources: Resource<T>[]; own?: true; fieldSelector?: string };
 const listing = <T>(title: string, ...resources: Resource<T>[]): Listing<T> => ({ title, resources });
 const inOwnNamespace = <T>(title: string, resource: Resource<T>): Listing<T> => ({
   ...listing(title, resource),
@@ -60,13 +66,11 @@ const KUBE = {
   ownPods: inOwnNamespace("Zea's pods", kinds.Pod),
   deployments: inOwnNamespace("Zea's Deployments", kinds.Deployment),
   daemonSets: inOwnNamespace("Zea's DaemonSets", kinds.DaemonSet),
+  leases: inOwnNamespace("Zea's Leases", kinds.Lease),
+  cronJobs: inOwnNamespace("the backup schedule", namespaced<CronJob>("batch/v1", "CronJob")),
+  lastBackup: { ...inOwnNamespace("the last backup", kinds.ConfigMap), fieldSelector: `metadata.name=${LAST_BACKUP}` },
   configMaps: inOwnNamespace("Zea's ConfigMaps", kinds.ConfigMap),
 };
-
-/** A silent satellite fails a view, and is marked offline by then, so that the next one succeeds. */
-export function twice<T>(view: () => Promise<T>): Promise<T> {
-  return view().catch((error: { status?: number }) => (error.status === 500 ? view() : Promise.reject(error)));
-}
 
 /** The pools as they are now. Nodes whose figures may be old are added to `unseen`. */
 export async function currentPools(client: LinstorClient, call: ViewOptions, unseen: Unseen[]): Promise<LinstorPool[]> {
@@ -76,6 +80,19 @@ export async function currentPools(client: LinstorClient, call: ViewOptions, uns
   return pools;
 }
 
+/** Nodes that said nothing of their disks are added to `unseen`. */
+export async function currentReplicas(
+  client: LinstorClient,
+  call: ResourceOptions,
+  unseen: Unseen[],
+): Promise<SeenResource[]> {
+  const resources = await seeReplicas(client, call);
+  const late = lateNodesOf(resources);
+  const why = "the satellite is connected but gives no answer, as when `lvs` hangs on a failed disk";
+  if (late.length > 0) unseen.push(unseenOf("diskStates", `the replicas on ${some(late)}`, why));
+  return resources;
+}
+
 type Read<T> = (client: LinstorClient, call: CallOptions, unseen: Unseen[]) => Promise<T>;
 const asking = <T>(title: string, read: Read<T>) => ({ title, read });
 
@@ -83,7 +100,7 @@ const LINSTOR = {
   linstorVersion: asking("LINSTOR's version", (client, call) => client.version(call)),
   linstorNodes: asking("LINSTOR's nodes", (client, call) => client.listNodes(call)),
   pools: asking("storage pools", currentPools),
-  resources: asking("replicas", (client, call) => twice(() => client.viewReplicas(call))),
+  resources: asking("replicas", currentReplicas),
   definitions: asking("LINSTOR's volumes", (client, call) => client.listResourceDefinitions(call)),
   resourceGroups: asking("resource groups", (client, call) => client.listResourceGroups(call)),
   linstorSnapshots: asking("LINSTOR's snapshots", (client, call) => client.viewSnapshots(call)),
@@ -108,6 +125,7 @@ export type Unseen = {
 export type Snapshot<P extends Part = Part> = { [K in P]?: Parts[K] | undefined } & {
   /** Where Zea runs. */
   namespace: string;
+  /** By the API server's clock if Leases were read. */
   at: Date;
   unseen: Unseen[];
   /** Parts that this cluster lacks, which is no fault. Without its CRD a part is empty; without LINSTOR, undefined. */
@@ -146,8 +164,8 @@ export async function readSnapshot<P extends Part>(
   const failures = new Map<Part, unknown>();
 
   async function list(part: KubePart): Promise<void> {
-    const { resources, own }: Listing<unknown> = KUBE[part];
-    const scope = own ? { namespace: source.namespace } : {};
+    const { resources, own, fieldSelector }: Listing<unknown> = KUBE[part];
+    const scope = own ? { namespace: source.namespace, fieldSelector } : {};
     const lists = await Promise.all(resources.map((one) => listIfServed(source.client, one, scope, call)));
     if (lists.every((one) => !one)) snapshot.absent.push(part);
     Object.assign(snapshot, { [part]: lists.flatMap((one) => one ?? []) });
@@ -170,7 +188,17 @@ export async function readSnapshot<P extends Part>(
     }
   }
 
-  await Promise.all([each(kubeParts, list), linstorParts.length > 0 && askLinstor()]);
+  // A Lease lasts seconds, and this computer's clock may be off by more.
+  async function askTime(): Promise<void> {
+    const answer = await source.client.send({ method: "GET", path: "/version", ...call }).catch(() => undefined);
+    if (answer?.headers.date) snapshot.at = new Date(answer.headers.date);
+  }
+
+  await Promise.all([
+    each(kubeParts, list),
+    linstorParts.length > 0 && askLinstor(),
+    wanted.includes("leases") && askTime(),
+  ]);
   signal?.throwIfAborted();
   const silent = (part: Part): boolean => failures.has(part) && !hasStatus(failures.get(part), 403);
   const [first] = kubeParts;

@@ -213,7 +213,15 @@ export class LinstorClient {
 
   /** `viewResources` with each volume's quorum setting, which that view lacks. */
   async viewReplicas(options: ResourceOptions = {}): Promise<ConfiguredResource[]> {
-    const resources = await this.viewResources(options);
+    return this.addQuorum(await this.viewResources(options), options);
+  }
+
+  /** One volume's replicas, without `volumes` and so without the state of their disks. It asks no satellite. */
+  async listResources(name: string, options?: CallOptions): Promise<LinstorResource[]> {
+    return this.#read(at("/resource-definitions/{resource}/resources", name), resourcesSchema, options);
+  }
+
+  async addQuorum(resources: LinstorResource[], options: ResourceOptions = {}): Promise<ConfiguredResource[]> {
     if (!resources.some((one) => one.layer_object?.drbd)) return resources;
     const names = options.resources && resources.map(({ name }) => name);
     const parts = filtersFor("resource_definitions", names, MAX_QUERY_LENGTH).map((filter) =>

@@ -57,7 +57,7 @@ export type Usage = {
  */
 export class Reports {
   cluster: AppliedReport | undefined;
-  controller: { version: string; configured: Finding } | undefined;
+  controller: { version: string; configured: Finding; linstorID?: string | undefined } | undefined;
   usage: Usage | undefined;
   rolloutWait: string | undefined;
   /** The nodes of the wave that are not back yet and still have time. Undefined until the rollout has looked. */

@@ -3,6 +3,8 @@ import { createHash } from "node:crypto";
 export const DEFAULT_NAMESPACE = "piraeus-datastore";
 export const FIELD_MANAGER = "piraeus.io/operator";
 /** Piraeus's. Zea takes the same one, so that the two operators never lead at once. */
+/** The ConfigMap in which `zea backup create` notes when it last saved the cluster. */
+export const LAST_BACKUP = "zea-last-backup";
 export const OPERATOR_LEASE = "piraeus-operator";
 export const SATELLITE_FINALIZER = "piraeus.io/satellite-protection";
 export const CSI_DRIVER = "linstor.csi.linbit.com";

@@ -41,7 +41,14 @@ const folder = mkdtempSync(join(tmpdir(), "zea backup "));
 const keyFile = join(folder, "key");
 const disk = join(folder, "disk");
 const identity = ["--identity-file", keyFile];
-const made = { small: "", large: "", plain: join(folder, "plain.zeabackup"), recipient: "", image: "" };
+const made = {
+  small: "",
+  large: "",
+  plain: join(folder, "plain.zeabackup"),
+  incomplete: join(folder, "incomplete.zeabackup"),
+  recipient: "",
+  image: "",
+};
 let plane;
 let client;
 let kubeconfig;
@@ -248,16 +255,36 @@ describe("a cluster in use", () => {
     await client.delete(tableOf("PropsContainers"), { name: "late" });
   });
 
-  test("a database in SQL is loudly not in the backup, and its password is not shown", async () => {
+  test("a database in SQL makes the backup incomplete, and its password is not shown", async () => {
     const target = { name: "linstor-controller-config", namespace: NAMESPACE };
     const data = { "linstor.toml": '[db]\nconnection_url = "jdbc:postgresql://db/linstor?password=hunter2"' };
     await client.patch(kinds.ConfigMap, target, "merge", { data });
     const { about, objects } = await capture(client, { namespace: NAMESPACE, withSecrets: false, clock });
-    expect(about.warnings[0]).toMatch(
-      /^LINSTOR'S DATABASE IS NOT IN THIS BACKUP: the controller keeps it in jdbc:postgresql\./,
-    );
+    expect(about.incomplete).toEqual([{ reason: "NoDatabase", message: expect.stringContaining("jdbc:postgresql.") }]);
+    expect(await create(made.incomplete)).toMatchObject({ code: 4, stderr: expect.stringContaining("incomplete") });
+    expect(await listed(made.incomplete)).toMatchObject([{ state: "incomplete" }]);
+    expect(await backup(["verify", "--from", made.incomplete])).toMatchObject({ code: 4 });
+    expect(await create(join(folder, "accepted.zeabackup"), "--skip-database")).toMatchObject({ code: 0 });
     expect(JSON.stringify([about, objects])).not.toContain("hunter2");
     await client.patch(kinds.ConfigMap, target, "merge", { data: rendered.get("ConfigMap", target.name).data });
+  });
+
+  test("a database that knows none of the volumes is as good as none", async () => {
+    await client.delete(tableOf("VolumeDefinitions"), { name: "pvc-db" });
+    const { about } = await capture(client, { namespace: NAMESPACE, withSecrets: false, clock });
+    await post(state.rows.find(({ kind }) => kind === "VolumeDefinitions"));
+    expect(about.incomplete).toMatchObject([{ reason: "NoDatabase" }]);
+  });
+
+  test("encrypted volumes without the passphrase make the backup incomplete", async () => {
+    const table = state.table("LayerLuksVolumes");
+    await define([table]);
+    await client.json({ method: "POST", path: pathOf(rowsOf(table), {}), body: row("LayerLuksVolumes", "one", {}) });
+    const gaps = async (withSecrets) =>
+      (await capture(client, { namespace: NAMESPACE, withSecrets, clock })).about.incomplete;
+    expect([await gaps(false), await gaps(true)]).toMatchObject([[{ reason: "NoPassphrase" }], []]);
+    await client.delete(kinds.CustomResourceDefinition, table.metadata);
+    await until(async () => !(await client.get(kinds.CustomResourceDefinition, table.metadata)));
   });
 
   test("--keep removes the oldest good backup, and nothing that is damaged or not its own", async () => {
@@ -452,6 +479,15 @@ describe("a control plane rebuilt from nothing", () => {
     await installZea();
   });
 
+  test("a backup without LINSTOR's database is refused", async () => {
+    const before = await writes();
+    expect(await restoring(made.incomplete)).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining("would be missing"),
+    });
+    expect(await writes()).toBe(before);
+  });
+
   test("a dry run shows the plan, and writes nothing", async () => {
     const before = await writes();
     const { code, stdout } = await restoring(made.small, "--dry-run");
@@ -497,7 +533,7 @@ describe("a control plane rebuilt from nothing", () => {
     await client.patch(CONTENT, { name: "content" }, "merge", { spec: { volumeSnapshotRef: { uid: "new" } } });
     expect(await restoring(made.small)).toMatchObject({
       code: 0,
-      stdout: expect.stringMatching(/restored already.*Restored\.\n$/s),
+      stdout: expect.stringMatching(/restored already.*Restored, except for Secret other\/keys\./s),
     });
 
     expect(contentOf(await database())).toEqual(contentOf(state.rows));
@@ -526,6 +562,13 @@ describe("a control plane rebuilt from nothing", () => {
     expect(await restoring(made.plain)).toMatchObject({ code: 1, stderr: expect.stringContaining("never overwrites") });
     expect(await restoring(made.plain, "--skip-database")).toMatchObject({ code: 0 });
     expect(await writes()).toBe(before);
+  });
+
+  test("a restore beside a database that lacks a volume names it, and does not end well", async () => {
+    await client.delete(tableOf("VolumeDefinitions"), { name: "pvc-db" });
+    const result = await restoring(made.plain, "--skip-database");
+    await post(state.rows.find(({ kind }) => kind === "VolumeDefinitions"));
+    expect(result).toMatchObject({ code: 4, stdout: expect.stringMatching(/Not all is restored.*pvc-db\.\n$/) });
   });
 
   test(`the ${megabytes} MB come back exactly, while the real local driver runs`, async () => {

@@ -120,6 +120,12 @@ test("a directory lists only whole backups as good, and keeps them to their owne
   ]);
 });
 
+test("a backup from before `incomplete` is known by its warning", async () => {
+  const warnings = ["LINSTOR'S DATABASE IS NOT IN THIS BACKUP: it is with the external controller."];
+  const file = save("old.zeabackup", await pack(about({ warnings }), rows));
+  expect((await zea(["backup", "list", "--from", file])).stdout).toMatch(/INCOMPLETE.*database is not in it/);
+});
+
 describe("retention", () => {
   const on = (day, more, counts) =>
     about({ createdAt: new Date(Date.UTC(2026, 0, day)).toISOString(), ...more }, counts);
@@ -149,6 +155,13 @@ describe("retention", () => {
       },
     );
     fc.assert(property, seeded);
+  });
+
+  test("incomplete backups are rotated, and never push out the last good one", () => {
+    const incomplete = (day) => on(day, { incomplete: [{ reason: "NoDatabase", message: "" }] });
+    const [first, ...rest] = [good(on(1)), ...[2, 3].map((day) => ({ ...good(incomplete(day)), state: "incomplete" }))];
+    expect(retention([first, ...rest], incomplete(4), 1).remove).toEqual(rest.toReversed());
+    expect(retention([first, ...rest], on(4), 2).remove).toEqual(rest.toReversed());
   });
 
   test.each([

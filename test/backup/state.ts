@@ -34,11 +34,12 @@ const TABLES = [
   "LayerDrbdResourceDefinitions",
   "Files",
 ];
-export const tables = TABLES.map((kind) => {
+export const table = (kind) => {
   const old = version("v1-15-0", false, { type: "object", properties: { spec: { type: "object" } } });
   const versions = isMeta(kind) ? [version("v1", true, open)] : [version("v1-31-1", true, open), old];
   return crd(DATABASE_GROUP, kind, kind.toLowerCase(), "Cluster", versions);
-});
+};
+export const tables = TABLES.map(table);
 
 export const snapshotCrds = [
   ["VolumeSnapshotClass", "volumesnapshotclasses", "Cluster"],
@@ -61,7 +62,7 @@ export const rows = [
   property("key", "encrypted/masterkey", "wrapped"),
   property("stock", "NetCom/SslConnector/KeyPasswd", "linstor"),
   property("spdk", "StorDriver/RemoteSpdk/UserPassword", "spdk-password"),
-  row("VolumeDefinitions", "pvc-db", { resource_name: "PVC-DB", snapshot_name: "", vlm_size: 1048576 }),
+  row("VolumeDefinitions", "pvc-db", { resource_name: "HANDLE-DB", snapshot_name: "", vlm_size: 1048576 }),
   row("LayerDrbdResourceDefinitions", "pvc-db", { resource_name: "PVC-DB", peer_slots: 7, secret: DRBD_SECRET }),
 ];
 

@@ -91,7 +91,7 @@ describe("before install", () => {
 
 describe("after install", () => {
   beforeAll(async () => {
-    await cluster.startOperator();
+    await cluster.startOperator({ args: ["--leader-elect"] });
     const env = [{ name: "DB", value: "canary-env" }];
     const spec = { template: { spec: { containers: [{ name: "linstor-controller", env }] } } };
     const toml = '[db]\npassword = "canary-toml"\n';
@@ -124,6 +124,12 @@ describe("after install", () => {
     expect(of("ok").map(({ check }) => check)).toEqual(
       expect.arrayContaining(["module", "devices", "placement", "fail-over"]),
     );
+  });
+
+  test("the operator records which LINSTOR is the cluster's", async () => {
+    const properties = await (await fetch(`${cluster.linstor.url}/v1/controller/properties`)).json();
+    const { status } = await cluster.read("LinstorCluster", "linstorcluster");
+    expect(status.linstorID).toBe(properties["Cluster/LocalID"]);
   });
 
   test("the archive is private, and holds no planted secret", async ({ onTestFinished }) => {
@@ -187,7 +193,8 @@ describe("after install", () => {
     await expect.poll(() => read(cluster.operator().metricsUrl)).toContain('{secret="old"}');
     const ofOperator = await read(cluster.operator().metricsUrl);
     // It would take back the rights that the agent gets below.
-    await cluster.killOperator();
+    await cluster.killOperator("SIGTERM");
+    expect((await report()).of("error")).toMatchObject([{ check: "controllers", names: ["operator"] }]);
     const running = new AbortController();
     const context = { client, plane, log: createLogger("error"), signal: running.signal };
     const driver = await installDriver({ ...context, namespace: "local", dist: dirname(program("zea")) });

@@ -196,7 +196,7 @@ describe.skipIf(process.platform !== "linux")("before install", () => {
     expect(judge(group.name, [blank, member])).toBe("");
     expect(judge("other", [member])).toContain(`not blank: LVM2_member, volume group ${group.name}`);
     expect(judge("other", [used])).toContain("not blank: swap");
-    expect(judge("other", [blank, alias])).toContain("is the same device as");
+    expect(judge("other", [blank, alias])).toMatch(/^note .*is the same device as .*used once\.$/);
     expect(judge("other", [blank, "/dev/zea-none"])).toContain("does not exist");
     expect(judge("other", [blank, "/dev/zea-none"], true)).toBe("");
   });
@@ -228,7 +228,7 @@ describe("a StorageClass", () => {
   });
   const nodes = ["a", "b", "c"].map((name) =>
     node(name, undefined, {
-      labels: { zone: "1", disks: `${name !== "c"}` },
+      labels: { zone: "1", "topology.kubernetes.io/zone": "1", disks: `${name !== "c"}` },
       annotations: report({ name: "ssd" }, { name: "hdd", problem: "no group" }),
     }),
   );
@@ -236,6 +236,11 @@ describe("a StorageClass", () => {
   const two = { placementCount: "2", "linstor.csi.linbit.com/storagePool": "fast" };
   const local = (name) => ({ provisioner: "topolvm.io", parameters: { "topolvm.io/device-class": name } });
   const zone = (value) => [{ matchLabelExpressions: [{ key: "zone", values: [value] }] }];
+  const ZONE = "topology.kubernetes.io/zone";
+  const apart = (replicasOnDifferent) => ({ parameters: { ...two, replicasOnDifferent } });
+  const racks = (...values) => ({
+    linstorNodes: values.map((rack, at) => ({ name: "ab"[at], props: { "Aux/rack": rack } })),
+  });
   const byHand = ["a", "b"].map((node_name) => ({ node_name, storage_pool_name: "Old", provider_kind: "LVM" }));
 
   test.for([
@@ -258,7 +263,16 @@ describe("a StorageClass", () => {
       { parameters: { ...two, placementCount: "3" } },
       [/3 replicas, and its pools are on 2 nodes/],
     ],
-    ["with too few zones", { parameters: { ...two, replicasOnDifferent: "zone" } }, [/different zone/]],
+    ["with too few zones", { parameters: { ...two, replicasOnDifferent: ZONE } }, [/^error .*room for 1/]],
+    ["with two to a zone", { parameters: { ...two, xReplicasOnDifferent: `${ZONE}: 2` } }, []],
+    ["that avoids its only zone", { parameters: { ...two, replicasOnDifferent: `${ZONE}=1` } }, [/room for 0/]],
+    ["on different hosts", { parameters: { ...two, replicasOnDifferent: "linbit.com/hostname" } }, []],
+    ["with a key that no node has", apart("rack"), [/^error .*None of its nodes has the property Aux\/topology\/rack/]],
+    ["with a label that is no property", apart("zone"), [/^error .*None of its nodes/]],
+    ["with a key that was set in LINSTOR", apart("Aux/rack"), [], racks("1", "2")],
+    ["with a key that one node lacks", apart("Aux/rack"), [/^warning .*missing on b/], racks("1")],
+    ["in one zone", { parameters: { ...two, replicasOnSame: ZONE } }, []],
+    ["in a zone that no node is in", { parameters: { ...two, replicasOnSame: `${ZONE}=2` } }, [/^error .*allows 0/]],
     ["for a zone without nodes", { parameters: two, allowedTopologies: zone("2") }, [/allowedTopologies/]],
     ["with a node that has no pool", { parameters: { nodeList: "a c" } }, [/nodeList names c/]],
     ["with an unknown parameter", { parameters: { ...two, replicas: "2" } }, [/unknown parameter/]],

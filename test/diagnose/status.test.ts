@@ -11,10 +11,19 @@ const GiB = 2 ** 30;
 const UID = "11111111-2222-3333-4444-555555555555";
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 const ready = (status = "True") => ({ conditions: [{ type: "Ready", status }] });
+const NOW = Date.now();
+const HOUR = 3_600;
+const ago = (seconds) => new Date(NOW - seconds * 1000).toISOString();
+const lease = (name, seconds = 0, holderIdentity = "a") => ({
+  metadata: { name },
+  spec: { holderIdentity, leaseDurationSeconds: 15, renewTime: ago(seconds) },
+});
 const empty = () => ({
   ...Object.fromEntries(STATUS_PARTS.map((part) => [part, []])),
-  ...{ namespace: "zea", at: new Date(), unseen: [], absent: [], linstorVersion: { version: "1.33.3" } },
+  ...{ namespace: "zea", at: new Date(NOW), unseen: [], absent: [], linstorVersion: { version: "1.33.3" } },
   clusters: [{ metadata: { name: "main" }, spec: {}, status: ready() }],
+  leases: [lease("piraeus-operator"), lease("zea-local-controller")],
+  lastBackup: [{ data: { createdAt: ago(0) } }],
 });
 const pv = (name, driver = "linstor.csi.linbit.com", volumeHandle = name) => ({
   metadata: { name },
@@ -114,6 +123,77 @@ test.each([
   expect(statusOf(seen).volumes.unhealthy).toMatchObject(message ? [{ state: "Degraded", message }] : []);
 });
 
+test("replicas are counted against the resource group once the class is gone", () => {
+  const seen = cluster(3, 1);
+  for (const one of seen.resources) one.placeCount = 3;
+  const message = "has 2 of the 3 replicas that its resource group asks for";
+  expect(statusOf(seen).volumes.unhealthy).toMatchObject([{ state: "Degraded", message }]);
+});
+
+const deployment = (program, args, availableReplicas = 1) => ({
+  ...{ kind: "Deployment", metadata: { name: `zea-${program}` }, status: { availableReplicas } },
+  spec: { template: { spec: { containers: [{ command: ["zea", program], args }] } } },
+});
+
+test.each([
+  ["uninstalled", [], [], false],
+  ["stopped", [lease("piraeus-operator", 0, "")], [], false],
+  ["frozen", [lease("piraeus-operator", 31)], [deployment("operator", ["--leader-elect"])], false],
+  ["leading", [lease("piraeus-operator", 10)], [], true],
+  ["without an election", [], [deployment("operator", [])], true],
+  ["without an election or a pod", [], [deployment("operator", [], 0)], false],
+])("an operator that is %s", (_, leases, deployments, runs) => {
+  const { problems } = statusOf({ ...cluster(1, 0), leases, deployments });
+  expect(problems).toMatchObject(runs ? [] : [{ severity: "error", name: "operator" }]);
+});
+
+test("local volumes are not healthy without their controller, or their node's program", () => {
+  const annotations = { "zea.piraeus.io/topolvm.io": JSON.stringify({ classes: [] }) };
+  const seen = { ...cluster(1, 0), pvs: [pv("v", "topolvm.io", UID)], leases: [lease("piraeus-operator")] };
+  const spec = { nodeName: "node-0", size: "1Gi" };
+  seen.logicalVolumes = [{ apiVersion: "topolvm.io/v1", metadata: { name: "v" }, spec, status: { volumeID: UID } }];
+  expect(statusOf(seen).problems).toMatchObject([
+    { message: "health unknown: node-0 does not report its local storage" },
+  ]);
+  seen.nodes[0].metadata.annotations = annotations;
+  expect(statusOf(seen).problems).toMatchObject([{ severity: "error", name: "local-controller" }]);
+});
+
+const schedule = (status, { suspend = false, claimName = "elsewhere" } = {}) => {
+  const pod = {
+    containers: [{ command: ["zea", "backup", "create"] }],
+    volumes: [{ persistentVolumeClaim: { claimName } }],
+  };
+  return {
+    metadata: { name: "zea-backup", namespace: "db" },
+    spec: { suspend, jobTemplate: { spec: { template: { spec: pod } } } },
+    status,
+  };
+};
+const ran = (hours, succeededHours = hours) => ({
+  lastScheduleTime: ago(hours * HOUR + 5),
+  lastSuccessfulTime: ago(succeededHours * HOUR),
+});
+
+test.each([
+  ["never", [], undefined, /never saved.* zea backup create --to/],
+  ["by hand last week", [], 7 * 24, /^$/],
+  ["by hand long ago", [], 9 * 24, /last saved on \d{4}.* zea backup create/],
+  ["by a schedule that has yet to run", [schedule({})], undefined, /never saved.* --from=cronjob\/zea-backup/],
+  ["every night", [schedule(ran(20))], undefined, /^$/],
+  ["right now", [schedule({ ...ran(1, 25), active: [{}] })], undefined, /^$/],
+  ["by a run that hangs", [schedule({ ...ran(3, 27), active: [{}] })], undefined, /has not succeeded/],
+  ["by a run that failed", [schedule(ran(1, 25))], 0, /has not succeeded/],
+  ["by a schedule that starts no more", [schedule(ran(9 * 24))], undefined, /last saved/],
+  ["by a suspended schedule", [schedule(ran(1), { suspend: true })], undefined, /suspended.* patch cronjob/],
+  ["on a volume of Zea's", [schedule(ran(1), { claimName: "data-v0" })], undefined, /own volume db\/data-v0/],
+])("the control state, saved %s", (_, cronJobs, hours, expected) => {
+  const lastBackup = hours === undefined ? [] : [{ data: { createdAt: ago(hours * HOUR) } }];
+  const { problems } = statusOf({ ...cluster(2, 1), cronJobs, lastBackup });
+  expect(problems.map(({ message, command }) => `${message} ${command}`).join()).toMatch(expected);
+  expect(statusOf({ ...cluster(2, 0), cronJobs, lastBackup }).problems).toEqual([]);
+});
+
 test("a taint with two effects is one problem", () => {
   const seen = cluster(1, 0);
   const key = "drbd.linbit.com/lost-quorum";
@@ -181,7 +261,7 @@ test("with LINSTOR unseen, the headline takes no node for down and no volume for
   seen.satellites = seen.nodes;
   seen.unseen = [{ part: "resources", what: "replicas", cause: "failed", why: "silent" }];
   seen.nodes = seen.nodes.map(({ metadata }) => ({ metadata, status: ready() }));
-  expect(shown(statusOf(seen))[0]).toBe("No trouble in what could be seen · 3 nodes · 6 volumes");
+  expect(shown(statusOf(seen))[0]).toBe("Health unknown · 3 nodes · 6 volumes");
   expect(shown(statusOf(seen))).toContainEqual(expect.stringMatching(/^node-0 +Unknown +\? /));
 });
 
@@ -220,6 +300,7 @@ test.each([
   ["replicated", "stands for it", (s) => s.pvs.push(pv("other", "second.linstor.example.com", NAME))],
   ["replicated", "none of this cluster's volumes", (s) => s.pvs.push(pv("other"))],
   ["replicated", "none of its nodes", (s) => (s.nodes[0].metadata.name = "elsewhere")],
+  ["replicated", "does not answer", (s) => (s.resources[0].late = true)],
   ["replicated", "busy", (s) => s.definitions[0].flags.push("CLONING")],
   ["local", "stands for it", (s) => s.pvs.push(pv("other", "topolvm.cybozu.com", ID))],
   ["local", "stands for it", (s) => s.snapshotContents.push(content({ status: { snapshotHandle: ID } }))],

@@ -1,8 +1,9 @@
 // The built command on a real control plane, with the real local driver and a simulated LINSTOR.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { readdirSync } from "node:fs";
+import { mkdtempSync, readdirSync, rmSync } from "node:fs";
 import { constants, open } from "node:fs/promises";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { crds } from "../../src/api/crds.ts";
@@ -25,7 +26,7 @@ const objects = () => local.client.list(local.logicalVolumes);
 
 beforeAll(async () => {
   await local.storageClass("local", { reclaimPolicy: "Retain" });
-  [agent] = await Promise.all([local.addNode("one"), local.startController({ args: ["--leader-election=false"] })]);
+  [agent] = await Promise.all([local.addNode("one"), local.startController()]);
 });
 
 async function bound(claim) {
@@ -91,13 +92,21 @@ test("--watch prints a line for each new state when piped, and ends cleanly on C
       .map((line) => JSON.parse(line));
   try {
     await until(() => reports().length > 0);
-    expect(reports()[0]).toMatchObject({ problems: [], unseen: [], nodes: [{ state: "Ready" }] });
+    const problems = [{ message: expect.stringContaining("never saved") }];
+    expect(reports()[0]).toMatchObject({ problems, unseen: [], nodes: [{ state: "Ready" }] });
     await local.client.patch(kinds.Node, { name: "one" }, "merge", { spec: { unschedulable: true } });
     await until(() => reports().at(-1).nodes[0].state === "Cordoned");
   } finally {
     child.kill("SIGINT");
   }
   expect(await once(child, "exit")).toEqual([0, null]);
+});
+
+test("a backup ends the warning that the control state is not saved", async ({ onTestFinished }) => {
+  const folder = mkdtempSync(join(tmpdir(), "zea-status-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  expect(await run("backup", "create", `--to=${folder}`)).toMatchObject({ code: 0 });
+  expect(await json("status")).toMatchObject({ problems: [], unseen: [] });
 });
 
 describeRoot("a local orphan that is mounted", needs.mounts, () => {
@@ -145,6 +154,14 @@ describe("with a simulated LINSTOR", () => {
     },
   });
   let linstor, client;
+  const recordId = (linstorID) =>
+    local.client.patch(
+      clusterScoped("piraeus.io/v1", "LinstorCluster"),
+      { name: "main" },
+      "merge",
+      { status: { linstorID } },
+      { subresource: "status" },
+    );
   const url = () => `--linstor-url=${linstor.url}`;
 
   beforeAll(async () => {
@@ -162,6 +179,7 @@ describe("with a simulated LINSTOR", () => {
     const cluster = { apiVersion: "piraeus.io/v1", kind: "LinstorCluster", metadata: { name: "main" }, spec: {} };
     await until(() => local.client.create(cluster));
     await until(() => local.client.list(clusterScoped("piraeus.io/v1", "LinstorSatellite")));
+    await recordId((await client.controllerProperties())["Cluster/LocalID"]);
   });
   afterAll(async () => {
     client.close();
@@ -183,6 +201,28 @@ describe("with a simulated LINSTOR", () => {
     expect(linstor.writes.filter(({ method }) => method === "DELETE")).toEqual([]);
     expect(await run("volumes", "reclaim", name, "--yes", url())).toMatchObject({ code: 0 });
     expect(await client.listResourceDefinitions()).toEqual([]);
+  });
+
+  test("another cluster's LINSTOR is refused, however alike, and so is one that cannot be identified", async () => {
+    const { "Cluster/LocalID": id } = await client.controllerProperties();
+    linstor.volumes.add({ name, replicas: ["one", "two"] });
+    for (const [recorded, why] of [
+      ["another", /is not this\s+cluster's/],
+      [null, /status.linstorID/],
+    ]) {
+      await recordId(recorded);
+      expect(await run("volumes", "reclaim", name, "--yes", url())).toMatchObject({
+        code: 2,
+        stdout: expect.stringMatching(why),
+      });
+      expect(await run("node", "lost", "two", "--yes", url())).toMatchObject({
+        code: 1,
+        stderr: expect.stringMatching(why),
+      });
+    }
+    expect(await client.listResourceDefinitions()).toHaveLength(1);
+    await recordId(id);
+    expect(await run("volumes", "reclaim", name, "--yes", url())).toMatchObject({ code: 0 });
   });
 
   test("the view that fails as a satellite goes silent is asked for again", async () => {

@@ -290,3 +290,38 @@ describe("a node process that was stopped, and has withdrawn its report,", () =>
     expect(explain(scene).causes).toMatchObject([{ reason: "NodePluginDown", object: "pod/zea-local-node" }]);
   });
 });
+
+describe("a running pod", () => {
+  function running() {
+    const staged = stage();
+    staged.pod.status = { phase: "Running", conditions: [{ type: "Ready", status: "True" }] };
+    expect(explain(staged.scene).verdict).toBe("healthy");
+    return staged;
+  }
+
+  test("is shown on the disks that its pool has, not on those that the spec asks for", () => {
+    const { scene } = running();
+    const storagePools = [{ name: "data", source: { hostDevices: ["/dev/sdc"] } }];
+    for (const name of NODES) scene.satellites.set(name, { metadata: { name }, spec: { storagePools } });
+    const [a, b] = scene.linstor.pools;
+    a.props = { "Aux/piraeus.io/devices/dev/sdb": "member", "Aux/piraeus.io/devices/dev/sdc": "left-out" };
+    b.props = { "StorDriver/StorPoolName": "vg/thin" };
+    const pools = explain(scene).chain.filter(({ kind }) => kind === "pool");
+    expect(pools.map(({ state }) => state.split(", ")[1])).toEqual(["on /dev/sdb", "in vg/thin"]);
+  });
+
+  test("on another driver's volume is not called healthy", () => {
+    const { scene, pv } = running();
+    pv.spec.csi.driver = "other.example.com";
+    expect(explain(scene)).toMatchObject({
+      verdict: "unknown",
+      unseen: [{ why: expect.stringContaining("not by Zea") }],
+    });
+  });
+
+  test("on a thin pool that `zea status` calls full is in trouble", () => {
+    const { scene } = running();
+    scene.linstor.pools[0].free_capacity = 30;
+    expect(explain(scene).causes).toMatchObject([{ reason: "PoolFull", blocking: false }]);
+  });
+});

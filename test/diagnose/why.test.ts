@@ -484,6 +484,9 @@ describe("what cannot be seen", () => {
     expect(answer).toMatchObject({ code: 3, verdict: "unknown", causes: [] });
     expect(answer.unseen).toContainEqual(expect.objectContaining({ part: "persistentvolumes", cause: "forbidden" }));
     expect(answer.chain).toContainEqual(expect.objectContaining({ kind: "claim", name: "db", ok: true }));
+    expect((await run("pod/db-0", "--as=dev")).stdout).toContain(
+      "Cannot tell whether the storage of pod db-0 is healthy",
+    );
     expect((await why("pod/typo", "--as=dev")).causes[0].reason).toBe("ClaimMissing");
   });
 

@@ -294,6 +294,11 @@ describe("zea migrate v1 --apply", () => {
     expect([(await listV1(cluster.client)).length, await cluster.client.list(clusters)]).toEqual([3, []]);
   });
 
+  test("a LINSTOR given by flag is refused unless it knows the controller's pod", async () => {
+    const aimed = await migrate("v1", "--apply", "--dry-run", `--linstor-url=${cluster.linstor.url}`);
+    expect(aimed).toEqual(ends(1, /may be another cluster's/));
+  });
+
   test("reviewed manifests are held to the same checks", async () => {
     const file = join(bed.folder, "reviewed.yaml");
     const { stdout } = await migrate("v1");

@@ -15,6 +15,11 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 3
+      # Trying again would only write another incomplete backup.
+      podFailurePolicy:
+        rules:
+          - action: FailJob
+            onExitCodes: { containerName: backup, operator: In, values: [4] }
       # A run that hangs would otherwise forbid all later ones.
       activeDeadlineSeconds: 3600
       template:
@@ -32,6 +37,9 @@ spec:
                 - {{ include "zea.flag" (list "namespace" .Release.Namespace) }}
                 - {{ include "zea.flag" (list "to" ($s3.url | default "/backups/")) }}
                 - {{ include "zea.flag" (list "keep" (int $backup.keep)) }}
+                {{- if $backup.skipDatabase }}
+                - --skip-database
+                {{- end }}
                 {{- with $s3.endpoint }}
                 - {{ include "zea.flag" (list "s3-endpoint" .) }}
                 {{- end }}

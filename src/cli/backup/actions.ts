@@ -1,32 +1,44 @@
 import { writeFile } from "node:fs/promises";
-import { generateX25519Identity, identityToRecipient } from "age-encryption";
+import { type Encrypter, generateX25519Identity, identityToRecipient } from "age-encryption";
 import { capture } from "../../backup/capture.ts";
 import { catalog, examine, retention } from "../../backup/catalog.ts";
-import { type Backup, fileNameOf, type Header, inspect, pack, unpack } from "../../backup/format.ts";
+import { type Backup, fileNameOf, GAP, gapsOf, type Header, inspect, pack, unpack } from "../../backup/format.ts";
 import { type Plan, planRestore } from "../../backup/plan.ts";
+import { recordBackup } from "../../backup/record.ts";
 import { type Run, restore, settle } from "../../backup/restore.ts";
 import type { Store } from "../../backup/store.ts";
 import { systemClock as clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { type ConnectionFlags, connect } from "../connection.ts";
+import { type Connection, type ConnectionFlags, connect, connected } from "../connection.ts";
 import { EXIT } from "../node/dialogue.ts";
 import { startProgress } from "../progress.ts";
 import { decrypterOf, encrypterOf, type KeyFlags } from "./keys.ts";
-import { placeAt, type S3Flags } from "./places.ts";
-import { concerning, contentsOf, describeEntry, describePlan, say, warn } from "./report.ts";
+import { type Place, placeAt, type S3Flags } from "./places.ts";
+import { concerning, contentsOf, describeEntry, describeOutcome, describePlan, say, warn } from "./report.ts";
 
 type Source = S3Flags & KeyFlags & { from: string };
-type CreateFlags = S3Flags & KeyFlags & ConnectionFlags & { to: string; keep?: number };
+type CreateFlags = S3Flags & KeyFlags & ConnectionFlags & { to: string; keep?: number; skipDatabase?: boolean };
 type RestoreFlags = Source & ConnectionFlags & { dryRun?: boolean; skipDatabase?: boolean; timeout: number };
 
+/** The backup was written or read, but lacks something that the volumes need. The chart's Job does not retry on this. */
+const EXIT_INCOMPLETE = 4;
+
 export async function create(flags: CreateFlags): Promise<void> {
-  const { store, name: given } = await placeAt(flags.to, flags, process.env);
-  if (given && flags.keep) throw new Error("--keep needs a folder of backups; end --to with a slash");
+  const place = await placeAt(flags.to, flags, process.env);
+  if (place.name && flags.keep) throw new Error("--keep needs a folder of backups; end --to with a slash");
   const key = await encrypterOf(flags);
-  const { client, namespace } = await connect(flags);
+  await connected(flags, (connection) => takeBackup(connection, place, key, flags));
+}
+
+async function takeBackup(
+  { client, namespace }: Connection,
+  { store, name: given }: Place,
+  key: Encrypter | undefined,
+  flags: CreateFlags,
+): Promise<void> {
   const options = { namespace, withSecrets: key !== undefined, clock };
-  const { about, objects } = await capture(client, options).finally(() => client.close());
+  const { about, objects } = await capture(client, options);
 
   const name = given ?? fileNameOf(about);
   const save = async (): Promise<Header> => {
@@ -39,13 +51,22 @@ export async function create(flags: CreateFlags): Promise<void> {
   const header = await concerning(store.locate(name), save());
   say(`Saved ${store.locate(name)}: ${contentsOf(header)}.`);
   for (const warning of header.warnings) warn(warning);
+  const gaps = gapsOf(header).filter(({ reason }) => !(flags.skipDatabase && reason === GAP.database));
+  for (const { message } of gaps) warn(`the backup is incomplete: ${message}`);
+  if (gaps.some(({ reason }) => reason === GAP.database))
+    warn("if you save the database with its own tools, add --skip-database, or set the chart's backup.skipDatabase");
+  if (gaps.length > 0) {
+    process.exitCode = EXIT_INCOMPLETE;
+    return;
+  }
+  await recordBackup(client, header).catch((error) => warn(`\`zea status\` will not know of it: ${messageOf(error)}`));
   if (flags.keep) await concerning("the backup is good, but --keep failed", rotate(store, header, flags.keep));
 }
 
 async function rotate(store: Store, latest: Header, keep: number): Promise<void> {
   const entries = await catalog(store, (name) => name.includes(`-${latest.cluster.slice(0, 8)}-`));
   const { remove, spared } = retention(entries, latest, keep);
-  for (const entry of entries) if (entry.state !== "good") warn(`left ${store.locate(entry.name)}: ${entry.problem}`);
+  for (const entry of entries) if ("problem" in entry) warn(`left ${store.locate(entry.name)}: ${entry.problem}`);
   for (const { name, why } of spared) warn(`kept ${store.locate(name)}: ${why}. If that is as it should be, delete it`);
   for (const { name } of remove) {
     await store.remove(name);
@@ -72,6 +93,7 @@ async function read(flags: Source): Promise<Buffer> {
 function introduce(header: Header): void {
   say(`Backup ${header.id} of ${header.createdAt}: ${contentsOf(header)}.`);
   for (const warning of header.warnings) warn(`${warning} (said when it was made)`);
+  for (const { message } of gapsOf(header)) warn(`the backup is incomplete: ${message}`);
 }
 
 export async function verify(flags: Source): Promise<void> {
@@ -82,6 +104,7 @@ export async function verify(flags: Source): Promise<void> {
   };
   const { header, objects } = await concerning(flags.from, check());
   introduce(header);
+  if (gapsOf(header).length > 0) process.exitCode = EXIT_INCOMPLETE;
   if (objects) say(`The checksum is right, and its ${counted(objects.length, "object")} can be read.`);
   else say("The checksum is right. Give --identity-file or --passphrase-file to see that your key opens it.");
 }
@@ -103,7 +126,8 @@ export async function restoreBackup(flags: RestoreFlags): Promise<void> {
     if (flags.dryRun) return say("This was a dry run: nothing was changed.");
     const run = { client, clock, doing: progress.doing };
     const waiting = await carryOut(run, plan, flags.timeout).finally(progress.idle);
-    if (waiting.length === 0) return say("Restored.");
+    if (plan.unknownVolumes?.length) process.exitCode = EXIT_INCOMPLETE;
+    if (waiting.length === 0) return say(describeOutcome(plan));
     for (const line of waiting) warn(line);
     say("Everything is created, but these keep the policy Retain. Run the same command again once they are bound.");
     process.exitCode = EXIT.timedOut;

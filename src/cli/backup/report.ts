@@ -1,8 +1,8 @@
 import type { Entry } from "../../backup/catalog.ts";
-import type { Header } from "../../backup/format.ts";
+import { gapsOf, type Header } from "../../backup/format.ts";
 import type { Plan } from "../../backup/plan.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { counted } from "../../runtime/model/words.ts";
+import { counted, some } from "../../runtime/model/words.ts";
 import { printable } from "../terminal.ts";
 
 export const say = (line: string): void => void process.stdout.write(`${printable(line)}\n`);
@@ -26,10 +26,20 @@ export function contentsOf({ counts, encrypted }: Header): string {
 }
 
 export function describeEntry(entry: Entry): string {
-  if (entry.state !== "good") return `${entry.name}  ${entry.state.toUpperCase()}   ${entry.problem}`;
+  if ("problem" in entry) return `${entry.name}  ${entry.state.toUpperCase()}   ${entry.problem}`;
   const { warnings } = entry.header;
   const more = warnings.length > 0 ? `, ${counted(warnings.length, "warning")}` : "";
-  return `${entry.name}  good  ${contentsOf(entry.header)}${more}`;
+  const gaps = gapsOf(entry.header).map(({ message }) => `; ${message}`);
+  return `${entry.name}  ${gaps.length > 0 ? "INCOMPLETE" : "good"}  ${contentsOf(entry.header)}${more}${gaps.join("")}`;
+}
+
+/** The last line of a restore in which all is created and bound. */
+export function describeOutcome({ unknownVolumes, absentSecrets }: Plan): string {
+  if (unknownVolumes?.length)
+    return `Not all is restored: LINSTOR does not know ${counted(unknownVolumes.length, "volume")}: ${some(unknownVolumes)}.`;
+  const left = [...(unknownVolumes ? [] : ["LINSTOR's database"]), ...absentSecrets.map((place) => `Secret ${place}`)];
+  if (left.length === 0) return "Restored.";
+  return `Restored, except for ${some(left, ", ", 20)}. Bring that back, and check the volumes with \`zea status\`.`;
 }
 
 export function describePlan({ database, tables, rows, first, rest, existing }: Plan): string[] {

@@ -142,7 +142,7 @@ function draw({ report, problems, totals, nodes }: Content, shape: Shape, room: 
 function headline(screen: Screen, { problems, nodes, volumes, linstorVersion, unseen }: StatusReport): void {
   const count = (wanted: string): number => problems.filter(({ severity }) => severity === wanted).length;
   const found = ["error", "warning"].flatMap((severity) => (count(severity) ? counted(count(severity), severity) : []));
-  const calm = unseen.length > 0 ? toned("warn", "No trouble in what could be seen") : toned("good", "Healthy");
+  const calm = unseen.length > 0 ? toned("warn", "Health unknown") : toned("good", "Healthy");
   const verdict = found.length > 0 ? toned(count("error") ? "bad" : "warn", found.join(", ")) : calm;
   const up = nodes.filter(({ state }) => ["Ready", "Cordoned", "Evacuating"].includes(state)).length;
   const figures = [

@@ -153,7 +153,7 @@ async function destroy(names: string[], flags: ReclaimFlags): Promise<void> {
   const confirmed = Boolean(flags.yes && !flags.dryRun);
   const options = { confirmed, waitMs: flags.timeout, timeoutMs: flags.requestTimeout };
   const { outcomes, unseen } = await connected(flags, (connection) =>
-    interruptible((signal) => reclaim(connection, names, { ...options, signal })),
+    interruptible((signal) => reclaim(connection.requireIdentity(), names, { ...options, signal })),
   );
   const results = groupBy(outcomes, ({ result }) => result);
   const report = { dryRun: !confirmed, outcomes, unseen };

@@ -71,7 +71,7 @@ function draw(screen: Screen, { subject, verdict, chain, causes }: Report): void
   const what = `${NOUN[subject.kind]} ${subject.name}`;
   if (verdict === "healthy") screen.gap().paragraph(`Nothing is wrong with the storage of ${what}.`, { tone: "good" });
   if (verdict === "unknown")
-    screen.gap().paragraph(`Nothing that could be seen is wrong with ${what}.`, { tone: "warn" });
+    screen.gap().paragraph(`Cannot tell whether the storage of ${what} is healthy.`, { tone: "warn" });
   for (const [index, cause] of causes.slice(0, MAX_CAUSES).entries()) {
     drawCause(screen, cause, cause.blocking ? (index === 0 ? "Cause" : "Also") : "Not blocking");
   }

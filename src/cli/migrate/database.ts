@@ -6,7 +6,7 @@ import type { WithLinstor } from "../../migrate/common/run.ts";
 import { findInstallation, type Installation, isV1, look, titleOf } from "../../migrate/database/installation.ts";
 import { Mover } from "../../migrate/database/move.ts";
 import { type Move, planMove } from "../../migrate/database/plan.ts";
-import { v1Linstor } from "../../migrate/v1/live.ts";
+import { requireOwnLinstor, v1Linstor } from "../../migrate/v1/live.ts";
 import { type Connection, connected, withConnectionFlags } from "../connection.ts";
 import { type Progress, startProgress } from "../progress.ts";
 import { agreed, refusal, runOf, type StepFlags, withStepFlags } from "./steps.ts";
@@ -37,6 +37,7 @@ async function moveDatabase(connection: Connection, progress: Progress, flags: F
     ? v1Linstor(client, owner, flags.linstorUrl)
     : (use) => connection.linstor(use);
 
+  if (!begun && isV1(installation) && flags.linstorUrl) await requireOwnLinstor(client, owner, linstor);
   const plan = begun ? ({ is: "ready", move: begun } as const) : await planMove(client, installation, linstor);
   if (plan.is === "done") return progress.say(`${titleOf(installation.owner)} has its database in Kubernetes already.`);
   if (plan.is === "blocked") throw refusal(plan.obstacles);

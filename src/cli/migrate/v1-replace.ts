@@ -8,7 +8,7 @@ import type { KubeObject } from "../../kube/model/object.ts";
 import { summarise } from "../../migrate/common/inventory.ts";
 import { Journal } from "../../migrate/common/journal.ts";
 import { roleOf } from "../../migrate/v1/kinds.ts";
-import { v1Linstor } from "../../migrate/v1/live.ts";
+import { requireOwnLinstor, v1Linstor } from "../../migrate/v1/live.ts";
 import { clusterIdOf, preflight, type Replacement } from "../../migrate/v1/preflight.ts";
 import { type Helpers, stepsOf } from "../../migrate/v1/replace.ts";
 import { systemClock } from "../../runtime/clock.ts";
@@ -46,6 +46,7 @@ async function propose(connection: Connection, flags: Flags): Promise<Replacemen
   const manifests = flags.manifests ? await reviewedManifests(flags.manifests, namespace) : conversion.objects;
   const controller = old.find(({ kind }) => roleOf(kind) === "controller");
   const linstor = v1Linstor(client, controller, flags.linstorUrl);
+  if (controller && flags.linstorUrl) await requireOwnLinstor(client, controller, linstor);
   const plan = await preflight(client, { old, conversion, manifests, namespace }, linstor, systemClock);
   if (Array.isArray(plan)) throw refusal(plan);
   return plan;

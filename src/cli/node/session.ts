@@ -22,7 +22,7 @@ export class Session {
   constructor(name: string, connection: Connection) {
     this.name = name;
     this.client = connection.client;
-    this.#connection = connection;
+    this.#connection = connection.requireIdentity();
   }
 
   async objects(): Promise<Objects> {

@@ -36,6 +36,7 @@ const withCluster = (command: Command): Command => withConnectionFlags(command, 
 
 withCluster(define("create", "take a backup", "--to", "a new file, DIRECTORY/ or s3://BUCKET/PREFIX"))
   .option("--keep <number>", "then remove this cluster's good backups beyond the newest so many", keepFlag)
+  .option("--skip-database", "accept a backup without LINSTOR's database, because you save that with its own tools")
   .option("--recipient <key>", "encrypt for this public age key; can be repeated", (one, all: string[] = []) => [
     ...all,
     one,

@@ -13,6 +13,7 @@ import { DRIVER } from "../../render/compatibility.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";
 import type { NodeNeeds, Seen, Wanted } from "./needs.ts";
+import { propertiesOf, topologyFaults } from "./topology.ts";
 
 const RECREATE = "A StorageClass cannot be edited: delete and create it, which harms no volume.";
 const STOPS = ". They stop while any of their nodes is down, so drains and rollouts wait";
@@ -48,7 +49,8 @@ function* checkParameters(say: Verdict, storageClass: StorageClass, seen: Seen):
 function poolsByNode({ nodes }: Wanted, { pools = [] }: Seen): Map<string, string[]> {
   const all = new Map(nodes.map(({ name, satellite }) => [name, satellite?.pools.map((pool) => pool.name) ?? []]));
   for (const { node_name, storage_pool_name, provider_kind } of pools) {
-    if (provider_kind !== "DISKLESS") all.set(node_name, [...(all.get(node_name) ?? []), storage_pool_name]);
+    const node = node_name.toLowerCase();
+    if (provider_kind !== "DISKLESS") all.set(node, [...(all.get(node) ?? []), storage_pool_name]);
   }
   return all;
 }
@@ -84,14 +86,13 @@ function* checkPlaces(say: Verdict, storageClass: StorageClass, wanted: Wanted, 
     const message = `It wants ${replicas} replicas, and its pools are on ${counted(holders.length, "node")}.`;
     yield fault(message, "Put the pool on more nodes, or lower placementCount.");
   } else {
-    const nodes = wanted.nodes.filter(({ name }) => holders.includes(name));
-    for (const key of wordsOf(parameter(storageClass, "replicasOnDifferent"))) {
-      const values = nodes.map(({ node }) => getField(node.metadata?.labels, key));
-      // A key that is not a label on all of them may be a property that was set in LINSTOR.
-      const apart = values.includes(undefined) || nodes.length < holders.length ? replicas : new Set(values).size;
-      if (apart >= replicas) continue;
-      const message = `It wants ${replicas} replicas on different ${key}, and its nodes have ${counted(apart, "value")} of that.`;
-      yield fault(message, "Add nodes with another value, or lower placementCount.");
+    for (const { severity, message, remedy } of topologyFaults(
+      storageClass,
+      replicas,
+      propertiesOf(holders, wanted, seen),
+    )) {
+      const found = fault(message, remedy);
+      yield complete ? { ...found, severity } : found;
     }
   }
   if (seen.nodes && !wanted.nodes.some((needs) => isAllowed(storageClass, needs))) yield nowhereAllowed(say);

@@ -96,21 +96,24 @@ function* checkLvm(say: Verdict, needs: NodeNeeds, { facts, why, hint }: Sight):
 
 function* checkDevices(say: Verdict, pool: Pool, facts: HostFacts, taken: Map<string, string>): Iterable<Finding> {
   const nonePresent = pool.devices.every((path) => facts.devices.get(path)?.found === "nothing");
+  const own = new Set<string>();
   for (const path of pool.devices) {
     const device = facts.devices.get(path) ?? { found: "unreadable" };
     const subject = `${path} of pool ${pool.name}`;
     if (device.found === "nothing") {
       const remedy = "Correct the path, narrow the configuration's nodeSelector, or set source.optionalDevices.";
       if (!pool.optionalDevices) yield say("devices", "error", `${subject} does not exist.`, remedy);
-      else if (nonePresent)
-        yield say("devices", "warning", `No device of pool ${pool.name} exists.`, "Check the paths.");
+      else if (nonePresent) yield say("devices", "error", `No device of pool ${pool.name} exists.`, "Check the paths.");
     } else if (device.found === "other") {
       yield say("devices", "error", `${subject} is not a block device.`, "Correct the path.");
     } else if (device.found !== "device") {
       yield say("devices", "unseen", `${subject} could not be read`, "The probe's image needs wipefs.");
+    } else if (own.has(device.number)) {
+      yield say("devices", "note", `${subject} is the same device as ${taken.get(device.number)}, and is used once.`);
     } else if (taken.has(device.number)) {
       yield say("devices", "error", `${subject} is the same device as ${taken.get(device.number)}.`, "Name it once.");
     } else {
+      own.add(device.number);
       taken.set(device.number, subject);
       yield judgeContent(say, pool, path, device, facts);
     }

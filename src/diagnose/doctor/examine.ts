@@ -3,6 +3,7 @@ import { chooseFrom } from "../../api/problem.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { isOlder } from "../../kube/model/release.ts";
 import { kinds } from "../../kube/resources.ts";
+import { controllerProblems } from "../controllers.ts";
 import { readSnapshot, type Source, type Unseen, unseenOf } from "../snapshot.ts";
 import { checkCertificates, type Holder } from "./certificates.ts";
 import { checkClasses } from "./classes.ts";
@@ -64,6 +65,9 @@ export async function examine(
   const findings = merged([
     ...checkVersion("control plane", "", server?.gitVersion),
     ...chosen.flatMap(({ name, node }) => checkVersion("node", name, node.status?.nodeInfo?.kubeletVersion)),
+    ...controllerProblems(seen).map(({ kind, name, severity, message, command }) =>
+      about(kind, name)("controllers", severity, message, `See \`${command}\`.`),
+    ),
     ...wanted.findings,
     ...onNodes,
     ...checkClasses(wanted, seen),

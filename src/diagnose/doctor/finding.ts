@@ -3,6 +3,7 @@ import { compareText } from "../../kube/model/object.ts";
 /** The keys are part of the JSON. */
 export const CHECKS = {
   kubernetes: "Kubernetes version",
+  controllers: "Zea's controllers",
   manifests: "Manifests",
   module: "DRBD module",
   "secure-boot": "Secure Boot",

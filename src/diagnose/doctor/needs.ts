@@ -7,6 +7,7 @@ import { isLocalDriver, LOCAL_DRIVERS, localNames } from "../../api/local-names.
 import { type DeviceClass, parseConfig } from "../../api/lvmd/config.ts";
 import { describePool, type PoolDescription, typesOf } from "../../api/pool.ts";
 import { formatProblem, isError } from "../../api/problem.ts";
+import { resolveProperties } from "../../api/properties.ts";
 import { provisioner } from "../../api/rules/storage-class.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { reportOf, type StorageReport } from "../../api/storage-report.ts";
@@ -15,6 +16,7 @@ import { currentCondition } from "../../kube/model/conditions.ts";
 import type { KubeObject, Named } from "../../kube/model/object.ts";
 import { matchesNode, untoleratedTaints } from "../../kube/model/scheduling.ts";
 import type { ConfigMap, DaemonSet, Node, PodSpec, StorageClass } from "../../kube/model/types.generated.ts";
+import type { Properties } from "../../linstor/model/objects.ts";
 import { loadImages } from "../../render/images.ts";
 import { IMAGE_CONFIG_MAP } from "../../render/names.ts";
 import { placeSatellite } from "../../render/placement.ts";
@@ -34,6 +36,9 @@ export const PARTS = [
   "storageClasses",
   "ownPods",
   "configMaps",
+  "deployments",
+  "daemonSets",
+  "leases",
   "pools",
   "linstorNodes",
 ] as const;
@@ -45,7 +50,9 @@ export type Pool = PoolDescription & { name: string; known: boolean };
 export type NodeNeeds = {
   name: string;
   node: Node;
-  satellite?: { pod: PodSpec | undefined; pools: Pool[]; live: LinstorSatellite | undefined } | undefined;
+  satellite?:
+    | { pod: PodSpec | undefined; pools: Pool[]; properties: Properties; live: LinstorSatellite | undefined }
+    | undefined;
   /** From the manifests. */
   local?: { pod: PodSpec | undefined; classes: DeviceClass[]; hostLvm: boolean } | undefined;
   /** From a local driver that runs. */
@@ -137,7 +144,8 @@ function satelliteNeeds(
       const known = Boolean(looked && live.spec?.storagePools?.some((other) => isDeepStrictEqual(pool, other)));
       return { ...describePool(pool), name: pool.name, known };
     });
-  return { pod: daemonSet?.spec?.template.spec, pools, live };
+  const properties = resolveProperties(wanted.spec?.properties, node);
+  return { pod: daemonSet?.spec?.template.spec, pools, properties, live };
 }
 
 function runsOn(pod: PodSpec, node: Node): boolean {

@@ -3,13 +3,13 @@ import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import { FULL_PERCENT } from "../../decide/capacity.ts";
 import { moduleFault } from "../../decide/module-faults.ts";
-import { daemonSetGap, deploymentGap } from "../../decide/pods.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
-import { LABEL, MANAGED_BY } from "../../render/names.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
+import { controllerProblems, isZeas } from "../controllers.ts";
 import type { Snapshot, Unseen } from "../snapshot.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../volumes/list.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
+import { backupProblems } from "./backups.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
 export const STATUS_PARTS = [
@@ -18,6 +18,9 @@ export const STATUS_PARTS = [
   "satellites",
   "deployments",
   "daemonSets",
+  "leases",
+  "cronJobs",
+  "lastBackup",
   "linstorVersion",
   "linstorNodes",
   "pools",
@@ -59,13 +62,16 @@ export function statusOf(seen: Seen): StatusReport {
   const counts = STATES.map((state) => [state, volumes.filter((one) => one.state === state).length] as const);
   const problems = [
     ...installationProblems(seen, nodes),
+    ...controllerProblems(seen),
     ...nodeProblems(seen, nodes),
     ...moduleProblems(seen),
     ...(seen.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, seen)),
     ...volumes.flatMap(volumeProblem),
+    ...unknownVolumes(seen, volumes),
     ...nodes.flatMap(poolProblems),
     ...claimProblems(seen),
     ...logicalVolumeProblems(seen, volumes),
+    ...backupProblems(seen, volumes),
   ];
   return {
     namespace: seen.namespace,
@@ -85,23 +91,24 @@ export function statusOf(seen: Seen): StatusReport {
   };
 }
 
-/** Zea's own programs. With the operator down, the conditions below it are as it left them. */
 function installationProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
-  const gaps = [
-    ...(seen.deployments ?? []).map((object) => ({ object, gap: deploymentGap(object) })),
-    ...(seen.daemonSets ?? []).map((object) => ({ object, gap: daemonSetGap(object) })),
-  ].filter(({ object }) => ["zea", MANAGED_BY].includes(object.metadata.labels?.[LABEL.name] ?? ""));
-  if (seen.unseen.length === 0 && gaps.length + nodes.length + (seen.clusters?.length ?? 0) === 0) {
-    const message = "has no LinstorCluster, and no node reports local storage";
-    return [{ severity: "warning", kind: "this", name: "cluster", message, command: "zea doctor" }];
-  }
-  return gaps.flatMap(({ object: { kind, metadata }, gap }): Problem[] => {
-    if (!gap || gap === "is being updated") return [];
-    const command = `kubectl -n ${shellWord(seen.namespace)} describe ${kind.toLowerCase()} ${shellWord(metadata.name)}`;
-    return [
-      { severity: kind === "Deployment" ? "error" : "warning", kind, name: metadata.name, message: gap, command },
-    ];
-  });
+  const workloads = [...(seen.deployments ?? []), ...(seen.daemonSets ?? [])].filter(isZeas);
+  if (seen.unseen.length > 0 || workloads.length + nodes.length + (seen.clusters?.length ?? 0) > 0) return [];
+  const message = "has no LinstorCluster, and no node reports local storage";
+  return [{ severity: "warning", kind: "this", name: "cluster", message, command: "zea doctor" }];
+}
+
+/** Where all could be read and a volume's state is still not known, nobody is looking after it. */
+function unknownVolumes({ unseen }: Seen, volumes: VolumeEntry[]): Problem[] {
+  return (unseen.length > 0 ? [] : volumes)
+    .filter(({ state }) => state === "Unknown")
+    .map(({ name, claim, message = "it is tied to no node" }) => ({
+      severity: "warning",
+      kind: "PersistentVolume",
+      name,
+      message: `health unknown: ${message}`,
+      command: claim && whyClaim(claim),
+    }));
 }
 
 const NODE_FAULTS: Partial<Record<NodeEntry["state"], string>> = {

@@ -1,7 +1,8 @@
 /** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
 
-import { homeOf, isLocalDriver } from "../../api/local-names.ts";
+import { homeOf, isLocalDriver, LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
 import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import { reportOf } from "../../api/storage-report.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import { stoppage } from "../../decide/quorum.ts";
 import { isSyncTarget, type Volume } from "../../decide/replicas.ts";
@@ -11,10 +12,10 @@ import { compareText } from "../../kube/model/object.ts";
 import type { Node, PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { resourceOfHandle } from "../../linstor/model/handle.ts";
 import type { LinstorResource } from "../../linstor/model/objects.ts";
-import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { shownLayoutOf } from "../layout.ts";
+import { lateNodesOf, type SeenResource } from "../replica-view.ts";
 import { shortfallOf } from "../shortfall.ts";
 import type { Snapshot } from "../snapshot.ts";
 
@@ -54,6 +55,11 @@ export function idOf(handle = ""): string {
 
 export function claimOf({ spec }: PersistentVolume): string | undefined {
   return spec?.claimRef && `${spec.claimRef.namespace}/${spec.claimRef.name}`;
+}
+
+/** Whether `zea local-node` runs there. It withdraws its report when it stops. */
+export function reportsStorage(node: Node): boolean {
+  return LOCAL_DRIVERS.some((driver) => reportOf(node, localNames(driver)));
 }
 
 export function isUnhealthy({ state }: VolumeEntry): boolean {
@@ -100,11 +106,22 @@ function claimUses({ pods = [] }: Seen): { claim: string; pod: string }[] {
     });
 }
 
-function volumeFrom(resources: ConfiguredResource[]): Volume | undefined {
+function volumeFrom(resources: SeenResource[]): Volume | undefined {
   return [...shownLayoutOf(resources).values()][0]?.[0];
 }
 
-function replicatedHealth(resources: ConfiguredResource[], storageClass: StorageClass | undefined): Health {
+function replicatedHealth(resources: SeenResource[], storageClass: StorageClass | undefined): Health {
+  const health = healthAsSeen(resources, storageClass);
+  const late = lateNodesOf(resources);
+  if (late.length === 0) return health;
+  const replicas = health.replicas.map((one) =>
+    late.includes(one.node) ? { ...one, state: "unknown", healthy: false } : one,
+  );
+  if (health.state !== "Healthy") return { ...health, replicas };
+  return { state: "Unknown", message: `no answer from ${late.join(", ")}`, replicas };
+}
+
+function healthAsSeen(resources: SeenResource[], storageClass: StorageClass | undefined): Health {
   const volume = volumeFrom(resources);
   if (!volume) return { state: "Missing", message: "LINSTOR has no replica of it", replicas: [] };
   const replicas = volume.replicas
@@ -168,5 +185,6 @@ function localHealth(
   if (host && !isTrue(host, "Ready")) return judged("Unavailable", `${node} is not ready`);
   const { code, message = "" } = object?.status ?? {};
   if (object && code) return judged(isMissing(object) ? "Missing" : "Degraded", message);
+  if (host && !reportsStorage(host)) return judged("Unknown", `${node} does not report its local storage`);
   return judged(nodes && sawObjects ? "Healthy" : "Unknown");
 }

@@ -107,7 +107,7 @@ function resourcesIn(seen: Seen): Found[] {
   const replicas = groupBy(seen.resources, ({ name }) => idOf(name));
   const snapshots = groupBy(seen.linstorSnapshots, ({ resource_name }) => idOf(resource_name));
   const mayBeShared = !seen.clusters?.length || seen.clusters.some(({ spec }) => spec?.externalController);
-  // --linstor-url may lead to another cluster's LINSTOR, in which every volume looks like an orphan.
+  // A copy of the database has the same ID, and a control plane that was rebuilt may lack its PersistentVolumes.
   const defined = new Set(seen.definitions?.map(({ name }) => idOf(name)));
   const ours = (seen.pvs ?? []).filter(({ spec }) => kindOf(spec?.csi?.driver) === "replicated");
   const knowsOurs = ours.length === 0 || ours.some(({ spec }) => defined.has(idOf(spec?.csi?.volumeHandle)));
@@ -119,12 +119,14 @@ function resourcesIn(seen: Seen): Found[] {
     const foreign = isFromKubernetes(definition) ? undefined : "Kubernetes did not make it";
     const user = all.find(({ state }) => state?.in_use);
     const silent = all.find(({ state }) => !state);
+    const hung = all.find(({ late }) => late);
     const isHere = all.length === 0 || all.some(({ node_name }) => hosts.has(node_name.toLowerCase()));
     const refusal = [
       user && `it is in use on ${user.node_name}`,
       kept.length > 0 && `it has snapshots: ${some(kept)}`,
       foreign && `${foreign}; if it is unwanted, delete it with LINSTOR's own client`,
       mayBeShared && "another cluster may use this LINSTOR too; if none does, delete it with LINSTOR's own client",
+      hung && `${hung.node_name} does not answer about its volumes`,
       silent && `${silent.node_name} is offline, so it may be in use there`,
       !knowsOurs && "this LINSTOR has none of this cluster's volumes, so it may be another cluster's",
       !isHere && "none of its nodes is in this cluster, so this LINSTOR may be another cluster's",

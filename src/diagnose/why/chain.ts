@@ -3,13 +3,16 @@
 import { homeOf, isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
+import { readRecords } from "../../decide/growth.ts";
 import { claimsOf, isReady } from "../../decide/pods.ts";
 import { stoppage } from "../../decide/quorum.ts";
 import { isSilent } from "../../decide/replicas.ts";
 import { degradation, unbrokenTie } from "../../decide/safety.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { POOL_BACKEND } from "../../linstor/model/properties.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { counted } from "../../runtime/model/words.ts";
+import { lateNodesOf } from "../replica-view.ts";
 import { shortfallOf } from "../shortfall.ts";
 import { sizeText } from "../words.ts";
 import { attachmentsOf, volumeOf } from "./attachment.ts";
@@ -43,10 +46,12 @@ function poolLinks(scene: Scene, depth: number, pool: LinstorPool): Link[] {
   const { storage_pool_name: name, free_capacity: free = 0, total_capacity: total } = pool;
   const node = pool.node_name.toLowerCase();
   if (scene.linstor?.nodes.get(node)?.connection_status !== "ONLINE") return [];
-  const source = scene.satellites.get(node)?.spec?.storagePools?.find((one) => one.name === name)?.source;
   const room = total ? `${sizeText(free * 1024)} free of ${sizeText(total * 1024)}` : "no capacity";
-  const disks = source?.hostDevices?.join(" ");
-  return [link(depth, "pool", name, !poolFault(scene, pool), room, disks && `on ${disks}`)];
+  // The spec only asks for devices. The operator records those that it has found in the pool.
+  const disks = [...readRecords(pool.props)].flatMap(([path, { state }]) => (state === "member" ? path : []));
+  const backend = pool.props[POOL_BACKEND];
+  const place = disks.length > 0 ? `on ${disks.sort().join(" ")}` : backend && `in ${backend}`;
+  return [link(depth, "pool", name, !poolFault(scene, pool), room, place)];
 }
 
 function classLink(depth: number, { name, type, dataPercent, problem }: ClassReport): Link {
@@ -106,8 +111,10 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storag
       status?.attached ? "attached" : "not attached",
     ),
   );
+  const late = lateNodesOf(scene.linstor?.resources.filter((one) => one.name === volume?.name) ?? []);
   const replicas = volume?.replicas.flatMap((replica) => {
     const { node, state, healthy, inUse } = replica;
+    if (late.includes(node)) return [absent(depth + 1, "replica", node, undefined)];
     const pool = poolOf(scene, volume, replica);
     const apart = volume.replicas.filter((one) => one !== replica && one.diskful && !replica.peers.has(one.node));
     const cut = volume.replicated && !isSilent(replica) && apart.length > 0;
@@ -131,7 +138,7 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storag
     volume && !stop && !degradation(volume) && !shortfallOf(volume, storageClass) && !unbrokenTie(volume),
   );
   const head = scene.linstor
-    ? link(depth, "volume", name, whole, counted(disks, "replica"), stop)
+    ? link(depth, "volume", name, whole && late.length > 0 ? null : whole, counted(disks, "replica"), stop)
     : link(depth, "volume", name, null, "replicas not seen");
   return [head, ...attachments, ...(replicas ?? [])];
 }

@@ -1,4 +1,5 @@
 /** From a scene to the answer. Nothing here or below reads the cluster. */
+import { unseenOf } from "../snapshot.ts";
 import { type Cause, cause, merged, zea } from "./cause.ts";
 import { chainOf, type Link } from "./chain.ts";
 import { claimCauses } from "./claim.ts";
@@ -35,9 +36,18 @@ function causesOf(scene: Scene): Cause[] {
   ];
 }
 
+/** Links that are not known to be well, although all could be read and no rule has found a cause. */
+function doubtsIn(chain: Link[]): Scene["unseen"] {
+  return chain
+    .filter(({ kind, ok }) => kind !== "pod" && ok !== true)
+    .map(({ kind, name, state }) => unseenOf("chain", `that ${kind} ${name} is well`, state));
+}
+
 export function explain(scene: Scene): Answer {
-  const { subject, unseen } = scene;
+  const { subject } = scene;
   const causes = merged(causesOf(scene));
+  const chain = chainOf(scene);
+  const unseen = causes.length > 0 || scene.unseen.length > 0 ? scene.unseen : doubtsIn(chain);
   const verdict = causes.length > 0 ? "trouble" : unseen.length > 0 ? "unknown" : "healthy";
-  return { subject, verdict, chain: chainOf(scene), causes, unseen };
+  return { subject, verdict, chain, causes, unseen };
 }

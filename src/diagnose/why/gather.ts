@@ -13,7 +13,8 @@ import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import { topolvmLeases } from "../../render/local-accounts.ts";
 import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
 import { shownLayoutOf } from "../layout.ts";
-import { currentPools, type Source, twice } from "../snapshot.ts";
+import { twice } from "../replica-view.ts";
+import { currentPools, currentReplicas, type Source } from "../snapshot.ts";
 import { reportOn } from "./local-volumes.ts";
 import { notFound } from "./not-found.ts";
 import { Reader } from "./reader.ts";
@@ -155,7 +156,7 @@ async function linstorFacts(
   names: string[],
   others: string[] | undefined,
 ): Promise<LinstorFacts> {
-  const resources = await twice(() => client.viewReplicas({ ...call, resources: [...new Set(names)] }));
+  const resources = await currentReplicas(client, { ...call, resources: [...new Set(names)] }, reader.unseen);
   const layout = shownLayoutOf(resources);
   const nodes = await client.listNodes({ ...call, nodes: others && [...new Set([...others, ...layout.keys()])] });
   return {

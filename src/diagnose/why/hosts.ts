@@ -1,6 +1,7 @@
 /** The ends of every chain: a node, its satellite and pools, and Zea's own pods. */
 
 import { isLocalDriver } from "../../api/local-names.ts";
+import { FULL_PERCENT } from "../../decide/capacity.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import type { Lease } from "../../kube/model/types.generated.ts";
@@ -107,7 +108,9 @@ export function poolFault(scene: Scene, pool: LinstorPool, wantedBytes = 0): Cau
     return setupFault(scene, node, name) ?? cause("PoolFailed", object, message, remedy, list);
   }
   const thin = isThin(pool);
-  if (thin ? freeKib > totalKib / 100 : freeKib * 1024 >= wantedBytes) return undefined;
+  // `zea status` calls it an error from here on, although LINSTOR still places volumes on it.
+  const leastPercent = wantedBytes > 0 ? 1 : 100 - FULL_PERCENT.error;
+  if (thin ? freeKib > (totalKib * leastPercent) / 100 : freeKib * 1024 >= wantedBytes) return undefined;
   const need = thin ? "Writes to its volumes fail once it is full." : `${sizeText(wantedBytes)} are needed.`;
   const message = `Pool ${name} on ${node} has ${sizeText(freeKib * 1024)} free of ${sizeText(totalKib * 1024)}. ${need}`;
   return cause("PoolFull", object, message, ADD_A_DISK, kubectl("edit", "linstorsatelliteconfigurations"), list);

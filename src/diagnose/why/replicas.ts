@@ -134,9 +134,9 @@ function missingTieBreaker(scene: Scene, volume: Volume): Cause[] {
 /** A disk that is missing comes first, since it brings a vote with it. */
 export function missingReplicas(scene: Scene, volume: Volume, storageClass: Class | undefined): Cause[] {
   const short = shortfallOf(volume, storageClass);
-  if (!short || !storageClass) return missingTieBreaker(scene, volume);
+  if (!short) return missingTieBreaker(scene, volume);
   const { name, replicas } = volume;
-  const words = (parameter: string): string[] => wordsOf(parameterEntry(storageClass, parameter)?.[1]);
+  const words = (parameter: string): string[] => wordsOf(storageClass && parameterEntry(storageClass, parameter)?.[1]);
   const pool = words("storagePool")
     .slice(0, 1)
     .flatMap((first) => ["--storage-pool", first]);

@@ -6,8 +6,9 @@ import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import type { Volume } from "../../decide/replicas.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type * as k8s from "../../kube/model/types.generated.ts";
-import type { LinstorNode, LinstorPool, LinstorResource } from "../../linstor/model/objects.ts";
+import type { LinstorNode, LinstorPool } from "../../linstor/model/objects.ts";
 import { LABEL } from "../../render/names.ts";
+import type { SeenResource } from "../replica-view.ts";
 import type { Unseen } from "../snapshot.ts";
 
 export type Pod = Named & k8s.Pod;
@@ -24,7 +25,7 @@ export type Found<T> = Map<string, T | null>;
 export type LinstorFacts = {
   nodes: Map<string, LinstorNode>;
   pools: LinstorPool[];
-  resources: LinstorResource[];
+  resources: SeenResource[];
   volumes: Map<string, Volume>;
 };
 

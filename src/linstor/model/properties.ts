@@ -54,3 +54,6 @@ export function isSecretKey(key: string): boolean {
 export const SKIP_DISK = "DrbdOptions/SkipDisk";
 
 export const RESYNC_WITHOUT_REPLICATION = "DrbdOptions/PeerDevice/resync-without-replication";
+
+/** A random UUID that LINSTOR gives its database once. It stays through a move and a restore. */
+export const LOCAL_ID = "Cluster/LocalID";

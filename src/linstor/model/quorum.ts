@@ -18,6 +18,8 @@ export type ConfiguredResource = LinstorResource & {
   quorum?: QuorumSetting | undefined;
   /** Those of `on-no-quorum` and `on-no-data-accessible` that are `io-error`. */
   ioErrors?: string[] | undefined;
+  /** How many disks its resource group asks for. The default group's figure is nobody's choice, and is left out. */
+  placeCount?: number | undefined;
 };
 
 /** Undefined for text that DRBD would not take. */
@@ -37,18 +39,19 @@ export function withQuorum(
   groups: ResourceGroup[],
   controller: Properties,
 ): ConfiguredResource[] {
-  const ofGroup = new Map(groups.map(({ name, props }) => [name.toLowerCase(), props]));
+  const ofGroup = new Map(groups.map((group) => [group.name.toLowerCase(), group]));
   const settingOf = ({
     props,
     resource_group_name = "",
-  }: ResourceDefinition): Pick<ConfiguredResource, "quorum" | "ioErrors"> => {
+  }: ResourceDefinition): Pick<ConfiguredResource, "quorum" | "ioErrors" | "placeCount"> => {
     const group = ofGroup.get(resource_group_name.toLowerCase());
-    const optionOf = (key: string): string | undefined => props[key] ?? group?.[key] ?? controller[key];
+    const optionOf = (key: string): string | undefined => props[key] ?? group?.props[key] ?? controller[key];
     const [votes, upToDate] = [QUORUM, MINIMUM_REDUNDANCY].map((key) => thresholdOf(optionOf(key)));
     const ioErrors = Object.entries(ON_LOSS).flatMap(([option, otherwise]) =>
       (optionOf(`DrbdOptions/Resource/${option}`) ?? otherwise).toLowerCase() === "io-error" ? [option] : [],
     );
-    return { quorum: group && votes && upToDate ? { votes, upToDate } : undefined, ioErrors };
+    const placeCount = group?.name === "DfltRscGrp" ? undefined : group?.select_filter?.place_count;
+    return { quorum: group && votes && upToDate ? { votes, upToDate } : undefined, ioErrors, placeCount };
   };
   const settings = new Map(definitions.map((one) => [one.name.toLowerCase(), settingOf(one)]));
   return resources.map((one) => ({ ...one, ...settings.get(one.name.toLowerCase()) }));

@@ -103,3 +103,14 @@ export function v1Linstor(client: KubeClient, controller: V1Object | undefined, 
     throw failure;
   };
 }
+
+/** Operator v1 registers each pod of the controller as a node, and a pod's name is random. */
+export async function requireOwnLinstor(client: KubeClient, controller: V1Object, linstor: WithLinstor): Promise<void> {
+  const groups = await podGroupsOf(client, [controller]);
+  const pods = (await Promise.all(groups.map((group) => livePods(client, group)))).flat();
+  const nodes = await linstor((one) => one.listNodes());
+  if (pods.some(({ metadata }) => nodes.some(({ name }) => name.toLowerCase() === metadata.name))) return;
+  throw new Error(
+    "the LINSTOR at --linstor-url has no pod of this cluster's controller among its nodes, so it may be another cluster's; check the address, or leave it out",
+  );
+}

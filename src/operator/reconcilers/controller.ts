@@ -2,7 +2,7 @@ import { isError } from "../../api/problem.ts";
 import { met, unknown, unmet } from "../../decide/findings.ts";
 import { controllerProperties, propertyDifference } from "../../decide/properties.ts";
 import type { Next } from "../../kube/queue.ts";
-import { discardedByController } from "../../linstor/model/properties.ts";
+import { discardedByController, LOCAL_ID } from "../../linstor/model/properties.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
 import { writeProperties } from "../linstor/properties.ts";
@@ -29,17 +29,25 @@ export async function reconcileController({ caches, linstor, reports, options, s
     const successor = discardedByController(name)?.useInstead;
     return successor ? [`warning: LINSTOR ignores property ${name}; use ${successor}`] : [];
   });
+  let linstorID: string | undefined;
   try {
-    const difference = propertyDifference(
-      controllerProperties(kept, linstorVersion),
-      await linstor.client.controllerProperties({ signal }),
-    );
+    const present = await linstor.client.controllerProperties({ signal });
+    linstorID = present[LOCAL_ID];
+    const difference = propertyDifference(controllerProperties(kept, linstorVersion), present);
     if (difference)
       await writeProperties(difference, (change) => linstor.client.modifyControllerProperties(change, { signal }));
   } catch (error) {
-    reports.controller = { version, configured: unmet("Error", `controller properties: ${messageOf(error)}`) };
+    reports.controller = {
+      version,
+      linstorID,
+      configured: unmet("Error", `controller properties: ${messageOf(error)}`),
+    };
     return "retry";
   }
-  reports.controller = { version, configured: met(["the controller's properties are set", ...notes].join("\n")) };
+  reports.controller = {
+    version,
+    linstorID,
+    configured: met(["the controller's properties are set", ...notes].join("\n")),
+  };
   return { afterMs: options.resyncMs };
 }

@@ -141,6 +141,7 @@ function figures(
     scheduledSatellites: satellites.length,
     satellites: `${running}/${satellites.length}`,
     ...(reach.is === "up" && { version: reach.version, ...reportedCapacity(linstor.pools(), cluster.status) }),
+    ...(reports.controller?.linstorID && { linstorID: reports.controller.linstorID }),
     ...(reports.usage && { numberOfVolumes: reports.usage.volumes, numberOfSnapshots: reports.usage.snapshots }),
   };
 }

@@ -10,6 +10,9 @@ scenario("the control state, backed up and restored into a new control plane", a
   const snapshot = await db.snapshot();
   const file = join(bed.folder, `${db.name}.zeabackup`);
   expect(await bed.zea("backup", "create", `--to=${file}`)).toMatchObject({ code: 0 });
+  expect((await bed.zea("status", "--all")).stdout).not.toMatch(/control state|not running/);
+  const { "Cluster/LocalID": id } = await bed.linstorGet("/v1/controller/properties");
+  expect(await bed.kubectl("get", "linstorclusters", "--output=jsonpath={.items[0].status.linstorID}")).toBe(id);
 
   const nodes = await nodesOf(bed);
   await Promise.all(nodes.map((node) => bed.powerOff(node)));

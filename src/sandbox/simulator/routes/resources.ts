@@ -109,6 +109,15 @@ async function viewResources({ world, query }: Call): Promise<object[]> {
   const asked = (node: NodeRecord): boolean =>
     !query.has("storage_pools") || thinPoolsOf(node).some(({ name }) => inPool(name));
   await world.links.askAll([...nodes].filter(asked));
+  // The size of a thin volume comes from `lvs`.
+  const waiting = world.definitions
+    .all()
+    .flatMap(({ name, replicas }) => (named(name) ? replicas : []))
+    .filter(
+      ({ node, pool }) =>
+        node.machine?.storageHangs && nodes.has(node) && inPool(pool.name) && thinPoolsOf(node).includes(pool),
+    );
+  await Promise.all(waiting.map(({ node }) => world.links.ask(node, "", true)));
   return world.definitions.all().flatMap((definition) =>
     definition.replicas
       .filter(({ node }) => nodes.has(node) && named(definition.name))

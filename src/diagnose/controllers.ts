@@ -1,0 +1,78 @@
+/** Whether Zea's own controllers run. Without them, every condition is as they left it. */
+import { daemonSetGap, deploymentGap, runsProgram } from "../decide/pods.ts";
+import type { Deployment, Lease } from "../kube/model/types.generated.ts";
+import { LOCAL_CONTROLLER_ACCOUNT } from "../render/local-accounts.ts";
+import { LABEL, MANAGED_BY, OPERATOR_LEASE } from "../render/names.ts";
+import { shellWord } from "../runtime/model/words.ts";
+import type { Snapshot } from "./snapshot.ts";
+import type { Problem } from "./status/report.ts";
+import { reportsStorage } from "./volumes/list.ts";
+
+export const CONTROLLER_PARTS = ["clusters", "nodes", "deployments", "daemonSets", "leases"] as const;
+type Seen = Snapshot<(typeof CONTROLLER_PARTS)[number]>;
+
+const CONTROLLERS = [
+  {
+    program: "operator",
+    lease: OPERATOR_LEASE,
+    usesLease: (args: string[]) => args.some((arg) => /^--?leader-elect(=true)?$/.test(arg)),
+    isNeeded: ({ clusters = [] }: Seen) => clusters.length > 0,
+    effect: "so nothing is repaired, and the conditions of its objects may be out of date",
+  },
+  {
+    program: "local-controller",
+    lease: LOCAL_CONTROLLER_ACCOUNT,
+    usesLease: (args: string[]) => !args.some((arg) => /^--?leader-election(=false|-id|-namespace)/.test(arg)),
+    isNeeded: ({ nodes = [] }: Seen) => nodes.some(reportsStorage),
+    effect: "so no local volume is made, grown or deleted",
+  },
+];
+
+export function controllerProblems(seen: Seen): Problem[] {
+  return [...absentControllers(seen), ...workloadGaps(seen)];
+}
+
+function isHeld({ spec }: Lease, now: Date): boolean {
+  const ageMs = now.getTime() - Date.parse(spec?.renewTime ?? "");
+  // The holder wrote that time by its own clock, so it gets twice the Lease's duration.
+  return Boolean(spec?.holderIdentity) && ageMs < 2_000 * (spec?.leaseDurationSeconds ?? 0);
+}
+
+function argumentsOf({ spec }: Deployment, program: string): string[] | undefined {
+  const container = spec?.template.spec?.containers.find((one) => runsProgram(one, program));
+  return container && [...(container.command ?? []), ...(container.args ?? [])];
+}
+
+/** A pod can be available and yet not work, so the Lease decides wherever one is used. */
+function absentControllers(seen: Seen): Problem[] {
+  const { leases, deployments, namespace, at } = seen;
+  if (!leases || !deployments) return [];
+  return CONTROLLERS.flatMap(({ program, lease, usesLease, isNeeded, effect }): Problem[] => {
+    if (!isNeeded(seen) || leases.some((one) => one.metadata.name === lease && isHeld(one, at))) return [];
+    const deployment = deployments.find((one) => argumentsOf(one, program));
+    if (deployment?.status?.availableReplicas && !usesLease(argumentsOf(deployment, program) ?? [])) return [];
+    const look = deployment ? `logs deployment/${shellWord(deployment.metadata.name)}` : "get deployments";
+    const message = `not running: nothing holds the Lease ${namespace}/${lease}, ${effect}`;
+    return [
+      { severity: "error", kind: "zea", name: program, message, command: `kubectl -n ${shellWord(namespace)} ${look}` },
+    ];
+  });
+}
+
+function workloadGaps({ deployments = [], daemonSets = [], namespace }: Seen): Problem[] {
+  const gaps = [
+    ...deployments.map((object) => ({ object, gap: deploymentGap(object) })),
+    ...daemonSets.map((object) => ({ object, gap: daemonSetGap(object) })),
+  ];
+  return gaps.flatMap(({ object: { kind, metadata }, gap }): Problem[] => {
+    if (!isZeas({ metadata }) || !gap || gap === "is being updated") return [];
+    const command = `kubectl -n ${shellWord(namespace)} describe ${kind.toLowerCase()} ${shellWord(metadata.name)}`;
+    return [
+      { severity: kind === "Deployment" ? "error" : "warning", kind, name: metadata.name, message: gap, command },
+    ];
+  });
+}
+
+export function isZeas({ metadata }: Pick<Deployment, "metadata">): boolean {
+  return ["zea", MANAGED_BY].includes(metadata?.labels?.[LABEL.name] ?? "");
+}
