@@ -1,4 +1,5 @@
 /** Shell scripts that run in the LINSTOR image. Their text is fixed; paths come as arguments. */
+import { NEWER_EXT4_FEATURE, NEWER_XFS_FEATURES } from "../api/oldest-kernel.ts";
 import { KEYSTORE_PASSWORD } from "./tls.ts";
 
 /**
@@ -26,6 +27,28 @@ for file in "$resources"/*.res; do
   if [ -f "$file" ] && ! grep -aq '[[:graph:]]' "$file"; then rm -f "$file"; fi
 done
 if [ -r "$version" ]; then cat "$version" > "$status" || true; fi
+`;
+
+/**
+ * Stands in front of the satellite's mkfs.xfs and mkfs.ext4, so that the oldest kernel can mount what LINSTOR formats.
+ * LINSTOR has no setting for that: linstor-csi overrides the arguments on each volume, even with none. A feature that
+ * the StorageClass's fsOpts name is left to them, and one that this mkfs does not know is not named.
+ */
+export const MKFS = `#!/bin/sh
+name="\${0##*/}" PATH=/usr/sbin:/usr/bin:/sbin:/bin
+leaves_open() { case "$given" in *"$1"*) return 1 ;; esac; }
+given=" $*"
+if [ "$name" = mkfs.ext4 ]; then
+  if leaves_open ${NEWER_EXT4_FEATURE} && grep -qs ${NEWER_EXT4_FEATURE} "\${MKE2FS_CONFIG:-/etc/mke2fs.conf}"; then
+    set -- -O ^${NEWER_EXT4_FEATURE} "$@"
+  fi
+elif leaves_open " -c" && leaves_open metadir=1; then
+  usage=$("$name" 2>&1)
+  for option in ${NEWER_XFS_FEATURES.map((option) => `"${option.join(" ")}"`).join(" ")}; do
+    case "$usage" in *"\${option#* }="*) leaves_open "\${option#* }" && set -- $option=0 "$@" ;; esac
+  done
+fi
+exec "$name" "$@"
 `;
 
 /**

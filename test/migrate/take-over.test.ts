@@ -251,6 +251,9 @@ describe(isRecorded ? "on the recorded installation of Piraeus Operator 2.8.1" :
       expect(
         await shell(shellWord(helm), "install old", shellWord(imitatedChart(folder)), "-n topolvm --create-namespace"),
       ).toMatchObject({ code: 0 });
+      const chart = fileURLToPath(new URL("../../charts/zea", import.meta.url));
+      const inPlace = await shell(shellWord(helm), "upgrade old", shellWord(chart), "-n topolvm");
+      expect(inPlace.stderr).toContain("This release is TopoLVM's");
       const resources = { limits: { [`${DRIVER}/capacity`]: 1 } };
       const spec = { containers: [{ name: "app", image: "t.test/app", resources }], schedulerName: "none" };
       await cluster.apply({ apiVersion: "v1", kind: "Pod", metadata: { name: "app", namespace: "default" }, spec });
@@ -285,7 +288,6 @@ describe(isRecorded ? "on the recorded installation of Piraeus Operator 2.8.1" :
           "-o=jsonpath={.items[*].metadata.uid}",
         );
       const uids = await adopted();
-      const chart = fileURLToPath(new URL("../../charts/zea", import.meta.url));
       const values = "--set replicated.enabled=false,local.enabled=true,local.useLegacy=true";
       const installed = await shell(
         shellWord(helm),

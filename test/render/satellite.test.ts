@@ -110,6 +110,7 @@ test("the separator is used in names and in the references to them", () => {
   expect(referenced.map((name) => get("ConfigMap", name).metadata.name)).toEqual([
     "satellite-config-n1",
     "reactor-config-n1",
+    "satellite-config-n1",
   ]);
 });
 

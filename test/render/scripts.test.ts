@@ -1,11 +1,22 @@
 import { execFile, spawnSync } from "node:child_process";
 import { once } from "node:events";
-import { copyFileSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import {
+  copyFileSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  truncateSync,
+  writeFileSync,
+} from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { readHead } from "../../src/local/node/filesystems.ts";
+import { newerExt4, tooNew } from "../support/disk-formats.ts";
 import { render, SATELLITE } from "./fixtures.ts";
 
 const env = { ...process.env, PATH: `${process.env.PATH}:/usr/sbin:/sbin`, LVM_SUPPRESS_FD_WARNINGS: "1" };
@@ -121,5 +132,35 @@ describe.skipIf(!installed("keytool", "openssl", "curl"))("the controller's prob
 
   test("it fails when the controller is unhealthy", async () => {
     await expect(probe(500, "current")).rejects.toThrow(/error: 500/);
+  });
+});
+
+describe.skipIf(!installed("mkfs.xfs", "mkfs.ext4"))("the satellite's mkfs, called as LINSTOR calls it", () => {
+  /** Gives the features that the oldest kernel lacks. */
+  async function format(type, ...args) {
+    const { container, pod, get } = render();
+    const { name, subPath } = container(SATELLITE).volumeMounts.find(
+      ({ mountPath }) => mountPath === `/usr/local/sbin/mkfs.${type}`,
+    );
+    const { configMap } = pod(SATELLITE).volumes.find((volume) => volume.name === name);
+    const folder = mkdtempSync(join(root, "mkfs"));
+    const [program, disk] = [join(folder, `mkfs.${type}`), join(folder, "disk")];
+    writeFileSync(program, get("ConfigMap", configMap.name).data[subPath], { mode: configMap.defaultMode });
+    writeFileSync(disk, "");
+    truncateSync(disk, 320 * 2 ** 20);
+    const forced = type === "xfs" ? ["-f", "-K"] : ["-F", "-E", "nodiscard"];
+    await run(["env", newerExt4(folder), program, "-q", ...args, ...forced, disk]);
+    return tooNew(type, await readHead(disk));
+  }
+
+  test.each([
+    [["xfs"], []],
+    [["xfs", "-m", "reflink=0", "-L", "a b"], []],
+    [["xfs", "-m", "bigtime=1"], ["incompat 0x8"]],
+    [["ext4"], []],
+    [["ext4", "-O", "^huge_file"], []],
+    [["ext4", "-O", "orphan_file"], ["compat 0x1000"]],
+  ])("with %j leaves on %j", async (args, expected) => {
+    expect(await format(...args)).toEqual(expected);
   });
 });

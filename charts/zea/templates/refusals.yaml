@@ -41,6 +41,21 @@
 {{- end }}
 {{- end }}
 
+{{- /* Helm would delete TopoLVM's CRD unless this chart has the same, and TopoLVM's node pods then destroy the data. */}}
+{{- if .Release.IsUpgrade }}
+{{- if not (or (lookup "apps/v1" "Deployment" .Release.Namespace "zea-local-controller") (lookup "apps/v1" "Deployment" .Release.Namespace "zea-operator")) }}
+{{- range (lookup "apps/v1" "DaemonSet" .Release.Namespace "").items }}
+{{- if eq (get (.metadata.annotations | default dict) "meta.helm.sh/release-name") $.Release.Name }}
+{{- range .spec.template.spec.containers }}
+{{- if eq (.command | default (list "") | first | base) "topolvm-node" }}
+{{- $problems = append $problems "This release is TopoLVM's, and upgrading it to this chart can destroy every volume. Follow docs/how-to/take-over-from-topolvm.md." }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- /* An upgrade with --set or --values forgets all earlier values, and local.enabled is false by default. */}}
 {{- if and .Release.IsUpgrade (not $local.enabled) (lookup "apps/v1" "Deployment" .Release.Namespace "zea-local-controller") }}
 {{- range $driver := list "topolvm.io" "topolvm.cybozu.com" }}

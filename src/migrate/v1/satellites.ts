@@ -89,7 +89,9 @@ export function convertSatellites(draft: Draft, part: Part, nodeAffinity: Choice
 function configurationPatches(objects: KubeObject[], level: string | undefined, address: string | undefined): Patch[] {
   const edited = (name: string, change: (file: Written) => Written): Patch => {
     const data = objects.find(({ metadata }) => metadata.name === name)?.data as Record<string, string>;
-    const files = Object.entries(data).map(([key, text]) => [key, stringify(change(parse(text)))]);
+    const files = Object.entries(data)
+      .filter(([key]) => key.endsWith(".toml"))
+      .map(([key, text]) => [key, stringify(change(parse(text)))]);
     return patchOf("ConfigMap", name, { data: Object.fromEntries(files) });
   };
   const logging = { linstor_level: level?.toUpperCase() };

@@ -33,7 +33,7 @@ import {
   workload,
 } from "../pod.ts";
 import { account, USE_PRIVILEGED } from "../rbac.ts";
-import { LVM_SETUP } from "../scripts.ts";
+import { LVM_SETUP, MKFS } from "../scripts.ts";
 import { asServer, certificate, INTERNAL_KEYSTORES, internalTls, KEYSTORE_PASSWORD } from "../tls.ts";
 
 const NAME = COMPONENT.satellite;
@@ -73,6 +73,7 @@ const VOLUMES: Volume[] = [
   ...Object.entries(HOST_VOLUMES).map(([name, [path, type]]) => hostPath(name, path, type)),
   ...["satellite-config", "reactor-config"].map((name) => ({ name, configMap: { name, defaultMode: 0o440 } })),
   ...["container-etc-lvm", "tmp", "run"].map(emptyDir),
+  { name: "mkfs", configMap: { name: "satellite-config", defaultMode: 0o550 } },
 ];
 
 // Talos users delete the loader, the shutdown guard and their five host volumes. Nothing else may mount those.
@@ -153,6 +154,8 @@ const MOUNTS: VolumeMount[] = [
   hostMount("run-lock-lvm"),
   hostMount("run-lvm"),
   hostMount("run-udev", READ_ONLY),
+  // File by file, because the image has programs of its own there.
+  ...["xfs", "ext4"].map((type) => mount("mkfs", `/usr/local/sbin/mkfs.${type}`, { ...READ_ONLY, subPath: "mkfs" })),
 ];
 
 const REACTOR_CONFIG = stringify({ prometheus: [{ enums: true, address: `:${METRICS_PORT}` }] });
@@ -249,7 +252,7 @@ export function satelliteObjects(
     volumes: [...pools.volumes, ...keys.volumes, ...VOLUMES.filter(({ name }) => !precompiled || name !== "usr-src")],
   };
   return [
-    configMap("satellite-config", NAME, { "linstor_satellite.toml": tls ? TLS_CONFIG : "" }),
+    configMap("satellite-config", NAME, { "linstor_satellite.toml": tls ? TLS_CONFIG : "", mkfs: MKFS }),
     configMap("reactor-config", NAME, { "prometheus.toml": REACTOR_CONFIG }),
     ...certificate(NAME, secretName, tls?.certManager, asServer(nodeName)),
     workload("DaemonSet", NAME, pod, { updateStrategy: { type: "OnDelete" } }),

@@ -1,4 +1,5 @@
 import { expect } from "vitest";
+import { tooNew } from "../../support/disk-formats.ts";
 import { restorable } from "../actions.ts";
 import { nodesOf } from "../health.ts";
 import { POOL } from "../install.ts";
@@ -41,4 +42,25 @@ scenario("a saved PersistentVolume is refused as it is, and comes back as Retain
   await db.deploy();
   await db.moves();
   await change({ persistentVolumeReclaimPolicy: "Delete" });
+});
+
+scenario("LINSTOR formats XFS for the oldest kernel", async ({ bed }) => {
+  const metadata = { name: "xfs", labels: { "zea.test/writer": "xfs" } };
+  const usual = await bed.get("storageclass", "plain");
+  const parameters = { ...usual.parameters, "csi.storage.k8s.io/fstype": "xfs" };
+  await bed.apply({ ...usual, metadata, parameters, volumeBindingMode: "Immediate" });
+  await bed.apply({
+    apiVersion: "v1",
+    kind: "PersistentVolumeClaim",
+    metadata: { ...metadata, namespace: "default" },
+    spec: { storageClassName: "xfs", accessModes: ["ReadWriteOnce"], resources: { requests: { storage: "300Mi" } } },
+  });
+  await bed.kubectl("wait", "pvc/xfs", "--for=jsonpath={.status.phase}=Bound", "--timeout=8m");
+  const { volumeName } = (await bed.get("pvc", "xfs")).spec;
+  const replicas = await bed.linstorGet(`/v1/resource-definitions/${volumeName}/resources`);
+  const { node_name: node } = replicas.find(({ flags = [] }) => !flags.includes("DISKLESS"));
+  const read = 'dd if="$(ls /dev/*/"$1"_00000)" bs=4k count=1 iflag=direct status=none | base64';
+  const head = async () => Buffer.from(await bed.onNode(node, "bash", "-c", read, "read", volumeName), "base64");
+  await expect.poll(async () => (await head()).toString("latin1", 0, 4)).toBe("XFSB");
+  expect(tooNew("xfs", await head())).toEqual([]);
 });
