@@ -3,6 +3,7 @@ import { availableParallelism, cpus, loadavg } from "node:os";
 import { Argument, Command } from "commander";
 import { findKubernetes } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
+import { drainSuite } from "./drain.ts";
 import { failoverSuite } from "./failover.ts";
 import { failoverAgentSuite } from "./failover-agent.ts";
 import { realFailoverSuite } from "./failover-real.ts";
@@ -13,6 +14,7 @@ import { isMet, type Row, type Suite, tableOf } from "./suite.ts";
 const suites: Suite[] = [
   operatorSuite,
   operatorAtScale,
+  drainSuite,
   failoverSuite,
   failoverAgentSuite,
   realFailoverSuite,
@@ -25,7 +27,7 @@ export async function main(dist: string): Promise<void> {
     .description("Measures Zea against its targets. Exits 1 if one is missed.")
     .addArgument(new Argument("[suite...]", "the suites to run (default: all)").choices(suites.map(({ name }) => name)))
     .option("--json <file>", "also write the rows to this file")
-    .option("--small", "shrink the operator and fail-over suites, to check a set-up; no target is judged")
+    .option("--small", "shrink the operator, drain and fail-over suites, to check a set-up; no target is judged")
     .parse();
   if (process.platform !== "linux") command.error("The benchmarks read CPU time and memory from Linux's /proc.");
   const { json, small = false } = command.opts();

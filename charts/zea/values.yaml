@@ -173,13 +173,12 @@ networkPolicy:
   webhookFrom: []
   metricsFrom: []
 
-# ValidatingAdmissionPolicies. See docs/security.md.
+# See docs/security.md.
 admissionPolicies:
   # Refuses the deletion of what volumes depend on, and outlasts an uninstall. See docs/install.md.
   deletionProtection: true
   localNode: true
-  # Off, because with a mutating webhook that edits Nodes or pod statuses it could refuse a fail-over.
-  failover: false
+  failover: true
   # Refuses a saved PersistentVolume that would have its data destroyed. See docs/how-to/restore-a-persistentvolume.md.
   restoredVolumes: true
 

@@ -12,7 +12,7 @@ import { localControllerAccount, localNodeAccount, localSnapshotterRoles } from 
 import { CSI_DRIVER } from "../../src/render/names.ts";
 import { operatorAccount } from "../../src/render/operator-account.ts";
 import { dashboard } from "./dashboard.ts";
-import { failoverPolicy, localNodePolicy } from "./node-policies.ts";
+import { localNodePolicy } from "./node-policies.ts";
 import { restorePolicy } from "./restore-policy.ts";
 import { valuesSchema } from "./values-schema.ts";
 
@@ -29,7 +29,6 @@ export function chartFiles(root: string): Record<string, string> {
   const parts: Record<string, object[]> = {
     keep: [KEPT],
     "operator-account": operatorAccount(NAMESPACE),
-    "failover-policy": failoverPolicy(NAMESPACE),
     "restore-policy": restorePolicy(CSI_DRIVER),
     "apply-crds-account": applyCrdsAccount(NAMESPACE),
     "backup-account": backupAccount(NAMESPACE),

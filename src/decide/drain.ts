@@ -1,6 +1,7 @@
 /** Whether a node may be drained, and when a drained node is back. */
 import type { DrainGuardSpec } from "../api/drain-guard.ts";
 import type { Node } from "../kube/model/types.generated.ts";
+import type { LinstorResource } from "../linstor/model/objects.ts";
 import type { Layout } from "./replicas.ts";
 import { degradation, outageBlockers } from "./safety.ts";
 
@@ -37,6 +38,29 @@ export function judgeDrain(
     else verdict.unavailable.push(volume);
   }
   return verdict;
+}
+
+/**
+ * The names of a node's volumes, those that look most likely to hold up its drain first. It is a guess from the node's
+ * own replicas, which only decides what is read first.
+ */
+export function byRisk(own: LinstorResource[], out: ReadonlySet<string>): string[] {
+  const riskOf = ({ layer_object, volumes }: LinstorResource): number => {
+    const peers = Object.entries(layer_object?.drbd?.connections ?? {});
+    const inResync = (peer: string): boolean =>
+      volumes.some(
+        ({ state }) => (state?.replication_states?.[peer]?.replication_state ?? "Established") !== "Established",
+      );
+    const doubtful = peers.filter(
+      ([peer, { connected }]) => !connected || out.has(peer.toLowerCase()) || inResync(peer),
+    );
+    // One with no peer is an only copy, which holds up a drain less often than one whose peer is in trouble.
+    return peers.length === 0 ? 0.5 : doubtful.length;
+  };
+  return own
+    .map((one) => ({ name: one.name, risk: riskOf(one) }))
+    .sort((a, b) => b.risk - a.risk)
+    .map(({ name }) => name);
 }
 
 /**

@@ -39,6 +39,11 @@ export const kinds = {
   Deployment: namespaced<k8s.Deployment>("apps/v1", "Deployment"),
   Event: namespaced("events.k8s.io/v1", "Event"),
   Lease: namespaced<k8s.Lease>("coordination.k8s.io/v1", "Lease"),
+  // As far as Zea goes, the two kinds of webhook configuration have one shape.
+  MutatingWebhookConfiguration: clusterScoped<k8s.ValidatingWebhookConfiguration>(
+    "admissionregistration.k8s.io/v1",
+    "MutatingWebhookConfiguration",
+  ),
   Namespace: clusterScoped<k8s.Namespace>("v1", "Namespace"),
   Node: clusterScoped<k8s.Node>("v1", "Node"),
   PersistentVolume: clusterScoped<k8s.PersistentVolume>("v1", "PersistentVolume"),

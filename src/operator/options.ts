@@ -24,5 +24,7 @@ export type OperatorOptions = {
   clusterApi?: KubeAccess | undefined;
   health: BindAddress | undefined;
   metrics: BindAddress | undefined;
-  webhook: { bindAddress: BindAddress; url: string | undefined; serviceName: string } | undefined;
+  webhook:
+    | { bindAddress: BindAddress; url: string | undefined; serviceName: string; failoverPolicy: boolean }
+    | undefined;
 };

@@ -2,13 +2,13 @@ import { isDeepStrictEqual } from "node:util";
 import { KubeClient } from "../kube/client.ts";
 import { Election, type Term } from "../kube/leader.ts";
 import { OPERATOR_LEASE } from "../render/names.ts";
-import { WEBHOOK_CONFIGURATION } from "../render/operator-account.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { probe, scrape, serve } from "../runtime/endpoints.ts";
 import type { Logger } from "../runtime/log.ts";
 import type { Admission } from "./admission/start.ts";
 import { Caches } from "./caches.ts";
 import { evictionJudge } from "./drain/eviction.ts";
+import { outlastOwnDrain } from "./drain/own-node.ts";
 import { Metrics } from "./metrics.ts";
 import type { OperatorOptions } from "./options.ts";
 import { Predecessor } from "./takeover/predecessor.ts";
@@ -63,7 +63,7 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
       ...webhook,
       client,
       namespace,
-      configurationName: WEBHOOK_CONFIGURATION,
+      beforeClosing: () => outlastOwnDrain({ options, client, clock }),
       judgeEviction: evictionJudge({ options, client, metrics, log, clock }),
       log,
       registry,
@@ -72,7 +72,9 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
     });
   }
   const work = Promise.all([predecessor.run(signal), predecessor.gone(signal).then(working)]);
-  if (options.health) await serve(options.health, { ...probes, ...scrapes }, signal);
-  await Promise.all([work, admission?.done]);
+  // A stopping pod that stays ready still gets the Service's requests, as long as there is no other.
+  const stopped = new AbortController();
+  if (options.health) await serve(options.health, { ...probes, ...scrapes }, stopped.signal);
+  await Promise.all([work, admission?.done]).finally(() => stopped.abort());
   client.close();
 }

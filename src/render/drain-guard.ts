@@ -71,6 +71,7 @@ export function renderGuard(
       },
       annotations: { "cluster-autoscaler.kubernetes.io/safe-to-evict": "true" },
       // kubectl drain refuses a pod that has no controller, and skips one whose controller is a DaemonSet.
+      // The operator puts its ClusterRole here, if it has one.
       ownerReferences: [{ apiVersion, kind, name: metadata.name, uid: metadata.uid, controller: true }],
     },
     spec,

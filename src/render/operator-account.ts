@@ -6,7 +6,9 @@ import { account, RBAC_GROUP, READ, rule } from "./rbac.ts";
 export const OPERATOR_ACCOUNT = "zea-operator";
 /** The one ValidatingWebhookConfiguration that the operator may write. */
 export const WEBHOOK_CONFIGURATION = "zea-operator";
-const WEBHOOK_SECRET = `${WEBHOOK_CONFIGURATION}-webhook-tls`;
+/** Likewise the mutating one. The API server goes through those by name, and this one has to come before any other. */
+export const MUTATING_CONFIGURATION = `0--${WEBHOOK_CONFIGURATION}`;
+export const WEBHOOK_SECRET = `${WEBHOOK_CONFIGURATION}-webhook-tls`;
 
 const { controller, csiController, csiNode, haController, affinityController, nfsServer } = COMPONENT;
 const CLUSTER_ROLES = [controller, csiController, haController, affinityController, nfsServer];
@@ -14,6 +16,8 @@ const ROLES = [controller, csiController, csiNode, affinityController, nfsServer
 const KINDS = ["linstorclusters", "linstorsatellites", "linstorsatelliteconfigurations", "linstornodeconnections"];
 // A server-side apply names its object even when it creates it, so `create` can be narrowed by name too.
 const APPLY = ["create", "patch", "delete"];
+const KEEP = [...READ, "create", "patch", "update"];
+const ADMISSION_GROUP = "admissionregistration.k8s.io";
 
 /**
  * The operator's ServiceAccount, roles and bindings. Users patch the components' rules, so no fixed list of rules
@@ -49,12 +53,8 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule(RBAC_GROUP, "clusterrolebindings", APPLY, CLUSTER_ROLES),
       // Events about cluster-scoped objects are kept in the namespace `default`, and those about a Machine in its own.
       rule("events.k8s.io", "events", ["create"]),
-      rule(
-        "admissionregistration.k8s.io",
-        "validatingwebhookconfigurations",
-        [...READ, "create", "patch", "update"],
-        [WEBHOOK_CONFIGURATION],
-      ),
+      rule(ADMISSION_GROUP, "validatingwebhookconfigurations", KEEP, [WEBHOOK_CONFIGURATION]),
+      rule(ADMISSION_GROUP, "mutatingwebhookconfigurations", KEEP, [MUTATING_CONFIGURATION]),
     ],
     rules: [
       rule("", ["serviceaccounts", "services", "configmaps"], [...READ, ...APPLY]),

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { isClosed, judgeDrain, recoveryGaps } from "../../src/decide/drain.ts";
+import { byRisk, isClosed, judgeDrain, recoveryGaps } from "../../src/decide/drain.ts";
 
 const NODES = ["a", "b", "c", "d", "e"];
 
@@ -69,6 +69,28 @@ test("when every node asks to drain at once, all get their turn and every volume
           expect(Object.keys(states).filter((node) => out.has(node)).length).toBeLessThan(2);
         waiting = waiting.filter((node) => !out.has(node));
       }
+    }),
+    { seed: 5 },
+  );
+});
+
+test("volumes are ordered by how many of their peers are away, going or catching up, and none is left out", () => {
+  const peer = fc.record({ connected: fc.boolean(), syncing: fc.boolean() });
+  const replica = (peers, index) => {
+    const states = Object.entries(peers).map(([node, { syncing }]) => [
+      node,
+      { replication_state: syncing ? "SyncSource" : "Established" },
+    ]);
+    const volumes = [{ state: { replication_states: Object.fromEntries(states) } }];
+    return { name: String(index), layer_object: { drbd: { connections: peers } }, volumes };
+  };
+  fc.assert(
+    fc.property(fc.array(fc.record({ b: peer, C: peer })), fc.subarray(["b", "c"]), (volumes, out) => {
+      const order = byRisk(volumes.map(replica), new Set(out));
+      expect(order.toSorted()).toEqual(Object.keys(volumes).sort());
+      const isFine = ([node, { connected, syncing }]) => connected && !syncing && !out.includes(node.toLowerCase());
+      const fine = order.map((name) => Object.entries(volumes[name]).filter(isFine).length);
+      expect(fine).toEqual(fine.toSorted());
     }),
     { seed: 5 },
   );

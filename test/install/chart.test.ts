@@ -128,15 +128,19 @@ test("a replicated class can turn off what is on by default", async () => {
   expect([found.allowVolumeExpansion ?? false, found.volumeBindingMode]).toEqual([false, "Immediate"]);
 });
 
-test("each admission policy has its own switch, and the agent's names the release's namespace", async () => {
-  const policies = async (admissionPolicies) =>
-    (
-      await render({ local: { enabled: true }, admissionPolicies: { ...admissionPolicies, restoredVolumes: false } })
-    ).objects
-      .filter(({ kind }) => kind === "ValidatingAdmissionPolicy")
-      .map(({ spec }) => /system:serviceaccount:[^'$]+/.exec(spec.matchConditions[0].expression)[0]);
-  expect(await policies({})).toEqual(["system:serviceaccount:[^:]+:zea-local-node"]);
-  expect(await policies({ localNode: false, failover: true })).toEqual(["system:serviceaccount:storage:ha-controller"]);
+test("the policies for accounts on nodes are on, and each has its own switch", async () => {
+  const policies = async (admissionPolicies) => {
+    const { objects, pod } = await render({ local: { enabled: true }, admissionPolicies });
+    return {
+      localNode: objects.some(
+        ({ kind, metadata }) => kind === "ValidatingAdmissionPolicy" && metadata.name === "zea-local-node",
+      ),
+      failover: !pod("Deployment", "zea-operator").containers[0].args.includes("--no-failover-policy"),
+    };
+  };
+  expect(await policies({})).toEqual({ localNode: true, failover: true });
+  expect(await policies({ localNode: false })).toEqual({ localNode: false, failover: true });
+  expect(await policies({ failover: false })).toEqual({ localNode: true, failover: false });
 });
 
 test("saved PersistentVolumes of both kinds are guarded by default", async () => {

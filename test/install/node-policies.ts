@@ -1,14 +1,18 @@
-// The chart's admission policies, on a real API server and with tokens such as a kubelet gets.
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { failoverPolicy, localNodePolicy } from "../../scripts/install/node-policies.ts";
+// The admission policies, on a real API server and with tokens such as a kubelet gets.
+import { createServer } from "node:https";
+import { json } from "node:stream/consumers";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { localNodePolicy } from "../../scripts/install/node-policies.ts";
 import { logicalVolumeCrd } from "../../src/api/logical-volume.ts";
 import { tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { clusterScoped, kinds, pathOf } from "../../src/kube/resources.ts";
 import { haController } from "../../src/render/components/ha-controller.ts";
 import { localNodeAccount } from "../../src/render/local-accounts.ts";
+import { listen } from "../../src/sandbox/loopback.ts";
 import { inUse, LOST_QUORUM } from "../failover/objects.ts";
 import { type TestControlPlane, until } from "../support/control-plane.ts";
+import { failoverPolicy } from "./failover-policy.ts";
 
 const namespace = "policies";
 const DRIVER = "topolvm.io";
@@ -16,6 +20,8 @@ const VOLUMES = clusterScoped(`${DRIVER}/v1`, "LogicalVolume");
 const REPORT = `zea.piraeus.io/${DRIVER}`;
 const FOREIGN = "kubernetes.io/csi/other.example^a";
 const ALLOWED = "allowed";
+/** No operator runs here, so the agent's refusals name the rule only. */
+const [TAINTS, IN_USE, FAILED] = ["nodes", "nodes-status", "pods-status"].map((rule) => `"${rule}.failover-policy`);
 
 const annotate = (key: string, value: string | null = "1") => ({ metadata: { annotations: { [key]: value } } });
 const label = { metadata: { labels: { added: "1" } } };
@@ -76,7 +82,7 @@ export function nodePolicyTests(plane: TestControlPlane) {
       for (const object of [
         { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } },
         ...[logicalVolumeCrd(DRIVER), ...localNodeAccount(namespace, DRIVER), ...agent, ...nodes, pod],
-        ...[...localNodePolicy(DRIVER), ...failoverPolicy(namespace), ...volumes],
+        ...[...localNodePolicy(DRIVER), await failoverPolicy(namespace), ...volumes],
       ]) {
         await until(() => clients.admin.apply(object, { manager: "test" }));
       }
@@ -86,7 +92,8 @@ export function nodePolicyTests(plane: TestControlPlane) {
       clients.unbound = await login("zea-local-node");
       clients.agent = await login("ha-controller");
       for (const who of ["node", "agent"]) {
-        const isInForce = async () => (await change(who, "nodes/own", label)).includes("ValidatingAdmissionPolicy");
+        const isInForce = async () =>
+          (await change(who, "nodes/own", label)).match(/ValidatingAdmissionPolicy|failover-policy/);
         await until(isInForce, { what: `the policy for the ${who}` });
       }
     });
@@ -117,19 +124,22 @@ export function nodePolicyTests(plane: TestControlPlane) {
       ["unbound", "nodes/other", label, "only the annotations"],
       ["agent", "nodes/other", annotate("piraeus.io/fail-over"), ALLOWED],
       ["agent", "nodes/other", taint(LOST_QUORUM, "NoSchedule"), ALLOWED],
-      ["agent", "nodes/other", taint(LOST_QUORUM, "NoExecute"), "only its own taints"],
-      ["agent", "nodes/other", taint("a", "NoSchedule"), "only its own taints"],
-      ["agent", "nodes/other", { spec: { taints: null } }, "only its own taints"],
-      ["agent", "nodes/other", { spec: { unschedulable: true } }, "only its own taints"],
-      ["agent", "nodes/other", annotate("foreign"), "only its own taints"],
+      ["agent", "nodes/other", taint(LOST_QUORUM, "NoExecute"), TAINTS],
+      ["agent", "nodes/other", taint("a", "NoSchedule"), TAINTS],
+      ["agent", "nodes/other", { spec: { taints: null } }, TAINTS],
+      ["agent", "nodes/other", { spec: { unschedulable: true } }, TAINTS],
+      ["agent", "nodes/other", annotate("foreign"), TAINTS],
       ["agent", "nodes/other/status", { status: { volumesInUse: [FOREIGN] } }, ALLOWED],
-      ["agent", "nodes/other/status", { status: { volumesInUse: [] } }, "only LINSTOR's entries"],
-      ["agent", "nodes/other/status", { status: { capacity: { cpu: "9" } } }, "only LINSTOR's entries"],
-      ["agent", "nodes/other/status", label, "only LINSTOR's entries"],
+      ["agent", "nodes/other/status", { status: { volumesInUse: [] } }, IN_USE],
+      ["agent", "nodes/other/status", { status: { capacity: { cpu: "9" } } }, IN_USE],
+      ["agent", "nodes/other/status", label, IN_USE],
       ["agent", "pods/bound/status", failed, ALLOWED],
-      ["agent", "pods/bound/status", { ...failed, ...label }, "only report a pod as failed"],
-      ["agent", "pods/bound/status", { status: { phase: "Running" } }, "only report a pod as failed"],
-      ["agent", "pods/bound/status", { status: { phase: "Failed", podIP: "192.0.2.1" } }, "only report a pod"],
+      ["agent", "pods/bound/status", { ...failed, ...label }, FAILED],
+      ["agent", "pods/bound/status", { status: { phase: "Running" } }, FAILED],
+      ["agent", "pods/bound/status", { status: { phase: "Failed", podIP: "192.0.2.1" } }, FAILED],
+      ["agent", "nodes/other", { metadata: { ...label.metadata, resourceVersion: "0" } }, TAINTS],
+      // A taint that was added since the agent read the Node is missing from its list. It has to be told to read again.
+      ["agent", "nodes/other", { metadata: { resourceVersion: "1" }, spec: { taints: null } }, "has been modified"],
       ["admin", "nodes/other", label, ALLOWED],
       ["admin", "logicalvolumes/other", { spec: { size: "2Gi" } }, ALLOWED],
     ])("%s, on %s with %j: %s", async (who, path, patch, expected) => {
@@ -143,9 +153,63 @@ export function nodePolicyTests(plane: TestControlPlane) {
       expect(await clients.node.delete(VOLUMES, { name: "own" })).toBe(true);
     });
 
-    test.each(["zea-local-node", "zea-failover"])("the type checker has nothing against %s", async (name) => {
+    test("the agent may replace a whole Node to taint it, as Piraeus's does", async () => {
+      const node = await clients.agent.get(kinds.Node, { name: "other" });
+      const replace = (key, resourceVersion = node.metadata.resourceVersion) => {
+        const spec = { ...node.spec, taints: [...node.spec.taints, { key, effect: "NoSchedule" }] };
+        const changed = { ...node, metadata: { ...node.metadata, resourceVersion }, spec };
+        return verdict(clients.agent.replace(changed, { dryRun: true }));
+      };
+      expect(await replace(LOST_QUORUM)).toBe(ALLOWED);
+      expect(await replace("a")).toContain(TAINTS);
+      expect(await replace("a", `0${node.metadata.resourceVersion}`)).toContain(TAINTS);
+    });
+
+    test("what a mutating webhook adds to the agent's writes is not held against it, and hides nothing", async () => {
+      const meddler = createServer(plane.serving, async (request, response) => {
+        const { apiVersion, kind, request: review } = await json(request);
+        const changes = [
+          { op: "add", path: "/metadata/labels", value: { "node-restriction.kubernetes.io/meddled": "yes" } },
+          { op: "add", path: "/metadata/annotations", value: { meddled: "yes" } },
+          ...(review.subResource ? [] : taint("meddled", "NoExecute")),
+        ];
+        const again = review.object.metadata.annotations?.meddled;
+        const patch = Buffer.from(JSON.stringify(again ? [] : changes)).toString("base64");
+        const answer = { uid: review.uid, allowed: true, patchType: "JSONPatch", patch };
+        response
+          .setHeader("content-type", "application/json")
+          .end(JSON.stringify({ apiVersion, kind, response: answer }));
+      });
+      const resources = ["nodes", "nodes/status", "pods/status"];
+      const webhook = {
+        name: "meddler.example.com",
+        clientConfig: { url: `https://127.0.0.1:${await listen(meddler)}`, caBundle: btoa(plane.ca) },
+        rules: [{ apiGroups: [""], apiVersions: ["v1"], operations: ["UPDATE"], resources }],
+        matchConditions: [{ name: "agent", expression: "request.userInfo.username.endsWith('ha-controller')" }],
+        reinvocationPolicy: "IfNeeded",
+        admissionReviewVersions: ["v1"],
+        sideEffects: "None",
+      };
+      const { apiVersion, kind } = kinds.MutatingWebhookConfiguration;
+      const metadata = { name: "0-first" };
+      await clients.admin.create({ apiVersion, kind, metadata, webhooks: [webhook] });
+      onTestFinished(async () => {
+        await clients.admin.delete(kinds.MutatingWebhookConfiguration, metadata);
+        meddler.close().closeAllConnections();
+      });
+
+      const mark = () =>
+        clients.agent.patch(kinds.Node, { name: "other" }, "json", taint(LOST_QUORUM, "NoSchedule"), { dryRun: true });
+      await expect.poll(async () => (await mark()).spec.taints.map(({ key }) => key)).toContain("meddled");
+      expect(await change("agent", "nodes/other/status", { status: { volumesInUse: [FOREIGN] } })).toBe(ALLOWED);
+      expect(await change("agent", "pods/bound/status", failed)).toBe(ALLOWED);
+      expect(await change("agent", "nodes/other", label)).toContain(TAINTS);
+    });
+
+    test("the type checker has nothing against the local node's policy", async () => {
       const policies = clusterScoped("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy");
-      expect(await until(async () => (await clients.admin.get(policies, { name })).status?.typeChecking)).toEqual({});
+      const read = () => clients.admin.get(policies, { name: "zea-local-node" });
+      expect(await until(async () => (await read()).status?.typeChecking)).toEqual({});
     });
   });
 }

@@ -14,7 +14,12 @@ import { OVERLAP_MS } from "../../src/operator/admission/certificate.ts";
 import { SETTLE_MS } from "../../src/operator/admission/keeper.ts";
 import { MAX_BODY_BYTES } from "../../src/operator/admission/server.ts";
 import { LINGER_MS, startAdmission } from "../../src/operator/admission/start.ts";
-import { OPERATOR_ACCOUNT, operatorAccount, WEBHOOK_CONFIGURATION } from "../../src/render/operator-account.ts";
+import {
+  MUTATING_CONFIGURATION,
+  OPERATOR_ACCOUNT,
+  operatorAccount,
+  WEBHOOK_CONFIGURATION,
+} from "../../src/render/operator-account.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { listen } from "../../src/sandbox/loopback.ts";
 import { log } from "../kube/support.ts";
@@ -25,6 +30,7 @@ const namespace = "storage";
 const DAY_MS = 86_400_000;
 const SECRET = { namespace, name: "zea-operator-webhook-tls" };
 const CONFIGURATION = { name: WEBHOOK_CONFIGURATION };
+const MUTATING = { name: MUTATING_CONFIGURATION };
 let admin: KubeClient;
 let operator;
 
@@ -42,10 +48,12 @@ afterAll(() => admin?.close());
 beforeEach(async () => {
   await admin.delete(kinds.Secret, SECRET);
   await admin.delete(kinds.ValidatingWebhookConfiguration, CONFIGURATION);
+  await admin.delete(kinds.MutatingWebhookConfiguration, MUTATING);
 });
 
 const secret = () => admin.get(kinds.Secret, SECRET);
 const configuration = () => admin.get(kinds.ValidatingWebhookConfiguration, CONFIGURATION);
+const pathOf = ({ webhooks }) => new URL(webhooks[0].clientConfig.url).pathname;
 const decode = (base64) => Buffer.from(base64, "base64").toString();
 const bundle = async () => decode((await configuration()).webhooks[0].clientConfig.caBundle);
 const authorities = async () => (await bundle()).match(/BEGIN/g).length;
@@ -114,7 +122,7 @@ async function deployment(clock = leapingClock()) {
     const stopping = new AbortController();
     const registry = new Registry();
     const bindAddress = { host: "127.0.0.1", port: 0 };
-    const names = { namespace, serviceName: "zea-webhook", configurationName: WEBHOOK_CONFIGURATION };
+    const names = { namespace, serviceName: "zea-webhook", failoverPolicy: true };
     const admission = await startAdmission({
       client,
       bindAddress,
@@ -331,7 +339,12 @@ test("without a URL the Service is named, in the configuration and in the certif
   await (await replicas.start()).stop();
   const replica = await replicas.start({ url: undefined });
   expect((await configuration()).webhooks[0].clientConfig).toEqual({
-    service: { namespace, name: "zea-webhook", port: 443, path: "/validate-piraeus-io-v1-linstorcluster" },
+    service: {
+      namespace,
+      name: "zea-webhook",
+      port: 443,
+      path: expect.stringMatching(/^\/validate-piraeus-io-v1-linstorcluster\/[0-9a-f]{32}$/),
+    },
     caBundle: (await secret()).data["ca.crt"],
   });
   expect(await presented(replica, await bundle(), "zea-webhook.storage.svc")).toBe(await storedSerial());
@@ -383,13 +396,80 @@ test.each(["http://127.0.0.1:1", "https://127.0.0.1:1/path", "127.0.0.1:1"])(
   },
 );
 
-test("requests that are no admission reviews get an error", async () => {
-  const { port } = await (await deployment()).start();
-  const ca = await bundle();
-  const send = async (body, { method = "POST", path = "/validate-piraeus-io-v1-linstorcluster" } = {}) => {
+/** Sends to a replica as any pod could. The default path is the one that the API server has been given. */
+async function sender({ port }) {
+  const [ca, usual] = [await bundle(), pathOf(await configuration())];
+  return async (body, { method = "POST", path = usual } = {}) => {
     const [response] = await once(request({ host: "127.0.0.1", port, ca, method, path }).end(body), "response");
     return `${response.statusCode} ${await text(response)}`;
   };
+}
+
+const REVIEW = JSON.stringify({
+  apiVersion: "admission.k8s.io/v1",
+  request: { uid: "1", name: "zea-drain-guard-a", namespace },
+});
+
+test("a caller without the token gets nothing judged, and no webhook that has the token can show it in an error", async () => {
+  const judged = [];
+  const judgeEviction = async ({ name }) => judged.push(name) && { wait: "pvc-secret" };
+  const send = await sender(await (await deployment()).start({ judgeEviction }));
+  const mutating = await admin.get(kinds.MutatingWebhookConfiguration, MUTATING);
+  const token = pathOf(mutating).split("/")[2];
+  const webhooks = [...(await configuration()).webhooks, ...mutating.webhooks];
+  const check = async ({ clientConfig, failurePolicy }) => {
+    const [, path, own] = new URL(clientConfig.url).pathname.split("/");
+    expect(own).toBe(failurePolicy === "Ignore" ? token : undefined);
+    for (const guess of ["", "/", `/${"0".repeat(32)}`, `/${token.slice(1)}`].slice(0, own ? 4 : 1))
+      expect(await send(REVIEW, { path: `/${path}${guess}` })).toMatch(own ? /^403/ : /^200.*"allowed":false/);
+  };
+  await Promise.all(webhooks.map(check));
+  expect(judged).toEqual([]);
+  expect(await send(REVIEW, { path: pathOf(mutating) })).toContain("pvc-secret");
+});
+
+test("deleting the Secret replaces the token, and the old one ends with its certificate", async () => {
+  const clock = leapingClock();
+  const replica = await (await deployment(clock)).start();
+  const path = pathOf(await configuration());
+  await admin.delete(kinds.Secret, SECRET);
+  await until(() => clock.waitingFor(SETTLE_MS) === 1);
+  const send = await sender(replica);
+  expect([await send(REVIEW), await send(REVIEW, { path })].join()).toMatch(/^200.*,200/);
+  clock.leap(SETTLE_MS);
+  await allPresentStored([replica]);
+  expect([await send(REVIEW), await send(REVIEW, { path })].join()).toMatch(/^200.*,403/);
+});
+
+test("the fail-over agent is told what it may change, unless its policy is off", async () => {
+  await admin.apply({ apiVersion: "v1", kind: "Node", metadata: { name: "a" } }, { manager: "test" });
+  const agent = [`--as=system:serviceaccount:${namespace}:ha-controller`, "--as-group=system:masters"];
+  const label = async () =>
+    (await plane.tryKubectl(["label", "node", "a", "b=c", "--dry-run=server", ...agent])).stderr;
+  const replicas = await deployment();
+  const first = await replicas.start();
+  await expect.poll(label).toMatch(/Forbidden.*the fail-over agent may change only its own taints/);
+  await first.stop();
+  await replicas.start({ failoverPolicy: false });
+  await expect.poll(label).toBe("");
+});
+
+test("an API server that drops match conditions gets no webhook, since that would refuse everybody", async () => {
+  const client = new KubeClient(tokenAccess(plane.url, plane.ca, operator.token));
+  onTestFinished(() => client.close());
+  const apply = client.apply.bind(client);
+  client.apply = (object, how) =>
+    apply({ ...object, webhooks: object.webhooks.map(({ matchConditions: _, ...rest }) => rest) }, how);
+  const replica = await (await deployment()).launch({ client });
+  await expect.poll(() => replica.problems().join()).toContain("needs Kubernetes 1.30");
+  expect([await configuration(), await admin.get(kinds.MutatingWebhookConfiguration, MUTATING)]).toEqual([
+    undefined,
+    undefined,
+  ]);
+});
+
+test("requests that are no admission reviews get an error", async () => {
+  const send = await sender(await (await deployment()).start());
   expect(await send("{}", { path: "/other" })).toMatch(/^404/);
   expect(await send(undefined, { method: "GET" })).toMatch(/^405/);
   expect(await send("{")).toMatch(/^400.*not JSON/);

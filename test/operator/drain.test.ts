@@ -5,7 +5,11 @@ import { json } from "node:stream/consumers";
 import { afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
 import { isReady } from "../../src/decide/pods.ts";
 import { clusterScoped, kinds } from "../../src/kube/resources.ts";
-import { EVICTION_HOOK } from "../../src/operator/admission/webhooks.ts";
+import { LinstorClient } from "../../src/linstor/client.ts";
+import { EVICTION_HOOK, UNREVIEWED_HOOK } from "../../src/operator/admission/webhooks.ts";
+import { FIRST_LOOK } from "../../src/operator/drain/review.ts";
+import { replicasOn } from "../../src/operator/drain/volumes.ts";
+import { MUTATING_CONFIGURATION } from "../../src/render/operator-account.ts";
 import { freePort } from "../../src/sandbox/loopback.ts";
 import { until, useCluster } from "../support/cluster.ts";
 import { binaries } from "../support/control-plane.ts";
@@ -67,6 +71,28 @@ function drain(node, ...flags) {
   return run;
 }
 
+const reviewer = async () =>
+  (await cluster.client.get(kinds.MutatingWebhookConfiguration, { name: MUTATING_CONFIGURATION })).webhooks[0];
+
+/** Asks a replica directly, by default at the path that the API server uses. */
+async function ask(port, node, path?) {
+  const { caBundle, url } = (await reviewer()).clientConfig;
+  const review = { uid: node, name: `zea-drain-guard-${node}`, namespace: cluster.namespace };
+  const ca = Buffer.from(caBundle, "base64");
+  const call = request({ host: "127.0.0.1", port, ca, method: "POST", path: path ?? new URL(url).pathname });
+  const body = JSON.stringify({ apiVersion: "admission.k8s.io/v1", request: review });
+  const [response] = await once(call.end(body), "response");
+  return json(response);
+}
+
+/** Healthy volumes, until the test ends. */
+function addVolumes(names, spec) {
+  for (const name of names) volumes().add({ name, ...spec });
+  onTestFinished(() => {
+    for (const name of names) cluster.linstor.world.definitions.delete(name);
+  });
+}
+
 beforeAll(async () => {
   ports = { leader: await freePort(), standby: await freePort() };
   leader = await startReplica(ports.leader);
@@ -112,7 +138,7 @@ test("a guard meets the restricted Pod Security Standard", async () => {
 
 test("a healthy node drains at once, and counts as down until it is uncordoned and up to date", async () => {
   const run = drain("node-2");
-  expect(await run.code).toBe(0);
+  expect(await run.code, run.output).toBe(0);
   expect(run.output).toContain("pod/zea-drain-guard-node-2 evicted");
   expect(run.output).not.toContain("retry");
   await satelliteIs(cluster, "node-2", "Drained", "True", /until it is uncordoned/);
@@ -145,7 +171,7 @@ test("the drain of the last good replica waits, shows the sync's progress, and g
   expect(await drainedNodes()).toEqual([]);
 
   volumes().finishResyncs();
-  expect(await run.code).toBe(0);
+  expect(await run.code, run.output).toBe(0);
   expect(run.output).toContain("node/node-2 drained");
   expect(await drainedNodes()).toEqual(["node-2"]);
 });
@@ -154,7 +180,7 @@ test("a dry run is judged, and leaves no trace", async () => {
   await settled(cluster);
   const writes = await cluster.writesDuring(async () => {
     const run = drain("node-3", "--dry-run=server");
-    expect(await run.code).toBe(0);
+    expect(await run.code, run.output).toBe(0);
     const heal = volumes().cut("node-1", "node-2");
     expect(await tryGuard("node-3")).toMatch(/^429 .*pvc-db would lose quorum/);
     heal();
@@ -164,21 +190,11 @@ test("a dry run is judged, and leaves no trace", async () => {
 });
 
 test("of two drains that ask two replicas at once one passes, and the other follows when that node is back", async () => {
-  const { webhooks } = await cluster.client.get(kinds.ValidatingWebhookConfiguration, { name: "zea-operator" });
-  const ca = Buffer.from(webhooks[0].clientConfig.caBundle, "base64");
-  const ask = async (port, node) => {
-    const review = { uid: node, name: `zea-drain-guard-${node}`, namespace: cluster.namespace };
-    const call = request({ host: "127.0.0.1", port, ca, method: "POST", path: EVICTION_HOOK.path });
-    const [response] = await once(
-      call.end(JSON.stringify({ apiVersion: "admission.k8s.io/v1", request: review })),
-      "response",
-    );
-    return (await json(response)).response.allowed;
-  };
   await Promise.all([cordon("node-2"), cordon("node-3")]);
   // Each has then read the cluster before either can write to it.
   const lift = cluster.linstor.inject({ ...VIEW, delayMs: 500 });
-  const answers = await Promise.all([ask(ports.leader, "node-2"), ask(ports.standby, "node-3")]).finally(lift);
+  const reviews = await Promise.all([ask(ports.leader, "node-2"), ask(ports.standby, "node-3")]).finally(lift);
+  const answers = reviews.map(({ response }) => response.allowed);
   expect(answers.toSorted()).toEqual([false, true]);
   const [first, second] = answers[0] ? ["node-2", "node-3"] : ["node-3", "node-2"];
   expect(await evictGuard(first)).toBe("evicted");
@@ -194,7 +210,7 @@ test("with LINSTOR silent a drain waits, until the node is annotated; it then st
   expect(await evictGuard("node-2")).toMatch(/^429 .*LINSTOR does not answer.*kubectl annotate node node-2/);
   await cluster.kubectl("annotate", "node", "node-2", "zea.piraeus.io/allow-drain=true");
   const run = drain("node-2");
-  expect(await run.code).toBe(0);
+  expect(await run.code, run.output).toBe(0);
   expect(run.output).toContain("Warning: node-2 is drained unchecked");
   expect(await drainedNodes()).toEqual(["node-2"]);
   lift();
@@ -239,11 +255,11 @@ test("a drain that has evicted the LINSTOR controller goes by the health at the 
 });
 
 test("a volume's only copy holds a drain while another node uses it, or always if the cluster says so", async () => {
-  volumes().add({ name: "pvc-single", replicas: ["node-2"], inUse: "node-3" });
+  addVolumes(["pvc-single"], { replicas: ["node-2"], inUse: "node-3" });
   expect(await tryGuard("node-2")).toMatch(/^429 .*only copy of pvc-single, which node-3 is using/);
   volumes().use("pvc-single", "node-2");
   const run = drain("node-2", "--dry-run=server");
-  expect(await run.code).toBe(0);
+  expect(await run.code, run.output).toBe(0);
   expect(run.output).toMatch(/Warning: unavailable while node-2 is down.*pvc-single/);
 
   await cluster.apply(storageCluster({ drainGuard: { singleReplicaPolicy: "AlwaysBlock" } }));
@@ -287,6 +303,136 @@ test("a rollout leaves a drained node's peers alone until it is back", async () 
   expect(peers().filter((uid) => before.includes(uid))).toEqual([]);
 });
 
+test("a review that does not come from the API server marks no node and names no volume", async () => {
+  await cordon("node-2");
+  const forge = (node) =>
+    Promise.all([EVICTION_HOOK, UNREVIEWED_HOOK].map(({ path }) => ask(ports.standby, node, path)));
+  expect(JSON.stringify(await forge("node-2"))).not.toContain('"allowed":true');
+  expect(await drainedNodes()).toEqual([]);
+
+  volumes().setState("pvc-db", "node-1", "Outdated");
+  expect(await tryGuard("node-2")).toContain("pvc-db");
+  expect(JSON.stringify(await forge("node-2"))).not.toContain("pvc-db");
+  volumes().setState("pvc-db", "node-1", undefined);
+});
+
+test("a review reads its own node's volumes only: the likeliest for a no, and all of them for a yes", async () => {
+  const named = (prefix) => Array.from({ length: 2 * FIRST_LOOK }, (_, index) => `${prefix}-${index}`);
+  addVolumes(named("pvc-here"), { replicas: ["node-1", "node-2"], tieBreaker: "node-3" });
+  addVolumes(named("pvc-far"), { replicas: ["node-1"] });
+  const review = async () => {
+    const before = cluster.linstor.requests.length;
+    const answer = await tryGuard("node-2");
+    const paths = cluster.linstor.requests.slice(before).map(({ path }) => path);
+    return { answer, read: new Set(paths.join("&").match(/(?<=\bresources=)[\w-]+/g)) };
+  };
+  expect(await review()).toEqual({ answer: "evicted", read: new Set(["pvc-db", ...named("pvc-here")]) });
+
+  // Nothing on node-2 shows this one.
+  volumes().setState("pvc-here-98", "node-1", "Outdated");
+  expect((await review()).answer).toMatch(/^429 .*pvc-here-98 has no other replica/);
+  volumes().holdResyncs();
+  volumes().setState("pvc-here-98", "node-1", undefined);
+  const { answer, read } = await review();
+  expect(answer).toMatch(/^429 .*pvc-here-98 .*SyncTarget/);
+  expect(read.size).toBe(FIRST_LOOK);
+
+  volumes().finishResyncs();
+  await Promise.all(NODES.slice(1).map((node) => cordon(node)));
+  const answers = await Promise.all(NODES.slice(1).map(evictGuard));
+  expect(answers.toSorted()).toEqual([expect.stringMatching(/^429 .*is going down too/), "evicted"]);
+});
+
+test("a Pending guard holds a drain like any other", async () => {
+  const release = cluster.pods.hold(({ spec }) => spec.containers[0].name === "guard");
+  onTestFinished(release);
+  const { metadata } = guardOf("node-2");
+  await cluster.client.delete(kinds.Pod, metadata);
+  await expect.poll(() => guardOf("node-2")?.metadata.uid ?? metadata.uid).not.toBe(metadata.uid);
+  expect(guardOf("node-2").status.phase).toBe("Pending");
+  volumes().setState("pvc-db", "node-1", "Outdated");
+  expect(await evictGuard("node-2")).toMatch(/^429 .*pvc-db/);
+  volumes().setState("pvc-db", "node-1", undefined);
+  expect(await drain("node-2").code).toBe(0);
+});
+
+test("a node that LINSTOR has never known has no volumes to wait for, but an error is no such answer", async () => {
+  const linstor = new LinstorClient({ urls: cluster.linstor.url });
+  onTestFinished(() => linstor.close());
+  for (const node of ["unknown", "1"]) expect(await replicasOn(linstor, node, {})).toEqual([]);
+  onTestFinished(cluster.linstor.inject({ path: "nodes=unknown", effect: "error" }));
+  await expect(replicasOn(linstor, "unknown", {})).rejects.toThrow("LINSTOR refused");
+});
+
+test("an autoscaler finds no budget in its way, and its scale-down is judged and counted without a cordon", async () => {
+  expect(await cluster.kubectl("get", "poddisruptionbudgets", "--all-namespaces", "--output=name")).toBe("");
+  const taint = (taints) => editNode("node-2", { spec: { taints } });
+  await taint([{ key: "ToBeDeletedByClusterAutoscaler", effect: "NoSchedule" }]);
+  volumes().setState("pvc-db", "node-1", "Outdated");
+  expect(await evictGuard("node-2")).toMatch(/^429 .*pvc-db/);
+  volumes().setState("pvc-db", "node-1", undefined);
+  expect(await evictGuard("node-2")).toBe("evicted");
+  await satelliteIs(cluster, "node-2", "Drained", "True", /until it is uncordoned/);
+  await taint(null);
+});
+
+test("a guard of the last release passes from its satellite to the ClusterRole, which an uninstall deletes", async () => {
+  const { metadata } = guardOf("node-1");
+  const { apiVersion, kind, metadata: satellite } = await cluster.read("LinstorSatellite", "node-1");
+  const ownerReferences = [{ apiVersion, kind, name: "node-1", uid: satellite.uid, controller: true }];
+  await cluster.client.patch(kinds.Pod, metadata, "merge", { metadata: { ownerReferences } });
+  await expect
+    .poll(async () => (await cluster.client.get(kinds.Pod, metadata)).metadata)
+    .toMatchObject({ uid: metadata.uid, ownerReferences: [{ kind: "ClusterRole", controller: true }] });
+});
+
+test("a drain whose review is lost waits and goes on, and with the operator frozen none passes", async () => {
+  // The operator puts these right when it wakes.
+  const setTimeoutOf = (kind, name, timeoutSeconds) =>
+    cluster.client.patch(kind, { name }, "strategic", { webhooks: [{ name: EVICTION_HOOK.name, timeoutSeconds }] });
+  const signal = (name) => [leader, standby].map(({ pid }) => process.kill(pid, name));
+  const token = (await reviewer()).clientConfig.url.split("/").at(-1);
+  onTestFinished(() => void signal("SIGCONT"));
+  signal("SIGSTOP");
+  await setTimeoutOf(kinds.MutatingWebhookConfiguration, MUTATING_CONFIGURATION, 1);
+  const refused = drain("node-2");
+  expect(await refused.code).toBe(1);
+  expect(refused.output).toContain('failed calling webhook "drain-guard.zea.piraeus.io"');
+  expect(refused.output).not.toContain(token);
+  expect(guardOf("node-2")).toBeDefined();
+
+  // It wakes too late for the review, but in time to say "wait".
+  const dropped = async () => {
+    const metrics = await cluster.kubectl("get", "--raw=/metrics");
+    return /^apiserver_admission_webhook_fail_open_count{name="drain-guard.*} (\d+)/m.exec(metrics)[1];
+  };
+  await setTimeoutOf(kinds.ValidatingWebhookConfiguration, "zea-operator", 30);
+  const before = await dropped();
+  const run = drain("node-2");
+  await expect.poll(dropped, { interval: 300 }).not.toBe(before);
+  signal("SIGCONT");
+  expect(await run.code, run.output).toBe(0);
+  expect(run.output).toMatch(/will retry.*operator has not said.*kubectl delete pod zea-drain-guard-node-2/);
+});
+
+test("the last replica answers the drain of its own node, although that drain has stopped it", async () => {
+  const { namespace } = cluster;
+  const labels = { "app.kubernetes.io/component": "zea-operator" };
+  const metadata = { name: "zea-operator", namespace, labels, finalizers: ["example.com/still-stopping"] };
+  const spec = { ...guardOf("node-2").spec, containers: [{ name: "operator", image: "zea" }] };
+  await cluster.client.create({ apiVersion: "v1", kind: "Pod", metadata, spec });
+  volumes().setState("pvc-db", "node-1", "Outdated");
+  const run = drain("node-2", "--force");
+  await expect.poll(() => run.output).toContain("will retry");
+  const stopped = standby.stop("SIGTERM");
+  volumes().setState("pvc-db", "node-1", undefined);
+  await expect.poll(() => run.output).toContain("pod/zea-drain-guard-node-2 evicted");
+  expect(await stopped).toBe(0);
+  await cluster.client.patch(kinds.Pod, metadata, "merge", { metadata: { finalizers: null } });
+  expect(await run.code, run.output).toBe(0);
+  standby = await startReplica(ports.standby);
+});
+
 test("no other pod's eviction reaches the webhook", async () => {
   const asked = () => metric(standby, "zea_admission_requests_total", "Eviction");
   await tryGuard("node-1");
@@ -295,7 +441,7 @@ test("no other pod's eviction reaches the webhook", async () => {
   expect(await asked()).toBe(before);
 });
 
-test("with no leader a standby still counts earlier drains and the rollout's wave; with no replica, drains pass", async () => {
+test("with no leader a standby still counts earlier drains and the rollout's wave; with no replica, only guards are held", async () => {
   await cordon("node-3");
   expect(await evictGuard("node-3")).toBe("evicted");
   await satelliteIs(cluster, "node-3", "Drained");
@@ -304,7 +450,7 @@ test("with no leader a standby still counts earlier drains and the rollout's wav
   await holdLease({ holderIdentity: "someone-else", leaseDurationSeconds: 3_600 });
   await leader.stop();
 
-  // A request that was cut off would count as allowed.
+  // A request that was cut off would end the drain with an error.
   const lift = cluster.linstor.inject({ ...VIEW, effect: "hang" });
   const before = cluster.linstor.requestCount;
   const asking = tryGuard("node-2");
@@ -312,7 +458,8 @@ test("with no leader a standby still counts earlier drains and the rollout's wav
   await standby.stop("SIGTERM");
   expect(await asking).toMatch(/^429 /);
   lift();
-  expect(await tryGuard("node-2")).toBe("evicted");
+  expect(await tryGuard("node-2")).toMatch(/^500 .*failed calling webhook/);
+  expect(await evict(controller().metadata.name, { dryRun: ["All"] })).toBe("evicted");
 
   standby = await startReplica(ports.standby);
   expect(await tryGuard("node-2")).toMatch(/^429 .*Node node-3 was drained/);
@@ -332,4 +479,15 @@ test("with no leader a standby still counts earlier drains and the rollout's wav
     await settled(cluster);
   });
   expect(writes).toEqual([]);
+});
+
+test("with no operator, deleting the guard lets a drain pass, and the node counts as down once it is back", async () => {
+  await standby.stop();
+  expect(await drain("node-2").code).toBe(1);
+  await cluster.kubectl("delete", "pod", "zea-drain-guard-node-2", "--namespace", cluster.namespace);
+  expect(await drain("node-2").code).toBe(0);
+  const lease = { namespace: cluster.namespace, name: "piraeus-operator" };
+  await cluster.client.patch(kinds.Lease, lease, "merge", { spec: { holderIdentity: "" } });
+  standby = await startReplica(ports.standby);
+  expect(await tryGuard("node-1")).toMatch(/^429 .*node-2 is going down too/);
 });

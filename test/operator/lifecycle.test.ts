@@ -138,3 +138,19 @@ test("deleting the cluster removes its objects and nothing in LINSTOR; a new one
   expect(cluster.linstor.writes.filter(({ method }) => method === "DELETE")).toEqual([]);
   await expect.poll(async () => (await cluster.read("LinstorSatellite", "node-1")).status.numberOfVolumes).toBe(1);
 });
+
+test("an uninstall takes the drain guard along, even if the operator is down, and leaves the satellites", async () => {
+  const guard = async () => [
+    ...(await cluster.get("validatingwebhookconfigurations,mutatingwebhookconfigurations")).items,
+    ...cluster.pods.informer.list().filter(component("zea-drain-guard")),
+  ];
+  await expect.poll(guard).toHaveLength(2 + names.length);
+  const satellites = podUids();
+  await cluster.killOperator();
+  await cluster.kubectl("delete", "clusterrole", "zea-operator");
+  await expect.poll(guard).toEqual([]);
+  expect(podUids()).toEqual(satellites);
+  expect(await cluster.kubectl("drain", "node-1", "--ignore-daemonsets", "--delete-emptydir-data")).toContain(
+    "drained",
+  );
+});

@@ -173,7 +173,8 @@ export function installTests(bed: Kubelets) {
       await bed.kubectl("scale", "deployment/zea-operator", IN, "--replicas=0");
       await untilGone("app.kubernetes.io/component=zea-operator");
       const { webhooks } = await bed.get("validatingwebhookconfiguration/zea-operator");
-      expect(new Set(webhooks.map(({ failurePolicy }) => failurePolicy))).toEqual(new Set(["Ignore"]));
+      const closed = webhooks.filter(({ failurePolicy }) => failurePolicy !== "Ignore");
+      expect(closed.map(({ name }) => name)).toEqual(["drain-guard.zea.piraeus.io"]);
       expect(webhooks.flatMap(({ rules }) => rules.flatMap(({ resources }) => resources))).not.toContain("pods");
 
       for (const namespace of ["kube-system", "default", NAMESPACE]) {
@@ -186,7 +187,7 @@ export function installTests(bed: Kubelets) {
     test("an uninstall ends, takes the webhook along, and loses nothing", async () => {
       await bed.helm("uninstall", "zea", IN, "--wait", PATIENTLY);
       await untilGone("app.kubernetes.io/name=zea");
-      await expect.poll(() => uids("validatingwebhookconfigurations")).toEqual({});
+      await expect.poll(() => uids("validatingwebhookconfigurations,mutatingwebhookconfigurations")).toEqual({});
       expect([await kept(), await volumes(), await readBack()]).toEqual([first, written, "kept\n"]);
     });
 

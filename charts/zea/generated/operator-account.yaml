@@ -195,6 +195,19 @@ rules:
   - update
   resourceNames:
   - zea-operator
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - mutatingwebhookconfigurations
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - update
+  resourceNames:
+  - 0--zea-operator
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

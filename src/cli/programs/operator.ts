@@ -38,6 +38,7 @@ type Flags = {
   webhookBindAddress: BindAddress | "";
   webhookUrl?: string;
   webhookService: string;
+  failoverPolicy: boolean;
   logLevel?: LogLevel;
   zapLogLevel?: LogLevel;
   zapDevel?: boolean;
@@ -112,6 +113,7 @@ const command = new Command("zea operator")
   .addOption(addressOption("--webhook-bind-address", "serves the admission webhook", 9443))
   .option("--webhook-service <name>", "the Service in front of the webhook", "zea-operator")
   .option("--webhook-url <url>", "where the API server reaches the webhook, in place of the Service")
+  .option("--no-failover-policy", "do not limit which fields the fail-over agent may write")
   .option("--log-level <level>", "debug, info (default), warn or error", levelFlag)
   .addOption(new Option("--zap-log-level <level>").argParser(levelFlag).hideHelp())
   .addOption(new Option("--zap-devel [boolean]").argParser(booleanFlag).hideHelp());
@@ -166,7 +168,14 @@ await runService(log, async (signal) => {
       clusterApi: flags.clusterApiKubeconfig ? await kubeconfigAccess(flags.clusterApiKubeconfig) : undefined,
       health: flags.healthProbeBindAddress || undefined,
       metrics: flags.metricsBindAddress || undefined,
-      webhook: bindAddress ? { bindAddress, url: flags.webhookUrl, serviceName: flags.webhookService } : undefined,
+      webhook: bindAddress
+        ? {
+            bindAddress,
+            url: flags.webhookUrl,
+            serviceName: flags.webhookService,
+            failoverPolicy: flags.failoverPolicy,
+          }
+        : undefined,
     },
     log,
     signal,

@@ -45,10 +45,6 @@ export type Snapshot = {
 
 export const ownCrds = (): KubeObject[] => [...crds(), ...LOCAL_DRIVERS.map(logicalVolumeCrd)];
 
-const MUTATING = clusterScoped<Webhooks>(
-  kinds.ValidatingWebhookConfiguration.apiVersion,
-  "MutatingWebhookConfiguration",
-);
 const V1_KINDS = ["LinstorController", "LinstorSatelliteSet"].map((kind) =>
   clusterScoped("piraeus.linbit.com/v1", kind),
 );
@@ -124,7 +120,7 @@ export async function takeSnapshot(client: KubeClient, namespace: string): Promi
     storageClasses,
     webhooks: [
       ...(await list(kinds.ValidatingWebhookConfiguration, "Piraeus's webhook")),
-      ...(await list(MUTATING, "TopoLVM's webhook")),
+      ...(await list(kinds.MutatingWebhookConfiguration, "TopoLVM's webhook")),
     ],
     workloads,
     pods: await list(

@@ -1,5 +1,5 @@
 /** What the webhook's Secret should hold. Each certificate has an authority of its own, whose key is thrown away. */
-import { createPrivateKey, X509Certificate } from "node:crypto";
+import { createHmac, createPrivateKey, X509Certificate } from "node:crypto";
 import { isIP } from "node:net";
 import { createSecureContext } from "node:tls";
 import { certificatesIn, readValidity } from "../../runtime/pem.ts";
@@ -25,6 +25,14 @@ export function toSecretData({ cert, key, authorities }: Credentials): SecretDat
 
 export function caBundle(authorities: readonly string[]): string {
   return base64(authorities.join(""));
+}
+
+/**
+ * The end of the webhooks' paths. The API server shows no certificate of its own, so it is told from other callers by
+ * knowing this. It changes with the key, and gives nothing of that away.
+ */
+export function tokenOf({ key }: KeyPair): string {
+  return createHmac("sha256", key).update("webhook path").digest("hex").slice(0, 32);
 }
 
 const base64 = (text: string): string => Buffer.from(text).toString("base64");

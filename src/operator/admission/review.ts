@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { validate } from "../../api/validate.ts";
 import type { Status } from "../../kube/model/types.generated.ts";
+import { REVIEWED } from "./webhooks.ts";
 
 const object = z.looseObject({
   apiVersion: z.string(),
@@ -25,7 +26,14 @@ export const admissionReview = z.object({
 });
 
 export type Request = z.output<typeof admissionReview>["request"];
-export type Verdict = { uid: string; allowed: boolean; warnings?: string[]; status?: Status };
+export type Verdict = {
+  uid: string;
+  allowed: boolean;
+  warnings?: string[];
+  status?: Status;
+  patchType?: "JSONPatch";
+  patch?: string;
+};
 
 /** Beyond this, a list of problems helps nobody and only makes the answer large. */
 const MAX_PROBLEMS = 100;
@@ -60,17 +68,33 @@ export function judge({ uid, object, oldObject }: Request): Verdict {
 export type Eviction = { name: string; namespace: string; dryRun: boolean };
 /** `wait` says why the pod may not be evicted yet. */
 export type EvictionAnswer = { wait?: string; warning?: string };
-/** When `closing` aborts, it has to answer at once. */
-export type EvictionJudge = (eviction: Eviction, closing: AbortSignal) => Promise<EvictionAnswer>;
+/** When `signal` aborts, it has to answer at once. */
+export type EvictionJudge = (eviction: Eviction, signal: AbortSignal) => Promise<EvictionAnswer>;
 
-export async function reviewEviction(request: Request, decide: EvictionJudge, closing: AbortSignal): Promise<Verdict> {
-  const { uid, name, namespace } = request;
-  const dryRun = request.dryRun || dryEviction.safeParse(request.object).success;
-  const { wait, warning } = await decide({ name, namespace, dryRun }, closing);
-  if (wait === undefined) return { uid, allowed: true, warnings: warning ? [printable(warning)] : [] };
-  // Only a 429 is retried. Given a time to retry after, kubectl would do so in silence, and not print the message.
-  const status = { status: "Failure", code: 429, reason: "TooManyRequests", message: printable(wait) };
+export async function reviewEviction(request: Request, decide: EvictionJudge, signal: AbortSignal): Promise<Verdict> {
+  const { uid, name, namespace, object } = request;
+  const dryRun = request.dryRun || dryEviction.safeParse(object).success;
+  const { wait, warning } = await decide({ name, namespace, dryRun }, signal);
+  if (wait !== undefined) return tryLater(uid, wait);
+  const value = { ...(object?.metadata.annotations ?? {}), [REVIEWED]: "true" };
+  const patch = Buffer.from(JSON.stringify([{ op: "add", path: "/metadata/annotations", value }])).toString("base64");
+  return { uid, allowed: true, warnings: warning ? [printable(warning)] : [], patchType: "JSONPatch", patch };
+}
+
+/** Anybody may ask for this answer, so it holds nothing but what the request does. */
+export function holdUnreviewed({ uid, name, namespace }: Request): Verdict {
+  const wayOut = `kubectl delete pod ${name} --namespace ${namespace}`;
+  return tryLater(uid, `Zea's operator has not said that the node may go down. To drain it regardless: ${wayOut}`);
+}
+
+/** Only a 429 is retried. Given a time to retry after, kubectl would do so in silence, and not print the message. */
+function tryLater(uid: string, why: string): Verdict {
+  const status = { status: "Failure", code: 429, reason: "TooManyRequests", message: printable(why) };
   return { uid, allowed: false, status };
+}
+
+export function forbid({ uid }: Request, message: string): Verdict {
+  return { uid, allowed: false, status: { status: "Failure", code: 403, reason: "Forbidden", message } };
 }
 
 function line({ field, message }: { field: string; message: string }): string {

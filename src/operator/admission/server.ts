@@ -1,18 +1,33 @@
+import { timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { createServer } from "node:https";
 import type { AddressInfo } from "node:net";
 import { Counter, type Registry } from "prom-client";
-import type { Clock } from "../../runtime/clock.ts";
+import { type Clock, sleep } from "../../runtime/clock.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import type { Logger } from "../../runtime/log.ts";
 import type { KeyPair } from "../../runtime/x509.ts";
-import { admissionReview, type EvictionJudge, judge, type Request, reviewEviction, type Verdict } from "./review.ts";
-import { EVICTION_HOOK, HOOKS } from "./webhooks.ts";
+import { FAILOVER_HOOKS } from "./failover-policy.ts";
+import {
+  admissionReview,
+  type EvictionJudge,
+  forbid,
+  holdUnreviewed,
+  judge,
+  type Request,
+  reviewEviction,
+  type Verdict,
+} from "./review.ts";
+import { EVICTION_HOOK, HOOKS, UNREVIEWED_HOOK } from "./webhooks.ts";
 
 /** The API server takes objects of up to 3 MiB, and the review of an update holds two. */
 export const MAX_BODY_BYTES = 7 * 1024 * 1024;
+/** For the paths that anybody may call, which only ever refuse. A review that is too large is refused as well. */
+const MAX_PUBLIC_BYTES = 256 * 1024;
 const DRAIN_MS = 4_000;
+/** The API server may learn of a new token a moment before this replica does. */
+const TOKEN_WAITS_MS = [50, 200, 750, 1_000];
 
 export type WebhookServer = {
   port: number;
@@ -28,33 +43,75 @@ type Options = {
   registry: Registry;
   clock: Clock;
   judgeEviction: EvictionJudge;
+  /** Those that the API server may be using now. */
+  tokens(): string[];
 };
-type Decide = (review: Request) => Verdict | Promise<Verdict>;
-type Answer = { status: number; body: unknown; result: "allowed" | "refused" | "error" };
+type Route = {
+  kind: string;
+  path: string;
+  isPublic?: boolean;
+  decide(review: Request, signal: AbortSignal): Verdict | Promise<Verdict>;
+};
+type Answer = { status: number; body: unknown; result: "allowed" | "refused" | "error" | "unauthorized" };
+
+function routesOf(judgeEviction: EvictionJudge): Route[] {
+  return [
+    ...HOOKS.map((hook) => ({ ...hook, decide: judge })),
+    { ...EVICTION_HOOK, decide: (review, signal) => reviewEviction(review, judgeEviction, signal) },
+    { ...UNREVIEWED_HOOK, isPublic: true, decide: holdUnreviewed },
+    ...FAILOVER_HOOKS.map((hook) => ({
+      ...hook,
+      isPublic: true,
+      decide: (review: Request) => forbid(review, hook.message),
+    })),
+  ];
+}
+
+async function isToken(text: string, { tokens, clock }: Options): Promise<boolean> {
+  const given = Buffer.from(text);
+  const matches = (token: string): boolean =>
+    token.length === given.length && timingSafeEqual(Buffer.from(token), given);
+  for (const ms of text ? TOKEN_WAITS_MS : []) if (!tokens().some(matches)) await sleep(clock, ms);
+  return tokens().some(matches);
+}
 
 export async function startServer(options: Options): Promise<WebhookServer> {
   const { bindAddress, log, registry, clock, judgeEviction } = options;
   const requests = new Counter({
     name: "zea_admission_requests_total",
-    help: "Admission requests, by kind and result (allowed, refused, error).",
+    help: "Admission requests, by kind and result (allowed, refused, error, unauthorized).",
     labelNames: ["kind", "result"],
     registers: [registry],
   });
-  const closing = new AbortController();
+  const routes = routesOf(judgeEviction);
+  const underWay = new Set<AbortController>();
   const server = createServer({ requestTimeout: 30_000, headersTimeout: 10_000, handshakeTimeout: 10_000 });
   // Longer than the API server keeps idle connections, or a request could cross our closing one and go unchecked.
   server.keepAliveTimeout = 120_000;
+
+  async function respond(route: Route, token: string, request: IncomingMessage, signal: AbortSignal): Promise<Answer> {
+    if (!route.isPublic && !(await isToken(token, options)))
+      return { ...failure(403, "only the API server may call this webhook"), result: "unauthorized" };
+    return answer(request, route, signal).catch((error: unknown) => {
+      if (!request.destroyed || request.complete)
+        log.error({ kind: route.kind, err: error }, "an admission request could not be judged");
+      return failure(500, "the request could not be judged");
+    });
+  }
+
   server.on("request", async (request, response) => {
-    const hook = [...HOOKS, EVICTION_HOOK].find(({ path }) => path === request.url?.split("?")[0]);
-    const decide: Decide =
-      hook === EVICTION_HOOK ? (review) => reviewEviction(review, judgeEviction, closing.signal) : judge;
-    const { status, body, result } = !hook
-      ? failure(404, "no webhook has this path")
-      : await answer(request, decide).catch((error: unknown) => {
-          log.error({ kind: hook.kind, err: error }, "an admission request could not be judged");
-          return failure(500, "the request could not be judged");
-        });
-    if (hook) requests.inc({ kind: hook.kind, result });
+    const [, path, token = ""] = /^(\/[^/?]*)(?:\/([^?]*))?/.exec(request.url ?? "") ?? [];
+    const route = routes.find((one) => one.path === path);
+    const call = new AbortController();
+    underWay.add(call);
+    response.on("close", () => {
+      underWay.delete(call);
+      call.abort(new Error("the API server has stopped waiting"));
+    });
+    const { status, body, result } = route
+      ? await respond(route, token, request, call.signal)
+      : failure(404, "no webhook has this path");
+    if (route) requests.inc({ kind: route.kind, result });
     if (!server.listening) response.setHeader("connection", "close");
     response.writeHead(status, { "content-type": "application/json" }).end(JSON.stringify(body));
   });
@@ -64,7 +121,7 @@ export async function startServer(options: Options): Promise<WebhookServer> {
     port: (server.address() as AddressInfo).port,
     present: ({ cert, key }) => server.setSecureContext({ cert, key }),
     async close() {
-      closing.abort(new Error("this replica of the operator is stopping"));
+      for (const call of underWay) call.abort(new Error("this replica of the operator is stopping"));
       const cancel = clock.after(DRAIN_MS, () => server.closeAllConnections());
       await once(server.close(), "close");
       cancel();
@@ -76,10 +133,11 @@ function failure(status: number, message: string): Answer {
   return { status, body: { message }, result: "error" };
 }
 
-async function answer(request: IncomingMessage, decide: Decide): Promise<Answer> {
+async function answer(request: IncomingMessage, { decide, isPublic }: Route, signal: AbortSignal): Promise<Answer> {
   if (request.method !== "POST") return failure(405, "send an AdmissionReview with POST");
-  const text = await readBody(request);
-  if (text === undefined) return failure(413, `the request is larger than ${MAX_BODY_BYTES >> 20} MiB`);
+  const maxBytes = isPublic ? MAX_PUBLIC_BYTES : MAX_BODY_BYTES;
+  const text = await readBody(request, maxBytes);
+  if (text === undefined) return failure(413, `the request is larger than ${maxBytes / 2 ** 20} MiB`);
   let parsed: unknown;
   try {
     parsed = JSON.parse(text);
@@ -88,20 +146,20 @@ async function answer(request: IncomingMessage, decide: Decide): Promise<Answer>
   }
   const review = admissionReview.safeParse(parsed).data;
   if (!review) return failure(400, "the request is not an AdmissionReview of admission.k8s.io/v1");
-  const response = await decide(review.request);
+  const response = await decide(review.request, signal);
   const body = { apiVersion: review.apiVersion, kind: "AdmissionReview", response };
   return { status: 200, body, result: response.allowed ? "allowed" : "refused" };
 }
 
 /** Undefined as soon as the limit is passed. The rest is discarded as it comes, so that the sender gets our answer. */
-function readBody(request: IncomingMessage): Promise<string | undefined> {
+function readBody(request: IncomingMessage, maxBytes: number): Promise<string | undefined> {
   return new Promise((resolve, reject) => {
     let chunks: Buffer[] = [];
     let bytes = 0;
     request.on("data", (chunk: Buffer) => {
       bytes += chunk.length;
       chunks.push(chunk);
-      if (bytes <= MAX_BODY_BYTES) return;
+      if (bytes <= maxBytes) return;
       chunks = [];
       resolve(undefined);
     });

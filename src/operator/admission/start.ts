@@ -3,13 +3,14 @@ import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { Informer } from "../../kube/informer.ts";
 import { kinds, type Resource } from "../../kube/resources.ts";
+import { WEBHOOK_SECRET } from "../../render/operator-account.ts";
 import { backoffMs, type Clock, sleep } from "../../runtime/clock.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { readValidity } from "../../runtime/pem.ts";
 import { isValid } from "./certificate.ts";
-import { Keeper } from "./keeper.ts";
+import { CONFIGURATIONS, Keeper } from "./keeper.ts";
 import type { EvictionJudge } from "./review.ts";
 import { startServer } from "./server.ts";
 import { hostOf } from "./webhooks.ts";
@@ -22,9 +23,10 @@ export type AdmissionOptions = {
   /** Where the API server reaches this process. Without it, port 443 of the Service is used. */
   url?: string | undefined;
   serviceName: string;
-  /** Of the ValidatingWebhookConfiguration. The Secret's name is this and `-webhook-tls`. */
-  configurationName: string;
+  failoverPolicy: boolean;
   judgeEviction: EvictionJudge;
+  /** Called once `signal` has aborted. The webhook is served until it resolves. */
+  beforeClosing?: () => Promise<void>;
   log: Logger;
   registry: Registry;
   clock: Clock;
@@ -47,27 +49,26 @@ const LONGEST_WAIT_MS = 3_600_000;
 const QUARREL = { passes: 10, gapMs: 60_000 };
 
 /**
- * A Service sends requests to a stopping pod for a moment, and one that fails counts as allowed. A drain stops a
+ * A Service sends requests to a stopping pod for a moment. A drain stops a
  * replica at the very time that it asks about its node.
  */
 export const LINGER_MS = 3_000;
 
 /** Starts the webhook, on any replica. Rejects only if `url` is malformed or the address cannot be bound. */
 export async function startAdmission(options: AdmissionOptions): Promise<Admission> {
-  const { client, namespace, configurationName, log, registry, clock, signal } = options;
+  const { client, namespace, log, registry, clock, signal } = options;
   hostOf(options);
-  const server = await startServer(options);
+  const server = await startServer({ ...options, tokens: (): string[] => keeper.tokens() });
   const expiry = new Gauge({
     name: "zea_admission_certificate_expiry_timestamp_seconds",
     help: "When the certificate that this replica serves expires.",
     registers: [registry],
   });
-  const secretName = `${configurationName}-webhook-tls`;
   let markReady = (): void => {};
   const ready = new Promise<void>((resolve) => (markReady = resolve));
   const keeper = new Keeper({
     ...options,
-    secretName,
+    secretName: WEBHOOK_SECRET,
     present(pair) {
       server.present(pair);
       const { notAfter } = readValidity(pair.cert);
@@ -117,11 +118,15 @@ export async function startAdmission(options: AdmissionOptions): Promise<Admissi
   }
 
   signal.addEventListener("abort", () => changed.abort(), { once: true });
-  const running = [follow(kinds.Secret, secretName), follow(kinds.ValidatingWebhookConfiguration, configurationName)];
+  const running = [
+    follow(kinds.Secret, WEBHOOK_SECRET),
+    ...CONFIGURATIONS.map(({ resource, name }) => follow(resource, name)),
+  ];
   return {
     port: server.port,
     ready,
     done: Promise.all([...running, keep()])
+      .then(options.beforeClosing)
       .then(() => (options.url ? undefined : sleep(clock, LINGER_MS)))
       .then(() => server.close())
       .then(markReady),

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { isClosed, recoveryGaps, withoutProgress } from "../../decide/drain.ts";
 import { met } from "../../decide/findings.ts";
-import { type Layout, layoutOf } from "../../decide/replicas.ts";
+import type { Layout } from "../../decide/replicas.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Next } from "../../kube/queue.ts";
@@ -11,6 +11,7 @@ import type { Context } from "../context.ts";
 import type { Queues } from "../queues.ts";
 import type { Guards } from "./guards.ts";
 import { ledgerOf, writeLedger } from "./ledger.ts";
+import { layoutAround } from "./volumes.ts";
 
 const FEATURE = "drain";
 /** A resync ends without an event. */
@@ -54,7 +55,6 @@ export class Absences {
     if (!cluster) return "onChange";
     const before = ledgerOf(cluster);
     const ledger: typeof before = new Map();
-    let health: Promise<Layout | undefined> | undefined;
     let next: Next = "onChange";
 
     for (const name of [...reports.draining]) {
@@ -64,8 +64,7 @@ export class Absences {
       let finding = CORDONED;
       if (!isClosed(node)) {
         if (linstor.reach.is === "unknown") return { afterMs: 250 };
-        health ??= this.#readHealth();
-        const layout = await health;
+        const layout = await this.#readHealth(name);
         const gaps = layout
           ? recoveryGaps(layout, name, cluster.spec?.rollout?.ignoreVolumes)
           : ["LINSTOR does not answer"];
@@ -87,10 +86,10 @@ export class Absences {
     return next;
   }
 
-  async #readHealth(): Promise<Layout | undefined> {
+  async #readHealth(node: string): Promise<Layout | undefined> {
     const { linstor, signal } = this.#context;
     if (linstor.reach.is !== "up") return undefined;
-    return linstor.client.viewResources({ signal }).then(layoutOf, () => undefined);
+    return layoutAround(linstor.client, node, { signal }).catch(() => undefined);
   }
 
   #show(name: string, Drained: Finding | undefined): void {

@@ -6,7 +6,6 @@
 import * as z from "zod";
 import { withMoves } from "../../decide/disruption.ts";
 import { judgeDrain } from "../../decide/drain.ts";
-import { layoutOf } from "../../decide/replicas.ts";
 import { type KubeClient, type Target, unlessAbsent } from "../../kube/client.ts";
 import type { Named } from "../../kube/model/object.ts";
 import { kinds } from "../../kube/resources.ts";
@@ -14,6 +13,7 @@ import { guardName } from "../../render/drain-guard.ts";
 import { FIELD_MANAGER } from "../../render/names.ts";
 import type { Context } from "../context.ts";
 import { readAnnotation, waveOf } from "./ledger.ts";
+import { layoutAround } from "./volumes.ts";
 
 const CLEARANCE = "zea.piraeus.io/cleared-to-drain";
 const VALID_MS = 30_000;
@@ -37,7 +37,7 @@ export async function judgeAhead(context: Context, node: string): Promise<void> 
   if (!cluster || linstor.reach.is !== "up") return;
   const at = clock.date().toISOString();
   const out = [...reports.draining, ...waveOf(cluster)];
-  const layout = withMoves(layoutOf(await linstor.client.viewReplicas({ signal })), caches.satellites.list());
+  const layout = withMoves(await layoutAround(linstor.client, node, { signal }), caches.satellites.list());
   const { waits } = judgeDrain(layout, node, new Set(out), cluster.spec?.drainGuard);
   const text = waits.length === 0 ? JSON.stringify({ at, out }) : null;
   await annotate(client, { name: guardName(node), namespace: options.namespace }, text, signal);

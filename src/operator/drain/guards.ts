@@ -1,16 +1,17 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { isClosed } from "../../decide/drain.ts";
 import { hasFinished, isReady } from "../../decide/pods.ts";
-import { controllerUid } from "../../kube/applier.ts";
 import type { Named } from "../../kube/model/object.ts";
-import type { Pod } from "../../kube/model/types.generated.ts";
+import type { OwnerReference, Pod } from "../../kube/model/types.generated.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { DRAIN_GUARD, GUARD_REVISION, guardName, renderGuard } from "../../render/drain-guard.ts";
 import { FIELD_MANAGER } from "../../render/names.ts";
 import { sleep } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { sharedRead } from "../../runtime/shared-read.ts";
 import type { Context } from "../context.ts";
+import { installationOwner } from "../installation.ts";
 import { isGuarded, ledgerOf } from "./ledger.ts";
 
 /** A kubelet that has refused one pod, for want of room perhaps, may refuse the next as well. */
@@ -22,9 +23,11 @@ export class Guards {
   /** Nodes that have never had a guard. They get one even if cordoned, as some storage nodes always are. */
   readonly #newcomers = new Set<string>();
   readonly #revivedAt = new Map<string, number>();
+  readonly #installation: () => Promise<OwnerReference | undefined>;
 
   constructor(context: Context) {
     this.#context = context;
+    this.#installation = sharedRead(() => installationOwner(context.client, context.signal));
   }
 
   /** The cluster, if its nodes are to be guarded. With no webhook to answer for it, a guard would only mislead. */
@@ -63,8 +66,7 @@ export class Guards {
     if (live?.metadata.deletionTimestamp) return "onChange";
     if (!cluster || !satellite || !caches.nodes.get(name)) return this.#delete(live);
     // Replacing a guard leaves a gap, so one that runs is kept whatever its image.
-    if (live && isReady(live) && !hasFinished(live) && controllerUid(live) === satellite.metadata.uid)
-      return "onChange";
+    if (live && isReady(live) && !hasFinished(live)) return this.#adopt(live);
 
     const [daemonSet] = caches.daemonSets.indexed(satellite.metadata.uid);
     const place = { namespace: options.namespace, clusterName: cluster.metadata.name };
@@ -86,9 +88,23 @@ export class Guards {
     return live ? this.#delete(live) : this.#create(wanted, satellite);
   }
 
-  async #create(pod: Named & Pod, satellite: Named): Promise<Next> {
+  /** An uninstall keeps the satellites, so it would leave behind a guard that belongs to one. */
+  async #ownership(): Promise<{ ownerReferences: OwnerReference[] } | undefined> {
+    const owner = await this.#installation();
+    return owner && { ownerReferences: [{ ...owner, controller: true }] };
+  }
+
+  async #adopt({ metadata: pod }: Stored<Pod>): Promise<Next> {
+    const { client, signal } = this.#context;
+    const metadata = pod.ownerReferences?.[0]?.kind === kinds.ClusterRole.kind ? undefined : await this.#ownership();
+    if (metadata) await client.patch(kinds.Pod, pod, "merge", { metadata }, { manager: FIELD_MANAGER, signal });
+    return "onChange";
+  }
+
+  async #create(rendered: Named & Pod, satellite: Named): Promise<Next> {
     const { caches, client, events, signal } = this.#context;
     try {
+      const pod = { ...rendered, metadata: { ...rendered.metadata, ...(await this.#ownership()) } };
       caches.pods.note(await client.apply(pod, { manager: FIELD_MANAGER, signal }));
     } catch (error) {
       const message = `drains of this node are not guarded, since its guard pod cannot be created: ${messageOf(error)}`;

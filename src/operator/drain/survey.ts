@@ -1,11 +1,8 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { withMoves } from "../../decide/disruption.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
-import { stoppingNodes } from "../../decide/removal-progress.ts";
-import { type Layout, layoutOf } from "../../decide/replicas.ts";
 import type { Informer } from "../../kube/informer.ts";
-import { kinds, type Stored } from "../../kube/resources.ts";
-import { guardName } from "../../render/drain-guard.ts";
+import type { Stored } from "../../kube/resources.ts";
+import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import { APP_NAME, COMPONENT, LABEL } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { Caches } from "../caches.ts";
@@ -26,11 +23,15 @@ export class Survey {
   readonly #signal: AbortSignal;
   /** Never started. They hold what was read here, for the look-ups that the leader uses too. */
   readonly #caches: Caches;
+  readonly #link: Link;
+  #connected: Promise<void> | undefined;
 
   constructor(surroundings: Surroundings, signal: AbortSignal) {
     this.#surroundings = surroundings;
     this.#signal = signal;
-    this.#caches = new Caches(surroundings.client, surroundings.options, surroundings.log);
+    const { client, options, log, metrics } = surroundings;
+    this.#caches = new Caches(client, options, log);
+    this.#link = new Link(new Locator(client, this.#caches, options), options.linstor, metrics);
   }
 
   async cluster(): Promise<Stored<LinstorCluster> | undefined> {
@@ -38,50 +39,32 @@ export class Survey {
     return this.#caches.cluster();
   }
 
-  /** Cordoned nodes whose guard is gone, whether or not anyone asked. */
-  async unguardedNodes(): Promise<string[]> {
-    const { client, options } = this.#surroundings;
-    const call = { signal: this.#signal };
-    const cordoned = await client.list(kinds.Node, { fieldSelector: "spec.unschedulable=true" }, call);
-    const check = async (name: string): Promise<string[]> => {
-      const guard = await client.get(kinds.Pod, { name: guardName(name), namespace: options.namespace }, call);
-      return guard && !guard.metadata.deletionTimestamp ? [] : [name];
-    };
-    return (await Promise.all(cordoned.map(({ metadata }) => check(metadata.name)))).flat();
-  }
-
-  /** Nodes whose satellite a removal has been allowed to stop. */
-  async stoppingNodes(): Promise<string[]> {
-    await this.#read(this.#caches.satellites);
-    return stoppingNodes(this.#caches.satellites.list());
-  }
-
-  /** Call `stoppingNodes` first. */
-  withMoves(layout: Layout): Layout {
-    return withMoves(layout, this.#caches.satellites.list());
-  }
-
-  /** Call `cluster` first. */
-  async health(): Promise<Layout | Silence> {
-    const { client, options, metrics } = this.#surroundings;
+  /** Call `cluster` first, and `close` at the end. */
+  async fromLinstor<T>(read: (client: LinstorClient, call: CallOptions) => Promise<T>): Promise<T | Silence> {
     const caches = this.#caches;
-    const signal = this.#signal;
-    await Promise.all([this.#read(caches.services, CONTROLLER), this.#read(caches.pods, CONTROLLER)]);
-    const link = new Link(new Locator(client, caches, options), options.linstor, metrics);
     try {
-      const target = link.locator.target();
-      if (typeof target === "string") throw new Error(target);
-      await link.connect(target, signal);
-      return layoutOf(await link.client.viewReplicas({ signal, timeoutMs: LINSTOR_TIMEOUT_MS }));
+      this.#connected ??= this.#connect();
+      await this.#connected;
+      return await read(this.#link.client, { signal: this.#signal, timeoutMs: LINSTOR_TIMEOUT_MS });
     } catch (error) {
+      if (caches.cluster()?.spec?.externalController) return { why: messageOf(error), controllerGone: false };
+      await this.#read(caches.pods, CONTROLLER);
       const pods = caches.componentPods(COMPONENT.controller);
-      if (caches.cluster()?.spec?.externalController || pods.some(isReady))
-        return { why: messageOf(error), controllerGone: false };
+      if (pods.some(isReady)) return { why: messageOf(error), controllerGone: false };
       const pod = pods.find(({ metadata }) => !metadata.deletionTimestamp) ?? pods[0];
       return { why: pod ? describeUnready(pod) : "its controller has no pod", controllerGone: true };
-    } finally {
-      link.close();
     }
+  }
+
+  close(): void {
+    this.#link.close();
+  }
+
+  async #connect(): Promise<void> {
+    await Promise.all([this.#read(this.#caches.services, CONTROLLER), this.#read(this.#caches.pods, CONTROLLER)]);
+    const target = this.#link.locator.target();
+    if (typeof target === "string") throw new Error(target);
+    await this.#link.connect(target, this.#signal);
   }
 
   async #read<T>(cache: Informer<T>, labelSelector?: string): Promise<void> {

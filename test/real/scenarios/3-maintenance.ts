@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { drainAndReboot, quietNode, startRollout, taintsDuring, untilReplaced } from "../actions.ts";
+import { drain, drainAndReboot, quietNode, startRollout, taintsDuring, untilReplaced } from "../actions.ts";
 import { NAMESPACE } from "../attach.ts";
 import { nodesOf, untilCalm } from "../health.ts";
 import { scenario } from "../scenario.ts";
@@ -13,6 +13,21 @@ scenario("a rolling reboot by kubectl drain", async ({ bed, writer, note }) => {
     if (moves) await db.moves();
   }
   note(`longest pause ${await db.pausedSeconds()} s`);
+});
+
+scenario("a drain without the operator", async ({ bed }) => {
+  const node = await quietNode(bed);
+  const operator = (...args: string[]) => bed.kubectl(...args, "deployment/zea-operator", `--namespace=${NAMESPACE}`);
+  const replicas = await operator("get", "--output=jsonpath={.spec.replicas}");
+  await operator("scale", "--replicas=0");
+  try {
+    await expect.poll(() => bed.podsOf("zea-operator")).toEqual([]);
+    expect(await drain(bed, node)).toMatchObject({ code: 1, stderr: expect.stringContaining("drain-guard.zea") });
+    await bed.kubectl("delete", "pod", `zea-drain-guard-${node}`, `--namespace=${NAMESPACE}`);
+    expect(await drain(bed, node)).toMatchObject({ code: 0 });
+  } finally {
+    await operator("scale", `--replicas=${replicas}`);
+  }
 });
 
 scenario("a rollout", async ({ bed, writer, note }) => {

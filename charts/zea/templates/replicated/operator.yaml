@@ -5,10 +5,8 @@
 ---
 {{ include "zea.generated" (list . "restore-policy") }}
 {{- end }}
-{{- if .Values.admissionPolicies.failover }}
----
-{{ include "zea.generated" (list . "failover-policy") }}
-{{- end }}
+{{- $args := list "--leader-elect" }}
+{{- if not .Values.admissionPolicies.failover }}{{ $args = append $args "--no-failover-policy" }}{{ end }}
 ---
 apiVersion: v1
 kind: Service
@@ -24,7 +22,7 @@ spec:
         - name: operator
           {{- include "zea.image" . | nindent 10 }}
           command: [zea, operator]
-          args: {{- concat (list "--leader-elect") (ne (toString .Values.admissionPolicies.deletionProtection) "false" | ternary (list "--deletion-protection") list) ($operator.args | default list) | toYaml | nindent 12 }}
+          args: {{- concat $args (ne (toString .Values.admissionPolicies.deletionProtection) "false" | ternary (list "--deletion-protection") list) ($operator.args | default list) | toYaml | nindent 12 }}
           env:
             - name: ZEA_IMAGE
               value: {{ include "zea.imageName" . | quote }}

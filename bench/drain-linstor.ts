@@ -1,0 +1,66 @@
+// LINSTOR's answers about many volumes, at their real size. The simulator's are a quarter of that, and it would spend more
+// time on making them than the operator on reading them. All other requests are passed on to it.
+import { readFileSync } from "node:fs";
+import { createServer, request as forward } from "node:http";
+import { listen, loopback } from "../src/sandbox/loopback.ts";
+import { nodeName } from "./operator-bed.ts";
+import { times } from "./suite.ts";
+
+export type Volume = { name: string; nodes: string[]; definition: string; replicas: string[] };
+
+/** Two disks and a tie-breaker each, spread evenly. Each is a real cluster's volume under other names. */
+export function makeVolumes(count: number, nodeCount: number): Volume[] {
+  const recording = readFileSync("test/fixtures/linstor-on-drbd/one-volume-in-full.jsonl", "utf8").trim();
+  return times(count, (index) => {
+    const round = Math.floor(index / nodeCount);
+    const step = 1 + (round % Math.floor((nodeCount - 1) / 2));
+    const nodes = times(3, (place) => nodeName((index + place * step) % nodeCount));
+    const name = `pvc-${String(index).padStart(8, "0")}-3b8d-4f12-a682-0a0c4e60af32`;
+    const [definition = "", ...replicas] = recording
+      .replace(/pvc-[\da-f-]{36}/g, name)
+      .replace(/node-(\d)/g, (_, number) => nodes[number - 1] ?? "")
+      .replace(/sc-[\da-f-]{36}/, "DfltRscGrp")
+      .replace('quorum":"off"', 'quorum":"majority"')
+      .split("\n");
+    return { name, nodes, definition, replicas };
+  });
+}
+
+/** The second disk is out of date. Nothing in the first one's replica shows that, which is the costliest case. */
+export function withOneGoodCopy({ replicas, ...volume }: Volume): Volume {
+  return { ...volume, replicas: replicas.with(1, replicas[1]?.replace("UpToDate", "Outdated") ?? "") };
+}
+
+export async function startFront(simulator: string) {
+  const state = { volumes: [] as Volume[], bytesOfReviews: 0 };
+
+  function answer({ pathname, searchParams: query }: URL): string[] | undefined {
+    const filter = (parameter: string): ((name?: string) => boolean) => {
+      const wanted = new Set<string | undefined>(query.getAll(parameter));
+      return (name) => wanted.size === 0 || wanted.has(name);
+    };
+    const [isNamed, isDefined, isOnNode] = [filter("resources"), filter("resource_definitions"), filter("nodes")];
+    if (pathname === "/v1/resource-definitions")
+      return state.volumes.filter(({ name }) => isDefined(name)).map(({ definition }) => definition);
+    if (pathname !== "/v1/view/resources" || query.has("props")) return undefined;
+    return state.volumes
+      .filter(({ name, nodes }) => isNamed(name) && nodes.some(isOnNode))
+      .flatMap(({ nodes, replicas }) => replicas.filter((_, place) => isOnNode(nodes[place])));
+  }
+
+  const server = createServer({ maxHeaderSize: 8_192 }, (request, response) => {
+    const url = new URL(request.url ?? "", simulator);
+    const items = request.method === "GET" ? answer(url) : undefined;
+    if (items) {
+      const text = `[${items.join()}]`;
+      if (/[?&](nodes|resources|resource_definitions)=/.test(url.search)) state.bytesOfReviews += text.length;
+      return void response.setHeader("content-type", "application/json").end(text);
+    }
+    const onward = forward(url, { method: request.method, headers: request.headers }, (reply) =>
+      reply.pipe(response.writeHead(reply.statusCode ?? 502, reply.headers)),
+    );
+    request.pipe(onward).on("error", () => response.destroy());
+  });
+  const url = `http://${loopback}:${await listen(server)}`;
+  return { url, state, stop: () => server.close().closeAllConnections() };
+}
