@@ -120,7 +120,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
       token,
       kubeconfig: await save(
         user === "admin" ? "kubeconfig" : `${randomUUID()}.kubeconfig`,
-        kubeconfigOf(url, authority.cert, token),
+        kubeconfigOf(url, authority.cert, { token }),
       ),
     });
     const admin = await login("admin");
@@ -253,14 +253,18 @@ function flagsOf(option: true | Flags): Flags {
   return option === true ? {} : option;
 }
 
-export function kubeconfigOf(server: string, ca: string, token: string): object {
+export function kubeconfigOf(
+  server: string,
+  ca: string,
+  user: { token: string; as?: string; "as-groups"?: string[] },
+): object {
   const name = "zea-sandbox";
   return {
     apiVersion: "v1",
     kind: "Config",
     "current-context": name,
     clusters: [{ name, cluster: { server, "certificate-authority-data": Buffer.from(ca).toString("base64") } }],
-    users: [{ name, user: { token } }],
+    users: [{ name, user }],
     contexts: [{ name, context: { cluster: name, user: name } }],
   };
 }

@@ -37,7 +37,8 @@ const VERDICTS = {
   17: ["Degraded 2:LastGoodCopy", "Healthy"],
   18: ["Degraded 2:LastGoodCopy", "Healthy"],
   19: ["Healthy 2:OnlyCopy", "Healthy"],
-  20: ["Healthy 2:OnlyCopy", "Syncing"],
+  // Node 1 is being evacuated.
+  20: ["Healthy 2:OnlyCopy", "Syncing 2:Quorum 3:LastGoodCopy"],
   21: ["Healthy", "Degraded 2:TooFewVoters 3:TooFewVoters"],
   22: ["Degraded 3:LastGoodCopy", "Unavailable 2:TooFewVoters 3:LastGoodCopy"],
 };

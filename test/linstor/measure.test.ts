@@ -171,6 +171,15 @@ test("the operator asks a hung satellite no more, reads the others at once, and 
   expect([free["node-b"], ...told]).toEqual([7, ["node-b", true], ["node-b", false]]);
 });
 
+test("the gauge leaves a failed pool alone, unless its node has one that works", async () => {
+  const failed = (node_name) => pool({ node_name, storage_pool_name: "gone", total_capacity: 0 });
+  const pools = [failed("a"), failed("b"), pool({ node_name: "b" }), pool({ node_name: "c" })];
+  const asked = [];
+  const client = { viewPools: async ({ nodes }) => asked.push(nodes) && [], viewSkippedDisks: async () => [] };
+  await new PoolGauge({ client: () => client, pools: () => pools, onFigures() {} }).measure();
+  expect(asked).toEqual([["b", "c"]]);
+});
+
 describe("with a satellite whose lvs takes", () => {
   /** Node b is slow, and keeps each answer for 10 s. `asked` has the times at which a request reached it. */
   function slowNode(lvsMs, more = []) {

@@ -26,7 +26,7 @@ export async function attach(folder: string) {
   const relay = relayTo({ path: join(folder, "api.sock") });
   const url = `https://127.0.0.1:${await listen(relay)}`;
   const kubeconfig = join(folder, "clients", randomUUID());
-  await writeFile(kubeconfig, JSON.stringify(kubeconfigOf(url, ca, token)), { mode: 0o600 });
+  await writeFile(kubeconfig, JSON.stringify(kubeconfigOf(url, ca, { token })), { mode: 0o600 });
   const client = new KubeClient(tokenAccess(url, ca, token));
   const env = { HOME: folder, KUBECONFIG: kubeconfig, PATH: systemPath };
 

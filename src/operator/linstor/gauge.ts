@@ -4,6 +4,7 @@ import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
 import { type Clock, sleep } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
+import { groupBy } from "../../runtime/model/group.ts";
 
 export type GaugeOptions = {
   client(): LinstorClient;
@@ -26,6 +27,10 @@ const SILENT_AFTER_MS = { first: 5_000, later: 30_000 };
 const ASK_AGAIN_MS = 180_000;
 /** Each holds a connection. */
 const MAX_AWAITED = 16;
+
+/** The satellite files an error report for each look at a failed pool. LINSTOR's own, every three minutes, is enough. */
+const haveAllFailed = (thin: LinstorPool[]): boolean =>
+  thin.length > 0 && thin.every(({ total_capacity }) => total_capacity === 0);
 
 /** Keeps the pools' figures current, apart from all other reading, so that a satellite that hangs delays nothing else. */
 export class PoolGauge {
@@ -58,11 +63,9 @@ export class PoolGauge {
 
   async #readFigures(): Promise<void> {
     const { client, pools, onFigures, timeoutMs, signal } = this.#options;
-    const others = (): string[] =>
-      pools()
-        .map(({ node_name }) => node_name.toLowerCase())
-        .filter((name) => !this.#awaited.has(name));
-    const nodes = this.#awaited.size > 0 ? others() : undefined;
+    const byNode = groupBy(pools(), ({ node_name }) => node_name.toLowerCase());
+    const asked = [...byNode].filter(([name, own]) => !this.#awaited.has(name) && !haveAllFailed(own.filter(isThin)));
+    const nodes = asked.length < byNode.size ? asked.map(([name]) => name) : undefined;
     const measurement = await measurePools(client(), { nodes, timeoutMs, signal });
     onFigures(measurement.pools);
     if (this.#awaited.size + measurement.late.length > MAX_AWAITED) return;

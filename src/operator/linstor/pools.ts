@@ -170,22 +170,21 @@ class PoolWork {
   async #maintain(wanted: WantedPool, known: LinstorPool): Promise<Finding | undefined> {
     const { linstor } = this.#context;
     const name = known.storage_pool_name;
-    // A thick pool keeps its last figures when its disk is gone. A thin one has none until somebody asks, and 0 if it
-    // has failed. That is settled first: measuring a failed pool takes seconds, in which LINSTOR lists no replicas.
-    const failed = isThin(known)
-      ? known.total_capacity === 0
-      : !hasCapacity(known) || linstor.gauge.failedDisks.has(this.#node);
+    const measure = async (): Promise<LinstorPool> =>
+      (await linstor.measure(this.#node)).find(({ storage_pool_name }) => storage_pool_name === name) ?? known;
+    // A thin pool has no figures until somebody asks, and 0 if it has failed. A thick one keeps its last figures.
+    const isNew = isThin(known) && known.total_capacity === undefined;
+    let pool = isNew ? await measure() : known;
+    const failed = !hasCapacity(pool) || (!isThin(pool) && linstor.gauge.failedDisks.has(this.#node));
     const missing = failed && (await this.#missingBackend(wanted, name));
     if (missing) return missing;
-    const measured = isThin(known) && !hasCapacity(known) ? await linstor.measure(this.#node) : [];
-    const pool = measured.find(({ storage_pool_name }) => storage_pool_name === name) ?? known;
+    // Only now: measuring a pool that is gone takes seconds, in which LINSTOR lists no replicas.
+    if (failed && isThin(pool) && !isNew) pool = await measure();
     if (hasCapacity(pool)) {
       const waiting = await this.#setProperties(wanted, pool);
       const growth = await this.#grow(wanted, pool);
       return growth?.status === "False" ? growth : (waiting ?? growth);
     }
-    const missingToo = !failed && (await this.#missingBackend(wanted, name));
-    if (missingToo) return missingToo;
     if (!isThin(pool) || pool.total_capacity === undefined) await this.#rescan(name);
     const report = pool.reports.length > 0 ? `: ${describeReturnCodes(pool.reports)}` : "";
     return unmet("NoCapacity", `LINSTOR reports no capacity for its ${describeBackend(wanted)}${report}`);

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Next } from "../../kube/queue.ts";
+import type { LinstorResource } from "../../linstor/model/objects.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
 import type { Silences } from "../linstor/silence.ts";
@@ -15,8 +16,9 @@ export async function countUsage(context: Context, silences: Silences, onNode: (
   const { linstor, reports, options, log, signal } = context;
   if (linstor.reach.is !== "up") return "onChange";
   let usage: Usage;
+  let resources: LinstorResource[];
   try {
-    usage = await readUsage(context, silences);
+    ({ usage, resources } = await readUsage(context));
   } catch (error) {
     signal.throwIfAborted();
     log.debug({ error: messageOf(error) }, "cannot count volumes");
@@ -28,16 +30,16 @@ export async function countUsage(context: Context, silences: Silences, onNode: (
     if (!before || !isDeepStrictEqual(before.nodes.get(metadata.name), usage.nodes.get(metadata.name)))
       onNode(metadata.name);
   }
+  await silences.mend(resources);
   return { afterMs: options.resyncMs };
 }
 
-async function readUsage({ linstor, signal }: Context, silences: Silences): Promise<Usage> {
+async function readUsage({ linstor, signal }: Context): Promise<{ usage: Usage; resources: LinstorResource[] }> {
   const [definitions, resources, snapshots] = await Promise.all([
     linstor.client.listResourceDefinitions({ signal }),
     linstor.client.viewResources({ signal }),
     linstor.client.viewSnapshots({ signal }),
   ]);
-  await silences.mend(resources);
   const nodes: Usage["nodes"] = new Map();
   const add = (node: string, kind: "volumes" | "snapshots", name: string): void => {
     const held = nodes.get(node.toLowerCase()) ?? { volumes: [], snapshots: [] };
@@ -49,5 +51,5 @@ async function readUsage({ linstor, signal }: Context, silences: Silences): Prom
   for (const held of nodes.values()) for (const names of Object.values(held)) names.sort();
   // A definition without volumes only keeps the snapshots of a deleted volume.
   const volumes = definitions.filter(({ volume_definitions }) => volume_definitions.length > 0).length;
-  return { volumes, snapshots: snapshots.length, nodes };
+  return { usage: { volumes, snapshots: snapshots.length, nodes }, resources };
 }

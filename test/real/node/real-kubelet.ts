@@ -55,8 +55,8 @@ export async function startRealKubelet({ name, folder, api, images }, guest: Mac
 
   const range = { subnet: addresses.subnet, gateway: addresses.router, rangeStart: addresses.pod(0) };
   const ipam = { type: "host-local", ...range, routes: [{ dst: "0.0.0.0/0" }] };
-  const kubeconfig = kubeconfigOf(api.url, api.ca, api.token);
-  Object.assign(kubeconfig.users[0].user, { as: `system:node:${name}`, "as-groups": ["system:nodes"] });
+  const user = { token: api.token, as: `system:node:${name}`, "as-groups": ["system:nodes"] };
+  const kubeconfig = kubeconfigOf(api.url, api.ca, user);
   const settings = {
     ...kubelet,
     clusterDNS: [CONTROL_PLANE],

@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { join } from "node:path";
 import { output } from "../../../src/runtime/subprocess.ts";
-import { startControlPlane } from "../../../src/sandbox/control-plane.ts";
+import { kubeconfigOf, startControlPlane } from "../../../src/sandbox/control-plane.ts";
 import { relayTo } from "../enclosure.ts";
 import { gateway, makeBridge, startNode } from "./node.ts";
 
@@ -29,19 +29,12 @@ const plane = await startControlPlane({
 });
 const port = Number(new URL(plane.url).port);
 
-const kubeconfigOf = (server: string, user: object) => ({
-  apiVersion: "v1",
-  kind: "Config",
-  "current-context": "test",
-  clusters: [{ name: "test", cluster: { server, "certificate-authority-data": btoa(plane.ca) } }],
-  users: [{ name: "test", user: { token: plane.token, ...user } }],
-  contexts: [{ name: "test", context: { cluster: "test", user: "test" } }],
-});
+const { ca, token } = plane;
 for (const node of nodes) {
-  await node.join((as, groups) => kubeconfigOf(`https://${gateway}:${port}`, { as, "as-groups": groups }));
+  await node.join((as, groups) => kubeconfigOf(`https://${gateway}:${port}`, ca, { token, as, "as-groups": groups }));
 }
 await once(relayTo({ host: "127.0.0.1", port }).listen(join(plan.folder, "api.sock")), "listening");
-console.log(JSON.stringify({ ca: plane.ca, token: plane.token, kubeconfig: kubeconfigOf(plan.url, {}) }));
+console.log(JSON.stringify({ ca, token, kubeconfig: kubeconfigOf(plan.url, ca, { token }) }));
 
 const crashed = AbortSignal.any([plane, ...nodes].map((part) => part.crashed));
 if (!crashed.aborted) await once(crashed, "abort");
