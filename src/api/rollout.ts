@@ -9,6 +9,9 @@ export const rollout = z
       "How long a restarted satellite may take to come back before the rollout counts as failed. Default: `10m`.",
     ),
     allowDowngrade: flag("Let the controller go back to an older LINSTOR than has run on its database."),
+    forceUpgradeTo: text(
+      "A LINSTOR version, such as `v1.35.4`, to which the controller is upgraded although nodes or volumes are not healthy. It applies to no other version.",
+    ),
     ignoreVolumes: texts("LINSTOR resources whose health holds up neither a restart nor an upgrade."),
   })
   .optional()

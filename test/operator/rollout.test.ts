@@ -166,6 +166,26 @@ test("a new LINSTOR version waits for healthy volumes, then goes into the runnin
   ).toBe(1);
 });
 
+test("a new LINSTOR version waits while the controller does not run", async () => {
+  const isController = (pod) => pod.metadata.labels["app.kubernetes.io/component"] === "linstor-controller";
+  const release = cluster.pods.hold(isController);
+  await cluster.kubectl(
+    "delete",
+    "pods",
+    "-n",
+    cluster.namespace,
+    "-l",
+    "app.kubernetes.io/component=linstor-controller",
+  );
+  await clusterIs(cluster, "Ready", "False");
+  await configure({ imageSource: { tag: "v1.37.0" } });
+  await clusterIs(cluster, "Applied", "False", /the controller does not run.*forceUpgradeTo to v1.37.0/);
+  await configure({ imageSource: { tag: "v1.36.0" } });
+  await clusterIs(cluster, "Applied");
+  release();
+  await cluster.untilReady();
+});
+
 test("an older LINSTOR is not started on the database unasked", async () => {
   await configure({ imageSource: { tag: "v1.35.3" } });
   await clusterIs(cluster, "Ready", "False", /LINSTOR 1.36.0 has run on this database/);

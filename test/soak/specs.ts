@@ -28,6 +28,7 @@ export function firstWishes() {
     poolOnUsedDisk: false,
     template: "0",
     patchRelease: 3,
+    forcedRelease: 3,
   };
 }
 
@@ -56,6 +57,7 @@ export function objectsFor(wishes) {
       nodeSelector: SELECTED,
       properties: listed(wishes.controllerProperties),
       imageSource: { tag: `v1.35.${wishes.patchRelease}` },
+      rollout: { forceUpgradeTo: `v1.35.${wishes.forcedRelease}` },
       nfsServer: { enabled: false },
     }),
   ];

@@ -198,6 +198,8 @@ export const OUTAGES = {
     }
     cutPower(soak, node);
     await request(soak, node, "lost");
+    // Its volumes stay short of a replica until the next round, and an upgrade waits for that.
+    soak.atEnd(() => edit(soak, { forcedRelease: soak.wishes.patchRelease }));
   },
 };
 

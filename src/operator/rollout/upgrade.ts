@@ -6,15 +6,14 @@ import type { LinstorCluster } from "../../api/cluster.ts";
 import { isError } from "../../api/problem.ts";
 import { unmet } from "../../decide/findings.ts";
 import { isReady } from "../../decide/pods.ts";
-import { degradation } from "../../decide/safety.ts";
+import { healthObstacle, judgeUpgrade } from "../../decide/upgrade.ts";
 import { changesVersion } from "../../decide/versions.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import { type KubeObject, type ObjectRef, refOf } from "../../kube/model/object.ts";
-import { imageRelease, isOlder, releaseOf } from "../../kube/model/release.ts";
+import { imageRelease } from "../../kube/model/release.ts";
 import { renderAll } from "../../render/all.ts";
 import { DRIVER, imageIn, releaseIn, unfitSatellites, unmetNeed } from "../../render/compatibility.ts";
 import { COMPONENT } from "../../render/names.ts";
-import { some } from "../../runtime/model/words.ts";
 import { claim } from "../claims.ts";
 import type { Context } from "../context.ts";
 import { describeProblems, INCOMPATIBLE, problemsOf } from "../objects.ts";
@@ -41,51 +40,72 @@ export async function heldUpgrade(
   const object = objects.find((one) => one.kind === "Deployment" && controllerImage(one));
   const running = object && controllerImage(context.applier.cached(refOf(object)));
   const wanted = controllerImage(object);
-  if (!object || !changesVersion(running, wanted)) return undefined;
+  if (!object || !wanted || !changesVersion(running, wanted)) return undefined;
   const unfit = unfitCompanions(context, cluster, imageRelease(wanted), blocked);
   if (unfit) return { object, finding: unmet(INCOMPATIBLE, unfit) };
-  const why = running && (downgrade(cluster, wanted) ?? (await obstacle(context, cluster)));
+  const why = await obstacle(context, cluster, wanted);
   if (!why) return undefined;
   return { object, finding: unmet("UpgradeWaiting", `the upgrade to ${wanted} has not started: ${why}`) };
 }
 
 /** What would be left on a version that cannot work with a controller of `release`. */
 function unfitCompanions(
-  { caches, applier, settings }: Context,
+  context: Context,
   cluster: LinstorCluster,
   release: string | undefined,
   blocked: readonly ObjectRef[],
 ): string | undefined {
   if (!release) return undefined;
-  const need = blocked.map((ref) => unmetNeed(releaseIn(applier.cached(ref), DRIVER), release)).find(Boolean);
+  const need = blocked.map((ref) => unmetNeed(releaseIn(context.applier.cached(ref), DRIVER), release)).find(Boolean);
   if (need) return `the controller waits with LINSTOR ${release}, since the driver cannot be changed and ${need}`;
+  return unfitSatellitesOf(context, cluster);
+}
+
+/** By the settings that it was rendered with. */
+const lastRendered = new WeakMap<object, { inputs: string; problem: string | undefined }>();
+
+/** Rendering every node is slow, and a waiting upgrade asks again and again. */
+function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluster): string | undefined {
   const configurations = caches.configurations.list().filter((one) => !problemsOf(one).some(isError));
-  const { objects } = renderAll({ clusters: [cluster], configurations, nodes: caches.nodes.list() }, settings.current);
-  return describeProblems(unfitSatellites(cluster, objects), cluster) || undefined;
+  const nodes = caches.nodes.list();
+  const inputs = JSON.stringify([
+    [cluster, ...configurations].map(({ metadata, spec }) => [metadata.name, spec]),
+    nodes.map(({ metadata, spec }) => [metadata.name, metadata.labels, spec?.taints]),
+  ]);
+  const last = lastRendered.get(settings.current);
+  if (last?.inputs === inputs) return last.problem;
+  const { objects } = renderAll({ clusters: [cluster], configurations, nodes }, settings.current);
+  const problem = describeProblems(unfitSatellites(cluster, objects), cluster) || undefined;
+  lastRendered.set(settings.current, { inputs, problem });
+  return problem;
 }
 
-/** Judged against the version that last answered, so that an upgrade which never came up can be taken back. */
-function downgrade({ spec, status }: LinstorCluster, image: string | undefined): string | undefined {
-  const [wanted, last] = [imageRelease(image), releaseOf(status?.version)];
-  if (!wanted || !last || !isOlder(wanted, last) || spec?.rollout?.allowDowngrade) return undefined;
-  return `LINSTOR ${last} has run on this database, which an older one may be unable to open; set spec.imageSource.tag to v${last}, or spec.rollout.allowDowngrade`;
-}
+async function obstacle(context: Context, cluster: LinstorCluster, wanted: string): Promise<string | undefined> {
+  const { caches, linstor, reports, settings } = context;
+  const verdict = judgeUpgrade({
+    wanted,
+    settings: cluster.spec?.rollout,
+    lastVersion: cluster.status?.version,
+    inherited:
+      settings.current.images.inheritance?.held !== undefined &&
+      caches.deployments.get(COMPONENT.controller) !== undefined,
+    controllerReady: caches.componentPods(COMPONENT.controller).some(isReady),
+  });
+  if (typeof verdict === "object") return verdict.wait;
+  // Without LINSTOR, no wave ever ends.
+  if (verdict === "start" || (verdict === "force" && linstor.reach.is !== "up")) return undefined;
+  if (verdict === "force") return claim(context, UPGRADE, CLAIM_MS);
 
-async function obstacle(context: Context, cluster: LinstorCluster): Promise<string | undefined> {
-  const { caches, linstor } = context;
-  // A controller that does not run, or that no satellite can talk to, may need this very change.
-  if (!caches.componentPods(COMPONENT.controller).some(isReady)) return undefined;
-  const states =
-    linstor.reach.is === "up"
-      ? caches.satellites.list().flatMap(({ metadata }) => linstor.node(metadata.name)?.node.connection_status ?? [])
-      : [];
-  if (states.includes("VERSION_MISMATCH") && !states.includes("ONLINE")) return undefined;
-
-  if (cluster.spec?.rollout?.paused) return "spec.rollout.paused is set";
-  const layout = await readLayout(context);
-  if (!layout) return "waiting for LINSTOR to say how the volumes are";
-  const volumes = new Set([...withoutIgnored(layout, cluster).values()].flat());
-  const faults = [...volumes].flatMap((volume) => degradation(volume) ?? []).sort();
-  if (faults.length === 0) return claim(context, UPGRADE, CLAIM_MS);
-  return `${some(faults, ", ", 3)}; it starts once they are healthy, or are listed in spec.rollout.ignoreVolumes`;
+  const check = async (): Promise<string | undefined> => {
+    const layout = await readLayout(context);
+    const isOffline = (name: string): boolean => {
+      const node = linstor.reach.is === "up" ? linstor.node(name)?.node : undefined;
+      return node !== undefined && (node.connection_status !== "ONLINE" || !caches.isNodeUp(name));
+    };
+    const offline = caches.satellites.list().flatMap(({ metadata: { name } }) => (isOffline(name) ? [name] : []));
+    const { draining } = reports;
+    return healthObstacle(wanted, { layout: layout && withoutIgnored(layout, cluster), offline, draining });
+  };
+  // The first check spares a waiting upgrade the write. The second sees whatever began before the claim.
+  return (await check()) ?? (await claim(context, UPGRADE, CLAIM_MS)) ?? (await check());
 }

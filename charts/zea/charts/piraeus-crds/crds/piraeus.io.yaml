@@ -492,6 +492,9 @@ spec:
                   allowDowngrade:
                     description: Let the controller go back to an older LINSTOR than has run on its database.
                     type: boolean
+                  forceUpgradeTo:
+                    description: A LINSTOR version, such as `v1.35.4`, to which the controller is upgraded although nodes or volumes are not healthy. It applies to no other version.
+                    type: string
                   ignoreVolumes:
                     description: LINSTOR resources whose health holds up neither a restart nor an upgrade.
                     type: array
