@@ -8,9 +8,11 @@ import { Caches } from "../../src/operator/caches.ts";
 import { connectRemoval } from "../../src/operator/removal/connect.ts";
 import { evacuate } from "../../src/operator/removal/evacuate.ts";
 import { removeNode } from "../../src/operator/removal/remove.ts";
+import { Announcements } from "../../src/operator/rollout/announcements.ts";
 import { writeStatus } from "../../src/operator/status.ts";
 import { CSI_DRIVER, FIELD_MANAGER } from "../../src/render/names.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
+import { manualClock } from "../kube/support.ts";
 
 /** A cluster whose status writes wait in `sent` until the test lets them land or fail. */
 function slowServer() {
@@ -133,6 +135,36 @@ test("a LINSTOR that could put a replacement on a drained node is not asked unti
   stage.reports.draining.add("d");
   expect((await pass()).finding.message).toContain("waiting for D to be back from a drain");
   expect(calls).toEqual([]);
+});
+
+test.each([
+  ["CrashLoopBackOff", 60_000],
+  ["ImagePullBackOff", 60_000],
+  ["PodInitializing", undefined],
+])("a planned restart whose new pod is in %s stops deferring fail-over after %s ms", async (reason, afterMs) => {
+  const clock = manualClock();
+  const pod = { metadata: { uid: "new" }, status: { containerStatuses: [{ state: { waiting: { reason } } }] } };
+  const satellite = { metadata: { name: "a" } };
+  let withdrawnAt: number | undefined;
+  const announcements = new Announcements({
+    clock,
+    options: {},
+    reports: { connectedPods: new Map() },
+    caches: {
+      cluster: () => ({}),
+      nodes: new Map([["a", {}]]),
+      satellites: new Map([["a", satellite]]),
+      satellitePods: () => [pod],
+    },
+    client: { list: async () => [{ spec: { holderIdentity: "a" } }], delete: async () => (withdrawnAt = clock.now()) },
+  });
+  for (let round = 0; round < 10; round++) {
+    await announcements.withdraw();
+    await clock.advance(30_000);
+    // Between its crashes, it runs.
+    pod.status.containerStatuses[0].state = round % 2 ? { waiting: { reason } } : { running: {} };
+  }
+  expect(withdrawnAt).toBe(afterMs);
 });
 
 test.each(["Evacuate", "Lost", "Delete"])(

@@ -11,12 +11,15 @@ import { eachAtOnce } from "../../runtime/at-once.ts";
 import { InTurn } from "../../runtime/in-turn.ts";
 import type { Context } from "../context.ts";
 import { readLayout } from "./health.ts";
+import { isStuck } from "./survey.ts";
 
 const PACE = { width: 16, afterFailure: "goOn" } as const;
 const POLL_MS = 3_000;
+/** How long a new pod may keep failing before the node's workloads are let fail over. The kubelet has tried thrice by then. */
+const STUCK_MS = 60_000;
 
-/** On the operator's clock. A new leader starts both times anew, which only keeps a Lease longer. */
-type Announced = { at: number; rejoinedAt?: number | undefined };
+/** On the operator's clock. A new leader starts the times anew, which only keeps a Lease longer. */
+type Announced = { at: number; rejoinedAt?: number | undefined; stuck?: { uid: string; at: number } | undefined };
 
 /** Tells the fail-over agents of a planned restart before it begins, and takes that back once the node has rejoined. */
 export class Announcements {
@@ -83,9 +86,13 @@ export class Announcements {
 
     const isOver = (node: string, one: Announced): boolean => {
       if (!this.#isComingBack(node)) return true;
-      if (!this.#isServing(node)) one.rejoinedAt = undefined;
-      else if (clock.now() - one.at >= RESTART_LIMIT_MS) return true;
-      else if (due.has(node)) {
+      if (!this.#isServing(node)) {
+        one.rejoinedAt = undefined;
+        return this.#keepsFailing(node, one);
+      }
+      one.stuck = undefined;
+      if (clock.now() - one.at >= RESTART_LIMIT_MS) return true;
+      if (due.has(node)) {
         const rejoined = layout !== undefined && hasRejoined(layout, node, (peer) => caches.isNodeUp(peer));
         // DRBD shows a broken connection as sound until it notices, so it has to say so twice.
         if (rejoined && one.rejoinedAt !== undefined) return true;
@@ -101,6 +108,16 @@ export class Announcements {
       }),
     );
     return this.#announced.size > 0 ? { afterMs: POLL_MS } : "onChange";
+  }
+
+  /** A pod that crashes runs now and then, so its first failure counts until it serves or is replaced. */
+  #keepsFailing(node: string, one: Announced): boolean {
+    const { caches, clock } = this.#context;
+    const satellite = caches.satellites.get(node);
+    const pod = satellite && caches.satellitePods(satellite).find(({ metadata }) => !metadata.deletionTimestamp);
+    if (one.stuck?.uid !== pod?.metadata.uid) one.stuck = undefined;
+    if (pod && isStuck(pod)) one.stuck ??= { uid: pod.metadata.uid, at: clock.now() };
+    return one.stuck !== undefined && clock.now() - one.stuck.at >= STUCK_MS;
   }
 
   async #recall(): Promise<void> {

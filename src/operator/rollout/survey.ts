@@ -120,7 +120,7 @@ export class Survey {
   }
 }
 
-function isStuck(pod: Pod | undefined): boolean {
+export function isStuck(pod: Pod | undefined): boolean {
   const containers = [...(pod?.status?.initContainerStatuses ?? []), ...(pod?.status?.containerStatuses ?? [])];
   return containers.some(({ state }) => /BackOff$|Error$|^InvalidImageName$/.test(state?.waiting?.reason ?? ""));
 }
