@@ -88,7 +88,7 @@ function unexplainedStop(scene: Scene, volume: Volume, stop: string): Cause {
   if (quorum && quorum.votes !== "off" && replicas.every(({ diskful, serves }) => !diskful || serves === false)) {
     const message = `${stop}, and no disk of it serves. That happens when DRBD still counts the disk of a node that was given up, and so has no quorum.`;
     const remedy =
-      "Give it another replica, which takes the lost one's place. With no node for one, turn its quorum off until there is.";
+      "After `zea node lost`, the operator mends this within a minute. Otherwise give it another replica, which takes the lost one's place. With no node for one, turn its quorum off until there is.";
     return cause("LostVoter", `resource/${name}`, message, remedy, withoutQuorum(scene, name));
   }
   const remedy = "After a forced demotion DRBD fails all I/O until the volume is closed. End the pod that has it open.";

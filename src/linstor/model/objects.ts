@@ -85,6 +85,8 @@ export const resourceSchema = z.object({
       drbd: z
         .object({
           connections: z.record(z.string(), z.object({ connected: z.boolean().default(false) })).optional(),
+          /** The number by which its peers know it. */
+          node_id: z.number().optional(),
           /** `CLIENT` marks a diskless node without a vote. */
           flags: z.array(z.string()).optional(),
           /** 0 unless DRBD there has quorum and an up-to-date disk within reach, and does not force I/O errors. */

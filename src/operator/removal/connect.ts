@@ -7,6 +7,7 @@ import { InTurn } from "../../runtime/in-turn.ts";
 import type { Context } from "../context.ts";
 import { ALL, type Queues } from "../queues.ts";
 import { guardClusterDeletion } from "./cluster-deletion.ts";
+import { forgetLostVoters } from "./lost-voters.ts";
 import { Machines } from "./machines.ts";
 import { reconcileNode } from "./node.ts";
 import { overview } from "./overview.ts";
@@ -54,6 +55,8 @@ export function connectRemoval(context: Context, queues: Queues): void {
   );
   queues.beforeReady.push(deletion);
 
+  const voters = queues.create("lost-voters", 4, (name) => forgetLostVoters(context, name));
+
   const satelliteNames = (): string[] => caches.satellites.list().map(({ metadata }) => metadata.name);
   /** A key holds a long name only in part, and a pass under that part would undo the node's own request. */
   const nodeOf = (key: string): string => {
@@ -76,11 +79,15 @@ export function connectRemoval(context: Context, queues: Queues): void {
     stage.registered.add(name);
     // A pass that is woken by its own writes would retry a failing one with no back-off.
     if (!asked) nodes.add(name, "routine");
+    voters.add(name, "routine");
     queues.soon(list);
   };
   linstor.onReach = () => {
     onReach();
-    for (const name of new Set([...satelliteNames(), ...stage.registered])) nodes.add(name, "routine");
+    for (const name of new Set([...satelliteNames(), ...stage.registered])) {
+      nodes.add(name, "routine");
+      voters.add(name, "routine");
+    }
   };
 
   caches.clusters.onChange((current, previous) => {

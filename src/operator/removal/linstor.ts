@@ -1,11 +1,8 @@
 /** What a removal reads from LINSTOR, and the marks by which it knows its own doing from a person's. */
 import { LAST_APPLIED, readNames } from "../../decide/properties.ts";
 import type { Sighting } from "../../decide/removal.ts";
-import { layoutOf } from "../../decide/replicas.ts";
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import type { LinstorNode } from "../../linstor/model/objects.ts";
-import { mapAtOnce } from "../../runtime/at-once.ts";
-import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
 
 /** Set before the operator flags a node `EVACUATE`. A flag without it is a person's, and is left alone. */
@@ -20,24 +17,6 @@ export async function sight(client: LinstorClient, name: string, call: CallOptio
   if (!node) return undefined;
   const snapshots = await client.viewSnapshots({ nodes: [name], ...call });
   return { node, snapshots, resources: await client.viewReplicas(call) };
-}
-
-/**
- * LINSTOR's `node lost` leaves a disk's vote in its peers' metadata, and a survivor then has no quorum after a reboot.
- * Deleting the replica first has them forget it. If that fails the node is given up all the same, and `why` has the remedy.
- */
-export async function forgetDisks({ linstor, log, signal }: Context, { node, resources }: Sighting): Promise<void> {
-  const name = node.name.toLowerCase();
-  const shared = (layoutOf(resources).get(name) ?? []).filter(({ replicated, replicas }) => {
-    const disks = replicas.filter(({ diskful }) => diskful);
-    return replicated && disks.length > 1 && disks.some((one) => one.node === name);
-  });
-  await mapAtOnce(shared, 8, ({ name: volume }) =>
-    linstor.client.deleteResource(volume, node.name, { signal }).catch((error: unknown) => {
-      signal.throwIfAborted();
-      log.warn({ node: name, volume, error: messageOf(error) }, "the other replicas may go on counting this one");
-    }),
-  );
 }
 
 export function takesReplicas({ connection_status, flags, props }: LinstorNode): boolean {

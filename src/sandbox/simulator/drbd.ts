@@ -43,6 +43,14 @@ export function peersOf(definition: DefinitionRecord, one: DrbdReplica): DrbdRep
   return membersOf(definition).filter((peer) => peer !== one && (isDiskful(one) || isDiskful(peer)));
 }
 
+export function forgetVoter({ drbd }: DrbdReplica, nodeId: number): void {
+  drbd.lostVoters = (drbd.lostVoters ?? []).filter((one) => one !== nodeId);
+}
+
+export function recount({ drbd }: DrbdReplica): void {
+  drbd.countedLost = drbd.lostVoters?.length ?? 0;
+}
+
 const hasDisk = (one: DrbdReplica): boolean => isDiskful(one) && !/^(Diskless|Failed)$/.test(one.drbd.pinned ?? "");
 
 export class Drbd {
@@ -87,8 +95,10 @@ export class Drbd {
     for (const one of [...members.filter(hasDisk), ...members.filter((each) => !hasDisk(each))]) {
       const peers = this.around(members, one).filter((peer) => peer !== one);
       const reached = isDiskful(one) && !hasDisk(one) ? peers : [one, ...peers];
+      if (!isUp(one)) recount(one);
       const borrows = !hasDisk(one) && peers.some((peer) => saysUpToDate(peer) && peer.drbd.quorateWith);
-      const has = isUp(one) && (borrows || countVotes(definition, members, reached, one.drbd.quorateWith));
+      const has =
+        isUp(one) && (borrows || countVotes(definition, members, reached, one.drbd.quorateWith, one.drbd.countedLost));
       one.drbd.quorateWith = has ? this.partOf(members, one) : undefined;
     }
   }

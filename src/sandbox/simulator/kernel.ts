@@ -1,5 +1,5 @@
-/** The commands by which a machine's DRBD module is unloaded. */
-import { isDrbd, isUp } from "./drbd.ts";
+/** The commands by which a machine's DRBD module is unloaded, or is told to forget a peer. */
+import { forgetVoter, isDrbd, isUp, recount } from "./drbd.ts";
 import type { Machine } from "./machine.ts";
 import { failed, type ProbeResult, printed } from "./probe-result.ts";
 import type { World } from "./world.ts";
@@ -29,10 +29,30 @@ export function runKernelCommand(world: World, machine: Machine, argv: readonly 
     machine.stopDrbd();
     return printed([]);
   }
+  if (program === "drbdsetup" && ["forget-peer", "resource-options"].includes(name))
+    return changeResource(world, machine, argv);
   if (program !== "rmmod" || argv.length !== 2) return undefined;
   if (!modules.has(name)) return failed(1, `rmmod: ERROR: Module ${name} is not currently loaded\n`);
   if (usersOf(name).length + running().length > 0) return failed(1, `rmmod: ERROR: Module ${name} is in use\n`);
   modules.delete(name);
   if (name === "drbd") machine.drbdVersion = undefined;
+  return printed([]);
+}
+
+/** Of `resource-options`, only this is simulated: a change of the quorum setting makes DRBD count again. */
+function changeResource(
+  world: World,
+  machine: Machine,
+  [, command, volume = "", value]: readonly string[],
+): ProbeResult {
+  const definition = world.definitions.get(volume);
+  const replicas = definition?.replicas.filter(isDrbd) ?? [];
+  const here = replicas.find((one) => one.drbd.machine === machine && isUp(one));
+  if (!definition || !here) return failed(10, `${volume}: Failure: (158) Unknown resource\n`);
+  if (command === "resource-options") recount(here);
+  else if (replicas.some(({ drbd }) => drbd.nodeId === Number(value)))
+    return failed(10, `${volume}: Failure: (125) Device has a net-config (use disconnect first)\n`);
+  else forgetVoter(here, Number(value));
+  world.settle(definition);
   return printed([]);
 }

@@ -28,13 +28,15 @@ export function adjustQuorum(definition: DefinitionRecord, controller: Props): v
 
 /**
  * Whether a replica has quorum by its own count. `reached` holds it and its peers. If it has quorum so far, `lastSeen`
- * holds the replicas that it could then reach by any path; those that it could not are known to have none.
+ * holds the replicas that it could then reach by any path; those that it could not are known to have none. So are the
+ * `lostVoters`, until it has lost quorum once.
  */
 export function countVotes(
   { props }: DefinitionRecord,
   members: ReplicaRecord[],
   reached: ReplicaRecord[],
   lastSeen: ReplicaRecord[] | undefined,
+  lostVoters = 0,
 ): boolean {
   const setting = props.get(QUORUM) ?? "off";
   if (setting === "off") return true;
@@ -44,7 +46,7 @@ export function countVotes(
   const missing = disks.filter((one) => !reached.includes(one));
   const present = disks.length - missing.length;
   const shutOut = lastSeen && missing.length < quorumAt(disks.length) && !missing.some((one) => lastSeen.includes(one));
-  const voters = shutOut ? present : disks.length;
+  const voters = shutOut ? present : disks.length + (lastSeen ? 0 : lostVoters);
   if (present >= quorumAt(voters)) return true;
   const tieBreakers = members.filter((one) => !isDiskful(one) && !one.drbd?.client);
   const backed = 2 * tieBreakers.filter((one) => reached.includes(one)).length > tieBreakers.length;

@@ -83,6 +83,11 @@ export interface GroupRecord {
 export interface DrbdRecord {
   inUse: boolean;
   disk: "UpToDate" | "Outdated" | "Inconsistent" | "Diskless";
+  nodeId: number;
+  /** The node IDs of disks that left without its being told to forget them. Each still has a vote. */
+  lostVoters?: number[];
+  /** How many of those were there when it last counted. DRBD does not count again on forgetting one. */
+  countedLost?: number;
   /** It has missed writes. Its disk says so only once it meets a peer that has not. */
   stale?: boolean;
   /** While it has quorum, the replicas that it reaches by any path. */
@@ -101,6 +106,8 @@ export interface DrbdRecord {
 }
 
 export interface ReplicaRecord {
+  /** The peers that heard of its deletion. */
+  forgottenBy?: ReplicaRecord[];
   node: NodeRecord;
   pool: PoolRecord;
   props: Props;

@@ -27,7 +27,12 @@ export function replicaJson(drbd: Drbd, definition: DefinitionRecord, replica: R
     drbd.connected(one, peer) ? { connected: true, message: "Connected" } : { connected: false, message: "Connecting" },
   );
   const promotion = isDrbd(replica) && isReported(replica) ? promotionJson(drbd, definition, replica) : {};
-  const layer = { connections, ...promotion, flags: replica.drbd?.client ? ["CLIENT"] : undefined };
+  const layer = {
+    node_id: replica.drbd?.nodeId,
+    connections,
+    ...promotion,
+    flags: replica.drbd?.client ? ["CLIENT"] : undefined,
+  };
   return {
     name: definition.name,
     node_name: node.name,

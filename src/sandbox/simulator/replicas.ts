@@ -2,7 +2,7 @@
 
 import { isOlder } from "../../kube/model/release.ts";
 import { sameName } from "../../linstor/model/address.ts";
-import { isDrbd, isUp, membersOf, saysUpToDate } from "./drbd.ts";
+import { forgetVoter, isDrbd, isUp, membersOf, recount, saysUpToDate } from "./drbd.ts";
 import { adjustQuorum, chosenQuorum } from "./quorum.ts";
 import {
   type DefinitionRecord,
@@ -29,12 +29,18 @@ export function newDefinition(name: string, group: GroupRecord, sizesKib: number
 export function addReplica(definition: DefinitionRecord, { node, pool }: Place, drbd: boolean): ReplicaRecord {
   const diskless = pool.provider === "DISKLESS";
   const filled = definition.replicas.some(isDiskful) ? "Inconsistent" : "UpToDate";
+  let nodeId = 0;
+  while (definition.replicas.some((one) => one.drbd?.nodeId === nodeId)) nodeId++;
+  for (const one of definition.replicas.filter(isDrbd)) {
+    forgetVoter(one, nodeId);
+    recount(one);
+  }
   const replica: ReplicaRecord = {
     node,
     pool,
     props: new Map([["StorPoolName", pool.name]]),
     flags: new Set(diskless ? ["DISKLESS", "DRBD_DISKLESS"] : []),
-    drbd: drbd ? { inUse: false, disk: diskless ? "Diskless" : filled, addresses: new Map() } : undefined,
+    drbd: drbd ? { nodeId, inUse: false, disk: diskless ? "Diskless" : filled, addresses: new Map() } : undefined,
   };
   definition.replicas.push(replica);
   definition.replicas.sort((a, b) => (a.node.name.toUpperCase() < b.node.name.toUpperCase() ? -1 : 1));

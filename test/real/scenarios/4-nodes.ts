@@ -4,6 +4,7 @@ import {
   conditionOf,
   drain,
   followAdvice,
+  gatherControllers,
   promptly,
   pullDisk,
   quietNode,
@@ -51,6 +52,35 @@ scenario("a lost node", async ({ bed, writer }) => {
   await record(bed, "node-lost-survivor-rebooted");
   await followAdvice(bed, db, "TooFewReplicas");
   await expect.poll(async () => (await volumeRow(bed, db.volume)).state).toBe("Healthy");
+});
+
+scenario("a lost node whose survivor is down", async ({ bed, writer }) => {
+  const spare = await gatherControllers(bed);
+  // With the controllers' node closed to replicas, the two disks are on the nodes that are switched off.
+  await bed.linstor("node", "set-property", spare, "AutoplaceTarget", "false");
+  const db = await writer({ on: await quietNode(bed) });
+  await bed.linstor("node", "set-property", spare, "AutoplaceTarget");
+  const { disks } = await db.replicas();
+  const [survivor, lost] = [db.node, disks.find((node) => node !== db.node)];
+  for (const node of [lost, survivor]) {
+    await bed.powerOff(node);
+    await until(async () => (await conditionOf(bed, node, "Available")).status === "False");
+  }
+  expect(await bed.zea("node", "lost", lost, `--accept-loss=${lost}`, "--timeout=10m")).toMatchObject({ code: 0 });
+  const records = async () => JSON.stringify(await bed.linstorGet("/v1/nodes")).includes("lost-voter");
+  expect(await records()).toBe(true);
+
+  // Once for the operator to mend it, and once more to show that DRBD's metadata has forgotten the vote.
+  for (const _ of ["mended", "rebooted"]) {
+    await bed.powerOff(survivor);
+    await bed.powerOn(survivor);
+    await expect.poll(records).toBe(false);
+    await db.writes();
+  }
+  await db.excuseMoves();
+  await addNode(bed);
+  await scrapNode(bed, lost);
+  await followAdvice(bed, db, "TooFewReplicas");
 });
 
 scenario("a pulled disk", async ({ bed, writer, note }) => {

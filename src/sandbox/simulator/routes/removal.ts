@@ -1,6 +1,6 @@
 /** Taking nodes out of service, with as little care for the data as the real controller has. */
 import { Code } from "../../../linstor/model/return-codes.ts";
-import { isDrbd, saysUpToDate } from "../drbd.ts";
+import { isDrbd, recount, saysUpToDate } from "../drbd.ts";
 import { type DefinitionRecord, isDiskful, type NodeRecord, type ReplicaRecord } from "../records.ts";
 import { addDisk, isReported, placeForReplacement, placesFor, removeReplica, stayingDisks } from "../replicas.ts";
 import { Done, On, Op, Refusal } from "../report.ts";
@@ -50,7 +50,10 @@ function remove({ world, report }: Call, name: string, lost: boolean): void {
   if (!lost && held.length > 0 && node.status !== "ONLINE") {
     report.warn(Code.notConnected, `No active connection to satellite '${node.name}'`);
   }
-  for (const { definition, replica } of held) world.drbd.erase(definition, replica);
+  for (const { definition, replica } of held) {
+    world.drbd.erase(definition, replica);
+    if (lost) leaveVote(definition, replica);
+  }
   for (const definition of world.definitions.values()) {
     for (const snapshot of definition.snapshots) snapshot.copies = snapshot.copies.filter((copy) => copy.node !== node);
     definition.snapshots = definition.snapshots.filter((snapshot) => snapshot.copies.length > 0);
@@ -59,6 +62,15 @@ function remove({ world, report }: Call, name: string, lost: boolean): void {
   world.nodes.delete(name);
   world.links.forget(node);
   report.success(Done.deleted, `Node '${name}' deleted.`);
+}
+
+/** `node lost` tells the peers nothing, so they go on counting a disk unless its deletion reached them first. */
+function leaveVote({ replicas }: DefinitionRecord, gone: ReplicaRecord): void {
+  if (!isDrbd(gone) || !isDiskful(gone)) return;
+  for (const one of replicas.filter(isDrbd).filter((peer) => isDiskful(peer) && !gone.forgottenBy?.includes(peer))) {
+    one.drbd.lostVoters = [...(one.drbd.lostVoters ?? []), gone.drbd.nodeId];
+    recount(one);
+  }
 }
 
 /** The first refusal ends the call, and leaves the later volumes flagged but where they are. */

@@ -195,6 +195,7 @@ function deleteReplica({ world, report }: Call, name: string, nodeName: string):
   const refusal = deletionRefusal(definition, replica, report.mask);
   if (refusal) throw refusal;
   replica.flags.add("DELETE");
+  replica.forgottenBy = definition.replicas.filter(isReported);
   report.success(Done.deleted, `Resource '${name}' on node '${nodeName}' is marked for deletion.`);
 }
 
