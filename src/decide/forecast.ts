@@ -49,8 +49,14 @@ export type Waves = {
 
 export type VolumeEffect = {
   volume: string;
-  /** `interrupted`: for as long as the satellite restarts. */
-  effect: "reduced" | "unavailable" | "interrupted";
+  /**
+   * - `interrupted`: for as long as the satellite restarts
+   * - `deleted`: with its claim, by an evacuation
+   * - `stranded`: a local volume or snapshot, which stays on a node that leaves
+   */
+  effect: "reduced" | "unavailable" | "interrupted" | "deleted" | "stranded";
+  /** As `namespace/name`, for the last two. */
+  claim?: string | undefined;
   nodes: string[];
   copies: number;
   copiesLeft: number;

@@ -27,6 +27,12 @@ export function resourceBehind({ spec }: PersistentVolume): string | undefined {
   return spec?.csi?.driver === CSI_DRIVER ? resourceOfHandle(spec.csi.volumeHandle) : undefined;
 }
 
+/** The resources that an evacuation deletes in place of moving them. Only a PersistentVolume's own annotation asks for that. */
+export function deletedByEvacuation(volumes: readonly PersistentVolume[]): Set<string> {
+  const asking = volumes.filter(({ metadata }) => metadata?.annotations?.[EVACUATION_ACTION] === "Delete");
+  return new Set(asking.flatMap((volume) => resourceBehind(volume) ?? []));
+}
+
 export function attachmentsOf({ metadata }: PersistentVolume, all: VolumeAttachment[]): VolumeAttachment[] {
   return all.filter(({ spec }) => spec.source.persistentVolumeName === metadata?.name);
 }

@@ -8,6 +8,7 @@ import { digestOf } from "../render/names.ts";
 import { shellWord, some } from "../runtime/model/words.ts";
 import { withMoves } from "./disruption.ts";
 import { canSpare } from "./quorum.ts";
+import { EVACUATION_ACTION } from "./removal-workloads.ts";
 import { hasFailedDisk, type Layout, layoutOf, type Replica, type Volume } from "./replicas.ts";
 import { degradation, lossBlockers, outageBlockers, unbrokenTie } from "./safety.ts";
 
@@ -20,6 +21,8 @@ export type RemovalCase = Sighting & {
   out: ReadonlySet<string>;
   /** For the moves that their removals have begun. */
   satellites?: readonly LinstorSatellite[];
+  /** For a preview: the volumes that an evacuation would delete, if they have a disk on the node. */
+  deleted?: ReadonlySet<string>;
   /** The volumes that Kubernetes has attached to the node. */
   attached: ReadonlySet<string>;
   /** Whether this removal has stopped the satellite. */
@@ -135,7 +138,13 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
     if (begun) return why("NotMoved", "has not been moved; LINSTOR needs another node with room that its class allows");
     return why("Pending", here.diskful && here.healthy ? "will be copied to another node" : "has no data here to copy");
   };
-  const remaining = listRemaining(removal, layout, name, ofVolume, (label, _elsewhere, snapshot) =>
+  const orDeleted = (volume: Volume, here: Replica): Why => {
+    const why = ofVolume(volume, here);
+    if (!here.diskful || !removal.deleted?.has(volume.name)) return why;
+    const message = `DELETED: ${volume.name} and its claim, as its annotation ${EVACUATION_ACTION} asks`;
+    return { ...why, message };
+  };
+  const remaining = listRemaining(removal, layout, name, orDeleted, (label, _elsewhere, snapshot) =>
     isShipping(snapshot)
       ? { reason: "Syncing", message: `snapshot ${label} is being shipped` }
       : { reason: "Snapshot", message: `snapshot ${label} is on ${name}; delete it if LINSTOR cannot move it` },

@@ -7,7 +7,7 @@ import { clusterScoped } from "../../src/kube/resources.ts";
 import { account, READ, rule } from "../../src/render/rbac.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { boundVolume, ownedPod } from "../failover/objects.ts";
-import { brisk, configuration, filePool, onNode, settled } from "../operator/support.ts";
+import { brisk, configuration, filePool, localVolume, onNode, settled } from "../operator/support.ts";
 import { piraeus, useCluster } from "../support/cluster.ts";
 import { zea } from "../support/programs.ts";
 import { DISKS, happened, lookAt, NODES, picker, predicted, userFiles } from "./plan-changes.ts";
@@ -141,6 +141,21 @@ test("a satellite with volumes is kept, unless its policy gives them up", async 
   const dropped = await plan({ apply: [leaving, policy] });
   expect(dropped.satellites).toMatchObject([{ node: "node-2", action: "remove" }]);
   expect(dropped.volumes).toEqual([{ volume: "db", effect: "reduced", nodes: ["node-2"], copies: 2, copiesLeft: 1 }]);
+});
+
+test("an evacuation names what it deletes, and the local volumes that it leaves behind", async () => {
+  const [volume, claim] = boundVolume("pv-cache", { handle: "cache", claim: "cache" });
+  volume.metadata.annotations = { "linstor.csi.linbit.com/evacuation-action": "Delete" };
+  await cluster.apply(volume, claim, localVolume("pv-local", "node-3"));
+  const leaving = { apiVersion: "v1", kind: "Node", metadata: { name: "node-3", labels: { storage: "no" } } };
+  const policy = configuration("policy", { nodeSelector: onNode("node-3"), deletionPolicy: "Evacuate" });
+  const { satellites, volumes } = await plan({ apply: [leaving, policy] });
+  expect(satellites).toMatchObject([{ action: "evacuate", why: expect.stringContaining("DELETED: cache and its") }]);
+  expect(satellites[0].why).not.toContain("cache will be copied");
+  expect(volumes).toMatchObject([
+    { volume: "cache", effect: "deleted", claim: "default/cache", copiesLeft: 0 },
+    { volume: "pv-local", effect: "stranded", claim: "shop/pv-local", nodes: ["node-3"] },
+  ]);
 });
 
 test("a deleted satellite whose node qualifies is made again, and a deleted cluster takes every copy away", async () => {

@@ -5,6 +5,8 @@ import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
 import { emptyScene } from "../../src/diagnose/why/scene.ts";
 import { poolSchema, resourceSchema } from "../../src/linstor/model/objects.ts";
+import { OK, volume } from "../decide/volumes.ts";
+import { localVolume } from "../operator/support.ts";
 
 const DRIVER = "linstor.csi.linbit.com";
 const NODES = ["a1", "b1", "c1"];
@@ -324,4 +326,23 @@ describe("a running pod", () => {
     scene.linstor.pools[0].free_capacity = 30;
     expect(explain(scene).causes).toMatchObject([{ reason: "PoolFull", blocking: false }]);
   });
+});
+
+test("a node's answer names the data that no other node has, of both kinds", () => {
+  const scene = emptyScene({ kind: "Node", name: "a1" }, "zea", 0);
+  const resources = [...volume("solo", { a1: OK }), ...volume("twin", { a1: OK, b1: OK })];
+  const volumes = new Map(
+    layoutOf(resources)
+      .get("a1")
+      .map((one) => [one.name, one]),
+  );
+  scene.linstor = { resources, volumes, pools: [], nodes: new Map() };
+  scene.persistents.set("disk", localVolume("disk", "a1"));
+  const logical = (name, more = {}) => ({ metadata: { name }, spec: { name, nodeName: "a1", ...more } });
+  scene.logicalVolumes = [logical("disk"), logical("nightly", { source: "disk", accessType: "ro" })];
+  expect(explain(scene).onlyCopies).toEqual([
+    { kind: "LINSTOR volume", name: "solo" },
+    { kind: "local volume", name: "disk", claim: "shop/disk" },
+    { kind: "local snapshot", name: "nightly" },
+  ]);
 });

@@ -1,5 +1,5 @@
 // Real API server, garbage collector and command line. LINSTOR and DRBD are simulated, and Cluster API is a bare CRD.
-import { afterEach, beforeAll, describe, expect, test } from "vitest";
+import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { kinds, namespaced } from "../../src/kube/resources.ts";
 import { until, useCluster } from "../support/cluster.ts";
 import { zea } from "../support/programs.ts";
@@ -10,6 +10,7 @@ import {
   filePool,
   fromLinstor,
   label,
+  localVolume,
   podOf,
   resyncs,
   satelliteIs,
@@ -192,6 +193,38 @@ describe("zea node", () => {
     await isGone("node-4");
     expect(await requests()).toEqual([["removal.zea.piraeus.io/node-4", "lost"]]);
     await annotate("removal.zea.piraeus.io/node-4-");
+  });
+
+  test("a survivor that was away when a node was given up forgets its vote once it is back", async () => {
+    volumes().add({ name: "pvc-db", replicas: ["node-3", "node-4"], tieBreaker: "node-1" });
+    const { world } = cluster.linstor;
+    const survivor = world.definitions.get("pvc-db").replicas.find((one) => one.node.name === "node-3");
+    const records = async () =>
+      Object.keys((await linstorNode("node-3")).props).filter((key) => /lost-voter/.test(key));
+    for (const name of ["node-4", "node-3"]) cluster.machine(name).die();
+    for (const name of ["node-3", "node-4"]) await satelliteIs(cluster, name, "Available", "False");
+    expect((await node(["lost", "node-4", "--accept-loss=node-4"])).code).toBe(0);
+    expect([survivor.drbd.lostVoters, await records()]).toEqual([[1], ["Aux/zea.piraeus.io/lost-voter/v1/pvc-db/1"]]);
+
+    await cluster.restartOperator();
+    await cluster.client.delete(kinds.Pod, podOf(cluster, "node-3").metadata);
+    await expect.poll(records).toEqual([]);
+    expect([survivor.drbd.lostVoters, survivor.drbd.quorateWith !== undefined]).toEqual([[], true]);
+    await annotate("removal.zea.piraeus.io/node-4-");
+  });
+
+  test("evacuate and lost name a node's local volumes, and lost needs the node's name for them", async () => {
+    await cluster.apply(localVolume("pvc-local", "node-4"));
+    onTestFinished(() => cluster.client.delete(kinds.PersistentVolume, { name: "pvc-local" }));
+    const only = "node-4 holds the only copy of local volume pvc-local (claim shop/pvc-local)";
+    expect((await node(["evacuate", "node-4", "--dry-run"])).stdout).toContain(`NOT MOVED: ${only}`);
+    cluster.machine("node-4").die();
+    await satelliteIs(cluster, "node-4", "Available", "False");
+    expect(await node(["lost", "node-4", "--yes"])).toMatchObject({
+      code: 2,
+      stdout: expect.stringContaining(`LOST WITH THE MACHINE: ${only}`),
+    });
+    await cluster.client.delete(kinds.Pod, podOf(cluster, "node-4").metadata);
   });
 
   test("restore brings an evicted node back with its replica", async () => {

@@ -13,9 +13,11 @@ import { type ExecResult, exec } from "../../kube/streams.ts";
 import type { Caches } from "../../operator/caches.ts";
 import type { Probing } from "../../operator/rehearsal/linstor.ts";
 import { Rehearsal } from "../../operator/rehearsal/rehearse.ts";
+import type { Holdings } from "../../operator/rehearsal/removals.ts";
 import { findOperator, type Installation, inferSetup, writerVersion } from "../../operator/rehearsal/setup.ts";
 import { newCaches, Stage } from "../../operator/rehearsal/stage.ts";
 import { type LinstorState, StillView } from "../../operator/rehearsal/still-view.ts";
+import { listLogicalVolumes } from "../../operator/removal/local-data.ts";
 import { recall } from "../../operator/takeover/record.ts";
 import { COMPONENT, IMAGE_CONFIG_MAP } from "../../render/names.ts";
 import { sourcesOf, type Workload } from "../../render/stamps.ts";
@@ -72,7 +74,7 @@ export class LiveCluster {
     await context.settings.discover(client, this.#signal);
     const takeOver = await this.#unlessForbidden("takeOver", "the record of a take-over", recall(context));
     const held = takeOver ? (takeOver.held ?? undefined) : "no take-over";
-    const forecast = await new Rehearsal(stage, view, this.#probing(), held).run(edits);
+    const forecast = await new Rehearsal(stage, view, this.#probing(), held).run(edits, () => this.#holdings());
 
     this.#remarkOnSelectors(edits, caches);
 
@@ -90,6 +92,19 @@ export class LiveCluster {
     );
     const workloads = await this.#unlessForbidden("workloads", "the volumes' pods", this.#withPods(forecast.workloads));
     return { ...forecast, workloads: workloads ?? forecast.workloads };
+  }
+
+  async #holdings(): Promise<Holdings> {
+    const { client } = this.#connection;
+    const [persistents = [], logicals = []] = [
+      await this.#unlessForbidden(
+        "persistentvolumes",
+        "the volumes that are deleted or local",
+        client.list(kinds.PersistentVolume),
+      ),
+      await this.#unlessForbidden("logicalvolumes", "local volumes and snapshots", listLogicalVolumes(client)),
+    ];
+    return { persistents, logicals };
   }
 
   async #withPods(workloads: WorkloadEffect[]): Promise<WorkloadEffect[]> {

@@ -61,7 +61,10 @@ class Drawing {
     const screen = this.#screen;
     for (const { severity, text } of plan.findings) screen.paragraph(text, { tone: TONES[severity] });
     this.#formats(plan);
-    this.#section("Volumes", plan.volumes, (one) => this.#volume(one));
+    // A volume that is left with no copy is never cut off the end of the list.
+    const atStake = plan.volumes.filter(({ copiesLeft }) => copiesLeft === 0);
+    const volumes = [...atStake, ...plan.volumes.filter(({ copiesLeft }) => copiesLeft > 0)];
+    this.#section("Volumes", volumes, (one) => this.#volume(one), Math.max(LIMIT.entries, atStake.length));
     const workloads = grouped(plan.workloads, ({ volume, pods, ...rest }) => [rest, pods.length > 0 ? pods : volume]);
     // What is worse than a pause must not be cut off the end of the list.
     workloads.sort(([a], [b]) => Number(a.effect === "paused") - Number(b.effect === "paused"));
@@ -128,14 +131,19 @@ class Drawing {
     }
   }
 
-  #volume({ volume, effect, nodes, copies, copiesLeft }: VolumeEffect): void {
+  #volume({ volume, claim, effect, nodes, copies, copiesLeft }: VolumeEffect): void {
     const where = this.#names(nodes);
     const texts = {
       reduced: `goes from ${copies} good copies to ${copiesLeft}, without ${where}`,
       unavailable: `has no good copy left without ${where}`,
+      deleted: `is DELETED with its claim to evacuate ${where}, as its evacuation-action asks`,
+      stranded: `is local: its only copy stays on ${where}, and is lost with that machine`,
       interrupted: `has its only copy on ${where}, and may pause while that satellite restarts`,
     };
-    this.#entry(toned(effect === "interrupted" ? "warn" : "bad", "! "), `${volume} ${texts[effect]}`);
+    this.#entry(
+      toned(effect === "interrupted" ? "warn" : "bad", "! "),
+      `${volume}${claim ? ` (claim ${claim})` : ""} ${texts[effect]}`,
+    );
   }
 
   #workload(group: [WorkloadEffect, ...WorkloadEffect[]]): void {
@@ -208,11 +216,14 @@ function summary({ findings, changes, applied, objects, formats, rollout, volume
         ? "No changes in what could be seen."
         : "No changes.";
   const restarted = rollout.waves.flat().length + rollout.repaired.length + (rollout.blocked?.nodes.length ?? 0);
+  const having = (...effects: string[]): number => volumes.filter(({ effect }) => effects.includes(effect)).length;
   const parts: [number, string, string][] = [
     [applied.length + objects.length, "object", "to change"],
     [restarted, "satellite", "to restart"],
     [formats.length, "device", "to format"],
-    [volumes.filter(({ effect }) => effect !== "interrupted").length, "volume", "with fewer copies"],
+    [having("reduced", "unavailable"), "volume", "with fewer copies"],
+    [having("deleted"), "volume", "to delete"],
+    [having("stranded"), "local volume", "left behind"],
   ];
   const counts = parts.filter(([count]) => count > 0).map(([count, noun, rest]) => `${counted(count, noun)} ${rest}`);
   return `${refused}Plan: ${counts.join(", ")}.`;

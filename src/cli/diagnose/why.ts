@@ -66,9 +66,12 @@ function drawCause(screen: Screen, cause: Report["causes"][number], title: strin
   }
 }
 
-function draw(screen: Screen, { subject, verdict, chain, causes }: Report): void {
+function draw(screen: Screen, { subject, verdict, chain, causes, onlyCopies = [] }: Report): void {
   for (const link of chain) drawLink(screen, link);
   const what = `${NOUN[subject.kind]} ${subject.name}`;
+  if (onlyCopies.length > 0) screen.gap().line(toned("warn", "No other node is known to have a good copy of:"));
+  for (const { kind, name, claim } of onlyCopies)
+    screen.paragraph(`${kind} ${name}${claim ? ` (claim ${claim})` : ""}`, { lead: "  " });
   if (verdict === "healthy") screen.gap().paragraph(`Nothing is wrong with the storage of ${what}.`, { tone: "good" });
   if (verdict === "unknown")
     screen.gap().paragraph(`Cannot tell whether the storage of ${what} is healthy.`, { tone: "warn" });

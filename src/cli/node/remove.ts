@@ -1,11 +1,15 @@
 /** `zea node evacuate` and `zea node lost`. */
 import type { Remaining } from "../../api/removal.ts";
+import { claimOf, describeLocal, type LocalData, localDataOn } from "../../decide/local-volumes.ts";
 import { isLoss, judgeRemoval, type Verdict } from "../../decide/removal.ts";
 import { requestFor } from "../../decide/removal-intent.ts";
-import { EVACUATION_ACTION, resourceBehind } from "../../decide/removal-workloads.ts";
+import { deletedByEvacuation, resourceBehind } from "../../decide/removal-workloads.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
+import type { PersistentVolume } from "../../kube/model/types.generated.ts";
+import { kinds } from "../../kube/resources.ts";
 import { sight } from "../../operator/removal/linstor.ts";
-import { listVolumes } from "../../operator/removal/workloads.ts";
+import { listLogicalVolumes } from "../../operator/removal/local-data.ts";
+import { some } from "../../runtime/model/words.ts";
 import type { Progress } from "../progress.ts";
 import { answerTo, type Choices, type Ending, EXIT, follow, hesitate } from "./dialogue.ts";
 import type { Objects, Session } from "./session.ts";
@@ -19,15 +23,22 @@ export async function remove(session: Session, action: Action, choices: Choices,
   const { cluster, satellite } = before;
   if (cluster.metadata.deletionTimestamp)
     throw new Error(`LinstorCluster ${cluster.metadata.name} is being deleted, and removes no node`);
-  const verdict = await judge(session, before, action);
+  const persistents = await session.client.list(kinds.PersistentVolume);
+  const local = localDataOn(name, persistents, await listLogicalVolumes(session.client, name));
+  const verdict = await judge(session, before, action, deletedByEvacuation(persistents));
   if (!verdict && !satellite) {
     if (requestFor(cluster, name)) return { code: EXIT.done, message: `${name} has been removed already.` };
-    throw new Error(`there is no satellite and no LINSTOR node named ${name}; see \`kubectl get linstorsatellites\``);
+    const kept =
+      local.length > 0 ? `. Its local data is an only copy, and stays: ${some(local.map(describeLocal))}` : "";
+    throw new Error(
+      `there is no satellite and no LINSTOR node named ${name}; see \`kubectl get linstorsatellites\`${kept}`,
+    );
   }
   if (verdict?.step === "refuse" || verdict?.reason === "NodeOffline") throw new Error(verdict.message);
 
-  for (const line of await plan(session, action, verdict?.remaining ?? [])) progress.say(line);
-  const ending = verdict?.confirmation && !choices.dryRun ? await confirmLoss(name, choices) : await hesitate(choices);
+  for (const line of plan(name, action, verdict?.remaining ?? [], persistents, local)) progress.say(line);
+  const losesData = verdict?.confirmation !== undefined || (action === "Lost" && local.length > 0);
+  const ending = losesData && !choices.dryRun ? await confirmLoss(name, choices) : await hesitate(choices);
   if (ending) return ending;
   await session.ask(cluster, request, verdict?.confirmation);
 
@@ -47,32 +58,48 @@ export async function remove(session: Session, action: Action, choices: Choices,
   });
 }
 
-async function judge(session: Session, { cluster }: Objects, action: Action): Promise<Verdict | undefined> {
+async function judge(
+  session: Session,
+  { cluster }: Objects,
+  action: Action,
+  deleted: Set<string>,
+): Promise<Verdict | undefined> {
   return session.linstor(async (linstor) => {
     const sighting = await sight(linstor, session.name, {});
     if (!sighting) return undefined;
     const offline = (await linstor.listNodes()).filter(({ connection_status }) => connection_status !== "ONLINE");
     const out = new Set([...(cluster.status?.rollout?.nodes ?? []), ...offline.map(({ name }) => name.toLowerCase())]);
     out.delete(session.name);
-    return judgeRemoval({ ...sighting, action, out, attached: new Set(), stopped: false, confirmation: undefined });
+    return judgeRemoval({
+      ...sighting,
+      action,
+      out,
+      deleted,
+      attached: new Set(),
+      stopped: false,
+      confirmation: undefined,
+    });
   });
 }
 
-async function plan(session: Session, action: Action, remaining: Remaining[]): Promise<string[]> {
-  const { name } = session;
-  const volumes = new Map(
-    (remaining.length > 0 ? await listVolumes(session) : []).map((one) => [resourceBehind(one), one]),
-  );
-  const lines = remaining.map((one) => {
-    const volume = volumes.get(one.name);
-    const claim = volume?.spec?.claimRef;
-    const suffix = claim ? ` (claim ${claim.namespace}/${claim.name})` : "";
-    const deleted =
-      action === "Evacuate" && one.peers && volume?.metadata.annotations?.[EVACUATION_ACTION] === "Delete";
-    if (deleted) return `  DELETED: ${one.name} and its claim, as its annotation ${EVACUATION_ACTION} asks${suffix}`;
+function plan(
+  name: string,
+  action: Action,
+  remaining: Remaining[],
+  persistents: PersistentVolume[],
+  local: LocalData[],
+): string[] {
+  const claims = new Map(persistents.map((one) => [resourceBehind(one), claimOf(one)]));
+  const replicated = remaining.map((one) => {
+    const claim = claims.get(one.name);
     const loss = one.reason === "UnprovenCopy" ? "MAY BE LOST: " : "LOST FOR GOOD: ";
-    return `  ${isLoss(one) ? loss : ""}${one.message}${suffix}`;
+    return `  ${isLoss(one) ? loss : ""}${one.message}${claim ? ` (claim ${claim})` : ""}`;
   });
+  const fate = action === "Evacuate" ? "NOT MOVED" : "LOST WITH THE MACHINE";
+  const lines = [
+    ...replicated,
+    ...local.map((one) => `  ${fate}: ${name} holds the only copy of ${describeLocal(one)}`),
+  ];
   const verb = action === "Evacuate" ? "Evacuating" : "Giving up";
   return [
     lines.length > 0 ? `${verb} ${name}:` : `${name} holds no volume and no snapshot.`,

@@ -3,7 +3,7 @@ import { unseenOf } from "../snapshot.ts";
 import { type Cause, cause, merged, zea } from "./cause.ts";
 import { chainOf, type Link } from "./chain.ts";
 import { claimCauses } from "./claim.ts";
-import { nodeCauses } from "./node.ts";
+import { nodeCauses, type OnlyCopy, onlyCopiesOn } from "./node.ts";
 import { podCauses } from "./pod.ts";
 import { awaitsConsumer, type Scene, type Subject } from "./scene.ts";
 
@@ -13,6 +13,8 @@ export type Answer = {
   chain: Link[];
   /** The first is the one to mend first. */
   causes: Cause[];
+  /** Only for a node. */
+  onlyCopies?: OnlyCopy[];
   unseen: Scene["unseen"];
 };
 
@@ -49,5 +51,6 @@ export function explain(scene: Scene): Answer {
   const chain = chainOf(scene);
   const unseen = causes.length > 0 || scene.unseen.length > 0 ? scene.unseen : doubtsIn(chain);
   const verdict = causes.length > 0 ? "trouble" : unseen.length > 0 ? "unknown" : "healthy";
-  return { subject, verdict, chain, causes, unseen };
+  const atStake = subject.kind === "Node" && { onlyCopies: onlyCopiesOn(scene, subject.name) };
+  return { subject, verdict, chain, causes, ...atStake, unseen };
 }

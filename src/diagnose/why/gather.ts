@@ -1,7 +1,7 @@
 /** Follows the chain from the subject, and reads only what is on it. All nodes are read only while one is sought. */
 
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { homeOf, isLocalDriver, LOCAL_DRIVERS, type LocalDriver } from "../../api/local-names.ts";
+import { homeOf, isLocalDriver, LOCAL_DRIVERS, type LocalDriver, localNames } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { attachmentName, bindingOf } from "../../decide/failover/objects.ts";
@@ -16,6 +16,7 @@ import { shownLayoutOf } from "../layout.ts";
 import { twice } from "../replica-view.ts";
 import { currentPools, currentReplicas, type Source } from "../snapshot.ts";
 import { reportOn } from "./local-volumes.ts";
+import { onlyCopiesOn } from "./node.ts";
 import { notFound } from "./not-found.ts";
 import { Reader } from "./reader.ts";
 import * as scenes from "./scene.ts";
@@ -123,7 +124,7 @@ async function aroundClaims(reader: Reader, scene: Scene, call: CallOptions): Pr
 
 async function aroundNode(reader: Reader, scene: Scene, call: CallOptions): Promise<void> {
   const { name } = scene.subject;
-  const exists = Boolean(scene.nodes.get(name));
+  const node = scene.nodes.get(name);
   await Promise.all([
     readLinstor(reader, scene, async (client) => {
       const known = await client.getNode(name, call);
@@ -139,13 +140,25 @@ async function aroundNode(reader: Reader, scene: Scene, call: CallOptions): Prom
     readComponents(reader, scene, name),
     readDrivers(reader, scene, name),
     readTaintedFor(reader, scene),
-    ...LOCAL_DRIVERS.filter((driver) => !exists || reportOn(scene, driver, name)).map(async (driver) => {
-      const all = await reader.list(logicalVolumes(driver), { fieldSelector: `spec.nodeName=${name}` });
-      scene.logicalVolumes.push(...(all ?? []));
-    }),
+    ...LOCAL_DRIVERS.filter((driver) => !node || reportOn(scene, driver, name) || hasServed(node, driver)).map(
+      async (driver) => {
+        const all = await reader.list(logicalVolumes(driver), { fieldSelector: `spec.nodeName=${name}` });
+        scene.logicalVolumes.push(...(all ?? []));
+      },
+    ),
   ]);
   const peers = [name, ...(scene.linstor?.nodes.keys() ?? [])];
-  await Promise.all([reader.fill(scene.nodes, kinds.Node, peers), reader.fill(scene.satellites, SATELLITES, peers)]);
+  const onlyCopies = onlyCopiesOn(scene, name).flatMap((one) => (one.kind === "local snapshot" ? [] : [one.name]));
+  await Promise.all([
+    reader.fill(scene.nodes, kinds.Node, peers),
+    reader.fill(scene.satellites, SATELLITES, peers),
+    reader.fill(scene.persistents, kinds.PersistentVolume, onlyCopies),
+  ]);
+}
+
+/** A node process withdraws its report when it stops. The kubelet's label stays. */
+function hasServed({ metadata }: scenes.Node, driver: LocalDriver): boolean {
+  return metadata.labels?.[localNames(driver).topology] !== undefined;
 }
 
 /** With the nodes of those volumes and `others`, or without `others` all nodes. */

@@ -3,8 +3,10 @@ import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { withMoves } from "../../decide/disruption.ts";
 import { isClosed, judgeDrain } from "../../decide/drain.ts";
+import { claimOf, localDataOn } from "../../decide/local-volumes.ts";
+import { resourceBehind } from "../../decide/removal-workloads.ts";
 import { byNode, type Volume } from "../../decide/replicas.ts";
-import { outageBlockers } from "../../decide/safety.ts";
+import { lossBlockers, outageBlockers } from "../../decide/safety.ts";
 import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
@@ -117,6 +119,23 @@ function localFaults(scene: Scene, name: string): (Cause | undefined)[] {
   const hasPod = componentPods(scene, LOCAL_NODE, name)?.length;
   const stopped = hasPod && ofClasses.length === 0 && componentFault(scene, "NodePluginDown", LOCAL_NODE, name);
   return [stopped || undefined, ...ofClasses, ...scene.logicalVolumes.map(volumeFault)];
+}
+
+/** Data that would be gone with the node. `claim` is `namespace/name`. */
+export type OnlyCopy = {
+  name: string;
+  kind: "LINSTOR volume" | "local volume" | "local snapshot";
+  claim?: string | undefined;
+};
+
+export function onlyCopiesOn(scene: Scene, name: string): OnlyCopy[] {
+  const persistents = present(scene.persistents);
+  const claims = new Map(persistents.map((one) => [resourceBehind(one), claimOf(one)]));
+  const replicated = lossBlockers(byNode(volumesOn(scene, name)), name, new Set()).map(
+    ({ volume }): OnlyCopy => ({ name: volume, kind: "LINSTOR volume", claim: claims.get(volume) }),
+  );
+  const local = localDataOn(name, persistents, scene.logicalVolumes);
+  return [...replicated, ...local.map((one): OnlyCopy => ({ ...one, kind: `local ${one.kind}` }))];
 }
 
 export function nodeCauses(scene: Scene, name: string): Cause[] {

@@ -22,7 +22,7 @@ import { reconcileSatellite } from "../reconcilers/satellite.ts";
 import { controllerImage } from "../rollout/upgrade.ts";
 import { obstacle } from "../takeover/images.ts";
 import { type Probing, type Work, workInLinstor } from "./linstor.ts";
-import { type Departure, judgeDepartures, whyPlaced } from "./removals.ts";
+import { type Departure, dataAtStake, type Holdings, judgeDepartures, whyPlaced } from "./removals.ts";
 import { otherRestarts, retemplated, wavesOf, workloadsOf } from "./restarts.ts";
 import { isSameEdit, type Stage } from "./stage.ts";
 import type { StillView } from "./still-view.ts";
@@ -64,15 +64,24 @@ export class Rehearsal {
     }
   }
 
-  /** `changes` are the user's, as the API server would store them. Call it once. */
-  async run(changes: Edit[]): Promise<Forecast> {
+  /** `changes` are the user's, as the API server would store them. Call it once. `read` is called only if a node leaves. */
+  async run(
+    changes: Edit[],
+    read = async (): Promise<Holdings> => ({ persistents: [], logicals: [] }),
+  ): Promise<Forecast> {
+    let reading: Promise<Holdings> | undefined;
+    const holdings = (): Promise<Holdings> => {
+      reading ??= read();
+      return reading;
+    };
     const { context } = this.#stage;
     const { caches } = context;
-    const before = await this.#act(new Set());
+    const before = await this.#act(new Set(), holdings);
     const existing = new Map(caches.satellites.list().map(({ metadata }) => [metadata.name, metadata.uid]));
     const deleted = new Set<string>();
     for (const change of changes) this.#make(change, deleted);
-    const after = changes.length > 0 ? await this.#act(deleted) : { ...before, edits: new Map<string, Edit>() };
+    const after =
+      changes.length > 0 ? await this.#act(deleted, holdings) : { ...before, edits: new Map<string, Edit>() };
 
     const objects = [...after.edits.values()].filter((edit) => !isSameEdit(edit));
     const departures = news(before.departures, after.departures);
@@ -96,6 +105,18 @@ export class Rehearsal {
     const gone = new Set([...nodesTo("remove"), ...nodesTo("replace").filter((node) => !stays(node))]);
     const restarting = new Set([...rollout.waves.flat(), ...nodesTo("replace")]);
 
+    const deletedNodes = changes.flatMap(({ before, after }) =>
+      !after && before?.kind === "Node" ? [before.metadata.name] : [],
+    );
+    const leaving = [
+      ...new Set([...deletedNodes, ...departures.flatMap(({ node, removal }) => (removal ? [node] : []))]),
+    ];
+    const evacuated = departures.flatMap(({ node, removal }) => (removal === "Evacuate" ? [node] : []));
+    const volumes = [
+      ...(leaving.length > 0 ? dataAtStake(await holdings(), layout ?? new Map(), leaving, evacuated) : []),
+      ...volumeEffects(layout ?? new Map(), gone, restarting),
+    ];
+
     const fresh = new Set(news(before.formats, after.formats).map((one) => JSON.stringify(one)));
     // A change may be just what lets a format go ahead that was due. Without LINSTOR, every listed device seems due.
     const showsDue = changes.length > 0 && this.#view.reach.is === "up";
@@ -110,7 +131,7 @@ export class Rehearsal {
       rollout,
       linstor,
       formats,
-      volumes: volumeEffects(layout ?? new Map(), gone, restarting).sort((a, b) => compareText(a.volume, b.volume)),
+      volumes: volumes.sort((a, b) => compareText(a.volume, b.volume)),
       workloads: workloadsOf(context, layout ?? new Map(), rollout, nodesTo("replace")),
       problems: news(before.problems, after.problems),
       backlog: [...before.edits.keys()].sort(),
@@ -125,11 +146,13 @@ export class Rehearsal {
     else this.#stage.remove(kind, metadata.name);
   }
 
-  async #act(deleted: ReadonlySet<string>): Promise<Act> {
+  async #act(deleted: ReadonlySet<string>, holdings: () => Promise<Holdings>): Promise<Act> {
     const [stage, view] = [this.#stage, this.#view];
     stage.context.settings.setImageConfig(this.#imageConfig);
     await this.#settle();
-    const departures = judgeDepartures(stage, view, deleted);
+    let departures = judgeDepartures(stage, view, deleted);
+    if (departures.some(({ removal }) => removal === "Evacuate"))
+      departures = judgeDepartures(stage, view, deleted, await holdings());
     for (const { node, action, leavesLinstor } of departures) {
       if (action !== "keep") stage.remove("LinstorSatellite", node);
       if (leavesLinstor) view.dropNode(node);
