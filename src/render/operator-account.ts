@@ -1,3 +1,4 @@
+import { LOCAL_DRIVERS } from "../api/local-names.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { protectionRights, REPLICATED_PROTECTION } from "./deletion-protection.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, OPERATOR_LEASE, SATELLITE_ACCOUNT } from "./names.ts";
@@ -44,6 +45,8 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule("", "persistentvolumes", ["list", "patch", "delete"]),
       rule("", "persistentvolumeclaims", ["delete"]),
       rule("storage.k8s.io", "volumeattachments", ["list"]),
+      // To name a node's local volumes when it is drained.
+      ...LOCAL_DRIVERS.map((driver) => rule(driver, "logicalvolumes", ["list"])),
       rule("cluster.x-k8s.io", "machines", ["get", "update"]),
       rule("storage.k8s.io", "csinodes", [...READ, "patch"]),
       rule("storage.k8s.io", "csidrivers", READ),

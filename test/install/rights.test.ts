@@ -75,6 +75,7 @@ const PROGRAMS = {
       "operator/drain/ledger.ts patch": "linstorclusters",
       "operator/drain/survey.ts list": "linstorclusters,services,pods",
       "operator/linstor/target.ts get": "secrets,configmaps",
+      "operator/removal/local-data.ts list": "logicalvolumes",
       "operator/removal/machines.ts get": "machines",
       "operator/removal/machines.ts replace": "machines",
       "operator/removal/metadata.ts patch": "linstorclusters,linstorsatellites",

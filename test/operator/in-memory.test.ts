@@ -4,7 +4,9 @@ import { expect, test } from "vitest";
 import { claimInTheWay } from "../../src/decide/disruption.ts";
 import { CLUSTER_FINALIZER, keyFor, REQUEST_PREFIX } from "../../src/decide/removal-intent.ts";
 import { volumeMarks } from "../../src/decide/removal-workloads.ts";
+import { KubeError } from "../../src/kube/errors.ts";
 import { Caches } from "../../src/operator/caches.ts";
+import { withLocalVolumes } from "../../src/operator/drain/local-warning.ts";
 import { connectRemoval } from "../../src/operator/removal/connect.ts";
 import { evacuate } from "../../src/operator/removal/evacuate.ts";
 import { removeNode } from "../../src/operator/removal/remove.ts";
@@ -165,6 +167,21 @@ test.each([
     pod.status.containerStatuses[0].state = round % 2 ? { waiting: { reason } } : { running: {} };
   }
   expect(withdrawnAt).toBe(afterMs);
+});
+
+test("a drain that may go ahead is told of the node's local volumes, even where no field selects them", async () => {
+  const on = (nodeName) => ({ spec: { name: `pvc-${nodeName}`, nodeName } });
+  const list = async ({ apiVersion }, { fieldSelector }) => {
+    if (fieldSelector) throw new KubeError(400, "BadRequest", "field label not supported");
+    return apiVersion === "topolvm.io/v1" ? [on("a"), on("b")] : [];
+  };
+  expect(await withLocalVolumes({ list }, "a", { warning: "First" })).toEqual({
+    warning: "First. a holds the only copy of local volume pvc-a; `zea why node a` names the claims",
+  });
+  expect(await withLocalVolumes({ list }, "c", {})).toEqual({});
+  expect(await withLocalVolumes({ list }, "a", { wait: "no" })).toEqual({ wait: "no" });
+  const refused = { list: () => Promise.reject(new Error("timed out")) };
+  expect(await withLocalVolumes(refused, "a", {})).toEqual({ warning: expect.stringContaining("could not be listed") });
 });
 
 test.each(["Evacuate", "Lost", "Delete"])(

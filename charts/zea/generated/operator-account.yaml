@@ -104,6 +104,18 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - topolvm.io
+  resources:
+  - logicalvolumes
+  verbs:
+  - list
+- apiGroups:
+  - topolvm.cybozu.com
+  resources:
+  - logicalvolumes
+  verbs:
+  - list
+- apiGroups:
   - cluster.x-k8s.io
   resources:
   - machines

@@ -11,6 +11,7 @@ import type { Eviction, EvictionAnswer, EvictionJudge } from "../admission/revie
 import { EVICTION_TIMEOUT_SECONDS } from "../admission/webhooks.ts";
 import type { Surroundings } from "../term.ts";
 import { readFleet } from "./fleet.ts";
+import { withLocalVolumes } from "./local-warning.ts";
 import { Review } from "./review.ts";
 
 /** The API server drops a late answer, and with it the reason for the wait. */
@@ -28,7 +29,7 @@ export function evictionJudge(surroundings: Surroundings): EvictionJudge {
     if (!guard || guard.metadata.labels?.[LABEL.component] !== DRAIN_GUARD || guard.metadata.deletionTimestamp)
       return {};
     const review = new Review({ ...surroundings, guard, dryRun, fleet, inTurn, signal });
-    const answer = await review.answer();
+    const answer = await withLocalVolumes(client, guard.spec?.nodeName ?? "", await review.answer());
     if (review.satellite && !dryRun) events.record(review.satellite, eventFor(answer));
     return answer;
   }
