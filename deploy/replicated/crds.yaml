@@ -467,6 +467,11 @@ spec:
                     type: object
                     x-kubernetes-map-type: atomic
                     x-kubernetes-preserve-unknown-fields: true
+                  allowedCIDRs:
+                    description: Networks that may mount every such volume, as any user, besides the nodes. A change restarts the NFS servers and the CSI node plugins.
+                    type: array
+                    items:
+                      type: string
               takeOver:
                 description: For a cluster that Zea has taken over from Piraeus Operator. It has no effect on any other.
                 type: object

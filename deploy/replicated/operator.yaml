@@ -187,6 +187,7 @@ rules:
   resourceNames:
   - linstor-controller
   - linstor-csi-controller
+  - linstor-csi-node
   - ha-controller
   - linstor-affinity-controller
   - linstor-csi-nfs-server
@@ -201,6 +202,7 @@ rules:
   resourceNames:
   - linstor-controller
   - linstor-csi-controller
+  - linstor-csi-node
   - ha-controller
   - linstor-affinity-controller
   - linstor-csi-nfs-server

@@ -12,6 +12,7 @@ import {
   podTemplate,
   type Resource,
   text,
+  texts,
   tolerations,
 } from "./fields.ts";
 import { kubeletDirectory } from "./host.ts";
@@ -61,7 +62,14 @@ const spec = z.object({
   affinityController: scalableComponent
     .optional()
     .describe("The controller that updates a PersistentVolume's node affinity when its replicas move."),
-  nfsServer: component.optional().describe("The NFS server behind ReadWriteMany file systems."),
+  nfsServer: component
+    .extend({
+      allowedCIDRs: texts(
+        "Networks that may mount every such volume, as any user, besides the nodes. A change restarts the NFS servers and the CSI node plugins.",
+      ),
+    })
+    .optional()
+    .describe("The NFS server behind ReadWriteMany file systems."),
   takeOver: z
     .object({
       upgradeImages: z

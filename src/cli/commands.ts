@@ -51,6 +51,7 @@ export async function runCommands(): Promise<void> {
   zea.command("apply-crds").description("install or update the piraeus.io CRDs in a cluster");
   zea.command("operator").description("run the operator");
   zea.command("failover").description("move workloads off nodes that DRBD has lost; runs on every node");
+  zea.command("nfs-firewall").description("let only nodes mount ReadWriteMany volumes; runs on every node");
   zea.command("local-controller").description("create, grow and delete local volumes");
   zea.command("local-node").description("make and mount local volumes; runs on every storage node");
   zea.command("lvmd").description("serve device classes on a socket, as a host service");

@@ -37,6 +37,7 @@ export const kinds = {
   CustomResourceDefinition: clusterScoped("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
   DaemonSet: namespaced<k8s.DaemonSet>("apps/v1", "DaemonSet"),
   Deployment: namespaced<k8s.Deployment>("apps/v1", "Deployment"),
+  EndpointSlice: namespaced("discovery.k8s.io/v1", "EndpointSlice"),
   Event: namespaced("events.k8s.io/v1", "Event"),
   Lease: namespaced<k8s.Lease>("coordination.k8s.io/v1", "Lease"),
   // As far as Zea goes, the two kinds of webhook configuration have one shape.

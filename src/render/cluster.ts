@@ -12,6 +12,7 @@ import { controller } from "./components/controller.ts";
 import { csiController } from "./components/csi-controller.ts";
 import { csiNode } from "./components/csi-node.ts";
 import { haController } from "./components/ha-controller.ts";
+import { fitFirewall } from "./components/nfs-firewall.ts";
 import { nfsServer } from "./components/nfs-server.ts";
 import { satelliteAccount } from "./components/satellite.ts";
 import { gateGroupSnapshots } from "./group-snapshots.ts";
@@ -84,7 +85,12 @@ export function renderCluster(cluster: LinstorCluster, settings: RenderSettings)
   const releases = releasesIn(rendered.objects);
   if (spec.externalController) releases.linstor = releaseOf(settings.externalVersion);
   refuseUnfitDriver(rendered, cluster, releases.linstor);
-  const remarks = [...contestedSecrets(rendered.objects), ...newerInCluster(spec, releases), ...knownFaults(releases)];
+  const remarks = [
+    ...fitFirewall(rendered.objects),
+    ...contestedSecrets(rendered.objects),
+    ...newerInCluster(spec, releases),
+    ...knownFaults(releases),
+  ];
   rendered.problems.push(
     ...settings.images.problems.filter(({ severity }) => severity === "warning"),
     ...remarks.map((problem) => ({ ...problem, source: refOf(cluster) })),

@@ -12,7 +12,7 @@ export const MUTATING_CONFIGURATION = `0--${WEBHOOK_CONFIGURATION}`;
 export const WEBHOOK_SECRET = `${WEBHOOK_CONFIGURATION}-webhook-tls`;
 
 const { controller, csiController, csiNode, haController, affinityController, nfsServer } = COMPONENT;
-const CLUSTER_ROLES = [controller, csiController, haController, affinityController, nfsServer];
+const CLUSTER_ROLES = [controller, csiController, csiNode, haController, affinityController, nfsServer];
 const ROLES = [controller, csiController, csiNode, affinityController, nfsServer, SATELLITE_ACCOUNT];
 const KINDS = ["linstorclusters", "linstorsatellites", "linstorsatelliteconfigurations", "linstornodeconnections"];
 // A server-side apply names its object even when it creates it, so `create` can be narrowed by name too.

@@ -17,7 +17,7 @@ type Account = {
   labels: Record<string, string>;
   /** Left out for a component: patches see its objects before they have a namespace. */
   namespace?: string;
-  clusterRules?: PolicyRule[];
+  clusterRules?: PolicyRule[] | undefined;
   rules?: PolicyRule[];
 };
 

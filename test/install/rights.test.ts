@@ -5,6 +5,7 @@ import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { kinds } from "../../src/kube/resources.ts";
 import { applyCrdsAccount } from "../../src/render/apply-crds-account.ts";
+import { csiNode } from "../../src/render/components/csi-node.ts";
 import { haController } from "../../src/render/components/ha-controller.ts";
 import { localControllerAccount, localNodeAccount } from "../../src/render/local-accounts.ts";
 import { RENDERED_KINDS } from "../../src/render/names.ts";
@@ -131,6 +132,11 @@ const PROGRAMS = {
       "watch persistentvolumes",
       "list,watch volumeattachments",
     ],
+  },
+  "nfs-firewall": {
+    account: csiNode({}, { image: "zea", images: {} }),
+    calls: { "nfs/firewall.ts apply": "endpointslices" },
+    besides: ["create endpointslices/restricted", "use securitycontextconstraints"],
   },
   "apply-crds": {
     account: applyCrdsAccount("a"),

@@ -9,11 +9,11 @@ import { systemPath } from "./needs.mjs";
 /**
  * Runs a command in namespaces of its own, with a private file system at `folder`/disk. The command must end when its
  * standard input does: then every process, mount, loop device and cgroup goes, and `folder` too, even if this process
- * was killed.
+ * was killed. `network` is the path of the network namespace to run in.
  */
-export function enclose(folder: string, command: string[]) {
+export function enclose(folder: string, command: string[], network = "/proc/self/ns/net") {
   const script = fileURLToPath(new URL("enclosure.sh", import.meta.url));
-  const child = spawn("unshare", ["--mount", "bash", script, folder, ...command], {
+  const child = spawn("nsenter", [`--net=${network}`, "unshare", "--mount", "bash", script, folder, ...command], {
     detached: true,
     env: { PATH: systemPath, TMPDIR: folder },
   });

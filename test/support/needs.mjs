@@ -27,6 +27,14 @@ export const needs = {
     nftables: "nft",
     conntrack: "conntrack",
   },
+  nfs: {
+    iproute2: "ip",
+    nftables: "nft",
+    e2fsprogs: "mkfs.ext4",
+    "nfs-ganesha": "ganesha.nfsd",
+    "nfs-ganesha-vfs": "/usr/lib/x86_64-linux-gnu/ganesha/libfsalvfs.so",
+    "libnfs-utils": "nfs-cat",
+  },
   guest: {
     ...storage,
     apt: "apt-get",

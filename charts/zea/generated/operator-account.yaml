@@ -171,6 +171,7 @@ rules:
   resourceNames:
   - linstor-controller
   - linstor-csi-controller
+  - linstor-csi-node
   - ha-controller
   - linstor-affinity-controller
   - linstor-csi-nfs-server
@@ -185,6 +186,7 @@ rules:
   resourceNames:
   - linstor-controller
   - linstor-csi-controller
+  - linstor-csi-node
   - ha-controller
   - linstor-affinity-controller
   - linstor-csi-nfs-server

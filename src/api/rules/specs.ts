@@ -4,6 +4,7 @@ import { type ClusterSpec, componentFields } from "../cluster.ts";
 import type { ConfigurationSpec } from "../configuration.ts";
 import { error, type Problem, quote, warning } from "../problem.ts";
 import type { SatelliteSpec } from "../satellite.ts";
+import { isCidr } from "./cidr.ts";
 import { checkNetworks } from "./networks.ts";
 import { checkPatches, checkPodTemplate } from "./patches.ts";
 import { checkHostPath, checkPools } from "./pools.ts";
@@ -22,6 +23,10 @@ export function* checkCluster(spec: ClusterSpec): Iterable<Problem> {
   yield* checkTLS(spec.apiTLS, ["spec", "apiTLS"]);
   for (const field of componentFields)
     yield* checkPodTemplate(spec[field]?.podTemplate, ["spec", field, "podTemplate"]);
+  for (const [index, network] of (spec.nfsServer?.allowedCIDRs ?? []).entries()) {
+    const path = ["spec", "nfsServer", "allowedCIDRs", index];
+    if (!isCidr(network)) yield error(path, `${quote(network)} is no network`, "write one such as 192.0.2.0/24");
+  }
   yield* checkPatches(spec.patches, "cluster");
   yield* checkWaveTimeout(spec.rollout?.waveTimeout);
 }

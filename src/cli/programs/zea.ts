@@ -12,6 +12,7 @@ const programs = [
   "local-controller",
   "local-node",
   "lvmd",
+  "nfs-firewall",
   "sandbox",
 ];
 /** These share one bundle, which reads the word itself. */

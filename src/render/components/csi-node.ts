@@ -15,7 +15,9 @@ import {
   READ_ONLY,
 } from "../pod.ts";
 import { account, USE_PRIVILEGED } from "../rbac.ts";
+import type { RenderSettings } from "../settings.ts";
 import { CSI_ADDRESS, csiPlugin, csiProbe, sidecar, TOPOLOGY, VERBOSE } from "./csi.ts";
+import { nodeFirewall } from "./nfs-firewall.ts";
 import { apiClient, daemonSet, waitUntil } from "./shared.ts";
 
 const NAME = COMPONENT.csiNode;
@@ -49,13 +51,20 @@ const registrar = (pluginDirectory: string): Container =>
     { ports: [{ name: "reg-healthz", containerPort: 9809 }], livenessProbe: csiProbe("reg-healthz") },
   );
 
-export function csiNode(spec: ClusterSpec): KubeObject[] {
+/** Without `settings`, it is the plugin as Piraeus has it. */
+export function csiNode(spec: ClusterSpec, settings?: RenderSettings): KubeObject[] {
+  const firewall = nodeFirewall(spec, settings);
   const kubelet = spec.kubeletDirectory || "/var/lib/kubelet";
   const pluginDirectory = `${kubelet}/plugins/${CSI_DRIVER}`;
   const client = apiClient(spec, NAME, spec.apiTLS?.csiNodeSecretName);
   const wait = waitUntil("linstor-wait-node-online", "satellite-online", "$(KUBE_NODE_NAME)");
   return [
-    ...account({ name: NAME, labels: componentLabel(NAME), rules: [USE_PRIVILEGED] }),
+    ...account({
+      name: NAME,
+      labels: componentLabel(NAME),
+      rules: [USE_PRIVILEGED, ...firewall.rules],
+      clusterRules: firewall.clusterRules,
+    }),
     ...client.certificates,
     daemonSet(spec, NAME, {
       priorityClassName: "system-node-critical",
@@ -67,6 +76,7 @@ export function csiNode(spec: ClusterSpec): KubeObject[] {
         client.connect(plugin(kubelet)),
         registrar(pluginDirectory),
         sidecar("csi-livenessprobe", [SOCKET], [CSI_ADDRESS]),
+        ...firewall.containers,
       ],
       volumes: [
         ...client.volumes,
@@ -78,6 +88,7 @@ export function csiNode(spec: ClusterSpec): KubeObject[] {
         hostPath("plugin-dir", pluginDirectory, "DirectoryOrCreate"),
         hostPath("run-mount", "/run/mount"),
         emptyDir("run-fsck"),
+        ...firewall.volumes,
       ],
     }),
   ];

@@ -4,6 +4,8 @@ import type { Container } from "../../kube/model/types.generated.ts";
 import { COMPONENT, NFS_REACTOR_CONFIG, NFS_SERVICE } from "../names.ts";
 import { componentLabel, configMap, emptyDir, env, fieldEnv, hostPath, mount, READ_ONLY } from "../pod.ts";
 import { account, READ, rule, USE_PRIVILEGED } from "../rbac.ts";
+import type { RenderSettings } from "../settings.ts";
+import { REFLECTOR, serverFirewall } from "./nfs-firewall.ts";
 import { apiClient, daemonSet, waitUntil } from "./shared.ts";
 
 const NAME = COMPONENT.nfsServer;
@@ -89,11 +91,12 @@ const SHARED_WITH_DRIVER: KubeObject[] = [
     apiVersion: "v1",
     kind: "Service",
     metadata: { name: NFS_SERVICE, labels: componentLabel(NFS_SERVICE) },
-    spec: { ports: [{ name: "metrics", port: 999, protocol: "TCP" }] },
+    spec: { ports: [REFLECTOR] },
   },
 ];
 
-export function nfsServer(spec: ClusterSpec): KubeObject[] {
+export function nfsServer(spec: ClusterSpec, settings: RenderSettings): KubeObject[] {
+  const firewall = serverFirewall(spec, settings);
   const client = apiClient(spec, NAME, spec.apiTLS?.nfsServerSecretName);
   const wait = waitUntil("linstor-wait-node-online", "satellite-online", "$(NODE_NAME)");
   return [
@@ -105,6 +108,7 @@ export function nfsServer(spec: ClusterSpec): KubeObject[] {
         rule("discovery.k8s.io", ["endpointslices", "endpointslices/restricted"], ["create", "delete"]),
         rule("", "configmaps", READ, [NFS_REACTOR_CONFIG]),
         USE_PRIVILEGED,
+        ...firewall.rules,
       ],
     }),
     configMap(TEMPLATES, NAME, { "default-config.tmpl": GANESHA_CONFIG }),
@@ -113,7 +117,7 @@ export function nfsServer(spec: ClusterSpec): KubeObject[] {
     daemonSet(spec, NAME, {
       // systemd has to be process 1.
       shareProcessNamespace: false,
-      initContainers: [client.connect({ ...wait, env: [NODE_NAME] })],
+      initContainers: [client.connect({ ...wait, env: [NODE_NAME] }), ...firewall.containers],
       containers: [SERVER],
       volumes: [
         ...client.volumes,

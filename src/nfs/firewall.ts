@@ -1,0 +1,135 @@
+/**
+ * Runs beside each NFS server and each CSI node plugin. Each publishes its own addresses as EndpointSlices, and
+ * turns everybody's into rules. The slices and the rules stay while a process is away, so mounts do not depend on it.
+ */
+import { isIP } from "node:net";
+import { isDeepStrictEqual } from "node:util";
+import type { KubeAccess } from "../kube/access.ts";
+import { KubeClient } from "../kube/client.ts";
+import { Informer } from "../kube/informer.ts";
+import type { KubeObject, Named } from "../kube/model/object.ts";
+import { type Next, WorkQueue } from "../kube/queue.ts";
+import { kinds, type Stored } from "../kube/resources.ts";
+import { FIREWALL_LABEL, REFLECTOR } from "../render/components/nfs-firewall.ts";
+import { COMPONENT, fitName, LABEL, NFS_SERVICE } from "../render/names.ts";
+import { messageOf } from "../runtime/errors.ts";
+import type { Logger } from "../runtime/log.ts";
+import { output } from "../runtime/subprocess.ts";
+import { interfaceAddresses, reflectAddresses, reflectedAddress } from "./addresses.ts";
+import { LAPSE_MS, NO_RULES, nodeRules, serverRules } from "./rules.ts";
+
+export type Role = "node" | "server";
+export type FirewallOptions = {
+  access: KubeAccess;
+  namespace: string;
+  role: Role;
+  /** Of the Node, or of the server's Pod. */
+  name: string;
+  /** The Service's name or address. */
+  service: string;
+  allowed: string[];
+};
+
+type Slice = KubeObject & { endpoints?: { addresses: string[] }[] | null };
+type Context = FirewallOptions & { client: KubeClient; slices: Informer<Slice>; log: Logger; signal: AbortSignal };
+
+const MANAGER = "nfs-firewall.zea.piraeus.io";
+/** On each slice. A later format gets another key. */
+const ROLE_LABEL = `${MANAGER}/v1-role`;
+const PUBLISH_EVERY_MS = 5_000;
+
+const addressesIn = (slice: Slice | undefined): string[] => (slice?.endpoints ?? []).flatMap((one) => one.addresses);
+
+/** Kubernetes deletes a slice with its owner, before the addresses can pass to a pod. */
+async function ownerOf({ client, role, name, namespace, signal }: Context): Promise<Stored<Named>> {
+  const owner =
+    role === "node"
+      ? await client.get(kinds.Node, { name }, { signal })
+      : await client.get(kinds.Pod, { name, namespace }, { signal });
+  if (!owner) throw new Error(`${role === "node" ? "Node" : "Pod"} ${name} does not exist`);
+  return owner;
+}
+
+async function publish(context: Context, addresses: string[]): Promise<void> {
+  const { client, slices, role, namespace, log, signal } = context;
+  for (const version of [4, 6]) {
+    const name = fitName(`zea-nfs-${role}-ipv${version}.${context.name}`);
+    const wanted = [...new Set(addresses)].filter((address) => isIP(address) === version).sort();
+    if (isDeepStrictEqual(addressesIn(slices.get(name)), wanted)) continue;
+    const { apiVersion, kind, metadata } = await ownerOf(context);
+    const ownerReferences = [{ apiVersion, kind, name: metadata.name, uid: metadata.uid }];
+    // The servers' slices back the Service's spare port. The label on the nodes' has kube-proxy pass over them.
+    const purpose: Record<string, string> =
+      role === "server" ? { "kubernetes.io/service-name": NFS_SERVICE } : { "service.kubernetes.io/headless": "" };
+    const labels = { [ROLE_LABEL]: role, "endpointslice.kubernetes.io/managed-by": MANAGER, ...purpose };
+    const slice = {
+      apiVersion: kinds.EndpointSlice.apiVersion,
+      kind: kinds.EndpointSlice.kind,
+      metadata: { name, namespace, labels, ownerReferences },
+      addressType: `IPv${version}`,
+      endpoints: wanted.map((address) => ({ addresses: [address] })),
+      ports: role === "server" ? [REFLECTOR] : [],
+    };
+    slices.note(await client.apply(slice, { manager: MANAGER, signal }));
+    log.info({ addresses: wanted }, "published");
+  }
+}
+
+/** Gives the addresses to publish. One that a server has reflected is kept, since the next answer may be another's. */
+function ownAddresses({ role, service }: FirewallOptions): () => Promise<string[]> {
+  const translated = new Set<string>();
+  return async () => {
+    const reflected = role === "node" ? await reflectedAddress(service, REFLECTOR.port) : undefined;
+    const own = interfaceAddresses();
+    if (reflected && !own.includes(reflected)) translated.add(reflected);
+    return [...own, ...translated];
+  };
+}
+
+export async function runFirewall(options: FirewallOptions, log: Logger, signal: AbortSignal): Promise<void> {
+  const { namespace, role, allowed } = options;
+  const client = new KubeClient(options.access);
+  const slices = new Informer<Slice>(client, kinds.EndpointSlice, { log, namespace, labelSelector: ROLE_LABEL });
+  // During the upgrade that brings this program, these pods' nodes have published nothing, and must go on mounting.
+  const labelSelector = `${LABEL.component}=${COMPONENT.csiNode},!${FIREWALL_LABEL}`;
+  const olderPlugins = new Informer(client, kinds.Pod, { log, namespace, labelSelector });
+  const context = { ...options, client, slices, log, signal };
+  const addresses = ownAddresses(options);
+  const published = (by: Role): string[] =>
+    slices.list().flatMap((slice) => (slice.metadata.labels?.[ROLE_LABEL] === by ? addressesIn(slice) : []));
+  let wasOpen: boolean | undefined;
+
+  async function filter(): Promise<Next> {
+    const waitingFor = olderPlugins.list().map(({ metadata }) => metadata.name);
+    const isOpen = waitingFor.length > 0;
+    const peers = { nodes: published("node"), servers: published("server"), allowed };
+    const input = isOpen ? NO_RULES : role === "node" ? nodeRules(peers) : serverRules(peers, REFLECTOR.port);
+    await output("nft", ["--file", "-"], { input, signal });
+    // The startup probe is on this port, so the NFS server starts only behind its rules.
+    if (role === "server" && wasOpen === undefined) await reflectAddresses(REFLECTOR.port, signal);
+    if (isOpen && !wasOpen)
+      log.warn({ waitingFor }, "any pod can mount until these pods of the CSI plugin are replaced");
+    if (!isOpen && wasOpen !== false) log.info("only nodes can mount");
+    wasOpen = isOpen;
+    return { afterMs: LAPSE_MS / 10 };
+  }
+
+  const queue = new WorkQueue({
+    concurrency: 2,
+    async work(key) {
+      if (key === "filter") return filter();
+      await publish(context, await addresses());
+      return { afterMs: PUBLISH_EVERY_MS };
+    },
+    onError: (key, error) => signal.aborted || log.error({ error: messageOf(error) }, `cannot ${key}; trying again`),
+  });
+  const caches = [slices, olderPlugins];
+  for (const cache of caches) cache.onChange(() => queue.add("filter"));
+  queue.add("filter");
+  queue.add("publish");
+  await Promise.all([
+    ...caches.map((cache) => cache.run(signal)),
+    Promise.all(caches.map(({ synced }) => synced)).then(() => (signal.aborted ? undefined : queue.run(signal))),
+  ]);
+  client.close();
+}

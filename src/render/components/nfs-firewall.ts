@@ -1,0 +1,93 @@
+/** The sidecars of the NFS server and the CSI node plugin that let only nodes mount a ReadWriteMany volume. */
+import type { ClusterSpec } from "../../api/cluster.ts";
+import { type Problem, warning } from "../../api/problem.ts";
+import type { KubeObject } from "../../kube/model/object.ts";
+import type { Container, PolicyRule, Volume } from "../../kube/model/types.generated.ts";
+import { containersOf, ensureMap, isWorkload, mapsIn, podOf } from "../loose.ts";
+import { COMPONENT } from "../names.ts";
+import { fieldEnv, mount, PRIVILEGED, READ_ONLY } from "../pod.ts";
+import { READ, rule } from "../rbac.ts";
+import type { RenderSettings } from "../settings.ts";
+
+const NAME = "nfs-firewall";
+const TOKEN = `${NAME}-token`;
+/** On the CSI plugin's pods that have the sidecar. */
+export const FIREWALL_LABEL = "zea.piraeus.io/nfs-firewall";
+/** The port that the NFS Service has besides those of volumes. On it, a server tells callers their address. */
+export const REFLECTOR = { name: "metrics", port: 999, protocol: "TCP" };
+
+export type Sidecar = { containers: Container[]; volumes: Volume[]; rules: PolicyRule[]; clusterRules?: PolicyRule[] };
+
+const NONE: Sidecar = { containers: [], volumes: [], rules: [] };
+const RULES = [
+  rule("discovery.k8s.io", "endpointslices", ["list", "watch", "create", "patch"]),
+  // OpenShift asks for this of whoever lists an address of the pod network.
+  rule("discovery.k8s.io", "endpointslices/restricted", ["create"]),
+  rule("", "pods", READ),
+];
+
+/** The pods of a taken-over cluster get it with the upgrade of their images. */
+function sidecar(spec: ClusterSpec, settings: RenderSettings | undefined, role: string, owner: string) {
+  const isOff = spec.nfsServer?.enabled === false || spec.csiNode?.enabled === false;
+  if (!settings?.image || isOff || settings.images.inheritance?.held) return undefined;
+  return {
+    name: NAME,
+    image: settings.image,
+    command: ["zea", NAME],
+    args: [`--role=${role}`, "--name=$(NAME)", ...(spec.nfsServer?.allowedCIDRs ?? []).map((one) => `--allow=${one}`)],
+    env: [fieldEnv("NAME", owner), fieldEnv("NAMESPACE", "metadata.namespace")],
+    securityContext: { ...PRIVILEGED, runAsUser: 0 },
+  } satisfies Container;
+}
+
+/** An init container that runs on. The NFS server starts once its probe has passed, and so never without rules. */
+export function serverFirewall(spec: ClusterSpec, settings: RenderSettings): Sidecar {
+  const base = sidecar(spec, settings, "server", "metadata.name");
+  if (!base) return NONE;
+  const container = {
+    ...base,
+    args: [...base.args, "--host-ip=$(HOST_IP)"],
+    env: [...base.env, fieldEnv("HOST_IP", "status.hostIP")],
+    restartPolicy: "Always",
+    startupProbe: { tcpSocket: { port: REFLECTOR.port }, periodSeconds: 1, failureThreshold: 300 },
+  };
+  return { containers: [container], volumes: [], rules: RULES };
+}
+
+/** The token is mounted in this container alone: the plugin has never had one. */
+export function nodeFirewall(spec: ClusterSpec, settings: RenderSettings | undefined): Sidecar {
+  const base = sidecar(spec, settings, "node", "spec.nodeName");
+  if (!base) return NONE;
+  const sources = [
+    { serviceAccountToken: { path: "token" } },
+    { configMap: { name: "kube-root-ca.crt", optional: true } },
+    {
+      downwardAPI: { items: [{ path: "namespace", fieldRef: { apiVersion: "v1", fieldPath: "metadata.namespace" } }] },
+    },
+  ];
+  return {
+    containers: [{ ...base, volumeMounts: [mount(TOKEN, "/var/run/secrets/kubernetes.io/serviceaccount", READ_ONLY)] }],
+    volumes: [{ name: TOKEN, projected: { sources } }],
+    rules: RULES,
+    clusterRules: [rule("", "nodes", ["get"])],
+  };
+}
+
+/** Changes `objects`, after the patches. Where those leave the firewall unable to work, mounting comes first. */
+export function fitFirewall(objects: KubeObject[]): Problem[] {
+  const [plugin, server] = [COMPONENT.csiNode, COMPONENT.nfsServer].map((name) =>
+    objects.find((object) => isWorkload(object) && object.metadata.name === name),
+  );
+  const hasSidecar = (object: KubeObject): boolean => containersOf(object).some(({ name }) => name === NAME);
+  if (plugin && hasSidecar(plugin))
+    ensureMap(plugin, "spec", "template", "metadata", "labels")[FIREWALL_LABEL] = "true";
+  const pod = server && podOf(server);
+  if (!server || !pod || !hasSidecar(server)) return [];
+  const cause = pod.hostNetwork
+    ? "the NFS server is on the host network"
+    : plugin && !hasSidecar(plugin) && `the CSI plugin has no container ${NAME}`;
+  if (!cause) return [];
+  pod.initContainers = mapsIn(pod.initContainers).filter(({ name }) => name !== NAME);
+  const message = `any pod can mount any ReadWriteMany volume, because ${cause}`;
+  return [warning(["spec", "nfsServer"], message, "Remove the patch that causes this.")];
+}

@@ -1,0 +1,62 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { isCidr } from "../../src/api/rules/cidr.ts";
+import { validate } from "../../src/api/validate.ts";
+import { nodeRules, serverRules } from "../../src/nfs/rules.ts";
+import { loadImages } from "../../src/render/images.ts";
+import { cluster, containersOf, isWorkload, render } from "./fixtures.ts";
+
+const [PLUGIN, SERVER, NAME] = ["linstor-csi-node", "linstor-csi-nfs-server", "nfs-firewall"];
+const rendered = (spec = {}, more = {}) => render(spec, [], { image: "zea", ...more });
+const guarded = ({ objects }) =>
+  objects
+    .filter((one) => isWorkload(one) && containersOf(one.spec.template.spec).some(({ name }) => name === NAME))
+    .map(({ metadata }) => metadata.name);
+
+test("by default the server starts behind the firewall, and only the node's firewall gets a token", () => {
+  const result = rendered();
+  expect([guarded(result), result.problems]).toEqual([[PLUGIN, SERVER], []]);
+  const sidecar = result.workload(SERVER).spec.template.spec.initContainers.at(-1);
+  expect(sidecar).toMatchObject({ name: NAME, restartPolicy: "Always", startupProbe: { tcpSocket: { port: 999 } } });
+  const { selector, template } = result.workload(PLUGIN).spec;
+  const withToken = template.spec.containers.filter((one) => JSON.stringify(one).includes("serviceaccount"));
+  expect([template.spec.automountServiceAccountToken, withToken.map(({ name }) => name)]).toEqual([false, [NAME]]);
+  // A DaemonSet's selector cannot change.
+  expect(selector).toEqual(render().workload(PLUGIN).spec.selector);
+});
+
+test("there is none without an NFS server, without the CSI plugin, or on held images", () => {
+  const held = { images: {}, loaders: [], flags: {}, components: [SERVER] };
+  const images = loadImages({}, {}, undefined, { held, upgrade: false });
+  const off = { enabled: false };
+  const results = [rendered({ nfsServer: off }), rendered({ csiNode: off }), rendered({}, { images })];
+  expect(results.map(guarded)).toEqual([[], [], []]);
+});
+
+test.each([
+  [{ nfsServer: { podTemplate: { spec: { hostNetwork: true } } } }, "host network"],
+  [{ csiNode: { podTemplate: { spec: { containers: [{ name: NAME, $patch: "delete" }] } } } }, "has no container"],
+])("with %j, nodes can still mount, and the cluster says that pods can too", (spec, cause) => {
+  const result = rendered(spec);
+  expect(guarded(result)).not.toContain(SERVER);
+  expect(result.problems).toMatchObject([{ severity: "warning", message: expect.stringContaining(cause) }]);
+});
+
+test("allowedCIDRs takes networks and nothing else", () => {
+  const allowedCIDRs = ["0.0.0.0/0", "2001:db8::/32", "192.0.2.1", "192.0.2.0/33", "fe80::%eth0/64", "1.2.3.4/8 drop"];
+  expect(validate(cluster({ nfsServer: { allowedCIDRs } })).map(({ path }) => path.at(-1))).toEqual([2, 3, 4, 5]);
+});
+
+test("text that is no address never reaches the rules", () => {
+  const junk = fc.tuple(fc.oneof(fc.ipV4(), fc.ipV6()), fc.stringMatching(/^[ ;%{}\n].*$/)).map((all) => all.join(""));
+  const rules = (list) => {
+    const peers = { nodes: list, servers: list, allowed: list };
+    return [nodeRules(peers), serverRules(peers, 999)];
+  };
+  fc.assert(
+    fc.property(junk, (text) => {
+      expect([isCidr(text), rules([text])]).toEqual([false, rules([])]);
+    }),
+    { seed: 1 },
+  );
+});
