@@ -27,7 +27,7 @@ const startController = async () => (controller = await local.startController({ 
 /** As where one lvmd.yaml serves unlike nodes, one class is on neither. */
 const classesOf = (node) => [
   local.fileClass(node),
-  local.fileClass(node, "other"),
+  local.fileClass(node, "other", 2),
   { name: "absent", type: "file", file: { directory: local.directoryOf(node, "absent"), "size-gb": 1 } },
 ];
 const markOn = async (name) => (await read(local.logicalVolumes, name)).metadata.annotations[RECLAIM];

@@ -52,7 +52,7 @@ async function reclaim(claim, { name }) {
 }
 
 test("capacity counts a request in flight, and annotations and metrics follow the disk", async () => {
-  const agent = await local.addNode("counted", [local.fileClass("counted"), local.fileClass("counted", "old")]);
+  const agent = await local.addNode("counted", [local.fileClass("counted"), local.fileClass("counted", "old", 1)]);
   await expect.poll(() => published("counted")).toEqual([10]);
   await agent.stop();
   await local.claim("counted", { node: "counted", size: "3Gi" });
@@ -145,7 +145,7 @@ test("a deletion waits while the volume's class is gone or unreadable, also afte
   const first = local.fileClass("moved");
   let agent = await local.addNode("moved", [first]);
   const volume = await volumeOn("moved", "moved");
-  const second = local.fileClass("moved", "new", 10, { default: true });
+  const second = local.fileClass("moved", "new", 2, { default: true });
   await agent.stop();
   agent = await local.addNode("moved", [second]);
   await local.deleteClaim("moved");
@@ -294,7 +294,7 @@ test("a node whose process is killed offers no capacity while its pod is not rea
   await local.deleteClaim("killed");
 });
 
-const STEP = 8 * 2 ** 20;
+const STEP = 32 * 2 ** 20;
 const seed = Number(process.env.ZEA_TEST_SEED ?? 6);
 const rounds = Number(process.env.ZEA_TEST_KILL_ROUNDS ?? 6);
 
@@ -353,12 +353,10 @@ async function killAgainAndAgain(node, classes, options, sizesOnDisk) {
     const fresh = Array.from({ length: 6 }, (_, index) => `${node}-${round}-${index}`);
     const [doomed, grown] = [earlier.slice(0, 3), earlier.slice(3, 5)];
     await Promise.all([
-      ...fresh.map((name) =>
-        local.claim(name, { node, volumeMode: "Block", size: "8Mi" }).then(() => wanted.set(name, 1)),
-      ),
+      ...fresh.map((name) => local.claim(name, { node, size: STEP }).then(() => wanted.set(name, 1))),
       ...doomed.map((name) => local.deleteClaim(name).then(() => wanted.delete(name))),
       ...grown.map((name) =>
-        grow(name, `${8 * (wanted.get(name) + 1)}Mi`).then(() => wanted.set(name, wanted.get(name) + 1)),
+        grow(name, STEP * (wanted.get(name) + 1)).then(() => wanted.set(name, wanted.get(name) + 1)),
       ),
     ]);
     await until(() => changes >= afterChanges, { intervalMs: 5 });
