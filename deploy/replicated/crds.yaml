@@ -267,8 +267,18 @@ spec:
               linstorPassphraseSecret:
                 description: A Secret in the operator's namespace whose key `MASTER_PASSPHRASE` unlocks encrypted volumes and backup remotes.
                 type: string
+              autoTLS:
+                description: Mutual TLS with certificates that the operator issues and renews. `apiTLS` and `internalTLS` replace it.
+                type: object
+                properties:
+                  enabled:
+                    description: "False leaves LINSTOR's API and the satellites' port open to every pod, unless `apiTLS` and `internalTLS` close them. Default: true."
+                    type: boolean
+                  renewal:
+                    description: Any new value, such as the time, has both CAs and all their certificates renewed now.
+                    type: string
               internalTLS:
-                description: The controller's side of TLS to the satellites, which need `internalTLS` too. `{}` switches it on.
+                description: Your own certificates for the controller's side of TLS to the satellites, which then need `internalTLS` too.
                 nullable: true
                 type: object
                 properties:
@@ -314,7 +324,7 @@ spec:
                     required:
                     - name
               apiTLS:
-                description: Mutual TLS between the LINSTOR API and its clients. `{}` switches it on.
+                description: Your own certificates for mutual TLS between the LINSTOR API and its clients.
                 nullable: true
                 type: object
                 properties:
@@ -534,7 +544,7 @@ spec:
             type: object
             properties:
               conditions:
-                description: "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages."
+                description: "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages. `TLS` is false while a port of LINSTOR is open, and `CertificatesIssued` during a renewal."
                 type: array
                 items:
                   type: object
@@ -1053,7 +1063,7 @@ spec:
                   required:
                   - patch
               internalTLS:
-                description: The satellite's side of TLS to the controller, which needs `internalTLS` too. `{}` switches it on.
+                description: Your own certificates for the satellite's side of TLS to the controller, which then needs `internalTLS` too.
                 nullable: true
                 type: object
                 properties:
@@ -1661,7 +1671,7 @@ spec:
                   required:
                   - patch
               internalTLS:
-                description: The satellite's side of TLS to the controller, which needs `internalTLS` too. `{}` switches it on.
+                description: Your own certificates for the satellite's side of TLS to the controller, which then needs `internalTLS` too.
                 nullable: true
                 type: object
                 properties:

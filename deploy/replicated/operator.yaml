@@ -294,6 +294,12 @@ rules:
   - update
   resourceNames:
   - zea-operator-webhook-tls
+  - zea-linstor-api-ca
+  - zea-linstor-api-tls
+  - zea-linstor-client-tls
+  - zea-linstor-internal-ca
+  - zea-linstor-controller-tls
+  - zea-linstor-satellite-tls
 - apiGroups:
   - apps
   resources:

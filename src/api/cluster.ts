@@ -21,7 +21,7 @@ import { patches } from "./patch.ts";
 import { properties } from "./properties.ts";
 import { clusterRemovals } from "./removal.ts";
 import { moduleUpgrade, rollout, rolloutStatus } from "./rollout.ts";
-import { apiTLS, controllerTLS } from "./tls.ts";
+import { apiTLS, autoTLS, controllerTLS } from "./tls.ts";
 
 const component = z.object({
   enabled: z.boolean().default(true).describe("Whether the component runs. Switching it off removes its objects."),
@@ -51,10 +51,17 @@ const spec = z.object({
   linstorPassphraseSecret: text(
     "A Secret in the operator's namespace whose key `MASTER_PASSPHRASE` unlocks encrypted volumes and backup remotes.",
   ),
+  autoTLS: autoTLS
+    .optional()
+    .describe(
+      "Mutual TLS with certificates that the operator issues and renews. `apiTLS` and `internalTLS` replace it.",
+    ),
   internalTLS: controllerTLS
     .nullish()
-    .describe("The controller's side of TLS to the satellites, which need `internalTLS` too. `{}` switches it on."),
-  apiTLS: apiTLS.nullish().describe("Mutual TLS between the LINSTOR API and its clients. `{}` switches it on."),
+    .describe(
+      "Your own certificates for the controller's side of TLS to the satellites, which then need `internalTLS` too.",
+    ),
+  apiTLS: apiTLS.nullish().describe("Your own certificates for mutual TLS between the LINSTOR API and its clients."),
   controller: scalableComponent.optional().describe("The LINSTOR controller, which places volumes and records them."),
   csiController: scalableComponent.optional().describe("The CSI controller, which turns claims into LINSTOR volumes."),
   csiNode: component.optional().describe("The CSI node plugin, which mounts volumes on each node."),
@@ -89,7 +96,7 @@ const spec = z.object({
 
 const status = z.object({
   conditions: conditions.describe(
-    "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages.",
+    "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages. `TLS` is false while a port of LINSTOR is open, and `CertificatesIssued` during a renewal.",
   ),
   version: text("The version that the LINSTOR controller reports."),
   linstorID: text("The `Cluster/LocalID` of LINSTOR's database. Commands refuse a LINSTOR that has another."),

@@ -48,7 +48,9 @@ export const satelliteFields = {
   patches: patches.describe("Patches for the satellite's DaemonSet, ConfigMaps and Certificate, applied in order."),
   internalTLS: satelliteTLS
     .nullish()
-    .describe("The satellite's side of TLS to the controller, which needs `internalTLS` too. `{}` switches it on."),
+    .describe(
+      "Your own certificates for the satellite's side of TLS to the controller, which then needs `internalTLS` too.",
+    ),
   ipFamilies: z
     .array(z.enum(["IPv4", "IPv6"]))
     .optional()

@@ -50,6 +50,13 @@ export const apiTLS = z.object({
   caReference,
 });
 
+export const autoTLS = z.object({
+  enabled: flag(
+    "False leaves LINSTOR's API and the satellites' port open to every pod, unless `apiTLS` and `internalTLS` close them. Default: true.",
+  ),
+  renewal: text("Any new value, such as the time, has both CAs and all their certificates renewed now."),
+});
+
 export type CaReference = NonNullable<z.input<typeof caReference>>;
 export type IssuerReference = NonNullable<z.input<typeof certManager>>;
 export type SatelliteTLS = z.input<typeof satelliteTLS>;

@@ -6,7 +6,7 @@ import { hasStatus } from "../kube/errors.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import type { ConfigMap, PersistentVolume } from "../kube/model/types.generated.ts";
 import { kinds, type Resource } from "../kube/resources.ts";
-import { LABEL, MANAGED_BY, TAKE_OVER_RECORD } from "../render/names.ts";
+import { AUTO_TLS_SECRETS, LABEL, MANAGED_BY, TAKE_OVER_RECORD } from "../render/names.ts";
 import { clientSecretName } from "../render/tls.ts";
 import { type Clock, sleep } from "../runtime/clock.ts";
 import { some } from "../runtime/model/words.ts";
@@ -78,7 +78,8 @@ async function read(client: KubeClient, moment: Moment, options: CaptureOptions)
     (named.has(name) || name.endsWith("image-config") || name === TAKE_OVER_RECORD) &&
     name !== "kube-root-ca.crt" &&
     !ownerReferences?.some((owner) => owner.apiVersion === apiVersion);
-  const wanted = references.filter(({ kind }) => kind === "Secret");
+  // The operator issues its own certificates anew after a restore.
+  const wanted = references.filter(({ kind, name }) => kind === "Secret" && !AUTO_TLS_SECRETS.includes(name));
   const secrets = withSecrets ? await readSecrets(client, wanted, options) : withoutKey(wanted, rows);
   objects.push(...configMaps.filter(isNeeded), ...secrets.found);
 

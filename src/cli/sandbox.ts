@@ -7,6 +7,7 @@ import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import { isError } from "../api/problem.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { readYaml } from "../kube/model/yaml.ts";
+import { ensureMap } from "../render/loose.ts";
 import { sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
@@ -186,6 +187,9 @@ async function useRealLinstor(
   for (const directory of poolDirectories(scenario.objects)) {
     progress.say(`The directory ${directory} has to exist on the satellites already.`);
   }
+  // These satellites were started without the operator's certificates.
+  for (const object of scenario.objects.filter(({ kind }) => kind === "LinstorCluster"))
+    ensureMap(object, "spec", "autoTLS").enabled = false;
   return nodesAt(satellites, scenario.nodes);
 }
 

@@ -8,6 +8,7 @@ import type {
   Pod,
   Volume as PodVolume,
 } from "../kube/model/types.generated.ts";
+import { PORT } from "../render/names.ts";
 
 // The DaemonSet controller counts a DaemonSet's templates here, and labels each pod with its own.
 const TEMPLATE_GENERATION = "deprecated.daemonset.template.generation";
@@ -20,6 +21,12 @@ export function currentPodLabel({ metadata }: DaemonSet): Record<string, string 
 
 export function isReady(pod: Pod): boolean {
   return isTrue(pod, "Ready") && !pod.metadata?.deletionTimestamp;
+}
+
+/** Whether a controller or a satellite listens for TLS. It takes a pod or a template. */
+export function hasSecurePort({ spec }: Pick<Pod, "spec">): boolean {
+  const ports = spec?.containers.flatMap(({ ports = [] }) => ports) ?? [];
+  return ports.some(({ name, containerPort }) => name === "secure-api" || containerPort === PORT.secureSatellite);
 }
 
 export function podAddresses({ status }: Pod): string[] {

@@ -36,6 +36,7 @@ export class Caches {
   readonly daemonSets: Informer<DaemonSet>;
   readonly deployments: Informer<Deployment>;
   readonly services: Informer<Service>;
+  readonly ownConfigMaps: Informer<ConfigMap>;
   readonly imageConfig: Informer<ConfigMap>;
   readonly secrets: Informer<CertificateSource>;
   /** Those that others write, since one may hold a CA. */
@@ -69,6 +70,7 @@ export class Caches {
     this.daemonSets = owned("DaemonSet");
     this.deployments = owned("Deployment");
     this.services = owned("Service");
+    this.ownConfigMaps = owned("ConfigMap");
 
     this.clusters = follow(clusterScoped(apiVersion, "LinstorCluster"));
     this.configurations = follow(clusterScoped(apiVersion, "LinstorSatelliteConfiguration"));
@@ -145,7 +147,9 @@ function trimNode({ apiVersion, kind, metadata, spec, status }: Stored<Node>): S
 function trimPod({ apiVersion, kind, metadata, spec, status }: Stored<Pod>): Stored<Pod> {
   const { name, namespace, uid, resourceVersion, labels, annotations, deletionTimestamp, ownerReferences } = metadata;
   const containers = (spec?.containers ?? [])
-    .filter(({ name }) => name === COMPONENT.satellite || name === COMPONENT.haController)
+    .filter(
+      ({ name }) => name === COMPONENT.satellite || name === COMPONENT.haController || name === COMPONENT.controller,
+    )
     .map(({ name, image, ports, volumeMounts }) => ({ name, image, ports, volumeMounts }));
   const brief = (statuses: PodStatus["containerStatuses"]): PodStatus["containerStatuses"] =>
     statuses?.map(({ name, ready, restartCount, state, lastState }) => ({

@@ -1,8 +1,9 @@
 import type { Informer } from "../kube/informer.ts";
-import { type KubeObject, refOf } from "../kube/model/object.ts";
+import { type KubeObject, type Named, refOf } from "../kube/model/object.ts";
 import type { Stored } from "../kube/resources.ts";
 import { digestOf } from "../render/names.ts";
 import { annotationOf, STAMP, sourcesOf, type Workload, withAnnotation } from "../render/stamps.ts";
+import { CLIENT_VOLUME } from "../render/tls.ts";
 import { certificatesIn, readValidity } from "../runtime/pem.ts";
 import type { Context } from "./context.ts";
 
@@ -42,24 +43,34 @@ function expiryOf(pem: string): Date | undefined {
   }
 }
 
-/** Marks a workload's template with its certificates, so that a renewal is a change like any other. */
-export function withCertificates({ caches, applier }: Context, object: KubeObject, rendered: KubeObject[]): KubeObject {
-  const workload = object as Workload;
-  const spec = workload.spec?.template?.spec;
-  if (!spec) return object;
-  const sources = sourcesOf(spec)
+/** Of the certificates that a workload's programs load at their start. `complete` is false while a source is missing. */
+export function certificatesDigest(
+  { caches }: Context,
+  workload: Workload,
+  rendered: readonly Named[],
+): { digest: string | undefined; complete: boolean } {
+  const spec = workload.spec?.template?.spec ?? { containers: [] };
+  const sources = sourcesOf({ ...spec, volumes: spec.volumes?.filter(({ name }) => name !== CLIENT_VOLUME) })
     .filter((source) => !rendered.some(({ kind, metadata }) => kind === source.kind && metadata.name === source.name))
     .map(({ kind, name, optional }) => ({
       optional,
       found: (kind === "Secret" ? caches.secrets : caches.foreignConfigMaps).get(name),
     }));
-  // One that was deleted to be issued anew is no reason to restart into a pod that could not start.
-  if (sources.some(({ optional, found }) => !found && !optional)) {
-    const present = annotationOf(applier.cached(refOf(object)) as Workload | undefined, STAMP.certificates);
-    return withAnnotation(workload, STAMP.certificates, present);
-  }
   const digests = [...new Set(sources.flatMap(({ found }) => found?.digest ?? []))];
-  return withAnnotation(workload, STAMP.certificates, digests.length > 0 ? digestOf(digests.join()) : undefined);
+  return {
+    digest: digests.length > 0 ? digestOf(digests.join()) : undefined,
+    complete: sources.every(({ optional, found }) => found || optional),
+  };
+}
+
+/** Marks a workload's template with its certificates, so that a renewal is a change like any other. */
+export function withCertificates(context: Context, object: KubeObject, rendered: KubeObject[]): KubeObject {
+  const workload = object as Workload;
+  if (!workload.spec?.template?.spec) return object;
+  const { digest, complete } = certificatesDigest(context, workload, rendered);
+  // One that was deleted to be issued anew is no reason to restart into a pod that could not start.
+  const present = annotationOf(context.applier.cached(refOf(object)) as Workload | undefined, STAMP.certificates);
+  return withAnnotation(workload, STAMP.certificates, complete ? digest : present);
 }
 
 /** Keeps the expiry metric current, and calls `onReader` for each workload whose certificates have changed. */

@@ -62,6 +62,10 @@ export class Reports {
   rolloutWait: string | undefined;
   /** The nodes of the wave that are not back yet and still have time. Undefined until the rollout has looked. */
   restarting: string[] | undefined;
+  /** Why the switch to TLS has not begun. */
+  tlsWait: string | undefined;
+  /** False in a dry run, which must not wait for Secrets that nobody writes. */
+  issuesCertificates = false;
   /** To be awaited before LINSTOR is told to replicate these nodes' volumes over other addresses. */
   beforeRerouting = async (_nodes: string[]): Promise<void> => {};
   readonly placements = new Map<string, PlacementReport>();

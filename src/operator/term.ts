@@ -21,6 +21,7 @@ import { Reports } from "./reports.ts";
 import { Settings } from "./settings.ts";
 import { connectTakeOver } from "./takeover/images.ts";
 import { recallTakeOver } from "./takeover/record.ts";
+import { connectTls } from "./tls/issuer.ts";
 import { connectTriggers } from "./triggers.ts";
 
 export type Surroundings = {
@@ -57,6 +58,7 @@ export async function runTerm(surroundings: Surroundings, caches: Caches, term: 
     const queues = new Queues(context);
     if (takeOver) connectTakeOver(context, queues, takeOver);
     connectTriggers(context, queues);
+    connectTls(context, queues);
     connectRemoval(context, queues);
     connectHostNetwork(context, queues);
     connectDrain(context, queues);

@@ -4,6 +4,7 @@ import { warning } from "../api/problem.ts";
 import { validate } from "../api/validate.ts";
 import { refOf } from "../kube/model/object.ts";
 import type { Node } from "../kube/model/types.generated.ts";
+import { secureClients, secureController, secureSatellite, wantedAutoTls } from "./auto-tls.ts";
 import { renderCluster } from "./cluster.ts";
 import { unfitSatellites } from "./compatibility.ts";
 import { traceProblem } from "./configurations.ts";
@@ -33,10 +34,10 @@ export function renderAll(
     ...placeSatellite(cluster, node, false),
   }));
   const selected = nodes.filter((_, index) => placements[index]?.selected);
-  const parts = [
-    renderCluster(cluster, settings),
-    ...selected.flatMap((node) => renderNode(cluster, configurations, node, settings)),
-  ];
+  const own = renderCluster(cluster, settings);
+  const tls = secureController(own.objects, wantedAutoTls(cluster.spec));
+  if (tls.api) secureClients(own.objects);
+  const parts = [own, ...selected.flatMap((node) => renderNode(cluster, configurations, node, settings, tls.internal))];
   const message = `it is not rendered, as its objects would have the same names as those of ${cluster.metadata.name}`;
   const objects = parts.flatMap((part) => part.objects);
   const problems = [
@@ -59,6 +60,7 @@ function renderNode(
   configurations: Inputs["configurations"],
   node: Node,
   settings: RenderSettings,
+  autoTls: boolean,
 ): Part[] {
   const resource = renderSatelliteResource(cluster, configurations, node, settings);
   const [satellite] = resource.objects;
@@ -70,6 +72,7 @@ function renderNode(
     errors.length > 0
       ? { objects: [], blocked: [source], problems: errors }
       : renderSatellite(satellite, node, settings);
+  if (autoTls && !satellite.spec?.internalTLS) secureSatellite(own.objects);
   return [
     errors.length > 0 ? { ...resource, objects: [] } : resource,
     { ...own, problems: own.problems.map((problem) => traceProblem(problem, satellite, configurations)) },

@@ -47,7 +47,27 @@ export const COMPONENT = {
 export const SATELLITE_ACCOUNT = "satellite";
 export const NFS_SERVICE = "linstor-csi-nfs";
 export const NFS_REACTOR_CONFIG = "linstor-csi-nfs-server-reactor-config";
-export const PORT = { api: 3370, secureApi: 3371, satellite: 3366, secureSatellite: 3367 } as const;
+export const PORT = {
+  api: 3370,
+  secureApi: 3371,
+  satellite: 3366,
+  secureSatellite: 3367,
+  controllerMetrics: 9370,
+} as const;
+
+/**
+ * The Secrets that the operator issues, for each of its two CAs. LINSTOR tells no two clients or satellites apart, so
+ * the controller's peers share one.
+ */
+export const AUTO_TLS = {
+  api: { authority: "zea-linstor-api-ca", controller: "zea-linstor-api-tls", peers: "zea-linstor-client-tls" },
+  internal: {
+    authority: "zea-linstor-internal-ca",
+    controller: "zea-linstor-controller-tls",
+    peers: "zea-linstor-satellite-tls",
+  },
+} as const;
+export const AUTO_TLS_SECRETS: string[] = Object.values(AUTO_TLS).flatMap((side) => Object.values(side));
 
 export type RenderedKind = { apiVersion: string; kind: string; plural: string; namespaced: boolean };
 

@@ -1,7 +1,7 @@
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { protectionRights, REPLICATED_PROTECTION } from "./deletion-protection.ts";
-import { COMPONENT, CSI_DRIVER, LABEL, OPERATOR_LEASE, SATELLITE_ACCOUNT } from "./names.ts";
+import { AUTO_TLS_SECRETS, COMPONENT, CSI_DRIVER, LABEL, OPERATOR_LEASE, SATELLITE_ACCOUNT } from "./names.ts";
 import { account, RBAC_GROUP, READ, rule } from "./rbac.ts";
 
 export const OPERATOR_ACCOUNT = "zea-operator";
@@ -62,7 +62,7 @@ export function operatorAccount(namespace: string): KubeObject[] {
     rules: [
       rule("", ["serviceaccounts", "services", "configmaps"], [...READ, ...APPLY]),
       rule("", "secrets", [...READ, "create"]),
-      rule("", "secrets", ["update"], [WEBHOOK_SECRET]),
+      rule("", "secrets", ["update"], [WEBHOOK_SECRET, ...AUTO_TLS_SECRETS]),
       rule("apps", ["deployments", "daemonsets"], [...READ, ...APPLY]),
       rule("cert-manager.io", "certificates", [...READ, ...APPLY]),
       rule(RBAC_GROUP, ["roles", "rolebindings"], READ),

@@ -67,3 +67,40 @@ for directory; do
   esac
 done
 `;
+
+/**
+ * Serves LINSTOR's `/metrics` and nothing else; takes its own port and LINSTOR's plain one, which is on loopback.
+ * Prometheus so needs no client certificate, which would let it delete volumes. The image has Python for `linstor`.
+ */
+export const METRICS_PROXY = `import http.client, http.server, os, shutil, signal, socket, sys
+class Metrics(http.server.BaseHTTPRequestHandler):
+    timeout = 5
+    def do_GET(self):
+        path, _, query = self.path.partition("?")
+        if path != "/metrics":
+            return self.send_error(404)
+        linstor = http.client.HTTPConnection("127.0.0.1", int(sys.argv[2]), timeout=60)
+        try:
+            linstor.request("GET", "/metrics?" + query)
+            answer = linstor.getresponse()
+        except (OSError, http.client.HTTPException):
+            return self.send_error(502)
+        self.send_response(answer.status)
+        self.send_header("Content-Type", answer.getheader("Content-Type", "text/plain"))
+        self.end_headers()
+        shutil.copyfileobj(answer, self.wfile)
+        linstor.close()
+    def log_message(self, *_):
+        pass
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+server = http.server.HTTPServer(("", int(sys.argv[1])), Metrics, False)
+try:
+    server.socket = socket.socket(socket.AF_INET6)
+    server.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+except OSError:
+    pass
+server.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+server.socket.bind(server.server_address)
+server.server_activate()
+server.serve_forever()
+`;

@@ -9,6 +9,10 @@ import { emptyDir, mount, READ_ONLY } from "./pod.ts";
 export const KEYSTORE_PASSWORD = "linstor";
 export const CLIENT_CERTIFICATE = "linstor-client-tls";
 
+export const SECURE_API_URL = `https://${COMPONENT.controller}:${PORT.secureApi}`;
+/** In the controller's pod. Only the `linstor` command reads it, anew at each run. */
+export const CLIENT_VOLUME = "client-tls";
+
 /** The Secret with which the operator, and the `linstor` command in the controller's pod, call the API. */
 export function clientSecretName(tls: ApiTLS): string {
   return tls.clientSecretName || CLIENT_CERTIFICATE;
@@ -17,7 +21,7 @@ export function clientSecretName(tls: ApiTLS): string {
 /** The LINSTOR API's address from inside the namespace. */
 export function controllerUrl({ externalController, apiTLS }: ClusterSpec): string {
   if (externalController) return externalController.url;
-  return apiTLS ? `https://${COMPONENT.controller}:${PORT.secureApi}` : `http://${COMPONENT.controller}:${PORT.api}`;
+  return apiTLS ? SECURE_API_URL : `http://${COMPONENT.controller}:${PORT.api}`;
 }
 
 function caLocation({ name, optional }: CaReference): { name: string; optional?: boolean } {

@@ -20,7 +20,9 @@ export type CertificateRequest = AuthorityRequest & {
 const algorithm = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 const extendedUsages = { server: x509.ExtendedKeyUsage.serverAuth, client: x509.ExtendedKeyUsage.clientAuth };
 
-export async function issueAuthority({ commonName, notBefore, notAfter }: AuthorityRequest): Promise<KeyPair> {
+/** `pathLength` is the number of authorities that may stand below it. */
+export async function issueAuthority(request: AuthorityRequest & { pathLength?: number }): Promise<KeyPair> {
+  const { commonName, notBefore, notAfter, pathLength = 0 } = request;
   const keys = await generateKeys();
   const certificate = await x509.X509CertificateGenerator.createSelfSigned({
     name: [{ CN: [commonName] }],
@@ -29,7 +31,7 @@ export async function issueAuthority({ commonName, notBefore, notAfter }: Author
     keys,
     signingAlgorithm: algorithm,
     extensions: [
-      new x509.BasicConstraintsExtension(true, 0, true),
+      new x509.BasicConstraintsExtension(true, pathLength, true),
       new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign | x509.KeyUsageFlags.cRLSign, true),
       await x509.SubjectKeyIdentifierExtension.create(keys.publicKey),
     ],
@@ -41,7 +43,6 @@ export async function issueAuthority({ commonName, notBefore, notAfter }: Author
 export async function issueCertificate(authority: KeyPair, request: CertificateRequest): Promise<KeyPair> {
   const { commonName, notBefore, notAfter, hosts = [], usages = ["server"] } = request;
   const issuer = new x509.X509Certificate(authority.cert);
-  const issuerKey = createPrivateKey(authority.key).export({ type: "pkcs8", format: "der" });
   const keys = await generateKeys();
   const names = hosts.map((value): x509.JsonGeneralName => ({ type: isIP(value) ? "ip" : "dns", value }));
   const certificate = await x509.X509CertificateGenerator.create({
@@ -50,7 +51,7 @@ export async function issueCertificate(authority: KeyPair, request: CertificateR
     notBefore,
     notAfter,
     publicKey: keys.publicKey,
-    signingKey: await webcrypto.subtle.importKey("pkcs8", issuerKey, algorithm, false, ["sign"]),
+    signingKey: await signingKeyOf(authority),
     signingAlgorithm: algorithm,
     extensions: [
       new x509.BasicConstraintsExtension(false, undefined, true),
@@ -62,6 +63,28 @@ export async function issueCertificate(authority: KeyPair, request: CertificateR
     ],
   });
   return toPem(certificate, keys);
+}
+
+/** The authority in `pem` as signed by `authority`. Whoever trusts that one then accepts this one's certificates. */
+export async function crossSign(authority: KeyPair, pem: string): Promise<string> {
+  const issuer = new x509.X509Certificate(authority.cert);
+  const { subjectName, notBefore, notAfter, publicKey, extensions } = new x509.X509Certificate(pem);
+  const certificate = await x509.X509CertificateGenerator.create({
+    subject: subjectName,
+    issuer: issuer.subjectName,
+    notBefore,
+    notAfter,
+    publicKey,
+    signingKey: await signingKeyOf(authority),
+    signingAlgorithm: algorithm,
+    extensions: [...extensions, await x509.AuthorityKeyIdentifierExtension.create(issuer.publicKey)],
+  });
+  return `${certificate.toString("pem")}\n`;
+}
+
+function signingKeyOf({ key }: KeyPair): Promise<webcrypto.CryptoKey> {
+  const der = createPrivateKey(key).export({ type: "pkcs8", format: "der" });
+  return webcrypto.subtle.importKey("pkcs8", der, algorithm, false, ["sign"]);
 }
 
 function generateKeys(): Promise<webcrypto.CryptoKeyPair> {

@@ -87,6 +87,8 @@ const PROGRAMS = {
       "operator/status.ts patch": PIRAEUS.replace(/\w+/g, "$&/status"),
       "operator/takeover/predecessor.ts list": "linstorclusters",
       "operator/takeover/record.ts apply": "configmaps",
+      "operator/tls/issuer.ts create": "secrets",
+      "operator/tls/issuer.ts replace": "secrets",
     },
     besides: ["escalate,bind roles,clusterroles", "update linstorclusters/finalizers,linstorsatellites/finalizers"],
   },

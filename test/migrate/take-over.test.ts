@@ -178,6 +178,7 @@ function takeOver(installation, more) {
 
   test("the upgrade moves LINSTOR first and the rest after it, and is not undone by unsetting the field", async () => {
     const [before, from] = [await images(), await version()];
+    await clusterIs(cluster, "TLS", "False", /are open to any pod until spec.takeOver.upgradeImages is set/);
     await patch({ takeOver: { upgradeImages: true }, rollout: { paused: true } });
     await clusterIs(cluster, "Ready", "False", /LINSTOR is upgraded first[\s\S]*paused/);
     await settled(cluster);
@@ -187,6 +188,7 @@ function takeOver(installation, more) {
     await patch({ rollout: { paused: false } });
     await cluster.untilReady();
     expect([await version(), await held()]).toEqual(["1.35.3", undefined]);
+    await clusterIs(cluster, "TLS");
     const after = await images();
     expect(after).toMatchObject({
       "linstor-csi-controller linstor-csi": "quay.io/piraeusdatastore/piraeus-csi:v1.13.2",

@@ -11,6 +11,7 @@ import { connectRemoval } from "../../src/operator/removal/connect.ts";
 import { evacuate } from "../../src/operator/removal/evacuate.ts";
 import { removeNode } from "../../src/operator/removal/remove.ts";
 import { Announcements } from "../../src/operator/rollout/announcements.ts";
+import { Survey } from "../../src/operator/rollout/survey.ts";
 import { writeStatus } from "../../src/operator/status.ts";
 import { CSI_DRIVER, FIELD_MANAGER } from "../../src/render/names.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
@@ -203,3 +204,30 @@ test.each(["Evacuate", "Lost", "Delete"])(
     expect(patches).toMatchObject([{ metadata: { annotations: { [override]: null } } }]);
   },
 );
+
+test("an outdated satellite that is slow to reconnect to a restarted controller is not taken for broken", () => {
+  let now = 0;
+  const satellite = { metadata: { name: "a", uid: "s", generation: 1 } };
+  const containerStatuses = [{ name: "linstor-satellite", ready: true, state: { running: {} } }];
+  const pod = { metadata: { uid: "p" }, spec: { containers: [] }, status: { containerStatuses } };
+  const survey = new Survey({
+    clock: { now: () => now },
+    caches: {
+      satellites: { list: () => [satellite] },
+      satellitePods: () => [pod],
+      deployments: new Map(),
+      daemonSets: new Map(),
+      isNodeUp: () => true,
+    },
+    reports: {
+      satellites: new Map([["a", { version: "s 1", workloads: [], retired: "old" }]]),
+      connectedPods: new Map(),
+    },
+    linstor: { reach: { is: "up" }, node: () => ({ node: { connection_status: "OFFLINE", flags: [] } }) },
+  });
+  const states = [0, 120_000, 300_000].map((time) => {
+    now = time;
+    return survey.take({ spec: {} })[0].state;
+  });
+  expect(states).toEqual(["starting", "starting", "broken"]);
+});

@@ -173,7 +173,7 @@ describe("from outside the cluster, by port-forward", () => {
   const cluster = useCluster({ operator: brisk, portForward: true, certManager: true });
   const certManager = { name: "ca", kind: "Issuer" };
 
-  test("LINSTOR is reached in plain, and a missing client Secret is named", async () => {
+  test("LINSTOR is reached with the operator's certificates, and a missing client Secret is named", async () => {
     await cluster.apply(filePool, storageCluster());
     await cluster.untilReady();
     await cluster.apply(storageCluster({ apiTLS: {} }));

@@ -42,6 +42,13 @@ export async function attach(folder: string) {
   const podsOf = (component: string) =>
     client.list(kinds.Pod, { namespace: NAMESPACE, labelSelector: `app.kubernetes.io/component=${component}` });
 
+  /** What one of the operator's Secrets holds, as options of node:tls. By default, what the API's clients use. */
+  async function credentials(name = "zea-linstor-client-tls") {
+    const { data } = await client.get(kinds.Secret, { name, namespace: NAMESPACE });
+    const [cert, key, ca] = ["tls.crt", "tls.key", "ca.crt"].map((file) => atob(data[file]));
+    return { cert, key, ca, servername: "linstor-controller" };
+  }
+
   return {
     // The power switches and cables of bed/machines.ts, and the journals of bed/ledger.ts.
     ...Object.fromEntries(calls.map((name) => [name, (...args) => call(name, ...args)])),
@@ -55,13 +62,16 @@ export async function attach(folder: string) {
     kubeconfig,
     client,
     podsOf,
+    credentials,
     helm: (args: string[], input?: string) => output(binaries.helm, args, { env, input }),
     /** Runs the built `zea`, and gives `{ code, stdout, stderr }`. */
     zea: (...args: string[]) => run(process.execPath, [program("zea"), ...args], { env }),
     /** A GET of LINSTOR's API, parsed. */
     async linstorGet(path: string) {
       const { spec } = await client.get(kinds.Service, { name: "linstor-controller", namespace: NAMESPACE });
-      const { status, text } = await call("fetch", `http://${spec.clusterIP}:3370${path}`);
+      const { status, text } = spec.ports.some(({ port }) => port === 3371)
+        ? await call("fetch", `https://${spec.clusterIP}:3371${path}`, await credentials())
+        : await call("fetch", `http://${spec.clusterIP}:3370${path}`);
       if (status !== 200) throw new Error(`GET ${path}: ${status} ${text}`);
       return JSON.parse(text);
     },

@@ -17,13 +17,20 @@ function documentedParameters() {
     .parameters;
 }
 
-async function values(bed: Bed, tag: string, withCluster: boolean) {
+/** Release 871a9b1 gives linstor-csi a flag that came with 1.12, whichever version runs. */
+const WITHOUT_NEWER_FLAG = {
+  target: { kind: "Deployment", name: "linstor-csi-controller" },
+  patch: JSON.stringify([{ op: "remove", path: "/spec/template/spec/containers/0/args/4" }]),
+};
+
+async function values(bed: Bed, tag: string, withCluster: boolean, isEarlier: boolean) {
   const { parts } = bed;
   // An upgrade of LINSTOR has no way back.
   const linstor = (await clusterOf(bed))?.spec.imageSource.tag ?? tagOf(parts.linstor);
   const inPool = { "linstor.csi.linbit.com/storagePool": POOL };
   const spec = {
     imageSource: { tag: linstor, tags: { "linstor-csi": tagOf(parts.linstorCsi) } },
+    ...(isEarlier && { patches: [WITHOUT_NEWER_FLAG] }),
     nfsServer: { enabled: false },
     affinityController: { enabled: Boolean(parts.affinityController) },
   };
@@ -48,14 +55,22 @@ function tagOfBuild(dist: string): string {
   return digest.digest("hex").slice(0, 12);
 }
 
-/** Installs the chart with the programs in dist, or upgrades to them. */
-export async function install(bed: Bed, { withCluster = true } = {}) {
-  const dist = dirname(program("zea"));
+/** Installs the chart with the programs in dist, or upgrades to them. `from` is another built checkout to take both from. */
+export async function install(bed: Bed, { withCluster = true, from = "" } = {}) {
+  const dist = from ? join(from, "dist") : dirname(program("zea"));
   const tag = tagOfBuild(dist);
   await bed.buildZea(tag, dist);
-  const release = ["zea", inRepository("charts/zea"), `--namespace=${NAMESPACE}`, "--create-namespace"];
+  const release = [
+    "zea",
+    from ? join(from, "charts/zea") : inRepository("charts/zea"),
+    `--namespace=${NAMESPACE}`,
+    "--create-namespace",
+  ];
   const flags = ["--values=-", "--force-conflicts", "--timeout=15m"];
-  await bed.helm(["upgrade", "--install", ...release, ...flags], JSON.stringify(await values(bed, tag, withCluster)));
+  await bed.helm(
+    ["upgrade", "--install", ...release, ...flags],
+    JSON.stringify(await values(bed, tag, withCluster, Boolean(from))),
+  );
   await bed.apply({
     apiVersion: "snapshot.storage.k8s.io/v1",
     kind: "VolumeSnapshotClass",
@@ -66,8 +81,8 @@ export async function install(bed: Bed, { withCluster = true } = {}) {
   await bed.kubectl("rollout", "status", "deployment/zea-operator", `--namespace=${NAMESPACE}`, "--timeout=15m");
 }
 
-/** Whether the operator that runs is the one in dist. */
-export async function isInstalled(bed: Bed): Promise<boolean> {
-  const tag = tagOfBuild(dirname(program("zea")));
+/** Whether the operator that runs is the one in dist, or that of the checkout `from`. */
+export async function isInstalled(bed: Bed, from?: string): Promise<boolean> {
+  const tag = tagOfBuild(from ? join(from, "dist") : dirname(program("zea")));
   return (await bed.podsOf("zea-operator")).some(({ spec }) => spec.containers[0].image.endsWith(tag));
 }

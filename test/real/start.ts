@@ -66,7 +66,7 @@ export async function startBed() {
     const powerOn = (nodes: string[]) => Promise.all(nodes.map((node) => bed.powerOn(node)));
     const simple = NODES.filter((node) => !realKubelets.includes(node));
     await powerOn(simple.length > 0 ? simple : NODES);
-    await install(bed);
+    await install(bed, { from: parts.release });
     await powerOn(NODES);
     await until(async () => (await nodesOf(bed)).length === NODES.length, { what: "the nodes to register" });
     return {
@@ -87,6 +87,8 @@ export async function startBed() {
 export async function findBed() {
   if (!process.env.ZEA_TEST_BED) return startBed();
   const bed = await attach(process.env.ZEA_TEST_BED);
-  if (!(await isInstalled(bed))) await install(bed);
+  // The first scenario upgrades an earlier release, under a writer.
+  const awaitsUpgrade = bed.parts.release && (await isInstalled(bed, bed.parts.release));
+  if (!awaitsUpgrade && !(await isInstalled(bed))) await install(bed);
   return bed;
 }

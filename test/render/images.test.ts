@@ -50,6 +50,7 @@ test("imageSource.tag upgrades LINSTOR and nothing else", () => {
   expect(names(upgraded.filter(({ image }) => image.endsWith(":v9")))).toEqual([
     "run-migration",
     "linstor-controller",
+    "metrics",
     "setup-lvm-configuration",
     "linstor-satellite",
   ]);

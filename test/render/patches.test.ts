@@ -198,7 +198,7 @@ test("the namespace and the operator's labels win over a patch", () => {
 
 test("only the first of several clusters is rendered", () => {
   const result = renderAll({ clusters: [cluster(), cluster({}, "second")], configurations: [], nodes: [] }, settings);
-  expect(result.objects).toEqual(renderCluster(cluster(), settings).objects);
+  expect(result.objects).toEqual(render({}, [], { nodes: [] }).objects);
   expect(said(result)).toEqual([expect.stringMatching(/^warning second/)]);
 });
 

@@ -13,8 +13,9 @@ const storage = {
   "thin-provisioning-tools": "thin_check",
 };
 
-/** The Debian packages that each part of test/root needs, each with a program or file that shows it to be there. */
+/** The Debian packages that each part of the tests needs, each with a program or file that shows it to be there. */
 export const needs = {
+  scripts: { python3: "python3" },
   mounts: storage,
   kubelets: {
     ...storage,

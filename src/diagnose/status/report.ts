@@ -36,7 +36,7 @@ export type Problem = {
   /** What to run next. */
   command?: string | undefined;
 };
-export type Activity = { kind: "Rollout" | "Removal" | "Images"; message: string };
+export type Activity = { kind: "Rollout" | "Removal" | "Images" | "TLS"; message: string };
 
 export type StatusReport = {
   namespace: string;
@@ -66,6 +66,7 @@ export function statusOf(seen: Seen): StatusReport {
     ...nodeProblems(seen, nodes),
     ...moduleProblems(seen),
     ...(seen.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, seen)),
+    ...(seen.clusters ?? []).flatMap(tlsProblems),
     ...volumes.flatMap(volumeProblem),
     ...unknownVolumes(seen, volumes),
     ...nodes.flatMap(poolProblems),
@@ -168,6 +169,18 @@ function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
   ];
 }
 
+/** Reasons of the condition `TLS` for a port that is open by the user's choice, or is being closed. */
+const KNOWN_OPEN = ["Disabled", "ExternalController", "InProgress"];
+
+function tlsProblems(cluster: LinstorCluster): Problem[] {
+  return ["TLS", "CertificatesIssued"].flatMap((type): Problem[] => {
+    const { reason = "", message } = conditionOf(cluster, type, "False") ?? {};
+    // An error in issuing shows in `Ready`.
+    if (!message || [...KNOWN_OPEN, "Error"].includes(reason)) return [];
+    return [{ severity: "warning", kind: "LinstorCluster", name: cluster.metadata.name, message }];
+  });
+}
+
 const VOLUME_FAULTS: Partial<Record<State, Pick<Problem, "severity" | "message">>> = {
   Missing: { severity: "error", message: "the data cannot be found" },
   Unavailable: { severity: "error", message: "unavailable, so its I/O hangs or fails" },
@@ -243,5 +256,7 @@ function activitiesOf(cluster: LinstorCluster, { satellites = [] }: Seen): Activ
     const kept = "held as they ran under Piraeus Operator, until spec.takeOver.upgradeImages is set";
     activities.push({ kind: "Images", message: held.reason === "TakenOver" ? kept : held.message });
   }
+  const open = conditionOf(cluster, "TLS", "False");
+  if (open && KNOWN_OPEN.includes(open.reason)) activities.push({ kind: "TLS", message: open.message });
   return activities;
 }

@@ -7,7 +7,8 @@ import { getField } from "../../kube/model/fields.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { portForward } from "../../kube/streams.ts";
 import type { TlsSettings } from "../../linstor/endpoint.ts";
-import { COMPONENT, LABEL } from "../../render/names.ts";
+import { wantedAutoTls } from "../../render/auto-tls.ts";
+import { AUTO_TLS, COMPONENT, LABEL } from "../../render/names.ts";
 import { clientSecretName } from "../../render/tls.ts";
 import type { Caches } from "../caches.ts";
 import type { OperatorOptions } from "../options.ts";
@@ -16,6 +17,8 @@ import type { OperatorOptions } from "../options.ts";
 export type Target = { urls: string; tunnel: boolean; apiTLS: ApiTLS | undefined };
 
 type Options = Pick<OperatorOptions, "namespace" | "inCluster"> & { linstor: Pick<OperatorOptions["linstor"], "url"> };
+
+const ISSUED: ApiTLS = { clientSecretName: AUTO_TLS.api.peers };
 
 /** Finds the controller of the cluster, and what is needed to talk to it. */
 export class Locator {
@@ -36,8 +39,9 @@ export class Locator {
     const apiTLS = cluster.spec?.apiTLS ?? undefined;
     const urls = this.#options.linstor.url ?? cluster.spec?.externalController?.url;
     if (urls === undefined) return this.#serviceTarget(cluster, apiTLS);
-    const plain = urls.split(",").every((url) => url.trim().startsWith("http://"));
-    return { urls, tunnel: false, apiTLS: plain ? undefined : apiTLS };
+    const all = (scheme: string): boolean => urls.split(",").every((url) => url.trim().startsWith(`${scheme}://`));
+    const issued = all("https") && wantedAutoTls(cluster.spec).api ? ISSUED : undefined;
+    return { urls, tunnel: false, apiTLS: all("http") ? undefined : (apiTLS ?? issued) };
   }
 
   /** Read anew on each call, so that a renewed certificate is picked up. */
@@ -53,6 +57,8 @@ export class Locator {
         const value = getField(object?.data, key);
         if (value) return kind === "Secret" ? Buffer.from(value, "base64").toString() : value;
         const problem = object ? `has no key ${key}` : "does not exist";
+        if (apiTLS === ISSUED)
+          throw new Error(`Secret ${namespace}/${name} ${problem}; the operator issues it, so see that one runs`);
         const remedy = apiTLS.certManager
           ? "if it stays so, see the status of its Certificate"
           : "create it, or set apiTLS.certManager";
@@ -71,13 +77,15 @@ export class Locator {
     return portForward(this.#client, { name: pod.metadata.name, namespace: this.#options.namespace }, port);
   }
 
-  #serviceTarget(cluster: Stored<LinstorCluster>, apiTLS: ApiTLS | undefined): Target | string {
+  #serviceTarget(cluster: Stored<LinstorCluster>, own: ApiTLS | undefined): Target | string {
     const { namespace, inCluster } = this.#options;
     const service = this.#caches.services
       .indexed(cluster.metadata.uid)
       .find(({ metadata }) => metadata.labels?.[LABEL.component] === COMPONENT.controller);
     if (!service)
       return `there is no Service ${COMPONENT.controller}; enable spec.controller or set spec.externalController`;
+    // The Service says how far the switch to the operator's own certificates has come.
+    const apiTLS = own ?? (service.spec?.ports?.some(({ name }) => name === "secure-api") ? ISSUED : undefined);
     const [scheme, portName] = apiTLS ? ["https", "secure-api"] : ["http", "api"];
     const port = service.spec?.ports?.find(({ name }) => name === portName);
     if (!port) return `Service ${service.metadata.name} has no port named ${portName}`;

@@ -12,6 +12,7 @@ import { applyEach, deleteEach, judgeProblems, problemsOf } from "../objects.ts"
 import { versionOf } from "../reports.ts";
 import { heldDrivers } from "../rollout/companions.ts";
 import { heldUpgrade, UPGRADE } from "../rollout/upgrade.ts";
+import { awaitedSecrets, switchCluster } from "../tls/switch-over.ts";
 
 /** Writes the cluster's own objects: all but its satellites. */
 export async function reconcileCluster(context: Context): Promise<Next> {
@@ -26,13 +27,22 @@ export async function reconcileCluster(context: Context): Promise<Next> {
     return "onChange";
   }
 
+  const awaited = awaitedSecrets(context, cluster);
+  if (awaited) {
+    reports.cluster = { version, applied: awaited, problems: invalid, workloads: [] };
+    return "onChange";
+  }
+
   const rendered = renderCluster(cluster, settings.current);
-  const objects = rendered.objects.map((object) => withCertificates(context, object, rendered.objects));
+  const { objects } = rendered;
   const upgrade = await heldUpgrade(context, cluster, objects, rendered.blocked);
   const held = [...(upgrade ? [upgrade] : []), ...heldDrivers(context, cluster, objects, upgrade !== undefined)];
+  const tlsWaits = switchCluster(context, cluster, rendered, upgrade !== undefined);
   let failure = await applyEach(
     context,
-    objects.filter((object) => !held.some((one) => one.object === object)),
+    objects
+      .filter((object) => !held.some((one) => one.object === object))
+      .map((object) => withCertificates(context, object, objects)),
   ).finally(() => release(context, UPGRADE));
   const wanted = rendered.objects.map(refOf);
   if (!failure && rendered.blocked.length === 0) {
@@ -54,5 +64,5 @@ export async function reconcileCluster(context: Context): Promise<Next> {
   const judged = judgeProblems(problems, cluster, "all objects are written");
   const applied = allOf([judged, ...(failure ? [failure] : []), ...held.map(({ finding }) => finding)], judged);
   reports.cluster = { version, applied, problems, workloads: wanted.filter(isWorkload) };
-  return failure || held.length > 0 ? "retry" : "onChange";
+  return failure || tlsWaits || held.length > 0 ? "retry" : "onChange";
 }

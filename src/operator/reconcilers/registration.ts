@@ -5,14 +5,13 @@ import { allOf, met, unknown, unmet } from "../../decide/findings.ts";
 import { judgeLoader, mountHint } from "../../decide/loader.ts";
 import { declaredInterfaces } from "../../decide/networks.ts";
 import { judgeConnection, wantedInterfaces } from "../../decide/node.ts";
-import { describeUnready, isReady, podAddresses } from "../../decide/pods.ts";
+import { describeUnready, hasSecurePort, isReady, podAddresses } from "../../decide/pods.ts";
 import { poolSteps, type WantedPool, wantedPools } from "../../decide/pools.ts";
 import { isStopping } from "../../decide/removal-progress.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
 import type { InterfaceRequest } from "../../linstor/model/requests.ts";
-import { PORT } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { counted } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
@@ -106,8 +105,7 @@ function isStaying({ caches }: Context, name: string): boolean {
 export function interfacesOf({ satellite: { spec }, pod, podIsCurrent }: Subject): InterfaceRequest[] | undefined {
   if (!pod || !isReady(pod)) return undefined;
   // A pod that waits for its restart still speaks as it did.
-  const secure = pod.spec?.containers[0]?.ports?.some(({ containerPort }) => containerPort === PORT.secureSatellite);
-  const tls = podIsCurrent ? Boolean(spec?.internalTLS) : secure === true;
+  const tls = hasSecurePort(pod) || (podIsCurrent && Boolean(spec?.internalTLS));
   const interfaces = wantedInterfaces(podAddresses(pod), spec?.ipFamilies, tls);
   return interfaces.length > 0 ? interfaces : undefined;
 }

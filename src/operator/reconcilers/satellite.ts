@@ -19,6 +19,7 @@ import { holdHostNetwork } from "../hosts/host-network.ts";
 import { applyEach, deleteEach, INCOMPATIBLE, judgeProblems, problemsOf } from "../objects.ts";
 import { type SatelliteReport, versionOf } from "../reports.ts";
 import { followingController } from "../rollout/companions.ts";
+import { awaitedSecrets, switchSatellite } from "../tls/switch-over.ts";
 import { isLeaving } from "./removal.ts";
 
 /** Writes the objects of one satellite. Nothing here restarts its pod. */
@@ -64,8 +65,12 @@ async function writeObjects(
     );
   }
 
+  const awaited = awaitedSecrets(context, caches.cluster());
+  if (awaited) return untouched(awaited, true);
+
   const { kept, unconfigured } = keptMounts(context, satellite);
   const rendered = renderSatellite(satellite, node, settings.current, kept);
+  switchSatellite(context, satellite, rendered.objects);
   holdHostNetwork(context, satellite, node, rendered.objects);
   const wanted = rendered.objects.map(refOf);
   const surplus = rendered.blocked.length > 0 ? [] : applier.surplus(uid, wanted);

@@ -13,6 +13,7 @@ import type { Context } from "../context.ts";
 import { describeProblems, isAbout } from "../objects.ts";
 import { type AppliedReport, versionOf } from "../reports.ts";
 import { contributed, writeStatus } from "../status.ts";
+import { judgeTls } from "../tls/switch-over.ts";
 
 /** Writes the status of every LinstorCluster. While `settling`, work is under way that could yet spoil `Ready`. */
 export async function summariseClusters(context: Context, settling: boolean): Promise<void> {
@@ -63,7 +64,16 @@ async function summarise(context: Context, cluster: Stored<LinstorCluster>, sett
 
   metrics.showRollout((extra.fields.rollout ?? cluster.status?.rollout)?.phase);
   metrics.ready.set(ready.status === "True" ? 1 : 0);
-  const findings = { Ready: ready, Applied: applied, Available: available, Configured: configured, ...extra.findings };
+  // In the middle of the work, a port that is about to be closed would be put down to a wrong cause.
+  const tls = settling || reports.cluster.problems.some(isError) ? {} : { TLS: judgeTls(context, cluster) };
+  const findings = {
+    Ready: ready,
+    Applied: applied,
+    Available: available,
+    Configured: configured,
+    ...extra.findings,
+    ...tls,
+  };
   await writeStatus(context, caches.clusters, cluster, findings, {
     ...figures(context, cluster, satellites),
     ...extra.fields,

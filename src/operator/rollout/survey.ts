@@ -13,8 +13,12 @@ import { versionOf } from "../reports.ts";
 import { reloadBegun, wantsReload } from "./module.ts";
 import { SWAPPED } from "./swap.ts";
 
-/** Every satellite reads as offline for a while after the controller starts. That must not pass for broken. */
 const BROKEN_AFTER_MS = 45_000;
+/**
+ * For a satellite that listens. After a restart of the controller it reads as offline until it has looked at all of its
+ * volumes. That must not pass for broken, since a broken one is restarted without regard to quorum.
+ */
+const RECONNECT_MS = 300_000;
 const WAVE_TIMEOUT_MS = 600_000;
 
 /** Describes the satellites to `nextStep`. What it remembers only ever makes the rollout wait longer when lost. */
@@ -115,7 +119,7 @@ export class Survey {
     if (!hasRun && reports.connectedPods.get(name) !== pod.metadata.uid)
       return { ...described, overdue, state: "unstarted" };
     // After a swap the new image has to be pulled, and a new pod now would lose the address that DRBD is using.
-    const late = downMs >= BROKEN_AFTER_MS && !swapped;
+    const late = downMs >= (main?.ready ? RECONNECT_MS : BROKEN_AFTER_MS) && !swapped;
     return { ...described, overdue, state: overdue || (outdated && late) ? "broken" : "starting" };
   }
 }

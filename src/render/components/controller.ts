@@ -1,5 +1,6 @@
 import { stringify } from "smol-toml";
 import type { ClusterSpec } from "../../api/cluster.ts";
+import type { CaReference } from "../../api/tls.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { EnvVar, PodSpec, Probe, Volume, VolumeMount } from "../../kube/model/types.generated.ts";
 import { MIGRATION_BACKUP, PRE_START } from "../migration-backup.ts";
@@ -24,13 +25,14 @@ import type { RenderSettings } from "../settings.ts";
 import {
   asClient,
   asServer,
+  CLIENT_VOLUME,
   certificate,
   clientSecretName,
-  controllerUrl,
   INTERNAL_KEYSTORES,
   internalTls,
   KEYSTORE_PASSWORD,
   pemVolume,
+  SECURE_API_URL,
 } from "../tls.ts";
 import { deployment } from "./shared.ts";
 
@@ -51,6 +53,18 @@ const ELECTION: EnvVar[] = [
 
 type Tls = { volumes: Volume[]; mounts: VolumeMount[]; keystores: string[]; certificates: KubeObject[] };
 
+/** What the controller needs to serve the API over TLS, and the `linstor` command beside it to call that. */
+export function apiTls(server: string, client: string, ca: CaReference | undefined): Pick<Tls, "volumes" | "mounts"> {
+  return {
+    volumes: [emptyDir("java-api-tls"), pemVolume("api-tls", server, ca), pemVolume(CLIENT_VOLUME, client, ca)],
+    mounts: [
+      mount("api-tls", `${API_KEYSTORES}-pem`, READ_ONLY),
+      mount("java-api-tls", API_KEYSTORES),
+      mount(CLIENT_VOLUME, CLIENT_FILES, READ_ONLY),
+    ],
+  };
+}
+
 /** One entry for each mode that is on, in the order in which they lead the pod's lists. */
 function tlsModes({ apiTLS, internalTLS }: ClusterSpec, namespace: string): Tls[] {
   const modes: Tls[] = [];
@@ -58,12 +72,7 @@ function tlsModes({ apiTLS, internalTLS }: ClusterSpec, namespace: string): Tls[
     const secret = apiTLS.apiSecretName || API_CERTIFICATE;
     const hosts = asServer(`${NAME}.${namespace}.svc`, `${NAME}.${namespace}`, NAME);
     modes.push({
-      volumes: [
-        emptyDir("java-api-tls"),
-        pemVolume("api-tls", secret, apiTLS.caReference),
-        pemVolume("client-tls", clientSecretName(apiTLS), apiTLS.caReference),
-      ],
-      mounts: [mount("api-tls", `${API_KEYSTORES}-pem`, READ_ONLY), mount("java-api-tls", API_KEYSTORES)],
+      ...apiTls(secret, clientSecretName(apiTLS), apiTLS.caReference),
       keystores: [API_KEYSTORES],
       certificates: certificate(API_CERTIFICATE, secret, apiTLS.certManager, hosts),
     });
@@ -107,7 +116,7 @@ function pod(spec: ClusterSpec, tls: Tls[]): PodSpec {
         env: ELECTION,
         securityContext: LOCKED,
         volumeMounts: [
-          ...tlsMounts,
+          ...tlsMounts.filter(({ name }) => name !== CLIENT_VOLUME),
           mount("migration", "/run/migration"),
           ...common,
           mount("migration-backup", PRE_START, { ...READ_ONLY, subPath: "backup.sh" }),
@@ -125,7 +134,7 @@ function pod(spec: ClusterSpec, tls: Tls[]): PodSpec {
         livenessProbe: liveness(tls.flatMap(({ keystores }) => keystores)),
         securityContext: LOCKED,
         volumeMounts: [
-          ...(spec.apiTLS ? tlsMounts.toSpliced(2, 0, mount("client-tls", CLIENT_FILES, READ_ONLY)) : tlsMounts),
+          ...tlsMounts,
           mount("var-log-linstor-controller", "/var/log/linstor-controller"),
           ...common,
           // LINSTOR exports its database here once a day.
@@ -142,24 +151,25 @@ function pod(spec: ClusterSpec, tls: Tls[]): PodSpec {
   };
 }
 
+export const HTTPS_CONFIG = {
+  enabled: true,
+  keystore: `${API_KEYSTORES}/keystore.jks`,
+  keystore_password: KEYSTORE_PASSWORD,
+  truststore: `${API_KEYSTORES}/truststore.jks`,
+  truststore_password: KEYSTORE_PASSWORD,
+};
+
+export const CLIENT_CONFIG = `[global]
+controllers = ${SECURE_API_URL}
+cafile = ${CLIENT_FILES}/ca.crt
+certfile = ${CLIENT_FILES}/tls.crt
+keyfile = ${CLIENT_FILES}/tls.key
+`;
+
 function configuration(spec: ClusterSpec): Record<string, string> {
   const db = { connection_url: "k8s" };
   if (!spec.apiTLS) return { "linstor.toml": stringify({ db }) };
-  const https = {
-    enabled: true,
-    keystore: `${API_KEYSTORES}/keystore.jks`,
-    keystore_password: KEYSTORE_PASSWORD,
-    truststore: `${API_KEYSTORES}/truststore.jks`,
-    truststore_password: KEYSTORE_PASSWORD,
-  };
-  const client = [
-    "[global]",
-    `controllers = ${controllerUrl(spec)}`,
-    `cafile = ${CLIENT_FILES}/ca.crt`,
-    `certfile = ${CLIENT_FILES}/tls.crt`,
-    `keyfile = ${CLIENT_FILES}/tls.key`,
-  ];
-  return { "linstor.toml": stringify({ db, https }), "linstor-client.conf": `${client.join("\n")}\n` };
+  return { "linstor.toml": stringify({ db, https: HTTPS_CONFIG }), "linstor-client.conf": CLIENT_CONFIG };
 }
 
 export function controller(spec: ClusterSpec, { namespace }: RenderSettings): KubeObject[] {

@@ -159,18 +159,17 @@ const MOUNTS: VolumeMount[] = [
 ];
 
 const REACTOR_CONFIG = stringify({ prometheus: [{ enums: true, address: `:${METRICS_PORT}` }] });
-const TLS_CONFIG = stringify({
-  netcom: {
-    type: "ssl",
-    port: PORT.secureSatellite,
-    ssl_protocol: "TLSv1.2",
-    server_certificate: `${INTERNAL_KEYSTORES}/keystore.jks`,
-    trusted_certificates: `${INTERNAL_KEYSTORES}/certificates.jks`,
-    key_password: KEYSTORE_PASSWORD,
-    keystore_password: KEYSTORE_PASSWORD,
-    truststore_password: KEYSTORE_PASSWORD,
-  },
-});
+export const NETCOM_CONFIG = {
+  type: "ssl",
+  port: PORT.secureSatellite,
+  ssl_protocol: "TLSv1.2",
+  server_certificate: `${INTERNAL_KEYSTORES}/keystore.jks`,
+  trusted_certificates: `${INTERNAL_KEYSTORES}/certificates.jks`,
+  key_password: KEYSTORE_PASSWORD,
+  keystore_password: KEYSTORE_PASSWORD,
+  truststore_password: KEYSTORE_PASSWORD,
+};
+const TLS_CONFIG = stringify({ netcom: NETCOM_CONFIG });
 
 /** What the pools need from the host. Each addition goes to the front of its list, as a patch would put it. */
 function poolAccess(

@@ -10,6 +10,7 @@ import type { CSINode, Pod } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { COMPONENT, CSI_DRIVER, PORT } from "../../render/names.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
+import { certificatesIn } from "../../runtime/pem.ts";
 import type { Context } from "../context.ts";
 import type { Storage } from "../storage.ts";
 import type { PodName, Streams } from "./kubelet-endpoint.ts";
@@ -124,7 +125,7 @@ export function streamsOf(
     async connect(name, port) {
       const pod = running(name, COMPONENT.controller);
       const secure = port === portOf(pod, "secure-api");
-      if (!secure && port !== portOf(pod, "api")) throw new Error("connection refused");
+      if (!secure && (port !== PORT.api || port !== portOf(pod, "api"))) throw new Error("connection refused");
       const files = secure ? await filesOf(pod, "api-tls") : undefined;
       const socket = connect(storage.address);
       await once(socket, "connect");
@@ -140,7 +141,8 @@ function behindTls(plain: Duplex, files: Map<string, string>): Duplex {
     {
       cert: files.get("tls.crt"),
       key: files.get("tls.key"),
-      ca: files.get("ca.crt"),
+      // LINSTOR's image puts only the first into its trust store.
+      ca: certificatesIn(files.get("ca.crt") ?? "").slice(0, 1),
       requestCert: true,
       rejectUnauthorized: true,
     },

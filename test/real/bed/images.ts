@@ -11,6 +11,7 @@ const SIDECARS = "csi-attacher csi-provisioner csi-resizer csi-snapshotter csi-n
 const SPARE_THE_EMULATOR = [
   "-XX:TieredStopAtLevel=1 -XX:CompileThresholdScaling=10 -Xverify:none -XX:+UseSerialGC -Xmn128m -XX:-UsePerfData",
   "-Dguice_include_stack_traces=OFF -Dguice_bytecode_gen_option=DISABLED",
+  ...["keyPbe", "certPbe", "mac"].map((part) => `-Dkeystore.pkcs12.${part}IterationCount=1`),
 ].join(" ");
 
 type Recipe = {

@@ -1,9 +1,11 @@
 // Process 1 of the bed's namespaces. It prints a line once it takes calls, and ends with its standard input.
 import { once } from "node:events";
 import { mkdir, writeFile } from "node:fs/promises";
-import { createServer } from "node:http";
+import http, { createServer } from "node:http";
+import https from "node:https";
 import { join } from "node:path";
-import { json } from "node:stream/consumers";
+import { json, text } from "node:stream/consumers";
+import tls from "node:tls";
 import { tokenAccess } from "../../../src/kube/access.ts";
 import { KubeClient } from "../../../src/kube/client.ts";
 import { output } from "../../../src/runtime/subprocess.ts";
@@ -75,10 +77,22 @@ const calls = {
     await plane.restartApiServer(() => fetch(`${ETCD}/v3/kv/deleterange`, { method: "POST", body: everyKey }));
     await addSnapshotKinds();
   },
-  /** One request from the control plane's address. */
-  async fetch(url: string, init?: object) {
-    const response = await fetch(url, { ...init, signal: AbortSignal.timeout(60_000) });
-    return { status: response.status, text: await response.text() };
+  /** One request from the control plane's address. Besides `body`, it takes the options of node:https. */
+  async fetch(url: string, { body, ...options } = {}) {
+    const { request } = url.startsWith("https:") ? https : http;
+    const sent = request(url, { ...options, agent: false, signal: AbortSignal.timeout(60_000) });
+    const [response] = await once(sent.end(body), "response");
+    return { status: response.statusCode, text: await text(response) };
+  },
+  /** Whether a server completes a handshake. In TLS 1.2 it does so only once it has accepted the client. */
+  async handshake(options: object) {
+    const socket = tls.connect({ ...options, maxVersion: "TLSv1.2", rejectUnauthorized: false });
+    return once(socket, "secureConnect", { signal: AbortSignal.timeout(60_000) })
+      .then(
+        () => "accepted",
+        (error) => (error.code === "ECONNREFUSED" ? "closed" : error.name === "AbortError" ? "silent" : "turned away"),
+      )
+      .finally(() => socket.destroy());
   },
 };
 const control = createServer({ requestTimeout: 0 }, async (request, response) => {
