@@ -26,9 +26,16 @@ export function makeVolumes(count: number, nodeCount: number): Volume[] {
   });
 }
 
-/** The second disk is out of date. Nothing in the first one's replica shows that, which is the costliest case. */
+/** The second disk is out of date, and so DRBD counts one good copy fewer. */
 export function withOneGoodCopy({ replicas, ...volume }: Volume): Volume {
-  return { ...volume, replicas: replicas.with(1, replicas[1]?.replace("UpToDate", "Outdated") ?? "") };
+  const scored = replicas.map((text) => text.replace(/(?<="promotion_score":\d*)2,/, "1,"));
+  return { ...volume, replicas: scored.with(1, scored[1]?.replace("UpToDate", "Outdated") ?? "") };
+}
+
+/** No replica shows this reason to wait, so it is found only by reading all of the node's volumes. */
+export function needingBothDisks(volume: Volume): Volume {
+  const option = '"DrbdOptions/Resource/quorum-minimum-redundancy":"2"';
+  return { ...volume, definition: volume.definition.replace('"majority"', `"majority",${option}`) };
 }
 
 export async function startFront(simulator: string) {

@@ -1,19 +1,20 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { apiVersion } from "../src/api/fields.ts";
-import { hasStatus } from "../src/kube/errors.ts";
 import { kinds, pathOf } from "../src/kube/resources.ts";
 import { guardName } from "../src/render/drain-guard.ts";
-import { makeVolumes, startFront, withOneGoodCopy } from "./drain-linstor.ts";
+import { messageOf } from "../src/runtime/errors.ts";
+import { makeVolumes, needingBothDisks, startFront, withOneGoodCopy } from "./drain-linstor.ts";
 import { type Bed, nodeName, startBed } from "./operator-bed.ts";
 import { type Bench, type Row, type Suite, times, worst } from "./suite.ts";
+import { cpuSeconds } from "./usage.ts";
 
 const DRAINS = 20;
-type Attempt = { seconds: number; passed: boolean; refusedForVolume: boolean };
+type Attempt = { seconds: number; passed: boolean; answer: string };
 
 export const drainSuite: Suite = {
   name: "drain",
   peer: "",
-  method: `${DRAINS} cordoned nodes' guard pods evicted at once, each node with a last good copy; 10,000 volumes of three replicas on 100 nodes; real API server; one replica of the operator; a stand-in for LINSTOR with recorded answers`,
+  method: `${DRAINS} cordoned nodes' guard pods evicted at once, three times over; 10,000 volumes of three replicas on 100 nodes; real API server; one replica of the operator; a stand-in for LINSTOR with recorded answers`,
   async *run(bench) {
     const [nodeCount, volumeCount] = bench.small ? [DRAINS + 1, 500] : [100, 10_000];
     const bed = await startBed(bench, nodeCount);
@@ -22,30 +23,28 @@ export const drainSuite: Suite = {
       const nodes = times(DRAINS, nodeName);
       const healthy = makeVolumes(volumeCount, nodeCount);
       const lastOf = nodes.map((node) => healthy.findLast((volume) => volume.nodes[0] === node));
-      front.state.volumes = healthy.map((volume) => (lastOf.includes(volume) ? withOneGoodCopy(volume) : volume));
       const { pid } = await install(bench, bed, front.url, nodeCount);
       const evictAll = (): Promise<Attempt[]> => Promise.all(nodes.map((node) => evict(bed, node)));
       for (const name of nodes)
         await bed.client.patch(kinds.Node, { name }, "merge", { spec: { unschedulable: true } });
-      await sleep(5_000);
 
-      bench.progress("draining");
-      const attempts: Attempt[] = [];
-      for (let round = 0; round < 3; round++) attempts.push(...(await evictAll()));
-      const row = (name: string, unit: Row["unit"], value: number, atMost: number): Row => ({
-        name,
-        unit,
-        value,
-        target: { atMost },
-      });
-      yield row("Slowest refusal, of three rounds", "s", worst(attempts.map(({ seconds }) => seconds)), 2);
-      yield row("... not refused for a volume", "", attempts.filter((one) => !one.refusedForVolume).length, 0);
-      yield row(
-        "... read from LINSTOR for one review",
-        "MiB",
-        front.state.bytesOfReviews / attempts.length / 2 ** 20,
-        4,
-      );
+      const cases = { "A last good copy": withOneGoodCopy, "A reason in the last volume read": needingBothDisks };
+      for (const [name, spoil] of Object.entries(cases)) {
+        bench.progress(name);
+        front.state.volumes = healthy.map((volume) => (lastOf.includes(volume) ? spoil(volume) : volume));
+        await sleep(5_000);
+        front.state.bytesOfReviews = 0;
+        const cpuBefore = cpuSeconds(pid);
+        const attempts = [...(await evictAll()), ...(await evictAll()), ...(await evictAll())];
+        const others = attempts.map(({ answer }) => answer).filter((answer) => !answer.includes("pvc-"));
+        for (const answer of others.slice(0, 3)) bench.progress(answer);
+        yield* [
+          row(`${name}: slowest refusal`, "s", worst(attempts.map(({ seconds }) => seconds)), 2),
+          row("... not refused for a volume", "", others.length, 0),
+          row("... operator CPU for a round", "s", (cpuSeconds(pid) - cpuBefore) / 3, 2),
+          row("... read from LINSTOR for one review", "MiB", front.state.bytesOfReviews / attempts.length / 2 ** 20, 4),
+        ];
+      }
 
       bench.progress("draining with the operator frozen");
       process.kill(pid, "SIGSTOP");
@@ -57,6 +56,10 @@ export const drainSuite: Suite = {
     }
   },
 };
+
+function row(name: string, unit: Row["unit"], value: number, atMost: number): Row {
+  return { name, unit, value, target: { atMost } };
+}
 
 async function install({ progress }: Bench, bed: Bed, linstorUrl: string, nodeCount: number): Promise<{ pid: number }> {
   progress("installing");
@@ -78,6 +81,5 @@ async function evict({ client, namespace }: Bed, node: string): Promise<Attempt>
     () => undefined,
     (reason: unknown) => reason,
   );
-  const refusedForVolume = hasStatus(error, 429) && error.message.includes("pvc-");
-  return { seconds: (performance.now() - start) / 1000, passed: !error, refusedForVolume };
+  return { seconds: (performance.now() - start) / 1000, passed: !error, answer: messageOf(error ?? "evicted") };
 }

@@ -55,7 +55,10 @@ export function byRisk(own: LinstorResource[], out: ReadonlySet<string>): string
       ([peer, { connected }]) => !connected || out.has(peer.toLowerCase()) || inResync(peer),
     );
     // One with no peer is an only copy, which holds up a drain less often than one whose peer is in trouble.
-    return peers.length === 0 ? 0.5 : doubtful.length;
+    if (peers.length === 0) return 0.5;
+    // The last two digits of DRBD's score count the up-to-date disks within reach.
+    const copies = (layer_object?.drbd?.promotion_score ?? 2) % 100;
+    return doubtful.length + (copies < 2 ? 1 : 0);
   };
   return own
     .map((one) => ({ name: one.name, risk: riskOf(one) }))

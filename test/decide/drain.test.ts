@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { byRisk, isClosed, judgeDrain, recoveryGaps } from "../../src/decide/drain.ts";
+import { replicasAt } from "../linstor/on-drbd.ts";
 
 const NODES = ["a", "b", "c", "d", "e"];
 
@@ -94,4 +95,11 @@ test("volumes are ordered by how many of their peers are away, going or catching
     }),
     { seed: 5 },
   );
+});
+
+test("a last good copy comes first although its peer, whose disk has failed, is still connected", () => {
+  const isLast = (one) => one.layer_object.drbd.promotion_score === 10_101;
+  const [last] = replicasAt("17").filter(isLast);
+  const healthy = { ...replicasAt("02")[0], name: "healthy" };
+  expect(byRisk([healthy, last], new Set())).toEqual([last.name, "healthy"]);
 });

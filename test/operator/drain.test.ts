@@ -6,6 +6,7 @@ import { afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
 import { isReady } from "../../src/decide/pods.ts";
 import { clusterScoped, kinds } from "../../src/kube/resources.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
+import { QUORUM } from "../../src/linstor/model/quorum.ts";
 import { EVICTION_HOOK, UNREVIEWED_HOOK } from "../../src/operator/admission/webhooks.ts";
 import { FIRST_LOOK } from "../../src/operator/drain/review.ts";
 import { replicasOn } from "../../src/operator/drain/volumes.ts";
@@ -328,16 +329,18 @@ test("a review reads its own node's volumes only: the likeliest for a no, and al
   };
   expect(await review()).toEqual({ answer: "evicted", read: new Set(["pvc-db", ...named("pvc-here")]) });
 
-  // Nothing on node-2 shows this one.
+  // Nothing in node-2's own replica shows this reason.
+  const { props } = cluster.linstor.world.definitions.get("pvc-here-98");
+  props.set(`${QUORUM}-minimum-redundancy`, "2");
+  expect((await review()).answer).toMatch(/^429 .*pvc-here-98 would lose quorum/);
+  props.delete(`${QUORUM}-minimum-redundancy`);
+
   volumes().setState("pvc-here-98", "node-1", "Outdated");
-  expect((await review()).answer).toMatch(/^429 .*pvc-here-98 has no other replica/);
-  volumes().holdResyncs();
-  volumes().setState("pvc-here-98", "node-1", undefined);
   const { answer, read } = await review();
-  expect(answer).toMatch(/^429 .*pvc-here-98 .*SyncTarget/);
+  expect(answer).toMatch(/^429 .*pvc-here-98 has no other replica/);
   expect(read.size).toBe(FIRST_LOOK);
 
-  volumes().finishResyncs();
+  volumes().setState("pvc-here-98", "node-1", undefined);
   await Promise.all(NODES.slice(1).map((node) => cordon(node)));
   const answers = await Promise.all(NODES.slice(1).map(evictGuard));
   expect(answers.toSorted()).toEqual([expect.stringMatching(/^429 .*is going down too/), "evicted"]);
