@@ -64,9 +64,10 @@ const POLLED = new Set(["/v1/nodes", "/v1/view/storage-pools", "/v1/view/storage
 
 const nodesSchema = z.array(nodeSchema);
 const poolsSchema = z.array(poolSchema);
-const resourcesSchema = z.array(resourceSchema);
+// Compiled, since these answers grow with the volumes, and a drain waits while one is checked.
+const resourcesSchema = z.compile(z.array(resourceSchema));
+const definitionsSchema = z.compile(z.array(resourceDefinitionSchema));
 const snapshotsSchema = z.array(snapshotSchema);
-const definitionsSchema = z.array(resourceDefinitionSchema);
 const groupsSchema = z.array(resourceGroupSchema);
 const connectionsSchema = z.array(connectionSchema);
 
