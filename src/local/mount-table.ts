@@ -1,4 +1,5 @@
 import { readFile, stat } from "node:fs/promises";
+import { join } from "node:path";
 
 export type Mount = {
   /** `major:minor`. For btrfs it is a made-up number, not its disk's. */
@@ -52,6 +53,14 @@ export async function mountTable(): Promise<Mount[]> {
 /** The one on top, if several are stacked. */
 export async function mountAt(path: string): Promise<Mount | undefined> {
   return (await mountTable()).findLast((mount) => mount.path === path);
+}
+
+/** The mount that shows a canonical path. Nothing on a system without a mount table. */
+export async function mountAbove(path: string): Promise<Mount | undefined> {
+  const above = (await mountTable().catch(() => [])).filter((mount) =>
+    join(path, "/").startsWith(join(mount.path, "/")),
+  );
+  return above.sort((a, b) => a.path.length - b.path.length).at(-1);
 }
 
 /** `major:minor` of the block device at `path`; nothing for another kind of file. */

@@ -88,6 +88,7 @@ await runService(log, async (signal) => {
             configPath: flags.config,
             lvmMode,
             lvmPath: lvmPath || undefined,
+            stateDirectory: dirname(csiSocket),
             environment: process.env,
           }
         : { kind: "lvmd", socket: flags.lvmdSocket, stateDirectory: dirname(csiSocket), environment: process.env },

@@ -8,6 +8,7 @@ import { StorageError } from "../errors.ts";
 import { loadConfig } from "./config.ts";
 import { Eraser } from "./erase.ts";
 import { Directory } from "./files/directory.ts";
+import { DiskRecords } from "./files/disk-records.ts";
 import type { Tool } from "./files/loop.ts";
 import { FileSpace } from "./files/space.ts";
 import { VolumeGroup } from "./groups/group.ts";
@@ -19,6 +20,8 @@ import { type Store, unreadable } from "./store.ts";
 
 export { DEFAULT_CONFIG_PATH, DEFAULT_LVMD_SOCKET } from "../../api/lvmd/config.ts";
 
+const DEFAULT_STATE_DIRECTORY = "/var/lib/zea";
+
 export type LvmMode = "host" | "image";
 
 type Embedded = {
@@ -28,13 +31,10 @@ type Embedded = {
   lvmMode: LvmMode;
   lvmPath?: string | undefined;
 };
-type ThroughLvmd = {
-  kind: "lvmd";
-  socket: string;
-  /** Outlasts the process and a reboot. */
-  stateDirectory: string;
-};
+type ThroughLvmd = { kind: "lvmd"; socket: string };
 export type StorageOptions = (Embedded | ThroughLvmd) & {
+  /** Outlasts the process and a reboot. */
+  stateDirectory?: string;
   /** Of the programs that are run. */
   environment: NodeJS.ProcessEnv;
   clock?: Clock | undefined;
@@ -50,13 +50,13 @@ type Context = {
 
 /** Reads nothing until the first refresh or action, and never throws: trouble is in the manager's status. */
 export function openVolumeManager(options: StorageOptions, log: Logger, signal: AbortSignal): VolumeManager {
-  const { clock = systemClock, environment } = options;
+  const { clock = systemClock, environment, stateDirectory = DEFAULT_STATE_DIRECTORY } = options;
   const tool = toolOf(environment, log);
   const context = { tool, eraser: new Eraser(tool, clock, signal), environment, log, clock, signal };
   const open = async (): Promise<Store[]> =>
     options.kind === "lvmd"
-      ? [new LvmdClient(options.socket, new EraseRecords(options.stateDirectory), context)]
-      : storesOf(await loadConfig(options.configPath), options, context);
+      ? [new LvmdClient(options.socket, new EraseRecords(stateDirectory), context)]
+      : storesOf(await loadConfig(options.configPath), options, new DiskRecords(stateDirectory, log), context);
   return new Router(open, log, clock);
 }
 
@@ -71,6 +71,7 @@ export function toolOf(environment: NodeJS.ProcessEnv, log: Logger): Tool {
 function storesOf(
   { classes, optionClasses, commandPrefix, warnings }: Config,
   { lvmMode, lvmPath }: Embedded,
+  disks: DiskRecords,
   context: Context,
 ): Store[] {
   const { environment, log } = context;
@@ -86,7 +87,7 @@ function storesOf(
   );
   const others: Store[] = [];
   for (const entry of classes) {
-    if (entry.type === "file") others.push(new Directory(entry, space, context, log));
+    if (entry.type === "file") others.push(new Directory(entry, space, disks, context, log));
     else if (entry.type === "unusable") others.push(unusable(entry));
     else groups.set(entry.group, [...(groups.get(entry.group) ?? []), entry]);
   }

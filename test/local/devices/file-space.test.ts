@@ -1,9 +1,10 @@
 import { randomBytes } from "node:crypto";
-import { mkdir, truncate, writeFile } from "node:fs/promises";
+import { mkdir, readdir, rm, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { Status } from "../../../src/csi/status.ts";
+import { hostMountPointOf } from "../../../src/local/devices/files/disk-records.ts";
 import { overlapOf, sharesOf } from "../../../src/local/devices/files/shares.ts";
 import { output } from "../../../src/runtime/subprocess.ts";
 import { lvmLacks } from "../../support/lvm.ts";
@@ -33,6 +34,44 @@ test("the overlap of ranges is what they add up to, less what they cover", () =>
     expect(overlap).toBe(points.length - new Set(points).size);
   };
   fc.assert(fc.property(fc.array(fc.tuple(fc.nat(120), fc.nat(30))), check), { seed: 1 });
+});
+
+test.each([
+  ["on the host", "/mnt/disk/zea", { path: "/mnt/disk", root: "/" }, "/mnt/disk"],
+  ["on the host, not mounted", "/mnt/disk/zea", { path: "/", root: "/" }, "/"],
+  ["in a container", "/mnt/disk", { path: "/mnt/disk", root: "/" }, "/mnt/disk"],
+  ["in a container, below the mount point", "/mnt/disk/zea", { path: "/mnt/disk/zea", root: "/zea" }, "/mnt/disk"],
+  ["in a container, not mounted", "/var/disk", { path: "/var/disk", root: "/disk" }, "/var"],
+  ["in a subvolume", "/mnt/disk", { path: "/mnt/disk", root: "/@data" }, "/mnt/disk"],
+  ["in a snapshot of the system", "/mnt/disk", { path: "/mnt/disk", root: "/@/snapshots/7/mnt/disk" }, "/"],
+])("the host's mount point of a directory is found %s", (_, directory, mount, expected) => {
+  expect(hostMountPointOf(directory, mount)).toBe(expected);
+});
+
+test.skipIf(lvmLacks)(needingRoot("a class whose disk is not mounted is missing, and not empty"), async () => {
+  const [directory, stateDirectory] = [await scratch(), await scratch()];
+  const config = { "device-classes": [{ name: "a", default: true, type: "file", file: { directory, "size-gb": 1 } }] };
+  const start = async () => (await embedded(config, { stateDirectory })).manager;
+  const seen = async (manager) => (await manager.refresh()).classes[0];
+  async function withNewDisk(work) {
+    await output("mount", ["-t", "tmpfs", "-o", "size=64m", "disk", directory]);
+    await work().finally(() => output("umount", [directory]));
+  }
+  const first = await start();
+  expect(await seen(first)).toMatchObject({ readable: true });
+  await withNewDisk(async () => first.create(volume(1, 4)));
+
+  const rebooted = await start();
+  const problem = expect.stringContaining(`no longer mounted at ${directory}`);
+  expect(await seen(rebooted)).toMatchObject({ readable: false, availableBytes: 0, problem });
+  await expect(rebooted.create(volume(2, 4))).rejects.toMatchObject({ code: Status.resourceExhausted });
+  await expect(rebooted.device(id(1))).rejects.toMatchObject({ code: Status.unavailable });
+  expect(await readdir(directory)).toEqual([]);
+
+  // A disk that is formatted at each boot needs no step.
+  await withNewDisk(async () => expect(await seen(rebooted)).toMatchObject({ readable: true }));
+  await rm(/delete (\S+)/.exec((await seen(rebooted)).problem)[1]);
+  expect(await seen(rebooted)).toMatchObject({ readable: true });
 });
 
 describe.skipIf(lvmLacks).each([

@@ -1,6 +1,6 @@
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { pino } from "pino";
 import { onTestFinished } from "vitest";
 import { openVolumeManager } from "../../../src/local/devices/open.ts";
@@ -47,5 +47,5 @@ export function open(options) {
 
 export async function embedded(config: object, options = {}) {
   const configPath = await configFile(config);
-  return open({ kind: "embedded", configPath, lvmMode: "image", environment: process.env, ...options });
+  return open({ kind: "embedded", configPath, lvmMode: "image", stateDirectory: dirname(configPath), ...options });
 }

@@ -22,6 +22,7 @@ import {
   volumeIn,
 } from "../store.ts";
 import { type Copying, copyVolume, flush } from "./copy.ts";
+import type { DiskRecords } from "./disk-records.ts";
 import { FROZEN, thawAfterCrash } from "./freeze.ts";
 import { FreezeLimit } from "./freeze-limit.ts";
 import { attach, detach, fitToFile, isBackedBy, loopsOf } from "./loop.ts";
@@ -38,6 +39,7 @@ const ABANDONED_MS = 30_000;
 export class Directory implements Store {
   readonly #class: FileClass;
   readonly #space: FileSpace;
+  readonly #disks: DiskRecords;
   readonly #context: Copying;
   readonly #log: Logger;
   readonly #freezeLimit: FreezeLimit;
@@ -49,9 +51,10 @@ export class Directory implements Store {
   #reading: Promise<void> = Promise.resolve();
   #nextReading: Promise<void> | undefined;
 
-  constructor(entry: FileClass, space: FileSpace, context: Copying, log: Logger) {
+  constructor(entry: FileClass, space: FileSpace, disks: DiskRecords, context: Copying, log: Logger) {
     this.#class = entry;
     this.#space = space;
+    this.#disks = disks;
     this.#context = context;
     this.#log = log;
     this.#freezeLimit = new FreezeLimit(entry.freezeSeconds, context.clock, context.signal);
@@ -183,6 +186,11 @@ export class Directory implements Store {
     try {
       await this.#clearRemains();
       const { files, freeBytes, leftBytes } = await this.#space.measure(this.#class);
+      const unmounted = await this.#disks.check(this.#class, files.length === 0);
+      if (unmounted) {
+        this.#status = unreadable(identity, unmounted);
+        return;
+      }
       const problem =
         freeBytes < MIB ? `the file system of ${directory} is full, so writes fail; free space on it` : undefined;
       this.#status = {

@@ -11,7 +11,7 @@ import type { FileClass } from "../../../api/lvmd/config.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
-import { mountTable } from "../../mount-table.ts";
+import { mountAbove } from "../../mount-table.ts";
 import { roundDown } from "../store.ts";
 import { overlapOf, sharesOf } from "./shares.ts";
 
@@ -94,9 +94,7 @@ export class FileSpace {
 
 /** The mount table gives all subvolumes of a btrfs one number, and `stat` does not. */
 async function fileSystemOf(directory: string): Promise<string> {
-  const path = join(await realpath(directory), "/");
-  const above = (await mountTable().catch(() => [])).filter((mount) => path.startsWith(join(mount.path, "/")));
-  return above.sort((a, b) => a.path.length - b.path.length).at(-1)?.device ?? String((await stat(path)).dev);
+  return (await mountAbove(await realpath(directory)))?.device ?? String((await stat(directory)).dev);
 }
 
 /** Undefined if there is no such file. */
