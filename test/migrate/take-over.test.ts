@@ -260,7 +260,8 @@ describe(isRecorded ? "on the recorded installation of Piraeus Operator 2.8.1" :
       const spec = { containers: [{ name: "app", image: "t.test/app", resources }], schedulerName: "none" };
       await cluster.apply({ apiVersion: "v1", kind: "Pod", metadata: { name: "app", namespace: "default" }, spec });
 
-      const before = await findings();
+      // That note is about Piraeus, and stays until an earlier test has had Zea adopt its workloads.
+      const before = (await findings()).filter(({ id }) => id !== "images-held");
       expect(before.map(({ severity, id }) => `${severity} ${id}`)).toEqual([
         ...[
           "helm-would-delete",

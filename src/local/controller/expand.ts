@@ -6,6 +6,7 @@ import { hasStatus } from "../../kube/errors.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { saysErasing } from "../devices/erase.ts";
 import { codeOf } from "../errors.ts";
 import { quantityOf } from "../volumes/protocol.ts";
 import type { Context } from "./context.ts";
@@ -58,7 +59,8 @@ export async function expand(context: Context, pv: Pv, starved: Set<string>, sig
   } catch (error) {
     if (hasStatus(error, 409)) throw error;
     const [code, message] = [codeOf(error), messageOf(error)];
-    events.record(claim, { type: "Warning", reason: "VolumeResizeFailed", message });
+    if (saysErasing(message)) events.record(claim, { type: "Normal", reason: "Erasing", message });
+    else events.record(claim, { type: "Warning", reason: "VolumeResizeFailed", message });
     if (signal.aborted || UNDECIDED.includes(code)) throw error;
     const patch = refused(claim, message, INFEASIBLE.includes(code), clock.date());
     if (patch) await patchStatus(context, claim, patch, signal);

@@ -1,5 +1,6 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
-import { StillErasing } from "../devices/erase.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { saysErasing } from "../devices/erase.ts";
 
 export class Metrics {
   readonly registry = new Registry();
@@ -30,7 +31,7 @@ export class Metrics {
       stop({ result: "success" });
       return value;
     } catch (error) {
-      if (!(error instanceof StillErasing)) stop({ result: "error" });
+      if (!saysErasing(messageOf(error))) stop({ result: "error" });
       throw error;
     }
   }

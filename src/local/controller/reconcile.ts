@@ -98,8 +98,8 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
     if (now?.provisioner === names.driver) for (const claim of claims.list()) followClaim(claim);
   });
   volumes.objects.onChange((now, before) => {
-    if (now) followVolume(now);
     if (before && saysErasing(before.status?.message)) queue.add(before.metadata.name);
+    if (now) followVolume(now);
     else if (before && volumeIdOf(before)) feedStarved();
   }, signal);
   volumes.nodes.onChange((now, before) => {

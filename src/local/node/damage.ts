@@ -44,7 +44,7 @@ export function explainMountFailure(error: unknown, device: string, filesystem: 
 }
 
 function remedyFor(device: string, { repairCommand }: Filesystem): string {
-  return `restore a backup, or copy ${device} and then run \`${repairCommand} ${device}\` in the node's zea-local-node pod`;
+  return `restore a backup, or stop its pods, copy ${device} and then run \`${repairCommand} ${device}\` in the node's zea-local-node pod`;
 }
 
 /** The errors that the kernel has recorded for a mounted file system, with the remedy. */

@@ -217,9 +217,9 @@ export class Volumes {
       throw new StorageError(Status.alreadyExists, `volume ${request.name} exists with another size or source`);
     }
     const answered = await this.#until(asked, call, (volume) => {
-      const { volumeID, code, message } = volume.status ?? {};
+      const { volumeID, code } = volume.status ?? {};
       // An erase can take hours, in which this worker is free for other claims.
-      return isReclaimed(volume) || Boolean(volumeID || code || (request.provisionalFor && saysErasing(message)));
+      return isReclaimed(volume) || Boolean(volumeID || code || (request.provisionalFor && this.#progressOf(volume)));
     });
     if (!answered || isReclaimed(answered) || answered.metadata.deletionTimestamp) {
       throw new StorageError(Status.aborted, `an earlier volume named ${request.name} is still being removed`);
@@ -382,6 +382,12 @@ export class Volumes {
     return volume;
   }
 
+  /** Of an erase that is under way. A node that has gone away leaves its last figure behind. */
+  #progressOf({ spec, status }: LogicalVolume): string | undefined {
+    const report = this.report(spec.nodeName);
+    return report && !report.problem && saysErasing(status?.message) ? status.message : undefined;
+  }
+
   /** The object once it passes the test, or undefined once it is gone. */
   #until(
     volume: StoredVolume,
@@ -401,9 +407,8 @@ export class Volumes {
         waiters.delete(look);
         if (waiters.size === 0) this.#waiters.delete(name);
         const silence = `node ${volume.spec.nodeName} has not answered; check that zea local-node is ready on it`;
-        const message = saysErasing(now?.status?.message) ? now.status.message : silence;
         if (isAnswered) resolve(isGone ? undefined : now);
-        else reject(new StorageError(Status.deadlineExceeded, message));
+        else reject(new StorageError(Status.deadlineExceeded, this.#progressOf(now) ?? silence));
       };
       waiters.add(look);
       signal.addEventListener("abort", look);

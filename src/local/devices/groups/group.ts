@@ -168,8 +168,10 @@ export class VolumeGroup implements Store {
   async device(id: string): Promise<string> {
     const { lv, unfinished } = volumeIn(this.#status, id) ?? {};
     if (!lv) throw noVolume(id);
-    if (unfinished)
-      throw new StorageError(Status.failedPrecondition, `volume ${id} was never finished, and holds no data`);
+    if (unfinished) {
+      const remedy = `if TopoLVM has handed it out meanwhile, run lvchange --deltag ${UNFINISHED} ${this.#path(id)}`;
+      throw new StorageError(Status.failedPrecondition, `volume ${id} was never finished; ${remedy}`);
+    }
     return this.#activate(id, lv);
   }
 
