@@ -273,6 +273,24 @@ describe("while the database is in etcd", () => {
     expect(await migrate("database", "--yes")).toEqual(ends(0, /Nothing was changed.*is over/));
     expect(await cluster.client.get(controllers, OWNER)).toEqual(moved);
   });
+
+  test("files from before the move are refused, and a lost policy is installed again", async () => {
+    const refusal = (resource, target, patch) =>
+      cluster.client.patch(resource, target, "merge", patch, { dryRun: true }).then(() => "", String);
+    const oldValues = () => refusal(controllers, OWNER, { spec: { dbConnectionURL: ETCD } });
+    const config = { name: "old-cs-controller-config", namespace: HOME };
+    const toml = (text) => refusal(kinds.ConfigMap, config, { data: { "linstor.toml": text } });
+    await expect.poll(oldValues).toMatch(/out of date.*dbConnectionURL=k8s/);
+    for (const text of ["", `[db]\n# connection_url = "k8s"\nconnection_url = "${ETCD}"`])
+      expect(await toml(text)).toContain("out of date");
+    expect(await toml("[db]\n  connection_url='k8s'\n[logging]")).toBe("");
+    expect(await refusal(controllers, OWNER, { spec: { replicas: 2 } })).toBe("");
+
+    await cluster.plane.kubectl(/first run: kubectl (.*)/.exec(await oldValues())[1].split(" "));
+    await expect.poll(oldValues).toBe("");
+    expect(await migrate("database", "--yes")).toEqual(ends(0, /already.*policy is installed/s));
+    await expect.poll(oldValues).toContain("out of date");
+  });
 });
 
 describe("zea migrate v1 --apply", () => {
@@ -362,4 +380,11 @@ test("under Zea, a database that a patch keeps in SQL moves too", async () => {
   expect(data["linstor.toml"].trim()).toBe('[db]\nconnection_url = "k8s"\n\n[logging]\nlevel = "WARN"');
   expect((await cluster.read("LinstorCluster", "linstorcluster")).spec.controller.replicas).toBeUndefined();
   expect(await migrate("database")).toEqual(ends(0, /in Kubernetes already/));
+
+  // The manifest from before the move.
+  await client.patch(clusters, { name: "linstorcluster" }, "merge", { spec: { patches } });
+  await expect
+    .poll(async () => JSON.stringify((await cluster.read("LinstorCluster", "linstorcluster")).status.conditions))
+    .toContain("Remove the old database from your patch");
+  expect((await client.get(kinds.ConfigMap, { name: target.name, namespace })).data).toEqual(data);
 });

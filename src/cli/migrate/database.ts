@@ -6,12 +6,15 @@ import type { WithLinstor } from "../../migrate/common/run.ts";
 import { findInstallation, type Installation, isV1, look, titleOf } from "../../migrate/database/installation.ts";
 import { Mover } from "../../migrate/database/move.ts";
 import { type Move, planMove } from "../../migrate/database/plan.ts";
+import { hasPolicy, installPolicy } from "../../migrate/database/policy.ts";
 import { requireOwnLinstor, v1Linstor } from "../../migrate/v1/live.ts";
 import { type Connection, connected, withConnectionFlags } from "../connection.ts";
 import { type Progress, startProgress } from "../progress.ts";
 import { agreed, refusal, runOf, type StepFlags, withStepFlags } from "./steps.ts";
 
 type Flags = StepFlags & { rollBack?: boolean };
+
+const POLICY_STEP = "Install an admission policy that refuses to point the controller at another database";
 
 export function defineDatabase(program: Command): void {
   const command = program.command("database").description("move LINSTOR's database from etcd or SQL into Kubernetes");
@@ -39,7 +42,13 @@ async function moveDatabase(connection: Connection, progress: Progress, flags: F
 
   if (!begun && isV1(installation) && flags.linstorUrl) await requireOwnLinstor(client, owner, linstor);
   const plan = begun ? ({ is: "ready", move: begun } as const) : await planMove(client, installation, linstor);
-  if (plan.is === "done") return progress.say(`${titleOf(installation.owner)} has its database in Kubernetes already.`);
+  if (plan.is === "done") {
+    progress.say(`${titleOf(installation.owner)} has its database in Kubernetes already.`);
+    if (await hasPolicy(client, installation)) return;
+    if (!(await agreed(progress, flags, [POLICY_STEP], "Nothing restarts."))) return;
+    await installPolicy(client, installation);
+    return progress.say("The policy is installed.");
+  }
   if (plan.is === "blocked") throw refusal(plan.obstacles);
   const { before, url, image } = plan.move;
   progress.say(
@@ -52,6 +61,7 @@ async function moveDatabase(connection: Connection, progress: Progress, flags: F
         `Export the database with ${image}, and save it in ${journal.directory}`,
         "Import it into Kubernetes, and check it",
         "Start the controller on it, and compare nodes, pools and volumes",
+        POLICY_STEP,
       ];
   const caution =
     "Meanwhile attached volumes keep working, but none can be created, attached or detached. Pause Helm and GitOps tools.\nThe old database is only read. A failure is rolled back; after an interruption, run this again.";
@@ -72,7 +82,7 @@ async function moveDatabase(connection: Connection, progress: Progress, flags: F
 
 function afterwards(installation: Installation): string {
   const source = isV1(installation)
-    ? "Set operator.controller.dbConnectionURL=k8s in your Helm values or manifests, or their next run puts the old URL back."
+    ? "Set operator.controller.dbConnectionURL=k8s in your Helm values or manifests, or their next run is refused."
     : "Remove the old database from your linstor.toml patch, in the cluster and in your manifests; the last patch, which overrides it, can then go too.";
-  return `The database is in Kubernetes. From the first write on, the old one is out of date: never go back to it.\n${source}`;
+  return `The database is in Kubernetes. From the first write on, the old one is out of date, so the API server refuses a way back to it.\n${source}`;
 }

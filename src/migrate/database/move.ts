@@ -27,6 +27,7 @@ import {
   setReplicas,
 } from "./installation.ts";
 import { type Move, rivalOf, targetInUse } from "./plan.ts";
+import { installPolicy } from "./policy.ts";
 import { sha256, TARGET_CONFIG, TOOL, Tool } from "./tool.ts";
 
 /** `stuck` leaves the move open: a person has to decide, or to mend what kept it from going back. */
@@ -69,6 +70,7 @@ export class Mover {
     } catch (error) {
       return this.rollBack(messageOf(error));
     }
+    await installPolicy(this.#run.client, this.#move.installation);
     await this.#end("moved");
     return { is: "moved", message };
   }
@@ -241,8 +243,9 @@ export class Mover {
   }
 
   async #abandon(): Promise<Outcome> {
+    await installPolicy(this.#run.client, this.#move.installation);
     await this.#journal.close("abandoned");
-    const message = `Nothing was changed or compared: the controller points at Kubernetes, and ConfigMap ${TOOL} is gone, so the move in ${this.#journal.directory} is over.`;
+    const message = `Nothing was changed in LINSTOR, or compared: the controller points at Kubernetes, and ConfigMap ${TOOL} is gone, so the move in ${this.#journal.directory} is over.`;
     return { is: "moved", message };
   }
 

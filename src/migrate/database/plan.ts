@@ -16,6 +16,7 @@ import { rowsOf, tablesOf } from "../common/stored-database.ts";
 import { findOperators } from "../v1/live.ts";
 import { sourceObstacle, versionObstacle } from "./guards.ts";
 import { type Installation, isV1, listOwners, look, replicasOf, type Scene, titleOf } from "./installation.ts";
+import { policyObstacle } from "./policy.ts";
 import { TOOL, toolPodSpec } from "./tool.ts";
 
 /** All that a later process needs to carry on. It holds passwords. */
@@ -66,6 +67,7 @@ export async function planMove(client: KubeClient, installation: Installation, l
       "Operator v1 is scaled to 0, and has to stop and reconfigure the controller; scale it up",
     typeof passphrase === "string" && passphrase,
     (await rivalOf(client, installation)) ?? (await targetInUse(client)),
+    await policyObstacle(client, installation),
   ].filter((obstacle) => typeof obstacle === "string");
   if (obstacles.length > 0 || typeof before === "string" || typeof passphrase === "string") {
     return { is: "blocked", obstacles };
