@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
-import { dirname } from "node:path";
+import { dirname, join } from "node:path";
 import { pino } from "pino";
 import type { LinstorCluster } from "../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
@@ -12,6 +12,7 @@ import { sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
 import { counted, shellWord } from "../runtime/model/words.ts";
+import { output } from "../runtime/subprocess.ts";
 import { findKubernetes } from "../sandbox/binaries/find.ts";
 import { officialOrigins } from "../sandbox/binaries/releases.ts";
 import { diskFurnisher, furnishInterfaces } from "../sandbox/furnish.ts";
@@ -137,6 +138,7 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
     progress.say(`\n${await sandbox.plane.kubectl(["get", kinds])}\nThe cluster is Ready.`);
     if (flags.once) return progress.say("Leave out --once to keep it running, and explore it with kubectl.");
 
+    progress.say(await backUp(sandbox, join(dirname(operatorProgram), "zea.js"), ended));
     if (withVolumes) progress.say(`\n${failoverUsage(binaries.kubectl, surroundings.workload)}`);
     progress.say(`\n${usage}`);
     if (!ended.aborted) await once(ended, "abort");
@@ -226,6 +228,15 @@ async function becomesReady(
     progress.doing(awaited);
     await sleep(systemClock, pollMs, ended);
   }
+}
+
+/** Without a backup, `zea status` would rightly warn. LINSTOR's database is outside this cluster. */
+function backUp({ plane, namespace }: Sandbox, zea: string, signal: AbortSignal): Promise<string> {
+  const place = [`--kubeconfig=${plane.kubeconfig}`, `--namespace=${namespace}`, `--to=${plane.folder}/backups/`];
+  return output(process.execPath, [zea, "backup", "create", "--skip-database", ...place], { signal }).then(
+    (text) => text.trim(),
+    (error: unknown) => `warning: the control state is not saved: ${messageOf(error)}`,
+  );
 }
 
 function usageOf({ plane, namespace }: Sandbox, kubectl: string, log: string, simulated?: SimulatedStorage): string {

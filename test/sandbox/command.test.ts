@@ -97,6 +97,9 @@ test("the example becomes Ready, kubectl works as told, and Ctrl-C leaves nothin
   if (canMount) expect(readFileSync(fate.split("read back: ")[1], "utf8")).toMatch(/^Written by zea sandbox/);
   else expect(fate).toContain("was not mounted");
 
+  const status = () => run(process.execPath, [program("zea"), "status"], { env });
+  await expect.poll(status, { interval: 2_000 }).toEqual({ code: 0, stdout: expect.any(String), stderr: "" });
+
   child.kill("SIGINT");
   const { code, stdout, stderr } = await ended;
   expect({ code, stderr }).toEqual({ code: 0, stderr: "" });
