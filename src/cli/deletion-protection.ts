@@ -1,5 +1,6 @@
 import { Option } from "commander";
 import type { KubeAccess } from "../kube/access.ts";
+import { DIGEST_ANNOTATION } from "../kube/applier.ts";
 import { KubeClient } from "../kube/client.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { resourceOf } from "../kube/resources.ts";
@@ -8,8 +9,6 @@ import { backoffMs, sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
 import { booleanFlag } from "./go-flags.ts";
-
-const DIGEST = "zea.piraeus.io/applied-digest";
 
 export function deletionProtectionOption(): Option {
   const help = "install an admission policy that refuses the deletion of what volumes depend on";
@@ -29,8 +28,8 @@ export async function installProtection(
       for (const object of objects) {
         const digest = digestOf(JSON.stringify(object));
         const stored = await client.get(resourceOf(object), { name: object.metadata.name }, { signal });
-        if (stored?.metadata.annotations?.[DIGEST] === digest) continue;
-        const metadata = { ...object.metadata, annotations: { [DIGEST]: digest } };
+        if (stored?.metadata.annotations?.[DIGEST_ANNOTATION] === digest) continue;
+        const metadata = { ...object.metadata, annotations: { [DIGEST_ANNOTATION]: digest } };
         await client.apply({ ...object, metadata }, { manager: "zea", signal });
       }
       log.info("deletion protection is installed");

@@ -37,6 +37,8 @@ const MANAGER = "nfs-firewall.zea.piraeus.io";
 /** On each slice. A later format gets another key. */
 const ROLE_LABEL = `${MANAGER}/v1-role`;
 const PUBLISH_EVERY_MS = 5_000;
+const NFT_REMEDY =
+  "The node's kernel needs nftables. To let everybody mount instead, set spec.nfsServer.allowedCIDRs to 0.0.0.0/0 and ::/0";
 
 const addressesIn = (slice: Slice | undefined): string[] => (slice?.endpoints ?? []).flatMap((one) => one.addresses);
 
@@ -104,7 +106,9 @@ export async function runFirewall(options: FirewallOptions, log: Logger, signal:
     const isOpen = waitingFor.length > 0;
     const peers = { nodes: published("node"), servers: published("server"), allowed };
     const input = isOpen ? NO_RULES : role === "node" ? nodeRules(peers) : serverRules(peers, REFLECTOR.port);
-    await output("nft", ["--file", "-"], { input, signal });
+    await output("nft", ["--file", "-"], { input, signal }).catch((cause: unknown) => {
+      throw new Error(`${messageOf(cause)}. ${NFT_REMEDY}`, { cause });
+    });
     // The startup probe is on this port, so the NFS server starts only behind its rules.
     if (role === "server" && wasOpen === undefined) await reflectAddresses(REFLECTOR.port, signal);
     if (isOpen && !wasOpen)

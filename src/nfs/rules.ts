@@ -56,6 +56,8 @@ export function serverRules(peers: Peers, openPort: number): string {
     ...FAMILIES.map((family) => set("nodes", family, peers.nodes)),
     ...chain("input", "input priority filter", [
       "iif lo accept",
+      // A node's own pods see it under such an address on some networks, as with Cilium. No EndpointSlice may hold one.
+      "ip saddr 169.254.0.0/16 accept",
       `tcp dport ${openPort} accept`,
       ...FAMILIES.flatMap((family) => acceptKnown(`${family.ip} saddr`, family, peers)),
       `${FIRST_PACKET} counter drop`,

@@ -194,6 +194,41 @@ test.each([
   expect(statusOf({ ...cluster(2, 0), cronJobs, lastBackup }).problems).toEqual([]);
 });
 
+const FIREWALL = { initContainers: [{ name: "nfs-firewall" }] };
+const ownPod = (component, labels, spec) => ({
+  metadata: { name: component, namespace: "zea", labels: { "app.kubernetes.io/component": component, ...labels } },
+  spec: { nodeName: "node-0", ...spec },
+});
+const olderPlugin = ({ pods }) => (pods[0] = ownPod("linstor-csi-node"));
+const olderServer = ({ pods }) => (pods[1] = ownPod("linstor-csi-nfs-server"));
+const patched = ({ daemonSets }) => (daemonSets[0].spec.template.spec = {});
+const held = ({ clusters }) => clusters[0].status.conditions.push({ type: "ImagesHeld", status: "True" });
+const meant = ({ clusters }) => (clusters[0].spec.nfsServer = { allowedCIDRs: ["0.0.0.0/0", "::/0"] });
+
+test.each([
+  ["a firewall everywhere", [], /^$/],
+  ["an older plugin", [olderPlugin], /any pod can mount.* linstor-csi-node on node-0/],
+  ["an older server", [olderServer], /any pod can mount.* linstor-csi-nfs-server on node-0/],
+  ["a patch", [olderServer, patched], /any pod can mount.* remove the patch/],
+  ["held images", [olderPlugin, olderServer, patched, held], /any pod can mount.*upgradeImages/],
+  ["everybody let in on purpose", [olderServer, patched, meant], /^$/],
+  ["only a block volume", [olderPlugin, ({ pvs }) => (pvs[0].spec.volumeMode = "Block")], /^$/],
+])("who can mount a ReadWriteMany volume, with %s", (_, changes, expected) => {
+  const seen = cluster(2, 1);
+  seen.pvs[0].spec.accessModes = ["ReadWriteMany"];
+  seen.pods = [
+    ownPod("linstor-csi-node", { "zea.piraeus.io/nfs-firewall": "v1" }, FIREWALL),
+    ownPod("linstor-csi-nfs-server", {}, FIREWALL),
+  ];
+  seen.daemonSets = [{ metadata: { name: "linstor-csi-nfs-server" }, spec: { template: { spec: FIREWALL } } }];
+  for (const change of changes) change(seen);
+  expect(
+    statusOf(seen)
+      .problems.map(({ message }) => message)
+      .join(),
+  ).toMatch(expected);
+});
+
 test("a taint with two effects is one problem", () => {
   const seen = cluster(1, 0);
   const key = "drbd.linbit.com/lost-quorum";

@@ -19,7 +19,7 @@ test("by default the server starts behind the firewall, and only the node's fire
   const sidecar = result.workload(SERVER).spec.template.spec.initContainers.at(-1);
   expect(sidecar).toMatchObject({ name: NAME, restartPolicy: "Always", startupProbe: { tcpSocket: { port: 999 } } });
   const { selector, template } = result.workload(PLUGIN).spec;
-  const withToken = template.spec.containers.filter((one) => JSON.stringify(one).includes("serviceaccount"));
+  const withToken = containersOf(template.spec).filter((one) => JSON.stringify(one).includes("serviceaccount"));
   expect([template.spec.automountServiceAccountToken, withToken.map(({ name }) => name)]).toEqual([false, [NAME]]);
   // A DaemonSet's selector cannot change.
   expect(selector).toEqual(render().workload(PLUGIN).spec.selector);
@@ -31,6 +31,37 @@ test("there is none without an NFS server, without the CSI plugin, or on held im
   const off = { enabled: false };
   const results = [rendered({ nfsServer: off }), rendered({ csiNode: off }), rendered({}, { images })];
   expect(results.map(guarded)).toEqual([[], [], []]);
+});
+
+test("a node is let in without waiting for its satellite, and patches see Piraeus's init containers", () => {
+  const patch = JSON.stringify([{ op: "add", path: "/spec/template/spec/initContainers/0/tty", value: true }]);
+  const { template } = rendered({ patches: [{ target: { kind: "DaemonSet", name: PLUGIN }, patch }] }).workload(
+    PLUGIN,
+  ).spec;
+  expect(template.spec.initContainers).toMatchObject([
+    { name: NAME, restartPolicy: "Always" },
+    { name: "linstor-wait-node-online", tty: true },
+  ]);
+  expect(template.metadata.labels["zea.piraeus.io/nfs-firewall"]).toBe("v1");
+});
+
+test("letting everybody in needs no nftables", () => {
+  const result = rendered({ nfsServer: { allowedCIDRs: ["::/0", "0.0.0.0/0"] } });
+  expect([guarded(result), result.problems]).toEqual([[], []]);
+});
+
+const SIZE = { cpu: "100m", memory: "128Mi" };
+test.each([
+  [undefined, undefined],
+  [{ requests: { memory: "1Gi" } }, { requests: { memory: SIZE.memory } }],
+  [{ limits: { cpu: "1", memory: "1Gi" } }, { requests: SIZE, limits: SIZE }],
+])("a pod that was sized with %j keeps its class and its place in a quota", (resources, expected) => {
+  for (const [field, workload] of Object.entries({ csiNode: PLUGIN, nfsServer: SERVER })) {
+    const before = render().workload(workload).spec.template.spec;
+    const sized = (list) => before[list].map(({ name }) => ({ name, ...(resources && { resources }) }));
+    const spec = { containers: sized("containers"), initContainers: sized("initContainers") };
+    expect(rendered({ [field]: { podTemplate: { spec } } }).container(workload, NAME).resources).toEqual(expected);
+  }
 });
 
 test.each([

@@ -220,6 +220,12 @@ describeRoot("ReadWriteMany on an overlay network", needs.nfs, () => {
     expect(await publishedBy("node-3")).toEqual(expect.arrayContaining(["10.244.3.0", "10.244.3.254", "192.0.2.3"]));
   });
 
+  test("a node mounts from a link-local address, which it cannot publish", async () => {
+    await overlay.proxy(at["node-1"], SERVER_IP, "ct status dnat snat to 169.254.4.6");
+    await mounts(at["node-1"]);
+    await overlay.proxy(at["node-1"], SERVER_IP, MASQUERADE_ALL);
+  });
+
   test("a machine outside the cluster mounts only from allowedCIDRs, although a node masquerades it", async () => {
     const [stranger, friend] = [await overlay.addMachine(50), await overlay.addMachine(70)];
     await overlay.proxy(at["node-2"], SERVER_IP);

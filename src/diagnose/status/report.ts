@@ -10,6 +10,7 @@ import type { Snapshot, Unseen } from "../snapshot.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../volumes/list.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
+import { nfsProblems } from "./nfs.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
 export const STATUS_PARTS = [
@@ -72,6 +73,7 @@ export function statusOf(seen: Seen): StatusReport {
     ...nodes.flatMap(poolProblems),
     ...claimProblems(seen),
     ...logicalVolumeProblems(seen, volumes),
+    ...nfsProblems(seen),
     ...backupProblems(seen, volumes),
   ];
   return {

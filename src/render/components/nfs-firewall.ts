@@ -3,15 +3,16 @@ import type { ClusterSpec } from "../../api/cluster.ts";
 import { type Problem, warning } from "../../api/problem.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { Container, PolicyRule, Volume } from "../../kube/model/types.generated.ts";
-import { containersOf, ensureMap, isWorkload, mapsIn, podOf } from "../loose.ts";
+import { containersOf, ensureMap, isWorkload, type Loose, mapAt, mapsIn, podOf } from "../loose.ts";
 import { COMPONENT } from "../names.ts";
 import { fieldEnv, mount, PRIVILEGED, READ_ONLY } from "../pod.ts";
 import { READ, rule } from "../rbac.ts";
 import type { RenderSettings } from "../settings.ts";
 
-const NAME = "nfs-firewall";
+export const NFS_FIREWALL = "nfs-firewall";
+const NAME = NFS_FIREWALL;
 const TOKEN = `${NAME}-token`;
-/** On the CSI plugin's pods that have the sidecar. */
+/** On the CSI plugin's pods that have the sidecar. Its value is the version of the slices that they publish. */
 export const FIREWALL_LABEL = "zea.piraeus.io/nfs-firewall";
 /** The port that the NFS Service has besides those of volumes. On it, a server tells callers their address. */
 export const REFLECTOR = { name: "metrics", port: 999, protocol: "TCP" };
@@ -26,9 +27,14 @@ const RULES = [
   rule("", "pods", READ),
 ];
 
+/** This is also the way out for a kernel without nftables: there is then no firewall at all. */
+export function admitsEverybody({ nfsServer }: ClusterSpec): boolean {
+  return ["0.0.0.0/0", "::/0"].every((network) => nfsServer?.allowedCIDRs?.includes(network));
+}
+
 /** The pods of a taken-over cluster get it with the upgrade of their images. */
 function sidecar(spec: ClusterSpec, settings: RenderSettings | undefined, role: string, owner: string) {
-  const isOff = spec.nfsServer?.enabled === false || spec.csiNode?.enabled === false;
+  const isOff = spec.nfsServer?.enabled === false || spec.csiNode?.enabled === false || admitsEverybody(spec);
   if (!settings?.image || isOff || settings.images.inheritance?.held) return undefined;
   return {
     name: NAME,
@@ -73,14 +79,40 @@ export function nodeFirewall(spec: ClusterSpec, settings: RenderSettings | undef
   };
 }
 
+/**
+ * The plugin's containers wait for the node's satellite, which can take long. A node that has mounts must not wait with
+ * them to be let in. This follows the patches, since those for Piraeus count on the order of init containers.
+ */
+function startFirst(pod: Loose): void {
+  const containers = mapsIn(pod.containers);
+  const own = containers.filter(({ name }) => name === NAME).map((one) => ({ ...one, restartPolicy: "Always" }));
+  pod.initContainers = [...own, ...mapsIn(pod.initContainers)];
+  pod.containers = containers.filter(({ name }) => name !== NAME);
+}
+
+/** Where the user has sized every other container, one without a size has the pod refused by a quota, or demoted. */
+function matchResources(containers: Loose[]): void {
+  const own = containers.find(({ name }) => name === NAME);
+  if (!own || own.resources) return;
+  for (const [resource, amount] of Object.entries({ cpu: "100m", memory: "128Mi" })) {
+    const allHave = (...fields: string[]): boolean =>
+      containers.every((one) => one === own || fields.some((field) => mapAt(one, "resources", field)?.[resource]));
+    if (allHave("requests", "limits")) ensureMap(own, "resources", "requests")[resource] = amount;
+    if (allHave("limits")) ensureMap(own, "resources", "limits")[resource] = amount;
+  }
+}
+
 /** Changes `objects`, after the patches. Where those leave the firewall unable to work, mounting comes first. */
 export function fitFirewall(objects: KubeObject[]): Problem[] {
   const [plugin, server] = [COMPONENT.csiNode, COMPONENT.nfsServer].map((name) =>
     objects.find((object) => isWorkload(object) && object.metadata.name === name),
   );
   const hasSidecar = (object: KubeObject): boolean => containersOf(object).some(({ name }) => name === NAME);
-  if (plugin && hasSidecar(plugin))
-    ensureMap(plugin, "spec", "template", "metadata", "labels")[FIREWALL_LABEL] = "true";
+  for (const object of [plugin, server]) matchResources(containersOf(object));
+  if (plugin && hasSidecar(plugin)) {
+    ensureMap(plugin, "spec", "template", "metadata", "labels")[FIREWALL_LABEL] = "v1";
+    startFirst(ensureMap(plugin, "spec", "template", "spec"));
+  }
   const pod = server && podOf(server);
   if (!server || !pod || !hasSidecar(server)) return [];
   const cause = pod.hostNetwork

@@ -1,0 +1,52 @@
+/** Whether pods can mount ReadWriteMany volumes. It goes by the pods that run, which may differ from their templates. */
+
+import { isTrue } from "../../kube/model/conditions.ts";
+import { admitsEverybody, FIREWALL_LABEL, NFS_FIREWALL } from "../../render/components/nfs-firewall.ts";
+import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
+import { shellWord, some } from "../../runtime/model/words.ts";
+import type { Snapshot } from "../snapshot.ts";
+import type { Problem } from "./report.ts";
+
+type Seen = Snapshot<"clusters" | "pods" | "pvs" | "daemonSets">;
+
+export function nfsProblems({ clusters = [], pods = [], pvs = [], daemonSets = [], namespace }: Seen): Problem[] {
+  const [cluster] = clusters;
+  const isExported = pvs.some(
+    ({ spec }) =>
+      spec?.csi?.driver === CSI_DRIVER && spec.volumeMode !== "Block" && spec.accessModes?.includes("ReadWriteMany"),
+  );
+  if (!cluster || !isExported || admitsEverybody(cluster.spec ?? {})) return [];
+  const podsOf = (component: string) =>
+    pods.filter(({ metadata }) => metadata.namespace === namespace && metadata.labels?.[LABEL.component] === component);
+  const hasFirewall = (pod: (typeof pods)[number]["spec"]): boolean | undefined =>
+    pod?.initContainers?.some(({ name }) => name === NFS_FIREWALL);
+  const servers = podsOf(COMPONENT.nfsServer);
+  const unguarded = [
+    ...podsOf(COMPONENT.csiNode).filter(({ metadata }) => !metadata.labels?.[FIREWALL_LABEL]),
+    ...servers.filter(({ spec }) => !hasFirewall(spec)),
+  ];
+  if (servers.length === 0 || unguarded.length === 0) return [];
+
+  const problem = (cause: string, command: string): Problem[] => [
+    {
+      severity: "warning",
+      kind: "ReadWriteMany",
+      name: "volumes",
+      message: `any pod can mount them ${cause}`,
+      command,
+    },
+  ];
+  const describe = `kubectl describe linstorcluster ${shellWord(cluster.metadata.name)}`;
+  if (isTrue(cluster, "ImagesHeld")) return problem("until spec.takeOver.upgradeImages is set", describe);
+  const template = daemonSets.find(({ metadata }) => metadata.name === COMPONENT.nfsServer)?.spec?.template.spec;
+  if (template && !hasFirewall(template))
+    return problem(
+      `because the NFS server has no container ${NFS_FIREWALL}; remove the patch that causes this, or upgrade the operator`,
+      describe,
+    );
+  const names = unguarded.map(({ metadata, spec }) => `${metadata.name} on ${spec?.nodeName ?? "no node"}`);
+  return problem(
+    `until the pods from before the firewall are gone: ${some(names, ", ", 3)}`,
+    `kubectl -n ${shellWord(namespace)} describe pod ${shellWord(unguarded[0]?.metadata.name ?? "")}`,
+  );
+}
