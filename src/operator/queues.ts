@@ -1,19 +1,19 @@
 import { type Next, WorkQueue } from "../kube/queue.ts";
 import { messageOf } from "../runtime/errors.ts";
-import type { Context } from "./context.ts";
-import { Silences } from "./linstor/silence.ts";
-import { reconcileCluster } from "./reconcilers/cluster.ts";
-import { summariseConfigurations } from "./reconcilers/configurations.ts";
-import { connectionReconciler } from "./reconcilers/connections.ts";
-import { reconcileController } from "./reconcilers/controller.ts";
-import { reconcilePlacement } from "./reconcilers/placement.ts";
-import { reconcileSatellite } from "./reconcilers/satellite.ts";
-import { satelliteStatusReconciler } from "./reconcilers/satellite-status.ts";
-import { summariseClusters } from "./reconcilers/summary.ts";
-import { topologyReconciler } from "./reconcilers/topology.ts";
-import { countUsage } from "./reconcilers/usage.ts";
-import { Announcements } from "./rollout/announcements.ts";
-import { Rollout } from "./rollout/reconciler.ts";
+import { reconcileCluster } from "./controllers/cluster/reconcile.ts";
+import { connectionReconciler } from "./controllers/connections/setup.ts";
+import { reconcilePlacement } from "./controllers/placement/reconcile.ts";
+import { reconcileController } from "./controllers/properties/setup.ts";
+import { satelliteStatusReconciler } from "./controllers/registration/status.ts";
+import { Announcements } from "./controllers/restart-leases/leases.ts";
+import { Rollout } from "./controllers/rollout/reconcile.ts";
+import { reconcileSatellite } from "./controllers/satellite/reconcile.ts";
+import { summariseClusters } from "./controllers/summary/clusters.ts";
+import { summariseConfigurations } from "./controllers/summary/configurations.ts";
+import { topologyReconciler } from "./controllers/topology/setup.ts";
+import { countUsage } from "./controllers/usage/setup.ts";
+import { Silences } from "./controllers/usage/silence.ts";
+import type { Context } from "./manager/context.ts";
 
 /** The key of a reconciler that has only one thing to look after. */
 export const ALL = "all";

@@ -6,12 +6,12 @@ import { systemClock } from "../runtime/clock.ts";
 import { probe, scrape, serve } from "../runtime/endpoints.ts";
 import type { Logger } from "../runtime/log.ts";
 import type { Admission } from "./admission/start.ts";
-import { Caches } from "./caches.ts";
-import { evictionJudge } from "./drain/eviction.ts";
-import { outlastOwnDrain } from "./drain/own-node.ts";
-import { Metrics } from "./metrics.ts";
-import type { OperatorOptions } from "./options.ts";
-import { Predecessor } from "./takeover/predecessor.ts";
+import { evictionJudge } from "./controllers/drain/eviction.ts";
+import { outlastOwnDrain } from "./controllers/drain/own-node.ts";
+import { Predecessor } from "./controllers/takeover/predecessor.ts";
+import { Caches } from "./manager/caches.ts";
+import { Metrics } from "./manager/metrics.ts";
+import type { OperatorOptions } from "./manager/options.ts";
 import { runTerm } from "./term.ts";
 
 /** Runs the operator until `signal` aborts. */

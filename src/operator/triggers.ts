@@ -6,11 +6,11 @@ import type { Node, Pod } from "../kube/model/types.generated.ts";
 import type { WorkQueue } from "../kube/queue.ts";
 import type { Stored } from "../kube/resources.ts";
 import { COMPONENT, LABEL } from "../render/names.ts";
-import { followCertificates } from "./certificates.ts";
-import type { Context } from "./context.ts";
+import { followCertificates } from "./controllers/certificates/digests.ts";
+import { controllerImage } from "./controllers/rollout/upgrade.ts";
+import type { Context } from "./manager/context.ts";
 import { ALL, type Queues } from "./queues.ts";
 import { versionOf } from "./reports.ts";
-import { controllerImage } from "./rollout/upgrade.ts";
 
 function specChanged(current: Named | undefined, previous: Named | undefined): boolean {
   return (

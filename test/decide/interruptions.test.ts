@@ -4,7 +4,7 @@ import { hasRejoined } from "../../src/decide/interruptions.ts";
 import { layoutOf } from "../../src/decide/replicas.ts";
 import { nextStep } from "../../src/decide/rollout.ts";
 import { withQuorum } from "../../src/linstor/model/quorum.ts";
-import { agentsGap } from "../../src/operator/rollout/agents.ts";
+import { agentsGap } from "../../src/operator/controllers/rollout/agents.ts";
 import { OK, TIE, volume } from "./volumes.ts";
 
 const [QUORUM, DATA] = ["on-no-quorum", "on-no-data-accessible"];

@@ -6,7 +6,7 @@ import { judgeWorkload, volumeMarks } from "../../src/decide/removal-workloads.t
 import { labelKeyProblem } from "../../src/kube/model/labels.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
 import { snapshotSchema } from "../../src/linstor/model/objects.ts";
-import { sight } from "../../src/operator/removal/linstor.ts";
+import { sight } from "../../src/operator/controllers/removal/linstor.ts";
 import { startSimulatedLinstor } from "../../src/sandbox/simulator/server.ts";
 import { nodeAt } from "../linstor/fixtures.ts";
 import { sized } from "../support/size.ts";

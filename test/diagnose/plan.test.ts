@@ -6,7 +6,7 @@ import { applyTo } from "../../src/diagnose/plan/apply.ts";
 import { describeEdit } from "../../src/diagnose/plan/diff.ts";
 import { NOTHING, planOf } from "../../src/diagnose/plan/report.ts";
 import { mergeThreeWay } from "../../src/kube/model/three-way.ts";
-import { findOperator } from "../../src/operator/rehearsal/setup.ts";
+import { findOperator } from "../../src/operator/dry-run/installation.ts";
 
 const object = (spec, kind = "LinstorSatelliteConfiguration") => ({
   apiVersion: "piraeus.io/v1",

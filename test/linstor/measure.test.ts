@@ -5,7 +5,7 @@ import { describe, expect, test } from "vitest";
 import { judgePools } from "../../src/decide/capacity.ts";
 import { currentPools } from "../../src/diagnose/snapshot.ts";
 import { measurePools } from "../../src/linstor/measure.ts";
-import { MEASURE_EVERY_MS, PoolGauge } from "../../src/operator/linstor/gauge.ts";
+import { MEASURE_EVERY_MS, PoolGauge } from "../../src/operator/manager/linstor/gauge.ts";
 import { sleep } from "../../src/runtime/clock.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { manualClock } from "../kube/support.ts";

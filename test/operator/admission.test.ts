@@ -11,7 +11,7 @@ import { tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { OVERLAP_MS } from "../../src/operator/admission/certificate.ts";
-import { SETTLE_MS } from "../../src/operator/admission/keeper.ts";
+import { SETTLE_MS } from "../../src/operator/admission/reconciler.ts";
 import { MAX_BODY_BYTES } from "../../src/operator/admission/server.ts";
 import { LINGER_MS, startAdmission } from "../../src/operator/admission/start.ts";
 import {

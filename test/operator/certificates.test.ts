@@ -2,7 +2,7 @@ import { Duplex, PassThrough } from "node:stream";
 import { connect, createServer } from "node:tls";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { LIFETIME_MS, nextStep } from "../../src/operator/tls/certificates.ts";
+import { LIFETIME_MS, nextStep } from "../../src/operator/controllers/certificates/plan.ts";
 import { certificatesIn, readValidity } from "../../src/runtime/pem.ts";
 
 /** Like LINSTOR's image, each end trusts only the first certificate in its `ca.crt`. */

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { planningSteps } from "../../src/decide/connections.ts";
-import { withPauses } from "../../src/operator/reconcilers/connections.ts";
+import { withPauses } from "../../src/operator/controllers/connections/setup.ts";
 
 const NODES = 40;
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { runPoolStep } from "../../src/operator/linstor/pools.ts";
+import { runPoolStep } from "../../src/operator/controllers/registration/pools/apply.ts";
 
 /** Looks after one registered thin pool, and gives what was found and how often the pool was measured for that. */
 async function maintain(provider, backend, total_capacity) {

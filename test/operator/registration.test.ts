@@ -1,6 +1,6 @@
 // LINSTOR is simulated, and the caches are stand-ins, so that they can change in the middle of a pass.
 import { expect, test } from "vitest";
-import { register } from "../../src/operator/reconcilers/registration.ts";
+import { register } from "../../src/operator/controllers/registration/register.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { clientFor, simulator } from "../linstor/fixtures.ts";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Silences } from "../../src/operator/linstor/silence.ts";
+import { Silences } from "../../src/operator/controllers/usage/silence.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { simulatorWithPools } from "../linstor/fixtures.ts";
 

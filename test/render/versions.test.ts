@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { imageRelease } from "../../src/kube/model/release.ts";
-import { followingController, heldDrivers } from "../../src/operator/rollout/companions.ts";
-import { heldUpgrade } from "../../src/operator/rollout/upgrade.ts";
+import { followingController, heldDrivers } from "../../src/operator/controllers/rollout/companions.ts";
+import { heldUpgrade } from "../../src/operator/controllers/rollout/upgrade.ts";
 import { loadImages } from "../../src/render/images.ts";
 import { cluster, envOf, jsonPatch, node, render, SATELLITE, settings } from "./fixtures.ts";
 

@@ -7,8 +7,8 @@ import { deletedByEvacuation, resourceBehind } from "../../decide/removal-worklo
 import { conditionOf } from "../../kube/model/conditions.ts";
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
-import { sight } from "../../operator/removal/linstor.ts";
-import { listLogicalVolumes } from "../../operator/removal/local-data.ts";
+import { sight } from "../../operator/controllers/removal/linstor.ts";
+import { listLogicalVolumes } from "../../operator/controllers/removal/local-data.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Progress } from "../progress.ts";
 import { answerTo, type Choices, type Ending, EXIT, follow, hesitate } from "./dialogue.ts";

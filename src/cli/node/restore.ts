@@ -3,7 +3,7 @@ import { isBarred, requestFor } from "../../decide/removal-intent.ts";
 import { describeWhereabouts, judgeRestore } from "../../decide/removal-progress.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import { kinds } from "../../kube/resources.ts";
-import { sight } from "../../operator/removal/linstor.ts";
+import { sight } from "../../operator/controllers/removal/linstor.ts";
 import { placeSatellite } from "../../render/placement.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Progress } from "../progress.ts";

@@ -10,7 +10,7 @@ import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { readValidity } from "../../runtime/pem.ts";
 import { isValid } from "./certificate.ts";
-import { CONFIGURATIONS, Keeper } from "./keeper.ts";
+import { CONFIGURATIONS, Keeper } from "./reconciler.ts";
 import type { EvictionJudge } from "./review.ts";
 import { startServer } from "./server.ts";
 import { hostOf } from "./webhooks.ts";

@@ -1,0 +1,129 @@
+/**
+ * Who uses the operator's certificates. The controller goes first, and clients and satellites follow its Deployment as
+ * it is written. Nothing is remembered, so an interrupted switch goes on from what is there.
+ */
+import type { LinstorCluster } from "../../../api/cluster.ts";
+import type { LinstorSatellite } from "../../../api/satellite.ts";
+import { met, unmet } from "../../../decide/findings.ts";
+import { hasFinished, hasSecurePort } from "../../../decide/pods.ts";
+import type { Finding } from "../../../kube/model/conditions.ts";
+import type { KubeObject } from "../../../kube/model/object.ts";
+import { parseControllerUrls } from "../../../linstor/model/urls.ts";
+import {
+  type AutoTls,
+  autoTlsOf,
+  issuedFor,
+  secureClients,
+  secureController,
+  secureSatellite,
+  wantedAutoTls,
+} from "../../../render/auto-tls.ts";
+import { AUTO_TLS, COMPONENT, LABEL } from "../../../render/names.ts";
+import type { Rendered } from "../../../render/rendered.ts";
+import { some } from "../../../runtime/model/words.ts";
+import type { Context } from "../../manager/context.ts";
+
+const isTakenOver = ({ settings }: Context): boolean => settings.current.images.inheritance?.held !== undefined;
+const runningSides = ({ caches }: Context): AutoTls => autoTlsOf(caches.deployments.get(COMPONENT.controller));
+
+/** What the controller is to have in the end. */
+function wantedSides(context: Context, { spec }: LinstorCluster): AutoTls {
+  const [wanted, running] = [wantedAutoTls(spec), runningSides(context)];
+  const may = !isTakenOver(context);
+  return { api: wanted.api && (may || running.api), internal: wanted.internal && (may || running.internal) };
+}
+
+/** Set until the Secrets exist that the first pods with TLS will need. Nothing is to be written without them. */
+export function awaitedSecrets(context: Context, cluster: LinstorCluster | undefined): Finding | undefined {
+  const { caches, reports } = context;
+  if (!cluster || !reports.issuesCertificates) return undefined;
+  const [wanted, running] = [wantedSides(context, cluster), runningSides(context)];
+  const missing = (["api", "internal"] as const)
+    .flatMap((side) => (wanted[side] && !running[side] ? [AUTO_TLS[side].controller, AUTO_TLS[side].peers] : []))
+    .filter((name) => !caches.secrets.get(name));
+  return missing.length > 0 ? unmet("Waiting", `waiting for the operator to issue ${some(missing)}`) : undefined;
+}
+
+/** Why a running cluster may not begin to switch. A client that cannot follow would be cut off from the API. */
+function obstacle({ caches }: Context, { spec }: LinstorCluster, { blocked }: Rendered): string | undefined {
+  if (spec?.rollout?.paused) return "spec.rollout.paused is set";
+  if (blocked.length > 0) return "some objects cannot be written; see the condition Applied";
+  const names = caches.satellites.list().map(({ metadata }) => metadata.name);
+  // Kubernetes does not update a DaemonSet past a node that is down.
+  const down = names.filter((name) => caches.nodes.get(name) && !caches.isNodeUp(name));
+  return down.length > 0 ? `node ${some(down.sort())} is down` : undefined;
+}
+
+/** Adds TLS to the rendered objects, as far as is due. Returns whether the rest waits for something. */
+export function switchCluster(
+  context: Context,
+  cluster: LinstorCluster,
+  rendered: Rendered,
+  controllerIsHeld: boolean,
+): boolean {
+  const isNew = !context.caches.deployments.get(COMPONENT.controller);
+  const [wanted, running] = [wantedSides(context, cluster), runningSides(context)];
+  const begins = !isNew && ((wanted.api && !running.api) || (wanted.internal && !running.internal));
+  const why = controllerIsHeld ? "the upgrade of LINSTOR comes first" : obstacle(context, cluster, rendered);
+  const waits = begins ? why : undefined;
+  const stays = (side: keyof AutoTls): boolean => running[side] && issuedFor(cluster.spec)[side];
+  const sides = secureController(rendered.objects, {
+    api: (wanted.api && !waits) || (stays("api") && (wanted.api || controllerIsHeld)),
+    // With its keystore, the controller talks to satellites of either kind. So it keeps that when TLS is turned off.
+    internal: (wanted.internal && !waits) || stays("internal"),
+  });
+  if (isNew ? sides.api : stays("api")) secureClients(rendered.objects);
+  context.reports.tlsWait = waits;
+  return waits !== undefined;
+}
+
+/** Adds TLS to a satellite's objects, once the controller's Deployment has it. The rollout restarts the pod. */
+export function switchSatellite(context: Context, satellite: LinstorSatellite, objects: KubeObject[]): void {
+  const cluster = context.caches.cluster();
+  if (!cluster || satellite.spec?.internalTLS || !wantedSides(context, cluster).internal) return;
+  if (runningSides(context).internal || !context.caches.deployments.get(COMPONENT.controller)) secureSatellite(objects);
+}
+
+/** The condition `TLS`: whether the ports are closed in the pods that run now. */
+export function judgeTls(context: Context, { spec = {} }: LinstorCluster): Finding {
+  const { caches, reports } = context;
+  const controller = caches.deployments.get(COMPONENT.controller);
+  const running = runningSides(context);
+  const external = spec.externalController && parseControllerUrls(spec.externalController.url, Boolean(spec.apiTLS));
+  const hasPort = hasSecurePort(controller?.spec?.template ?? {});
+  const hasOldPod = caches.componentPods(COMPONENT.controller).some((pod) => !hasSecurePort(pod) && !hasFinished(pod));
+  const apiIsOpen = external
+    ? !spec.apiTLS || external.some(({ secure }) => !secure)
+    : controller && (!hasPort || hasOldPod);
+  const nodes = caches.pods
+    .list()
+    .flatMap((pod) =>
+      pod.metadata.labels?.[LABEL.satellite] && !hasSecurePort(pod) ? (pod.spec?.nodeName ?? []) : [],
+    );
+  const open = [
+    apiIsOpen && "LINSTOR's API",
+    nodes.length > 0 && `the satellite's port on ${some(nodes.sort())}`,
+  ].filter(Boolean);
+  if (open.length === 0) return met("LINSTOR's API and the satellites ask for a client certificate");
+
+  const say = (reason: string, rest: string): Finding =>
+    unmet(reason, `${open.join(" and ")} ${open.length > 1 ? "are" : "is"} open to any pod${rest}`);
+  if (external) return say("ExternalController", "; with an external controller, set apiTLS and internalTLS yourself");
+  if (spec.autoTLS?.enabled === false) return say("Disabled", ", since spec.autoTLS.enabled is false");
+  if (isTakenOver(context))
+    return say("TakenOver", " until spec.takeOver.upgradeImages is set, and LINSTOR is upgraded");
+  if (reports.tlsWait) return say("Waiting", `; the switch to TLS waits, since ${reports.tlsWait}`);
+  const isDue = (node: string): boolean => {
+    const [daemonSet] = caches.daemonSets.indexed(caches.satellites.get(node)?.metadata.uid ?? "");
+    return hasSecurePort(daemonSet?.spec?.template ?? {});
+  };
+  if ((!apiIsOpen || hasPort) && nodes.every(isDue))
+    return say("InProgress", " until the pods have restarted with TLS");
+  if (spec.internalTLS && !apiIsOpen)
+    return say("NotConfigured", "; the cluster has internalTLS, so give each satellite internalTLS too");
+  const where = running.api || running.internal ? "a satellite's" : "the controller's";
+  return say(
+    "NotConfigured",
+    `; TLS cannot be added while a patch keeps ${where} TOML file out of its ConfigMap, or breaks it`,
+  );
+}

@@ -1,0 +1,105 @@
+import { isDeepStrictEqual } from "node:util";
+import { isClosed, recoveryGaps, withoutProgress } from "../../../decide/drain.ts";
+import { met } from "../../../decide/findings.ts";
+import type { Layout } from "../../../decide/replicas.ts";
+import { hasStatus } from "../../../kube/errors.ts";
+import type { Finding } from "../../../kube/model/conditions.ts";
+import type { Next } from "../../../kube/queue.ts";
+import { kinds } from "../../../kube/resources.ts";
+import { some } from "../../../runtime/model/words.ts";
+import type { Context } from "../../manager/context.ts";
+import type { Queues } from "../../queues.ts";
+import type { Guards } from "./guards.ts";
+import { ledgerOf, writeLedger } from "./ledger.ts";
+import { layoutAround } from "./volumes.ts";
+
+const FEATURE = "drain";
+/** A resync ends without an event. */
+const RECHECK_MS = 5_000;
+const CORDONED = met("the node counts as down until it is uncordoned and its replicas are up to date", "Cordoned");
+
+/** Follows drained nodes until they are back: for the rollout, in the ledger and in each satellite's status. */
+export class Absences {
+  readonly #context: Context;
+  readonly #queues: Queues;
+  readonly #guards: Guards;
+
+  constructor(context: Context, queues: Queues, guards: Guards) {
+    this.#context = context;
+    this.#queues = queues;
+    this.#guards = guards;
+  }
+
+  /** Brings `reports.draining` up to date from the caches. Returns whether there is anything to reconcile. */
+  count(names: Iterable<string>): boolean {
+    const { caches, reports } = this.#context;
+    const cluster = this.#guards.cluster();
+    const ledger = ledgerOf(caches.cluster());
+    let concerned = false;
+    for (const name of names) {
+      const out = cluster && caches.satellites.get(name) && (ledger.has(name) || this.#guards.isVacated(name));
+      if (Boolean(out) !== reports.draining.has(name)) this.#queues.soon(this.#queues.rollout);
+      if (out) reports.draining.add(name);
+      else {
+        reports.draining.delete(name);
+        this.#show(name, undefined);
+      }
+      concerned ||= Boolean(out) || ledger.has(name);
+    }
+    return concerned;
+  }
+
+  async reconcile(): Promise<Next> {
+    const { caches, client, clock, linstor, log, reports, signal } = this.#context;
+    const cluster = caches.cluster();
+    if (!cluster) return "onChange";
+    const before = ledgerOf(cluster);
+    const ledger: typeof before = new Map();
+    let next: Next = "onChange";
+
+    for (const name of [...reports.draining]) {
+      // From the server, since a replica may have let the node go before the news of its cordon has arrived here.
+      const node = await client.get(kinds.Node, { name }, { signal });
+      if (!node) continue;
+      let finding = CORDONED;
+      if (!isClosed(node)) {
+        if (linstor.reach.is === "unknown") return { afterMs: 250 };
+        const layout = await this.#readHealth(name);
+        const gaps = layout
+          ? recoveryGaps(layout, name, cluster.spec?.rollout?.ignoreVolumes)
+          : ["LINSTOR does not answer"];
+        if (gaps.length === 0) continue;
+        finding = met(`the node still counts as down: ${withoutProgress(some(gaps, "; "))}`, "Recovering");
+        next = { afterMs: RECHECK_MS };
+      }
+      ledger.set(name, before.get(name) ?? clock.date().toISOString());
+      if (reports.draining.has(name)) this.#show(name, finding);
+    }
+    if (isDeepStrictEqual(ledger, before)) return next;
+    try {
+      caches.clusters.note(await writeLedger(client, cluster, ledger, signal));
+    } catch (error) {
+      if (hasStatus(error, 409)) return "retry";
+      throw error;
+    }
+    log.info({ nodes: [...ledger.keys()] }, "the nodes that count as drained have changed");
+    return next;
+  }
+
+  async #readHealth(node: string): Promise<Layout | undefined> {
+    const { linstor, signal } = this.#context;
+    if (linstor.reach.is !== "up") return undefined;
+    return layoutAround(linstor.client, node, { signal }).catch(() => undefined);
+  }
+
+  #show(name: string, Drained: Finding | undefined): void {
+    const { caches, reports } = this.#context;
+    const satellite = caches.satellites.get(name);
+    const parts = reports.satelliteStatus.get(name) ?? new Map();
+    const part = { findings: { Drained } };
+    const shown = parts.has(FEATURE) || satellite?.status?.conditions?.some(({ type }) => type === "Drained");
+    if (!satellite || (!Drained && !shown) || isDeepStrictEqual(parts.get(FEATURE), part)) return;
+    reports.satelliteStatus.set(name, parts.set(FEATURE, part));
+    this.#queues.registration.add(name);
+  }
+}

@@ -1,0 +1,49 @@
+/**
+ * A drain evicts all pods at once, so the LINSTOR controller may be gone before the guard's eviction is judged, and may
+ * have nowhere else to run. Its node is therefore judged as soon as it is cordoned, and a good result is left on its
+ * guard pod for a short while.
+ */
+import * as z from "zod";
+import { withMoves } from "../../../decide/disruption.ts";
+import { judgeDrain } from "../../../decide/drain.ts";
+import { type KubeClient, type Target, unlessAbsent } from "../../../kube/client.ts";
+import type { Named } from "../../../kube/model/object.ts";
+import { kinds } from "../../../kube/resources.ts";
+import { guardName } from "../../../render/drain-guard.ts";
+import { FIELD_MANAGER } from "../../../render/names.ts";
+import type { Context } from "../../manager/context.ts";
+import { readAnnotation, waveOf } from "./ledger.ts";
+import { layoutAround } from "./volumes.ts";
+
+const CLEARANCE = "zea.piraeus.io/cleared-to-drain";
+const VALID_MS = 30_000;
+
+/** `out` are the nodes that the judgement did without. */
+const clearance = z.object({ at: z.iso.datetime(), out: z.array(z.string()) });
+
+export function isCleared(guard: Named, out: ReadonlySet<string>, now: Date): boolean {
+  const found = readAnnotation(clearance, guard.metadata.annotations?.[CLEARANCE]);
+  if (!found || Math.abs(now.getTime() - Date.parse(found.at)) > VALID_MS) return false;
+  return [...out].every((node) => found.out.includes(node));
+}
+
+export async function withdrawClearance(client: KubeClient, guard: Named, signal: AbortSignal): Promise<void> {
+  if (guard.metadata.annotations?.[CLEARANCE]) await annotate(client, guard.metadata, null, signal);
+}
+
+export async function judgeAhead(context: Context, node: string): Promise<void> {
+  const { caches, client, clock, linstor, options, reports, signal } = context;
+  const cluster = caches.cluster();
+  if (!cluster || linstor.reach.is !== "up") return;
+  const at = clock.date().toISOString();
+  const out = [...reports.draining, ...waveOf(cluster)];
+  const layout = withMoves(await layoutAround(linstor.client, node, { signal }), caches.satellites.list());
+  const { waits } = judgeDrain(layout, node, new Set(out), cluster.spec?.drainGuard);
+  const text = waits.length === 0 ? JSON.stringify({ at, out }) : null;
+  await annotate(client, { name: guardName(node), namespace: options.namespace }, text, signal);
+}
+
+async function annotate(client: KubeClient, guard: Target, text: string | null, signal: AbortSignal): Promise<void> {
+  const patch = { metadata: { annotations: { [CLEARANCE]: text } } };
+  await unlessAbsent(client.patch(kinds.Pod, guard, "merge", patch, { manager: FIELD_MANAGER, signal }));
+}

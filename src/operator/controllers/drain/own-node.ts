@@ -1,0 +1,36 @@
+/**
+ * A drain evicts the operator along with the guard pod, and ends with an error if it finds no replica to ask. So the
+ * last replica goes on answering while the drain of its node may still ask.
+ */
+import { isClosed } from "../../../decide/drain.ts";
+import { isReady } from "../../../decide/pods.ts";
+import { kinds } from "../../../kube/resources.ts";
+import { guardName } from "../../../render/drain-guard.ts";
+import { LABEL } from "../../../render/names.ts";
+import { OPERATOR_ACCOUNT } from "../../../render/operator-account.ts";
+import { sleep } from "../../../runtime/clock.ts";
+import type { Surroundings } from "../../term.ts";
+
+type Setting = Pick<Surroundings, "options" | "client" | "clock">;
+
+/** With the webhook's own seconds for stopping, this fits into a pod's default 30. */
+const LONGEST_MS = 22_000;
+
+export async function outlastOwnDrain(setting: Setting): Promise<void> {
+  const { clock } = setting;
+  const end = clock.now() + LONGEST_MS;
+  while (clock.now() < end && (await isNeeded(setting).catch(() => false))) await sleep(clock, 500);
+}
+
+async function isNeeded({ client, options: { namespace } }: Setting): Promise<boolean> {
+  const call = { signal: AbortSignal.timeout(2_000), noRetry: true };
+  const labelSelector = `${LABEL.component}=${OPERATOR_ACCOUNT}`;
+  const replicas = await client.list(kinds.Pod, { namespace, labelSelector }, call);
+  if (replicas.some((pod) => isReady(pod) && !pod.metadata.deletionTimestamp)) return false;
+  for (const name of replicas.flatMap(({ spec }) => spec?.nodeName ?? [])) {
+    const node = await client.get(kinds.Node, { name }, call);
+    if (node && isClosed(node) && (await client.get(kinds.Pod, { name: guardName(name), namespace }, call)))
+      return true;
+  }
+  return false;
+}

@@ -1,0 +1,73 @@
+import { isClosed } from "../../../decide/drain.ts";
+import type { Named } from "../../../kube/model/object.ts";
+import { DRAIN_GUARD } from "../../../render/drain-guard.ts";
+import { COMPONENT, LABEL } from "../../../render/names.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import type { Context } from "../../manager/context.ts";
+import { ALL, type Queues } from "../../queues.ts";
+import { Absences } from "./absences.ts";
+import { judgeAhead } from "./clearance.ts";
+import { Guards } from "./guards.ts";
+import { ledgerOf } from "./ledger.ts";
+
+/** The leader's part of the drain guard. Evictions are answered in eviction.ts, by any replica. */
+export function connectDrain(context: Context, queues: Queues): void {
+  const { caches, log, reports } = context;
+  const guards = new Guards(context);
+  const absences = new Absences(context, queues, guards);
+  const guardQueue = queues.create("drain-guard", 16, (name) => guards.reconcile(name));
+  const absenceQueue = queues.create("drained-nodes", 1, () => absences.reconcile());
+  queues.beforeReady.push(guardQueue);
+
+  const count = (names: string[]): void => {
+    if (absences.count(names)) absenceQueue.add(ALL);
+  };
+  const look = (...names: string[]): void => {
+    count(names);
+    for (const name of names) guardQueue.add(name);
+  };
+  const nameOf = ({ metadata }: Named): string => metadata.name;
+
+  let active: boolean | undefined;
+  let recorded = "";
+  const onCluster = (): void => {
+    const ledger = ledgerOf(caches.cluster());
+    const [wasActive, wasRecorded] = [active, recorded];
+    [active, recorded] = [guards.cluster() !== undefined, JSON.stringify([...ledger])];
+    if (active !== wasActive) {
+      const [satellites, pods] = [caches.satellites.list(), guards.pods()];
+      // With no guard anywhere, the feature has only now been switched on.
+      for (const one of satellites) if (pods.length === 0 || !one.status) guards.welcome(nameOf(one));
+      look(...satellites.map(nameOf), ...pods.flatMap(({ spec }) => spec?.nodeName ?? []));
+    }
+    // At once, so that the rollout knows of every drain that was let go before its own write to the cluster.
+    if (recorded !== wasRecorded) count([...ledger.keys(), ...reports.draining]);
+  };
+
+  caches.clusters.onChange(onCluster);
+  caches.satellites.onChange((current, previous) => {
+    const satellite = current ?? previous;
+    if (!satellite || current?.metadata.uid === previous?.metadata.uid) return;
+    if (current) guards.welcome(nameOf(current));
+    look(nameOf(satellite));
+  });
+  caches.daemonSets.onChange((current, previous) => {
+    const [owner] = current?.metadata.ownerReferences ?? [];
+    if (owner?.kind === "LinstorSatellite" && current?.metadata.generation !== previous?.metadata.generation)
+      guardQueue.add(owner.name);
+  });
+  caches.pods.onChange((current, previous) => {
+    const pod = current ?? previous;
+    if (pod?.metadata.labels?.[LABEL.component] === DRAIN_GUARD && pod.spec?.nodeName) look(pod.spec.nodeName);
+  });
+  caches.nodes.onChange((current, previous) => {
+    const node = current ?? previous;
+    if (!node || (current && previous && isClosed(current) === isClosed(previous))) return;
+    const name = nameOf(node);
+    look(name);
+    const runsController = caches.componentPods(COMPONENT.controller).some(({ spec }) => spec?.nodeName === name);
+    if (current && isClosed(current) && runsController && guards.podOf(name))
+      judgeAhead(context, name).catch((error) => log.debug({ error: messageOf(error) }, "cannot judge a cordon"));
+  });
+  onCluster();
+}

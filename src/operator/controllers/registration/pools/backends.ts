@@ -1,0 +1,135 @@
+/** The LVM and ZFS commands that grow a pool. Each can be repeated after it was cut short. */
+import { randomBytes } from "node:crypto";
+import { type Surveyed, thinMetadataBytes } from "../../../../decide/growth.ts";
+import type { WantedPool } from "../../../../decide/pools.ts";
+import { output, probeDevice, type Run } from "./devices.ts";
+
+/** `redundancy` names a mirror or RAID-Z group of a ZFS pool. */
+export type Survey = { devices: Surveyed[]; redundancy?: string | undefined };
+
+/** The volume group or ZFS pool. */
+function containerOf({ backend }: WantedPool): string {
+  return backend.split("/")[0] ?? "";
+}
+
+export function isZfs({ provider }: WantedPool): boolean {
+  return provider.startsWith("ZFS");
+}
+
+async function report(run: Run, command: string[]): Promise<string[][]> {
+  const lines = (await output(run, command)).split("\n");
+  return lines.flatMap((line) => (line.trim() ? [line.trim().split(",")] : []));
+}
+
+export async function survey(run: Run, pool: WantedPool, paths: string[]): Promise<Survey> {
+  const devices: Surveyed[] = [];
+  for (const path of paths) devices.push(await probeDevice(run, path));
+  // That an optional device is still absent needs no word from LVM.
+  if (devices.every(({ found }) => found === "nothing")) return { devices };
+  return isZfs(pool) ? surveyZfs(run, pool, devices) : surveyLvm(run, pool, devices);
+}
+
+async function surveyLvm(run: Run, pool: WantedPool, devices: Surveyed[]): Promise<Survey> {
+  const rows = await report(run, ["pvs", "--noheadings", "--separator", ",", "--options", "pv_name,vg_name"]);
+  return {
+    devices: devices.map((device): Surveyed => {
+      if (device.found !== "device") return device;
+      const [, group] = rows.find(([name]) => name === device.kernelName || name === device.path) ?? [];
+      return { ...device, belongs: group === containerOf(pool) ? "here" : group === "" ? "nowhere" : undefined };
+    }),
+  };
+}
+
+/** The devices of `zpool list -vHP`, and the first group of them that holds data redundantly. */
+export function readZpool(listing: string): { leaves: string[]; redundancy: string | undefined } {
+  const names = listing
+    .split("\n")
+    .slice(1)
+    .map((line) => line.trim().split(/\s/)[0] ?? "");
+  const firstOther = names.findIndex((name) => /^(logs?|cache|spares?|special|dedup)$/.test(name));
+  return {
+    leaves: names.filter((name) => name.startsWith("/dev/")),
+    redundancy: (firstOther < 0 ? names : names.slice(0, firstOther)).find((name) =>
+      /^(mirror|raidz|draid)/.test(name),
+    ),
+  };
+}
+
+async function surveyZfs(run: Run, pool: WantedPool, devices: Surveyed[]): Promise<Survey> {
+  const { leaves, redundancy } = readZpool(await output(run, ["zpool", "list", "-vHP", containerOf(pool)]));
+  const members = new Set<string>();
+  for (const leaf of leaves) {
+    const device = await probeDevice(run, leaf);
+    if (device.found === "device") members.add(device.kernelName);
+  }
+  // Given a whole disk, ZFS makes a partition on it and lists that.
+  const isMember = (device: Surveyed): boolean =>
+    device.found === "device" && [device.kernelName, ...(device.children ?? [])].some((name) => members.has(name));
+  return { devices: devices.map((device) => (isMember(device) ? { ...device, belongs: "here" } : device)), redundancy };
+}
+
+/** In LVM's spelling, which is also how `wipefs` shows it. */
+export function newPhysicalVolumeUuid(): string {
+  const digits = randomBytes(16).toString("hex");
+  return digits.replace(/^(.{6})(.{4})(.{4})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-$5-$6-");
+}
+
+export async function initialise(run: Run, pool: WantedPool, path: string, uuid: string): Promise<void> {
+  await output(run, ["pvcreate", ...pool.createArguments.pv, "--uuid", uuid, "--norestorefile", path]);
+}
+
+/** Without `-f`, ZFS too refuses a device that is in use or that would weaken the pool. */
+export async function join(run: Run, pool: WantedPool, paths: string[]): Promise<void> {
+  await output(run, [...(isZfs(pool) ? ["zpool", "add"] : ["vgextend"]), containerOf(pool), ...paths]);
+}
+
+const IN_BYTES = ["--noheadings", "--nosuffix", "--units", "b", "--separator", ","];
+
+/** Those of `paths` that have room, and hold none of the thin pool's data yet. */
+async function unusedBy(run: Run, backend: string, paths: string[]): Promise<{ path: string; freeBytes: number }[]> {
+  const data = `[${backend.split("/")[1]}_tdata`;
+  const unused = [];
+  for (const path of paths) {
+    const segments = await report(run, [
+      "pvs",
+      ...IN_BYTES,
+      "--segments",
+      "--options",
+      "pv_name,pv_free,lv_name",
+      path,
+    ]);
+    const freeBytes = Number(segments[0]?.[1]);
+    if (freeBytes !== 0 && !segments.some(([, , volume]) => volume?.startsWith(data))) unused.push({ path, freeBytes });
+  }
+  return unused;
+}
+
+/** Gives a thin pool the space of `paths`. Other free space of its volume group may have been left on purpose. */
+export async function extendThinPool(run: Run, { backend }: WantedPool, paths: string[]): Promise<void> {
+  const unused = await unusedBy(run, backend, paths);
+  if (unused.length === 0) return;
+  const [sizes = []] = await report(run, [
+    "lvs",
+    ...IN_BYTES,
+    "--options",
+    "lv_size,chunk_size,lv_metadata_size",
+    backend,
+  ]);
+  const [dataBytes = NaN, chunkBytes = NaN, metadataBytes = NaN] = sizes.map(Number);
+  const neededBytes = thinMetadataBytes(
+    unused.reduce((sum, { freeBytes }) => sum + freeBytes, dataBytes),
+    chunkBytes,
+  );
+  if (Number.isNaN(neededBytes + metadataBytes))
+    throw new Error(`LVM reports sizes for ${backend} that Zea cannot read`);
+  // First, as the data leaves no room. With no device named, or LVM would not grow the spare that a repair needs.
+  if (neededBytes > metadataBytes) await output(run, ["lvextend", "--poolmetadatasize", `${neededBytes}b`, backend]);
+  // Unlike `%PVS`, `%FREE` takes what it can from stripes of unequal size. It also calls taking nothing a success.
+  await output(run, ["lvextend", "--extents", "+100%FREE", backend, ...unused.map(({ path }) => path)]);
+  const left = (await unusedBy(run, backend, paths)).map(({ path }) => path);
+  if (left.length > 0) {
+    throw new Error(
+      `LVM did not extend ${backend} onto ${left.join(", ")}; if it is striped, append one disk for each stripe`,
+    );
+  }
+}

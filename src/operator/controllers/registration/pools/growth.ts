@@ -1,0 +1,89 @@
+import { unmet } from "../../../../decide/findings.ts";
+import {
+  type Addition,
+  type DeviceRecords,
+  noteLeftOut,
+  pathsToProbe,
+  planGrowth,
+  readRecords,
+  writeRecords,
+} from "../../../../decide/growth.ts";
+import type { WantedPool } from "../../../../decide/pools.ts";
+import type { Finding } from "../../../../kube/model/conditions.ts";
+import type { Node, Pod } from "../../../../kube/model/types.generated.ts";
+import type { Properties } from "../../../../linstor/model/objects.ts";
+import type { PropertyChange } from "../../../../linstor/model/requests.ts";
+import { digestOf } from "../../../../render/names.ts";
+import { extendThinPool, initialise, isZfs, join, newPhysicalVolumeUuid, survey } from "./backends.ts";
+import type { Run } from "./devices.ts";
+
+/** On a Node. Each new value makes the operator look for optional devices that were absent. */
+const SCAN_DEVICES = "zea.piraeus.io/scan-devices";
+
+/** Changes whenever a disk may have been plugged in. Asking at intervals would cost execs in a quiet cluster. */
+export function scanOf(node: Node | undefined, pod: Pod): string {
+  const marks = [node?.status?.nodeInfo?.bootID, node?.metadata?.annotations?.[SCAN_DEVICES], pod.metadata?.uid];
+  return digestOf(JSON.stringify(marks));
+}
+
+/** The node and the pool's entry in LINSTOR. */
+export type Workplace = {
+  run: Run;
+  scan: string;
+  modify(change: PropertyChange): Promise<unknown>;
+  /** Whether the pod and the spec are still those that the probes were for. */
+  unchanged(): boolean;
+  announce(devices: string[]): void;
+};
+
+/** Adds the devices that were appended to a pool's list. A finding that is met is only a note. */
+export async function growPool(place: Workplace, pool: WantedPool, props: Properties): Promise<Finding | undefined> {
+  const before = readRecords(props);
+  let stored = writeRecords(before);
+  const record = async (records: DeviceRecords): Promise<void> => {
+    const wanted = writeRecords(records);
+    const overrides = Object.entries(wanted).filter(([key, value]) => stored[key] !== value);
+    const delete_props = Object.keys(stored).filter((key) => !(key in wanted));
+    if (overrides.length + delete_props.length > 0)
+      await place.modify({ override_props: Object.fromEntries(overrides), delete_props });
+    stored = wanted;
+  };
+
+  const { devices, redundancy } = await survey(place.run, pool, pathsToProbe(pool, before, place.scan));
+  const { records, additions, refusal } = planGrowth(pool, before, devices, place.scan);
+  const paths = (...steps: Addition["next"][]): string[] =>
+    additions.flatMap(({ path, next }) => (steps.includes(next) ? [path] : []));
+  const blank = paths("initialise");
+
+  if (redundancy && blank.length > 0) {
+    await record(records);
+    return wouldLoseRedundancy(redundancy, blank);
+  }
+  if (additions.length > 0) {
+    const uuids = new Map<string, string>();
+    // `zpool add` is one step, so there is nothing to resume.
+    for (const path of isZfs(pool) ? [] : blank) {
+      const begun = records.get(path);
+      const uuid = begun?.state === "adding" ? begun.uuid : newPhysicalVolumeUuid();
+      records.set(path, { state: "adding", uuid });
+      uuids.set(path, uuid);
+    }
+    await record(records);
+    if (!place.unchanged()) return unmet("Waiting", "the satellite changed while its devices were checked");
+    if (blank.length > 0) place.announce(blank);
+    for (const [path, uuid] of uuids) await initialise(place.run, pool, path, uuid);
+    const joining = paths("initialise", "join");
+    if (joining.length > 0) await join(place.run, pool, joining);
+    const all = additions.map(({ path }) => path);
+    if (pool.provider === "LVM_THIN") await extendThinPool(place.run, pool, all);
+    for (const path of all) records.set(path, { state: "member" });
+  }
+  // A changed property is also what makes LINSTOR read the size of a thick pool again.
+  await record(records);
+  return refusal ?? noteLeftOut(records);
+}
+
+export function wouldLoseRedundancy(redundancy: string, blank: string[]): Finding {
+  const why = `its ZFS pool is redundant (${redundancy}), and ${blank.join(", ")} alone would be a single point of failure for all of it`;
+  return unmet("WouldLoseRedundancy", `${why}; run \`zpool add\` with a group of the same kind, or \`zpool attach\``);
+}

@@ -1,0 +1,166 @@
+import { isDeepStrictEqual } from "node:util";
+import { resolveProperties } from "../../../api/properties.ts";
+import type { LinstorSatellite } from "../../../api/satellite.ts";
+import { allOf, met, unknown, unmet } from "../../../decide/findings.ts";
+import { judgeLoader, mountHint } from "../../../decide/loader.ts";
+import { declaredInterfaces } from "../../../decide/networks.ts";
+import { judgeConnection, wantedInterfaces } from "../../../decide/node.ts";
+import { describeUnready, hasSecurePort, isReady, podAddresses } from "../../../decide/pods.ts";
+import { poolSteps, type WantedPool, wantedPools } from "../../../decide/pools.ts";
+import { isStopping } from "../../../decide/removal-progress.ts";
+import type { Finding } from "../../../kube/model/conditions.ts";
+import type { Pod } from "../../../kube/model/types.generated.ts";
+import type { Stored } from "../../../kube/resources.ts";
+import type { InterfaceRequest } from "../../../linstor/model/requests.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import { counted } from "../../../runtime/model/words.ts";
+import type { Context } from "../../manager/context.ts";
+import type { NodeState } from "../../manager/linstor/view.ts";
+import { nodeUpdate, registerNode } from "./apply.ts";
+import { keptInterfaces } from "./interfaces.ts";
+import { runPoolStep, type Site } from "./pools/apply.ts";
+
+/** `retry` says that looking again soon may find something new, although no event will say so. */
+export type Registration = { available: Finding; configured: Finding; retry: boolean };
+
+/** What is remembered of a node from one pass to the next. Losing it costs at most a request. */
+export type Memory = { podUid?: string | undefined; redialedAt?: number; retrying?: boolean };
+
+export type Subject = {
+  satellite: Stored<LinstorSatellite>;
+  pod: Stored<Pod> | undefined;
+  podIsCurrent: boolean;
+  valid: boolean;
+};
+
+const NOT_CONNECTED = unknown("Waiting", "pools are set up once the satellite is ready and connected");
+const REDIAL_GAP_MS = 5_000;
+/** To register a pool, to set its properties, and to see both done. */
+const POOL_PASSES = 3;
+
+/** Brings one node, its addresses, its properties and its pools in LINSTOR into line with its satellite. */
+export async function register(context: Context, subject: Subject, memory: Memory): Promise<Registration> {
+  const { linstor, caches } = context;
+  const { satellite, pod } = subject;
+  const { name } = satellite.metadata;
+  const node = subject.valid ? caches.nodes.get(name) : undefined;
+  const properties = node && resolveProperties(satellite.spec?.properties, node);
+  const own = interfacesOf(subject);
+  const listed = satellite.spec?.networkInterfaces ?? [];
+  const declared = own && node && pod && declaredInterfaces(listed, node, pod, subject.podIsCurrent);
+  const interfaces = own && [...own, ...(declared?.found ?? [])];
+  const problems: Finding[] = [];
+  const attempt = async (write: () => Promise<unknown>): Promise<NodeState | undefined> => {
+    await write().catch((error: unknown) => problems.push(unmet("Error", messageOf(error))));
+    return linstor.reread(name);
+  };
+
+  // What LINSTOR said about the last pod says nothing about this one.
+  const newPod = interfaces !== undefined && memory.podUid !== undefined && memory.podUid !== pod?.metadata.uid;
+  let state = memory.retrying || newPod ? await linstor.reread(name) : linstor.node(name);
+  if (interfaces) memory.podUid = pod?.metadata.uid;
+
+  if (!state && interfaces && properties && isStaying(context, name))
+    state = await attempt(() => registerNode(context, name, interfaces, properties));
+  const kept = state && interfaces && (await keptInterfaces(context, state, interfaces, declared));
+  const update = state && nodeUpdate(context, state.node, interfaces, properties, kept?.names);
+  if (update) state = await attempt(update);
+
+  const hostNames = [name, ...(pod ? [pod.metadata.name] : [])];
+  const connection = state && judgeConnection(state.node, hostNames);
+  const sinceRedial = context.clock.now() - (memory.redialedAt ?? -Infinity);
+  const stale = connection?.redial || (newPod && connection?.reason === "NotConnected");
+  if (interfaces && stale && sinceRedial > REDIAL_GAP_MS) {
+    memory.redialedAt = context.clock.now();
+    state = await attempt(() => linstor.client.reconnectNode(name, { signal: context.signal }));
+  }
+
+  const available = judgeAvailable(subject, state, hostNames, problems);
+  problems.push(...(declared?.waiting.map(({ finding }) => finding) ?? []), ...(kept?.problems ?? []));
+  if (!node)
+    problems.push(unknown("Invalid", "pools and properties are left as they are until the satellite can be applied"));
+  else if (state && pod && interfaces && available.status === "True") {
+    const site = { satellite, pod, podIsCurrent: subject.podIsCurrent };
+    problems.push(...(await configurePools(context, site, wantedPools(satellite.spec?.storagePools, node), state)));
+  } else problems.push(NOT_CONNECTED);
+
+  const pools = counted(satellite.spec?.storagePools?.length ?? 0, "pool");
+  const notes = problems.filter(({ status }) => status === "True").map(({ message }) => message);
+  const summary = [`the node's properties are set, and it has ${pools}`, ...notes].join("\n");
+  const configured = allOf(problems, met(summary, notes.length > 0 ? "HasWarnings" : undefined));
+  const failed = problems.some(({ status }) => status === "False");
+  // Reading the pools again brings news of the node too, of which no event will tell.
+  const overtaken = !isDeepStrictEqual(state?.node, linstor.node(name)?.node);
+  const retry = failed || overtaken || (interfaces !== undefined && available.status !== "True");
+  return { available, configured, retry };
+}
+
+/** A DaemonSet that a removal has just deleted can still start one more pod, which must not bring the node back. */
+function isStaying({ caches }: Context, name: string): boolean {
+  const satellite = caches.satellites.get(name);
+  return satellite !== undefined && !isStopping(satellite);
+}
+
+/** Undefined until the pod is ready and has an address of a wanted family. */
+export function interfacesOf({ satellite: { spec }, pod, podIsCurrent }: Subject): InterfaceRequest[] | undefined {
+  if (!pod || !isReady(pod)) return undefined;
+  // A pod that waits for its restart still speaks as it did.
+  const tls = hasSecurePort(pod) || (podIsCurrent && Boolean(spec?.internalTLS));
+  const interfaces = wantedInterfaces(podAddresses(pod), spec?.ipFamilies, tls);
+  return interfaces.length > 0 ? interfaces : undefined;
+}
+
+/** Why the pod cannot be registered, if it cannot. */
+export function judgePod(subject: Subject): Finding | undefined {
+  const { pod, satellite } = subject;
+  if (!pod) return unmet("PodNotReady", "waiting for the satellite's pod");
+  if (!isReady(pod)) return judgeLoader(pod) ?? unmet("PodNotReady", describeUnready(pod) + mountHint(pod));
+  if (interfacesOf(subject)) return undefined;
+  const has = podAddresses(pod).join(" and ") || "no address";
+  return unmet(
+    "NoAddress",
+    `pod ${pod.metadata.name} has ${has}, but ipFamilies allows only ${satellite.spec?.ipFamilies}`,
+  );
+}
+
+function judgeAvailable(
+  subject: Subject,
+  state: NodeState | undefined,
+  hostNames: string[],
+  failures: Finding[],
+): Finding {
+  const podProblem = judgePod(subject);
+  if (podProblem) return podProblem;
+  if (!state) return unmet("NotRegistered", failures[0]?.message ?? "the node is not registered in LINSTOR yet");
+  const { redial: _, ...connection } = judgeConnection(state.node, hostNames);
+  return connection;
+}
+
+async function configurePools(
+  context: Context,
+  site: Site,
+  wanted: WantedPool[],
+  known: NodeState,
+): Promise<Finding[]> {
+  const failed = new Map<string, Finding>();
+  let state: NodeState | undefined = known;
+  for (let pass = 0; pass < POOL_PASSES && state; pass++) {
+    let wrote = false;
+    const notes: Finding[] = [];
+    for (const step of poolSteps(wanted, state.pools)) {
+      const key = step.act === "unregister" ? step.pool.storage_pool_name : step.wanted.name;
+      if (failed.has(key)) continue;
+      const result = await runPoolStep(context, site, step);
+      // A refusal is decided anew in each pass, since a removal may have lifted it.
+      if (result.problem && (result.problem.status === "True" || step.act === "refuse")) notes.push(result.problem);
+      else if (result.problem) failed.set(key, result.problem);
+      wrote ||= result.wrote;
+    }
+    if (wrote) state = await context.linstor.reread(site.satellite.metadata.name);
+    // What fails on a satellite that is going away says nothing about its pools.
+    const pod = context.caches.pods.get(site.pod.metadata.name);
+    if (state?.node.connection_status !== "ONLINE" || !pod || !isReady(pod)) return [NOT_CONNECTED];
+    if (!wrote) return [...failed.values(), ...notes];
+  }
+  return [...failed.values(), unmet("Waiting", "LINSTOR does not show the pools as they were written yet")];
+}

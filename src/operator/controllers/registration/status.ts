@@ -1,0 +1,150 @@
+import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
+import { judgePools, reportedCapacity } from "../../../decide/capacity.ts";
+import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
+import { conditionOf, type Finding, isTrue } from "../../../kube/model/conditions.ts";
+import type { Next } from "../../../kube/queue.ts";
+import type { Stored } from "../../../kube/resources.ts";
+import type { Context } from "../../manager/context.ts";
+import { contributed, writeStatus } from "../../manager/status.ts";
+import { versionOf } from "../../reports.ts";
+import { isLeaving } from "../removal/retain.ts";
+import { moduleStatus } from "../rollout/module.ts";
+import { satellitePod } from "../satellite/pod.ts";
+import { judgePod, type Memory, type Registration, register, type Subject } from "./register.ts";
+
+const FIRST_STATUS_MS = 2_000;
+const GOOD_NEWS_MS = 500;
+
+/** Does one satellite's work in LINSTOR, then writes all that is known of it to its status. */
+export function satelliteStatusReconciler(
+  context: Context,
+  isSpreading: () => boolean,
+): (name: string) => Promise<Next> {
+  const { caches, reports, linstor } = context;
+  const memories = new Map<string, Memory & { firstSeenAt: number }>();
+
+  return async (name) => {
+    const satellite = caches.satellites.get(name);
+    if (!satellite || isLeaving(satellite)) {
+      memories.delete(name);
+      if (!satellite) reports.satelliteStatus.delete(name);
+      reports.connectedPods.delete(name);
+      return "onChange";
+    }
+    const report = reports.satellites.get(name);
+    const placement = reports.placements.get(name);
+    if (report?.version !== versionOf(satellite) || !placement || linstor.reach.is === "unknown") return "onChange";
+
+    const { pod, revision } = satellitePod(context, satellite, report) ?? {};
+    const podIsCurrent = revision === "current" && report.applied.status === "True";
+    const subject = { satellite, pod, podIsCurrent, valid: report.valid };
+    const memory = memories.get(name) ?? { firstSeenAt: context.clock.now() };
+    memories.set(name, memory);
+    const registration = await registerIfPossible(context, subject, memory);
+    if (!registration) return "onChange";
+    const { available, configured, retry } = registration;
+    memory.retrying = retry;
+    if (pod && available.status === "True") reports.connectedPods.set(name, pod.metadata.uid);
+    else reports.connectedPods.delete(name);
+
+    // A new satellite's pod is often ready in a moment, and then the status that says it is not is a wasted write.
+    const patienceMs = memory.firstSeenAt + FIRST_STATUS_MS - context.clock.now();
+    const isFine = !placement.held && report.applied.status === "True";
+    if (!satellite.status && isFine && available.reason === "PodNotReady" && patienceMs > 0)
+      return { afterMs: patienceMs };
+
+    const applied = allOf([placement.held ?? met(""), report.applied], report.applied);
+    const restart =
+      pod && revision !== "current"
+        ? [unmet("RestartPending", "the pod waits for its turn to restart with the new settings")]
+        : [];
+    // Of two findings that only wait for one another, the first is the cause.
+    const stages = [
+      applied,
+      available,
+      ...(configured.status === "Unknown" && available.status !== "True" ? [] : [configured]),
+    ];
+    const extra = contributed(reports.satelliteStatus.get(name));
+    const findings: Record<string, Finding | undefined> = {
+      ...extra.findings,
+      Ready: readiness(
+        [...extra.unready, ...stages, ...restart],
+        "the satellite is connected, and its pools are set up",
+      ),
+      Applied: applied,
+      Available: available,
+      Configured: configured,
+      PoolsHealthy: poolsHealthy(context, satellite, registration),
+      Selected: placement.selected,
+    };
+    // While a change is still on its way to other satellites, word that this one is as fine as before can wait.
+    const wasReady = isTrue(satellite, "Ready");
+    if (wasReady && findings.Ready?.status === "True" && isSpreading()) return { afterMs: GOOD_NEWS_MS };
+    await writeStatus(context, caches.satellites, satellite, findings, {
+      ...observed(context, satellite),
+      ...moduleStatus(context, satellite),
+      ...extra.fields,
+    });
+    return retry ? "retry" : "onChange";
+  };
+}
+
+/** Undefined while it is not known whether LINSTOR answers. */
+async function registerIfPossible(
+  context: Context,
+  subject: Subject,
+  memory: Memory,
+): Promise<Registration | undefined> {
+  const { caches, linstor } = context;
+  const blocked = (why: Finding): Registration => ({
+    available: judgePod(subject) ?? why,
+    configured: why,
+    retry: false,
+  });
+  const clusterName = subject.satellite.spec?.clusterRef.name;
+  if (clusterName !== caches.cluster()?.metadata.name) {
+    return blocked(
+      unknown("NoCluster", `the operator runs no LinstorCluster named ${clusterName}; correct spec.clusterRef`),
+    );
+  }
+  try {
+    if (linstor.reach.is === "up") return await register(context, subject, memory);
+  } catch (error) {
+    if (linstor.reach.is === "up") throw error;
+  }
+  if (linstor.reach.is === "unknown") return undefined;
+  return blocked(
+    unknown("ControllerUnreachable", `the LINSTOR controller does not answer; see LinstorCluster ${clusterName}`),
+  );
+}
+
+/** No part of `Ready`: a full pool must not hold up a rollout, which may be what brings it another disk. */
+function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>, found: Registration): Finding {
+  const { name } = satellite.metadata;
+  const state = linstor.reach.is === "up" && found.available.status === "True" ? linstor.node(name) : undefined;
+  if (state?.node.connection_status !== "ONLINE") return unknown("Waiting", "the satellite is not connected");
+  const finding = judgePools(
+    state.pools,
+    linstor.gauge.silent.has(name),
+    conditionOf(satellite, "PoolsHealthy")?.message,
+  );
+  const isGone = found.configured.reason === "BackendMissing" && linstor.gauge.failedDisks.has(name);
+  return isGone ? unmet("PoolFailed", found.configured.message) : finding;
+}
+
+/** Fields that cannot be seen at present keep their last value. */
+function observed({ linstor, reports }: Context, { metadata, status }: Stored<LinstorSatellite>): SatelliteStatus {
+  const state = linstor.reach.is === "up" ? linstor.node(metadata.name) : undefined;
+  const held = reports.usage?.nodes.get(metadata.name);
+  return {
+    ...(reports.usage && {
+      numberOfVolumes: held?.volumes.length ?? 0,
+      numberOfSnapshots: held?.snapshots.length ?? 0,
+    }),
+    ...(state?.node.connection_status === "ONLINE" && {
+      ...reportedCapacity(state.pools, status),
+      storageProviders: state.node.storage_providers.toSorted(),
+      deviceLayers: state.node.resource_layers.toSorted(),
+    }),
+  };
+}

@@ -1,0 +1,35 @@
+import type { LinstorCluster } from "../../../api/cluster.ts";
+import type { LinstorSatellite } from "../../../api/satellite.ts";
+import type { Next } from "../../../kube/queue.ts";
+import type { Stored } from "../../../kube/resources.ts";
+import type { Context } from "../../manager/context.ts";
+import type { Machines } from "./machines.ts";
+import type { Records } from "./records.ts";
+
+/** The last call to evacuate a node. Forgetting it costs one more call, which is judged like any other. */
+export type Attempt = { situation: string; atMs: number; answer: string };
+
+/** What the removal of every node shares. */
+export type Stage = Context & {
+  records: Records;
+  machines: Machines;
+  /** The nodes that LINSTOR has been seen to have, in lower case. */
+  registered: Set<string>;
+  attempts: Map<string, Attempt>;
+  /** Runs one judgement, and what follows from it, at a time: two nodes must never each count on the other. */
+  alone<T>(work: () => Promise<T>): Promise<T>;
+};
+
+/** One node. LINSTOR may know it although it has no satellite. */
+export type Scene = {
+  name: string;
+  cluster: Stored<LinstorCluster>;
+  satellite: Stored<LinstorSatellite> | undefined;
+  unwanted: boolean;
+  machineDeleted: boolean;
+};
+
+/** No event tells of a resync or an attachment, so a removal polls: briskly only while something is moving. */
+export function lookAgain({ options }: Context, pace: "soon" | "later"): Next {
+  return { afterMs: Math.min(options.resyncMs, pace === "soon" ? 3_000 : 15_000) };
+}

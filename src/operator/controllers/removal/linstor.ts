@@ -1,0 +1,36 @@
+/** What a removal reads from LINSTOR, and the marks by which it knows its own doing from a person's. */
+import { LAST_APPLIED, readNames } from "../../../decide/properties.ts";
+import type { Sighting } from "../../../decide/removal.ts";
+import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
+import type { LinstorNode } from "../../../linstor/model/objects.ts";
+import type { Context } from "../../manager/context.ts";
+
+/** Set before the operator flags a node `EVACUATE`. A flag without it is a person's, and is left alone. */
+export const EVACUATING = "Aux/zea.piraeus.io/evacuating";
+/** Set together with `AutoplaceTarget=false`, unless that was set already. */
+const CLOSED = "Aux/zea.piraeus.io/closed-for-removal";
+const AUTOPLACE = "AutoplaceTarget";
+
+/** Never from a cache. Undefined only if LINSTOR itself says that it has no such node. */
+export async function sight(client: LinstorClient, name: string, call: CallOptions): Promise<Sighting | undefined> {
+  const node = await client.getNode(name, call);
+  if (!node) return undefined;
+  const snapshots = await client.viewSnapshots({ nodes: [name], ...call });
+  return { node, snapshots, resources: await client.viewReplicas(call) };
+}
+
+export function takesReplicas({ connection_status, flags, props }: LinstorNode): boolean {
+  return connection_status === "ONLINE" && !flags.includes("EVACUATE") && props[AUTOPLACE] !== "false";
+}
+
+/** Keeps new replicas off a node that is leaving, or lets them back. A value in the satellite's properties wins. */
+export async function setClosed({ linstor, signal }: Context, node: LinstorNode, closed: boolean): Promise<void> {
+  const { name, props } = node;
+  const configured = readNames(props[LAST_APPLIED])?.includes(AUTOPLACE) ?? false;
+  if (closed ? configured || props[AUTOPLACE] === "false" : props[CLOSED] === undefined) return;
+  const change = closed
+    ? { override_props: { [AUTOPLACE]: "false", [CLOSED]: "true" } }
+    : { delete_props: configured ? [CLOSED] : [CLOSED, AUTOPLACE] };
+  await linstor.client.modifyNode(name, change, { signal });
+  await linstor.reread(name.toLowerCase());
+}

@@ -1,0 +1,71 @@
+/** Has the survivors of a lost node forget its disks: through LINSTOR if they are there, and otherwise once they are back. */
+import { commandsToForget, lostVotersIn, recordsOfLoss } from "../../../decide/lost-voters.ts";
+import type { Sighting } from "../../../decide/removal.ts";
+import { layoutOf } from "../../../decide/replicas.ts";
+import type { Next } from "../../../kube/queue.ts";
+import { exec } from "../../../kube/streams.ts";
+import { COMPONENT } from "../../../render/names.ts";
+import { eachAtOnce, mapAtOnce } from "../../../runtime/at-once.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import { some } from "../../../runtime/model/words.ts";
+import type { Context } from "../../manager/context.ts";
+import { output, type Run } from "../registration/pools/devices.ts";
+import { lookAgain } from "./context.ts";
+
+/** Call it before LINSTOR's `node lost`, which tells the peers nothing and takes the replicas' DRBD node IDs with it. */
+export async function forgetDisks({ linstor, log, signal }: Context, { node, resources }: Sighting): Promise<void> {
+  const name = node.name.toLowerCase();
+  const shared = (layoutOf(resources).get(name) ?? []).filter(({ replicated, replicas }) => {
+    const disks = replicas.filter(({ diskful }) => diskful);
+    return replicated && disks.length > 1 && disks.some((one) => one.node === name);
+  });
+  if (shared.length === 0) return;
+  const failed = new Set<string>();
+  await mapAtOnce(shared, 8, ({ name: volume }) =>
+    linstor.client.deleteResource(volume, node.name, { signal }).catch((error: unknown) => {
+      signal.throwIfAborted();
+      failed.add(volume);
+      log.warn({ node: name, volume, error: messageOf(error) }, "cannot delete a lost replica");
+    }),
+  );
+  const after = await linstor.client.viewResources({ resources: shared.map((one) => one.name), signal });
+  for (const [survivor, override_props] of recordsOfLoss(name, after, failed))
+    await linstor.client.modifyNode(survivor, { override_props }, { signal });
+}
+
+/** Carries out what `forgetDisks` has left on record for one survivor. */
+export async function forgetLostVoters(context: Context, name: string): Promise<Next> {
+  const { caches, client, events, linstor, log, options, reports, signal } = context;
+  const node = linstor.reach.is === "up" ? linstor.node(name)?.node : undefined;
+  const voters = lostVotersIn(node?.props ?? {});
+  const satellite = caches.satellites.get(name);
+  if (node?.connection_status !== "ONLINE" || voters.length === 0 || !satellite) return "onChange";
+  const pod = caches.satellitePods(satellite).find(({ metadata }) => metadata.uid === reports.connectedPods.get(name));
+  if (!pod) return lookAgain(context, "soon");
+
+  const target = { name: pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
+  const run: Run = (command) => exec(client, target, command, { signal });
+  const resources = await linstor.client.viewReplicas({ resources: voters.map(({ volume }) => volume), signal });
+  const done: string[] = [];
+  const mended: string[] = [];
+  await eachAtOnce(voters, { width: 4, afterFailure: "goOn" }, async (voter) => {
+    const commands = commandsToForget(name, voter, resources);
+    if (!commands) return;
+    for (const command of commands) await output(run, command);
+    done.push(voter.key);
+    if (commands.length > 0) mended.push(voter.volume);
+  }).catch((error: unknown) => {
+    const message = `a volume still counts the vote of a lost node; trying again: ${messageOf(error)}`;
+    events.record(satellite, { type: "Warning", reason: "LostVoter", message }, signal);
+  });
+  if (done.length > 0) {
+    await linstor.client.modifyNode(name, { delete_props: done }, { signal });
+    await linstor.reread(name);
+  }
+  if (mended.length > 0) {
+    log.info({ node: name, volumes: mended }, "forgot the disks of a lost node");
+    const message = `the vote of a lost node no longer counts for ${some(mended.sort())}`;
+    events.record(satellite, { type: "Normal", reason: "LostVoterForgotten", message }, signal);
+  }
+  return done.length === voters.length ? "onChange" : "retry";
+}

@@ -1,0 +1,62 @@
+/** The cluster's list of nodes that are neither plainly in nor wholly out. */
+import type { RemovalEntry } from "../../../api/removal.ts";
+import { unmet } from "../../../decide/findings.ts";
+import { LAST_APPLIED } from "../../../decide/properties.ts";
+import { answers } from "../../../decide/removal.ts";
+import { REQUEST_PREFIX, REQUESTS, requestFor } from "../../../decide/removal-intent.ts";
+import type { Finding } from "../../../kube/model/conditions.ts";
+import { compareText } from "../../../kube/model/object.ts";
+import { some } from "../../../runtime/model/words.ts";
+import type { Contribution } from "../../reports.ts";
+import type { Scene, Stage } from "./context.ts";
+
+type Cluster = Scene["cluster"];
+type Standing = Pick<Finding, "reason" | "message">;
+
+export function overview(stage: Stage, cluster: Cluster): Contribution<{ removals?: RemovalEntry[] | undefined }> {
+  const names = new Set([...stage.registered, ...stage.caches.satellites.list().map(({ metadata }) => metadata.name)]);
+  const standings = new Map([...names].map((node) => [node, standingOf(stage, cluster, node)]));
+  for (const [key, value] of Object.entries(cluster.metadata.annotations ?? {})) {
+    if (!key.startsWith(`${REQUEST_PREFIX}/`) || REQUESTS.some((request) => request === value)) continue;
+    const message = `the annotation ${key} is ignored; write one of ${REQUESTS.join(", ")}`;
+    standings.set(key.slice(REQUEST_PREFIX.length + 1), { reason: "InvalidRequest", message });
+  }
+  const removals = [...standings]
+    .flatMap(([node, one]) => (one ? [{ node, reason: one.reason, message: one.message }] : []))
+    .sort((a, b) => compareText(a.node, b.node));
+  const [first] = removals;
+  if (!first) return { fields: { removals: undefined }, findings: { NodesSettled: undefined } };
+  const summary = some(removals.map(({ node, reason }) => `${node} (${reason})`));
+  return {
+    fields: { removals },
+    findings: { NodesSettled: unmet(first.reason, `see status.removals for ${summary}`) },
+  };
+}
+
+function standingOf(
+  { caches, reports, records, linstor }: Stage,
+  cluster: Cluster,
+  name: string,
+): Standing | undefined {
+  const satellite = caches.satellites.get(name);
+  const { removal, findings } = records.get(name);
+  const open = [findings.SatelliteEvacuated, findings.SatelliteDeleted].find((one) => one && one.status !== "True");
+  // The details change with every percent of a resync, and one object is enough to write them to.
+  if (removal && satellite && open?.reason === "InProgress")
+    return { reason: removal.phase, message: `see \`kubectl describe linstorsatellite ${name}\`` };
+  if (open) return open;
+
+  const placement = reports.placements.get(name);
+  if (satellite) {
+    const kept = `${placement?.selected.message}\nTo remove it, run \`zea node evacuate ${name}\`.`;
+    const stays = placement?.selected.reason === "HoldsVolumes" || requestFor(cluster, name) === "keep";
+    return placement?.unwanted && stays ? { reason: "Retained", message: kept } : undefined;
+  }
+  const node = linstor.node(name)?.node;
+  if (!node || placement?.wanted || answers(node)) return undefined;
+  // An external controller has nodes that are none of this cluster's business.
+  if (cluster.spec?.externalController && node.props[LAST_APPLIED] === undefined) return undefined;
+  const why = placement ? placement.selected.message : `Node ${name} does not exist.`;
+  const remedy = `To get it back, let the node qualify again. If it is gone for good, run \`zea node lost ${name}\`.`;
+  return { reason: "LeftOffline", message: `${name} is registered in LINSTOR but has no satellite. ${why}\n${remedy}` };
+}

@@ -1,0 +1,63 @@
+import { isDeepStrictEqual } from "node:util";
+import type { SatelliteStatus } from "../../../api/satellite.ts";
+import type { Finding } from "../../../kube/model/conditions.ts";
+import type { Context } from "../../manager/context.ts";
+
+const FEATURE = "removal";
+const CONDITIONS = ["SatelliteEvacuated", "SatelliteDeleted", "SatelliteRestored", "MachineHooks"] as const;
+
+type Fields = Pick<SatelliteStatus, "removal" | "restoration" | "machine">;
+export type Findings = { [Type in (typeof CONDITIONS)[number]]?: Finding | undefined };
+export type NodeRecord = Fields & { findings: Findings };
+
+/**
+ * Each node's part of its satellite's status: as stored, or as it is about to be. A step that must survive a restart
+ * waits until the satellite itself shows it.
+ */
+export class Records {
+  readonly #context: Context;
+  readonly #onChange: (node: string) => void;
+  readonly #unstored = new Map<string, NodeRecord>();
+
+  constructor(context: Context, onChange: (node: string) => void) {
+    this.#context = context;
+    this.#onChange = onChange;
+  }
+
+  get(node: string): NodeRecord {
+    const pending = this.#unstored.get(node);
+    if (pending) return pending;
+    const { removal, restoration, machine, conditions } = this.#context.caches.satellites.get(node)?.status ?? {};
+    const findings: Findings = {};
+    for (const type of CONDITIONS) {
+      const found = conditions?.find((condition) => condition.type === type);
+      if (found)
+        findings[type] = { status: found.status as Finding["status"], reason: found.reason, message: found.message };
+    }
+    return { removal, restoration, machine, findings };
+  }
+
+  /** What is given as undefined is removed, and what is left out stays. */
+  update(node: string, { findings, ...fields }: Partial<NodeRecord>): void {
+    const before = this.get(node);
+    const record = { ...before, ...fields, findings: { ...before.findings, ...findings } };
+    const plain = (value: NodeRecord): unknown => JSON.parse(JSON.stringify(value));
+    const unchanged = isDeepStrictEqual(plain(record), plain(before));
+    if (unchanged && (this.#unstored.has(node) || !Object.values(record.findings).some(Boolean))) return;
+    // Even if unchanged, since a condition has to follow the satellite's generation.
+    this.#unstored.set(node, record);
+    const { caches, reports } = this.#context;
+    if (caches.satellites.get(node)) {
+      const { findings: all, ...status } = record;
+      const parts = reports.satelliteStatus.get(node) ?? new Map();
+      reports.satelliteStatus.set(node, parts.set(FEATURE, { fields: status, findings: all }));
+    }
+    this.#onChange(node);
+  }
+
+  /** For a satellite that has gone, or is a new one of that name. */
+  forget(node: string): void {
+    this.#unstored.delete(node);
+    this.#context.reports.satelliteStatus.get(node)?.delete(FEATURE);
+  }
+}

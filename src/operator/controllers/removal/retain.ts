@@ -1,0 +1,61 @@
+import type { LinstorSatellite } from "../../../api/satellite.ts";
+import type { Next } from "../../../kube/queue.ts";
+import type { Stored } from "../../../kube/resources.ts";
+import { SATELLITE_FINALIZER } from "../../../render/names.ts";
+import { some } from "../../../runtime/model/words.ts";
+import type { Context } from "../../manager/context.ts";
+import { deleteEach } from "../../manager/objects.ts";
+import { FOREGROUND } from "./metadata.ts";
+
+const NO_PLUGIN =
+  "The CSI plugin and the fail-over agent no longer run on the node, so no volume can be mounted or unmounted there.";
+
+export type Removal = { kept?: { reason: string; message: string }; next: Next };
+
+/**
+ * `Retain`: deletes the satellite of a node that no longer qualifies, unless it serves replicas, as a label edit is
+ * not consent to stop those. Either way the node, its pools and its replicas stay in LINSTOR.
+ */
+export async function removeSatellite(
+  context: Context,
+  satellite: Stored<LinstorSatellite>,
+  nodeExists: boolean,
+): Promise<Removal> {
+  const { linstor, signal } = context;
+  const { name } = satellite.metadata;
+  const byHand = `To stop it all the same, run \`kubectl delete linstorsatellite ${name}\`.`;
+  if (nodeExists) {
+    if (linstor.reach.is === "unknown") return { next: "onChange" };
+    const held = await holdings(context, name).catch(() => signal.throwIfAborted());
+    if (!held) {
+      const message = `It is kept until LINSTOR says whether it holds volumes. ${byHand}`;
+      return { kept: { reason: "Waiting", message }, next: "retry" };
+    }
+    if (held.length > 0) {
+      const message = `It is kept because it holds ${some(held)}, and goes once those are moved or deleted. ${NO_PLUGIN} ${byHand}`;
+      return { kept: { reason: "HoldsVolumes", message }, next: { afterMs: context.options.resyncMs } };
+    }
+  }
+  const refusal = await deleteEach(context, [satellite]);
+  return refusal ? { kept: refusal, next: "retry" } : { next: "onChange" };
+}
+
+/** The shared count is good enough for keeping a satellite. For letting one go, LINSTOR is asked now. */
+async function holdings({ linstor, reports, signal }: Context, name: string): Promise<string[]> {
+  const known = reports.usage?.nodes.get(name);
+  if (known) return [...known.volumes, ...known.snapshots];
+  if (!linstor.node(name)) return [];
+  const call = { nodes: [name], signal };
+  const [resources, snapshots] = [await linstor.client.viewResources(call), await linstor.client.viewSnapshots(call)];
+  return [
+    ...resources.map((one) => one.name).sort(),
+    ...snapshots.map((one) => `${one.resource_name}/${one.name}`).sort(),
+  ];
+}
+
+/** A deleted satellite serves on while the operator's finalizer holds it, unless Kubernetes is deleting its objects. */
+export function isLeaving({ metadata: { deletionTimestamp, finalizers = [] } }: LinstorSatellite): boolean {
+  return (
+    deletionTimestamp !== undefined && (!finalizers.includes(SATELLITE_FINALIZER) || finalizers.includes(FOREGROUND))
+  );
+}

@@ -1,0 +1,131 @@
+/** PersistentVolumes and their attachments. They are listed only while a removal needs them, and never watched. */
+import type { Removal } from "../../../api/removal.ts";
+import {
+  attachmentsOf,
+  judgeWorkload,
+  resourceBehind,
+  volumeMarks,
+  type WorkloadStep,
+} from "../../../decide/removal-workloads.ts";
+import { type KubeClient, unlessAbsent } from "../../../kube/client.ts";
+import type { Named } from "../../../kube/model/object.ts";
+import type { PersistentVolume, VolumeAttachment } from "../../../kube/model/types.generated.ts";
+import { kinds, type Stored } from "../../../kube/resources.ts";
+import type { Properties } from "../../../linstor/model/objects.ts";
+import { CSI_DRIVER, FIELD_MANAGER } from "../../../render/names.ts";
+import type { Context } from "../../manager/context.ts";
+import type { Scene } from "./context.ts";
+
+type Reader = { client: KubeClient; signal: AbortSignal };
+type Volume = Stored<PersistentVolume>;
+
+export async function listVolumes({ client, signal }: Reader): Promise<Volume[]> {
+  return (await client.list(kinds.PersistentVolume, {}, { signal })).filter(resourceBehind);
+}
+
+export async function listAttachments({ client, signal }: Reader): Promise<VolumeAttachment[]> {
+  return (await client.list(kinds.VolumeAttachment, {}, { signal })).filter(({ spec }) => spec.attacher === CSI_DRIVER);
+}
+
+/** The LINSTOR resources that Kubernetes has attached to `node`. */
+export async function attachedTo(reader: Reader, node: string): Promise<Set<string>> {
+  const here = (await listAttachments(reader)).filter(({ spec }) => spec.nodeName === node);
+  const volumes = here.length > 0 ? await listVolumes(reader) : [];
+  return new Set(volumes.flatMap((one) => (attachmentsOf(one, here).length > 0 && resourceBehind(one)) || []));
+}
+
+async function inheritedProperties({ linstor, signal }: Context): Promise<Map<string, Properties>> {
+  const groups = await linstor.client.listResourceGroups({ signal });
+  const byGroup = new Map(groups.map(({ name, props }) => [name.toLowerCase(), props]));
+  const definitions = await linstor.client.listResourceDefinitions({ signal });
+  return new Map(
+    definitions.map(({ name, resource_group_name: group = "", props }) => [
+      name,
+      { ...byGroup.get(group.toLowerCase()), ...props },
+    ]),
+  );
+}
+
+/**
+ * Takes the next step for each PersistentVolume with a replica on the node, and gives the steps by resource.
+ * `release` is called if none of them holds the drain back, and says whether the node may now be drained.
+ */
+export async function prepareWorkloads(
+  context: Context,
+  { name: node, cluster, satellite }: Scene,
+  removal: Removal,
+  release: () => Promise<boolean>,
+): Promise<Map<string, WorkloadStep>> {
+  const held = new Set(removal.remaining?.flatMap(({ name, peers }) => (peers ? [name] : [])));
+  const volumes = (await listVolumes(context)).filter((volume) => held.has(resourceBehind(volume) ?? ""));
+  const attachments = volumes.length > 0 ? await listAttachments(context) : [];
+  const inherited = volumes.length > 0 ? await inheritedProperties(context) : undefined;
+  const shared = {
+    node,
+    otherNodes: context.caches.nodes.list().filter(({ metadata }) => metadata.name !== node),
+    strategy: satellite?.spec?.evacuationStrategy,
+    hasAffinityController: cluster.spec?.affinityController?.enabled !== false,
+    beganMs: Date.parse(removal.since),
+    nowMs: context.clock.date().getTime(),
+  };
+  const judge = (volume: Volume, released: boolean): WorkloadStep =>
+    judgeWorkload({
+      ...shared,
+      volume,
+      released,
+      attachments: attachmentsOf(volume, attachments),
+      properties: inherited?.get(resourceBehind(volume) ?? "") ?? {},
+    });
+  // The marks come first: once the node is drained, nothing tells any more which volumes were attached.
+  const steps = new Map<string, WorkloadStep>();
+  const takeSteps = async (released: boolean): Promise<void> => {
+    for (const [index, volume] of volumes.entries()) {
+      if (steps.get(resourceBehind(volume) ?? "")?.delete) continue;
+      const step = judge(volume, released);
+      volumes[index] = await takeStep(context, volume, step);
+      steps.set(resourceBehind(volume) ?? "", step);
+    }
+  };
+  await takeSteps(false);
+  if (![...steps.values()].some(({ wait }) => wait?.holdsDrain) && (await release())) await takeSteps(true);
+  return steps;
+}
+
+async function takeStep(context: Context, volume: Volume, step: WorkloadStep): Promise<Volume> {
+  const { client, events, log, signal } = context;
+  const { name, uid } = volume.metadata;
+  const { namespace, name: claimName, uid: claimUid } = volume.spec?.claimRef ?? {};
+  const claim: Named | undefined = claimName
+    ? { apiVersion: "v1", kind: "PersistentVolumeClaim", metadata: { name: claimName, namespace, uid: claimUid } }
+    : undefined;
+  const marked = await annotate(context, volume, step.annotate);
+  // The claim goes first: deleted alone, its PersistentVolume would no longer be there to say that it has to follow.
+  if (step.delete && claim && claimUid)
+    await client.delete(kinds.PersistentVolumeClaim, claim.metadata, { uid: claimUid, signal });
+  if (step.delete && !volume.metadata.deletionTimestamp) {
+    await client.delete(kinds.PersistentVolume, { name }, { uid, signal });
+    log.warn({ volume: name }, "deleting a volume, as its evacuation action asks");
+  }
+  for (const event of step.events) events.record(claim ?? volume, event, signal);
+  return marked;
+}
+
+async function annotate(
+  { client, signal }: Context,
+  volume: Volume,
+  annotations: WorkloadStep["annotate"],
+): Promise<Volume> {
+  if (Object.keys(annotations).length === 0) return volume;
+  const { name, uid } = volume.metadata;
+  const patch = { metadata: { uid, annotations } };
+  const write = { manager: FIELD_MANAGER, signal };
+  return (await unlessAbsent(client.patch(kinds.PersistentVolume, { name }, "merge", patch, write))) ?? volume;
+}
+
+export async function clearMarks(context: Context, node: string): Promise<void> {
+  const marks = Object.values(volumeMarks(node));
+  for (const volume of await listVolumes(context)) {
+    const left = marks.filter((key) => volume.metadata.annotations?.[key] !== undefined);
+    await annotate(context, volume, Object.fromEntries(left.map((key) => [key, null])));
+  }
+}

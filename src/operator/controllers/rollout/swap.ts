@@ -1,0 +1,31 @@
+import { currentPodLabel } from "../../../decide/pods.ts";
+import { imageOf } from "../../../decide/versions.ts";
+import type { DaemonSet, Pod } from "../../../kube/model/types.generated.ts";
+import { kinds, type Stored } from "../../../kube/resources.ts";
+import { COMPONENT, FIELD_MANAGER } from "../../../render/names.ts";
+import { STAMP } from "../../../render/stamps.ts";
+import type { Context } from "../../manager/context.ts";
+
+/** On a pod whose LINSTOR image was changed while it ran. It holds the image before. */
+export const SWAPPED = "zea.piraeus.io/swapped-from";
+
+/** Gives a running pod its DaemonSet's LINSTOR image. The pod keeps its addresses, and so DRBD its connections. */
+export async function swapImage(
+  { client, caches, log, signal }: Context,
+  pod: Stored<Pod>,
+  daemonSet: DaemonSet,
+): Promise<void> {
+  const template = daemonSet.spec?.template;
+  const [from, image] = [imageOf(pod.spec, COMPONENT.satellite), imageOf(template?.spec, COMPONENT.satellite)];
+  const wanted = template?.metadata?.annotations ?? {};
+  const isWholeChange =
+    STAMP.rest in wanted && Object.entries(wanted).every(([key, value]) => pod.metadata.annotations?.[key] === value);
+  // With this label, no wave follows.
+  const labels = currentPodLabel(daemonSet);
+  const patch = {
+    metadata: { uid: pod.metadata.uid, annotations: { [SWAPPED]: from }, ...(isWholeChange && { labels }) },
+    spec: { containers: [{ name: COMPONENT.satellite, image }] },
+  };
+  caches.pods.note(await client.patch(kinds.Pod, pod.metadata, "strategic", patch, { manager: FIELD_MANAGER, signal }));
+  log.info({ pod: pod.metadata.name, from, image }, "changed the LINSTOR image of a running satellite");
+}

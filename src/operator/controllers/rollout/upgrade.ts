@@ -1,0 +1,111 @@
+/**
+ * The start of a change of LINSTOR's version. Once the controller has the new one, the satellites report nothing until
+ * they follow, so health has to be checked before the controller moves, and the satellites' templates wait for it.
+ */
+import type { LinstorCluster } from "../../../api/cluster.ts";
+import { isError } from "../../../api/problem.ts";
+import { unmet } from "../../../decide/findings.ts";
+import { isReady } from "../../../decide/pods.ts";
+import { healthObstacle, judgeUpgrade } from "../../../decide/upgrade.ts";
+import { changesVersion } from "../../../decide/versions.ts";
+import type { Finding } from "../../../kube/model/conditions.ts";
+import { type KubeObject, type ObjectRef, refOf } from "../../../kube/model/object.ts";
+import { imageRelease } from "../../../kube/model/release.ts";
+import { renderAll } from "../../../render/all.ts";
+import { DRIVER, imageIn, releaseIn, unfitSatellites, unmetNeed } from "../../../render/compatibility.ts";
+import { COMPONENT } from "../../../render/names.ts";
+import { claim } from "../../manager/claims.ts";
+import type { Context } from "../../manager/context.ts";
+import { describeProblems, INCOMPATIBLE, problemsOf } from "../../manager/objects.ts";
+import { readLayout, withoutIgnored } from "./health.ts";
+
+/** Claimed for an upgrade that may start, until the Deployment is written. From then on that holds waves back. */
+export const UPGRADE = "the upgrade of LINSTOR";
+const CLAIM_MS = 60_000;
+
+export function controllerImage(workload: KubeObject | undefined): string | undefined {
+  return imageIn(workload, COMPONENT.controller);
+}
+
+/** A workload that may not be written yet, and why. */
+export type Held = { object: KubeObject; finding: Finding };
+
+/** The controller's Deployment, if it may not be applied yet. `blocked` are the objects that stay as they are. */
+export async function heldUpgrade(
+  context: Context,
+  cluster: LinstorCluster,
+  objects: KubeObject[],
+  blocked: readonly ObjectRef[],
+): Promise<Held | undefined> {
+  const object = objects.find((one) => one.kind === "Deployment" && controllerImage(one));
+  const running = object && controllerImage(context.applier.cached(refOf(object)));
+  const wanted = controllerImage(object);
+  if (!object || !wanted || !changesVersion(running, wanted)) return undefined;
+  const unfit = unfitCompanions(context, cluster, imageRelease(wanted), blocked);
+  if (unfit) return { object, finding: unmet(INCOMPATIBLE, unfit) };
+  const why = await obstacle(context, cluster, wanted);
+  if (!why) return undefined;
+  return { object, finding: unmet("UpgradeWaiting", `the upgrade to ${wanted} has not started: ${why}`) };
+}
+
+/** What would be left on a version that cannot work with a controller of `release`. */
+function unfitCompanions(
+  context: Context,
+  cluster: LinstorCluster,
+  release: string | undefined,
+  blocked: readonly ObjectRef[],
+): string | undefined {
+  if (!release) return undefined;
+  const need = blocked.map((ref) => unmetNeed(releaseIn(context.applier.cached(ref), DRIVER), release)).find(Boolean);
+  if (need) return `the controller waits with LINSTOR ${release}, since the driver cannot be changed and ${need}`;
+  return unfitSatellitesOf(context, cluster);
+}
+
+/** By the settings that it was rendered with. */
+const lastRendered = new WeakMap<object, { inputs: string; problem: string | undefined }>();
+
+/** Rendering every node is slow, and a waiting upgrade asks again and again. */
+function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluster): string | undefined {
+  const configurations = caches.configurations.list().filter((one) => !problemsOf(one).some(isError));
+  const nodes = caches.nodes.list();
+  const inputs = JSON.stringify([
+    [cluster, ...configurations].map(({ metadata, spec }) => [metadata.name, spec]),
+    nodes.map(({ metadata, spec }) => [metadata.name, metadata.labels, spec?.taints]),
+  ]);
+  const last = lastRendered.get(settings.current);
+  if (last?.inputs === inputs) return last.problem;
+  const { objects } = renderAll({ clusters: [cluster], configurations, nodes }, settings.current);
+  const problem = describeProblems(unfitSatellites(cluster, objects), cluster) || undefined;
+  lastRendered.set(settings.current, { inputs, problem });
+  return problem;
+}
+
+async function obstacle(context: Context, cluster: LinstorCluster, wanted: string): Promise<string | undefined> {
+  const { caches, linstor, reports, settings } = context;
+  const verdict = judgeUpgrade({
+    wanted,
+    settings: cluster.spec?.rollout,
+    lastVersion: cluster.status?.version,
+    inherited:
+      settings.current.images.inheritance?.held !== undefined &&
+      caches.deployments.get(COMPONENT.controller) !== undefined,
+    controllerReady: caches.componentPods(COMPONENT.controller).some(isReady),
+  });
+  if (typeof verdict === "object") return verdict.wait;
+  // Without LINSTOR, no wave ever ends.
+  if (verdict === "start" || (verdict === "force" && linstor.reach.is !== "up")) return undefined;
+  if (verdict === "force") return claim(context, UPGRADE, CLAIM_MS);
+
+  const check = async (): Promise<string | undefined> => {
+    const layout = await readLayout(context);
+    const isOffline = (name: string): boolean => {
+      const node = linstor.reach.is === "up" ? linstor.node(name)?.node : undefined;
+      return node !== undefined && (node.connection_status !== "ONLINE" || !caches.isNodeUp(name));
+    };
+    const offline = caches.satellites.list().flatMap(({ metadata: { name } }) => (isOffline(name) ? [name] : []));
+    const { draining } = reports;
+    return healthObstacle(wanted, { layout: layout && withoutIgnored(layout, cluster), offline, draining });
+  };
+  // The first check spares a waiting upgrade the write. The second sees whatever began before the claim.
+  return (await check()) ?? (await claim(context, UPGRADE, CLAIM_MS)) ?? (await check());
+}

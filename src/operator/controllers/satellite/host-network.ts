@@ -1,0 +1,56 @@
+import type { LinstorSatellite } from "../../../api/satellite.ts";
+import { judgeHostNetwork, LEAVE_HOST_NETWORK } from "../../../decide/host-network.ts";
+import type { KubeObject } from "../../../kube/model/object.ts";
+import type { Node } from "../../../kube/model/types.generated.ts";
+import type { Stored } from "../../../kube/resources.ts";
+import { podOf } from "../../../render/loose.ts";
+import { LABEL } from "../../../render/names.ts";
+import { ON_HOST_NETWORK } from "../../../render/networks.ts";
+import type { Context } from "../../manager/context.ts";
+import type { Queues } from "../../queues.ts";
+
+/**
+ * Keeps a satellite that is on the host's network there, by changing the DaemonSet among `objects` before it is written.
+ * Holding back only the rollout would not do: any pod that is lost would come back on the pod network.
+ */
+export function holdHostNetwork(
+  { caches, reports }: Context,
+  satellite: Stored<LinstorSatellite>,
+  node: Node,
+  objects: KubeObject[],
+): void {
+  const { name, uid } = satellite.metadata;
+  const wanted = podOf(objects.find(({ kind }) => kind === "DaemonSet"));
+  const pods = caches.satellitePods(satellite);
+  const live = caches.daemonSets.indexed(uid).find(({ spec }) => spec?.template.spec?.hostNetwork)?.spec?.template.spec;
+  // The status remembers it while there is neither a pod nor a DaemonSet.
+  const ran = pods.length > 0 ? pods.some(({ spec }) => spec?.hostNetwork) : satellite.status?.hostNetwork === true;
+  const onHost = ran || (pods.length === 0 && live !== undefined);
+  const { hold, finding } = judgeHostNetwork(node, { onHost, wantsHost: !wanted || wanted.hostNetwork === true });
+  if (wanted && hold) {
+    // With the DNS policy that it has, so that being held restarts nothing. `ClusterFirst` is the server's default.
+    const { dnsPolicy } = live ?? ON_HOST_NETWORK;
+    Object.assign(wanted, { hostNetwork: true }, dnsPolicy !== "ClusterFirst" && { dnsPolicy });
+  }
+
+  const parts = reports.satelliteStatus.get(name) ?? new Map();
+  parts.set("host-network", { unready: finding, fields: { hostNetwork: ran || undefined } });
+  reports.satelliteStatus.set(name, parts);
+}
+
+export function connectHostNetwork({ caches }: Context, queues: Queues): void {
+  const consent = (node: Node | undefined): string | undefined => node?.metadata?.annotations?.[LEAVE_HOST_NETWORK];
+  const concerns = (name: string): boolean => caches.satellites.get(name)?.status?.hostNetwork === true;
+  caches.nodes.onChange((current, previous) => {
+    if (!current || !previous) return;
+    const { name } = current.metadata;
+    const rebooted = current.status?.nodeInfo?.bootID !== previous.status?.nodeInfo?.bootID;
+    if (consent(current) !== consent(previous) || (rebooted && (concerns(name) || consent(current) !== undefined)))
+      queues.satellite.add(name);
+  });
+  caches.pods.onChange((current, previous) => {
+    const name = current?.spec?.nodeName;
+    const arrived = name && name !== previous?.spec?.nodeName && current.metadata.labels?.[LABEL.satellite];
+    if (arrived && (current.spec?.hostNetwork || concerns(name))) queues.satellite.add(name);
+  });
+}

@@ -1,0 +1,157 @@
+import type { ClusterStatus, LinstorCluster } from "../../../api/cluster.ts";
+import { isError } from "../../../api/problem.ts";
+import type { LinstorSatellite } from "../../../api/satellite.ts";
+import { reportedCapacity } from "../../../decide/capacity.ts";
+import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
+import { daemonSetGap, deploymentGap, describeUnready, isReady } from "../../../decide/pods.ts";
+import { currentCondition, type Finding, isTrue } from "../../../kube/model/conditions.ts";
+import { byName, compareText, type Named, type ObjectRef } from "../../../kube/model/object.ts";
+import type { Stored } from "../../../kube/resources.ts";
+import { COMPONENT, LABEL } from "../../../render/names.ts";
+import { counted, some } from "../../../runtime/model/words.ts";
+import type { Context } from "../../manager/context.ts";
+import { describeProblems, isAbout } from "../../manager/objects.ts";
+import { contributed, writeStatus } from "../../manager/status.ts";
+import { type AppliedReport, versionOf } from "../../reports.ts";
+import { judgeTls } from "../certificates/switch-over.ts";
+
+/** Writes the status of every LinstorCluster. While `settling`, work is under way that could yet spoil `Ready`. */
+export async function summariseClusters(context: Context, settling: boolean): Promise<void> {
+  const { caches, metrics } = context;
+  const active = caches.cluster();
+  if (!active) metrics.ready.set(0);
+  metrics.showRollout(active?.status?.rollout?.phase);
+  for (const cluster of caches.clusters.list()) {
+    if (cluster.metadata.uid === active?.metadata.uid) await summarise(context, cluster, settling);
+    else if (active && !cluster.metadata.deletionTimestamp) {
+      const second = unmet(
+        "AnotherCluster",
+        `LinstorCluster ${active.metadata.name} is older, and there can be only one; delete one of them`,
+      );
+      await writeStatus(context, caches.clusters, cluster, { Ready: second, Applied: second });
+    }
+  }
+}
+
+async function summarise(context: Context, cluster: Stored<LinstorCluster>, settling: boolean): Promise<void> {
+  const { caches, reports, linstor, metrics } = context;
+  const { reach } = linstor;
+  const version = versionOf(cluster);
+  if (reports.cluster?.version !== version || reach.is === "unknown") return;
+  const unreachable = unknown("ControllerUnreachable", "waiting for the LINSTOR controller");
+  const properties =
+    reach.is === "down" ? unreachable : reports.controller?.version === version && reports.controller.configured;
+  if (!properties) return;
+
+  const satellites = caches.satellites
+    .list()
+    .filter(({ metadata }) => !metadata.deletionTimestamp)
+    .sort(byName);
+  const applied = judgeApplied(context, cluster, reports.cluster);
+  const available = reach.is === "up" ? met(`LINSTOR ${reach.version} answers`) : judgeUnreachable(context, reach.why);
+  const plugins = [...reports.topology].sort(([a], [b]) => compareText(a, b)).map(([, finding]) => finding);
+  const configured = allOf([properties, ...plugins], properties);
+  const workloads = reports.cluster.workloads.flatMap((ref) => judgeWorkload(context, ref) ?? []);
+  // What only waits for something else is left out, so that the message names causes.
+  const causes = reach.is === "up" ? [properties, ...judgeSatellites(context, satellites), ...workloads] : [];
+  const extra = contributed(reports.clusterStatus);
+  const parts = [...extra.unready, applied, available, ...causes];
+  const ready = readiness(
+    parts.every(({ status }) => status === "True") ? plugins : parts,
+    `the controller, ${counted(satellites.length, "satellite")} with their pools, and the CSI driver are working`,
+  );
+  if (settling && ready.status === "True") return;
+
+  metrics.showRollout((extra.fields.rollout ?? cluster.status?.rollout)?.phase);
+  metrics.ready.set(ready.status === "True" ? 1 : 0);
+  // In the middle of the work, a port that is about to be closed would be put down to a wrong cause.
+  const tls = settling || reports.cluster.problems.some(isError) ? {} : { TLS: judgeTls(context, cluster) };
+  const findings = {
+    Ready: ready,
+    Applied: applied,
+    Available: available,
+    Configured: configured,
+    ...extra.findings,
+    ...tls,
+  };
+  await writeStatus(context, caches.clusters, cluster, findings, {
+    ...figures(context, cluster, satellites),
+    ...extra.fields,
+  });
+}
+
+function judgeApplied({ reports }: Context, cluster: Named, { applied }: AppliedReport): Finding {
+  const placements = [...reports.placements].sort(([a], [b]) => compareText(a, b)).map(([, report]) => report);
+  const warnings = placements
+    .flatMap(({ problems }) => problems)
+    .filter((one) => !isError(one) && isAbout(one, cluster));
+  const fine =
+    warnings.length > 0 ? met(`${applied.message}\n${describeProblems(warnings, cluster)}`, "HasWarnings") : applied;
+  return allOf([applied, ...placements.flatMap(({ held }) => held ?? [])], fine);
+}
+
+function judgeUnreachable({ caches }: Context, why: string): Finding {
+  const pods = caches.componentPods(COMPONENT.controller).sort(byName);
+  const [pod] = pods;
+  if (pod && !pods.some(isReady))
+    return unmet("PodNotReady", `the LINSTOR controller does not run: ${describeUnready(pod)}`);
+  return unmet("ControllerUnreachable", `the LINSTOR controller does not answer: ${why}`);
+}
+
+function judgeWorkload({ caches }: Context, { kind, name }: ObjectRef): Finding | undefined {
+  const deployment = kind === "Deployment" ? caches.deployments.get(name) : undefined;
+  const daemonSet = kind === "DaemonSet" ? caches.daemonSets.get(name) : undefined;
+  const gap = deployment ? deploymentGap(deployment) : daemonSet ? daemonSetGap(daemonSet) : "does not exist";
+  if (!gap) return undefined;
+  const component = (deployment ?? daemonSet)?.metadata.labels?.[LABEL.component] ?? name;
+  const [late] = caches
+    .componentPods(component)
+    .filter((pod) => !isReady(pod))
+    .sort(byName);
+  return unmet("WorkloadNotReady", `${kind} ${name} ${gap}${late ? `; ${describeUnready(late)}` : ""}`);
+}
+
+function judgeSatellites({ reports }: Context, satellites: Stored<LinstorSatellite>[]): Finding[] {
+  const byMessage = new Map<string, string[]>();
+  const add = (name: string, message: string): void =>
+    void byMessage.set(message, [...(byMessage.get(message) ?? []), name]);
+  for (const satellite of satellites) {
+    const ready = currentCondition(satellite, "Ready");
+    const restart =
+      ready?.reason === "RestartPending" && reports.rolloutWait && `not restarted yet; ${reports.rolloutWait}`;
+    if (ready?.status !== "True") add(satellite.metadata.name, restart || (ready?.message ?? "being updated"));
+  }
+  const present = new Set(satellites.map(({ metadata }) => metadata.name));
+  for (const [name, { wanted, held }] of reports.placements)
+    if (wanted && !held && !present.has(name)) add(name, "being created");
+
+  const findings = [...byMessage].map(([message, names]) =>
+    unmet("SatelliteNotReady", `satellite ${some(names.sort())}: ${message}`),
+  );
+  const placements = [...reports.placements.values()];
+  // A cluster that only uses an external controller's storage has its satellites patched away.
+  if (
+    satellites.length > 0 ||
+    placements.some(({ wanted, selected }) => wanted || selected.reason === "DeletedByPatch")
+  )
+    return findings;
+  const [example] = placements.map(({ selected }) => selected.message).sort();
+  return [unmet("NoSatellites", `no node has a satellite. ${example ?? "The cluster has no Node."}`)];
+}
+
+function figures(
+  { linstor, reports }: Context,
+  cluster: LinstorCluster,
+  satellites: Stored<LinstorSatellite>[],
+): ClusterStatus {
+  const { reach } = linstor;
+  const running = satellites.filter((satellite) => isTrue(satellite, "Available")).length;
+  return {
+    runningSatellites: running,
+    scheduledSatellites: satellites.length,
+    satellites: `${running}/${satellites.length}`,
+    ...(reach.is === "up" && { version: reach.version, ...reportedCapacity(linstor.pools(), cluster.status) }),
+    ...(reports.controller?.linstorID && { linstorID: reports.controller.linstorID }),
+    ...(reports.usage && { numberOfVolumes: reports.usage.volumes, numberOfSnapshots: reports.usage.snapshots }),
+  };
+}

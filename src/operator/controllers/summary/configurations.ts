@@ -1,0 +1,58 @@
+import type { LinstorSatelliteConfiguration } from "../../../api/configuration.ts";
+import { isError } from "../../../api/problem.ts";
+import { allOf, unknown } from "../../../decide/findings.ts";
+import { byName, compareText } from "../../../kube/model/object.ts";
+import { matchingConfigurations } from "../../../render/configurations.ts";
+import { ANNOTATION } from "../../../render/names.ts";
+import type { RenderProblem } from "../../../render/rendered.ts";
+import { unmatchedConfigurationPatches } from "../../../render/unmatched.ts";
+import { counted } from "../../../runtime/model/words.ts";
+import type { Context } from "../../manager/context.ts";
+import { isAbout, judgeProblems, problemsOf } from "../../manager/objects.ts";
+import { writeStatus } from "../../manager/status.ts";
+
+const idlePatches = new WeakMap<LinstorSatelliteConfiguration, RenderProblem[]>();
+
+/** Writes the status of every LinstorSatelliteConfiguration. Call it only when the satellites have been written. */
+export async function summariseConfigurations(context: Context): Promise<void> {
+  const { caches, reports, settings } = context;
+  const satellites = caches.satellites.list().sort(byName);
+  const traced = satellites.flatMap(({ metadata }) => reports.satellites.get(metadata.name)?.problems ?? []);
+  const held = [...reports.placements].filter(([, report]) => report.held).sort(([a], [b]) => compareText(a, b));
+
+  for (const configuration of caches.configurations.list()) {
+    const { name } = configuration.metadata;
+    const appliedTo = satellites
+      .filter(({ metadata }) => metadata.annotations?.[ANNOTATION.appliedConfigurations]?.split(",").includes(name))
+      .map(({ metadata }) => metadata.name);
+
+    const own = problemsOf(configuration);
+    if (!own.some(isError) && !idlePatches.has(configuration)) {
+      idlePatches.set(configuration, unmatchedConfigurationPatches(configuration, settings.current));
+    }
+    const problems = [
+      ...own,
+      ...traced.filter((one) => isAbout(one, configuration)),
+      ...(idlePatches.get(configuration) ?? []),
+    ];
+    const judged = judgeProblems(problems, configuration, `applied to ${counted(appliedTo.length, "satellite")}`);
+
+    const blockers = held.flatMap(([node, report]) => {
+      const matches = matchingConfigurations([configuration], caches.nodes.get(node) ?? {}).length > 0;
+      return matches && report.held && judged.status === "True" ? [report.held] : [];
+    });
+    const cluster = caches.cluster();
+    if (!cluster) blockers.push(unknown("NoCluster", "there is no LinstorCluster"));
+    else if (problemsOf(cluster).some(isError))
+      blockers.push(unknown("Waiting", `LinstorCluster ${cluster.metadata.name} is invalid`));
+
+    const fields = { matched: appliedTo.length, appliedTo: appliedTo.length > 0 ? appliedTo : undefined };
+    await writeStatus(
+      context,
+      caches.configurations,
+      configuration,
+      { Applied: allOf([judged, ...blockers], judged) },
+      fields,
+    );
+  }
+}

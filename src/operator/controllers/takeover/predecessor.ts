@@ -1,0 +1,123 @@
+import { setMaxListeners } from "node:events";
+import { apiVersion } from "../../../api/fields.ts";
+import { obstaclesAmong, PREDECESSOR_PODS } from "../../../decide/predecessor.ts";
+import { hasStatus } from "../../../kube/errors.ts";
+import { EventRecorder } from "../../../kube/events.ts";
+import { Informer } from "../../../kube/informer.ts";
+import type { Term } from "../../../kube/leader.ts";
+import type { Pod } from "../../../kube/model/types.generated.ts";
+import { clusterScoped, kinds } from "../../../kube/resources.ts";
+import { FIELD_MANAGER } from "../../../render/names.ts";
+import { backoffMs, sleep } from "../../../runtime/clock.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import type { Surroundings } from "../../term.ts";
+
+/** Events are kept for an hour. */
+const REMIND_MS = 600_000;
+
+/**
+ * Keeps this operator from working while Piraeus's does. The Lease is not enough: that one may run without an election,
+ * or in another namespace. The status is the old operator's meanwhile, so the reason goes to the log and into an event.
+ */
+export class Predecessor {
+  /** What is waited for, or undefined before that is known. */
+  obstacles: string[] | undefined;
+  problem = "not listed yet";
+  readonly #surroundings: Surroundings;
+  readonly #listeners = new Set<() => void>();
+
+  constructor(surroundings: Surroundings) {
+    this.#surroundings = surroundings;
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { client, options, log, clock, metrics } = this.#surroundings;
+    const namespace = await this.#scope(signal);
+    const pods = new Informer<Pod>(client, kinds.Pod, { namespace, labelSelector: PREDECESSOR_PODS, log });
+    const watching = pods.run(signal);
+    await pods.synced;
+    const events = new EventRecorder({ client, controller: FIELD_MANAGER, instance: options.identity, log, clock });
+    let changed = new AbortController();
+    const judge = (): void => {
+      const obstacles = obstaclesAmong(pods.list(), options.namespace);
+      if (obstacles.join() === this.obstacles?.join()) return;
+      if (obstacles.length === 0 && this.obstacles) log.info("no longer waiting for Piraeus");
+      this.obstacles = obstacles;
+      metrics.waiting.set(Math.min(obstacles.length, 1));
+      for (const listener of this.#listeners) listener();
+      changed.abort();
+    };
+    signal.addEventListener("abort", () => changed.abort());
+    if (!signal.aborted) judge();
+    pods.onChange(judge);
+    while (!signal.aborted) {
+      changed = new AbortController();
+      if (this.obstacles?.length) await this.#announce(events, `Zea waits: ${this.obstacles.join("; ")}`, signal);
+      await sleep(clock, REMIND_MS, changed.signal);
+    }
+    await watching;
+  }
+
+  /** Resolves once nothing is in the way, or `signal` aborts. */
+  gone(signal: AbortSignal): Promise<void> {
+    return new Promise((resolve) => this.#once(() => this.obstacles?.length === 0, signal, resolve));
+  }
+
+  /**
+   * Calls `work` for each spell of `term` in which nothing is in the way. The Lease is kept in between, so an old
+   * operator that comes back by accident does not get it, and with it the chance to restart every satellite at once.
+   */
+  async share(term: Term, work: (spell: Term) => Promise<void>): Promise<void> {
+    for (await this.gone(term.signal); !term.signal.aborted; await this.gone(term.signal)) {
+      const spell = new AbortController();
+      const { signal } = spell;
+      setMaxListeners(0, signal);
+      const end = (): void => spell.abort(term.signal.reason ?? new Error("Piraeus Operator runs again"));
+      this.#once(() => this.obstacles?.length !== 0, term.signal, end);
+      const assertLeading = (): void => {
+        term.assertLeading();
+        signal.throwIfAborted();
+      };
+      await work({ signal, assertLeading });
+    }
+  }
+
+  #once(holds: () => boolean, signal: AbortSignal, then: () => void): void {
+    const look = (): void => {
+      if (!signal.aborted && !holds()) return;
+      this.#listeners.delete(look);
+      signal.removeEventListener("abort", look);
+      then();
+    };
+    this.#listeners.add(look);
+    signal.addEventListener("abort", look);
+    look();
+  }
+
+  /** An account that was written for an earlier Zea sees the pods of its own namespace only. */
+  async #scope(signal: AbortSignal): Promise<string | undefined> {
+    const { client, options, log, clock } = this.#surroundings;
+    for (let failures = 1; !signal.aborted; failures++) {
+      try {
+        await client.list(kinds.Pod, { labelSelector: PREDECESSOR_PODS }, { signal });
+        return undefined;
+      } catch (error) {
+        if (hasStatus(error, 403)) {
+          log.warn("may not list pods in other namespaces, so a Piraeus Operator there goes unnoticed");
+          break;
+        }
+        this.problem = messageOf(error);
+        if (failures === 1 && !signal.aborted) log.warn({ error: this.problem }, "cannot list pods; trying again");
+        await sleep(clock, backoffMs(failures, 100, 5_000), signal);
+      }
+    }
+    return options.namespace;
+  }
+
+  async #announce(events: EventRecorder, message: string, signal: AbortSignal): Promise<void> {
+    const { client, log } = this.#surroundings;
+    log.warn(message);
+    const clusters = await client.list(clusterScoped(apiVersion, "LinstorCluster"), {}, { signal }).catch(() => []);
+    for (const one of clusters) events.record(one, { type: "Warning", reason: "WaitingForPiraeus", message }, signal);
+  }
+}

@@ -1,0 +1,55 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Next } from "../../../kube/queue.ts";
+import type { LinstorResource } from "../../../linstor/model/objects.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import type { Context } from "../../manager/context.ts";
+import type { Usage } from "../../reports.ts";
+import type { Silences } from "./silence.ts";
+
+const RETRY_MS = 10_000;
+
+/**
+ * Counts volumes and snapshots, and tells `onNode` whose have changed. One silent satellite fails these views for
+ * everyone until LINSTOR gives it up, so they are read apart from all else, and a failure keeps the last counts.
+ */
+export async function countUsage(context: Context, silences: Silences, onNode: (name: string) => void): Promise<Next> {
+  const { linstor, reports, options, log, signal } = context;
+  if (linstor.reach.is !== "up") return "onChange";
+  let usage: Usage;
+  let resources: LinstorResource[];
+  try {
+    ({ usage, resources } = await readUsage(context));
+  } catch (error) {
+    signal.throwIfAborted();
+    log.debug({ error: messageOf(error) }, "cannot count volumes");
+    return { afterMs: Math.min(RETRY_MS, options.resyncMs) };
+  }
+  const before = reports.usage;
+  reports.usage = usage;
+  for (const { metadata } of context.caches.satellites.list()) {
+    if (!before || !isDeepStrictEqual(before.nodes.get(metadata.name), usage.nodes.get(metadata.name)))
+      onNode(metadata.name);
+  }
+  await silences.mend(resources);
+  return { afterMs: options.resyncMs };
+}
+
+async function readUsage({ linstor, signal }: Context): Promise<{ usage: Usage; resources: LinstorResource[] }> {
+  const [definitions, resources, snapshots] = await Promise.all([
+    linstor.client.listResourceDefinitions({ signal }),
+    linstor.client.viewResources({ signal }),
+    linstor.client.viewSnapshots({ signal }),
+  ]);
+  const nodes: Usage["nodes"] = new Map();
+  const add = (node: string, kind: "volumes" | "snapshots", name: string): void => {
+    const held = nodes.get(node.toLowerCase()) ?? { volumes: [], snapshots: [] };
+    nodes.set(node.toLowerCase(), held);
+    held[kind].push(name);
+  };
+  for (const { node_name, name } of resources) add(node_name, "volumes", name);
+  for (const one of snapshots) for (const node of one.nodes) add(node, "snapshots", `${one.resource_name}/${one.name}`);
+  for (const held of nodes.values()) for (const names of Object.values(held)) names.sort();
+  // A definition without volumes only keeps the snapshots of a deleted volume.
+  const volumes = definitions.filter(({ volume_definitions }) => volume_definitions.length > 0).length;
+  return { usage: { volumes, snapshots: snapshots.length, nodes }, resources };
+}

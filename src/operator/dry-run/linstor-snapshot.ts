@@ -1,0 +1,75 @@
+import type { LinstorClient, ViewOptions } from "../../linstor/client.ts";
+import { sameName } from "../../linstor/model/address.ts";
+import type {
+  LinstorNode,
+  LinstorPool,
+  LinstorSnapshot,
+  NodeConnection,
+  Properties,
+  ResourceGroup,
+} from "../../linstor/model/objects.ts";
+import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
+import type { LinstorView, NodeState, Reach } from "../manager/linstor/view.ts";
+
+/** LINSTOR at one moment. What could not be read is undefined. */
+export type LinstorState = {
+  version?: string | undefined;
+  nodes?: LinstorNode[] | undefined;
+  pools?: LinstorPool[] | undefined;
+  resources?: ConfiguredResource[] | undefined;
+  snapshots?: LinstorSnapshot[] | undefined;
+  groups?: ResourceGroup[] | undefined;
+  connections?: NodeConnection[] | undefined;
+  properties?: Properties | undefined;
+};
+
+type Reads = Pick<
+  LinstorClient,
+  "viewResources" | "viewReplicas" | "viewSnapshots" | "listNodeConnections" | "listResourceGroups"
+>;
+
+function known<T>(part: T | undefined): T {
+  if (part === undefined) throw new Error("the LINSTOR controller does not answer");
+  return part;
+}
+
+/** Stands in for the `LinstorView`. Its client has no method that writes. */
+export class StillView implements Pick<LinstorView, "reach" | "node"> {
+  reach: Reach;
+  readonly state: LinstorState;
+  readonly client: Reads;
+  readonly #nodes = new Map<string, NodeState>();
+
+  constructor(state: LinstorState) {
+    const { version, nodes, pools } = state;
+    this.state = state;
+    this.reach = version && nodes && pools ? { is: "up", version } : { is: "down", why: "it could not be read" };
+    for (const node of nodes ?? []) this.#nodes.set(node.name.toLowerCase(), { node, pools: [] });
+    for (const pool of pools ?? []) this.#nodes.get(pool.node_name.toLowerCase())?.pools.push(pool);
+    const among = (options: ViewOptions | undefined, ...names: string[]): boolean =>
+      options?.nodes?.some((node) => names.some((name) => sameName(name, node))) ?? true;
+    const viewReplicas: Reads["viewReplicas"] = async (options) =>
+      known(state.resources).filter((one) => among(options, one.node_name));
+    this.client = {
+      viewReplicas,
+      viewResources: viewReplicas,
+      viewSnapshots: async (options) => known(state.snapshots).filter((one) => among(options, ...one.nodes)),
+      listNodeConnections: async () => known(state.connections),
+      listResourceGroups: async () => known(state.groups),
+    };
+  }
+
+  node(name: string): NodeState | undefined {
+    known(this.reach.is === "up" || undefined);
+    return this.#nodes.get(name.toLowerCase());
+  }
+
+  dropNode(name: string): void {
+    this.#nodes.delete(name);
+  }
+
+  dropPool(node: string, pool: LinstorPool): void {
+    const state = this.#nodes.get(node);
+    if (state) state.pools = state.pools.filter((one) => one !== pool);
+  }
+}

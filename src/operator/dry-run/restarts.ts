@@ -1,0 +1,130 @@
+/** Which pods a change replaces. */
+
+import { isDeepStrictEqual } from "node:util";
+import type { LinstorCluster } from "../../api/cluster.ts";
+import {
+  type Edit,
+  type Forecast,
+  forecastWaves,
+  type LinstorChange,
+  type Waves,
+  type WorkloadEffect,
+  workloadEffects,
+} from "../../decide/forecast.ts";
+import { stoppingNodes } from "../../decide/removal-progress.ts";
+import type { Layout } from "../../decide/replicas.ts";
+import { imageOf } from "../../decide/versions.ts";
+import { controllerUid } from "../../kube/applier.ts";
+import { getField } from "../../kube/model/fields.ts";
+import { withSortedKeys } from "../../kube/model/three-way.ts";
+import { COMPONENT, LABEL } from "../../render/names.ts";
+import { annotationOf, STAMP, type Workload } from "../../render/stamps.ts";
+import { ledgerOf } from "../controllers/drain/ledger.ts";
+import { wantedAgent } from "../controllers/rollout/agents.ts";
+import { withoutIgnored } from "../controllers/rollout/health.ts";
+import { Survey } from "../controllers/rollout/survey.ts";
+import { daemonSetOf } from "../controllers/satellite/pod.ts";
+import type { Context } from "../manager/context.ts";
+
+const MINUTE_MS = 60_000;
+
+function changesTemplate({ before, after }: Edit): boolean {
+  const [old, next] = [before, after].map((one) => (one as Workload | undefined)?.spec?.template);
+  return old !== undefined && next !== undefined && !isDeepStrictEqual(withSortedKeys(old), withSortedKeys(next));
+}
+
+const satelliteOf = ({ after }: Edit): string | undefined =>
+  after?.metadata.ownerReferences?.find(({ kind }) => kind === "LinstorSatellite")?.name;
+
+/** The nodes whose satellite gets another template. */
+export function retemplated(edits: Iterable<Edit>): Set<string> {
+  return new Set([...edits].filter(changesTemplate).flatMap((edit) => satelliteOf(edit) ?? []));
+}
+
+export function wavesOf(
+  context: Context,
+  cluster: LinstorCluster,
+  changed: ReadonlySet<string>,
+  layout: Layout | undefined,
+): Waves {
+  const { caches, reports } = context;
+  const compare = (name: string): { sameRest: boolean; sameImage: boolean } => {
+    const satellite = caches.satellites.get(name);
+    const [pod] = satellite ? caches.satellitePods(satellite) : [];
+    const daemonSet = daemonSetOf(caches, reports.satellites.get(name));
+    const digest = getField(pod?.metadata.annotations, STAMP.rest);
+    return {
+      sameRest: digest !== undefined && digest === annotationOf(daemonSet, STAMP.rest),
+      sameImage:
+        imageOf(pod?.spec, COMPONENT.satellite) === imageOf(daemonSet?.spec?.template.spec, COMPONENT.satellite),
+    };
+  };
+  // Looked at twice, a minute apart: a satellite that is down now is taken to stay so.
+  let now = 0;
+  const survey = new Survey({ ...context, clock: { ...context.clock, now: () => now } });
+  survey.take(cluster);
+  now += MINUTE_MS;
+  const nodes = survey.take(cluster).flatMap((node) => {
+    const satellite = caches.satellites.get(node.name);
+    // One that has no pod yet starts with the new template.
+    if (!satellite || caches.satellitePods(satellite).length === 0) return [];
+    if (!changed.has(node.name)) return [{ ...node, undecided: false }];
+    // Going back to the template that the pod runs restarts nothing.
+    const { sameRest, sameImage } = compare(node.name);
+    const outdated = !sameRest || !sameImage;
+    const state = outdated && node.state === "starting" && layout ? "broken" : node.state;
+    return [{ ...node, outdated, state, undecided: false, onlyReload: false }];
+  });
+  const { paused = false, maxWaveSize = Infinity } = cluster.spec?.rollout ?? {};
+  const drained = [...ledgerOf(cluster).keys()].filter((name) => caches.nodes.get(name)?.spec?.unschedulable);
+  const draining = new Set([...stoppingNodes(caches.satellites.list()), ...drained]);
+  const facts = {
+    nodes,
+    layout: layout && withoutIgnored(layout, cluster),
+    lastWave: [],
+    draining,
+    paused,
+    maxWaveSize,
+  };
+  const waves = forecastWaves(facts, (name) => compare(name).sameRest);
+  if (layout || !waves.blocked) return waves;
+  return {
+    ...waves,
+    blocked: { ...waves.blocked, why: "the waves depend on where the replicas are, which LINSTOR did not say" },
+  };
+}
+
+/** `replaced` are the satellites that stop outside any wave. */
+export function workloadsOf({ caches }: Context, layout: Layout, rollout: Waves, replaced: string[]): WorkloadEffect[] {
+  const onHost = new Set(
+    caches.pods
+      .list()
+      .flatMap(({ metadata, spec }) =>
+        metadata.labels?.[LABEL.satellite] && spec?.hostNetwork ? [spec.nodeName] : [],
+      ),
+  );
+  const onPodNetwork = (nodes: string[]): string[] => nodes.filter((node) => !onHost.has(node));
+  const restarting = onPodNetwork([...rollout.waves.flat(), ...rollout.repaired, ...replaced]);
+  const waiting = onPodNetwork(rollout.blocked?.nodes ?? []);
+  return workloadEffects(layout, { restarting, waiting }, wantedAgent(caches)?.isZeas === false);
+}
+
+/** Workloads with a new template, and the CSI plugins of nodes whose topology keys change. */
+export function otherRestarts({ caches }: Context, edits: Edit[], linstor: LinstorChange[]): Forecast["restarts"] {
+  const restarts = edits.flatMap((edit) => {
+    if (!edit.after || !changesTemplate(edit) || satelliteOf(edit)) return [];
+    const { kind, metadata, spec } = edit.after as Workload;
+    const pods = caches.componentPods(spec?.template?.metadata?.labels?.[LABEL.component] ?? "");
+    return [{ kind, name: metadata.name, nodes: pods.flatMap((pod) => pod.spec?.nodeName ?? []).sort() }];
+  });
+  const nodes = linstor.flatMap(({ action, kind, node = "", properties = [] }) => {
+    const rekeyed = properties.some(
+      ({ key, before, after }) => key.startsWith("Aux/topology/") && (before === undefined || after === undefined),
+    );
+    return action === "update" && kind === "node" && rekeyed && caches.csiNodePods(node).length > 0 ? [node] : [];
+  });
+  const owner = caches.csiNodePods(nodes[0] ?? "").map(controllerUid)[0];
+  const name = caches.daemonSets.list().find(({ metadata }) => metadata.uid === owner)?.metadata.name;
+  const covered = restarts.some((one) => one.name === name);
+  return name && !covered ? [...restarts, { kind: "DaemonSet", name, nodes }] : restarts;
+}

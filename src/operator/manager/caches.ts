@@ -1,0 +1,178 @@
+import type { LinstorCluster } from "../../api/cluster.ts";
+import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
+import type { LinstorNodeConnection } from "../../api/connection.ts";
+import { apiVersion } from "../../api/fields.ts";
+import type { LinstorSatellite } from "../../api/satellite.ts";
+import { CLUSTER_FINALIZER } from "../../decide/removal-intent.ts";
+import { controllerUid, keepOwnFields } from "../../kube/applier.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { Informer, type InformerOptions } from "../../kube/informer.ts";
+import { compareText, type KubeObject } from "../../kube/model/object.ts";
+import type {
+  ConfigMap,
+  CSINode,
+  DaemonSet,
+  Deployment,
+  Node,
+  Pod,
+  PodStatus,
+  Service,
+} from "../../kube/model/types.generated.ts";
+import { clusterScoped, kinds, type Resource, type Stored } from "../../kube/resources.ts";
+import { APP_NAME, COMPONENT, FIELD_MANAGER, LABEL, MANAGED_BY, RENDERED_KINDS } from "../../render/names.ts";
+import type { Logger } from "../../runtime/log.ts";
+import { type CertificateSource, keepCertificates } from "../controllers/certificates/digests.ts";
+import type { OperatorOptions } from "./options.ts";
+
+/** Everything that the operator reads from Kubernetes, and the look-ups into it. */
+export class Caches {
+  readonly all: Informer<unknown>[] = [];
+  /** The kinds that the operator writes. */
+  readonly owned: Informer<KubeObject>[];
+  readonly clusters: Informer<LinstorCluster>;
+  readonly configurations: Informer<LinstorSatelliteConfiguration>;
+  readonly connections: Informer<LinstorNodeConnection>;
+  readonly satellites: Informer<LinstorSatellite>;
+  readonly daemonSets: Informer<DaemonSet>;
+  readonly deployments: Informer<Deployment>;
+  readonly services: Informer<Service>;
+  readonly ownConfigMaps: Informer<ConfigMap>;
+  readonly imageConfig: Informer<ConfigMap>;
+  readonly secrets: Informer<CertificateSource>;
+  /** Those that others write, since one may hold a CA. */
+  readonly foreignConfigMaps: Informer<CertificateSource>;
+  readonly nodes: Informer<Node>;
+  readonly csiNodes: Informer<CSINode>;
+  readonly pods: Informer<Pod>;
+
+  constructor(
+    client: KubeClient,
+    { namespace, imageConfigMap }: Pick<OperatorOptions, "namespace" | "imageConfigMap">,
+    log: Logger,
+  ) {
+    const follow = <T>(resource: Resource<T>, options: Partial<InformerOptions<T>> = {}): Informer<T> => {
+      const informer = new Informer(client, resource, { log, namespace, ...options });
+      this.all.push(informer as Informer<unknown>);
+      return informer;
+    };
+    this.owned = RENDERED_KINDS.map((resource) =>
+      follow<KubeObject>(resource, {
+        // Satellites are followed whoever wrote them.
+        labelSelector: resource.apiVersion === apiVersion ? undefined : `${LABEL.managedBy}=${MANAGED_BY}`,
+        optional: resource.kind === kinds.Certificate.kind,
+        trim: keepOwnFields(FIELD_MANAGER),
+        index: controllerUid,
+      }),
+    );
+    const owned = <T>(kind: string): Informer<T> =>
+      this.owned.find(({ resource }) => resource.kind === kind) as unknown as Informer<T>;
+    this.satellites = owned("LinstorSatellite");
+    this.daemonSets = owned("DaemonSet");
+    this.deployments = owned("Deployment");
+    this.services = owned("Service");
+    this.ownConfigMaps = owned("ConfigMap");
+
+    this.clusters = follow(clusterScoped(apiVersion, "LinstorCluster"));
+    this.configurations = follow(clusterScoped(apiVersion, "LinstorSatelliteConfiguration"));
+    this.connections = follow(clusterScoped(apiVersion, "LinstorNodeConnection"));
+    this.imageConfig = follow(kinds.ConfigMap, { fieldSelector: `metadata.name=${imageConfigMap}` });
+    // Helm's releases and LINSTOR's backups are large, and hold no certificate.
+    const bulky = ["helm.sh/release.v1", "piraeus.io/linstor-backup", "piraeus.io/linstor-backup-part"];
+    this.secrets = follow<CertificateSource>(kinds.Secret, {
+      fieldSelector: bulky.map((type) => `type!=${type}`).join(),
+      trim: keepCertificates,
+    });
+    this.foreignConfigMaps = follow<CertificateSource>(kinds.ConfigMap, {
+      labelSelector: `${LABEL.managedBy}!=${MANAGED_BY}`,
+      trim: keepCertificates,
+    });
+    this.nodes = follow(kinds.Node, { trim: trimNode });
+    this.csiNodes = follow(kinds.CSINode);
+    this.pods = follow(kinds.Pod, { labelSelector: `${LABEL.name}=${APP_NAME}`, trim: trimPod, index: podGroup });
+  }
+
+  /** The cluster that the operator runs. There is room for one in its namespace, so the oldest wins. */
+  cluster(): Stored<LinstorCluster> | undefined {
+    const age = ({ metadata }: Stored<LinstorCluster>): string => `${metadata.creationTimestamp} ${metadata.name}`;
+    const [oldest] = this.clusters.list().sort((a, b) => compareText(age(a), age(b)));
+    return !oldest?.metadata.deletionTimestamp || this.#isHeld(oldest) ? oldest : undefined;
+  }
+
+  /** A deleted cluster is served while it waits for its volumes, unless its objects are meant to outlive it. */
+  #isHeld({ metadata: { finalizers = [] } }: Stored<LinstorCluster>): boolean {
+    // Somebody's copy of an object has its labels and no owner either, but no field that the operator applied.
+    const orphaned = [...this.deployments.list(), ...this.services.list()].some(
+      (one) => !controllerUid(one) && Boolean(one.metadata.managedFields?.length),
+    );
+    return finalizers.includes(CLUSTER_FINALIZER) && !finalizers.includes("orphan") && !orphaned;
+  }
+
+  isNodeUp(name: string): boolean {
+    return this.nodes.get(name)?.status?.conditions?.every((ready) => ready.status === "True") ?? false;
+  }
+
+  satellitePods({ metadata }: Stored<LinstorSatellite>): Stored<Pod>[] {
+    return this.pods.indexed(metadata.uid);
+  }
+
+  csiNodePods(node: string): Stored<Pod>[] {
+    return this.pods.indexed(`${COMPONENT.csiNode} ${node}`);
+  }
+
+  componentPods(component: string): Stored<Pod>[] {
+    if (component !== COMPONENT.csiNode) return this.pods.indexed(component);
+    return this.pods.list().filter(({ metadata }) => metadata.labels?.[LABEL.component] === component);
+  }
+}
+
+function podGroup({ metadata: { labels = {} }, spec }: Stored<Pod>): string | undefined {
+  const component = labels[LABEL.component];
+  return labels[LABEL.satellite] ?? (component === COMPONENT.csiNode ? `${component} ${spec?.nodeName}` : component);
+}
+
+function trimNode({ apiVersion, kind, metadata, spec, status }: Stored<Node>): Stored<Node> {
+  const { name, uid, resourceVersion, labels, annotations } = metadata;
+  const conditions = status?.conditions
+    ?.filter(({ type }) => type === "Ready")
+    .map(({ type, status }) => ({ type, status }));
+  return {
+    apiVersion,
+    kind,
+    metadata: { name, uid, resourceVersion, labels, annotations },
+    spec: { taints: spec?.taints, unschedulable: spec?.unschedulable },
+    status: { nodeInfo: status?.nodeInfo, conditions },
+  };
+}
+
+function trimPod({ apiVersion, kind, metadata, spec, status }: Stored<Pod>): Stored<Pod> {
+  const { name, namespace, uid, resourceVersion, labels, annotations, deletionTimestamp, ownerReferences } = metadata;
+  const containers = (spec?.containers ?? [])
+    .filter(
+      ({ name }) => name === COMPONENT.satellite || name === COMPONENT.haController || name === COMPONENT.controller,
+    )
+    .map(({ name, image, ports, volumeMounts }) => ({ name, image, ports, volumeMounts }));
+  const brief = (statuses: PodStatus["containerStatuses"]): PodStatus["containerStatuses"] =>
+    statuses?.map(({ name, ready, restartCount, state, lastState }) => ({
+      name,
+      ready,
+      restartCount,
+      state,
+      lastState,
+      image: "",
+      imageID: "",
+    }));
+  return {
+    apiVersion,
+    kind,
+    metadata: { name, namespace, uid, resourceVersion, labels, annotations, deletionTimestamp, ownerReferences },
+    spec: { nodeName: spec?.nodeName, hostNetwork: spec?.hostNetwork, containers },
+    status: {
+      phase: status?.phase,
+      podIP: status?.podIP,
+      podIPs: status?.podIPs,
+      conditions: status?.conditions?.filter(({ type }) => type === "Ready" || type === "PodScheduled"),
+      initContainerStatuses: brief(status?.initContainerStatuses),
+      containerStatuses: brief(status?.containerStatuses),
+    },
+  };
+}

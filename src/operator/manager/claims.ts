@@ -1,0 +1,52 @@
+/** Records a step that no wave and no drain may begin beside. `decide/disruption.ts` has the rules. */
+import type { LinstorCluster } from "../../api/cluster.ts";
+import { CLAIMS, isClaimed, waveInTheWay, withClaim } from "../../decide/disruption.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import { FIELD_MANAGER } from "../../render/names.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Context } from "./context.ts";
+
+const ATTEMPTS = 5;
+
+/**
+ * Holds back waves and drains until `release`, or for `forMs` if that never comes. Gives what is in the way instead, if
+ * anything is. Drains that were let go before show in `reports.draining` afterwards, so judge the step only then.
+ */
+export function claim(context: Context, what: string, forMs: number): Promise<string | undefined> {
+  return write(context, what, forMs, ({ status }) =>
+    waveInTheWay(context.reports.restarting ?? status?.rollout?.nodes ?? []),
+  );
+}
+
+/** Ends a claim, or for a call that may still be at work shortens it to `afterMs`. Never fails: the claim runs out. */
+export async function release(context: Context, what: string, afterMs = 0): Promise<void> {
+  const cluster = context.caches.cluster();
+  if (!cluster || !isClaimed(cluster, what, context.clock.date())) return;
+  const problem = await write(context, what, afterMs).catch(messageOf);
+  if (problem) context.log.debug({ claim: what, error: problem }, "cannot end a claim");
+}
+
+async function write(
+  { caches, client, clock, signal }: Context,
+  what: string,
+  forMs: number,
+  obstacle?: (cluster: LinstorCluster) => string | undefined,
+): Promise<string | undefined> {
+  const { resource } = caches.clusters;
+  let cluster = caches.cluster();
+  for (let attempt = 0; cluster && attempt < ATTEMPTS; attempt++) {
+    const why = obstacle?.(cluster);
+    if (why) return why;
+    const { name, resourceVersion } = cluster.metadata;
+    const metadata = { resourceVersion, annotations: { [CLAIMS]: withClaim(cluster, what, forMs, clock.date()) } };
+    try {
+      const options = { manager: FIELD_MANAGER, signal };
+      caches.clusters.note(await client.patch(resource, { name }, "merge", { metadata }, options));
+      return undefined;
+    } catch (error) {
+      if (!hasStatus(error, 409)) throw error;
+    }
+    cluster = await client.get(resource, { name }, { signal });
+  }
+  return "waiting for the LinstorCluster, which others keep changing";
+}

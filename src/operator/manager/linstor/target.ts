@@ -1,0 +1,95 @@
+import type { Duplex } from "node:stream";
+import type { LinstorCluster } from "../../../api/cluster.ts";
+import type { ApiTLS } from "../../../api/tls.ts";
+import { isReady } from "../../../decide/pods.ts";
+import type { KubeClient } from "../../../kube/client.ts";
+import { getField } from "../../../kube/model/fields.ts";
+import { kinds, type Stored } from "../../../kube/resources.ts";
+import { portForward } from "../../../kube/streams.ts";
+import type { TlsSettings } from "../../../linstor/endpoint.ts";
+import { wantedAutoTls } from "../../../render/auto-tls.ts";
+import { AUTO_TLS, COMPONENT, LABEL } from "../../../render/names.ts";
+import { clientSecretName } from "../../../render/tls.ts";
+import type { Caches } from "../caches.ts";
+import type { OperatorOptions } from "../options.ts";
+
+/** Where the LINSTOR controller is. `tunnel` is set when it is reached through the API server. */
+export type Target = { urls: string; tunnel: boolean; apiTLS: ApiTLS | undefined };
+
+type Options = Pick<OperatorOptions, "namespace" | "inCluster"> & { linstor: Pick<OperatorOptions["linstor"], "url"> };
+
+const ISSUED: ApiTLS = { clientSecretName: AUTO_TLS.api.peers };
+
+/** Finds the controller of the cluster, and what is needed to talk to it. */
+export class Locator {
+  readonly #client: KubeClient;
+  readonly #caches: Caches;
+  readonly #options: Options;
+
+  constructor(client: KubeClient, caches: Caches, options: Options) {
+    this.#client = client;
+    this.#caches = caches;
+    this.#options = options;
+  }
+
+  /** The target, or why there is none. */
+  target(): Target | string {
+    const cluster = this.#caches.cluster();
+    if (!cluster) return "there is no LinstorCluster";
+    const apiTLS = cluster.spec?.apiTLS ?? undefined;
+    const urls = this.#options.linstor.url ?? cluster.spec?.externalController?.url;
+    if (urls === undefined) return this.#serviceTarget(cluster, apiTLS);
+    const all = (scheme: string): boolean => urls.split(",").every((url) => url.trim().startsWith(`${scheme}://`));
+    const issued = all("https") && wantedAutoTls(cluster.spec).api ? ISSUED : undefined;
+    return { urls, tunnel: false, apiTLS: all("http") ? undefined : (apiTLS ?? issued) };
+  }
+
+  /** Read anew on each call, so that a renewed certificate is picked up. */
+  async credentials(apiTLS: ApiTLS, signal: AbortSignal): Promise<TlsSettings> {
+    const { namespace } = this.#options;
+    const read = async (kind: "Secret" | "ConfigMap", name: string): Promise<(key: string) => string> => {
+      const object = await this.#client.get<{ data?: Record<string, string> }>(
+        kinds[kind],
+        { name, namespace },
+        { signal },
+      );
+      return (key) => {
+        const value = getField(object?.data, key);
+        if (value) return kind === "Secret" ? Buffer.from(value, "base64").toString() : value;
+        const problem = object ? `has no key ${key}` : "does not exist";
+        if (apiTLS === ISSUED)
+          throw new Error(`Secret ${namespace}/${name} ${problem}; the operator issues it, so see that one runs`);
+        const remedy = apiTLS.certManager
+          ? "if it stays so, see the status of its Certificate"
+          : "create it, or set apiTLS.certManager";
+        throw new Error(`${kind} ${namespace}/${name}, which apiTLS needs, ${problem}; ${remedy}`);
+      };
+    };
+    const secret = await read("Secret", clientSecretName(apiTLS));
+    const reference = apiTLS.caReference;
+    const authority = reference ? await read(reference.kind ?? "Secret", reference.name) : secret;
+    return { cert: secret("tls.crt"), key: secret("tls.key"), ca: authority(reference?.key ?? "ca.crt") };
+  }
+
+  async tunnel(port: number): Promise<Duplex> {
+    const pod = this.#caches.componentPods(COMPONENT.controller).find(isReady);
+    if (!pod) throw new Error("no controller pod is ready");
+    return portForward(this.#client, { name: pod.metadata.name, namespace: this.#options.namespace }, port);
+  }
+
+  #serviceTarget(cluster: Stored<LinstorCluster>, own: ApiTLS | undefined): Target | string {
+    const { namespace, inCluster } = this.#options;
+    const service = this.#caches.services
+      .indexed(cluster.metadata.uid)
+      .find(({ metadata }) => metadata.labels?.[LABEL.component] === COMPONENT.controller);
+    if (!service)
+      return `there is no Service ${COMPONENT.controller}; enable spec.controller or set spec.externalController`;
+    // The Service says how far the switch to the operator's own certificates has come.
+    const apiTLS = own ?? (service.spec?.ports?.some(({ name }) => name === "secure-api") ? ISSUED : undefined);
+    const [scheme, portName] = apiTLS ? ["https", "secure-api"] : ["http", "api"];
+    const port = service.spec?.ports?.find(({ name }) => name === portName);
+    if (!port) return `Service ${service.metadata.name} has no port named ${portName}`;
+    const number = !inCluster && typeof port.targetPort === "number" ? port.targetPort : port.port;
+    return { urls: `${scheme}://${service.metadata.name}.${namespace}.svc:${number}`, tunnel: !inCluster, apiTLS };
+  }
+}

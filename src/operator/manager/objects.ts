@@ -1,0 +1,82 @@
+/** From what was rendered to objects in Kubernetes, and to the `Applied` condition. */
+
+import { formatProblem, isError } from "../../api/problem.ts";
+import { validate } from "../../api/validate.ts";
+import { met, unmet } from "../../decide/findings.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import type { Finding } from "../../kube/model/conditions.ts";
+import { type KubeObject, type Named, refOf } from "../../kube/model/object.ts";
+import type { Stored } from "../../kube/resources.ts";
+import { describeRef, type RenderProblem } from "../../render/rendered.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { some } from "../../runtime/model/words.ts";
+import type { Context } from "./context.ts";
+
+const validated = new WeakMap<object, RenderProblem[]>();
+
+/** The webhook fails open, so anything may be stored. Each version of a cached object is checked once. */
+export function problemsOf(object: Named): RenderProblem[] {
+  const known = validated.get(object) ?? validate(object).map((problem) => ({ ...problem, source: refOf(object) }));
+  validated.set(object, known);
+  return known;
+}
+
+export function isAbout({ source }: RenderProblem, { kind, metadata }: Named): boolean {
+  return source.kind === kind && source.name === metadata.name;
+}
+
+/** One line a problem, as shown on `object`. Those that lie in another object name it. */
+export function describeProblems(problems: RenderProblem[], object?: Named): string {
+  const lines = problems.map((problem) => {
+    const where = object && isAbout(problem, object) ? "" : `${describeRef(problem.source)}: `;
+    return `${isError(problem) ? "" : "warning: "}${where}${formatProblem(problem)}`;
+  });
+  return some([...new Set(lines)], "\n", 10);
+}
+
+/** Errors make it False. Warnings follow `message`, and change only the reason. */
+export function judgeProblems(problems: RenderProblem[], object: Named, message: string): Finding {
+  const errors = problems.filter(isError);
+  if (errors.length > 0) return unmet(reasonFor(errors), describeProblems(errors, object));
+  return problems.length > 0 ? met(`${message}\n${describeProblems(problems, object)}`, "HasWarnings") : met(message);
+}
+
+export const INCOMPATIBLE = "IncompatibleVersions";
+
+export function reasonFor(errors: RenderProblem[]): string {
+  if (errors.every(({ incompatible }) => incompatible)) return INCOMPATIBLE;
+  return errors.every(({ path }) => path.includes("patches") || path.includes("podTemplate"))
+    ? "PatchFailed"
+    : "Invalid";
+}
+
+/** Applies each object, whatever becomes of the others, and returns what failed. */
+export function applyEach(context: Context, objects: KubeObject[]): Promise<Finding | undefined> {
+  return each(context, objects, "written", (object) => context.applier.apply(object));
+}
+
+export function deleteEach(context: Context, objects: Stored<KubeObject>[]): Promise<Finding | undefined> {
+  return each(context, objects, "deleted", (object) => context.applier.delete(object));
+}
+
+async function each<T extends KubeObject>(
+  { signal }: Context,
+  objects: T[],
+  done: string,
+  write: (object: T) => Promise<unknown>,
+): Promise<Finding | undefined> {
+  const failures: string[] = [];
+  for (const object of objects) {
+    try {
+      await write(object);
+    } catch (error) {
+      signal.throwIfAborted();
+      const noKind = object.kind === "Certificate" && hasStatus(error, 404);
+      const why = noKind
+        ? "cert-manager is not installed; install it, or remove certManager and create the Secret"
+        : messageOf(error);
+      failures.push(`${describeRef(refOf(object))} could not be ${done}: ${why}`);
+    }
+  }
+  return failures.length > 0 ? unmet("ApplyFailed", some(failures, "\n")) : undefined;
+}

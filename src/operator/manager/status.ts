@@ -1,0 +1,86 @@
+import { isDeepStrictEqual } from "node:util";
+import { unlessAbsent } from "../../kube/client.ts";
+import type { Informer } from "../../kube/informer.ts";
+import { type Finding, withFindings } from "../../kube/model/conditions.ts";
+import { compareText } from "../../kube/model/object.ts";
+import type { Condition } from "../../kube/model/types.generated.ts";
+import type { Stored } from "../../kube/resources.ts";
+import { FIELD_MANAGER } from "../../render/names.ts";
+import { InTurn } from "../../runtime/in-turn.ts";
+import type { Contribution } from "../reports.ts";
+import type { Context } from "./context.ts";
+
+type WithStatus = { status?: { conditions?: Condition[] | undefined } | undefined };
+
+/** These pass by themselves, and so deserve no warning. */
+const PASSING = new Set(["Waiting", "PodNotReady", "RestartPending", "NotRegistered", "InProgress"]);
+
+/** The sum of what the features add to one status. */
+export function contributed<Status>(parts: Map<string, Contribution<Status>> | undefined): {
+  findings: Record<string, Finding | undefined>;
+  fields: Partial<Status>;
+  unready: Finding[];
+} {
+  const all = [...(parts ?? [])].sort(([a], [b]) => compareText(a, b)).map(([, part]) => part);
+  return {
+    findings: Object.assign({}, ...all.map(({ findings }) => findings)),
+    fields: Object.assign({}, ...all.map(({ fields }) => fields)),
+    unready: all.flatMap(({ unready }) => unready ?? []),
+  };
+}
+
+/** By cache. */
+const writes = new WeakMap<object, InTurn>();
+
+/**
+ * Sets `fields` and the conditions in `findings`, unless the status says just that already. A write replaces the whole
+ * status, so those to one object take turns: the summary's must not land on a wave that was published after it began.
+ */
+export async function writeStatus<T extends WithStatus>(
+  context: Context,
+  cache: Informer<T>,
+  object: Stored<T>,
+  findings: Record<string, Finding | undefined>,
+  fields: Partial<T["status"]> = {},
+): Promise<void> {
+  const turns = writes.get(cache) ?? new InTurn();
+  writes.set(cache, turns);
+  await turns.run([object.metadata.name], () => writeNow(context, cache, object, findings, fields));
+}
+
+async function writeNow<T extends WithStatus>(
+  { client, clock, events, log, signal }: Context,
+  cache: Informer<T>,
+  object: Stored<T>,
+  findings: Record<string, Finding | undefined>,
+  fields: Partial<T["status"]>,
+): Promise<void> {
+  const { name, uid, generation } = object.metadata;
+  const before = cache.get(name)?.status;
+  const conditions = withFindings(before?.conditions, findings, generation, clock.date());
+  // As the server will return it: without undefined fields.
+  const status: unknown = JSON.parse(JSON.stringify({ ...before, ...fields, conditions }));
+  if (isDeepStrictEqual(status, before) || cache.get(name)?.metadata.uid !== uid) return;
+
+  const patch = [
+    { op: "test", path: "/metadata/uid", value: uid },
+    { op: "add", path: "/status", value: status },
+  ];
+  const write = { subresource: "status", manager: FIELD_MANAGER, signal };
+  const stored = await unlessAbsent(client.patch(cache.resource, { name }, "json", patch, write));
+  if (!stored) return;
+  cache.note(stored);
+
+  for (const [type, finding] of Object.entries(findings)) {
+    if (!finding) continue;
+    const { status, reason, message } = finding;
+    const old = before?.conditions?.find((condition) => condition.type === type);
+    if (old?.status === status && old.reason === reason) continue;
+    const warn = status === "False" && type !== "Ready" && !PASSING.has(reason);
+    log[warn ? "warn" : type === "Ready" ? "info" : "debug"](
+      { kind: object.kind, name, type, status, reason },
+      message,
+    );
+    if (warn) events.record(object, { type: "Warning", reason, message }, signal);
+  }
+}

@@ -1,0 +1,36 @@
+import { expect, test } from "vitest";
+import { recorded } from "../../src/decide/properties.ts";
+import { workInLinstor } from "../../src/operator/dry-run/linstor.ts";
+import { StillView } from "../../src/operator/dry-run/linstor-snapshot.ts";
+
+const KEY = "DrbdOptions/Net/protocol";
+
+test.each([
+  ["node-a", "node-b"],
+  ["node-a", "Node-B"],
+  ["NODE-B", "node-a"],
+])("a plan shows the present value of a connection that LINSTOR has between %s and %s", async (node_a, node_b) => {
+  const view = new StillView({
+    version: "1.31.0",
+    nodes: [node_a, node_b].map((name) => ({ name, net_interfaces: [] })),
+    pools: [],
+    connections: [{ node_a, node_b, props: recorded({ [KEY]: "C" }) }],
+  });
+  const nodes = new Map(["node-a", "node-b"].map((name) => [name, { metadata: { name } }]));
+  const connection = {
+    apiVersion: "piraeus.io/v1",
+    kind: "LinstorNodeConnection",
+    metadata: { name: "all" },
+    spec: { properties: [{ name: KEY, value: "A" }] },
+  };
+  const caches = {
+    cluster: () => undefined,
+    nodes,
+    satellites: { list: () => [...nodes.values()], get: () => undefined },
+    connections: { list: () => [connection] },
+  };
+  const context = { caches, linstor: view, reports: { satellites: new Map(), connectedPods: nodes } };
+
+  const { linstor } = await workInLinstor(context, view, undefined, new Set());
+  expect(linstor).toMatchObject([{ kind: "connection", properties: [{ key: KEY, before: "C", after: "A" }] }]);
+});
