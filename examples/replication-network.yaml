@@ -1,6 +1,6 @@
 # DRBD replicates over a network of its own. Give each node that interface in LINSTOR, with its address there:
 #   linstor node interface create NODE replication ADDRESS
-# To have Zea do that from a label of the Node, see docs/how-to/storage-networks.md.
+# To have Zea do that from a label of the Node, see docs/install/storage-networks.md.
 apiVersion: piraeus.io/v1
 kind: LinstorCluster
 metadata:

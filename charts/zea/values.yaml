@@ -1,7 +1,7 @@
-# docs/chart.md describes every value.
+# docs/reference/chart.md describes every value.
 
 image:
-  # No image is published. docs/install.md shows how to build and push one.
+  # No image is published. docs/install/install.md shows how to build and push one.
   registry: localhost
   repository: zea
   # The chart's appVersion if empty.
@@ -141,7 +141,7 @@ backup:
   nodeSelector: {}
   tolerations: []
 
-# For the Prometheus operator and Grafana's sidecar. See docs/monitoring.md.
+# For the Prometheus operator and Grafana's sidecar. See docs/install/monitoring.md.
 monitoring:
   enabled: false
   # Of all three parts, each of which may also have its own. The release's namespace if empty.
@@ -173,13 +173,13 @@ networkPolicy:
   webhookFrom: []
   metricsFrom: []
 
-# See docs/security.md.
+# See docs/install/security.md.
 admissionPolicies:
-  # Refuses the deletion of what volumes depend on, and outlasts an uninstall. See docs/install.md.
+  # Refuses the deletion of what volumes depend on, and outlasts an uninstall. See docs/install/install.md.
   deletionProtection: true
   localNode: true
   failover: true
-  # Refuses a saved PersistentVolume that would have its data destroyed. See docs/how-to/restore-a-persistentvolume.md.
+  # Refuses a saved PersistentVolume that would have its data destroyed. See docs/repair/restore-a-persistentvolume.md.
   restoredVolumes: true
 
 # Of the pods that do not run as root. On OpenShift, set the last three to null.

@@ -1,4 +1,4 @@
-// The file that docs/reference/backup-format.md describes. Every later Zea has to read what this writes.
+// The file that docs/internals/backup-format.md describes. Every later Zea has to read what this writes.
 import { createHash } from "node:crypto";
 import { gunzipSync, gzipSync } from "node:zlib";
 import type { Decrypter, Encrypter } from "age-encryption";

@@ -54,7 +54,7 @@ test("the page of StorageClass lists the parameters that are checked", async () 
   await expectCurrent("StorageClass", `## Parameters\n\n${table(["Name", "Accepted values"], rows)}`);
 });
 
-test.each(readdirSync(folder).filter((name) => !["backup-format.md", "limits.md", "quorum.md"].includes(name)))(
+test.each(readdirSync(folder).filter((name) => /^(linstor|storageclass)/.test(name)))(
   "the examples in %s are valid",
   (name) => {
     const blocks = [...readFileSync(folder + name, "utf8").matchAll(/```yaml\n([\s\S]*?)```/g)];

@@ -1,6 +1,6 @@
 /**
  * What Zea relies on LINSTOR for. It always runs against the simulator, and also against a real controller if
- * ZEA_TEST_LINSTOR_URL is set; docs/linstor-simulator.md lists the settings.
+ * ZEA_TEST_LINSTOR_URL is set; docs/internals/linstor-simulator.md lists the settings.
  */
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { LinstorClient } from "../../src/linstor/client.ts";

@@ -1,6 +1,6 @@
 /**
  * What Zea relies on when it takes a node out of service or brings it back. It always runs against the simulator, and
- * also against a real controller if ZEA_TEST_LINSTOR_CONTROL is set; docs/linstor-simulator.md lists the settings.
+ * also against a real controller if ZEA_TEST_LINSTOR_CONTROL is set; docs/internals/linstor-simulator.md lists the settings.
  */
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";

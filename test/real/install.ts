@@ -11,9 +11,9 @@ import { tagOf } from "./settings.ts";
 const inRepository = (path: string) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 export const POOL = "thin";
 
-/** The parameters that docs/failover.md tells users to give. */
+/** The parameters that docs/use/failover.md tells users to give. */
 function documentedParameters() {
-  return parse(readFileSync(inRepository("docs/failover.md"), "utf8").match(/```yaml\n(parameters:.*?)```/s)[1])
+  return parse(readFileSync(inRepository("docs/use/failover.md"), "utf8").match(/```yaml\n(parameters:.*?)```/s)[1])
     .parameters;
 }
 

@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { bedNeeds, lacking } from "../support/needs.mjs";
 
-/** Folders with other projects' programs. docs/real-bed.md says what each has to hold. */
+/** Folders with other projects' programs. docs/internals/real-bed.md says what each has to hold. */
 const REQUIRED = {
   drbdModules: "ZEA_TEST_DRBD_MODULES",
   drbdUtils: "ZEA_TEST_DRBD_UTILS",
@@ -23,7 +23,7 @@ export type Parts = Record<keyof typeof REQUIRED, string> & Partial<Record<keyof
 export function whyNoBed(): string | undefined {
   if (process.env.ZEA_TEST_BED) return undefined;
   const unset = Object.values(REQUIRED).filter((name) => !process.env[name]);
-  return unset.length > 0 ? `needs ${unset.join(", ")}; see docs/real-bed.md` : lacking(bedNeeds);
+  return unset.length > 0 ? `needs ${unset.join(", ")}; see docs/internals/real-bed.md` : lacking(bedNeeds);
 }
 
 export function parts(): Parts {

@@ -11,7 +11,7 @@ const LABEL = "zea.test/writer";
 const namespace = "default";
 
 export type WriterOptions = {
-  /** `failover` has the parameters of docs/failover.md, and `plain` only two replicas. */
+  /** `failover` has the parameters of docs/use/failover.md, and `plain` only two replicas. */
   storageClass?: string;
   /** Parameters beyond those of `failover`, for which it gets a class of its own. */
   parameters?: Record<string, string>;

@@ -1,4 +1,4 @@
-// Zea against the Kubernetes CSI project's own programs. docs/testing.md names the settings that hold their paths.
+// Zea against the Kubernetes CSI project's own programs. docs/internals/testing.md names the settings that hold their paths.
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";

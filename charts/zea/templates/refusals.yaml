@@ -48,7 +48,7 @@
 {{- if eq (get (.metadata.annotations | default dict) "meta.helm.sh/release-name") $.Release.Name }}
 {{- range .spec.template.spec.containers }}
 {{- if eq (.command | default (list "") | first | base) "topolvm-node" }}
-{{- $problems = append $problems "This release is TopoLVM's, and upgrading it to this chart can destroy every volume. Follow docs/how-to/take-over-from-topolvm.md." }}
+{{- $problems = append $problems "This release is TopoLVM's, and upgrading it to this chart can destroy every volume. Follow docs/migrate/take-over-from-topolvm.md." }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -75,7 +75,7 @@
 {{- $problems = append $problems (printf "This cluster's driver is %s, and %s would not serve its volumes. Set local.useLegacy to %t, or if it has no volumes, delete that CSIDriver." $other $driver (not $local.useLegacy)) }}
 {{- end }}
 
-{{- $extender := "Zea has no scheduler extender and no pod webhook, and relies on Kubernetes' capacity tracking. Follow docs/local/leave-the-extender.md, then remove this value." }}
+{{- $extender := "Zea has no scheduler extender and no pod webhook, and relies on Kubernetes' capacity tracking. Follow docs/migrate/leave-the-extender.md, then remove this value." }}
 {{- $mounts := "Zea mounts what it needs by itself. Remove this value, and put your own in local.node.additionalVolumes and local.node.additionalVolumeMounts." }}
 {{- range $row := list
   (list "scheduler.enabled" ($local.scheduler).enabled $extender)

@@ -95,7 +95,7 @@ export async function replace(connection: Connection, flags: Flags): Promise<voi
     await journal.close(REPLACED);
   });
   progress.say(
-    "Operator v1 is replaced. Do not run `helm uninstall` or `helm upgrade` on its release: they delete Secrets and accounts that Zea now uses, or bring v1 back. docs/how-to/upgrade-from-v1.md says how to remove the rest.",
+    "Operator v1 is replaced. Do not run `helm uninstall` or `helm upgrade` on its release: they delete Secrets and accounts that Zea now uses, or bring v1 back. docs/migrate/upgrade-from-v1.md says how to remove the rest.",
   );
 }
 

@@ -127,7 +127,7 @@ await runService(log, async (signal) => {
   const timing = flags.leaderElection ? timingOf(flags) : undefined;
   if (flags.enableWebhooks ?? Boolean(flags.webhookAddr || flags.certDir)) {
     log.warn(
-      "the webhook flags are ignored: pods are scheduled by capacity tracking; see docs/local/leave-the-extender.md",
+      "the webhook flags are ignored: pods are scheduled by capacity tracking; see docs/migrate/leave-the-extender.md",
     );
   }
   if (flags.profilingBindAddress) log.warn("--profiling-bind-address is ignored: there is no Go profiler to serve");

@@ -41,7 +41,7 @@ export function* checkTopolvm(snapshot: Snapshot, judgeLvmd: LvmdJudge): Iterabl
   }
   for (const extender of workloadsOf("topolvm-scheduler")) {
     const message =
-      "Zea has no scheduler extender. Take it out of kube-scheduler's configuration first, as docs/local/leave-the-extender.md shows, or pods that it is asked about stay Pending";
+      "Zea has no scheduler extender. Take it out of kube-scheduler's configuration first, as docs/migrate/leave-the-extender.md shows, or pods that it is asked about stay Pending";
     yield finding("error", "scheduler-extender", extender, message, kubectl("delete", extender));
   }
   yield* checkCapacityPods(snapshot);

@@ -45,7 +45,7 @@ export async function planMove(client: KubeClient, installation: Installation, l
   const scene = await look(client, installation);
   const mark = await client.get(kinds.ConfigMap, { name: TOOL, namespace });
   if (mark) {
-    const remedy = "give that as --state-dir. If it is lost, see docs/how-to/move-the-database.md";
+    const remedy = "give that as --state-dir. If it is lost, see docs/migrate/move-the-database.md";
     return { is: "blocked", obstacles: [`a move is under way with its state in ${mark.data?.state}; ${remedy}`] };
   }
   if (backendOf(scene.url) === "k8s") return { is: "done" };
