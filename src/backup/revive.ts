@@ -4,7 +4,7 @@ import { configurationKind } from "../api/configuration.ts";
 import { connectionKind } from "../api/connection.ts";
 import { type LogicalVolume, VOLUME_ANNOTATION, volumeIdOf } from "../api/logical-volume.ts";
 import { satelliteKind } from "../api/satellite.ts";
-import { CONFIRMATION_PREFIX } from "../decide/removal-intent.ts";
+import { CONFIRMATION_PREFIX } from "../decide/removal/intent.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import type { PersistentVolume, PersistentVolumeClaim } from "../kube/model/types.generated.ts";
 import { some } from "../runtime/model/words.ts";

@@ -1,9 +1,9 @@
 /** What the operator would do about a change. `zea plan -o json` prints these, so their fields stay. */
 
 import { compareText, type KubeObject } from "../kube/model/object.ts";
-import { interruptionsBy } from "./interruptions.ts";
-import type { Layout } from "./replicas.ts";
-import { nextStep, type RolloutFacts } from "./rollout.ts";
+import { interruptionsBy } from "./disruption/interruptions.ts";
+import { nextStep, type RolloutFacts } from "./disruption/rollout.ts";
+import type { Layout } from "./volumes/replicas.ts";
 
 /** A creation has no `before`, and a deletion no `after`. */
 export type Edit = { before?: KubeObject | undefined; after?: KubeObject | undefined };

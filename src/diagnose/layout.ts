@@ -1,4 +1,4 @@
-import { type Layout, layoutOf } from "../decide/replicas.ts";
+import { type Layout, layoutOf } from "../decide/volumes/replicas.ts";
 import type { SeenResource } from "./replica-view.ts";
 
 /**

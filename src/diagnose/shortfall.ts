@@ -1,5 +1,5 @@
 import { provisioner, replicasOf } from "../api/rules/storage-class.ts";
-import type { Volume } from "../decide/replicas.ts";
+import type { Volume } from "../decide/volumes/replicas.ts";
 import type { StorageClass } from "../kube/model/types.generated.ts";
 
 export type Shortfall = { wanted: number; message: string };

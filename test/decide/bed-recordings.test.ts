@@ -1,8 +1,8 @@
 /** The verdicts on moments of the real bed's scenarios. */
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { layoutOf } from "../../src/decide/replicas.ts";
-import { lossBlockers } from "../../src/decide/safety.ts";
+import { lossBlockers } from "../../src/decide/disruption/safety.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { replicaCauses } from "../../src/diagnose/why/replicas.ts";
 import { emptyScene } from "../../src/diagnose/why/scene.ts";

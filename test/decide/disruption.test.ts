@@ -7,12 +7,12 @@ import {
   waveInTheWay,
   withClaim,
   withMoves,
-} from "../../src/decide/disruption.ts";
-import { judgeDrain } from "../../src/decide/drain.ts";
-import { judgeRemoval } from "../../src/decide/removal.ts";
-import { progressSince } from "../../src/decide/removal-progress.ts";
-import { layoutOf } from "../../src/decide/replicas.ts";
-import { nextStep } from "../../src/decide/rollout.ts";
+} from "../../src/decide/disruption/claims.ts";
+import { judgeDrain } from "../../src/decide/disruption/drain.ts";
+import { nextStep } from "../../src/decide/disruption/rollout.ts";
+import { progressSince } from "../../src/decide/removal/progress.ts";
+import { judgeRemoval } from "../../src/decide/removal/step.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { OK, SYNC, TIE, volume } from "./volumes.ts";
 
 const NOW = new Date("2026-01-01T00:00:00Z");

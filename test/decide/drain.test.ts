@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { byRisk, isClosed, judgeDrain, recoveryGaps } from "../../src/decide/drain.ts";
+import { byRisk, isClosed, judgeDrain, recoveryGaps } from "../../src/decide/disruption/drain.ts";
 import { replicasAt } from "../linstor/on-drbd.ts";
 
 const NODES = ["a", "b", "c", "d", "e"];

@@ -1,10 +1,16 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { pathsToProbe, planGrowth, readRecords, thinMetadataBytes, writeRecords } from "../../src/decide/growth.ts";
-import { judgeHostNetwork } from "../../src/decide/host-network.ts";
-import { judgeLoader, mountHint } from "../../src/decide/loader.ts";
-import { declaredInterfaces } from "../../src/decide/networks.ts";
-import { wantedPools } from "../../src/decide/pools.ts";
+import { judgeHostNetwork } from "../../src/decide/nodes/host-network.ts";
+import { judgeLoader, mountHint } from "../../src/decide/nodes/loader.ts";
+import { declaredInterfaces } from "../../src/decide/nodes/networks.ts";
+import {
+  pathsToProbe,
+  planGrowth,
+  readRecords,
+  thinMetadataBytes,
+  writeRecords,
+} from "../../src/decide/pools/growth.ts";
+import { wantedPools } from "../../src/decide/pools/pools.ts";
 
 describe("growth", () => {
   const record = fc.constantFrom(

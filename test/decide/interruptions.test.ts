@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
+import { hasRejoined } from "../../src/decide/disruption/interruptions.ts";
+import { nextStep } from "../../src/decide/disruption/rollout.ts";
 import { workloadEffects } from "../../src/decide/forecast.ts";
-import { hasRejoined } from "../../src/decide/interruptions.ts";
-import { layoutOf } from "../../src/decide/replicas.ts";
-import { nextStep } from "../../src/decide/rollout.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { withQuorum } from "../../src/linstor/model/quorum.ts";
 import { agentsGap } from "../../src/operator/controllers/rollout/agents.ts";
 import { OK, TIE, volume } from "./volumes.ts";

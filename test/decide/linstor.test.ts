@@ -1,10 +1,15 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { reportedCapacity } from "../../src/decide/capacity.ts";
-import { matchesPair, planConnections } from "../../src/decide/connections.ts";
-import { interfaceSteps, judgeConnection, topologyIsCurrent, wantedInterfaces } from "../../src/decide/node.ts";
-import { judgeDevices, poolSteps, wantedPools } from "../../src/decide/pools.ts";
+import { matchesPair, planConnections } from "../../src/decide/nodes/connections.ts";
+import {
+  interfaceSteps,
+  judgeConnection,
+  topologyIsCurrent,
+  wantedInterfaces,
+} from "../../src/decide/nodes/registration.ts";
+import { reportedCapacity } from "../../src/decide/pools/capacity.ts";
+import { judgeDevices, poolSteps, wantedPools } from "../../src/decide/pools/pools.ts";
 import { controllerProperties, LAST_APPLIED, propertyDifference, recorded } from "../../src/decide/properties.ts";
 import { hasShared, sharedPath } from "../support/shared.ts";
 

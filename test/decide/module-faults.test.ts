@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { moduleFault } from "../../src/decide/module-faults.ts";
+import { moduleFault } from "../../src/decide/nodes/module-faults.ts";
 import { statusOf } from "../../src/diagnose/status/report.ts";
 
 test.each([

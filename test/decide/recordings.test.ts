@@ -1,11 +1,11 @@
 /** The verdicts on each moment that was recorded from LINSTOR on real DRBD. */
 import { describe, expect, test } from "vitest";
-import { judgeDrain } from "../../src/decide/drain.ts";
-import { stoppage } from "../../src/decide/quorum.ts";
-import { judgeRemoval } from "../../src/decide/removal.ts";
-import { layoutOf } from "../../src/decide/replicas.ts";
-import { nextStep } from "../../src/decide/rollout.ts";
-import { isCutOff, outageBlockers } from "../../src/decide/safety.ts";
+import { judgeDrain } from "../../src/decide/disruption/drain.ts";
+import { nextStep } from "../../src/decide/disruption/rollout.ts";
+import { isCutOff, outageBlockers } from "../../src/decide/disruption/safety.ts";
+import { judgeRemoval } from "../../src/decide/removal/step.ts";
+import { stoppage } from "../../src/decide/volumes/quorum.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { statusOf } from "../../src/diagnose/status/report.ts";
 import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { nodeCauses } from "../../src/diagnose/why/node.ts";

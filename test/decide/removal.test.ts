@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { judgeRemoval } from "../../src/decide/removal.ts";
-import { aheadOf, intentOf, keyFor } from "../../src/decide/removal-intent.ts";
-import { judgeWorkload, volumeMarks } from "../../src/decide/removal-workloads.ts";
+import { aheadOf, intentOf, keyFor } from "../../src/decide/removal/intent.ts";
+import { judgeRemoval } from "../../src/decide/removal/step.ts";
+import { judgeWorkload, volumeMarks } from "../../src/decide/removal/workloads.ts";
 import { labelKeyProblem } from "../../src/kube/model/labels.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
 import { snapshotSchema } from "../../src/linstor/model/objects.ts";

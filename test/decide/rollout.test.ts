@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { layoutOf } from "../../src/decide/replicas.ts";
-import { nextStep } from "../../src/decide/rollout.ts";
+import { nextStep } from "../../src/decide/disruption/rollout.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { OK, SYNC, TIE, volume } from "./volumes.ts";
 
 const node = (name, fields = {}) => ({

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { layoutOf } from "../../src/decide/replicas.ts";
-import { degradation, lossBlockers, outageBlockers } from "../../src/decide/safety.ts";
+import { degradation, lossBlockers, outageBlockers } from "../../src/decide/disruption/safety.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { CLIENT, OK, SYNC, TIE, volume } from "./volumes.ts";
 
 describe("node a may go down for a while", () => {

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { layoutOf } from "../../src/decide/replicas.ts";
-import { healthObstacle, judgeUpgrade } from "../../src/decide/upgrade.ts";
+import { healthObstacle, judgeUpgrade } from "../../src/decide/disruption/upgrade.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { OK, TIE, volume } from "./volumes.ts";
 
 const wanted = "example.com/server:v1.36.0";

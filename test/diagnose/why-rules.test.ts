@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { layoutOf } from "../../src/decide/replicas.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
 import { emptyScene } from "../../src/diagnose/why/scene.ts";

@@ -1,8 +1,8 @@
 /** The simulator is put through what a real cluster went through, and has to answer as that did. */
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { layoutOf } from "../../src/decide/replicas.ts";
-import { lossBlockers, outageBlockers } from "../../src/decide/safety.ts";
+import { lossBlockers, outageBlockers } from "../../src/decide/disruption/safety.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { QUORUM } from "../../src/linstor/model/quorum.ts";
 import { simulatorWithPools } from "./fixtures.ts";
 import { AUTO, MAJORITY, rawAt } from "./on-drbd.ts";

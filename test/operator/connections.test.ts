@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { planningSteps } from "../../src/decide/connections.ts";
+import { planningSteps } from "../../src/decide/nodes/connections.ts";
 import { withPauses } from "../../src/operator/controllers/connections/setup.ts";
 
 const NODES = 40;

@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { wantedPools } from "../../src/decide/pools.ts";
+import { wantedPools } from "../../src/decide/pools/pools.ts";
 import { readZpool } from "../../src/operator/controllers/registration/pools/backends.ts";
 import { growPool } from "../../src/operator/controllers/registration/pools/growth.ts";
 import { output, run } from "../../src/runtime/subprocess.ts";

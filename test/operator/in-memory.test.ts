@@ -1,9 +1,9 @@
 // Parts of the operator on stand-ins for its caches and clients, for orders of events that a real server cannot be made to give.
 import { setImmediate } from "node:timers/promises";
 import { expect, test } from "vitest";
-import { claimInTheWay } from "../../src/decide/disruption.ts";
-import { CLUSTER_FINALIZER, keyFor, REQUEST_PREFIX } from "../../src/decide/removal-intent.ts";
-import { volumeMarks } from "../../src/decide/removal-workloads.ts";
+import { claimInTheWay } from "../../src/decide/disruption/claims.ts";
+import { CLUSTER_FINALIZER, keyFor, REQUEST_PREFIX } from "../../src/decide/removal/intent.ts";
+import { volumeMarks } from "../../src/decide/removal/workloads.ts";
 import { KubeError } from "../../src/kube/errors.ts";
 import { withLocalVolumes } from "../../src/operator/controllers/drain/local-warning.ts";
 import { evacuate } from "../../src/operator/controllers/removal/evacuate.ts";

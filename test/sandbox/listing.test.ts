@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { layoutOf } from "../../src/decide/replicas.ts";
+import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { startSimulatedStorage } from "../../src/sandbox/storage.ts";
 import { Listing } from "../../src/sandbox/volumes/listing.ts";
 

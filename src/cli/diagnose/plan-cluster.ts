@@ -1,7 +1,7 @@
 /** Reads what the operator would read, and has it rehearse a change. */
 import type { Edit, Forecast, WorkloadEffect } from "../../decide/forecast.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
-import { resourceBehind } from "../../decide/removal-workloads.ts";
+import { resourceBehind } from "../../decide/removal/workloads.ts";
 import { NOTHING } from "../../diagnose/plan/report.ts";
 import { twice } from "../../diagnose/replica-view.ts";
 import { currentPools, type Unseen, unseenOf } from "../../diagnose/snapshot.ts";

@@ -1,5 +1,5 @@
 /** Fits a status report on one screen, whatever the size of the cluster. */
-import { FULL_PERCENT } from "../../decide/capacity.ts";
+import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import type { Problem, StatusReport } from "../../diagnose/status/report.ts";
 import { type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
 import type { State, VolumeEntry } from "../../diagnose/volumes/list.ts";

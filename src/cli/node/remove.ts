@@ -1,9 +1,9 @@
 /** `zea node evacuate` and `zea node lost`. */
 import type { Remaining } from "../../api/removal.ts";
-import { claimOf, describeLocal, type LocalData, localDataOn } from "../../decide/local-volumes.ts";
-import { isLoss, judgeRemoval, type Verdict } from "../../decide/removal.ts";
-import { requestFor } from "../../decide/removal-intent.ts";
-import { deletedByEvacuation, resourceBehind } from "../../decide/removal-workloads.ts";
+import { requestFor } from "../../decide/removal/intent.ts";
+import { isLoss, judgeRemoval, type Verdict } from "../../decide/removal/step.ts";
+import { deletedByEvacuation, resourceBehind } from "../../decide/removal/workloads.ts";
+import { claimOf, describeLocal, type LocalData, localDataOn } from "../../decide/volumes/local.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";

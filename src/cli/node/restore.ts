@@ -1,6 +1,6 @@
 /** `zea node restore`. */
-import { isBarred, requestFor } from "../../decide/removal-intent.ts";
-import { describeWhereabouts, judgeRestore } from "../../decide/removal-progress.ts";
+import { isBarred, requestFor } from "../../decide/removal/intent.ts";
+import { describeWhereabouts, judgeRestore } from "../../decide/removal/progress.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import { kinds } from "../../kube/resources.ts";
 import { sight } from "../../operator/controllers/removal/linstor.ts";

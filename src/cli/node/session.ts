@@ -1,7 +1,7 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { apiVersion } from "../../api/fields.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, type Request } from "../../decide/removal-intent.ts";
+import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, type Request } from "../../decide/removal/intent.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { clusterScoped, type Stored } from "../../kube/resources.ts";
 import type { LinstorClient } from "../../linstor/client.ts";

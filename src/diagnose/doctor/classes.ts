@@ -3,8 +3,8 @@ import { isLocalDriver, type LocalDriver, localNames } from "../../api/local-nam
 import { chooseFrom, formatProblem } from "../../api/problem.ts";
 import { newerInStorageClass } from "../../api/rules/since.ts";
 import { checkStorageClass, parameterEntry, provisioner, replicasOf, wordsOf } from "../../api/rules/storage-class.ts";
-import { isQuorum } from "../../decide/quorum.ts";
 import { imageOf } from "../../decide/versions.ts";
+import { isQuorum } from "../../decide/volumes/quorum.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { imageRelease, releaseOf } from "../../kube/model/release.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";

@@ -1,6 +1,6 @@
 /** Whether DRBD can run on a node. */
-import { judgeLoader } from "../../decide/loader.ts";
-import { moduleFault } from "../../decide/module-faults.ts";
+import { judgeLoader } from "../../decide/nodes/loader.ts";
+import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import type { Container, Pod, PodSpec } from "../../kube/model/types.generated.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";

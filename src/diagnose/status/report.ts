@@ -1,8 +1,8 @@
 /** The state of the storage as a whole: what is wrong, what is going on, and what there is. */
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
-import { FULL_PERCENT } from "../../decide/capacity.ts";
-import { moduleFault } from "../../decide/module-faults.ts";
+import { moduleFault } from "../../decide/nodes/module-faults.ts";
+import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
 import { controllerProblems, isZeas } from "../controllers.ts";

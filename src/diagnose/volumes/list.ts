@@ -3,10 +3,10 @@
 import { homeOf, isLocalDriver, LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
 import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { reportOf } from "../../api/storage-report.ts";
+import { degradation, unbrokenTie } from "../../decide/disruption/safety.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
-import { stoppage } from "../../decide/quorum.ts";
-import { isSyncTarget, type Volume } from "../../decide/replicas.ts";
-import { degradation, unbrokenTie } from "../../decide/safety.ts";
+import { stoppage } from "../../decide/volumes/quorum.ts";
+import { isSyncTarget, type Volume } from "../../decide/volumes/replicas.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Node, PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";

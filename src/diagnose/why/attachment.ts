@@ -1,7 +1,7 @@
 /** Why a pod that has a node does not get one of its volumes there. */
 import { isLocalDriver } from "../../api/local-names.ts";
 import { bindingOf } from "../../decide/failover/objects.ts";
-import type { Volume } from "../../decide/replicas.ts";
+import type { Volume } from "../../decide/volumes/replicas.ts";
 import { matchesAffinity } from "../../kube/model/scheduling.ts";
 import { COMPONENT, CSI_DRIVER } from "../../render/names.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo } from "./cause.ts";

@@ -3,11 +3,11 @@
 import { homeOf, isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
-import { readRecords } from "../../decide/growth.ts";
+import { degradation, unbrokenTie } from "../../decide/disruption/safety.ts";
 import { claimsOf, isReady } from "../../decide/pods.ts";
-import { stoppage } from "../../decide/quorum.ts";
-import { isSilent } from "../../decide/replicas.ts";
-import { degradation, unbrokenTie } from "../../decide/safety.ts";
+import { readRecords } from "../../decide/pools/growth.ts";
+import { stoppage } from "../../decide/volumes/quorum.ts";
+import { isSilent } from "../../decide/volumes/replicas.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { POOL_BACKEND } from "../../linstor/model/properties.ts";
 import { CSI_DRIVER } from "../../render/names.ts";

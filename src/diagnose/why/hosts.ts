@@ -1,8 +1,8 @@
 /** The ends of every chain: a node, its satellite and pools, and Zea's own pods. */
 
 import { isLocalDriver } from "../../api/local-names.ts";
-import { FULL_PERCENT } from "../../decide/capacity.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
+import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import type { Lease } from "../../kube/model/types.generated.ts";
 import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";

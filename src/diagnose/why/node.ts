@@ -1,12 +1,12 @@
 /** What is amiss with a node's storage, and what holds the node up. */
 import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { LOCAL_DRIVERS } from "../../api/local-names.ts";
-import { withMoves } from "../../decide/disruption.ts";
-import { isClosed, judgeDrain } from "../../decide/drain.ts";
-import { claimOf, localDataOn } from "../../decide/local-volumes.ts";
-import { resourceBehind } from "../../decide/removal-workloads.ts";
-import { byNode, type Volume } from "../../decide/replicas.ts";
-import { lossBlockers, outageBlockers } from "../../decide/safety.ts";
+import { withMoves } from "../../decide/disruption/claims.ts";
+import { isClosed, judgeDrain } from "../../decide/disruption/drain.ts";
+import { lossBlockers, outageBlockers } from "../../decide/disruption/safety.ts";
+import { resourceBehind } from "../../decide/removal/workloads.ts";
+import { claimOf, localDataOn } from "../../decide/volumes/local.ts";
+import { byNode, type Volume } from "../../decide/volumes/replicas.ts";
 import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";

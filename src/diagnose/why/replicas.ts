@@ -1,9 +1,9 @@
 /** What is amiss with a replicated volume that exists, traced to a node, a pool or a link. */
 
 import { parameterEntry, wordsOf } from "../../api/rules/storage-class.ts";
-import { stoppage } from "../../decide/quorum.ts";
-import { hasFailedDisk, isSilent, type Replica, type Volume } from "../../decide/replicas.ts";
-import { lacksTieBreaker, unbrokenTie } from "../../decide/safety.ts";
+import { lacksTieBreaker, unbrokenTie } from "../../decide/disruption/safety.ts";
+import { stoppage } from "../../decide/volumes/quorum.ts";
+import { hasFailedDisk, isSilent, type Replica, type Volume } from "../../decide/volumes/replicas.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { AUTO_TIE_BREAKER, QUORUM } from "../../linstor/model/quorum.ts";
 import { shortfallOf } from "../shortfall.ts";

@@ -3,7 +3,7 @@ import type { LinstorCluster } from "../../api/cluster.ts";
 import { bytesOf, type LogicalVolume } from "../../api/logical-volume.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
-import type { Volume } from "../../decide/replicas.ts";
+import type { Volume } from "../../decide/volumes/replicas.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type * as k8s from "../../kube/model/types.generated.ts";
 import type { LinstorNode, LinstorPool } from "../../linstor/model/objects.ts";

@@ -1,5 +1,5 @@
 /** What LINSTOR holds, recorded before a migration and compared after it. */
-import { backendOf } from "../../decide/pools.ts";
+import { backendOf } from "../../decide/pools/pools.ts";
 import type { LinstorClient } from "../../linstor/client.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 

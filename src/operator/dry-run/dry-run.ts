@@ -4,10 +4,10 @@
  */
 
 import { isError } from "../../api/problem.ts";
-import { withMoves } from "../../decide/disruption.ts";
+import { withMoves } from "../../decide/disruption/claims.ts";
 import { type Edit, type Forecast, type SatelliteChange, type Snag, volumeEffects } from "../../decide/forecast.ts";
 import { isReady } from "../../decide/pods.ts";
-import { layoutOf } from "../../decide/replicas.ts";
+import { layoutOf } from "../../decide/volumes/replicas.ts";
 import { compareText, type KubeObject } from "../../kube/model/object.ts";
 import { imageRelease } from "../../kube/model/release.ts";
 import type { ConfigMap } from "../../kube/model/types.generated.ts";

@@ -3,12 +3,12 @@
 import { isError } from "../../api/problem.ts";
 import { resolveProperties } from "../../api/properties.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { byPair, planConnections } from "../../decide/connections.ts";
 import type { Format, LinstorChange, PropertyEdit, Snag } from "../../decide/forecast.ts";
-import { pathsToProbe, planGrowth, readRecords } from "../../decide/growth.ts";
-import { declaredInterfaces } from "../../decide/networks.ts";
-import { interfaceRecord, interfaceSteps } from "../../decide/node.ts";
+import { byPair, planConnections } from "../../decide/nodes/connections.ts";
+import { declaredInterfaces } from "../../decide/nodes/networks.ts";
+import { interfaceRecord, interfaceSteps } from "../../decide/nodes/registration.ts";
 import { isReady } from "../../decide/pods.ts";
+import { pathsToProbe, planGrowth, readRecords } from "../../decide/pools/growth.ts";
 import {
   describeBackend,
   hasCapacity,
@@ -17,7 +17,7 @@ import {
   poolSteps,
   type WantedPool,
   wantedPools,
-} from "../../decide/pools.ts";
+} from "../../decide/pools/pools.ts";
 import { controllerProperties, type PropertyDifference, propertyDifference } from "../../decide/properties.ts";
 import { getField } from "../../kube/model/fields.ts";
 import type { Node, Pod } from "../../kube/model/types.generated.ts";

@@ -11,9 +11,9 @@ import {
   type WorkloadEffect,
   workloadEffects,
 } from "../../decide/forecast.ts";
-import { stoppingNodes } from "../../decide/removal-progress.ts";
-import type { Layout } from "../../decide/replicas.ts";
+import { stoppingNodes } from "../../decide/removal/progress.ts";
 import { imageOf } from "../../decide/versions.ts";
+import type { Layout } from "../../decide/volumes/replicas.ts";
 import { controllerUid } from "../../kube/applier.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { withSortedKeys } from "../../kube/model/three-way.ts";

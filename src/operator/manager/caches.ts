@@ -3,7 +3,7 @@ import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
 import type { LinstorNodeConnection } from "../../api/connection.ts";
 import { apiVersion } from "../../api/fields.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { CLUSTER_FINALIZER } from "../../decide/removal-intent.ts";
+import { CLUSTER_FINALIZER } from "../../decide/removal/intent.ts";
 import { controllerUid, keepOwnFields } from "../../kube/applier.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Informer, type InformerOptions } from "../../kube/informer.ts";

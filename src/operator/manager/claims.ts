@@ -1,6 +1,6 @@
-/** Records a step that no wave and no drain may begin beside. `decide/disruption.ts` has the rules. */
+/** Records a step that no wave and no drain may begin beside. `decide/disruption/claims.ts` has the rules. */
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { CLAIMS, isClaimed, waveInTheWay, withClaim } from "../../decide/disruption.ts";
+import { CLAIMS, isClaimed, waveInTheWay, withClaim } from "../../decide/disruption/claims.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { FIELD_MANAGER } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";

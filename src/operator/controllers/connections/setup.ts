@@ -1,8 +1,8 @@
 import { setImmediate } from "node:timers/promises";
 import { isError } from "../../../api/problem.ts";
-import { type ConnectionPlan, type Peer, planningSteps } from "../../../decide/connections.ts";
 import { allOf, met, unknown, unmet } from "../../../decide/findings.ts";
-import { reroutes } from "../../../decide/networks.ts";
+import { type ConnectionPlan, type Peer, planningSteps } from "../../../decide/nodes/connections.ts";
+import { reroutes } from "../../../decide/nodes/networks.ts";
 import { LAST_APPLIED } from "../../../decide/properties.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
-import { isClosed, recoveryGaps, withoutProgress } from "../../../decide/drain.ts";
+import { isClosed, recoveryGaps, withoutProgress } from "../../../decide/disruption/drain.ts";
 import { met } from "../../../decide/findings.ts";
-import type { Layout } from "../../../decide/replicas.ts";
+import type { Layout } from "../../../decide/volumes/replicas.ts";
 import { hasStatus } from "../../../kube/errors.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";

@@ -4,8 +4,8 @@
  * guard pod for a short while.
  */
 import * as z from "zod";
-import { withMoves } from "../../../decide/disruption.ts";
-import { judgeDrain } from "../../../decide/drain.ts";
+import { withMoves } from "../../../decide/disruption/claims.ts";
+import { judgeDrain } from "../../../decide/disruption/drain.ts";
 import { type KubeClient, type Target, unlessAbsent } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds } from "../../../kube/resources.ts";

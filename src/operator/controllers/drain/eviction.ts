@@ -1,6 +1,6 @@
 /** Answers the eviction of a guard pod, on any replica. */
 import pLimit from "p-limit";
-import { withoutProgress } from "../../../decide/drain.ts";
+import { withoutProgress } from "../../../decide/disruption/drain.ts";
 import { EventRecorder, type Happening } from "../../../kube/events.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { DRAIN_GUARD } from "../../../render/drain-guard.ts";

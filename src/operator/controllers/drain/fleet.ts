@@ -1,7 +1,7 @@
 /** What a review has to know of the other nodes. It is the same for all, so simultaneous reviews share one read. */
 import { apiVersion } from "../../../api/fields.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
-import { stoppingNodes } from "../../../decide/removal-progress.ts";
+import { stoppingNodes } from "../../../decide/removal/progress.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { clusterScoped, kinds, type Stored } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";

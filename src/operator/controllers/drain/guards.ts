@@ -1,5 +1,5 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import { isClosed } from "../../../decide/drain.ts";
+import { isClosed } from "../../../decide/disruption/drain.ts";
 import { hasFinished, isReady } from "../../../decide/pods.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { OwnerReference, Pod } from "../../../kube/model/types.generated.ts";

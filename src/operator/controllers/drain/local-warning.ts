@@ -1,4 +1,4 @@
-import { describeLocal, localDataOn } from "../../../decide/local-volumes.ts";
+import { describeLocal, localDataOn } from "../../../decide/volumes/local.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";

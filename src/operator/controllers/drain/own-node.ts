@@ -2,7 +2,7 @@
  * A drain evicts the operator along with the guard pod, and ends with an error if it finds no replica to ask. So the
  * last replica goes on answering while the drain of its node may still ask.
  */
-import { isClosed } from "../../../decide/drain.ts";
+import { isClosed } from "../../../decide/disruption/drain.ts";
 import { isReady } from "../../../decide/pods.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";

@@ -2,9 +2,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { ALLOW_DRAIN } from "../../../api/drain-guard.ts";
-import { claimInTheWay, withMoves } from "../../../decide/disruption.ts";
-import { byRisk, judgeDrain } from "../../../decide/drain.ts";
-import { type Layout, layoutOf } from "../../../decide/replicas.ts";
+import { claimInTheWay, withMoves } from "../../../decide/disruption/claims.ts";
+import { byRisk, judgeDrain } from "../../../decide/disruption/drain.ts";
+import { type Layout, layoutOf } from "../../../decide/volumes/replicas.ts";
 import { hasStatus } from "../../../kube/errors.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";

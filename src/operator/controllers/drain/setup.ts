@@ -1,4 +1,4 @@
-import { isClosed } from "../../../decide/drain.ts";
+import { isClosed } from "../../../decide/disruption/drain.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { DRAIN_GUARD } from "../../../render/drain-guard.ts";
 import { COMPONENT, LABEL } from "../../../render/names.ts";

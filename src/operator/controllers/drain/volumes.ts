@@ -1,5 +1,5 @@
 /** Reads from LINSTOR whose size follows one node's volumes, and not the cluster's. */
-import { type Layout, layoutOf } from "../../../decide/replicas.ts";
+import { type Layout, layoutOf } from "../../../decide/volumes/replicas.ts";
 import { type CallOptions, type LinstorClient, LinstorError } from "../../../linstor/client.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { Code } from "../../../linstor/model/return-codes.ts";

@@ -4,7 +4,7 @@ import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { validate } from "../../../api/validate.ts";
 import { met, unmet } from "../../../decide/findings.ts";
-import { isBarred, requestFor } from "../../../decide/removal-intent.ts";
+import { isBarred, requestFor } from "../../../decide/removal/intent.ts";
 import { controllerUid } from "../../../kube/applier.ts";
 import { refOf } from "../../../kube/model/object.ts";
 import { untoleratedTaints } from "../../../kube/model/scheduling.ts";

@@ -1,5 +1,5 @@
-import { reroutes } from "../../../decide/networks.ts";
-import { interfaceRecord, interfaceSteps, movesSatellite } from "../../../decide/node.ts";
+import { reroutes } from "../../../decide/nodes/networks.ts";
+import { interfaceRecord, interfaceSteps, movesSatellite } from "../../../decide/nodes/registration.ts";
 import { propertyDifference, recorded } from "../../../decide/properties.ts";
 import type { LinstorNode, Properties } from "../../../linstor/model/objects.ts";
 import type { InterfaceRequest } from "../../../linstor/model/requests.ts";

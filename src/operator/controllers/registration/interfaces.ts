@@ -1,6 +1,6 @@
 import { unmet } from "../../../decide/findings.ts";
-import { type Declared, usersOf } from "../../../decide/networks.ts";
-import { formerInterfaces } from "../../../decide/node.ts";
+import { type Declared, usersOf } from "../../../decide/nodes/networks.ts";
+import { formerInterfaces } from "../../../decide/nodes/registration.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { sameName } from "../../../linstor/model/address.ts";
 import type { InterfaceRequest } from "../../../linstor/model/requests.ts";

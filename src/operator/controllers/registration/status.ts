@@ -1,6 +1,6 @@
 import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
-import { judgePools, reportedCapacity } from "../../../decide/capacity.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
+import { judgePools, reportedCapacity } from "../../../decide/pools/capacity.ts";
 import { conditionOf, type Finding, isTrue } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
 import type { Stored } from "../../../kube/resources.ts";

@@ -1,5 +1,5 @@
 import { unmet } from "../../../decide/findings.ts";
-import { CLUSTER_FINALIZER } from "../../../decide/removal-intent.ts";
+import { CLUSTER_FINALIZER } from "../../../decide/removal/intent.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { some } from "../../../runtime/model/words.ts";

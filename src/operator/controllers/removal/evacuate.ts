@@ -2,8 +2,8 @@
 
 import type { Remaining, Removal } from "../../../api/removal.ts";
 import { unmet } from "../../../decide/findings.ts";
-import { describeRemaining, type Sighting, type Verdict } from "../../../decide/removal.ts";
-import { aheadOf } from "../../../decide/removal-intent.ts";
+import { aheadOf } from "../../../decide/removal/intent.ts";
+import { describeRemaining, type Sighting, type Verdict } from "../../../decide/removal/step.ts";
 import { currentCondition, type Finding } from "../../../kube/model/conditions.ts";
 import { isOlder, releaseOf } from "../../../kube/model/release.ts";
 import { LinstorError } from "../../../linstor/client.ts";

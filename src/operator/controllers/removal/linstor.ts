@@ -1,6 +1,6 @@
 /** What a removal reads from LINSTOR, and the marks by which it knows its own doing from a person's. */
 import { LAST_APPLIED, readNames } from "../../../decide/properties.ts";
-import type { Sighting } from "../../../decide/removal.ts";
+import type { Sighting } from "../../../decide/removal/step.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
 import type { LinstorNode } from "../../../linstor/model/objects.ts";
 import type { Context } from "../../manager/context.ts";

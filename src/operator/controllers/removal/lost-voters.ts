@@ -1,7 +1,7 @@
 /** Has the survivors of a lost node forget its disks: through LINSTOR if they are there, and otherwise once they are back. */
-import { commandsToForget, lostVotersIn, recordsOfLoss } from "../../../decide/lost-voters.ts";
-import type { Sighting } from "../../../decide/removal.ts";
-import { layoutOf } from "../../../decide/replicas.ts";
+import { commandsToForget, lostVotersIn, recordsOfLoss } from "../../../decide/removal/lost-voters.ts";
+import type { Sighting } from "../../../decide/removal/step.ts";
+import { layoutOf } from "../../../decide/volumes/replicas.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { exec } from "../../../kube/streams.ts";
 import { COMPONENT } from "../../../render/names.ts";

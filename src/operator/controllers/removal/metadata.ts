@@ -1,6 +1,6 @@
 /** Writes to finalizers and annotations that fail, and so are judged anew, if someone changed those meanwhile. */
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import { keyFor } from "../../../decide/removal-intent.ts";
+import { keyFor } from "../../../decide/removal/intent.ts";
 import { unlessAbsent } from "../../../kube/client.ts";
 import type { Informer } from "../../../kube/informer.ts";
 import { hasFinalizer } from "../../../kube/model/object.ts";

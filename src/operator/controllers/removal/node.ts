@@ -1,7 +1,7 @@
 import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { unmet } from "../../../decide/findings.ts";
-import { intentOf, requestFor } from "../../../decide/removal-intent.ts";
+import { intentOf, requestFor } from "../../../decide/removal/intent.ts";
 import { hasFinalizer, type Named } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
 import type { Stored } from "../../../kube/resources.ts";

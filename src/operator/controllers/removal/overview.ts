@@ -2,8 +2,8 @@
 import type { RemovalEntry } from "../../../api/removal.ts";
 import { unmet } from "../../../decide/findings.ts";
 import { LAST_APPLIED } from "../../../decide/properties.ts";
-import { answers } from "../../../decide/removal.ts";
-import { REQUEST_PREFIX, REQUESTS, requestFor } from "../../../decide/removal-intent.ts";
+import { REQUEST_PREFIX, REQUESTS, requestFor } from "../../../decide/removal/intent.ts";
+import { answers } from "../../../decide/removal/step.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { compareText } from "../../../kube/model/object.ts";
 import { some } from "../../../runtime/model/words.ts";

@@ -1,17 +1,17 @@
 /** One pass of one node's removal. Each begins from what LINSTOR and Kubernetes show, so any can be the first. */
 import { isDeepStrictEqual } from "node:util";
 import type { Removal } from "../../../api/removal.ts";
-import { drainsBeside } from "../../../decide/disruption.ts";
+import { drainsBeside } from "../../../decide/disruption/claims.ts";
 import { met, unknown, unmet } from "../../../decide/findings.ts";
-import { answers, judgeRemoval, type Sighting, type Verdict } from "../../../decide/removal.ts";
 import {
   CONFIRMATION_PREFIX,
   confirmationFor,
   type Intent,
   keyFor,
   REQUEST_PREFIX,
-} from "../../../decide/removal-intent.ts";
-import { isStopping, progressSince } from "../../../decide/removal-progress.ts";
+} from "../../../decide/removal/intent.ts";
+import { isStopping, progressSince } from "../../../decide/removal/progress.ts";
+import { answers, judgeRemoval, type Sighting, type Verdict } from "../../../decide/removal/step.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { timestamp } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";

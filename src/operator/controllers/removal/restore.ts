@@ -1,12 +1,12 @@
 /** A node that is not to be removed: whatever a removal did to it is undone, as far as LINSTOR can. */
 import type { Restoration } from "../../../api/removal.ts";
-import { withMoves } from "../../../decide/disruption.ts";
+import { withMoves } from "../../../decide/disruption/claims.ts";
+import { outageBlockers } from "../../../decide/disruption/safety.ts";
 import { met, unknown, unmet } from "../../../decide/findings.ts";
-import { answers } from "../../../decide/removal.ts";
-import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, requestFor } from "../../../decide/removal-intent.ts";
-import { describeWhereabouts, followMoves, judgeRestore } from "../../../decide/removal-progress.ts";
-import { layoutOf } from "../../../decide/replicas.ts";
-import { outageBlockers } from "../../../decide/safety.ts";
+import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, requestFor } from "../../../decide/removal/intent.ts";
+import { describeWhereabouts, followMoves, judgeRestore } from "../../../decide/removal/progress.ts";
+import { answers } from "../../../decide/removal/step.ts";
+import { layoutOf } from "../../../decide/volumes/replicas.ts";
 import { timestamp } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
-import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX } from "../../../decide/removal-intent.ts";
+import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX } from "../../../decide/removal/intent.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { InTurn } from "../../../runtime/in-turn.ts";

@@ -6,7 +6,7 @@ import {
   resourceBehind,
   volumeMarks,
   type WorkloadStep,
-} from "../../../decide/removal-workloads.ts";
+} from "../../../decide/removal/workloads.ts";
 import { type KubeClient, unlessAbsent } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { PersistentVolume, VolumeAttachment } from "../../../kube/model/types.generated.ts";

@@ -1,5 +1,5 @@
-import { hasRejoined } from "../../../decide/interruptions.ts";
-import { stoppingNodes } from "../../../decide/removal-progress.ts";
+import { hasRejoined } from "../../../decide/disruption/interruptions.ts";
+import { stoppingNodes } from "../../../decide/removal/progress.ts";
 import { DETECTION_MS } from "../../../drbd/model/state.ts";
 import { hasStatus } from "../../../kube/errors.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";

@@ -1,6 +1,6 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import { withMoves } from "../../../decide/disruption.ts";
-import { type Layout, layoutOf } from "../../../decide/replicas.ts";
+import { withMoves } from "../../../decide/disruption/claims.ts";
+import { type Layout, layoutOf } from "../../../decide/volumes/replicas.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Context } from "../../manager/context.ts";
 

@@ -1,11 +1,11 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { RolloutStatus } from "../../../api/rollout.ts";
-import { claimInTheWay } from "../../../decide/disruption.ts";
+import { claimInTheWay } from "../../../decide/disruption/claims.ts";
+import { nextStep, type RolloutNode, type RolloutStep } from "../../../decide/disruption/rollout.ts";
+import { openVolume } from "../../../decide/disruption/safety.ts";
 import { deploymentGap } from "../../../decide/pods.ts";
-import { stoppingNodes } from "../../../decide/removal-progress.ts";
-import type { Layout } from "../../../decide/replicas.ts";
-import { nextStep, type RolloutNode, type RolloutStep } from "../../../decide/rollout.ts";
-import { openVolume } from "../../../decide/safety.ts";
+import { stoppingNodes } from "../../../decide/removal/progress.ts";
+import type { Layout } from "../../../decide/volumes/replicas.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
 import { COMPONENT } from "../../../render/names.ts";

@@ -1,7 +1,7 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
+import type { RolloutNode } from "../../../decide/disruption/rollout.ts";
 import { deploymentGap } from "../../../decide/pods.ts";
-import type { RolloutNode } from "../../../decide/rollout.ts";
 import { imageOf, judgeImage } from "../../../decide/versions.ts";
 import { parseDuration } from "../../../kube/model/duration.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";

@@ -4,9 +4,9 @@
  */
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
+import { healthObstacle, judgeUpgrade } from "../../../decide/disruption/upgrade.ts";
 import { unmet } from "../../../decide/findings.ts";
 import { isReady } from "../../../decide/pods.ts";
-import { healthObstacle, judgeUpgrade } from "../../../decide/upgrade.ts";
 import { changesVersion } from "../../../decide/versions.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { type KubeObject, type ObjectRef, refOf } from "../../../kube/model/object.ts";

@@ -1,5 +1,5 @@
 import type { LinstorSatellite } from "../../../api/satellite.ts";
-import { judgeHostNetwork, LEAVE_HOST_NETWORK } from "../../../decide/host-network.ts";
+import { judgeHostNetwork, LEAVE_HOST_NETWORK } from "../../../decide/nodes/host-network.ts";
 import type { KubeObject } from "../../../kube/model/object.ts";
 import type { Node } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";

@@ -1,8 +1,8 @@
 import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { allOf, met, unknown } from "../../../decide/findings.ts";
-import { backendOf } from "../../../decide/pools.ts";
-import { isStopping } from "../../../decide/removal-progress.ts";
+import { backendOf } from "../../../decide/pools/pools.ts";
+import { isStopping } from "../../../decide/removal/progress.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";

@@ -1,9 +1,9 @@
 import type { ClusterStatus, LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
-import { reportedCapacity } from "../../../decide/capacity.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
 import { daemonSetGap, deploymentGap, describeUnready, isReady } from "../../../decide/pods.ts";
+import { reportedCapacity } from "../../../decide/pools/capacity.ts";
 import { currentCondition, type Finding, isTrue } from "../../../kube/model/conditions.ts";
 import { byName, compareText, type Named, type ObjectRef } from "../../../kube/model/object.ts";
 import type { Stored } from "../../../kube/resources.ts";

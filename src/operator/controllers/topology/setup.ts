@@ -1,7 +1,7 @@
 import { unknown } from "../../../decide/findings.ts";
-import { topologyIsCurrent, topologyKeys } from "../../../decide/node.ts";
+import { topologyIsCurrent, topologyKeys } from "../../../decide/nodes/registration.ts";
 import { describeUnready, isReady } from "../../../decide/pods.ts";
-import { isBarred } from "../../../decide/removal-intent.ts";
+import { isBarred } from "../../../decide/removal/intent.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";

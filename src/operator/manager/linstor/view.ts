@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { percentUsed } from "../../../decide/capacity.ts";
+import { percentUsed } from "../../../decide/pools/capacity.ts";
 import type { Term } from "../../../kube/leader.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
 import { poolKey } from "../../../linstor/measure.ts";

@@ -1,9 +1,9 @@
 import type { LinstorSatellite } from "../../../../api/satellite.ts";
 import { unmet } from "../../../../decide/findings.ts";
-import { recordsOfNewPool, writeRecords } from "../../../../decide/growth.ts";
-import { reroutes } from "../../../../decide/networks.ts";
-import { judgeConnection } from "../../../../decide/node.ts";
+import { reroutes } from "../../../../decide/nodes/networks.ts";
+import { judgeConnection } from "../../../../decide/nodes/registration.ts";
 import { podAddresses } from "../../../../decide/pods.ts";
+import { recordsOfNewPool, writeRecords } from "../../../../decide/pools/growth.ts";
 import {
   describeBackend,
   hasCapacity,
@@ -11,7 +11,7 @@ import {
   type PoolStep,
   poolProperties,
   type WantedPool,
-} from "../../../../decide/pools.ts";
+} from "../../../../decide/pools/pools.ts";
 import { recorded } from "../../../../decide/properties.ts";
 import type { Finding } from "../../../../kube/model/conditions.ts";
 import type { Pod } from "../../../../kube/model/types.generated.ts";

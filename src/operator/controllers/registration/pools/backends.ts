@@ -1,7 +1,7 @@
 /** The LVM and ZFS commands that grow a pool. Each can be repeated after it was cut short. */
 import { randomBytes } from "node:crypto";
-import { type Surveyed, thinMetadataBytes } from "../../../../decide/growth.ts";
-import type { WantedPool } from "../../../../decide/pools.ts";
+import { type Surveyed, thinMetadataBytes } from "../../../../decide/pools/growth.ts";
+import type { WantedPool } from "../../../../decide/pools/pools.ts";
 import { output, probeDevice, type Run } from "./devices.ts";
 
 /** `redundancy` names a mirror or RAID-Z group of a ZFS pool. */

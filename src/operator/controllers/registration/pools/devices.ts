@@ -5,7 +5,7 @@ import {
   type FormatVerdict,
   judgeDevices,
   type WantedPool,
-} from "../../../../decide/pools.ts";
+} from "../../../../decide/pools/pools.ts";
 import type { ExecResult } from "../../../../kube/streams.ts";
 
 /** Runs a program in the satellite's container. */

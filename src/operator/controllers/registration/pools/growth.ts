@@ -7,8 +7,8 @@ import {
   planGrowth,
   readRecords,
   writeRecords,
-} from "../../../../decide/growth.ts";
-import type { WantedPool } from "../../../../decide/pools.ts";
+} from "../../../../decide/pools/growth.ts";
+import type { WantedPool } from "../../../../decide/pools/pools.ts";
 import type { Finding } from "../../../../kube/model/conditions.ts";
 import type { Node, Pod } from "../../../../kube/model/types.generated.ts";
 import type { Properties } from "../../../../linstor/model/objects.ts";

@@ -1,8 +1,8 @@
 /** A node's local volumes and snapshots. Each is an only copy, and nothing that Zea does to a node moves it. */
-import { homeOf } from "../api/local-names.ts";
-import type { LogicalVolume } from "../api/logical-volume.ts";
-import { compareText } from "../kube/model/object.ts";
-import type { PersistentVolume } from "../kube/model/types.generated.ts";
+import { homeOf } from "../../api/local-names.ts";
+import type { LogicalVolume } from "../../api/logical-volume.ts";
+import { compareText } from "../../kube/model/object.ts";
+import type { PersistentVolume } from "../../kube/model/types.generated.ts";
 
 /** `claim` is `namespace/name`. */
 export type LocalData = { name: string; kind: "volume" | "snapshot"; claim?: string | undefined };

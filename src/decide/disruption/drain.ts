@@ -1,8 +1,8 @@
 /** Whether a node may be drained, and when a drained node is back. */
-import type { DrainGuardSpec } from "../api/drain-guard.ts";
-import type { Node } from "../kube/model/types.generated.ts";
-import type { LinstorResource } from "../linstor/model/objects.ts";
-import type { Layout } from "./replicas.ts";
+import type { DrainGuardSpec } from "../../api/drain-guard.ts";
+import type { Node } from "../../kube/model/types.generated.ts";
+import type { LinstorResource } from "../../linstor/model/objects.ts";
+import type { Layout } from "../volumes/replicas.ts";
 import { degradation, outageBlockers } from "./safety.ts";
 
 /** The cluster autoscaler and Karpenter taint a node in place of cordoning it. */

@@ -1,13 +1,13 @@
 /** What an evacuation does about PersistentVolumes before any replica moves. The names are those that Piraeus uses. */
-import type { SatelliteSpec } from "../api/satellite.ts";
-import { parseDuration } from "../kube/model/duration.ts";
-import { timestamp } from "../kube/model/object.ts";
-import { matchesAffinity } from "../kube/model/scheduling.ts";
-import type { Node, PersistentVolume, VolumeAttachment } from "../kube/model/types.generated.ts";
-import { resourceOfHandle } from "../linstor/model/handle.ts";
-import type { Properties } from "../linstor/model/objects.ts";
-import { CSI_DRIVER } from "../render/names.ts";
-import { keyFor } from "./removal-intent.ts";
+import type { SatelliteSpec } from "../../api/satellite.ts";
+import { parseDuration } from "../../kube/model/duration.ts";
+import { timestamp } from "../../kube/model/object.ts";
+import { matchesAffinity } from "../../kube/model/scheduling.ts";
+import type { Node, PersistentVolume, VolumeAttachment } from "../../kube/model/types.generated.ts";
+import { resourceOfHandle } from "../../linstor/model/handle.ts";
+import type { Properties } from "../../linstor/model/objects.ts";
+import { CSI_DRIVER } from "../../render/names.ts";
+import { keyFor } from "./intent.ts";
 
 export const EVACUATION_ACTION = `${CSI_DRIVER}/evacuation-action`;
 const DEFAULT_WAIT_MS = 5 * 60_000;

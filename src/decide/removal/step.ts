@@ -1,16 +1,16 @@
 /** The next step in taking one node out of LINSTOR, which guards none of this itself. The CLI shows the same verdict. */
-import type { Remaining, Removal } from "../api/removal.ts";
-import type { LinstorSatellite } from "../api/satellite.ts";
-import { compareText } from "../kube/model/object.ts";
-import type { LinstorNode, LinstorSnapshot } from "../linstor/model/objects.ts";
-import { AUTO_TIE_BREAKER, type ConfiguredResource } from "../linstor/model/quorum.ts";
-import { digestOf } from "../render/names.ts";
-import { shellWord, some } from "../runtime/model/words.ts";
-import { withMoves } from "./disruption.ts";
-import { canSpare } from "./quorum.ts";
-import { EVACUATION_ACTION } from "./removal-workloads.ts";
-import { hasFailedDisk, type Layout, layoutOf, type Replica, type Volume } from "./replicas.ts";
-import { degradation, lossBlockers, outageBlockers, unbrokenTie } from "./safety.ts";
+import type { Remaining, Removal } from "../../api/removal.ts";
+import type { LinstorSatellite } from "../../api/satellite.ts";
+import { compareText } from "../../kube/model/object.ts";
+import type { LinstorNode, LinstorSnapshot } from "../../linstor/model/objects.ts";
+import { AUTO_TIE_BREAKER, type ConfiguredResource } from "../../linstor/model/quorum.ts";
+import { digestOf } from "../../render/names.ts";
+import { shellWord, some } from "../../runtime/model/words.ts";
+import { withMoves } from "../disruption/claims.ts";
+import { degradation, lossBlockers, outageBlockers, unbrokenTie } from "../disruption/safety.ts";
+import { canSpare } from "../volumes/quorum.ts";
+import { hasFailedDisk, type Layout, layoutOf, type Replica, type Volume } from "../volumes/replicas.ts";
+import { EVACUATION_ACTION } from "./workloads.ts";
 
 /** LINSTOR as it is now. `resources` holds the replicas on every node. */
 export type Sighting = { node: LinstorNode; resources: ConfiguredResource[]; snapshots: LinstorSnapshot[] };

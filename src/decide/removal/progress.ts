@@ -1,10 +1,10 @@
 /** Which replicas have left a node, from what its status recorded and what LINSTOR shows now. */
-import type { Remaining, Removal, Restoration } from "../api/removal.ts";
-import type { LinstorSatellite } from "../api/satellite.ts";
-import type { LinstorResource } from "../linstor/model/objects.ts";
-import { some } from "../runtime/model/words.ts";
-import { isCatchingUp } from "./removal.ts";
-import { layoutOf, type Volume } from "./replicas.ts";
+import type { Remaining, Removal, Restoration } from "../../api/removal.ts";
+import type { LinstorSatellite } from "../../api/satellite.ts";
+import type { LinstorResource } from "../../linstor/model/objects.ts";
+import { some } from "../../runtime/model/words.ts";
+import { layoutOf, type Volume } from "../volumes/replicas.ts";
+import { isCatchingUp } from "./step.ts";
 
 export type Whereabouts = Required<Omit<Restoration, "time">>;
 

@@ -2,17 +2,17 @@
 
 import { isIPv6 } from "node:net";
 import * as z from "zod";
-import type { NetworkInterface } from "../api/host.ts";
-import { quote } from "../api/problem.ts";
-import { resolveProperties } from "../api/properties.ts";
-import type { Finding } from "../kube/model/conditions.ts";
-import type { Node, Pod } from "../kube/model/types.generated.ts";
-import { canonicalAddress, sameName } from "../linstor/model/address.ts";
-import type { LinstorNode, LinstorPool, NodeConnection, Properties } from "../linstor/model/objects.ts";
-import type { InterfaceRequest } from "../linstor/model/requests.ts";
-import { MULTUS_STATUS, qualified } from "../render/networks.ts";
-import { unmet } from "./findings.ts";
-import type { PropertyDifference } from "./properties.ts";
+import type { NetworkInterface } from "../../api/host.ts";
+import { quote } from "../../api/problem.ts";
+import { resolveProperties } from "../../api/properties.ts";
+import type { Finding } from "../../kube/model/conditions.ts";
+import type { Node, Pod } from "../../kube/model/types.generated.ts";
+import { canonicalAddress, sameName } from "../../linstor/model/address.ts";
+import type { LinstorNode, LinstorPool, NodeConnection, Properties } from "../../linstor/model/objects.ts";
+import type { InterfaceRequest } from "../../linstor/model/requests.ts";
+import { MULTUS_STATUS, qualified } from "../../render/networks.ts";
+import { unmet } from "../findings.ts";
+import type { PropertyDifference } from "../properties.ts";
 
 export const PREFERRED_INTERFACE = "PrefNic";
 

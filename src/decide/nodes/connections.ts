@@ -1,8 +1,8 @@
-import type { LinstorNodeConnection, PairExpression } from "../api/connection.ts";
-import { byName, compareText } from "../kube/model/object.ts";
-import { sameName } from "../linstor/model/address.ts";
-import type { NodeConnection, Properties } from "../linstor/model/objects.ts";
-import { asProperties, type PropertyDifference, propertyDifference } from "./properties.ts";
+import type { LinstorNodeConnection, PairExpression } from "../../api/connection.ts";
+import { byName, compareText } from "../../kube/model/object.ts";
+import { sameName } from "../../linstor/model/address.ts";
+import type { NodeConnection, Properties } from "../../linstor/model/objects.ts";
+import { asProperties, type PropertyDifference, propertyDifference } from "../properties.ts";
 
 /** A node with a satellite. `interfaces` are LINSTOR's, and are known only while the satellite is connected. */
 export type Peer = { name: string; labels: Record<string, string>; interfaces: string[] | undefined };

@@ -2,10 +2,10 @@
  * How a pool follows its list of devices. The pool has one property in LINSTOR for each listed path, so that a settled
  * pool needs no look at the node, and growth that was cut short is taken up again.
  */
-import type { Finding } from "../kube/model/conditions.ts";
-import type { Properties } from "../linstor/model/objects.ts";
-import { some } from "../runtime/model/words.ts";
-import { met, unmet } from "./findings.ts";
+import type { Finding } from "../../kube/model/conditions.ts";
+import type { Properties } from "../../linstor/model/objects.ts";
+import { some } from "../../runtime/model/words.ts";
+import { met, unmet } from "../findings.ts";
 import { type Device, judgeDevices, type WantedPool } from "./pools.ts";
 
 const PREFIX = "Aux/piraeus.io/devices";

@@ -1,9 +1,9 @@
 /** Whether LINSTOR's controller may get another version. It then migrates its database, which cannot be undone. */
-import type { LinstorCluster } from "../api/cluster.ts";
-import { imageRelease, isOlder, releaseOf } from "../kube/model/release.ts";
-import { some } from "../runtime/model/words.ts";
-import { stoppage } from "./quorum.ts";
-import type { Layout, Volume } from "./replicas.ts";
+import type { LinstorCluster } from "../../api/cluster.ts";
+import { imageRelease, isOlder, releaseOf } from "../../kube/model/release.ts";
+import { some } from "../../runtime/model/words.ts";
+import { stoppage } from "../volumes/quorum.ts";
+import type { Layout, Volume } from "../volumes/replicas.ts";
 import { degradation } from "./safety.ts";
 
 export type UpgradeCase = {

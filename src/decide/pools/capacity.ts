@@ -1,6 +1,6 @@
-import type { Finding } from "../kube/model/conditions.ts";
-import { isThin, type LinstorPool } from "../linstor/model/objects.ts";
-import { allOf, met, unknown, unmet } from "./findings.ts";
+import type { Finding } from "../../kube/model/conditions.ts";
+import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
+import { allOf, met, unknown, unmet } from "../findings.ts";
 import { hasCapacity } from "./pools.ts";
 
 /** `availableCapacityBytes` is the total, whatever its name suggests. */

@@ -1,7 +1,7 @@
-import { compareText } from "../kube/model/object.ts";
-import { counted, some } from "../runtime/model/words.ts";
+import { compareText } from "../../kube/model/object.ts";
+import { counted, some } from "../../runtime/model/words.ts";
+import type { Layout } from "../volumes/replicas.ts";
 import { interruptionsBy } from "./interruptions.ts";
-import type { Layout } from "./replicas.ts";
 import { isCutOff, openVolume, outageBlockers } from "./safety.ts";
 
 export type RolloutNode = {

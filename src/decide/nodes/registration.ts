@@ -1,11 +1,11 @@
 import { isIPv6 } from "node:net";
-import type { Finding } from "../kube/model/conditions.ts";
-import { sameAddress, sameName } from "../linstor/model/address.ts";
-import type { LinstorNode, Properties } from "../linstor/model/objects.ts";
-import { NODE_UNAME } from "../linstor/model/properties.ts";
-import type { InterfaceRequest } from "../linstor/model/requests.ts";
-import { PORT } from "../render/names.ts";
-import { readNames, writeNames } from "./properties.ts";
+import type { Finding } from "../../kube/model/conditions.ts";
+import { sameAddress, sameName } from "../../linstor/model/address.ts";
+import type { LinstorNode, Properties } from "../../linstor/model/objects.ts";
+import { NODE_UNAME } from "../../linstor/model/properties.ts";
+import type { InterfaceRequest } from "../../linstor/model/requests.ts";
+import { PORT } from "../../render/names.ts";
+import { readNames, writeNames } from "../properties.ts";
 
 /** Lists the interfaces that the operator made. Those made by hand are left alone. */
 const CONFIGURED_INTERFACES = "Aux/piraeus.io/configured-interfaces";

@@ -1,11 +1,11 @@
-import { describePool, type PoolDescription, type StoragePool } from "../api/pool.ts";
-import { resolveProperties } from "../api/properties.ts";
-import type { Node } from "../kube/model/types.generated.ts";
-import { sameName } from "../linstor/model/address.ts";
-import type { LinstorPool, Properties } from "../linstor/model/objects.ts";
-import { POOL_BACKEND } from "../linstor/model/properties.ts";
-import { PREFERRED_INTERFACE } from "./networks.ts";
-import { MANAGED_BY, type PropertyDifference, propertyDifference } from "./properties.ts";
+import { describePool, type PoolDescription, type StoragePool } from "../../api/pool.ts";
+import { resolveProperties } from "../../api/properties.ts";
+import type { Node } from "../../kube/model/types.generated.ts";
+import { sameName } from "../../linstor/model/address.ts";
+import type { LinstorPool, Properties } from "../../linstor/model/objects.ts";
+import { POOL_BACKEND } from "../../linstor/model/properties.ts";
+import { PREFERRED_INTERFACE } from "../nodes/networks.ts";
+import { MANAGED_BY, type PropertyDifference, propertyDifference } from "../properties.ts";
 
 export type WantedPool = PoolDescription & {
   name: string;

@@ -1,8 +1,8 @@
 /** What may be taken down or taken away without harm to a volume. What cannot be told counts as harm. */
-import type { QuorumSetting } from "../linstor/model/quorum.ts";
-import { counted } from "../runtime/model/words.ts";
-import { canSpare, isCurrent, isExclusive, keepsServing } from "./quorum.ts";
-import { hasFailedDisk, isSilent, type Layout, type Replica, type Volume } from "./replicas.ts";
+import type { QuorumSetting } from "../../linstor/model/quorum.ts";
+import { counted } from "../../runtime/model/words.ts";
+import { canSpare, isCurrent, isExclusive, keepsServing } from "../volumes/quorum.ts";
+import { hasFailedDisk, isSilent, type Layout, type Replica, type Volume } from "../volumes/replicas.ts";
 
 export type Blocker = {
   volume: string;

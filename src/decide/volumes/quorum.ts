@@ -2,7 +2,7 @@
  * Who has quorum, after `calc_quorum` in DRBD's drbd_state.c. DRBD can also stop counting a disk that it knows to be
  * outdated or shut out. LINSTOR does not show that and a restart forgets it, so no forecast relies on it.
  */
-import type { QuorumSetting, Threshold } from "../linstor/model/quorum.ts";
+import type { QuorumSetting, Threshold } from "../../linstor/model/quorum.ts";
 import { hasFailedDisk, isSilent, type Replica, type Volume } from "./replicas.ts";
 
 /** What one replica sees. Any connected disk is `present`, even if it is behind or has failed. */

@@ -4,10 +4,10 @@
  * One object holds all of that, so its resourceVersion puts them in order, whichever process decides.
  */
 import * as z from "zod";
-import type { LinstorCluster } from "../api/cluster.ts";
-import type { LinstorSatellite } from "../api/satellite.ts";
-import { some } from "../runtime/model/words.ts";
-import type { Layout, Replica, Volume } from "./replicas.ts";
+import type { LinstorCluster } from "../../api/cluster.ts";
+import type { LinstorSatellite } from "../../api/satellite.ts";
+import { some } from "../../runtime/model/words.ts";
+import type { Layout, Replica, Volume } from "../volumes/replicas.ts";
 
 export const CLAIMS = "zea.piraeus.io/disruptions";
 

@@ -2,9 +2,9 @@
  * DRBD's connections belong to the network namespace in which they were set up. A satellite on the pod network cannot
  * undo those on the host's, so they stay until the node reboots, and it must not come up on the host's network again.
  */
-import type { Finding } from "../kube/model/conditions.ts";
-import type { Node } from "../kube/model/types.generated.ts";
-import { unmet } from "./findings.ts";
+import type { Finding } from "../../kube/model/conditions.ts";
+import type { Node } from "../../kube/model/types.generated.ts";
+import { unmet } from "../findings.ts";
 
 /** On a Node. It holds the ID of the present boot, so that consent ends with the reboot and is not there next time. */
 export const LEAVE_HOST_NETWORK = "zea.piraeus.io/leave-host-network";

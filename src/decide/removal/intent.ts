@@ -2,10 +2,10 @@
  * Whether a node is to be removed, and how. What a person asks for is kept in annotations of the LinstorCluster, since
  * it has to outlive both the LinstorSatellite and the Node.
  */
-import type { Removal } from "../api/removal.ts";
-import type { SatelliteSpec } from "../api/satellite.ts";
-import { compareText, type Named } from "../kube/model/object.ts";
-import { fitName } from "../render/names.ts";
+import type { Removal } from "../../api/removal.ts";
+import type { SatelliteSpec } from "../../api/satellite.ts";
+import { compareText, type Named } from "../../kube/model/object.ts";
+import { fitName } from "../../render/names.ts";
 
 export const CLUSTER_FINALIZER = "zea.piraeus.io/volume-protection";
 export const REQUEST_PREFIX = "removal.zea.piraeus.io";

@@ -2,9 +2,9 @@
  * Volumes and their replicas, from LINSTOR's view. Its own `sync-status` says "synced" with a replica dead, so health is
  * read from each replica's disk and connections, and what is not known is not healthy.
  */
-import type { LinstorResource } from "../linstor/model/objects.ts";
-import type { ConfiguredResource, QuorumSetting } from "../linstor/model/quorum.ts";
-import { groupBy } from "../runtime/model/group.ts";
+import type { LinstorResource } from "../../linstor/model/objects.ts";
+import type { ConfiguredResource, QuorumSetting } from "../../linstor/model/quorum.ts";
+import { groupBy } from "../../runtime/model/group.ts";
 
 export type Replica = {
   /** In lower case, as Kubernetes has it. */

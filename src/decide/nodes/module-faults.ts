@@ -1,4 +1,4 @@
-import { isOlder, releaseOf } from "../kube/model/release.ts";
+import { isOlder, releaseOf } from "../../kube/model/release.ts";
 
 /**
  * Why a loaded DRBD should be replaced, if it should. By their release notes, 9.2.20 and 9.3.4 mend several races in a

@@ -1,6 +1,6 @@
 /** What becomes of volumes while a satellite on the pod network restarts, and so takes its DRBD connections down. */
-import { keepsServing } from "./quorum.ts";
-import { isSilent, type Layout } from "./replicas.ts";
+import { keepsServing } from "../volumes/quorum.ts";
+import { isSilent, type Layout } from "../volumes/replicas.ts";
 
 export type Interruption = {
   volume: string;

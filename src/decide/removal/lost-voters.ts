@@ -2,10 +2,10 @@
  * DRBD keeps a vote for each disk that a replica has ever had as a peer, until it is told to forget that one. LINSTOR
  * tells it only while it deletes the peer's replica. A survivor that is away then has no quorum after its next reboot.
  */
-import type { LinstorResource, Properties } from "../linstor/model/objects.ts";
-import type { ConfiguredResource } from "../linstor/model/quorum.ts";
-import { groupBy } from "../runtime/model/group.ts";
-import { hasFailedDisk, isSilent, layoutOf } from "./replicas.ts";
+import type { LinstorResource, Properties } from "../../linstor/model/objects.ts";
+import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
+import { groupBy } from "../../runtime/model/group.ts";
+import { hasFailedDisk, isSilent, layoutOf } from "../volumes/replicas.ts";
 
 /** On the survivor's node in LINSTOR, with `VOLUME/NODE-ID` after it. The value is the lost node. */
 const PREFIX = "Aux/zea.piraeus.io/lost-voter/v1/";
