@@ -6,7 +6,7 @@ import { isError } from "../api/problem.ts";
 import { counted } from "../runtime/model/words.ts";
 import { version } from "../runtime/version.ts";
 import { invoked, SCRIPTS } from "./completion.ts";
-import { type Finding, formatFinding } from "./findings.ts";
+import { type FileProblem, formatFileProblem } from "./file-problem.ts";
 import { readManifests } from "./manifests.ts";
 import { namespaceOption } from "./namespace.ts";
 import { endOnWriteError, type Format, formatObjects, formatOption } from "./output.ts";
@@ -73,7 +73,7 @@ function withInputs(command: Command): Command {
 async function check({ filename, namespace }: InputOptions): Promise<void> {
   const read = await readManifests(filename);
   const { findings } = preview(read, namespace);
-  const count = (severity: Finding["severity"]): string =>
+  const count = (severity: FileProblem["severity"]): string =>
     counted(findings.filter((finding) => finding.severity === severity).length, severity);
   const checked = counted(read.manifests.length + read.refused.length + read.snapshotClasses.length, "object");
   const others = read.others.length - read.snapshotClasses.length;
@@ -81,7 +81,7 @@ async function check({ filename, namespace }: InputOptions): Promise<void> {
   const summary = `Checked ${checked}${passedOver}: ${count("error")}, ${count("warning")}.`;
 
   process.exitCode = findings.some(isError) ? 1 : 0;
-  process.stdout.write(lines([...findings.map(formatFinding), summary]));
+  process.stdout.write(lines([...findings.map(formatFileProblem), summary]));
 }
 
 /** After an error nothing is printed, so that a pipe into `kubectl apply` never gets part of a cluster. */
@@ -90,7 +90,7 @@ async function render({ filename, namespace, output }: InputOptions & { output: 
   const failed = findings.some(isError);
   process.exitCode = failed ? 1 : 0;
   const notes = failed ? [] : assumptions.map((text) => `note: ${printable(text)}`);
-  process.stderr.write(lines([...findings.map(formatFinding), ...notes]));
+  process.stderr.write(lines([...findings.map(formatFileProblem), ...notes]));
   if (!failed) process.stdout.write(formatObjects(objects, output));
 }
 

@@ -7,8 +7,8 @@ import { provisioner } from "../api/rules/storage-class.ts";
 import { validateManifest } from "../api/validate.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
+import type { FileProblem } from "./file-problem.ts";
 import { displayName } from "./files.ts";
-import type { Finding } from "./findings.ts";
 import { findingAt, nameOf, type Origin, textOf, visitObjects, type Written } from "./written-objects.ts";
 
 export type Manifest = Origin & { object: KubeObject };
@@ -25,7 +25,7 @@ export type Manifests = {
   others: KubeObject[];
   /** Those of `others` that are LINSTOR's VolumeSnapshotClasses. They are checked, but nothing is made from them. */
   snapshotClasses: (Origin & SnapshotClass)[];
-  findings: Finding[];
+  findings: FileProblem[];
 };
 
 /** Reads and validates files, directories and `-`. What is wrong with them is in `findings`, and is never thrown. */
@@ -94,7 +94,7 @@ function isImageConfig(written: Written): boolean {
 }
 
 /** Other people's kinds are passed over in silence, but not what was clearly meant for Zea. */
-export function whyPassedOver(written: Written): Problem | Omit<Finding, "file"> | undefined {
+export function whyPassedOver(written: Written): Problem | Omit<FileProblem, "file"> | undefined {
   const [version, kind] = [textOf(written.apiVersion), textOf(written.kind)];
   if (kindNames.includes(kind)) {
     return error(["apiVersion"], `${kind} is not a kind of ${quote(version)}`, `write apiVersion: ${apiVersion}`);
@@ -126,7 +126,7 @@ export function whyPassedOver(written: Written): Problem | Omit<Finding, "file">
   return undefined;
 }
 
-function lastOfEach(manifests: Manifest[], findings: Finding[]): Manifest[] {
+function lastOfEach(manifests: Manifest[], findings: FileProblem[]): Manifest[] {
   const standing = new Map<string | undefined, Manifest>();
   for (const manifest of manifests) {
     const earlier = standing.get(manifest.subject);

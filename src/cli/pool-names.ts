@@ -8,14 +8,14 @@ import type { KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
 import type { StorageClass } from "../kube/model/types.generated.ts";
 import { sameName } from "../linstor/model/address.ts";
-import type { Finding } from "./findings.ts";
+import type { FileProblem } from "./file-problem.ts";
 import type { Manifest } from "./manifests.ts";
 import { findingAt } from "./written-objects.ts";
 
 const BUILT_IN = "DfltDisklessStorPool";
 
 /** `rendered` is what the operator would make, to which a patch may have added pools. */
-export function checkPoolNames(manifests: Manifest[], rendered: KubeObject[]): Finding[] {
+export function checkPoolNames(manifests: Manifest[], rendered: KubeObject[]): FileProblem[] {
   const given = manifests.map(({ object }) => object);
   const names = [...given, ...rendered]
     .filter(({ kind }) => kind === configurationKind.kind || kind === satelliteKind.kind)

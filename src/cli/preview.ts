@@ -15,7 +15,7 @@ import { renderSatellite } from "../render/satellite.ts";
 import type { RenderSettings } from "../render/settings.ts";
 import { version } from "../runtime/version.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
-import type { Finding } from "./findings.ts";
+import type { FileProblem } from "./file-problem.ts";
 import { type Manifest, type Manifests, objectsOf } from "./manifests.ts";
 import { checkPoolNames } from "./pool-names.ts";
 import { explainSelectors } from "./selectors.ts";
@@ -25,7 +25,7 @@ import { findingAt } from "./written-objects.ts";
 export type Preview = {
   objects: KubeObject[];
   /** Those from reading the files too, in the order of files and lines. */
-  findings: Finding[];
+  findings: FileProblem[];
   /** What was made up because the files do not say. */
   assumptions: string[];
 };
@@ -95,17 +95,17 @@ export function preview(read: Manifests, namespace: string): Preview {
 
 /** An object that is in no file is the assumed cluster, or a satellite that the operator would write. */
 function place(
-  { source, ...problem }: Omit<RenderProblem, "severity"> & Pick<Finding, "severity">,
+  { source, ...problem }: Omit<RenderProblem, "severity"> & Pick<FileProblem, "severity">,
   sources: Map<string | undefined, Manifest>,
-): Finding {
+): FileProblem {
   const subject = `${source.kind}/${source.name}`;
   const manifest = sources.get(subject);
   if (manifest) return findingAt(manifest, problem);
   return { ...problem, file: source.kind === clusterKind.kind ? "<default cluster>" : "<rendered>", subject };
 }
 
-function inOrder(findings: Finding[]): Finding[] {
+function inOrder(findings: FileProblem[]): FileProblem[] {
   const files = new Map([...new Set(findings.map(({ file }) => file))].map((file, index) => [file, index]));
-  const rank = ({ file }: Finding): number => files.get(file) ?? 0;
+  const rank = ({ file }: FileProblem): number => files.get(file) ?? 0;
   return findings.toSorted((a, b) => rank(a) - rank(b) || (a.position?.line ?? 0) - (b.position?.line ?? 0));
 }

@@ -31,7 +31,7 @@ import { realStorage, type SimulatedStorage, type Storage, startSimulatedStorage
 import { Listing } from "../sandbox/volumes/listing.ts";
 import { CUT_LABEL, runVolumes, SANDBOX_IMAGE } from "../sandbox/volumes/volumes.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
-import { formatFinding } from "./findings.ts";
+import { formatFileProblem } from "./file-problem.ts";
 import { objectsOf, readManifests } from "./manifests.ts";
 import { preview } from "./preview.ts";
 import type { Progress } from "./progress.ts";
@@ -159,8 +159,8 @@ async function readInput(
   const read = await readManifests(paths);
   const { findings, objects: rendered } = preview(read, namespace);
   if (findings.some(isError))
-    throw new Error(["the manifests have errors:", ...findings.map(formatFinding)].join("\n"));
-  for (const finding of findings) progress.say(formatFinding(finding));
+    throw new Error(["the manifests have errors:", ...findings.map(formatFileProblem)].join("\n"));
+  for (const finding of findings) progress.say(formatFileProblem(finding));
   if (read.others.length > 0) {
     const kinds = [...new Set(read.others.map(({ kind }) => kind))].join(", ");
     progress.say(`Passing over ${counted(read.others.length, "object")} of other kinds: ${kinds}`);

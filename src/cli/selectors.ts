@@ -6,9 +6,9 @@ import { type ObjectRef, refOf } from "../kube/model/object.ts";
 import { matchesNode, type NodeChoice } from "../kube/model/scheduling.ts";
 import { some } from "../runtime/model/words.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
-import type { Finding } from "./findings.ts";
+import type { FileProblem } from "./file-problem.ts";
 
-type Remark = Omit<Finding, "file"> & { source: ObjectRef };
+type Remark = Omit<FileProblem, "file"> & { source: ObjectRef };
 
 /** `nodes` are those that get a satellite; unless they are `real`, they were made to fit the selectors. */
 export function* explainSelectors(

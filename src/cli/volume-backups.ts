@@ -12,7 +12,7 @@ import {
 } from "../api/rules/snapshot-class.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { COMPONENT } from "../render/names.ts";
-import type { Finding } from "./findings.ts";
+import type { FileProblem } from "./file-problem.ts";
 import { type Manifests, objectsOf } from "./manifests.ts";
 import { findingAt } from "./written-objects.ts";
 
@@ -20,7 +20,7 @@ const SECRET_KEYS = ["access-key", "secret-key"];
 const REMOTE = ["s3-bucket", "s3-endpoint", "s3-signing-region"];
 
 /** `rendered` is what the operator would make, whose roles a patch may have widened. */
-export function checkVolumeBackups(read: Manifests, rendered: KubeObject[], namespace: string): Finding[] {
+export function checkVolumeBackups(read: Manifests, rendered: KubeObject[], namespace: string): FileProblem[] {
   const classes = read.snapshotClasses.filter((one) => typeOf(one) === "s3");
   const [cluster] = objectsOf<LinstorCluster>(read, clusterKind.kind);
   const pools = objectsOf<LinstorSatelliteConfiguration>(read, configurationKind.kind).flatMap(

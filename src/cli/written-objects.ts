@@ -1,8 +1,8 @@
 import { error, type Path } from "../api/problem.ts";
 import { isRecord } from "../kube/model/object.ts";
 import { type Position, readYaml, type YamlDocument, YamlError } from "../kube/model/yaml.ts";
+import type { FileProblem } from "./file-problem.ts";
 import { readTextFiles, type TextFile } from "./files.ts";
-import type { Finding } from "./findings.ts";
 
 /** Where an object is written. */
 export type Origin = { file: string; subject?: string; locate(path: Path): Position };
@@ -15,7 +15,7 @@ type Visitor = (written: Written, origin: Origin, repeatedKeys: Path[]) => void;
 export async function visitObjects(
   paths: readonly string[],
   stdin: AsyncIterable<Uint8Array> | undefined,
-  findings: Finding[],
+  findings: FileProblem[],
   visit: Visitor,
 ): Promise<void> {
   for await (const input of readTextFiles(paths, stdin)) {
@@ -24,13 +24,13 @@ export async function visitObjects(
   }
 }
 
-export function findingAt(origin: Origin, problem: Omit<Finding, "file">): Finding {
+export function findingAt(origin: Origin, problem: Omit<FileProblem, "file">): FileProblem {
   const { severity, path, message, remedy } = problem;
   const { file, subject } = origin;
   return { severity, path, message, remedy, file, subject, position: origin.locate(path) };
 }
 
-function readFile({ file, text }: TextFile, findings: Finding[], visit: Visitor): void {
+function readFile({ file, text }: TextFile, findings: FileProblem[], visit: Visitor): void {
   let documents: YamlDocument[];
   try {
     // Like kubectl, take JSON objects one after another, as jq prints them. The lines keep their numbers.

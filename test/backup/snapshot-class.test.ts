@@ -1,14 +1,14 @@
 import { readFileSync } from "node:fs";
 import { Readable } from "node:stream";
 import { expect, test } from "vitest";
-import { formatFinding } from "../../src/cli/findings.ts";
+import { formatFileProblem } from "../../src/cli/file-problem.ts";
 import { readManifests } from "../../src/cli/manifests.ts";
 import { preview } from "../../src/cli/preview.ts";
 
 const example = readFileSync(new URL("../../examples/backups/volumes-to-s3.yaml", import.meta.url), "utf8");
 const check = async (text) =>
   preview(await readManifests(["-"], Readable.from([Buffer.from(text)])), "piraeus-datastore").findings.map(
-    formatFinding,
+    formatFileProblem,
   );
 const piraeus = (kind, spec) =>
   `---\n${JSON.stringify({ apiVersion: "piraeus.io/v1", kind, metadata: { name: "a" }, spec })}\n`;

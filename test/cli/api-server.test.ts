@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { beforeAll, describe, expect, test } from "vitest";
 import { isError } from "../../src/api/problem.ts";
 import { validateManifest } from "../../src/api/validate.ts";
-import { formatFinding } from "../../src/cli/findings.ts";
+import { formatFileProblem } from "../../src/cli/file-problem.ts";
 import { readManifests } from "../../src/cli/manifests.ts";
 import { formatObjects } from "../../src/cli/output.ts";
 import { preview } from "../../src/cli/preview.ts";
@@ -94,7 +94,7 @@ describe.skipIf(!hasShared)("other people's manifests", () => {
     async (name) => {
       const file = sharedPath("manifests", name);
       const { objects, findings } = preview(await readManifests([file]), "piraeus-datastore");
-      expect(findings.filter(isError).map(formatFinding)).toEqual([]);
+      expect(findings.filter(isError).map(formatFileProblem)).toEqual([]);
       expect(objects.filter(({ kind }) => kind === "LinstorSatellite").length).toBeGreaterThan(0);
 
       const fresh = objects.filter((object) => !accepted.has(JSON.stringify(object)));

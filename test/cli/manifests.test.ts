@@ -3,12 +3,12 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { expect, onTestFinished, test } from "vitest";
-import { formatFinding } from "../../src/cli/findings.ts";
+import { formatFileProblem } from "../../src/cli/file-problem.ts";
 import { readManifests } from "../../src/cli/manifests.ts";
 import { cluster, storageClass } from "../api/objects.ts";
 
 const read = (text) => readManifests(["-"], Readable.from([Buffer.from(text)]));
-const said = async (text) => (await read(text)).findings.map(formatFinding);
+const said = async (text) => (await read(text)).findings.map(formatFileProblem);
 
 const object = cluster({ nodeSelector: { a: "b" } });
 const head = "apiVersion: piraeus.io/v1\nkind: LinstorCluster\nmetadata:\n  name: example\n";
@@ -83,7 +83,7 @@ test.each([
 test("of two different objects with one name the later stands, and the earlier is named", async () => {
   const { manifests, findings } = await read(`${head}---\n${clean}`);
   expect(manifests.map((manifest) => manifest.object)).toEqual([object]);
-  expect(findings.map(formatFinding)).toEqual([expect.stringMatching(/^<stdin>:9:3: warning: .* at <stdin>:1;/)]);
+  expect(findings.map(formatFileProblem)).toEqual([expect.stringMatching(/^<stdin>:9:3: warning: .* at <stdin>:1;/)]);
 });
 
 test("control characters in a file never reach the terminal", async () => {
@@ -108,7 +108,7 @@ test("a directory is read in name order to any depth, without hidden or other fi
     join(root, "e.txt"),
   ]);
   expect(manifests.map((manifest) => manifest.object.metadata.name)).toEqual(["c", "b", "e"]);
-  expect(findings.map(formatFinding)).toEqual([
+  expect(findings.map(formatFileProblem)).toEqual([
     `${root}/missing.yaml: error: no such file or directory; check the path`,
     `${root}/empty: error: no .yaml, .yml or .json file is here; check the path`,
   ]);

@@ -2,7 +2,7 @@ import { Readable } from "node:stream";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { exampleNodes } from "../../src/cli/example-nodes.ts";
-import { formatFinding } from "../../src/cli/findings.ts";
+import { formatFileProblem } from "../../src/cli/file-problem.ts";
 import { readManifests } from "../../src/cli/manifests.ts";
 import { formatObjects } from "../../src/cli/output.ts";
 import { preview } from "../../src/cli/preview.ts";
@@ -18,7 +18,7 @@ async function previewOf(...written) {
   return {
     objects,
     assumptions,
-    said: findings.map(formatFinding),
+    said: findings.map(formatFileProblem),
     /** The text of the line that each finding points at. */
     lines: findings.map(({ position }) => text.split("\n")[position.line - 1].trim()),
     satellites: objects.filter(({ kind }) => kind === "LinstorSatellite").map(({ metadata }) => metadata.name),

@@ -1,7 +1,7 @@
 // From the bytes of a file to rendered objects, as `zea check`, `render` and `sandbox -f` go.
 import { Readable } from "node:stream";
 import { expect, test } from "vitest";
-import { formatFinding } from "../../src/cli/findings.ts";
+import { formatFileProblem } from "../../src/cli/file-problem.ts";
 import { readManifests } from "../../src/cli/manifests.ts";
 import { preview } from "../../src/cli/preview.ts";
 import { cluster, configuration, connection, storageClass } from "../api/objects.ts";
@@ -9,7 +9,7 @@ import { damagedJson, expectSurvives } from "./damage.ts";
 
 async function check(text) {
   const { objects, findings } = preview(await readManifests(["-"], Readable.from([Buffer.from(text)])), "storage");
-  return { objects, said: findings.map(formatFinding) };
+  return { objects, said: findings.map(formatFileProblem) };
 }
 
 /** `word` stands wherever a user chooses a name or a key. */

@@ -5,14 +5,14 @@ import { packTar } from "modern-tar";
 import { isLocalDriver } from "../../api/local-names.ts";
 import { collectBundle } from "../../diagnose/doctor/bundle.ts";
 import { type Examination, examine, type Report } from "../../diagnose/doctor/examine.ts";
-import { CHECKS, type Finding, type Severity } from "../../diagnose/doctor/finding.ts";
+import { CHECKS, type CheckResult, type Severity } from "../../diagnose/doctor/result.ts";
 import type { Trying } from "../../diagnose/doctor/trial/try-volumes.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { ConfigMap, StorageClass } from "../../kube/model/types.generated.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { type Connection, connected } from "../connection.ts";
-import { formatFinding } from "../findings.ts";
+import { formatFileProblem } from "../file-problem.ts";
 import { durationFlag } from "../go-flags.ts";
 import { readManifests } from "../manifests.ts";
 import { namespaceName } from "../namespace.ts";
@@ -107,7 +107,7 @@ async function readGiven(paths: string[]): Promise<KubeObject[]> {
   );
   // Files about local volumes alone get a warning without a place, that nothing in them is for LINSTOR.
   const worthSaying = findings.filter(({ position, severity }) => position || severity === "error" || !local[0]);
-  for (const finding of worthSaying) process.stderr.write(`${formatFinding(finding)}\n`);
+  for (const finding of worthSaying) process.stderr.write(`${formatFileProblem(finding)}\n`);
   if (findings.some(({ severity }) => severity === "error")) throw new Error("correct the files first");
   if (manifests.length + local.length === 0) throw new Error("the files hold nothing to check");
   return [...manifests.map(({ object }) => object), ...local, ...others.filter(({ kind }) => kind === "DaemonSet")];
@@ -149,7 +149,7 @@ const MARKS: Record<Severity, [word: string, tone: Tone]> = {
 };
 const INDENT = " ".repeat(10);
 
-function subjectOf({ kind, names }: Finding): string {
+function subjectOf({ kind, names }: CheckResult): string {
   return names.length > 0 ? `${names.length > 1 ? plural(kind) : kind} ${some(names)}` : kind;
 }
 
@@ -161,7 +161,7 @@ function draw(screen: Screen, { findings, assumptions, trials = [] }: Report): v
   drawTrials(screen, trials);
 
   // Checks that stayed blind for one reason share an entry.
-  const entries = new Map<string, { titles: string[]; finding: Finding }>();
+  const entries = new Map<string, { titles: string[]; finding: CheckResult }>();
   for (const finding of findings.filter(({ severity }) => severity !== "ok")) {
     const key = JSON.stringify({ ...finding, check: undefined });
     entries.set(key, { finding, titles: [...(entries.get(key)?.titles ?? []), CHECKS[finding.check]] });

@@ -12,12 +12,12 @@ import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { isRecord, type KubeObject } from "../../kube/model/object.ts";
 import { clusterScoped, kinds, type Resource } from "../../kube/resources.ts";
-import type { Finding } from "../findings.ts";
+import type { FileProblem } from "../file-problem.ts";
 import { concernsZea, type Manifest, whyPassedOver } from "../manifests.ts";
 import { findingAt, visitObjects } from "../written-objects.ts";
 
 export type Deletion = { kind: string; name: string };
-export type Files = { objects: Manifest[]; findings: Finding[] };
+export type Files = { objects: Manifest[]; findings: FileProblem[] };
 
 const RESOURCES: Resource<unknown>[] = [
   ...ownKinds.map(({ kind }) => clusterScoped(apiVersion, kind)),
@@ -39,7 +39,7 @@ export function deletionFlag(text: string, earlier: Deletion[] = []): Deletion[]
 export async function readFiles(paths: string[]): Promise<Files> {
   const files: Files = { objects: [], findings: [] };
   await visitObjects(paths, undefined, files.findings, (written, origin, repeated) => {
-    const say = (problem: Omit<Finding, "file">): unknown => files.findings.push(findingAt(origin, problem));
+    const say = (problem: Omit<FileProblem, "file">): unknown => files.findings.push(findingAt(origin, problem));
     const named = isRecord(written.metadata) && typeof written.metadata.name === "string" && written.metadata.name;
     const problem = concernsZea(written) ? undefined : whyPassedOver(written);
     if (problem) return say(problem);
@@ -51,7 +51,7 @@ export async function readFiles(paths: string[]): Promise<Files> {
   return files;
 }
 
-export type Outcome = { edits: Edit[]; findings: Finding[]; passedOver: string[]; unseen: Unseen[] };
+export type Outcome = { edits: Edit[]; findings: FileProblem[]; passedOver: string[]; unseen: Unseen[] };
 
 type Place = { namespace: string; imageConfigMap: string };
 

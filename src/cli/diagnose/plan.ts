@@ -4,7 +4,7 @@ import { describeEdit } from "../../diagnose/plan/diff.ts";
 import { NOTHING, type Plan, planOf, type Remark } from "../../diagnose/plan/report.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Connection, connected } from "../connection.ts";
-import { type Finding, formatFinding } from "../findings.ts";
+import { type FileProblem, formatFileProblem } from "../file-problem.ts";
 import { type DiagnoseFlags, EXIT, present, withDiagnoseFlags } from "./command.ts";
 import { LiveCluster } from "./plan-cluster.ts";
 import { applyFiles, type Deletion, deletionFlag, type Files, readFiles } from "./plan-files.ts";
@@ -12,7 +12,7 @@ import { drawPlan } from "./plan-screen.ts";
 
 type Flags = DiagnoseFlags & ApplyMode & { filename?: string[]; delete?: Deletion[]; verbose?: boolean };
 
-const remarkOf = (finding: Finding): Remark => ({ severity: finding.severity, text: formatFinding(finding) });
+const remarkOf = (finding: FileProblem): Remark => ({ severity: finding.severity, text: formatFileProblem(finding) });
 const refuses = ({ severity }: Pick<Remark, "severity">): boolean => severity === "error";
 
 export function definePlan(program: Command): void {

@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
 import { parseConfig } from "../../api/lvmd/config.ts";
-import type { Finding } from "../../migrate/check/finding.ts";
+import type { MigrationIssue } from "../../migrate/check/issue.ts";
 import { checkTakeOver, type Report } from "../../migrate/check/report.ts";
 import { takeSnapshot } from "../../migrate/check/snapshot.ts";
 import type { LvmdJudge } from "../../migrate/check/topolvm.ts";
@@ -56,7 +56,7 @@ function judgeLvmd(text: string): ReturnType<LvmdJudge> {
 }
 
 function describe({ verdict, found, findings, unseen }: Report): string[] {
-  const count = (wanted: Finding["severity"]): string =>
+  const count = (wanted: MigrationIssue["severity"]): string =>
     counted(findings.filter(({ severity }) => severity === wanted).length, wanted);
   const endings = {
     Clear: found.length > 0 ? "Nothing stands in the way of a take-over." : "There is nothing to take over.",

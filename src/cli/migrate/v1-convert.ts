@@ -4,8 +4,8 @@ import { V1_KINDS } from "../../migrate/v1/kinds.ts";
 import { listV1, surroundingsOf, type V1Object } from "../../migrate/v1/live.ts";
 import { DEFAULT_NAMESPACE } from "../../render/names.ts";
 import type { Connection } from "../connection.ts";
+import type { FileProblem } from "../file-problem.ts";
 import { displayName } from "../files.ts";
-import type { Finding } from "../findings.ts";
 import { type Format, formatObjects } from "../output.ts";
 import type { StepFlags } from "./steps.ts";
 import { checkOutput, formatReport, readV1Files, type V1Files } from "./v1-report.ts";
@@ -24,7 +24,7 @@ const NONE = `no ${Object.values(V1_KINDS)
 
 /** False after an error, when nothing may be printed or applied. */
 export function report({ objects, notes }: Conversion, namespace: string, files?: V1Files, checks = true): boolean {
-  const findings: Finding[] = [...(files?.findings ?? [])];
+  const findings: FileProblem[] = [...(files?.findings ?? [])];
   if (checks && ![...notes, ...findings].some(isError)) findings.push(...checkOutput(objects, namespace));
   process.stderr.write(formatReport(notes, findings, files?.origins));
   const sound = ![...notes, ...findings].some(isError);

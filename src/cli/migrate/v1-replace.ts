@@ -14,7 +14,7 @@ import { type Helpers, stepsOf } from "../../migrate/v1/replace.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { type Connection, connected } from "../connection.ts";
-import { formatFinding } from "../findings.ts";
+import { formatFileProblem } from "../file-problem.ts";
 import { readManifests } from "../manifests.ts";
 import { preview } from "../preview.ts";
 import { type Progress, startProgress } from "../progress.ts";
@@ -28,7 +28,7 @@ async function reviewedManifests(paths: string[], namespace: string): Promise<Ku
   const objects = [...read.manifests.map(({ object }) => object), ...read.others];
   const applied = [clusterKind, configurationKind, connectionKind].map(({ kind }) => kind);
   const obstacles = [
-    ...preview(read, namespace).findings.filter(isError).map(formatFinding),
+    ...preview(read, namespace).findings.filter(isError).map(formatFileProblem),
     ...objects.flatMap(({ kind, metadata }) =>
       applied.includes(kind)
         ? []

@@ -6,7 +6,7 @@ import type { StorageClass } from "../../kube/model/types.generated.ts";
 import type { Note, Written } from "../../migrate/v1/fields.ts";
 import { inV1Group, roleOf } from "../../migrate/v1/kinds.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { type Finding, formatFinding } from "../findings.ts";
+import { type FileProblem, formatFileProblem } from "../file-problem.ts";
 import { preview } from "../preview.ts";
 import { printable } from "../terminal.ts";
 import { findingAt, type Origin, visitObjects } from "../written-objects.ts";
@@ -14,7 +14,7 @@ import { findingAt, type Origin, visitObjects } from "../written-objects.ts";
 export type V1Files = {
   origins: Map<Written, Origin>;
   storageClasses: StorageClass[] | undefined;
-  findings: Finding[];
+  findings: FileProblem[];
 };
 
 export async function readV1Files(paths: string[]): Promise<V1Files> {
@@ -39,7 +39,7 @@ export async function readV1Files(paths: string[]): Promise<V1Files> {
 }
 
 /** What `zea check` would refuse in the converted objects. */
-export function checkOutput(objects: KubeObject[], namespace: string): Finding[] {
+export function checkOutput(objects: KubeObject[], namespace: string): FileProblem[] {
   const checked = objects.map((written) => {
     const subject = `${written.kind}/${written.metadata.name}`;
     return { file: "<converted>", subject, locate: () => ({ line: 1, column: 1 }), ...validateManifest(written) };
@@ -51,20 +51,20 @@ export function checkOutput(objects: KubeObject[], namespace: string): Finding[]
     .map(({ position, ...finding }) => finding);
 }
 
-function placed({ source, ...note }: Note & { source: Written }, origins: V1Files["origins"]): Finding {
+function placed({ source, ...note }: Note & { source: Written }, origins: V1Files["origins"]): FileProblem {
   const origin = origins.get(source);
   const { kind, metadata } = source as KubeObject;
   return origin ? findingAt(origin, note) : { ...note, file: "<cluster>", subject: `${kind}/${metadata.name}` };
 }
 
 /** The most pressing comes last, where a terminal shows it. */
-export function formatReport(notes: Note[], others: Finding[], origins: V1Files["origins"] = new Map()): string {
+export function formatReport(notes: Note[], others: FileProblem[], origins: V1Files["origins"] = new Map()): string {
   const findings = [
     ...notes.flatMap(({ source, ...note }) => (source ? placed({ source, ...note }, origins) : [])).sort(byPlace),
     ...others,
   ];
-  const having = (severity: Finding["severity"]): string[] =>
-    findings.filter((finding) => finding.severity === severity).map(formatFinding);
+  const having = (severity: FileProblem["severity"]): string[] =>
+    findings.filter((finding) => finding.severity === severity).map(formatFileProblem);
   const errors = having("error");
   if (errors.length > 0) return `${errors.join("\n")}\nNothing was converted: ${counted(errors.length, "error")}.\n`;
   const unasked = notes
@@ -81,6 +81,6 @@ export function formatReport(notes: Note[], others: Finding[], origins: V1Files[
     .join("\n");
 }
 
-function byPlace(a: Finding, b: Finding): number {
+function byPlace(a: FileProblem, b: FileProblem): number {
   return a.file.localeCompare(b.file) || (a.position?.line ?? 0) - (b.position?.line ?? 0);
 }

@@ -1,13 +1,13 @@
 import type { Named } from "../../kube/model/object.ts";
 import { certificatesIn, readValidity } from "../../runtime/pem.ts";
-import { about, type Finding, type Verdict } from "./finding.ts";
+import { about, type CheckResult, type Reporter } from "./result.ts";
 
 export type Holder = Named & { data?: Record<string, string> | undefined };
 
 const DAY_MS = 86_400_000;
 
 /** Each `*.crt` of the given Secrets and ConfigMaps. */
-export function* checkCertificates(holders: readonly Holder[], now: Date): Iterable<Finding> {
+export function* checkCertificates(holders: readonly Holder[], now: Date): Iterable<CheckResult> {
   for (const { kind, metadata, data = {} } of holders) {
     // The cluster's own authority is in every namespace, and is not Zea's to renew.
     if (metadata.name === "kube-root-ca.crt") continue;
@@ -18,7 +18,7 @@ export function* checkCertificates(holders: readonly Holder[], now: Date): Itera
   }
 }
 
-function judge(say: Verdict, key: string, pems: string[], now: number): Finding {
+function judge(say: Reporter, key: string, pems: string[], now: number): CheckResult {
   const remedy =
     "Renew it; Zea then restarts what uses it. With cert-manager, `kubectl describe certificate` says why it has not.";
   const spans = pems.flatMap(spanOf).sort((a, b) => a.to - b.to);

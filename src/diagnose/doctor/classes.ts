@@ -11,14 +11,14 @@ import type { StorageClass } from "../../kube/model/types.generated.ts";
 import { QUORUM, thresholdOf } from "../../linstor/model/quorum.ts";
 import { DRIVER } from "../../render/compatibility.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { about, type Finding, type Verdict } from "./finding.ts";
 import type { NodeNeeds, Seen, Wanted } from "./needs.ts";
+import { about, type CheckResult, type Reporter } from "./result.ts";
 import { propertiesOf, topologyFaults } from "./topology.ts";
 
 const RECREATE = "A StorageClass cannot be edited: delete and create it, which harms no volume.";
 const STOPS = ". They stop while any of their nodes is down, so drains and rollouts wait";
 
-export function* checkClasses(wanted: Wanted, seen: Seen): Iterable<Finding> {
+export function* checkClasses(wanted: Wanted, seen: Seen): Iterable<CheckResult> {
   for (const storageClass of wanted.classes) {
     const driver = storageClass.provisioner;
     const say = about("StorageClass", storageClass.metadata.name);
@@ -35,7 +35,7 @@ function parameter(storageClass: StorageClass, ...names: string[]): string | und
   return parameterEntry(storageClass, ...names)?.[1];
 }
 
-function* checkParameters(say: Verdict, storageClass: StorageClass, seen: Seen): Iterable<Finding> {
+function* checkParameters(say: Reporter, storageClass: StorageClass, seen: Seen): Iterable<CheckResult> {
   const releases = {
     linstor: releaseOf(seen.clusters?.find(({ status }) => status?.version)?.status?.version),
     csi: seen.ownPods?.map(({ spec }) => imageRelease(imageOf(spec, DRIVER))).find(Boolean),
@@ -55,7 +55,7 @@ function poolsByNode({ nodes }: Wanted, { pools = [] }: Seen): Map<string, strin
   return all;
 }
 
-function* checkPlaces(say: Verdict, storageClass: StorageClass, wanted: Wanted, seen: Seen): Iterable<Finding> {
+function* checkPlaces(say: Reporter, storageClass: StorageClass, wanted: Wanted, seen: Seen): Iterable<CheckResult> {
   const named = wordsOf(parameter(storageClass, "storagePool"));
   const byNode = poolsByNode(wanted, seen);
   const lower = (name: string): string => name.toLowerCase();
@@ -66,7 +66,7 @@ function* checkPlaces(say: Verdict, storageClass: StorageClass, wanted: Wanted, 
   // Pools can be made by hand, and those show only in LINSTOR.
   const hidden = seen.unseen.some(({ part }) => part === "pools") || wanted.cluster?.spec?.externalController;
   const complete = seen.pools || (!hidden && seen.nodes && seen.configurations && seen.clusters);
-  const fault = (message: string, remedy: string): Finding =>
+  const fault = (message: string, remedy: string): CheckResult =>
     complete
       ? say("placement", "error", message, remedy)
       : say("placement", "unseen", `LINSTOR's pools are unknown. By the manifests alone: ${message}`, remedy);
@@ -107,15 +107,15 @@ function isAllowed({ allowedTopologies = [] }: StorageClass, { node }: NodeNeeds
   return !allowedTopologies?.length || allowedTopologies.some((term) => term.matchLabelExpressions?.every(holds));
 }
 
-const nowhereAllowed = (say: Verdict): Finding =>
+const nowhereAllowed = (say: Reporter): CheckResult =>
   say("placement", "error", "allowedTopologies leaves no node that could serve it.", "Label the nodes, or widen it.");
 
-function checkFailOver(say: Verdict, storageClass: StorageClass, wanted: Wanted, seen: Seen): Finding {
+function checkFailOver(say: Reporter, storageClass: StorageClass, wanted: Wanted, seen: Seen): CheckResult {
   const property = (key: string): string | undefined =>
     storageClass.parameters?.[`property.${provisioner}/${key}`] ??
     storageClass.parameters?.[key] ??
     wanted.cluster?.spec?.properties?.find(({ name }) => name === key)?.value;
-  const cannot = (why: string, remedy: string): Finding =>
+  const cannot = (why: string, remedy: string): CheckResult =>
     say("fail-over", "warning", `Its volumes cannot fail over: ${why}.`, remedy);
   const replicas = replicasOf(storageClass);
   const layers = wordsOf(parameter(storageClass, "layerList")?.toLowerCase());
@@ -155,12 +155,12 @@ function checkFailOver(say: Verdict, storageClass: StorageClass, wanted: Wanted,
 }
 
 function* checkLocal(
-  say: Verdict,
+  say: Reporter,
   storageClass: StorageClass,
   driver: LocalDriver,
   wanted: Wanted,
   seen: Seen,
-): Iterable<Finding> {
+): Iterable<CheckResult> {
   if (!seen.nodes) return yield say("placement", "unseen", "the Nodes could not be read");
   const name = storageClass.parameters?.[localNames(driver).deviceClass];
   const offers = wanted.nodes.flatMap((needs) => {

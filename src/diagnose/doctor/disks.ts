@@ -3,10 +3,10 @@ import type { GroupClass } from "../../api/lvmd/config.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import { shellWord } from "../../runtime/model/words.ts";
-import { about, type Finding, type Verdict } from "./finding.ts";
 import type { HostFacts } from "./host-facts.ts";
 import type { Sight } from "./kernel.ts";
 import type { NodeNeeds, Pool } from "./needs.ts";
+import { about, type CheckResult, type Reporter } from "./result.ts";
 
 const isLvm = ({ provider }: Pool): boolean => provider.startsWith("LVM");
 const groupOf = ({ backend }: Pool): string => backend.split("/")[0] ?? "";
@@ -20,7 +20,7 @@ function groupClasses({ local }: NodeNeeds): GroupClass[] {
 export const needsLvm = (needs: NodeNeeds): boolean => newPools(needs).some(isLvm) || groupClasses(needs).length > 0;
 
 /** What the operator and the local driver have found. `all` tells a class that one node lacks from a broken one. */
-export function* checkReported(needs: NodeNeeds, all: readonly NodeNeeds[]): Iterable<Finding> {
+export function* checkReported(needs: NodeNeeds, all: readonly NodeNeeds[]): Iterable<CheckResult> {
   const say = about("node", needs.name);
   const { live, pools = [] } = needs.satellite ?? {};
   const configured = live && currentCondition(live, "Configured");
@@ -42,7 +42,7 @@ export function* checkReported(needs: NodeNeeds, all: readonly NodeNeeds[]): Ite
   }
 }
 
-export function* checkDisks(needs: NodeNeeds, sight: Sight): Iterable<Finding> {
+export function* checkDisks(needs: NodeNeeds, sight: Sight): Iterable<CheckResult> {
   const say = about("node", needs.name);
   const found = [...checkLvm(say, needs, sight)];
   yield* found;
@@ -57,7 +57,7 @@ export function* checkDisks(needs: NodeNeeds, sight: Sight): Iterable<Finding> {
   }
 }
 
-function* checkLvm(say: Verdict, needs: NodeNeeds, { facts, why, hint }: Sight): Iterable<Finding> {
+function* checkLvm(say: Reporter, needs: NodeNeeds, { facts, why, hint }: Sight): Iterable<CheckResult> {
   const [pools, classes] = [newPools(needs), groupClasses(needs)];
   const unseen = say("lvm", "unseen", why, hint);
   const hostLvm = classes.length > 0 && needs.local?.hostLvm;
@@ -94,7 +94,7 @@ function* checkLvm(say: Verdict, needs: NodeNeeds, { facts, why, hint }: Sight):
   }
 }
 
-function* checkDevices(say: Verdict, pool: Pool, facts: HostFacts, taken: Map<string, string>): Iterable<Finding> {
+function* checkDevices(say: Reporter, pool: Pool, facts: HostFacts, taken: Map<string, string>): Iterable<CheckResult> {
   const nonePresent = pool.devices.every((path) => facts.devices.get(path)?.found === "nothing");
   const own = new Set<string>();
   for (const path of pool.devices) {
@@ -123,12 +123,12 @@ function* checkDevices(say: Verdict, pool: Pool, facts: HostFacts, taken: Map<st
 const SIGNS = new Map([["holders", "another device on top"]]);
 
 function judgeContent(
-  say: Verdict,
+  say: Reporter,
   pool: Pool,
   path: string,
   { number, signs }: { number: string; signs: string[] },
   { groups }: HostFacts,
-): Finding {
+): CheckResult {
   if (signs.length === 0) return say("devices", "ok", "blank");
   if (isLvm(pool) && signs.includes("LVM2_member")) {
     if (!groups) return say("devices", "unseen", `${path} belongs to LVM, whose volume groups could not be listed`);

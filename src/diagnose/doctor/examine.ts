@@ -7,8 +7,8 @@ import { controllerProblems } from "../controllers.ts";
 import { readSnapshot, type Source, type Unseen, unseenOf } from "../snapshot.ts";
 import { checkCertificates, type Holder } from "./certificates.ts";
 import { checkClasses } from "./classes.ts";
-import { about, type Finding, merged } from "./finding.ts";
 import { PARTS, wantedOf } from "./needs.ts";
+import { about, type CheckResult, merged } from "./result.ts";
 import type { Trial } from "./trial/trial.ts";
 import { type Trying, tryVolumes } from "./trial/try-volumes.ts";
 import { checkNodes, type Probing } from "./visit.ts";
@@ -29,7 +29,7 @@ export type Examination = {
 export type Report = {
   namespace: string;
   assumptions: string[];
-  findings: Finding[];
+  findings: CheckResult[];
   unseen: Unseen[];
   trials?: Trial[];
 };
@@ -77,7 +77,7 @@ export async function examine(
   return { namespace, assumptions: wanted.assumptions, findings, unseen, ...(tried && { trials: tried.trials }) };
 }
 
-export function checkVersion(kind: string, name: string, version: string | undefined): Finding[] {
+export function checkVersion(kind: string, name: string, version: string | undefined): CheckResult[] {
   const release = /\d+\.\d+\.\d+/.exec(version ?? "")?.[0];
   if (!release) return [];
   const say = about(kind, name);

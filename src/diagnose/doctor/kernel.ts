@@ -3,9 +3,9 @@ import { judgeLoader } from "../../decide/nodes/loader.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import type { Container, Pod, PodSpec } from "../../kube/model/types.generated.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
-import { about, type Finding, type Verdict } from "./finding.ts";
 import type { HostFacts } from "./host-facts.ts";
 import type { NodeNeeds } from "./needs.ts";
+import { about, type CheckResult, type Reporter } from "./result.ts";
 
 /** What was read on a node, or why nothing was. `hint` says how to see more. */
 export type Sight = { facts?: HostFacts | undefined; why: string; hint?: string | undefined };
@@ -22,7 +22,7 @@ export function requiredPaths(pod: PodSpec | undefined): string[] {
   );
 }
 
-export function* checkKernel(needs: NodeNeeds, satellitePod: Pod | undefined, sight: Sight): Iterable<Finding> {
+export function* checkKernel(needs: NodeNeeds, satellitePod: Pod | undefined, sight: Sight): Iterable<CheckResult> {
   if (!needs.satellite?.pod) return;
   const say = about("node", needs.name);
   const { facts, why, hint } = sight;
@@ -67,7 +67,7 @@ export function* checkKernel(needs: NodeNeeds, satellitePod: Pod | undefined, si
 const setting = ({ env }: Container, name: string) => env?.find((variable) => variable.name === name);
 const builds = (loader: Container): boolean => (setting(loader, "LB_HOW")?.value ?? "compile") === "compile";
 
-function* checkLoaded(say: Verdict, { version, helper }: NonNullable<HostFacts["drbd"]>): Iterable<Finding> {
+function* checkLoaded(say: Reporter, { version, helper }: NonNullable<HostFacts["drbd"]>): Iterable<CheckResult> {
   if (!(Number.parseInt(version, 10) >= 9)) {
     const remedy = "Unload it with `rmmod drbd`, and keep the host from loading it at boot.";
     yield say("module", "error", `DRBD ${version} is loaded, and LINSTOR needs 9 or later.`, remedy);
@@ -79,7 +79,7 @@ function* checkLoaded(say: Verdict, { version, helper }: NonNullable<HostFacts["
   }
 }
 
-function checkSigning(say: Verdict, loader: Container, facts: HostFacts, { why, hint }: Sight): Finding {
+function checkSigning(say: Reporter, loader: Container, facts: HostFacts, { why, hint }: Sight): CheckResult {
   const { secureBoot, signedOnly } = facts;
   // Most distributions lock the kernel down under Secure Boot, but a kernel that says otherwise is believed.
   const enforced = signedOnly ?? secureBoot;
@@ -100,7 +100,7 @@ function checkSigning(say: Verdict, loader: Container, facts: HostFacts, { why, 
   );
 }
 
-function checkHeaders(say: Verdict, { headers, release }: HostFacts, { why, hint }: Sight): Finding {
+function checkHeaders(say: Reporter, { headers, release }: HostFacts, { why, hint }: Sight): CheckResult {
   if (headers === undefined) return say("headers", "unseen", why, hint);
   if (headers) return say("headers", "ok", "installed");
   const remedy = `Install linux-headers-${release} or kernel-devel-${release}, or ${OWN_MODULE}.`;
@@ -113,7 +113,7 @@ const SWITCHES: [path: RegExp, remedy: string][] = [
 ];
 
 /** `started` says that the pods run, which proves their paths. */
-export function* checkPaths(node: string, paths: string[], started: boolean, sight: Sight): Iterable<Finding> {
+export function* checkPaths(node: string, paths: string[], started: boolean, sight: Sight): Iterable<CheckResult> {
   const say = about("node", node);
   const missing = paths.filter((path) => sight.facts?.paths.get(path) === false);
   for (const path of missing) {

@@ -26,7 +26,7 @@ import type { RenderSettings } from "../../render/settings.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { version } from "../../runtime/version.ts";
 import type { Snapshot } from "../snapshot.ts";
-import { about, type Finding } from "./finding.ts";
+import { about, type CheckResult } from "./result.ts";
 
 export const PARTS = [
   "clusters",
@@ -64,7 +64,7 @@ export type Wanted = {
   nodes: NodeNeeds[];
   classes: (StorageClass & Named)[];
   assumptions: string[];
-  findings: Finding[];
+  findings: CheckResult[];
 };
 
 export function wantedOf(seen: Seen, given: readonly KubeObject[]): Wanted {
@@ -72,7 +72,7 @@ export function wantedOf(seen: Seen, given: readonly KubeObject[]): Wanted {
   const overlaid = <T>(kind: string, live: readonly (T & Named)[] = []): (T & Named)[] => [
     ...new Map([...live, ...inFiles<T>(kind)].map((one) => [one.metadata.name, one])).values(),
   ];
-  const findings: Finding[] = [];
+  const findings: CheckResult[] = [];
   const assumptions: string[] = [];
   const classes = overlaid<StorageClass>("StorageClass", seen.storageClasses);
   const configurations = overlaid<LinstorSatelliteConfiguration>("LinstorSatelliteConfiguration", seen.configurations);
@@ -121,7 +121,7 @@ export function wantedOf(seen: Seen, given: readonly KubeObject[]): Wanted {
 
 const age = ({ metadata }: LinstorCluster): number => Date.parse(metadata.creationTimestamp ?? "");
 
-const refusal = (node: string, message: string): Finding =>
+const refusal = (node: string, message: string): CheckResult =>
   about("node", node)("manifests", "error", `The satellite cannot be made: ${message}`, "Correct the manifests.");
 
 function satelliteNeeds(
@@ -129,7 +129,7 @@ function satelliteNeeds(
   live: LinstorSatellite | undefined,
   { name, node }: NodeNeeds,
   settings: RenderSettings,
-  findings: Finding[],
+  findings: CheckResult[],
 ): NodeNeeds["satellite"] {
   // Valid configurations can add up to an invalid satellite, such as one with a device in two pools.
   const invalid = validate(wanted).filter(isError);
@@ -159,7 +159,7 @@ function runsOn(pod: PodSpec, node: Node): boolean {
 function localSets(
   configMaps: (ConfigMap & Named)[],
   daemonSets: DaemonSet[],
-  findings: Finding[],
+  findings: CheckResult[],
 ): NonNullable<NodeNeeds["local"]>[] {
   return configMaps.flatMap(({ metadata: { name }, data }) => {
     const text = data?.["lvmd.yaml"];
@@ -167,7 +167,8 @@ function localSets(
     const pod = daemonSets
       .map(({ spec }) => spec?.template?.spec)
       .find((spec) => spec?.volumes?.some(({ configMap }) => configMap?.name === name));
-    const refuse = (why: string): Finding => about("ConfigMap", name)("manifests", "error", why, "Correct lvmd.yaml.");
+    const refuse = (why: string): CheckResult =>
+      about("ConfigMap", name)("manifests", "error", why, "Correct lvmd.yaml.");
     try {
       const { classes, commandPrefix } = parseConfig(text, "lvmd.yaml");
       findings.push(...classes.flatMap((one) => (one.type === "unusable" ? refuse(one.problem) : [])));

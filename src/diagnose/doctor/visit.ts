@@ -10,12 +10,12 @@ import { COMPONENT, LABEL } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { checkDisks, checkReported, needsLvm, newPools } from "./disks.ts";
-import { about, type Finding } from "./finding.ts";
 import { hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
 import { checkKernel, checkPaths, requiredPaths, type Sight } from "./kernel.ts";
 import type { NodeNeeds, Seen } from "./needs.ts";
 import { fewAtOnce, isOurs } from "./pods.ts";
 import { opensDisks, PROBE_ROOT, type Probe, runProbe } from "./probe.ts";
+import { about, type CheckResult } from "./result.ts";
 
 export type Probing = {
   image?: string | undefined;
@@ -34,9 +34,9 @@ const WAYS_IN = [
   [COMPONENT.haController, COMPONENT.haController],
 ] as const;
 
-export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: Visit): Promise<Finding[]> {
+export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: Visit): Promise<CheckResult[]> {
   const podsOn = groupBy(visit.seen.ownPods?.filter(isOurs), (pod) => pod.spec?.nodeName);
-  const judged = new Map<NodeNeeds, Finding[]>();
+  const judged = new Map<NodeNeeds, CheckResult[]>();
   const judge = (needs: NodeNeeds, sight: Sight): void => {
     const pods = podsOn.get(needs.name) ?? [];
     const mounted = pods.flatMap((pod) => (pod.status?.podIP ? requiredPaths(pod.spec) : []));
@@ -105,7 +105,7 @@ async function probeAll(
   { client, seen, signal }: Visit,
   probing: Probing,
   judge: (needs: NodeNeeds, sight: Sight) => void,
-): Promise<Finding[]> {
+): Promise<CheckResult[]> {
   // Before install Zea's namespace may not exist, and kube-system is the one that admits such pods everywhere.
   const exists = await client.get(kinds.Namespace, { name: seen.namespace }, { signal }).then(Boolean, () => true);
   const namespace = probing.namespace ?? (exists ? seen.namespace : "kube-system");
@@ -122,7 +122,7 @@ async function probeAll(
     `Starting a pod in namespace ${namespace} on ${nodes.length} of the nodes. It mounts the node's / read-only, writes nothing, and is removed. ${rights}`,
   );
 
-  const left: Finding[] = [];
+  const left: CheckResult[] = [];
   const onLeft = ({ metadata }: Named, error: unknown): void => {
     const remedy = `Run \`kubectl delete pod -n ${namespace} -l ${LABEL.component}=zea-probe\`.`;
     probing.tell(`Could not remove pod ${metadata.name}: ${messageOf(error)}. ${remedy}`);

@@ -3,7 +3,7 @@ import { formatPath, type Path } from "../../api/problem.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { isRecord, type KubeObject, type Named } from "../../kube/model/object.ts";
 import { type Loose, mapAt, mapsIn } from "../../render/loose.ts";
-import { type Finding, finding, kubectl } from "./finding.ts";
+import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import { ownCrds, type Snapshot } from "./snapshot.ts";
 
 const versionsOf = (crd: KubeObject): Loose[] => mapsIn(mapAt(crd, "spec")?.versions);
@@ -47,7 +47,7 @@ function droppedFields(theirs: Loose, ours: Loose, path = ""): string[] {
   return [...named, ...nested("items", "[]"), ...nested("additionalProperties", ".*")];
 }
 
-export function* checkFields(snapshot: Snapshot): Iterable<Finding> {
+export function* checkFields(snapshot: Snapshot): Iterable<MigrationIssue> {
   const { crds, clusters, configurations, satellites, connections, volumes } = snapshot;
   const objects: Named[] = [...clusters, ...configurations, ...satellites, ...connections, ...volumes];
   for (const own of ownCrds()) {
@@ -56,11 +56,11 @@ export function* checkFields(snapshot: Snapshot): Iterable<Finding> {
     const others = installed ? versionsOf(installed).filter(({ name }) => name !== "v1") : [];
     if (installed && others.length > 0) {
       const message = `it has version ${others.map(({ name }) => name).join(", ")}, which this Zea does not know; use a newer Zea`;
-      yield finding("error", "unknown-version", installed, message);
+      yield issue("error", "unknown-version", installed, message);
     }
     const lacking = installed ? droppedFields(schemaOf(installed) ?? {}, schema) : [];
     if (installed && lacking.length > 0)
-      yield finding("note", "field-unsupported", installed, `Zea's CRD does not have ${lacking.join(", ")}`);
+      yield issue("note", "field-unsupported", installed, `Zea's CRD does not have ${lacking.join(", ")}`);
 
     const [group, kind] = [mapAt(own, "spec")?.group, mapAt(own, "spec", "names")?.kind];
     for (const object of objects.filter((one) => one.kind === kind && one.apiVersion === `${group}/v1`)) {
@@ -71,14 +71,14 @@ export function* checkFields(snapshot: Snapshot): Iterable<Finding> {
   }
 }
 
-function dropped(object: Named, resource: string, paths: Path[]): Finding {
+function dropped(object: Named, resource: string, paths: Path[]): MigrationIssue {
   const pointer = (path: Path): string =>
     path.map((step) => `/${String(step).replaceAll("~", "~0").replaceAll("/", "~1")}`).join("");
   const patch = JSON.stringify(paths.map((path) => ({ op: "remove", path: pointer(path) })));
   const fields = paths.map(formatPath).join(", ");
   if (object.kind === "LinstorSatellite" && object.metadata.ownerReferences)
-    return finding("warning", "field-dropped", object, `${fields} would disappear; the old operator has written that`);
+    return issue("warning", "field-dropped", object, `${fields} would disappear; the old operator has written that`);
   const message = `${fields} would disappear, as Zea does not know that. Use a newer Zea, or do without`;
   const fix = kubectl("patch", { kind: resource, metadata: object.metadata }, "--type=json", "-p", patch);
-  return finding("error", "field-dropped", object, message, fix);
+  return issue("error", "field-dropped", object, message, fix);
 }

@@ -15,7 +15,7 @@ import { COMPONENT, IMAGE_CONFIG_MAP, LABEL, MANAGED_BY } from "../../render/nam
 import { WEBHOOK_CONFIGURATION } from "../../render/operator-account.ts";
 import { placeSatellite } from "../../render/placement.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
-import { type Finding, finding, kubectl } from "./finding.ts";
+import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import { flagOf } from "./programs.ts";
 import { stillRunning } from "./running.ts";
 import type { Snapshot, Workload } from "./snapshot.ts";
@@ -26,7 +26,7 @@ const UNKNOWN_OPERATOR = "2.13.0";
 const isOperator = ({ metadata }: Named): boolean =>
   OPERATOR_COMPONENTS.includes(metadata.labels?.[LABEL.component] ?? "");
 
-export function* checkPiraeus(snapshot: Snapshot): Iterable<Finding> {
+export function* checkPiraeus(snapshot: Snapshot): Iterable<MigrationIssue> {
   const operators = snapshot.workloads.filter((one) => isOperator(one) && managerOf(one.spec?.template?.spec));
   const pods = snapshot.pods.filter((pod) => isOperator(pod) && managerOf(pod.spec));
   yield* stillRunning(
@@ -45,25 +45,19 @@ export function* checkPiraeus(snapshot: Snapshot): Iterable<Finding> {
     if (hooks.length === 0) continue;
     const blocks = hooks.some(({ failurePolicy }) => failurePolicy !== "Ignore");
     const message = `without the old operator, its webhook ${blocks ? "blocks" : "delays"} every write to the Linstor kinds and to any StorageClass`;
-    yield finding(
-      blocks ? "error" : "warning",
-      "webhook-left",
-      configuration,
-      message,
-      kubectl("delete", configuration),
-    );
+    yield issue(blocks ? "error" : "warning", "webhook-left", configuration, message, kubectl("delete", configuration));
   }
   if (snapshot.hasV1) {
     const about = { kind: "CustomResourceDefinition", metadata: { name: "linstorcontrollers.piraeus.linbit.com" } };
     const message =
       "Piraeus Operator v1 is or was installed, and cannot be taken over in place; this shows its conversion";
-    yield finding("warning", "operator-v1", about, message, "zea migrate v1");
+    yield issue("warning", "operator-v1", about, message, "zea migrate v1");
   }
   yield* checkInstallation(snapshot, operators);
 }
 
 /** What the old operator was told by flag or variable, and Zea has to be told again. */
-function* checkSettings(operator: Workload, { configMaps }: Snapshot): Iterable<Finding> {
+function* checkSettings(operator: Workload, { configMaps }: Snapshot): Iterable<MigrationIssue> {
   const manager = managerOf(operator.spec?.template?.spec) as Container;
   const variables = manager.env ?? [];
   const setting = (flag: string, variable: string): string | undefined => {
@@ -83,10 +77,10 @@ function* checkSettings(operator: Workload, { configMaps }: Snapshot): Iterable<
   if (wanted.length === 0) return;
   const message = `it runs with ${some(wanted.map(({ name }) => name))}, which Zea's operator needs as well; add to \`helm install\``;
   const values = `replicated.operator.env=${JSON.stringify(wanted)}`;
-  yield finding("warning", "operator-settings", operator, message, `--set-json ${shellWord(values)}`);
+  yield issue("warning", "operator-settings", operator, message, `--set-json ${shellWord(values)}`);
 }
 
-function* checkInstallation(snapshot: Snapshot, operators: Workload[]): Iterable<Finding> {
+function* checkInstallation(snapshot: Snapshot, operators: Workload[]): Iterable<MigrationIssue> {
   const { clusters, configurations, satellites, connections, storageClasses, nodes } = snapshot;
   const edit = (object: Pick<Named, "kind" | "metadata">): string => kubectl("edit", object);
   let valid = true;
@@ -95,7 +89,7 @@ function* checkInstallation(snapshot: Snapshot, operators: Workload[]): Iterable
       const isClass = object.kind === "StorageClass";
       valid &&= isClass;
       const effect = isClass ? "" : ". Until it is mended, Zea leaves what this object affects as it is";
-      yield finding(
+      yield issue(
         isClass ? "warning" : "error",
         "invalid-object",
         object,
@@ -117,14 +111,14 @@ function* checkInstallation(snapshot: Snapshot, operators: Workload[]): Iterable
   ]);
   const images = [...Object.values(held.images), ...held.loaders.map(({ image }) => image)];
   const kept = `install Zea in namespace ${home}. Until spec.takeOver.upgradeImages is set, it keeps ${[...new Set(images)].sort().join(", ")}`;
-  yield finding("note", "images-held", cluster, kept);
+  yield issue("note", "images-held", cluster, kept);
   if (!valid) return;
 
   const placed = nodes.filter((node) => satellites.some(({ metadata }) => metadata.name === node.metadata.name));
   for (const node of placed) {
     const { selected, message } = placeSatellite(cluster, node, true);
     if (!selected)
-      yield finding("warning", "satellite-unwanted", node, message.replace(/\. A selector.*/, ""), edit(cluster));
+      yield issue("warning", "satellite-unwanted", node, message.replace(/\. A selector.*/, ""), edit(cluster));
   }
   const settings = {
     namespace: home,
@@ -133,7 +127,7 @@ function* checkInstallation(snapshot: Snapshot, operators: Workload[]): Iterable
   };
   for (const problem of renderAll({ clusters, configurations, nodes }, settings).problems) {
     const about = { kind: problem.source.kind, metadata: { name: problem.source.name } };
-    yield finding(problem.severity, "render-problem", about, formatProblem(problem), edit(about));
+    yield issue(problem.severity, "render-problem", about, formatProblem(problem), edit(about));
   }
 }
 
@@ -142,21 +136,21 @@ function* checkVersions(
   cluster: Named,
   held: HeldImages,
   operatorReleases: (string | undefined)[],
-): Iterable<Finding> {
+): Iterable<MigrationIssue> {
   const newer = operatorReleases.find((release) => release && !isOlder(release, UNKNOWN_OPERATOR));
   if (newer) {
     const message = `Piraeus Operator ${newer} is newer than this Zea knows, which would undo what that release added to the pods; use a newer Zea`;
-    yield finding("error", "piraeus-newer", cluster, message);
+    yield issue("error", "piraeus-newer", cluster, message);
   }
   const [running, own] = [imageRelease(held.images[COMPONENT.controller]), releaseOf(LINSTOR.tag)];
   if (running && own && isOlder(own, running)) {
     const message = `LINSTOR ${running} is newer than this Zea's ${own}. It keeps running, but name it before you ask for Zea's images`;
     const patch = JSON.stringify({ spec: { imageSource: { tag: `v${running}` } } });
-    yield finding("warning", "linstor-newer", cluster, message, kubectl("patch", cluster, "--type=merge", "-p", patch));
+    yield issue("warning", "linstor-newer", cluster, message, kubectl("patch", cluster, "--type=merge", "-p", patch));
   }
   const bare = pods.find((pod) => !hasFinished(pod) && pod.metadata.ownerReferences?.[0]?.kind === "LinstorSatellite");
   if (bare && bare.metadata.labels?.[LABEL.component] === COMPONENT.satellite) {
     const message = "satellites are bare pods, as before Piraeus Operator 2.4; upgrade that first";
-    yield finding("error", "piraeus-older", bare, message);
+    yield issue("error", "piraeus-older", bare, message);
   }
 }

@@ -3,8 +3,8 @@ import { isLocalDriver } from "../../api/local-names.ts";
 import { isRecord, type Named } from "../../kube/model/object.ts";
 import { CSI_DRIVER, LABEL } from "../../render/names.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
-import { type Finding, finding, kubectl } from "./finding.ts";
 import { isKept, type Release } from "./helm.ts";
+import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import { topolvmProgram } from "./programs.ts";
 import type { Snapshot } from "./snapshot.ts";
 
@@ -14,7 +14,7 @@ type Loss = { object: Subject; fatal: boolean };
 
 const nameOf = ({ kind, metadata }: Subject): string => `${kind} ${metadata.name}`;
 
-export function* checkRemoval(snapshot: Snapshot): Iterable<Finding> {
+export function* checkRemoval(snapshot: Snapshot): Iterable<MigrationIssue> {
   const { crds, releases } = snapshot;
   const all = releases ?? guessedReleases(snapshot);
   const judge = lossJudge(snapshot);
@@ -23,7 +23,7 @@ export function* checkRemoval(snapshot: Snapshot): Iterable<Finding> {
     const about = { kind: "HelmRelease", metadata: { name, namespace } };
     if (!deletes) {
       const look = `helm -n ${shellWord(namespace)} get manifest ${shellWord(name)}`;
-      yield finding(
+      yield issue(
         "warning",
         "helm-unreadable",
         about,
@@ -39,7 +39,7 @@ export function* checkRemoval(snapshot: Snapshot): Iterable<Finding> {
     const selector = `-n ${shellWord(namespace)} -l ${shellWord(`owner=helm,name=${name}`)}`;
     // A release that only configures the cluster, and holds no operator, goes on working with Zea.
     const installs = deletes?.some(({ kind }) => /^(CustomResourceDefinition|Deployment|DaemonSet)$/.test(kind));
-    yield finding(
+    yield issue(
       fatal && installs ? "error" : "warning",
       "helm-would-delete",
       about,
@@ -52,7 +52,7 @@ export function* checkRemoval(snapshot: Snapshot): Iterable<Finding> {
   for (const crd of crds.filter(({ metadata }) => metadata.deletionTimestamp)) {
     const message =
       "it is being deleted, with all its objects. Stop the old operator or TopoLVM's node pods at once, and save what is left";
-    yield finding(
+    yield issue(
       "error",
       "crd-deleting",
       crd,
@@ -65,7 +65,7 @@ export function* checkRemoval(snapshot: Snapshot): Iterable<Finding> {
   const [first] = applied;
   if (first && old.some(({ metadata }) => !metadata.annotations?.["meta.helm.sh/release-name"])) {
     const message = `\`kubectl delete\` of the old manifest, or pruning by Argo CD or Flux, would delete ${some(applied.map(nameOf))} with all their objects, and the namespace if it is listed. Delete only the old workloads, in this order`;
-    yield finding("warning", "manifest-would-delete", first, message, ...old.map((one) => kubectl("delete", one)));
+    yield issue("warning", "manifest-would-delete", first, message, ...old.map((one) => kubectl("delete", one)));
   }
 }
 

@@ -1,5 +1,5 @@
 import { checkFields } from "./fields.ts";
-import type { Finding, Severity } from "./finding.ts";
+import type { MigrationIssue, Severity } from "./issue.ts";
 import { checkPiraeus } from "./piraeus.ts";
 import { checkRemoval } from "./removal.ts";
 import type { Snapshot, Unseen } from "./snapshot.ts";
@@ -11,7 +11,7 @@ export type Report = {
   /** Which of the two APIs the cluster has. */
   found: ("Piraeus" | "TopoLVM")[];
   /** The errors first, in an order in which their commands can be run. */
-  findings: Finding[];
+  findings: MigrationIssue[];
   unseen: Unseen[];
 };
 

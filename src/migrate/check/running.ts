@@ -1,5 +1,5 @@
 import { hasFinished } from "../../decide/pods.ts";
-import { type Finding, finding, kubectl } from "./finding.ts";
+import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import type { Snapshot, Workload } from "./snapshot.ts";
 
 /** A DaemonSet cannot be scaled, but it can be sent to no node, and that is as easily undone. */
@@ -17,10 +17,13 @@ export function stopCommand(workload: Workload): string {
 }
 
 /** One finding for each of a program's workloads that is not stopped, or else for each pod that is still there. */
-export function stillRunning(id: string, workloads: Workload[], pods: Snapshot["pods"], message: string): Finding[] {
+export function stillRunning(
+  id: string,
+  workloads: Workload[],
+  pods: Snapshot["pods"],
+  message: string,
+): MigrationIssue[] {
   const active = workloads.filter((one) => !isStopped(one));
-  if (active.length > 0) return active.map((one) => finding("error", id, one, message, stopCommand(one)));
-  return pods
-    .filter((pod) => !hasFinished(pod))
-    .map((pod) => finding("error", id, pod, message, kubectl("delete", pod)));
+  if (active.length > 0) return active.map((one) => issue("error", id, one, message, stopCommand(one)));
+  return pods.filter((pod) => !hasFinished(pod)).map((pod) => issue("error", id, pod, message, kubectl("delete", pod)));
 }

@@ -2,7 +2,7 @@ import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { hasFinished } from "../../decide/pods.ts";
 import type { PodSpec } from "../../kube/model/types.generated.ts";
 import { counted, some } from "../../runtime/model/words.ts";
-import { type Finding, finding, kubectl } from "./finding.ts";
+import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import { capacityResourceOf, flagOf, type Program, topolvmProgram } from "./programs.ts";
 import { isStopped, stillRunning, stopCommand } from "./running.ts";
 import type { Snapshot, Workload } from "./snapshot.ts";
@@ -10,11 +10,11 @@ import type { Snapshot, Workload } from "./snapshot.ts";
 /** What Zea would say about the text of an lvmd.yaml. */
 export type LvmdJudge = (text: string) => { severity: "error" | "warning"; message: string }[];
 
-export function* checkTopolvm(snapshot: Snapshot, judgeLvmd: LvmdJudge): Iterable<Finding> {
+export function* checkTopolvm(snapshot: Snapshot, judgeLvmd: LvmdJudge): Iterable<MigrationIssue> {
   const runs = (name: Program["name"], spec: PodSpec | undefined): boolean => topolvmProgram(spec)?.name === name;
   const workloadsOf = (name: Program["name"]): Workload[] =>
     snapshot.workloads.filter(({ spec }) => runs(name, spec?.template?.spec));
-  const running = (name: Program["name"], message: string): Finding[] =>
+  const running = (name: Program["name"], message: string): MigrationIssue[] =>
     stillRunning(
       "topolvm-running",
       workloadsOf(name),
@@ -28,7 +28,7 @@ export function* checkTopolvm(snapshot: Snapshot, judgeLvmd: LvmdJudge): Iterabl
     if (!configuration.webhooks?.some(isTopolvm)) continue;
     const message =
       "without TopoLVM's controller, its webhook blocks the creation of pods or claims. Delete it before you stop that";
-    yield finding("error", "webhook-left", configuration, message, kubectl("delete", configuration));
+    yield issue("error", "webhook-left", configuration, message, kubectl("delete", configuration));
   }
   yield* running(
     "topolvm-node",
@@ -37,12 +37,12 @@ export function* checkTopolvm(snapshot: Snapshot, judgeLvmd: LvmdJudge): Iterabl
   yield* running("topolvm-controller", "TopoLVM's controller still runs, and Zea waits until it has stopped");
   for (const lvmd of workloadsOf("lvmd").filter((one) => !isStopped(one))) {
     const message = "Zea's node plugin runs LVM itself, so this is not needed once TopoLVM's has stopped";
-    yield finding("warning", "lvmd-running", lvmd, message, stopCommand(lvmd));
+    yield issue("warning", "lvmd-running", lvmd, message, stopCommand(lvmd));
   }
   for (const extender of workloadsOf("topolvm-scheduler")) {
     const message =
       "Zea has no scheduler extender. Take it out of kube-scheduler's configuration first, as docs/migrate/leave-the-extender.md shows, or pods that it is asked about stay Pending";
-    yield finding("error", "scheduler-extender", extender, message, kubectl("delete", extender));
+    yield issue("error", "scheduler-extender", extender, message, kubectl("delete", extender));
   }
   yield* checkCapacityPods(snapshot);
   for (const controller of workloadsOf("topolvm-controller")) {
@@ -50,31 +50,31 @@ export function* checkTopolvm(snapshot: Snapshot, judgeLvmd: LvmdJudge): Iterabl
     if (program && /^(1|t|true)$/i.test(flagOf(program.container, "skip-node-finalize") ?? "")) continue;
     const message =
       "TopoLVM deletes the claims and volumes of a deleted Node, and Zea by default keeps them. For the old behaviour, add to `helm install`";
-    yield finding("warning", "node-cleanup", controller, message, "--set local.controller.nodeCleanup=true");
+    yield issue("warning", "node-cleanup", controller, message, "--set local.controller.nodeCleanup=true");
   }
   yield* checkVolumes(snapshot);
   for (const configMap of snapshot.configMaps) {
     const text = configMap.data?.["lvmd.yaml"];
     for (const { severity, message } of text === undefined ? [] : judgeLvmd(text))
-      yield finding(severity, "lvmd-config", configMap, message, kubectl("edit", configMap));
+      yield issue(severity, "lvmd-config", configMap, message, kubectl("edit", configMap));
   }
 }
 
-function* checkCapacityPods({ pods }: Snapshot): Iterable<Finding> {
+function* checkCapacityPods({ pods }: Snapshot): Iterable<MigrationIssue> {
   const marked = pods.filter((pod) => !hasFinished(pod) && capacityResourceOf(pod.spec));
   for (const pod of marked.filter(({ spec }) => !spec?.nodeName)) {
     const message = `it asks for ${capacityResourceOf(pod.spec)}, which no node has, so only the extender can schedule it. Make it again once the webhook is gone`;
-    yield finding("warning", "capacity-resource", pod, message, kubectl("delete", pod));
+    yield issue("warning", "capacity-resource", pod, message, kubectl("delete", pod));
   }
   const placed = marked.filter(({ spec }) => spec?.nodeName);
   const [first] = placed;
   if (!first) return;
   const names = some(placed.map(({ metadata }) => `${metadata.namespace}/${metadata.name}`));
   const message = `${counted(placed.length, "running pod")} with ${capacityResourceOf(first.spec)} (${names}): they keep running, and their successors will not have it`;
-  yield finding("note", "capacity-resource", first, message);
+  yield issue("note", "capacity-resource", first, message);
 }
 
-function* checkVolumes({ volumes, storageClasses }: Snapshot): Iterable<Finding> {
+function* checkVolumes({ volumes, storageClasses }: Snapshot): Iterable<MigrationIssue> {
   const [legacy, current] = [true, false].map((wanted) => [
     ...volumes.filter(({ apiVersion }) => apiVersion.startsWith(`${LEGACY_LOCAL_DRIVER}/`) === wanted),
     ...storageClasses.filter(({ provisioner }) => provisioner === LOCAL_DRIVERS[Number(wanted)]),
@@ -83,12 +83,12 @@ function* checkVolumes({ volumes, storageClasses }: Snapshot): Iterable<Finding>
   if (old) {
     const both = current?.length ? ". The other name is in use too, and one installation serves only one" : "";
     const message = `it goes by the name ${LEGACY_LOCAL_DRIVER}, which a volume keeps for good${both}. Add to \`helm install\``;
-    yield finding("warning", "legacy-name", old, message, "--set local.useLegacy=true");
+    yield issue("warning", "legacy-name", old, message, "--set local.useLegacy=true");
   }
   for (const volume of volumes.filter(({ metadata }) => metadata.deletionTimestamp)) {
     const resource = { kind: `logicalvolumes.${volume.apiVersion.split("/")[0]}`, metadata: volume.metadata };
     const message =
       "it is being deleted. TopoLVM destroys its data, whereas Zea may leave it on the node; if the deletion is meant, let it finish first";
-    yield finding("warning", "volume-deleting", volume, message, kubectl("wait", resource, "--for=delete"));
+    yield issue("warning", "volume-deleting", volume, message, kubectl("wait", resource, "--for=delete"));
   }
 }

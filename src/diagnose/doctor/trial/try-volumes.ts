@@ -5,7 +5,7 @@ import { eachAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Source } from "../../snapshot.ts";
 import { sizeText } from "../../words.ts";
-import { about, type Finding } from "../finding.ts";
+import { about, type CheckResult } from "../result.ts";
 import { classesToTry, imageFor, snapshotClassFor, usableNodes } from "./choose.ts";
 import { SNAPSHOT_CLASSES } from "./objects.ts";
 import { removeAll } from "./removal.ts";
@@ -30,7 +30,7 @@ export type Trying = Watcher & {
   /** For what has to be said at once, and even if the run is interrupted. */
   tell(message: string): void;
 };
-export type Tried = { trials: Trial[]; findings: Finding[] };
+export type Tried = { trials: Trial[]; findings: CheckResult[] };
 
 /** `only` names the nodes for its pods; all if empty. Even if `signal` aborts, it returns only after the removal. */
 export async function tryVolumes(
@@ -57,7 +57,7 @@ export async function tryVolumes(
   const others = await findRuns(client, withSnapshots, signal);
 
   const trials: Trial[] = [];
-  const findings: Finding[] = [];
+  const findings: CheckResult[] = [];
   if (classes.length === 0) {
     const none = about("StorageClass", "")("volumes", "unseen", "Zea has no class here to try.", "Create one.");
     findings.push({ ...none, names: [] });
@@ -99,7 +99,7 @@ export async function tryVolumes(
   return { trials, findings: [...findings, ...trials.flatMap(findingsOf)] };
 }
 
-async function sweep(other: OtherRun, own: Run, trying: Trying, setting: Setting): Promise<Finding[]> {
+async function sweep(other: OtherRun, own: Run, trying: Trying, setting: Setting): Promise<CheckResult[]> {
   const { source, removal } = setting;
   const { client } = source;
   const { name, namespace, objects } = other;
@@ -121,7 +121,7 @@ async function sweep(other: OtherRun, own: Run, trying: Trying, setting: Setting
   }
 }
 
-function findingsOf({ storageClass, steps }: Trial): Finding[] {
+function findingsOf({ storageClass, steps }: Trial): CheckResult[] {
   const say = about("StorageClass", storageClass);
   const failed = steps.filter(({ result }) => result === "failed");
   if (failed[0]) return failed.map((one) => say("volumes", "error", `${one.step}: ${one.message}`, one.remedy));

@@ -4,8 +4,8 @@ import { shellWord } from "../../runtime/model/words.ts";
 /** An error has to be mended before a take-over, a warning needs a decision, and a note needs nothing. */
 export type Severity = "error" | "warning" | "note";
 
-export type Finding = {
-  /** The kind of finding, for scripts. */
+export type MigrationIssue = {
+  /** The kind of issue, for scripts. */
   id: string;
   severity: Severity;
   object: { kind: string; name: string; namespace?: string | undefined };
@@ -16,7 +16,13 @@ export type Finding = {
 
 type Subject = Pick<Named, "kind" | "metadata">;
 
-export function finding(severity: Severity, id: string, about: Subject, message: string, ...fix: string[]): Finding {
+export function issue(
+  severity: Severity,
+  id: string,
+  about: Subject,
+  message: string,
+  ...fix: string[]
+): MigrationIssue {
   const { name, namespace } = about.metadata;
   return { id, severity, object: { kind: about.kind, name, namespace }, message, fix };
 }

@@ -3,7 +3,7 @@ import type { Position } from "../kube/model/yaml.ts";
 import { printable } from "./terminal.ts";
 
 /** A problem, or a note that needs no action, at its place in a user's file. */
-export type Finding = Omit<Problem, "severity"> & {
+export type FileProblem = Omit<Problem, "severity"> & {
   severity: Problem["severity"] | "note";
   file: string;
   position?: Position;
@@ -12,8 +12,8 @@ export type Finding = Omit<Problem, "severity"> & {
 };
 
 /** One line in the form that editors and CI logs link to the place, safe to print. */
-export function formatFinding(finding: Finding): string {
-  const { file, position, severity, subject } = finding;
+export function formatFileProblem(problem: FileProblem): string {
+  const { file, position, severity, subject } = problem;
   const place = position ? `${file}:${position.line}:${position.column}` : file;
-  return printable(`${place}: ${severity}: ${subject ? `${subject}: ` : ""}${formatProblem(finding)}`);
+  return printable(`${place}: ${severity}: ${subject ? `${subject}: ` : ""}${formatProblem(problem)}`);
 }

@@ -24,7 +24,7 @@ export type Check = keyof typeof CHECKS;
 export const SEVERITIES = ["error", "warning", "unseen", "note", "ok"] as const;
 export type Severity = (typeof SEVERITIES)[number];
 
-export type Finding = {
+export type CheckResult = {
   check: Check;
   severity: Severity;
   /** Such as `node`, `StorageClass` or `Secret`. */
@@ -34,15 +34,15 @@ export type Finding = {
   remedy?: string | undefined;
 };
 
-export type Verdict = (check: Check, severity: Severity, message: string, remedy?: string) => Finding;
+export type Reporter = (check: Check, severity: Severity, message: string, remedy?: string) => CheckResult;
 
-export function about(kind: string, name: string): Verdict {
+export function about(kind: string, name: string): Reporter {
   return (check, severity, message, remedy) => ({ check, severity, kind, names: [name], message, remedy });
 }
 
 /** Worst first, and what holds for many nodes is said once. */
-export function merged(findings: Iterable<Finding>): Finding[] {
-  const groups = new Map<string, Finding>();
+export function merged(findings: Iterable<CheckResult>): CheckResult[] {
+  const groups = new Map<string, CheckResult>();
   for (const { names, ...rest } of findings) {
     const key = JSON.stringify([rest.check, rest.severity, rest.kind, rest.message, rest.remedy]);
     const group = groups.get(key) ?? { ...rest, names: [] };
@@ -50,7 +50,7 @@ export function merged(findings: Iterable<Finding>): Finding[] {
     groups.set(key, group);
   }
   const checks = Object.keys(CHECKS);
-  const rank = ({ severity, check }: Finding): number =>
+  const rank = ({ severity, check }: CheckResult): number =>
     SEVERITIES.indexOf(severity) * checks.length + checks.indexOf(check);
   return [...groups.values()]
     .map((group) => ({ ...group, names: [...new Set(group.names)].sort(compareText) }))
