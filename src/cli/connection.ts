@@ -1,5 +1,6 @@
 /** How a command in a terminal reaches the cluster, and LINSTOR within it. */
 import type { LinstorCluster } from "../api/cluster.ts";
+import { Locator } from "../cluster/linstor/locator.ts";
 import { KubeClient, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { Informer } from "../kube/informer.ts";
@@ -7,7 +8,6 @@ import { kinds, type Stored } from "../kube/resources.ts";
 import { LinstorClient, type LinstorClientOptions } from "../linstor/client.ts";
 import { connectToLinstor } from "../linstor/identity.ts";
 import { Caches } from "../operator/manager/caches.ts";
-import { Locator } from "../operator/manager/linstor/target.ts";
 import { APP_NAME, COMPONENT, DEFAULT_NAMESPACE, IMAGE_CONFIG_MAP, LABEL, MANAGED_BY } from "../render/names.ts";
 import { createLogger } from "../runtime/log.ts";
 import { accessOf, type ConnectionFlags, type Environment } from "./connection-flags.ts";

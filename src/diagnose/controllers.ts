@@ -1,12 +1,13 @@
 /** Whether Zea's own controllers run. Without them, every condition is as they left it. */
+
+import type { Snapshot } from "../cluster/state.ts";
+import { reportsStorage } from "../cluster/volumes.ts";
 import { daemonSetGap, deploymentGap, runsProgram } from "../decide/pods.ts";
 import type { Deployment, Lease } from "../kube/model/types.generated.ts";
 import { LOCAL_CONTROLLER_ACCOUNT } from "../render/local-accounts.ts";
 import { LABEL, MANAGED_BY, OPERATOR_LEASE } from "../render/names.ts";
 import { shellWord } from "../runtime/model/words.ts";
-import type { Snapshot } from "./snapshot.ts";
 import type { Problem } from "./status/report.ts";
-import { reportsStorage } from "./volumes/list.ts";
 
 export const CONTROLLER_PARTS = ["clusters", "nodes", "deployments", "daemonSets", "leases"] as const;
 type Seen = Snapshot<(typeof CONTROLLER_PARTS)[number]>;

@@ -1,3 +1,4 @@
+import { Locator } from "../cluster/linstor/locator.ts";
 import { Applier } from "../kube/applier.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { EventRecorder } from "../kube/events.ts";
@@ -15,7 +16,6 @@ import { connectTakeOver } from "./controllers/takeover/setup.ts";
 import type { Caches } from "./manager/caches.ts";
 import type { Context } from "./manager/context.ts";
 import { Link } from "./manager/linstor/link.ts";
-import { Locator } from "./manager/linstor/target.ts";
 import { LinstorView } from "./manager/linstor/view.ts";
 import type { Metrics } from "./manager/metrics.ts";
 import type { OperatorOptions } from "./manager/options.ts";

@@ -1,9 +1,9 @@
 /** The verdicts on moments of the real bed's scenarios. */
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { listVolumes } from "../../src/cluster/volumes.ts";
 import { lossBlockers } from "../../src/decide/disruption/safety.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
-import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { replicaCauses } from "../../src/diagnose/why/replicas.ts";
 import { emptyScene } from "../../src/diagnose/why/scene.ts";
 import { resourceDefinitionSchema, resourceSchema } from "../../src/linstor/model/objects.ts";

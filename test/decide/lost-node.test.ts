@@ -1,8 +1,8 @@
 /** What is said of a volume before and after a node with one of its votes is given up. */
 import { expect, test } from "vitest";
+import { listVolumes } from "../../src/cluster/volumes.ts";
 import { judgeRemoval } from "../../src/decide/removal/step.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
-import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { missingReplicas, replicaCauses } from "../../src/diagnose/why/replicas.ts";
 import { emptyScene } from "../../src/diagnose/why/scene.ts";
 import { CLIENT, OK, TIE, volume } from "./volumes.ts";

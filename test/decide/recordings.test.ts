@@ -1,5 +1,6 @@
 /** The verdicts on each moment that was recorded from LINSTOR on real DRBD. */
 import { describe, expect, test } from "vitest";
+import { listVolumes } from "../../src/cluster/volumes.ts";
 import { judgeDrain } from "../../src/decide/disruption/drain.ts";
 import { nextStep } from "../../src/decide/disruption/rollout.ts";
 import { isCutOff, outageBlockers } from "../../src/decide/disruption/safety.ts";
@@ -7,7 +8,6 @@ import { judgeRemoval } from "../../src/decide/removal/step.ts";
 import { stoppage } from "../../src/decide/volumes/quorum.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { statusOf } from "../../src/diagnose/status/report.ts";
-import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { nodeCauses } from "../../src/diagnose/why/node.ts";
 import { emptyScene } from "../../src/diagnose/why/scene.ts";
 import { AUTO, MAJORITY, MOMENTS, replicasAt } from "../linstor/on-drbd.ts";

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test } from "vitest";
-import { currentReplicas } from "../../src/diagnose/snapshot.ts";
-import { listVolumes } from "../../src/diagnose/volumes/list.ts";
+import { currentReplicas } from "../../src/cluster/state.ts";
+import { listVolumes } from "../../src/cluster/volumes.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
 import { startSimulatedLinstor } from "../../src/sandbox/simulator/server.ts";
 

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { listVolumes } from "../../src/cluster/volumes.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
-import { listVolumes } from "../../src/diagnose/volumes/list.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
 import { emptyScene } from "../../src/diagnose/why/scene.ts";
 import { poolSchema, resourceSchema } from "../../src/linstor/model/objects.ts";

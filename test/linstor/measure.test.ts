@@ -2,8 +2,8 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { currentPools } from "../../src/cluster/state.ts";
 import { judgePools } from "../../src/decide/pools/capacity.ts";
-import { currentPools } from "../../src/diagnose/snapshot.ts";
 import { measurePools } from "../../src/linstor/measure.ts";
 import { MEASURE_EVERY_MS, PoolGauge } from "../../src/operator/manager/linstor/gauge.ts";
 import { sleep } from "../../src/runtime/clock.ts";

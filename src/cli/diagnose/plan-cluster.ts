@@ -1,16 +1,17 @@
 /** Reads what the operator would read, and has it rehearse a change. */
+
+import { twice } from "../../cluster/linstor/replicas.ts";
+import { listLogicalVolumes } from "../../cluster/logical-volumes.ts";
+import { currentPools, type Unseen, unseenOf } from "../../cluster/state.ts";
 import type { Edit, Forecast, WorkloadEffect } from "../../decide/forecast.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import { resourceBehind } from "../../decide/removal/workloads.ts";
 import { NOTHING } from "../../diagnose/plan/report.ts";
-import { twice } from "../../diagnose/replica-view.ts";
-import { currentPools, type Unseen, unseenOf } from "../../diagnose/snapshot.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { matchesNode } from "../../kube/model/scheduling.ts";
 import { kinds } from "../../kube/resources.ts";
 import { type ExecResult, exec } from "../../kube/streams.ts";
-import { listLogicalVolumes } from "../../operator/controllers/removal/local-data.ts";
 import { recall } from "../../operator/controllers/takeover/record.ts";
 import { Rehearsal } from "../../operator/dry-run/dry-run.ts";
 import { findOperator, type Installation, inferSetup, writerVersion } from "../../operator/dry-run/installation.ts";

@@ -1,8 +1,9 @@
 /** Fits a status report on one screen, whatever the size of the cluster. */
+
+import type { State, VolumeEntry } from "../../cluster/volumes.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import type { Problem, StatusReport } from "../../diagnose/status/report.ts";
 import { type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
-import type { State, VolumeEntry } from "../../diagnose/volumes/list.ts";
 import { sizeText } from "../../diagnose/words.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { counted } from "../../runtime/model/words.ts";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { readSnapshot } from "../../diagnose/snapshot.ts";
+import { readSnapshot } from "../../cluster/state.ts";
 import { STATUS_PARTS, type StatusReport, statusOf } from "../../diagnose/status/report.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import { readSnapshot } from "../../diagnose/snapshot.ts";
-import { isUnhealthy, listVolumes, type ReplicaEntry, type VolumeEntry } from "../../diagnose/volumes/list.ts";
+import { readSnapshot } from "../../cluster/state.ts";
+import { isUnhealthy, listVolumes, type ReplicaEntry, type VolumeEntry } from "../../cluster/volumes.ts";
 import { findOrphans, ORPHAN_PARTS, type OrphanEntry } from "../../diagnose/volumes/orphans.ts";
 import { type Outcome, reclaim } from "../../diagnose/volumes/reclaim.ts";
 import { ageText, sizeText } from "../../diagnose/words.ts";

@@ -1,5 +1,6 @@
 /** `zea node evacuate` and `zea node lost`. */
 import type { Remaining } from "../../api/removal.ts";
+import { listLogicalVolumes } from "../../cluster/logical-volumes.ts";
 import { requestFor } from "../../decide/removal/intent.ts";
 import { isLoss, judgeRemoval, type Verdict } from "../../decide/removal/step.ts";
 import { deletedByEvacuation, resourceBehind } from "../../decide/removal/workloads.ts";
@@ -8,7 +9,6 @@ import { conditionOf } from "../../kube/model/conditions.ts";
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
 import { sight } from "../../operator/controllers/removal/linstor.ts";
-import { listLogicalVolumes } from "../../operator/controllers/removal/local-data.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Progress } from "../progress.ts";
 import { answerTo, type Choices, type Ending, EXIT, follow, hesitate } from "./dialogue.ts";

@@ -1,10 +1,17 @@
 /** The files of a support archive. */
 import { isLocalDriver } from "../../api/local-names.ts";
+import {
+  LINSTOR_DRIVER,
+  readSnapshot,
+  type Snapshot,
+  type Source,
+  type Unseen,
+  unseenOf,
+} from "../../cluster/state.ts";
 import { isReady } from "../../decide/pods.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { Event, Pod } from "../../kube/model/types.generated.ts";
 import { version } from "../../runtime/version.ts";
-import { LINSTOR_DRIVER, readSnapshot, type Snapshot, type Source, type Unseen, unseenOf } from "../snapshot.ts";
 import { type Examination, listSecrets, type Report } from "./examine.ts";
 import { fewAtOnce, isOurs, readLog } from "./pods.ts";
 import { Redactor } from "./redact.ts";

@@ -1,10 +1,10 @@
 /** Runs every check of `zea doctor`. */
 import { chooseFrom } from "../../api/problem.ts";
+import { readSnapshot, type Source, type Unseen, unseenOf } from "../../cluster/state.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { isOlder } from "../../kube/model/release.ts";
 import { kinds } from "../../kube/resources.ts";
 import { controllerProblems } from "../controllers.ts";
-import { readSnapshot, type Source, type Unseen, unseenOf } from "../snapshot.ts";
 import { checkCertificates, type Holder } from "./certificates.ts";
 import { checkClasses } from "./classes.ts";
 import { PARTS, wantedOf } from "./needs.ts";

@@ -1,4 +1,5 @@
 /** What each node has to provide, for the cluster as it is or as the given manifests would make it. */
+
 import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
@@ -12,6 +13,7 @@ import { provisioner } from "../../api/rules/storage-class.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { reportOf, type StorageReport } from "../../api/storage-report.ts";
 import { validate } from "../../api/validate.ts";
+import type { Snapshot } from "../../cluster/state.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import type { KubeObject, Named } from "../../kube/model/object.ts";
 import { matchesNode, untoleratedTaints } from "../../kube/model/scheduling.ts";
@@ -25,7 +27,6 @@ import { renderSatelliteResource } from "../../render/satellite-resource.ts";
 import type { RenderSettings } from "../../render/settings.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { version } from "../../runtime/version.ts";
-import type { Snapshot } from "../snapshot.ts";
 import { about, type CheckResult } from "./result.ts";
 
 export const PARTS = [

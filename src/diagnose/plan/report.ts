@@ -1,5 +1,5 @@
+import type { Unseen } from "../../cluster/state.ts";
 import type { Forecast } from "../../decide/forecast.ts";
-import type { Unseen } from "../snapshot.ts";
 import { censored, describeEdit, type ObjectChange } from "./diff.ts";
 
 /** What is wrong with the files, or worth knowing about them. An error is a refusal. */

@@ -1,9 +1,10 @@
 /** Whether the control state is being saved. Without it, nobody knows which data on the disks is whose. */
+
+import type { CronJob, Snapshot } from "../../cluster/state.ts";
+import type { VolumeEntry } from "../../cluster/volumes.ts";
 import { runsProgram } from "../../decide/pods.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { shellWord } from "../../runtime/model/words.ts";
-import type { CronJob, Snapshot } from "../snapshot.ts";
-import type { VolumeEntry } from "../volumes/list.ts";
 import type { Problem } from "./report.ts";
 
 type Seen = Snapshot<"cronJobs" | "lastBackup">;

@@ -1,13 +1,13 @@
 /** The state of the storage as a whole: what is wrong, what is going on, and what there is. */
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
+import type { Snapshot, Unseen } from "../../cluster/state.ts";
+import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../../cluster/volumes.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
 import { controllerProblems, isZeas } from "../controllers.ts";
-import type { Snapshot, Unseen } from "../snapshot.ts";
-import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../volumes/list.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
 import { nfsProblems } from "./nfs.ts";

@@ -2,12 +2,12 @@
 import { LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import { claimedBytesOf, classIn, deviceClassOf, reportOf, type StorageReport } from "../../api/storage-report.ts";
+import type { Snapshot } from "../../cluster/state.ts";
+import type { Kind, VolumeEntry } from "../../cluster/volumes.ts";
 import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { groupBy } from "../../runtime/model/group.ts";
-import type { Snapshot } from "../snapshot.ts";
-import type { Kind, VolumeEntry } from "../volumes/list.ts";
 
 export type PoolEntry = {
   name: string;

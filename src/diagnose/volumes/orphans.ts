@@ -8,6 +8,8 @@ import {
   volumeIdOf,
 } from "../../api/logical-volume.ts";
 import { type Orphan, reportOf } from "../../api/storage-report.ts";
+import type { Part, Snapshot } from "../../cluster/state.ts";
+import { claimOf, idOf, type Kind, kindOf, listVolumes } from "../../cluster/volumes.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Stored } from "../../kube/resources.ts";
@@ -15,8 +17,6 @@ import type { ResourceDefinition } from "../../linstor/model/objects.ts";
 import { LABEL } from "../../render/names.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
-import type { Part, Snapshot } from "../snapshot.ts";
-import { claimOf, idOf, type Kind, kindOf, listVolumes } from "./list.ts";
 import { type Lookup, referencesIn } from "./references.ts";
 
 const REFERENCES = ["pvs", "claims", "attachments", "nodes", "snapshotContents"] as const;

@@ -1,11 +1,11 @@
 /** Destroys the orphans that the user has named, and nothing that has changed since they were judged. */
 import { isDeepStrictEqual } from "node:util";
 import { type LogicalVolume, VOLUME_ANNOTATION } from "../../api/logical-volume.ts";
+import { readSnapshot, type Source, type Unseen } from "../../cluster/state.ts";
 import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
 import { resourceOf, type Stored } from "../../kube/resources.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { readSnapshot, type Source, type Unseen } from "../snapshot.ts";
 import { type Candidate, candidatesIn, type Handle, ORPHAN_PARTS, type OrphanEntry, type Seen } from "./orphans.ts";
 
 export type Outcome = {

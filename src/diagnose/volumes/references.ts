@@ -1,6 +1,6 @@
 /** What in Kubernetes still points at a volume. Each look-up gives the reason in words, or undefined. */
-import type { Snapshot } from "../snapshot.ts";
-import { idOf } from "./list.ts";
+import type { Snapshot } from "../../cluster/state.ts";
+import { idOf } from "../../cluster/volumes.ts";
 
 export type Seen = Snapshot<"pvs" | "claims" | "attachments" | "nodes" | "snapshotContents">;
 

@@ -1,7 +1,7 @@
+import type { Reader } from "../../cluster/reader.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import { kinds } from "../../kube/resources.ts";
 import { some } from "../../runtime/model/words.ts";
-import type { Reader } from "./reader.ts";
 import { NOUN, type Subject } from "./scene.ts";
 
 /** Says what may have been meant: a near name, names that start so, or the same name in another namespace. */

@@ -3,10 +3,10 @@
 import { parameterEntry, wordsOf } from "../../api/rules/storage-class.ts";
 import { lacksTieBreaker, unbrokenTie } from "../../decide/disruption/safety.ts";
 import { stoppage } from "../../decide/volumes/quorum.ts";
+import { shortfallOf } from "../../decide/volumes/redundancy.ts";
 import { hasFailedDisk, isSilent, type Replica, type Volume } from "../../decide/volumes/replicas.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { AUTO_TIE_BREAKER, QUORUM } from "../../linstor/model/quorum.ts";
-import { shortfallOf } from "../shortfall.ts";
 import { type Cause, cause, harmless, leadingTo, linstor, type Step } from "./cause.ts";
 import { idleSatellite, nodeFault, poolFault, poolsOn, satelliteFault } from "./hosts.ts";
 import type { Class, Scene } from "./scene.ts";

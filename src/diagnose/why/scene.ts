@@ -2,14 +2,14 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { bytesOf, type LogicalVolume } from "../../api/logical-volume.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
+import type { SeenResource } from "../../cluster/linstor/replicas.ts";
+import type { Unseen } from "../../cluster/state.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import type { Volume } from "../../decide/volumes/replicas.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type * as k8s from "../../kube/model/types.generated.ts";
 import type { LinstorNode, LinstorPool } from "../../linstor/model/objects.ts";
 import { LABEL } from "../../render/names.ts";
-import type { SeenResource } from "../replica-view.ts";
-import type { Unseen } from "../snapshot.ts";
 
 export type Pod = Named & k8s.Pod;
 export type Claim = Named & k8s.PersistentVolumeClaim;

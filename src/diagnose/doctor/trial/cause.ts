@@ -1,9 +1,10 @@
 /** Why a trial's object is stuck: in the words of `zea why` where that knows, and else in Kubernetes' own. */
+
+import type { Source } from "../../../cluster/state.ts";
 import { compareText, type Named } from "../../../kube/model/object.ts";
 import type { Event } from "../../../kube/model/types.generated.ts";
 import { namespaced } from "../../../kube/resources.ts";
 import { shellWord } from "../../../runtime/model/words.ts";
-import type { Source } from "../../snapshot.ts";
 import { explain } from "../../why/explain.ts";
 import { gather } from "../../why/gather.ts";
 import { runOf, SNAPSHOTS, type VolumeSnapshot } from "./objects.ts";

@@ -1,12 +1,12 @@
 /** The steps of one class's trial. Each goes on from the one before, and says what it has shown. */
 import { bytesOf } from "../../../api/logical-volume.ts";
+import { twice } from "../../../cluster/linstor/replicas.ts";
+import type { Source } from "../../../cluster/state.ts";
 import { bindingOf } from "../../../decide/failover/objects.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds, type Resource, type Stored } from "../../../kube/resources.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import { twice } from "../../replica-view.ts";
-import type { Source } from "../../snapshot.ts";
 import type { Claim, Class, Node, Persistent, Pod } from "../../why/scene.ts";
 import { sizeText } from "../../words.ts";
 import { endOf } from "../pods.ts";

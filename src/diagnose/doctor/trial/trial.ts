@@ -1,7 +1,8 @@
 /** The trial of one class: its steps in order, each timed and with a time limit, and then the removal. */
+
+import type { Source } from "../../../cluster/state.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
-import type { Source } from "../../snapshot.ts";
 import { type Why, whyStuck } from "./cause.ts";
 import { type Remains, type Removal, removeAll } from "./removal.ts";
 import { type Order, Steps } from "./steps.ts";

@@ -1,9 +1,10 @@
 /** `zea doctor --try-volumes`: a trial of each class, and the removal of what earlier runs have left. */
+
+import type { Source } from "../../../cluster/state.ts";
 import { unlessAbsent } from "../../../kube/client.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { eachAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Source } from "../../snapshot.ts";
 import { sizeText } from "../../words.ts";
 import { about, type CheckResult } from "../result.ts";
 import { classesToTry, imageFor, snapshotClassFor, usableNodes } from "./choose.ts";

@@ -1,9 +1,9 @@
+import { listLogicalVolumes } from "../../../cluster/logical-volumes.ts";
 import { describeLocal, localDataOn } from "../../../decide/volumes/local.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { EvictionAnswer } from "../../admission/review.ts";
-import { listLogicalVolumes } from "../removal/local-data.ts";
 
 /** The yes is on record by now, and must not run into the review's deadline. */
 const TIMEOUT_MS = 1_000;

@@ -1,4 +1,5 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
+import { Locator } from "../../../cluster/linstor/locator.ts";
 import { describeUnready, isReady } from "../../../decide/pods.ts";
 import type { Informer } from "../../../kube/informer.ts";
 import type { Stored } from "../../../kube/resources.ts";
@@ -7,7 +8,6 @@ import { APP_NAME, COMPONENT, LABEL } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { Caches } from "../../manager/caches.ts";
 import { Link } from "../../manager/linstor/link.ts";
-import { Locator } from "../../manager/linstor/target.ts";
 import type { Surroundings } from "../../term.ts";
 
 /** LINSTOR takes about 7 s to give up on a silent satellite. */

@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Locator, Target } from "../../../cluster/linstor/locator.ts";
 import { LinstorClient } from "../../../linstor/client.ts";
 import type { Metrics } from "../metrics.ts";
 import type { OperatorOptions } from "../options.ts";
-import type { Locator, Target } from "./target.ts";
 
 // Enough for every worker that talks to LINSTOR and for the polls, so that hung writes never starve a read.
 const MAX_SOCKETS = 128;

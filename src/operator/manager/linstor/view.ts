@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Target } from "../../../cluster/linstor/locator.ts";
 import { percentUsed } from "../../../decide/pools/capacity.ts";
 import type { Term } from "../../../kube/leader.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
@@ -10,7 +11,6 @@ import type { Logger } from "../../../runtime/log.ts";
 import type { OperatorOptions } from "../options.ts";
 import { MEASURE_EVERY_MS, PoolGauge } from "./gauge.ts";
 import type { Link } from "./link.ts";
-import type { Target } from "./target.ts";
 
 export type NodeState = { node: LinstorNode; pools: LinstorPool[] };
 

@@ -3,11 +3,11 @@
  * `lvs` hangs. The other nodes' replicas can still be seen.
  */
 import { setTimeout as sleep } from "node:timers/promises";
-import type { LinstorClient, ResourceOptions } from "../linstor/client.ts";
-import { measurePools } from "../linstor/measure.ts";
-import type { LinstorResource } from "../linstor/model/objects.ts";
-import type { ConfiguredResource } from "../linstor/model/quorum.ts";
-import { mapAtOnce } from "../runtime/at-once.ts";
+import type { LinstorClient, ResourceOptions } from "../../linstor/client.ts";
+import { measurePools } from "../../linstor/measure.ts";
+import type { LinstorResource } from "../../linstor/model/objects.ts";
+import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
+import { mapAtOnce } from "../../runtime/at-once.ts";
 
 /** `late`: its satellite is connected but did not answer, so the state of its disk is not known. */
 export type SeenResource = ConfiguredResource & { late?: boolean };

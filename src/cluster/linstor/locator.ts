@@ -1,17 +1,17 @@
 import type { Duplex } from "node:stream";
-import type { LinstorCluster } from "../../../api/cluster.ts";
-import type { ApiTLS } from "../../../api/tls.ts";
-import { isReady } from "../../../decide/pods.ts";
-import type { KubeClient } from "../../../kube/client.ts";
-import { getField } from "../../../kube/model/fields.ts";
-import { kinds, type Stored } from "../../../kube/resources.ts";
-import { portForward } from "../../../kube/streams.ts";
-import type { TlsSettings } from "../../../linstor/endpoint.ts";
-import { wantedAutoTls } from "../../../render/auto-tls.ts";
-import { AUTO_TLS, COMPONENT, LABEL } from "../../../render/names.ts";
-import { clientSecretName } from "../../../render/tls.ts";
-import type { Caches } from "../caches.ts";
-import type { OperatorOptions } from "../options.ts";
+import type { LinstorCluster } from "../../api/cluster.ts";
+import type { ApiTLS } from "../../api/tls.ts";
+import { isReady } from "../../decide/pods.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import { getField } from "../../kube/model/fields.ts";
+import { kinds, type Stored } from "../../kube/resources.ts";
+import { portForward } from "../../kube/streams.ts";
+import type { TlsSettings } from "../../linstor/endpoint.ts";
+import type { Caches } from "../../operator/manager/caches.ts";
+import type { OperatorOptions } from "../../operator/manager/options.ts";
+import { wantedAutoTls } from "../../render/auto-tls.ts";
+import { AUTO_TLS, COMPONENT, LABEL } from "../../render/names.ts";
+import { clientSecretName } from "../../render/tls.ts";
 
 /** Where the LINSTOR controller is. `tunnel` is set when it is reached through the API server. */
 export type Target = { urls: string; tunnel: boolean; apiTLS: ApiTLS | undefined };

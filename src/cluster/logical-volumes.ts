@@ -1,9 +1,9 @@
 /** Reads what `localDataOn` needs. The operator never changes these. */
-import { LOCAL_DRIVERS } from "../../../api/local-names.ts";
-import type { LogicalVolume } from "../../../api/logical-volume.ts";
-import { type KubeClient, unlessAbsent } from "../../../kube/client.ts";
-import { hasStatus } from "../../../kube/errors.ts";
-import { clusterScoped } from "../../../kube/resources.ts";
+import { LOCAL_DRIVERS } from "../api/local-names.ts";
+import type { LogicalVolume } from "../api/logical-volume.ts";
+import { type KubeClient, unlessAbsent } from "../kube/client.ts";
+import { hasStatus } from "../kube/errors.ts";
+import { clusterScoped } from "../kube/resources.ts";
 
 /** Those on `node`, or all. A driver that is not installed has none. */
 export async function listLogicalVolumes(

@@ -16,7 +16,7 @@ import type { LinstorPool } from "../linstor/model/objects.ts";
 import { CSI_DRIVER, LAST_BACKUP } from "../render/names.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { some } from "../runtime/model/words.ts";
-import { lateNodesOf, type SeenResource, seeReplicas } from "./replica-view.ts";
+import { lateNodesOf, type SeenResource, seeReplicas } from "./linstor/replicas.ts";
 
 export const LINSTOR_DRIVER = CSI_DRIVER;
 

@@ -1,23 +1,23 @@
 /** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
 
-import { homeOf, isLocalDriver, LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
-import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
-import { reportOf } from "../../api/storage-report.ts";
-import { degradation, unbrokenTie } from "../../decide/disruption/safety.ts";
-import { claimsOf, hasFinished } from "../../decide/pods.ts";
-import { stoppage } from "../../decide/volumes/quorum.ts";
-import { isSyncTarget, type Volume } from "../../decide/volumes/replicas.ts";
-import { isTrue } from "../../kube/model/conditions.ts";
-import { compareText } from "../../kube/model/object.ts";
-import type { Node, PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
-import { resourceOfHandle } from "../../linstor/model/handle.ts";
-import type { LinstorResource } from "../../linstor/model/objects.ts";
-import { CSI_DRIVER } from "../../render/names.ts";
-import { groupBy } from "../../runtime/model/group.ts";
-import { shownLayoutOf } from "../layout.ts";
-import { lateNodesOf, type SeenResource } from "../replica-view.ts";
-import { shortfallOf } from "../shortfall.ts";
-import type { Snapshot } from "../snapshot.ts";
+import { homeOf, isLocalDriver, LOCAL_DRIVERS, localNames } from "../api/local-names.ts";
+import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
+import { reportOf } from "../api/storage-report.ts";
+import { degradation, unbrokenTie } from "../decide/disruption/safety.ts";
+import { claimsOf, hasFinished } from "../decide/pods.ts";
+import { shownLayoutOf } from "../decide/volumes/observed.ts";
+import { stoppage } from "../decide/volumes/quorum.ts";
+import { shortfallOf } from "../decide/volumes/redundancy.ts";
+import { isSyncTarget, type Volume } from "../decide/volumes/replicas.ts";
+import { isTrue } from "../kube/model/conditions.ts";
+import { compareText } from "../kube/model/object.ts";
+import type { Node, PersistentVolume, StorageClass } from "../kube/model/types.generated.ts";
+import { resourceOfHandle } from "../linstor/model/handle.ts";
+import type { LinstorResource } from "../linstor/model/objects.ts";
+import { CSI_DRIVER } from "../render/names.ts";
+import { groupBy } from "../runtime/model/group.ts";
+import { lateNodesOf, type SeenResource } from "./linstor/replicas.ts";
+import type { Snapshot } from "./state.ts";
 
 export type Kind = "replicated" | "local";
 

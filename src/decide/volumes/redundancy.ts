@@ -1,6 +1,6 @@
-import { provisioner, replicasOf } from "../api/rules/storage-class.ts";
-import type { Volume } from "../decide/volumes/replicas.ts";
-import type { StorageClass } from "../kube/model/types.generated.ts";
+import { provisioner, replicasOf } from "../../api/rules/storage-class.ts";
+import type { StorageClass } from "../../kube/model/types.generated.ts";
+import type { Volume } from "./replicas.ts";
 
 export type Shortfall = { wanted: number; message: string };
 

@@ -1,8 +1,8 @@
 /** Reads that never fail: what cannot be read is undefined, and is noted with the reason. */
-import { type Scope, unlessAbsent } from "../../kube/client.ts";
-import { hasStatus } from "../../kube/errors.ts";
-import type { Resource, Stored } from "../../kube/resources.ts";
-import { type Source, type Unseen, unseenOf } from "../snapshot.ts";
+import { type Scope, unlessAbsent } from "../kube/client.ts";
+import { hasStatus } from "../kube/errors.ts";
+import type { Resource, Stored } from "../kube/resources.ts";
+import { type Source, type Unseen, unseenOf } from "./state.ts";
 
 /** Past this many objects of a kind, one list costs the API server less than a request for each. */
 const MAX_GETS = 20;

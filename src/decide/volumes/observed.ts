@@ -1,5 +1,5 @@
-import { type Layout, layoutOf } from "../decide/volumes/replicas.ts";
-import type { SeenResource } from "./replica-view.ts";
+import type { SeenResource } from "../../cluster/linstor/replicas.ts";
+import { type Layout, layoutOf } from "./replicas.ts";
 
 /**
  * LINSTOR reports no disk state for a volume without DRBD, only whether its satellite answers. That is too little to
