@@ -1,23 +1,9 @@
-/** How a command in a terminal reaches the cluster, and LINSTOR within it. */
-import type { LinstorCluster } from "../api/cluster.ts";
-import { Locator } from "../cluster/linstor/locator.ts";
-import { KubeClient, unlessAbsent } from "../kube/client.ts";
-import { hasStatus } from "../kube/errors.ts";
-import type { Informer } from "../kube/informer.ts";
-import { kinds, type Stored } from "../kube/resources.ts";
-import { LinstorClient, type LinstorClientOptions } from "../linstor/client.ts";
-import { connectToLinstor } from "../linstor/identity.ts";
-import { Caches } from "../operator/manager/caches.ts";
-import { APP_NAME, COMPONENT, DEFAULT_NAMESPACE, IMAGE_CONFIG_MAP, LABEL, MANAGED_BY } from "../render/names.ts";
-import { createLogger } from "../runtime/log.ts";
+/** Connects a command to the cluster that its flags name. */
+import { Connection, findNamespace } from "../cluster/connection.ts";
+import { KubeClient } from "../kube/client.ts";
 import { accessOf, type ConnectionFlags, type Environment } from "./connection-flags.ts";
 
 export { type ConnectionFlags, withConnectionFlags } from "./connection-flags.ts";
-
-type Place = { namespace: string; inCluster: boolean; linstorUrl?: string | undefined };
-
-const CONTROLLER = `${LABEL.name}=${APP_NAME},${LABEL.component}=${COMPONENT.controller}`;
-const NO_ID = "no LinstorCluster has status.linstorID, so this LINSTOR cannot be told from another cluster's";
 
 /** The caller closes it. LINSTOR is not looked for until it is used. */
 export async function connect(flags: ConnectionFlags, env: Environment = process.env): Promise<Connection> {
@@ -38,98 +24,5 @@ export async function connected<T>(flags: ConnectionFlags, use: (connection: Con
     return await use(connection);
   } finally {
     connection.close();
-  }
-}
-
-/** Where the operator's workloads are, or failing that the operator itself, or failing that the usual place. */
-async function findNamespace(client: KubeClient): Promise<string> {
-  const labelSelector = `${LABEL.name} in (${APP_NAME},${MANAGED_BY},zea)`;
-  const all = await client.list(kinds.Deployment, { labelSelector }).catch((error: unknown) => {
-    if (hasStatus(error, 403)) return [];
-    throw error;
-  });
-  const managed = all.filter(({ metadata }) => metadata.labels?.[LABEL.managedBy] === MANAGED_BY);
-  const found = [...new Set((managed.length > 0 ? managed : all).map(({ metadata }) => metadata.namespace))];
-  if (found.includes(DEFAULT_NAMESPACE)) return DEFAULT_NAMESPACE;
-  if (found.length > 1) throw new Error(`found installations in namespaces ${found.join(" and ")}; choose with -n`);
-  return found[0] ?? DEFAULT_NAMESPACE;
-}
-
-export class Connection {
-  readonly client: KubeClient;
-  /** Where Zea or Piraeus runs. */
-  readonly namespace: string;
-  readonly #place: Place;
-  #requiresIdentity = false;
-
-  constructor(client: KubeClient, place: Place) {
-    this.client = client;
-    this.namespace = place.namespace;
-    this.#place = place;
-  }
-
-  /** The LinstorCluster that the operator runs. Undefined also if its CRD is not installed. */
-  async cluster(): Promise<Stored<LinstorCluster> | undefined> {
-    return (await this.#caches()).cluster();
-  }
-
-  /** For a command that destroys data: from now on LINSTOR is used only if it is known to be this cluster's. */
-  requireIdentity(): this {
-    this.#requiresIdentity = true;
-    return this;
-  }
-
-  /** Finds the controller as the operator does, anew for each use, since it may move while a command waits. */
-  async linstor<T>(
-    use: (client: LinstorClient) => Promise<T>,
-    signal: AbortSignal = new AbortController().signal,
-  ): Promise<T> {
-    const client = await this.#linstorClient(signal);
-    try {
-      return await use(client);
-    } finally {
-      client.close();
-    }
-  }
-
-  close(): void {
-    this.client.close();
-  }
-
-  async #linstorClient(signal: AbortSignal): Promise<LinstorClient> {
-    const { namespace, inCluster, linstorUrl: url } = this.#place;
-    const caches = await this.#caches();
-    const cluster = caches.cluster();
-    const id = cluster?.status?.linstorID;
-    if (url && !id && this.#requiresIdentity) throw new Error(`${NO_ID}; leave out --linstor-url`);
-    if (url && !cluster) return new LinstorClient({ urls: url });
-    if (!url) await Promise.all([this.#fill(caches.services, CONTROLLER), this.#fill(caches.pods, CONTROLLER)]);
-    const locator = new Locator(this.client, caches, { namespace, inCluster, linstor: { url } });
-    const target = locator.target();
-    if (typeof target === "string") throw new Error(`cannot find LINSTOR in namespace ${namespace}: ${target}`);
-    const options: LinstorClientOptions = {
-      urls: target.urls,
-      tls: target.apiTLS && (await locator.credentials(target.apiTLS, signal)),
-      connect: target.tunnel ? (port) => locator.tunnel(port) : undefined,
-    };
-    // Only a port-forward is sure to end in this cluster. Even a Service's name may be that of the one around this pod.
-    if (target.tunnel) return new LinstorClient(options);
-    if (id) return connectToLinstor(id, options, signal);
-    if (this.#requiresIdentity && !cluster?.spec?.externalController)
-      throw new Error(`${NO_ID}; see whether the operator runs and is up to date`);
-    return new LinstorClient(options);
-  }
-
-  /** Never started: they hold what was read here, for the operator's own look-ups. */
-  async #caches(): Promise<Caches> {
-    const options = { namespace: this.namespace, imageConfigMap: IMAGE_CONFIG_MAP };
-    const caches = new Caches(this.client, options, createLogger("error"));
-    await unlessAbsent(this.#fill(caches.clusters));
-    return caches;
-  }
-
-  async #fill<T>(cache: Informer<T>, labelSelector?: string): Promise<void> {
-    const scope = { namespace: this.namespace, labelSelector };
-    for (const object of await this.client.list(cache.resource, scope)) cache.note(object);
   }
 }

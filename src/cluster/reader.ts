@@ -2,7 +2,8 @@
 import { type Scope, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { Resource, Stored } from "../kube/resources.ts";
-import { type Source, type Unseen, unseenOf } from "./state.ts";
+import type { Source } from "./connection.ts";
+import { type Unseen, unseenOf } from "./unseen.ts";
 
 /** Past this many objects of a kind, one list costs the API server less than a request for each. */
 const MAX_GETS = 20;

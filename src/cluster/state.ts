@@ -10,13 +10,12 @@ import { type KubeClient, type Scope, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
-import type { CallOptions, LinstorClient, ResourceOptions, ViewOptions } from "../linstor/client.ts";
-import { measurePools } from "../linstor/measure.ts";
-import type { LinstorPool } from "../linstor/model/objects.ts";
+import type { CallOptions, LinstorClient } from "../linstor/client.ts";
 import { CSI_DRIVER, LAST_BACKUP } from "../render/names.ts";
-import { messageOf } from "../runtime/errors.ts";
-import { some } from "../runtime/model/words.ts";
-import { lateNodesOf, type SeenResource, seeReplicas } from "./linstor/replicas.ts";
+import type { Source } from "./connection.ts";
+import { currentPools } from "./linstor/pools.ts";
+import { currentReplicas } from "./linstor/replicas.ts";
+import { type Unseen, unseenOf } from "./unseen.ts";
 
 export const LINSTOR_DRIVER = CSI_DRIVER;
 
@@ -72,27 +71,6 @@ const KUBE = {
   configMaps: inOwnNamespace("Zea's ConfigMaps", kinds.ConfigMap),
 };
 
-/** The pools as they are now. Nodes whose figures may be old are added to `unseen`. */
-export async function currentPools(client: LinstorClient, call: ViewOptions, unseen: Unseen[]): Promise<LinstorPool[]> {
-  const { pools, late } = await measurePools(client, call);
-  const why = "no answer in time, so these figures are the last that LINSTOR got";
-  if (late.length > 0) unseen.push(unseenOf("poolFigures", `the present state of thin pools on ${some(late)}`, why));
-  return pools;
-}
-
-/** Nodes that said nothing of their disks are added to `unseen`. */
-export async function currentReplicas(
-  client: LinstorClient,
-  call: ResourceOptions,
-  unseen: Unseen[],
-): Promise<SeenResource[]> {
-  const resources = await seeReplicas(client, call);
-  const late = lateNodesOf(resources);
-  const why = "the satellite is connected but gives no answer, as when `lvs` hangs on a failed disk";
-  if (late.length > 0) unseen.push(unseenOf("diskStates", `the replicas on ${some(late)}`, why));
-  return resources;
-}
-
 type Read<T> = (client: LinstorClient, call: CallOptions, unseen: Unseen[]) => Promise<T>;
 const asking = <T>(title: string, read: Read<T>) => ({ title, read });
 
@@ -113,16 +91,7 @@ export type Parts = { [P in KubePart]: (typeof KUBE)[P] extends Listing<infer T>
   [P in LinstorPart]: Awaited<ReturnType<(typeof LINSTOR)[P]["read"]>>;
 };
 
-export type Unseen = {
-  /** A `Part`, or a command's own word for something else that it read. */
-  part: string;
-  /** For people, such as "PersistentVolumes". */
-  what: string;
-  cause: "forbidden" | "failed";
-  why: string;
-};
-
-export type Snapshot<P extends Part = Part> = { [K in P]?: Parts[K] | undefined } & {
+export type ClusterState<P extends Part = Part> = { [K in P]?: Parts[K] | undefined } & {
   /** Where Zea runs. */
   namespace: string;
   /** By the API server's clock if Leases were read. */
@@ -132,31 +101,19 @@ export type Snapshot<P extends Part = Part> = { [K in P]?: Parts[K] | undefined 
   absent: Part[];
 };
 
-/** A `Connection` is one. */
-export type Source = {
-  client: KubeClient;
-  namespace: string;
-  cluster(): Promise<object | undefined>;
-  linstor<T>(use: (client: LinstorClient) => Promise<T>, signal?: AbortSignal): Promise<T>;
-};
-
 export type ReadOptions = {
   /** For each request. */
   timeoutMs?: number | undefined;
   signal?: AbortSignal | undefined;
 };
 
-export function unseenOf(part: string, what: string, error: unknown): Unseen {
-  return { part, what, cause: hasStatus(error, 403) ? "forbidden" : "failed", why: messageOf(error) };
-}
-
 /** Reads the parts side by side. It throws only if aborted, or if the API server gave no answer at all. */
-export async function readSnapshot<P extends Part>(
+export async function readClusterState<P extends Part>(
   source: Source,
   parts: readonly P[],
   { timeoutMs = DEADLINE_MS, signal }: ReadOptions = {},
-): Promise<Snapshot<P>> {
-  const snapshot: Snapshot = { namespace: source.namespace, at: new Date(), unseen: [], absent: [] };
+): Promise<ClusterState<P>> {
+  const snapshot: ClusterState = { namespace: source.namespace, at: new Date(), unseen: [], absent: [] };
   const call = { signal, timeoutMs };
   const wanted: readonly Part[] = parts;
   const kubeParts = wanted.filter((part): part is KubePart => part in KUBE);
@@ -213,7 +170,7 @@ export async function readSnapshot<P extends Part>(
     }
     if (failures.has(part)) snapshot.unseen.push(unseenOf(part, titles[part].title, failures.get(part)));
   }
-  return snapshot as Snapshot<P>;
+  return snapshot as ClusterState<P>;
 }
 
 /** Undefined if the server has no such kind. It refuses before it looks, so a 403 alone does not say that it has. */

@@ -5,7 +5,7 @@ import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../api/logic
 import { reportOf } from "../api/storage-report.ts";
 import { degradation, unbrokenTie } from "../decide/disruption/safety.ts";
 import { claimsOf, hasFinished } from "../decide/pods.ts";
-import { shownLayoutOf } from "../decide/volumes/observed.ts";
+import { lateNodesOf, type ObservedResource, shownLayoutOf } from "../decide/volumes/observed.ts";
 import { stoppage } from "../decide/volumes/quorum.ts";
 import { shortfallOf } from "../decide/volumes/redundancy.ts";
 import { isSyncTarget, type Volume } from "../decide/volumes/replicas.ts";
@@ -16,8 +16,7 @@ import { resourceOfHandle } from "../linstor/model/handle.ts";
 import type { LinstorResource } from "../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../render/names.ts";
 import { groupBy } from "../runtime/model/group.ts";
-import { lateNodesOf, type SeenResource } from "./linstor/replicas.ts";
-import type { Snapshot } from "./state.ts";
+import type { ClusterState } from "./state.ts";
 
 export type Kind = "replicated" | "local";
 
@@ -42,7 +41,7 @@ export type VolumeEntry = Health & {
   sizeBytes: number;
 };
 
-type Seen = Snapshot<"pvs" | "pods" | "nodes" | "logicalVolumes" | "resources" | "storageClasses">;
+type Seen = ClusterState<"pvs" | "pods" | "nodes" | "logicalVolumes" | "resources" | "storageClasses">;
 
 export function kindOf(driver: string | undefined): Kind | undefined {
   return driver === CSI_DRIVER ? "replicated" : isLocalDriver(driver) ? "local" : undefined;
@@ -106,11 +105,11 @@ function claimUses({ pods = [] }: Seen): { claim: string; pod: string }[] {
     });
 }
 
-function volumeFrom(resources: SeenResource[]): Volume | undefined {
+function volumeFrom(resources: ObservedResource[]): Volume | undefined {
   return [...shownLayoutOf(resources).values()][0]?.[0];
 }
 
-function replicatedHealth(resources: SeenResource[], storageClass: StorageClass | undefined): Health {
+function replicatedHealth(resources: ObservedResource[], storageClass: StorageClass | undefined): Health {
   const health = healthAsSeen(resources, storageClass);
   const late = lateNodesOf(resources);
   if (late.length === 0) return health;
@@ -121,7 +120,7 @@ function replicatedHealth(resources: SeenResource[], storageClass: StorageClass 
   return { state: "Unknown", message: `no answer from ${late.join(", ")}`, replicas };
 }
 
-function healthAsSeen(resources: SeenResource[], storageClass: StorageClass | undefined): Health {
+function healthAsSeen(resources: ObservedResource[], storageClass: StorageClass | undefined): Health {
   const volume = volumeFrom(resources);
   if (!volume) return { state: "Missing", message: "LINSTOR has no replica of it", replicas: [] };
   const replicas = volume.replicas

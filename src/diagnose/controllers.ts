@@ -1,6 +1,6 @@
 /** Whether Zea's own controllers run. Without them, every condition is as they left it. */
 
-import type { Snapshot } from "../cluster/state.ts";
+import type { ClusterState } from "../cluster/state.ts";
 import { reportsStorage } from "../cluster/volumes.ts";
 import { daemonSetGap, deploymentGap, runsProgram } from "../decide/pods.ts";
 import type { Deployment, Lease } from "../kube/model/types.generated.ts";
@@ -10,7 +10,7 @@ import { shellWord } from "../runtime/model/words.ts";
 import type { Problem } from "./status/report.ts";
 
 export const CONTROLLER_PARTS = ["clusters", "nodes", "deployments", "daemonSets", "leases"] as const;
-type Seen = Snapshot<(typeof CONTROLLER_PARTS)[number]>;
+type Seen = ClusterState<(typeof CONTROLLER_PARTS)[number]>;
 
 const CONTROLLERS = [
   {

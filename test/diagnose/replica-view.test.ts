@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { currentReplicas } from "../../src/cluster/state.ts";
+import { currentReplicas } from "../../src/cluster/linstor/replicas.ts";
 import { listVolumes } from "../../src/cluster/volumes.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
 import { startSimulatedLinstor } from "../../src/sandbox/simulator/server.ts";

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { currentPools } from "../../src/cluster/state.ts";
+import { currentPools } from "../../src/cluster/linstor/pools.ts";
 import { judgePools } from "../../src/decide/pools/capacity.ts";
 import { measurePools } from "../../src/linstor/measure.ts";
 import { MEASURE_EVERY_MS, PoolGauge } from "../../src/operator/manager/linstor/gauge.ts";

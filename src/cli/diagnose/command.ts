@@ -1,7 +1,7 @@
 /** What the commands that diagnose have in common: flags, JSON, and exit codes. */
 import { setMaxListeners } from "node:events";
 import { type Command, Option } from "commander";
-import type { Unseen } from "../../cluster/state.ts";
+import type { Unseen } from "../../cluster/unseen.ts";
 import { type ConnectionFlags, withConnectionFlags } from "../connection.ts";
 import { printableLines } from "../terminal.ts";
 import { Screen, shapeOf } from "./screen.ts";

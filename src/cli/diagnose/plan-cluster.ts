@@ -1,8 +1,10 @@
 /** Reads what the operator would read, and has it rehearse a change. */
 
+import type { Connection } from "../../cluster/connection.ts";
+import { currentPools } from "../../cluster/linstor/pools.ts";
 import { twice } from "../../cluster/linstor/replicas.ts";
 import { listLogicalVolumes } from "../../cluster/logical-volumes.ts";
-import { currentPools, type Unseen, unseenOf } from "../../cluster/state.ts";
+import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
 import type { Edit, Forecast, WorkloadEffect } from "../../decide/forecast.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
 import { resourceBehind } from "../../decide/removal/workloads.ts";
@@ -26,7 +28,6 @@ import { mapAtOnce } from "../../runtime/at-once.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { version } from "../../runtime/version.ts";
-import type { Connection } from "../connection.ts";
 
 const DEADLINE_MS = 10_000;
 

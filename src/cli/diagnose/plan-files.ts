@@ -4,7 +4,7 @@ import { kinds as ownKinds } from "../../api/crds.ts";
 import { apiVersion } from "../../api/fields.ts";
 import { chooseFrom, isError, type Problem, warning } from "../../api/problem.ts";
 import { validateManifest } from "../../api/validate.ts";
-import { type Unseen, unseenOf } from "../../cluster/state.ts";
+import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
 import type { Edit } from "../../decide/forecast.ts";
 import { type ApplyMode, applyTo } from "../../diagnose/plan/apply.ts";
 import { describeEdit } from "../../diagnose/plan/diff.ts";

@@ -1,9 +1,10 @@
 import type { Command } from "commander";
+import type { Connection } from "../../cluster/connection.ts";
 import type { ApplyMode } from "../../diagnose/plan/apply.ts";
 import { describeEdit } from "../../diagnose/plan/diff.ts";
 import { NOTHING, type Plan, planOf, type Remark } from "../../diagnose/plan/report.ts";
 import { some } from "../../runtime/model/words.ts";
-import { type Connection, connected } from "../connection.ts";
+import { connected } from "../connection.ts";
 import { type FileProblem, formatFileProblem } from "../file-problem.ts";
 import { type DiagnoseFlags, EXIT, present, withDiagnoseFlags } from "./command.ts";
 import { LiveCluster } from "./plan-cluster.ts";

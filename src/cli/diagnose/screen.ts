@@ -1,6 +1,6 @@
 /** Lines for a terminal. Every string that passes through here is made printable, so callers hand in raw text. */
 import { stripVTControlCharacters } from "node:util";
-import type { Unseen } from "../../cluster/state.ts";
+import type { Unseen } from "../../cluster/unseen.ts";
 import { aimed, withCommands } from "../aim.ts";
 import type { ConnectionFlags } from "../connection-flags.ts";
 import { asTyped } from "../invocation.ts";

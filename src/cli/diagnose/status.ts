@@ -1,10 +1,11 @@
 import type { Command } from "commander";
-import { readSnapshot } from "../../cluster/state.ts";
+import type { Connection } from "../../cluster/connection.ts";
+import { readClusterState } from "../../cluster/state.ts";
 import { STATUS_PARTS, type StatusReport, statusOf } from "../../diagnose/status/report.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { aimed } from "../aim.ts";
-import { type Connection, connected } from "../connection.ts";
+import { connected } from "../connection.ts";
 import { durationOption } from "../go-flags.ts";
 import { type DiagnoseFlags, exitCodeOf, interruptible, jsonText, withDiagnoseFlags } from "./command.ts";
 import { Screen, shapeOf, toned } from "./screen.ts";
@@ -36,7 +37,9 @@ export function defineStatus(program: Command): void {
 }
 
 async function look(connection: Connection, flags: Flags, signal?: AbortSignal): Promise<StatusReport> {
-  const report = statusOf(await readSnapshot(connection, STATUS_PARTS, { timeoutMs: flags.requestTimeout, signal }));
+  const report = statusOf(
+    await readClusterState(connection, STATUS_PARTS, { timeoutMs: flags.requestTimeout, signal }),
+  );
   for (const problem of report.problems) problem.command &&= aimed(problem.command, flags);
   return report;
 }

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { readSnapshot } from "../../cluster/state.ts";
+import { readClusterState } from "../../cluster/state.ts";
 import { isUnhealthy, listVolumes, type ReplicaEntry, type VolumeEntry } from "../../cluster/volumes.ts";
 import { findOrphans, ORPHAN_PARTS, type OrphanEntry } from "../../diagnose/volumes/orphans.ts";
 import { type Outcome, reclaim } from "../../diagnose/volumes/reclaim.ts";
@@ -41,7 +41,7 @@ export function defineVolumes(program: Command): void {
 
 async function list(flags: ListFlags): Promise<void> {
   const seen = await connected(flags, (connection) =>
-    readSnapshot(
+    readClusterState(
       connection,
       flags.orphans && !flags.unhealthy ? ORPHAN_PARTS : [...ORPHAN_PARTS, "pods", "storageClasses"],
       {

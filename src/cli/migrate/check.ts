@@ -1,5 +1,6 @@
 import { type Command, Option } from "commander";
 import { parseConfig } from "../../api/lvmd/config.ts";
+import type { Connection } from "../../cluster/connection.ts";
 import type { MigrationIssue } from "../../migrate/check/issue.ts";
 import { checkTakeOver, type Report } from "../../migrate/check/report.ts";
 import { takeSnapshot } from "../../migrate/check/snapshot.ts";
@@ -7,7 +8,7 @@ import type { LvmdJudge } from "../../migrate/check/topolvm.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { aimed } from "../aim.ts";
-import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
+import { type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
 import { fail } from "../program.ts";
 import { printable } from "../terminal.ts";
 

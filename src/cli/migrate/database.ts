@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import type { Connection } from "../../cluster/connection.ts";
 import { describeDatabase } from "../../migrate/common/database-url.ts";
 import { summarise } from "../../migrate/common/inventory.ts";
 import { Journal } from "../../migrate/common/journal.ts";
@@ -8,7 +9,7 @@ import { Mover } from "../../migrate/database/move.ts";
 import { type Move, planMove } from "../../migrate/database/plan.ts";
 import { hasPolicy, installPolicy } from "../../migrate/database/policy.ts";
 import { requireOwnLinstor, v1Linstor } from "../../migrate/v1/live.ts";
-import { type Connection, connected, withConnectionFlags } from "../connection.ts";
+import { connected, withConnectionFlags } from "../connection.ts";
 import { type Progress, startProgress } from "../progress.ts";
 import { agreed, refusal, runOf, type StepFlags, withStepFlags } from "./steps.ts";
 

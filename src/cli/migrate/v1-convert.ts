@@ -1,9 +1,9 @@
 import { isError } from "../../api/problem.ts";
+import type { Connection } from "../../cluster/connection.ts";
 import { type Conversion, convert } from "../../migrate/v1/convert.ts";
 import { V1_KINDS } from "../../migrate/v1/kinds.ts";
 import { listV1, surroundingsOf, type V1Object } from "../../migrate/v1/live.ts";
 import { DEFAULT_NAMESPACE } from "../../render/names.ts";
-import type { Connection } from "../connection.ts";
 import type { FileProblem } from "../file-problem.ts";
 import { displayName } from "../files.ts";
 import { type Format, formatObjects } from "../output.ts";

@@ -4,6 +4,7 @@ import { connectionKind } from "../../api/connection.ts";
 import { isError } from "../../api/problem.ts";
 import { capture } from "../../backup/capture.ts";
 import { EXTENSION, pack } from "../../backup/format.ts";
+import type { Connection } from "../../cluster/connection.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { summarise } from "../../migrate/common/inventory.ts";
 import { Journal } from "../../migrate/common/journal.ts";
@@ -13,7 +14,7 @@ import { clusterIdOf, preflight, type Replacement } from "../../migrate/v1/prefl
 import { type Helpers, stepsOf } from "../../migrate/v1/replace.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { type Connection, connected } from "../connection.ts";
+import { connected } from "../connection.ts";
 import { formatFileProblem } from "../file-problem.ts";
 import { readManifests } from "../manifests.ts";
 import { preview } from "../preview.ts";

@@ -1,11 +1,11 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { apiVersion } from "../../api/fields.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
+import type { Connection } from "../../cluster/connection.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, type Request } from "../../decide/removal/intent.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { clusterScoped, type Stored } from "../../kube/resources.ts";
 import type { LinstorClient } from "../../linstor/client.ts";
-import type { Connection } from "../connection.ts";
 
 export type Objects = { cluster: Stored<LinstorCluster>; satellite: Stored<LinstorSatellite> | undefined };
 

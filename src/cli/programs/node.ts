@@ -1,9 +1,10 @@
 import { Command, InvalidArgumentError } from "commander";
+import type { Connection } from "../../cluster/connection.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { aimed, withCommands } from "../aim.ts";
 import { invoked } from "../completion.ts";
-import { type Connection, type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
+import { type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
 import { durationFlag } from "../go-flags.ts";
 import { type Choices, type Ending, EXIT } from "../node/dialogue.ts";
 import { remove } from "../node/remove.ts";

@@ -3,14 +3,13 @@
  * `lvs` hangs. The other nodes' replicas can still be seen.
  */
 import { setTimeout as sleep } from "node:timers/promises";
+import { lateNodesOf, type ObservedResource } from "../../decide/volumes/observed.ts";
 import type { LinstorClient, ResourceOptions } from "../../linstor/client.ts";
 import { measurePools } from "../../linstor/measure.ts";
 import type { LinstorResource } from "../../linstor/model/objects.ts";
-import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
 import { mapAtOnce } from "../../runtime/at-once.ts";
-
-/** `late`: its satellite is connected but did not answer, so the state of its disk is not known. */
-export type SeenResource = ConfiguredResource & { late?: boolean };
+import { some } from "../../runtime/model/words.ts";
+import { type Unseen, unseenOf } from "../unseen.ts";
 
 /** The view has this long before the search for a late satellite begins beside it. */
 const HEAD_START_MS = 2_000;
@@ -21,7 +20,20 @@ export function twice<T>(view: () => Promise<T>): Promise<T> {
   return view().catch((error: { status?: number }) => (error.status === 500 ? view() : Promise.reject(error)));
 }
 
-export async function seeReplicas(client: LinstorClient, options: ResourceOptions): Promise<SeenResource[]> {
+/** Nodes that said nothing of their disks are added to `unseen`. */
+export async function currentReplicas(
+  client: LinstorClient,
+  call: ResourceOptions,
+  unseen: Unseen[],
+): Promise<ObservedResource[]> {
+  const resources = await viewReplicas(client, call);
+  const late = lateNodesOf(resources);
+  const why = "the satellite is connected but gives no answer, as when `lvs` hangs on a failed disk";
+  if (late.length > 0) unseen.push(unseenOf("diskStates", `the replicas on ${some(late)}`, why));
+  return resources;
+}
+
+async function viewReplicas(client: LinstorClient, options: ResourceOptions): Promise<ObservedResource[]> {
   const done = new AbortController();
   const call = { ...options, signal: AbortSignal.any([done.signal, ...(options.signal ? [options.signal] : [])]) };
   const whole = twice(() => client.viewReplicas(call));
@@ -34,7 +46,7 @@ export async function seeReplicas(client: LinstorClient, options: ResourceOption
 }
 
 /** Undefined if no satellite is late. */
-async function aroundLateNodes(client: LinstorClient, call: ResourceOptions): Promise<SeenResource[] | undefined> {
+async function aroundLateNodes(client: LinstorClient, call: ResourceOptions): Promise<ObservedResource[] | undefined> {
   const late = new Set((await measurePools(client, call)).late);
   if (late.size === 0) return undefined;
   const isLate = (node: string): boolean => late.has(node.toLowerCase());
@@ -58,8 +70,4 @@ async function aroundLateNodes(client: LinstorClient, call: ResourceOptions): Pr
   const rest = listed.flat().filter(({ node_name }) => isLate(node_name));
   const all = await client.addQuorum([...seen, ...rest], call);
   return all.map((one) => (one.state && isLate(one.node_name) ? { ...one, late: true } : one));
-}
-
-export function lateNodesOf(resources: readonly SeenResource[]): string[] {
-  return [...new Set(resources.flatMap(({ late, node_name }) => (late ? node_name.toLowerCase() : [])))];
 }

@@ -1,13 +1,8 @@
 /** The files of a support archive. */
 import { isLocalDriver } from "../../api/local-names.ts";
-import {
-  LINSTOR_DRIVER,
-  readSnapshot,
-  type Snapshot,
-  type Source,
-  type Unseen,
-  unseenOf,
-} from "../../cluster/state.ts";
+import type { Source } from "../../cluster/connection.ts";
+import { type ClusterState, LINSTOR_DRIVER, readClusterState } from "../../cluster/state.ts";
+import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
 import { isReady } from "../../decide/pods.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { Event, Pod } from "../../kube/model/types.generated.ts";
@@ -38,7 +33,7 @@ export type Bundle = { files: Map<string, string>; unseen: Unseen[] };
 
 export async function collectBundle(source: Source, report: Report, options: Examination): Promise<Bundle> {
   const { signal, timeoutMs } = options;
-  const seen: Snapshot = await readSnapshot(source, [...OBJECTS, ...VIEWS], { signal, timeoutMs });
+  const seen: ClusterState = await readClusterState(source, [...OBJECTS, ...VIEWS], { signal, timeoutMs });
   const unseen = [...seen.unseen];
   const miss = (part: string, what: string) => (error: unknown) => void unseen.push(unseenOf(part, what, error));
   const contents = new Map<string, unknown>();
@@ -86,7 +81,7 @@ export async function collectBundle(source: Source, report: Report, options: Exa
 }
 
 /** Leaves out other people's objects, and their events. */
-function aboutZea(seen: Snapshot): Partial<Snapshot> {
+function aboutZea(seen: ClusterState): Partial<ClusterState> {
   const ours = (driver: string | undefined): boolean => driver === LINSTOR_DRIVER || isLocalDriver(driver);
   const storageClasses = seen.storageClasses?.filter(({ provisioner }) => ours(provisioner));
   const pvs = seen.pvs?.filter(({ spec }) => ours(spec?.csi?.driver));

@@ -1,6 +1,8 @@
 /** Runs every check of `zea doctor`. */
 import { chooseFrom } from "../../api/problem.ts";
-import { readSnapshot, type Source, type Unseen, unseenOf } from "../../cluster/state.ts";
+import type { Source } from "../../cluster/connection.ts";
+import { readClusterState } from "../../cluster/state.ts";
+import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { isOlder } from "../../kube/model/release.ts";
 import { kinds } from "../../kube/resources.ts";
@@ -44,7 +46,7 @@ export async function examine(
   { given, only, probing, trying, timeoutMs, signal }: Examination,
 ): Promise<Report> {
   const { client, namespace } = source;
-  const seen = await readSnapshot(source, PARTS, { timeoutMs, signal });
+  const seen = await readClusterState(source, PARTS, { timeoutMs, signal });
   const wanted = wantedOf(seen, given);
   const names = wanted.nodes.map(({ name }) => name);
   const stranger = seen.nodes && only.find((name) => !names.includes(name));

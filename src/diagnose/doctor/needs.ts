@@ -13,7 +13,7 @@ import { provisioner } from "../../api/rules/storage-class.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { reportOf, type StorageReport } from "../../api/storage-report.ts";
 import { validate } from "../../api/validate.ts";
-import type { Snapshot } from "../../cluster/state.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import type { KubeObject, Named } from "../../kube/model/object.ts";
 import { matchesNode, untoleratedTaints } from "../../kube/model/scheduling.ts";
@@ -43,7 +43,7 @@ export const PARTS = [
   "pools",
   "linstorNodes",
 ] as const;
-export type Seen = Snapshot<(typeof PARTS)[number]>;
+export type Seen = ClusterState<(typeof PARTS)[number]>;
 
 /** `known` if the operator has already looked at it on the node, so that the satellite's status tells. */
 export type Pool = PoolDescription & { name: string; known: boolean };

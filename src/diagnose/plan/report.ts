@@ -1,4 +1,4 @@
-import type { Unseen } from "../../cluster/state.ts";
+import type { Unseen } from "../../cluster/unseen.ts";
 import type { Forecast } from "../../decide/forecast.ts";
 import { censored, describeEdit, type ObjectChange } from "./diff.ts";
 

@@ -1,13 +1,13 @@
 /** Whether the control state is being saved. Without it, nobody knows which data on the disks is whose. */
 
-import type { CronJob, Snapshot } from "../../cluster/state.ts";
+import type { ClusterState, CronJob } from "../../cluster/state.ts";
 import type { VolumeEntry } from "../../cluster/volumes.ts";
 import { runsProgram } from "../../decide/pods.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { shellWord } from "../../runtime/model/words.ts";
 import type { Problem } from "./report.ts";
 
-type Seen = Snapshot<"cronJobs" | "lastBackup">;
+type Seen = ClusterState<"cronJobs" | "lastBackup">;
 
 /** A weekly backup passes, also when it is a little late. */
 const MAX_AGE_DAYS = 8;

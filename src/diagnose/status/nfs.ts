@@ -1,13 +1,13 @@
 /** Whether pods can mount ReadWriteMany volumes. It goes by the pods that run, which may differ from their templates. */
 
-import type { Snapshot } from "../../cluster/state.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { admitsEverybody, FIREWALL_LABEL, NFS_FIREWALL } from "../../render/components/nfs-firewall.ts";
 import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
 import type { Problem } from "./report.ts";
 
-type Seen = Snapshot<"clusters" | "pods" | "pvs" | "daemonSets">;
+type Seen = ClusterState<"clusters" | "pods" | "pvs" | "daemonSets">;
 
 export function nfsProblems({ clusters = [], pods = [], pvs = [], daemonSets = [], namespace }: Seen): Problem[] {
   const [cluster] = clusters;

@@ -1,7 +1,8 @@
 /** The state of the storage as a whole: what is wrong, what is going on, and what there is. */
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
-import type { Snapshot, Unseen } from "../../cluster/state.ts";
+import type { ClusterState } from "../../cluster/state.ts";
+import type { Unseen } from "../../cluster/unseen.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../../cluster/volumes.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
@@ -26,7 +27,7 @@ export const STATUS_PARTS = [
   "linstorNodes",
   "pools",
 ] as const;
-export type Seen = Snapshot<(typeof STATUS_PARTS)[number]>;
+export type Seen = ClusterState<(typeof STATUS_PARTS)[number]>;
 
 export type Problem = {
   severity: "error" | "warning";

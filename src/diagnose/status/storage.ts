@@ -2,7 +2,7 @@
 import { LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import { claimedBytesOf, classIn, deviceClassOf, reportOf, type StorageReport } from "../../api/storage-report.ts";
-import type { Snapshot } from "../../cluster/state.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import type { Kind, VolumeEntry } from "../../cluster/volumes.ts";
 import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
@@ -33,7 +33,7 @@ export type NodeEntry = {
   pools: PoolEntry[];
 };
 
-type Seen = Snapshot<"clusters" | "nodes" | "satellites" | "linstorNodes" | "pools" | "logicalVolumes">;
+type Seen = ClusterState<"clusters" | "nodes" | "satellites" | "linstorNodes" | "pools" | "logicalVolumes">;
 
 export function percentOf({ usedBytes, totalBytes, thinPercent }: PoolEntry): number | undefined {
   if (usedBytes === undefined || !totalBytes) return thinPercent;

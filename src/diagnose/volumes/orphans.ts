@@ -8,7 +8,7 @@ import {
   volumeIdOf,
 } from "../../api/logical-volume.ts";
 import { type Orphan, reportOf } from "../../api/storage-report.ts";
-import type { Part, Snapshot } from "../../cluster/state.ts";
+import type { ClusterState, Part } from "../../cluster/state.ts";
 import { claimOf, idOf, type Kind, kindOf, listVolumes } from "../../cluster/volumes.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
@@ -26,7 +26,7 @@ const NEEDED = {
 } as const satisfies Record<Kind, Part[]>;
 
 export const ORPHAN_PARTS = [...NEEDED.replicated, "logicalVolumes"] as const;
-export type Seen = Snapshot<(typeof ORPHAN_PARTS)[number]>;
+export type Seen = ClusterState<(typeof ORPHAN_PARTS)[number]>;
 
 export type OrphanEntry = {
   name: string;

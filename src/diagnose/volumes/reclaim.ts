@@ -1,7 +1,9 @@
 /** Destroys the orphans that the user has named, and nothing that has changed since they were judged. */
 import { isDeepStrictEqual } from "node:util";
 import { type LogicalVolume, VOLUME_ANNOTATION } from "../../api/logical-volume.ts";
-import { readSnapshot, type Source, type Unseen } from "../../cluster/state.ts";
+import type { Source } from "../../cluster/connection.ts";
+import { readClusterState } from "../../cluster/state.ts";
+import type { Unseen } from "../../cluster/unseen.ts";
 import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
 import { resourceOf, type Stored } from "../../kube/resources.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
@@ -39,7 +41,7 @@ export async function reclaim(
   options: ReclaimOptions,
 ): Promise<{ outcomes: Outcome[]; unseen: Unseen[] }> {
   const { confirmed, timeoutMs, signal } = options;
-  const read = (): Promise<Seen> => readSnapshot(source, ORPHAN_PARTS, { timeoutMs, signal });
+  const read = (): Promise<Seen> => readClusterState(source, ORPHAN_PARTS, { timeoutMs, signal });
   const first = await read();
   const candidates = candidatesIn(first);
   const all = names.map((name) => judge(name, candidates, first).outcome);

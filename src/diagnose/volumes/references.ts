@@ -1,8 +1,8 @@
 /** What in Kubernetes still points at a volume. Each look-up gives the reason in words, or undefined. */
-import type { Snapshot } from "../../cluster/state.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import { idOf } from "../../cluster/volumes.ts";
 
-export type Seen = Snapshot<"pvs" | "claims" | "attachments" | "nodes" | "snapshotContents">;
+export type Seen = ClusterState<"pvs" | "claims" | "attachments" | "nodes" | "snapshotContents">;
 
 /** By the names that a volume goes by: its id, and its object's name. */
 export type Lookup = (...names: string[]) => string | undefined;

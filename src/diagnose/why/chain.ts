@@ -3,10 +3,10 @@
 import { homeOf, isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
-import { lateNodesOf } from "../../cluster/linstor/replicas.ts";
 import { degradation, unbrokenTie } from "../../decide/disruption/safety.ts";
 import { claimsOf, isReady } from "../../decide/pods.ts";
 import { readRecords } from "../../decide/pools/growth.ts";
+import { lateNodesOf } from "../../decide/volumes/observed.ts";
 import { stoppage } from "../../decide/volumes/quorum.ts";
 import { shortfallOf } from "../../decide/volumes/redundancy.ts";
 import { isSilent } from "../../decide/volumes/replicas.ts";

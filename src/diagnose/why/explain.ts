@@ -1,5 +1,5 @@
 /** From a scene to the answer. Nothing here or below reads the cluster. */
-import { unseenOf } from "../../cluster/state.ts";
+import { unseenOf } from "../../cluster/unseen.ts";
 import { type Cause, cause, merged, zea } from "./cause.ts";
 import { chainOf, type Link } from "./chain.ts";
 import { claimCauses } from "./claim.ts";

@@ -2,9 +2,9 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { bytesOf, type LogicalVolume } from "../../api/logical-volume.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import type { SeenResource } from "../../cluster/linstor/replicas.ts";
-import type { Unseen } from "../../cluster/state.ts";
+import type { Unseen } from "../../cluster/unseen.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
+import type { ObservedResource } from "../../decide/volumes/observed.ts";
 import type { Volume } from "../../decide/volumes/replicas.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type * as k8s from "../../kube/model/types.generated.ts";
@@ -25,7 +25,7 @@ export type Found<T> = Map<string, T | null>;
 export type LinstorFacts = {
   nodes: Map<string, LinstorNode>;
   pools: LinstorPool[];
-  resources: SeenResource[];
+  resources: ObservedResource[];
   volumes: Map<string, Volume>;
 };
 

@@ -3,11 +3,11 @@ import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
 import type { LinstorNodeConnection } from "../../api/connection.ts";
 import { apiVersion } from "../../api/fields.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { CLUSTER_FINALIZER } from "../../decide/removal/intent.ts";
+import { activeCluster } from "../../cluster/active-cluster.ts";
 import { controllerUid, keepOwnFields } from "../../kube/applier.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Informer, type InformerOptions } from "../../kube/informer.ts";
-import { compareText, type KubeObject } from "../../kube/model/object.ts";
+import type { KubeObject } from "../../kube/model/object.ts";
 import type {
   ConfigMap,
   CSINode,
@@ -91,20 +91,8 @@ export class Caches {
     this.pods = follow(kinds.Pod, { labelSelector: `${LABEL.name}=${APP_NAME}`, trim: trimPod, index: podGroup });
   }
 
-  /** The cluster that the operator runs. There is room for one in its namespace, so the oldest wins. */
   cluster(): Stored<LinstorCluster> | undefined {
-    const age = ({ metadata }: Stored<LinstorCluster>): string => `${metadata.creationTimestamp} ${metadata.name}`;
-    const [oldest] = this.clusters.list().sort((a, b) => compareText(age(a), age(b)));
-    return !oldest?.metadata.deletionTimestamp || this.#isHeld(oldest) ? oldest : undefined;
-  }
-
-  /** A deleted cluster is served while it waits for its volumes, unless its objects are meant to outlive it. */
-  #isHeld({ metadata: { finalizers = [] } }: Stored<LinstorCluster>): boolean {
-    // Somebody's copy of an object has its labels and no owner either, but no field that the operator applied.
-    const orphaned = [...this.deployments.list(), ...this.services.list()].some(
-      (one) => !controllerUid(one) && Boolean(one.metadata.managedFields?.length),
-    );
-    return finalizers.includes(CLUSTER_FINALIZER) && !finalizers.includes("orphan") && !orphaned;
+    return activeCluster(this.clusters.list(), () => [...this.deployments.list(), ...this.services.list()]);
   }
 
   isNodeUp(name: string): boolean {

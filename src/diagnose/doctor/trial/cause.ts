@@ -1,6 +1,6 @@
 /** Why a trial's object is stuck: in the words of `zea why` where that knows, and else in Kubernetes' own. */
 
-import type { Source } from "../../../cluster/state.ts";
+import type { Source } from "../../../cluster/connection.ts";
 import { compareText, type Named } from "../../../kube/model/object.ts";
 import type { Event } from "../../../kube/model/types.generated.ts";
 import { namespaced } from "../../../kube/resources.ts";

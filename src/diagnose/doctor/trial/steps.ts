@@ -1,7 +1,7 @@
 /** The steps of one class's trial. Each goes on from the one before, and says what it has shown. */
 import { bytesOf } from "../../../api/logical-volume.ts";
+import type { Source } from "../../../cluster/connection.ts";
 import { twice } from "../../../cluster/linstor/replicas.ts";
-import type { Source } from "../../../cluster/state.ts";
 import { bindingOf } from "../../../decide/failover/objects.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds, type Resource, type Stored } from "../../../kube/resources.ts";

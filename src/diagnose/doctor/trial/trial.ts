@@ -1,6 +1,6 @@
 /** The trial of one class: its steps in order, each timed and with a time limit, and then the removal. */
 
-import type { Source } from "../../../cluster/state.ts";
+import type { Source } from "../../../cluster/connection.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import { type Why, whyStuck } from "./cause.ts";

@@ -1,6 +1,6 @@
 /** `zea doctor --try-volumes`: a trial of each class, and the removal of what earlier runs have left. */
 
-import type { Source } from "../../../cluster/state.ts";
+import type { Source } from "../../../cluster/connection.ts";
 import { unlessAbsent } from "../../../kube/client.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { eachAtOnce } from "../../../runtime/at-once.ts";
