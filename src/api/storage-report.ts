@@ -23,6 +23,9 @@ export type ClassReport = {
 /** A volume on disk that no LogicalVolume stands for. A PersistentVolume may still use it. */
 export type Orphan = { id: string; deviceClass: string; sizeBytes: number; createdAt?: string };
 
+/** From here on a thin pool takes no new volume. The space that is left is for the volumes that it has. */
+export const THIN_FULL_PERCENT = 95;
+
 export const MAX_LISTED_SNAPSHOTS = 1_000;
 
 export type StorageReport = {

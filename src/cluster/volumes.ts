@@ -139,7 +139,7 @@ function healthAsSeen(resources: ObservedResource[], storageClass: StorageClass 
   if (!replicas.some(({ diskful, healthy }) => diskful && healthy)) {
     return { state: "Unavailable", message: message || "no replica has a disk", replicas };
   }
-  const stop = stoppage(volume);
+  const stop = stoppage(volume)?.message;
   if (stop) return { state: "Unavailable", message: message ? `${stop}: ${message}` : stop, replicas };
   const percents = sick.map(({ node }) => syncPercentOf(resources, node));
   if (sick.length > 0 && percents.every((percent) => percent !== undefined)) {

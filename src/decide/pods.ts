@@ -64,6 +64,9 @@ export function describeUnready({ metadata, status }: Pod): string {
   return late ? `${pod} is not ready: ${describeContainer(late)}` : `${pod} is not ready`;
 }
 
+/** The one gap that is no fault. */
+export const BEING_UPDATED = "is being updated";
+
 /** What a Deployment still lacks; undefined once it runs its present template. */
 export function deploymentGap({ metadata, spec, status = {} }: Deployment): string | undefined {
   const { replicas = 0, updatedReplicas = 0, availableReplicas = 0 } = status;
@@ -71,17 +74,15 @@ export function deploymentGap({ metadata, spec, status = {} }: Deployment): stri
   const failure = conditionOf({ status }, "ReplicaFailure", "True");
   // One is enough: further replicas only stand by.
   if (availableReplicas === 0) return failure ? `cannot create pods: ${failure.message}` : "has no available pod";
-  return status.observedGeneration !== metadata?.generation || updatedReplicas < replicas
-    ? "is being updated"
-    : undefined;
+  return status.observedGeneration !== metadata?.generation || updatedReplicas < replicas ? BEING_UPDATED : undefined;
 }
 
 /** What a DaemonSet still lacks; undefined once it runs its present template everywhere. */
 export function daemonSetGap({ metadata, spec, status }: DaemonSet): string | undefined {
-  if (!status || status.observedGeneration !== metadata?.generation) return "is being updated";
+  if (!status || status.observedGeneration !== metadata?.generation) return BEING_UPDATED;
   const { desiredNumberScheduled: desired, numberAvailable = 0, updatedNumberScheduled = 0 } = status;
   if (numberAvailable < desired) return `has ${numberAvailable} of ${desired} pods available`;
-  return spec?.updateStrategy?.type !== "OnDelete" && updatedNumberScheduled < desired ? "is being updated" : undefined;
+  return spec?.updateStrategy?.type !== "OnDelete" && updatedNumberScheduled < desired ? BEING_UPDATED : undefined;
 }
 
 export function claimOf(pod: Named, { name, persistentVolumeClaim, ephemeral }: PodVolume): string | undefined {

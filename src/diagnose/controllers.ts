@@ -2,7 +2,7 @@
 
 import type { ClusterState } from "../cluster/state.ts";
 import { reportsStorage } from "../cluster/volumes.ts";
-import { daemonSetGap, deploymentGap, runsProgram } from "../decide/pods.ts";
+import { BEING_UPDATED, daemonSetGap, deploymentGap, runsProgram } from "../decide/pods.ts";
 import type { Deployment, Lease } from "../kube/model/types.generated.ts";
 import { LOCAL_CONTROLLER_ACCOUNT } from "../render/local-accounts.ts";
 import { LABEL, MANAGED_BY, OPERATOR_LEASE } from "../render/names.ts";
@@ -66,7 +66,7 @@ function workloadGaps({ deployments = [], daemonSets = [], namespace }: Seen): P
     ...daemonSets.map((object) => ({ object, gap: daemonSetGap(object) })),
   ];
   return gaps.flatMap(({ object: { kind, metadata }, gap }): Problem[] => {
-    if (!isZeas({ metadata }) || !gap || gap === "is being updated") return [];
+    if (!isZeas({ metadata }) || !gap || gap === BEING_UPDATED) return [];
     const command = `kubectl -n ${shellWord(namespace)} describe ${kind.toLowerCase()} ${shellWord(metadata.name)}`;
     return [
       { severity: kind === "Deployment" ? "error" : "warning", kind, name: metadata.name, message: gap, command },

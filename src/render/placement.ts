@@ -6,6 +6,9 @@ import { FAILOVER_TOLERATIONS } from "./pod.ts";
 export type Placement = {
   selected: boolean;
   reason: "AllNodes" | "MatchesCluster" | "KeptDespiteTaint" | "SelectorMismatch" | "AffinityMismatch" | "Tainted";
+  /** One clause, without a full stop. */
+  summary: string;
+  /** The summary, and a hint about a common mistake. */
   message: string;
 };
 
@@ -27,11 +30,10 @@ const CONFIGURATIONS_DO_NOT_DECIDE =
 export function placeSatellite(cluster: LinstorCluster, node: Node, hasSatellite: boolean): Placement {
   const { nodeSelector, nodeAffinity, tolerations } = cluster.spec ?? {};
   const owner = `LinstorCluster ${cluster.metadata.name}`;
-  const verdict = (selected: boolean, reason: Placement["reason"], why: string): Placement => ({
-    selected,
-    reason,
-    message: `Node ${node.metadata?.name} ${selected ? "has a" : "gets no"} satellite because ${why}. ${CONFIGURATIONS_DO_NOT_DECIDE}`,
-  });
+  const verdict = (selected: boolean, reason: Placement["reason"], why: string): Placement => {
+    const summary = `Node ${node.metadata?.name} ${selected ? "has a" : "gets no"} satellite because ${why}`;
+    return { selected, reason, summary, message: `${summary}. ${CONFIGURATIONS_DO_NOT_DECIDE}` };
+  };
 
   const unmet = unmetLabel(nodeSelector, node);
   if (unmet) {

@@ -102,9 +102,9 @@ test("1,000 nodes and 10,000 volumes fit one screen, trouble first, with a point
 
 test("a satellite's message of several lines is not told again as the cluster's", () => {
   const seen = cluster(1, 0);
-  const unready = (message) => ({ conditions: [{ type: "Ready", status: "False", message }] });
+  const unready = (message, reason) => ({ conditions: [{ type: "Ready", status: "False", reason, message }] });
   seen.satellites = [{ metadata: { name: "node-0" }, status: unready("held:\n1. drain it") }];
-  seen.clusters[0].status = unready("satellite node-0: held:\n1. drain it\nand 3 more");
+  seen.clusters[0].status = unready("satellite node-0: held:\n1. drain it\nand 3 more", "SatelliteNotReady");
   expect(statusOf(seen).problems).toMatchObject([{ kind: "node", message: "held:\n1. drain it" }]);
 });
 

@@ -416,6 +416,7 @@ describe("local volumes", () => {
       ...ssd,
       name: "nvme",
       type: "thin",
+      dataPercent: 95,
       problem: "thin pool fast/pool: it is 95% full or more",
     });
     await expectCause("pvc/nvme", "ThinPoolFull", /95% full/);

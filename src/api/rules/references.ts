@@ -1,7 +1,7 @@
 // Fields that name something outside the object: Secrets, images and external controllers.
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { isRecord } from "../../kube/model/object.ts";
-import { parseControllerUrls } from "../../linstor/model/urls.ts";
+import { parseControllerUrls, UrlError } from "../../linstor/model/urls.ts";
 import { type ImageSource, imageComponents } from "../image-source.ts";
 import { chooseFrom, error, type Path, type Problem, quote, warning } from "../problem.ts";
 import type { ApiTLS, SatelliteTLS } from "../tls.ts";
@@ -34,8 +34,8 @@ export function* checkController(controller: { url: string } | undefined, path: 
     if (/\s|^,|,,|,$/.test(controller.url))
       yield error([...path, "url"], "this holds a space or an empty address", remedy);
   } catch (cause) {
-    const [problem = "", advice = remedy] = (cause as Error).message.split("; ");
-    yield error([...path, "url"], problem, advice);
+    if (!(cause instanceof UrlError)) throw cause;
+    yield error([...path, "url"], cause.problem, cause.remedy);
   }
 }
 

@@ -69,7 +69,7 @@ function faultOf(volume: Volume, draining: ReadonlySet<string>): string | undefi
   // Without DRBD there are no connections to judge.
   if (!replicated)
     return replicas.flatMap((one) => degradation({ ...volume, replicated: true, replicas: [one] }) ?? [])[0];
-  const stop = stoppage(volume);
+  const stop = stoppage(volume)?.message;
   // Once a node is given up, each replica that is left is healthy.
   const disks = replicas.filter(({ diskful }) => diskful).length;
   const short = disks < placeCount ? `${name} has ${disks} of its ${placeCount} replicas` : undefined;

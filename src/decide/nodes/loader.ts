@@ -42,12 +42,22 @@ const CAUSES: [sign: RegExp, remedy: string][] = [
 
 const LAST_LINES = 4;
 
-export function judgeLoader({ metadata, status }: Pod): Finding | undefined {
+/** `problem` is a clause, without its leading "the". `log` holds the telling lines, quoted. */
+type LoaderFailure = { problem: string; remedy: string; log: string[] };
+
+export function judgeLoader(pod: Pod): Finding | undefined {
+  const failure = loaderFailure(pod);
+  if (!failure) return undefined;
+  const { problem, remedy, log } = failure;
+  return unmet("ModuleLoaderFailed", [`the ${problem}. ${remedy}`, ...log].join("\n"));
+}
+
+export function loaderFailure({ metadata, status }: Pod): LoaderFailure | undefined {
   const loader = status?.initContainerStatuses?.find(({ name }) => name === MODULE_LOADER);
-  const failed = (message: string): Finding => unmet("ModuleLoaderFailed", message);
   const { reason = "", message = "" } = loader?.state?.waiting ?? {};
   if (/ImagePull|InvalidImageName/.test(reason)) {
-    return failed(`the DRBD module loader's image cannot be pulled (${message}); check the registry, ${OTHER_IMAGE}`);
+    const problem = `DRBD module loader's image cannot be pulled (${message})`;
+    return { problem, remedy: `Check the registry, ${OTHER_IMAGE}`, log: [] };
   }
   // While it tries again, its last failure still stands.
   const end = loader?.state?.terminated ?? loader?.lastState?.terminated;
@@ -61,8 +71,8 @@ export function judgeLoader({ metadata, status }: Pod): Finding | undefined {
   const shown = lines.filter((_, index) => index === telling || index >= lines.length - LAST_LINES);
   const logs = `kubectl logs -n ${metadata?.namespace} ${metadata?.name} -c ${MODULE_LOADER}`;
   const remedy = cause?.[1] ?? `Read \`${logs}\`. If the module does not build for this kernel, ${OTHER_IMAGE}`;
-  const heading = `the DRBD module loader exited with code ${end.exitCode}. ${remedy}.`;
-  return failed([heading, ...shown.map((line) => `> ${line}`)].join("\n"));
+  const problem = `DRBD module loader exited with code ${end.exitCode}`;
+  return { problem, remedy: `${remedy}.`, log: shown.map((line) => `> ${line}`) };
 }
 
 /** The kubelet reports a host path that it cannot mount only in an event. The pod just stays without an address. */

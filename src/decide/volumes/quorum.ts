@@ -86,25 +86,31 @@ export function isCurrent(volume: Volume, one: Replica): boolean {
   return one.serves ?? hasQuorum(quorum, replicas, one, reportsLink, () => false);
 }
 
+const STOPPAGES = {
+  NoGoodReplica: "has no up-to-date replica within reach",
+  NoQuorum: "has no quorum",
+  IoRefused: "refuses I/O",
+};
+export type Stoppage = { reason: keyof typeof STOPPAGES; message: string };
+
 /** Why I/O on `one` hangs or fails now. */
-function stoppageOn({ quorum, replicas }: Volume, one: Replica): string | undefined {
+function stoppageOn({ quorum, replicas }: Volume, one: Replica): Stoppage["reason"] | undefined {
   if (one.serves) return undefined;
-  if (!replicas.some((peer) => seemsGood(peer) && (peer === one || reportsLink(one, peer))))
-    return "has no up-to-date replica within reach";
-  if (quorum && !hasQuorum(quorum, replicas, one, reportsLink, ({ serves }) => serves !== false))
-    return "has no quorum";
-  return one.serves === false ? "refuses I/O" : undefined;
+  if (!replicas.some((peer) => seemsGood(peer) && (peer === one || reportsLink(one, peer)))) return "NoGoodReplica";
+  if (quorum && !hasQuorum(quorum, replicas, one, reportsLink, ({ serves }) => serves !== false)) return "NoQuorum";
+  return one.serves === false ? "IoRefused" : undefined;
 }
 
 /**
  * Why the volume cannot be used, such as `has no quorum on node-1`: on `from`, or else where it is in use, or else
  * anywhere. Undefined if it can, or if nobody reports.
  */
-export function stoppage(volume: Volume, from?: Replica): string | undefined {
+export function stoppage(volume: Volume, from?: Replica): Stoppage | undefined {
   const reporting = volume.replicas.filter((one) => !isSilent(one));
   const users = from && !isSilent(from) ? [from] : reporting.filter(({ inUse }) => inUse);
   const views = users.length > 0 ? users : reporting.toSorted((a, b) => Number(seemsGood(b)) - Number(seemsGood(a)));
   const reasons = views.map((one) => stoppageOn(volume, one));
-  if (reasons.length === 0 || reasons.includes(undefined)) return undefined;
-  return users[0] ? `${reasons[0]} on ${users[0].node}` : reasons[0];
+  const [reason] = reasons;
+  if (!reason || reasons.includes(undefined)) return undefined;
+  return { reason, message: users[0] ? `${STOPPAGES[reason]} on ${users[0].node}` : STOPPAGES[reason] };
 }

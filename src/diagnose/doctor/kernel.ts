@@ -1,5 +1,5 @@
 /** Whether DRBD can run on a node. */
-import { judgeLoader } from "../../decide/nodes/loader.ts";
+import { loaderFailure } from "../../decide/nodes/loader.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import type { Container, Pod, PodSpec } from "../../kube/model/types.generated.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
@@ -27,12 +27,8 @@ export function* checkKernel(needs: NodeNeeds, satellitePod: Pod | undefined, si
   const say = about("node", needs.name);
   const { facts, why, hint } = sight;
   const loader = needs.satellite.pod.initContainers?.find(({ name }) => name === MODULE_LOADER);
-  const failure = loader && satellitePod && judgeLoader(satellitePod);
-  if (failure) {
-    const [heading = "", ...log] = failure.message.split("\n");
-    const [what, ...advice] = heading.split(/\. |; (?=check)/);
-    yield say("module", "error", [`T${what?.slice(1)}.`, ...log].join("\n"), advice.join(". "));
-  }
+  const failure = loader && satellitePod && loaderFailure(satellitePod);
+  if (failure) yield say("module", "error", [`The ${failure.problem}.`, ...failure.log].join("\n"), failure.remedy);
   const { deviceLayers, conditions, drbdModule } = needs.satellite.live?.status ?? {};
   // The report of a satellite that is offline may be from before a reboot.
   const offline = conditions?.some(({ type, status }) => type === "Available" && status !== "True");

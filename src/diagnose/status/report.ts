@@ -154,14 +154,9 @@ function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
   const { name } = cluster.metadata;
   const { rollout, removals = [] } = cluster.status ?? {};
   const ready = conditionOf(cluster, "Ready");
-  const reasons = ready?.status === "True" ? [] : (ready?.message ?? "the operator has not reported on it").split("\n");
-  // The satellites speak for themselves, some of them in several lines.
-  const theirs = new Set(
-    seen.satellites?.flatMap((one) => conditionOf(one, "Ready")?.message?.split("\n").slice(1) ?? []),
-  );
-  const own = reasons.filter(
-    (line) => !(seen.satellites && (/^(satellite |and \d+ more$)/.test(line) || theirs.has(line))),
-  );
+  // The reason is that of the first line. Satellites that could be read report their own problems.
+  const isSilent = ready?.status === "True" || (ready?.reason === "SatelliteNotReady" && seen.satellites);
+  const own = isSilent ? [] : (ready?.message ?? "the operator has not reported on it").split("\n");
   const failed = rollout?.phase === "Failed" && `the rollout has failed: ${rollout.message}`;
   const command = `kubectl describe linstorcluster ${shellWord(name)}`;
   const [first] = failed ? [failed] : own;

@@ -1,4 +1,5 @@
 /** Destroys the orphans that the user has named, and nothing that has changed since they were judged. */
+
 import { isDeepStrictEqual } from "node:util";
 import { type LogicalVolume, VOLUME_ANNOTATION } from "../../api/logical-volume.ts";
 import type { Source } from "../../cluster/connection.ts";
@@ -6,6 +7,7 @@ import { readClusterState } from "../../cluster/state.ts";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
 import { resourceOf, type Stored } from "../../kube/resources.ts";
+import { hasFailedTo } from "../../reasons/logical-volume.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { type Candidate, candidatesIn, type Handle, ORPHAN_PARTS, type OrphanEntry, type Seen } from "./orphans.ts";
@@ -136,7 +138,7 @@ async function untilRemoved(
     await sleep(systemClock, POLL_MS, signal);
     const now = (await client.get(resourceOf(object), { name })) as Stored<LogicalVolume> | undefined;
     if (now?.metadata.uid !== uid) return;
-    if (now.status?.message?.includes("cannot remove the volume")) throw new Refusal(now.status.message);
+    if (hasFailedTo("remove", now)) throw new Refusal(now.status?.message);
     signal.throwIfAborted();
   } while (systemClock.now() < deadline);
   throw new Error(`${object.spec.nodeName} did not answer within --timeout`);

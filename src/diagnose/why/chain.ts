@@ -133,7 +133,7 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storag
   if (driver !== CSI_DRIVER)
     return [link(depth, "volume", name, null, `served by ${driver ?? "Kubernetes"}, not by Zea`)];
   const disks = volume?.replicas.filter(({ diskful }) => diskful).length ?? 0;
-  const stop = volume && stoppage(volume);
+  const stop = volume && stoppage(volume)?.message;
   const whole = Boolean(
     volume && !stop && !degradation(volume) && !shortfallOf(volume, storageClass) && !unbrokenTie(volume),
   );

@@ -9,6 +9,7 @@ import {
   freeBytesIn,
   reportOf,
   type StorageReport,
+  THIN_FULL_PERCENT,
 } from "../../api/storage-report.ts";
 import { some } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
@@ -36,7 +37,7 @@ export function reportFault(node: string, report: StorageReport | undefined): Ca
 
 export function classFault(node: string, found: ClassReport | undefined): Cause | undefined {
   if (!found?.problem) return undefined;
-  const full = found.type === "thin" && /\bfull\b/.test(found.problem);
+  const full = Math.max(found.dataPercent ?? 0, found.metadataPercent ?? 0) >= THIN_FULL_PERCENT;
   const message = `Device class ${found.name} on ${node}: ${found.problem}`;
   return cause(full ? "ThinPoolFull" : "DeviceClassFailed", `deviceclass/${node}/${found.name}`, message, onNode(node));
 }

@@ -52,7 +52,7 @@ function outage(scene: Scene, volume: Volume, from: Replica | undefined): string
   const disks = replicas.filter(({ diskful }) => diskful);
   if (disks.every(({ node }) => nodeFault(scene, node))) return `${name} has no replica on a node that is up`;
   const stop = stoppage(volume, from);
-  if (stop) return `${name} ${stop}`;
+  if (stop) return `${name} ${stop.message}`;
   // A node that has just died is still Ready and its pod Running, but its peers know better.
   const others = replicas.filter((one) => one !== from);
   if (!from || !isSilent(from) || !quorum || quorum.votes === "off" || others.length === 0) return undefined;
@@ -77,9 +77,9 @@ export function voterSteps(scene: Scene, { name, quorum }: Volume): Step[] {
 }
 
 /** Every replica is healthy and connected. */
-function unexplainedStop(scene: Scene, volume: Volume, stop: string): Cause {
+function unexplainedStop(scene: Scene, volume: Volume, from: Replica | undefined, stop: string): Cause {
   const { name, quorum, replicas } = volume;
-  if (stop.includes("has no quorum")) {
+  if (stoppage(volume, from)?.reason === "NoQuorum") {
     const message = `${stop}: it has too few replicas for quorum ${quorum?.votes}.`;
     const remedy = "Give it another replica, or lower the setting.";
     return cause("TooFewVoters", `resource/${name}`, message, remedy, ...voterSteps(scene, volume));
@@ -99,11 +99,8 @@ function unexplainedStop(scene: Scene, volume: Volume, stop: string): Cause {
 /** `node` is where the volume is wanted. */
 export function replicaCauses(scene: Scene, volume: Volume, node: string | undefined): Cause[] {
   const { name, replicas, replicated } = volume;
-  const stop = outage(
-    scene,
-    volume,
-    replicas.find((one) => one.node === node),
-  );
+  const from = replicas.find((one) => one.node === node);
+  const stop = outage(scene, volume, from);
   const faults = replicas.flatMap((replica) => {
     const root = replicaFault(scene, volume, replica);
     const state = isSilent(replica) ? "does not report" : `is ${replica.state}`;
@@ -117,7 +114,7 @@ export function replicaCauses(scene: Scene, volume: Volume, node: string | undef
       .map((peer) => brokenLink(scene, volume, one.node, peer.node))
       .map((root) => leadingTo(stop ?? `${name} is not replicated between them`, root, stop !== undefined)),
   );
-  if (stop && faults.length + links.length === 0) return [unexplainedStop(scene, volume, stop)];
+  if (stop && faults.length + links.length === 0) return [unexplainedStop(scene, volume, from, stop)];
   // A replica that is only behind is so because of the other faults.
   const isSymptom = ({ reason }: Cause): number => Number(reason === "ReplicaNotUpToDate" || reason === "Syncing");
   return [...faults, ...links].sort((a, b) => isSymptom(a) - isSymptom(b));

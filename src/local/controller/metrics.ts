@@ -1,6 +1,6 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import { saysErasing } from "../../reasons/logical-volume.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { saysErasing } from "../devices/erase.ts";
 
 export class Metrics {
   readonly registry = new Registry();

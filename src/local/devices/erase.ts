@@ -1,6 +1,7 @@
 /** Writes zeros over space before a raw block volume gets it. */
 
 import { Status } from "../../csi/status.ts";
+import { ERASING } from "../../reasons/logical-volume.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import { StorageError } from "../errors.ts";
 import { flush } from "./files/copy.ts";
@@ -14,7 +15,6 @@ const STEP_MS = 5_000;
 const AT_ONCE = 2;
 /** Between two calls for one volume, in which others that wait can begin. */
 export const ERASE_PAUSE_MS = 500;
-const ERASING = "erasing what the disk held before";
 
 /** No failure: the same call goes on from where this one stopped. */
 export class StillErasing extends StorageError {
@@ -26,8 +26,6 @@ export class StillErasing extends StorageError {
     return new StillErasing(`${ERASING}: ${Math.floor((100 * doneBytes) / totalBytes)}% done`);
   }
 }
-
-export const saysErasing = (message: string | undefined): message is string => message?.includes(ERASING) ?? false;
 
 export class Eraser {
   readonly #tool: Tool;

@@ -1,4 +1,5 @@
 /** Pure: sets what is on a node's disks against its LogicalVolumes. */
+
 import type { LocalNames } from "../../api/local-names.ts";
 import {
   currentBytesOf,
@@ -15,6 +16,7 @@ import {
   type StorageReport,
 } from "../../api/storage-report.ts";
 import { compareText } from "../../kube/model/object.ts";
+import { MAY_BE_RESTORED, mayBeRestored } from "../../reasons/logical-volume.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { ClassStatus, StorageStatus, Volume } from "../devices/manager.ts";
 
@@ -107,8 +109,6 @@ export function doubtAboutAbsence({ problem, classes }: StorageStatus, object: L
   return unreadableAmong(homes);
 }
 
-const MAY_BE_RESTORED = "this may be a restored object";
-
 /** Why an object without an id may stand for existing data all the same. Undefined if it is surely a new request. */
 export function doubtAboutNewness(
   status: StorageStatus,
@@ -118,7 +118,7 @@ export function doubtAboutNewness(
   // Sizes tell nothing: a backup may have been taken while the volume was still to grow.
   const ids = unownedVolumes(status, objects).map(({ id }) => id);
   // The doubt outlasts the orphan, which another object may have adopted.
-  if (ids.length > 0 || object.status?.message?.includes(MAY_BE_RESTORED)) {
+  if (ids.length > 0 || mayBeRestored(object)) {
     const where = ids.length > 0 ? `, with its data in an orphan (${some(ids, ", ", 3)})` : "";
     return (
       `${MAY_BE_RESTORED}${where}; restore its PersistentVolume, or set the annotation ${VOLUME_ANNOTATION.id}; ` +

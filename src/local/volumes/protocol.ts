@@ -1,12 +1,12 @@
 /** What both ends of a LogicalVolume agree on. */
+
 import type { LocalNames } from "../../api/local-names.ts";
-import { bytesOf, type LogicalVolume } from "../../api/logical-volume.ts";
+import type { LogicalVolume } from "../../api/logical-volume.ts";
 import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
 import type { Named } from "../../kube/model/object.ts";
 import { clusterScoped, type Resource, resourceOf, type Stored } from "../../kube/resources.ts";
+import { type Action, hasFailedTo } from "../../reasons/logical-volume.ts";
 import { StorageError } from "../errors.ts";
-
-export type Action = "create" | "find" | "grow" | "remove";
 
 export const VOLUME_LABELS = {
   "app.kubernetes.io/created-by": "topolvm-controller",
@@ -22,15 +22,9 @@ export function logicalVolumes({ driver }: LocalNames): Resource<LogicalVolume> 
   return clusterScoped(`${driver}/v1`, "LogicalVolume");
 }
 
-/** A failure's message starts with this, so that the controller never takes an earlier one for the answer. */
-export function failurePrefix(action: Action, { spec }: LogicalVolume): string {
-  const what = action === "grow" ? `grow the volume to ${bytesOf(spec.size)} bytes` : `${action} the volume`;
-  return `node ${spec.nodeName} cannot ${what}: `;
-}
-
 export function failureOf(action: Action, volume: LogicalVolume): StorageError | undefined {
   const { code, message = "" } = volume.status ?? {};
-  return code && message.startsWith(failurePrefix(action, volume)) ? new StorageError(code, message) : undefined;
+  return code && hasFailedTo(action, volume) ? new StorageError(code, message) : undefined;
 }
 
 /** Fails with 409 if the object has changed since it was read. */

@@ -8,6 +8,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Informer } from "../../kube/informer.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
+import { type Action, failurePrefix, hasFailedTo } from "../../reasons/logical-volume.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { ERASE_PAUSE_MS, StillErasing } from "../devices/erase.ts";
@@ -15,7 +16,7 @@ import type { NewVolume, Volume, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
 import { codeOf, StorageError } from "../errors.ts";
 import { doubtAboutAbsence, doubtAboutNewness } from "./inventory.ts";
-import { type Action, dropFinalizer, failurePrefix, isMadeByZea, quantityOf } from "./protocol.ts";
+import { dropFinalizer, isMadeByZea, quantityOf } from "./protocol.ts";
 
 type Subject = Stored<LogicalVolume>;
 type VolumeStatus = NonNullable<LogicalVolume["status"]>;
@@ -155,8 +156,7 @@ async function remove(object: Subject, context: Context): Promise<Next> {
       const remedy = `LogicalVolume ${twin.metadata.name} stands for it too; delete that object if it is a stray copy`;
       throw new StorageError(Status.failedPrecondition, remedy);
     }
-    const wasRefused =
-      !volumeIdOf(object) && Boolean(object.status?.message?.startsWith(failurePrefix("create", object)));
+    const wasRefused = !volumeIdOf(object) && hasFailedTo("create", object);
     const doubt = !(await manager.remove(id)) && !wasRefused && doubtAboutAbsence(manager.status(), object);
     if (doubt) throw new StorageError(Status.failedPrecondition, doubt);
   } catch (error) {

@@ -31,10 +31,11 @@ import { Informer } from "../../kube/informer.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import type { Node, Pod } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
+import { saysErasing } from "../../reasons/logical-volume.ts";
 import { LOCAL_NODE_ACCOUNT } from "../../render/local-accounts.ts";
 import { LABEL } from "../../render/names.ts";
 import type { Logger } from "../../runtime/log.ts";
-import { StillErasing, saysErasing } from "../devices/erase.ts";
+import { StillErasing } from "../devices/erase.ts";
 import { StorageError } from "../errors.ts";
 import { dropFinalizer, failureOf, logicalVolumes, quantityOf, VOLUME_LABELS } from "./protocol.ts";
 

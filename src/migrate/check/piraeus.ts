@@ -116,9 +116,8 @@ function* checkInstallation(snapshot: Snapshot, operators: Workload[]): Iterable
 
   const placed = nodes.filter((node) => satellites.some(({ metadata }) => metadata.name === node.metadata.name));
   for (const node of placed) {
-    const { selected, message } = placeSatellite(cluster, node, true);
-    if (!selected)
-      yield issue("warning", "satellite-unwanted", node, message.replace(/\. A selector.*/, ""), edit(cluster));
+    const { selected, summary } = placeSatellite(cluster, node, true);
+    if (!selected) yield issue("warning", "satellite-unwanted", node, summary, edit(cluster));
   }
   const settings = {
     namespace: home,

@@ -33,17 +33,20 @@ export function* checkRemoval(snapshot: Snapshot): Iterable<MigrationIssue> {
     }
     const losses = (deletes ?? []).flatMap((one) => judge(one, release) ?? []);
     if (losses.length === 0) continue;
-    const fatal = losses.some((loss) => loss.fatal);
+    const fatal = losses.some((one) => one.fatal);
     const names = losses.toSorted((a, b) => Number(b.fatal) - Number(a.fatal)).map(({ object }) => nameOf(object));
-    const message = `\`helm uninstall\` would delete ${some(names, ", ", 20)}${fatal ? ", which puts every volume at risk" : ""}. Annotating them does not prevent that. Have Helm forget the release, which deletes nothing else`;
+    const loss = `\`helm uninstall\` would delete ${some(names, ", ", 20)}${fatal ? ", which puts every volume at risk" : ""}.`;
     const selector = `-n ${shellWord(namespace)} -l ${shellWord(`owner=helm,name=${name}`)}`;
     // A release that only configures the cluster, and holds no operator, goes on working with Zea.
     const installs = deletes?.some(({ kind }) => /^(CustomResourceDefinition|Deployment|DaemonSet)$/.test(kind));
+    const remedy = installs
+      ? "Annotating them does not prevent that. Have Helm forget the release, which deletes nothing else"
+      : "Keep the release, or have Helm forget it";
     yield issue(
       fatal && installs ? "error" : "warning",
       "helm-would-delete",
       about,
-      installs ? message : message.replace(/ Annotating.*/, " Keep the release, or have Helm forget it"),
+      `${loss} ${remedy}`,
       `kubectl get secret ${selector} -o yaml > ${shellWord(`./${name}-release.yaml`)}`,
       `kubectl delete secret ${selector}`,
     );

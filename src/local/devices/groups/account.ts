@@ -1,6 +1,8 @@
 /** Pure: what the classes of one volume group hold and offer. */
+
 import { isVolumeId } from "../../../api/local-names.ts";
 import type { GroupClass } from "../../../api/lvmd/config.ts";
+import { THIN_FULL_PERCENT } from "../../../api/storage-report.ts";
 import {
   ailmentOf,
   isInactive,
@@ -23,8 +25,6 @@ export const CLASS_TAG = "zea.class=";
 export const ERASED_TAG = "zea.erased-v1=";
 /** With a volume's id after it, the name of an LV that holds extents for that volume while they are erased. */
 export const RESERVE_PREFIX = "zea-grow-";
-/** What is left of a pool this full is for the volumes that it has. */
-const FULL_PERCENT = 95;
 
 export function identityOf(entry: GroupClass): Pick<ClassStatus, "name" | "type" | "isDefault" | "location"> {
   return { name: entry.name, type: entry.type, isDefault: entry.isDefault, location: entry.group };
@@ -56,9 +56,10 @@ export const NO_ZEROING =
   "it does not zero new chunks, so volumes would show deleted data; run lvchange --zero y on the pool";
 
 export function fullnessOf(pool: { dataPercent: number; metadataPercent: number }): string | undefined {
-  if (pool.dataPercent >= FULL_PERCENT) return `it is ${FULL_PERCENT}% full or more; extend it, or delete volumes`;
-  if (pool.metadataPercent < FULL_PERCENT) return undefined;
-  return `its metadata is ${FULL_PERCENT}% full or more; extend that with lvextend --poolmetadatasize`;
+  if (pool.dataPercent >= THIN_FULL_PERCENT)
+    return `it is ${THIN_FULL_PERCENT}% full or more; extend it, or delete volumes`;
+  if (pool.metadataPercent < THIN_FULL_PERCENT) return undefined;
+  return `its metadata is ${THIN_FULL_PERCENT}% full or more; extend that with lvextend --poolmetadatasize`;
 }
 
 /** Why the class takes nothing new. */
