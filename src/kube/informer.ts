@@ -58,6 +58,10 @@ export class Informer<T = KubeObject> {
     return this.#objects.get(this.#key(name, namespace));
   }
 
+  get size(): number {
+    return this.#objects.size;
+  }
+
   list(): Stored<T>[] {
     return [...this.#objects.values()];
   }

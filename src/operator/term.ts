@@ -1,45 +1,26 @@
 import { Locator } from "../cluster/linstor/locator.ts";
 import { Applier } from "../kube/applier.ts";
-import type { KubeClient } from "../kube/client.ts";
 import { EventRecorder } from "../kube/events.ts";
 import type { Term } from "../kube/leader.ts";
 import { FIELD_MANAGER } from "../render/names.ts";
-import { backoffMs, type Clock, sleep } from "../runtime/clock.ts";
+import { backoffMs, sleep } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
-import type { Logger } from "../runtime/log.ts";
-import { connectTls } from "./controllers/certificates/issuer.ts";
-import { connectDrain } from "./controllers/drain/setup.ts";
-import { connectRemoval } from "./controllers/removal/setup.ts";
-import { connectHostNetwork } from "./controllers/satellite/host-network.ts";
-import { recallTakeOver } from "./controllers/takeover/record.ts";
-import { connectTakeOver } from "./controllers/takeover/setup.ts";
+import * as controllers from "./controllers/index.ts";
 import type { Caches } from "./manager/caches.ts";
-import type { Context } from "./manager/context.ts";
+import type { Context, Dependencies } from "./manager/context.ts";
 import { Link } from "./manager/linstor/link.ts";
 import { LinstorView } from "./manager/linstor/view.ts";
-import type { Metrics } from "./manager/metrics.ts";
-import type { OperatorOptions } from "./manager/options.ts";
+import { Manager } from "./manager/manager.ts";
 import { Settings } from "./manager/settings.ts";
-import { Queues } from "./queues.ts";
-import { Reports } from "./reports.ts";
-import { connectTriggers } from "./triggers.ts";
 
-export type Surroundings = {
-  options: OperatorOptions;
-  client: KubeClient;
-  metrics: Metrics;
-  log: Logger;
-  clock: Clock;
-};
-
-/** Does the operator's work until the term ends. */
-export async function runTerm(surroundings: Surroundings, caches: Caches, term: Term): Promise<void> {
-  const { options, metrics, log, clock } = surroundings;
+/** Runs the controllers until the term of leadership ends. */
+export async function runTerm(dependencies: Dependencies, caches: Caches, term: Term): Promise<void> {
+  const { options, metrics, log, clock } = dependencies;
   const { signal } = term;
-  const client = surroundings.client.guarded(term.assertLeading);
+  const client = dependencies.client.guarded(term.assertLeading);
   const link = new Link(new Locator(client, caches, options), options.linstor, metrics);
   const context: Context = {
-    ...surroundings,
+    ...dependencies,
     client,
     caches,
     signal,
@@ -47,27 +28,17 @@ export async function runTerm(surroundings: Surroundings, caches: Caches, term: 
     events: new EventRecorder({ client, controller: FIELD_MANAGER, instance: options.identity, log, clock }),
     linstor: new LinstorView({ link, options, term, clock, log }),
     settings: new Settings(options),
-    reports: new Reports(),
+    store: new Map(),
   };
 
   const watches = caches.all.map((cache) => cache.run(signal));
-  // Acting on half of the picture would delete what only seems to be unwanted.
+  // With a cache half filled, a controller would delete what only seems to be unwanted.
   await Promise.all([discover(context), ...caches.all.map((cache) => cache.synced)]);
-  const takeOver = await recallTakeOver(context);
+  const manager = new Manager(context);
+  for (const { setup } of Object.values(controllers)) if (!signal.aborted) await setup(manager);
   if (!signal.aborted) {
-    const queues = new Queues(context);
-    if (takeOver) connectTakeOver(context, queues, takeOver);
-    connectTriggers(context, queues);
-    connectTls(context, queues);
-    connectRemoval(context, queues);
-    connectHostNetwork(context, queues);
-    connectDrain(context, queues);
     log.info({ namespace: options.namespace }, "reconciling");
-    await Promise.all([
-      context.linstor.run(),
-      keepDiscovering(context),
-      ...queues.all.map((queue) => queue.run(signal)),
-    ]);
+    await Promise.all([manager.run(), keepDiscovering(context)]);
   }
   await Promise.all(watches);
 }

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { planningSteps } from "../../src/decide/nodes/connections.ts";
-import { withPauses } from "../../src/operator/controllers/connections/setup.ts";
+import { withPauses } from "../../src/operator/controllers/connections/apply.ts";
 
 const NODES = 40;
 

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { recorded } from "../../src/decide/properties.ts";
+import { connectedPods } from "../../src/operator/controllers/registration/results.ts";
 import { workInLinstor } from "../../src/operator/dry-run/linstor.ts";
 import { StillView } from "../../src/operator/dry-run/linstor-snapshot.ts";
 
@@ -29,7 +30,8 @@ test.each([
     satellites: { list: () => [...nodes.values()], get: () => undefined },
     connections: { list: () => [connection] },
   };
-  const context = { caches, linstor: view, reports: { satellites: new Map(), connectedPods: nodes } };
+  const context = { caches, linstor: view, store: new Map() };
+  for (const name of nodes.keys()) connectedPods(context).set(name, "pod");
 
   const { linstor } = await workInLinstor(context, view, undefined, new Set());
   expect(linstor).toMatchObject([{ kind: "connection", properties: [{ key: KEY, before: "C", after: "A" }] }]);

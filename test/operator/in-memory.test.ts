@@ -6,11 +6,14 @@ import { CLUSTER_FINALIZER, keyFor, REQUEST_PREFIX } from "../../src/decide/remo
 import { volumeMarks } from "../../src/decide/removal/workloads.ts";
 import { KubeError } from "../../src/kube/errors.ts";
 import { withLocalVolumes } from "../../src/operator/controllers/drain/local-warning.ts";
+import { drainResult } from "../../src/operator/controllers/drain/results.ts";
 import { evacuate } from "../../src/operator/controllers/removal/evacuate.ts";
 import { removeNode } from "../../src/operator/controllers/removal/remove.ts";
-import { connectRemoval } from "../../src/operator/controllers/removal/setup.ts";
-import { Announcements } from "../../src/operator/controllers/restart-leases/leases.ts";
+import { setup } from "../../src/operator/controllers/removal/setup.ts";
+import { RestartLeases } from "../../src/operator/controllers/restart-leases/leases.ts";
+import { rolloutResult } from "../../src/operator/controllers/rollout/results.ts";
 import { Survey } from "../../src/operator/controllers/rollout/survey.ts";
+import { satelliteResults } from "../../src/operator/controllers/satellite/results.ts";
 import { Caches } from "../../src/operator/manager/caches.ts";
 import { writeStatus } from "../../src/operator/manager/status.ts";
 import { CSI_DRIVER, FIELD_MANAGER } from "../../src/render/names.ts";
@@ -62,8 +65,11 @@ test("after a restart, a request is taken for its node even if the annotation's 
     satellites: cache({ metadata: { name } }),
   };
   const added = [];
-  const queues = { beforeReady: [], create: (queue) => ({ add: (key) => queue === "removal" && added.push(key) }) };
-  connectRemoval({ caches, linstor: {}, options: {} }, queues);
+  setup({
+    context: { caches, linstor: { onNode() {}, onReach() {} }, options: {}, store: new Map() },
+    addController: ({ name }) => ({ add: (key) => name === "removal" && added.push(key) }),
+    afterReconcile() {},
+  });
   expect(added).toEqual([name]);
 });
 
@@ -84,7 +90,7 @@ function evacuation(version = "1.35.3") {
   let cluster = { metadata: { name: "cluster" }, status: { rollout: { nodes: ["b"] } } };
   const calls = [];
   const inTheWay = () => claimInTheWay(cluster, new Date());
-  const stage = {
+  const context = {
     caches: {
       cluster: () => cluster,
       clusters: { note: (stored) => (cluster = stored) },
@@ -94,7 +100,7 @@ function evacuation(version = "1.35.3") {
     client: { list: async () => [], patch: async (_resource, _target, _type, patch) => ({ ...cluster, ...patch }) },
     machines: { hold() {} },
     attempts: new Map(),
-    reports: { draining: new Set(), restarting: undefined },
+    store: new Map(),
     options: { resyncMs: 60_000 },
     clock: systemClock,
     linstor: {
@@ -109,33 +115,33 @@ function evacuation(version = "1.35.3") {
     sighting: { node: { name: "a", flags: ["EVACUATE"] } },
     verdict: { step: "evacuate", remaining: [] },
   };
-  const pass = () => evacuate(stage, { name: "a", cluster }, { action: "Evacuate" }, judged, async () => judged);
-  return { stage, calls, inTheWay, pass };
+  const pass = () => evacuate(context, { name: "a", cluster }, { action: "Evacuate" }, judged, async () => judged);
+  return { context, calls, inTheWay, pass };
 }
 
 test("LINSTOR is not asked to evacuate during a wave, and no wave begins while it is being asked", async () => {
-  const { stage, calls, inTheWay, pass } = evacuation();
+  const { context, calls, inTheWay, pass } = evacuation();
   expect((await pass()).finding.message).toContain("waiting for the rollout, which is restarting b");
   expect(calls).toEqual([]);
-  stage.reports.restarting = [];
-  stage.reports.draining.add("d");
+  rolloutResult(context).restarting = [];
+  drainResult(context).draining.add("d");
   await pass();
   expect(calls).toEqual([[["D"], "waiting for the start of the evacuation of a"]]);
   expect(inTheWay()).toBeUndefined();
 });
 
 test("a call that gets no answer holds waves back a while longer", async () => {
-  const { stage, inTheWay, pass } = evacuation();
-  stage.reports.restarting = [];
-  stage.linstor.client.evacuateNode = () => Promise.reject(new Error("timed out"));
+  const { context, inTheWay, pass } = evacuation();
+  rolloutResult(context).restarting = [];
+  context.linstor.client.evacuateNode = () => Promise.reject(new Error("timed out"));
   await expect(pass()).rejects.toThrow("timed out");
   expect(inTheWay()).toContain("the evacuation of a");
 });
 
 test("a LINSTOR that could put a replacement on a drained node is not asked until that is back", async () => {
-  const { stage, calls, pass } = evacuation("1.32.3");
-  stage.reports.restarting = [];
-  stage.reports.draining.add("d");
+  const { context, calls, pass } = evacuation("1.32.3");
+  rolloutResult(context).restarting = [];
+  drainResult(context).draining.add("d");
   expect((await pass()).finding.message).toContain("waiting for D to be back from a drain");
   expect(calls).toEqual([]);
 });
@@ -149,10 +155,10 @@ test.each([
   const pod = { metadata: { uid: "new" }, status: { containerStatuses: [{ state: { waiting: { reason } } }] } };
   const satellite = { metadata: { name: "a" } };
   let withdrawnAt: number | undefined;
-  const announcements = new Announcements({
+  const leases = new RestartLeases({
     clock,
     options: {},
-    reports: { connectedPods: new Map() },
+    store: new Map(),
     caches: {
       cluster: () => ({}),
       nodes: new Map([["a", {}]]),
@@ -162,7 +168,7 @@ test.each([
     client: { list: async () => [{ spec: { holderIdentity: "a" } }], delete: async () => (withdrawnAt = clock.now()) },
   });
   for (let round = 0; round < 10; round++) {
-    await announcements.withdraw();
+    await leases.withdraw();
     await clock.advance(30_000);
     // Between its crashes, it runs.
     pod.status.containerStatuses[0].state = round % 2 ? { waiting: { reason } } : { running: {} };
@@ -194,13 +200,13 @@ test.each(["Evacuate", "Lost", "Delete"])(
       spec: { csi: { driver: CSI_DRIVER, volumeHandle: "pv" } },
     };
     const patches = [];
-    const stage = {
+    const context = {
       client: { list: async () => [volume], patch: async (_resource, _target, _type, body) => void patches.push(body) },
       linstor: { reach: { is: "up" }, node: () => undefined },
       records: { get: () => ({ removal: { action } }), forget() {} },
       attempts: new Map(),
     };
-    await removeNode(stage, { name: "node-1", cluster: { metadata: {} } }, { action, cause: "Requested" });
+    await removeNode(context, { name: "node-1", cluster: { metadata: {} } }, { action, cause: "Requested" });
     expect(patches).toMatchObject([{ metadata: { annotations: { [override]: null } } }]);
   },
 );
@@ -210,6 +216,8 @@ test("an outdated satellite that is slow to reconnect to a restarted controller 
   const satellite = { metadata: { name: "a", uid: "s", generation: 1 } };
   const containerStatuses = [{ name: "linstor-satellite", ready: true, state: { running: {} } }];
   const pod = { metadata: { uid: "p" }, spec: { containers: [] }, status: { containerStatuses } };
+  const store = new Map();
+  satelliteResults({ store }).set("a", { version: "s 1", workloads: [], retired: "old" });
   const survey = new Survey({
     clock: { now: () => now },
     caches: {
@@ -219,10 +227,7 @@ test("an outdated satellite that is slow to reconnect to a restarted controller 
       daemonSets: new Map(),
       isNodeUp: () => true,
     },
-    reports: {
-      satellites: new Map([["a", { version: "s 1", workloads: [], retired: "old" }]]),
-      connectedPods: new Map(),
-    },
+    store,
     linstor: { reach: { is: "up" }, node: () => ({ node: { connection_status: "OFFLINE", flags: [] } }) },
   });
   const states = [0, 120_000, 300_000].map((time) => {

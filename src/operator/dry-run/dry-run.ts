@@ -15,12 +15,18 @@ import type { HeldImages } from "../../render/held-images.ts";
 import { COMPONENT } from "../../render/names.ts";
 import type { RenderProblem } from "../../render/rendered.ts";
 import { unmatchedConfigurationPatches } from "../../render/unmatched.ts";
-import { reconcileCluster } from "../controllers/cluster/reconcile.ts";
-import { reconcilePlacement } from "../controllers/placement/reconcile.ts";
+import { reconcileCluster } from "../controllers/cluster/apply.ts";
+import { clusterResult } from "../controllers/cluster/results.ts";
+import { reconcilePlacement } from "../controllers/placement/apply.ts";
+import { placementResults } from "../controllers/placement/results.ts";
+import { connectedPods } from "../controllers/registration/results.ts";
 import { controllerImage } from "../controllers/rollout/upgrade.ts";
-import { reconcileSatellite } from "../controllers/satellite/reconcile.ts";
-import { obstacle } from "../controllers/takeover/setup.ts";
+import { reconcileSatellite } from "../controllers/satellite/apply.ts";
+import { HOST_NETWORK } from "../controllers/satellite/host-network.ts";
+import { satelliteResults } from "../controllers/satellite/results.ts";
+import { planImages, whyImagesAreHeld } from "../controllers/takeover/plan.ts";
 import { describeProblems, INCOMPATIBLE, problemsOf } from "../manager/objects.ts";
+import { satelliteStatus } from "../manager/status.ts";
 import { type Probing, type Work, workInLinstor } from "./linstor.ts";
 import type { StillView } from "./linstor-snapshot.ts";
 import { isSameEdit, type Stage } from "./memory-cluster.ts";
@@ -49,7 +55,8 @@ export class Rehearsal {
 
   /** `held` is what a take-over holds. */
   constructor(stage: Stage, view: StillView, probing: Probing, held: HeldImages | undefined | "no take-over") {
-    const { caches, settings, reports } = stage.context;
+    const { context } = stage;
+    const { caches, settings } = context;
     this.#stage = stage;
     this.#view = view;
     this.#probing = probing;
@@ -60,7 +67,7 @@ export class Rehearsal {
       const { name } = satellite.metadata;
       const pod = caches.satellitePods(satellite).find(isReady);
       if (pod && view.reach.is === "up" && view.node(name)?.node.connection_status === "ONLINE")
-        reports.connectedPods.set(name, pod.metadata.uid);
+        connectedPods(context).set(name, pod.metadata.uid);
     }
   }
 
@@ -171,7 +178,7 @@ export class Rehearsal {
     for (let pass = 0; pass < MAX_PASSES; pass++) {
       const [writes, held] = [this.#stage.writes, this.#held];
       const cluster = caches.cluster();
-      const upgrade = !held || cluster?.spec?.takeOver?.upgradeImages === true;
+      const { upgrade } = planImages(context, held);
       if (settings.current.images.inheritance) settings.setInheritance({ held, upgrade });
       // Without its word, an external controller is taken to be of the version that it last had.
       const version = view.reach.is === "up" ? view.reach.version : cluster?.status?.version;
@@ -188,7 +195,7 @@ export class Rehearsal {
       for (const name of new Set([...caches.nodes.list().map(({ metadata }) => metadata.name), ...names()]))
         await reconcilePlacement(context, name);
       for (const name of names()) await reconcileSatellite(context, name);
-      if (held && upgrade && cluster && !obstacle(context, cluster)) this.#held = undefined;
+      if (held && upgrade && cluster && !whyImagesAreHeld(context, cluster)) this.#held = undefined;
       if (writes === this.#stage.writes && held === this.#held) return;
     }
     throw new Error("the operator would not come to rest with these settings; please report this");
@@ -212,26 +219,28 @@ export class Rehearsal {
   }
 
   #problems(): Snag[] {
-    const { caches, reports, settings } = this.#stage.context;
+    const { context } = this.#stage;
+    const { caches, settings } = context;
+    const written = clusterResult(context).current;
     const names = caches.satellites.list().map(({ metadata }) => metadata.name);
     const valid = caches.configurations.list().filter((one) => !problemsOf(one).some(isError));
     const found: RenderProblem[] = [
-      ...(reports.cluster?.problems ?? []),
-      ...[...reports.placements.values()].flatMap(({ problems }) => problems),
-      ...names.flatMap((name) => reports.satellites.get(name)?.problems ?? []),
+      ...(written?.problems ?? []),
+      ...[...placementResults(context).values()].flatMap(({ problems }) => problems),
+      ...names.flatMap((name) => satelliteResults(context).get(name)?.problems ?? []),
       ...valid.flatMap((one) => unmatchedConfigurationPatches(one, settings.current)),
     ];
     const snags = found.map(
       (one): Snag => ({ severity: one.severity, message: describeProblems([one]).replace(/^warning: /, "") }),
     );
-    const applied = caches.cluster() && reports.cluster?.applied;
-    const unlisted = applied?.reason === INCOMPATIBLE && !reports.cluster?.problems.some(isError);
+    const applied = caches.cluster() && written?.applied;
+    const unlisted = applied?.reason === INCOMPATIBLE && !written?.problems.some(isError);
     if (unlisted || applied?.reason === "UpgradeWaiting" || applied?.reason === "ApplyFailed")
       snags.push({ severity: "error", message: applied.message });
     for (const node of names) {
-      const held = reports.satelliteStatus.get(node)?.get("host-network")?.unready;
+      const held = satelliteStatus(context).get(node, HOST_NETWORK)?.unready;
       if (held) snags.push({ severity: "error", node, message: held.message });
-      const own = reports.satellites.get(node)?.applied;
+      const own = satelliteResults(context).get(node)?.applied;
       if (own?.reason === INCOMPATIBLE) snags.push({ severity: "error", node, message: own.message });
     }
     return snags;

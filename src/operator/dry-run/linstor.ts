@@ -27,12 +27,13 @@ import type { LinstorPool, Properties } from "../../linstor/model/objects.ts";
 import { discardedByController, POOL_BACKEND } from "../../linstor/model/properties.ts";
 import { mapAtOnce } from "../../runtime/at-once.ts";
 import { some } from "../../runtime/model/words.ts";
-import { peersOf } from "../controllers/connections/setup.ts";
+import { peersOf } from "../controllers/connections/plan.ts";
 import { keptInterfaces } from "../controllers/registration/interfaces.ts";
 import { survey } from "../controllers/registration/pools/backends.ts";
 import { backendExists, judgeNewBackend, type Run } from "../controllers/registration/pools/devices.ts";
 import { scanOf, wouldLoseRedundancy } from "../controllers/registration/pools/growth.ts";
 import { interfacesOf } from "../controllers/registration/register.ts";
+import { satelliteResults } from "../controllers/satellite/results.ts";
 import type { Context } from "../manager/context.ts";
 import type { NodeState } from "../manager/linstor/view.ts";
 import { problemsOf } from "../manager/objects.ts";
@@ -68,11 +69,11 @@ export async function workInLinstor(
   probing: Probing,
   restarting: ReadonlySet<string>,
 ): Promise<Work> {
-  const { caches, reports } = context;
+  const { caches } = context;
   const cluster = caches.cluster();
   const found = await mapAtOnce(caches.satellites.list(), PARALLEL, async (satellite) => {
     const { name } = satellite.metadata;
-    const node = reports.satellites.get(name)?.valid ? caches.nodes.get(name) : undefined;
+    const node = satelliteResults(context).get(name)?.valid ? caches.nodes.get(name) : undefined;
     if (!node || satellite.spec?.clusterRef.name !== cluster?.metadata.name) return undefined;
     return new NodeWork(context, view, probing, satellite, node).run(restarting.has(name));
   });

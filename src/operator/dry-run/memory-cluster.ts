@@ -1,4 +1,5 @@
 /** A `Context` in which the reconcilers read a copy of the cluster, and write to that copy alone. */
+
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { apiVersion } from "../../api/fields.ts";
@@ -17,7 +18,6 @@ import { Caches } from "../manager/caches.ts";
 import type { Context } from "../manager/context.ts";
 import type { OperatorOptions } from "../manager/options.ts";
 import { Settings } from "../manager/settings.ts";
-import { Reports } from "../reports.ts";
 import type { StillView } from "./linstor-snapshot.ts";
 
 /** The flags and variables of the operator that decide what it writes. */
@@ -68,7 +68,7 @@ export class Stage {
     const options = { ...setup, lease: {}, resyncMs: 0 } as OperatorOptions;
     const settings = new Settings(options);
     // It has no events and no metrics, and nothing that is rehearsed uses them.
-    const parts = { options, client, caches, applier, settings, log, signal, reports: new Reports() };
+    const parts = { options, client, caches, applier, settings, log, signal, store: new Map(), dryRun: true };
     this.context = { ...parts, clock: systemClock, linstor } as unknown as Context;
   }
 

@@ -8,6 +8,7 @@ import { deletedByEvacuation, resourceBehind } from "../../decide/removal/worklo
 import { claimOf, localDataOn } from "../../decide/volumes/local.ts";
 import type { Layout } from "../../decide/volumes/replicas.ts";
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
+import { placementResults } from "../controllers/placement/results.ts";
 import { problemsOf } from "../manager/objects.ts";
 import type { StillView } from "./linstor-snapshot.ts";
 import type { Stage } from "./memory-cluster.ts";
@@ -24,7 +25,11 @@ export type Holdings = { persistents: PersistentVolume[]; logicals: LogicalVolum
 
 /** A placement's message, less its advice on selectors. */
 export function whyPlaced({ context }: Stage, node: string): string {
-  return context.reports.placements.get(node)?.selected.message.replace(/ A selector on [^\n]*/, "") ?? "";
+  return (
+    placementResults(context)
+      .get(node)
+      ?.selected.message.replace(/ A selector on [^\n]*/, "") ?? ""
+  );
 }
 
 /** Judges each removal that a request or a `deletionPolicy` calls for. `deleted` names satellites that a user deletes. */
@@ -34,7 +39,8 @@ export function judgeDepartures(
   deleted: ReadonlySet<string>,
   holdings?: Holdings,
 ): Departure[] {
-  const { caches, reports } = stage.context;
+  const { context } = stage;
+  const { caches } = context;
   const cluster = caches.cluster();
   if (!cluster) return [];
   const { resources, snapshots, nodes = [] } = view.state;
@@ -60,7 +66,7 @@ export function judgeDepartures(
   };
 
   return caches.satellites.list().flatMap(({ metadata: { name: node }, spec }): Departure[] => {
-    const placement = reports.placements.get(node);
+    const placement = placementResults(context).get(node);
     const [request, unwanted] = [requestFor(cluster, node), placement?.unwanted ?? false];
     const circumstances = { request, unwanted, satelliteDeleted: deleted.has(node), machineDeleted: false };
     const intent = intentOf({ ...circumstances, policy: spec?.deletionPolicy });

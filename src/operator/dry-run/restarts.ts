@@ -24,6 +24,7 @@ import { wantedAgent } from "../controllers/rollout/agents.ts";
 import { withoutIgnored } from "../controllers/rollout/health.ts";
 import { Survey } from "../controllers/rollout/survey.ts";
 import { daemonSetOf } from "../controllers/satellite/pod.ts";
+import { satelliteResults } from "../controllers/satellite/results.ts";
 import type { Context } from "../manager/context.ts";
 
 const MINUTE_MS = 60_000;
@@ -47,11 +48,11 @@ export function wavesOf(
   changed: ReadonlySet<string>,
   layout: Layout | undefined,
 ): Waves {
-  const { caches, reports } = context;
+  const { caches } = context;
   const compare = (name: string): { sameRest: boolean; sameImage: boolean } => {
     const satellite = caches.satellites.get(name);
     const [pod] = satellite ? caches.satellitePods(satellite) : [];
-    const daemonSet = daemonSetOf(caches, reports.satellites.get(name));
+    const daemonSet = daemonSetOf(caches, satelliteResults(context).get(name));
     const digest = getField(pod?.metadata.annotations, STAMP.rest);
     return {
       sameRest: digest !== undefined && digest === annotationOf(daemonSet, STAMP.rest),

@@ -21,7 +21,7 @@ import type {
 import { clusterScoped, kinds, type Resource, type Stored } from "../../kube/resources.ts";
 import { APP_NAME, COMPONENT, FIELD_MANAGER, LABEL, MANAGED_BY, RENDERED_KINDS } from "../../render/names.ts";
 import type { Logger } from "../../runtime/log.ts";
-import { type CertificateSource, keepCertificates } from "../controllers/certificates/digests.ts";
+import { type CertificateSource, keepCertificates } from "./certificate-sources.ts";
 import type { OperatorOptions } from "./options.ts";
 
 /** Everything that the operator reads from Kubernetes, and the look-ups into it. */

@@ -5,12 +5,22 @@ import { validate } from "../../api/validate.ts";
 import { met, unmet } from "../../decide/findings.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
-import { type KubeObject, type Named, refOf } from "../../kube/model/object.ts";
+import { type KubeObject, type Named, type ObjectRef, refOf } from "../../kube/model/object.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { describeRef, type RenderProblem } from "../../render/rendered.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Context } from "./context.ts";
+
+/** The outcome of rendering one version of a spec, and of writing its objects. */
+export type AppliedResult = {
+  /** See `versionOf`. A status waits until the result is for the current version, so a restart writes nothing. */
+  version: string;
+  applied: Finding;
+  problems: RenderProblem[];
+  /** The Deployments and DaemonSets that are wanted. */
+  workloads: ObjectRef[];
+};
 
 const validated = new WeakMap<object, RenderProblem[]>();
 

@@ -6,12 +6,13 @@ import type { Inheritance } from "../../render/held-images.ts";
 import { loadImages } from "../../render/images.ts";
 import type { RenderSettings } from "../../render/settings.ts";
 import { version } from "../../runtime/version.ts";
+import { Listeners } from "./listeners.ts";
 import type { OperatorOptions } from "./options.ts";
 
 /** The inputs of rendering that are not custom resources. */
 export class Settings {
   current: RenderSettings;
-  onChange = (): void => {};
+  readonly #listeners = new Listeners();
   readonly #options: OperatorOptions;
   #imageConfig: Record<string, string> | undefined;
 
@@ -20,6 +21,10 @@ export class Settings {
     this.#options = options;
     const images = loadImages(undefined, relatedImages);
     this.current = { namespace, pullSecret, image, operatorVersion: version, images };
+  }
+
+  onChange(listener: () => void): void {
+    this.#listeners.add(listener);
   }
 
   setImageConfig(data: Record<string, string> | undefined): void {
@@ -51,6 +56,6 @@ export class Settings {
   #set<K extends keyof RenderSettings>(key: K, value: RenderSettings[K]): void {
     if (this.current[key] === value) return;
     this.current = { ...this.current, [key]: value };
-    this.onChange();
+    this.#listeners.notify();
   }
 }

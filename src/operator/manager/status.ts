@@ -1,4 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
+import type { ClusterStatus } from "../../api/cluster.ts";
+import type { SatelliteStatus } from "../../api/satellite.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { type Finding, withFindings } from "../../kube/model/conditions.ts";
@@ -7,27 +9,58 @@ import type { Condition } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { FIELD_MANAGER } from "../../render/names.ts";
 import { InTurn } from "../../runtime/in-turn.ts";
-import type { Contribution } from "../reports.ts";
-import type { Context } from "./context.ts";
+import { type Context, perTerm } from "./context.ts";
+import { Listeners } from "./listeners.ts";
 
 type WithStatus = { status?: { conditions?: Condition[] | undefined } | undefined };
 
 /** These pass by themselves, and so deserve no warning. */
 const PASSING = new Set(["Waiting", "PodNotReady", "RestartPending", "NotRegistered", "InProgress"]);
 
-/** The sum of what the features add to one status. */
-export function contributed<Status>(parts: Map<string, Contribution<Status>> | undefined): {
-  findings: Record<string, Finding | undefined>;
-  fields: Partial<Status>;
-  unready: Finding[];
-} {
-  const all = [...(parts ?? [])].sort(([a], [b]) => compareText(a, b)).map(([, part]) => part);
-  return {
-    findings: Object.assign({}, ...all.map(({ findings }) => findings)),
-    fields: Object.assign({}, ...all.map(({ fields }) => fields)),
-    unready: all.flatMap(({ unready }) => unready ?? []),
-  };
+/** What one controller adds to a status that another writes. A field or condition given as undefined is removed. */
+export type StatusPart<Status> = {
+  findings?: Record<string, Finding | undefined>;
+  fields?: Status;
+  /** Keeps the object from being `Ready`. */
+  unready?: Finding | undefined;
+};
+
+/** The parts of the statuses of one kind, by queue key and then by the controller that owns the part. */
+export class StatusParts<Status> {
+  /** Gets the key whose parts have changed. */
+  readonly changed = new Listeners<[key: string]>();
+  readonly #parts = new Map<string, Map<string, StatusPart<Status>>>();
+
+  get(key: string, owner: string): StatusPart<Status> | undefined {
+    return this.#parts.get(key)?.get(owner);
+  }
+
+  set(key: string, owner: string, part: StatusPart<Status> | undefined): void {
+    if (isDeepStrictEqual(this.get(key, owner), part)) return;
+    const parts = this.#parts.get(key) ?? new Map();
+    if (part) this.#parts.set(key, parts.set(owner, part));
+    else parts.delete(owner);
+    this.changed.notify(key);
+  }
+
+  forget(key: string): void {
+    this.#parts.delete(key);
+  }
+
+  merged(key: string): { findings: Record<string, Finding | undefined>; fields: Partial<Status>; unready: Finding[] } {
+    const all = [...(this.#parts.get(key) ?? [])].sort(([a], [b]) => compareText(a, b)).map(([, part]) => part);
+    return {
+      findings: Object.assign({}, ...all.map(({ findings }) => findings)),
+      fields: Object.assign({}, ...all.map(({ fields }) => fields)),
+      unready: all.flatMap(({ unready }) => unready ?? []),
+    };
+  }
 }
+
+/** Its one key is `ALL`. The `summary` controller writes it. */
+export const clusterStatus = perTerm(() => new StatusParts<ClusterStatus>());
+/** By node. The `registration` controller writes it. */
+export const satelliteStatus = perTerm(() => new StatusParts<SatelliteStatus>());
 
 /** By cache. */
 const writes = new WeakMap<object, InTurn>();

@@ -2,6 +2,7 @@
  * Who uses the operator's certificates. The controller goes first, and clients and satellites follow its Deployment as
  * it is written. Nothing is remembered, so an interrupted switch goes on from what is there.
  */
+
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { met, unmet } from "../../../decide/findings.ts";
@@ -21,23 +22,25 @@ import {
 import { AUTO_TLS, COMPONENT, LABEL } from "../../../render/names.ts";
 import type { Rendered } from "../../../render/rendered.ts";
 import { some } from "../../../runtime/model/words.ts";
-import type { Context } from "../../manager/context.ts";
+import type { State } from "../../manager/context.ts";
+import { clusterResult } from "../cluster/results.ts";
 
-const isTakenOver = ({ settings }: Context): boolean => settings.current.images.inheritance?.held !== undefined;
-const runningSides = ({ caches }: Context): AutoTls => autoTlsOf(caches.deployments.get(COMPONENT.controller));
+const isTakenOver = ({ settings }: State): boolean => settings.current.images.inheritance?.held !== undefined;
+const runningSides = ({ caches }: State): AutoTls => autoTlsOf(caches.deployments.get(COMPONENT.controller));
 
 /** What the controller is to have in the end. */
-function wantedSides(context: Context, { spec }: LinstorCluster): AutoTls {
-  const [wanted, running] = [wantedAutoTls(spec), runningSides(context)];
-  const may = !isTakenOver(context);
+function wantedSides(state: State, { spec }: LinstorCluster): AutoTls {
+  const [wanted, running] = [wantedAutoTls(spec), runningSides(state)];
+  const may = !isTakenOver(state);
   return { api: wanted.api && (may || running.api), internal: wanted.internal && (may || running.internal) };
 }
 
 /** Set until the Secrets exist that the first pods with TLS will need. Nothing is to be written without them. */
-export function awaitedSecrets(context: Context, cluster: LinstorCluster | undefined): Finding | undefined {
-  const { caches, reports } = context;
-  if (!cluster || !reports.issuesCertificates) return undefined;
-  const [wanted, running] = [wantedSides(context, cluster), runningSides(context)];
+export function awaitedSecrets(state: State, cluster: LinstorCluster | undefined): Finding | undefined {
+  const { caches } = state;
+  // Nobody issues them in a dry run.
+  if (!cluster || state.dryRun) return undefined;
+  const [wanted, running] = [wantedSides(state, cluster), runningSides(state)];
   const missing = (["api", "internal"] as const)
     .flatMap((side) => (wanted[side] && !running[side] ? [AUTO_TLS[side].controller, AUTO_TLS[side].peers] : []))
     .filter((name) => !caches.secrets.get(name));
@@ -45,7 +48,7 @@ export function awaitedSecrets(context: Context, cluster: LinstorCluster | undef
 }
 
 /** Why a running cluster may not begin to switch. A client that cannot follow would be cut off from the API. */
-function obstacle({ caches }: Context, { spec }: LinstorCluster, { blocked }: Rendered): string | undefined {
+function obstacle({ caches }: State, { spec }: LinstorCluster, { blocked }: Rendered): string | undefined {
   if (spec?.rollout?.paused) return "spec.rollout.paused is set";
   if (blocked.length > 0) return "some objects cannot be written; see the condition Applied";
   const names = caches.satellites.list().map(({ metadata }) => metadata.name);
@@ -54,17 +57,17 @@ function obstacle({ caches }: Context, { spec }: LinstorCluster, { blocked }: Re
   return down.length > 0 ? `node ${some(down.sort())} is down` : undefined;
 }
 
-/** Adds TLS to the rendered objects, as far as is due. Returns whether the rest waits for something. */
+/** Adds TLS to the rendered objects, as far as is due. Returns what the rest waits for. */
 export function switchCluster(
-  context: Context,
+  state: State,
   cluster: LinstorCluster,
   rendered: Rendered,
   controllerIsHeld: boolean,
-): boolean {
-  const isNew = !context.caches.deployments.get(COMPONENT.controller);
-  const [wanted, running] = [wantedSides(context, cluster), runningSides(context)];
+): string | undefined {
+  const isNew = !state.caches.deployments.get(COMPONENT.controller);
+  const [wanted, running] = [wantedSides(state, cluster), runningSides(state)];
   const begins = !isNew && ((wanted.api && !running.api) || (wanted.internal && !running.internal));
-  const why = controllerIsHeld ? "the upgrade of LINSTOR comes first" : obstacle(context, cluster, rendered);
+  const why = controllerIsHeld ? "the upgrade of LINSTOR comes first" : obstacle(state, cluster, rendered);
   const waits = begins ? why : undefined;
   const stays = (side: keyof AutoTls): boolean => running[side] && issuedFor(cluster.spec)[side];
   const sides = secureController(rendered.objects, {
@@ -73,22 +76,21 @@ export function switchCluster(
     internal: (wanted.internal && !waits) || stays("internal"),
   });
   if (isNew ? sides.api : stays("api")) secureClients(rendered.objects);
-  context.reports.tlsWait = waits;
-  return waits !== undefined;
+  return waits;
 }
 
 /** Adds TLS to a satellite's objects, once the controller's Deployment has it. The rollout restarts the pod. */
-export function switchSatellite(context: Context, satellite: LinstorSatellite, objects: KubeObject[]): void {
-  const cluster = context.caches.cluster();
-  if (!cluster || satellite.spec?.internalTLS || !wantedSides(context, cluster).internal) return;
-  if (runningSides(context).internal || !context.caches.deployments.get(COMPONENT.controller)) secureSatellite(objects);
+export function switchSatellite(state: State, satellite: LinstorSatellite, objects: KubeObject[]): void {
+  const cluster = state.caches.cluster();
+  if (!cluster || satellite.spec?.internalTLS || !wantedSides(state, cluster).internal) return;
+  if (runningSides(state).internal || !state.caches.deployments.get(COMPONENT.controller)) secureSatellite(objects);
 }
 
 /** The condition `TLS`: whether the ports are closed in the pods that run now. */
-export function judgeTls(context: Context, { spec = {} }: LinstorCluster): Finding {
-  const { caches, reports } = context;
+export function judgeTls(state: State, { spec = {} }: LinstorCluster): Finding {
+  const { caches } = state;
   const controller = caches.deployments.get(COMPONENT.controller);
-  const running = runningSides(context);
+  const running = runningSides(state);
   const external = spec.externalController && parseControllerUrls(spec.externalController.url, Boolean(spec.apiTLS));
   const hasPort = hasSecurePort(controller?.spec?.template ?? {});
   const hasOldPod = caches.componentPods(COMPONENT.controller).some((pod) => !hasSecurePort(pod) && !hasFinished(pod));
@@ -110,9 +112,9 @@ export function judgeTls(context: Context, { spec = {} }: LinstorCluster): Findi
     unmet(reason, `${open.join(" and ")} ${open.length > 1 ? "are" : "is"} open to any pod${rest}`);
   if (external) return say("ExternalController", "; with an external controller, set apiTLS and internalTLS yourself");
   if (spec.autoTLS?.enabled === false) return say("Disabled", ", since spec.autoTLS.enabled is false");
-  if (isTakenOver(context))
-    return say("TakenOver", " until spec.takeOver.upgradeImages is set, and LINSTOR is upgraded");
-  if (reports.tlsWait) return say("Waiting", `; the switch to TLS waits, since ${reports.tlsWait}`);
+  if (isTakenOver(state)) return say("TakenOver", " until spec.takeOver.upgradeImages is set, and LINSTOR is upgraded");
+  const tlsWait = clusterResult(state).current?.tlsWait;
+  if (tlsWait) return say("Waiting", `; the switch to TLS waits, since ${tlsWait}`);
   const isDue = (node: string): boolean => {
     const [daemonSet] = caches.daemonSets.indexed(caches.satellites.get(node)?.metadata.uid ?? "");
     return hasSecurePort(daemonSet?.spec?.template ?? {});

@@ -8,9 +8,10 @@ import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
-import type { Queues } from "../../queues.ts";
+import { satelliteStatus } from "../../manager/status.ts";
 import type { Guards } from "./guards.ts";
 import { ledgerOf, writeLedger } from "./ledger.ts";
+import { drainResult } from "./results.ts";
 import { layoutAround } from "./volumes.ts";
 
 const FEATURE = "drain";
@@ -21,27 +22,26 @@ const CORDONED = met("the node counts as down until it is uncordoned and its rep
 /** Follows drained nodes until they are back: for the rollout, in the ledger and in each satellite's status. */
 export class Absences {
   readonly #context: Context;
-  readonly #queues: Queues;
   readonly #guards: Guards;
 
-  constructor(context: Context, queues: Queues, guards: Guards) {
+  constructor(context: Context, guards: Guards) {
     this.#context = context;
-    this.#queues = queues;
     this.#guards = guards;
   }
 
-  /** Brings `reports.draining` up to date from the caches. Returns whether there is anything to reconcile. */
+  /** Brings `drainResult` up to date from the caches. Returns whether there is anything to reconcile. */
   count(names: Iterable<string>): boolean {
-    const { caches, reports } = this.#context;
+    const { caches } = this.#context;
+    const { draining, changed } = drainResult(this.#context);
     const cluster = this.#guards.cluster();
     const ledger = ledgerOf(caches.cluster());
     let concerned = false;
     for (const name of names) {
       const out = cluster && caches.satellites.get(name) && (ledger.has(name) || this.#guards.isVacated(name));
-      if (Boolean(out) !== reports.draining.has(name)) this.#queues.soon(this.#queues.rollout);
-      if (out) reports.draining.add(name);
+      if (Boolean(out) !== draining.has(name)) changed.notify();
+      if (out) draining.add(name);
       else {
-        reports.draining.delete(name);
+        draining.delete(name);
         this.#show(name, undefined);
       }
       concerned ||= Boolean(out) || ledger.has(name);
@@ -50,14 +50,15 @@ export class Absences {
   }
 
   async reconcile(): Promise<Next> {
-    const { caches, client, clock, linstor, log, reports, signal } = this.#context;
+    const { caches, client, clock, linstor, log, signal } = this.#context;
+    const { draining } = drainResult(this.#context);
     const cluster = caches.cluster();
     if (!cluster) return "onChange";
     const before = ledgerOf(cluster);
     const ledger: typeof before = new Map();
     let next: Next = "onChange";
 
-    for (const name of [...reports.draining]) {
+    for (const name of [...draining]) {
       // From the server, since a replica may have let the node go before the news of its cordon has arrived here.
       const node = await client.get(kinds.Node, { name }, { signal });
       if (!node) continue;
@@ -73,7 +74,7 @@ export class Absences {
         next = { afterMs: RECHECK_MS };
       }
       ledger.set(name, before.get(name) ?? clock.date().toISOString());
-      if (reports.draining.has(name)) this.#show(name, finding);
+      if (draining.has(name)) this.#show(name, finding);
     }
     if (isDeepStrictEqual(ledger, before)) return next;
     try {
@@ -93,13 +94,9 @@ export class Absences {
   }
 
   #show(name: string, Drained: Finding | undefined): void {
-    const { caches, reports } = this.#context;
-    const satellite = caches.satellites.get(name);
-    const parts = reports.satelliteStatus.get(name) ?? new Map();
-    const part = { findings: { Drained } };
-    const shown = parts.has(FEATURE) || satellite?.status?.conditions?.some(({ type }) => type === "Drained");
-    if (!satellite || (!Drained && !shown) || isDeepStrictEqual(parts.get(FEATURE), part)) return;
-    reports.satelliteStatus.set(name, parts.set(FEATURE, part));
-    this.#queues.registration.add(name);
+    const satellite = this.#context.caches.satellites.get(name);
+    const parts = satelliteStatus(this.#context);
+    const shown = parts.get(name, FEATURE) || satellite?.status?.conditions?.some(({ type }) => type === "Drained");
+    if (satellite && (Drained || shown)) parts.set(name, FEATURE, { findings: { Drained } });
   }
 }

@@ -3,6 +3,7 @@
  * have nowhere else to run. Its node is therefore judged as soon as it is cordoned, and a good result is left on its
  * guard pod for a short while.
  */
+
 import * as z from "zod";
 import { withMoves } from "../../../decide/disruption/claims.ts";
 import { judgeDrain } from "../../../decide/disruption/drain.ts";
@@ -13,6 +14,7 @@ import { guardName } from "../../../render/drain-guard.ts";
 import { FIELD_MANAGER } from "../../../render/names.ts";
 import type { Context } from "../../manager/context.ts";
 import { readAnnotation, waveOf } from "./ledger.ts";
+import { drainResult } from "./results.ts";
 import { layoutAround } from "./volumes.ts";
 
 const CLEARANCE = "zea.piraeus.io/cleared-to-drain";
@@ -32,11 +34,11 @@ export async function withdrawClearance(client: KubeClient, guard: Named, signal
 }
 
 export async function judgeAhead(context: Context, node: string): Promise<void> {
-  const { caches, client, clock, linstor, options, reports, signal } = context;
+  const { caches, client, clock, linstor, options, signal } = context;
   const cluster = caches.cluster();
   if (!cluster || linstor.reach.is !== "up") return;
   const at = clock.date().toISOString();
-  const out = [...reports.draining, ...waveOf(cluster)];
+  const out = [...drainResult(context).draining, ...waveOf(cluster)];
   const layout = withMoves(await layoutAround(linstor.client, node, { signal }), caches.satellites.list());
   const { waits } = judgeDrain(layout, node, new Set(out), cluster.spec?.drainGuard);
   const text = waits.length === 0 ? JSON.stringify({ at, out }) : null;

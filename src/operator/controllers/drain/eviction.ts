@@ -1,4 +1,5 @@
 /** Answers the eviction of a guard pod, on any replica. */
+
 import pLimit from "p-limit";
 import { withoutProgress } from "../../../decide/disruption/drain.ts";
 import { EventRecorder, type Happening } from "../../../kube/events.ts";
@@ -9,7 +10,7 @@ import { messageOf } from "../../../runtime/errors.ts";
 import { sharedRead } from "../../../runtime/shared-read.ts";
 import type { Eviction, EvictionAnswer, EvictionJudge } from "../../admission/review.ts";
 import { EVICTION_TIMEOUT_SECONDS } from "../../admission/webhooks.ts";
-import type { Surroundings } from "../../term.ts";
+import type { Dependencies } from "../../manager/context.ts";
 import { readFleet } from "./fleet.ts";
 import { withLocalVolumes } from "./local-warning.ts";
 import { Review } from "./review.ts";
@@ -17,8 +18,8 @@ import { Review } from "./review.ts";
 /** The API server drops a late answer, and with it the reason for the wait. */
 const DEADLINE_MS = (EVICTION_TIMEOUT_SECONDS - 3) * 1000;
 
-export function evictionJudge(surroundings: Surroundings): EvictionJudge {
-  const { client, options, log, clock } = surroundings;
+export function evictionJudge(dependencies: Dependencies): EvictionJudge {
+  const { client, options, log, clock } = dependencies;
   const events = new EventRecorder({ client, controller: FIELD_MANAGER, instance: options.identity, log, clock });
   // Two, so that a review which waits for a silent satellite does not stop all others.
   const inTurn = pLimit(2);
@@ -28,7 +29,7 @@ export function evictionJudge(surroundings: Surroundings): EvictionJudge {
     const guard = namespace === options.namespace && (await client.get(kinds.Pod, { name, namespace }, { signal }));
     if (!guard || guard.metadata.labels?.[LABEL.component] !== DRAIN_GUARD || guard.metadata.deletionTimestamp)
       return {};
-    const review = new Review({ ...surroundings, guard, dryRun, fleet, inTurn, signal });
+    const review = new Review({ ...dependencies, guard, dryRun, fleet, inTurn, signal });
     const answer = await withLocalVolumes(client, guard.spec?.nodeName ?? "", await review.answer());
     if (review.satellite && !dryRun) events.record(review.satellite, eventFor(answer));
     return answer;

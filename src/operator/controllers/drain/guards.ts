@@ -12,6 +12,7 @@ import { messageOf } from "../../../runtime/errors.ts";
 import { sharedRead } from "../../../runtime/shared-read.ts";
 import type { Context } from "../../manager/context.ts";
 import { installationOwner } from "../../manager/installation.ts";
+import { clusterResult } from "../cluster/results.ts";
 import { isGuarded, ledgerOf } from "./ledger.ts";
 
 /** A kubelet that has refused one pod, for want of room perhaps, may refuse the next as well. */
@@ -57,9 +58,9 @@ export class Guards {
   }
 
   async reconcile(name: string): Promise<Next> {
-    const { caches, client, clock, options, reports, signal } = this.#context;
+    const { caches, client, clock, options, signal } = this.#context;
     // The pod's account is one of the cluster's objects. Waiting here costs a timer a worker, and not one a node.
-    while (!reports.cluster && this.cluster() && !signal.aborted) await sleep(clock, 100, signal);
+    while (!clusterResult(this.#context).current && this.cluster() && !signal.aborted) await sleep(clock, 100, signal);
     const [cluster, satellite, live] = [this.cluster(), caches.satellites.get(name), this.podOf(name)];
     if (live || !satellite) this.#newcomers.delete(name);
     if (!satellite) this.#revivedAt.delete(name);

@@ -2,6 +2,7 @@
  * A drain evicts the operator along with the guard pod, and ends with an error if it finds no replica to ask. So the
  * last replica goes on answering while the drain of its node may still ask.
  */
+
 import { isClosed } from "../../../decide/disruption/drain.ts";
 import { isReady } from "../../../decide/pods.ts";
 import { kinds } from "../../../kube/resources.ts";
@@ -9,9 +10,9 @@ import { guardName } from "../../../render/drain-guard.ts";
 import { LABEL } from "../../../render/names.ts";
 import { OPERATOR_ACCOUNT } from "../../../render/operator-account.ts";
 import { sleep } from "../../../runtime/clock.ts";
-import type { Surroundings } from "../../term.ts";
+import type { Dependencies } from "../../manager/context.ts";
 
-type Setting = Pick<Surroundings, "options" | "client" | "clock">;
+type Setting = Pick<Dependencies, "options" | "client" | "clock">;
 
 /** With the webhook's own seconds for stopping, this fits into a pod's default 30. */
 const LONGEST_MS = 22_000;

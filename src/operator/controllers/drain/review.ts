@@ -1,4 +1,5 @@
 /** One attempt to evict a guard pod: reads what the node's volumes need, and records a yes before it gives it. */
+
 import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { ALLOW_DRAIN } from "../../../api/drain-guard.ts";
@@ -12,7 +13,7 @@ import { kinds, type Stored } from "../../../kube/resources.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { EvictionAnswer } from "../../admission/review.ts";
-import type { Surroundings } from "../../term.ts";
+import type { Dependencies } from "../../manager/context.ts";
 import { isCleared, withdrawClearance } from "./clearance.ts";
 import type { Fleet } from "./fleet.ts";
 import { isGuarded, ledgerOf, waveOf, writeLedger } from "./ledger.ts";
@@ -23,7 +24,7 @@ import { replicasOn } from "./volumes.ts";
 export const FIRST_LOOK = 50;
 const NAMED = 3;
 
-type Case = Surroundings & {
+type Case = Dependencies & {
   guard: Stored<Pod>;
   dryRun: boolean;
   fleet(): Promise<Fleet>;

@@ -3,21 +3,26 @@ import type { Named } from "../../../kube/model/object.ts";
 import { DRAIN_GUARD } from "../../../render/drain-guard.ts";
 import { COMPONENT, LABEL } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Context } from "../../manager/context.ts";
-import { ALL, type Queues } from "../../queues.ts";
+import { ALL, type Manager } from "../../manager/manager.ts";
 import { Absences } from "./absences.ts";
 import { judgeAhead } from "./clearance.ts";
 import { Guards } from "./guards.ts";
 import { ledgerOf } from "./ledger.ts";
+import { drainResult } from "./results.ts";
 
 /** The leader's part of the drain guard. Evictions are answered in eviction.ts, by any replica. */
-export function connectDrain(context: Context, queues: Queues): void {
-  const { caches, log, reports } = context;
+export function setup(manager: Manager): void {
+  const { context } = manager;
+  const { caches, log } = context;
   const guards = new Guards(context);
-  const absences = new Absences(context, queues, guards);
-  const guardQueue = queues.create("drain-guard", 16, (name) => guards.reconcile(name));
-  const absenceQueue = queues.create("drained-nodes", 1, () => absences.reconcile());
-  queues.beforeReady.push(guardQueue);
+  const absences = new Absences(context, guards);
+  const guardQueue = manager.addController({
+    name: "drain-guard",
+    concurrency: 16,
+    holdsReady: "whileBusy",
+    reconcile: (name) => guards.reconcile(name),
+  });
+  const absenceQueue = manager.addController({ name: "drained-nodes", reconcile: () => absences.reconcile() });
 
   const count = (names: string[]): void => {
     if (absences.count(names)) absenceQueue.add(ALL);
@@ -41,7 +46,7 @@ export function connectDrain(context: Context, queues: Queues): void {
       look(...satellites.map(nameOf), ...pods.flatMap(({ spec }) => spec?.nodeName ?? []));
     }
     // At once, so that the rollout knows of every drain that was let go before its own write to the cluster.
-    if (recorded !== wasRecorded) count([...ledger.keys(), ...reports.draining]);
+    if (recorded !== wasRecorded) count([...ledger.keys(), ...drainResult(context).draining]);
   };
 
   caches.clusters.onChange(onCluster);

@@ -7,8 +7,8 @@ import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
 import { APP_NAME, COMPONENT, LABEL } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { Caches } from "../../manager/caches.ts";
+import type { Dependencies } from "../../manager/context.ts";
 import { Link } from "../../manager/linstor/link.ts";
-import type { Surroundings } from "../../term.ts";
 
 /** LINSTOR takes about 7 s to give up on a silent satellite. */
 const LINSTOR_TIMEOUT_MS = 8_000;
@@ -19,17 +19,17 @@ export type Silence = { why: string; controllerGone: boolean };
 
 /** The reads for one eviction. All go to the source: a standby has no caches, and a leader's may be behind. */
 export class Survey {
-  readonly #surroundings: Surroundings;
+  readonly #dependencies: Dependencies;
   readonly #signal: AbortSignal;
   /** Never started. They hold what was read here, for the look-ups that the leader uses too. */
   readonly #caches: Caches;
   readonly #link: Link;
   #connected: Promise<void> | undefined;
 
-  constructor(surroundings: Surroundings, signal: AbortSignal) {
-    this.#surroundings = surroundings;
+  constructor(dependencies: Dependencies, signal: AbortSignal) {
+    this.#dependencies = dependencies;
     this.#signal = signal;
-    const { client, options, log, metrics } = surroundings;
+    const { client, options, log, metrics } = dependencies;
     this.#caches = new Caches(client, options, log);
     this.#link = new Link(new Locator(client, this.#caches, options), options.linstor, metrics);
   }
@@ -68,7 +68,7 @@ export class Survey {
   }
 
   async #read<T>(cache: Informer<T>, labelSelector?: string): Promise<void> {
-    const { client, options } = this.#surroundings;
+    const { client, options } = this.#dependencies;
     const scope = { namespace: options.namespace, labelSelector };
     for (const object of await client.list(cache.resource, scope, { signal: this.#signal })) cache.note(object);
   }

@@ -1,53 +1,47 @@
 import { isError } from "../../../api/problem.ts";
-import { met, unknown, unmet } from "../../../decide/findings.ts";
-import { controllerProperties, propertyDifference } from "../../../decide/properties.ts";
+import { unknown, unmet } from "../../../decide/findings.ts";
 import type { Next } from "../../../kube/queue.ts";
-import { discardedByController, LOCAL_ID } from "../../../linstor/model/properties.ts";
+import { LOCAL_ID } from "../../../linstor/model/properties.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Context } from "../../manager/context.ts";
 import { writeProperties } from "../../manager/linstor/properties.ts";
+import { ALL, type Manager } from "../../manager/manager.ts";
 import { problemsOf } from "../../manager/objects.ts";
-import { versionOf } from "../../reports.ts";
+import { onSpecChange, versionOf } from "../../manager/watch.ts";
+import { planProperties } from "./plan.ts";
+import { propertiesResult } from "./results.ts";
 
 /** Sets the LINSTOR controller's properties. */
-export async function reconcileController({ caches, linstor, reports, options, signal }: Context): Promise<Next> {
-  const cluster = caches.cluster();
-  if (!cluster || linstor.reach.is !== "up") {
-    reports.controller = undefined;
+export function setup(manager: Manager): void {
+  const { context } = manager;
+  const queue = manager.addController({ name: "controller", reconcile: () => reconcile(context) });
+  onSpecChange(context.caches.clusters, () => queue.add(ALL));
+  context.linstor.onReach(() => queue.add(ALL));
+}
+
+async function reconcile(context: Context): Promise<Next> {
+  const { caches, linstor, options, signal } = context;
+  const [cluster, { reach }, result] = [caches.cluster(), linstor, propertiesResult(context)];
+  if (!cluster || reach.is !== "up") {
+    result.current = undefined;
     return "onChange";
   }
-  const linstorVersion = linstor.reach.version;
   const version = versionOf(cluster);
   if (problemsOf(cluster).some(isError)) {
-    reports.controller = { version, configured: unknown("Invalid", "nothing is changed while the spec is invalid") };
+    result.current = { version, configured: unknown("Invalid", "nothing is changed while the spec is invalid") };
     return "onChange";
   }
-
-  const listed = cluster.spec?.properties ?? [];
-  const kept = listed.filter(({ name }) => !discardedByController(name));
-  const notes = listed.flatMap(({ name }) => {
-    const successor = discardedByController(name)?.useInstead;
-    return successor ? [`warning: LINSTOR ignores property ${name}; use ${successor}`] : [];
-  });
   let linstorID: string | undefined;
   try {
     const present = await linstor.client.controllerProperties({ signal });
     linstorID = present[LOCAL_ID];
-    const difference = propertyDifference(controllerProperties(kept, linstorVersion), present);
+    const { difference, configured } = planProperties(cluster, reach.version, present);
     if (difference)
       await writeProperties(difference, (change) => linstor.client.modifyControllerProperties(change, { signal }));
+    result.current = { version, linstorID, configured };
+    return { afterMs: options.resyncMs };
   } catch (error) {
-    reports.controller = {
-      version,
-      linstorID,
-      configured: unmet("Error", `controller properties: ${messageOf(error)}`),
-    };
+    result.current = { version, linstorID, configured: unmet("Error", `controller properties: ${messageOf(error)}`) };
     return "retry";
   }
-  reports.controller = {
-    version,
-    linstorID,
-    configured: met(["the controller's properties are set", ...notes].join("\n")),
-  };
-  return { afterMs: options.resyncMs };
 }

@@ -5,6 +5,7 @@ import type { LinstorNode, Properties } from "../../../linstor/model/objects.ts"
 import type { InterfaceRequest } from "../../../linstor/model/requests.ts";
 import type { Context } from "../../manager/context.ts";
 import { refusesProperty, writeProperties } from "../../manager/linstor/properties.ts";
+import { restartLeases } from "../restart-leases/leases.ts";
 
 export async function registerNode(
   { linstor, log, signal }: Context,
@@ -24,12 +25,13 @@ export async function registerNode(
 
 /** The writes that the node needs, or undefined if it is as wanted. What is undefined is left as it is. */
 export function nodeUpdate(
-  { linstor, reports, log, signal }: Context,
+  context: Context,
   node: LinstorNode,
   interfaces: InterfaceRequest[] | undefined,
   properties: Properties | undefined,
   kept: string[] = [],
 ): (() => Promise<void>) | undefined {
+  const { linstor, log, signal } = context;
   const { name } = node;
   const steps = interfaces ? interfaceSteps(interfaces, node, kept) : [];
   const difference =
@@ -38,7 +40,7 @@ export function nodeUpdate(
 
   return async () => {
     // A new interface takes the traffic if its name sorts first.
-    if (steps.length > 0 || reroutes(difference)) await reports.beforeRerouting([name.toLowerCase()]);
+    if (steps.length > 0 || reroutes(difference)) await restartLeases(context).announceRerouting([name.toLowerCase()]);
     for (const step of steps) {
       if (step.act === "delete") await linstor.client.deleteInterface(name, step.name, { signal });
       else if (step.act === "create") await linstor.client.createInterface(name, step.wanted, { signal });

@@ -5,12 +5,16 @@ import { conditionOf, type Finding, isTrue } from "../../../kube/model/condition
 import type { Next } from "../../../kube/queue.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import type { Context } from "../../manager/context.ts";
-import { contributed, writeStatus } from "../../manager/status.ts";
-import { versionOf } from "../../reports.ts";
+import { satelliteStatus, writeStatus } from "../../manager/status.ts";
+import { versionOf } from "../../manager/watch.ts";
+import { placementResults } from "../placement/results.ts";
 import { isLeaving } from "../removal/retain.ts";
 import { moduleStatus } from "../rollout/module.ts";
 import { satellitePod } from "../satellite/pod.ts";
+import { satelliteResults } from "../satellite/results.ts";
+import { usageResult } from "../usage/results.ts";
 import { judgePod, type Memory, type Registration, register, type Subject } from "./register.ts";
+import { connectedPods } from "./results.ts";
 
 const FIRST_STATUS_MS = 2_000;
 const GOOD_NEWS_MS = 500;
@@ -20,40 +24,40 @@ export function satelliteStatusReconciler(
   context: Context,
   isSpreading: () => boolean,
 ): (name: string) => Promise<Next> {
-  const { caches, reports, linstor } = context;
+  const { caches, linstor } = context;
   const memories = new Map<string, Memory & { firstSeenAt: number }>();
 
   return async (name) => {
     const satellite = caches.satellites.get(name);
     if (!satellite || isLeaving(satellite)) {
       memories.delete(name);
-      if (!satellite) reports.satelliteStatus.delete(name);
-      reports.connectedPods.delete(name);
+      if (!satellite) satelliteStatus(context).forget(name);
+      connectedPods(context).delete(name);
       return "onChange";
     }
-    const report = reports.satellites.get(name);
-    const placement = reports.placements.get(name);
-    if (report?.version !== versionOf(satellite) || !placement || linstor.reach.is === "unknown") return "onChange";
+    const result = satelliteResults(context).get(name);
+    const placement = placementResults(context).get(name);
+    if (result?.version !== versionOf(satellite) || !placement || linstor.reach.is === "unknown") return "onChange";
 
-    const { pod, revision } = satellitePod(context, satellite, report) ?? {};
-    const podIsCurrent = revision === "current" && report.applied.status === "True";
-    const subject = { satellite, pod, podIsCurrent, valid: report.valid };
+    const { pod, revision } = satellitePod(context, satellite, result) ?? {};
+    const podIsCurrent = revision === "current" && result.applied.status === "True";
+    const subject = { satellite, pod, podIsCurrent, valid: result.valid };
     const memory = memories.get(name) ?? { firstSeenAt: context.clock.now() };
     memories.set(name, memory);
     const registration = await registerIfPossible(context, subject, memory);
     if (!registration) return "onChange";
     const { available, configured, retry } = registration;
     memory.retrying = retry;
-    if (pod && available.status === "True") reports.connectedPods.set(name, pod.metadata.uid);
-    else reports.connectedPods.delete(name);
+    if (pod && available.status === "True") connectedPods(context).set(name, pod.metadata.uid);
+    else connectedPods(context).delete(name);
 
     // A new satellite's pod is often ready in a moment, and then the status that says it is not is a wasted write.
     const patienceMs = memory.firstSeenAt + FIRST_STATUS_MS - context.clock.now();
-    const isFine = !placement.held && report.applied.status === "True";
+    const isFine = !placement.held && result.applied.status === "True";
     if (!satellite.status && isFine && available.reason === "PodNotReady" && patienceMs > 0)
       return { afterMs: patienceMs };
 
-    const applied = allOf([placement.held ?? met(""), report.applied], report.applied);
+    const applied = allOf([placement.held ?? met(""), result.applied], result.applied);
     const restart =
       pod && revision !== "current"
         ? [unmet("RestartPending", "the pod waits for its turn to restart with the new settings")]
@@ -64,7 +68,7 @@ export function satelliteStatusReconciler(
       available,
       ...(configured.status === "Unknown" && available.status !== "True" ? [] : [configured]),
     ];
-    const extra = contributed(reports.satelliteStatus.get(name));
+    const extra = satelliteStatus(context).merged(name);
     const findings: Record<string, Finding | undefined> = {
       ...extra.findings,
       Ready: readiness(
@@ -133,11 +137,13 @@ function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>,
 }
 
 /** Fields that cannot be seen at present keep their last value. */
-function observed({ linstor, reports }: Context, { metadata, status }: Stored<LinstorSatellite>): SatelliteStatus {
+function observed(context: Context, { metadata, status }: Stored<LinstorSatellite>): SatelliteStatus {
+  const { linstor } = context;
+  const usage = usageResult(context).current;
   const state = linstor.reach.is === "up" ? linstor.node(metadata.name) : undefined;
-  const held = reports.usage?.nodes.get(metadata.name);
+  const held = usage?.nodes.get(metadata.name);
   return {
-    ...(reports.usage && {
+    ...(usage && {
       numberOfVolumes: held?.volumes.length ?? 0,
       numberOfSnapshots: held?.snapshots.length ?? 0,
     }),

@@ -4,6 +4,8 @@ import type { Finding } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
+import { ALL } from "../../manager/manager.ts";
+import { clusterStatus } from "../../manager/status.ts";
 import { lookAgain } from "./context.ts";
 import { FOREGROUND, setFinalizer } from "./metadata.ts";
 import { listAttachments, listVolumes } from "./workloads.ts";
@@ -12,13 +14,13 @@ const FEATURE = "cluster-deletion";
 
 /** Holds a deleted cluster while volumes are attached: without its CSI driver they could never be detached. */
 export async function guardClusterDeletion(context: Context): Promise<Next> {
-  const { caches, reports } = context;
+  const { caches } = context;
   const active = caches.cluster();
   for (const other of caches.clusters.list())
     if (other.metadata.uid !== active?.metadata.uid)
       await setFinalizer(context, caches.clusters, other, CLUSTER_FINALIZER, false);
   if (!active?.metadata.deletionTimestamp) {
-    reports.clusterStatus.delete(FEATURE);
+    clusterStatus(context).set(ALL, FEATURE, undefined);
     if (active) await setFinalizer(context, caches.clusters, active, CLUSTER_FINALIZER, true);
     return "onChange";
   }
@@ -28,7 +30,7 @@ export async function guardClusterDeletion(context: Context): Promise<Next> {
     await setFinalizer(context, caches.clusters, active, CLUSTER_FINALIZER, false);
     return "onChange";
   }
-  reports.clusterStatus.set(FEATURE, { findings: { ClusterDeleted: blocked }, unready: blocked });
+  clusterStatus(context).set(ALL, FEATURE, { findings: { ClusterDeleted: blocked }, unready: blocked });
   // This turns the deletion into one in the background. What Kubernetes has deleted so far is written again.
   await setFinalizer(context, caches.clusters, active, FOREGROUND, false);
   return lookAgain(context, "soon");

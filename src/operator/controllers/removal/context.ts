@@ -10,18 +10,16 @@ import type { Records } from "./records.ts";
 export type Attempt = { situation: string; atMs: number; answer: string };
 
 /** What the removal of every node shares. */
-export type Stage = Context & {
+export type RemovalContext = Context & {
   records: Records;
   machines: Machines;
-  /** The nodes that LINSTOR has been seen to have, in lower case. */
-  registered: Set<string>;
   attempts: Map<string, Attempt>;
   /** Runs one judgement, and what follows from it, at a time: two nodes must never each count on the other. */
-  alone<T>(work: () => Promise<T>): Promise<T>;
+  exclusively<T>(work: () => Promise<T>): Promise<T>;
 };
 
 /** One node. LINSTOR may know it although it has no satellite. */
-export type Scene = {
+export type RemovalSubject = {
   name: string;
   cluster: Stored<LinstorCluster>;
   satellite: Stored<LinstorSatellite> | undefined;

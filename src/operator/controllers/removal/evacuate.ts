@@ -10,8 +10,10 @@ import { LinstorError } from "../../../linstor/client.ts";
 import type { LinstorNode } from "../../../linstor/model/objects.ts";
 import { describeReturnCodes } from "../../../linstor/model/return-codes.ts";
 import { some } from "../../../runtime/model/words.ts";
-import { claim, release } from "../../manager/claims.ts";
-import type { Scene, Stage } from "./context.ts";
+import { drainResult } from "../drain/results.ts";
+import { placementResults } from "../placement/results.ts";
+import { claim, release } from "../rollout/claims.ts";
+import type { RemovalContext, RemovalSubject } from "./context.ts";
 import { EVACUATING, takesReplicas } from "./linstor.ts";
 import { prepareWorkloads } from "./workloads.ts";
 
@@ -22,14 +24,14 @@ type Result = { removal: Removal; finding: Finding };
 const EVACUATE_TIMEOUT_MS = 120_000;
 
 export async function evacuate(
-  stage: Stage,
-  scene: Scene,
+  context: RemovalContext,
+  subject: RemovalSubject,
   removal: Removal,
   { sighting, verdict }: Judged,
   judgeAgain: () => Promise<Judged | undefined>,
 ): Promise<Result> {
-  const { caches, records, machines, attempts } = stage;
-  const { name, cluster } = scene;
+  const { caches, records, machines, attempts } = context;
+  const { name, cluster } = subject;
   const begun = sighting.node.flags.includes("EVACUATE");
   if (verdict.step !== "evacuate") attempts.delete(name);
   if (verdict.reason === "NodeOffline") {
@@ -48,8 +50,8 @@ export async function evacuate(
     return { removal: { ...removal, phase: "Waiting" }, finding: unmet("Waiting", message) };
   }
 
-  const late = begun ? [] : unconfigured(stage, name);
-  const steps = await prepareWorkloads(stage, scene, removal, async () => {
+  const late = begun ? [] : unconfigured(context, name);
+  const steps = await prepareWorkloads(context, subject, removal, async () => {
     if (late.length === 0) await machines.hold(name, ["terminate"]);
     // Once replicas are moving, it is too late for them to follow their pods.
     return late.length === 0 && !begun;
@@ -60,7 +62,7 @@ export async function evacuate(
     return { ...one, reason, message: note ? `${message} (${note})` : message };
   });
   const held = late.length > 0 || [...steps.values()].some(({ wait }) => wait);
-  const wait = verdict.step === "evacuate" && !held && (await callIfDue(stage, scene, verdict, judgeAgain));
+  const wait = verdict.step === "evacuate" && !held && (await callIfDue(context, subject, verdict, judgeAgain));
 
   const answer = attempts.get(name)?.answer;
   const message = [
@@ -74,10 +76,11 @@ export async function evacuate(
 }
 
 /** The satellites that stay, and whose pools are not set up. One of them may be this node's replacement. */
-function unconfigured({ caches, reports, records }: Stage, name: string): string[] {
+function unconfigured(context: RemovalContext, name: string): string[] {
+  const { caches, records } = context;
   return caches.satellites
     .list()
-    .filter(({ metadata }) => metadata.name !== name && reports.placements.get(metadata.name)?.wanted)
+    .filter(({ metadata }) => metadata.name !== name && placementResults(context).get(metadata.name)?.wanted)
     .filter((one) => !records.get(one.metadata.name).removal && currentCondition(one, "Configured")?.status !== "True")
     .map(({ metadata }) => metadata.name)
     .sort();
@@ -88,48 +91,48 @@ function unconfigured({ caches, reports, records }: Stage, name: string): string
  * what a call waits for.
  */
 async function callIfDue(
-  stage: Stage,
-  { name }: Scene,
+  context: RemovalContext,
+  { name }: RemovalSubject,
   verdict: Verdict,
   judgeAgain: () => Promise<Judged | undefined>,
 ): Promise<string | undefined> {
-  const { attempts, linstor, clock, options } = stage;
+  const { attempts, linstor, clock, options } = context;
   const inUse = ({ reason }: Remaining): boolean => reason === "InUse";
   const volumes = verdict.remaining.map((one) => [one.name, inUse(one)]);
-  const situation = JSON.stringify([linstor.pools().length, drainedTargets(stage, name), volumes]);
+  const situation = JSON.stringify([linstor.pools().length, drainedTargets(context, name), volumes]);
   const last = attempts.get(name);
   if (last?.situation === situation && clock.now() - last.atMs < options.resyncMs) return undefined;
   const what = `the evacuation of ${name}`;
-  const wait = unavoidableDrains(stage, name) ?? (await claim(stage, what, EVACUATE_TIMEOUT_MS));
+  const wait = unavoidableDrains(context, name) ?? (await claim(context, what, EVACUATE_TIMEOUT_MS));
   if (wait) return wait;
   let lingerMs = 0;
   try {
     const fresh = await judgeAgain();
-    if (fresh?.verdict.step !== "evacuate" || unavoidableDrains(stage, name)) return undefined;
+    if (fresh?.verdict.step !== "evacuate" || unavoidableDrains(context, name)) return undefined;
     // Noted first: a call that gets no answer may still be at work.
     attempts.set(name, { situation, atMs: clock.now(), answer: "" });
     // Shorter than the pause between calls, or one that always fails would hold back every wave.
     lingerMs = options.resyncMs / 2;
-    const answer = await flagEvacuating(stage, fresh.sighting.node, drainedTargets(stage, name));
+    const answer = await flagEvacuating(context, fresh.sighting.node, drainedTargets(context, name));
     lingerMs = 0;
     attempts.set(name, { situation, atMs: clock.now(), answer });
     return undefined;
   } finally {
-    await release(stage, what, lingerMs);
+    await release(context, what, lingerMs);
   }
 }
 
 /** The nodes, as LINSTOR spells them, on which it could put a replacement although they may go down at any moment. */
-function drainedTargets({ linstor, reports }: Stage, name: string): string[] {
-  return [...reports.draining].sort().flatMap((other) => {
-    const node = other === name ? undefined : linstor.node(other)?.node;
+function drainedTargets(context: RemovalContext, name: string): string[] {
+  return [...drainResult(context).draining].sort().flatMap((other) => {
+    const node = other === name ? undefined : context.linstor.node(other)?.node;
     return node && takesReplicas(node) ? [node.name] : [];
   });
 }
 
-function unavoidableDrains(stage: Stage, name: string): string | undefined {
-  const { reach } = stage.linstor;
-  const drained = drainedTargets(stage, name);
+function unavoidableDrains(context: RemovalContext, name: string): string | undefined {
+  const { reach } = context.linstor;
+  const drained = drainedTargets(context, name);
   const version = reach.is === "up" ? releaseOf(reach.version) : undefined;
   if (drained.length === 0 || (version && !isOlder(version, "1.33.0"))) return undefined;
   return `waiting for ${some(drained)} to be back from a drain, since LINSTOR before 1.33 cannot be told to put no replica there`;
@@ -137,7 +140,7 @@ function unavoidableDrains(stage: Stage, name: string): string | undefined {
 
 /** Calls LINSTOR's evacuation, and gives what it objected to. */
 export async function flagEvacuating(
-  { linstor, log, signal }: Stage,
+  { linstor, log, signal }: RemovalContext,
   node: LinstorNode,
   avoid: string[] = [],
 ): Promise<string> {

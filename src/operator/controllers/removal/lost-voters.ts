@@ -1,4 +1,5 @@
 /** Has the survivors of a lost node forget its disks: through LINSTOR if they are there, and otherwise once they are back. */
+
 import { commandsToForget, lostVotersIn, recordsOfLoss } from "../../../decide/removal/lost-voters.ts";
 import type { Sighting } from "../../../decide/removal/step.ts";
 import { layoutOf } from "../../../decide/volumes/replicas.ts";
@@ -10,6 +11,7 @@ import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
 import { output, type Run } from "../registration/pools/devices.ts";
+import { connectedPods } from "../registration/results.ts";
 import { lookAgain } from "./context.ts";
 
 /** Call it before LINSTOR's `node lost`, which tells the peers nothing and takes the replicas' DRBD node IDs with it. */
@@ -35,12 +37,12 @@ export async function forgetDisks({ linstor, log, signal }: Context, { node, res
 
 /** Carries out what `forgetDisks` has left on record for one survivor. */
 export async function forgetLostVoters(context: Context, name: string): Promise<Next> {
-  const { caches, client, events, linstor, log, options, reports, signal } = context;
+  const { caches, client, events, linstor, log, options, signal } = context;
   const node = linstor.reach.is === "up" ? linstor.node(name)?.node : undefined;
   const voters = lostVotersIn(node?.props ?? {});
   const satellite = caches.satellites.get(name);
   if (node?.connection_status !== "ONLINE" || voters.length === 0 || !satellite) return "onChange";
-  const pod = caches.satellitePods(satellite).find(({ metadata }) => metadata.uid === reports.connectedPods.get(name));
+  const pod = caches.satellitePods(satellite).find(({ metadata }) => metadata.uid === connectedPods(context).get(name));
   if (!pod) return lookAgain(context, "soon");
 
   const target = { name: pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };

@@ -1,4 +1,5 @@
 /** The cluster's list of nodes that are neither plainly in nor wholly out. */
+
 import type { RemovalEntry } from "../../../api/removal.ts";
 import { unmet } from "../../../decide/findings.ts";
 import { LAST_APPLIED } from "../../../decide/properties.ts";
@@ -7,15 +8,23 @@ import { answers } from "../../../decide/removal/step.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { compareText } from "../../../kube/model/object.ts";
 import { some } from "../../../runtime/model/words.ts";
-import type { Contribution } from "../../reports.ts";
-import type { Scene, Stage } from "./context.ts";
+import type { StatusPart } from "../../manager/status.ts";
+import { placementResults } from "../placement/results.ts";
+import type { RemovalContext, RemovalSubject } from "./context.ts";
+import { registeredNodes } from "./results.ts";
 
-type Cluster = Scene["cluster"];
+type Cluster = RemovalSubject["cluster"];
 type Standing = Pick<Finding, "reason" | "message">;
 
-export function overview(stage: Stage, cluster: Cluster): Contribution<{ removals?: RemovalEntry[] | undefined }> {
-  const names = new Set([...stage.registered, ...stage.caches.satellites.list().map(({ metadata }) => metadata.name)]);
-  const standings = new Map([...names].map((node) => [node, standingOf(stage, cluster, node)]));
+export function overview(
+  context: RemovalContext,
+  cluster: Cluster,
+): StatusPart<{ removals?: RemovalEntry[] | undefined }> {
+  const names = new Set([
+    ...registeredNodes(context),
+    ...context.caches.satellites.list().map(({ metadata }) => metadata.name),
+  ]);
+  const standings = new Map([...names].map((node) => [node, standingOf(context, cluster, node)]));
   for (const [key, value] of Object.entries(cluster.metadata.annotations ?? {})) {
     if (!key.startsWith(`${REQUEST_PREFIX}/`) || REQUESTS.some((request) => request === value)) continue;
     const message = `the annotation ${key} is ignored; write one of ${REQUESTS.join(", ")}`;
@@ -33,11 +42,8 @@ export function overview(stage: Stage, cluster: Cluster): Contribution<{ removal
   };
 }
 
-function standingOf(
-  { caches, reports, records, linstor }: Stage,
-  cluster: Cluster,
-  name: string,
-): Standing | undefined {
+function standingOf(context: RemovalContext, cluster: Cluster, name: string): Standing | undefined {
+  const { caches, records, linstor } = context;
   const satellite = caches.satellites.get(name);
   const { removal, findings } = records.get(name);
   const open = [findings.SatelliteEvacuated, findings.SatelliteDeleted].find((one) => one && one.status !== "True");
@@ -46,7 +52,7 @@ function standingOf(
     return { reason: removal.phase, message: `see \`kubectl describe linstorsatellite ${name}\`` };
   if (open) return open;
 
-  const placement = reports.placements.get(name);
+  const placement = placementResults(context).get(name);
   if (satellite) {
     const kept = `${placement?.selected.message}\nTo remove it, run \`zea node evacuate ${name}\`.`;
     const stays = placement?.selected.reason === "HoldsVolumes" || requestFor(cluster, name) === "keep";

@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { SatelliteStatus } from "../../../api/satellite.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
-import type { Context } from "../../manager/context.ts";
+import type { State } from "../../manager/context.ts";
+import { satelliteStatus } from "../../manager/status.ts";
 
 const FEATURE = "removal";
 const CONDITIONS = ["SatelliteEvacuated", "SatelliteDeleted", "SatelliteRestored", "MachineHooks"] as const;
@@ -15,13 +16,11 @@ export type NodeRecord = Fields & { findings: Findings };
  * waits until the satellite itself shows it.
  */
 export class Records {
-  readonly #context: Context;
-  readonly #onChange: (node: string) => void;
+  readonly #context: State;
   readonly #unstored = new Map<string, NodeRecord>();
 
-  constructor(context: Context, onChange: (node: string) => void) {
+  constructor(context: State) {
     this.#context = context;
-    this.#onChange = onChange;
   }
 
   get(node: string): NodeRecord {
@@ -46,18 +45,14 @@ export class Records {
     if (unchanged && (this.#unstored.has(node) || !Object.values(record.findings).some(Boolean))) return;
     // Even if unchanged, since a condition has to follow the satellite's generation.
     this.#unstored.set(node, record);
-    const { caches, reports } = this.#context;
-    if (caches.satellites.get(node)) {
-      const { findings: all, ...status } = record;
-      const parts = reports.satelliteStatus.get(node) ?? new Map();
-      reports.satelliteStatus.set(node, parts.set(FEATURE, { fields: status, findings: all }));
-    }
-    this.#onChange(node);
+    const { findings: all, ...status } = record;
+    if (this.#context.caches.satellites.get(node))
+      satelliteStatus(this.#context).set(node, FEATURE, { fields: status, findings: all });
   }
 
   /** For a satellite that has gone, or is a new one of that name. */
   forget(node: string): void {
     this.#unstored.delete(node);
-    this.#context.reports.satelliteStatus.get(node)?.delete(FEATURE);
+    satelliteStatus(this.#context).set(node, FEATURE, undefined);
   }
 }

@@ -1,4 +1,5 @@
 /** One pass of one node's removal. Each begins from what LINSTOR and Kubernetes show, so any can be the first. */
+
 import { isDeepStrictEqual } from "node:util";
 import type { Removal } from "../../../api/removal.ts";
 import { drainsBeside } from "../../../decide/disruption/claims.ts";
@@ -18,23 +19,26 @@ import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import { claim, release } from "../../manager/claims.ts";
-import { lookAgain, type Scene, type Stage } from "./context.ts";
+import type { State } from "../../manager/context.ts";
+import { drainResult } from "../drain/results.ts";
+import { claim, release } from "../rollout/claims.ts";
+import { lookAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
 import { evacuate, flagEvacuating, type Judged } from "./evacuate.ts";
 import { setClosed, sight } from "./linstor.ts";
 import { forgetDisks } from "./lost-voters.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
+import { registeredNodes } from "./results.ts";
 import { attachedTo, clearMarks } from "./workloads.ts";
 
-type Job = Scene & { removal: Removal };
+type Job = RemovalSubject & { removal: Removal };
 
-export async function removeNode(stage: Stage, scene: Scene, intent: Intent): Promise<Next> {
-  const { linstor, records, clock, signal } = stage;
-  const { name, satellite } = scene;
+export async function removeNode(context: RemovalContext, subject: RemovalSubject, intent: Intent): Promise<Next> {
+  const { linstor, records, clock, signal } = context;
+  const { name, satellite } = subject;
   if (linstor.reach.is === "unknown") return "onChange";
   // A node that has been removed costs nothing from then on.
   if (!satellite && (linstor.reach.is === "down" || !linstor.node(name))) {
-    if (linstor.reach.is === "up") await finish(stage, scene);
+    if (linstor.reach.is === "up") await finish(context, subject);
     return "onChange";
   }
   const earlier = records.get(name).removal;
@@ -42,23 +46,28 @@ export async function removeNode(stage: Stage, scene: Scene, intent: Intent): Pr
     earlier?.action === intent.action
       ? { ...earlier, ...intent }
       : { ...intent, phase: "Blocked", since: timestamp(clock.date()), moved: earlier?.moved };
-  const job = { ...scene, removal };
+  const job = { ...subject, removal };
   const held = "so the satellite, its finalizer and its Machine's hooks stay";
   if (linstor.reach.is === "down") {
-    publish(stage, name, removal, unknown("ControllerUnreachable", `the LINSTOR controller does not answer, ${held}`));
+    publish(
+      context,
+      name,
+      removal,
+      unknown("ControllerUnreachable", `the LINSTOR controller does not answer, ${held}`),
+    );
     return "onChange";
   }
   try {
-    return await stage.alone(() => pass(stage, job));
+    return await context.exclusively(() => pass(context, job));
   } catch (error) {
     signal.throwIfAborted();
-    publish(stage, name, records.get(name).removal ?? removal, unmet("Error", `${messageOf(error)}; trying again`));
+    publish(context, name, records.get(name).removal ?? removal, unmet("Error", `${messageOf(error)}; trying again`));
     throw error;
   }
 }
 
 /** `finding` speaks of the step at hand. */
-function publish({ records }: Stage, name: string, removal: Removal, finding: Finding): void {
+function publish({ records }: RemovalContext, name: string, removal: Removal, finding: Finding): void {
   const evacuated = removal.phase === "Evacuated" || removal.phase === "Stopping";
   const findings =
     removal.action !== "Evacuate"
@@ -69,59 +78,62 @@ function publish({ records }: Stage, name: string, removal: Removal, finding: Fi
   records.update(name, { removal, restoration: undefined, findings: { ...findings, SatelliteRestored: undefined } });
 }
 
-async function pass(stage: Stage, job: Job): Promise<Next> {
+async function pass(context: RemovalContext, job: Job): Promise<Next> {
   const { name, cluster, satellite } = job;
   const { action, cause } = job.removal;
-  if (!(await stillHolds(stage, job))) return { afterMs: 100 };
-  const judged = await judge(stage, job);
-  if (!judged) return cause === "MachineDeleted" ? awaitNodeDeletion(stage, job) : finish(stage, job);
+  if (!(await stillHolds(context, job))) return { afterMs: 100 };
+  const judged = await judge(context, job);
+  if (!judged) return cause === "MachineDeleted" ? awaitNodeDeletion(context, job) : finish(context, job);
   const { sighting, verdict } = judged;
   const confirmation = verdict.reason === "ConfirmationRequired" ? verdict.confirmation : undefined;
   const removal = { ...job.removal, ...progressSince(job.removal, verdict.remaining), confirmation };
 
   if (verdict.step === "refuse") {
     // Left standing, it would take effect at the node's next reboot.
-    stage.events.record(
+    context.events.record(
       satellite ?? cluster,
       { type: "Warning", reason: verdict.reason, message: verdict.message },
-      stage.signal,
+      context.signal,
     );
-    await amendAnnotation(stage, cluster, REQUEST_PREFIX, name);
+    await amendAnnotation(context, cluster, REQUEST_PREFIX, name);
     return "onChange";
   }
   // Nothing is done that the satellite's status has not announced.
   if (satellite && satellite.status?.removal?.action !== action) {
     const phase = action === "Evacuate" ? "Waiting" : "Blocked";
     const message = `${action} begins (${cause}); to cancel it, run \`zea node restore ${name}\``;
-    publish(stage, name, { ...removal, phase }, unmet("Waiting", message));
-    stage.events.record(satellite, { type: "Warning", reason: "RemovalStarted", message }, stage.signal);
-    return lookAgain(stage, "soon");
+    publish(context, name, { ...removal, phase }, unmet("Waiting", message));
+    context.events.record(satellite, { type: "Warning", reason: "RemovalStarted", message }, context.signal);
+    return lookAgain(context, "soon");
   }
   if (verdict.step === "unregister") {
-    if (cause !== "MachineDeleted") return unregister(stage, { ...job, removal }, judged);
-    if (!sighting.node.flags.includes("EVACUATE")) await flagEvacuating(stage, sighting.node);
-    return awaitNodeDeletion(stage, { ...job, removal });
+    if (cause !== "MachineDeleted") return unregister(context, { ...job, removal }, judged);
+    if (!sighting.node.flags.includes("EVACUATE")) await flagEvacuating(context, sighting.node);
+    return awaitNodeDeletion(context, { ...job, removal });
   }
 
-  if (action !== "Lost") await setClosed(stage, sighting.node, true);
+  if (action !== "Lost") await setClosed(context, sighting.node, true);
   // Left from an earlier policy, they would hold back the very drain that this waits for.
-  if (action === "Delete") await stage.machines.hold(name, []);
+  if (action === "Delete") await context.machines.hold(name, []);
   if (action === "Evacuate") {
-    const result = await evacuate(stage, job, removal, judged, () => judge(stage, job));
-    publish(stage, name, result.removal, result.finding);
-    return lookAgain(stage, ["Waiting", "Blocked"].includes(result.removal.phase) ? "later" : "soon");
+    const result = await evacuate(context, job, removal, judged, () => judge(context, job));
+    publish(context, name, result.removal, result.finding);
+    return lookAgain(context, ["Waiting", "Blocked"].includes(result.removal.phase) ? "later" : "soon");
   }
   const command = `kubectl annotate linstorcluster ${cluster.metadata.name} --overwrite ${keyFor(CONFIRMATION_PREFIX, name)}=${confirmation}`;
   const remedy = `\nTo keep the data, run \`zea node evacuate ${name}\` or \`zea node restore ${name}\`. To lose it, run \`${command}\`.`;
   const finding = unmet(verdict.reason, `${verdict.message}${confirmation ? remedy : ""}`);
-  publish(stage, name, { ...removal, phase: "Blocked" }, finding);
-  return lookAgain(stage, "later");
+  publish(context, name, { ...removal, phase: "Blocked" }, finding);
+  return lookAgain(context, "later");
 }
 
 /** The cache may not show yet that the removal was cancelled, or that it is the whole cluster that is being deleted. */
-async function stillHolds({ client, caches, signal }: Stage, { name, cluster }: Scene): Promise<boolean> {
+async function stillHolds(
+  { client, caches, signal }: RemovalContext,
+  { name, cluster }: RemovalSubject,
+): Promise<boolean> {
   const live = await client.get(caches.clusters.resource, cluster.metadata, { signal });
-  const essence = ({ metadata }: Scene["cluster"]): unknown[] => [
+  const essence = ({ metadata }: RemovalSubject["cluster"]): unknown[] => [
     metadata.uid,
     metadata.generation,
     metadata.deletionTimestamp,
@@ -131,19 +143,19 @@ async function stillHolds({ client, caches, signal }: Stage, { name, cluster }: 
 }
 
 async function judge(
-  stage: Stage,
+  context: RemovalContext,
   { name, cluster, satellite, removal: { action } }: Job,
 ): Promise<Judged | undefined> {
   const attached =
-    action === "Delete" && stage.caches.nodes.get(name) ? await attachedTo(stage, name) : new Set<string>();
-  const sighting = await sight(stage.linstor.client, name, { signal: stage.signal });
+    action === "Delete" && context.caches.nodes.get(name) ? await attachedTo(context, name) : new Set<string>();
+  const sighting = await sight(context.linstor.client, name, { signal: context.signal });
   if (!sighting) return undefined;
   const verdict = judgeRemoval({
     ...sighting,
     action,
     attached,
-    satellites: stage.caches.satellites.list(),
-    out: nodesOut(stage, name, action),
+    satellites: context.caches.satellites.list(),
+    out: nodesOut(context, name, action),
     stopped: isStopping(satellite),
     confirmation: confirmationFor(cluster, name),
   });
@@ -152,12 +164,15 @@ async function judge(
 
 /** The other nodes whose replicas cannot be counted on, although LINSTOR may still show them as healthy. */
 export function nodesOut(
-  { caches, reports, records, linstor, registered }: Stage,
+  context: State & Pick<RemovalContext, "records">,
   name: string,
   action?: Removal["action"],
 ): Set<string> {
+  const { caches, records, linstor } = context;
+  const { draining } = drainResult(context);
   const out = new Set(caches.cluster()?.status?.rollout?.nodes);
-  for (const other of registered) if (linstor.node(other)?.node.connection_status !== "ONLINE") out.add(other);
+  for (const other of registeredNodes(context))
+    if (linstor.node(other)?.node.connection_status !== "ONLINE") out.add(other);
   for (const satellite of caches.satellites.list()) {
     const { removal, restoration } = records.get(satellite.metadata.name);
     const stopping = removal?.phase === "Stopping" || isStopping(satellite);
@@ -165,9 +180,8 @@ export function nodesOut(
     if (stopping || restarting || (action === "Delete" && restoration?.moving?.length))
       out.add(satellite.metadata.name);
   }
-  const evacuating = [...reports.draining].filter((other) => records.get(other).removal?.action === "Evacuate");
-  for (const other of drainsBeside(name, reports.draining, new Set(action === "Evacuate" ? evacuating : [])))
-    out.add(other);
+  const evacuating = [...draining].filter((other) => records.get(other).removal?.action === "Evacuate");
+  for (const other of drainsBeside(name, draining, new Set(action === "Evacuate" ? evacuating : []))) out.add(other);
   out.delete(name);
   return out;
 }
@@ -176,12 +190,12 @@ export function nodesOut(
  * The satellite is stopped first. LINSTOR then cannot erase anything on the node, and no pod is left that would be
  * registered again. Each pass up to the last has judged the removal anew, and a bad verdict starts the satellite again.
  */
-async function unregister(stage: Stage, job: Job, { sighting, verdict }: Judged): Promise<Next> {
-  const { caches, applier, client, linstor, signal } = stage;
+async function unregister(context: RemovalContext, job: Job, { sighting, verdict }: Judged): Promise<Next> {
+  const { caches, applier, client, linstor, signal } = context;
   const { name, satellite, removal } = job;
   const waiting = (message: string): Next => {
-    publish(stage, name, { ...removal, phase: "Stopping" }, unmet("InProgress", message));
-    return { afterMs: Math.min(1_000, stage.options.resyncMs) };
+    publish(context, name, { ...removal, phase: "Stopping" }, unmet("InProgress", message));
+    return { afterMs: Math.min(1_000, context.options.resyncMs) };
   };
   const stopping = `stopping the satellite, after which ${name} leaves LINSTOR`;
   if (satellite && !isStopping(satellite)) return waiting(stopping);
@@ -193,9 +207,9 @@ async function unregister(stage: Stage, job: Job, { sighting, verdict }: Judged)
   if (connected && verdict.remaining.length > 0 && daemonSets.length + running.length > 0) {
     // A drain that was judged before the status said `Stopping` has either been recorded by now, or is judged anew.
     const what = `the removal of ${name}`;
-    const wait = await claim(stage, what, stage.options.resyncMs);
+    const wait = await claim(context, what, context.options.resyncMs);
     if (wait) return waiting(wait);
-    const fresh = await judge(stage, job).finally(() => release(stage, what));
+    const fresh = await judge(context, job).finally(() => release(context, what));
     if (fresh?.verdict.step !== "unregister") return waiting(stopping);
   }
   for (const daemonSet of daemonSets) await applier.delete(daemonSet);
@@ -206,23 +220,23 @@ async function unregister(stage: Stage, job: Job, { sighting, verdict }: Judged)
       `LINSTOR is still connected to a satellite on ${name}, and drops replicas only once that has stopped`,
     );
 
-  await dropNode(stage, job, sighting, verdict);
+  await dropNode(context, job, sighting, verdict);
   if (await linstor.reread(name)) return waiting(`waiting for LINSTOR to delete ${name}`);
-  return finish(stage, job);
+  return finish(context, job);
 }
 
 async function dropNode(
-  stage: Stage,
+  context: RemovalContext,
   job: Job,
   sighting: Sighting,
   { remaining, confirmation }: Verdict,
 ): Promise<void> {
-  const { linstor, events, log, signal } = stage;
+  const { linstor, events, log, signal } = context;
   const { name, cluster, removal } = job;
   if (remaining.length === 0 && !sighting.node.flags.includes("EVICTED")) {
     await linstor.client.deleteNode(name, { signal });
   } else {
-    await forgetDisks(stage, sighting);
+    await forgetDisks(context, sighting);
     await linstor.client.loseNode(name, { signal });
   }
   const dropped = remaining.map((one) => one.name);
@@ -232,26 +246,26 @@ async function dropNode(
 }
 
 /** Cluster API deletes the Node once the hooks are off. Before that, a deleted satellite would only be made again. */
-async function awaitNodeDeletion(stage: Stage, { name, removal }: Job): Promise<Next> {
-  if (removal.phase !== "Evacuated") await clearMarks(stage, name);
+async function awaitNodeDeletion(context: RemovalContext, { name, removal }: Job): Promise<Next> {
+  if (removal.phase !== "Evacuated") await clearMarks(context, name);
   const finding = unmet("Waiting", "the satellite goes when Cluster API has deleted the Node");
-  publish(stage, name, { ...removal, ...progressSince(removal, []), phase: "Evacuated" }, finding);
-  await stage.machines.hold(name, []);
-  return lookAgain(stage, "later");
+  publish(context, name, { ...removal, ...progressSince(removal, []), phase: "Evacuated" }, finding);
+  await context.machines.hold(name, []);
+  return lookAgain(context, "later");
 }
 
 /** Only now is the LinstorSatellite deleted: a deletion could not have been taken back. */
-async function finish(stage: Stage, { name, cluster, satellite }: Scene): Promise<Next> {
-  const { caches, applier, records, machines, attempts } = stage;
+async function finish(context: RemovalContext, { name, cluster, satellite }: RemovalSubject): Promise<Next> {
+  const { caches, applier, records, machines, attempts } = context;
   // Whatever its action is now, it may have begun as an evacuation.
-  if (records.get(name).removal) await clearMarks(stage, name);
-  await amendAnnotation(stage, cluster, CONFIRMATION_PREFIX, name);
+  if (records.get(name).removal) await clearMarks(context, name);
+  await amendAnnotation(context, cluster, CONFIRMATION_PREFIX, name);
   attempts.delete(name);
   if (!satellite) records.forget(name);
   else {
     if (!(await machines.hold(name, []))) return "retry";
     if (!satellite.metadata.deletionTimestamp) await applier.delete(satellite);
-    await setFinalizer(stage, caches.satellites, satellite, SATELLITE_FINALIZER, false);
+    await setFinalizer(context, caches.satellites, satellite, SATELLITE_FINALIZER, false);
   }
   return "onChange";
 }

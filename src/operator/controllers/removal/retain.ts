@@ -1,32 +1,37 @@
+import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
+import { requestFor } from "../../../decide/removal/intent.ts";
 import type { Next } from "../../../kube/queue.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
 import { deleteEach } from "../../manager/objects.ts";
+import { usageResult } from "../usage/results.ts";
 import { FOREGROUND } from "./metadata.ts";
 
 const NO_PLUGIN =
   "The CSI plugin and the fail-over agent no longer run on the node, so no volume can be mounted or unmounted there.";
 
-export type Removal = { kept?: { reason: string; message: string }; next: Next };
+type Outcome = { kept?: { reason: string; message: string }; next: Next };
+
+/** Whether `deletionPolicy: Retain` decides what becomes of this satellite, with no request or removal to override it. */
+export function isRetained(cluster: LinstorCluster, { metadata, spec, status }: LinstorSatellite): boolean {
+  const overridden = metadata.deletionTimestamp || status?.removal || requestFor(cluster, metadata.name);
+  return (spec?.deletionPolicy ?? "Retain") === "Retain" && !overridden;
+}
 
 /**
  * `Retain`: deletes the satellite of a node that no longer qualifies, unless it serves replicas, as a label edit is
  * not consent to stop those. Either way the node, its pools and its replicas stay in LINSTOR.
  */
-export async function removeSatellite(
-  context: Context,
-  satellite: Stored<LinstorSatellite>,
-  nodeExists: boolean,
-): Promise<Removal> {
+export async function deleteIfEmpty(context: Context, satellite: Stored<LinstorSatellite>): Promise<Outcome> {
   const { linstor, signal } = context;
   const { name } = satellite.metadata;
   const byHand = `To stop it all the same, run \`kubectl delete linstorsatellite ${name}\`.`;
-  if (nodeExists) {
+  if (context.caches.nodes.get(name)) {
     if (linstor.reach.is === "unknown") return { next: "onChange" };
-    const held = await holdings(context, name).catch(() => signal.throwIfAborted());
+    const held = await volumesOn(context, name).catch(() => signal.throwIfAborted());
     if (!held) {
       const message = `It is kept until LINSTOR says whether it holds volumes. ${byHand}`;
       return { kept: { reason: "Waiting", message }, next: "retry" };
@@ -41,8 +46,9 @@ export async function removeSatellite(
 }
 
 /** The shared count is good enough for keeping a satellite. For letting one go, LINSTOR is asked now. */
-async function holdings({ linstor, reports, signal }: Context, name: string): Promise<string[]> {
-  const known = reports.usage?.nodes.get(name);
+async function volumesOn(context: Context, name: string): Promise<string[]> {
+  const { linstor, signal } = context;
+  const known = usageResult(context).current?.nodes.get(name);
   if (known) return [...known.volumes, ...known.snapshots];
   if (!linstor.node(name)) return [];
   const call = { nodes: [name], signal };

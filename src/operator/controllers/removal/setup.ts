@@ -1,125 +1,89 @@
-import { isDeepStrictEqual } from "node:util";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
-import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX } from "../../../decide/removal/intent.ts";
-import type { Named } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { InTurn } from "../../../runtime/in-turn.ts";
-import type { Context } from "../../manager/context.ts";
-import { ALL, type Queues } from "../../queues.ts";
+import { ALL, type Manager, RECHECK } from "../../manager/manager.ts";
+import { clusterStatus } from "../../manager/status.ts";
+import { addAll, differs, namesIn, onChange } from "../../manager/watch.ts";
 import { guardClusterDeletion } from "./cluster-deletion.ts";
-import type { Stage } from "./context.ts";
+import type { RemovalContext } from "./context.ts";
 import { forgetLostVoters } from "./lost-voters.ts";
 import { Machines } from "./machines.ts";
 import { reconcileNode } from "./node.ts";
 import { overview } from "./overview.ts";
 import { Records } from "./records.ts";
-
-const FEATURE = "removal";
+import { registeredNodes } from "./results.ts";
+import { changedRequests, removalChanged } from "./watch.ts";
 
 /** Removes and restores nodes, and guards the deletion of the cluster. */
-export function connectRemoval(context: Context, queues: Queues): void {
-  const { caches, linstor, reports } = context;
-  const records = new Records(context, (name) => queues.registration.add(name));
-  const turns = new InTurn();
-  const stage: Stage = {
-    ...context,
+export function setup(manager: Manager): void {
+  const { caches, linstor } = manager.context;
+  const records = new Records(manager.context);
+  const machines = new Machines(manager.context, records);
+  const registered = registeredNodes(manager.context);
+  const lock = new InTurn();
+  const context: RemovalContext = {
+    ...manager.context,
     records,
-    machines: new Machines(context, records),
-    registered: new Set(),
+    machines,
     attempts: new Map(),
-    alone: (work) => turns.run([ALL], work),
+    exclusively: (work) => lock.run([ALL], work),
   };
+  const isPlacing = (): boolean => manager.isBusy("placement");
 
-  const list = queues.create("removal-overview", 1, async (): Promise<Next> => {
+  const publishOverview = async (): Promise<Next> => {
     const cluster = caches.cluster();
-    if (!cluster) reports.clusterStatus.delete(FEATURE);
+    if (!cluster) clusterStatus(context).set(ALL, "removal", undefined);
     if (!cluster || linstor.reach.is !== "up") return "onChange";
-    if (!queues.hasStarted() || queues.placement.busy || nodes.depth > 0) return { afterMs: 100 };
-    const part = overview(stage, cluster);
-    if (!isDeepStrictEqual(part, reports.clusterStatus.get(FEATURE))) queues.soon(queues.summary);
-    reports.clusterStatus.set(FEATURE, part);
+    if (!manager.hasStarted() || isPlacing() || nodes.depth > 0) return RECHECK;
+    clusterStatus(context).set(ALL, "removal", overview(context, cluster));
     return "onChange";
+  };
+  const list = manager.addController({ name: "removal-overview", reconcile: publishOverview });
+  const nodes = manager.addController({
+    name: "removal",
+    concurrency: 16,
+    reconcile: (name) => reconcileNode(context, name, isPlacing),
   });
-  const placing = (): boolean => queues.placement.busy;
-  const nodes = queues.create(
-    "removal",
-    16,
-    (name) => reconcileNode(stage, name, placing),
-    () => queues.soon(list),
-  );
-  const deletion = queues.create(
-    "cluster-deletion",
-    1,
-    () => guardClusterDeletion(context),
-    () => queues.soon(queues.summary),
-  );
-  queues.beforeReady.push(deletion);
+  const deletion = manager.addController({
+    name: "cluster-deletion",
+    holdsReady: "whileBusy",
+    reconcile: () => guardClusterDeletion(context),
+  });
+  const voters = manager.addController({
+    name: "lost-voters",
+    concurrency: 4,
+    reconcile: (name) => forgetLostVoters(context, name),
+  });
 
-  const voters = queues.create("lost-voters", 4, (name) => forgetLostVoters(context, name));
-
-  const satelliteNames = (): string[] => caches.satellites.list().map(({ metadata }) => metadata.name);
-  /** A key holds a long name only in part, and a pass under that part would undo the node's own request. */
-  const nodeOf = (key: string): string => {
-    const short = key.slice(key.indexOf("/") + 1);
-    const known = [
-      ...satelliteNames(),
-      ...stage.registered,
-      ...caches.nodes.list().map(({ metadata }) => metadata.name),
-    ];
-    return known.find((one) => keyFor("", one) === `/${short}`) ?? short;
-  };
-  const wakeRemovals = (): void => {
-    for (const name of satelliteNames()) if (records.get(name).removal) nodes.add(name, "routine");
-  };
-  queues.onPlaced = (name) => nodes.add(name, "routine");
-
-  const { onNode, onReach } = linstor;
-  linstor.onNode = (name, asked) => {
-    onNode(name, asked);
-    stage.registered.add(name);
-    // A pass that is woken by its own writes would retry a failing one with no back-off.
+  // `placement` watches requests, selectors and satellites, so their changes arrive here after its pass.
+  manager.afterReconcile(["placement"], (name) => nodes.add(name, "routine"));
+  manager.afterReconcile(["removal"], () => manager.soon(list));
+  linstor.onNode((name, asked) => {
+    registered.add(name);
+    // If its own writes woke it, a failing one would be retried with no back-off.
     if (!asked) nodes.add(name, "routine");
     voters.add(name, "routine");
-    queues.soon(list);
-  };
-  linstor.onReach = () => {
-    onReach();
-    for (const name of new Set([...satelliteNames(), ...stage.registered])) {
-      nodes.add(name, "routine");
-      voters.add(name, "routine");
-    }
-  };
-
-  caches.clusters.onChange((current, previous) => {
-    const life = (one: Named | undefined): unknown =>
-      one && [one.metadata.uid, one.metadata.deletionTimestamp, one.metadata.finalizers];
-    if (!isDeepStrictEqual(life(current), life(previous))) deletion.add(ALL);
-    for (const key of changedRequests(current, previous)) queues.placement.add(nodeOf(key));
+    manager.soon(list);
   });
-  caches.satellites.onChange((current, previous) => {
-    const name = (current ?? previous)?.metadata.name ?? "";
+  linstor.onReach(() => {
+    for (const queue of [nodes, voters]) addAll(queue, [...namesIn(caches.satellites), ...registered]);
+  });
+  caches.clusters.onChange((current, previous) => {
+    if (differs(current, previous, ({ metadata }) => [metadata.uid, metadata.deletionTimestamp, metadata.finalizers]))
+      deletion.add(ALL);
+  });
+  onChange(caches.satellites, (name, current, previous) => {
     if (current?.metadata.uid !== previous?.metadata.uid) {
       records.forget(name);
-      stage.machines.forget(name);
+      machines.forget(name);
     }
-    const state = (one: LinstorSatellite | undefined): unknown[] => [
-      one?.status?.removal?.action,
-      one?.status?.removal?.phase,
-      one?.metadata.deletionTimestamp && one.metadata.finalizers,
-    ];
-    if (isDeepStrictEqual(state(current), state(previous))) return;
-    // The phase says whether the satellite runs, and whose turn it is.
-    queues.satellite.add(name);
-    queues.placement.add(name);
-    if (current?.status?.removal || previous?.status?.removal) wakeRemovals();
+    // Other removals may have been waiting for this one.
+    if ((current?.status?.removal || previous?.status?.removal) && removalChanged(current, previous))
+      addAll(
+        nodes,
+        namesIn(caches.satellites).filter((other) => records.get(other).removal),
+      );
   });
 
   deletion.add(ALL);
-  for (const key of changedRequests(caches.cluster(), undefined)) nodes.add(nodeOf(key), "routine");
-}
-
-function changedRequests(current: Named | undefined, previous: Named | undefined): string[] {
-  const [now = {}, before = {}] = [current?.metadata.annotations, previous?.metadata.annotations];
-  const isOurs = (key: string): boolean => [REQUEST_PREFIX, CONFIRMATION_PREFIX].includes(key.split("/")[0] ?? "");
-  return Object.keys({ ...now, ...before }).filter((key) => isOurs(key) && now[key] !== before[key]);
+  addAll(nodes, changedRequests(context, caches.cluster(), undefined));
 }

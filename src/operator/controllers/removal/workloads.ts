@@ -1,4 +1,5 @@
 /** PersistentVolumes and their attachments. They are listed only while a removal needs them, and never watched. */
+
 import type { Removal } from "../../../api/removal.ts";
 import {
   attachmentsOf,
@@ -14,7 +15,7 @@ import { kinds, type Stored } from "../../../kube/resources.ts";
 import type { Properties } from "../../../linstor/model/objects.ts";
 import { CSI_DRIVER, FIELD_MANAGER } from "../../../render/names.ts";
 import type { Context } from "../../manager/context.ts";
-import type { Scene } from "./context.ts";
+import type { RemovalSubject } from "./context.ts";
 
 type Reader = { client: KubeClient; signal: AbortSignal };
 type Volume = Stored<PersistentVolume>;
@@ -52,7 +53,7 @@ async function inheritedProperties({ linstor, signal }: Context): Promise<Map<st
  */
 export async function prepareWorkloads(
   context: Context,
-  { name: node, cluster, satellite }: Scene,
+  { name: node, cluster, satellite }: RemovalSubject,
   removal: Removal,
   release: () => Promise<boolean>,
 ): Promise<Map<string, WorkloadStep>> {

@@ -9,9 +9,13 @@ import { FIELD_MANAGER } from "../../../render/names.ts";
 import { RESTART_LABEL, RESTART_LIMIT_MS, restartLease, restartLeaseName } from "../../../render/restart-lease.ts";
 import { eachAtOnce } from "../../../runtime/at-once.ts";
 import { InTurn } from "../../../runtime/in-turn.ts";
-import type { Context } from "../../manager/context.ts";
+import { type Context, perTerm } from "../../manager/context.ts";
+import { Listeners } from "../../manager/listeners.ts";
+import { placementResults } from "../placement/results.ts";
+import { connectedPods } from "../registration/results.ts";
 import { readLayout } from "../rollout/health.ts";
 import { isStuck } from "../rollout/survey.ts";
+import { usageResult } from "../usage/results.ts";
 
 const PACE = { width: 16, afterFailure: "goOn" } as const;
 const POLL_MS = 3_000;
@@ -22,9 +26,9 @@ const STUCK_MS = 60_000;
 type Announced = { at: number; rejoinedAt?: number | undefined; stuck?: { uid: string; at: number } | undefined };
 
 /** Tells the fail-over agents of a planned restart before it begins, and takes that back once the node has rejoined. */
-export class Announcements {
-  /** Called when there is one more to take back. */
-  onAnnounced = (): void => {};
+export class RestartLeases {
+  /** Notified when there is one more Lease to delete later. */
+  readonly added = new Listeners();
   readonly #context: Context;
   readonly #announced = new Map<string, Announced>();
   readonly #turns = new InTurn();
@@ -45,7 +49,7 @@ export class Announcements {
       if (!cluster) return;
       // Noted first: a creation that gets no answer may have happened.
       this.#announced.set(node, { at: (anew ? undefined : this.#announced.get(node)?.at) ?? clock.now() });
-      this.onAnnounced();
+      this.added.notify();
       const lease = restartLease(node, options.namespace, cluster);
       const create = (): Promise<unknown> => client.create(lease, { manager: FIELD_MANAGER, signal });
       try {
@@ -65,7 +69,7 @@ export class Announcements {
 
   /** For a change of the addresses over which running satellites replicate. */
   async announceRerouting(nodes: string[]): Promise<void> {
-    const { usage } = this.#context.reports;
+    const usage = usageResult(this.#context).current;
     const holding = [...new Set(nodes)].filter((node) => !usage || usage.nodes.get(node)?.volumes.length);
     await eachAtOnce(
       holding.filter((node) => this.#isServing(node)),
@@ -137,17 +141,21 @@ export class Announcements {
   }
 
   #isComingBack(node: string): boolean {
-    const { caches, reports } = this.#context;
+    const { caches } = this.#context;
     const satellite = caches.satellites.get(node);
     if (!caches.cluster() || !caches.nodes.get(node)) return false;
-    return satellite ? stoppingNodes([satellite]).length === 0 : reports.placements.get(node)?.wanted !== false;
+    return satellite
+      ? stoppingNodes([satellite]).length === 0
+      : placementResults(this.#context).get(node)?.wanted !== false;
   }
 
   #isServing(node: string): boolean {
-    const { caches, reports } = this.#context;
+    const { caches } = this.#context;
     const satellite = caches.satellites.get(node);
     const isConnected = ({ metadata }: Stored<Pod>): boolean =>
-      !metadata.deletionTimestamp && reports.connectedPods.get(node) === metadata.uid;
+      !metadata.deletionTimestamp && connectedPods(this.#context).get(node) === metadata.uid;
     return satellite !== undefined && caches.satellitePods(satellite).some(isConnected);
   }
 }
+
+export const restartLeases = perTerm((context: Context) => new RestartLeases(context));

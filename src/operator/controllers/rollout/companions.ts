@@ -1,4 +1,5 @@
 /** Keeps the CSI driver and the satellites on versions that work with the controller that there is now. */
+
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
@@ -18,13 +19,13 @@ import {
 } from "../../../render/compatibility.ts";
 import { COMPONENT } from "../../../render/names.ts";
 import { withSatelliteImage } from "../../../render/stamps.ts";
-import type { Context } from "../../manager/context.ts";
+import type { State } from "../../manager/context.ts";
 import { INCOMPATIBLE, problemsOf } from "../../manager/objects.ts";
 import type { Held } from "./upgrade.ts";
 
 /** The driver's workloads that would move to a release which LINSTOR is not yet known to be new enough for. */
 export function heldDrivers(
-  { caches, applier, linstor }: Context,
+  { caches, applier, linstor }: State,
   { spec, status }: LinstorCluster,
   objects: KubeObject[],
   controllerIsHeld: boolean,
@@ -51,11 +52,11 @@ export function heldDrivers(
  * one borrows another's image. `unfit` is set unless this is only the wait for an upgrade of the controller.
  */
 export function followingController(
-  context: Context,
+  state: State,
   satellite: LinstorSatellite,
   objects: KubeObject[],
 ): { objects: KubeObject[]; unfit?: Finding } {
-  const { caches, applier, settings } = context;
+  const { caches, applier, settings } = state;
   const daemonSet = objects.find((object) => releaseIn(object, COMPONENT.satellite));
   if (!daemonSet) return { objects };
   const external = satellite.spec?.clusterRef.externalController;
@@ -72,14 +73,14 @@ export function followingController(
   const others = () => caches.daemonSets.list().map((one) => imageIn(one, COMPONENT.satellite));
   const image = fits(present) ? present : (others().sort().find(fits) ?? present);
   const kept = objects.flatMap((one) => (one !== daemonSet ? [one] : image ? [withSatelliteImage(one, image)] : []));
-  const awaited = !external && wanted === wantedController(context);
+  const awaited = !external && wanted === wantedController(state);
   if (awaited && image) return { objects: kept };
   const remedy = awaited ? "It is made once the controller is upgraded" : SAME_VERSION;
   const message = `the satellite is not given LINSTOR ${wanted}, since the controller is ${release} and talks to no other version. ${remedy}.`;
   return { objects: kept, unfit: unmet(INCOMPATIBLE, message) };
 }
 
-function wantedController({ caches, settings }: Context): string | undefined {
+function wantedController({ caches, settings }: State): string | undefined {
   const cluster = caches.cluster();
   if (!cluster || problemsOf(cluster).some(isError)) return undefined;
   return controllerRelease(renderCluster(cluster, settings.current).objects);

@@ -1,4 +1,5 @@
 /** The DRBD kernel module: which one is loaded, and loading another without a reboot. */
+
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
 import { imageOf } from "../../../decide/versions.ts";
@@ -8,14 +9,14 @@ import type { Stored } from "../../../kube/resources.ts";
 import { exec } from "../../../kube/streams.ts";
 import { COMPONENT, FIELD_MANAGER } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Context } from "../../manager/context.ts";
+import type { Context, State } from "../../manager/context.ts";
 import { output, type Run } from "../registration/pools/devices.ts";
 
 /** On a LinstorSatellite: the version that was tried, and the UID of the pod in which the old one was unloaded. */
 const RELOAD = "zea.piraeus.io/module-reload";
 
 function versions(
-  { caches }: Context,
+  { caches }: State,
   satellite: Stored<LinstorSatellite>,
 ): { loaded?: string | undefined; wanted?: string | undefined } {
   const [pod] = caches.satellitePods(satellite);
@@ -38,7 +39,7 @@ export function reloadBegun(satellite: LinstorSatellite, pod: Stored<Pod>): bool
 }
 
 /** Each version is tried once: a module that the host itself provides would otherwise be reloaded for ever. */
-export function wantsReload(context: Context, cluster: LinstorCluster, satellite: Stored<LinstorSatellite>): boolean {
+export function wantsReload(context: State, cluster: LinstorCluster, satellite: Stored<LinstorSatellite>): boolean {
   if (cluster.spec?.moduleUpgrade !== "WhenCordoned") return false;
   if (!context.caches.nodes.get(satellite.metadata.name)?.spec?.unschedulable) return false;
   const { loaded, wanted } = versions(context, satellite);

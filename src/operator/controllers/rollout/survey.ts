@@ -7,9 +7,11 @@ import { parseDuration } from "../../../kube/model/duration.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { COMPONENT } from "../../../render/names.ts";
-import type { Context } from "../../manager/context.ts";
-import { versionOf } from "../../reports.ts";
+import type { State } from "../../manager/context.ts";
+import { versionOf } from "../../manager/watch.ts";
+import { connectedPods } from "../registration/results.ts";
 import { daemonSetOf, satellitePod } from "../satellite/pod.ts";
+import { satelliteResults } from "../satellite/results.ts";
 import { reloadBegun, wantsReload } from "./module.ts";
 import { SWAPPED } from "./swap.ts";
 
@@ -23,13 +25,13 @@ const WAVE_TIMEOUT_MS = 600_000;
 
 /** Describes the satellites to `nextStep`. What it remembers only ever makes the rollout wait longer when lost. */
 export class Survey {
-  readonly #context: Context;
+  readonly #state: State;
   /** Pods that were deleted, which the cache may still show as running. */
   readonly #deleted = new Set<string>();
   #downSince = new Map<string, number>();
 
-  constructor(context: Context) {
-    this.#context = context;
+  constructor(state: State) {
+    this.#state = state;
   }
 
   setDeleted({ metadata }: Stored<Pod>, deleted: boolean): void {
@@ -38,7 +40,7 @@ export class Survey {
   }
 
   take(cluster: LinstorCluster): RolloutNode[] {
-    const { caches, linstor, clock } = this.#context;
+    const { caches, linstor, clock } = this.#state;
     const cached = new Set(this.#deleted.size > 0 ? caches.pods.list().map(({ metadata }) => metadata.uid) : []);
     for (const uid of this.#deleted) if (!cached.has(uid)) this.#deleted.delete(uid);
 
@@ -54,7 +56,7 @@ export class Survey {
   }
 
   #controllerVersion(): string | undefined {
-    const { caches, linstor } = this.#context;
+    const { caches, linstor } = this.#state;
     const deployment = caches.deployments.get(COMPONENT.controller);
     return linstor.reach.is === "up" && !(deployment && deploymentGap(deployment)) ? linstor.reach.version : undefined;
   }
@@ -65,12 +67,12 @@ export class Survey {
     controllerVersion: string | undefined,
     downForMs: (key: string) => number,
   ): RolloutNode | undefined {
-    const context = this.#context;
-    const { caches, reports, linstor } = context;
+    const state = this.#state;
+    const { caches, linstor } = state;
     const { name } = satellite.metadata;
-    const report = reports.satellites.get(name);
-    if (!report?.workloads.length && caches.satellitePods(satellite).length === 0) return undefined;
-    const found = report && satellitePod(context, satellite, report);
+    const result = satelliteResults(state).get(name);
+    if (!result?.workloads.length && caches.satellitePods(satellite).length === 0) return undefined;
+    const found = result && satellitePod(state, satellite, result);
     const pod =
       found && !found.pod.metadata.deletionTimestamp && !this.#deleted.has(found.pod.metadata.uid)
         ? found.pod
@@ -79,11 +81,11 @@ export class Survey {
     const status = known?.node.connection_status;
 
     // A template that is about to change again is not worth a restart.
-    const settled = pod !== undefined && report?.version === versionOf(satellite);
-    const reloads = settled && wantsReload(context, cluster, satellite);
+    const settled = pod !== undefined && result?.version === versionOf(satellite);
+    const reloads = settled && wantsReload(state, cluster, satellite);
     const outdated = reloads || (settled && found?.revision === "outdated");
     const running = imageOf(pod?.spec, COMPONENT.satellite);
-    const daemonSet = daemonSetOf(caches, report);
+    const daemonSet = daemonSetOf(caches, result);
     const wanted = imageOf(daemonSet?.spec?.template.spec, COMPONENT.satellite);
     const main = pod?.status?.containerStatuses?.find((container) => container.name === COMPONENT.satellite);
     const swapped = pod?.metadata.annotations?.[SWAPPED] !== undefined;
@@ -108,7 +110,7 @@ export class Survey {
     if (pod && reloadBegun(satellite, pod))
       return { ...described, outdated: true, image: undefined, state: "unstarted" };
     // A pod whose sidecar fails still serves its replicas, so it is restarted with the same care.
-    const serving = reports.connectedPods.get(name) === pod?.metadata.uid || (outdated && main?.ready);
+    const serving = connectedPods(state).get(name) === pod?.metadata.uid || (outdated && main?.ready);
     if (pod && serving && status === "ONLINE") return { ...described, state: "serving" };
 
     const downMs = downForMs(`${name} ${pod?.metadata.uid} ${running}`);
@@ -116,7 +118,7 @@ export class Survey {
       isStuck(pod) || downMs >= (parseDuration(cluster.spec?.rollout?.waveTimeout ?? "") ?? WAVE_TIMEOUT_MS);
     if (!pod) return { ...described, overdue, state: "absent" };
     const hasRun = main?.state?.running || main?.state?.terminated || main?.lastState?.terminated;
-    if (!hasRun && reports.connectedPods.get(name) !== pod.metadata.uid)
+    if (!hasRun && connectedPods(state).get(name) !== pod.metadata.uid)
       return { ...described, overdue, state: "unstarted" };
     // After a swap the new image has to be pulled, and a new pod now would lose the address that DRBD is using.
     const late = downMs >= (main?.ready ? RECONNECT_MS : BROKEN_AFTER_MS) && !swapped;

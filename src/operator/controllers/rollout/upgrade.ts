@@ -2,6 +2,7 @@
  * The start of a change of LINSTOR's version. Once the controller has the new one, the satellites report nothing until
  * they follow, so health has to be checked before the controller moves, and the satellites' templates wait for it.
  */
+
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
 import { healthObstacle, judgeUpgrade } from "../../../decide/disruption/upgrade.ts";
@@ -14,9 +15,10 @@ import { imageRelease } from "../../../kube/model/release.ts";
 import { renderAll } from "../../../render/all.ts";
 import { DRIVER, imageIn, releaseIn, unfitSatellites, unmetNeed } from "../../../render/compatibility.ts";
 import { COMPONENT } from "../../../render/names.ts";
-import { claim } from "../../manager/claims.ts";
 import type { Context } from "../../manager/context.ts";
 import { describeProblems, INCOMPATIBLE, problemsOf } from "../../manager/objects.ts";
+import { drainResult } from "../drain/results.ts";
+import { claim } from "./claims.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
 
 /** Claimed for an upgrade that may start, until the Deployment is written. From then on that holds waves back. */
@@ -81,7 +83,7 @@ function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluste
 }
 
 async function obstacle(context: Context, cluster: LinstorCluster, wanted: string): Promise<string | undefined> {
-  const { caches, linstor, reports, settings } = context;
+  const { caches, linstor, settings } = context;
   const verdict = judgeUpgrade({
     wanted,
     settings: cluster.spec?.rollout,
@@ -103,7 +105,7 @@ async function obstacle(context: Context, cluster: LinstorCluster, wanted: strin
       return node !== undefined && (node.connection_status !== "ONLINE" || !caches.isNodeUp(name));
     };
     const offline = caches.satellites.list().flatMap(({ metadata: { name } }) => (isOffline(name) ? [name] : []));
-    const { draining } = reports;
+    const { draining } = drainResult(context);
     return healthObstacle(wanted, { layout: layout && withoutIgnored(layout, cluster), offline, draining });
   };
   // The first check spares a waiting upgrade the write. The second sees whatever began before the claim.

@@ -1,4 +1,4 @@
-import type { LinstorSatellite } from "../../../api/satellite.ts";
+import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
 import { judgeHostNetwork, LEAVE_HOST_NETWORK } from "../../../decide/nodes/host-network.ts";
 import type { KubeObject } from "../../../kube/model/object.ts";
 import type { Node } from "../../../kube/model/types.generated.ts";
@@ -6,20 +6,24 @@ import type { Stored } from "../../../kube/resources.ts";
 import { podOf } from "../../../render/loose.ts";
 import { LABEL } from "../../../render/names.ts";
 import { ON_HOST_NETWORK } from "../../../render/networks.ts";
-import type { Context } from "../../manager/context.ts";
-import type { Queues } from "../../queues.ts";
+import type { State } from "../../manager/context.ts";
+import type { StatusPart } from "../../manager/status.ts";
+import { onChange } from "../../manager/watch.ts";
+
+/** The owner of its part of the satellite's status. */
+export const HOST_NETWORK = "host-network";
 
 /**
  * Keeps a satellite that is on the host's network there, by changing the DaemonSet among `objects` before it is written.
  * Holding back only the rollout would not do: any pod that is lost would come back on the pod network.
  */
 export function holdHostNetwork(
-  { caches, reports }: Context,
+  { caches }: State,
   satellite: Stored<LinstorSatellite>,
   node: Node,
   objects: KubeObject[],
-): void {
-  const { name, uid } = satellite.metadata;
+): StatusPart<SatelliteStatus> {
+  const { uid } = satellite.metadata;
   const wanted = podOf(objects.find(({ kind }) => kind === "DaemonSet"));
   const pods = caches.satellitePods(satellite);
   const live = caches.daemonSets.indexed(uid).find(({ spec }) => spec?.template.spec?.hostNetwork)?.spec?.template.spec;
@@ -33,24 +37,22 @@ export function holdHostNetwork(
     Object.assign(wanted, { hostNetwork: true }, dnsPolicy !== "ClusterFirst" && { dnsPolicy });
   }
 
-  const parts = reports.satelliteStatus.get(name) ?? new Map();
-  parts.set("host-network", { unready: finding, fields: { hostNetwork: ran || undefined } });
-  reports.satelliteStatus.set(name, parts);
+  return { unready: finding, fields: { hostNetwork: ran || undefined } };
 }
 
-export function connectHostNetwork({ caches }: Context, queues: Queues): void {
-  const consent = (node: Node | undefined): string | undefined => node?.metadata?.annotations?.[LEAVE_HOST_NETWORK];
-  const concerns = (name: string): boolean => caches.satellites.get(name)?.status?.hostNetwork === true;
-  caches.nodes.onChange((current, previous) => {
+/** Calls `listener` for each node on which `holdHostNetwork` may now decide otherwise. */
+export function onHostNetworkChange({ caches }: State, listener: (node: string) => void): void {
+  const consent = (node: Node): string | undefined => node.metadata?.annotations?.[LEAVE_HOST_NETWORK];
+  const isOnHost = (name: string): boolean => caches.satellites.get(name)?.status?.hostNetwork === true;
+  onChange(caches.nodes, (name, current, previous) => {
     if (!current || !previous) return;
-    const { name } = current.metadata;
     const rebooted = current.status?.nodeInfo?.bootID !== previous.status?.nodeInfo?.bootID;
-    if (consent(current) !== consent(previous) || (rebooted && (concerns(name) || consent(current) !== undefined)))
-      queues.satellite.add(name);
+    if (consent(current) !== consent(previous) || (rebooted && (isOnHost(name) || consent(current) !== undefined)))
+      listener(name);
   });
   caches.pods.onChange((current, previous) => {
     const name = current?.spec?.nodeName;
     const arrived = name && name !== previous?.spec?.nodeName && current.metadata.labels?.[LABEL.satellite];
-    if (arrived && (current.spec?.hostNetwork || concerns(name))) queues.satellite.add(name);
+    if (arrived && (current.spec?.hostNetwork || isOnHost(name))) listener(name);
   });
 }

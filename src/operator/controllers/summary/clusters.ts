@@ -10,10 +10,17 @@ import type { Stored } from "../../../kube/resources.ts";
 import { COMPONENT, LABEL } from "../../../render/names.ts";
 import { counted, some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
-import { describeProblems, isAbout } from "../../manager/objects.ts";
-import { contributed, writeStatus } from "../../manager/status.ts";
-import { type AppliedReport, versionOf } from "../../reports.ts";
+import { ALL } from "../../manager/manager.ts";
+import { type AppliedResult, describeProblems, isAbout } from "../../manager/objects.ts";
+import { clusterStatus, writeStatus } from "../../manager/status.ts";
+import { versionOf } from "../../manager/watch.ts";
 import { judgeTls } from "../certificates/switch-over.ts";
+import { clusterResult } from "../cluster/results.ts";
+import { placementResults } from "../placement/results.ts";
+import { propertiesResult } from "../properties/results.ts";
+import { rolloutResult } from "../rollout/results.ts";
+import { topologyProblems } from "../topology/results.ts";
+import { usageResult } from "../usage/results.ts";
 
 /** Writes the status of every LinstorCluster. While `settling`, work is under way that could yet spoil `Ready`. */
 export async function summariseClusters(context: Context, settling: boolean): Promise<void> {
@@ -34,27 +41,27 @@ export async function summariseClusters(context: Context, settling: boolean): Pr
 }
 
 async function summarise(context: Context, cluster: Stored<LinstorCluster>, settling: boolean): Promise<void> {
-  const { caches, reports, linstor, metrics } = context;
+  const { caches, linstor, metrics } = context;
+  const [written, controller] = [clusterResult(context).current, propertiesResult(context).current];
   const { reach } = linstor;
   const version = versionOf(cluster);
-  if (reports.cluster?.version !== version || reach.is === "unknown") return;
+  if (written?.version !== version || reach.is === "unknown") return;
   const unreachable = unknown("ControllerUnreachable", "waiting for the LINSTOR controller");
-  const properties =
-    reach.is === "down" ? unreachable : reports.controller?.version === version && reports.controller.configured;
+  const properties = reach.is === "down" ? unreachable : controller?.version === version && controller.configured;
   if (!properties) return;
 
   const satellites = caches.satellites
     .list()
     .filter(({ metadata }) => !metadata.deletionTimestamp)
     .sort(byName);
-  const applied = judgeApplied(context, cluster, reports.cluster);
+  const applied = judgeApplied(context, cluster, written);
   const available = reach.is === "up" ? met(`LINSTOR ${reach.version} answers`) : judgeUnreachable(context, reach.why);
-  const plugins = [...reports.topology].sort(([a], [b]) => compareText(a, b)).map(([, finding]) => finding);
+  const plugins = [...topologyProblems(context)].sort(([a], [b]) => compareText(a, b)).map(([, finding]) => finding);
   const configured = allOf([properties, ...plugins], properties);
-  const workloads = reports.cluster.workloads.flatMap((ref) => judgeWorkload(context, ref) ?? []);
+  const workloads = written.workloads.flatMap((ref) => judgeWorkload(context, ref) ?? []);
   // What only waits for something else is left out, so that the message names causes.
   const causes = reach.is === "up" ? [properties, ...judgeSatellites(context, satellites), ...workloads] : [];
-  const extra = contributed(reports.clusterStatus);
+  const extra = clusterStatus(context).merged(ALL);
   const parts = [...extra.unready, applied, available, ...causes];
   const ready = readiness(
     parts.every(({ status }) => status === "True") ? plugins : parts,
@@ -65,7 +72,7 @@ async function summarise(context: Context, cluster: Stored<LinstorCluster>, sett
   metrics.showRollout((extra.fields.rollout ?? cluster.status?.rollout)?.phase);
   metrics.ready.set(ready.status === "True" ? 1 : 0);
   // In the middle of the work, a port that is about to be closed would be put down to a wrong cause.
-  const tls = settling || reports.cluster.problems.some(isError) ? {} : { TLS: judgeTls(context, cluster) };
+  const tls = settling || written.problems.some(isError) ? {} : { TLS: judgeTls(context, cluster) };
   const findings = {
     Ready: ready,
     Applied: applied,
@@ -80,8 +87,8 @@ async function summarise(context: Context, cluster: Stored<LinstorCluster>, sett
   });
 }
 
-function judgeApplied({ reports }: Context, cluster: Named, { applied }: AppliedReport): Finding {
-  const placements = [...reports.placements].sort(([a], [b]) => compareText(a, b)).map(([, report]) => report);
+function judgeApplied(context: Context, cluster: Named, { applied }: AppliedResult): Finding {
+  const placements = [...placementResults(context)].sort(([a], [b]) => compareText(a, b)).map(([, result]) => result);
   const warnings = placements
     .flatMap(({ problems }) => problems)
     .filter((one) => !isError(one) && isAbout(one, cluster));
@@ -111,24 +118,24 @@ function judgeWorkload({ caches }: Context, { kind, name }: ObjectRef): Finding 
   return unmet("WorkloadNotReady", `${kind} ${name} ${gap}${late ? `; ${describeUnready(late)}` : ""}`);
 }
 
-function judgeSatellites({ reports }: Context, satellites: Stored<LinstorSatellite>[]): Finding[] {
+function judgeSatellites(context: Context, satellites: Stored<LinstorSatellite>[]): Finding[] {
+  const { waitsFor } = rolloutResult(context);
   const byMessage = new Map<string, string[]>();
   const add = (name: string, message: string): void =>
     void byMessage.set(message, [...(byMessage.get(message) ?? []), name]);
   for (const satellite of satellites) {
     const ready = currentCondition(satellite, "Ready");
-    const restart =
-      ready?.reason === "RestartPending" && reports.rolloutWait && `not restarted yet; ${reports.rolloutWait}`;
+    const restart = ready?.reason === "RestartPending" && waitsFor && `not restarted yet; ${waitsFor}`;
     if (ready?.status !== "True") add(satellite.metadata.name, restart || (ready?.message ?? "being updated"));
   }
   const present = new Set(satellites.map(({ metadata }) => metadata.name));
-  for (const [name, { wanted, held }] of reports.placements)
+  for (const [name, { wanted, held }] of placementResults(context))
     if (wanted && !held && !present.has(name)) add(name, "being created");
 
   const findings = [...byMessage].map(([message, names]) =>
     unmet("SatelliteNotReady", `satellite ${some(names.sort())}: ${message}`),
   );
-  const placements = [...reports.placements.values()];
+  const placements = [...placementResults(context).values()];
   // A cluster that only uses an external controller's storage has its satellites patched away.
   if (
     satellites.length > 0 ||
@@ -139,11 +146,9 @@ function judgeSatellites({ reports }: Context, satellites: Stored<LinstorSatelli
   return [unmet("NoSatellites", `no node has a satellite. ${example ?? "The cluster has no Node."}`)];
 }
 
-function figures(
-  { linstor, reports }: Context,
-  cluster: LinstorCluster,
-  satellites: Stored<LinstorSatellite>[],
-): ClusterStatus {
+function figures(context: Context, cluster: LinstorCluster, satellites: Stored<LinstorSatellite>[]): ClusterStatus {
+  const { linstor } = context;
+  const [controller, usage] = [propertiesResult(context).current, usageResult(context).current];
   const { reach } = linstor;
   const running = satellites.filter((satellite) => isTrue(satellite, "Available")).length;
   return {
@@ -151,7 +156,7 @@ function figures(
     scheduledSatellites: satellites.length,
     satellites: `${running}/${satellites.length}`,
     ...(reach.is === "up" && { version: reach.version, ...reportedCapacity(linstor.pools(), cluster.status) }),
-    ...(reports.controller?.linstorID && { linstorID: reports.controller.linstorID }),
-    ...(reports.usage && { numberOfVolumes: reports.usage.volumes, numberOfSnapshots: reports.usage.snapshots }),
+    ...(controller?.linstorID && { linstorID: controller.linstorID }),
+    ...(usage && { numberOfVolumes: usage.volumes, numberOfSnapshots: usage.snapshots }),
   };
 }

@@ -10,15 +10,17 @@ import { counted } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
 import { isAbout, judgeProblems, problemsOf } from "../../manager/objects.ts";
 import { writeStatus } from "../../manager/status.ts";
+import { placementResults } from "../placement/results.ts";
+import { satelliteResults } from "../satellite/results.ts";
 
 const idlePatches = new WeakMap<LinstorSatelliteConfiguration, RenderProblem[]>();
 
 /** Writes the status of every LinstorSatelliteConfiguration. Call it only when the satellites have been written. */
 export async function summariseConfigurations(context: Context): Promise<void> {
-  const { caches, reports, settings } = context;
+  const { caches, settings } = context;
   const satellites = caches.satellites.list().sort(byName);
-  const traced = satellites.flatMap(({ metadata }) => reports.satellites.get(metadata.name)?.problems ?? []);
-  const held = [...reports.placements].filter(([, report]) => report.held).sort(([a], [b]) => compareText(a, b));
+  const traced = satellites.flatMap(({ metadata }) => satelliteResults(context).get(metadata.name)?.problems ?? []);
+  const held = [...placementResults(context)].filter(([, result]) => result.held).sort(([a], [b]) => compareText(a, b));
 
   for (const configuration of caches.configurations.list()) {
     const { name } = configuration.metadata;
@@ -37,9 +39,9 @@ export async function summariseConfigurations(context: Context): Promise<void> {
     ];
     const judged = judgeProblems(problems, configuration, `applied to ${counted(appliedTo.length, "satellite")}`);
 
-    const blockers = held.flatMap(([node, report]) => {
+    const blockers = held.flatMap(([node, result]) => {
       const matches = matchingConfigurations([configuration], caches.nodes.get(node) ?? {}).length > 0;
-      return matches && report.held && judged.status === "True" ? [report.held] : [];
+      return matches && result.held && judged.status === "True" ? [result.held] : [];
     });
     const cluster = caches.cluster();
     if (!cluster) blockers.push(unknown("NoCluster", "there is no LinstorCluster"));

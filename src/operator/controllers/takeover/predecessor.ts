@@ -10,7 +10,7 @@ import { clusterScoped, kinds } from "../../../kube/resources.ts";
 import { FIELD_MANAGER } from "../../../render/names.ts";
 import { backoffMs, sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Surroundings } from "../../term.ts";
+import type { Dependencies } from "../../manager/context.ts";
 
 /** Events are kept for an hour. */
 const REMIND_MS = 600_000;
@@ -23,15 +23,15 @@ export class Predecessor {
   /** What is waited for, or undefined before that is known. */
   obstacles: string[] | undefined;
   problem = "not listed yet";
-  readonly #surroundings: Surroundings;
+  readonly #dependencies: Dependencies;
   readonly #listeners = new Set<() => void>();
 
-  constructor(surroundings: Surroundings) {
-    this.#surroundings = surroundings;
+  constructor(dependencies: Dependencies) {
+    this.#dependencies = dependencies;
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { client, options, log, clock, metrics } = this.#surroundings;
+    const { client, options, log, clock, metrics } = this.#dependencies;
     const namespace = await this.#scope(signal);
     const pods = new Informer<Pod>(client, kinds.Pod, { namespace, labelSelector: PREDECESSOR_PODS, log });
     const watching = pods.run(signal);
@@ -96,7 +96,7 @@ export class Predecessor {
 
   /** An account that was written for an earlier Zea sees the pods of its own namespace only. */
   async #scope(signal: AbortSignal): Promise<string | undefined> {
-    const { client, options, log, clock } = this.#surroundings;
+    const { client, options, log, clock } = this.#dependencies;
     for (let failures = 1; !signal.aborted; failures++) {
       try {
         await client.list(kinds.Pod, { labelSelector: PREDECESSOR_PODS }, { signal });
@@ -115,7 +115,7 @@ export class Predecessor {
   }
 
   async #announce(events: EventRecorder, message: string, signal: AbortSignal): Promise<void> {
-    const { client, log } = this.#surroundings;
+    const { client, log } = this.#dependencies;
     log.warn(message);
     const clusters = await client.list(clusterScoped(apiVersion, "LinstorCluster"), {}, { signal }).catch(() => []);
     for (const one of clusters) events.record(one, { type: "Warning", reason: "WaitingForPiraeus", message }, signal);

@@ -3,17 +3,26 @@ import type { Next } from "../../../kube/queue.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Context } from "../../manager/context.ts";
-import type { Usage } from "../../reports.ts";
-import type { Silences } from "./silence.ts";
+import { ALL, type Manager } from "../../manager/manager.ts";
+import { namesIn } from "../../manager/watch.ts";
+import { type Usage, usageResult } from "./results.ts";
+import { Silences } from "./silence.ts";
 
 const RETRY_MS = 10_000;
 
 /**
- * Counts volumes and snapshots, and tells `onNode` whose have changed. One silent satellite fails these views for
- * everyone until LINSTOR gives it up, so they are read apart from all else, and a failure keeps the last counts.
+ * Counts volumes and snapshots. One silent satellite fails these views for everyone until LINSTOR gives it up. So they
+ * are read apart from everything else, and a failure keeps the last counts.
  */
-export async function countUsage(context: Context, silences: Silences, onNode: (name: string) => void): Promise<Next> {
-  const { linstor, reports, options, log, signal } = context;
+export function setup(manager: Manager): void {
+  const { context } = manager;
+  const silences = new Silences(context);
+  const queue = manager.addController({ name: "usage", reconcile: () => reconcile(context, silences) });
+  context.linstor.onReach(() => queue.add(ALL));
+}
+
+async function reconcile(context: Context, silences: Silences): Promise<Next> {
+  const { caches, linstor, options, log, signal } = context;
   if (linstor.reach.is !== "up") return "onChange";
   let usage: Usage;
   let resources: LinstorResource[];
@@ -24,12 +33,11 @@ export async function countUsage(context: Context, silences: Silences, onNode: (
     log.debug({ error: messageOf(error) }, "cannot count volumes");
     return { afterMs: Math.min(RETRY_MS, options.resyncMs) };
   }
-  const before = reports.usage;
-  reports.usage = usage;
-  for (const { metadata } of context.caches.satellites.list()) {
-    if (!before || !isDeepStrictEqual(before.nodes.get(metadata.name), usage.nodes.get(metadata.name)))
-      onNode(metadata.name);
-  }
+  const result = usageResult(context);
+  const before = result.current;
+  result.current = usage;
+  for (const name of namesIn(caches.satellites))
+    if (!before || !isDeepStrictEqual(before.nodes.get(name), usage.nodes.get(name))) result.changed.notify(name);
   await silences.mend(resources);
   return { afterMs: options.resyncMs };
 }

@@ -8,6 +8,7 @@ import type { LinstorNode, LinstorPool } from "../../../linstor/model/objects.ts
 import { backoffMs, type Clock, sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
+import { Listeners } from "../listeners.ts";
 import type { OperatorOptions } from "../options.ts";
 import { MEASURE_EVERY_MS, PoolGauge } from "./gauge.ts";
 import type { Link } from "./link.ts";
@@ -32,11 +33,10 @@ const READ_TIMEOUT_MS = 10_000;
  */
 export class LinstorView {
   reach: Reach = { is: "unknown" };
-  onReach = (): void => {};
-  /** Gets the node's name in lower case, as Kubernetes has it, and whether a caller of `reread` gets the news too. */
-  onNode = (_name: string, _asked: boolean): void => {};
   readonly gauge: PoolGauge;
   readonly #options: ViewOptions;
+  readonly #reachListeners = new Listeners();
+  readonly #nodeListeners = new Listeners<[name: string, asked: boolean]>();
   readonly #nodes = new Map<string, NodeState>();
   #requested = new Map<string, (() => void)[]>();
   #target: Target | string | undefined;
@@ -53,8 +53,18 @@ export class LinstorView {
       client: () => this.client,
       pools: () => this.pools(),
       onFigures: (pools) => this.#storeFigures(pools, false),
-      onNode: (name) => this.onNode(name, false),
+      onNode: (name) => this.#nodeListeners.notify(name, false),
     });
+  }
+
+  /** Watches `reach`. */
+  onReach(listener: () => void): void {
+    this.#reachListeners.add(listener);
+  }
+
+  /** Watches nodes and their pools. `name` is in lower case. `asked` means that `reread` or `measure` found the change. */
+  onNode(listener: (name: string, asked: boolean) => void): void {
+    this.#nodeListeners.add(listener);
   }
 
   /** Throws once the term is over, so fetch it for each call. */
@@ -203,7 +213,7 @@ export class LinstorView {
       const before = this.#nodes.get(key);
       // Kept even if equal: the next poll then most likely brings the very same objects, which compare at no cost.
       this.#nodes.set(key, state);
-      if (!isDeepStrictEqual(state, before)) this.onNode(key, asked.has(key));
+      if (!isDeepStrictEqual(state, before)) this.#nodeListeners.notify(key, asked.has(key));
     }
   }
 
@@ -218,13 +228,15 @@ export class LinstorView {
       if (known.free_capacity === free_capacity && known.total_capacity === total_capacity) continue;
       const pools = state.pools.map((one) => (one === known ? { ...one, free_capacity, total_capacity } : one));
       this.#nodes.set(key, { ...state, pools });
-      if (known.total_capacity !== total_capacity || percentUsed(known) !== percentUsed(pool)) this.onNode(key, asked);
+      if (known.total_capacity !== total_capacity || percentUsed(known) !== percentUsed(pool))
+        this.#nodeListeners.notify(key, asked);
     }
   }
 
   #forgetAbsent(keys: Iterable<string>, found: LinstorNode[]): void {
     const present = new Set(found.map(({ name }) => name.toLowerCase()));
-    for (const key of [...keys]) if (!present.has(key) && this.#nodes.delete(key)) this.onNode(key, false);
+    for (const key of [...keys])
+      if (!present.has(key) && this.#nodes.delete(key)) this.#nodeListeners.notify(key, false);
   }
 
   #release(batch: Map<string, (() => void)[]>): void {
@@ -239,6 +251,6 @@ export class LinstorView {
     if (reach.is === "up") this.#options.log.info({ version: reach.version }, "LINSTOR answers");
     if (reach.is === "down" && typeof this.#target === "object")
       this.#options.log.warn({ error: reach.why }, "LINSTOR does not answer");
-    this.onReach();
+    this.#reachListeners.notify();
   }
 }

@@ -25,6 +25,7 @@ import { COMPONENT } from "../../../../render/names.ts";
 import { messageOf } from "../../../../runtime/errors.ts";
 import type { Context } from "../../../manager/context.ts";
 import { writeProperties } from "../../../manager/linstor/properties.ts";
+import { restartLeases } from "../../restart-leases/leases.ts";
 import { backendExists, judgeNewBackend, type Run } from "./devices.ts";
 import { growPool, scanOf } from "./growth.ts";
 
@@ -204,7 +205,7 @@ class PoolWork {
   async #setProperties(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
     const interfaces = this.#context.linstor.node(this.#node)?.node.net_interfaces ?? [];
     const { difference, missing: name } = poolProperties(wanted, pool, interfaces);
-    if (reroutes(difference)) await this.#context.reports.beforeRerouting([this.#node]);
+    if (reroutes(difference)) await restartLeases(this.#context).announceRerouting([this.#node]);
     if (difference) await writeProperties(difference, (change) => this.#modify(pool.storage_pool_name, change));
     if (name === undefined) return undefined;
     const declared = this.#site.satellite.spec?.networkInterfaces?.some((one) => sameName(one.name, name));

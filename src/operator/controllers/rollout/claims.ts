@@ -1,20 +1,22 @@
 /** Records a step that no wave and no drain may begin beside. `decide/disruption/claims.ts` has the rules. */
-import type { LinstorCluster } from "../../api/cluster.ts";
-import { CLAIMS, isClaimed, waveInTheWay, withClaim } from "../../decide/disruption/claims.ts";
-import { hasStatus } from "../../kube/errors.ts";
-import { FIELD_MANAGER } from "../../render/names.ts";
-import { messageOf } from "../../runtime/errors.ts";
-import type { Context } from "./context.ts";
+
+import type { LinstorCluster } from "../../../api/cluster.ts";
+import { CLAIMS, isClaimed, waveInTheWay, withClaim } from "../../../decide/disruption/claims.ts";
+import { hasStatus } from "../../../kube/errors.ts";
+import { FIELD_MANAGER } from "../../../render/names.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import type { Context } from "../../manager/context.ts";
+import { rolloutResult } from "./results.ts";
 
 const ATTEMPTS = 5;
 
 /**
  * Holds back waves and drains until `release`, or for `forMs` if that never comes. Gives what is in the way instead, if
- * anything is. Drains that were let go before show in `reports.draining` afterwards, so judge the step only then.
+ * anything is. Drains that were let go before show in `drainResult` afterwards, so judge the step only then.
  */
 export function claim(context: Context, what: string, forMs: number): Promise<string | undefined> {
   return write(context, what, forMs, ({ status }) =>
-    waveInTheWay(context.reports.restarting ?? status?.rollout?.nodes ?? []),
+    waveInTheWay(rolloutResult(context).restarting ?? status?.rollout?.nodes ?? []),
   );
 }
 

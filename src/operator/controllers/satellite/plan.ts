@@ -1,11 +1,10 @@
 import { isError } from "../../../api/problem.ts";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
-import { allOf, met, unknown } from "../../../decide/findings.ts";
+import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
+import { met, unknown } from "../../../decide/findings.ts";
 import { backendOf } from "../../../decide/pools/pools.ts";
 import { isStopping } from "../../../decide/removal/progress.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
-import type { Next } from "../../../kube/queue.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { traceProblem } from "../../../render/configurations.ts";
 import { directoryOf, type FileMount, mountsIn } from "../../../render/file-mounts.ts";
@@ -13,42 +12,39 @@ import { isWorkload } from "../../../render/loose.ts";
 import type { RenderProblem } from "../../../render/rendered.ts";
 import { renderSatellite } from "../../../render/satellite.ts";
 import { withTemplateDigest } from "../../../render/stamps.ts";
-import type { Context } from "../../manager/context.ts";
-import { applyEach, deleteEach, INCOMPATIBLE, judgeProblems, problemsOf } from "../../manager/objects.ts";
-import { type SatelliteReport, versionOf } from "../../reports.ts";
+import type { State } from "../../manager/context.ts";
+import { judgeProblems, problemsOf } from "../../manager/objects.ts";
+import type { StatusPart } from "../../manager/status.ts";
+import { versionOf } from "../../manager/watch.ts";
 import { withCertificates } from "../certificates/digests.ts";
 import { awaitedSecrets, switchSatellite } from "../certificates/switch-over.ts";
-import { isLeaving } from "../removal/retain.ts";
 import { followingController } from "../rollout/companions.ts";
 import { holdHostNetwork } from "./host-network.ts";
+import type { SatelliteResult } from "./results.ts";
 
-/** Writes the objects of one satellite. Nothing here restarts its pod. */
-export async function reconcileSatellite(context: Context, name: string): Promise<Next> {
-  const { caches, reports } = context;
-  const satellite = caches.satellites.get(name);
-  const report = satellite && !isLeaving(satellite) ? await writeObjects(context, satellite) : undefined;
-  if (report) reports.satellites.set(name, report);
-  else reports.satellites.delete(name);
-  const reason = report?.applied.reason;
-  return reason === "ApplyFailed" || reason === INCOMPATIBLE ? "retry" : "onChange";
-}
+export type SatellitePlan = {
+  apply: KubeObject[];
+  /** Deleted only if every apply has succeeded. */
+  prune: Stored<KubeObject>[];
+  /** Why the satellite is not given the LINSTOR version that its spec asks for. */
+  unfit?: Finding | undefined;
+  hostNetwork?: StatusPart<SatelliteStatus>;
+  /** As it stands if every write succeeds, and without `unfit`. */
+  result: SatelliteResult;
+};
 
-async function writeObjects(
-  context: Context,
-  satellite: Stored<LinstorSatellite>,
-): Promise<SatelliteReport | undefined> {
-  const { caches, applier, settings, linstor } = context;
+/** Undefined while it is not known whether an external LINSTOR controller answers. */
+export function planSatellite(state: State, satellite: Stored<LinstorSatellite>): SatellitePlan | undefined {
+  const { caches, applier, settings, linstor } = state;
   const { name, uid } = satellite.metadata;
   const version = versionOf(satellite);
   const trace = (problems: RenderProblem[]): RenderProblem[] =>
     problems.map((problem) => traceProblem(problem, satellite, caches.configurations.list()));
   const running = caches.daemonSets.indexed(uid).map(refOf);
-  const untouched = (applied: Finding, valid: boolean): SatelliteReport => ({
-    version,
-    applied,
-    valid,
-    problems: [],
-    workloads: running,
+  const untouched = (applied: Finding, valid: boolean): SatellitePlan => ({
+    apply: [],
+    prune: [],
+    result: { version, applied, valid, problems: [], workloads: running },
   });
 
   if (isStopping(satellite))
@@ -65,13 +61,13 @@ async function writeObjects(
     );
   }
 
-  const awaited = awaitedSecrets(context, caches.cluster());
+  const awaited = awaitedSecrets(state, caches.cluster());
   if (awaited) return untouched(awaited, true);
 
-  const { kept, unconfigured } = keptMounts(context, satellite);
+  const { kept, unconfigured } = keptMounts(state, satellite);
   const rendered = renderSatellite(satellite, node, settings.current, kept);
-  switchSatellite(context, satellite, rendered.objects);
-  holdHostNetwork(context, satellite, node, rendered.objects);
+  switchSatellite(state, satellite, rendered.objects);
+  const hostNetwork = holdHostNetwork(state, satellite, node, rendered.objects);
   const wanted = rendered.objects.map(refOf);
   const surplus = rendered.blocked.length > 0 ? [] : applier.surplus(uid, wanted);
   const retired = surplus.find(isWorkload);
@@ -81,33 +77,32 @@ async function writeObjects(
     .some(({ metadata }) => !wanted.some((ref) => ref.name === metadata.ownerReferences?.[0]?.name));
   const mustWait = (object: KubeObject): boolean =>
     isWorkload(object) && (retired !== undefined || oldPodRuns) && !applier.cached(refOf(object));
-  const { objects, unfit } = followingController(context, satellite, rendered.objects);
-  const failure = await applyEach(
-    context,
-    objects
+  const { objects, unfit } = followingController(state, satellite, rendered.objects);
+  const problems = trace(rendered.problems);
+  return {
+    apply: objects
       .filter((object) => !mustWait(object))
       .map((object) =>
-        isWorkload(object) ? withTemplateDigest(withCertificates(context, object, rendered.objects)) : object,
+        isWorkload(object) ? withTemplateDigest(withCertificates(state, object, rendered.objects)) : object,
       ),
-  );
-  const refusal = failure ?? (retired ? undefined : await deleteEach(context, surplus));
-
-  const problems = trace(rendered.problems);
-  const judged = judgeProblems(problems, satellite, "all objects are written");
-  return {
-    version,
-    applied: allOf([judged, refusal ?? judged, unfit ?? judged], judged),
-    valid: true,
-    unconfiguredMounts: unconfigured,
-    problems,
-    workloads: rendered.blocked.some(isWorkload) ? running : wanted.filter(isWorkload),
-    retired: failure || (!objects.some(isWorkload) && unfit) ? undefined : retired?.metadata.name,
+    prune: retired ? [] : surplus,
+    unfit,
+    hostNetwork,
+    result: {
+      version,
+      applied: judgeProblems(problems, satellite, "all objects are written"),
+      valid: true,
+      unconfiguredMounts: unconfigured,
+      problems,
+      workloads: rendered.blocked.some(isWorkload) ? running : wanted.filter(isWorkload),
+      retired: !objects.some(isWorkload) && unfit ? undefined : retired?.metadata.name,
+    },
   };
 }
 
 /** A directory stays mounted while LINSTOR has a pool in it, or may have: without it, the pool's volumes are gone. */
 function keptMounts(
-  { caches, linstor }: Context,
+  { caches, linstor }: State,
   { metadata, spec }: Stored<LinstorSatellite>,
 ): { kept: FileMount[]; unconfigured: boolean } {
   const configured = new Set(spec?.storagePools?.map(directoryOf));

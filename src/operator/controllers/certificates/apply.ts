@@ -1,4 +1,5 @@
 /** Writes the Secrets of the operator's two CAs. All progress is in them, so a renewal resumes wherever it stopped. */
+
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
 import { met, unmet } from "../../../decide/findings.ts";
@@ -8,15 +9,16 @@ import type { Finding } from "../../../kube/model/conditions.ts";
 import type { Secret } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
-import { autoTlsOf, issuedFor } from "../../../render/auto-tls.ts";
+import { issuedFor } from "../../../render/auto-tls.ts";
 import { KEPT } from "../../../render/kept.ts";
-import { AUTO_TLS, AUTO_TLS_SECRETS, COMPONENT, FIELD_MANAGER, LABEL } from "../../../render/names.ts";
+import { AUTO_TLS, COMPONENT, FIELD_MANAGER, LABEL } from "../../../render/names.ts";
 import { annotationOf, STAMP, type Workload } from "../../../render/stamps.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
+import { ALL } from "../../manager/manager.ts";
 import { problemsOf } from "../../manager/objects.ts";
-import { ALL, type Queues } from "../../queues.ts";
+import { clusterStatus } from "../../manager/status.ts";
 import { certificatesDigest } from "./digests.ts";
 import { type Content, type Facts, nextStep, type Role, type Secrets, type Side, type Step } from "./plan.ts";
 
@@ -26,40 +28,12 @@ const RENEWAL = "zea.piraeus.io/renewal";
 const FORMAT = { "zea.piraeus.io/format-version": "1" };
 const HOUR_MS = 3_600_000;
 
-/** Call before the queues run. */
-export function connectTls(context: Context, queues: Queues): void {
-  const { caches, reports, settings } = context;
-  const queue = queues.create(
-    "certificates",
-    1,
-    () => reconcileCertificates(context),
-    () => queues.soon(queues.summary),
-  );
-  queues.beforeReady.push(queue);
-  reports.issuesCertificates = true;
-  caches.clusters.onChange((current, previous) => {
-    if (current?.metadata.generation !== previous?.metadata.generation) queue.add(ALL);
-  });
-  caches.secrets.onChange((current, previous) => {
-    if (!AUTO_TLS_SECRETS.includes((current ?? previous)?.metadata.name ?? "")) return;
-    queue.add(ALL);
-    if (!previous) settings.onChange();
-  });
-  // Clients and satellites follow the controller.
-  caches.deployments.onChange((current, previous) => {
-    const [now, before] = [autoTlsOf(current), autoTlsOf(previous)];
-    const isNew = !previous && current?.metadata.name === COMPONENT.controller;
-    if (isNew || SIDES.some((side) => now[side] !== before[side])) settings.onChange();
-  });
-  queue.add(ALL);
-}
-
-async function reconcileCertificates(context: Context): Promise<Next> {
-  const { caches, reports, options } = context;
+export async function reconcileCertificates(context: Context): Promise<Next> {
+  const { caches, options } = context;
   const cluster = caches.cluster();
   if (!cluster || problemsOf(cluster).some(isError)) return "onChange";
   const report = (finding: Finding | undefined, unready = false): void =>
-    void reports.clusterStatus.set("certificates", {
+    clusterStatus(context).set(ALL, "certificates", {
       findings: { CertificatesIssued: finding },
       unready: unready ? finding : undefined,
     });

@@ -1,0 +1,46 @@
+import type { LinstorCluster } from "../../../api/cluster.ts";
+import type { RolloutStatus } from "../../../api/rollout.ts";
+import { claimInTheWay } from "../../../decide/disruption/claims.ts";
+import { nextStep, type RolloutFacts, type RolloutNode, type RolloutStep } from "../../../decide/disruption/rollout.ts";
+import { deploymentGap } from "../../../decide/pods.ts";
+import { stoppingNodes } from "../../../decide/removal/progress.ts";
+import type { Layout } from "../../../decide/volumes/replicas.ts";
+import { COMPONENT } from "../../../render/names.ts";
+import type { State } from "../../manager/context.ts";
+import { drainResult } from "../drain/results.ts";
+import { agentsGap } from "./agents.ts";
+import { withoutIgnored } from "./health.ts";
+
+/** Nodes that a drain or a removal has been allowed to take down. */
+export function goingDown(state: State): Set<string> {
+  return new Set([...drainResult(state).draining, ...stoppingNodes(state.caches.satellites.list())]);
+}
+
+/** What `nextStep` decides by, apart from the wave and other work that are under way. */
+export function rolloutFacts(
+  state: State,
+  cluster: LinstorCluster,
+  nodes: RolloutNode[],
+  layout: Layout | undefined,
+): RolloutFacts {
+  const { paused = false, maxWaveSize = Infinity } = cluster.spec?.rollout ?? {};
+  const relevant = layout && withoutIgnored(layout, cluster);
+  return { nodes, layout: relevant, lastWave: [], draining: goingDown(state), paused, maxWaveSize };
+}
+
+/** `cluster` is as it was before `layout` was read. `shown` is the rollout's last status. */
+export function planRollout(
+  state: State,
+  cluster: LinstorCluster,
+  nodes: RolloutNode[],
+  layout: Layout | undefined,
+  shown: RolloutStatus | undefined,
+): RolloutStep {
+  const { caches, clock } = state;
+  const claimed = claimInTheWay(caches.cluster() ?? cluster, clock.date(), cluster);
+  const controller = caches.deployments.get(COMPONENT.controller);
+  const gap = controller && deploymentGap(controller);
+  // A controller that is about to be replaced could not tell the peers of a new pod its address.
+  const waitFor = claimed ?? (gap && `waiting for LINSTOR's controller, which ${gap}`) ?? agentsGap(caches);
+  return nextStep({ ...rolloutFacts(state, cluster, nodes, layout), lastWave: shown?.nodes ?? [], waitFor });
+}
