@@ -1,6 +1,7 @@
 import { kinds as zeaKinds } from "../api/crds.ts";
 import { apiVersion } from "../api/fields.ts";
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
+import { logicalVolumesOf } from "../cluster/kinds.ts";
 import type { KubeObject, Named } from "../kube/model/object.ts";
 import { clusterScoped, kinds, namespaced, type Resource } from "../kube/resources.ts";
 import { CSI_DRIVER, DATABASE_GROUP } from "../render/names.ts";
@@ -14,7 +15,7 @@ const SNAPSHOT = namespaced(SNAPSHOTS, "VolumeSnapshot");
 /** Each is there only if its CRD is installed. */
 export const CUSTOM_KINDS: readonly Resource[] = [
   ...zeaKinds.map(({ kind }) => clusterScoped(apiVersion, kind)),
-  ...LOCAL_DRIVERS.map((driver) => clusterScoped(`${driver}/v1`, "LogicalVolume")),
+  ...LOCAL_DRIVERS.map((driver) => logicalVolumesOf(driver) as Resource),
   clusterScoped(SNAPSHOTS, "VolumeSnapshotClass"),
   CONTENT,
   SNAPSHOT,

@@ -1,4 +1,5 @@
 /** The custom resources that Zea reads. Kubernetes's own are in `kinds` of kube/resources.ts. */
+
 import type { LinstorCluster } from "../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import type { LinstorNodeConnection } from "../api/connection.ts";
@@ -6,7 +7,10 @@ import { apiVersion } from "../api/fields.ts";
 import type { LocalDriver } from "../api/local-names.ts";
 import type { LogicalVolume } from "../api/logical-volume.ts";
 import type { LinstorSatellite } from "../api/satellite.ts";
+import { type KubeClient, unlessAbsent } from "../kube/client.ts";
+import { hasStatus } from "../kube/errors.ts";
 import { clusterScoped, type Resource } from "../kube/resources.ts";
+import type { CallOptions } from "../linstor/client.ts";
 
 export const CLUSTERS = clusterScoped<LinstorCluster>(apiVersion, "LinstorCluster");
 export const SATELLITES = clusterScoped<LinstorSatellite>(apiVersion, "LinstorSatellite");
@@ -15,3 +19,21 @@ export const CONNECTIONS = clusterScoped<LinstorNodeConnection>(apiVersion, "Lin
 
 export const logicalVolumesOf = (driver: LocalDriver): Resource<LogicalVolume> =>
   clusterScoped(`${driver}/v1`, "LogicalVolume");
+
+/**
+ * The result of `request`, or undefined if the server has no such kind or object. The server checks rights before it
+ * looks the kind up, so a 403 does not prove that the kind exists.
+ */
+export async function ifServed<T>(
+  client: KubeClient,
+  resource: Resource<unknown>,
+  request: Promise<T>,
+  call: CallOptions = {},
+): Promise<T | undefined> {
+  try {
+    return await unlessAbsent(request);
+  } catch (error) {
+    if (hasStatus(error, 403) && !(await client.serves(resource, call).catch(() => true))) return undefined;
+    throw error;
+  }
+}

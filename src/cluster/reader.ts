@@ -1,8 +1,12 @@
-/** Reads that never fail: what cannot be read is undefined, and is noted with the reason. */
-import { type Scope, unlessAbsent } from "../kube/client.ts";
-import { hasStatus } from "../kube/errors.ts";
+/**
+ * Reads single objects and narrow lists, for a command that follows references and so never needs a whole kind. No read
+ * throws: what cannot be read is undefined and is added to `unseen`. An object that does not exist is null.
+ */
+
+import type { Scope } from "../kube/client.ts";
 import type { Resource, Stored } from "../kube/resources.ts";
 import type { Source } from "./connection.ts";
+import { ifServed } from "./kinds.ts";
 import { type Unseen, unseenOf } from "./unseen.ts";
 
 /** Past this many objects of a kind, one list costs the API server less than a request for each. */
@@ -22,19 +26,11 @@ export class Reader {
 
   /** A kind that is not installed has no objects. */
   list<T>(resource: Resource<T>, scope: Scope = {}): Promise<Stored<T>[] | undefined> {
-    return this.#attempt(
-      resource,
-      [],
-      async () => (await unlessAbsent(this.source.client.list(resource, scope))) ?? [],
-    );
+    return this.#attempt(resource, this.source.client.list(resource, scope), []);
   }
 
   get<T>(resource: Resource<T>, name: string, namespace?: string): Promise<Stored<T> | null | undefined> {
-    return this.#attempt(
-      resource,
-      null,
-      async () => (await this.source.client.get(resource, { name, namespace })) ?? null,
-    );
+    return this.#attempt<Stored<T> | null>(resource, this.source.client.get(resource, { name, namespace }), null);
   }
 
   /** Adds the named objects that `found` lacks. */
@@ -55,12 +51,10 @@ export class Reader {
     for (const [index, name] of wanted.entries()) if (objects[index] !== undefined) found.set(name, objects[index]);
   }
 
-  async #attempt<T>(resource: Resource<unknown>, none: T, read: () => Promise<T>): Promise<T | undefined> {
+  async #attempt<T>(resource: Resource<unknown>, request: Promise<T | undefined>, none: T): Promise<T | undefined> {
     try {
-      return await read();
+      return (await ifServed(this.source.client, resource, request)) ?? none;
     } catch (error) {
-      // The server refuses before it looks whether it has such a kind.
-      if (hasStatus(error, 403) && !(await this.source.client.serves(resource).catch(() => true))) return none;
       return this.note(resource.plural, resource.plural, error);
     }
   }

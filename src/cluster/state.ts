@@ -1,20 +1,16 @@
-/** What a diagnosis looks at. A part that could not be read is undefined, so that it is never taken for an empty one. */
+/**
+ * `ClusterState` is what Kubernetes and LINSTOR hold, in named parts. A command reads only the parts that it needs. A part
+ * that could not be read is undefined, so that it is never taken for an empty one. nodes.ts and volumes.ts join the parts.
+ */
 
-import type { LinstorCluster } from "../api/cluster.ts";
-import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
-import type { LinstorNodeConnection } from "../api/connection.ts";
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
-import type { LogicalVolume } from "../api/logical-volume.ts";
-import type { LinstorSatellite } from "../api/satellite.ts";
-import { type KubeClient, type Scope, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
-import type { CallOptions, LinstorClient } from "../linstor/client.ts";
 import { CSI_DRIVER, LAST_BACKUP } from "../render/names.ts";
 import type { Source } from "./connection.ts";
-import { currentPools } from "./linstor/pools.ts";
-import { currentReplicas } from "./linstor/replicas.ts";
+import { CLUSTERS, CONFIGURATIONS, CONNECTIONS, ifServed, logicalVolumesOf, SATELLITES } from "./kinds.ts";
+import { LINSTOR_PARTS, type LinstorPart, type LinstorParts, readLinstor } from "./linstor/parts.ts";
 import { type Unseen, unseenOf } from "./unseen.ts";
 
 export const LINSTOR_DRIVER = CSI_DRIVER;
@@ -38,13 +34,12 @@ const inOwnNamespace = <T>(title: string, resource: Resource<T>): Listing<T> => 
   ...listing(title, resource),
   own: true,
 });
-const ours = <T>(kind: string): Listing<T> => listing(`${kind}s`, clusterScoped<T>("piraeus.io/v1", kind));
 
 const KUBE = {
-  clusters: ours<LinstorCluster>("LinstorCluster"),
-  satellites: ours<LinstorSatellite>("LinstorSatellite"),
-  configurations: ours<LinstorSatelliteConfiguration>("LinstorSatelliteConfiguration"),
-  connections: ours<LinstorNodeConnection>("LinstorNodeConnection"),
+  clusters: listing("LinstorClusters", CLUSTERS),
+  satellites: listing("LinstorSatellites", SATELLITES),
+  configurations: listing("LinstorSatelliteConfigurations", CONFIGURATIONS),
+  connections: listing("LinstorNodeConnections", CONNECTIONS),
   nodes: listing("Nodes", kinds.Node),
   pods: listing("pods", kinds.Pod),
   claims: listing("claims", kinds.PersistentVolumeClaim),
@@ -54,10 +49,7 @@ const KUBE = {
   csiNodes: listing("CSINodes", kinds.CSINode),
   csiDrivers: listing("CSIDrivers", kinds.CSIDriver),
   events: listing("events", namespaced<k8s.Event>("v1", "Event")),
-  logicalVolumes: listing(
-    "LogicalVolumes",
-    ...LOCAL_DRIVERS.map((driver) => clusterScoped<LogicalVolume>(`${driver}/v1`, "LogicalVolume")),
-  ),
+  logicalVolumes: listing("LogicalVolumes", ...LOCAL_DRIVERS.map(logicalVolumesOf)),
   snapshotContents: listing(
     "VolumeSnapshotContents",
     clusterScoped<SnapshotContent>("snapshot.storage.k8s.io/v1", "VolumeSnapshotContent"),
@@ -71,25 +63,9 @@ const KUBE = {
   configMaps: inOwnNamespace("Zea's ConfigMaps", kinds.ConfigMap),
 };
 
-type Read<T> = (client: LinstorClient, call: CallOptions, unseen: Unseen[]) => Promise<T>;
-const asking = <T>(title: string, read: Read<T>) => ({ title, read });
-
-const LINSTOR = {
-  linstorVersion: asking("LINSTOR's version", (client, call) => client.version(call)),
-  linstorNodes: asking("LINSTOR's nodes", (client, call) => client.listNodes(call)),
-  pools: asking("storage pools", currentPools),
-  resources: asking("replicas", currentReplicas),
-  definitions: asking("LINSTOR's volumes", (client, call) => client.listResourceDefinitions(call)),
-  resourceGroups: asking("resource groups", (client, call) => client.listResourceGroups(call)),
-  linstorSnapshots: asking("LINSTOR's snapshots", (client, call) => client.viewSnapshots(call)),
-};
-
 type KubePart = keyof typeof KUBE;
-type LinstorPart = keyof typeof LINSTOR;
 export type Part = KubePart | LinstorPart;
-export type Parts = { [P in KubePart]: (typeof KUBE)[P] extends Listing<infer T> ? Stored<T>[] : never } & {
-  [P in LinstorPart]: Awaited<ReturnType<(typeof LINSTOR)[P]["read"]>>;
-};
+type Parts = LinstorParts & { [P in KubePart]: (typeof KUBE)[P] extends Listing<infer T> ? Stored<T>[] : never };
 
 export type ClusterState<P extends Part = Part> = { [K in P]?: Parts[K] | undefined } & {
   /** Where Zea runs. */
@@ -113,77 +89,65 @@ export async function readClusterState<P extends Part>(
   parts: readonly P[],
   { timeoutMs = DEADLINE_MS, signal }: ReadOptions = {},
 ): Promise<ClusterState<P>> {
-  const snapshot: ClusterState = { namespace: source.namespace, at: new Date(), unseen: [], absent: [] };
+  const { client, namespace } = source;
+  const state: ClusterState = { namespace, at: new Date(), unseen: [], absent: [] };
   const call = { signal, timeoutMs };
   const wanted: readonly Part[] = parts;
   const kubeParts = wanted.filter((part): part is KubePart => part in KUBE);
-  const linstorParts = wanted.filter((part): part is LinstorPart => part in LINSTOR);
+  const linstorParts = wanted.filter((part): part is LinstorPart => part in LINSTOR_PARTS);
   const failures = new Map<Part, unknown>();
 
   async function list(part: KubePart): Promise<void> {
     const { resources, own, fieldSelector }: Listing<unknown> = KUBE[part];
-    const scope = own ? { namespace: source.namespace, fieldSelector } : {};
-    const lists = await Promise.all(resources.map((one) => listIfServed(source.client, one, scope, call)));
-    if (lists.every((one) => !one)) snapshot.absent.push(part);
-    Object.assign(snapshot, { [part]: lists.flatMap((one) => one ?? []) });
+    const scope = own ? { namespace, fieldSelector } : {};
+    const lists = await Promise.all(resources.map((one) => ifServed(client, one, client.list(one, scope, call), call)));
+    if (lists.every((one) => !one)) state.absent.push(part);
+    Object.assign(state, { [part]: lists.flatMap((one) => one ?? []) });
   }
-
-  async function ask(client: LinstorClient, part: LinstorPart): Promise<void> {
-    Object.assign(snapshot, { [part]: await LINSTOR[part].read(client, call, snapshot.unseen) });
-  }
-
-  const each = <K extends Part>(some: K[], read: (part: K) => Promise<void>): Promise<unknown> =>
-    Promise.all(some.map((part) => read(part).catch((error: unknown) => failures.set(part, error))));
 
   async function askLinstor(): Promise<void> {
     try {
-      await source.linstor((client) => each(linstorParts, (part) => ask(client, part)), signal);
+      Object.assign(
+        state,
+        await source.linstor((linstor) => readLinstor(linstor, linstorParts, call, state.unseen), signal),
+      );
     } catch (error) {
       const installed = await source.cluster().then(Boolean, () => true);
-      if (!installed) snapshot.absent.push(...linstorParts);
-      else for (const part of linstorParts) failures.set(part, error);
+      if (installed) for (const part of linstorParts) failures.set(part, error);
+      else state.absent.push(...linstorParts);
     }
   }
 
   // A Lease lasts seconds, and this computer's clock may be off by more.
   async function askTime(): Promise<void> {
-    const answer = await source.client.send({ method: "GET", path: "/version", ...call }).catch(() => undefined);
-    if (answer?.headers.date) snapshot.at = new Date(answer.headers.date);
+    const answer = await client.send({ method: "GET", path: "/version", ...call }).catch(() => undefined);
+    if (answer?.headers.date) state.at = new Date(answer.headers.date);
   }
 
   await Promise.all([
-    each(kubeParts, list),
+    ...kubeParts.map((part) => list(part).catch((error: unknown) => failures.set(part, error))),
     linstorParts.length > 0 && askLinstor(),
     wanted.includes("leases") && askTime(),
   ]);
   signal?.throwIfAborted();
-  const silent = (part: Part): boolean => failures.has(part) && !hasStatus(failures.get(part), 403);
+  const unanswered = (part: Part): boolean => failures.has(part) && !hasStatus(failures.get(part), 403);
   const [first] = kubeParts;
-  if (first && kubeParts.length > 1 && kubeParts.every(silent)) throw failures.get(first);
+  if (first && kubeParts.length > 1 && kubeParts.every(unanswered)) throw failures.get(first);
 
-  const titles = { ...KUBE, ...LINSTOR };
-  const stranded = snapshot.pvs?.some(({ spec }) => spec?.csi?.driver === LINSTOR_DRIVER);
-  for (const part of wanted) {
-    if (stranded && part in LINSTOR && snapshot.absent.includes(part)) {
-      snapshot.absent = snapshot.absent.filter((other) => other !== part);
+  if (state.pvs?.some(({ spec }) => spec?.csi?.driver === LINSTOR_DRIVER)) {
+    for (const part of state.absent.filter((one) => one in LINSTOR_PARTS))
       failures.set(part, "there are replicated volumes, but no LinstorCluster; give --linstor-url");
-    }
-    if (failures.has(part)) snapshot.unseen.push(unseenOf(part, titles[part].title, failures.get(part)));
+    state.absent = state.absent.filter((part) => !failures.has(part));
   }
-  return snapshot as ClusterState<P>;
+  const all = { ...KUBE, ...LINSTOR_PARTS };
+  for (const [part, error] of failures) state.unseen.push(unseenOf(part, all[part].title, error));
+  // The order in which requests fail differs from run to run.
+  const rank = ({ part }: Unseen): number => (wanted as readonly string[]).indexOf(part);
+  state.unseen.sort((a, b) => rank(a) - rank(b));
+  return state as ClusterState<P>;
 }
 
-/** Undefined if the server has no such kind. It refuses before it looks, so a 403 alone does not say that it has. */
-async function listIfServed<T>(
-  client: KubeClient,
-  resource: Resource<T>,
-  scope: Scope,
-  call: CallOptions,
-): Promise<Stored<T>[] | undefined> {
-  try {
-    return await unlessAbsent(client.list(resource, scope, call));
-  } catch (error) {
-    if (hasStatus(error, 403) && !(await client.serves(resource, call).catch(() => true))) return undefined;
-    throw error;
-  }
+/** The name by which a role grants access to a part. */
+export function resourceNameOf(part: KubePart): string {
+  return KUBE[part].resources[0]?.plural ?? part;
 }

@@ -4,12 +4,13 @@ import { homeOf, isLocalDriver, LOCAL_DRIVERS, localNames } from "../api/local-n
 import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
 import { reportOf } from "../api/storage-report.ts";
 import { degradation, unbrokenTie } from "../decide/disruption/safety.ts";
+import { isNodeReady } from "../decide/nodes/availability.ts";
 import { claimsOf, hasFinished } from "../decide/pods.ts";
+import { claimOf } from "../decide/volumes/local.ts";
 import { lateNodesOf, type ObservedResource, shownLayoutOf } from "../decide/volumes/observed.ts";
 import { stoppage } from "../decide/volumes/quorum.ts";
-import { shortfallOf } from "../decide/volumes/redundancy.ts";
+import { redundancyOf, shortfallOf } from "../decide/volumes/redundancy.ts";
 import { isSyncTarget, type Volume } from "../decide/volumes/replicas.ts";
-import { isTrue } from "../kube/model/conditions.ts";
 import { compareText } from "../kube/model/object.ts";
 import type { Node, PersistentVolume, StorageClass } from "../kube/model/types.generated.ts";
 import { resourceOfHandle } from "../linstor/model/handle.ts";
@@ -50,10 +51,6 @@ export function kindOf(driver: string | undefined): Kind | undefined {
 /** LINSTOR ignores case. */
 export function idOf(handle = ""): string {
   return resourceOfHandle(handle).toLowerCase();
-}
-
-export function claimOf({ spec }: PersistentVolume): string | undefined {
-  return spec?.claimRef && `${spec.claimRef.namespace}/${spec.claimRef.name}`;
 }
 
 /** Whether `zea local-node` runs there. It withdraws its report when it stops. */
@@ -136,7 +133,7 @@ function healthAsSeen(resources: ObservedResource[], storageClass: StorageClass 
   const message = sick
     .map(({ node, state }) => (state === "unknown" ? `${node} does not report` : `${state} on ${node}`))
     .join(", ");
-  if (!replicas.some(({ diskful, healthy }) => diskful && healthy)) {
+  if (redundancyOf(volume).upToDate === 0) {
     return { state: "Unavailable", message: message || "no replica has a disk", replicas };
   }
   const stop = stoppage(volume)?.message;
@@ -181,7 +178,7 @@ function localHealth(
   });
   const host = nodes?.get(node);
   if (nodes && !host) return judged("Unavailable", `Node ${node} does not exist`);
-  if (host && !isTrue(host, "Ready")) return judged("Unavailable", `${node} is not ready`);
+  if (host && !isNodeReady(host)) return judged("Unavailable", `${node} is not ready`);
   const { code, message = "" } = object?.status ?? {};
   if (object && code) return judged(isMissing(object) ? "Missing" : "Degraded", message);
   if (host && !reportsStorage(host)) return judged("Unknown", `${node} does not report its local storage`);

@@ -3,6 +3,7 @@
 import { compareText, type KubeObject } from "../kube/model/object.ts";
 import { interruptionsBy } from "./disruption/interruptions.ts";
 import { nextStep, type RolloutFacts } from "./disruption/rollout.ts";
+import { redundancyOf } from "./volumes/redundancy.ts";
 import type { Layout } from "./volumes/replicas.ts";
 
 /** A creation has no `before`, and a deletion no `after`. */
@@ -119,10 +120,11 @@ export function forecastWaves(facts: RolloutFacts, swapSuffices: (node: string) 
 /** The volumes that lose a copy with the satellites on `gone`, or have their only one on a node that restarts. */
 export function volumeEffects(layout: Layout, gone: Set<string>, restarting: Set<string>): VolumeEffect[] {
   const touched = new Set([...gone, ...restarting].flatMap((node) => layout.get(node) ?? []));
-  return [...touched].flatMap(({ name: volume, replicas }): VolumeEffect[] => {
+  return [...touched].flatMap((one): VolumeEffect[] => {
+    const { name: volume, replicas } = one;
     const disks = replicas.filter(({ diskful }) => diskful);
     const nodes = disks.map(({ node }) => node).sort();
-    const copies = disks.filter(({ healthy }) => healthy).length;
+    const copies = redundancyOf(one).upToDate;
     const lost = nodes.filter((node) => gone.has(node));
     if (lost.length > 0) {
       const copiesLeft = disks.filter(({ node, healthy }) => healthy && !gone.has(node)).length;

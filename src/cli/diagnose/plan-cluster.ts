@@ -1,8 +1,8 @@
 /** Reads what the operator would read, and has it rehearse a change. */
 
 import type { Connection } from "../../cluster/connection.ts";
-import { currentPools } from "../../cluster/linstor/pools.ts";
-import { twice } from "../../cluster/linstor/replicas.ts";
+import { ifServed } from "../../cluster/kinds.ts";
+import { readLinstor } from "../../cluster/linstor/parts.ts";
 import { listLogicalVolumes } from "../../cluster/logical-volumes.ts";
 import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
 import type { Edit, Forecast, WorkloadEffect } from "../../decide/forecast.ts";
@@ -14,6 +14,7 @@ import type { Informer } from "../../kube/informer.ts";
 import { matchesNode } from "../../kube/model/scheduling.ts";
 import { kinds } from "../../kube/resources.ts";
 import { type ExecResult, exec } from "../../kube/streams.ts";
+import type { LinstorClient } from "../../linstor/client.ts";
 import { recall } from "../../operator/controllers/takeover/record.ts";
 import { Rehearsal } from "../../operator/dry-run/dry-run.ts";
 import { findOperator, type Installation, inferSetup, writerVersion } from "../../operator/dry-run/installation.ts";
@@ -30,6 +31,15 @@ import { counted, some } from "../../runtime/model/words.ts";
 import { version } from "../../runtime/version.ts";
 
 const DEADLINE_MS = 10_000;
+const LINSTOR_PARTS = [
+  "linstorNodes",
+  "pools",
+  "resources",
+  "linstorSnapshots",
+  "resourceGroups",
+  "linstorConnections",
+  "linstorProperties",
+] as const;
 
 export class LiveCluster {
   readonly unseen: Unseen[] = [];
@@ -172,11 +182,10 @@ export class LiveCluster {
     const load = async (cache: Informer<unknown>): Promise<void> => {
       const { resource } = cache;
       try {
-        await cache.load(new AbortController().signal);
+        await ifServed(this.#connection.client, resource, cache.load(this.#signal));
       } catch (error) {
-        if (!hasStatus(error, 403, 404)) throw error;
-        if (hasStatus(error, 403) && (await this.#connection.client.serves(resource)))
-          blind.set(cache, unseenOf(resource.plural, resource.plural, error));
+        if (!hasStatus(error, 403)) throw error;
+        blind.set(cache, unseenOf(resource.plural, resource.plural, error));
       }
     };
     await Promise.all(caches.all.map(load));
@@ -184,27 +193,18 @@ export class LiveCluster {
   }
 
   async #readLinstor(): Promise<LinstorState> {
-    const call = { timeoutMs: this.#timeoutMs };
-    const part = <T>(name: string, what: string, reading: Promise<T>): Promise<T | undefined> =>
-      reading.catch((error: unknown) => void this.unseen.push(unseenOf(name, what, error)));
-    const reading = this.#connection.linstor(async (client): Promise<LinstorState> => {
+    const call = { timeoutMs: this.#timeoutMs, wholeView: true };
+    const read = async (client: LinstorClient): Promise<LinstorState> => {
       const { version } = await client.version(call);
-      const [nodes, pools, resources, snapshots, groups, connections, properties] = await Promise.all([
-        part("linstorNodes", "LINSTOR's nodes", client.listNodes(call)),
-        part("pools", "storage pools", currentPools(client, call, this.unseen)),
-        part(
-          "resources",
-          "replicas",
-          twice(() => client.viewReplicas(call)),
-        ),
-        part("linstorSnapshots", "LINSTOR's snapshots", client.viewSnapshots(call)),
-        part("resourceGroups", "resource groups", client.listResourceGroups(call)),
-        part("linstorConnections", "node connections", client.listNodeConnections(call)),
-        part("linstorProperties", "the controller's properties", client.controllerProperties(call)),
-      ]);
+      const found = await readLinstor(client, LINSTOR_PARTS, call, this.unseen);
+      const { linstorNodes: nodes, linstorSnapshots: snapshots, resourceGroups: groups, pools, resources } = found;
+      const { linstorConnections: connections, linstorProperties: properties } = found;
       return { version, nodes, pools, resources, snapshots, groups, connections, properties };
+    };
+    return this.#connection.linstor(read).catch((error: unknown) => {
+      this.unseen.push(unseenOf("linstor", "LINSTOR's pools, properties and volumes", error));
+      return {};
     });
-    return (await part("linstor", "LINSTOR's pools, properties and volumes", reading)) ?? {};
   }
 
   /** Each probe runs once, although the rehearsal asks before the change and after it. */

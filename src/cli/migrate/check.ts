@@ -31,7 +31,7 @@ async function check(flags: Flags): Promise<void> {
   let connection: Connection | undefined;
   try {
     connection = await connect(flags);
-    const report = checkTakeOver(await takeSnapshot(connection.client, connection.namespace), judgeLvmd);
+    const report = checkTakeOver(await takeSnapshot(connection, flags.requestTimeout || undefined), judgeLvmd);
     for (const finding of report.findings) finding.fix = finding.fix.map((command) => aimed(command, flags));
     process.exitCode = EXIT[report.verdict];
     const lines = flags.output === "json" ? JSON.stringify(report, null, 2).split("\n") : describe(report);

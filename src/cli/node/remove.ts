@@ -1,6 +1,8 @@
 /** `zea node evacuate` and `zea node lost`. */
+
 import type { Remaining } from "../../api/removal.ts";
 import { listLogicalVolumes } from "../../cluster/logical-volumes.ts";
+import { downNodesForRemoval } from "../../decide/nodes/availability.ts";
 import { requestFor } from "../../decide/removal/intent.ts";
 import { isLoss, judgeRemoval, type Verdict } from "../../decide/removal/step.ts";
 import { deletedByEvacuation, resourceBehind } from "../../decide/removal/workloads.ts";
@@ -67,9 +69,7 @@ async function judge(
   return session.linstor(async (linstor) => {
     const sighting = await sight(linstor, session.name, {});
     if (!sighting) return undefined;
-    const offline = (await linstor.listNodes()).filter(({ connection_status }) => connection_status !== "ONLINE");
-    const out = new Set([...(cluster.status?.rollout?.nodes ?? []), ...offline.map(({ name }) => name.toLowerCase())]);
-    out.delete(session.name);
+    const out = downNodesForRemoval(session.name, action, { cluster, linstorNodes: await linstor.listNodes() });
     return judgeRemoval({
       ...sighting,
       action,

@@ -1,16 +1,13 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { apiVersion } from "../../api/fields.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import type { Connection } from "../../cluster/connection.ts";
+import { CLUSTERS, SATELLITES } from "../../cluster/kinds.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, type Request } from "../../decide/removal/intent.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { clusterScoped, type Stored } from "../../kube/resources.ts";
+import type { Stored } from "../../kube/resources.ts";
 import type { LinstorClient } from "../../linstor/client.ts";
 
 export type Objects = { cluster: Stored<LinstorCluster>; satellite: Stored<LinstorSatellite> | undefined };
-
-const CLUSTERS = clusterScoped<LinstorCluster>(apiVersion, "LinstorCluster");
-const SATELLITES = clusterScoped<LinstorSatellite>(apiVersion, "LinstorSatellite");
 
 /** One command's access to one node. It only reads LINSTOR: all that changes there is the operator's doing. */
 export class Session {

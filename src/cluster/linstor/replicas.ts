@@ -16,7 +16,7 @@ const HEAD_START_MS = 2_000;
 const AT_ONCE = 8;
 
 /** A silent satellite fails a view, and is marked offline by then, so that the next one succeeds. */
-export function twice<T>(view: () => Promise<T>): Promise<T> {
+export function retryView<T>(view: () => Promise<T>): Promise<T> {
   return view().catch((error: { status?: number }) => (error.status === 500 ? view() : Promise.reject(error)));
 }
 
@@ -36,7 +36,7 @@ export async function currentReplicas(
 async function viewReplicas(client: LinstorClient, options: ResourceOptions): Promise<ObservedResource[]> {
   const done = new AbortController();
   const call = { ...options, signal: AbortSignal.any([done.signal, ...(options.signal ? [options.signal] : [])]) };
-  const whole = twice(() => client.viewReplicas(call));
+  const whole = retryView(() => client.viewReplicas(call));
   const partial = sleep(HEAD_START_MS, undefined, call).then(() => aroundLateNodes(client, call));
   try {
     return await Promise.race([whole, partial.then((some) => some ?? whole).catch(() => whole)]);

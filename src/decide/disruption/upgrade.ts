@@ -1,8 +1,10 @@
 /** Whether LINSTOR's controller may get another version. It then migrates its database, which cannot be undone. */
+
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { imageRelease, isOlder, releaseOf } from "../../kube/model/release.ts";
 import { some } from "../../runtime/model/words.ts";
 import { stoppage } from "../volumes/quorum.ts";
+import { shortfallOf } from "../volumes/redundancy.ts";
 import type { Layout, Volume } from "../volumes/replicas.ts";
 import { degradation } from "./safety.ts";
 
@@ -63,15 +65,14 @@ export function healthObstacle(wanted: string, { layout, offline, draining }: He
 }
 
 function faultOf(volume: Volume, draining: ReadonlySet<string>): string | undefined {
-  const { name, replicas, replicated, placeCount = 0 } = volume;
+  const { name, replicas, replicated } = volume;
   const drained = replicas.find(({ node }) => draining.has(node));
   if (drained) return `${name} has a replica on ${drained.node}, which is drained`;
   // Without DRBD there are no connections to judge.
   if (!replicated)
     return replicas.flatMap((one) => degradation({ ...volume, replicated: true, replicas: [one] }) ?? [])[0];
   const stop = stoppage(volume)?.message;
-  // Once a node is given up, each replica that is left is healthy.
-  const disks = replicas.filter(({ diskful }) => diskful).length;
-  const short = disks < placeCount ? `${name} has ${disks} of its ${placeCount} replicas` : undefined;
+  const shortfall = shortfallOf(volume);
+  const short = shortfall && `${name} has ${shortfall.placed} of its ${shortfall.wanted} replicas`;
   return degradation(volume) ?? (stop && `${name} ${stop}`) ?? short;
 }

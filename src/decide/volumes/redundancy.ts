@@ -1,18 +1,33 @@
+/** How many copies a volume should have, and how many it has. */
 import { provisioner, replicasOf } from "../../api/rules/storage-class.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
 import type { Volume } from "./replicas.ts";
 
-export type Shortfall = { wanted: number; message: string };
+/** Only replicas with a disk are counted. */
+export type Redundancy = {
+  /** Undefined if the volume has no DRBD layer, or its class belongs to another driver. */
+  wanted: number | undefined;
+  placed: number;
+  upToDate: number;
+};
 
-/**
- * Whether a volume has fewer disks than its class asks for. Once a node is given up, each replica that is left is
- * healthy, so nothing else shows that a copy is missing. Without the class, LINSTOR's resource group remembers.
- */
-export function shortfallOf(volume: Volume, storageClass: StorageClass | undefined): Shortfall | undefined {
-  if (!volume.replicated || (storageClass && storageClass.provisioner !== provisioner)) return undefined;
-  const wanted = (storageClass ? replicasOf(storageClass) : volume.placeCount) ?? 1;
-  const asker = storageClass ? `class ${storageClass.metadata?.name}` : "its resource group";
-  const has = volume.replicas.filter(({ diskful }) => diskful).length;
-  if (has >= wanted) return undefined;
-  return { wanted, message: `has ${has} of the ${wanted} replicas that ${asker} asks for` };
+/** The StorageClass says what is wanted. If it is gone or was not read, LINSTOR's resource group does. */
+export function redundancyOf(volume: Volume, storageClass?: StorageClass): Redundancy {
+  const disks = volume.replicas.filter(({ diskful }) => diskful);
+  const applies = volume.replicated && (!storageClass || storageClass.provisioner === provisioner);
+  return {
+    wanted: applies ? ((storageClass ? replicasOf(storageClass) : volume.placeCount) ?? 1) : undefined,
+    placed: disks.length,
+    upToDate: disks.filter(({ healthy }) => healthy).length,
+  };
+}
+
+export type Shortfall = { wanted: number; placed: number; message: string };
+
+/** Set if replicas are missing. After a node is given up the others are all healthy, so nothing else shows the loss. */
+export function shortfallOf(volume: Volume, storageClass?: StorageClass): Shortfall | undefined {
+  const { wanted, placed } = redundancyOf(volume, storageClass);
+  if (wanted === undefined || placed >= wanted) return undefined;
+  const source = storageClass ? `class ${storageClass.metadata?.name}` : "its resource group";
+  return { wanted, placed, message: `has ${placed} of the ${wanted} replicas that ${source} asks for` };
 }

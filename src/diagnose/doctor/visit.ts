@@ -1,7 +1,7 @@
 /** Gets the facts of each node: through a pod of Zea's that runs there, or through a probe if that was asked for. */
+import { isNodeReady } from "../../decide/nodes/availability.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
-import { isTrue } from "../../kube/model/conditions.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
@@ -65,7 +65,7 @@ export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: V
 const componentOf = ({ metadata }: OwnPod): string | undefined => metadata.labels?.[LABEL.component];
 
 function isUp({ node }: NodeNeeds): boolean {
-  return isTrue(node, "Ready");
+  return isNodeReady(node);
 }
 
 function questionsFor(needs: NodeNeeds): Questions & { paths: string[] } {

@@ -1,10 +1,12 @@
 /** The storage nodes, and their pools and device classes. */
+
 import { LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import { claimedBytesOf, classIn, deviceClassOf, reportOf, type StorageReport } from "../../api/storage-report.ts";
+import { joinNodes } from "../../cluster/nodes.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import type { Kind, VolumeEntry } from "../../cluster/volumes.ts";
-import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
+import { type NodeStatus, nodeStatusOf } from "../../decide/nodes/availability.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { groupBy } from "../../runtime/model/group.ts";
@@ -24,8 +26,7 @@ export type PoolEntry = {
 
 export type NodeEntry = {
   name: string;
-  /** The first that applies, from the left. */
-  state: "Gone" | "NotReady" | "Evicted" | "Offline" | "Evacuating" | "Cordoned" | "Ready" | "Unknown";
+  state: NodeStatus;
   /** Why it cannot manage local volumes. */
   problem?: string | undefined;
   /** Those with data here. */
@@ -41,12 +42,6 @@ export function percentOf({ usedBytes, totalBytes, thinPercent }: PoolEntry): nu
 }
 
 export function listNodes(seen: Seen, volumes: VolumeEntry[]): NodeEntry[] {
-  const hosts = groupBy(seen.nodes, ({ metadata }) => metadata.name);
-  const satellites = groupBy(seen.satellites, ({ metadata }) => metadata.name);
-  const registered = groupBy(
-    seen.linstorNodes?.filter(({ type }) => ["SATELLITE", "COMBINED"].includes(type.toUpperCase())),
-    ({ name }) => name.toLowerCase(),
-  );
   const pools = groupBy(
     seen.pools?.filter(({ provider_kind }) => provider_kind !== "DISKLESS"),
     ({ node_name }) => node_name.toLowerCase(),
@@ -56,32 +51,18 @@ export function listNodes(seen: Seen, volumes: VolumeEntry[]): NodeEntry[] {
     volumes.flatMap(({ replicas }) => replicas.filter(({ diskful }) => diskful)),
     ({ node }) => node,
   );
-  const isExternal = !seen.clusters?.length || seen.clusters.some(({ spec }) => spec?.externalController);
-
-  const names = new Set([...hosts.keys(), ...satellites.keys(), ...registered.keys(), ...disks.keys()]);
-  return [...names].sort(compareText).flatMap((name): NodeEntry[] => {
-    const [host, satellite, node] = [hosts.get(name)?.[0], satellites.get(name)?.[0], registered.get(name)?.[0]];
+  const nodes = [...joinNodes(seen, disks.keys())].sort(([a], [b]) => compareText(a, b));
+  return nodes.flatMap(([name, joined]): NodeEntry[] => {
+    const { node, satellite, linstorNode } = joined;
     const reports = LOCAL_DRIVERS.flatMap((driver) => {
-      const report = host && reportOf(host, localNames(driver));
+      const report = node && reportOf(node, localNames(driver));
       return report ? [{ report, own: seen.logicalVolumes && (objects.get(`${driver}/v1/${name}`) ?? []) }] : [];
     });
-    if (!satellite && !node && reports.length === 0 && !disks.has(name)) return [];
-
-    const available = conditionOf(satellite, "Available");
-    const states: [NodeEntry["state"], unknown][] = [
-      // An external controller has nodes outside Kubernetes.
-      ["Gone", seen.nodes && !host && !(node && isExternal)],
-      ["NotReady", host && !isTrue(host, "Ready")],
-      ["Evicted", node?.flags.includes("EVICTED")],
-      ["Offline", node ? node.connection_status !== "ONLINE" : available?.status === "False"],
-      ["Evacuating", node?.flags.includes("EVACUATE") || satellite?.status?.removal],
-      ["Cordoned", host?.spec?.unschedulable],
-      ["Ready", node ?? (host && !satellite)],
-    ];
+    if (!satellite && !linstorNode && reports.length === 0 && !disks.has(name)) return [];
     return [
       {
         name,
-        state: states.find(([, applies]) => applies)?.[0] ?? "Unknown",
+        state: nodeStatusOf(joined),
         problem: reports.map(({ report }) => report.problem).find(Boolean),
         volumes: disks.get(name)?.length ?? 0,
         pools: [

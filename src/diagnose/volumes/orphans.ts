@@ -1,4 +1,5 @@
 /** Data that no claim uses, and whether it may be destroyed. */
+
 import { LOCAL_DRIVERS, type LocalDriver, localNames } from "../../api/local-names.ts";
 import {
   currentBytesOf,
@@ -9,8 +10,9 @@ import {
 } from "../../api/logical-volume.ts";
 import { type Orphan, reportOf } from "../../api/storage-report.ts";
 import type { ClusterState, Part } from "../../cluster/state.ts";
-import { claimOf, idOf, type Kind, kindOf, listVolumes } from "../../cluster/volumes.ts";
-import { isTrue } from "../../kube/model/conditions.ts";
+import { idOf, type Kind, kindOf, listVolumes } from "../../cluster/volumes.ts";
+import { isNodeReady } from "../../decide/nodes/availability.ts";
+import { claimOf } from "../../decide/volumes/local.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Stored } from "../../kube/resources.ts";
 import type { ResourceDefinition } from "../../linstor/model/objects.ts";
@@ -160,7 +162,7 @@ function nodeDoubts({ nodes }: Seen): (name: string, driver: string) => string |
   return (name, driver) => {
     const node = byName.get(name)?.[0];
     if (!node) return `Node ${name} does not exist`;
-    if (!isTrue(node, "Ready")) return `${name} is not ready, so it may be in use there`;
+    if (!isNodeReady(node)) return `${name} is not ready, so it may be in use there`;
     const report = LOCAL_DRIVERS.map((one) => one === driver && reportOf(node, localNames(one))).find(Boolean);
     return report ? report.problem : `${name} does not report its storage`;
   };

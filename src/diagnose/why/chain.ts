@@ -4,6 +4,7 @@ import { homeOf, isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
 import { degradation, unbrokenTie } from "../../decide/disruption/safety.ts";
+import { isOnline } from "../../decide/nodes/availability.ts";
 import { claimsOf, isReady } from "../../decide/pods.ts";
 import { readRecords } from "../../decide/pools/growth.ts";
 import { lateNodesOf } from "../../decide/volumes/observed.ts";
@@ -45,7 +46,7 @@ function absent(depth: number, kind: string, name: string, found: null | undefin
 function poolLinks(scene: Scene, depth: number, pool: LinstorPool): Link[] {
   const { storage_pool_name: name, free_capacity: free = 0, total_capacity: total } = pool;
   const node = pool.node_name.toLowerCase();
-  if (scene.linstor?.nodes.get(node)?.connection_status !== "ONLINE") return [];
+  if (!isOnline(scene.linstor?.nodes.get(node))) return [];
   const room = total ? `${sizeText(free * 1024)} free of ${sizeText(total * 1024)}` : "no capacity";
   // The spec only asks for devices. The operator records those that it has found in the pool.
   const disks = [...readRecords(pool.props)].flatMap(([path, { state }]) => (state === "member" ? path : []));

@@ -1,19 +1,18 @@
 /** Follows the chain from the subject, and reads only what is on it. All nodes are read only while one is sought. */
 
-import type { LinstorCluster } from "../../api/cluster.ts";
 import { homeOf, isLocalDriver, LOCAL_DRIVERS, type LocalDriver, localNames } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
-import type { LinstorSatellite } from "../../api/satellite.ts";
+import { oldestCluster } from "../../cluster/active-cluster.ts";
 import type { Source } from "../../cluster/connection.ts";
-import { currentPools } from "../../cluster/linstor/pools.ts";
-import { currentReplicas, twice } from "../../cluster/linstor/replicas.ts";
+import { CLUSTERS, logicalVolumesOf, SATELLITES } from "../../cluster/kinds.ts";
+import { retryView } from "../../cluster/linstor/replicas.ts";
+import { type LinstorVolumes, readVolumes } from "../../cluster/linstor/volumes.ts";
 import { Reader } from "../../cluster/reader.ts";
 import { attachmentName, bindingOf } from "../../decide/failover/objects.ts";
 import { claimsOf, hasFinished, isReady } from "../../decide/pods.ts";
-import { shownLayoutOf } from "../../decide/volumes/observed.ts";
 import { compareText, type Named } from "../../kube/model/object.ts";
 import type { Event } from "../../kube/model/types.generated.ts";
-import { clusterScoped, kinds, namespaced, type Resource } from "../../kube/resources.ts";
+import { kinds, namespaced } from "../../kube/resources.ts";
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import { topolvmLeases } from "../../render/local-accounts.ts";
 import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
@@ -21,13 +20,10 @@ import { reportOn } from "./local-volumes.ts";
 import { onlyCopiesOn } from "./node.ts";
 import { notFound } from "./not-found.ts";
 import * as scenes from "./scene.ts";
-import { driverOf, hasMounted, type LinstorFacts, present, type Scene, type Subject } from "./scene.ts";
+import { driverOf, hasMounted, present, type Scene, type Subject } from "./scene.ts";
 import { taintedFor } from "./scheduling.ts";
 
-const CLUSTERS = clusterScoped<LinstorCluster>("piraeus.io/v1", "LinstorCluster");
-const SATELLITES = clusterScoped<Named & LinstorSatellite>("piraeus.io/v1", "LinstorSatellite");
 const SNAPSHOTS = namespaced<scenes.Source>("snapshot.storage.k8s.io/v1", "VolumeSnapshot");
-const logicalVolumes = (driver: LocalDriver): Resource<LogicalVolume> => clusterScoped(`${driver}/v1`, "LogicalVolume");
 const CONTROLLERS = [COMPONENT.controller, COMPONENT.csiController, COMPONENT.nfsServer, scenes.LOCAL_CONTROLLER];
 const AGENTS = [COMPONENT.csiNode, COMPONENT.haController, scenes.LOCAL_NODE];
 
@@ -96,7 +92,13 @@ async function aroundClaims(reader: Reader, scene: Scene, call: CallOptions): Pr
     drivers.has(CSI_DRIVER) &&
       readLinstor(reader, scene, (client) => {
         const resources = replicated.map(({ resource }) => resource);
-        return linstorFacts(reader, client, call, resources, placing.has(CSI_DRIVER) ? undefined : node ? [node] : []);
+        return readVolumes(
+          client,
+          reader.unseen,
+          call,
+          resources,
+          placing.has(CSI_DRIVER) ? undefined : node ? [node] : [],
+        );
       }),
     (placing.size > 0 || (pod && !node)) && readEveryNode(reader, scene),
     placing.has(CSI_DRIVER) &&
@@ -129,10 +131,10 @@ async function aroundNode(reader: Reader, scene: Scene, call: CallOptions): Prom
   await Promise.all([
     readLinstor(reader, scene, async (client) => {
       const known = await client.getNode(name, call);
-      const own = known ? await twice(() => client.viewResources({ ...call, nodes: [name] })) : [];
-      return linstorFacts(
-        reader,
+      const own = known ? await retryView(() => client.viewResources({ ...call, nodes: [name] })) : [];
+      return readVolumes(
         client,
+        reader.unseen,
         call,
         own.map((one) => one.name),
         [name],
@@ -143,7 +145,7 @@ async function aroundNode(reader: Reader, scene: Scene, call: CallOptions): Prom
     readTaintedFor(reader, scene),
     ...LOCAL_DRIVERS.filter((driver) => !node || reportOn(scene, driver, name) || hasServed(node, driver)).map(
       async (driver) => {
-        const all = await reader.list(logicalVolumes(driver), { fieldSelector: `spec.nodeName=${name}` });
+        const all = await reader.list(logicalVolumesOf(driver), { fieldSelector: `spec.nodeName=${name}` });
         scene.logicalVolumes.push(...(all ?? []));
       },
     ),
@@ -162,33 +164,13 @@ function hasServed({ metadata }: scenes.Node, driver: LocalDriver): boolean {
   return metadata.labels?.[localNames(driver).topology] !== undefined;
 }
 
-/** With the nodes of those volumes and `others`, or without `others` all nodes. */
-async function linstorFacts(
-  reader: Reader,
-  client: LinstorClient,
-  call: CallOptions,
-  names: string[],
-  others: string[] | undefined,
-): Promise<LinstorFacts> {
-  const resources = await currentReplicas(client, { ...call, resources: [...new Set(names)] }, reader.unseen);
-  const layout = shownLayoutOf(resources);
-  const nodes = await client.listNodes({ ...call, nodes: others && [...new Set([...others, ...layout.keys()])] });
-  return {
-    resources,
-    nodes: new Map(nodes.map((node) => [node.name.toLowerCase(), node])),
-    pools: await currentPools(client, { ...call, nodes: others && nodes.map(({ name }) => name) }, reader.unseen),
-    volumes: new Map([...layout.values()].flat().map((volume) => [volume.name, volume])),
-  };
-}
-
 async function readLinstor(
   reader: Reader,
   scene: Scene,
-  ask: (client: LinstorClient) => Promise<LinstorFacts>,
+  ask: (client: LinstorClient) => Promise<LinstorVolumes>,
 ): Promise<void> {
   const clusters = await reader.list(CLUSTERS);
-  const age = ({ metadata }: Named): string => `${metadata.creationTimestamp} ${metadata.name}`;
-  scene.cluster = clusters && (clusters.sort((a, b) => compareText(age(a), age(b)))[0] ?? null);
+  scene.cluster = clusters && (oldestCluster(clusters) ?? null);
   scene.linstor = await reader.source.linstor(ask).catch((error: unknown) => {
     const isNotInstalled = scene.cluster === null && scene.subject.kind === "Node";
     return isNotInstalled ? undefined : reader.note("linstor", "replicas and pools", error);
@@ -223,8 +205,8 @@ async function readLocal(reader: Reader, scene: Scene, driver: LocalDriver, plac
     spec?.csi?.driver === driver ? metadata.name : [],
   );
   const named: scenes.Found<LogicalVolume> = new Map();
-  if (!placing) await reader.fill(named, logicalVolumes(driver), names);
-  const volumes = placing ? await reader.list(logicalVolumes(driver)) : present(named);
+  if (!placing) await reader.fill(named, logicalVolumesOf(driver), names);
+  const volumes = placing ? await reader.list(logicalVolumesOf(driver)) : present(named);
   scene.logicalVolumes = [...scene.logicalVolumes, ...(volumes ?? [])];
   if (!placing && !present(scene.claims).some(scenes.isGrowing)) return;
   const leases = await Promise.all(

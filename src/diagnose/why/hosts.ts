@@ -1,6 +1,7 @@
 /** The ends of every chain: a node, its satellite and pools, and Zea's own pods. */
 
 import { isLocalDriver } from "../../api/local-names.ts";
+import { isEvicted, isOnline } from "../../decide/nodes/availability.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
@@ -48,11 +49,11 @@ export function satelliteFault(scene: Scene, name: string): Cause | undefined {
     const logs = kubectl("logs", "-n", scene.namespace, workload, "-c", "drbd-module-loader");
     return cause(told.reason, object, `On ${name}, ${told.message}`, remedy, logs);
   }
-  if (told?.reason === "Evicted" || known?.flags.includes("EVICTED")) {
+  if (told?.reason === "Evicted" || isEvicted(known)) {
     const message = `LINSTOR has evicted ${name}, which was offline for too long.`;
     return cause("NodeEvicted", object, message, "Take it back in.", zea("node", "restore", name));
   }
-  if (known?.connection_status === "ONLINE" && told?.reason !== "WrongMachine") return undefined;
+  if (isOnline(known) && told?.reason !== "WrongMachine") return undefined;
   if (scene.satellites.get(name) === null && (known || scene.linstor) && scene.cluster) {
     const remedy = "Make the LinstorCluster's nodeSelector, nodeAffinity and tolerations admit the node.";
     const edit = kubectl("edit", "linstorcluster", scene.cluster.metadata.name);
@@ -67,7 +68,7 @@ export function satelliteFault(scene: Scene, name: string): Cause | undefined {
 
 /** For a replica that does not report. A satellite whose device manager has failed stays ONLINE, and brings nothing up. */
 export function idleSatellite(scene: Scene, name: string): Cause | undefined {
-  if (scene.linstor?.nodes.get(name)?.connection_status !== "ONLINE") return undefined;
+  if (!isOnline(scene.linstor?.nodes.get(name))) return undefined;
   const message = `The satellite on ${name} is ONLINE, but has not brought a volume up, or does not report it.`;
   const remedy =
     "That is normal for a minute after it or the controller starts, and for a new replica. Otherwise mend what its latest error report names, and restart it.";

@@ -1,13 +1,15 @@
 /** What is amiss with a node's storage, and what holds the node up. */
+
 import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { withMoves } from "../../decide/disruption/claims.ts";
-import { isClosed, judgeDrain } from "../../decide/disruption/drain.ts";
+import { judgeDrain } from "../../decide/disruption/drain.ts";
 import { lossBlockers, outageBlockers } from "../../decide/disruption/safety.ts";
+import { downNodes, isCordoned, isDrained } from "../../decide/nodes/availability.ts";
 import { resourceBehind } from "../../decide/removal/workloads.ts";
 import { claimOf, localDataOn } from "../../decide/volumes/local.ts";
 import { byNode, type Volume } from "../../decide/volumes/replicas.ts";
-import { conditionOf, isTrue } from "../../kube/model/conditions.ts";
+import { conditionOf } from "../../kube/model/conditions.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, harmless, kubectl, type Step } from "./cause.ts";
@@ -34,17 +36,12 @@ function stepsToSpare(scene: Scene, node: string, volumes: Volume[]): Step[] {
 function drainHold(scene: Scene, node: Node): Cause | undefined {
   const { name, annotations } = node.metadata;
   const guard = scene.cluster?.spec?.drainGuard;
-  if (!isClosed(node) || guard?.enabled === false || annotations?.[ALLOW_DRAIN] === "true") return undefined;
-  const drained = present(scene.satellites)
-    .filter((satellite) => isTrue(satellite, "Drained"))
-    .map(({ metadata }) => metadata.name);
-  if (drained.includes(name)) return undefined;
-  const { waits } = judgeDrain(
-    withMoves(byNode(volumesOn(scene, name)), present(scene.satellites)),
-    name,
-    new Set(drained),
-    guard,
-  );
+  if (!isCordoned(node) || guard?.enabled === false || annotations?.[ALLOW_DRAIN] === "true") return undefined;
+  const sources = { cluster: scene.cluster, satellites: present(scene.satellites) };
+  if (isDrained(name, sources)) return undefined;
+  const down = downNodes("drain", sources);
+  down.delete(name);
+  const { waits } = judgeDrain(withMoves(byNode(volumesOn(scene, name)), sources.satellites), name, down, guard);
   if (waits.length === 0) return undefined;
   const force = kubectl("annotate", "node", name, `${ALLOW_DRAIN}=true`);
   const warning = "This drains it regardless, and those volumes STOP while the node is down.";

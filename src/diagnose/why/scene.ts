@@ -1,14 +1,13 @@
 /** What is known around one pod, claim or node. Throughout, `null` is "does not exist" and `undefined` is "not seen". */
+
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { bytesOf, type LogicalVolume } from "../../api/logical-volume.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
+import type { LinstorVolumes } from "../../cluster/linstor/volumes.ts";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { claimsOf, hasFinished } from "../../decide/pods.ts";
-import type { ObservedResource } from "../../decide/volumes/observed.ts";
-import type { Volume } from "../../decide/volumes/replicas.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type * as k8s from "../../kube/model/types.generated.ts";
-import type { LinstorNode, LinstorPool } from "../../linstor/model/objects.ts";
 import { LABEL } from "../../render/names.ts";
 
 export type Pod = Named & k8s.Pod;
@@ -21,13 +20,6 @@ export type Source = Named & { status?: { readyToUse?: boolean; phase?: string; 
 
 export type Subject = { kind: "Pod" | "PersistentVolumeClaim" | "Node"; name: string; namespace?: string | undefined };
 export type Found<T> = Map<string, T | null>;
-
-export type LinstorFacts = {
-  nodes: Map<string, LinstorNode>;
-  pools: LinstorPool[];
-  resources: ObservedResource[];
-  volumes: Map<string, Volume>;
-};
 
 export type Scene = {
   subject: Subject;
@@ -58,7 +50,7 @@ export type Scene = {
   logicalVolumes: LogicalVolume[];
   /** Events, by their object's UID, the latest first. */
   warnings: Map<string, k8s.Event[]>;
-  linstor?: LinstorFacts | undefined;
+  linstor?: LinstorVolumes | undefined;
   unseen: Unseen[];
 };
 

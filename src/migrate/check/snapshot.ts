@@ -1,13 +1,15 @@
 /** Reads what the checks look at. It never writes, and goes on without whatever it may not read. */
+
 import type { LinstorCluster } from "../../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
 import { crds } from "../../api/crds.ts";
-import { apiVersion } from "../../api/fields.ts";
 import { LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { type LogicalVolume, logicalVolumeCrd } from "../../api/logical-volume.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
+import type { Source } from "../../cluster/connection.ts";
+import { readClusterState, resourceNameOf } from "../../cluster/state.ts";
 import { managerOf } from "../../decide/predecessor.ts";
-import type { KubeClient, Scope } from "../../kube/client.ts";
+import type { Scope } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { KubeObject, Named } from "../../kube/model/object.ts";
 import type * as k8s from "../../kube/model/types.generated.ts";
@@ -53,8 +55,39 @@ function isRelevant({ metadata }: Named, spec: k8s.PodSpec | undefined): boolean
   return metadata.labels?.[LABEL.name] === APP_NAME || !!managerOf(spec) || !!topolvmProgram(spec);
 }
 
-export async function takeSnapshot(client: KubeClient, namespace: string): Promise<Snapshot> {
-  const unseen: Unseen[] = [];
+const badFields = (kind: string): string => `invalid or unknown fields in a ${kind}`;
+
+/** The parts of `ClusterState` that the checks use, and what they miss without each. */
+const MISSES = {
+  storageClasses: "invalid StorageClasses",
+  clusters: badFields("LinstorCluster"),
+  configurations: badFields("LinstorSatelliteConfiguration"),
+  satellites: badFields("LinstorSatellite"),
+  connections: badFields("LinstorNodeConnection"),
+  logicalVolumes: badFields("LogicalVolume"),
+  nodes: "patches that fail on a satellite, and nodes that would lose theirs",
+};
+
+/** `timeoutMs` is for each request. */
+export async function takeSnapshot(source: Source, timeoutMs = 30_000): Promise<Snapshot> {
+  const { client, namespace } = source;
+  const parts = Object.keys(MISSES) as (keyof typeof MISSES)[];
+  const state = await readClusterState(source, parts, { timeoutMs });
+  const failure = state.unseen.find(({ cause }) => cause !== "forbidden");
+  if (failure) throw new Error(failure.why);
+  const {
+    clusters = [],
+    configurations = [],
+    satellites = [],
+    connections = [],
+    nodes = [],
+    storageClasses = [],
+  } = state;
+  const unseen = parts.flatMap((part): Unseen[] =>
+    state[part] ? [] : [{ resource: resourceNameOf(part), misses: MISSES[part] }],
+  );
+
+  // The rest is found in any namespace, and only a little of it is kept.
   const attempt = async <T>(what: Unseen, read: () => Promise<T[]>): Promise<T[]> => {
     try {
       return await read();
@@ -67,13 +100,9 @@ export async function takeSnapshot(client: KubeClient, namespace: string): Promi
   const list = <T>(resource: Resource<T>, misses: string, scope: Scope = {}, keep?: (one: T & Named) => boolean) =>
     attempt({ resource: resource.plural, namespace: scope.namespace, misses }, async (): Promise<(T & Named)[]> => {
       const kept: (T & Named)[] = [];
-      // Asked first, since a user without rights is refused even a kind that does not exist.
-      if (!(await client.serves(resource))) return kept;
       for await (const { items } of client.pages(resource, scope)) kept.push(...items.filter(keep ?? Boolean));
       return kept;
     });
-  const stored = <T>(kind: string, version = apiVersion): Promise<(T & Named)[]> =>
-    list(clusterScoped<T>(version, kind), `invalid or unknown fields in a ${kind}`);
   const workloadsOf = (resource: Resource<Pick<Workload, "spec">>): Promise<Workload[]> =>
     list(resource, "what still runs, and with which settings", {}, (one) => isRelevant(one, one.spec?.template?.spec));
 
@@ -85,8 +114,6 @@ export async function takeSnapshot(client: KubeClient, namespace: string): Promi
     },
   );
   const workloads = [...(await workloadsOf(kinds.Deployment)), ...(await workloadsOf(kinds.DaemonSet))];
-  const storageClasses = await list(kinds.StorageClass, "invalid StorageClasses");
-  const clusters = await stored<LinstorCluster>("LinstorCluster");
   const homes = new Set([
     ...(clusters.length > 0 ? [namespace] : []),
     ...workloads.flatMap(({ metadata }) => metadata.namespace ?? []),
@@ -112,11 +139,11 @@ export async function takeSnapshot(client: KubeClient, namespace: string): Promi
     crds: definitions,
     hasV1: (await Promise.all(V1_KINDS.map((kind) => client.serves(kind)))).includes(true),
     clusters,
-    configurations: await stored<LinstorSatelliteConfiguration>("LinstorSatelliteConfiguration"),
-    satellites: await stored<LinstorSatellite>("LinstorSatellite"),
-    connections: await stored<Named>("LinstorNodeConnection"),
-    volumes: await inEach(LOCAL_DRIVERS, (driver) => stored<LogicalVolume>("LogicalVolume", `${driver}/v1`)),
-    nodes: await list(kinds.Node, "patches that fail on a satellite, and nodes that would lose theirs"),
+    configurations,
+    satellites,
+    connections,
+    volumes: state.logicalVolumes ?? [],
+    nodes,
     storageClasses,
     webhooks: [
       ...(await list(kinds.ValidatingWebhookConfiguration, "Piraeus's webhook")),

@@ -1,4 +1,7 @@
 /** What LINSTOR holds, recorded before a migration and compared after it. */
+
+import { requireLinstor } from "../../cluster/linstor/parts.ts";
+import { isOnline } from "../../decide/nodes/availability.ts";
 import { backendOf } from "../../decide/pools/pools.ts";
 import type { LinstorClient } from "../../linstor/client.ts";
 import { counted, some } from "../../runtime/model/words.ts";
@@ -12,18 +15,24 @@ export type Item = {
 
 export type Inventory = { version: string; items: Item[]; offline: string[] };
 
+const PARTS = [
+  "linstorVersion",
+  "linstorNodes",
+  "cachedPools",
+  "definitions",
+  "placements",
+  "linstorSnapshots",
+] as const;
+
 /** Leaves out what comes and goes by itself: v1's nodes for controller pods, attachments, and all that is being deleted. */
 export async function takeInventory(linstor: LinstorClient): Promise<Inventory> {
-  const { version } = await linstor.version();
+  const state = await requireLinstor(linstor, PARTS);
   const stays = ({ flags }: { flags: string[] }): boolean => !flags.includes("DELETE");
-  const nodes = (await linstor.listNodes()).filter((node) => node.type.toUpperCase() !== "CONTROLLER" && stays(node));
-  // Only their names and kinds are compared, and those are never stale.
-  const pools = (await linstor.viewPools({ cached: true })).filter(({ provider_kind }) => provider_kind !== "DISKLESS");
-  const volumes = (await linstor.listResourceDefinitions()).filter(stays);
-  const replicas = (await linstor.viewResources()).filter(
-    (replica) => stays(replica) && !replica.flags.includes("DISKLESS"),
-  );
-  const snapshots = (await linstor.viewSnapshots()).filter(stays);
+  const nodes = state.linstorNodes.filter((node) => node.type.toUpperCase() !== "CONTROLLER" && stays(node));
+  const pools = state.cachedPools.filter(({ provider_kind }) => provider_kind !== "DISKLESS");
+  const volumes = state.definitions.filter(stays);
+  const replicas = state.placements.filter((replica) => stays(replica) && !replica.flags.includes("DISKLESS"));
+  const snapshots = state.linstorSnapshots.filter(stays);
   const items: Item[] = [
     ...nodes.map(({ name }): Item => ({ kind: "node", name })),
     ...pools.map(
@@ -43,8 +52,8 @@ export async function takeInventory(linstor: LinstorClient): Promise<Inventory> 
     ...replicas.map(({ name, node_name }): Item => ({ kind: "replica", name: `${name} on ${node_name}` })),
     ...snapshots.map(({ name, resource_name }): Item => ({ kind: "snapshot", name: `${name} of ${resource_name}` })),
   ];
-  const offline = nodes.filter(({ connection_status }) => connection_status !== "ONLINE").map(({ name }) => name);
-  return { version, items, offline };
+  const offline = nodes.filter((node) => !isOnline(node)).map(({ name }) => name);
+  return { version: state.linstorVersion.version, items, offline };
 }
 
 export function namesOf({ items }: Inventory, kind: Item["kind"]): string[] {

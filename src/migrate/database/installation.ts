@@ -1,7 +1,8 @@
 /** The LINSTOR controller whose database moves, and how its operator is told to stop it or to point it elsewhere. */
+
 import { parse, stringify } from "smol-toml";
-import { type ClusterSpec, clusterKind, type LinstorCluster } from "../../api/cluster.ts";
-import { apiVersion } from "../../api/fields.ts";
+import type { ClusterSpec } from "../../api/cluster.ts";
+import { CLUSTERS } from "../../cluster/kinds.ts";
 import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
 import { isRecord, type ObjectRef, refOf } from "../../kube/model/object.ts";
 import type { Container, Deployment, PodSpec } from "../../kube/model/types.generated.ts";
@@ -40,7 +41,7 @@ export function titleOf({ kind, name, namespace }: ObjectRef): string {
 
 /** Every object in the cluster that runs a controller. */
 export async function listOwners(client: KubeClient): Promise<V1Object[]> {
-  const clusters = await unlessAbsent(client.list(clusterScoped<LinstorCluster>(apiVersion, clusterKind.kind)));
+  const clusters = await unlessAbsent(client.list(CLUSTERS));
   const own = (clusters ?? []).filter(({ spec }) => !spec?.externalController && spec?.controller?.enabled !== false);
   return [...(await listV1(client)).filter(({ kind }) => kind === V1_KIND), ...(own as V1Object[])];
 }

@@ -1,11 +1,12 @@
 /** What is tried where, and what a class cannot do. Nothing here reads the cluster. */
+
 import { homeOf, isLocalDriver, localNames } from "../../../api/local-names.ts";
 import { bytesOf } from "../../../api/logical-volume.ts";
 import { chooseFrom } from "../../../api/problem.ts";
 import { typeOf } from "../../../api/rules/snapshot-class.ts";
 import { parameterEntry, provisioner } from "../../../api/rules/storage-class.ts";
 import { classIn, reportOf } from "../../../api/storage-report.ts";
-import { isTrue } from "../../../kube/model/conditions.ts";
+import { isNodeReady } from "../../../decide/nodes/availability.ts";
 import { byName, type Named } from "../../../kube/model/object.ts";
 import { matchesNode } from "../../../kube/model/scheduling.ts";
 import type { CSINode } from "../../../kube/model/types.generated.ts";
@@ -40,7 +41,7 @@ export function usableNodes(driver: string, nodes: readonly Node[], csiNodes: re
   return nodes.filter(
     (node) =>
       names.has(node.metadata.name) &&
-      isTrue(node, "Ready") &&
+      isNodeReady(node) &&
       !node.spec?.unschedulable &&
       !node.spec?.taints?.some(({ key, effect }) => effect !== "PreferNoSchedule" && AILING.test(key)),
   );

@@ -1,7 +1,7 @@
 /** The steps of one class's trial. Each goes on from the one before, and says what it has shown. */
 import { bytesOf } from "../../../api/logical-volume.ts";
 import type { Source } from "../../../cluster/connection.ts";
-import { twice } from "../../../cluster/linstor/replicas.ts";
+import { retryView } from "../../../cluster/linstor/replicas.ts";
 import { bindingOf } from "../../../decide/failover/objects.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds, type Resource, type Stored } from "../../../kube/resources.ts";
@@ -224,7 +224,7 @@ export class Steps {
     if (!resource) return [];
     const call = { resources: [resource], signal, timeoutMs: 15_000 };
     this.#replicas ??= await this.#source
-      .linstor((client) => twice(() => client.viewResources(call)), signal)
+      .linstor((client) => retryView(() => client.viewResources(call)), signal)
       .catch(() => []);
     return this.#replicas;
   }
