@@ -1,10 +1,8 @@
 import { Option } from "commander";
 import type { KubeAccess } from "../kube/access.ts";
-import { DIGEST_ANNOTATION } from "../kube/applier.ts";
 import { KubeClient } from "../kube/client.ts";
 import type { KubeObject } from "../kube/model/object.ts";
-import { resourceOf } from "../kube/resources.ts";
-import { digestOf } from "../render/names.ts";
+import { applyPolicies } from "../kube/policies.ts";
 import { backoffMs, sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
@@ -25,13 +23,7 @@ export async function installProtection(
   const client = new KubeClient(access);
   for (let failures = 1; !signal.aborted; failures++) {
     try {
-      for (const object of objects) {
-        const digest = digestOf(JSON.stringify(object));
-        const stored = await client.get(resourceOf(object), { name: object.metadata.name }, { signal });
-        if (stored?.metadata.annotations?.[DIGEST_ANNOTATION] === digest) continue;
-        const metadata = { ...object.metadata, annotations: { [DIGEST_ANNOTATION]: digest } };
-        await client.apply({ ...object, metadata }, { manager: "zea", signal });
-      }
+      await applyPolicies(client, objects, signal);
       log.info("deletion protection is installed");
       break;
     } catch (error) {

@@ -16,6 +16,7 @@ import { LinstorView } from "./linstor/view.ts";
 import type { Metrics } from "./metrics.ts";
 import type { OperatorOptions } from "./options.ts";
 import { Queues } from "./queues.ts";
+import { connectRawBlockPolicy } from "./reconcilers/raw-block.ts";
 import { connectRemoval } from "./removal/connect.ts";
 import { Reports } from "./reports.ts";
 import { Settings } from "./settings.ts";
@@ -62,6 +63,7 @@ export async function runTerm(surroundings: Surroundings, caches: Caches, term: 
     connectRemoval(context, queues);
     connectHostNetwork(context, queues);
     connectDrain(context, queues);
+    connectRawBlockPolicy(context, queues);
     log.info({ namespace: options.namespace }, "reconciling");
     await Promise.all([
       context.linstor.run(),

@@ -23,14 +23,23 @@ const NAME = `${OLD}.metadata.name`;
 export const REPLICATED_PROTECTION = `${COMPONENT}.piraeus.io`;
 export const localProtectionName = (driver: string): string => `${COMPONENT}.${driver}`;
 
-export function protectionRights(name: string): PolicyRule {
+export function protectionRights(...names: string[]): PolicyRule {
   const resources = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"];
-  return rule(GROUP, resources, ["get", "create", "patch"], [name]);
+  return rule(GROUP, resources, ["get", "create", "patch"], names);
+}
+
+/** All have the same labels, by which the last step of an uninstall finds them. */
+export function policyWithBinding(name: string, spec: object, bindingSpec: object = {}): KubeObject[] {
+  const apiVersion = `${GROUP}/v1`;
+  const metadata = { name, labels: { [LABEL.name]: "zea", [LABEL.component]: COMPONENT } };
+  const binding = { policyName: name, validationActions: ["Deny"], ...bindingSpec };
+  return [
+    { apiVersion, kind: "ValidatingAdmissionPolicy", metadata, spec },
+    { apiVersion, kind: "ValidatingAdmissionPolicyBinding", metadata, spec: binding },
+  ];
 }
 
 function policy(name: string, objects: Protected[], namespace?: string): KubeObject[] {
-  const apiVersion = `${GROUP}/v1`;
-  const metadata = { name, labels: { [LABEL.name]: "zea", [LABEL.component]: COMPONENT } };
   const allowed = `${OLD}.metadata.?annotations[?'${ALLOW_DELETION}'].orValue('') == 'true'`;
   // Whoever was let delete the namespace has answered for all that is in it, and it must not hang.
   const namespaceIsGoing = "namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp)";
@@ -53,11 +62,7 @@ function policy(name: string, objects: Protected[], namespace?: string): KubeObj
       messageExpression: `${JSON.stringify(`Zea keeps this, because ${because}. `)} + ${remedy}`,
     })),
   };
-  const binding = { policyName: name, validationActions: ["Deny"] };
-  return [
-    { apiVersion, kind: "ValidatingAdmissionPolicy", metadata, spec },
-    { apiVersion, kind: "ValidatingAdmissionPolicyBinding", metadata, spec: binding },
-  ];
+  return policyWithBinding(name, spec);
 }
 
 export function replicatedProtection(namespace: string): KubeObject[] {

@@ -2,6 +2,7 @@ import { LOCAL_DRIVERS } from "../api/local-names.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { protectionRights, REPLICATED_PROTECTION } from "./deletion-protection.ts";
 import { AUTO_TLS_SECRETS, COMPONENT, CSI_DRIVER, LABEL, OPERATOR_LEASE, SATELLITE_ACCOUNT } from "./names.ts";
+import { RAW_BLOCK_POLICY } from "./raw-block-policy.ts";
 import { account, RBAC_GROUP, READ, rule } from "./rbac.ts";
 
 export const OPERATOR_ACCOUNT = "zea-operator";
@@ -37,7 +38,9 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule("piraeus.io", statuses, ["patch"]),
       // Some clusters demand this of whoever sets `blockOwnerDeletion`.
       rule("piraeus.io", ["linstorclusters/finalizers", "linstorsatellites/finalizers"], ["update"]),
-      protectionRights(REPLICATED_PROTECTION),
+      protectionRights(REPLICATED_PROTECTION, RAW_BLOCK_POLICY),
+      // The API server demands these of whoever writes a policy that reads them.
+      rule("storage.k8s.io", "storageclasses", ["get", "list"]),
       rule("", "nodes", READ),
       // To see a Piraeus Operator in whichever namespace it runs.
       rule("", "pods", ["list", "watch"]),

@@ -232,7 +232,7 @@ describe("a StorageClass", () => {
       annotations: report({ name: "ssd" }, { name: "hdd", problem: "no group" }),
     }),
   );
-  const pools = configuration({ nodeSelector: { disks: "true" }, storagePools: [{ name: "fast", lvmPool: {} }] });
+  const pools = configuration({ nodeSelector: { disks: "true" }, storagePools: [{ name: "fast", lvmThinPool: {} }] });
   const two = { placementCount: "2", "linstor.csi.linbit.com/storagePool": "fast" };
   const local = (name) => ({ provisioner: "topolvm.io", parameters: { "topolvm.io/device-class": name } });
   const zone = (value) => [{ matchLabelExpressions: [{ key: "zone", values: [value] }] }];
@@ -241,7 +241,7 @@ describe("a StorageClass", () => {
   const racks = (...values) => ({
     linstorNodes: values.map((rack, at) => ({ name: "ab"[at], props: { "Aux/rack": rack } })),
   });
-  const byHand = ["a", "b"].map((node_name) => ({ node_name, storage_pool_name: "Old", provider_kind: "LVM" }));
+  const byHand = ["a", "b"].map((node_name) => ({ node_name, storage_pool_name: "Old", provider_kind: "LVM_THIN" }));
 
   test.for([
     ["that is sound", { parameters: two, allowedTopologies: zone("1") }, []],
@@ -312,6 +312,16 @@ describe("a StorageClass", () => {
     expect(trouble(checkClasses(wantedOf(seen, [pools, storageClass]), seen))).toEqual(
       expected.map((pattern) => expect.stringMatching(pattern)),
     );
+  });
+
+  test("whose raw block claims are refused gets a note, for a planned pool and for one made by hand", () => {
+    const storageClass = { kind: "StorageClass", metadata: { name: "x" }, provisioner: "linstor.csi.linbit.com" };
+    const found = (seen, given) =>
+      trouble(checkClasses(wantedOf(seen, [given, { ...storageClass, parameters: { placementCount: "2" } }]), seen));
+    const note = (pool) => [expect.stringMatching(`^note placement: Raw block claims are refused.* pool ${pool}.$`)];
+    expect(found(seenOf(nodes), configuration({ storagePools: [{ name: "big", lvmPool: {} }] }))).toEqual(note("big"));
+    const thick = byHand.map((pool) => ({ ...pool, provider_kind: "LVM" }));
+    expect(found(seenOf(nodes, { pools: thick }), pools)).toEqual(note("old"));
   });
 
   test("a device class that works nowhere is an error, and one that a node lacks is a note", () => {

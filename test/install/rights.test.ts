@@ -14,7 +14,7 @@ import { operatorAccount } from "../../src/render/operator-account.ts";
 const SOURCE = join(import.meta.dirname, "../../src");
 const RENDERED = RENDERED_KINDS.map(({ plural }) => plural).join();
 const CALL =
-  /(?:(?:client|cluster)\s*\.(get|each|list|pages|watch|create|replace|apply|patch|delete|send|json)|new (Informer|Election|EventRecorder|Applier)|(?<![.\w])(exec|portForward)|this\.\w+ = (follow))(?:<[^(]*>)?\(\s*(?:client,\s*)?(?:kinds\.(\w+))?/g;
+  /(?:(?:client|cluster)\s*\.(get|each|list|pages|watch|create|replace|apply|patch|delete|send|json)|new (Informer|Election|EventRecorder|Applier)|(?<![.\w])(exec|portForward|applyPolicies)|this\.\w+ = (follow))(?:<[^(]*>)?\(\s*(?:client,\s*)?(?:kinds\.(\w+))?/g;
 const VERBS = {
   each: "list",
   pages: "list",
@@ -27,6 +27,7 @@ const HELPERS = {
   Election: "get,create,update leases",
   EventRecorder: "create events",
   Applier: `create,patch,delete ${RENDERED}`,
+  applyPolicies: "get,create,patch validatingadmissionpolicies,validatingadmissionpolicybindings",
   exec: "get,create pods/exec",
   portForward: "get,create pods/portforward",
 };
@@ -51,7 +52,6 @@ function sourcesOf(program: string): [string, string][] {
 }
 
 const PIRAEUS = "linstorclusters,linstorsatellites,linstorsatelliteconfigurations,linstornodeconnections";
-const POLICIES = "validatingadmissionpolicies,validatingadmissionpolicybindings";
 const REVIEWS = "create tokenreviews,subjectaccessreviews";
 
 /**
@@ -62,7 +62,6 @@ const PROGRAMS = {
   operator: {
     account: operatorAccount("a"),
     calls: {
-      "cli/deletion-protection.ts *": POLICIES,
       "operator/admission/keeper.ts get": "validatingwebhookconfigurations,mutatingwebhookconfigurations",
       "operator/admission/keeper.ts create": "secrets",
       "operator/admission/keeper.ts replace": "secrets,validatingwebhookconfigurations,mutatingwebhookconfigurations",
@@ -76,6 +75,7 @@ const PROGRAMS = {
       "operator/drain/ledger.ts patch": "linstorclusters",
       "operator/drain/survey.ts list": "linstorclusters,services,pods",
       "operator/linstor/target.ts get": "secrets,configmaps",
+      "operator/reconcilers/raw-block.ts get": "validatingadmissionpolicies",
       "operator/removal/local-data.ts list": "logicalvolumes",
       "operator/removal/machines.ts get": "machines",
       "operator/removal/machines.ts replace": "machines",
@@ -90,12 +90,15 @@ const PROGRAMS = {
       "operator/tls/issuer.ts create": "secrets",
       "operator/tls/issuer.ts replace": "secrets",
     },
-    besides: ["escalate,bind roles,clusterroles", "update linstorclusters/finalizers,linstorsatellites/finalizers"],
+    besides: [
+      "escalate,bind roles,clusterroles",
+      "get,list storageclasses",
+      "update linstorclusters/finalizers,linstorsatellites/finalizers",
+    ],
   },
   "local-controller": {
     account: localControllerAccount("a", "topolvm.io"),
     calls: {
-      "cli/deletion-protection.ts *": POLICIES,
       "local/controller/provision.ts create": "persistentvolumes",
       "local/controller/sources.ts get": "volumesnapshots,volumesnapshotcontents",
       "local/controller/sources.ts pages": "volumesnapshots",

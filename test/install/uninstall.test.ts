@@ -8,6 +8,7 @@ import { startDaemon } from "../../src/sandbox/daemon.ts";
 import { secureMetricsTests } from "../local/secure-metrics.ts";
 import { until, useControlPlane } from "../support/control-plane.ts";
 import { program } from "../support/programs.ts";
+import { rawBlockTests } from "./raw-block.ts";
 import { render, root } from "./render.ts";
 
 const namespace = "piraeus-datastore";
@@ -88,6 +89,8 @@ test("the controllers write their policies once, and not again at a restart", as
   await runControllers();
   expect(await writes()).toEqual(first);
 });
+
+rawBlockTests(plane, start);
 
 describe("uninstalling", () => {
   let before: string[];

@@ -68,6 +68,14 @@ rules:
   - patch
   resourceNames:
   - zea-deletion-protection.piraeus.io
+  - zea-raw-block.piraeus.io
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
+  verbs:
+  - get
+  - list
 - apiGroups:
   - ""
   resources:

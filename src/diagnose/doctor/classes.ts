@@ -4,12 +4,14 @@ import { chooseFrom, formatProblem } from "../../api/problem.ts";
 import { newerInStorageClass } from "../../api/rules/since.ts";
 import { checkStorageClass, parameterEntry, provisioner, replicasOf, wordsOf } from "../../api/rules/storage-class.ts";
 import { isQuorum } from "../../decide/quorum.ts";
+import { refusedPool, thickPools } from "../../decide/raw-block.ts";
 import { imageOf } from "../../decide/versions.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { imageRelease, releaseOf } from "../../kube/model/release.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
 import { QUORUM, thresholdOf } from "../../linstor/model/quorum.ts";
 import { DRIVER } from "../../render/compatibility.ts";
+import { ALLOW_UNERASED, RAW_BLOCK_REMEDY } from "../../render/raw-block-policy.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { about, type Finding, type Verdict } from "./finding.ts";
 import type { NodeNeeds, Seen, Wanted } from "./needs.ts";
@@ -27,8 +29,24 @@ export function* checkClasses(wanted: Wanted, seen: Seen): Iterable<Finding> {
       ? [...checkLocal(say, storageClass, driver, wanted, seen)]
       : [...checkParameters(say, storageClass, seen), ...checkPlaces(say, storageClass, wanted, seen)];
     yield* found.length > 0 ? found : [say("placement", "ok", "volumes can be placed")];
-    if (driver === provisioner) yield checkFailOver(say, storageClass, wanted, seen);
+    if (driver !== provisioner) continue;
+    yield* checkRawBlock(say, storageClass, wanted, seen);
+    yield checkFailOver(say, storageClass, wanted, seen);
   }
+}
+
+function* checkRawBlock(say: Verdict, storageClass: StorageClass, { nodes }: Wanted, seen: Seen): Iterable<Finding> {
+  const planned = nodes.flatMap(({ satellite }) => satellite?.pools ?? []);
+  const thick = planned.flatMap(({ name, provider }) => (provider === "LVM" ? name : []));
+  const pool = refusedPool(storageClass, thickPools([], seen.pools ?? [], thick));
+  if (!pool) return;
+  const message = `Raw block claims are refused, since they could read deleted data in the thick LVM pool ${pool}.`;
+  yield say(
+    "placement",
+    "note",
+    message,
+    `${RAW_BLOCK_REMEDY} To accept the risk, annotate it with ${ALLOW_UNERASED}=true.`,
+  );
 }
 
 function parameter(storageClass: StorageClass, ...names: string[]): string | undefined {
