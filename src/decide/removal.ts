@@ -21,7 +21,7 @@ export type RemovalCase = Sighting & {
   out: ReadonlySet<string>;
   /** For the moves that their removals have begun. */
   satellites?: readonly LinstorSatellite[];
-  /** For a preview: the volumes that an evacuation would delete, if they have a disk on the node. */
+  /** The volumes that an evacuation would delete, if they have a disk on the node. */
   deleted?: ReadonlySet<string>;
   /** The volumes that Kubernetes has attached to the node. */
   attached: ReadonlySet<string>;
@@ -141,7 +141,7 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
   const orDeleted = (volume: Volume, here: Replica): Why => {
     const why = ofVolume(volume, here);
     if (!here.diskful || !removal.deleted?.has(volume.name)) return why;
-    const message = `DELETED: ${volume.name} and its claim, as its annotation ${EVACUATION_ACTION} asks`;
+    const message = `WILL BE DELETED: ${volume.name} and its claim, as its annotation ${EVACUATION_ACTION} asks`;
     return { ...why, message };
   };
   const remaining = listRemaining(removal, layout, name, orDeleted, (label, _elsewhere, snapshot) =>

@@ -12,6 +12,7 @@ import {
   REQUEST_PREFIX,
 } from "../../decide/removal-intent.ts";
 import { isStopping, progressSince } from "../../decide/removal-progress.ts";
+import { deletedByEvacuation } from "../../decide/removal-workloads.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import { timestamp } from "../../kube/model/object.ts";
 import type { Next } from "../../kube/queue.ts";
@@ -24,7 +25,7 @@ import { setClosed, sight } from "./linstor.ts";
 import { forgetDisks } from "./lost-voters.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
 import { lookAgain, type Scene, type Stage } from "./scene.ts";
-import { attachedTo, clearMarks } from "./workloads.ts";
+import { attachedTo, clearMarks, listVolumes } from "./workloads.ts";
 
 type Job = Scene & { removal: Removal };
 
@@ -132,15 +133,18 @@ async function stillHolds({ client, caches, signal }: Stage, { name, cluster }: 
 
 async function judge(
   stage: Stage,
-  { name, cluster, satellite, removal: { action } }: Job,
+  { name, cluster, satellite, removal: { action, phase } }: Job,
 ): Promise<Judged | undefined> {
   const attached =
     action === "Delete" && stage.caches.nodes.get(name) ? await attachedTo(stage, name) : new Set<string>();
   const sighting = await sight(stage.linstor.client, name, { signal: stage.signal });
   if (!sighting) return undefined;
+  // In later phases `prepareWorkloads` lists them, and says when each is deleted.
+  const isQueued = action === "Evacuate" && (phase === "Blocked" || phase === "Waiting");
   const verdict = judgeRemoval({
     ...sighting,
     action,
+    deleted: deletedByEvacuation(isQueued ? await listVolumes(stage) : []),
     attached,
     satellites: stage.caches.satellites.list(),
     out: nodesOut(stage, name, action),
