@@ -10,6 +10,7 @@ import { Informer, type InformerOptions } from "../kube/informer.ts";
 import { compareText, type KubeObject } from "../kube/model/object.ts";
 import type {
   ConfigMap,
+  Container,
   CSINode,
   DaemonSet,
   Deployment,
@@ -19,6 +20,7 @@ import type {
   Service,
 } from "../kube/model/types.generated.ts";
 import { clusterScoped, kinds, type Resource, type Stored } from "../kube/resources.ts";
+import { issuedVariable } from "../render/auto-tls.ts";
 import { APP_NAME, COMPONENT, FIELD_MANAGER, LABEL, MANAGED_BY, RENDERED_KINDS } from "../render/names.ts";
 import type { Logger } from "../runtime/log.ts";
 import { type CertificateSource, keepCertificates } from "./certificates.ts";
@@ -150,7 +152,11 @@ function trimPod({ apiVersion, kind, metadata, spec, status }: Stored<Pod>): Sto
     .filter(
       ({ name }) => name === COMPONENT.satellite || name === COMPONENT.haController || name === COMPONENT.controller,
     )
-    .map(({ name, image, ports, volumeMounts }) => ({ name, image, ports, volumeMounts }));
+    .map(({ name, image, ports, volumeMounts }): Container => ({ name, image, ports, volumeMounts }));
+  for (const container of labels?.[LABEL.component] === COMPONENT.csiNode ? (spec?.containers ?? []) : []) {
+    const variable = issuedVariable(container);
+    if (variable) containers.push({ name: container.name, env: [variable] });
+  }
   const brief = (statuses: PodStatus["containerStatuses"]): PodStatus["containerStatuses"] =>
     statuses?.map(({ name, ready, restartCount, state, lastState }) => ({
       name,

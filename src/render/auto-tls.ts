@@ -161,6 +161,13 @@ function moveService({ spec }: Service): void {
   spec.ports = [{ ...secure, name: "secure-api" }, port("api", PORT.controllerMetrics), ...others];
 }
 
+const isIssued = ({ valueFrom }: EnvVar): boolean => valueFrom?.secretKeyRef?.name === AUTO_TLS.api.peers;
+
+/** One of the variables that `secureClients` gives a container, if it has them. */
+export function issuedVariable({ env }: Container): EnvVar | undefined {
+  return env?.find(isIssued);
+}
+
 /** Changes each container that is told where the API is. Every release of LINSTOR's clients reads these variables. */
 export function secureClients(objects: KubeObject[]): void {
   const files = { LS_ROOT_CA: "ca.crt", LS_USER_CERTIFICATE: "tls.crt", LS_USER_KEY: "tls.key" };

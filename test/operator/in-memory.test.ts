@@ -13,9 +13,12 @@ import { removeNode } from "../../src/operator/removal/remove.ts";
 import { Announcements } from "../../src/operator/rollout/announcements.ts";
 import { Survey } from "../../src/operator/rollout/survey.ts";
 import { writeStatus } from "../../src/operator/status.ts";
+import { switchCluster } from "../../src/operator/tls/switch-over.ts";
 import { CSI_DRIVER, FIELD_MANAGER } from "../../src/render/names.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { manualClock } from "../kube/support.ts";
+import { AUTO, MAJORITY, replicasAt } from "../linstor/on-drbd.ts";
+import { render } from "../render/fixtures.ts";
 
 /** A cluster whose status writes wait in `sent` until the test lets them land or fail. */
 function slowServer() {
@@ -230,4 +233,88 @@ test("an outdated satellite that is slow to reconnect to a restarted controller 
     return survey.take({ spec: {} })[0].state;
   });
   expect(states).toEqual(["starting", "starting", "broken"]);
+});
+
+const WITHOUT_TLS = { autoTLS: { enabled: false } };
+
+/** One pass towards `spec`, where the controller and a node plugin run as their own specs made them. */
+function switchTo(spec, { controller, plugin, restarting = [] }) {
+  const caches = new Caches({}, { namespace: "zea", imageConfigMap: "images" }, {});
+  const stored = { namespace: "zea", uid: "1", resourceVersion: "1" };
+  const { metadata, spec: podSpec } = render(plugin).workload("linstor-csi-node").spec.template;
+  caches.pods.note({ metadata: { ...metadata, ...stored, name: "plugin" }, spec: podSpec });
+  const context = {
+    caches: {
+      deployments: new Map([["linstor-controller", render(controller).workload("linstor-controller")]]),
+      satellites: { list: () => [] },
+      componentPods: (component) => caches.componentPods(component),
+    },
+    settings: { current: { images: {} } },
+    reports: { restarting },
+  };
+  const rendered = render(WITHOUT_TLS);
+  switchCluster(context, { spec }, rendered, false);
+  return { strategy: rendered.workload("linstor-csi-node").spec.updateStrategy, wait: context.reports.tlsWait };
+}
+
+test.each([
+  ["wait for the controller", {}, WITHOUT_TLS, WITHOUT_TLS, undefined],
+  ["are replaced at once when the API has moved to TLS", {}, {}, WITHOUT_TLS, "100%"],
+  ["go back to their usual pace afterwards", {}, {}, {}, undefined],
+])("node plugins %s", (_, spec, controller, plugin, maxUnavailable) => {
+  expect(switchTo(spec, { controller, plugin }).strategy?.rollingUpdate.maxUnavailable).toBe(maxUnavailable);
+});
+
+test("node plugins are replaced at once when TLS has been turned off", () => {
+  const { strategy } = switchTo(WITHOUT_TLS, { controller: WITHOUT_TLS, plugin: {} });
+  expect(strategy.rollingUpdate.maxUnavailable).toBe("100%");
+});
+
+test("the switch to TLS does not restart the controller in the middle of a wave", () => {
+  const { wait } = switchTo({}, { controller: WITHOUT_TLS, plugin: WITHOUT_TLS, restarting: ["node-2"] });
+  expect(wait).toBe("the rollout is restarting node-2");
+});
+
+test("an evacuation that waits for its turn says which volumes it will delete", async () => {
+  const volume = {
+    metadata: { name: "pv", annotations: { [`${CSI_DRIVER}/evacuation-action`]: "Delete" } },
+    spec: { csi: { driver: CSI_DRIVER, volumeHandle: AUTO } },
+  };
+  const cluster = { metadata: {}, spec: { maxConcurrentEvacuations: 1 } };
+  const node = { name: "node-1", flags: [], props: { AutoplaceTarget: "false" }, connection_status: "ONLINE" };
+  const removal = { action: "Evacuate", cause: "Requested", since: "2026-01-01T00:00:00Z" };
+  const records = new Map([
+    ["node-1", { removal: { ...removal, phase: "Waiting" } }],
+    ["other", { removal: { ...removal, phase: "Evacuating" } }],
+  ]);
+  const answers = { getNode: node, listNodes: [node], viewReplicas: replicasAt("02"), viewResources: replicasAt("02") };
+  const stage = {
+    alone: (work) => work(),
+    client: { get: async () => cluster, list: async () => [volume] },
+    caches: {
+      cluster: () => cluster,
+      clusters: {},
+      satellites: { list: () => [{ metadata: { name: "other" } }] },
+      satellitePods: () => [],
+    },
+    linstor: {
+      reach: { is: "up" },
+      node: () => ({ node }),
+      client: new Proxy({}, { get: (_, call) => async () => answers[call] ?? [] }),
+    },
+    records: { get: (name) => records.get(name), update: (name, record) => records.set(name, record) },
+    reports: { draining: new Set() },
+    registered: [],
+    attempts: new Map(),
+    machines: { hold: async () => true },
+    options: { resyncMs: 1_000 },
+    signal: new AbortController().signal,
+  };
+  await removeNode(stage, { name: "node-1", cluster }, { action: "Evacuate", cause: "Requested" });
+  const { phase, remaining } = records.get("node-1").removal;
+  expect(phase).toBe("Waiting");
+  expect(remaining.map(({ message }) => message)).toEqual([
+    expect.stringContaining(`WILL BE DELETED: ${AUTO} and its claim`),
+    expect.stringMatching(new RegExp(`^${MAJORITY} `)),
+  ]);
 });

@@ -15,6 +15,9 @@ const links = async () =>
     ({ net_interfaces: [one], connection_status }) =>
       `${one.satellite_port} ${one.satellite_encryption_type} ${connection_status}`,
   );
+const pluginPace = async () =>
+  (await cluster.client.get(kinds.DaemonSet, inNamespace("linstor-csi-node"))).spec.updateStrategy.rollingUpdate
+    .maxUnavailable;
 const isOf = (component) => (pod) => pod.metadata.labels["app.kubernetes.io/component"] === component;
 
 /** Runs `action`, and gives how many pods `node-1`'s satellite has had meanwhile, besides its first. */
@@ -62,6 +65,7 @@ test("a running cluster switches, the controller first, and goes on after the op
   expect(JSON.parse(await status())).toMatchObject({ unseen: [], activities: [], linstorVersion: expect.any(String) });
   const { spec } = await cluster.client.get(kinds.DaemonSet, inNamespace("linstor-csi-node"));
   expect(JSON.stringify(spec)).not.toContain(":3370");
+  await expect.poll(pluginPace).toBe(1);
 });
 
 test("a renewal waits for the controller, then for its peers, and survives a kill in between", async () => {

@@ -19,6 +19,7 @@ import type { Context } from "../context.ts";
 import { problemsOf } from "../objects.ts";
 import { ALL, type Queues } from "../queues.ts";
 import { type Content, type Facts, nextStep, type Role, type Secrets, type Side, type Step } from "./certificates.ts";
+import { ALL_AT_ONCE } from "./switch-over.ts";
 
 const SIDES: Side[] = ["api", "internal"];
 const ROLES: Role[] = ["authority", "controller", "peers"];
@@ -50,6 +51,12 @@ export function connectTls(context: Context, queues: Queues): void {
     const [now, before] = [autoTlsOf(current), autoTlsOf(previous)];
     const isNew = !previous && current?.metadata.name === COMPONENT.controller;
     if (isNew || SIDES.some((side) => now[side] !== before[side])) settings.onChange();
+  });
+  // The node plugins go back to their usual pace once the last old one has gone.
+  caches.pods.onChange((current, previous) => {
+    if ((current ?? previous)?.metadata.labels?.[LABEL.component] !== COMPONENT.csiNode) return;
+    const strategy = caches.daemonSets.get(COMPONENT.csiNode)?.spec?.updateStrategy;
+    if (strategy?.rollingUpdate?.maxUnavailable === ALL_AT_ONCE) queues.cluster.add(ALL);
   });
   queue.add(ALL);
 }

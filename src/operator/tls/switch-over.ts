@@ -8,11 +8,13 @@ import { met, unmet } from "../../decide/findings.ts";
 import { hasFinished, hasSecurePort } from "../../decide/pods.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
+import type { DaemonSet, Pod } from "../../kube/model/types.generated.ts";
 import { parseControllerUrls } from "../../linstor/model/urls.ts";
 import {
   type AutoTls,
   autoTlsOf,
   issuedFor,
+  issuedVariable,
   secureClients,
   secureController,
   secureSatellite,
@@ -45,13 +47,31 @@ export function awaitedSecrets(context: Context, cluster: LinstorCluster | undef
 }
 
 /** Why a running cluster may not begin to switch. A client that cannot follow would be cut off from the API. */
-function obstacle({ caches }: Context, { spec }: LinstorCluster, { blocked }: Rendered): string | undefined {
+function obstacle({ caches, reports }: Context, { spec }: LinstorCluster, { blocked }: Rendered): string | undefined {
   if (spec?.rollout?.paused) return "spec.rollout.paused is set";
   if (blocked.length > 0) return "some objects cannot be written; see the condition Applied";
   const names = caches.satellites.list().map(({ metadata }) => metadata.name);
   // Kubernetes does not update a DaemonSet past a node that is down.
   const down = names.filter((name) => caches.nodes.get(name) && !caches.isNodeUp(name));
-  return down.length > 0 ? `node ${some(down.sort())} is down` : undefined;
+  if (down.length > 0) return `node ${some(down.sort())} is down; bring it back, or give it up with \`zea node lost\``;
+  // A restarted satellite's I/O is paused until the controller has told its peers the new address.
+  return reports.restarting?.length ? `the rollout is restarting ${some(reports.restarting)}` : undefined;
+}
+
+export const ALL_AT_ONCE = "100%";
+
+/**
+ * A node plugin from before the API has moved can mount nothing. Replaced one by one, most would stay so for long, and
+ * all that come after a node whose satellite is offline would stay so for good.
+ */
+function replaceCutOffPlugins({ caches }: Context, objects: KubeObject[]): void {
+  const plugin = objects.find(({ kind, metadata }) => kind === "DaemonSet" && metadata.name === COMPONENT.csiNode);
+  const spec = (plugin as DaemonSet | undefined)?.spec;
+  if (!spec?.template) return;
+  const hasTls = (pod: Pick<Pod, "spec">): boolean => pod.spec?.containers?.some(issuedVariable) ?? false;
+  const pods = caches.componentPods(COMPONENT.csiNode).filter(({ metadata }) => !metadata.deletionTimestamp);
+  if (pods.some((pod) => hasTls(pod) !== hasTls(spec.template)))
+    spec.updateStrategy = { type: "RollingUpdate", rollingUpdate: { maxUnavailable: ALL_AT_ONCE } };
 }
 
 /** Adds TLS to the rendered objects, as far as is due. Returns whether the rest waits for something. */
@@ -73,6 +93,7 @@ export function switchCluster(
     internal: (wanted.internal && !waits) || stays("internal"),
   });
   if (isNew ? sides.api : stays("api")) secureClients(rendered.objects);
+  replaceCutOffPlugins(context, rendered.objects);
   context.reports.tlsWait = waits;
   return waits !== undefined;
 }
