@@ -6,7 +6,7 @@ import { type ConnectionSpec, connectionKind } from "./connection.ts";
 import { kinds, type Schema, schemaOf } from "./crds.ts";
 import { apiVersion } from "./fields.ts";
 import { checkSize } from "./limits.ts";
-import { asWarning, error, isError, type Problem } from "./problem.ts";
+import { asWarning, error, isError, type Problem, warning } from "./problem.ts";
 import { checkPoolChanges } from "./rules/pools.ts";
 import { checkObjectName } from "./rules/references.ts";
 import { checkLabels, checkPairSelector } from "./rules/scheduling.ts";
@@ -26,7 +26,18 @@ export function validate(object: Named, previous?: Named): Problem[] {
   if (!previous) return now.problems;
   const then = inspect(previous);
   const changes = now.spec && then.spec ? checkPoolChanges(now.spec.storagePools, then.spec.storagePools) : [];
-  return [...excuseStored(now.problems, then.problems), ...changes];
+  const tls = object.kind === clusterKind.kind && now.spec && then.spec ? checkTlsChange(now.spec, then.spec) : [];
+  return [...excuseStored(now.problems, then.problems), ...changes, ...tls];
+}
+
+/** The controller trusts one CA, so it cannot take its satellites from the operator's to the user's one by one. */
+function checkTlsChange(now: ClusterSpec, before: ClusterSpec): Problem[] {
+  const wasIssued = !before.internalTLS && !before.externalController && before.autoTLS?.enabled !== false;
+  if (!wasIssued || !now.internalTLS) return [];
+  const message =
+    "the controller loses every satellite that has the operator's certificate, and I/O pauses as they restart";
+  const remedy = "if volumes are in use, first set spec.autoTLS.enabled to false, and wait for Ready";
+  return [warning(["spec", "internalTLS"], message, remedy)];
 }
 
 /**
@@ -43,7 +54,10 @@ export function validateManifest(written: Record<string, unknown>): { object: Ku
 }
 
 /** `spec` is absent unless it passed the schema. */
-function inspect(object: Named & { provisioner?: unknown }): { problems: Problem[]; spec?: ConfigurationSpec } {
+function inspect(object: Named & { provisioner?: unknown }): {
+  problems: Problem[];
+  spec?: ConfigurationSpec & ClusterSpec;
+} {
   const isResource = object.apiVersion === apiVersion && kinds.some(({ kind }) => kind === object.kind);
   const ours = object.kind === "StorageClass" ? object.provisioner === provisioner : isResource;
   if (!ours) return { problems: [] };
