@@ -30,7 +30,7 @@ export function wantedAutoTls(spec: ClusterSpec = {}): AutoTls {
   return spec.autoTLS?.enabled === false ? { api: false, internal: false } : issuedFor(spec);
 }
 
-function mountsSecret(workload: KubeObject | undefined, secret: string): boolean {
+export function mountsSecret(workload: KubeObject | undefined, secret: string): boolean {
   const sources = mapsIn(podOf(workload)?.volumes).flatMap((volume) => mapsIn(mapAt(volume, "projected")?.sources));
   return sources.some((source) => mapAt(source, "secret")?.name === secret);
 }

@@ -5,7 +5,7 @@
 import type { KubeObject } from "../kube/model/object.ts";
 import type { PolicyRule } from "../kube/model/types.generated.ts";
 import { KEPT } from "./kept.ts";
-import { LABEL, NFS_REACTOR_CONFIG, NFS_SERVICE } from "./names.ts";
+import { AUTO_TLS, LABEL, NFS_REACTOR_CONFIG, NFS_SERVICE } from "./names.ts";
 import { rule } from "./rbac.ts";
 
 export const ALLOW_DELETION = "zea.piraeus.io/allow-deletion";
@@ -91,6 +91,11 @@ export function replicatedProtection(namespace: string): KubeObject[] {
       ...core("secrets"),
       when: `${OLD}.?data[?'MASTER_PASSPHRASE'].hasValue()`,
       because: "no encrypted volume opens without this passphrase",
+    },
+    {
+      ...core("secrets"),
+      when: `${NAME} in ${JSON.stringify(Object.values(AUTO_TLS).map(({ authority }) => authority))}`,
+      because: "without this CA, a renewal pauses every volume; to replace it, set spec.autoTLS.renewal",
     },
     {
       ...core("configmaps"),

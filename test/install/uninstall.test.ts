@@ -29,6 +29,7 @@ const NEEDED = [
   "linstorcluster/linstorcluster",
   "linstorsatelliteconfiguration/file-pool",
   "secret/my-passphrase",
+  "secret/zea-linstor-internal-ca",
   `configmap/${NFS_REACTOR_CONFIG}`,
   `service/${NFS_SERVICE}`,
 ];
@@ -113,6 +114,7 @@ describe("uninstalling", () => {
     const spec = { name: "data", nodeName: "a", size: "1Gi" };
     await plane.apply(
       passphrase,
+      object("Secret", "zea-linstor-internal-ca"),
       { apiVersion: `${DATABASE}/v1`, kind: "Volumes", metadata: { name: "row" } },
       { apiVersion: "topolvm.io/v1", kind: "LogicalVolume", metadata: { name: "data" }, spec },
       object("ConfigMap", NFS_REACTOR_CONFIG, { data: { "pvc-1.toml": "" } }),

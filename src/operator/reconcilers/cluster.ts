@@ -37,11 +37,11 @@ export async function reconcileCluster(context: Context): Promise<Next> {
   const { objects } = rendered;
   const upgrade = await heldUpgrade(context, cluster, objects, rendered.blocked);
   const held = [...(upgrade ? [upgrade] : []), ...heldDrivers(context, cluster, objects, upgrade !== undefined)];
-  const tlsWaits = switchCluster(context, cluster, rendered, upgrade !== undefined);
+  const tls = switchCluster(context, cluster, rendered, upgrade !== undefined);
   let failure = await applyEach(
     context,
     objects
-      .filter((object) => !held.some((one) => one.object === object))
+      .filter((object) => !held.some((one) => one.object === object) && !tls.kept.includes(object))
       .map((object) => withCertificates(context, object, objects)),
   ).finally(() => release(context, UPGRADE));
   const wanted = rendered.objects.map(refOf);
@@ -64,5 +64,5 @@ export async function reconcileCluster(context: Context): Promise<Next> {
   const judged = judgeProblems(problems, cluster, "all objects are written");
   const applied = allOf([judged, ...(failure ? [failure] : []), ...held.map(({ finding }) => finding)], judged);
   reports.cluster = { version, applied, problems, workloads: wanted.filter(isWorkload) };
-  return failure || tlsWaits || held.length > 0 ? "retry" : "onChange";
+  return failure || tls.waits || held.length > 0 ? "retry" : "onChange";
 }

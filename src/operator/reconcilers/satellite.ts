@@ -70,7 +70,7 @@ async function writeObjects(
 
   const { kept, unconfigured } = keptMounts(context, satellite);
   const rendered = renderSatellite(satellite, node, settings.current, kept);
-  switchSatellite(context, satellite, rendered.objects);
+  switchSatellite(context, satellite, rendered);
   holdHostNetwork(context, satellite, node, rendered.objects);
   const wanted = rendered.objects.map(refOf);
   const surplus = rendered.blocked.length > 0 ? [] : applier.surplus(uid, wanted);

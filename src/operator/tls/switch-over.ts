@@ -9,23 +9,28 @@ import { hasFinished, hasSecurePort } from "../../decide/pods.ts";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { DaemonSet, Pod } from "../../kube/model/types.generated.ts";
+import type { Stored } from "../../kube/resources.ts";
 import { parseControllerUrls } from "../../linstor/model/urls.ts";
 import {
   type AutoTls,
   autoTlsOf,
+  controllerIn,
   issuedFor,
   issuedVariable,
+  mountsSecret,
   secureClients,
   secureController,
   secureSatellite,
   wantedAutoTls,
 } from "../../render/auto-tls.ts";
+import { isWorkload } from "../../render/loose.ts";
 import { AUTO_TLS, COMPONENT, LABEL } from "../../render/names.ts";
 import type { Rendered } from "../../render/rendered.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Context } from "../context.ts";
 
 const isTakenOver = ({ settings }: Context): boolean => settings.current.images.inheritance?.held !== undefined;
+const hasAutoTls = (satellite: KubeObject): boolean => mountsSecret(satellite, AUTO_TLS.internal.peers);
 const runningSides = ({ caches }: Context): AutoTls => autoTlsOf(caches.deployments.get(COMPONENT.controller));
 
 /** What the controller is to have in the end. */
@@ -74,13 +79,16 @@ function replaceCutOffPlugins({ caches }: Context, objects: KubeObject[]): void 
     spec.updateStrategy = { type: "RollingUpdate", rollingUpdate: { maxUnavailable: ALL_AT_ONCE } };
 }
 
-/** Adds TLS to the rendered objects, as far as is due. Returns whether the rest waits for something. */
+/**
+ * Adds TLS to the rendered objects, as far as is due. `waits` says that the rest waits for something. `kept` must not be
+ * written, since they fit a Deployment that stays as it is.
+ */
 export function switchCluster(
   context: Context,
   cluster: LinstorCluster,
   rendered: Rendered,
   controllerIsHeld: boolean,
-): boolean {
+): { waits: boolean; kept: KubeObject[] } {
   const isNew = !context.caches.deployments.get(COMPONENT.controller);
   const [wanted, running] = [wantedSides(context, cluster), runningSides(context)];
   const begins = !isNew && ((wanted.api && !running.api) || (wanted.internal && !running.internal));
@@ -88,18 +96,27 @@ export function switchCluster(
   const waits = begins ? why : undefined;
   const stays = (side: keyof AutoTls): boolean => running[side] && issuedFor(cluster.spec)[side];
   const sides = secureController(rendered.objects, {
-    api: (wanted.api && !waits) || (stays("api") && (wanted.api || controllerIsHeld)),
+    api: wanted.api && (running.api || !waits),
     // With its keystore, the controller talks to satellites of either kind. So it keeps that when TLS is turned off.
     internal: (wanted.internal && !waits) || stays("internal"),
   });
   if (isNew ? sides.api : stays("api")) secureClients(rendered.objects);
   replaceCutOffPlugins(context, rendered.objects);
   context.reports.tlsWait = waits;
-  return waits !== undefined;
+  const isStuck = running.api && (controllerIsHeld || !controllerIn(rendered.objects));
+  const kept = rendered.objects.filter(
+    ({ kind, metadata }) =>
+      isStuck && ["ConfigMap", "Service"].includes(kind) && metadata.labels?.[LABEL.component] === COMPONENT.controller,
+  );
+  return { waits: waits !== undefined, kept };
 }
 
 /** Adds TLS to a satellite's objects, once the controller's Deployment has it. The rollout restarts the pod. */
-export function switchSatellite(context: Context, satellite: LinstorSatellite, objects: KubeObject[]): void {
+export function switchSatellite(context: Context, satellite: Stored<LinstorSatellite>, rendered: Rendered): void {
+  const { objects, blocked } = rendered;
+  // A DaemonSet that stays as it is needs the keys that TLS has added to its ConfigMap.
+  if (blocked.some(isWorkload) && context.caches.daemonSets.indexed(satellite.metadata.uid).some(hasAutoTls))
+    rendered.objects = objects.filter(({ kind }) => kind !== "ConfigMap");
   const cluster = context.caches.cluster();
   if (!cluster || satellite.spec?.internalTLS || !wantedSides(context, cluster).internal) return;
   if (runningSides(context).internal || !context.caches.deployments.get(COMPONENT.controller)) secureSatellite(objects);
