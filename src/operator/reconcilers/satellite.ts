@@ -66,7 +66,8 @@ async function writeObjects(
   }
 
   const awaited = awaitedSecrets(context, caches.cluster());
-  if (awaited) return untouched(awaited, true);
+  // For a new satellite, this passes too soon to be worth a status. The cluster's says it.
+  if (awaited) return running.length > 0 ? untouched(awaited, true) : undefined;
 
   const { kept, unconfigured } = keptMounts(context, satellite);
   const rendered = renderSatellite(satellite, node, settings.current, kept);

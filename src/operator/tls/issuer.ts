@@ -19,7 +19,7 @@ import type { Context } from "../context.ts";
 import { problemsOf } from "../objects.ts";
 import { ALL, type Queues } from "../queues.ts";
 import { type Content, type Facts, nextStep, type Role, type Secrets, type Side, type Step } from "./certificates.ts";
-import { ALL_AT_ONCE } from "./switch-over.ts";
+import { ALL_AT_ONCE, awaitedSecrets } from "./switch-over.ts";
 
 const SIDES: Side[] = ["api", "internal"];
 const ROLES: Role[] = ["authority", "controller", "peers"];
@@ -44,7 +44,7 @@ export function connectTls(context: Context, queues: Queues): void {
   caches.secrets.onChange((current, previous) => {
     if (!AUTO_TLS_SECRETS.includes((current ?? previous)?.metadata.name ?? "")) return;
     queue.add(ALL);
-    if (!previous) settings.onChange();
+    if (!previous && !awaitedSecrets(context, caches.cluster())) settings.onChange();
   });
   // Clients and satellites follow the controller.
   caches.deployments.onChange((current, previous) => {
