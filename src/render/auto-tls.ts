@@ -30,7 +30,7 @@ export function wantedAutoTls(spec: ClusterSpec = {}): AutoTls {
   return spec.autoTLS?.enabled === false ? { api: false, internal: false } : issuedFor(spec);
 }
 
-function mountsSecret(workload: KubeObject | undefined, secret: string): boolean {
+export function mountsSecret(workload: KubeObject | undefined, secret: string): boolean {
   const sources = mapsIn(podOf(workload)?.volumes).flatMap((volume) => mapsIn(mapAt(volume, "projected")?.sources));
   return sources.some((source) => mapAt(source, "secret")?.name === secret);
 }
@@ -159,6 +159,13 @@ function moveService({ spec }: Service): void {
   const others = (spec.ports ?? []).filter((one) => one !== plain && one.port !== PORT.secureApi);
   const secure = spec.ports?.find((one) => one.port === PORT.secureApi) ?? port("secure-api", PORT.secureApi);
   spec.ports = [{ ...secure, name: "secure-api" }, port("api", PORT.controllerMetrics), ...others];
+}
+
+const isIssued = ({ valueFrom }: EnvVar): boolean => valueFrom?.secretKeyRef?.name === AUTO_TLS.api.peers;
+
+/** One of the variables that `secureClients` gives a container, if it has them. */
+export function issuedVariable({ env }: Container): EnvVar | undefined {
+  return env?.find(isIssued);
 }
 
 /** Changes each container that is told where the API is. Every release of LINSTOR's clients reads these variables. */

@@ -5,7 +5,7 @@
 import type { KubeObject } from "../kube/model/object.ts";
 import type { PolicyRule } from "../kube/model/types.generated.ts";
 import { KEPT } from "./kept.ts";
-import { LABEL, NFS_REACTOR_CONFIG, NFS_SERVICE } from "./names.ts";
+import { AUTO_TLS, LABEL, NFS_REACTOR_CONFIG, NFS_SERVICE } from "./names.ts";
 import { rule } from "./rbac.ts";
 
 export const ALLOW_DELETION = "zea.piraeus.io/allow-deletion";
@@ -23,14 +23,23 @@ const NAME = `${OLD}.metadata.name`;
 export const REPLICATED_PROTECTION = `${COMPONENT}.piraeus.io`;
 export const localProtectionName = (driver: string): string => `${COMPONENT}.${driver}`;
 
-export function protectionRights(name: string): PolicyRule {
+export function protectionRights(...names: string[]): PolicyRule {
   const resources = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"];
-  return rule(GROUP, resources, ["get", "create", "patch"], [name]);
+  return rule(GROUP, resources, ["get", "create", "patch"], names);
+}
+
+/** All have the same labels, by which the last step of an uninstall finds them. */
+export function policyWithBinding(name: string, spec: object, bindingSpec: object = {}): KubeObject[] {
+  const apiVersion = `${GROUP}/v1`;
+  const metadata = { name, labels: { [LABEL.name]: "zea", [LABEL.component]: COMPONENT } };
+  const binding = { policyName: name, validationActions: ["Deny"], ...bindingSpec };
+  return [
+    { apiVersion, kind: "ValidatingAdmissionPolicy", metadata, spec },
+    { apiVersion, kind: "ValidatingAdmissionPolicyBinding", metadata, spec: binding },
+  ];
 }
 
 function policy(name: string, objects: Protected[], namespace?: string): KubeObject[] {
-  const apiVersion = `${GROUP}/v1`;
-  const metadata = { name, labels: { [LABEL.name]: "zea", [LABEL.component]: COMPONENT } };
   const allowed = `${OLD}.metadata.?annotations[?'${ALLOW_DELETION}'].orValue('') == 'true'`;
   // Whoever was let delete the namespace has answered for all that is in it, and it must not hang.
   const namespaceIsGoing = "namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp)";
@@ -53,11 +62,7 @@ function policy(name: string, objects: Protected[], namespace?: string): KubeObj
       messageExpression: `${JSON.stringify(`Zea keeps this, because ${because}. `)} + ${remedy}`,
     })),
   };
-  const binding = { policyName: name, validationActions: ["Deny"] };
-  return [
-    { apiVersion, kind: "ValidatingAdmissionPolicy", metadata, spec },
-    { apiVersion, kind: "ValidatingAdmissionPolicyBinding", metadata, spec: binding },
-  ];
+  return policyWithBinding(name, spec);
 }
 
 export function replicatedProtection(namespace: string): KubeObject[] {
@@ -86,6 +91,11 @@ export function replicatedProtection(namespace: string): KubeObject[] {
       ...core("secrets"),
       when: `${OLD}.?data[?'MASTER_PASSPHRASE'].hasValue()`,
       because: "no encrypted volume opens without this passphrase",
+    },
+    {
+      ...core("secrets"),
+      when: `${NAME} in ${JSON.stringify(Object.values(AUTO_TLS).map(({ authority }) => authority))}`,
+      because: "without this CA, a renewal pauses every volume; to replace it, set spec.autoTLS.renewal",
     },
     {
       ...core("configmaps"),

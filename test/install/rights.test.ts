@@ -14,7 +14,7 @@ import { operatorAccount } from "../../src/render/operator-account.ts";
 const SOURCE = join(import.meta.dirname, "../../src");
 const RENDERED = RENDERED_KINDS.map(({ plural }) => plural).join();
 const CALL =
-  /(?:(?:client|cluster)\s*\.(get|each|list|pages|watch|create|replace|apply|patch|delete|send|json)|new (Informer|Election|EventRecorder|Applier)|(?<![.\w])(exec|portForward)|this\.\w+ = (follow))(?:<[^(]*>)?\(\s*(?:client,\s*)?(?:kinds\.(\w+))?/g;
+  /(?:(?:client|cluster)\s*\.(get|each|list|pages|watch|create|replace|apply|patch|delete|send|json)|new (Informer|Election|EventRecorder|Applier)|(?<![.\w])(exec|portForward|applyPolicies)|this\.\w+ = (follow))(?:<[^(]*>)?\(\s*(?:client,\s*)?(?:kinds\.(\w+))?/g;
 const VERBS = {
   each: "list",
   pages: "list",
@@ -27,6 +27,7 @@ const HELPERS = {
   Election: "get,create,update leases",
   EventRecorder: "create events",
   Applier: `create,patch,delete ${RENDERED}`,
+  applyPolicies: "get,create,patch validatingadmissionpolicies,validatingadmissionpolicybindings",
   exec: "get,create pods/exec",
   portForward: "get,create pods/portforward",
 };
@@ -51,7 +52,6 @@ function sourcesOf(program: string): [string, string][] {
 }
 
 const PIRAEUS = "linstorclusters,linstorsatellites,linstorsatelliteconfigurations,linstornodeconnections";
-const POLICIES = "validatingadmissionpolicies,validatingadmissionpolicybindings";
 const REVIEWS = "create tokenreviews,subjectaccessreviews";
 
 /**
@@ -62,7 +62,6 @@ const PROGRAMS = {
   operator: {
     account: operatorAccount("a"),
     calls: {
-      "cli/deletion-protection.ts *": POLICIES,
       "operator/admission/reconciler.ts get": "validatingwebhookconfigurations,mutatingwebhookconfigurations",
       "operator/admission/reconciler.ts create": "secrets",
       "operator/admission/reconciler.ts replace":
@@ -78,6 +77,7 @@ const PROGRAMS = {
       "operator/controllers/drain/survey.ts list": "linstorclusters,services,pods",
       "cluster/linstor/locator.ts get": "secrets,configmaps",
       "cluster/logical-volumes.ts list": "logicalvolumes",
+      "operator/controllers/raw-block-policy/setup.ts get": "validatingadmissionpolicies",
       "operator/controllers/removal/machines.ts get": "machines",
       "operator/controllers/removal/machines.ts replace": "machines",
       "operator/controllers/removal/metadata.ts patch": "linstorclusters,linstorsatellites",
@@ -91,12 +91,15 @@ const PROGRAMS = {
       "operator/controllers/certificates/apply.ts create": "secrets",
       "operator/controllers/certificates/apply.ts replace": "secrets",
     },
-    besides: ["escalate,bind roles,clusterroles", "update linstorclusters/finalizers,linstorsatellites/finalizers"],
+    besides: [
+      "escalate,bind roles,clusterroles",
+      "get,list storageclasses",
+      "update linstorclusters/finalizers,linstorsatellites/finalizers",
+    ],
   },
   "local-controller": {
     account: localControllerAccount("a", "topolvm.io"),
     calls: {
-      "cli/deletion-protection.ts *": POLICIES,
       "local/controller/provision.ts create": "persistentvolumes",
       "local/controller/sources.ts get": "volumesnapshots,volumesnapshotcontents",
       "local/controller/sources.ts pages": "volumesnapshots",

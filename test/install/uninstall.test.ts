@@ -8,6 +8,7 @@ import { startDaemon } from "../../src/sandbox/daemon.ts";
 import { secureMetricsTests } from "../local/secure-metrics.ts";
 import { until, useControlPlane } from "../support/control-plane.ts";
 import { program } from "../support/programs.ts";
+import { rawBlockTests } from "./raw-block.ts";
 import { render, root } from "./render.ts";
 
 const namespace = "piraeus-datastore";
@@ -28,6 +29,7 @@ const NEEDED = [
   "linstorcluster/linstorcluster",
   "linstorsatelliteconfiguration/file-pool",
   "secret/my-passphrase",
+  "secret/zea-linstor-internal-ca",
   `configmap/${NFS_REACTOR_CONFIG}`,
   `service/${NFS_SERVICE}`,
 ];
@@ -89,6 +91,8 @@ test("the controllers write their policies once, and not again at a restart", as
   expect(await writes()).toEqual(first);
 });
 
+rawBlockTests(plane, start);
+
 describe("uninstalling", () => {
   let before: string[];
 
@@ -110,6 +114,7 @@ describe("uninstalling", () => {
     const spec = { name: "data", nodeName: "a", size: "1Gi" };
     await plane.apply(
       passphrase,
+      object("Secret", "zea-linstor-internal-ca"),
       { apiVersion: `${DATABASE}/v1`, kind: "Volumes", metadata: { name: "row" } },
       { apiVersion: "topolvm.io/v1", kind: "LogicalVolume", metadata: { name: "data" }, spec },
       object("ConfigMap", NFS_REACTOR_CONFIG, { data: { "pvc-1.toml": "" } }),

@@ -6,6 +6,7 @@ export * as connections from "./connections/setup.ts";
 export * as drain from "./drain/setup.ts";
 export * as placement from "./placement/setup.ts";
 export * as properties from "./properties/setup.ts";
+export * as rawBlockPolicy from "./raw-block-policy/setup.ts";
 export * as registration from "./registration/setup.ts";
 export * as removal from "./removal/setup.ts";
 export * as restartLeases from "./restart-leases/setup.ts";

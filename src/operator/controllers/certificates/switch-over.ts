@@ -2,30 +2,37 @@
  * Who uses the operator's certificates. The controller goes first, and clients and satellites follow its Deployment as
  * it is written. Nothing is remembered, so an interrupted switch goes on from what is there.
  */
-
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { met, unmet } from "../../../decide/findings.ts";
 import { hasFinished, hasSecurePort } from "../../../decide/pods.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import type { KubeObject } from "../../../kube/model/object.ts";
+import type { DaemonSet, Pod } from "../../../kube/model/types.generated.ts";
+import type { Stored } from "../../../kube/resources.ts";
 import { parseControllerUrls } from "../../../linstor/model/urls.ts";
 import {
   type AutoTls,
   autoTlsOf,
+  controllerIn,
   issuedFor,
+  issuedVariable,
+  mountsSecret,
   secureClients,
   secureController,
   secureSatellite,
   wantedAutoTls,
 } from "../../../render/auto-tls.ts";
+import { isWorkload } from "../../../render/loose.ts";
 import { AUTO_TLS, COMPONENT, LABEL } from "../../../render/names.ts";
 import type { Rendered } from "../../../render/rendered.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { State } from "../../manager/context.ts";
 import { clusterResult } from "../cluster/results.ts";
+import { rolloutResult } from "../rollout/results.ts";
 
 const isTakenOver = ({ settings }: State): boolean => settings.current.images.inheritance?.held !== undefined;
+const hasAutoTls = (satellite: KubeObject): boolean => mountsSecret(satellite, AUTO_TLS.internal.peers);
 const runningSides = ({ caches }: State): AutoTls => autoTlsOf(caches.deployments.get(COMPONENT.controller));
 
 /** What the controller is to have in the end. */
@@ -48,22 +55,45 @@ export function awaitedSecrets(state: State, cluster: LinstorCluster | undefined
 }
 
 /** Why a running cluster may not begin to switch. A client that cannot follow would be cut off from the API. */
-function obstacle({ caches }: State, { spec }: LinstorCluster, { blocked }: Rendered): string | undefined {
+function obstacle(state: State, { spec }: LinstorCluster, { blocked }: Rendered): string | undefined {
+  const { caches } = state;
   if (spec?.rollout?.paused) return "spec.rollout.paused is set";
   if (blocked.length > 0) return "some objects cannot be written; see the condition Applied";
   const names = caches.satellites.list().map(({ metadata }) => metadata.name);
   // Kubernetes does not update a DaemonSet past a node that is down.
   const down = names.filter((name) => caches.nodes.get(name) && !caches.isNodeUp(name));
-  return down.length > 0 ? `node ${some(down.sort())} is down` : undefined;
+  if (down.length > 0) return `node ${some(down.sort())} is down; bring it back, or give it up with \`zea node lost\``;
+  // A restarted satellite's I/O is paused until the controller has told its peers the new address.
+  const { restarting } = rolloutResult(state);
+  return restarting?.length ? `the rollout is restarting ${some(restarting)}` : undefined;
 }
 
-/** Adds TLS to the rendered objects, as far as is due. Returns what the rest waits for. */
+export const ALL_AT_ONCE = "100%";
+
+/**
+ * A node plugin from before the API has moved can mount nothing. Replaced one by one, most would stay so for long, and
+ * all that come after a node whose satellite is offline would stay so for good.
+ */
+function replaceCutOffPlugins({ caches }: State, objects: KubeObject[]): void {
+  const plugin = objects.find(({ kind, metadata }) => kind === "DaemonSet" && metadata.name === COMPONENT.csiNode);
+  const spec = (plugin as DaemonSet | undefined)?.spec;
+  if (!spec?.template) return;
+  const hasTls = (pod: Pick<Pod, "spec">): boolean => pod.spec?.containers?.some(issuedVariable) ?? false;
+  const pods = caches.componentPods(COMPONENT.csiNode).filter(({ metadata }) => !metadata.deletionTimestamp);
+  if (pods.some((pod) => hasTls(pod) !== hasTls(spec.template)))
+    spec.updateStrategy = { type: "RollingUpdate", rollingUpdate: { maxUnavailable: ALL_AT_ONCE } };
+}
+
+/**
+ * Adds TLS to the rendered objects, as far as is due. `waits` says what the rest waits for. `kept` must not be
+ * written, since they fit a Deployment that stays as it is.
+ */
 export function switchCluster(
   state: State,
   cluster: LinstorCluster,
   rendered: Rendered,
   controllerIsHeld: boolean,
-): string | undefined {
+): { waits: string | undefined; kept: KubeObject[] } {
   const isNew = !state.caches.deployments.get(COMPONENT.controller);
   const [wanted, running] = [wantedSides(state, cluster), runningSides(state)];
   const begins = !isNew && ((wanted.api && !running.api) || (wanted.internal && !running.internal));
@@ -71,16 +101,26 @@ export function switchCluster(
   const waits = begins ? why : undefined;
   const stays = (side: keyof AutoTls): boolean => running[side] && issuedFor(cluster.spec)[side];
   const sides = secureController(rendered.objects, {
-    api: (wanted.api && !waits) || (stays("api") && (wanted.api || controllerIsHeld)),
+    api: wanted.api && (running.api || !waits),
     // With its keystore, the controller talks to satellites of either kind. So it keeps that when TLS is turned off.
     internal: (wanted.internal && !waits) || stays("internal"),
   });
   if (isNew ? sides.api : stays("api")) secureClients(rendered.objects);
-  return waits;
+  replaceCutOffPlugins(state, rendered.objects);
+  const isStuck = running.api && (controllerIsHeld || !controllerIn(rendered.objects));
+  const kept = rendered.objects.filter(
+    ({ kind, metadata }) =>
+      isStuck && ["ConfigMap", "Service"].includes(kind) && metadata.labels?.[LABEL.component] === COMPONENT.controller,
+  );
+  return { waits, kept };
 }
 
 /** Adds TLS to a satellite's objects, once the controller's Deployment has it. The rollout restarts the pod. */
-export function switchSatellite(state: State, satellite: LinstorSatellite, objects: KubeObject[]): void {
+export function switchSatellite(state: State, satellite: Stored<LinstorSatellite>, rendered: Rendered): void {
+  const { objects, blocked } = rendered;
+  // A DaemonSet that stays as it is needs the keys that TLS has added to its ConfigMap.
+  if (blocked.some(isWorkload) && state.caches.daemonSets.indexed(satellite.metadata.uid).some(hasAutoTls))
+    rendered.objects = objects.filter(({ kind }) => kind !== "ConfigMap");
   const cluster = state.caches.cluster();
   if (!cluster || satellite.spec?.internalTLS || !wantedSides(state, cluster).internal) return;
   if (runningSides(state).internal || !state.caches.deployments.get(COMPONENT.controller)) secureSatellite(objects);

@@ -2,10 +2,11 @@
 
 import type { Stored } from "../../../kube/resources.ts";
 import { autoTlsOf } from "../../../render/auto-tls.ts";
-import { AUTO_TLS_SECRETS, COMPONENT } from "../../../render/names.ts";
+import { AUTO_TLS_SECRETS, COMPONENT, LABEL } from "../../../render/names.ts";
 import { sourcesOf, type Workload } from "../../../render/stamps.ts";
 import type { State } from "../../manager/context.ts";
 import { onChange } from "../../manager/watch.ts";
+import { ALL_AT_ONCE, awaitedSecrets } from "./switch-over.ts";
 
 const sources = new WeakMap<object, string[]>();
 
@@ -30,14 +31,24 @@ export function onCertificateChange({ caches }: State, listener: (satellite: str
   }
 }
 
-/** Calls `listener` when the switch to TLS can go on: a Secret has been issued, or the LINSTOR controller has switched. */
-export function onTlsProgress({ caches }: State, listener: () => void): void {
+/** Calls `listener` when the switch to TLS can go on: the Secrets have been issued, or the LINSTOR controller has switched. */
+export function onTlsProgress(state: State, listener: () => void): void {
+  const { caches } = state;
   onChange(caches.secrets, (name, _current, previous) => {
-    if (!previous && AUTO_TLS_SECRETS.includes(name)) listener();
+    if (!previous && AUTO_TLS_SECRETS.includes(name) && !awaitedSecrets(state, caches.cluster())) listener();
   });
   onChange(caches.deployments, (name, current, previous) => {
     const [now, before] = [autoTlsOf(current), autoTlsOf(previous)];
     const isNew = !previous && name === COMPONENT.controller;
     if (isNew || now.api !== before.api || now.internal !== before.internal) listener();
+  });
+}
+
+/** Calls `listener` for each change of a node plugin while they are replaced at once, so that their usual pace returns. */
+export function onPluginReplacement({ caches }: State, listener: () => void): void {
+  caches.pods.onChange((current, previous) => {
+    if ((current ?? previous)?.metadata.labels?.[LABEL.component] !== COMPONENT.csiNode) return;
+    const strategy = caches.daemonSets.get(COMPONENT.csiNode)?.spec?.updateStrategy;
+    if (strategy?.rollingUpdate?.maxUnavailable === ALL_AT_ONCE) listener();
   });
 }

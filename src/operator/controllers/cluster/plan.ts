@@ -43,7 +43,7 @@ export function planCluster(
   const { caches, applier, settings } = state;
   const { objects, blocked } = rendered;
   const held = [...(upgrade ? [upgrade] : []), ...heldDrivers(state, cluster, objects, upgrade !== undefined)];
-  const tlsWait = switchCluster(state, cluster, rendered, upgrade !== undefined);
+  const { waits: tlsWait, kept } = switchCluster(state, cluster, rendered, upgrade !== undefined);
   const wanted = objects.map(refOf);
   const surplus = blocked.length > 0 ? [] : applier.surplus(cluster.metadata.uid, wanted);
   const problems = [
@@ -54,7 +54,7 @@ export function planCluster(
   const applied = judgeProblems(problems, cluster, "all objects are written");
   return {
     apply: objects
-      .filter((object) => !held.some((one) => one.object === object))
+      .filter((object) => !held.some((one) => one.object === object) && !kept.includes(object))
       .map((object) => withCertificates(state, object, objects)),
     // Satellites are removed node by node, and attached volumes still need their CSIDriver.
     prune: surplus.filter(({ kind }) => kind !== "LinstorSatellite" && kind !== "CSIDriver"),

@@ -1,6 +1,6 @@
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { onSpecChange } from "../../manager/watch.ts";
-import { onCertificateChange, onTlsProgress } from "../certificates/watch.ts";
+import { onCertificateChange, onPluginReplacement, onTlsProgress } from "../certificates/watch.ts";
 import { reconcileCluster } from "./apply.ts";
 
 /** Writes the objects of the LinstorCluster, other than its satellites. */
@@ -18,6 +18,7 @@ export function setup(manager: Manager): void {
   settings.onChange(enqueue);
   linstor.onReach(enqueue);
   onTlsProgress(context, enqueue);
+  onPluginReplacement(context, enqueue);
   onCertificateChange(context, (satellite) => {
     if (!satellite) enqueue();
   });

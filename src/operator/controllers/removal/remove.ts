@@ -13,6 +13,7 @@ import {
 } from "../../../decide/removal/intent.ts";
 import { isStopping, progressSince } from "../../../decide/removal/progress.ts";
 import { answers, judgeRemoval, type Sighting, type Verdict } from "../../../decide/removal/step.ts";
+import { deletedByEvacuation } from "../../../decide/removal/workloads.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { timestamp } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
@@ -28,7 +29,7 @@ import { setClosed, sight } from "./linstor.ts";
 import { forgetDisks } from "./lost-voters.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
 import { registeredNodes } from "./results.ts";
-import { attachedTo, clearMarks } from "./workloads.ts";
+import { attachedTo, clearMarks, listVolumes } from "./workloads.ts";
 
 type Job = RemovalSubject & { removal: Removal };
 
@@ -144,15 +145,18 @@ async function stillHolds(
 
 async function judge(
   context: RemovalContext,
-  { name, cluster, satellite, removal: { action } }: Job,
+  { name, cluster, satellite, removal: { action, phase } }: Job,
 ): Promise<Judged | undefined> {
   const attached =
     action === "Delete" && context.caches.nodes.get(name) ? await attachedTo(context, name) : new Set<string>();
   const sighting = await sight(context.linstor.client, name, { signal: context.signal });
   if (!sighting) return undefined;
+  // In later phases `prepareWorkloads` lists them, and says when each is deleted.
+  const isQueued = action === "Evacuate" && (phase === "Blocked" || phase === "Waiting");
   const verdict = judgeRemoval({
     ...sighting,
     action,
+    deleted: deletedByEvacuation(isQueued ? await listVolumes(context) : []),
     attached,
     satellites: context.caches.satellites.list(),
     out: nodesOut(context, name, action),

@@ -33,7 +33,7 @@ export type SatellitePlan = {
   result: SatelliteResult;
 };
 
-/** Undefined while it is not known whether an external LINSTOR controller answers. */
+/** Undefined while it is not known whether an external LINSTOR controller answers, or a new satellite awaits its certificate. */
 export function planSatellite(state: State, satellite: Stored<LinstorSatellite>): SatellitePlan | undefined {
   const { caches, applier, settings, linstor } = state;
   const { name, uid } = satellite.metadata;
@@ -62,11 +62,12 @@ export function planSatellite(state: State, satellite: Stored<LinstorSatellite>)
   }
 
   const awaited = awaitedSecrets(state, caches.cluster());
-  if (awaited) return untouched(awaited, true);
+  // For a new satellite, this passes too soon to be worth a status. The cluster's says it.
+  if (awaited) return running.length > 0 ? untouched(awaited, true) : undefined;
 
   const { kept, unconfigured } = keptMounts(state, satellite);
   const rendered = renderSatellite(satellite, node, settings.current, kept);
-  switchSatellite(state, satellite, rendered.objects);
+  switchSatellite(state, satellite, rendered);
   const hostNetwork = holdHostNetwork(state, satellite, node, rendered.objects);
   const wanted = rendered.objects.map(refOf);
   const surplus = rendered.blocked.length > 0 ? [] : applier.surplus(uid, wanted);
