@@ -92,7 +92,8 @@ export class Connection {
       tls: target.apiTLS && (await locator.credentials(target.apiTLS, signal)),
       connect: target.tunnel ? (port) => locator.tunnel(port) : undefined,
     };
-    // Only a port-forward is sure to end in this cluster. Even a Service's name may be that of the one around this pod.
+    // Only a port-forward is sure to reach this cluster's LINSTOR. Inside a pod, the Service's name resolves in the
+    // pod's own cluster, which may be another.
     if (target.tunnel) return new LinstorClient(options);
     if (id) return connectToLinstor(id, options, signal);
     if (this.#requiresIdentity && !cluster?.spec?.externalController)

@@ -42,7 +42,7 @@ export type VolumeEntry = Health & {
   sizeBytes: number;
 };
 
-type Seen = ClusterState<"pvs" | "pods" | "nodes" | "logicalVolumes" | "resources" | "storageClasses">;
+type VolumeParts = ClusterState<"pvs" | "pods" | "nodes" | "logicalVolumes" | "resources" | "storageClasses">;
 
 export function kindOf(driver: string | undefined): Kind | undefined {
   return driver === CSI_DRIVER ? "replicated" : isLocalDriver(driver) ? "local" : undefined;
@@ -63,14 +63,14 @@ export function isUnhealthy({ state }: VolumeEntry): boolean {
 }
 
 /** The worst first. Released ones are here too, since their data can still be at risk. */
-export function listVolumes(seen: Seen): VolumeEntry[] {
-  const resources = groupBy(seen.resources, ({ name }) => idOf(name));
-  const objects = groupBy(seen.logicalVolumes, (object) => volumeIdOf(object) ?? "");
-  const nodes = seen.nodes && new Map(seen.nodes.map((node) => [node.metadata.name, node]));
-  const users = groupBy(claimUses(seen), ({ claim }) => claim);
-  const classes = new Map(seen.storageClasses?.map((one) => [one.metadata.name, one]));
+export function listVolumes(cluster: VolumeParts): VolumeEntry[] {
+  const resources = groupBy(cluster.resources, ({ name }) => idOf(name));
+  const objects = groupBy(cluster.logicalVolumes, (object) => volumeIdOf(object) ?? "");
+  const nodes = cluster.nodes && new Map(cluster.nodes.map((node) => [node.metadata.name, node]));
+  const users = groupBy(claimUses(cluster), ({ claim }) => claim);
+  const classes = new Map(cluster.storageClasses?.map((one) => [one.metadata.name, one]));
 
-  const entries = (seen.pvs ?? []).flatMap((pv): VolumeEntry[] => {
+  const entries = (cluster.pvs ?? []).flatMap((pv): VolumeEntry[] => {
     const kind = kindOf(pv.spec?.csi?.driver);
     if (!kind) return [];
     const id = idOf(pv.spec?.csi?.volumeHandle);
@@ -78,11 +78,11 @@ export function listVolumes(seen: Seen): VolumeEntry[] {
     const { storageClassName: storageClass, capacity } = pv.spec ?? {};
     const health: Health =
       kind === "local"
-        ? localHealth(pv, objects.get(id)?.[0], nodes, seen.logicalVolumes !== undefined)
-        : seen.resources
+        ? localHealth(pv, objects.get(id)?.[0], nodes, cluster.logicalVolumes !== undefined)
+        : cluster.resources
           ? replicatedHealth(resources.get(id) ?? [], classes.get(storageClass ?? ""))
           : { state: "Unknown", replicas: [] };
-    const pods = seen.pods && (users.get(claim ?? "") ?? []).map(({ pod }) => pod);
+    const pods = cluster.pods && (users.get(claim ?? "") ?? []).map(({ pod }) => pod);
     const sizeBytes = bytesOf(capacity?.storage);
     return [{ name: pv.metadata.name, kind, id, claim, pods, storageClass, sizeBytes, ...health }];
   });
@@ -93,7 +93,7 @@ export function listVolumes(seen: Seen): VolumeEntry[] {
   );
 }
 
-function claimUses({ pods = [] }: Seen): { claim: string; pod: string }[] {
+function claimUses({ pods = [] }: VolumeParts): { claim: string; pod: string }[] {
   return pods
     .filter((pod) => !hasFinished(pod))
     .flatMap((pod) => {
@@ -107,7 +107,7 @@ function volumeFrom(resources: ObservedResource[]): Volume | undefined {
 }
 
 function replicatedHealth(resources: ObservedResource[], storageClass: StorageClass | undefined): Health {
-  const health = healthAsSeen(resources, storageClass);
+  const health = reportedHealth(resources, storageClass);
   const late = lateNodesOf(resources);
   if (late.length === 0) return health;
   const replicas = health.replicas.map((one) =>
@@ -117,7 +117,7 @@ function replicatedHealth(resources: ObservedResource[], storageClass: StorageCl
   return { state: "Unknown", message: `no answer from ${late.join(", ")}`, replicas };
 }
 
-function healthAsSeen(resources: ObservedResource[], storageClass: StorageClass | undefined): Health {
+function reportedHealth(resources: ObservedResource[], storageClass: StorageClass | undefined): Health {
   const volume = volumeFrom(resources);
   if (!volume) return { state: "Missing", message: "LINSTOR has no replica of it", replicas: [] };
   const replicas = volume.replicas

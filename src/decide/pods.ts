@@ -14,7 +14,7 @@ import { PORT } from "../render/names.ts";
 const TEMPLATE_GENERATION = "deprecated.daemonset.template.generation";
 const POD_GENERATION = "pod-template-generation";
 
-/** The label with which Kubernetes takes a pod for one of the DaemonSet's present template. */
+/** The label by which Kubernetes knows that a pod runs the DaemonSet's current template. */
 export function currentPodLabel({ metadata }: DaemonSet): Record<string, string | undefined> {
   return { [POD_GENERATION]: metadata?.annotations?.[TEMPLATE_GENERATION] };
 }
@@ -93,7 +93,7 @@ export function claimsOf(pod: Named & Pod): string[] {
   return pod.spec?.volumes?.flatMap((volume) => claimOf(pod, volume) ?? []) ?? [];
 }
 
-/** Such a pod has let go of its volumes. One that is pending is about to run, and one that is being deleted still does. */
+/** A finished pod no longer uses its volumes. A pending or terminating pod counts as using them. */
 export const hasFinished = ({ status }: Pod): boolean => status?.phase === "Succeeded" || status?.phase === "Failed";
 
 /** Whether the container runs `zea <program>`. */

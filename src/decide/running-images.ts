@@ -1,4 +1,4 @@
-/** Reads off an installation's workloads which images it runs. */
+/** Finds which images an installation runs, from its workloads. */
 import type { LinstorCluster } from "../api/cluster.ts";
 import { imageComponents } from "../api/image-source.ts";
 import { isError } from "../api/problem.ts";
@@ -42,7 +42,7 @@ const NO_IMAGES: Images = {
   forSystem: () => ({ entries: new Map(), precompiled: false }),
 };
 
-type Seen = { container: Container; image: string; placeholder: string; patched: boolean; osImage: string };
+type RunningContainer = { container: Container; image: string; placeholder: string; patched: boolean; osImage: string };
 
 const containersIn = (workload: Workload): Container[] => containersOf(workload.spec?.template?.spec);
 const componentOf = ({ metadata }: Named): string => metadata.labels?.[LABEL.component] ?? metadata.name;
@@ -51,8 +51,8 @@ export function runningImages(installation: Installation): HeldImages {
   const { workloads, nodes, csiRules } = installation;
   const patched = patchedContainers(installation);
   const systems = new Map(nodes.map(({ metadata, status }) => [metadata?.name, status?.nodeInfo?.osImage]));
-  const seen = workloads.flatMap((workload) =>
-    containersIn(workload).flatMap((container): Seen[] => {
+  const running = workloads.flatMap((workload) =>
+    containersIn(workload).flatMap((container): RunningContainer[] => {
       const { name, image } = container;
       const placeholder = PLACEHOLDERS.get(name);
       if (!placeholder || !image) return [];
@@ -60,8 +60,8 @@ export function runningImages(installation: Installation): HeldImages {
       return [{ container, image, placeholder, osImage, patched: patched.has(`${workload.metadata.name} ${name}`) }];
     }),
   );
-  const loaders = seen.filter(({ placeholder }) => placeholder === MODULE_LOADER);
-  const others = seen.filter(({ placeholder }) => placeholder !== MODULE_LOADER);
+  const loaders = running.filter(({ placeholder }) => placeholder === MODULE_LOADER);
+  const others = running.filter(({ placeholder }) => placeholder !== MODULE_LOADER);
   const csiController = workloads.filter((one) => componentOf(one) === COMPONENT.csiController).flatMap(containersIn);
   return {
     images: Object.fromEntries(typical(others, "placeholder").map(({ placeholder, image }) => [placeholder, image])),
@@ -78,16 +78,18 @@ export function runningImages(installation: Installation): HeldImages {
   };
 }
 
-/** For each value of `field`, the most used image, the largest group first. A patch's counts only if there is no other. */
-function typical(all: Seen[], field: "placeholder" | "osImage"): Seen[] {
-  const keyOf = (one: Seen): string => `${one[field]} ${one.patched} ${one.image}`;
+/**
+ * The most used image for each value of `field`, largest group first. A patched image counts only if there is no other.
+ */
+function typical(all: RunningContainer[], field: "placeholder" | "osImage"): RunningContainer[] {
+  const keyOf = (one: RunningContainer): string => `${one[field]} ${one.patched} ${one.image}`;
   const uses = new Map<string, number>();
   for (const key of all.map(keyOf)) uses.set(key, (uses.get(key) ?? 0) + 1);
-  const count = (one: Seen): number => uses.get(keyOf(one)) ?? 0;
+  const count = (one: RunningContainer): number => uses.get(keyOf(one)) ?? 0;
   const ranked = all.toSorted(
     (a, b) => Number(a.patched) - Number(b.patched) || count(b) - count(a) || compareText(keyOf(a), keyOf(b)),
   );
-  const best = new Map<string, Seen>();
+  const best = new Map<string, RunningContainer>();
   for (const one of ranked) if (!best.has(one[field])) best.set(one[field], one);
   return [...best.values()];
 }

@@ -118,7 +118,7 @@ export class Locator {
       );
     if (!service)
       return `there is no Service ${COMPONENT.controller}; enable spec.controller or set spec.externalController`;
-    // The Service says how far the switch to the operator's own certificates has come.
+    // The Service has the secure port once the switch to the operator's own certificates has reached the controller.
     const apiTLS = own ?? (service.spec?.ports?.some(({ name }) => name === "secure-api") ? ISSUED : undefined);
     const [scheme, portName] = apiTLS ? ["https", "secure-api"] : ["http", "api"];
     const port = service.spec?.ports?.find(({ name }) => name === portName);

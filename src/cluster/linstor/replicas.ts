@@ -11,11 +11,11 @@ import { mapAtOnce } from "../../runtime/at-once.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Unseen, unseenOf } from "../unseen.ts";
 
-/** The view has this long before the search for a late satellite begins beside it. */
+/** If the view takes longer than this, a search for the hanging satellite starts in parallel. */
 const HEAD_START_MS = 2_000;
 const AT_ONCE = 8;
 
-/** A silent satellite fails a view, and is marked offline by then, so that the next one succeeds. */
+/** Tries a view twice. An unreachable satellite fails the first, and LINSTOR has marked it offline by the second. */
 export function retryView<T>(view: () => Promise<T>): Promise<T> {
   return view().catch((error: { status?: number }) => (error.status === 500 ? view() : Promise.reject(error)));
 }

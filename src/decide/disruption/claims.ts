@@ -1,7 +1,7 @@
 /**
- * Who may go down. Waves, drains, removals and upgrades are each safe alone, and two together are not. So each of them
- * reads here what the others are doing, asks `outageBlockers`, and records itself on the LinstorCluster before it acts.
- * One object holds all of that, so its resourceVersion puts them in order, whichever process decides.
+ * Keeps disruptions apart. Waves, drains, removals and upgrades are each safe alone, but not two at once. So each one
+ * checks what the others are doing, asks `outageBlockers`, and records itself on the LinstorCluster before it acts. All
+ * of them write that one object, so its resourceVersion orders them, whichever process decides.
  */
 import * as z from "zod";
 import type { LinstorCluster } from "../../api/cluster.ts";
@@ -34,8 +34,8 @@ export function waveOf(cluster: LinstorCluster | null | undefined): string[] {
 }
 
 /**
- * The steps that change which replicas there are, or stop a satellite outside a wave. `serial` counts every change. A
- * claim runs out by itself, since its maker may have died.
+ * A claim is a short lock, taken by a step that changes which replicas exist or stops a satellite outside a wave. It
+ * expires by itself, since its holder may have died. `serial` goes up with every change.
  */
 const claimsSchema = z.object({
   version: z.literal(1),
@@ -54,7 +54,7 @@ export function isClaimed(cluster: LinstorCluster, what: string, now: Date): boo
   return what in claimsOf(cluster, now).claims;
 }
 
-/** The annotation's next value: with `what` claimed for so long, or given up if that is 0. */
+/** The annotation's next value, with `what` claimed for `forMs`. A `forMs` of 0 releases the claim. */
 export function withClaim(cluster: LinstorCluster, what: string, forMs: number, now: Date): string {
   const { serial, claims } = claimsOf(cluster, now);
   if (forMs > 0) claims[what] = { at: now.toISOString(), forMs };
@@ -63,8 +63,8 @@ export function withClaim(cluster: LinstorCluster, what: string, forMs: number, 
 }
 
 /**
- * Why no wave and no drain may begin, if that is so. `judgedOn` is the cluster as it was before the replicas were read:
- * a step that has come and gone since may have changed them.
+ * Why no wave or drain may begin, or undefined if one may. `judgedOn` is the cluster as it was before the replicas were
+ * read: a claim that was taken and released since then may have changed them.
  */
 export function claimInTheWay(cluster: LinstorCluster, now: Date, judgedOn = cluster): string | undefined {
   const { serial, claims } = claimsOf(cluster, now);
@@ -75,14 +75,14 @@ export function claimInTheWay(cluster: LinstorCluster, now: Date, judgedOn = clu
     : "its replicas may have changed while they were checked";
 }
 
-/** Why nothing may be claimed, if that is so. `restarting` are the nodes of the wave that are not back yet. */
+/** Why no claim may be taken, or undefined. `restarting` are the nodes of the wave that are not back yet. */
 export function waveInTheWay(restarting: readonly string[]): string | undefined {
   return restarting.length > 0 ? `waiting for the rollout, which is restarting ${some([...restarting])}` : undefined;
 }
 
 /**
- * Corrects `Replica.leaving` by what the removals have recorded. LINSTOR's flag is also on a replica for which it has
- * found no replacement, and is taken off by a restore although the move goes on.
+ * Corrects `Replica.leaving` from the satellites' status, because LINSTOR's flag is wrong in two cases. It is set on a
+ * replica for which no replacement was found. And a restore clears it although the move goes on.
  */
 export function withMoves(layout: Layout, satellites: readonly LinstorSatellite[]): Layout {
   const corrected = new Map<Volume, Volume>();
@@ -108,8 +108,8 @@ export function withMoves(layout: Layout, satellites: readonly LinstorSatellite[
 }
 
 /**
- * The drained nodes that an evacuation of `node` has to reckon with. Nodes are often drained just in order to be
- * evacuated, and two of those must not wait for each other. Both count as down already.
+ * The drained nodes that count as down for an evacuation of `node`. Nodes are often drained in order to be evacuated,
+ * and two such nodes must not wait for each other.
  */
 export function drainsBeside(node: string, drained: ReadonlySet<string>, evacuating: ReadonlySet<string>): string[] {
   return [...drained].filter((other) => other !== node && !(drained.has(node) && evacuating.has(other)));

@@ -67,8 +67,8 @@ export function byRisk(own: LinstorResource[], out: ReadonlySet<string>): string
 }
 
 /**
- * What a node that is back from a drain still lacks, a line a volume. A peer's own fault is not held against it, or
- * two drained nodes could keep each other out.
+ * What a node still has to catch up on after a drain, one line for each volume. A peer's own fault is ignored, or two
+ * drained nodes could keep each other from ever counting as back.
  */
 export function recoveryGaps(layout: Layout, node: string, ignored: readonly string[] = []): string[] {
   return (layout.get(node) ?? []).flatMap((volume) => {
@@ -80,7 +80,7 @@ export function recoveryGaps(layout: Layout, node: string, ignored: readonly str
   });
 }
 
-/** A sync's percentage would make each event and status a new one. */
+/** Removes resync percentages, which would cause a new event and a status write each time they change. */
 export function withoutProgress(text: string): string {
   return text.replace(/\([\d.]+%\)/g, "");
 }

@@ -17,8 +17,9 @@ export type RolloutNode = {
   /** The module is the only reason, so a restart with a volume open would gain nothing. */
   onlyReload?: boolean | undefined;
   /**
-   * What becomes of a LINSTOR image that is not the wanted one. `swap`: the controller has moved to its version.
-   * `early`: a new pod could not connect either, as when the controller has not.
+   * Set if it runs the wrong LINSTOR image.
+   * - `swap`: the controller has the new version, so the image is changed in the running pod
+   * - `early`: a new pod could not connect either, for example because the controller is still on the old version
    */
   image?: "swap" | "early" | undefined;
   /**
@@ -30,7 +31,7 @@ export type RolloutNode = {
    * - `away`: no restart could bring it back, since its machine is down or LINSTOR has evicted it
    */
   state: "serving" | "starting" | "broken" | "unstarted" | "absent" | "away";
-  /** Whether its failure would be news. One that LINSTOR has never had says nothing of a template. */
+  /** Whether its failure stops the rollout. A satellite that never registered says nothing about the new template. */
   counts: boolean;
   /** Its pod keeps failing, or has had the time that a wave is given. */
   overdue: boolean;
@@ -43,7 +44,7 @@ export type RolloutFacts = {
   lastWave: readonly string[];
   draining: ReadonlySet<string>;
   paused: boolean;
-  /** What else is under way, beside which no wave may begin. */
+  /** Other work in progress. No wave begins while this is set. */
   waitFor?: string | undefined;
   maxWaveSize: number;
 };
@@ -103,7 +104,7 @@ export function nextStep(facts: RolloutFacts): RolloutStep {
   const out = new Set([...facts.draining, ...names(nodes.filter(({ state }) => state !== "serving"))]);
   const obstacles = new Map(outdated.map((node) => [node, obstacle(node, layout, out)]));
   const free = outdated.filter((node) => obstacles.get(node) === undefined);
-  const wave = apart(free, [], layout).slice(0, facts.maxWaveSize).sort();
+  const wave = withoutSharedVolumes(free, [], layout).slice(0, facts.maxWaveSize).sort();
   if (wave.length > 0) return step("Rolling", `restarting ${some(wave)}`, wave);
   return step(
     "Waiting",
@@ -131,7 +132,7 @@ function obstacle(
   }
   // A volume with one replica is interrupted by its restart whenever that comes.
   const unavoidable = ["OnlyCopy"];
-  // No wait gives a volume more voters, and here it loses none.
+  // Waiting adds no voters, and a restart on the host network costs none.
   const unharmed = hostNetwork && !reloads ? ["TooFewVoters"] : [];
   const blocker = outageBlockers(layout, name, out).find(
     ({ reason }) => ![...unavoidable, ...unharmed].includes(reason),
@@ -141,9 +142,9 @@ function obstacle(
 }
 
 /**
- * Satellites that do not work take a change, which may be their fix, whatever else holds. But DRBD can still be running
- * in a broken one's pod. Those that share a volume then go one after the other, and only while the change helps: one that
- * has it and still does not work holds its partners back.
+ * A broken satellite gets the new template at once, even during a pause, since that may be its fix. But DRBD can still
+ * be running in its pod. So broken satellites that share a volume restart one at a time, and the rest wait if one still
+ * fails with the new template.
  */
 function repairs(nodes: RolloutNode[], outdated: RolloutNode[], layout: Layout | undefined): string[] {
   const broken = outdated.filter(({ state, image }) => state === "broken" && image !== "early");
@@ -153,12 +154,12 @@ function repairs(nodes: RolloutNode[], outdated: RolloutNode[], layout: Layout |
   const underWay = names(
     nodes.filter(({ state, outdated, counts }) => counts && !outdated && state !== "serving" && state !== "away"),
   );
-  if (layout) return [...harmless, ...apart(live, underWay, layout)];
+  if (layout) return [...harmless, ...withoutSharedVolumes(live, underWay, layout)];
   return [...harmless, ...(underWay.length === 0 ? names(live).slice(0, 1) : [])];
 }
 
 /** As many of `candidates` as share no volume with each other or with `busy`. The fullest go first, to save waves. */
-function apart(candidates: RolloutNode[], busy: string[], layout: Layout): string[] {
+function withoutSharedVolumes(candidates: RolloutNode[], busy: string[], layout: Layout): string[] {
   const held = (node: string): string[] => (layout.get(node) ?? []).map(({ name }) => name);
   const taken = new Set(busy.flatMap(held));
   const load = ({ name }: RolloutNode): number => layout.get(name)?.length ?? 0;

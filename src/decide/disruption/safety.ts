@@ -1,4 +1,4 @@
-/** What may be taken down or taken away without harm to a volume. What cannot be told counts as harm. */
+/** Whether a node can go down, or be removed, without harm to its volumes. An unknown state counts as harm. */
 import type { QuorumSetting } from "../../linstor/model/quorum.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { canSpare, isCurrent, isExclusive, keepsServing } from "../volumes/quorum.ts";
@@ -15,8 +15,8 @@ export type Blocker = {
   message: string;
 };
 
-/** What is amiss with the replicas that are not on `node`, such as `node-2 is SyncTarget(46.86%)`. */
-function faultsBeside({ replicas }: Volume, node: string, out: ReadonlySet<string>): string {
+/** What is wrong with the replicas that are not on `node`, such as `node-2 is SyncTarget(46.86%)`. */
+function peerFaults({ replicas }: Volume, node: string, out: ReadonlySet<string>): string {
   const others = replicas.filter((one) => one.node !== node);
   const faults = others.flatMap((one) => {
     if (one.leaving) return [`${one.node} is being evacuated, and drops it once it is copied and not in use there`];
@@ -30,12 +30,12 @@ const isBehind = (one: Replica): boolean =>
   one.syncing || hasFailedDisk(one) || ["Outdated", "Inconsistent", "being deleted"].includes(one.state);
 
 /** The other replicas that say they are up to date, and stay. */
-function copiesBeside({ replicas }: Volume, here: Replica, out: ReadonlySet<string>): Replica[] {
+function peerCopies({ replicas }: Volume, here: Replica, out: ReadonlySet<string>): Replica[] {
   return replicas.filter((one) => one !== here && one.diskful && one.healthy && !out.has(one.node));
 }
 
 /** Whether `copy` has every write that `here` has. Both sides of a cut link or a split brain can say UpToDate. */
-function standsIn(volume: Volume, copy: Replica, here: Replica): boolean {
+function hasAllWrites(volume: Volume, copy: Replica, here: Replica): boolean {
   return isBehind(here) || copy.peers.has(here.node) || (!here.inUse && isCurrent(volume, copy));
 }
 
@@ -56,7 +56,7 @@ export function lacksTieBreaker({ votes, upToDate }: QuorumSetting): boolean {
   return votes === "majority" && (upToDate === "off" || upToDate === 1);
 }
 
-/** For two disks that need each other, and would not with a tie-breaker: `stops whenever a or b is down`. */
+/** For a volume with two disks and no tie-breaker, the text `stops whenever a or b is down`. Otherwise undefined. */
 export function unbrokenTie({ quorum, replicas }: Volume): string | undefined {
   const voters = replicas.filter(({ votes }) => votes);
   if (!quorum || !lacksTieBreaker(quorum) || voters.length !== 2 || !voters.every(({ diskful }) => diskful))
@@ -65,22 +65,24 @@ export function unbrokenTie({ quorum, replicas }: Volume): string | undefined {
   return `stops whenever ${nodes.join(" or ")} is down`;
 }
 
-/** A replica that is leaving can go at any moment of the outage: first its connection, and then its vote. */
+/**
+ * An evacuating replica can vanish during the outage. So this checks twice: with it disconnected, and with it deleted.
+ */
 function outageBlocker(volume: Volume, here: Replica, out: ReadonlySet<string>): Blocker | undefined {
   const leaving = volume.replicas.filter((one) => one.leaving && one !== here);
-  if (leaving.length === 0) return blockerBeside(volume, here, out);
-  const during = blockerBeside(volume, here, new Set([...out, ...leaving.map(({ node }) => node)]));
+  if (leaving.length === 0) return blockerAmong(volume, here, out);
+  const during = blockerAmong(volume, here, new Set([...out, ...leaving.map(({ node }) => node)]));
   if (during) return during;
-  const after = blockerBeside(
+  const after = blockerAmong(
     { ...volume, replicas: volume.replicas.filter((one) => !leaving.includes(one)) },
     here,
     out,
   );
-  const message = `${volume.name} would lose quorum: ${faultsBeside(volume, here.node, out)}`;
+  const message = `${volume.name} would lose quorum: ${peerFaults(volume, here.node, out)}`;
   return after && { volume: volume.name, reason: "Quorum", message };
 }
 
-function blockerBeside(volume: Volume, here: Replica, out: ReadonlySet<string>): Blocker | undefined {
+function blockerAmong(volume: Volume, here: Replica, out: ReadonlySet<string>): Blocker | undefined {
   const { name, replicas, quorum } = volume;
   const { node } = here;
   const block = (reason: Blocker["reason"], message: string): Blocker => ({ volume: name, reason, message });
@@ -90,10 +92,10 @@ function blockerBeside(volume: Volume, here: Replica, out: ReadonlySet<string>):
   }
   if (!here.diskful && !here.votes) return undefined;
 
-  const faults = faultsBeside(volume, node, out);
-  // Whatever a silent node alone has is out of reach already, and an outage does not destroy it.
-  const serves = (copy: Replica): boolean => isSilent(here) || standsIn(volume, copy, here);
-  if (here.diskful && !copiesBeside(volume, here, out).some(serves)) {
+  const faults = peerFaults(volume, node, out);
+  // Data that only an unreachable node has is unavailable already, and an outage does not destroy it.
+  const serves = (copy: Replica): boolean => isSilent(here) || hasAllWrites(volume, copy, here);
+  if (here.diskful && !peerCopies(volume, here, out).some(serves)) {
     return block("LastGoodCopy", `${name} has no other replica that is up to date: ${faults}`);
   }
   if (!quorum) return block("Quorum", `${name} may lose quorum: LINSTOR does not say how that is set`);
@@ -111,12 +113,12 @@ function lossBlocker(volume: Volume, here: Replica, out: ReadonlySet<string>): B
   const { name, replicas } = volume;
   const { node } = here;
   const block = (reason: Blocker["reason"], message: string): Blocker => ({ volume: name, reason, message });
-  const copies = copiesBeside(volume, here, out);
-  if (!here.diskful || copies.some((copy) => standsIn(volume, copy, here))) return undefined;
+  const copies = peerCopies(volume, here, out);
+  if (!here.diskful || copies.some((copy) => hasAllWrites(volume, copy, here))) return undefined;
   if (!replicas.some((one) => one !== here && one.diskful))
     return block("OnlyCopy", `${node} holds the only copy of ${name}`);
   if (copies.length === 0)
-    return block("LastGoodCopy", `${name} has no other replica that is up to date: ${faultsBeside(volume, node, out)}`);
+    return block("LastGoodCopy", `${name} has no other replica that is up to date: ${peerFaults(volume, node, out)}`);
   const doubt = isExclusive(volume) ? "has no quorum" : `no quorum kept ${node} from writing alone`;
   const claims = `${copies.map((one) => one.node).join(", ")} says UpToDate, but is cut off from it and ${doubt}`;
   return block("UnprovenCopy", `${name} may have writes that only ${node} holds: ${claims}`);
@@ -135,7 +137,7 @@ export const outageBlockers = blockers(outageBlocker);
 /** The volumes that would be left with no copy known to have every write if `node` were gone for good. */
 export const lossBlockers = blockers(lossBlocker);
 
-/** What is amiss with a replicated volume; undefined if every replica is healthy and connected to every disk. */
+/** What is wrong with a replicated volume. Undefined if every replica is healthy and connected to every disk. */
 export function degradation({ name, replicated, replicas }: Volume): string | undefined {
   if (!replicated) return undefined;
   const sick = replicas.find(({ healthy }) => !healthy);
@@ -154,7 +156,7 @@ export function openVolume(layout: Layout, node: string): string | undefined {
   })?.name;
 }
 
-/** Whether, for each of its volumes, the peers that can speak say that DRBD on `node` is not there. */
+/** Whether, for each of the node's volumes, all healthy peers report that they are not connected to it. */
 export function isCutOff(layout: Layout, node: string): boolean {
   return (layout.get(node) ?? []).every(({ replicas }) => {
     const hasDisk = replicas.some((one) => one.node === node && one.diskful);

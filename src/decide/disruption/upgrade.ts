@@ -29,7 +29,7 @@ export type Health = {
 
 const consentTo = (image: string): string => (imageRelease(image) ? `v${imageRelease(image)}` : image);
 
-/** `check`: it depends on `healthObstacle`. `force`: it waits only for a wave that is under way. */
+/** `check` means start if `healthObstacle` finds nothing. `force` means start as soon as no wave is running. */
 export function judgeUpgrade(upgrade: UpgradeCase): "start" | "force" | "check" | { wait: string } {
   const { wanted, settings, inherited, controllerReady } = upgrade;
   const [release, last] = [imageRelease(wanted), releaseOf(upgrade.lastVersion)];

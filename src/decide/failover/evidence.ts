@@ -36,7 +36,7 @@ export function isStranded(resource: Resource, peer: Peer): boolean {
   return peer.roleWhenLost === "Primary" && resource.promotableSince === undefined && !roles.includes("Primary");
 }
 
-/** The lost peers worth asking Kubernetes about, each with a text that changes when the evidence does. */
+/** The lost peers to look up in Kubernetes, each with a fingerprint that changes when the evidence does. */
 export function suspects({ resources, settings }: DrbdState): Map<string, string> {
   const found = new Map<string, string>();
   for (const resource of resources.values()) {
@@ -58,7 +58,7 @@ const HAND_OVER_MS = 3_000;
  * otherwise: a reader, or a block device that is not open, works on behind a single broken link.
  */
 export function showsCutOff({ peer, since }: Loss, mountedForWriting: boolean): boolean {
-  // This side has hung up, by command or after a split brain.
+  // This node closed the connection itself, by command or after a split brain.
   if (peer.connection === "StandAlone" || peer.connection === "Disconnecting") return false;
   return peer.roleWhenLost === "Primary" && (mountedForWriting || since - (peer.lostSince ?? 0) <= HAND_OVER_MS);
 }

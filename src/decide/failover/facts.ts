@@ -1,4 +1,4 @@
-/** What the fail-over judge is told, and what it answers. */
+/** The inputs and outputs of the fail-over decisions. */
 import type { DrbdState } from "../../drbd/model/state.ts";
 import type { Requirement } from "../../kube/model/labels.ts";
 import type { Named } from "../../kube/model/object.ts";
@@ -7,7 +7,7 @@ import type { NodeRecord } from "./marks.ts";
 
 export type Policy = {
   failOverMs: number;
-  /** The longest wait between two looks at something that is unresolved. */
+  /** The longest interval between two checks of something that is unresolved. */
   reconcileMs: number;
   unsafePods: boolean;
   taints: boolean;
@@ -39,7 +39,7 @@ export type PodFacts = {
   started: boolean;
   /** When a deletion should have been over, on the API server's clock. Undefined unless it is terminating. */
   deadline: number | undefined;
-  /** Deleted without grace already, and kept only by these. */
+  /** The finalizers that keep a pod which has already been force-deleted. */
   heldBy: string[];
   uses: { volume: Volume; readOnly: boolean }[];
   /** Describes each of its volumes that it could go on writing to, whatever DRBD does. */
@@ -64,9 +64,9 @@ export type Step = (
   | { do: "demote"; resource: string }
 ) & {
   why: string;
-  /** The DRBD resources on whose state it rests. */
+  /** The DRBD resources whose state justifies the step. */
   resources: string[];
-  /** To be recorded once it is done. */
+  /** The events to record once the step is done. */
   notices: Notice[];
 };
 
@@ -77,7 +77,7 @@ export type Notice = {
   reason: string;
   action: string;
   message: string;
-  /** All agents together record it once for this key. */
+  /** The event is recorded only once for this key, however many agents try. */
   once?: string;
 };
 
@@ -91,7 +91,9 @@ export type Verdict = {
 
 export const emptyVerdict = (againMs: number): Verdict => ({ steps: [], notices: [], againMs });
 
-/** Whether a state that began at `since` has lasted `ms`. If that is only a matter of time, the verdict is due then. */
+/**
+ * Whether a state that began at `since` has lasted `ms`. If not yet, it sets `verdict.againMs` to when it will have.
+ */
 export function hasLasted(since: number | undefined, ms: number, now: number, verdict: Verdict): boolean {
   if (since === undefined) return false;
   if (now - since >= ms) return true;
@@ -99,7 +101,7 @@ export function hasLasted(since: number | undefined, ms: number, now: number, ve
   return false;
 }
 
-/** Looks often at fresh trouble, and ever more rarely at trouble that stays. */
+/** The time until the next check: short for a new fault, and longer as the fault gets older. */
 export function paceMs(ageMs: number, { reconcileMs }: Policy): number {
   return Math.min(Math.max(500, ageMs / 20), reconcileMs);
 }

@@ -35,7 +35,7 @@ export function msUntilDead({ node, heartbeat, ownHeartbeat, outage }: Signs, no
   const { ageMs, limitMs } = heartbeat;
   // The last second is polled, since it is not known when the server's clock ticks.
   if (ageMs <= limitMs) return Math.max(Math.floor(limitMs / 1000) * 1000 - ageMs, 250);
-  // After an outage kubelets come back one by one. Silence counts from then, unless it was too long already before.
+  // After an API server outage, kubelets come back one by one. Count from its end, unless the node was overdue before.
   if (!outage || ageMs - (now - outage.from) > limitMs) return 0;
   return Math.max(outage.to + limitMs - now, 0);
 }

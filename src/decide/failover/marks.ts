@@ -1,4 +1,4 @@
-/** What agents leave on a Node: upstream's taints, and one annotation that says what is behind them. */
+/** What agents write on a Node: Piraeus's taints, and one annotation that records the causes. */
 import { isRecord, timestamp } from "../../kube/model/object.ts";
 import type { Taint } from "../../kube/model/types.generated.ts";
 
@@ -6,15 +6,17 @@ export const LOST_QUORUM = "drbd.linbit.com/lost-quorum";
 export const FORCE_IO_ERROR = "drbd.linbit.com/force-io-error";
 export const RECORD_ANNOTATION = "piraeus.io/fail-over";
 
-/** Each part goes by DRBD resource. Any agent may add to a node's record, and only the node's own takes away. */
+/**
+ * Each map is keyed by DRBD resource. Any agent may add to a node's record. Only the node's own agent removes entries.
+ */
 export type NodeRecord = {
   /** The causes of `lost-quorum`, each with the name of a PersistentVolume. */
   taintedFor: Map<string, string>;
-  /** The node's own word that it lacks quorum, likewise. */
+  /** The resources for which the node itself reports no quorum, each with the name of a PersistentVolume. */
   noQuorum: Map<string, string>;
   /** When a survivor last found that it could take over, on the API server's clock. */
   promotable: Map<string, number>;
-  /** When each survivor last said that it has lost the node, likewise. This one goes by `<resource>/<survivor>`. */
+  /** When each survivor last reported losing the node, on the API server's clock. Keyed by `<resource>/<survivor>`. */
   lostBy: Map<string, number>;
 };
 

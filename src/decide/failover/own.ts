@@ -1,4 +1,4 @@
-/** The judgement of an agent on its own node. */
+/** What an agent does about its own node. */
 import { quorumFences } from "../../drbd/model/settings.ts";
 import type { DrbdState, Resource } from "../../drbd/model/state.ts";
 import { exemptionOf, leftAlone, namesOf, stillLive, withoutQuorum } from "./exemptions.ts";
@@ -17,7 +17,7 @@ import {
 import { pausedNotices } from "./restarts.ts";
 import { judgeTaints, type OwnFacts, pausedBy } from "./taints.ts";
 
-/** Since when a resource has been of no use on this node. A deliberate suspension is no fault. */
+/** Since when the resource has been unusable on this node. A suspension by a user does not count. */
 export function downSince({ suspended, suspendedSince, failingSince, noQuorumSince }: Resource): number | undefined {
   const starved = suspended.includes("no-data") ? suspendedSince : undefined;
   const times = [failingSince, noQuorumSince, starved].filter((time) => time !== undefined);
@@ -46,7 +46,9 @@ export function judgeOwn(view: View, facts: OwnFacts): Verdict {
   return verdict;
 }
 
-/** A pod cannot end while its writes hang. Failing them loses what was never acknowledged, so only then. */
+/**
+ * Forces a suspended Primary to Secondary. That fails its hanging writes, so it is done only to let a pod terminate.
+ */
 function demote(resource: Resource, { drbd, now, policy }: View, facts: OwnFacts, verdict: Verdict): void {
   const { name, role, suspended, suspendedSince } = resource;
   const volume = facts.volumes.get(name);
@@ -82,7 +84,7 @@ function evict(pod: PodFacts, { drbd, now, policy }: View, { node }: OwnFacts, v
       hasLasted(resource.failingSince, SETTLE_MS, now, verdict) ||
       (drbd.settings.get(resource.name)?.onNoQuorum === "io-error" && lacksQuorum(resource)),
   );
-  // Survivors that cannot tell whether this pod still works leave word, and the decision, to this agent.
+  // A survivor that cannot tell whether this pod still works records `promotable`, and leaves the decision here.
   const offered = where((resource) => lacksQuorum(resource) && node.record.promotable.has(resource.name));
   const down = where((resource) => downSince(resource) !== undefined);
   const lost = failing.length > 0 ? failing : offered;

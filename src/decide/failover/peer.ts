@@ -1,4 +1,4 @@
-/** The judgement of a survivor on a peer that DRBD has lost. */
+/** What an agent on a surviving node does about a peer that DRBD has lost. */
 import { DETECTION_MS } from "../../drbd/model/state.ts";
 import type { Named } from "../../kube/model/object.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
@@ -21,9 +21,9 @@ import {
 import { msUntilDead, type Signs } from "./liveness.ts";
 import { copyRecord, formatRecord, LOST_QUORUM, lostByKey, withTaint } from "./marks.ts";
 import { inUseName } from "./objects.ts";
-import { isVouchedFor, rule, type Scene } from "./pod.ts";
+import { isVouchedFor, judgePod, type PeerContext } from "./pod.ts";
 import { canWait } from "./restarts.ts";
-import { allConfirmed, type Hearing, isTurnToSpeak, WITNESS_MS } from "./witnesses.ts";
+import { allConfirmed, type Confirmation, shouldReport, WITNESS_MS } from "./witnesses.ts";
 
 export type PeerFacts = Signs & {
   /** DRBD's name for it. */
@@ -36,9 +36,9 @@ export type PeerFacts = Signs & {
   /** Whether the satellite at either end is being restarted on purpose, as of `askedAt` on the agent's clock. */
   restarting: boolean;
   askedAt: number;
-  /** Those that have not finished. */
+  /** The peer's pods that have not finished. */
   pods: PodFacts[];
-  /** What the node still holds of the resources that could be taken over. A deleted Node's come with `attachment`. */
+  /** Volumes still attached to the peer that could be taken over. `attachment` is set if its Node is deleted. */
   held: { volume: Volume; attachment?: Named }[];
 };
 
@@ -57,45 +57,45 @@ export function judgePeer(view: View, facts: PeerFacts): Verdict {
   const waitMs = dead ? SETTLE_MS : Math.max(policy.failOverMs, SETTLE_MS);
   const used = new Set(facts.pods.flatMap(resourcesOf));
   const isPlanned = ({ resource, since }: Loss): boolean =>
-    // A restart that was announced after the question can be behind a loss that came after it too.
+    // The restart Lease was read at `askedAt`. A later loss may come from a restart announced since.
     (facts.restarting || since > facts.askedAt) &&
     canWait(resource, drbd.settings.get(resource.name), used.has(resource.name), facts.node?.record);
-  const ripe = new Map(
+  const settled = new Map(
     [...losses].filter(([, loss]) => hasLasted(loss.since, waitMs, now, verdict) && (dead || !isPlanned(loss))),
   );
-  const scene: Scene = { ...view, ...facts, dead, losses, ripe };
-  const lookIn = (ms: number): void => {
+  const context: PeerContext = { ...view, ...facts, dead, losses, settled };
+  const recheckIn = (ms: number): void => {
     verdict.againMs = Math.min(verdict.againMs, ms);
   };
 
   const fenced = [...losses.values()].filter((loss) => loss.fenced);
   const awaited = fenced.filter(({ resource }) => used.has(resource.name) || isHeld(resource.name, facts));
-  if (!dead && awaited.length > 0) lookIn(untilDeadMs);
+  if (!dead && awaited.length > 0) recheckIn(untilDeadMs);
   for (const { since } of awaited) hasLasted(since, SETTLE_MS, now, verdict);
-  // Until somebody takes over, a replacement may yet land on that node.
+  // Keep checking: until another node takes over, a replacement pod may be scheduled to the lost one.
   for (const { since, peer, resource } of fenced) {
     const moved = peer.roleWhenLost === "Primary" || facts.node?.record.taintedFor.has(resource.name);
-    if (moved || used.has(resource.name)) lookIn(paceMs(now - since, policy));
+    if (moved || used.has(resource.name)) recheckIn(paceMs(now - since, policy));
   }
 
   const causes: Volume[] = [];
   const vouched: Volume[] = [];
   const reported: string[] = [];
   for (const pod of facts.pods) {
-    const ruling = rule(pod, scene);
-    if (ruling.is === "unaffected") verdict.notices.push(...strandedNotices(pod, scene, facts, verdict));
-    else if (ruling.is === "movable") {
-      causes.push(...ruling.lost);
-      move(pod, ruling.lost, scene, facts, verdict);
+    const outcome = judgePod(pod, context);
+    if (outcome.is === "unaffected") verdict.notices.push(...strandedNotices(pod, context, facts, verdict));
+    else if (outcome.is === "movable") {
+      causes.push(...outcome.lost);
+      move(pod, outcome.lost, context, facts, verdict);
     } else {
-      if (ruling.exemption) verdict.notices.push(leftAlone(pod, facts.nodeName, ruling.exemption));
-      if (ruling.is === "exempt") continue;
-      const { lost, doubted, hearings } = ruling;
-      const wanted = lost.filter((volume) => needsWord(volume, doubted, scene));
-      if (allConfirmed(hearings)) vouched.push(...wanted);
-      if (reports(hearings, doubted, wanted.length > 0, scene))
-        reported.push(...hearings.map(({ resource }) => resource));
-      if (dead) lookIn(WITNESS_MS / 3);
+      if (outcome.exemption) verdict.notices.push(leftAlone(pod, facts.nodeName, outcome.exemption));
+      if (outcome.is === "exempt") continue;
+      const { lost, doubted, confirmations } = outcome;
+      const wanted = lost.filter((volume) => shouldVouch(volume, doubted, context));
+      if (allConfirmed(confirmations)) vouched.push(...wanted);
+      if (reports(confirmations, doubted, wanted.length > 0, context))
+        reported.push(...confirmations.map(({ resource }) => resource));
+      if (dead) recheckIn(WITNESS_MS / 3);
     }
   }
 
@@ -103,23 +103,23 @@ export function judgePeer(view: View, facts: PeerFacts): Verdict {
   if (dead) {
     // All members of a consistency group go together, since only one node can be Primary for them.
     const free = facts.held.filter(
-      ({ volume: { resource, nfs } }) => ripe.get(resource)?.fenced && !nfs && !used.has(resource),
+      ({ volume: { resource, nfs } }) => settled.get(resource)?.fenced && !nfs && !used.has(resource),
     );
     causes.push(...free.map(({ volume }) => volume));
-    attachers = attacherSteps(causes, used, scene, facts);
+    attachers = attacherSteps(causes, used, context, facts);
     verdict.steps.push(...attachers, ...releaseSteps(free, facts));
   }
-  verdict.steps.unshift(...markSteps(causes, vouched, reported, attachers.length > 0, scene));
+  verdict.steps.unshift(...markSteps(causes, vouched, reported, attachers.length > 0, context));
   return verdict;
 }
 
 const isHeld = (name: string, { held }: PeerFacts): boolean => held.some(({ volume }) => volume.resource === name);
 
-function happened(about: Named, action: string, message: string, related?: Named): Notice {
+function quorumWarning(about: Named, action: string, message: string, related?: Named): Notice {
   return { about, related, type: "Warning", reason: "VolumeWithoutQuorum", action, message };
 }
 
-function move(pod: PodFacts, lost: Volume[], { dead }: Scene, facts: PeerFacts, verdict: Verdict): void {
+function move(pod: PodFacts, lost: Volume[], { dead }: PeerContext, facts: PeerFacts, verdict: Verdict): void {
   const { nodeName, serverNow } = facts;
   const overdueMs = serverNow - (pod.deadline ?? Infinity);
   if (pod.heldBy.length > 0) {
@@ -137,7 +137,7 @@ function move(pod: PodFacts, lost: Volume[], { dead }: Scene, facts: PeerFacts, 
       pod: pod.ref,
       why,
       resources: resourcesOf(pod),
-      notices: [{ ...happened(pod.ref, "EvictedPod", message, lost[0]?.ref), once: dead ? "deleted" : "evicted" }],
+      notices: [{ ...quorumWarning(pod.ref, "EvictedPod", message, lost[0]?.ref), once: dead ? "deleted" : "evicted" }],
     });
   } else if (overdueMs > STUCK_MS) {
     const message = `This pod does not end, and keeps ${namesOf(lost)} on node ${nodeName}, which is alive. Check the ha-controller pod there, or power the node off.`;
@@ -145,49 +145,54 @@ function move(pod: PodFacts, lost: Volume[], { dead }: Scene, facts: PeerFacts, 
   }
 }
 
-/** Whether to write down that this node has lost the peer, for the other witnesses. */
-function reports(hearings: Hearing[], doubted: Volume[], wantsToVouch: boolean, { losses, now }: Scene): boolean {
-  // An agent that cannot move the pod itself answers for one that may. That ends, as the pod may never be movable.
-  const recent = hearings.some(({ resource }) => now - (losses.get(resource)?.since ?? now) < ANSWERING_MS);
-  if (doubted.length > 0 && recent && hearings.some(({ asked }) => asked)) return true;
-  return (doubted.length === 0 || wantsToVouch || recent) && isTurnToSpeak(hearings);
+/** Whether to record under `lostBy` that this node has lost the peer, for the other survivors to see. */
+function reports(
+  confirmations: Confirmation[],
+  doubted: Volume[],
+  wantsToVouch: boolean,
+  { losses, now }: PeerContext,
+): boolean {
+  // An agent that cannot move the pod still answers one that can, but not for ever: the pod may never be movable.
+  const recent = confirmations.some(({ resource }) => now - (losses.get(resource)?.since ?? now) < ANSWERING_MS);
+  if (doubted.length > 0 && recent && confirmations.some(({ asked }) => asked)) return true;
+  return (doubted.length === 0 || wantsToVouch || recent) && shouldReport(confirmations);
 }
 
-/** Whether to write down that this node can take `volume` over, for an agent that knows the rest. */
-function needsWord({ resource }: Volume, doubted: Volume[], scene: Scene): boolean {
-  const { noQuorum, promotable } = scene.node?.record ?? {};
+/** Whether to record under `promotable` that this node can take the volume over, for the agent that moves the pod. */
+function shouldVouch({ resource }: Volume, doubted: Volume[], context: PeerContext): boolean {
+  const { noQuorum, promotable } = context.node?.record ?? {};
   const own = promotable?.get(resource);
   // A live node's own agent decides, and only once it has lost quorum itself is there anything to decide.
-  if (!scene.dead) return own === undefined && (noQuorum?.has(resource) ?? false);
-  if (own === undefined) return doubted.some((other) => !isSeenFromHere(other, scene));
-  // A word is renewed only in answer to a newer one, so a pod that can never move causes no stream of writes.
+  if (!context.dead) return own === undefined && (noQuorum?.has(resource) ?? false);
+  if (own === undefined) return doubted.some((other) => !isSeenFromHere(other, context));
+  // An entry is renewed only in answer to a newer one, so a pod that can never move causes no repeated writes.
   const times = doubted.map((other) => promotable?.get(other.resource));
   const answerable = times.every((time) => time !== undefined) && times.some((time = 0) => time >= own);
-  return answerable && (times.some((time = 0) => time > own) || !isVouchedFor({ resource }, scene));
+  return answerable && (times.some((time = 0) => time > own) || !isVouchedFor({ resource }, context));
 }
 
-/** Still connected, or about to be ripe: either way, no other agent knows more about it than this one. */
-function isSeenFromHere({ resource }: Volume, { drbd, peerName, losses }: Scene): boolean {
+/** Whether this node has the volume's state first-hand: it is still connected to the peer, or has itself lost it. */
+function isSeenFromHere({ resource }: Volume, { drbd, peerName, losses }: PeerContext): boolean {
   const local = drbd.resources.get(resource);
   const peer = local && peerOf(local, peerName);
   return losses.has(resource) || (peer !== undefined && peer.lostSince === undefined);
 }
 
-function strandedNotices(pod: PodFacts, scene: Scene, { nodeName }: PeerFacts, verdict: Verdict): Notice[] {
+function strandedNotices(pod: PodFacts, context: PeerContext, { nodeName }: PeerFacts, verdict: Verdict): Notice[] {
   const stranded = pod.uses.flatMap(({ volume }) => {
-    const resource = scene.drbd.resources.get(volume.resource);
-    const peer = resource && peerOf(resource, scene.peerName);
-    const stuck = peer && isStranded(resource, peer) && hasLasted(peer.lostSince, DETECTION_MS, scene.now, verdict);
+    const resource = context.drbd.resources.get(volume.resource);
+    const peer = resource && peerOf(resource, context.peerName);
+    const stuck = peer && isStranded(resource, peer) && hasLasted(peer.lostSince, DETECTION_MS, context.now, verdict);
     return stuck && !volume.nfs ? [volume] : [];
   });
-  if (!scene.dead || stranded.length === 0) return [];
+  if (!context.dead || stranded.length === 0) return [];
   const message = `Node ${nodeName} does not answer, but DRBD lets no survivor take over ${namesOf(stranded)}: they lack quorum or current data. Bring the missing nodes back.`;
   return [blocked(pod, "NoPromotableReplica", message)];
 }
 
 /** Nothing can be attached elsewhere while the LINSTOR or CSI controller is on the dead node. */
-function attacherSteps(causes: Volume[], used: Set<string>, scene: Scene, facts: PeerFacts): Step[] {
-  const underWay = [...scene.ripe].flatMap(([name, { fenced, peer }]) => {
+function attacherSteps(causes: Volume[], used: Set<string>, context: PeerContext, facts: PeerFacts): Step[] {
+  const underWay = [...context.settled].flatMap(([name, { fenced, peer }]) => {
     const left = !used.has(name) && (facts.node?.record.taintedFor.has(name) || peer.roleWhenLost === "Primary");
     return fenced && (left || causes.some(({ resource }) => resource === name)) ? [name] : [];
   });
@@ -195,9 +200,9 @@ function attacherSteps(causes: Volume[], used: Set<string>, scene: Scene, facts:
   const why = `node ${facts.nodeName} is dead, and its volumes cannot be attached elsewhere without this pod`;
   return facts.pods
     .filter((pod) => ATTACHERS.has(pod.labels?.[LABEL.component]) && pod.uses.length + pod.heldBy.length === 0)
-    .filter((pod) => !exemptionOf(pod, [], scene.policy))
+    .filter((pod) => !exemptionOf(pod, [], context.policy))
     .map(({ ref }) => {
-      const notices = [{ ...happened(ref, "EvictedPod", `Deleted, because ${why}.`), once: "deleted" }];
+      const notices = [{ ...quorumWarning(ref, "EvictedPod", `Deleted, because ${why}.`), once: "deleted" }];
       return { do: "delete", pod: ref, why, resources: underWay, notices };
     });
 }
@@ -207,7 +212,7 @@ function releaseSteps(free: PeerFacts["held"], { node, nodeName }: PeerFacts): S
   if (!node) {
     return free.flatMap(({ attachment, volume }) => {
       if (!attachment) return [];
-      const notices = [happened(attachment, "VolumeAttachmentDeleted", `Deleted, because ${why}.`, volume.ref)];
+      const notices = [quorumWarning(attachment, "VolumeAttachmentDeleted", `Deleted, because ${why}.`, volume.ref)];
       return [{ do: "detach", attachment, why, resources: [volume.resource], notices }];
     });
   }
@@ -215,12 +220,18 @@ function releaseSteps(free: PeerFacts["held"], { node, nodeName }: PeerFacts): S
   const names = new Set(volumes.map(inUseName));
   const volumesInUse = node.volumesInUse.filter((name) => !names.has(name));
   if (volumesInUse.length === node.volumesInUse.length) return [];
-  const notices = volumes.map(({ ref }) => happened(ref, "ReleasedVolume", `Released, because ${why}.`, node.ref));
+  const notices = volumes.map(({ ref }) => quorumWarning(ref, "ReleasedVolume", `Released, because ${why}.`, node.ref));
   return [{ do: "release", node, volumesInUse, why, resources: volumes.map(({ resource }) => resource), notices }];
 }
 
-function markSteps(causes: Volume[], vouched: Volume[], reported: string[], steer: boolean, scene: Scene): Step[] {
-  const { node, policy, survivor, serverNow } = scene;
+function markSteps(
+  causes: Volume[],
+  vouched: Volume[],
+  reported: string[],
+  steer: boolean,
+  context: PeerContext,
+): Step[] {
+  const { node, policy, survivor, serverNow } = context;
   if (!node) return [];
   const record = copyRecord(node.record);
   let { taints } = node;
@@ -228,9 +239,9 @@ function markSteps(causes: Volume[], vouched: Volume[], reported: string[], stee
   for (const resource of reported) record.lostBy.set(lostByKey(resource, survivor), serverNow);
   const added = policy.taints ? causes.filter(({ resource }) => !record.taintedFor.has(resource)) : [];
   for (const { resource, ref } of added) record.taintedFor.set(resource, ref.metadata.name);
-  // This tells the node's own agent that quorum does exist elsewhere, whatever it may have heard.
-  const unsaid = policy.taints ? causes.filter(({ resource }) => !record.promotable.has(resource)) : [];
-  for (const { resource } of unsaid) record.promotable.set(resource, serverNow);
+  // This tells the lost node's own agent that another node has quorum, whatever its other peers report.
+  const unrecorded = policy.taints ? causes.filter(({ resource }) => !record.promotable.has(resource)) : [];
+  for (const { resource } of unrecorded) record.promotable.set(resource, serverNow);
   if (policy.taints && (causes.length > 0 || steer)) taints = withTaint(taints, LOST_QUORUM, serverNow);
   // The controllers tolerate NoSchedule, and the dead node would be the emptiest one for their replacements.
   if (policy.taints && steer) taints = withTaint(taints, LOST_QUORUM, serverNow, "PreferNoSchedule");

@@ -6,9 +6,9 @@ import { type Loss, peerOf, showsCutOff } from "./evidence.ts";
 import { type Exemption, exemptionOf, namesOf, notStarted, stillLive, withoutQuorum } from "./exemptions.ts";
 import type { NodeFacts, PodFacts, View, Volume } from "./facts.ts";
 import { inUseName } from "./objects.ts";
-import { allConfirmed, type Hearing, hear, WITNESS_MS } from "./witnesses.ts";
+import { allConfirmed, type Confirmation, confirmationOf, WITNESS_MS } from "./witnesses.ts";
 
-export type Scene = View & {
+export type PeerContext = View & {
   peerName: string;
   /** This agent's Node. */
   survivor: string;
@@ -17,24 +17,30 @@ export type Scene = View & {
   serverNow: number;
   losses: Map<string, Loss>;
   /** The losses that have lasted long enough to act on. */
-  ripe: Map<string, Loss>;
+  settled: Map<string, Loss>;
 };
 
-export type Ruling =
+export type PodVerdict =
   | { is: "unaffected" }
   | { is: "exempt"; exemption: Exemption }
   | { is: "movable"; lost: Volume[] }
-  /** This node cannot tell by itself. It vouches for `lost`, and others have to do so for `doubted`. */
-  | { is: "undecided"; lost: Volume[]; doubted: Volume[]; exemption: Exemption | undefined; hearings: Hearing[] };
+  /** This node cannot decide alone. It can take over `lost`, and other nodes must say the same of `doubted`. */
+  | {
+      is: "undecided";
+      lost: Volume[];
+      doubted: Volume[];
+      exemption: Exemption | undefined;
+      confirmations: Confirmation[];
+    };
 
-export function rule(pod: PodFacts, scene: Scene): Ruling {
-  const { drbd, policy, node, dead, losses, ripe, now } = scene;
-  const affected = pod.uses.filter(({ volume }) => ripe.has(volume.resource));
+export function judgePod(pod: PodFacts, context: PeerContext): PodVerdict {
+  const { drbd, policy, node, dead, losses, settled, now } = context;
+  const affected = pod.uses.filter(({ volume }) => settled.has(volume.resource));
   if (affected.length === 0) return { is: "unaffected" };
   const volumes = affected.map(({ volume }) => volume);
-  const lost = volumes.filter(({ resource, nfs }) => !nfs && ripe.get(resource)?.fenced);
-  const unshown = affected.flatMap((use) => {
-    const loss = ripe.get(use.volume.resource);
+  const lost = volumes.filter(({ resource, nfs }) => !nfs && settled.get(resource)?.fenced);
+  const maybeConnected = affected.flatMap((use) => {
+    const loss = settled.get(use.volume.resource);
     return loss && !showsCutOff(loss, mountsForWriting(use)) ? [{ ...use, loss }] : [];
   });
   const exemption =
@@ -42,25 +48,25 @@ export function rule(pod: PodFacts, scene: Scene): Ruling {
     (lost.length === 0 ? withoutQuorum(volumes) : undefined) ??
     (pod.started || dead ? undefined : notStarted);
   if (exemption) {
-    // For all that is known it works on behind one broken link, and there is nothing to tell.
-    const unharmed = unshown.filter(({ volume }) => !node?.record.noQuorum.has(volume.resource));
+    // The pod may still be working behind one broken link, so it gets no event.
+    const unharmed = maybeConnected.filter(({ volume }) => !node?.record.noQuorum.has(volume.resource));
     return !dead && pod.started && unharmed.length === affected.length
       ? { is: "unaffected" }
       : { is: "exempt", exemption };
   }
-  const unproven = unshown.filter(({ volume }) => lost.includes(volume));
-  const hearings = lost.flatMap((volume): Hearing[] => {
-    const loss = ripe.get(volume.resource);
+  const unproven = maybeConnected.filter(({ volume }) => lost.includes(volume));
+  const confirmations = lost.flatMap((volume): Confirmation[] => {
+    const loss = settled.get(volume.resource);
     if (!dead || !node || !loss) return [];
-    const hearing = hear(loss, node.record, scene.survivor, scene.serverNow);
-    // What this node needs no witness for, another may.
+    const confirmation = confirmationOf(loss, node.record, context.survivor, context.serverNow);
+    // This node may need no confirmation for the volume, but still reports the loss for a node that does.
     const inDoubt = unproven.some((use) => use.loss === loss && mayStillWork(pod, use, node));
-    return [inDoubt ? hearing : { ...hearing, state: "confirmed" }];
+    return [inDoubt ? confirmation : { ...confirmation, state: "confirmed" }];
   });
 
-  // Only an answer to this node's own word counts: an older one may have been overtaken by a link that healed.
-  const wordOn = ({ resource }: Volume): number => node?.record.promotable.get(resource) ?? Infinity;
-  const askedAt = Math.min(...lost.map(wordOn));
+  // Only entries made after this node's own count. The link may have healed since an older one.
+  const vouchedAt = ({ resource }: Volume): number => node?.record.promotable.get(resource) ?? Infinity;
+  const askedAt = Math.min(...lost.map(vouchedAt));
   const noQuorum: Volume[] = [];
   const live: Volume[] = [];
   const unknown: Volume[] = [];
@@ -69,13 +75,13 @@ export function rule(pod: PodFacts, scene: Scene): Ruling {
     // A kubelet lists a volume before it mounts it, so this holds even if the pod's status is out of date.
     if (!pod.started && !node?.volumesInUse.includes(inUseName(volume))) continue;
     const [resource, settings] = [drbd.resources.get(volume.resource), drbd.settings.get(volume.resource)];
-    const peer = resource && peerOf(resource, scene.peerName);
+    const peer = resource && peerOf(resource, context.peerName);
     if (peer && peer.lostSince === undefined) live.push(volume);
     else if (readOnly && dead) continue;
     else if (resource && settings && !quorumFences(resource, settings)) noQuorum.push(volume);
-    // A loss that is not ripe yet soon will be. A replica here that may not promote is a sign of a Primary.
+    // Either the loss is too recent to act on, or this replica may not promote, which means that a Primary exists.
     else if (peer) live.push(volume);
-    else if (!dead || !isVouchedFor(volume, scene) || wordOn(volume) < askedAt) unknown.push(volume);
+    else if (!dead || !isVouchedFor(volume, context) || vouchedAt(volume) < askedAt) unknown.push(volume);
   }
   if (noQuorum.length > 0 && !policy.unsafePods) return { is: "exempt", exemption: withoutQuorum(noQuorum) };
 
@@ -86,11 +92,11 @@ export function rule(pod: PodFacts, scene: Scene): Ruling {
   if (doubted.length > 0) {
     const reason = live.length > 0 ? stillLive(live) : unwitnessed(unknown);
     const stays = waited && (live.length > 0 || !policy.unsafePods);
-    return { is: "undecided", lost, doubted, hearings, exemption: stays ? reason : undefined };
+    return { is: "undecided", lost, doubted, confirmations, exemption: stays ? reason : undefined };
   }
-  if (dead ? allConfirmed(hearings) : unproven.length === 0) return { is: "movable", lost };
+  if (dead ? allConfirmed(confirmations) : unproven.length === 0) return { is: "movable", lost };
   const overdue = dead && unproven.every(({ loss }) => now - loss.since >= 2 * DETECTION_MS);
-  return { is: "undecided", lost, doubted, hearings, exemption: overdue ? notConfirmed(lost) : undefined };
+  return { is: "undecided", lost, doubted, confirmations, exemption: overdue ? notConfirmed(lost) : undefined };
 }
 
 type Use = PodFacts["uses"][number];
@@ -101,7 +107,7 @@ const mountsForWriting = ({ volume, readOnly }: Use): boolean => !readOnly && !v
 function mayStillWork(pod: PodFacts, use: Use & { loss: Loss }, node: NodeFacts): boolean {
   if (pod.heldBy.length > 0) return false;
   if (!pod.started && !node.volumesInUse.includes(inUseName(use.volume))) return false;
-  // Mounted, it would be Primary and forbid promotion. Not mounted, it needs its kubelet.
+  // A mounted writer would be Primary, which blocks promotion. A pod that has not mounted cannot without its kubelet.
   return !mountsForWriting(use) || (pod.started && use.loss.peer.roleWhenLost !== undefined);
 }
 
@@ -112,7 +118,7 @@ function notConfirmed(volumes: Volume[]): Exemption {
   };
 }
 
-export function isVouchedFor({ resource }: Pick<Volume, "resource">, { node, serverNow }: Scene): boolean {
+export function isVouchedFor({ resource }: Pick<Volume, "resource">, { node, serverNow }: PeerContext): boolean {
   return Math.abs(serverNow - (node?.record.promotable.get(resource) ?? -Infinity)) < WITNESS_MS;
 }
 

@@ -17,8 +17,8 @@ export function restartOf(lease: Lease | undefined, serverNow: number): Restart 
 }
 
 /**
- * Whether waiting does any good. It does none for a pod whose I/O fails, as its file system needs a new mount, and a
- * fail-over that has begun is finished. `record` is that of the node that is cut off.
+ * Whether it helps to wait for a restart to end. It does not if the pod gets I/O errors, since its file system then
+ * needs a new mount. Nor does it once a fail-over has begun. `record` belongs to the node that is cut off.
  */
 export function canWait(
   { name }: Resource,

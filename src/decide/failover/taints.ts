@@ -31,13 +31,13 @@ export type LostPeer = { dead: boolean; restart: Restart | undefined; noQuorum: 
 
 export type OwnFacts = {
   node: NodeFacts;
-  /** Read only while a resource is down. */
+  /** Empty unless a resource is down here. */
   pods: PodFacts[];
   serverNow: number;
   ownHeartbeat: Heartbeat | undefined;
-  /** That of this node's satellite. */
+  /** The announced restart of this node's satellite, if any. */
   restart: Restart | undefined;
-  /** A PersistentVolume of each resource that is down here. One that has none is not Kubernetes's. */
+  /** A PersistentVolume for each resource that is down here. A resource without one is not managed by Kubernetes. */
   volumes: ReadonlyMap<string, Volume>;
   /** The resources in the node's record whose PersistentVolume is gone. */
   deleted: ReadonlySet<string>;
@@ -70,7 +70,7 @@ export function judgeTaints(view: View, facts: OwnFacts, verdict: Verdict): Step
     if (!resource) return !isBooting();
     if (resource.noQuorumSince !== undefined || resource.devices.size === 0) return false;
     if (node.record.noQuorum.has(name)) return true;
-    // Survivors go on taking this node for dead, and would only put their marks back.
+    // While this node's heartbeat is overdue, survivors take it for dead and would only add their entries again.
     const apart = [...resource.peers.values()].some(({ lostSince }) => lostSince !== undefined);
     if (apart && isOverdue(facts.ownHeartbeat)) return false;
     return (resource.quorumGainedAt ?? -Infinity) > addedAt || !isDisputed();
@@ -92,12 +92,12 @@ export function judgeTaints(view: View, facts: OwnFacts, verdict: Verdict): Step
     suspected ||= elsewhere;
     if (!hasLasted(noQuorumSince, policy.failOverMs, now, verdict)) continue;
     const paused = pausedBy(resource, view, facts);
-    // The peer that restarts may not be the only cause, and survivors need this word to tell.
+    // The peer's restart may not be the only cause, and survivors need this entry to tell.
     if (!paused || !facts.restart) record.noQuorum.set(name, volume);
     if (paused) continue;
     const used = facts.pods.some((pod) => resourcesOf(pod).includes(name));
     const evicting = used && (record.promotable.has(name) || drbd.settings.get(name)?.onNoQuorum === "io-error");
-    // Peers that lost quorum at the same time are saying so just now. Only an eviction cannot wait for that.
+    // Give peers that lost quorum at the same moment time to record that. Only an eviction does not wait.
     const due = evicting || hasLasted(noQuorumSince, policy.failOverMs + SETTLE_MS, now, verdict);
     if (elsewhere && due && policy.taints) record.taintedFor.set(name, volume);
     // A survivor that is moving a pod has seen quorum for itself, and would add this cause again.

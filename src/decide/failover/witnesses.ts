@@ -1,45 +1,56 @@
 /**
- * A silent kubelet and one broken link look like a dead node from the far end of that link. A Primary would show the
- * difference, since DRBD asks every connected node about it. For any other user the agents have to ask each other.
+ * From the far end of one broken link, a node whose kubelet is silent looks dead. If that node is Primary, DRBD shows
+ * the difference, because it asks every connected node. If it only reads the volume, DRBD does not. So each surviving
+ * agent reports the loss under `lostBy` in the node's record, and acts only when all of its peers have reported it too.
  */
 import type { Loss } from "./evidence.ts";
 import { lostByKey, type NodeRecord, resourceOfKey } from "./marks.ts";
 
-/** How long another survivor's word holds. */
+/** How long another survivor's report stays valid. */
 export const WITNESS_MS = 3_000;
 
-export type Hearing = {
+export type Confirmation = {
   resource: string;
-  /** `due`: every witness has answered, but too long ago. `waiting`: it is another's turn. */
-  state: "confirmed" | "unsaid" | "due" | "waiting";
-  /** Whether another survivor has spoken since this one did. */
+  /**
+   * - `unreported`: this agent has not reported the loss yet
+   * - `waiting`: some peer has not answered this agent's report
+   * - `expired`: every peer has answered, but too long ago
+   */
+  state: "confirmed" | "unreported" | "expired" | "waiting";
+  /** Whether another survivor has reported since this one did. */
   asked: boolean;
 };
 
 /** Whether every node that this one is connected to has lost the peer too. */
-export function hear({ resource }: Loss, { lostBy }: NodeRecord, survivor: string, serverNow: number): Hearing {
+export function confirmationOf(
+  { resource }: Loss,
+  { lostBy }: NodeRecord,
+  survivor: string,
+  serverNow: number,
+): Confirmation {
   const { name, peers } = resource;
   const needed = [...peers.values()].filter(({ lostSince }) => lostSince === undefined).length;
   const ownKey = lostByKey(name, survivor);
   const own = lostBy.get(ownKey) ?? -Infinity;
-  // An older word may have been overtaken by a link that healed.
+  // Only reports made after this agent's own count. The link may have healed since an older one.
   const answers = [...lostBy].flatMap(([key, at]) =>
     key !== ownKey && resourceOfKey(key) === name && at >= own ? at : [],
   );
   const found = { resource: name, asked: answers.some((at) => at > own) };
-  if (needed > 0 && own === -Infinity) return { ...found, state: "unsaid" };
+  if (needed > 0 && own === -Infinity) return { ...found, state: "unreported" };
   if (answers.filter((at) => Math.abs(serverNow - at) < WITNESS_MS).length >= needed)
     return { ...found, state: "confirmed" };
-  return { ...found, state: answers.length >= needed ? "due" : "waiting" };
+  return { ...found, state: answers.length >= needed ? "expired" : "waiting" };
 }
 
-export const allConfirmed = (hearings: Hearing[]): boolean => hearings.every(({ state }) => state === "confirmed");
+export const allConfirmed = (confirmations: Confirmation[]): boolean =>
+  confirmations.every(({ state }) => state === "confirmed");
 
 /**
- * An agent speaks for all of a pod's volumes at once, and only the one that spoke first speaks again. So it is always
- * somebody's turn, and a witness that stays silent causes no stream of writes.
+ * Whether this agent should write its report now. It reports all of a pod's volumes at once, and repeats a report only
+ * after every peer has answered. So one agent can always go on, and a silent peer causes no repeated writes.
  */
-export function isTurnToSpeak(hearings: Hearing[]): boolean {
-  const states = new Set(hearings.map(({ state }) => state));
-  return states.has("unsaid") || (states.has("due") && !states.has("waiting"));
+export function shouldReport(confirmations: Confirmation[]): boolean {
+  const states = new Set(confirmations.map(({ state }) => state));
+  return states.has("unreported") || (states.has("expired") && !states.has("waiting"));
 }

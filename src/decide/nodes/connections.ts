@@ -62,7 +62,9 @@ export function planConnections(all: LinstorNodeConnection[], peers: Peer[], sto
   return step.value;
 }
 
-/** The same, a node at a time: all pairs of a large cluster take seconds, in which a leader has a Lease to renew. */
+/**
+ * `planConnections` one node at a time. A large cluster takes seconds, and the leader must renew its Lease meanwhile.
+ */
 export function* planningSteps(
   all: LinstorNodeConnection[],
   peers: Peer[],

@@ -6,7 +6,9 @@ import type { Finding } from "../../kube/model/conditions.ts";
 import type { Node } from "../../kube/model/types.generated.ts";
 import { unmet } from "../findings.ts";
 
-/** On a Node. It holds the ID of the present boot, so that consent ends with the reboot and is not there next time. */
+/**
+ * A Node annotation that allows the switch. It holds the current boot ID, so the permission ends with the next reboot.
+ */
 export const LEAVE_HOST_NETWORK = "zea.piraeus.io/leave-host-network";
 
 export type HostNetworkVerdict = { hold: boolean; finding?: Finding };

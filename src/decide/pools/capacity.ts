@@ -45,8 +45,8 @@ export function percentUsed({ total_capacity: total = 0, free_capacity: free = 0
 }
 
 /**
- * The condition `PoolsHealthy` of a connected node. No message has a figure that moves, and a pool that is `shown` as
- * full stays so for another two percent, so that one at the limit causes no writes.
+ * The condition `PoolsHealthy` of a connected node. To avoid needless writes, no message holds a changing figure, and a
+ * pool that is `shown` as full stays so until its use has dropped by two percent.
  */
 export function judgePools(pools: LinstorPool[], silent: boolean, shown: string | undefined): Finding {
   const stores = pools.filter(({ provider_kind }) => provider_kind !== "DISKLESS");

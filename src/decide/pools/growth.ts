@@ -1,6 +1,6 @@
 /**
- * How a pool follows its list of devices. The pool has one property in LINSTOR for each listed path, so that a settled
- * pool needs no look at the node, and growth that was cut short is taken up again.
+ * Grows a pool as devices are added to its list. The pool has one LINSTOR property for each listed path. So an
+ * unchanged pool needs no probe on the node, and interrupted growth resumes.
  */
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Properties } from "../../linstor/model/objects.ts";
@@ -14,7 +14,7 @@ export type DeviceRecord =
   | { state: "member" }
   /** Written before `pvcreate`. An unused physical volume is the operator's own only if it has this UUID. */
   | { state: "adding"; uuid: string }
-  /** It was listed, but no member, when the pool was first seen. Nobody has asked to grow the pool by it. */
+  /** The device was listed but not in the pool when Zea first saw the pool, so nobody has asked to add it. */
   | { state: "left-out" }
   /** An optional device that was not there. `scan` changes when it is worth looking again. */
   | { state: "absent"; scan: string };

@@ -35,7 +35,7 @@ export function isBarred(cluster: Named, node: string): boolean {
   return request === "evacuate" || request === "lost";
 }
 
-export type Circumstances = {
+export type RemovalTriggers = {
   request: Request | undefined;
   policy: SatelliteSpec["deletionPolicy"];
   satelliteDeleted: boolean;
@@ -44,8 +44,8 @@ export type Circumstances = {
   machineDeleted: boolean;
 };
 
-export function intentOf(circumstances: Circumstances): Intent | undefined {
-  const { request, policy: action = "Retain", satelliteDeleted, unwanted, machineDeleted } = circumstances;
+export function intentOf(triggers: RemovalTriggers): Intent | undefined {
+  const { request, policy: action = "Retain", satelliteDeleted, unwanted, machineDeleted } = triggers;
   if (request === "evacuate") return { action: "Evacuate", cause: "Requested" };
   if (request === "lost") return { action: "Lost", cause: "Requested" };
   if (request || action === "Retain") return undefined;

@@ -18,8 +18,8 @@ const hasDisk = ({ flags, layer_object }: LinstorResource): boolean =>
   layer_object?.drbd !== undefined && !flags.includes("DISKLESS");
 
 /**
- * By node, the properties that note what its replicas have yet to forget. `resources` are read after the replicas on
- * `lost` were deleted, and `failed` names the volumes for which that went wrong.
+ * For each surviving node, the properties that record which voters its replicas must still forget. `resources` are read
+ * after the replicas on `lost` were deleted. `failed` names the volumes whose deletion failed.
  */
 export function recordsOfLoss(
   lost: string,
@@ -67,7 +67,7 @@ export function commandsToForget(
     return undefined;
   const forget = ["drbdsetup", "forget-peer", volume, String(nodeId)];
   if (here.serves !== false || quorum.votes === "off") return [forget];
-  // DRBD counts again only when something changes. A stricter setting in between cannot give quorum wrongly.
+  // DRBD recounts votes only when a setting changes. So set a stricter one first, which cannot grant quorum wrongly.
   const settings = [quorum.votes === "all" ? "32" : "all", quorum.votes];
   return [forget, ...settings.map((votes) => ["drbdsetup", "resource-options", volume, `--quorum=${votes}`])];
 }

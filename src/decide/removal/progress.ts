@@ -11,7 +11,9 @@ export type Whereabouts = Required<Omit<Restoration, "time">>;
 const sorted = (names: string[]): string[] => [...new Set(names)].sort();
 const withData = (remaining: Remaining[] = []): Remaining[] => remaining.filter(({ peers }) => peers);
 
-/** Carries the first `peers` of each volume forward: a replica on any other node is its replacement. */
+/**
+ * Keeps each volume's `peers` from the start of the removal, so that a replica on any other node is its replacement.
+ */
 export function progressSince(before: Removal | undefined, now: Remaining[]): Pick<Removal, "remaining" | "moved"> {
   const first = new Map(withData(before?.remaining).map(({ name, peers }) => [name, peers]));
   const here = new Set(withData(now).map(({ name }) => name));
@@ -31,7 +33,7 @@ function mayStillLeave({ replicas }: Volume, node: string): boolean {
   return replicas.some((one) => (one.node === node ? one.inUse || !one.healthy : one.diskful && !one.healthy));
 }
 
-function sortOut(here: Volume[], earlier: string[], isMoving: (volume: Volume) => boolean): Whereabouts {
+function classify(here: Volume[], earlier: string[], isMoving: (volume: Volume) => boolean): Whereabouts {
   const names = (volumes: Volume[]): string[] => sorted(volumes.map(({ name }) => name));
   const present = new Set(names(here));
   return {
@@ -46,7 +48,7 @@ export function judgeRestore(node: string, resources: LinstorResource[], removal
   const first = new Map(withData(removal?.remaining).map(({ name, peers }) => [name, peers]));
   const flagged = resources.filter((one) => one.node_name.toLowerCase() === node && one.flags.includes("EVACUATE"));
   const evacuating = new Set(flagged.map(({ name }) => name));
-  return sortOut(replicasOn(node, resources), [...(removal?.moved ?? []), ...first.keys()], (volume) => {
+  return classify(replicasOn(node, resources), [...(removal?.moved ?? []), ...first.keys()], (volume) => {
     const others = volume.replicas.filter((one) => one.node !== node && one.diskful);
     const peers = removal?.action === "Evacuate" ? first.get(volume.name) : undefined;
     const replaced = peers
@@ -67,11 +69,13 @@ export function describeWhereabouts(
   ];
 }
 
-/** The same lists later on. A move ends without the replica leaving if the controller restarted meanwhile. */
+/**
+ * Updates the lists of a restore. If the controller restarted meanwhile, a move ends with the replica still in place.
+ */
 export function followMoves(node: string, resources: LinstorResource[], before: Restoration): Whereabouts {
   const { moving = [], moved = [] } = before;
   const isMoving = (volume: Volume): boolean => moving.includes(volume.name) && mayStillLeave(volume, node);
-  return sortOut(replicasOn(node, resources), [...moved, ...moving], isMoving);
+  return classify(replicasOn(node, resources), [...moved, ...moving], isMoving);
 }
 
 /** Whether its status has announced that a removal stops its pod. */

@@ -1,4 +1,7 @@
-/** The next step in taking one node out of LINSTOR, which guards none of this itself. The CLI shows the same verdict. */
+/**
+ * Decides the next step in removing a node from LINSTOR, which has no such checks itself. The CLI shows the same
+ * verdict.
+ */
 import type { Remaining, Removal } from "../../api/removal.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { compareText } from "../../kube/model/object.ts";
@@ -36,11 +39,11 @@ export type Verdict = {
   reason: string;
   message: string;
   remaining: Remaining[];
-  /** Set if data would be lost: the only text that consents to it. */
+  /** Set if data would be lost. The removal goes on only when the user gives exactly this text. */
   confirmation?: string;
 };
 
-type Why = Pick<Remaining, "reason" | "message">;
+type Explanation = Pick<Remaining, "reason" | "message">;
 
 /** With the last two, it is another machine that answers at the node's address. */
 const SILENT = ["OFFLINE", "UNKNOWN", "NO_STLT_CONN", "DUPLICATE_UNAME", "HOSTNAME_MISMATCH"];
@@ -48,7 +51,7 @@ const LOSSES = ["OnlyCopy", "LastGoodCopy", "UnprovenCopy"];
 const HARMS = ["InUse", "Quorum", "TooFewVoters"];
 
 export const answers = ({ connection_status }: LinstorNode): boolean => !SILENT.includes(connection_status);
-export const isLoss = ({ reason }: Why): boolean => LOSSES.includes(reason);
+export const isLoss = ({ reason }: Explanation): boolean => LOSSES.includes(reason);
 export const isCatchingUp = ({ diskful, state }: Replica): boolean => diskful && /Sync|Inconsistent/.test(state);
 
 /** Before 1.33 LINSTOR set a flag. A status that is not known to be final counts as under way. */
@@ -59,7 +62,7 @@ function isShipping({ flags, snapshot_definition_props }: LinstorSnapshot): bool
 }
 
 /** Whether the replicas that are left can have quorum once LINSTOR has deleted the one on `node`. */
-const outlives = (volume: Volume, node: string): boolean =>
+const keepsQuorumWithout = (volume: Volume, node: string): boolean =>
   volume.quorum !== undefined && canSpare(volume.quorum, volume, node, "removed");
 
 export function judgeRemoval(removal: RemovalCase): Verdict {
@@ -75,8 +78,8 @@ function listRemaining(
   { snapshots }: Sighting,
   layout: Layout,
   name: string,
-  ofVolume: (volume: Volume, here: Replica) => Why,
-  ofSnapshot: (label: string, elsewhere: string[], snapshot: LinstorSnapshot) => Why,
+  ofVolume: (volume: Volume, here: Replica) => Explanation,
+  ofSnapshot: (label: string, elsewhere: string[], snapshot: LinstorSnapshot) => Explanation,
 ): Remaining[] {
   const volumes = (layout.get(name) ?? []).flatMap((volume) => {
     const peers = volume.replicas.flatMap(({ node, diskful }) => (diskful && node !== name ? [node] : [])).sort();
@@ -93,7 +96,7 @@ function listRemaining(
   return [...volumes, ...held];
 }
 
-function lines(remaining: Why[]): string {
+function lines(remaining: Explanation[]): string {
   return some(remaining.map(({ message }) => message).sort(), "\n");
 }
 
@@ -116,8 +119,8 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
   const begun = node.flags.includes("EVACUATE");
   const blockers = new Map(outageBlockers(layout, name, out).map((one) => [one.volume, one]));
 
-  const ofVolume = (volume: Volume, here: Replica): Why => {
-    const why = (reason: string, text: string): Why => ({ reason, message: `${volume.name} ${text}` });
+  const ofVolume = (volume: Volume, here: Replica): Explanation => {
+    const why = (reason: string, text: string): Explanation => ({ reason, message: `${volume.name} ${text}` });
     if (!volume.replicated)
       return why("NotReplicated", "has no DRBD layer, so LINSTOR cannot move it; copy its data and delete its claim");
     const behind = volume.replicas.find(isCatchingUp);
@@ -128,7 +131,7 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
     const down = working.find((one) => one !== here && out.has(one.node));
     // LINSTOR takes the vote away together with the replica.
     const blocker = blockers.get(volume.name);
-    const harm = blocker?.reason === "TooFewVoters" && outlives(volume, name) ? undefined : blocker?.message;
+    const harm = blocker?.reason === "TooFewVoters" && keepsQuorumWithout(volume, name) ? undefined : blocker?.message;
     const fault =
       degradation({ ...volume, replicas: working }) ??
       (down && `${volume.name} has a replica on ${down.node}, which is going down`) ??
@@ -138,7 +141,7 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
     if (begun) return why("NotMoved", "has not been moved; LINSTOR needs another node with room that its class allows");
     return why("Pending", here.diskful && here.healthy ? "will be copied to another node" : "has no data here to copy");
   };
-  const orDeleted = (volume: Volume, here: Replica): Why => {
+  const orDeleted = (volume: Volume, here: Replica): Explanation => {
     const why = ofVolume(volume, here);
     if (!here.diskful || !removal.deleted?.has(volume.name)) return why;
     const message = `DELETED: ${volume.name} and its claim, as its annotation ${EVACUATION_ACTION} asks`;
@@ -169,8 +172,8 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
   return verdict(mayCall && worthCalling ? "evacuate" : "wait", "InProgress", describeRemaining(name, remaining));
 }
 
-/** What giving `here` up does to quorum. Nothing takes its place, and no setting that somebody chose is changed. */
-function aftermath(volume: Volume, here: Replica): string {
+/** Describes what dropping `here` does to quorum. No replica replaces it, and no quorum setting is changed. */
+function quorumImpact(volume: Volume, here: Replica): string {
   const { name, quorum, replicas } = volume;
   const others = replicas.filter((one) => one !== here);
   const disks = others.filter(({ diskful, votes }) => diskful && votes);
@@ -199,20 +202,20 @@ function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict 
   // A dead node gives no vote, so its removal can take none away.
   const outages = new Map((alive ? outageBlockers(layout, name, out) : []).map((one) => [one.volume, one]));
 
-  const ofVolume = (volume: Volume, here: Replica): Why => {
+  const ofVolume = (volume: Volume, here: Replica): Explanation => {
     if (action === "Delete" && (here.inUse || (alive && attached.has(volume.name)))) {
       const message = `${volume.name} is in use on ${name}; move its pod, for example by draining the node`;
       return { reason: "InUse", message };
     }
     const { reason, message } = losses.get(volume.name) ?? outages.get(volume.name) ?? {};
     if (reason && message)
-      return { reason, message: reason === "UnprovenCopy" ? message + aftermath(volume, here) : message };
+      return { reason, message: reason === "UnprovenCopy" ? message + quorumImpact(volume, here) : message };
     const kept = volume.replicas.filter((one) => one.node !== name && one.diskful).map((one) => one.node);
     const voters = volume.replicas.filter(({ votes }) => votes).length;
     const breaksTies = here.votes && kept.length > 0 && kept.length % 2 === 0 && voters === kept.length + 1;
     const diskless = breaksTies ? "has no data here, but loses its tie-breaker" : "has no data here";
     const rest = here.diskful ? `loses a replica, and keeps ${kept.sort().join(" and ")}` : diskless;
-    return { reason: "Redundant", message: `${volume.name} ${rest}${aftermath(volume, here)}` };
+    return { reason: "Redundant", message: `${volume.name} ${rest}${quorumImpact(volume, here)}` };
   };
   const remaining = listRemaining(removal, layout, name, ofVolume, (label, elsewhere) =>
     elsewhere.some((other) => !out.has(other))
@@ -241,7 +244,7 @@ function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict 
   const lost = remaining.filter(isLoss);
   const going = `${name} is leaving LINSTOR`;
   if (lost.length === 0) return verdict("unregister", "InProgress", going);
-  // Bound to this registration of the node and to just these losses, so that it cannot stand for any others.
+  // The digest covers this registration of the node and exactly these losses, so it cannot confirm any others.
   const subject = [node.uuid, action, lost.map((one) => `${one.name} ${one.reason}`).sort()];
   const confirmation = `${name}:${digestOf(JSON.stringify(subject)).slice(0, 10)}`;
   return removal.confirmation === confirmation

@@ -125,7 +125,7 @@ export function judgeWorkload(workload: WorkloadCase): WorkloadStep {
   return step;
 }
 
-/** The deadline is on the PersistentVolume before it begins to run, so no deletion comes unannounced. */
+/** The deadline is written to the PersistentVolume before it starts to run, so every deletion is announced. */
 function judgeDeletion({ node, volume, strategy, beganMs, nowMs }: WorkloadCase, step: WorkloadStep): WorkloadStep {
   const { name, annotations = {}, deletionTimestamp } = volume.metadata ?? {};
   const mark = volumeMarks(node).deleteAfter;

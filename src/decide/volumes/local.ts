@@ -11,7 +11,7 @@ export function claimOf({ spec }: PersistentVolume): string | undefined {
   return spec?.claimRef && `${spec.claimRef.namespace}/${spec.claimRef.name}`;
 }
 
-/** From both kinds of object, since either can outlive the other. */
+/** Looks at both PersistentVolumes and LogicalVolumes, since either can outlive the other. */
 export function localDataOn(
   node: string,
   persistents: readonly PersistentVolume[],

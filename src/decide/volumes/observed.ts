@@ -10,14 +10,13 @@ export function lateNodesOf(resources: readonly ObservedResource[]): string[] {
 }
 
 /**
- * LINSTOR reports no disk state for a volume without DRBD, only whether its satellite answers. That is too little to
- * count it as a copy of anything, but enough not to call it ill. `Created` is what LINSTOR's client shows.
- *
- * A late replica is taken to be well, so that only faults that were seen are found. Callers must not call it healthy.
+ * The layout for display. For a volume without DRBD, LINSTOR reports no disk state, only whether its satellite answers.
+ * Such a replica is shown as `Created`, as LINSTOR's client does.
+ * A late replica is assumed healthy, so that only observed faults are reported. Callers must then show it as unknown.
  */
 export function shownLayoutOf(resources: ObservedResource[]): Layout {
   return layoutOf(
-    resources.map(assumedWell).map((one) =>
+    resources.map(assumeHealthy).map((one) =>
       one.layer_object?.drbd
         ? one
         : {
@@ -28,7 +27,7 @@ export function shownLayoutOf(resources: ObservedResource[]): Layout {
   );
 }
 
-function assumedWell(one: ObservedResource): ObservedResource {
+function assumeHealthy(one: ObservedResource): ObservedResource {
   if (!one.late) return one;
   const disk_state = one.flags.includes("DISKLESS") ? "Diskless" : "UpToDate";
   return { ...one, volumes: [{ volume_number: 0, state: { disk_state } }] };

@@ -6,9 +6,9 @@ import type { QuorumSetting, Threshold } from "../../linstor/model/quorum.ts";
 import { hasFailedDisk, isSilent, type Replica, type Volume } from "./replicas.ts";
 
 /** What one replica sees. Any connected disk is `present`, even if it is behind or has failed. */
-type Tally = { disks: number; present: number; upToDate: number; diskless: number; disklessPresent: number };
+type VoteCount = { disks: number; present: number; upToDate: number; diskless: number; disklessPresent: number };
 
-type Sees = (one: Replica, peer: Replica) => boolean;
+type IsConnected = (one: Replica, peer: Replica) => boolean;
 
 function needed(threshold: Threshold, voters: number): number {
   if (threshold === "majority") return Math.floor(voters / 2) + 1;
@@ -16,23 +16,23 @@ function needed(threshold: Threshold, voters: number): number {
 }
 
 /** Diskless nodes make up for one vote among an even number of disks. They keep quorum, and never bring it back. */
-export function isQuorum({ votes, upToDate }: QuorumSetting, tally: Tally, hadQuorum: boolean): boolean {
+export function isQuorum({ votes, upToDate }: QuorumSetting, count: VoteCount, hadQuorum: boolean): boolean {
   if (votes === "off") return true;
-  const { disks, present } = tally;
-  if (present >= needed(votes, disks)) return tally.upToDate >= needed(upToDate, disks);
-  // DRBD counts again without the disks that have left. Of a fixed number it is then still one short.
+  const { disks, present } = count;
+  if (present >= needed(votes, disks)) return count.upToDate >= needed(upToDate, disks);
+  // DRBD then recounts without the absent disks. If quorum is a fixed number, it is still one vote short.
   const lasts = typeof votes !== "number" || present % 2 === 0;
   const tied = disks % 2 === 0 && present === needed(votes, disks) - 1;
-  const backed = tally.disklessPresent >= needed("majority", tally.diskless);
-  return hadQuorum && tied && lasts && backed && tally.upToDate >= needed(upToDate, present);
+  const backed = count.disklessPresent >= needed("majority", count.diskless);
+  return hadQuorum && tied && lasts && backed && count.upToDate >= needed(upToDate, present);
 }
 
 /** A replica whose satellite is silent, but which DRBD still reaches, is probably as good as it was. */
 const seemsGood = (one: Replica): boolean => one.diskful && (one.healthy || isSilent(one));
 const hasDisk = (one: Replica): boolean => one.diskful && !hasFailedDisk(one);
-const reportsLink: Sees = (one, peer) => one.peers.has(peer.node) || (isSilent(one) && peer.peers.has(one.node));
+const reportsLink: IsConnected = (one, peer) => one.peers.has(peer.node) || (isSilent(one) && peer.peers.has(one.node));
 
-function tallyOf(voters: Replica[], reached: Replica[], isUpToDate: (one: Replica) => boolean): Tally {
+function countVotes(voters: Replica[], reached: Replica[], isUpToDate: (one: Replica) => boolean): VoteCount {
   const disksIn = (some: Replica[]): number => some.filter(({ diskful }) => diskful).length;
   const [disks, present] = [disksIn(voters), disksIn(reached)];
   const upToDate = disksIn(reached.filter(isUpToDate));
@@ -43,32 +43,36 @@ function hasQuorum(
   setting: QuorumSetting,
   replicas: Replica[],
   one: Replica,
-  sees: Sees,
+  isConnected: IsConnected,
   had: (one: Replica) => boolean,
 ): boolean {
   const voters = replicas.filter(({ votes }) => votes);
   const counts = (own: Replica): boolean => {
-    const reached = voters.filter((peer) => (peer === own ? hasDisk(own) : sees(own, peer)));
-    return isQuorum(setting, tallyOf(voters, reached, seemsGood), had(own));
+    const reached = voters.filter((peer) => (peer === own ? hasDisk(own) : isConnected(own, peer)));
+    return isQuorum(setting, countVotes(voters, reached, seemsGood), had(own));
   };
   // A node without a disk also has the quorum of any up-to-date peer.
-  return counts(one) || (!hasDisk(one) && replicas.some((peer) => seemsGood(peer) && sees(one, peer) && counts(peer)));
+  return (
+    counts(one) || (!hasDisk(one) && replicas.some((peer) => seemsGood(peer) && isConnected(one, peer) && counts(peer)))
+  );
 }
 
 /** Whether `one` would go on serving with only `staying` left, by the links that both ends report. */
 export function keepsServing(setting: QuorumSetting, { replicas }: Volume, one: Replica, staying: Replica[]): boolean {
-  const sees: Sees = (a, b) => staying.includes(b) && a.peers.has(b.node) && b.peers.has(a.node);
-  const hasData = staying.some((peer) => peer.diskful && peer.healthy && (peer === one || sees(one, peer)));
-  return hasData && hasQuorum(setting, replicas, one, sees, ({ serves }) => serves !== false);
+  const isConnected: IsConnected = (a, b) => staying.includes(b) && a.peers.has(b.node) && b.peers.has(a.node);
+  const hasData = staying.some((peer) => peer.diskful && peer.healthy && (peer === one || isConnected(one, peer)));
+  return hasData && hasQuorum(setting, replicas, one, isConnected, ({ serves }) => serves !== false);
 }
 
-/** Whether the others, at their best, have quorum while `node` is down, or once it is `removed` and has no vote. */
+/**
+ * Whether the other replicas, if all were healthy, would have quorum with `node` down, or removed and without a vote.
+ */
 export function canSpare(setting: QuorumSetting, { replicas }: Volume, node: string, how: "down" | "removed"): boolean {
   const others = replicas.filter((one) => one.votes && one.node !== node);
   const voters = how === "removed" ? others : replicas.filter(({ votes }) => votes);
   return isQuorum(
     setting,
-    tallyOf(voters, others, () => true),
+    countVotes(voters, others, () => true),
     true,
   );
 }
@@ -79,7 +83,7 @@ export function isExclusive({ quorum, replicas }: Volume): boolean {
   return quorum !== undefined && 2 * needed(quorum.votes, disks) > disks;
 }
 
-/** Whether no write can have been acknowledged without `one`: it is up to date, and has a quorum that shuts others out. */
+/** Whether `one` has every acknowledged write: it is up to date, and has a quorum that no other part can have too. */
 export function isCurrent(volume: Volume, one: Replica): boolean {
   const { quorum, replicas } = volume;
   if (!quorum || !one.diskful || !one.healthy || !isExclusive(volume)) return false;

@@ -1,6 +1,6 @@
 /**
- * Volumes and their replicas, from LINSTOR's view. Its own `sync-status` says "synced" with a replica dead, so health is
- * read from each replica's disk and connections, and what is not known is not healthy.
+ * Volumes and their replicas, as LINSTOR reports them. LINSTOR's `sync-status` says "synced" even with a dead replica,
+ * so health is read from each replica's disk and connections. An unknown state counts as unhealthy.
  */
 import type { LinstorResource } from "../../linstor/model/objects.ts";
 import type { ConfiguredResource, QuorumSetting } from "../../linstor/model/quorum.ts";
@@ -11,17 +11,17 @@ export type Replica = {
   node: string;
   /** False for a tie-breaker, and for a node that only attaches the volume. */
   diskful: boolean;
-  /** False for a `CLIENT`, and for a replica on its way out that its peers have forgotten. */
+  /** Whether it counts for quorum. A `CLIENT` does not, nor does a deleted replica that its peers have forgotten. */
   votes: boolean;
   /** `unknown` while its satellite reports nothing. Otherwise as LINSTOR says, such as `SyncTarget(46.86%)`. */
   state: string;
-  /** Up to date if it has a disk, and running if it has none. One that is cut off says so although it is behind. */
+  /** Up to date if it has a disk, and running if it has none. A disconnected replica may claim this and be behind. */
   healthy: boolean;
   /** It is the target of a resync, which may be paused. */
   syncing: boolean;
   /** It is being evacuated. LINSTOR deletes it, with no check of quorum, once its replacement is full and it is not in use. */
   leaving: boolean;
-  /** DRBD's own word on whether it has quorum and an up-to-date disk within reach, if LINSTOR passes that on. */
+  /** Whether DRBD reports quorum and an up-to-date disk within reach. Undefined if LINSTOR does not pass that on. */
   serves: boolean | undefined;
   inUse: boolean;
   /** The nodes that it is connected to. Two diskless ones never are. */
