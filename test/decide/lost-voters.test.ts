@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { commandsToForget, lostVotersIn, recordsOfLoss } from "../../src/decide/removal/lost-voters.ts";
+import { commandsToForget, commandsToRestore, lostVotersIn, recordsOfLoss } from "../../src/decide/removal/lost-voters.ts";
 import { OK, TIE, volume } from "./volumes.ts";
 
 const IDS = { a: 0, b: 1, c: 2, d: 3, new: 0 };
@@ -43,6 +43,20 @@ test.each([
 ])("a survivor that %s", (_, resources, expected) => {
   const [voter] = lostVotersIn({ [KEY]: "a" });
   expect(commandsToForget("b", voter, resources)?.map((command) => command.join(" "))).toEqual(expected);
+});
+
+test.each([
+  ["serves by now", replicas({ b: OK, c: OK }, { scores: { b: 10101 } }), [quorum("majority")]],
+  ["is still frozen", replicas({ b: OK }, { scores: { b: 0 } }), [quorum("majority")]],
+  ["has a new peer with the same ID", replicas({ new: OK, b: OK }), [quorum("majority")]],
+  ["has lost its disk", replicas({ b: "Diskless", c: OK }), [quorum("majority")]],
+  ["is meant to have `all`", replicas({ b: OK }, { quorum: "all" }), [quorum("all")]],
+  ["has no quorum setting, no", replicas({ b: OK }, { quorum: "off" }), []],
+  ["is not up, no", replicas({ b: null }), []],
+  ["has been deleted, no", [], []],
+])("after an interrupted repair, quorum is put back on a survivor that %s", (_, resources, expected) => {
+  const [voter] = lostVotersIn({ [KEY]: "a" });
+  expect(commandsToRestore("b", voter, resources).map((command) => command.join(" "))).toEqual(expected);
 });
 
 test("a record that could pass for a flag is no record", () => {

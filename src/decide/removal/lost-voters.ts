@@ -3,7 +3,7 @@
  * tells it only while it deletes the peer's replica. A survivor that is away then has no quorum after its next reboot.
  */
 import type { LinstorResource, Properties } from "../../linstor/model/objects.ts";
-import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
+import type { ConfiguredResource, Threshold } from "../../linstor/model/quorum.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { hasFailedDisk, isSilent, layoutOf } from "../volumes/replicas.ts";
 
@@ -68,6 +68,20 @@ export function commandsToForget(
   const forget = ["drbdsetup", "forget-peer", volume, String(nodeId)];
   if (here.serves !== false || quorum.votes === "off") return [forget];
   // DRBD recounts votes only when a setting changes. So set a stricter one first, which cannot grant quorum wrongly.
-  const settings = [quorum.votes === "all" ? "32" : "all", quorum.votes];
-  return [forget, ...settings.map((votes) => ["drbdsetup", "resource-options", volume, `--quorum=${votes}`])];
+  return [forget, setQuorum(volume, quorum.votes === "all" ? 32 : "all"), setQuorum(volume, quorum.votes)];
+}
+
+/**
+ * Run these before `commandsToForget`, even if that has none. An earlier attempt may have ended at the stricter setting,
+ * and LINSTOR does not show that. The voter's record outlasts such an attempt, so the next one puts the setting back.
+ */
+export function commandsToRestore(node: string, { volume }: LostVoter, resources: ConfiguredResource[]): string[][] {
+  const [found] = layoutOf(resources.filter(({ name }) => name === volume)).get(node) ?? [];
+  const runs = found?.replicas.some((one) => one.node === node && !isSilent(one));
+  const votes = found?.quorum?.votes ?? "off";
+  return runs && votes !== "off" ? [setQuorum(volume, votes)] : [];
+}
+
+function setQuorum(volume: string, votes: Threshold): string[] {
+  return ["drbdsetup", "resource-options", volume, `--quorum=${votes}`];
 }

@@ -1,6 +1,6 @@
 /** Has the survivors of a lost node forget its disks: through LINSTOR if they are there, and otherwise once they are back. */
 
-import { commandsToForget, lostVotersIn, recordsOfLoss } from "../../../decide/removal/lost-voters.ts";
+import { commandsToForget, commandsToRestore, lostVotersIn, recordsOfLoss } from "../../../decide/removal/lost-voters.ts";
 import type { Sighting } from "../../../decide/removal/step.ts";
 import { layoutOf } from "../../../decide/volumes/replicas.ts";
 import type { Next } from "../../../kube/queue.ts";
@@ -51,6 +51,7 @@ export async function forgetLostVoters(context: Context, name: string): Promise<
   const done: string[] = [];
   const mended: string[] = [];
   await eachAtOnce(voters, { width: 4, afterFailure: "goOn" }, async (voter) => {
+    for (const command of commandsToRestore(name, voter, resources)) await output(run, command);
     const commands = commandsToForget(name, voter, resources);
     if (!commands) return;
     for (const command of commands) await output(run, command);
