@@ -1,6 +1,6 @@
 import { isRecord, type KubeObject, type Named } from "../kube/model/object.ts";
 import type { ObjectMeta, StorageClass } from "../kube/model/types.generated.ts";
-import { type ClusterSpec, clusterKind } from "./cluster.ts";
+import { type ClusterSpec, type ClusterStatus, clusterKind } from "./cluster.ts";
 import { type ConfigurationSpec, configurationKind } from "./configuration.ts";
 import { type ConnectionSpec, connectionKind } from "./connection.ts";
 import { kinds, type Schema, schemaOf } from "./crds.ts";
@@ -21,23 +21,35 @@ import { type Conformed, conform } from "./structure.ts";
  * `previous` makes it an update: errors that were already stored become warnings, so that they never block a
  * finalizer's removal or a repair in steps.
  */
-export function validate(object: Named, previous?: Named): Problem[] {
+export function validate(object: Named, previous?: Named & { status?: unknown }): Problem[] {
   const now = inspect(object);
   if (!previous) return now.problems;
   const then = inspect(previous);
   const changes = now.spec && then.spec ? checkPoolChanges(now.spec.storagePools, then.spec.storagePools) : [];
-  const tls = object.kind === clusterKind.kind && now.spec && then.spec ? checkTlsChange(now.spec, then.spec) : [];
+  const status = (previous.status ?? {}) as ClusterStatus;
+  const tls =
+    object.kind === clusterKind.kind && now.spec && then.spec ? checkTlsChange(now.spec, then.spec, status) : [];
   return [...excuseStored(now.problems, then.problems), ...changes, ...tls];
 }
 
 /** The controller trusts one CA, so it cannot take its satellites from the operator's to the user's one by one. */
-function checkTlsChange(now: ClusterSpec, before: ClusterSpec): Problem[] {
+function checkTlsChange(
+  now: ClusterSpec,
+  before: ClusterSpec,
+  { numberOfVolumes, conditions }: ClusterStatus,
+): Problem[] {
   const wasIssued = !before.internalTLS && !before.externalController && before.autoTLS?.enabled !== false;
-  if (!wasIssued || !now.internalTLS) return [];
+  if (!wasIssued || !now.internalTLS || numberOfVolumes === 0) return [];
   const message =
     "the controller loses every satellite that has the operator's certificate, and I/O pauses as they restart";
-  const remedy = "if volumes are in use, first set spec.autoTLS.enabled to false, and wait for Ready";
-  return [warning(["spec", "internalTLS"], message, remedy)];
+  const remedy =
+    "first set spec.autoTLS.enabled to false and wait for Ready, then set internalTLS here and for the satellites";
+  const hasNotSwitched = conditions?.some(
+    ({ type, reason }) => type === "TLS" && (reason === "TakenOver" || reason === "Waiting"),
+  );
+  // Refuse only if the status shows the harm. A cluster that has never started may need this very change.
+  const report = numberOfVolumes && !hasNotSwitched ? error : warning;
+  return [report(["spec", "internalTLS"], message, remedy)];
 }
 
 /**

@@ -1,14 +1,37 @@
 import { expect, test } from "vitest";
 import { validate } from "../../src/api/validate.ts";
+import { applyTo } from "../../src/diagnose/plan/apply.ts";
+import { judge } from "../../src/operator/admission/review.ts";
 
 const cluster = (spec) => ({ apiVersion: "piraeus.io/v1", kind: "LinstorCluster", metadata: { name: "main" }, spec });
 
 test.each([
-  [{}, ["warning"]],
+  [{}, ["error"]],
   [{ autoTLS: { enabled: false } }, []],
   [{ internalTLS: { secretName: "own" } }, []],
   [{ externalController: { url: "http://linstor.example.com:3370" } }, []],
 ])("internalTLS on a cluster that had %j gives %j", (before, severities) => {
-  const problems = validate(cluster({ internalTLS: {} }), cluster(before));
+  const problems = validate(cluster({ internalTLS: {} }), { ...cluster(before), status: { numberOfVolumes: 1 } });
   expect(problems.map(({ severity }) => severity)).toEqual(severities);
+});
+
+const withTls = (reason) => ({ numberOfVolumes: 3, conditions: [{ type: "TLS", status: "False", reason }] });
+
+test.each([
+  [{ numberOfVolumes: 0 }, []],
+  [undefined, ["warning"]],
+  [withTls("InProgress"), ["error"]],
+  [withTls("TakenOver"), ["warning"]],
+  [withTls("Waiting"), ["warning"]],
+])("internalTLS on a cluster with the status %j gives %j", (status, severities) => {
+  const problems = validate(cluster({ internalTLS: {} }), { ...cluster({}), status });
+  expect(problems.map(({ severity }) => severity)).toEqual(severities);
+});
+
+test("admission and `zea plan` refuse it with the remedy, even if autoTLS goes off in the same change", () => {
+  const object = cluster({ internalTLS: {}, autoTLS: { enabled: false } });
+  const oldObject = { ...cluster({}), status: { numberOfVolumes: 1 } };
+  const remedy = expect.stringContaining("first set spec.autoTLS.enabled to false");
+  expect(judge({ uid: "1", object, oldObject })).toMatchObject({ allowed: false, status: { message: remedy } });
+  expect(applyTo(oldObject, object, {}).problems).toMatchObject([{ severity: "error", remedy }]);
 });

@@ -54,7 +54,7 @@ export function applyTo(live: KubeObject | undefined, file: KubeObject, mode: Ap
   const rules = new Set(validate(merged).map((problem) => JSON.stringify(problem)));
   const problems = [
     ...stored.problems.filter((problem) => !rules.has(JSON.stringify(problem))),
-    ...validate(isOurs ? merged : object, present),
+    ...validate(isOurs ? merged : object, present && { ...present, status: live?.status }),
     ...(mode.forceConflicts ? [] : conflicts),
     ...(present && file.kind === "StorageClass" ? changedImmutables(present, object) : []),
   ];
