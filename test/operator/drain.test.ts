@@ -391,16 +391,18 @@ test("a guard of the last release passes from its satellite to the ClusterRole, 
 
 test("a drain whose review is lost waits and goes on, and with the operator frozen none passes", async () => {
   // The operator puts these right when it wakes.
-  const setTimeoutOf = (kind, name, timeoutSeconds) =>
-    cluster.client.patch(kind, { name }, "strategic", { webhooks: [{ name: EVICTION_HOOK.name, timeoutSeconds }] });
+  const setTimeoutOf = (kind, name, hook, timeoutSeconds) =>
+    cluster.client.patch(kind, { name }, "strategic", { webhooks: [{ name: hook.name, timeoutSeconds }] });
   const signal = (name) => [leader, standby].map(({ pid }) => process.kill(pid, name));
   const token = (await reviewer()).clientConfig.url.split("/").at(-1);
   onTestFinished(() => void signal("SIGCONT"));
   signal("SIGSTOP");
-  await setTimeoutOf(kinds.MutatingWebhookConfiguration, MUTATING_CONFIGURATION, 1);
+  await setTimeoutOf(kinds.MutatingWebhookConfiguration, MUTATING_CONFIGURATION, EVICTION_HOOK, 1);
   const refused = drain("node-2");
   expect(await refused.code).toBe(1);
-  expect(refused.output).toContain('failed calling webhook "drain-guard.zea.piraeus.io"');
+  expect(refused.output).toContain(
+    'failed calling webhook "to-drain-regardless-delete-this-pod.drain-guard.zea.piraeus.io"',
+  );
   expect(refused.output).not.toContain(token);
   expect(guardOf("node-2")).toBeDefined();
 
@@ -409,7 +411,7 @@ test("a drain whose review is lost waits and goes on, and with the operator froz
     const metrics = await cluster.kubectl("get", "--raw=/metrics");
     return /^apiserver_admission_webhook_fail_open_count{name="drain-guard.*} (\d+)/m.exec(metrics)[1];
   };
-  await setTimeoutOf(kinds.ValidatingWebhookConfiguration, "zea-operator", 30);
+  await setTimeoutOf(kinds.ValidatingWebhookConfiguration, "zea-operator", UNREVIEWED_HOOK, 30);
   const before = await dropped();
   const run = drain("node-2");
   await expect.poll(dropped, { interval: 300 }).not.toBe(before);

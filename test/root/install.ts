@@ -174,7 +174,9 @@ export function installTests(bed: Kubelets) {
       await untilGone("app.kubernetes.io/component=zea-operator");
       const { webhooks } = await bed.get("validatingwebhookconfiguration/zea-operator");
       const closed = webhooks.filter(({ failurePolicy }) => failurePolicy !== "Ignore");
-      expect(closed.map(({ name }) => name)).toEqual(["drain-guard.zea.piraeus.io"]);
+      expect(closed.map(({ name }) => name)).toEqual([
+        "to-drain-regardless-delete-this-pod.drain-guard.zea.piraeus.io",
+      ]);
       expect(webhooks.flatMap(({ rules }) => rules.flatMap(({ resources }) => resources))).not.toContain("pods");
 
       for (const namespace of ["kube-system", "default", NAMESPACE]) {

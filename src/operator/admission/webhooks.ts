@@ -25,8 +25,15 @@ export const HOOKS = [
 export const EVICTION_HOOK = { kind: "Eviction", name: "drain-guard.zea.piraeus.io", path: "/review-v1-pod-eviction" };
 export const EVICTION_TIMEOUT_SECONDS = 15;
 export const REVIEWED = "zea.piraeus.io/reviewed";
-/** This validating one gets the evictions that lack the annotation, and fails closed. It knows nothing, and needs no token. */
-export const UNREVIEWED_HOOK = { ...EVICTION_HOOK, kind: "UnreviewedEviction", path: "/validate-v1-pod-eviction" };
+/**
+ * This validating one gets the evictions that lack the annotation, and fails closed. It knows nothing, and needs no token.
+ * While no operator answers, its name is all that Zea can put into the error of `kubectl drain`.
+ */
+export const UNREVIEWED_HOOK = {
+  kind: "UnreviewedEviction",
+  name: `to-drain-regardless-delete-this-pod.${EVICTION_HOOK.name}`,
+  path: "/validate-v1-pod-eviction",
+};
 
 /** The name that the API server expects in the certificate. Throws for a `url` that it would not accept. */
 export function hostOf({ url, serviceName, namespace }: Endpoint): string {
@@ -112,8 +119,11 @@ export function mutatingWebhooks(settings: WebhookSettings): ValidatingWebhook[]
 
 /** A chart, an administrator or a managed cluster may narrow the webhooks by their selectors. */
 export function keepSelectors(wanted: ValidatingWebhook[], live: ValidatingWebhook[] = []): ValidatingWebhook[] {
+  const named = (name: string): ValidatingWebhook | undefined => live.find((one) => one.name === name);
   return wanted.map((one) => {
-    const { namespaceSelector, objectSelector } = live.find(({ name }) => name === one.name) ?? one;
+    // Earlier releases stored the validating guard under the mutating one's name.
+    const earlier = one.name === UNREVIEWED_HOOK.name ? named(EVICTION_HOOK.name) : undefined;
+    const { namespaceSelector, objectSelector } = named(one.name) ?? earlier ?? one;
     return { ...one, namespaceSelector, objectSelector };
   });
 }
