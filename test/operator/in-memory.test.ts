@@ -295,7 +295,7 @@ test("an evacuation that waits for its turn says which volumes it will delete", 
   ]);
   const answers = { getNode: node, listNodes: [node], viewReplicas: replicasAt("02"), viewResources: replicasAt("02") };
   const stage = {
-    alone: (work) => work(),
+    exclusively: (work) => work(),
     client: { get: async () => cluster, list: async () => [volume] },
     caches: {
       cluster: () => cluster,
