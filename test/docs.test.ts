@@ -7,7 +7,10 @@ const pages = readdirSync(join(ROOT, "docs"), { recursive: true, encoding: "utf8
   .filter((name) => name.endsWith(".md"))
   .map((name) => join("docs", name));
 
-const proseOf = (page) => readFileSync(join(ROOT, page), "utf8").replace(/^ *```.*?^ *```/gms, "");
+const topPages = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].filter((name) => existsSync(join(ROOT, name)));
+
+const read = (file) => readFileSync(join(ROOT, file), "utf8");
+const proseOf = (page) => read(page).replace(/^ *```.*?^ *```/gms, "");
 
 /** As GitHub makes them from headings. */
 const anchorsOf = (page) =>
@@ -26,17 +29,32 @@ function linksOf(page) {
   });
 }
 
+const isBroken = ({ file, anchor }) =>
+  file.startsWith("..") || !existsSync(join(ROOT, file)) || (anchor && !anchorsOf(file).includes(anchor));
+
 test("every link in the manual leads to a file of the project, and to a heading in it", () => {
-  const broken = ["README.md", ...pages]
-    .flatMap(linksOf)
-    .filter(
-      ({ file, anchor }) =>
-        file.startsWith("..") || !existsSync(join(ROOT, file)) || (anchor && !anchorsOf(file).includes(anchor)),
-    );
+  const broken = [...topPages, ...pages].flatMap(linksOf).filter(isBroken);
   expect(broken.map(({ where }) => where)).toEqual([]);
 });
 
-test("the README links every page", () => {
-  const linked = linksOf("README.md").map(({ file }) => file);
+test("every page that the code, the chart or an example names exists", () => {
+  const named = ["src", "charts", "deploy", "examples", "scripts", "bench", "test/real"]
+    .flatMap((folder) => readdirSync(join(ROOT, folder), { recursive: true, withFileTypes: true }))
+    .filter((entry) => entry.isFile())
+    .map((entry) => relative(ROOT, join(entry.parentPath, entry.name)))
+    .flatMap((source) =>
+      [...read(source).matchAll(/(?<![\w/])(docs\/[\w/-]+\.md)(?:#([\w-]+))?/g)].map(([text, file, anchor]) => ({
+        where: `${source}: ${text}`,
+        file,
+        anchor,
+      })),
+    );
+  expect(named.length).toBeGreaterThan(0);
+  expect(named.filter(isBroken).map(({ where }) => where)).toEqual([]);
+});
+
+test("the index links every page", () => {
+  const index = "docs/README.md";
+  const linked = [index, ...linksOf(index).map(({ file }) => file)];
   expect(pages.filter((page) => !linked.includes(page))).toEqual([]);
 });

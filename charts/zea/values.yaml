@@ -175,7 +175,7 @@ networkPolicy:
 
 # See docs/install/security.md.
 admissionPolicies:
-  # Refuses the deletion of what volumes depend on, and outlasts an uninstall. See docs/install/install.md.
+  # Refuses the deletion of what volumes depend on, and outlasts an uninstall. See docs/install/uninstall.md.
   deletionProtection: true
   localNode: true
   failover: true

@@ -1,4 +1,4 @@
-# A StatefulSet on a replicated volume, for watching a fail-over. Apply it with kubectl; docs/internals/sandbox.md has the steps.
+# A StatefulSet on a replicated volume, for watching a fail-over. Apply it with kubectl; docs/install/getting-started.md has the steps.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

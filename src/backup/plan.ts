@@ -38,7 +38,7 @@ export type Plan = Revived & {
 
 export type PlanOptions = { skipDatabase?: boolean | undefined; signal?: AbortSignal | undefined };
 
-const GUIDE = "docs/maintain/back-up-and-restore.md";
+const GUIDE = "docs/repair/restore-a-backup.md";
 
 export async function planRestore(client: KubeClient, backup: Backup, options: PlanOptions = {}): Promise<Plan> {
   const revived = revive(backup);

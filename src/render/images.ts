@@ -1,4 +1,4 @@
-/** Which image stands behind each placeholder, such as `linstor-csi`. docs/reference/images.md gives the precedence. */
+/** Which image stands behind each placeholder, such as `linstor-csi`. docs/internals/image-rules.md gives the precedence. */
 import type { ImageSource } from "../api/image-source.ts";
 import { patternOf } from "../api/pattern.ts";
 import { getField } from "../kube/model/fields.ts";

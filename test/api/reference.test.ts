@@ -50,8 +50,16 @@ test.each(kinds)("the page of $kind lists the fields and columns of its schema",
 });
 
 test("the page of StorageClass lists the parameters that are checked", async () => {
-  const rows = Object.entries(parameterRules).map(([name, { expected }]) => [code(name), expected]);
-  await expectCurrent("StorageClass", `## Parameters\n\n${table(["Name", "Accepted values"], rows)}`);
+  const rows = Object.entries(parameterRules).map(([name, rule]) => [
+    code(name),
+    rule.meaning,
+    rule.default ? code(rule.default) : "None",
+    rule.expected,
+  ]);
+  await expectCurrent(
+    "StorageClass",
+    `## Parameters\n\n${table(["Name", "Meaning", "Default", "Accepted values"], rows)}`,
+  );
 });
 
 test.each(readdirSync(folder).filter((name) => /^(linstor|storageclass)/.test(name)))(

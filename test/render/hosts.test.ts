@@ -148,13 +148,17 @@ describe("networks", () => {
   });
 });
 
-test.each(["install/storage-networks", "install/platforms", "maintain/add-a-disk"])(
-  "the examples of the page %s are valid",
-  (page) => {
-    const text = readFileSync(new URL(`../../docs/${page}.md`, import.meta.url), "utf8");
-    const documents = [...text.matchAll(/```yaml\n([\s\S]*?)```/g)].flatMap(([, block]) => readYaml(block));
-    const ours = documents.filter(({ value }) => value.apiVersion === "piraeus.io/v1");
-    expect(ours.length).toBeGreaterThan(0);
-    expect(ours.flatMap(({ value }) => validateManifest(value).problems)).toEqual([]);
-  },
-);
+test.each([
+  "install/storage-networks",
+  "install/platforms",
+  "install/zones",
+  "use/replicated-volumes",
+  "use/patches",
+  "maintain/add-a-disk",
+])("the examples of the page %s are valid", (page) => {
+  const text = readFileSync(new URL(`../../docs/${page}.md`, import.meta.url), "utf8");
+  const documents = [...text.matchAll(/```yaml\n([\s\S]*?)```/g)].flatMap(([, block]) => readYaml(block));
+  const ours = documents.filter(({ value }) => value.apiVersion === "piraeus.io/v1");
+  expect(ours.length).toBeGreaterThan(0);
+  expect(ours.flatMap(({ value }) => validateManifest(value).problems)).toEqual([]);
+});

@@ -27,45 +27,105 @@ const count: ValueRule = {
   holds: (value) => /^(?:[+-]?\d+)?$/.test(value) && Number(value) >= -(2 ** 31) && Number(value) < 2 ** 31,
 };
 
-export const parameterRules: Readonly<Record<string, ValueRule>> = {
+/** `meaning` and `default` are linstor-csi 1.12's, for the reference page. */
+type Parameter = ValueRule & { meaning: string; default?: string };
+
+const unchecked = (expected: string): ValueRule => ({ ...anyText, expected });
+const nodeNames = unchecked("node names, separated by spaces");
+const topologyKeys = unchecked("KEY or KEY=VALUE, separated by spaces");
+
+export const parameterRules: Readonly<Record<string, Parameter>> = {
   allowRemoteVolumeAccess: {
+    meaning: "Whether a pod may run on a node without a replica. Off by default if no layer is drbd or nvme",
+    default: "true",
     expected: '"true", "false" or a YAML list such as "- fromSame: [topology.kubernetes.io/zone]"',
     holds: (value) => boolean.holds(value) || yamlHolds(value, (rules) => isListOf(rules, isAccessRule)),
   },
-  autoPlace: count,
-  clientList: anyText,
-  disklessOnRemaining: boolean,
-  disklessStoragePool: anyText,
-  doNotPlaceWithRegex: anyText,
-  encryption: boolean,
-  fsOpts: anyText,
+  autoPlace: { meaning: "Another name for placementCount", default: "1", ...count },
+  clientList: { meaning: "Nodes that get a diskless replica. Turns automatic placement off", ...nodeNames },
+  disklessOnRemaining: { meaning: "Gives every other node a diskless replica", default: "false", ...boolean },
+  disklessStoragePool: {
+    meaning: "The pool of the diskless replicas in clientList",
+    default: "DfltDisklessStorPool",
+    ...unchecked("a pool's name"),
+  },
+  doNotPlaceWithRegex: {
+    meaning: "Avoids nodes that hold a volume whose name matches",
+    ...unchecked("a regular expression"),
+  },
+  encryption: { meaning: "Has no effect. To encrypt, add luks to layerList", default: "false", ...boolean },
+  fsOpts: { meaning: "Added to mkfs when the volume is formatted", ...unchecked("arguments, such as -m bigtime=1") },
   layerList: {
+    meaning: "LINSTOR's layers, from the top. Only drbd replicates, and luks needs LINSTOR's passphrase",
+    default: "drbd storage",
     expected: `layers separated by single spaces, from ${layers.join(", ")}`,
     holds: (value) => value.split(" ").every((layer) => layers.includes(layer.toLowerCase())),
   },
-  mountOpts: anyText,
-  nfsConfigTemplate: anyText,
-  nfsRecoveryVolumeSize: { expected: "a quantity such as 300Mi", holds: (value) => parseQuantity(value) !== undefined },
-  nfsServiceName: anyText,
-  nfsSquash: anyText,
-  nodeList: anyText,
+  mountOpts: {
+    meaning: "Mount options, beside the class's mountOptions",
+    ...unchecked("options, separated by commas"),
+  },
+  nfsConfigTemplate: {
+    meaning: "For ReadWriteMany: the template of the NFS server's configuration",
+    default: "/etc/nfs-helper/default-config.tmpl",
+    ...unchecked("a path in the NFS server's container"),
+  },
+  nfsRecoveryVolumeSize: {
+    meaning: "For ReadWriteMany: the size of the extra volume for the NFS server's recovery state",
+    default: "300Mi",
+    expected: "a quantity such as 300Mi",
+    holds: (value) => parseQuantity(value) !== undefined,
+  },
+  nfsServiceName: {
+    meaning: "For ReadWriteMany: the Service that exports the volume",
+    default: "linstor-csi-nfs",
+    ...unchecked("the name of a Service in Zea's namespace"),
+  },
+  nfsSquash: {
+    meaning: "For ReadWriteMany: which users the export maps to an anonymous one",
+    default: "no_root_squash",
+    ...unchecked("a Squash value of NFS-Ganesha"),
+  },
+  nodeList: { meaning: "Nodes that get a replica with a disk. Turns automatic placement off", ...nodeNames },
   overProvision: {
+    meaning:
+      "Tells the scheduler that a pool has its size times this, less what is reserved, in place of its free space",
     expected: 'a number in quotes, such as "1.5"',
     holds: (value) => /^[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?|inf|infinity)$/i.test(value),
   },
-  placementCount: count,
+  placementCount: { meaning: "The number of replicas with a disk", default: "1", ...count },
   placementPolicy: {
+    meaning: "How nodes are chosen, as described above",
+    default: "AutoPlaceTopology",
     expected: `one of ${policies.join(", ")}`,
     holds: (value) => [...policies, "Unknown"].some((policy) => policy.toLowerCase() === value.toLowerCase()),
   },
-  postMountXfsOpts: anyText,
-  replicasOnDifferent: anyText,
-  replicasOnSame: anyText,
-  resourceGroup: anyText,
-  sizeKiB: anyText,
-  storagePool: anyText,
-  usePvcName: boolean,
+  postMountXfsOpts: { meaning: "Run with xfs_io -c after each mount of XFS", ...unchecked("a command of xfs_io") },
+  replicasOnDifferent: {
+    meaning: "Keeps replicas on nodes that differ in each key. KEY=VALUE avoids nodes with that value",
+    ...topologyKeys,
+  },
+  replicasOnSame: {
+    meaning: "Keeps replicas on nodes that agree in each key. KEY=VALUE asks for that value",
+    ...topologyKeys,
+  },
+  resourceGroup: {
+    meaning: "The LINSTOR resource group that gets these settings. By default, one is named after a hash of them",
+    default: "sc-HASH",
+    ...unchecked("a group's name"),
+  },
+  sizeKiB: { meaning: "Has no effect. The claim gives the size", ...anyText },
+  storagePool: {
+    meaning: "The pools that may hold replicas. Without it, any pool may",
+    ...unchecked("pool names, separated by spaces"),
+  },
+  usePvcName: {
+    meaning: "Names the volume NAMESPACE-CLAIM in LINSTOR, if that is a valid name there",
+    default: "false",
+    ...boolean,
+  },
   xReplicasOnDifferent: {
+    meaning: "The most replicas that may share one value of each key",
     expected: 'a YAML map of whole numbers, such as "topology.kubernetes.io/zone: 2"',
     holds: (value) =>
       yamlHolds(value, (map) => isRecord(map) && Object.values(map).every((n) => n === null || Number.isInteger(n))),

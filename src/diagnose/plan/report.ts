@@ -5,7 +5,7 @@ import { censored, describeEdit, type ObjectChange } from "./diff.ts";
 /** What is wrong with the files, or worth knowing about them. An error is a refusal. */
 export type Remark = { severity: "error" | "warning" | "note"; text: string };
 
-/** docs/maintain/plan.md describes it. */
+/** docs/reference/json.md describes it. */
 export type Plan = Omit<Forecast, "objects" | "backlog"> & {
   changes: boolean;
   findings: Remark[];
