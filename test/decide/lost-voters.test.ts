@@ -1,5 +1,10 @@
 import { expect, test } from "vitest";
-import { commandsToForget, commandsToRestore, lostVotersIn, recordsOfLoss } from "../../src/decide/removal/lost-voters.ts";
+import {
+  commandsToForget,
+  commandsToRestore,
+  lostVotersIn,
+  recordsOfLoss,
+} from "../../src/decide/removal/lost-voters.ts";
 import { OK, TIE, volume } from "./volumes.ts";
 
 const IDS = { a: 0, b: 1, c: 2, d: 3, new: 0 };

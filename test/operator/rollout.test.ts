@@ -248,6 +248,15 @@ test("renewed certificates reach the operator and each component that reads them
   const clients = ["client", "csi-controller", "csi-node", "affinity-controller", "csi-nfs-server"];
   const all = ["api", "controller-internal", ...clients].map((name) => `linstor-${name}-tls`).concat("node-1-tls");
   const first = await Promise.all(all.map((name) => secret(name, 2090)));
+  await expect
+    .poll(async () => (await cluster.read("LinstorCluster", "linstorcluster")).status.numberOfVolumes)
+    .toBeGreaterThan(0);
+  await expect(cluster.apply(storageCluster({ ...spec, internalTLS: {} }))).rejects.toThrow(
+    /first set spec.autoTLS.enabled/,
+  );
+  const withAutoTls = uids();
+  await configure({ autoTLS: { enabled: false } });
+  await completed(withAutoTls);
   await cluster.apply(...first, configuration("tls", { nodeSelector: onNode("node-1"), internalTLS: {} }));
   await configure({ apiTLS: {}, internalTLS: {} });
   await expect.poll(() => podOf(cluster, "node-1")?.spec.containers[0].ports[0].containerPort).toBe(3367);

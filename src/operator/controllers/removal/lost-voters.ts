@@ -1,6 +1,11 @@
 /** Has the survivors of a lost node forget its disks: through LINSTOR if they are there, and otherwise once they are back. */
 
-import { commandsToForget, commandsToRestore, lostVotersIn, recordsOfLoss } from "../../../decide/removal/lost-voters.ts";
+import {
+  commandsToForget,
+  commandsToRestore,
+  lostVotersIn,
+  recordsOfLoss,
+} from "../../../decide/removal/lost-voters.ts";
 import type { Sighting } from "../../../decide/removal/step.ts";
 import { layoutOf } from "../../../decide/volumes/replicas.ts";
 import type { Next } from "../../../kube/queue.ts";
