@@ -5,7 +5,7 @@ import { tokenAccess } from "../src/kube/access.ts";
 import { KubeClient } from "../src/kube/client.ts";
 import type { CSIStorageCapacity } from "../src/kube/model/types.generated.ts";
 import { kinds, namespaced } from "../src/kube/resources.ts";
-import { logicalVolumes } from "../src/local/volumes/protocol.ts";
+import { logicalVolumes } from "../src/local/protocol.ts";
 import { createLogger } from "../src/runtime/log.ts";
 import { follow } from "../src/sandbox/context.ts";
 import { startControlPlane } from "../src/sandbox/control-plane.ts";

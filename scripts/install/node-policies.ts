@@ -5,8 +5,7 @@
 import { type LocalDriver, localNames } from "../../src/api/local-names.ts";
 import type { KubeObject } from "../../src/kube/model/object.ts";
 import { both, changesOnly, listOf, metadataOnly, USER } from "../../src/operator/admission/cel.ts";
-import { LOCAL_NODE_ACCOUNT } from "../../src/render/local-accounts.ts";
-import { LABEL } from "../../src/render/names.ts";
+import { LABEL, LOCAL_NODE_ACCOUNT } from "../../src/render/names.ts";
 
 type Policy = {
   name: string;

@@ -6,8 +6,7 @@ import { type KubeClient, unlessAbsent } from "../kube/client.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import type { PersistentVolume, PersistentVolumeClaim, Pod } from "../kube/model/types.generated.ts";
 import { kinds, type Resource } from "../kube/resources.ts";
-import { COMPONENT, LABEL, TAKE_OVER_RECORD } from "../render/names.ts";
-import { OPERATOR_ACCOUNT } from "../render/operator-account.ts";
+import { COMPONENT, LABEL, OPERATOR_ACCOUNT, TAKE_OVER_RECORD } from "../render/names.ts";
 import { some } from "../runtime/model/words.ts";
 import {
   LOCK_NAME,

@@ -7,7 +7,7 @@ import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import { isError } from "../api/problem.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { readYaml } from "../kube/model/yaml.ts";
-import { ensureMap } from "../render/loose.ts";
+import { ensureMap } from "../render/unstructured.ts";
 import { sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
@@ -15,7 +15,6 @@ import { counted, shellWord } from "../runtime/model/words.ts";
 import { output } from "../runtime/subprocess.ts";
 import { findKubernetes } from "../sandbox/binaries/find.ts";
 import { officialOrigins } from "../sandbox/binaries/releases.ts";
-import { diskFurnisher, furnishInterfaces } from "../sandbox/furnish.ts";
 import { type Machine, startMachine } from "../sandbox/machine/example.ts";
 import { followReadiness, type Readiness } from "../sandbox/readiness.ts";
 import {
@@ -27,6 +26,7 @@ import {
 } from "../sandbox/real-satellites.ts";
 import { type Sandbox, startSandbox } from "../sandbox/sandbox.ts";
 import { fenceIn, planScenario, type Scenario, type ScenarioInput, tlsObjects } from "../sandbox/scenario.ts";
+import { diskFurnisher, furnishInterfaces } from "../sandbox/simulated-hardware.ts";
 import { realStorage, type SimulatedStorage, type Storage, startSimulatedStorage } from "../sandbox/storage.ts";
 import { Listing } from "../sandbox/volumes/listing.ts";
 import { CUT_LABEL, runVolumes, SANDBOX_IMAGE } from "../sandbox/volumes/volumes.ts";

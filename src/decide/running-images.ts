@@ -12,8 +12,8 @@ import type { Images } from "../render/images.ts";
 import { COMPONENT, LABEL } from "../render/names.ts";
 import { flagName } from "../render/older-images.ts";
 import { MODULE_LOADER } from "../render/platform.ts";
+import type { Workload } from "../render/pod-template.ts";
 import { renderSatellite } from "../render/satellite.ts";
-import type { Workload } from "../render/stamps.ts";
 import { containersOf } from "./versions.ts";
 
 export type Installation = {

@@ -4,8 +4,7 @@ import type { ClusterState } from "../cluster/state.ts";
 import { reportsStorage } from "../cluster/volumes.ts";
 import { BEING_UPDATED, daemonSetGap, deploymentGap, runsProgram } from "../decide/pods.ts";
 import type { Deployment, Lease } from "../kube/model/types.generated.ts";
-import { LOCAL_CONTROLLER_ACCOUNT } from "../render/local-accounts.ts";
-import { LABEL, MANAGED_BY, OPERATOR_LEASE } from "../render/names.ts";
+import { LABEL, LOCAL_CONTROLLER_ACCOUNT, MANAGED_BY, OPERATOR_LEASE } from "../render/names.ts";
 import { shellWord } from "../runtime/model/words.ts";
 import type { Problem } from "./status/report.ts";
 

@@ -8,11 +8,11 @@ import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import type { Container, EnvVar, PodSpec, Probe, Service, ServicePort } from "../kube/model/types.generated.ts";
 import { apiTls, CLIENT_CONFIG, HTTPS_CONFIG } from "./components/controller.ts";
 import { NETCOM_CONFIG } from "./components/satellite.ts";
-import { ensureMap, mapAt, mapsIn, podOf } from "./loose.ts";
 import { AUTO_TLS, COMPONENT, LABEL, PORT } from "./names.ts";
+import type { Workload } from "./pod-template.ts";
 import { METRICS_PROXY } from "./scripts.ts";
-import type { Workload } from "./stamps.ts";
 import { internalTls, SECURE_API_URL } from "./tls.ts";
+import { ensureMap, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
 /** Which of the controller's two sides have the operator's certificates. */
 export type AutoTls = { api: boolean; internal: boolean };

@@ -4,9 +4,9 @@ import { compareText, type KubeObject, type ObjectRef, refOf } from "../kube/mod
 import { applyPatches, type PatchInput, type PatchOutcome, statesBefore } from "../patch/apply.ts";
 import { type FinalName, type Finishing, finalRef, finish } from "./finish.ts";
 import { type Blame, containersHaveImages, fitsSchema, type Guard, knownKind, mountsHaveVolumes } from "./guards.ts";
-import { ensureMap, isWorkload, mapAt } from "./loose.ts";
 import { ANNOTATION, COMPONENT, digestOf, LABEL, RENDERED_KINDS } from "./names.ts";
 import { describeRef, type FieldPath, type Rendered } from "./rendered.ts";
+import { ensureMap, isWorkload, mapAt } from "./unstructured.ts";
 
 /** A patch, and the field of the owner that it comes from. */
 export type PlacedPatch = { patch: PatchInput; path: FieldPath };

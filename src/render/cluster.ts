@@ -18,12 +18,12 @@ import { satelliteAccount } from "./components/satellite.ts";
 import { gateGroupSnapshots } from "./group-snapshots.ts";
 import { nfsServiceHasNoSelector } from "./guards.ts";
 import { chooseImages } from "./images.ts";
-import { isWorkload, mapAt } from "./loose.ts";
 import { clusterLabels } from "./names.ts";
 import { fitToOlderImages, withoutNewComponents } from "./older-images.ts";
 import type { Rendered } from "./rendered.ts";
 import type { RenderSettings } from "./settings.ts";
 import { asClient, CLIENT_CERTIFICATE, certificate, clientSecretName } from "./tls.ts";
+import { isWorkload, mapAt } from "./unstructured.ts";
 
 type ComponentField = (typeof componentFields)[number];
 

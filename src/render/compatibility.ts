@@ -5,9 +5,9 @@ import type { Releases } from "../api/rules/since.ts";
 import { type KubeObject, refOf } from "../kube/model/object.ts";
 import { imageRelease, isOlder } from "../kube/model/release.ts";
 import { some } from "../runtime/model/words.ts";
-import { containersOf } from "./loose.ts";
 import { COMPONENT } from "./names.ts";
 import type { Rendered, RenderProblem } from "./rendered.ts";
+import { containersOf } from "./unstructured.ts";
 
 /** The container of linstor-csi, in the CSI controller and in the node plugin. */
 export const DRIVER = "linstor-csi";

@@ -4,9 +4,9 @@ import { type ImageSource, pullSecretNames } from "../api/image-source.ts";
 import type { KubeObject, Named, ObjectRef } from "../kube/model/object.ts";
 import { isRecord } from "../kube/model/object.ts";
 import type { ImageChoice } from "./images.ts";
-import { containersOf, ensureMap, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./loose.ts";
 import { COMPONENT, fitName, LABEL, MANAGED_BY, RENDERED_KINDS } from "./names.ts";
 import type { RenderSettings } from "./settings.ts";
+import { containersOf, ensureMap, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
 export type Finishing = {
   settings: RenderSettings;

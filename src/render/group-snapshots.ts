@@ -1,7 +1,7 @@
 /** csi-snapshotter takes no snapshot at all while it waits for a version of the group snapshot API that is not served. */
 import type { KubeObject } from "../kube/model/object.ts";
 import { imageRelease, isOlder } from "../kube/model/release.ts";
-import { containersOf, mapsIn } from "./loose.ts";
+import { containersOf, mapsIn } from "./unstructured.ts";
 
 export const GROUP_SNAPSHOT = "groupsnapshot.storage.k8s.io";
 export const GROUP_SNAPSHOT_GATE = "FEATURE_GATE_CSI_VOLUME_GROUP_SNAPSHOT";

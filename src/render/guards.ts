@@ -7,9 +7,9 @@ import { compareText, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
 import { quoted } from "../patch/failure.ts";
 import { nodePin } from "./components/satellite.ts";
-import { CONTAINER_LISTS, containersOf, ensureMap, type Loose, mapAt, mapsIn, podOf } from "./loose.ts";
 import { COMPONENT, NFS_SERVICE, RENDERED_KINDS } from "./names.ts";
 import type { FieldPath } from "./rendered.ts";
+import { CONTAINER_LISTS, containersOf, ensureMap, type Loose, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
 /** Finds the patch after which `faulty` became true for good, and gives the object as that patch found it. */
 export type Blame = (faulty: (object: KubeObject) => boolean) => { path: FieldPath; before: KubeObject };

@@ -6,7 +6,7 @@ import { error, type Problem, warning } from "../api/problem.ts";
 import { isRecord } from "../kube/model/object.ts";
 import { parseYaml, YamlError } from "../kube/model/yaml.ts";
 import { quoted } from "../patch/failure.ts";
-import { mapAt, mapsIn } from "./loose.ts";
+import { mapAt, mapsIn } from "./unstructured.ts";
 
 /** Charts write `""` or nothing for what they do not set. */
 function text(pattern: RegExp, what: string): z.ZodOptional<z.ZodNullable<z.ZodString>> {

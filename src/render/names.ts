@@ -2,9 +2,9 @@ import { createHash } from "node:crypto";
 
 export const DEFAULT_NAMESPACE = "piraeus-datastore";
 export const FIELD_MANAGER = "piraeus.io/operator";
-/** Piraeus's. Zea takes the same one, so that the two operators never lead at once. */
 /** The ConfigMap in which `zea backup create` notes when it last saved the cluster. */
 export const LAST_BACKUP = "zea-last-backup";
+/** Piraeus's. Zea takes the same one, so that the two operators never lead at once. */
 export const OPERATOR_LEASE = "piraeus-operator";
 export const SATELLITE_FINALIZER = "piraeus.io/satellite-protection";
 export const CSI_DRIVER = "linstor.csi.linbit.com";
@@ -16,6 +16,21 @@ export const TAKE_OVER_RECORD = "zea-take-over";
 /** Values of `LABEL.name` and `LABEL.managedBy`. Selectors are immutable, so these stay Piraeus's. */
 export const APP_NAME = "piraeus-datastore";
 export const MANAGED_BY = "piraeus-operator";
+
+export const OPERATOR_ACCOUNT = "zea-operator";
+/** The one ValidatingWebhookConfiguration that the operator may write. */
+export const WEBHOOK_CONFIGURATION = "zea-operator";
+/** Likewise the mutating one. The API server goes through those by name, and this one has to come before any other. */
+export const MUTATING_CONFIGURATION = `0--${WEBHOOK_CONFIGURATION}`;
+export const WEBHOOK_SECRET = `${WEBHOOK_CONFIGURATION}-webhook-tls`;
+
+export const LOCAL_CONTROLLER_ACCOUNT = "zea-local-controller";
+export const LOCAL_NODE_ACCOUNT = "zea-local-node";
+
+/** The Leases of TopoLVM's controller and of its provisioner, which names its own after the driver. */
+export function topolvmLeases(driver: string): string[] {
+  return ["topolvm", driver.replaceAll(".", "-")];
+}
 
 export const LABEL = {
   name: "app.kubernetes.io/name",

@@ -1,7 +1,7 @@
 import type { NetworkInterface } from "../api/host.ts";
 import { error, type Problem, quote, warning } from "../api/problem.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
-import { ensureMap, podOf } from "./loose.ts";
+import { ensureMap, podOf } from "./unstructured.ts";
 
 const MULTUS_NETWORKS = "k8s.v1.cni.cncf.io/networks";
 export const MULTUS_STATUS = "k8s.v1.cni.cncf.io/network-status";

@@ -5,9 +5,9 @@ import { getField } from "../kube/model/fields.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { imageRelease, isOlder } from "../kube/model/release.ts";
 import { HELD_ANNOTATION, type HeldImages, type Inheritance } from "./held-images.ts";
-import { containersOf, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./loose.ts";
 import { COMPONENT } from "./names.ts";
 import { CLIENT_CERTIFICATE } from "./tls.ts";
+import { containersOf, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
 /** Flags that an older release exits on, or cannot serve. */
 const NEWER_FLAGS: [container: string, argument: string, since: string][] = [

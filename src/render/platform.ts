@@ -5,7 +5,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { SatelliteSpec } from "../api/satellite.ts";
 import type { KubeObject } from "../kube/model/object.ts";
-import { containersOf, type Loose, mapAt, mapsIn, podOf } from "./loose.ts";
+import { containersOf, type Loose, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
 export const MODULE_LOADER = "drbd-module-loader";
 

@@ -1,11 +1,11 @@
 import { setMaxListeners } from "node:events";
 import { crds } from "../api/crds.ts";
+import { operatorAccount } from "../install/operator-account.ts";
 import { tokenAccess } from "../kube/access.ts";
 import { KubeClient } from "../kube/client.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { kinds } from "../kube/resources.ts";
-import { DEFAULT_NAMESPACE } from "../render/names.ts";
-import { OPERATOR_ACCOUNT, operatorAccount } from "../render/operator-account.ts";
+import { DEFAULT_NAMESPACE, OPERATOR_ACCOUNT } from "../render/names.ts";
 import type { Logger } from "../runtime/log.ts";
 import { issueAuthority, type KeyPair } from "../runtime/x509.ts";
 import { type Context, follow, untilServed } from "./context.ts";

@@ -1,5 +1,5 @@
 import { mutatingWebhooks } from "../../src/operator/admission/webhooks.ts";
-import { MUTATING_CONFIGURATION } from "../../src/render/operator-account.ts";
+import { MUTATING_CONFIGURATION } from "../../src/render/names.ts";
 import { freePort } from "../../src/sandbox/loopback.ts";
 
 /** The configuration that holds the agent's policy, as an operator that has since stopped would leave it. */

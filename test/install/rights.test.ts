@@ -3,13 +3,13 @@
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import { applyCrdsAccount } from "../../src/install/apply-crds-account.ts";
+import { localControllerAccount, localNodeAccount } from "../../src/install/local-accounts.ts";
+import { operatorAccount } from "../../src/install/operator-account.ts";
 import { kinds } from "../../src/kube/resources.ts";
-import { applyCrdsAccount } from "../../src/render/apply-crds-account.ts";
 import { csiNode } from "../../src/render/components/csi-node.ts";
 import { haController } from "../../src/render/components/ha-controller.ts";
-import { localControllerAccount, localNodeAccount } from "../../src/render/local-accounts.ts";
 import { RENDERED_KINDS } from "../../src/render/names.ts";
-import { operatorAccount } from "../../src/render/operator-account.ts";
 
 const SOURCE = join(import.meta.dirname, "../../src");
 const RENDERED = RENDERED_KINDS.map(({ plural }) => plural).join();
@@ -104,9 +104,9 @@ const PROGRAMS = {
       "local/controller/sources.ts get": "volumesnapshots,volumesnapshotcontents",
       "local/controller/sources.ts pages": "volumesnapshots",
       "local/controller/sources.ts patch": "volumesnapshots,persistentvolumeclaims",
-      "local/volumes/capacity.ts *": "csistoragecapacities",
-      "local/volumes/protocol.ts patch": "logicalvolumes,nodes",
-      "local/volumes/volumes.ts *": "logicalvolumes",
+      "local/controller/capacity.ts *": "csistoragecapacities",
+      "local/protocol.ts patch": "logicalvolumes,nodes",
+      "local/controller/volumes.ts *": "logicalvolumes",
     },
     unlike: { "local/secure-metrics.ts json": [REVIEWS] },
     besides: ["patch persistentvolumeclaims/status"],
@@ -114,9 +114,9 @@ const PROGRAMS = {
   "local-node": {
     account: localNodeAccount("a", "topolvm.io"),
     calls: {
-      "local/volumes/keeper.ts *": "logicalvolumes",
-      "local/volumes/protocol.ts patch": "logicalvolumes",
-      "local/volumes/tend.ts *": "logicalvolumes",
+      "local/node/volume-controller.ts *": "logicalvolumes",
+      "local/protocol.ts patch": "logicalvolumes",
+      "local/node/reconcile.ts *": "logicalvolumes",
     },
     unlike: { "local/secure-metrics.ts json": [REVIEWS] },
     besides: ["patch logicalvolumes/status", "use securitycontextconstraints"],

@@ -1,11 +1,11 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { localNames } from "../../src/api/local-names.ts";
-import { fateOf } from "../../src/local/controller/fate.ts";
 import { nextGrowth, refused } from "../../src/local/controller/growth.ts";
 import { FINALIZER } from "../../src/local/controller/keys.ts";
 import { trimClaim, trimPv } from "../../src/local/controller/objects.ts";
-import { orderOf, pvFor } from "../../src/local/controller/order.ts";
+import { fateOf } from "../../src/local/controller/pv-action.ts";
+import { orderOf, pvFor } from "../../src/local/controller/request.ts";
 import { sizeFor } from "../../src/local/controller/sizing.ts";
 
 const [MI, GI] = [2 ** 20, 2 ** 30];

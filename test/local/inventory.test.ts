@@ -5,9 +5,9 @@ import { LOCAL_DRIVERS, localNames } from "../../src/api/local-names.ts";
 import { bytesOf, isReclaimed, logicalVolumeCrd, VOLUME_ANNOTATION } from "../../src/api/logical-volume.ts";
 import { freeBytesIn, reportOf } from "../../src/api/storage-report.ts";
 import { parseYaml } from "../../src/kube/model/yaml.ts";
-import { doubtAboutAbsence, inventoryOf } from "../../src/local/volumes/inventory.ts";
-import { quantityOf } from "../../src/local/volumes/protocol.ts";
-import { provisionalClaimOf } from "../../src/local/volumes/volumes.ts";
+import { provisionalClaimOf } from "../../src/local/controller/volumes.ts";
+import { doubtAboutAbsence, inventoryOf } from "../../src/local/node/inventory.ts";
+import { quantityOf } from "../../src/local/protocol.ts";
 import { hasShared, sharedPath } from "../support/shared.ts";
 
 const names = localNames("topolvm.io");

@@ -4,8 +4,8 @@ import { expect, test } from "vitest";
 import { LOCAL_DRIVER, localNames } from "../../src/api/local-names.ts";
 import { expand } from "../../src/local/controller/expand.ts";
 import { Metrics } from "../../src/local/controller/metrics.ts";
+import { Volumes } from "../../src/local/controller/volumes.ts";
 import { StillErasing } from "../../src/local/devices/erase.ts";
-import { Volumes } from "../../src/local/volumes/volumes.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { id } from "./devices/support.ts";
 

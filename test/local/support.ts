@@ -4,7 +4,7 @@ import { reportOf } from "../../src/api/storage-report.ts";
 import { tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { kinds } from "../../src/kube/resources.ts";
-import { logicalVolumes } from "../../src/local/volumes/protocol.ts";
+import { logicalVolumes } from "../../src/local/protocol.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { installDriver } from "../../src/sandbox/machine/driver.ts";
 import { runNodes } from "../../src/sandbox/nodes/nodes.ts";

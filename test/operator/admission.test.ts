@@ -7,6 +7,7 @@ import { connect as connectTls } from "node:tls";
 import { Registry } from "prom-client";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { crds } from "../../src/api/crds.ts";
+import { operatorAccount } from "../../src/install/operator-account.ts";
 import { tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { kinds } from "../../src/kube/resources.ts";
@@ -14,12 +15,7 @@ import { OVERLAP_MS } from "../../src/operator/admission/certificate.ts";
 import { SETTLE_MS } from "../../src/operator/admission/reconciler.ts";
 import { MAX_BODY_BYTES } from "../../src/operator/admission/server.ts";
 import { LINGER_MS, startAdmission } from "../../src/operator/admission/start.ts";
-import {
-  MUTATING_CONFIGURATION,
-  OPERATOR_ACCOUNT,
-  operatorAccount,
-  WEBHOOK_CONFIGURATION,
-} from "../../src/render/operator-account.ts";
+import { MUTATING_CONFIGURATION, OPERATOR_ACCOUNT, WEBHOOK_CONFIGURATION } from "../../src/render/names.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { listen } from "../../src/sandbox/loopback.ts";
 import { log } from "../kube/support.ts";

@@ -10,7 +10,7 @@ import { QUORUM } from "../../src/linstor/model/quorum.ts";
 import { EVICTION_HOOK, UNREVIEWED_HOOK } from "../../src/operator/admission/webhooks.ts";
 import { FIRST_LOOK } from "../../src/operator/controllers/drain/review.ts";
 import { replicasOn } from "../../src/operator/controllers/drain/volumes.ts";
-import { MUTATING_CONFIGURATION } from "../../src/render/operator-account.ts";
+import { MUTATING_CONFIGURATION } from "../../src/render/names.ts";
 import { freePort } from "../../src/sandbox/loopback.ts";
 import { until, useCluster } from "../support/cluster.ts";
 import { binaries } from "../support/control-plane.ts";

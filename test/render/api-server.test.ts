@@ -1,8 +1,8 @@
 import { beforeAll, expect, test } from "vitest";
 import { crds } from "../../src/api/crds.ts";
+import { operatorAccount } from "../../src/install/operator-account.ts";
 import { renderCluster } from "../../src/render/cluster.ts";
-import { FIELD_MANAGER, NFS_REACTOR_CONFIG, NFS_SERVICE } from "../../src/render/names.ts";
-import { OPERATOR_ACCOUNT, operatorAccount } from "../../src/render/operator-account.ts";
+import { FIELD_MANAGER, NFS_REACTOR_CONFIG, NFS_SERVICE, OPERATOR_ACCOUNT } from "../../src/render/names.ts";
 import { renderSatellite } from "../../src/render/satellite.ts";
 import { nodePolicyTests } from "../install/node-policies.ts";
 import { restorePolicyTests } from "../install/restore-policy.ts";

@@ -15,7 +15,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { readHead } from "../../src/local/node/filesystems.ts";
+import { readHead } from "../../src/local/filesystems.ts";
 import { newerExt4, tooNew } from "../support/disk-formats.ts";
 import { render, SATELLITE } from "./fixtures.ts";
 

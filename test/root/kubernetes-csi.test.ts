@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
 import { dial } from "../../src/csi/client.ts";
 import { Node, VolumeCapability_AccessMode_Mode } from "../../src/csi/csi.generated.ts";
-import { localSnapshotterRoles } from "../../src/render/local-accounts.ts";
+import { localSnapshotterRoles } from "../../src/install/local-accounts.ts";
 import { run } from "../../src/runtime/subprocess.ts";
 import { startDaemon } from "../../src/sandbox/daemon.ts";
 import { detachLoopsUnder, reapOnDeath } from "../../src/sandbox/reaper.ts";

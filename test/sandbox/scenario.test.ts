@@ -4,10 +4,10 @@ import { isMet, tableOf } from "../../bench/suite.ts";
 import { describePool } from "../../src/api/pool.ts";
 import { readManifests } from "../../src/cli/manifests.ts";
 import { preview } from "../../src/cli/preview.ts";
-import { furnishPool } from "../../src/sandbox/furnish.ts";
 import { addressPool } from "../../src/sandbox/nodes/addresses.ts";
 import { defaultSatellites, nodesAt } from "../../src/sandbox/real-satellites.ts";
 import { planScenario } from "../../src/sandbox/scenario.ts";
+import { furnishPool } from "../../src/sandbox/simulated-hardware.ts";
 import { Disks } from "../../src/sandbox/simulator/disks.ts";
 import { startSimulatedStorage } from "../../src/sandbox/storage.ts";
 

@@ -4,7 +4,7 @@ import { readdirSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { bytesOf } from "../../src/api/logical-volume.ts";
 import { clusterScoped, kinds, namespaced } from "../../src/kube/resources.ts";
-import { logicalVolumes } from "../../src/local/volumes/protocol.ts";
+import { logicalVolumes } from "../../src/local/protocol.ts";
 import { fileOf, markerOf } from "./safety.ts";
 import { CLAIM_STEP, CLASS_GIB, KEEPER, LOCAL_NODES, PROTOCOL, SOLE_COPY, ZONE } from "./specs.ts";
 

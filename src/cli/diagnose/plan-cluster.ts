@@ -24,7 +24,7 @@ import { newCaches, Stage } from "../../operator/dry-run/memory-cluster.ts";
 import type { Holdings } from "../../operator/dry-run/removals.ts";
 import type { Caches } from "../../operator/manager/caches.ts";
 import { COMPONENT, IMAGE_CONFIG_MAP } from "../../render/names.ts";
-import { sourcesOf, type Workload } from "../../render/stamps.ts";
+import { sourcesOf, type Workload } from "../../render/pod-template.ts";
 import { mapAtOnce } from "../../runtime/at-once.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { counted, some } from "../../runtime/model/words.ts";

@@ -6,7 +6,7 @@ import { DIGEST_ANNOTATION } from "../../kube/applier.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { isRecord, type KubeObject } from "../../kube/model/object.ts";
 import { parseYaml } from "../../kube/model/yaml.ts";
-import { STAMP } from "../../render/stamps.ts";
+import { STAMP } from "../../render/pod-template.ts";
 import { isSecretName, withoutSecrets } from "../secrets.ts";
 import { contentOf, LAST_APPLIED } from "./apply.ts";
 

@@ -2,9 +2,9 @@ import { homeOf } from "../../api/local-names.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import { kinds } from "../../kube/resources.ts";
 import type { Context } from "./context.ts";
-import { fateOf } from "./fate.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
 import type { Pv } from "./objects.ts";
+import { fateOf } from "./pv-action.ts";
 
 /** Node clean-up's first step: deletes the claims on a deleted node, in a way that consents to no loss of data. */
 export async function abandonClaims(context: Context, node: string, signal: AbortSignal): Promise<void> {

@@ -5,9 +5,9 @@ import type { Informer } from "../../kube/informer.ts";
 import type { PersistentVolume, PersistentVolumeClaim, StorageClass } from "../../kube/model/types.generated.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/log.ts";
-import type { Volumes } from "../volumes/volumes.ts";
 import type { Metrics } from "./metrics.ts";
 import type { Minimums } from "./sizing.ts";
+import type { Volumes } from "./volumes.ts";
 
 /** What the reconcilers of one term share. */
 export type Context = {

@@ -8,7 +8,7 @@ import { kinds } from "../../kube/resources.ts";
 import { saysErasing } from "../../reasons/logical-volume.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { codeOf } from "../errors.ts";
-import { quantityOf } from "../volumes/protocol.ts";
+import { quantityOf } from "../protocol.ts";
 import type { Context } from "./context.ts";
 import {
   conditionOf,

@@ -2,10 +2,10 @@ import { homeOf } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { Status } from "../../csi/status.ts";
 import { StorageError } from "../errors.ts";
-import type { StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION } from "./keys.ts";
 import type { Pv } from "./objects.ts";
+import type { StoredVolume } from "./volumes.ts";
 
 export const handleOf = (pv: Pv): string => pv.spec?.csi?.volumeHandle ?? "";
 

@@ -5,7 +5,7 @@ import { matchesRequirements } from "../../kube/model/labels.ts";
 import { untoleratedTaints } from "../../kube/model/scheduling.ts";
 import type { TopologySelectorTerm } from "../../kube/model/types.generated.ts";
 import { StorageError } from "../errors.ts";
-import type { VolumeRequest, Volumes } from "../volumes/volumes.ts";
+import type { VolumeRequest, Volumes } from "./volumes.ts";
 
 export type Need = { deviceClass: string; sizeBytes: number };
 

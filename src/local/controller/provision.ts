@@ -7,14 +7,14 @@ import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { StillErasing } from "../devices/erase.ts";
 import { codeOf, StorageError } from "../errors.ts";
-import { provisionalClaimOf, type StoredVolume, type VolumeRequest } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION } from "./keys.ts";
 import { type Claim, classNameOf, keyOf, provisionerOf, requestOf, sourceKindOf, sourceRefOf } from "./objects.ts";
-import { type Order, orderOf, pvFor, retains } from "./order.ts";
 import { Placement } from "./placement.ts";
+import { type Order, orderOf, pvFor, retains } from "./request.ts";
 import { sizeFor } from "./sizing.ts";
 import type { Sources } from "./sources.ts";
+import { provisionalClaimOf, type StoredVolume, type VolumeRequest } from "./volumes.ts";
 
 const selectedNodeOf = (claim: Claim): string | undefined =>
   claim.metadata.annotations?.[ANNOTATION.selectedNode] || undefined;

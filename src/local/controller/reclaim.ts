@@ -7,12 +7,12 @@ import { hasFinalizer } from "../../kube/model/object.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { StorageError } from "../errors.ts";
-import { provisionalClaimOf, type StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
-import { bindingOf, fateOf, isBindingRecorded } from "./fate.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { handleOf, volumeOf } from "./lookup.ts";
 import { isDeleting, keyOf, type Pv, trimPv } from "./objects.ts";
+import { bindingOf, fateOf, isBindingRecorded } from "./pv-action.ts";
+import { provisionalClaimOf, type StoredVolume } from "./volumes.ts";
 
 /** Carries out a PersistentVolume's reclaim policy, and keeps its finalizer in step with that. */
 export class Reclaimer {

@@ -7,14 +7,14 @@ import { type Next, WorkQueue } from "../../kube/queue.ts";
 import { saysErasing } from "../../reasons/logical-volume.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { codeOf } from "../errors.ts";
-import { provisionalClaimOf, type StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
 import { expand } from "./expand.ts";
-import { fateOf } from "./fate.ts";
 import { type Claim, provisionerOf, volumeNameFor, wantsVolume } from "./objects.ts";
 import { Provisioner } from "./provision.ts";
+import { fateOf } from "./pv-action.ts";
 import { Reclaimer } from "./reclaim.ts";
 import type { Sources } from "./sources.ts";
+import { provisionalClaimOf, type StoredVolume } from "./volumes.ts";
 
 /** After this long an event says that a node has not answered, and the wait goes on. */
 const PATIENCE_MS = 30_000;

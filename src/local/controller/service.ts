@@ -16,9 +16,9 @@ import { type Implementation, implement } from "../../csi/server.ts";
 import { Status } from "../../csi/status.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { StorageError } from "../errors.ts";
-import type { Call, StoredVolume, Volumes } from "../volumes/volumes.ts";
 import { Placement } from "./placement.ts";
 import { type Minimums, type SizeRange, sizeFor } from "./sizing.ts";
+import type { Call, StoredVolume, Volumes } from "./volumes.ts";
 
 export type ServiceOptions = {
   volumes: Volumes;

@@ -1,7 +1,7 @@
 import { bytesOf, currentBytesOf, type LogicalVolume } from "../../api/logical-volume.ts";
 import { Status } from "../../csi/status.ts";
 import { StorageError } from "../errors.ts";
-import { quantityOf } from "../volumes/protocol.ts";
+import { quantityOf } from "../protocol.ts";
 
 /** The smallest volume by file system, or for `block`. */
 export type Minimums = ReadonlyMap<string, number>;

@@ -6,7 +6,6 @@ import type { ObjectReference } from "../../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, resourceOf, type Stored } from "../../kube/resources.ts";
 import { InTurn } from "../../runtime/in-turn.ts";
 import { StorageError } from "../errors.ts";
-import type { StoredVolume } from "../volumes/volumes.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { volumeOf } from "./lookup.ts";
@@ -21,7 +20,8 @@ import {
   sourceRefOf,
   wantsVolume,
 } from "./objects.ts";
-import type { Order } from "./order.ts";
+import type { Order } from "./request.ts";
+import type { StoredVolume } from "./volumes.ts";
 
 type Snapshot = Named & { status?: { readyToUse?: boolean; boundVolumeSnapshotContentName?: string } };
 type Content = Named & {

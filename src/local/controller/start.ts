@@ -13,18 +13,18 @@ import { systemClock as clock } from "../../runtime/clock.ts";
 import { type BindAddress, probe, scrape, serve } from "../../runtime/endpoints.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { secureMetrics } from "../secure-metrics.ts";
-import { runLeaderDuties } from "../volumes/duties.ts";
-import { Volumes } from "../volumes/volumes.ts";
 import { abandonClaims } from "./abandon.ts";
 import type { Context } from "./context.ts";
 import { keepHouse } from "./housekeeping.ts";
+import { runLeaderDuties } from "./leader-tasks.ts";
 import { Metrics } from "./metrics.ts";
 import { trimClaim, trimPv, volumeNameFor, wantsVolume } from "./objects.ts";
 import { reconcileVolumes } from "./reconcile.ts";
-import { Rivals } from "./rivals.ts";
 import { controllerService } from "./service.ts";
 import type { Minimums } from "./sizing.ts";
 import { Sources } from "./sources.ts";
+import { Rivals } from "./topolvm-leases.ts";
+import { Volumes } from "./volumes.ts";
 
 export type ControllerOptions = {
   access: KubeAccess;

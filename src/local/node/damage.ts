@@ -5,8 +5,8 @@ import { basename } from "node:path";
 import { Status } from "../../csi/status.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { StorageError } from "../errors.ts";
+import { BTRFS, extStateOf, type Filesystem, isExt, readHead, XFS } from "../filesystems.ts";
 import type { Mount } from "../mount-table.ts";
-import { BTRFS, extStateOf, type Filesystem, isExt, readHead, XFS } from "./filesystems.ts";
 import { failureOf, type Tools } from "./tools.ts";
 
 const FSCK_CORRECTED = 1;

@@ -6,7 +6,7 @@ import { dirname } from "node:path";
 import { Status } from "../../csi/status.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { StorageError } from "../errors.ts";
-import { EXT4, type Filesystem, filesystemOf, isUnfinishedXfs, readAt, readHead, XFS } from "./filesystems.ts";
+import { EXT4, type Filesystem, filesystemOf, isUnfinishedXfs, readAt, readHead, XFS } from "../filesystems.ts";
 import { failureOf, must, type Tools } from "./tools.ts";
 
 export type Device = { path: string; number: string; bytes: number; readOnly: boolean };

@@ -12,12 +12,12 @@ import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { openVolumeManager, type StorageOptions } from "../devices/open.ts";
 import { secureMetrics } from "../secure-metrics.ts";
-import { withdrawReport } from "../volumes/announce.ts";
-import { runKeeper } from "../volumes/keeper.ts";
 import { Mounter } from "./mounter.ts";
 import { SOCKET_CHECK_MS, stayRegistered } from "./registration.ts";
 import { nodeService } from "./service.ts";
+import { withdrawReport } from "./storage-report.ts";
 import { systemTools } from "./tools.ts";
+import { runKeeper } from "./volume-controller.ts";
 
 export type LocalNodeOptions = {
   access: KubeAccess;

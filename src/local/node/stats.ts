@@ -1,8 +1,8 @@
 import { lstat, statfs } from "node:fs/promises";
 import { VolumeUsage_Unit as Unit } from "../../csi/csi.generated.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { filesystemOf } from "../filesystems.ts";
 import { deviceBytes, deviceNumber, type Mount } from "../mount-table.ts";
-import { filesystemOf } from "./filesystems.ts";
 
 type Usage = { unit: Unit; total: bigint; used?: bigint; available?: bigint };
 export type Stats = { usage: Usage[]; problem: string | undefined };

@@ -2,8 +2,8 @@
 import { quote } from "../../api/problem.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { Container, PodSpec, Toleration, Volume, VolumeMount } from "../../kube/model/types.generated.ts";
-import { podOf } from "../../render/loose.ts";
 import { mergeTolerations } from "../../render/pod.ts";
+import { podOf } from "../../render/unstructured.ts";
 import { type Draft, NO_ACTION, type Part } from "./draft.ts";
 import { compact, type Fields, type Written } from "./fields.ts";
 

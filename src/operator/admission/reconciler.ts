@@ -3,8 +3,13 @@ import { isDeepStrictEqual } from "node:util";
 import type { KubeClient } from "../../kube/client.ts";
 import type { ValidatingWebhookConfiguration } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
-import { FIELD_MANAGER, LABEL } from "../../render/names.ts";
-import { MUTATING_CONFIGURATION, OPERATOR_ACCOUNT, WEBHOOK_CONFIGURATION } from "../../render/operator-account.ts";
+import {
+  FIELD_MANAGER,
+  LABEL,
+  MUTATING_CONFIGURATION,
+  OPERATOR_ACCOUNT,
+  WEBHOOK_CONFIGURATION,
+} from "../../render/names.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/log.ts";
 import type { KeyPair } from "../../runtime/x509.ts";

@@ -3,7 +3,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { Informer } from "../../kube/informer.ts";
 import { kinds, type Resource } from "../../kube/resources.ts";
-import { WEBHOOK_SECRET } from "../../render/operator-account.ts";
+import { WEBHOOK_SECRET } from "../../render/names.ts";
 import { backoffMs, type Clock, sleep } from "../../runtime/clock.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";

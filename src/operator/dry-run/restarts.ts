@@ -18,7 +18,7 @@ import { controllerUid } from "../../kube/applier.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { withSortedKeys } from "../../kube/model/three-way.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
-import { annotationOf, STAMP, type Workload } from "../../render/stamps.ts";
+import { annotationOf, STAMP, type Workload } from "../../render/pod-template.ts";
 import { ledgerOf } from "../controllers/drain/ledger.ts";
 import { wantedAgent } from "../controllers/rollout/agents.ts";
 import { withoutIgnored } from "../controllers/rollout/health.ts";

@@ -2,7 +2,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { OwnerReference } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
-import { OPERATOR_ACCOUNT } from "../../render/operator-account.ts";
+import { OPERATOR_ACCOUNT } from "../../render/names.ts";
 
 /**
  * The owner for what must not outlive Zea. However Zea was installed, an uninstall removes its ClusterRole. Undefined

@@ -3,11 +3,11 @@ import type { ClusterSpec } from "../../api/cluster.ts";
 import { type Problem, warning } from "../../api/problem.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { Container, PolicyRule, Volume } from "../../kube/model/types.generated.ts";
-import { containersOf, ensureMap, isWorkload, type Loose, mapAt, mapsIn, podOf } from "../loose.ts";
 import { COMPONENT } from "../names.ts";
 import { fieldEnv, mount, PRIVILEGED, READ_ONLY } from "../pod.ts";
 import { READ, rule } from "../rbac.ts";
 import type { RenderSettings } from "../settings.ts";
+import { containersOf, ensureMap, isWorkload, type Loose, mapAt, mapsIn, podOf } from "../unstructured.ts";
 
 export const NFS_FIREWALL = "nfs-firewall";
 const NAME = NFS_FIREWALL;

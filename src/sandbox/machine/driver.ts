@@ -2,15 +2,11 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { LOCAL_DRIVER, type LocalDriver, type LocalNames, localNames } from "../../api/local-names.ts";
 import { logicalVolumeCrd } from "../../api/logical-volume.ts";
+import { localControllerAccount, localNodeAccount } from "../../install/local-accounts.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { writeYaml } from "../../kube/model/yaml.ts";
 import { kinds } from "../../kube/resources.ts";
-import {
-  LOCAL_CONTROLLER_ACCOUNT,
-  LOCAL_NODE_ACCOUNT,
-  localControllerAccount,
-  localNodeAccount,
-} from "../../render/local-accounts.ts";
+import { LOCAL_CONTROLLER_ACCOUNT, LOCAL_NODE_ACCOUNT } from "../../render/names.ts";
 import { type Context, untilServed } from "../context.ts";
 import type { Account, ControlPlane } from "../control-plane.ts";
 import { type Daemon, startDaemon } from "../daemon.ts";

@@ -15,8 +15,8 @@ import {
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { beforeEach, describe, expect, test } from "vitest";
+import { BTRFS, EXT4, isUnfinishedXfs, readHead, XFS } from "../../../src/local/filesystems.ts";
 import { refuseBtrfsTwin } from "../../../src/local/node/btrfs-twin.ts";
-import { BTRFS, EXT4, isUnfinishedXfs, readHead, XFS } from "../../../src/local/node/filesystems.ts";
 import { ensureFilesystem } from "../../../src/local/node/format.ts";
 import { systemTools } from "../../../src/local/node/tools.ts";
 import { createLogger } from "../../../src/runtime/log.ts";

@@ -12,7 +12,7 @@ import { kinds, type Stored } from "../../../kube/resources.ts";
 import { issuedFor } from "../../../render/auto-tls.ts";
 import { KEPT } from "../../../render/kept.ts";
 import { AUTO_TLS, COMPONENT, FIELD_MANAGER, LABEL } from "../../../render/names.ts";
-import { annotationOf, STAMP, type Workload } from "../../../render/stamps.ts";
+import { annotationOf, STAMP, type Workload } from "../../../render/pod-template.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";

@@ -1,6 +1,6 @@
 import { type KubeObject, type Named, refOf } from "../../../kube/model/object.ts";
 import { digestOf } from "../../../render/names.ts";
-import { annotationOf, STAMP, sourcesOf, type Workload, withAnnotation } from "../../../render/stamps.ts";
+import { annotationOf, STAMP, sourcesOf, type Workload, withAnnotation } from "../../../render/pod-template.ts";
 import { CLIENT_VOLUME } from "../../../render/tls.ts";
 import type { State } from "../../manager/context.ts";
 

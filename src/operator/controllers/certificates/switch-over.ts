@@ -23,9 +23,9 @@ import {
   secureSatellite,
   wantedAutoTls,
 } from "../../../render/auto-tls.ts";
-import { isWorkload } from "../../../render/loose.ts";
 import { AUTO_TLS, COMPONENT, LABEL } from "../../../render/names.ts";
 import type { Rendered } from "../../../render/rendered.ts";
+import { isWorkload } from "../../../render/unstructured.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { State } from "../../manager/context.ts";
 import { clusterResult } from "../cluster/results.ts";

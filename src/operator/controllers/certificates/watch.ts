@@ -3,7 +3,7 @@
 import type { Stored } from "../../../kube/resources.ts";
 import { autoTlsOf } from "../../../render/auto-tls.ts";
 import { AUTO_TLS_SECRETS, COMPONENT, LABEL } from "../../../render/names.ts";
-import { sourcesOf, type Workload } from "../../../render/stamps.ts";
+import { sourcesOf, type Workload } from "../../../render/pod-template.ts";
 import type { State } from "../../manager/context.ts";
 import { onChange } from "../../manager/watch.ts";
 import { ALL_AT_ONCE, awaitedSecrets } from "./switch-over.ts";

@@ -7,8 +7,7 @@ import { isClosed } from "../../../decide/disruption/drain.ts";
 import { isReady } from "../../../decide/pods.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";
-import { LABEL } from "../../../render/names.ts";
-import { OPERATOR_ACCOUNT } from "../../../render/operator-account.ts";
+import { LABEL, OPERATOR_ACCOUNT } from "../../../render/names.ts";
 import { sleep } from "../../../runtime/clock.ts";
 import type { Dependencies } from "../../manager/context.ts";
 

@@ -18,7 +18,7 @@ import {
   unmetNeed,
 } from "../../../render/compatibility.ts";
 import { COMPONENT } from "../../../render/names.ts";
-import { withSatelliteImage } from "../../../render/stamps.ts";
+import { withSatelliteImage } from "../../../render/pod-template.ts";
 import type { State } from "../../manager/context.ts";
 import { INCOMPATIBLE, problemsOf } from "../../manager/objects.ts";
 import type { Held } from "./upgrade.ts";

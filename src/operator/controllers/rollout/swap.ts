@@ -3,7 +3,7 @@ import { imageOf } from "../../../decide/versions.ts";
 import type { DaemonSet, Pod } from "../../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
 import { COMPONENT, FIELD_MANAGER } from "../../../render/names.ts";
-import { STAMP } from "../../../render/stamps.ts";
+import { STAMP } from "../../../render/pod-template.ts";
 import type { Context } from "../../manager/context.ts";
 
 /** On a pod whose LINSTOR image was changed while it ran. It holds the image before. */

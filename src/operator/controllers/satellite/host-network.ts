@@ -3,9 +3,9 @@ import { judgeHostNetwork, LEAVE_HOST_NETWORK } from "../../../decide/nodes/host
 import type { KubeObject } from "../../../kube/model/object.ts";
 import type { Node } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
-import { podOf } from "../../../render/loose.ts";
 import { LABEL } from "../../../render/names.ts";
 import { ON_HOST_NETWORK } from "../../../render/networks.ts";
+import { podOf } from "../../../render/unstructured.ts";
 import type { State } from "../../manager/context.ts";
 import type { StatusPart } from "../../manager/status.ts";
 import { onChange } from "../../manager/watch.ts";

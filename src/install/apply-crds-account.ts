@@ -1,8 +1,8 @@
 import { kinds } from "../api/crds.ts";
 import { group } from "../api/fields.ts";
 import type { KubeObject } from "../kube/model/object.ts";
-import { LABEL } from "./names.ts";
-import { account, rule } from "./rbac.ts";
+import { LABEL } from "../render/names.ts";
+import { account, rule } from "../render/rbac.ts";
 
 const NAME = "zea-apply-crds";
 

@@ -1,10 +1,8 @@
 import type { KubeObject } from "../kube/model/object.ts";
-import { localProtectionName, protectionRights } from "./deletion-protection.ts";
-import { LABEL } from "./names.ts";
-import { account, READ, rule, USE_PRIVILEGED } from "./rbac.ts";
+import { localProtectionName, protectionRights } from "../render/deletion-protection.ts";
+import { LABEL, LOCAL_CONTROLLER_ACCOUNT, LOCAL_NODE_ACCOUNT, topolvmLeases } from "../render/names.ts";
+import { account, READ, rule, USE_PRIVILEGED } from "../render/rbac.ts";
 
-export const LOCAL_CONTROLLER_ACCOUNT = "zea-local-controller";
-export const LOCAL_NODE_ACCOUNT = "zea-local-node";
 export const LOCAL_SNAPSHOTTER_ROLE = "zea-local-snapshotter";
 
 const STORAGE = "storage.k8s.io";
@@ -18,11 +16,6 @@ const CHECK_SCRAPERS = [
 ];
 
 const labelsOf = (component: string): Record<string, string> => ({ [LABEL.name]: "zea", [LABEL.component]: component });
-
-/** The Leases of TopoLVM's controller and of its provisioner, which names its own after the driver. */
-export function topolvmLeases(driver: string): string[] {
-  return ["topolvm", driver.replaceAll(".", "-")];
-}
 
 /** `driver` is the CSI driver's name, which is also the API group of LogicalVolume. */
 export function localControllerAccount(namespace: string, driver: string): KubeObject[] {

@@ -3,7 +3,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import { Informer } from "../../kube/informer.ts";
 import type { Lease } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
-import { topolvmLeases } from "../../render/local-accounts.ts";
+import { topolvmLeases } from "../../render/names.ts";
 import { type Clock, sleep } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { keyOf } from "./objects.ts";

@@ -1,12 +1,12 @@
 /** What both ends of a LogicalVolume agree on. */
 
-import type { LocalNames } from "../../api/local-names.ts";
-import type { LogicalVolume } from "../../api/logical-volume.ts";
-import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
-import type { Named } from "../../kube/model/object.ts";
-import { clusterScoped, type Resource, resourceOf, type Stored } from "../../kube/resources.ts";
-import { type Action, hasFailedTo } from "../../reasons/logical-volume.ts";
-import { StorageError } from "../errors.ts";
+import type { LocalNames } from "../api/local-names.ts";
+import type { LogicalVolume } from "../api/logical-volume.ts";
+import { type KubeClient, unlessAbsent } from "../kube/client.ts";
+import type { Named } from "../kube/model/object.ts";
+import { clusterScoped, type Resource, resourceOf, type Stored } from "../kube/resources.ts";
+import { type Action, hasFailedTo } from "../reasons/logical-volume.ts";
+import { StorageError } from "./errors.ts";
 
 export const VOLUME_LABELS = {
   "app.kubernetes.io/created-by": "topolvm-controller",

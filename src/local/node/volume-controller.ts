@@ -10,11 +10,11 @@ import { backoffMs, sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import type { VolumeManager } from "../devices/manager.ts";
-import { announceStorage } from "./announce.ts";
+import { logicalVolumes } from "../protocol.ts";
 import { type Inventory, inventoryOf } from "./inventory.ts";
 import { registerStorageMetrics } from "./metrics.ts";
-import { logicalVolumes } from "./protocol.ts";
-import { tend } from "./tend.ts";
+import { tend } from "./reconcile.ts";
+import { announceStorage } from "./storage-report.ts";
 
 export type KeeperOptions = {
   client: KubeClient;

@@ -4,7 +4,7 @@ import { hasStatus } from "../../kube/errors.ts";
 import { WorkQueue } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { dropFinalizer } from "./protocol.ts";
+import { dropFinalizer } from "../protocol.ts";
 import type { Volumes } from "./volumes.ts";
 
 type Options = { client: KubeClient; volumes: Volumes; abandon: (node: string) => Promise<void> };

@@ -1,6 +1,6 @@
 /** What differs between the file systems. */
 import { open } from "node:fs/promises";
-import { NEWER_EXT4_FEATURE, NEWER_XFS_FEATURES } from "../../api/oldest-kernel.ts";
+import { NEWER_EXT4_FEATURE, NEWER_XFS_FEATURES } from "../api/oldest-kernel.ts";
 
 export type Filesystem = {
   type: string;

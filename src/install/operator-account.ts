@@ -1,16 +1,20 @@
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
 import type { KubeObject } from "../kube/model/object.ts";
-import { protectionRights, REPLICATED_PROTECTION } from "./deletion-protection.ts";
-import { AUTO_TLS_SECRETS, COMPONENT, CSI_DRIVER, LABEL, OPERATOR_LEASE, SATELLITE_ACCOUNT } from "./names.ts";
-import { RAW_BLOCK_POLICY } from "./raw-block-policy.ts";
-import { account, RBAC_GROUP, READ, rule } from "./rbac.ts";
-
-export const OPERATOR_ACCOUNT = "zea-operator";
-/** The one ValidatingWebhookConfiguration that the operator may write. */
-export const WEBHOOK_CONFIGURATION = "zea-operator";
-/** Likewise the mutating one. The API server goes through those by name, and this one has to come before any other. */
-export const MUTATING_CONFIGURATION = `0--${WEBHOOK_CONFIGURATION}`;
-export const WEBHOOK_SECRET = `${WEBHOOK_CONFIGURATION}-webhook-tls`;
+import { protectionRights, REPLICATED_PROTECTION } from "../render/deletion-protection.ts";
+import {
+  AUTO_TLS_SECRETS,
+  COMPONENT,
+  CSI_DRIVER,
+  LABEL,
+  MUTATING_CONFIGURATION,
+  OPERATOR_ACCOUNT,
+  OPERATOR_LEASE,
+  SATELLITE_ACCOUNT,
+  WEBHOOK_CONFIGURATION,
+  WEBHOOK_SECRET,
+} from "../render/names.ts";
+import { RAW_BLOCK_POLICY } from "../render/raw-block-policy.ts";
+import { account, RBAC_GROUP, READ, rule } from "../render/rbac.ts";
 
 const { controller, csiController, csiNode, haController, affinityController, nfsServer } = COMPONENT;
 const CLUSTER_ROLES = [controller, csiController, csiNode, haController, affinityController, nfsServer];

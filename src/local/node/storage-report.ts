@@ -8,8 +8,8 @@ import { kinds } from "../../kube/resources.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
+import { quantityOf } from "../protocol.ts";
 import type { Inventory } from "./inventory.ts";
-import { quantityOf } from "./protocol.ts";
 
 type Options = { client: KubeClient; names: LocalNames; nodeName: string; log: Logger; takeInventory: () => Inventory };
 

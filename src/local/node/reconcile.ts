@@ -15,8 +15,8 @@ import { ERASE_PAUSE_MS, StillErasing } from "../devices/erase.ts";
 import type { NewVolume, Volume, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
 import { codeOf, StorageError } from "../errors.ts";
+import { dropFinalizer, isMadeByZea, quantityOf } from "../protocol.ts";
 import { doubtAboutAbsence, doubtAboutNewness } from "./inventory.ts";
-import { dropFinalizer, isMadeByZea, quantityOf } from "./protocol.ts";
 
 type Subject = Stored<LogicalVolume>;
 type VolumeStatus = NonNullable<LogicalVolume["status"]>;

@@ -5,8 +5,8 @@ import { describe, expect, test, vi } from "vitest";
 import { localNames } from "../../src/api/local-names.ts";
 import { VOLUME_ANNOTATION } from "../../src/api/logical-volume.ts";
 import { StillErasing } from "../../src/local/devices/erase.ts";
-import { VOLUME_LABELS } from "../../src/local/volumes/protocol.ts";
-import { tend } from "../../src/local/volumes/tend.ts";
+import { tend } from "../../src/local/node/reconcile.ts";
+import { VOLUME_LABELS } from "../../src/local/protocol.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { embedded, id, MIB, scratch, volume } from "./devices/support.ts";
 

@@ -7,8 +7,8 @@ import { Status } from "../../csi/status.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { PersistentVolume, StorageClass } from "../../kube/model/types.generated.ts";
 import { StorageError } from "../errors.ts";
-import { filesystemOf } from "../node/filesystems.ts";
-import { quantityOf } from "../volumes/protocol.ts";
+import { filesystemOf } from "../filesystems.ts";
+import { quantityOf } from "../protocol.ts";
 import { ANNOTATION, FINALIZER, FS_TYPE_PARAMETER, IDENTITY_ATTRIBUTE } from "./keys.ts";
 import { type Claim, classNameOf, modeOf, sourceRefOf, volumeNameFor } from "./objects.ts";
 

@@ -8,7 +8,7 @@ import type { CSIStorageCapacity, StorageClass } from "../../kube/model/types.ge
 import { WorkQueue } from "../../kube/queue.ts";
 import { namespaced } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { quantityOf } from "./protocol.ts";
+import { quantityOf } from "../protocol.ts";
 import type { Volumes } from "./volumes.ts";
 
 type Options = { client: KubeClient; volumes: Volumes; storageClasses: Informer<StorageClass>; namespace: string };

@@ -2,7 +2,7 @@
  * The controller's end of LogicalVolume: asks nodes for volumes and waits for their answers. Every call is idempotent,
  * and safe on several replicas at once.
  *
- * With `duties.ts` it needs: logicalvolumes get, list, watch, create, patch, delete; nodes list, watch, patch;
+ * With `leader-tasks.ts` it needs: logicalvolumes get, list, watch, create, patch, delete; nodes list, watch, patch;
  * pods and storageclasses list, watch; csistoragecapacities list, watch, create, patch, delete in its namespace; and, for node
  * clean-up, persistentvolumeclaims delete.
  */
@@ -32,12 +32,11 @@ import { isTrue } from "../../kube/model/conditions.ts";
 import type { Node, Pod } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { saysErasing } from "../../reasons/logical-volume.ts";
-import { LOCAL_NODE_ACCOUNT } from "../../render/local-accounts.ts";
-import { LABEL } from "../../render/names.ts";
+import { LABEL, LOCAL_NODE_ACCOUNT } from "../../render/names.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { StillErasing } from "../devices/erase.ts";
 import { StorageError } from "../errors.ts";
-import { dropFinalizer, failureOf, logicalVolumes, quantityOf, VOLUME_LABELS } from "./protocol.ts";
+import { dropFinalizer, failureOf, logicalVolumes, quantityOf, VOLUME_LABELS } from "../protocol.ts";
 
 export type StoredVolume = Stored<LogicalVolume>;
 export type ClaimRef = { namespace: string; name: string; uid: string };

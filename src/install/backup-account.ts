@@ -1,6 +1,6 @@
 import type { KubeObject } from "../kube/model/object.ts";
-import { DATABASE_GROUP, LABEL } from "./names.ts";
-import { account, rule } from "./rbac.ts";
+import { DATABASE_GROUP, LABEL } from "../render/names.ts";
+import { account, rule } from "../render/rbac.ts";
 
 const BACKUP_ACCOUNT = "zea-backup";
 

@@ -2,7 +2,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Informer } from "../../kube/informer.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
 import { publishCapacity } from "./capacity.ts";
-import { followDepartures } from "./departures.ts";
+import { followDepartures } from "./node-cleanup.ts";
 import type { Volumes } from "./volumes.ts";
 
 export type DutyOptions = {

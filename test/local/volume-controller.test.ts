@@ -8,7 +8,7 @@ import { bytesOf, logicalVolumeCrd, VOLUME_ANNOTATION } from "../../src/api/logi
 import { reportOf } from "../../src/api/storage-report.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { kinds, namespaced } from "../../src/kube/resources.ts";
-import { runKeeper } from "../../src/local/volumes/keeper.ts";
+import { runKeeper } from "../../src/local/node/volume-controller.ts";
 import { untilServed } from "../../src/sandbox/context.ts";
 import { lvmLacks, privateGroup } from "../support/lvm.ts";
 import { GiB, NAMESPACE, until, useLocal } from "./support.ts";
