@@ -1,6 +1,5 @@
 /** On the pod network, DRBD's connections end with the satellite's pod. A restart that was announced is waited out. */
-import type { Settings } from "../../drbd/model/settings.ts";
-import type { Resource } from "../../drbd/model/state.ts";
+import type { Resource, Settings } from "../../drbd/model/state.ts";
 import type { Lease } from "../../kube/model/types.generated.ts";
 import { RESTART_LIMIT_MS } from "../../render/restart-lease.ts";
 import { type Notice, type PodFacts, resourcesOf } from "./facts.ts";

@@ -1,8 +1,5 @@
 import { UntrustedState } from "./events.ts";
-import type { Resource } from "./state.ts";
-
-/** `quorum` is `off`, `majority`, `all` or a number. */
-export type Settings = { quorum: string; onNoQuorum: string };
+import type { Resource, Settings } from "./state.ts";
 
 type Shown = { resource?: unknown; options?: Record<string, unknown> | null } | null;
 

@@ -1,5 +1,4 @@
 import { type DrbdEvent, UntrustedState } from "./events.ts";
-import type { Settings } from "./settings.ts";
 
 /** Each resource notices a loss on its own timer, at most 11 s after the fault with DRBD's defaults. */
 export const DETECTION_MS = 12_000;
@@ -32,6 +31,9 @@ export type Resource = {
   devices: Map<string, Device>;
   peers: Map<string, Peer>;
 };
+
+/** `quorum` is `off`, `majority`, `all` or a number. */
+export type Settings = { quorum: string; onNoQuorum: string };
 
 /** DRBD on one node. */
 export type DrbdState = {

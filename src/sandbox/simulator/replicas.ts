@@ -2,19 +2,24 @@
 
 import { isOlder } from "../../kube/model/release.ts";
 import { sameName } from "../../linstor/model/address.ts";
-import { forgetVoter, isDrbd, isUp, membersOf, recount, saysUpToDate } from "./drbd.ts";
+import { type Drbd, forgetVoter, isDrbd, isUp, membersOf, recount, saysUpToDate } from "./drbd.ts";
+import type { Links } from "./links.ts";
 import { adjustQuorum, chosenQuorum } from "./quorum.ts";
 import {
   type DefinitionRecord,
   DISKLESS_POOL,
   type GroupRecord,
   isDiskful,
+  type Named,
   type NodeRecord,
   type PoolRecord,
+  type Props,
   type ReplicaRecord,
 } from "./records.ts";
 import { refreshThinPools } from "./space.ts";
-import type { World } from "./world.ts";
+
+/** What placement needs of the simulated controller. */
+type World = { nodes: Named<NodeRecord>; definitions: Named<DefinitionRecord>; props: Props; drbd: Drbd; links: Links };
 
 export type Place = { node: NodeRecord; pool: PoolRecord };
 
