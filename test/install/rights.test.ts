@@ -81,7 +81,7 @@ const PROGRAMS = {
       "operator/controllers/removal/machines.ts get": "machines",
       "operator/controllers/removal/machines.ts replace": "machines",
       "operator/controllers/removal/metadata.ts patch": "linstorclusters,linstorsatellites",
-      "operator/controllers/removal/node.ts get": "linstorclusters",
+      "operator/controllers/removal/apply.ts get": "linstorclusters",
       "operator/controllers/removal/remove.ts get": "linstorclusters",
       "operator/controllers/restart-leases/leases.ts create": "leases",
       "operator/controllers/rollout/module.ts patch": "linstorsatellites",

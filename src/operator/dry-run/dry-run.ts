@@ -17,9 +17,12 @@ import type { RenderProblem } from "../../render/rendered.ts";
 import { unmatchedConfigurationPatches } from "../../render/unmatched.ts";
 import { reconcileCluster } from "../controllers/cluster/apply.ts";
 import { clusterResult } from "../controllers/cluster/results.ts";
+import { ledgerOf } from "../controllers/drain/ledger.ts";
+import { drainResult } from "../controllers/drain/results.ts";
 import { reconcilePlacement } from "../controllers/placement/apply.ts";
 import { placementResults } from "../controllers/placement/results.ts";
 import { connectedPods } from "../controllers/registration/results.ts";
+import { registeredNodes } from "../controllers/removal/results.ts";
 import { controllerImage } from "../controllers/rollout/upgrade.ts";
 import { reconcileSatellite } from "../controllers/satellite/apply.ts";
 import { HOST_NETWORK } from "../controllers/satellite/host-network.ts";
@@ -63,6 +66,7 @@ export class Rehearsal {
     this.#held = held === "no take-over" ? undefined : held;
     this.#imageConfig = caches.imageConfig.list()[0]?.data;
     if (held !== "no take-over") settings.setInheritance({ held, upgrade: !held });
+    for (const { name } of view.state.nodes ?? []) registeredNodes(context).add(name.toLowerCase());
     for (const satellite of caches.satellites.list()) {
       const { name } = satellite.metadata;
       const pod = caches.satellitePods(satellite).find(isReady);
@@ -155,7 +159,13 @@ export class Rehearsal {
 
   async #act(deleted: ReadonlySet<string>, holdings: () => Promise<Holdings>): Promise<Act> {
     const [stage, view] = [this.#stage, this.#view];
-    stage.context.settings.setImageConfig(this.#imageConfig);
+    const { caches, settings } = stage.context;
+    settings.setImageConfig(this.#imageConfig);
+    // A drained node that is uncordoned is taken to have recovered.
+    const drained = [...ledgerOf(caches.cluster()).keys()].filter(
+      (name) => caches.nodes.get(name)?.spec?.unschedulable,
+    );
+    drainResult(stage.context).draining = new Set(drained);
     await this.#settle();
     let departures = judgeDepartures(stage, view, deleted);
     if (departures.some(({ removal }) => removal === "Evacuate"))

@@ -64,6 +64,17 @@ export class StillView implements Pick<LinstorView, "reach" | "node"> {
     return this.#nodes.get(name.toLowerCase());
   }
 
+  /** The volumes for whose sake LINSTOR would refuse to delete a pool. Undefined if they could not be read. */
+  volumesIn(node: string, pool: string): string[] | undefined {
+    return this.state.resources
+      ?.filter(
+        ({ node_name, volumes }) =>
+          sameName(node_name, node) && volumes.some((one) => sameName(one.storage_pool_name ?? "", pool)),
+      )
+      .map(({ name }) => name)
+      .sort();
+  }
+
   dropNode(name: string): void {
     this.#nodes.delete(name);
   }

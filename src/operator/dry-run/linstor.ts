@@ -1,38 +1,28 @@
-/** What the operator would write to LINSTOR for the objects on a stage, and which devices it would format. */
+/** Describes the plans of the controllers that write to LINSTOR, and which devices they would format. */
 
 import { isError } from "../../api/problem.ts";
-import { resolveProperties } from "../../api/properties.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import type { Format, LinstorChange, PropertyEdit, Snag } from "../../decide/forecast.ts";
 import { byPair, planConnections } from "../../decide/nodes/connections.ts";
-import { declaredInterfaces } from "../../decide/nodes/networks.ts";
-import { interfaceRecord, interfaceSteps } from "../../decide/nodes/registration.ts";
 import { isReady } from "../../decide/pods.ts";
-import { pathsToProbe, planGrowth, readRecords } from "../../decide/pools/growth.ts";
-import {
-  describeBackend,
-  hasCapacity,
-  type PoolStep,
-  poolProperties,
-  poolSteps,
-  type WantedPool,
-  wantedPools,
-} from "../../decide/pools/pools.ts";
-import { controllerProperties, type PropertyDifference, propertyDifference } from "../../decide/properties.ts";
+import { pathsToProbe, readRecords } from "../../decide/pools/growth.ts";
+import { describeBackend, hasCapacity, poolSteps, type WantedPool } from "../../decide/pools/pools.ts";
+import { type PropertyDifference, propertyDifference } from "../../decide/properties.ts";
 import { getField } from "../../kube/model/fields.ts";
-import type { Node, Pod } from "../../kube/model/types.generated.ts";
+import type { Pod } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { sameName } from "../../linstor/model/address.ts";
-import type { LinstorPool, Properties } from "../../linstor/model/objects.ts";
-import { discardedByController, POOL_BACKEND } from "../../linstor/model/properties.ts";
+import type { Properties } from "../../linstor/model/objects.ts";
+import { POOL_BACKEND } from "../../linstor/model/properties.ts";
 import { mapAtOnce } from "../../runtime/at-once.ts";
 import { some } from "../../runtime/model/words.ts";
-import { peersOf } from "../controllers/connections/plan.ts";
+import { peersOf, wantedConnections } from "../controllers/connections/plan.ts";
+import { planProperties } from "../controllers/properties/plan.ts";
 import { keptInterfaces } from "../controllers/registration/interfaces.ts";
-import { survey } from "../controllers/registration/pools/backends.ts";
-import { backendExists, judgeNewBackend, type Run } from "../controllers/registration/pools/devices.ts";
-import { scanOf, wouldLoseRedundancy } from "../controllers/registration/pools/growth.ts";
-import { interfacesOf } from "../controllers/registration/register.ts";
+import { planNode, type WantedNode, wantedNode } from "../controllers/registration/plan.ts";
+import type { Run } from "../controllers/registration/pools/devices.ts";
+import { scanOf } from "../controllers/registration/pools/growth.ts";
+import { planNewPool, planPoolGrowth, planPoolProperties } from "../controllers/registration/pools/plan.ts";
 import { satelliteResults } from "../controllers/satellite/results.ts";
 import type { Context } from "../manager/context.ts";
 import type { NodeState } from "../manager/linstor/view.ts";
@@ -58,6 +48,8 @@ function editsOf(difference: PropertyDifference | undefined, stored: Properties)
     .map((key) => ({ key, before: getField(stored, key), after: getField(override_props, key) }));
 }
 
+const added = (properties: Properties): PropertyEdit[] => editsOf(propertyDifference(properties, {}), {});
+
 function updated(change: Omit<LinstorChange, "action">, properties: PropertyEdit[]): LinstorChange[] {
   return properties.length > 0 ? [{ action: "update", ...change, properties }] : [];
 }
@@ -73,9 +65,9 @@ export async function workInLinstor(
   const cluster = caches.cluster();
   const found = await mapAtOnce(caches.satellites.list(), PARALLEL, async (satellite) => {
     const { name } = satellite.metadata;
-    const node = satelliteResults(context).get(name)?.valid ? caches.nodes.get(name) : undefined;
-    if (!node || satellite.spec?.clusterRef.name !== cluster?.metadata.name) return undefined;
-    return new NodeWork(context, view, probing, satellite, node).run(restarting.has(name));
+    if (!satelliteResults(context).get(name)?.valid || satellite.spec?.clusterRef.name !== cluster?.metadata.name)
+      return undefined;
+    return ofNode(context, view, probing, satellite, restarting.has(name));
   });
   const works = found.filter((work) => work !== undefined);
   return {
@@ -88,16 +80,15 @@ export async function workInLinstor(
 function ofController({ caches }: Context, { reach, state: { properties } }: StillView): LinstorChange[] {
   const cluster = caches.cluster();
   if (!cluster || reach.is !== "up" || !properties || problemsOf(cluster).some(isError)) return [];
-  const listed = cluster.spec?.properties?.filter(({ name }) => !discardedByController(name));
-  const difference = propertyDifference(controllerProperties(listed, reach.version), properties);
+  const { difference } = planProperties(cluster, reach.version, properties);
   return updated({ kind: "controller" }, editsOf(difference, properties));
 }
 
 function ofPairs(context: Context, view: StillView, works: Work[]): LinstorChange[] {
   const { reach } = view;
   const { connections } = view.state;
-  const resources = context.caches.connections.list();
-  if (reach.is !== "up" || !connections || resources.flatMap(problemsOf).some(isError)) return [];
+  const { resources, errors } = wantedConnections(context);
+  if (reach.is !== "up" || !connections || errors.length > 0) return [];
   const made = new Map<string | undefined, string[]>();
   for (const { action, kind, node, name = "default-ipv4" } of works.flatMap(({ linstor }) => linstor))
     if (action === "create" && kind !== "pool") made.set(node, [...(made.get(node) ?? []), name]);
@@ -116,167 +107,120 @@ function ofPairs(context: Context, view: StillView, works: Work[]): LinstorChang
   );
 }
 
-class NodeWork {
-  readonly #work: Work = { linstor: [], formats: [], problems: [] };
-  readonly #context: Context;
-  readonly #view: StillView;
-  readonly #probing: Probing;
-  readonly #satellite: Stored<LinstorSatellite>;
-  readonly #node: Stored<Node>;
-  readonly #name: string;
-  readonly #pod: Stored<Pod> | undefined;
-
-  constructor(
-    context: Context,
-    view: StillView,
-    probing: Probing,
-    satellite: Stored<LinstorSatellite>,
-    node: Stored<Node>,
-  ) {
-    this.#context = context;
-    this.#view = view;
-    this.#probing = probing;
-    this.#satellite = satellite;
-    this.#node = node;
-    this.#name = node.metadata.name;
-    this.#pod = context.caches.satellitePods(satellite).find(isReady);
+async function ofNode(
+  context: Context,
+  view: StillView,
+  probing: Probing,
+  satellite: Stored<LinstorSatellite>,
+  restarts: boolean,
+): Promise<Work> {
+  const node = satellite.metadata.name;
+  const pod = context.caches.satellitePods(satellite).find(isReady);
+  const wanted = wantedNode(context, { satellite, pod, podIsCurrent: false, valid: true }, true);
+  const work: Work = { linstor: [], formats: [], problems: [] };
+  if (!wanted.pools) return work;
+  const format = ({ name: pool }: WantedPool, devices: string[], probed: boolean): void =>
+    void work.formats.push(...devices.map((device) => ({ node, device, pool, probed })));
+  if (view.reach.is !== "up") {
+    for (const pool of wanted.pools) format(pool, pool.devices, false);
+    return work;
   }
+  const known = view.node(node);
+  await describeNode(context, satellite, wanted, known, work);
 
-  async run(restarts: boolean): Promise<Work> {
-    const wanted = wantedPools(this.#satellite.spec?.storagePools, this.#node);
-    if (this.#view.reach.is !== "up") {
-      for (const pool of wanted) this.#format(pool, pool.devices, false);
-      return this.#work;
+  const refuse = (pool: string, why: string): void =>
+    void work.problems.push({ severity: "error", node, message: `pool ${pool}: ${why}` });
+  const run: Run = pod ? probing.in(pod) : () => Promise.reject(new Error("the satellite has no ready pod"));
+  const unprobed = (error: unknown): undefined => void (pod && probing.failed(node, error));
+
+  // The steps are planned again after the removals, which may free a backend.
+  for (const step of poolSteps(wanted.pools, known?.pools ?? [])) {
+    if (step.act !== "unregister") continue;
+    const name = step.pool.storage_pool_name;
+    const held = view.volumesIn(node, name);
+    if (held?.length)
+      refuse(name, `it is no longer configured, but stays for as long as it holds ${some(held, ", ", 3)}`);
+    else {
+      const detail = `${held ? "" : "once it is empty; "}its backend and its disks stay`;
+      work.linstor.push({ action: "delete", kind: "pool", node, name, detail });
+      view.dropPool(node, step.pool);
     }
-    const state = this.#view.node(this.#name);
-    await this.#register(state);
-    const steps = (): PoolStep[] => poolSteps(wanted, state?.pools ?? []);
-    // Decided anew after the removals, which may free a backend.
-    for (const step of steps()) if (step.act === "unregister") this.#unregister(step.pool);
-    for (const step of steps()) {
-      if (step.act === "refuse") this.#refuse(step.wanted.name, step.why);
-      else if (step.act === "register") await this.#create(step.wanted);
-      else if (step.act === "maintain") await this.#maintain(step.wanted, step.pool, restarts);
-    }
-    return this.#work;
   }
+  for (const step of poolSteps(wanted.pools, known?.pools ?? [])) {
+    if (step.act === "unregister") continue;
+    const pool = step.wanted;
+    const subject = { kind: "pool", node, name: pool.name } as const;
+    if (step.act === "refuse") refuse(pool.name, step.why);
+    else if (step.act === "register") {
+      const action = await planNewPool(run, pool).catch(unprobed);
+      if (action?.act === "refuse") refuse(pool.name, action.why);
+      else {
+        if (action?.act !== "register") format(pool, (action ?? pool).devices, action !== undefined);
+        work.linstor.push({
+          action: "create",
+          ...subject,
+          detail: describeBackend(pool),
+          properties: added(pool.properties),
+        });
+      }
+      // An offline satellite's pools have no capacity either, and are set up when it is back.
+    } else if (hasCapacity(step.pool) || known?.node.connection_status !== "ONLINE") {
+      const { props } = step.pool;
+      const interfaces = [...(known?.node.net_interfaces ?? []), ...(satellite.spec?.networkInterfaces ?? [])];
+      const { difference, problem } = planPoolProperties(satellite, pool, step.pool, interfaces);
+      work.linstor.push(...updated(subject, editsOf(difference, props)));
+      if (problem) refuse(pool.name, problem.message);
 
-  async #register(state: NodeState | undefined): Promise<void> {
-    const [node, pod, { spec }] = [this.#name, this.#pod, this.#satellite];
-    const { linstor, problems } = this.#work;
-    const wanted = resolveProperties(spec?.properties, this.#node);
-    const stored = state?.node.props ?? {};
-    const difference = propertyDifference({ ...wanted, ...interfaceRecord(undefined, state?.node) }, stored);
-    const properties = editsOf(difference, stored);
-    if (state) linstor.push(...updated({ kind: "node", node }, properties));
-    else linstor.push({ action: "create", kind: "node", node, properties });
+      const scan = pod && !restarts ? scanOf(context.caches.nodes.get(node), pod) : "next pod";
+      const growth = await planPoolGrowth(run, pool, props, scan).catch(unprobed);
+      format(pool, growth?.blank ?? mayBeAdded(pool, props, scan), growth !== undefined);
+      if (growth?.blank.length)
+        work.linstor.push({ action: "update", ...subject, detail: `grows by ${some(growth.blank)}` });
+      if (growth?.refusal) refuse(pool.name, growth.refusal.message);
+    }
+  }
+  return work;
+}
 
-    const listed = spec?.networkInterfaces ?? [];
-    const own = interfacesOf({ satellite: this.#satellite, pod, podIsCurrent: true, valid: true });
-    const declared = pod && declaredInterfaces(listed, this.#node, pod, false);
-    if (state && own && declared) {
-      const interfaces = [...own, ...declared.found];
-      const kept = await keptInterfaces(this.#context, state, interfaces, declared);
-      for (const step of interfaceSteps(interfaces, state.node, kept.names)) {
-        const action = step.act === "modify" ? "update" : step.act;
+async function describeNode(
+  context: Context,
+  { spec }: LinstorSatellite,
+  wanted: WantedNode,
+  known: NodeState | undefined,
+  { linstor, problems }: Work,
+): Promise<void> {
+  const { name: node, interfaces, declared } = wanted;
+  const kept = known && interfaces && (await keptInterfaces(context, known, interfaces, declared));
+  // The node's own change is shown before those of its interfaces.
+  for (const action of planNode(wanted, known?.node, kept?.names).toReversed()) {
+    if (action.act === "register")
+      linstor.push({ action: "create", kind: "node", node, properties: added(action.properties) });
+    else if (action.act === "setProperties")
+      linstor.push(...updated({ kind: "node", node }, editsOf(action.difference, known?.node.props ?? {})));
+    else {
+      for (const step of action.steps) {
         const which =
           step.act === "delete" ? { name: step.name } : { name: step.wanted.name, detail: step.wanted.address };
-        linstor.push({ action, kind: "interface", node, ...which });
+        linstor.push({ action: step.act === "modify" ? "update" : step.act, kind: "interface", node, ...which });
       }
-      const lasting = declared.waiting
-        .map(({ finding }) => finding)
-        .filter(({ reason }) => reason !== "RestartPending");
-      for (const { message } of [...lasting, ...kept.problems]) problems.push({ severity: "error", node, message });
-    }
-    // These get their addresses with the next pod.
-    const later = declared?.waiting.filter(({ finding }) => finding.reason === "RestartPending") ?? listed;
-    for (const { name } of later) {
-      if (!state?.node.net_interfaces.some((one) => sameName(one.name, name)))
-        linstor.push({ action: "create", kind: "interface", node, name });
     }
   }
-
-  #unregister(pool: LinstorPool): void {
-    const name = pool.storage_pool_name;
-    const { resources } = this.#view.state;
-    const held = (resources ?? []).filter(
-      ({ node_name, volumes }) =>
-        sameName(node_name, this.#name) && volumes.some((one) => sameName(one.storage_pool_name ?? "", name)),
-    );
-    if (held.length > 0) {
-      const volumes = some(held.map((one) => one.name).sort(), ", ", 3);
-      this.#refuse(name, `it is no longer configured, but stays for as long as it holds ${volumes}`);
-      return;
-    }
-    const detail = resources ? "its backend and its disks stay" : "once it is empty; its backend and its disks stay";
-    this.#work.linstor.push({ action: "delete", kind: "pool", node: this.#name, name, detail });
-    this.#view.dropPool(this.#name, pool);
+  // These get their addresses with the next pod.
+  const later = declared?.waiting.filter(({ finding }) => finding.reason === "RestartPending");
+  for (const { name } of later ?? spec?.networkInterfaces ?? []) {
+    if (!known?.node.net_interfaces.some((one) => sameName(one.name, name)))
+      linstor.push({ action: "create", kind: "interface", node, name });
   }
+  const lasting = declared?.waiting.flatMap((one) => (later?.includes(one) ? [] : [one.finding])) ?? [];
+  for (const { message } of kept ? [...lasting, ...kept.problems] : [])
+    problems.push({ severity: "error", node, message });
+}
 
-  async #create(wanted: WantedPool): Promise<void> {
-    const verdict = wanted.provider.startsWith("FILE")
-      ? "exists"
-      : await this.#probe(async (run) =>
-          (await backendExists(run, wanted)) ? "exists" : judgeNewBackend(run, wanted),
-        );
-    if (verdict === undefined) this.#format(wanted, wanted.devices, false);
-    else if (verdict !== "exists" && verdict.act === "refuse") return this.#refuse(wanted.name, verdict.why);
-    else if (verdict !== "exists") this.#format(wanted, verdict.devices, true);
-    const properties = editsOf(propertyDifference(wanted.properties, {}), {});
-    const detail = describeBackend(wanted);
-    this.#work.linstor.push({
-      action: "create",
-      kind: "pool",
-      node: this.#name,
-      name: wanted.name,
-      detail,
-      properties,
-    });
-  }
-
-  async #maintain(wanted: WantedPool, pool: LinstorPool, restarts: boolean): Promise<void> {
-    const state = this.#view.node(this.#name);
-    // An offline satellite's pools have no capacity either, and are set up when it is back.
-    if (!hasCapacity(pool) && state?.node.connection_status === "ONLINE") return;
-    const interfaces = [...(state?.node.net_interfaces ?? []), ...(this.#satellite.spec?.networkInterfaces ?? [])];
-    const { difference, missing } = poolProperties(wanted, pool, interfaces);
-    const subject = { kind: "pool", node: this.#name, name: wanted.name } as const;
-    this.#work.linstor.push(...updated(subject, editsOf(difference, pool.props)));
-    if (missing) this.#refuse(wanted.name, `the node has no interface ${missing}; declare it in networkInterfaces`);
-
-    const records = readRecords(pool.props);
-    const scan = this.#pod && !restarts ? scanOf(this.#node, this.#pod) : "next pod";
-    const paths = pathsToProbe(wanted, records, scan);
-    if (paths.length === 0) return;
-    const found = await this.#probe((run) => survey(run, wanted, paths));
-    if (!found) {
-      const open = paths.filter((path) => wanted.devices.includes(path) && records.get(path)?.state !== "member");
-      return this.#format(wanted, records.size > 0 || wanted.addToExistingPool ? open : [], false);
-    }
-    const { additions, refusal } = planGrowth(wanted, records, found.devices, scan);
-    const blank = additions.flatMap(({ path, next }) => (next === "initialise" ? [path] : []));
-    if (found.redundancy && blank.length > 0)
-      return this.#refuse(wanted.name, wouldLoseRedundancy(found.redundancy, blank).message);
-    this.#format(wanted, blank, true);
-    if (blank.length > 0) this.#work.linstor.push({ action: "update", ...subject, detail: `grows by ${some(blank)}` });
-    if (refusal) this.#refuse(wanted.name, refusal.message);
-  }
-
-  /** Undefined if the node cannot be looked at. */
-  async #probe<T>(look: (run: Run) => Promise<T>): Promise<T | undefined> {
-    try {
-      return this.#pod && (await look(this.#probing.in(this.#pod)));
-    } catch (error) {
-      this.#probing.failed(this.#name, error);
-      return undefined;
-    }
-  }
-
-  #format({ name: pool }: WantedPool, devices: string[], probed: boolean): void {
-    this.#work.formats.push(...devices.map((device) => ({ node: this.#name, device, pool, probed })));
-  }
-
-  #refuse(pool: string, why: string): void {
-    this.#work.problems.push({ severity: "error", node: this.#name, message: `pool ${pool}: ${why}` });
-  }
+/** The devices that a pool could grow by, for a node that cannot be probed. */
+function mayBeAdded(pool: WantedPool, props: Properties, scan: string): string[] {
+  const records = readRecords(props);
+  if (records.size === 0 && !pool.addToExistingPool) return [];
+  return pathsToProbe(pool, records, scan).filter(
+    (path) => pool.devices.includes(path) && records.get(path)?.state !== "member",
+  );
 }

@@ -1,15 +1,16 @@
 import type { LogicalVolume } from "../../api/logical-volume.ts";
-import { isError } from "../../api/problem.ts";
 import type { Removal } from "../../api/removal.ts";
 import type { SatelliteChange, VolumeEffect } from "../../decide/forecast.ts";
-import { confirmationFor, intentOf, requestFor } from "../../decide/removal/intent.ts";
-import { judgeRemoval } from "../../decide/removal/step.ts";
 import { deletedByEvacuation, resourceBehind } from "../../decide/removal/workloads.ts";
 import { claimOf, localDataOn } from "../../decide/volumes/local.ts";
 import type { Layout } from "../../decide/volumes/replicas.ts";
+import { timestamp } from "../../kube/model/object.ts";
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
+import { SATELLITE_FINALIZER } from "../../render/names.ts";
 import { placementResults } from "../controllers/placement/results.ts";
-import { problemsOf } from "../manager/objects.ts";
+import type { RemovalSubject } from "../controllers/removal/context.ts";
+import { planRemoval, planStep } from "../controllers/removal/plan.ts";
+import { Records } from "../controllers/removal/records.ts";
 import type { StillView } from "./linstor-snapshot.ts";
 import type { Stage } from "./memory-cluster.ts";
 
@@ -32,54 +33,48 @@ export function whyPlaced({ context }: Stage, node: string): string {
   );
 }
 
-/** Judges each removal that a request or a `deletionPolicy` calls for. `deleted` names satellites that a user deletes. */
+/** What `planRemoval` makes of each satellite. `deleted` names those that the user's change deletes. */
 export function judgeDepartures(
   stage: Stage,
   view: StillView,
   deleted: ReadonlySet<string>,
   holdings?: Holdings,
 ): Departure[] {
-  const { context } = stage;
-  const { caches } = context;
-  const cluster = caches.cluster();
-  if (!cluster) return [];
-  const { resources, snapshots, nodes = [] } = view.state;
-  const out = new Set(nodes.flatMap((one) => (one.connection_status === "ONLINE" ? [] : [one.name.toLowerCase()])));
-
+  const state = { ...stage.context, records: new Records(stage.context) };
+  const { resources, snapshots } = view.state;
   const doomed = deletedByEvacuation(holdings?.persistents ?? []);
+  const keep = (why: string): Omit<Departure, "node"> => ({ action: "keep", why, leavesLinstor: false });
+  // Removals go one at a time, and each sees what the last has left.
+  const removed: string[] = [];
 
-  const judge = (name: string, action: Removal["action"]): Omit<Departure, "node"> => {
-    const keep = (why: string): Omit<Departure, "node"> => ({ action: "keep", why, leavesLinstor: false });
+  const describeStep = (subject: RemovalSubject, action: Removal["action"]): Omit<Departure, "node"> => {
     if (view.reach.is !== "up" || !resources || !snapshots)
       return keep(`${action} begins once LINSTOR says what the node holds.`);
-    const node = view.node(name)?.node;
+    const node = view.node(subject.name)?.node;
     if (!node) return { action: "remove", why: "LINSTOR does not know the node.", leavesLinstor: false };
-    const confirmation = confirmationFor(cluster, name);
-    const others = new Set([...out].filter((other) => other !== name));
-    const facts = { node, resources, snapshots, action, confirmation, attached: new Set<string>(), stopped: false };
-    const { step, message } = judgeRemoval({ ...facts, out: others, deleted: doomed });
+    const seen = { node, resources, snapshots, attached: new Set<string>(), deleted: doomed };
+    const { step, message } = planStep(state, subject, action, seen, removed);
     if (step === "evacuate") return { action: "evacuate", why: message, leavesLinstor: true };
     if (step !== "unregister") return keep(`${action} has to wait: ${message}`);
-    // Removals go one at a time, and each sees what the last has left.
-    if (action !== "Evacuate") out.add(name);
+    if (action !== "Evacuate") removed.push(subject.name);
     return { action: "remove", why: `${action}: ${message}.`, leavesLinstor: true };
   };
 
-  return caches.satellites.list().flatMap(({ metadata: { name: node }, spec }): Departure[] => {
-    const placement = placementResults(context).get(node);
-    const [request, unwanted] = [requestFor(cluster, node), placement?.unwanted ?? false];
-    const circumstances = { request, unwanted, satelliteDeleted: deleted.has(node), machineDeleted: false };
-    const intent = intentOf({ ...circumstances, policy: spec?.deletionPolicy });
-    const cause = unwanted ? whyPlaced(stage, node) : "";
-    if (!intent && deleted.has(node))
+  if (!state.caches.cluster()) return [];
+  return state.caches.satellites.list().flatMap((stored): Departure[] => {
+    const node = stored.metadata.name;
+    const deletion = { deletionTimestamp: timestamp(state.clock.date()), finalizers: [SATELLITE_FINALIZER] };
+    const satellite = deleted.has(node) ? { ...stored, metadata: { ...stored.metadata, ...deletion } } : stored;
+    const plan = planRemoval(state, node, satellite, false);
+    const cause = "subject" in plan && plan.subject.unwanted ? whyPlaced(stage, node) : "";
+    if (plan.act === "wait") return [{ node, ...keep("Nothing is removed while its settings are invalid.") }];
+    if (plan.act === "remove") {
+      const step = describeStep(plan.subject, plan.intent.action);
+      return [{ node, ...step, removal: plan.intent.action, why: `${cause}\n${step.why}`.trim() }];
+    }
+    if (deleted.has(node))
       return [{ node, action: "remove", why: "It is deleted; its replicas stay in LINSTOR.", leavesLinstor: false }];
-    if (!intent) return unwanted ? [{ node, action: "keep", why: cause, leavesLinstor: false }] : [];
-    if (problemsOf(cluster).some(isError) || (!request && placement?.held))
-      return [
-        { node, action: "keep", why: "Nothing is removed while its settings are invalid.", leavesLinstor: false },
-      ];
-    const verdict = judge(node, intent.action);
-    return [{ node, ...verdict, removal: intent.action, why: `${cause}\n${verdict.why}`.trim() }];
+    return cause ? [{ node, ...keep(cause) }] : [];
   });
 }
 

@@ -11,7 +11,6 @@ import {
   type WorkloadEffect,
   workloadEffects,
 } from "../../decide/forecast.ts";
-import { stoppingNodes } from "../../decide/removal/progress.ts";
 import { imageOf } from "../../decide/versions.ts";
 import type { Layout } from "../../decide/volumes/replicas.ts";
 import { controllerUid } from "../../kube/applier.ts";
@@ -19,9 +18,8 @@ import { getField } from "../../kube/model/fields.ts";
 import { withSortedKeys } from "../../kube/model/three-way.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
 import { annotationOf, STAMP, type Workload } from "../../render/pod-template.ts";
-import { ledgerOf } from "../controllers/drain/ledger.ts";
 import { wantedAgent } from "../controllers/rollout/agents.ts";
-import { withoutIgnored } from "../controllers/rollout/health.ts";
+import { rolloutFacts } from "../controllers/rollout/plan.ts";
 import { Survey } from "../controllers/rollout/survey.ts";
 import { daemonSetOf } from "../controllers/satellite/pod.ts";
 import { satelliteResults } from "../controllers/satellite/results.ts";
@@ -76,17 +74,7 @@ export function wavesOf(
     const state = outdated && node.state === "starting" && layout ? "broken" : node.state;
     return [{ ...node, outdated, state, undecided: false, onlyReload: false }];
   });
-  const { paused = false, maxWaveSize = Infinity } = cluster.spec?.rollout ?? {};
-  const drained = [...ledgerOf(cluster).keys()].filter((name) => caches.nodes.get(name)?.spec?.unschedulable);
-  const draining = new Set([...stoppingNodes(caches.satellites.list()), ...drained]);
-  const facts = {
-    nodes,
-    layout: layout && withoutIgnored(layout, cluster),
-    lastWave: [],
-    draining,
-    paused,
-    maxWaveSize,
-  };
+  const facts = rolloutFacts(context, cluster, nodes, layout);
   const waves = forecastWaves(facts, (name) => compare(name).sameRest);
   if (layout || !waves.blocked) return waves;
   return {

@@ -1,11 +1,10 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isClosed } from "../../../decide/disruption/drain.ts";
-import { hasFinished, isReady } from "../../../decide/pods.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { OwnerReference, Pod } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
-import { DRAIN_GUARD, GUARD_REVISION, guardName, renderGuard } from "../../../render/drain-guard.ts";
+import { DRAIN_GUARD, guardName } from "../../../render/drain-guard.ts";
 import { FIELD_MANAGER } from "../../../render/names.ts";
 import { sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
@@ -14,9 +13,7 @@ import type { Context } from "../../manager/context.ts";
 import { installationOwner } from "../../manager/installation.ts";
 import { clusterResult } from "../cluster/results.ts";
 import { isGuarded, ledgerOf } from "./ledger.ts";
-
-/** A kubelet that has refused one pod, for want of room perhaps, may refuse the next as well. */
-const REVIVE_GAP_MS = 300_000;
+import { planGuard } from "./plan.ts";
 
 /** Keeps a guard pod on each storage node that has not been drained. */
 export class Guards {
@@ -58,35 +55,23 @@ export class Guards {
   }
 
   async reconcile(name: string): Promise<Next> {
-    const { caches, client, clock, options, signal } = this.#context;
+    const { caches, client, clock, signal } = this.#context;
     // The pod's account is one of the cluster's objects. Waiting here costs a timer a worker, and not one a node.
     while (!clusterResult(this.#context).current && this.cluster() && !signal.aborted) await sleep(clock, 100, signal);
-    const [cluster, satellite, live] = [this.cluster(), caches.satellites.get(name), this.podOf(name)];
-    if (live || !satellite) this.#newcomers.delete(name);
+    const satellite = caches.satellites.get(name);
+    if (this.podOf(name) || !satellite) this.#newcomers.delete(name);
     if (!satellite) this.#revivedAt.delete(name);
-    if (live?.metadata.deletionTimestamp) return "onChange";
-    if (!cluster || !satellite || !caches.nodes.get(name)) return this.#delete(live);
-    // Replacing a guard leaves a gap, so one that runs is kept whatever its image.
-    if (live && isReady(live) && !hasFinished(live)) return this.#adopt(live);
+    const action = planGuard(this.#context, this.cluster(), name, this.#revivedAt.get(name));
+    if (action.act === "wait") return action.next;
+    if (action.act !== "replace") return action.act === "adopt" ? this.#adopt(action.pod) : this.#delete(action.pod);
 
-    const [daemonSet] = caches.daemonSets.indexed(satellite.metadata.uid);
-    const place = { namespace: options.namespace, clusterName: cluster.metadata.name };
-    const wanted = renderGuard(satellite, daemonSet?.spec?.template.spec, place);
-    if (!wanted || satellite.metadata.deletionTimestamp) return "onChange";
-    const isCurrent = live?.metadata.labels?.[GUARD_REVISION] === wanted.metadata.labels?.[GUARD_REVISION];
-    if (isCurrent) {
-      // A node's shutdown ends its pods for good.
-      if (!live || !hasFinished(live)) return "onChange";
-      const afterMs = (this.#revivedAt.get(name) ?? -Infinity) + REVIVE_GAP_MS - clock.now();
-      if (afterMs > 0) return { afterMs };
-    }
     if (!this.#newcomers.has(name)) {
       // From the server, since the news of an eviction can overtake that of the cordon before it.
       const node = await client.get(kinds.Node, { name }, { signal });
       if (!node || isClosed(node)) return "onChange";
     }
-    if (isCurrent) this.#revivedAt.set(name, clock.now());
-    return live ? this.#delete(live) : this.#create(wanted, satellite);
+    if (action.revives) this.#revivedAt.set(name, clock.now());
+    return action.old ? this.#delete(action.old) : this.#create(action.wanted, action.satellite);
   }
 
   /** An uninstall keeps the satellites, so it would leave behind a guard that belongs to one. */
@@ -116,9 +101,9 @@ export class Guards {
     return "onChange";
   }
 
-  async #delete(pod: Stored<Pod> | undefined): Promise<Next> {
+  async #delete(pod: Stored<Pod>): Promise<Next> {
     const { client, signal } = this.#context;
-    if (pod) await client.delete(kinds.Pod, pod.metadata, { uid: pod.metadata.uid, signal });
+    await client.delete(kinds.Pod, pod.metadata, { uid: pod.metadata.uid, signal });
     return "onChange";
   }
 }

@@ -1,23 +1,18 @@
 import { isDeepStrictEqual } from "node:util";
-import { resolveProperties } from "../../../api/properties.ts";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { allOf, met, unknown, unmet } from "../../../decide/findings.ts";
 import { judgeLoader, mountHint } from "../../../decide/nodes/loader.ts";
-import { declaredInterfaces } from "../../../decide/nodes/networks.ts";
-import { judgeConnection, wantedInterfaces } from "../../../decide/nodes/registration.ts";
-import { describeUnready, hasSecurePort, isReady, podAddresses } from "../../../decide/pods.ts";
-import { poolSteps, type WantedPool, wantedPools } from "../../../decide/pools/pools.ts";
+import { judgeConnection } from "../../../decide/nodes/registration.ts";
+import { describeUnready, isReady, podAddresses } from "../../../decide/pods.ts";
+import { poolSteps, type WantedPool } from "../../../decide/pools/pools.ts";
 import { isStopping } from "../../../decide/removal/progress.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
-import type { Pod } from "../../../kube/model/types.generated.ts";
-import type { Stored } from "../../../kube/resources.ts";
-import type { InterfaceRequest } from "../../../linstor/model/requests.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { counted } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
 import type { NodeState } from "../../manager/linstor/view.ts";
-import { nodeUpdate, registerNode } from "./apply.ts";
+import { applyNode } from "./apply.ts";
 import { keptInterfaces } from "./interfaces.ts";
+import { interfacesOf, planNode, type Subject, wantedNode } from "./plan.ts";
 import { runPoolStep, type Site } from "./pools/apply.ts";
 
 /** `retry` says that looking again soon may find something new, although no event will say so. */
@@ -26,13 +21,6 @@ export type Registration = { available: Finding; configured: Finding; retry: boo
 /** What is remembered of a node from one pass to the next. Losing it costs at most a request. */
 export type Memory = { podUid?: string | undefined; redialedAt?: number; retrying?: boolean };
 
-export type Subject = {
-  satellite: Stored<LinstorSatellite>;
-  pod: Stored<Pod> | undefined;
-  podIsCurrent: boolean;
-  valid: boolean;
-};
-
 const NOT_CONNECTED = unknown("Waiting", "pools are set up once the satellite is ready and connected");
 const REDIAL_GAP_MS = 5_000;
 /** To register a pool, to set its properties, and to see both done. */
@@ -40,15 +28,11 @@ const POOL_PASSES = 3;
 
 /** Brings one node, its addresses, its properties and its pools in LINSTOR into line with its satellite. */
 export async function register(context: Context, subject: Subject, memory: Memory): Promise<Registration> {
-  const { linstor, caches } = context;
+  const { linstor } = context;
   const { satellite, pod } = subject;
   const { name } = satellite.metadata;
-  const node = subject.valid ? caches.nodes.get(name) : undefined;
-  const properties = node && resolveProperties(satellite.spec?.properties, node);
-  const own = interfacesOf(subject);
-  const listed = satellite.spec?.networkInterfaces ?? [];
-  const declared = own && node && pod && declaredInterfaces(listed, node, pod, subject.podIsCurrent);
-  const interfaces = own && [...own, ...(declared?.found ?? [])];
+  const wanted = wantedNode(context, subject);
+  const { interfaces, declared } = wanted;
   const problems: Finding[] = [];
   const attempt = async (write: () => Promise<unknown>): Promise<NodeState | undefined> => {
     await write().catch((error: unknown) => problems.push(unmet("Error", messageOf(error))));
@@ -60,11 +44,14 @@ export async function register(context: Context, subject: Subject, memory: Memor
   let state = memory.retrying || newPod ? await linstor.reread(name) : linstor.node(name);
   if (interfaces) memory.podUid = pod?.metadata.uid;
 
-  if (!state && interfaces && properties && isStaying(context, name))
-    state = await attempt(() => registerNode(context, name, interfaces, properties));
+  const sync = async (kept?: string[]): Promise<void> => {
+    const actions = planNode(wanted, state?.node, kept);
+    const spelling = state?.node.name ?? name;
+    if (actions.length > 0) state = await attempt(() => applyNode(context, spelling, interfaces ?? [], actions));
+  };
+  if (!state && interfaces && isStaying(context, name)) await sync();
   const kept = state && interfaces && (await keptInterfaces(context, state, interfaces, declared));
-  const update = state && nodeUpdate(context, state.node, interfaces, properties, kept?.names);
-  if (update) state = await attempt(update);
+  if (state) await sync(kept?.names);
 
   const hostNames = [name, ...(pod ? [pod.metadata.name] : [])];
   const connection = state && judgeConnection(state.node, hostNames);
@@ -77,11 +64,11 @@ export async function register(context: Context, subject: Subject, memory: Memor
 
   const available = judgeAvailable(subject, state, hostNames, problems);
   problems.push(...(declared?.waiting.map(({ finding }) => finding) ?? []), ...(kept?.problems ?? []));
-  if (!node)
+  if (!wanted.pools)
     problems.push(unknown("Invalid", "pools and properties are left as they are until the satellite can be applied"));
   else if (state && pod && interfaces && available.status === "True") {
     const site = { satellite, pod, podIsCurrent: subject.podIsCurrent };
-    problems.push(...(await configurePools(context, site, wantedPools(satellite.spec?.storagePools, node), state)));
+    problems.push(...(await configurePools(context, site, wanted.pools, state)));
   } else problems.push(NOT_CONNECTED);
 
   const pools = counted(satellite.spec?.storagePools?.length ?? 0, "pool");
@@ -99,15 +86,6 @@ export async function register(context: Context, subject: Subject, memory: Memor
 function isStaying({ caches }: Context, name: string): boolean {
   const satellite = caches.satellites.get(name);
   return satellite !== undefined && !isStopping(satellite);
-}
-
-/** Undefined until the pod is ready and has an address of a wanted family. */
-export function interfacesOf({ satellite: { spec }, pod, podIsCurrent }: Subject): InterfaceRequest[] | undefined {
-  if (!pod || !isReady(pod)) return undefined;
-  // A pod that waits for its restart still speaks as it did.
-  const tls = hasSecurePort(pod) || (podIsCurrent && Boolean(spec?.internalTLS));
-  const interfaces = wantedInterfaces(podAddresses(pod), spec?.ipFamilies, tls);
-  return interfaces.length > 0 ? interfaces : undefined;
 }
 
 /** Why the pod cannot be registered, if it cannot. */

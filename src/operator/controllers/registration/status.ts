@@ -13,7 +13,8 @@ import { moduleStatus } from "../rollout/module.ts";
 import { satellitePod } from "../satellite/pod.ts";
 import { satelliteResults } from "../satellite/results.ts";
 import { usageResult } from "../usage/results.ts";
-import { judgePod, type Memory, type Registration, register, type Subject } from "./register.ts";
+import type { Subject } from "./plan.ts";
+import { judgePod, type Memory, type Registration, register } from "./register.ts";
 import { connectedPods } from "./results.ts";
 
 const FIRST_STATUS_MS = 2_000;

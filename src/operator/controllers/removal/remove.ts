@@ -2,34 +2,25 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { Removal } from "../../../api/removal.ts";
-import { drainsBeside } from "../../../decide/disruption/claims.ts";
 import { met, unknown, unmet } from "../../../decide/findings.ts";
-import {
-  CONFIRMATION_PREFIX,
-  confirmationFor,
-  type Intent,
-  keyFor,
-  REQUEST_PREFIX,
-} from "../../../decide/removal/intent.ts";
+import { CONFIRMATION_PREFIX, type Intent, keyFor, REQUEST_PREFIX } from "../../../decide/removal/intent.ts";
 import { isStopping, progressSince } from "../../../decide/removal/progress.ts";
-import { answers, judgeRemoval, type Sighting, type Verdict } from "../../../decide/removal/step.ts";
 import { deletedByEvacuation } from "../../../decide/removal/workloads.ts";
+import { answers, type Sighting, type Verdict } from "../../../decide/removal/step.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { timestamp } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { State } from "../../manager/context.ts";
-import { drainResult } from "../drain/results.ts";
 import { claim, release } from "../rollout/claims.ts";
 import { lookAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
 import { evacuate, flagEvacuating, type Judged } from "./evacuate.ts";
 import { setClosed, sight } from "./linstor.ts";
 import { forgetDisks } from "./lost-voters.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
-import { registeredNodes } from "./results.ts";
 import { attachedTo, clearMarks, listVolumes } from "./workloads.ts";
+import { planStep } from "./plan.ts";
 
 type Job = RemovalSubject & { removal: Removal };
 
@@ -143,51 +134,18 @@ async function stillHolds(
   return live !== undefined && isDeepStrictEqual(essence(live), essence(cluster));
 }
 
-async function judge(
-  context: RemovalContext,
-  { name, cluster, satellite, removal: { action, phase } }: Job,
-): Promise<Judged | undefined> {
+/** Reads LINSTOR, and plans the next step. Undefined once LINSTOR no longer has the node. */
+async function judge(context: RemovalContext, job: Job): Promise<Judged | undefined> {
+  const { caches, linstor, signal } = context;
+  const { name, removal } = job;
   const attached =
-    action === "Delete" && context.caches.nodes.get(name) ? await attachedTo(context, name) : new Set<string>();
-  const sighting = await sight(context.linstor.client, name, { signal: context.signal });
+    removal.action === "Delete" && caches.nodes.get(name) ? await attachedTo(context, name) : new Set<string>();
+  const sighting = await sight(linstor.client, name, { signal });
   if (!sighting) return undefined;
   // In later phases `prepareWorkloads` lists them, and says when each is deleted.
-  const isQueued = action === "Evacuate" && (phase === "Blocked" || phase === "Waiting");
-  const verdict = judgeRemoval({
-    ...sighting,
-    action,
-    deleted: deletedByEvacuation(isQueued ? await listVolumes(context) : []),
-    attached,
-    satellites: context.caches.satellites.list(),
-    out: nodesOut(context, name, action),
-    stopped: isStopping(satellite),
-    confirmation: confirmationFor(cluster, name),
-  });
-  return { sighting, verdict };
-}
-
-/** The other nodes whose replicas cannot be counted on, although LINSTOR may still show them as healthy. */
-export function nodesOut(
-  context: State & Pick<RemovalContext, "records">,
-  name: string,
-  action?: Removal["action"],
-): Set<string> {
-  const { caches, records, linstor } = context;
-  const { draining } = drainResult(context);
-  const out = new Set(caches.cluster()?.status?.rollout?.nodes);
-  for (const other of registeredNodes(context))
-    if (linstor.node(other)?.node.connection_status !== "ONLINE") out.add(other);
-  for (const satellite of caches.satellites.list()) {
-    const { removal, restoration } = records.get(satellite.metadata.name);
-    const stopping = removal?.phase === "Stopping" || isStopping(satellite);
-    const restarting = caches.satellitePods(satellite).some(({ metadata }) => metadata.deletionTimestamp);
-    if (stopping || restarting || (action === "Delete" && restoration?.moving?.length))
-      out.add(satellite.metadata.name);
-  }
-  const evacuating = [...draining].filter((other) => records.get(other).removal?.action === "Evacuate");
-  for (const other of drainsBeside(name, draining, new Set(action === "Evacuate" ? evacuating : []))) out.add(other);
-  out.delete(name);
-  return out;
+  const isQueued = removal.action === "Evacuate" && (removal.phase === "Blocked" || removal.phase === "Waiting");
+  const deleted = deletedByEvacuation(isQueued ? await listVolumes(context) : []);
+  return { sighting, verdict: planStep(context, job, removal.action, { ...sighting, attached, deleted }) };
 }
 
 /**

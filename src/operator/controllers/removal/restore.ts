@@ -16,7 +16,7 @@ import { claim } from "../rollout/claims.ts";
 import { lookAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
 import { EVACUATING, setClosed, sight } from "./linstor.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
-import { nodesOut } from "./remove.ts";
+import { nodesOut } from "./plan.ts";
 import { clearMarks } from "./workloads.ts";
 
 export async function keepNode(context: RemovalContext, subject: RemovalSubject): Promise<Next> {

@@ -5,11 +5,11 @@ import { judgeConnection } from "../../../../decide/nodes/registration.ts";
 import { podAddresses } from "../../../../decide/pods.ts";
 import { recordsOfNewPool, writeRecords } from "../../../../decide/pools/growth.ts";
 import {
+  type Device,
   describeBackend,
   hasCapacity,
   identityProperties,
   type PoolStep,
-  poolProperties,
   type WantedPool,
 } from "../../../../decide/pools/pools.ts";
 import { recorded } from "../../../../decide/properties.ts";
@@ -26,8 +26,9 @@ import { messageOf } from "../../../../runtime/errors.ts";
 import type { Context } from "../../../manager/context.ts";
 import { writeProperties } from "../../../manager/linstor/properties.ts";
 import { restartLeases } from "../../restart-leases/leases.ts";
-import { backendExists, judgeNewBackend, type Run } from "./devices.ts";
+import { backendExists, type Run } from "./devices.ts";
 import { growPool, scanOf } from "./growth.ts";
+import { planNewPool, planPoolProperties } from "./plan.ts";
 
 /** A connected satellite. `podIsCurrent` is false while its pod waits to be replaced. */
 export type Site = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
@@ -97,7 +98,9 @@ class PoolWork {
     if (provider.startsWith("FILE") && !mounted && !this.#site.podIsCurrent) {
       return unmet("RestartPending", `waiting for the satellite to restart with ${backend} mounted`);
     }
-    if (!(await backendExists(this.#exec, wanted))) return this.#prepare(wanted);
+    const action = await planNewPool(this.#exec, wanted);
+    if (action.act === "refuse") return unmet(action.reason, action.why);
+    if (action.act === "format") return this.#format(wanted, action.devices, action.probed);
 
     const request = {
       storage_pool_name: name,
@@ -111,22 +114,20 @@ class PoolWork {
     return undefined;
   }
 
-  async #prepare(wanted: WantedPool): Promise<Finding | undefined> {
+  async #format(wanted: WantedPool, devices: string[], probed: Device[]): Promise<Finding | undefined> {
     const { signal, log, events } = this.#context;
     const { name, provider, backend, createArguments } = wanted;
-    const verdict = await judgeNewBackend(this.#exec, wanted);
-    if (verdict.act === "refuse") return unmet(verdict.reason, verdict.why);
     if (!(await this.#stillHolds(name)))
       return unmet("Waiting", "the satellite changed while its devices were checked");
 
-    const message = `formatting ${verdict.devices.join(", ")} as ${describeBackend(wanted)} for pool ${name}`;
-    log.info({ node: this.#node, pool: name, devices: verdict.devices }, "formatting blank devices");
+    const message = `formatting ${devices.join(", ")} as ${describeBackend(wanted)} for pool ${name}`;
+    log.info({ node: this.#node, pool: name, devices }, "formatting blank devices");
     events.record(this.#site.satellite, { type: "Normal", reason: "FormattingDevices", message }, signal);
     const unlessEmpty = (list: string[]): string[] | undefined => (list.length > 0 ? list : undefined);
     const request = {
       provider_kind: provider,
       pool_name: backend,
-      device_paths: verdict.devices,
+      device_paths: devices,
       pv_create_arguments: unlessEmpty(createArguments.pv),
       vg_create_arguments: unlessEmpty(createArguments.vg),
       lv_create_arguments: unlessEmpty(createArguments.lv),
@@ -135,7 +136,7 @@ class PoolWork {
         name,
         props: {
           ...recorded(identityProperties(wanted)),
-          ...writeRecords(recordsOfNewPool(verdict.probed, this.#scan)),
+          ...writeRecords(recordsOfNewPool(probed, this.#scan)),
         },
       },
     };
@@ -204,14 +205,10 @@ class PoolWork {
 
   async #setProperties(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
     const interfaces = this.#context.linstor.node(this.#node)?.node.net_interfaces ?? [];
-    const { difference, missing: name } = poolProperties(wanted, pool, interfaces);
+    const { difference, problem } = planPoolProperties(this.#site.satellite, wanted, pool, interfaces);
     if (reroutes(difference)) await restartLeases(this.#context).announceRerouting([this.#node]);
     if (difference) await writeProperties(difference, (change) => this.#modify(pool.storage_pool_name, change));
-    if (name === undefined) return undefined;
-    const declared = this.#site.satellite.spec?.networkInterfaces?.some((one) => sameName(one.name, name));
-    return declared
-      ? unmet("Waiting", `waiting for its preferred interface ${name}`)
-      : unmet("InterfaceMissing", `the node has no interface ${name}; declare it in networkInterfaces`);
+    return problem;
   }
 
   #grow(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {

@@ -1,11 +1,5 @@
 import * as z from "zod";
-import {
-  type Device,
-  describeBackend,
-  type FormatVerdict,
-  judgeDevices,
-  type WantedPool,
-} from "../../../../decide/pools/pools.ts";
+import type { Device, WantedPool } from "../../../../decide/pools/pools.ts";
 import type { ExecResult } from "../../../../kube/streams.ts";
 
 /** Runs a program in the satellite's container. */
@@ -77,29 +71,4 @@ export async function backendExists(run: Run, { provider, backend }: WantedPool)
   if (provider === "FILE" || provider === "FILE_THIN") return true;
   const listing = provider === "LVM" ? "groups" : provider === "LVM_THIN" ? "volumes" : "datasets";
   return isListed(run, listing, backend);
-}
-
-type NewBackend = FormatVerdict & { probed: Device[] };
-
-/** Whether a backend that does not exist may be made, and on which devices. It only reads. */
-export async function judgeNewBackend(run: Run, wanted: WantedPool): Promise<NewBackend> {
-  const { provider, backend } = wanted;
-  const missing = (why: string): NewBackend => ({ act: "refuse", reason: "BackendMissing", why, probed: [] });
-  if (provider.startsWith("ZFS") && backend.includes("/")) {
-    return missing(`there is no dataset ${backend} on this node; create it with \`zfs create\``);
-  }
-  if (wanted.devices.length === 0) {
-    const remedy = "create it there, or list blank devices in source.hostDevices";
-    return missing(`there is no ${describeBackend(wanted)} on this node; ${remedy}`);
-  }
-  const [group = "", thinPool] = backend.split("/");
-  // LINSTOR would go on after its `vgcreate` failed, and give the thin pool all free space of the existing group.
-  if (provider === "LVM_THIN" && (await isListed(run, "groups", group))) {
-    const remedy = `create it with \`lvcreate --thinpool ${thinPool} --size SIZE ${group}\`, or name another volumeGroup`;
-    return missing(`volume group ${group} exists, but has no thin pool ${thinPool}; ${remedy}`);
-  }
-
-  const probed = [];
-  for (const path of wanted.devices) probed.push(await probeDevice(run, path));
-  return { ...judgeDevices(wanted, probed), probed };
 }

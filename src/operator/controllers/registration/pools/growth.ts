@@ -1,21 +1,14 @@
 import { unmet } from "../../../../decide/findings.ts";
-import {
-  type Addition,
-  type DeviceRecords,
-  noteLeftOut,
-  pathsToProbe,
-  planGrowth,
-  readRecords,
-  writeRecords,
-} from "../../../../decide/pools/growth.ts";
+import { type DeviceRecords, noteLeftOut, readRecords, writeRecords } from "../../../../decide/pools/growth.ts";
 import type { WantedPool } from "../../../../decide/pools/pools.ts";
 import type { Finding } from "../../../../kube/model/conditions.ts";
 import type { Node, Pod } from "../../../../kube/model/types.generated.ts";
 import type { Properties } from "../../../../linstor/model/objects.ts";
 import type { PropertyChange } from "../../../../linstor/model/requests.ts";
 import { digestOf } from "../../../../render/names.ts";
-import { extendThinPool, initialise, isZfs, join, newPhysicalVolumeUuid, survey } from "./backends.ts";
+import { extendThinPool, initialise, isZfs, join, newPhysicalVolumeUuid } from "./backends.ts";
 import type { Run } from "./devices.ts";
+import { planPoolGrowth } from "./plan.ts";
 
 /** On a Node. Each new value makes the operator look for optional devices that were absent. */
 const SCAN_DEVICES = "zea.piraeus.io/scan-devices";
@@ -38,8 +31,7 @@ export type Workplace = {
 
 /** Adds the devices that were appended to a pool's list. A finding that is met is only a note. */
 export async function growPool(place: Workplace, pool: WantedPool, props: Properties): Promise<Finding | undefined> {
-  const before = readRecords(props);
-  let stored = writeRecords(before);
+  let stored = writeRecords(readRecords(props));
   const record = async (records: DeviceRecords): Promise<void> => {
     const wanted = writeRecords(records);
     const overrides = Object.entries(wanted).filter(([key, value]) => stored[key] !== value);
@@ -49,16 +41,7 @@ export async function growPool(place: Workplace, pool: WantedPool, props: Proper
     stored = wanted;
   };
 
-  const { devices, redundancy } = await survey(place.run, pool, pathsToProbe(pool, before, place.scan));
-  const { records, additions, refusal } = planGrowth(pool, before, devices, place.scan);
-  const paths = (...steps: Addition["next"][]): string[] =>
-    additions.flatMap(({ path, next }) => (steps.includes(next) ? [path] : []));
-  const blank = paths("initialise");
-
-  if (redundancy && blank.length > 0) {
-    await record(records);
-    return wouldLoseRedundancy(redundancy, blank);
-  }
+  const { records, additions, blank, refusal } = await planPoolGrowth(place.run, pool, props, place.scan);
   if (additions.length > 0) {
     const uuids = new Map<string, string>();
     // `zpool add` is one step, so there is nothing to resume.
@@ -72,7 +55,7 @@ export async function growPool(place: Workplace, pool: WantedPool, props: Proper
     if (!place.unchanged()) return unmet("Waiting", "the satellite changed while its devices were checked");
     if (blank.length > 0) place.announce(blank);
     for (const [path, uuid] of uuids) await initialise(place.run, pool, path, uuid);
-    const joining = paths("initialise", "join");
+    const joining = additions.flatMap(({ path, next }) => (next === "initialise" || next === "join" ? [path] : []));
     if (joining.length > 0) await join(place.run, pool, joining);
     const all = additions.map(({ path }) => path);
     if (pool.provider === "LVM_THIN") await extendThinPool(place.run, pool, all);
@@ -81,9 +64,4 @@ export async function growPool(place: Workplace, pool: WantedPool, props: Proper
   // A changed property is also what makes LINSTOR read the size of a thick pool again.
   await record(records);
   return refusal ?? noteLeftOut(records);
-}
-
-export function wouldLoseRedundancy(redundancy: string, blank: string[]): Finding {
-  const why = `its ZFS pool is redundant (${redundancy}), and ${blank.join(", ")} alone would be a single point of failure for all of it`;
-  return unmet("WouldLoseRedundancy", `${why}; run \`zpool add\` with a group of the same kind, or \`zpool attach\``);
 }

@@ -1,0 +1,113 @@
+import type { LinstorCluster } from "../../../api/cluster.ts";
+import { isError } from "../../../api/problem.ts";
+import type { Removal } from "../../../api/removal.ts";
+import type { LinstorSatellite } from "../../../api/satellite.ts";
+import { drainsBeside } from "../../../decide/disruption/claims.ts";
+import { confirmationFor, type Intent, intentOf, requestFor } from "../../../decide/removal/intent.ts";
+import { isStopping } from "../../../decide/removal/progress.ts";
+import { judgeRemoval, type RemovalCase, type Sighting, type Verdict } from "../../../decide/removal/step.ts";
+import type { Finding } from "../../../kube/model/conditions.ts";
+import { hasFinalizer, type Named } from "../../../kube/model/object.ts";
+import type { Stored } from "../../../kube/resources.ts";
+import { SATELLITE_FINALIZER } from "../../../render/names.ts";
+import type { State } from "../../manager/context.ts";
+import { problemsOf } from "../../manager/objects.ts";
+import { drainResult } from "../drain/results.ts";
+import { placementResults } from "../placement/results.ts";
+import type { RemovalSubject } from "./context.ts";
+import { FOREGROUND } from "./metadata.ts";
+import type { Records } from "./records.ts";
+import { registeredNodes } from "./results.ts";
+
+type RemovalState = State & { records: Pick<Records, "get"> };
+
+export type RemovalAction =
+  | { act: "none" }
+  /** Let a deleted satellite go, and leave LINSTOR as it is. With `unlessDeleted`, check that cluster first. */
+  | { act: "release"; satellite: Stored<LinstorSatellite>; unlessDeleted?: Stored<LinstorCluster> }
+  /** Keep the garbage collector from deleting the satellite's objects before its removal is done. */
+  | { act: "dropForeground"; satellite: Stored<LinstorSatellite> }
+  /** The whole cluster is being deleted. */
+  | { act: "pause"; cluster: Stored<LinstorCluster> }
+  /** The settings that would decide the removal are invalid. */
+  | { act: "wait"; why: Finding }
+  | { act: "remove"; subject: RemovalSubject; intent: Intent }
+  /** `undoes` says that there is a removal or a request to undo. */
+  | { act: "keep"; subject: RemovalSubject; undoes: boolean };
+
+/** Decides whether a node is to be removed. LINSTOR may know a node that has no satellite. */
+export function planRemoval(
+  state: RemovalState,
+  name: string,
+  satellite: Stored<LinstorSatellite> | undefined,
+  machineDeleted: boolean,
+): RemovalAction {
+  const cluster = state.caches.cluster();
+  const deleted = satellite?.metadata.deletionTimestamp !== undefined;
+  if (satellite && deleted && !hasFinalizer(satellite, SATELLITE_FINALIZER)) return { act: "none" };
+  // A satellite that goes with its cluster says nothing about its node, so no policy applies.
+  if (!cluster || (satellite && !belongsTo(satellite, cluster)))
+    return satellite && deleted ? { act: "release", satellite } : { act: "none" };
+
+  const request = requestFor(cluster, name);
+  const policy = satellite?.spec?.deletionPolicy ?? "Retain";
+  if (satellite && deleted) {
+    if (policy === "Retain" && !request && !cluster.metadata.deletionTimestamp)
+      return { act: "release", satellite, unlessDeleted: cluster };
+    if (hasFinalizer(satellite, FOREGROUND)) return { act: "dropForeground", satellite };
+  }
+  if (cluster.metadata.deletionTimestamp) return { act: "pause", cluster };
+
+  const placement = placementResults(state).get(name);
+  if (satellite && !placement) return { act: "none" };
+  const unwanted = placement?.unwanted ?? false;
+  const intent = intentOf({ request, policy, satelliteDeleted: deleted, unwanted, machineDeleted });
+  const undoes = request !== undefined || state.records.get(name).removal !== undefined;
+  const why = problemsOf(cluster).some(isError) ? placement?.selected : request ? undefined : placement?.held;
+  if (why && (intent || undoes)) return { act: "wait", why };
+  const subject = { name, cluster, satellite, unwanted, machineDeleted };
+  return intent ? { act: "remove", subject, intent } : { act: "keep", subject, undoes };
+}
+
+function belongsTo({ metadata, spec }: LinstorSatellite, cluster: Named): boolean {
+  const owner = metadata.ownerReferences?.find(({ kind }) => kind === cluster.kind);
+  return owner ? owner.uid === cluster.metadata.uid : spec?.clusterRef.name === cluster.metadata.name;
+}
+
+/** Decides the next step of a removal from what LINSTOR shows. `alsoOut` are nodes that a dry run has removed before. */
+export function planStep(
+  state: RemovalState,
+  { name, cluster, satellite }: RemovalSubject,
+  action: Removal["action"],
+  seen: Sighting & Pick<RemovalCase, "attached" | "deleted">,
+  alsoOut: string[] = [],
+): Verdict {
+  return judgeRemoval({
+    ...seen,
+    action,
+    satellites: state.caches.satellites.list(),
+    out: new Set([...nodesOut(state, name, action), ...alsoOut]),
+    stopped: isStopping(satellite),
+    confirmation: confirmationFor(cluster, name),
+  });
+}
+
+/** The other nodes whose replicas cannot be counted on, although LINSTOR may still show them as healthy. */
+export function nodesOut(state: RemovalState, name: string, action?: Removal["action"]): Set<string> {
+  const { caches, records, linstor } = state;
+  const { draining } = drainResult(state);
+  const out = new Set(caches.cluster()?.status?.rollout?.nodes);
+  for (const other of registeredNodes(state))
+    if (linstor.node(other)?.node.connection_status !== "ONLINE") out.add(other);
+  for (const satellite of caches.satellites.list()) {
+    const { removal, restoration } = records.get(satellite.metadata.name);
+    const stopping = removal?.phase === "Stopping" || isStopping(satellite);
+    const restarting = caches.satellitePods(satellite).some(({ metadata }) => metadata.deletionTimestamp);
+    if (stopping || restarting || (action === "Delete" && restoration?.moving?.length))
+      out.add(satellite.metadata.name);
+  }
+  const evacuating = [...draining].filter((other) => records.get(other).removal?.action === "Evacuate");
+  for (const other of drainsBeside(name, draining, new Set(action === "Evacuate" ? evacuating : []))) out.add(other);
+  out.delete(name);
+  return out;
+}
