@@ -7,7 +7,7 @@ import { probe, scrape, serve } from "../runtime/endpoints.ts";
 import type { Logger } from "../runtime/log.ts";
 import type { Admission } from "./admission/start.ts";
 import { evictionJudge } from "./controllers/drain/eviction.ts";
-import { outlastOwnDrain } from "./controllers/drain/own-node.ts";
+import { waitForOwnDrain } from "./controllers/drain/own-node.ts";
 import { Predecessor } from "./controllers/takeover/predecessor.ts";
 import { Caches } from "./manager/caches.ts";
 import { Metrics } from "./manager/metrics.ts";
@@ -45,7 +45,7 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
     caches = undefined;
   };
 
-  // No restart mends a lost API server or LINSTOR, so liveness asks only that the process answers.
+  // A restart does not bring back the API server or LINSTOR, so liveness only checks that the process answers.
   const probes = { "/healthz": probe(() => []), "/readyz": probe(unready) };
   const scrapes = { "/metrics": scrape(metrics.registry) };
   const working = lease
@@ -63,7 +63,7 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
       ...webhook,
       client,
       namespace,
-      beforeClosing: () => outlastOwnDrain({ options, client, clock }),
+      beforeClosing: () => waitForOwnDrain({ options, client, clock }),
       judgeEviction: evictionJudge({ options, client, metrics, log, clock }),
       log,
       registry,

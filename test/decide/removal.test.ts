@@ -6,7 +6,7 @@ import { judgeWorkload, volumeMarks } from "../../src/decide/removal/workloads.t
 import { labelKeyProblem } from "../../src/kube/model/labels.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
 import { snapshotSchema } from "../../src/linstor/model/objects.ts";
-import { sight } from "../../src/operator/controllers/removal/linstor.ts";
+import { readNode } from "../../src/operator/controllers/removal/linstor.ts";
 import { startSimulatedLinstor } from "../../src/sandbox/simulator/server.ts";
 import { nodeAt } from "../linstor/fixtures.ts";
 import { sized } from "../support/size.ts";
@@ -19,7 +19,7 @@ async function withLinstor(use) {
   const linstor = await startSimulatedLinstor({ machines });
   const client = new LinstorClient({ urls: linstor.url, qps: 0 });
   const judge = async (name, action, more = {}) => {
-    const sighting = await sight(client, name, {});
+    const sighting = await readNode(client, name, {});
     return (
       sighting && judgeRemoval({ ...sighting, action, out: new Set(), attached: new Set(), stopped: false, ...more })
     );

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { recorded } from "../../src/decide/properties.ts";
 import { connectedPods } from "../../src/operator/controllers/registration/results.ts";
-import { workInLinstor } from "../../src/operator/dry-run/linstor.ts";
-import { StillView } from "../../src/operator/dry-run/linstor-snapshot.ts";
+import { describeLinstor } from "../../src/operator/dry-run/linstor.ts";
+import { StaticView } from "../../src/operator/dry-run/static-view.ts";
 
 const KEY = "DrbdOptions/Net/protocol";
 
@@ -11,7 +11,7 @@ test.each([
   ["node-a", "Node-B"],
   ["NODE-B", "node-a"],
 ])("a plan shows the present value of a connection that LINSTOR has between %s and %s", async (node_a, node_b) => {
-  const view = new StillView({
+  const view = new StaticView({
     version: "1.31.0",
     nodes: [node_a, node_b].map((name) => ({ name, net_interfaces: [] })),
     pools: [],
@@ -33,6 +33,6 @@ test.each([
   const context = { caches, linstor: view, store: new Map() };
   for (const name of nodes.keys()) connectedPods(context).set(name, "pod");
 
-  const { linstor } = await workInLinstor(context, view, undefined, new Set());
+  const { linstor } = await describeLinstor(context, view, undefined, new Set());
   expect(linstor).toMatchObject([{ kind: "connection", properties: [{ key: KEY, before: "C", after: "A" }] }]);
 });

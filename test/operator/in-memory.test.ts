@@ -13,7 +13,7 @@ import { removeNode } from "../../src/operator/controllers/removal/remove.ts";
 import { setup } from "../../src/operator/controllers/removal/setup.ts";
 import { RestartLeases } from "../../src/operator/controllers/restart-leases/leases.ts";
 import { rolloutResult } from "../../src/operator/controllers/rollout/results.ts";
-import { Survey } from "../../src/operator/controllers/rollout/survey.ts";
+import { SatelliteTracker } from "../../src/operator/controllers/rollout/tracker.ts";
 import { satelliteResults } from "../../src/operator/controllers/satellite/results.ts";
 import { Caches } from "../../src/operator/manager/caches.ts";
 import { writeStatus } from "../../src/operator/manager/status.ts";
@@ -221,7 +221,7 @@ test("an outdated satellite that is slow to reconnect to a restarted controller 
   const pod = { metadata: { uid: "p" }, spec: { containers: [] }, status: { containerStatuses } };
   const store = new Map();
   satelliteResults({ store }).set("a", { version: "s 1", workloads: [], retired: "old" });
-  const survey = new Survey({
+  const tracker = new SatelliteTracker({
     clock: { now: () => now },
     caches: {
       satellites: { list: () => [satellite] },
@@ -235,7 +235,7 @@ test("an outdated satellite that is slow to reconnect to a restarted controller 
   });
   const states = [0, 120_000, 300_000].map((time) => {
     now = time;
-    return survey.take({ spec: {} })[0].state;
+    return tracker.observe({ spec: {} })[0].state;
   });
   expect(states).toEqual(["starting", "starting", "broken"]);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Silences } from "../../src/operator/controllers/usage/silence.ts";
+import { SilentSatellites } from "../../src/operator/controllers/usage/silence.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { simulatorWithPools } from "../linstor/fixtures.ts";
 
@@ -8,7 +8,7 @@ async function cluster(ours = ["node-1", "node-2"]) {
   const { linstor, client } = await simulatorWithPools(machines, "pool1");
   linstor.volumes.add({ name: "db", replicas: ["node-1", "node-2"] });
   let now = 0;
-  const silences = new Silences({
+  const silent = new SilentSatellites({
     caches: { satellites: { get: (name) => ours.includes(name) } },
     linstor: { client, node: (name) => ({ node: { connection_status: linstor.world.node(name).status } }) },
     clock: { now: () => now },
@@ -22,7 +22,7 @@ async function cluster(ours = ["node-1", "node-2"]) {
     async after(seconds) {
       now += seconds * 1000;
       const before = linstor.writes.length;
-      await silences.mend(await client.viewResources());
+      await silent.reconnect(await client.viewResources());
       return linstor.writes.slice(before).map(({ path }) => path.match(/nodes\/(.*)\/reconnect/)[1]);
     },
   };

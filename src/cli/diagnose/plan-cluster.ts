@@ -1,4 +1,4 @@
-/** Reads what the operator would read, and has it rehearse a change. */
+/** Reads what the operator would read, and runs it on a copy of the cluster. */
 
 import type { Connection } from "../../cluster/connection.ts";
 import { ifServed } from "../../cluster/kinds.ts";
@@ -15,13 +15,13 @@ import { matchesNode } from "../../kube/model/scheduling.ts";
 import { kinds } from "../../kube/resources.ts";
 import { type ExecResult, exec } from "../../kube/streams.ts";
 import type { LinstorClient } from "../../linstor/client.ts";
-import { recall } from "../../operator/controllers/takeover/record.ts";
-import { Rehearsal } from "../../operator/dry-run/dry-run.ts";
+import { tryLoadTakeOver } from "../../operator/controllers/takeover/record.ts";
+import { DryRun } from "../../operator/dry-run/dry-run.ts";
 import { findOperator, type Installation, inferSetup, writerVersion } from "../../operator/dry-run/installation.ts";
 import type { Probing } from "../../operator/dry-run/linstor.ts";
-import { type LinstorState, StillView } from "../../operator/dry-run/linstor-snapshot.ts";
-import { newCaches, Stage } from "../../operator/dry-run/memory-cluster.ts";
-import type { Holdings } from "../../operator/dry-run/removals.ts";
+import { MemoryCluster, newCaches } from "../../operator/dry-run/memory-cluster.ts";
+import type { VolumeObjects } from "../../operator/dry-run/removals.ts";
+import { type LinstorState, StaticView } from "../../operator/dry-run/static-view.ts";
 import type { Caches } from "../../operator/manager/caches.ts";
 import { COMPONENT, IMAGE_CONFIG_MAP } from "../../render/names.ts";
 import { sourcesOf, type Workload } from "../../render/pod-template.ts";
@@ -79,19 +79,19 @@ export class LiveCluster {
       );
       return NOTHING;
     }
-    const view = new StillView(caches.cluster() ? await this.#readLinstor() : {});
-    const stage = new Stage(client, caches, found ?? inferSetup(caches, namespace), view, this.#signal);
-    const { context } = stage;
+    const view = new StaticView(caches.cluster() ? await this.#readLinstor() : {});
+    const copy = new MemoryCluster(client, caches, found ?? inferSetup(caches, namespace), view, this.#signal);
+    const { context } = copy;
     const writer = writerVersion(caches);
     await context.settings.discover(client, this.#signal);
-    const takeOver = await this.#unlessForbidden("takeOver", "the record of a take-over", recall(context));
+    const takeOver = await this.#unlessForbidden("takeOver", "the record of a take-over", tryLoadTakeOver(context));
     const held = takeOver ? (takeOver.held ?? undefined) : "no take-over";
-    const forecast = await new Rehearsal(stage, view, this.#probing(), held).run(edits, () => this.#holdings());
+    const forecast = await new DryRun(copy, view, this.#probing(), held).run(edits, () => this.#volumeObjects());
 
     this.#remarkOnSelectors(edits, caches);
 
     // Most people may not list Secrets, and they matter only to pods that hold certificates.
-    const readsSecrets = [...stage.wanted.values()].some((one) => {
+    const readsSecrets = [...copy.wanted.values()].some((one) => {
       const pod = (one as Workload).spec?.template?.spec;
       return pod && sourcesOf(pod).some(({ kind }) => kind === "Secret");
     });
@@ -106,7 +106,7 @@ export class LiveCluster {
     return { ...forecast, workloads: workloads ?? forecast.workloads };
   }
 
-  async #holdings(): Promise<Holdings> {
+  async #volumeObjects(): Promise<VolumeObjects> {
     const { client } = this.#connection;
     const [persistents = [], logicals = []] = [
       await this.#unlessForbidden(
@@ -142,7 +142,7 @@ export class LiveCluster {
     }));
   }
 
-  /** After the rehearsal, the Nodes have the labels that the files give them. */
+  /** After the dry run, the Nodes have the labels that the files give them. */
   #remarkOnSelectors(edits: Edit[], { configurations, nodes }: Caches): void {
     for (const { after } of edits) {
       const configuration = after?.kind === configurations.resource.kind && configurations.get(after.metadata.name);
@@ -207,7 +207,7 @@ export class LiveCluster {
     });
   }
 
-  /** Each probe runs once, although the rehearsal asks before the change and after it. */
+  /** Each probe runs once, although the dry run asks before the change and after it. */
   #probing(): Probing {
     const { client, namespace } = this.#connection;
     const answers = new Map<string, Promise<ExecResult>>();

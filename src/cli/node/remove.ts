@@ -10,7 +10,7 @@ import { claimOf, describeLocal, type LocalData, localDataOn } from "../../decid
 import { conditionOf } from "../../kube/model/conditions.ts";
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
-import { sight } from "../../operator/controllers/removal/linstor.ts";
+import { readNode } from "../../operator/controllers/removal/linstor.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Progress } from "../progress.ts";
 import { answerTo, type Choices, type Ending, EXIT, follow, hesitate } from "./dialogue.ts";
@@ -67,7 +67,7 @@ async function judge(
   deleted: Set<string>,
 ): Promise<Verdict | undefined> {
   return session.linstor(async (linstor) => {
-    const sighting = await sight(linstor, session.name, {});
+    const sighting = await readNode(linstor, session.name, {});
     if (!sighting) return undefined;
     const out = downNodesForRemoval(session.name, action, { cluster, linstorNodes: await linstor.listNodes() });
     return judgeRemoval({

@@ -3,7 +3,7 @@ import { isBarred, requestFor } from "../../decide/removal/intent.ts";
 import { describeWhereabouts, judgeRestore } from "../../decide/removal/progress.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import { kinds } from "../../kube/resources.ts";
-import { sight } from "../../operator/controllers/removal/linstor.ts";
+import { readNode } from "../../operator/controllers/removal/linstor.ts";
 import { placeSatellite } from "../../render/placement.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Progress } from "../progress.ts";
@@ -21,7 +21,7 @@ export async function restore(session: Session, choices: Choices, progress: Prog
 
   // A removal has to be stoppable while LINSTOR is down.
   const seen = await session
-    .linstor((linstor) => sight(linstor, name, {}))
+    .linstor((linstor) => readNode(linstor, name, {}))
     .catch((error: unknown) => (removing ? messageOf(error) : Promise.reject(error)));
   const flags =
     typeof seen === "object" ? seen.node.flags.filter((flag) => ["EVACUATE", "EVICTED"].includes(flag)) : [];

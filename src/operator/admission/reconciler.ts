@@ -1,4 +1,5 @@
 /** Keeps the Secret, the two webhook configurations and the certificate being served in step. */
+
 import { isDeepStrictEqual } from "node:util";
 import type { KubeClient } from "../../kube/client.ts";
 import type { ValidatingWebhookConfiguration } from "../../kube/model/types.generated.ts";
@@ -36,7 +37,7 @@ type Configuration = (typeof CONFIGURATIONS)[number] & { live: Stored<Validating
 /** How long every API server is given to learn of a new authority before its certificate is served. */
 export const SETTLE_MS = 60_000;
 
-export type KeeperOptions = Endpoint & {
+export type WebhookReconcilerOptions = Endpoint & {
   client: KubeClient;
   failoverPolicy: boolean;
   secretName: string;
@@ -46,19 +47,19 @@ export type KeeperOptions = Endpoint & {
   present(pair: KeyPair): void;
 };
 
-export class Keeper {
+export class WebhookReconciler {
   /** What this replica presents. */
   serving: Credentials | undefined;
   /** How many writes this replica has made. */
   writes = 0;
-  readonly #options: KeeperOptions;
+  readonly #options: WebhookReconcilerOptions;
   readonly #host: string;
   #stored: Credentials | undefined;
   #published: Credentials | undefined;
   /** Since when both configurations have been as they should be for `#published`. */
   #trustedSince: number | undefined;
 
-  constructor(options: KeeperOptions) {
+  constructor(options: WebhookReconcilerOptions) {
     this.#options = options;
     this.#host = hostOf(options);
   }
@@ -79,7 +80,7 @@ export class Keeper {
         live: await client.get(one.resource, { name: one.name }, { signal }),
       })),
     );
-    const credentials = await this.#keepSecret();
+    const credentials = await this.#ensureSecret();
     this.#stored = credentials;
     for (const configuration of configurations) await this.#publish(configuration, credentials);
     if (this.#published?.cert !== credentials.cert) this.#trustedSince = undefined;
@@ -88,7 +89,7 @@ export class Keeper {
     return Math.min(this.#changeOver(credentials), dueAt(credentials) - clock.date().getTime());
   }
 
-  async #keepSecret(): Promise<Credentials> {
+  async #ensureSecret(): Promise<Credentials> {
     const { client, namespace, secretName: name, clock, log, signal } = this.#options;
     const secret = await client.get(kinds.Secret, { namespace, name }, { signal });
     const stored = fromSecretData(secret?.data);

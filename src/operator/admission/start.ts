@@ -10,7 +10,7 @@ import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { readValidity } from "../../runtime/pem.ts";
 import { isValid } from "./certificate.ts";
-import { CONFIGURATIONS, Keeper } from "./reconciler.ts";
+import { CONFIGURATIONS, WebhookReconciler } from "./reconciler.ts";
 import type { EvictionJudge } from "./review.ts";
 import { startServer } from "./server.ts";
 import { hostOf } from "./webhooks.ts";
@@ -46,7 +46,7 @@ export type Admission = {
 /** Timers stand still while a machine is suspended, and the date can be corrected, so long waits are cut up. */
 const LONGEST_WAIT_MS = 3_600_000;
 /** More passes with writes than this, each soon after the last, mean that someone keeps undoing them. */
-const QUARREL = { passes: 10, gapMs: 60_000 };
+const WRITE_CONFLICT = { passes: 10, gapMs: 60_000 };
 
 /**
  * A Service sends requests to a stopping pod for a moment. A drain stops a
@@ -58,7 +58,7 @@ export const LINGER_MS = 3_000;
 export async function startAdmission(options: AdmissionOptions): Promise<Admission> {
   const { client, namespace, log, registry, clock, signal } = options;
   hostOf(options);
-  const server = await startServer({ ...options, tokens: (): string[] => keeper.tokens() });
+  const server = await startServer({ ...options, tokens: (): string[] => reconciler.tokens() });
   const expiry = new Gauge({
     name: "zea_admission_certificate_expiry_timestamp_seconds",
     help: "When the certificate that this replica serves expires.",
@@ -66,7 +66,7 @@ export async function startAdmission(options: AdmissionOptions): Promise<Admissi
   });
   let markReady = (): void => {};
   const ready = new Promise<void>((resolve) => (markReady = resolve));
-  const keeper = new Keeper({
+  const reconciler = new WebhookReconciler({
     ...options,
     secretName: WEBHOOK_SECRET,
     present(pair) {
@@ -88,16 +88,16 @@ export async function startAdmission(options: AdmissionOptions): Promise<Admissi
     return informer.run(signal).then(() => listed);
   };
 
-  async function keep(): Promise<void> {
+  async function reconcileLoop(): Promise<void> {
     let failures = 0;
     let streak = 0;
     let lastWriteAt = Number.NEGATIVE_INFINITY;
     while (!signal.aborted) {
       changed = new AbortController();
-      const writesBefore = keeper.writes;
+      const writesBefore = reconciler.writes;
       let waitMs: number;
       try {
-        waitMs = await keeper.reconcile();
+        waitMs = await reconciler.reconcile();
         failures = 0;
         failure = undefined;
       } catch (error) {
@@ -107,11 +107,13 @@ export async function startAdmission(options: AdmissionOptions): Promise<Admissi
         if (!routine) log.warn({ error: failure }, "cannot set up the webhook; trying again");
         waitMs = backoffMs(++failures, 100, 10_000);
       }
-      if (keeper.writes > writesBefore) {
-        streak = clock.now() - lastWriteAt < QUARREL.gapMs ? streak + 1 : 1;
+      if (reconciler.writes > writesBefore) {
+        streak = clock.now() - lastWriteAt < WRITE_CONFLICT.gapMs ? streak + 1 : 1;
         lastWriteAt = clock.now();
-        if (streak === QUARREL.passes) log.warn("something keeps changing the webhook's configuration or Secret");
-        if (streak >= QUARREL.passes) await sleep(clock, backoffMs(streak - QUARREL.passes, 250, 30_000), signal);
+        if (streak === WRITE_CONFLICT.passes)
+          log.warn("something keeps changing the webhook's configuration or Secret");
+        if (streak >= WRITE_CONFLICT.passes)
+          await sleep(clock, backoffMs(streak - WRITE_CONFLICT.passes, 250, 30_000), signal);
       }
       await sleep(clock, Math.min(waitMs, LONGEST_WAIT_MS), changed.signal);
     }
@@ -125,13 +127,13 @@ export async function startAdmission(options: AdmissionOptions): Promise<Admissi
   return {
     port: server.port,
     ready,
-    done: Promise.all([...running, keep()])
+    done: Promise.all([...running, reconcileLoop()])
       .then(options.beforeClosing)
       .then(() => (options.url ? undefined : sleep(clock, LINGER_MS)))
       .then(() => server.close())
       .then(markReady),
     problems() {
-      if (keeper.serving && isValid(keeper.serving, clock.date())) return [];
+      if (reconciler.serving && isValid(reconciler.serving, clock.date())) return [];
       return [`the webhook has no valid, trusted certificate yet${failure ? `: ${failure}` : ""}`];
     },
   };

@@ -1,6 +1,6 @@
 /**
- * The operator's dry run. Its reconcilers first come to rest on a copy of the cluster as it is, and then again after the
- * change, so that what is due anyway is not put down to the change.
+ * The operator's dry run. The controllers run on a copy of the cluster until they write nothing more: first as it is,
+ * and then with the change. Work that was due anyway is therefore not shown as an effect of the change.
  */
 
 import { isError } from "../../api/problem.ts";
@@ -17,7 +17,7 @@ import type { RenderProblem } from "../../render/rendered.ts";
 import { unmatchedConfigurationPatches } from "../../render/unmatched.ts";
 import { reconcileCluster } from "../controllers/cluster/apply.ts";
 import { clusterResult } from "../controllers/cluster/results.ts";
-import { ledgerOf } from "../controllers/drain/ledger.ts";
+import { drainedNodesOf } from "../controllers/drain/drained-nodes.ts";
 import { drainResult } from "../controllers/drain/results.ts";
 import { reconcilePlacement } from "../controllers/placement/apply.ts";
 import { placementResults } from "../controllers/placement/results.ts";
@@ -30,37 +30,37 @@ import { satelliteResults } from "../controllers/satellite/results.ts";
 import { planImages, whyImagesAreHeld } from "../controllers/takeover/plan.ts";
 import { describeProblems, INCOMPATIBLE, problemsOf } from "../manager/objects.ts";
 import { satelliteStatus } from "../manager/status.ts";
-import { type Probing, type Work, workInLinstor } from "./linstor.ts";
-import type { StillView } from "./linstor-snapshot.ts";
-import { isSameEdit, type Stage } from "./memory-cluster.ts";
-import { type Departure, dataAtStake, type Holdings, judgeDepartures, whyPlaced } from "./removals.ts";
-import { otherRestarts, retemplated, wavesOf, workloadsOf } from "./restarts.ts";
+import { describeLinstor, type LinstorChanges, type Probing } from "./linstor.ts";
+import { isSameEdit, type MemoryCluster } from "./memory-cluster.ts";
+import { dataAtStake, describeRemovals, type SatelliteRemoval, type VolumeObjects, whyPlaced } from "./removals.ts";
+import { otherRestarts, wavesOf, withNewTemplate, workloadsOf } from "./restarts.ts";
+import type { StaticView } from "./static-view.ts";
 
-/** A pass passes a change on from cluster to satellite to DaemonSet, so a few are enough. */
+/** A change travels from the cluster to the satellites to their DaemonSets, so a few passes are enough. */
 const MAX_PASSES = 10;
 
-type Act = Work & { edits: Map<string, Edit>; departures: Departure[] };
+type Outcome = LinstorChanges & { edits: Map<string, Edit>; removals: SatelliteRemoval[] };
 
 /** The entries of `after` that are not in `before`. */
-function news<T>(before: T[], after: T[]): T[] {
+function addedIn<T>(before: T[], after: T[]): T[] {
   const known = new Set(before.map((one) => JSON.stringify(one)));
   return [...new Map(after.map((one) => [JSON.stringify(one), one]))].flatMap(([key, one]) =>
     known.has(key) ? [] : [one],
   );
 }
 
-export class Rehearsal {
-  readonly #stage: Stage;
-  readonly #view: StillView;
+export class DryRun {
+  readonly #copy: MemoryCluster;
+  readonly #view: StaticView;
   readonly #probing: Probing;
   #held: HeldImages | undefined;
   #imageConfig: Record<string, string> | undefined;
 
-  /** `held` is what a take-over holds. */
-  constructor(stage: Stage, view: StillView, probing: Probing, held: HeldImages | undefined | "no take-over") {
-    const { context } = stage;
+  /** `held` are the images that a take-over from Piraeus still keeps. */
+  constructor(copy: MemoryCluster, view: StaticView, probing: Probing, held: HeldImages | undefined | "no take-over") {
+    const { context } = copy;
     const { caches, settings } = context;
-    this.#stage = stage;
+    this.#copy = copy;
     this.#view = view;
     this.#probing = probing;
     this.#held = held === "no take-over" ? undefined : held;
@@ -78,28 +78,28 @@ export class Rehearsal {
   /** `changes` are the user's, as the API server would store them. Call it once. `read` is called only if a node leaves. */
   async run(
     changes: Edit[],
-    read = async (): Promise<Holdings> => ({ persistents: [], logicals: [] }),
+    read = async (): Promise<VolumeObjects> => ({ persistents: [], logicals: [] }),
   ): Promise<Forecast> {
-    let reading: Promise<Holdings> | undefined;
-    const holdings = (): Promise<Holdings> => {
+    let reading: Promise<VolumeObjects> | undefined;
+    const volumeObjects = (): Promise<VolumeObjects> => {
       reading ??= read();
       return reading;
     };
-    const { context } = this.#stage;
+    const { context } = this.#copy;
     const { caches } = context;
-    const before = await this.#act(new Set(), holdings);
+    const before = await this.#simulate(new Set(), volumeObjects);
     const existing = new Map(caches.satellites.list().map(({ metadata }) => [metadata.name, metadata.uid]));
     const deleted = new Set<string>();
     for (const change of changes) this.#make(change, deleted);
     const after =
-      changes.length > 0 ? await this.#act(deleted, holdings) : { ...before, edits: new Map<string, Edit>() };
+      changes.length > 0 ? await this.#simulate(deleted, volumeObjects) : { ...before, edits: new Map<string, Edit>() };
 
     const objects = [...after.edits.values()].filter((edit) => !isSameEdit(edit));
-    const departures = news(before.departures, after.departures);
-    const satellites = this.#satellites(existing, departures);
-    const dropped = departures.filter(({ leavesLinstor }) => leavesLinstor);
+    const removals = addedIn(before.removals, after.removals);
+    const satellites = this.#satellites(existing, removals);
+    const dropped = removals.filter(({ leavesLinstor }) => leavesLinstor);
     const linstor = [
-      ...news(before.linstor, after.linstor),
+      ...addedIn(before.linstor, after.linstor),
       ...dropped.map(({ node }) => ({ action: "delete", kind: "node", node }) as const),
     ];
     const { resources } = this.#view.state;
@@ -108,7 +108,7 @@ export class Rehearsal {
     const cluster = caches.cluster();
     const rollout =
       cluster && changes.length > 0
-        ? wavesOf(context, cluster, retemplated(objects), layout)
+        ? wavesOf(context, cluster, withNewTemplate(objects), layout)
         : { swapped: [], repaired: [], waves: [] };
     const nodesTo = (action: string): string[] =>
       satellites.flatMap((one) => (one.action === action ? [one.node] : []));
@@ -120,16 +120,16 @@ export class Rehearsal {
       !after && before?.kind === "Node" ? [before.metadata.name] : [],
     );
     const leaving = [
-      ...new Set([...deletedNodes, ...departures.flatMap(({ node, removal }) => (removal ? [node] : []))]),
+      ...new Set([...deletedNodes, ...removals.flatMap(({ node, removal }) => (removal ? [node] : []))]),
     ];
-    const evacuated = departures.flatMap(({ node, removal }) => (removal === "Evacuate" ? [node] : []));
+    const evacuated = removals.flatMap(({ node, removal }) => (removal === "Evacuate" ? [node] : []));
     const volumes = [
-      ...(leaving.length > 0 ? dataAtStake(await holdings(), layout ?? new Map(), leaving, evacuated) : []),
+      ...(leaving.length > 0 ? dataAtStake(await volumeObjects(), layout ?? new Map(), leaving, evacuated) : []),
       ...volumeEffects(layout ?? new Map(), gone, restarting),
     ];
 
-    const fresh = new Set(news(before.formats, after.formats).map((one) => JSON.stringify(one)));
-    // A change may be just what lets a format go ahead that was due. Without LINSTOR, every listed device seems due.
+    const fresh = new Set(addedIn(before.formats, after.formats).map((one) => JSON.stringify(one)));
+    // A change may unblock a format that was already due. Without LINSTOR, every listed device seems due.
     const showsDue = changes.length > 0 && this.#view.reach.is === "up";
     const formats = after.formats.flatMap((one) => {
       if (fresh.has(JSON.stringify(one))) return [one];
@@ -144,7 +144,7 @@ export class Rehearsal {
       formats,
       volumes: volumes.sort((a, b) => compareText(a.volume, b.volume)),
       workloads: workloadsOf(context, layout ?? new Map(), rollout, nodesTo("replace")),
-      problems: news(before.problems, after.problems),
+      problems: addedIn(before.problems, after.problems),
       backlog: [...before.edits.keys()].sort(),
     };
   }
@@ -152,45 +152,45 @@ export class Rehearsal {
   #make({ before, after }: Edit, deleted: Set<string>): void {
     const { kind, metadata } = (after ?? before) as KubeObject;
     if (kind === "ConfigMap") this.#imageConfig = (after as ConfigMap | undefined)?.data;
-    else if (after) this.#stage.put(after);
+    else if (after) this.#copy.put(after);
     else if (kind === "LinstorSatellite") deleted.add(metadata.name);
-    else this.#stage.remove(kind, metadata.name);
+    else this.#copy.remove(kind, metadata.name);
   }
 
-  async #act(deleted: ReadonlySet<string>, holdings: () => Promise<Holdings>): Promise<Act> {
-    const [stage, view] = [this.#stage, this.#view];
-    const { caches, settings } = stage.context;
+  async #simulate(deleted: ReadonlySet<string>, volumeObjects: () => Promise<VolumeObjects>): Promise<Outcome> {
+    const [copy, view] = [this.#copy, this.#view];
+    const { caches, settings } = copy.context;
     settings.setImageConfig(this.#imageConfig);
     // A drained node that is uncordoned is taken to have recovered.
-    const drained = [...ledgerOf(caches.cluster()).keys()].filter(
+    const drained = [...drainedNodesOf(caches.cluster()).keys()].filter(
       (name) => caches.nodes.get(name)?.spec?.unschedulable,
     );
-    drainResult(stage.context).draining = new Set(drained);
+    drainResult(copy.context).draining = new Set(drained);
     await this.#settle();
-    let departures = judgeDepartures(stage, view, deleted);
-    if (departures.some(({ removal }) => removal === "Evacuate"))
-      departures = judgeDepartures(stage, view, deleted, await holdings());
-    for (const { node, action, leavesLinstor } of departures) {
-      if (action !== "keep") stage.remove("LinstorSatellite", node);
+    let removals = describeRemovals(copy, view, deleted);
+    if (removals.some(({ removal }) => removal === "Evacuate"))
+      removals = describeRemovals(copy, view, deleted, await volumeObjects());
+    for (const { node, action, leavesLinstor } of removals) {
+      if (action !== "keep") copy.remove("LinstorSatellite", node);
       if (leavesLinstor) view.dropNode(node);
     }
-    if (departures.some(({ action }) => action !== "keep")) await this.#settle();
-    const work = await workInLinstor(stage.context, view, this.#probing, retemplated(stage.edits.values()));
+    if (removals.some(({ action }) => action !== "keep")) await this.#settle();
+    const work = await describeLinstor(copy.context, view, this.#probing, withNewTemplate(copy.edits.values()));
     // A directory is unmounted once its pool has left LINSTOR.
     if (work.linstor.some(({ action, kind }) => action === "delete" && kind === "pool")) await this.#settle();
-    return { ...work, problems: [...this.#problems(), ...work.problems], departures, edits: stage.takeEdits() };
+    return { ...work, problems: [...this.#problems(), ...work.problems], removals, edits: copy.takeEdits() };
   }
 
   async #settle(): Promise<void> {
-    const { context } = this.#stage;
+    const { context } = this.#copy;
     const { caches, settings } = context;
     const view = this.#view;
     for (let pass = 0; pass < MAX_PASSES; pass++) {
-      const [writes, held] = [this.#stage.writes, this.#held];
+      const [writes, held] = [this.#copy.writes, this.#held];
       const cluster = caches.cluster();
       const { upgrade } = planImages(context, held);
       if (settings.current.images.inheritance) settings.setInheritance({ held, upgrade });
-      // Without its word, an external controller is taken to be of the version that it last had.
+      // An external controller that does not answer is assumed to have the version that it last had.
       const version = view.reach.is === "up" ? view.reach.version : cluster?.status?.version;
       settings.setExternalVersion(cluster?.spec?.externalController ? version : undefined);
 
@@ -206,30 +206,30 @@ export class Rehearsal {
         await reconcilePlacement(context, name);
       for (const name of names()) await reconcileSatellite(context, name);
       if (held && upgrade && cluster && !whyImagesAreHeld(context, cluster)) this.#held = undefined;
-      if (writes === this.#stage.writes && held === this.#held) return;
+      if (writes === this.#copy.writes && held === this.#held) return;
     }
     throw new Error("the operator would not come to rest with these settings; please report this");
   }
 
-  #satellites(existing: Map<string, string>, departures: Departure[]): SatelliteChange[] {
-    const { caches } = this.#stage.context;
-    const judged = new Map(departures.map(({ node, action, why }) => [node, { node, action, why }]));
+  #satellites(existing: Map<string, string>, removals: SatelliteRemoval[]): SatelliteChange[] {
+    const { caches } = this.#copy.context;
+    const judged = new Map(removals.map(({ node, action, why }) => [node, { node, action, why }]));
     const names = new Set([...existing.keys(), ...caches.satellites.list().map(({ metadata }) => metadata.name)]);
     return [...names].sort().flatMap((node): SatelliteChange[] => {
       const [was, is] = [existing.get(node), caches.satellites.get(node)?.metadata.uid];
-      const departure = judged.get(node);
-      const why = caches.cluster() ? whyPlaced(this.#stage, node) : "It goes with the LinstorCluster.";
-      if (was && is && was !== is && departure?.action !== "evacuate")
+      const removal = judged.get(node);
+      const why = caches.cluster() ? whyPlaced(this.#copy, node) : "It goes with the LinstorCluster.";
+      if (was && is && was !== is && removal?.action !== "evacuate")
         return [
           { node, action: "replace", why: "It stops outside any wave, and is made again since its node qualifies." },
         ];
-      if (departure) return [departure];
+      if (removal) return [removal];
       return was === is ? [] : [{ node, action: is ? "add" : "remove", why }];
     });
   }
 
   #problems(): Snag[] {
-    const { context } = this.#stage;
+    const { context } = this.#copy;
     const { caches, settings } = context;
     const written = clusterResult(context).current;
     const names = caches.satellites.list().map(({ metadata }) => metadata.name);
@@ -240,19 +240,19 @@ export class Rehearsal {
       ...names.flatMap((name) => satelliteResults(context).get(name)?.problems ?? []),
       ...valid.flatMap((one) => unmatchedConfigurationPatches(one, settings.current)),
     ];
-    const snags = found.map(
+    const problems = found.map(
       (one): Snag => ({ severity: one.severity, message: describeProblems([one]).replace(/^warning: /, "") }),
     );
     const applied = caches.cluster() && written?.applied;
     const unlisted = applied?.reason === INCOMPATIBLE && !written?.problems.some(isError);
     if (unlisted || applied?.reason === "UpgradeWaiting" || applied?.reason === "ApplyFailed")
-      snags.push({ severity: "error", message: applied.message });
+      problems.push({ severity: "error", message: applied.message });
     for (const node of names) {
       const held = satelliteStatus(context).get(node, HOST_NETWORK)?.unready;
-      if (held) snags.push({ severity: "error", node, message: held.message });
+      if (held) problems.push({ severity: "error", node, message: held.message });
       const own = satelliteResults(context).get(node)?.applied;
-      if (own?.reason === INCOMPATIBLE) snags.push({ severity: "error", node, message: own.message });
+      if (own?.reason === INCOMPATIBLE) problems.push({ severity: "error", node, message: own.message });
     }
-    return snags;
+    return problems;
   }
 }

@@ -27,9 +27,9 @@ import { satelliteResults } from "../controllers/satellite/results.ts";
 import type { Context } from "../manager/context.ts";
 import type { NodeState } from "../manager/linstor/view.ts";
 import { problemsOf } from "../manager/objects.ts";
-import type { StillView } from "./linstor-snapshot.ts";
+import type { StaticView } from "./static-view.ts";
 
-export type Work = { linstor: LinstorChange[]; formats: Format[]; problems: Snag[] };
+export type LinstorChanges = { linstor: LinstorChange[]; formats: Format[]; problems: Snag[] };
 
 export type Probing = {
   /** Runs programs that only read, in a satellite's pod. */
@@ -55,12 +55,12 @@ function updated(change: Omit<LinstorChange, "action">, properties: PropertyEdit
 }
 
 /** A new pod makes the operator look for absent devices again, so `restarting` names the nodes that get one. */
-export async function workInLinstor(
+export async function describeLinstor(
   context: Context,
-  view: StillView,
+  view: StaticView,
   probing: Probing,
   restarting: ReadonlySet<string>,
-): Promise<Work> {
+): Promise<LinstorChanges> {
   const { caches } = context;
   const cluster = caches.cluster();
   const found = await mapAtOnce(caches.satellites.list(), PARALLEL, async (satellite) => {
@@ -77,14 +77,14 @@ export async function workInLinstor(
   };
 }
 
-function ofController({ caches }: Context, { reach, state: { properties } }: StillView): LinstorChange[] {
+function ofController({ caches }: Context, { reach, state: { properties } }: StaticView): LinstorChange[] {
   const cluster = caches.cluster();
   if (!cluster || reach.is !== "up" || !properties || problemsOf(cluster).some(isError)) return [];
   const { difference } = planProperties(cluster, reach.version, properties);
   return updated({ kind: "controller" }, editsOf(difference, properties));
 }
 
-function ofPairs(context: Context, view: StillView, works: Work[]): LinstorChange[] {
+function ofPairs(context: Context, view: StaticView, works: LinstorChanges[]): LinstorChange[] {
   const { reach } = view;
   const { connections } = view.state;
   const { resources, errors } = wantedConnections(context);
@@ -109,15 +109,15 @@ function ofPairs(context: Context, view: StillView, works: Work[]): LinstorChang
 
 async function ofNode(
   context: Context,
-  view: StillView,
+  view: StaticView,
   probing: Probing,
   satellite: Stored<LinstorSatellite>,
   restarts: boolean,
-): Promise<Work> {
+): Promise<LinstorChanges> {
   const node = satellite.metadata.name;
   const pod = context.caches.satellitePods(satellite).find(isReady);
   const wanted = wantedNode(context, { satellite, pod, podIsCurrent: false, valid: true }, true);
-  const work: Work = { linstor: [], formats: [], problems: [] };
+  const work: LinstorChanges = { linstor: [], formats: [], problems: [] };
   if (!wanted.pools) return work;
   const format = ({ name: pool }: WantedPool, devices: string[], probed: boolean): void =>
     void work.formats.push(...devices.map((device) => ({ node, device, pool, probed })));
@@ -187,7 +187,7 @@ async function describeNode(
   { spec }: LinstorSatellite,
   wanted: WantedNode,
   known: NodeState | undefined,
-  { linstor, problems }: Work,
+  { linstor, problems }: LinstorChanges,
 ): Promise<void> {
   const { name: node, interfaces, declared } = wanted;
   const kept = known && interfaces && (await keptInterfaces(context, known, interfaces, declared));

@@ -18,7 +18,7 @@ import { Caches } from "../manager/caches.ts";
 import type { Context } from "../manager/context.ts";
 import type { OperatorOptions } from "../manager/options.ts";
 import { Settings } from "../manager/settings.ts";
-import type { StillView } from "./linstor-snapshot.ts";
+import type { StaticView } from "./static-view.ts";
 
 /** The flags and variables of the operator that decide what it writes. */
 export type Setup = Pick<OperatorOptions, "namespace" | "pullSecret" | "image" | "imageConfigMap" | "relatedImages">;
@@ -29,45 +29,45 @@ function refuse(): never {
   throw new Error("a plan may not write");
 }
 
-export class Stage {
+export class MemoryCluster {
   readonly context: Context;
   /** Each object as the operator last wanted it, by `keyOf`. */
   readonly wanted = new Map<string, KubeObject>();
   /** The writes since `takeEdits`, one for each object. */
   edits = new Map<string, Edit>();
-  /** Counts every write, so that a caller can tell when the reconcilers have come to rest. */
+  /** Counts every write, so that a caller can tell when the controllers are done. */
   writes = 0;
 
-  constructor(live: KubeClient, caches: Caches, setup: Setup, linstor: StillView, signal: AbortSignal) {
-    const stage = this;
+  constructor(live: KubeClient, caches: Caches, setup: Setup, linstor: StaticView, signal: AbortSignal) {
+    const copy = this;
     const log = createLogger("error");
-    // Any write but these ends at the guard.
+    // Every other write is refused.
     const client = new (class extends KubeClient {
       override async apply<T extends Named>(object: T): Promise<Stored<T>> {
-        return stage.#stored(object as Named as KubeObject) as Named as Stored<T>;
+        return copy.#stored(object as Named as KubeObject) as Named as Stored<T>;
       }
-      /** An upgrade's claim, which matters to nobody here. */
+      /** Only an upgrade patches, to record its claim. That has no effect here. */
       override async patch<T>({ kind }: Resource<T>, { name }: Target): Promise<Stored<T>> {
         return ((kind === "LinstorCluster" && caches.clusters.get(name)) || refuse()) as Stored<T>;
       }
       override async delete({ kind }: Resource<unknown>, { name }: Target): Promise<boolean> {
-        stage.remove(kind, name);
+        copy.remove(kind, name);
         return true;
       }
     })(live.transport, { guard: refuse });
     const applier = new (class extends Applier {
       override async apply(wanted: KubeObject): Promise<boolean> {
-        const before = stage.#asWanted(wanted);
+        const before = copy.#asWanted(wanted);
         const wrote = await super.apply(wanted);
-        if (wrote) stage.#record(wanted, { before, after: wanted });
-        stage.wanted.set(keyOf(wanted), wanted);
+        if (wrote) copy.#record(wanted, { before, after: wanted });
+        copy.wanted.set(keyOf(wanted), wanted);
         return wrote;
       }
     })({ client, manager: FIELD_MANAGER, caches: caches.owned, log, signal });
     // With a lease, nothing waits for another operator's to run out.
     const options = { ...setup, lease: {}, resyncMs: 0 } as OperatorOptions;
     const settings = new Settings(options);
-    // It has no events and no metrics, and nothing that is rehearsed uses them.
+    // It has no events and no metrics, and no controller that runs here uses them.
     const parts = { options, client, caches, applier, settings, log, signal, store: new Map(), dryRun: true };
     this.context = { ...parts, clock: systemClock, linstor } as unknown as Context;
   }

@@ -11,21 +11,21 @@ import { placementResults } from "../controllers/placement/results.ts";
 import type { RemovalSubject } from "../controllers/removal/context.ts";
 import { planRemoval, planStep } from "../controllers/removal/plan.ts";
 import { Records } from "../controllers/removal/records.ts";
-import type { StillView } from "./linstor-snapshot.ts";
-import type { Stage } from "./memory-cluster.ts";
+import type { MemoryCluster } from "./memory-cluster.ts";
+import type { StaticView } from "./static-view.ts";
 
-/** The end of a satellite that is to go. `leavesLinstor` is false where its node and replicas stay registered. */
-export type Departure = SatelliteChange & {
+/** What becomes of a satellite that is to be removed. `leavesLinstor` is false where its node and replicas stay registered. */
+export type SatelliteRemoval = SatelliteChange & {
   leavesLinstor: boolean;
   /** Set even if the removal has to wait. */
   removal?: Removal["action"];
 };
 
-/** What the operator does not follow, and a plan reads only if a node leaves. */
-export type Holdings = { persistents: PersistentVolume[]; logicals: LogicalVolume[] };
+/** The operator does not watch these, and a dry run reads them only if a node is removed. */
+export type VolumeObjects = { persistents: PersistentVolume[]; logicals: LogicalVolume[] };
 
 /** A placement's message, less its advice on selectors. */
-export function whyPlaced({ context }: Stage, node: string): string {
+export function whyPlaced({ context }: MemoryCluster, node: string): string {
   return (
     placementResults(context)
       .get(node)
@@ -34,25 +34,25 @@ export function whyPlaced({ context }: Stage, node: string): string {
 }
 
 /** What `planRemoval` makes of each satellite. `deleted` names those that the user's change deletes. */
-export function judgeDepartures(
-  stage: Stage,
-  view: StillView,
+export function describeRemovals(
+  copy: MemoryCluster,
+  view: StaticView,
   deleted: ReadonlySet<string>,
-  holdings?: Holdings,
-): Departure[] {
-  const state = { ...stage.context, records: new Records(stage.context) };
+  volumeObjects?: VolumeObjects,
+): SatelliteRemoval[] {
+  const state = { ...copy.context, records: new Records(copy.context) };
   const { resources, snapshots } = view.state;
-  const doomed = deletedByEvacuation(holdings?.persistents ?? []);
-  const keep = (why: string): Omit<Departure, "node"> => ({ action: "keep", why, leavesLinstor: false });
+  const deletedVolumes = deletedByEvacuation(volumeObjects?.persistents ?? []);
+  const keep = (why: string): Omit<SatelliteRemoval, "node"> => ({ action: "keep", why, leavesLinstor: false });
   // Removals go one at a time, and each sees what the last has left.
   const removed: string[] = [];
 
-  const describeStep = (subject: RemovalSubject, action: Removal["action"]): Omit<Departure, "node"> => {
+  const describeStep = (subject: RemovalSubject, action: Removal["action"]): Omit<SatelliteRemoval, "node"> => {
     if (view.reach.is !== "up" || !resources || !snapshots)
       return keep(`${action} begins once LINSTOR says what the node holds.`);
     const node = view.node(subject.name)?.node;
     if (!node) return { action: "remove", why: "LINSTOR does not know the node.", leavesLinstor: false };
-    const seen = { node, resources, snapshots, attached: new Set<string>(), deleted: doomed };
+    const seen = { node, resources, snapshots, attached: new Set<string>(), deleted: deletedVolumes };
     const { step, message } = planStep(state, subject, action, seen, removed);
     if (step === "evacuate") return { action: "evacuate", why: message, leavesLinstor: true };
     if (step !== "unregister") return keep(`${action} has to wait: ${message}`);
@@ -61,12 +61,12 @@ export function judgeDepartures(
   };
 
   if (!state.caches.cluster()) return [];
-  return state.caches.satellites.list().flatMap((stored): Departure[] => {
+  return state.caches.satellites.list().flatMap((stored): SatelliteRemoval[] => {
     const node = stored.metadata.name;
     const deletion = { deletionTimestamp: timestamp(state.clock.date()), finalizers: [SATELLITE_FINALIZER] };
     const satellite = deleted.has(node) ? { ...stored, metadata: { ...stored.metadata, ...deletion } } : stored;
     const plan = planRemoval(state, node, satellite, false);
-    const cause = "subject" in plan && plan.subject.unwanted ? whyPlaced(stage, node) : "";
+    const cause = "subject" in plan && plan.subject.unwanted ? whyPlaced(copy, node) : "";
     if (plan.act === "wait") return [{ node, ...keep("Nothing is removed while its settings are invalid.") }];
     if (plan.act === "remove") {
       const step = describeStep(plan.subject, plan.intent.action);
@@ -80,18 +80,18 @@ export function judgeDepartures(
 
 /** The data that is deleted or left behind when these nodes go. An evacuation deletes even while its moves have to wait. */
 export function dataAtStake(
-  { persistents, logicals }: Holdings,
+  { persistents, logicals }: VolumeObjects,
   layout: Layout,
   leaving: string[],
   evacuated: string[],
 ): VolumeEffect[] {
-  const doomed = deletedByEvacuation(persistents);
+  const deletedVolumes = deletedByEvacuation(persistents);
   const claims = new Map(persistents.map((one) => [resourceBehind(one), claimOf(one)]));
   const deleted = [...new Set(evacuated.flatMap((node) => layout.get(node) ?? []))].flatMap(
     ({ name, replicas }): VolumeEffect[] => {
       const disks = replicas.filter(({ diskful }) => diskful);
       const nodes = evacuated.filter((node) => disks.some((one) => one.node === node));
-      if (!doomed.has(name) || nodes.length === 0) return [];
+      if (!deletedVolumes.has(name) || nodes.length === 0) return [];
       const copies = disks.filter(({ healthy }) => healthy).length;
       return [{ volume: name, effect: "deleted", claim: claims.get(name), nodes, copies, copiesLeft: 0 }];
     },

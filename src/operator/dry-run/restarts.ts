@@ -20,7 +20,6 @@ import { COMPONENT, LABEL } from "../../render/names.ts";
 import { annotationOf, STAMP, type Workload } from "../../render/pod-template.ts";
 import { wantedAgent } from "../controllers/rollout/agents.ts";
 import { rolloutFacts } from "../controllers/rollout/plan.ts";
-import { Survey } from "../controllers/rollout/survey.ts";
 import { daemonSetOf } from "../controllers/satellite/pod.ts";
 import { satelliteResults } from "../controllers/satellite/results.ts";
 import type { Context } from "../manager/context.ts";
@@ -36,7 +35,7 @@ const satelliteOf = ({ after }: Edit): string | undefined =>
   after?.metadata.ownerReferences?.find(({ kind }) => kind === "LinstorSatellite")?.name;
 
 /** The nodes whose satellite gets another template. */
-export function retemplated(edits: Iterable<Edit>): Set<string> {
+export function withNewTemplate(edits: Iterable<Edit>): Set<string> {
   return new Set([...edits].filter(changesTemplate).flatMap((edit) => satelliteOf(edit) ?? []));
 }
 
@@ -58,12 +57,12 @@ export function wavesOf(
         imageOf(pod?.spec, COMPONENT.satellite) === imageOf(daemonSet?.spec?.template.spec, COMPONENT.satellite),
     };
   };
-  // Looked at twice, a minute apart: a satellite that is down now is taken to stay so.
+  // Observed twice, a simulated minute apart, so that a satellite that is down now counts as staying down.
   let now = 0;
-  const survey = new Survey({ ...context, clock: { ...context.clock, now: () => now } });
-  survey.take(cluster);
+  const inspectDevices = new Inspection({ ...context, clock: { ...context.clock, now: () => now } });
+  inspectDevices.observe(cluster);
   now += MINUTE_MS;
-  const nodes = survey.take(cluster).flatMap((node) => {
+  const nodes = inspectDevices.observe(cluster).flatMap((node) => {
     const satellite = caches.satellites.get(node.name);
     // One that has no pod yet starts with the new template.
     if (!satellite || caches.satellitePods(satellite).length === 0) return [];

@@ -14,7 +14,7 @@ import { Listeners } from "./listeners.ts";
 
 type WithStatus = { status?: { conditions?: Condition[] | undefined } | undefined };
 
-/** These pass by themselves, and so deserve no warning. */
+/** These reasons clear by themselves, so they get no Warning event. */
 const PASSING = new Set(["Waiting", "PodNotReady", "RestartPending", "NotRegistered", "InProgress"]);
 
 /** What one controller adds to a status that another writes. A field or condition given as undefined is removed. */
@@ -76,9 +76,9 @@ export async function writeStatus<T extends WithStatus>(
   findings: Record<string, Finding | undefined>,
   fields: Partial<T["status"]> = {},
 ): Promise<void> {
-  const turns = writes.get(cache) ?? new InTurn();
-  writes.set(cache, turns);
-  await turns.run([object.metadata.name], () => writeNow(context, cache, object, findings, fields));
+  const locks = writes.get(cache) ?? new InTurn();
+  writes.set(cache, locks);
+  await locks.run([object.metadata.name], () => writeNow(context, cache, object, findings, fields));
 }
 
 async function writeNow<T extends WithStatus>(

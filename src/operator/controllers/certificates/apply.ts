@@ -142,16 +142,16 @@ function gaps(
 /** Whether its template or one of its pods has other certificates than its Secrets. A node that is down gets them later. */
 function isBehind(context: Context, workload: Stored<Workload>): boolean {
   const { caches } = context;
-  const stamp = annotationOf(workload, STAMP.certificates);
+  const annotated = annotationOf(workload, STAMP.certificates);
   const own = caches.ownConfigMaps.indexed(controllerUid(workload) ?? "");
   const { digest, complete } = certificatesDigest(context, workload, own);
-  if (complete && digest !== stamp) return true;
+  if (complete && digest !== annotated) return true;
   const labels = workload.spec?.template?.metadata?.labels ?? {};
   const satellite = labels[LABEL.satellite];
   const pods = satellite ? caches.pods.indexed(satellite) : caches.componentPods(labels[LABEL.component] ?? "");
   return pods.some(
     (pod) =>
-      pod.metadata.annotations?.[STAMP.certificates] !== stamp &&
+      pod.metadata.annotations?.[STAMP.certificates] !== annotated &&
       !hasFinished(pod) &&
       caches.isNodeUp(pod.spec?.nodeName ?? ""),
   );

@@ -13,14 +13,14 @@ import { kinds } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";
 import { FIELD_MANAGER } from "../../../render/names.ts";
 import type { Context } from "../../manager/context.ts";
-import { readAnnotation, waveOf } from "./ledger.ts";
+import { readAnnotation, waveOf } from "./drained-nodes.ts";
 import { drainResult } from "./results.ts";
 import { layoutAround } from "./volumes.ts";
 
 const CLEARANCE = "zea.piraeus.io/cleared-to-drain";
 const VALID_MS = 30_000;
 
-/** `out` are the nodes that the judgement did without. */
+/** `out` are the nodes that were assumed to be down. */
 const clearance = z.object({ at: z.iso.datetime(), out: z.array(z.string()) });
 
 export function isCleared(guard: Named, out: ReadonlySet<string>, now: Date): boolean {

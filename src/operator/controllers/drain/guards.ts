@@ -12,14 +12,14 @@ import { sharedRead } from "../../../runtime/shared-read.ts";
 import type { Context } from "../../manager/context.ts";
 import { installationOwner } from "../../manager/installation.ts";
 import { clusterResult } from "../cluster/results.ts";
-import { isGuarded, ledgerOf } from "./ledger.ts";
+import { drainedNodesOf, isGuarded } from "./drained-nodes.ts";
 import { planGuard } from "./plan.ts";
 
 /** Keeps a guard pod on each storage node that has not been drained. */
 export class Guards {
   readonly #context: Context;
   /** Nodes that have never had a guard. They get one even if cordoned, as some storage nodes always are. */
-  readonly #newcomers = new Set<string>();
+  readonly #newNodes = new Set<string>();
   readonly #revivedAt = new Map<string, number>();
   readonly #installation: () => Promise<OwnerReference | undefined>;
 
@@ -34,8 +34,8 @@ export class Guards {
     return this.#context.options.webhook && isGuarded(cluster) ? cluster : undefined;
   }
 
-  welcome(node: string): void {
-    if (!this.podOf(node) && !ledgerOf(this.cluster()).has(node)) this.#newcomers.add(node);
+  markNew(node: string): void {
+    if (!this.podOf(node) && !drainedNodesOf(this.cluster()).has(node)) this.#newNodes.add(node);
   }
 
   pods(): Stored<Pod>[] {
@@ -46,27 +46,27 @@ export class Guards {
     return this.#context.caches.pods.get(guardName(node));
   }
 
-  /** Whether the node is closed and its guard has gone, with or without leave. */
-  isVacated(name: string): boolean {
+  /** Whether the node is cordoned and its guard pod is gone, whether evicted or deleted. */
+  hasLostGuard(name: string): boolean {
     const node = this.#context.caches.nodes.get(name);
-    if (!node || !isClosed(node) || this.#newcomers.has(name)) return false;
+    if (!node || !isClosed(node) || this.#newNodes.has(name)) return false;
     const pod = this.podOf(name);
     return !pod || pod.metadata.deletionTimestamp !== undefined;
   }
 
   async reconcile(name: string): Promise<Next> {
     const { caches, client, clock, signal } = this.#context;
-    // The pod's account is one of the cluster's objects. Waiting here costs a timer a worker, and not one a node.
+    // The pod's account is one of the cluster's objects. Waiting here needs one timer per worker, not one per node.
     while (!clusterResult(this.#context).current && this.cluster() && !signal.aborted) await sleep(clock, 100, signal);
     const satellite = caches.satellites.get(name);
-    if (this.podOf(name) || !satellite) this.#newcomers.delete(name);
+    if (this.podOf(name) || !satellite) this.#newNodes.delete(name);
     if (!satellite) this.#revivedAt.delete(name);
     const action = planGuard(this.#context, this.cluster(), name, this.#revivedAt.get(name));
     if (action.act === "wait") return action.next;
     if (action.act !== "replace") return action.act === "adopt" ? this.#adopt(action.pod) : this.#delete(action.pod);
 
-    if (!this.#newcomers.has(name)) {
-      // From the server, since the news of an eviction can overtake that of the cordon before it.
+    if (!this.#newNodes.has(name)) {
+      // Not from the cache, which can show an eviction before the cordon that preceded it.
       const node = await client.get(kinds.Node, { name }, { signal });
       if (!node || isClosed(node)) return "onChange";
     }
@@ -97,7 +97,7 @@ export class Guards {
       events.record(satellite, { type: "Warning", reason: "DrainGuardMissing", message }, signal);
       throw error;
     }
-    this.#newcomers.delete(satellite.metadata.name);
+    this.#newNodes.delete(satellite.metadata.name);
     return "onChange";
   }
 

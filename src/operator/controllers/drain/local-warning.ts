@@ -5,10 +5,10 @@ import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { EvictionAnswer } from "../../admission/review.ts";
 
-/** The yes is on record by now, and must not run into the review's deadline. */
+/** The approval is already recorded, so this read must end before the review's deadline. */
 const TIMEOUT_MS = 1_000;
 
-/** Adds the node's local volumes to a yes. No wait would help them, so they never hold a drain up. */
+/** Adds a warning about the node's local volumes to an approval. No wait would help them, so they never hold a drain up. */
 export async function withLocalVolumes(
   client: KubeClient,
   node: string,

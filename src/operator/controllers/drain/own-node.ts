@@ -16,7 +16,7 @@ type Setting = Pick<Dependencies, "options" | "client" | "clock">;
 /** With the webhook's own seconds for stopping, this fits into a pod's default 30. */
 const LONGEST_MS = 22_000;
 
-export async function outlastOwnDrain(setting: Setting): Promise<void> {
+export async function waitForOwnDrain(setting: Setting): Promise<void> {
   const { clock } = setting;
   const end = clock.now() + LONGEST_MS;
   while (clock.now() < end && (await isNeeded(setting).catch(() => false))) await sleep(clock, 500);

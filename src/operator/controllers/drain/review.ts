@@ -1,4 +1,4 @@
-/** One attempt to evict a guard pod: reads what the node's volumes need, and records a yes before it gives it. */
+/** One attempt to evict a guard pod: reads what the node's volumes need, and records an approval before it answers. */
 
 import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../../api/cluster.ts";
@@ -15,16 +15,16 @@ import { some } from "../../../runtime/model/words.ts";
 import type { EvictionAnswer } from "../../admission/review.ts";
 import type { Dependencies } from "../../manager/context.ts";
 import { isCleared, withdrawClearance } from "./clearance.ts";
+import { drainedNodesOf, isGuarded, waveOf, writeDrainedNodes } from "./drained-nodes.ts";
 import type { Fleet } from "./fleet.ts";
-import { isGuarded, ledgerOf, waveOf, writeLedger } from "./ledger.ts";
-import { type Silence, Survey } from "./survey.ts";
+import { LiveReader, type Unreachable } from "./live-reader.ts";
 import { replicasOn } from "./volumes.ts";
 
 /** How many volumes are read first. Their names fit into one request. */
 export const FIRST_LOOK = 50;
 const NAMED = 3;
 
-type Case = Dependencies & {
+type ReviewRequest = Dependencies & {
   guard: Stored<Pod>;
   dryRun: boolean;
   fleet(): Promise<Fleet>;
@@ -41,25 +41,25 @@ type Facts = Fleet & { judgedOn: Cluster };
 export class Review {
   /** What an event about the answer belongs to. */
   satellite: Named | undefined;
-  readonly #case: Case;
+  readonly #request: ReviewRequest;
   readonly #node: string;
-  readonly #survey: Survey;
-  /** The other nodes that are down. It only grows, since one that is back meanwhile came after its health was read. */
+  readonly #reader: LiveReader;
+  /** The other nodes that are down. None is ever taken out: a node that is back by now was down when its health was read. */
   readonly #out = new Set<string>();
 
-  constructor(subject: Case) {
-    this.#case = subject;
+  constructor(subject: ReviewRequest) {
+    this.#request = subject;
     this.#node = subject.guard.spec?.nodeName ?? "";
-    this.#survey = new Survey(subject, subject.signal);
+    this.#reader = new LiveReader(subject, subject.signal);
   }
 
   answer(): Promise<EvictionAnswer> {
-    return this.#decide().finally(() => this.#survey.close());
+    return this.#decide().finally(() => this.#reader.close());
   }
 
   async #decide(): Promise<EvictionAnswer> {
-    const { client, fleet, signal } = this.#case;
-    const [name, survey] = [this.#node, this.#survey];
+    const { client, fleet, signal } = this.#request;
+    const [name, reader] = [this.#node, this.#reader];
     const [cluster, node] = await Promise.all([this.#readCluster(), client.get(kinds.Node, { name }, { signal })]);
     if (!node || !cluster) return {};
     const readFleet = async (): Promise<Fleet> => {
@@ -70,34 +70,34 @@ export class Review {
     };
     if (node.metadata.annotations?.[ALLOW_DRAIN] === "true") {
       const warning = `${name} is drained unchecked, since it has the annotation ${ALLOW_DRAIN}; remove that afterwards`;
-      await Promise.allSettled([this.#conclude(cluster, () => ({ warning })), readFleet()]);
+      await Promise.allSettled([this.#recordAnswer(cluster, () => ({ warning })), readFleet()]);
       return { warning };
     }
 
     const [found, own] = await Promise.all([
       readFleet(),
-      survey.fromLinstor((linstor, call) => replicasOn(linstor, name, call)),
+      reader.fromLinstor((linstor, call) => replicasOn(linstor, name, call)),
     ]);
     const facts = { ...found, judgedOn: cluster };
     return Array.isArray(own)
-      ? this.#weigh(own, facts)
-      : this.#conclude(cluster, (now) => this.#judge(own, now, facts));
+      ? this.#judgeVolumes(own, facts)
+      : this.#recordAnswer(cluster, (now) => this.#judge(own, now, facts));
   }
 
-  /** A no needs only one volume, so the likeliest are read first. A yes always rests on all of them. */
-  async #weigh(own: LinstorResource[], facts: Facts): Promise<EvictionAnswer> {
+  /** One volume is enough to refuse, so those most at risk are read first. An approval needs all of them. */
+  async #judgeVolumes(own: LinstorResource[], facts: Facts): Promise<EvictionAnswer> {
     const likeliest = (): string[] => byRisk(own, this.#out).slice(0, FIRST_LOOK);
     const onAll = async (cluster: Cluster): Promise<EvictionAnswer> => {
       const health = await this.#readHealth(own.map(({ name }) => name));
-      return this.#conclude(cluster, (now) => this.#judge(health, now, facts));
+      return this.#recordAnswer(cluster, (now) => this.#judge(health, now, facts));
     };
     if (own.length <= FIRST_LOOK) return onAll(facts.judgedOn);
 
     for (;;) {
       const names = likeliest();
       const first = this.#judge(await this.#readHealth(names), facts.judgedOn, facts, "some");
-      if (first.wait) return this.#conclude(facts.judgedOn, () => first);
-      const answer = await this.#case.inTurn(async () => {
+      if (first.wait) return this.#recordAnswer(facts.judgedOn, () => first);
+      const answer = await this.#request.inTurn(async () => {
         const cluster = await this.#readCluster();
         if (!cluster) return {};
         // A drain that has passed meanwhile may have put other volumes at risk.
@@ -107,16 +107,21 @@ export class Review {
     }
   }
 
-  /** A yes counts only once it is recorded on the very version of the cluster that it was given for. */
-  async #conclude(first: Cluster, judge: (cluster: Cluster) => EvictionAnswer): Promise<EvictionAnswer> {
-    const { client, clock, dryRun, guard, signal } = this.#case;
+  /** An approval counts only once it is recorded on the resourceVersion of the cluster that it was decided on. */
+  async #recordAnswer(first: Cluster, judge: (cluster: Cluster) => EvictionAnswer): Promise<EvictionAnswer> {
+    const { client, clock, dryRun, guard, signal } = this.#request;
     for (let cluster: Cluster | undefined = first; cluster; cluster = await this.#readCluster()) {
       const answer: Verdict = judge(cluster);
       if (dryRun) return answer;
       if (answer.isNeeded) await withdrawClearance(client, guard, signal);
       if (answer.wait) return answer;
       try {
-        await writeLedger(client, cluster, ledgerOf(cluster).set(this.#node, clock.date().toISOString()), signal);
+        await writeDrainedNodes(
+          client,
+          cluster,
+          drainedNodesOf(cluster).set(this.#node, clock.date().toISOString()),
+          signal,
+        );
         return answer;
       } catch (error) {
         if (!hasStatus(error, 409)) throw error;
@@ -127,9 +132,9 @@ export class Review {
 
   /** Undefined if drains are not guarded. */
   async #readCluster(): Promise<Cluster | undefined> {
-    const cluster = await this.#survey.cluster();
+    const cluster = await this.#reader.cluster();
     if (!isGuarded(cluster)) return undefined;
-    this.#countOut([...ledgerOf(cluster).keys(), ...waveOf(cluster)]);
+    this.#countOut([...drainedNodesOf(cluster).keys(), ...waveOf(cluster)]);
     return cluster;
   }
 
@@ -137,21 +142,21 @@ export class Review {
     for (const node of nodes) if (node !== this.#node) this.#out.add(node);
   }
 
-  #readHealth(resources: string[]): Promise<Layout | Silence> {
-    return this.#survey.fromLinstor(async (linstor, call) =>
+  #readHealth(resources: string[]): Promise<Layout | Unreachable> {
+    return this.#reader.fromLinstor(async (linstor, call) =>
       layoutOf(await linstor.viewReplicas({ ...call, resources })),
     );
   }
 
-  #judge(health: Layout | Silence, cluster: Cluster, facts: Facts, volumes: "all" | "some" = "all"): Verdict {
-    const [node, out, now] = [this.#node, this.#out, this.#case.clock.date()];
+  #judge(health: Layout | Unreachable, cluster: Cluster, facts: Facts, volumes: "all" | "some" = "all"): Verdict {
+    const [node, out, now] = [this.#node, this.#out, this.#request.clock.date()];
     const claimed = claimInTheWay(cluster, now, facts.judgedOn);
     if (claimed) return { wait: `${node} cannot go down yet: ${claimed}` };
     const waitFor = (...reasons: string[]): EvictionAnswer => ({
       wait: `${node} cannot go down yet: ${reasons.join(". ")}. To drain it regardless: kubectl annotate node ${node} ${ALLOW_DRAIN}=true`,
     });
     if (!(health instanceof Map)) {
-      if (health.controllerGone && isCleared(this.#case.guard, out, now))
+      if (health.controllerGone && isCleared(this.#request.guard, out, now))
         return { warning: `the LINSTOR controller has left ${node}, so its volumes were judged when it was cordoned` };
       return waitFor(`the health of its volumes is unknown, since LINSTOR does not answer: ${health.why}`);
     }

@@ -4,28 +4,28 @@ import { DRAIN_GUARD } from "../../../render/drain-guard.ts";
 import { COMPONENT, LABEL } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
-import { Absences } from "./absences.ts";
 import { judgeAhead } from "./clearance.ts";
+import { drainedNodesOf } from "./drained-nodes.ts";
 import { Guards } from "./guards.ts";
-import { ledgerOf } from "./ledger.ts";
 import { drainResult } from "./results.ts";
+import { DrainTracker } from "./tracker.ts";
 
 /** The leader's part of the drain guard. Evictions are answered in eviction.ts, by any replica. */
 export function setup(manager: Manager): void {
   const { context } = manager;
   const { caches, log } = context;
   const guards = new Guards(context);
-  const absences = new Absences(context, guards);
+  const tracker = new DrainTracker(context, guards);
   const guardQueue = manager.addController({
     name: "drain-guard",
     concurrency: 16,
     holdsReady: "whileBusy",
     reconcile: (name) => guards.reconcile(name),
   });
-  const absenceQueue = manager.addController({ name: "drained-nodes", reconcile: () => absences.reconcile() });
+  const trackerQueue = manager.addController({ name: "drained-nodes", reconcile: () => tracker.reconcile() });
 
   const count = (names: string[]): void => {
-    if (absences.count(names)) absenceQueue.add(ALL);
+    if (tracker.count(names)) trackerQueue.add(ALL);
   };
   const look = (...names: string[]): void => {
     count(names);
@@ -36,24 +36,24 @@ export function setup(manager: Manager): void {
   let active: boolean | undefined;
   let recorded = "";
   const onCluster = (): void => {
-    const ledger = ledgerOf(caches.cluster());
+    const drained = drainedNodesOf(caches.cluster());
     const [wasActive, wasRecorded] = [active, recorded];
-    [active, recorded] = [guards.cluster() !== undefined, JSON.stringify([...ledger])];
+    [active, recorded] = [guards.cluster() !== undefined, JSON.stringify([...drained])];
     if (active !== wasActive) {
       const [satellites, pods] = [caches.satellites.list(), guards.pods()];
       // With no guard anywhere, the feature has only now been switched on.
-      for (const one of satellites) if (pods.length === 0 || !one.status) guards.welcome(nameOf(one));
+      for (const one of satellites) if (pods.length === 0 || !one.status) guards.markNew(nameOf(one));
       look(...satellites.map(nameOf), ...pods.flatMap(({ spec }) => spec?.nodeName ?? []));
     }
-    // At once, so that the rollout knows of every drain that was let go before its own write to the cluster.
-    if (recorded !== wasRecorded) count([...ledger.keys(), ...drainResult(context).draining]);
+    // At once, so that the rollout knows of every drain that was allowed before its own write to the cluster.
+    if (recorded !== wasRecorded) count([...drained.keys(), ...drainResult(context).draining]);
   };
 
   caches.clusters.onChange(onCluster);
   caches.satellites.onChange((current, previous) => {
     const satellite = current ?? previous;
     if (!satellite || current?.metadata.uid === previous?.metadata.uid) return;
-    if (current) guards.welcome(nameOf(current));
+    if (current) guards.markNew(nameOf(current));
     look(nameOf(satellite));
   });
   caches.daemonSets.onChange((current, previous) => {

@@ -76,7 +76,7 @@ export function planNode(
 /** Undefined until the pod is ready and has an address of a wanted family. */
 export function interfacesOf({ satellite: { spec }, pod, podIsCurrent }: Subject): InterfaceRequest[] | undefined {
   if (!pod || !isReady(pod)) return undefined;
-  // A pod that waits for its restart still speaks as it did.
+  // A pod that waits for its restart still uses the old TLS setting.
   const tls = hasSecurePort(pod) || (podIsCurrent && Boolean(spec?.internalTLS));
   const interfaces = wantedInterfaces(podAddresses(pod), spec?.ipFamilies, tls);
   return interfaces.length > 0 ? interfaces : undefined;

@@ -13,13 +13,13 @@ import type { NodeState } from "../../manager/linstor/view.ts";
 import { applyNode } from "./apply.ts";
 import { keptInterfaces } from "./interfaces.ts";
 import { interfacesOf, planNode, type Subject, wantedNode } from "./plan.ts";
-import { runPoolStep, type Site } from "./pools/apply.ts";
+import { type ConnectedSatellite, runPoolStep } from "./pools/apply.ts";
 
 /** `retry` says that looking again soon may find something new, although no event will say so. */
 export type Registration = { available: Finding; configured: Finding; retry: boolean };
 
 /** What is remembered of a node from one pass to the next. Losing it costs at most a request. */
-export type Memory = { podUid?: string | undefined; redialedAt?: number; retrying?: boolean };
+export type LastPass = { podUid?: string | undefined; redialedAt?: number; retrying?: boolean };
 
 const NOT_CONNECTED = unknown("Waiting", "pools are set up once the satellite is ready and connected");
 const REDIAL_GAP_MS = 5_000;
@@ -27,7 +27,7 @@ const REDIAL_GAP_MS = 5_000;
 const POOL_PASSES = 3;
 
 /** Brings one node, its addresses, its properties and its pools in LINSTOR into line with its satellite. */
-export async function register(context: Context, subject: Subject, memory: Memory): Promise<Registration> {
+export async function register(context: Context, subject: Subject, last: LastPass): Promise<Registration> {
   const { linstor } = context;
   const { satellite, pod } = subject;
   const { name } = satellite.metadata;
@@ -40,9 +40,9 @@ export async function register(context: Context, subject: Subject, memory: Memor
   };
 
   // What LINSTOR said about the last pod says nothing about this one.
-  const newPod = interfaces !== undefined && memory.podUid !== undefined && memory.podUid !== pod?.metadata.uid;
-  let state = memory.retrying || newPod ? await linstor.reread(name) : linstor.node(name);
-  if (interfaces) memory.podUid = pod?.metadata.uid;
+  const newPod = interfaces !== undefined && last.podUid !== undefined && last.podUid !== pod?.metadata.uid;
+  let state = last.retrying || newPod ? await linstor.reread(name) : linstor.node(name);
+  if (interfaces) last.podUid = pod?.metadata.uid;
 
   const sync = async (kept?: string[]): Promise<void> => {
     const actions = planNode(wanted, state?.node, kept);
@@ -55,10 +55,10 @@ export async function register(context: Context, subject: Subject, memory: Memor
 
   const hostNames = [name, ...(pod ? [pod.metadata.name] : [])];
   const connection = state && judgeConnection(state.node, hostNames);
-  const sinceRedial = context.clock.now() - (memory.redialedAt ?? -Infinity);
+  const sinceRedial = context.clock.now() - (last.redialedAt ?? -Infinity);
   const stale = connection?.redial || (newPod && connection?.reason === "NotConnected");
   if (interfaces && stale && sinceRedial > REDIAL_GAP_MS) {
-    memory.redialedAt = context.clock.now();
+    last.redialedAt = context.clock.now();
     state = await attempt(() => linstor.client.reconnectNode(name, { signal: context.signal }));
   }
 
@@ -67,8 +67,8 @@ export async function register(context: Context, subject: Subject, memory: Memor
   if (!wanted.pools)
     problems.push(unknown("Invalid", "pools and properties are left as they are until the satellite can be applied"));
   else if (state && pod && interfaces && available.status === "True") {
-    const site = { satellite, pod, podIsCurrent: subject.podIsCurrent };
-    problems.push(...(await configurePools(context, site, wanted.pools, state)));
+    const target = { satellite, pod, podIsCurrent: subject.podIsCurrent };
+    problems.push(...(await configurePools(context, target, wanted.pools, state)));
   } else problems.push(NOT_CONNECTED);
 
   const pools = counted(satellite.spec?.storagePools?.length ?? 0, "pool");
@@ -76,7 +76,7 @@ export async function register(context: Context, subject: Subject, memory: Memor
   const summary = [`the node's properties are set, and it has ${pools}`, ...notes].join("\n");
   const configured = allOf(problems, met(summary, notes.length > 0 ? "HasWarnings" : undefined));
   const failed = problems.some(({ status }) => status === "False");
-  // Reading the pools again brings news of the node too, of which no event will tell.
+  // Reading the pools again also updates the node, and no listener is called for that.
   const overtaken = !isDeepStrictEqual(state?.node, linstor.node(name)?.node);
   const retry = failed || overtaken || (interfaces !== undefined && available.status !== "True");
   return { available, configured, retry };
@@ -116,7 +116,7 @@ function judgeAvailable(
 
 async function configurePools(
   context: Context,
-  site: Site,
+  target: ConnectedSatellite,
   wanted: WantedPool[],
   known: NodeState,
 ): Promise<Finding[]> {
@@ -128,15 +128,15 @@ async function configurePools(
     for (const step of poolSteps(wanted, state.pools)) {
       const key = step.act === "unregister" ? step.pool.storage_pool_name : step.wanted.name;
       if (failed.has(key)) continue;
-      const result = await runPoolStep(context, site, step);
+      const result = await runPoolStep(context, target, step);
       // A refusal is decided anew in each pass, since a removal may have lifted it.
       if (result.problem && (result.problem.status === "True" || step.act === "refuse")) notes.push(result.problem);
       else if (result.problem) failed.set(key, result.problem);
       wrote ||= result.wrote;
     }
-    if (wrote) state = await context.linstor.reread(site.satellite.metadata.name);
+    if (wrote) state = await context.linstor.reread(target.satellite.metadata.name);
     // What fails on a satellite that is going away says nothing about its pools.
-    const pod = context.caches.pods.get(site.pod.metadata.name);
+    const pod = context.caches.pods.get(target.pod.metadata.name);
     if (state?.node.connection_status !== "ONLINE" || !pod || !isReady(pod)) return [NOT_CONNECTED];
     if (!wrote) return [...failed.values(), ...notes];
   }

@@ -14,7 +14,7 @@ import { satellitePod } from "../satellite/pod.ts";
 import { satelliteResults } from "../satellite/results.ts";
 import { usageResult } from "../usage/results.ts";
 import type { Subject } from "./plan.ts";
-import { judgePod, type Memory, type Registration, register } from "./register.ts";
+import { judgePod, type LastPass, type Registration, register } from "./register.ts";
 import { connectedPods } from "./results.ts";
 
 const FIRST_STATUS_MS = 2_000;
@@ -26,12 +26,12 @@ export function satelliteStatusReconciler(
   isSpreading: () => boolean,
 ): (name: string) => Promise<Next> {
   const { caches, linstor } = context;
-  const memories = new Map<string, Memory & { firstSeenAt: number }>();
+  const lastPasses = new Map<string, LastPass & { firstSeenAt: number }>();
 
   return async (name) => {
     const satellite = caches.satellites.get(name);
     if (!satellite || isLeaving(satellite)) {
-      memories.delete(name);
+      lastPasses.delete(name);
       if (!satellite) satelliteStatus(context).forget(name);
       connectedPods(context).delete(name);
       return "onChange";
@@ -43,17 +43,17 @@ export function satelliteStatusReconciler(
     const { pod, revision } = satellitePod(context, satellite, result) ?? {};
     const podIsCurrent = revision === "current" && result.applied.status === "True";
     const subject = { satellite, pod, podIsCurrent, valid: result.valid };
-    const memory = memories.get(name) ?? { firstSeenAt: context.clock.now() };
-    memories.set(name, memory);
-    const registration = await registerIfPossible(context, subject, memory);
+    const last = lastPasses.get(name) ?? { firstSeenAt: context.clock.now() };
+    lastPasses.set(name, last);
+    const registration = await registerIfPossible(context, subject, last);
     if (!registration) return "onChange";
     const { available, configured, retry } = registration;
-    memory.retrying = retry;
+    last.retrying = retry;
     if (pod && available.status === "True") connectedPods(context).set(name, pod.metadata.uid);
     else connectedPods(context).delete(name);
 
     // A new satellite's pod is often ready in a moment, and then the status that says it is not is a wasted write.
-    const patienceMs = memory.firstSeenAt + FIRST_STATUS_MS - context.clock.now();
+    const patienceMs = last.firstSeenAt + FIRST_STATUS_MS - context.clock.now();
     const isFine = !placement.held && result.applied.status === "True";
     if (!satellite.status && isFine && available.reason === "PodNotReady" && patienceMs > 0)
       return { afterMs: patienceMs };
@@ -63,8 +63,8 @@ export function satelliteStatusReconciler(
       pod && revision !== "current"
         ? [unmet("RestartPending", "the pod waits for its turn to restart with the new settings")]
         : [];
-    // Of two findings that only wait for one another, the first is the cause.
-    const stages = [
+    // If the satellite is not available, that is the cause, and the wait for its pools is left out.
+    const steps = [
       applied,
       available,
       ...(configured.status === "Unknown" && available.status !== "True" ? [] : [configured]),
@@ -73,7 +73,7 @@ export function satelliteStatusReconciler(
     const findings: Record<string, Finding | undefined> = {
       ...extra.findings,
       Ready: readiness(
-        [...extra.unready, ...stages, ...restart],
+        [...extra.unready, ...steps, ...restart],
         "the satellite is connected, and its pools are set up",
       ),
       Applied: applied,
@@ -82,7 +82,7 @@ export function satelliteStatusReconciler(
       PoolsHealthy: poolsHealthy(context, satellite, registration),
       Selected: placement.selected,
     };
-    // While a change is still on its way to other satellites, word that this one is as fine as before can wait.
+    // While a change is still being written to other satellites, a status that only says Ready again can wait.
     const wasReady = isTrue(satellite, "Ready");
     if (wasReady && findings.Ready?.status === "True" && isSpreading()) return { afterMs: GOOD_NEWS_MS };
     await writeStatus(context, caches.satellites, satellite, findings, {
@@ -98,7 +98,7 @@ export function satelliteStatusReconciler(
 async function registerIfPossible(
   context: Context,
   subject: Subject,
-  memory: Memory,
+  last: LastPass,
 ): Promise<Registration | undefined> {
   const { caches, linstor } = context;
   const blocked = (why: Finding): Registration => ({
@@ -113,7 +113,7 @@ async function registerIfPossible(
     );
   }
   try {
-    if (linstor.reach.is === "up") return await register(context, subject, memory);
+    if (linstor.reach.is === "up") return await register(context, subject, last);
   } catch (error) {
     if (linstor.reach.is === "up") throw error;
   }

@@ -72,7 +72,7 @@ async function release(context: RemovalContext, satellite: Stored<LinstorSatelli
   return "onChange";
 }
 
-/** While the cluster waits for its volumes to be detached, every satellite serves on and no removal advances. */
+/** While the cluster waits for its volumes to be detached, every satellite keeps running and no removal advances. */
 function pause({ caches, records }: RemovalContext, name: string, cluster: Named): Next {
   const { removal } = records.get(name);
   if (!removal && !caches.satellites.get(name)?.metadata.deletionTimestamp) return "onChange";

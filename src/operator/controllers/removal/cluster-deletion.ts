@@ -6,7 +6,7 @@ import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
 import { ALL } from "../../manager/manager.ts";
 import { clusterStatus } from "../../manager/status.ts";
-import { lookAgain } from "./context.ts";
+import { pollAgain } from "./context.ts";
 import { FOREGROUND, setFinalizer } from "./metadata.ts";
 import { listAttachments, listVolumes } from "./workloads.ts";
 
@@ -33,7 +33,7 @@ export async function guardClusterDeletion(context: Context): Promise<Next> {
   clusterStatus(context).set(ALL, FEATURE, { findings: { ClusterDeleted: blocked }, unready: blocked });
   // This turns the deletion into one in the background. What Kubernetes has deleted so far is written again.
   await setFinalizer(context, caches.clusters, active, FOREGROUND, false);
-  return lookAgain(context, "soon");
+  return pollAgain(context, "soon");
 }
 
 async function judgeAttachments(context: Context): Promise<Finding | undefined> {

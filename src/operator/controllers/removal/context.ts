@@ -14,7 +14,7 @@ export type RemovalContext = Context & {
   records: Records;
   machines: Machines;
   attempts: Map<string, Attempt>;
-  /** Runs one judgement, and what follows from it, at a time: two nodes must never each count on the other. */
+  /** Runs one removal's step at a time, so that two nodes are never each removed because the other has a copy. */
   exclusively<T>(work: () => Promise<T>): Promise<T>;
 };
 
@@ -27,7 +27,7 @@ export type RemovalSubject = {
   machineDeleted: boolean;
 };
 
-/** No event tells of a resync or an attachment, so a removal polls: briskly only while something is moving. */
-export function lookAgain({ options }: Context, pace: "soon" | "later"): Next {
+/** There is no watch for resyncs or attachments, so a removal polls. It polls fast only while data is moving. */
+export function pollAgain({ options }: Context, pace: "soon" | "later"): Next {
   return { afterMs: Math.min(options.resyncMs, pace === "soon" ? 3_000 : 15_000) };
 }

@@ -1,4 +1,4 @@
-/** An evacuation with something left to move: its turn, then its workloads, then its replicas. */
+/** An evacuation with volumes left to move. It waits for a free slot, prepares the workloads, then moves replicas. */
 
 import type { Remaining, Removal } from "../../../api/removal.ts";
 import { unmet } from "../../../decide/findings.ts";
@@ -109,7 +109,7 @@ async function callIfDue(
   try {
     const fresh = await judgeAgain();
     if (fresh?.verdict.step !== "evacuate" || unavoidableDrains(context, name)) return undefined;
-    // Noted first: a call that gets no answer may still be at work.
+    // Recorded first, because a call that gets no answer may still be running.
     attempts.set(name, { situation, atMs: clock.now(), answer: "" });
     // Shorter than the pause between calls, or one that always fails would hold back every wave.
     lingerMs = options.resyncMs / 2;

@@ -1,18 +1,19 @@
-/** What a removal reads from LINSTOR, and the marks by which it knows its own doing from a person's. */
+/** What a removal reads from LINSTOR, and the properties that tell its own changes from a user's. */
+
 import { LAST_APPLIED, readNames } from "../../../decide/properties.ts";
 import type { Sighting } from "../../../decide/removal/step.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
 import type { LinstorNode } from "../../../linstor/model/objects.ts";
 import type { Context } from "../../manager/context.ts";
 
-/** Set before the operator flags a node `EVACUATE`. A flag without it is a person's, and is left alone. */
+/** Set before the operator flags a node `EVACUATE`. A flag without it was set by a user, and is left alone. */
 export const EVACUATING = "Aux/zea.piraeus.io/evacuating";
 /** Set together with `AutoplaceTarget=false`, unless that was set already. */
 const CLOSED = "Aux/zea.piraeus.io/closed-for-removal";
 const AUTOPLACE = "AutoplaceTarget";
 
 /** Never from a cache. Undefined only if LINSTOR itself says that it has no such node. */
-export async function sight(client: LinstorClient, name: string, call: CallOptions): Promise<Sighting | undefined> {
+export async function readNode(client: LinstorClient, name: string, call: CallOptions): Promise<Sighting | undefined> {
   const node = await client.getNode(name, call);
   if (!node) return undefined;
   const snapshots = await client.viewSnapshots({ nodes: [name], ...call });

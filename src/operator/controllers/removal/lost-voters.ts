@@ -1,4 +1,4 @@
-/** Has the survivors of a lost node forget its disks: through LINSTOR if they are there, and otherwise once they are back. */
+/** Makes a lost node's peers stop counting its disks for quorum. A peer that is offline does so once it is back. */
 
 import { commandsToForget, lostVotersIn, recordsOfLoss } from "../../../decide/removal/lost-voters.ts";
 import type { Sighting } from "../../../decide/removal/step.ts";
@@ -12,7 +12,7 @@ import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
 import { output, type Run } from "../registration/pools/devices.ts";
 import { connectedPods } from "../registration/results.ts";
-import { lookAgain } from "./context.ts";
+import { pollAgain } from "./context.ts";
 
 /** Call it before LINSTOR's `node lost`, which tells the peers nothing and takes the replicas' DRBD node IDs with it. */
 export async function forgetDisks({ linstor, log, signal }: Context, { node, resources }: Sighting): Promise<void> {
@@ -43,7 +43,7 @@ export async function forgetLostVoters(context: Context, name: string): Promise<
   const satellite = caches.satellites.get(name);
   if (node?.connection_status !== "ONLINE" || voters.length === 0 || !satellite) return "onChange";
   const pod = caches.satellitePods(satellite).find(({ metadata }) => metadata.uid === connectedPods(context).get(name));
-  if (!pod) return lookAgain(context, "soon");
+  if (!pod) return pollAgain(context, "soon");
 
   const target = { name: pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
   const run: Run = (command) => exec(client, target, command, { signal });

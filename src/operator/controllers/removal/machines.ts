@@ -18,7 +18,7 @@ const RELEASES = {
 const VERSIONS = ["v1beta1", "v1beta2"];
 
 export type Hook = keyof typeof HOOKS;
-type Seen = { address: string; atMs: number; machine?: Stored<KubeObject> | undefined; failure?: string };
+type CachedMachine = { address: string; atMs: number; machine?: Stored<KubeObject> | undefined; failure?: string };
 
 /**
  * The nodes' Cluster API Machines. They are polled, not watched: a management cluster grants no more than `get` and
@@ -28,7 +28,7 @@ export class Machines {
   readonly #context: Context;
   readonly #records: Records;
   readonly #client: KubeClient;
-  readonly #seen = new Map<string, Seen>();
+  readonly #seen = new Map<string, CachedMachine>();
 
   constructor(context: Context, records: Records) {
     const { options, client, signal } = context;
@@ -48,7 +48,7 @@ export class Machines {
     return namespace && name ? `${namespace}/${name}` : this.#records.get(node).machine;
   }
 
-  /** A Machine that cannot be read counts as it did last. */
+  /** If the Machine cannot be read, the last answer stands. */
   async isDeleted(node: string): Promise<boolean> {
     const seen = await this.#read(node);
     if (seen?.failure) return this.#records.get(node).removal?.cause === "MachineDeleted";
@@ -104,14 +104,14 @@ export class Machines {
     return stored;
   }
 
-  async #read(node: string): Promise<Seen | undefined> {
+  async #read(node: string): Promise<CachedMachine | undefined> {
     const { clock, options, signal } = this.#context;
     const address = this.addressOf(node);
     if (!address) return undefined;
     const known = this.#seen.get(node);
     if (known?.address === address && clock.now() - known.atMs < options.resyncMs / 2) return known;
 
-    const seen: Seen = { address, atMs: clock.now() };
+    const seen: CachedMachine = { address, atMs: clock.now() };
     const [namespace, name = ""] = address.split("/");
     try {
       for (const version of VERSIONS) {

@@ -1,4 +1,5 @@
-/** Writes to finalizers and annotations that fail, and so are judged anew, if someone changed those meanwhile. */
+/** Patches of finalizers and annotations. Each fails if someone has changed the field meanwhile. */
+
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { keyFor } from "../../../decide/removal/intent.ts";
 import { unlessAbsent } from "../../../kube/client.ts";

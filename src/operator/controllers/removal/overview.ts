@@ -1,4 +1,4 @@
-/** The cluster's list of nodes that are neither plainly in nor wholly out. */
+/** `status.removals` of the cluster: nodes that are being removed, are retained, or are left behind in LINSTOR. */
 
 import type { RemovalEntry } from "../../../api/removal.ts";
 import { unmet } from "../../../decide/findings.ts";
@@ -14,7 +14,7 @@ import type { RemovalContext, RemovalSubject } from "./context.ts";
 import { registeredNodes } from "./results.ts";
 
 type Cluster = RemovalSubject["cluster"];
-type Standing = Pick<Finding, "reason" | "message">;
+type Entry = Pick<Finding, "reason" | "message">;
 
 export function overview(
   context: RemovalContext,
@@ -24,13 +24,13 @@ export function overview(
     ...registeredNodes(context),
     ...context.caches.satellites.list().map(({ metadata }) => metadata.name),
   ]);
-  const standings = new Map([...names].map((node) => [node, standingOf(context, cluster, node)]));
+  const entries = new Map([...names].map((node) => [node, entryFor(context, cluster, node)]));
   for (const [key, value] of Object.entries(cluster.metadata.annotations ?? {})) {
     if (!key.startsWith(`${REQUEST_PREFIX}/`) || REQUESTS.some((request) => request === value)) continue;
     const message = `the annotation ${key} is ignored; write one of ${REQUESTS.join(", ")}`;
-    standings.set(key.slice(REQUEST_PREFIX.length + 1), { reason: "InvalidRequest", message });
+    entries.set(key.slice(REQUEST_PREFIX.length + 1), { reason: "InvalidRequest", message });
   }
-  const removals = [...standings]
+  const removals = [...entries]
     .flatMap(([node, one]) => (one ? [{ node, reason: one.reason, message: one.message }] : []))
     .sort((a, b) => compareText(a.node, b.node));
   const [first] = removals;
@@ -42,7 +42,7 @@ export function overview(
   };
 }
 
-function standingOf(context: RemovalContext, cluster: Cluster, name: string): Standing | undefined {
+function entryFor(context: RemovalContext, cluster: Cluster, name: string): Entry | undefined {
   const { caches, records, linstor } = context;
   const satellite = caches.satellites.get(name);
   const { removal, findings } = records.get(name);

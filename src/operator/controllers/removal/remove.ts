@@ -14,13 +14,13 @@ import { kinds } from "../../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { claim, release } from "../rollout/claims.ts";
-import { lookAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
+import { pollAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
 import { evacuate, flagEvacuating, type Judged } from "./evacuate.ts";
-import { setClosed, sight } from "./linstor.ts";
+import { readNode, setClosed } from "./linstor.ts";
 import { forgetDisks } from "./lost-voters.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
-import { attachedTo, clearMarks, listVolumes } from "./workloads.ts";
 import { planStep } from "./plan.ts";
+import { attachedTo, clearMarks, listVolumes } from "./workloads.ts";
 
 type Job = RemovalSubject & { removal: Removal };
 
@@ -58,7 +58,7 @@ export async function removeNode(context: RemovalContext, subject: RemovalSubjec
   }
 }
 
-/** `finding` speaks of the step at hand. */
+/** `finding` describes the current step. */
 function publish({ records }: RemovalContext, name: string, removal: Removal, finding: Finding): void {
   const evacuated = removal.phase === "Evacuated" || removal.phase === "Stopping";
   const findings =
@@ -81,7 +81,7 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
   const removal = { ...job.removal, ...progressSince(job.removal, verdict.remaining), confirmation };
 
   if (verdict.step === "refuse") {
-    // Left standing, it would take effect at the node's next reboot.
+    // The request is withdrawn, or it would take effect at the node's next reboot.
     context.events.record(
       satellite ?? cluster,
       { type: "Warning", reason: verdict.reason, message: verdict.message },
@@ -96,7 +96,7 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
     const message = `${action} begins (${cause}); to cancel it, run \`zea node restore ${name}\``;
     publish(context, name, { ...removal, phase }, unmet("Waiting", message));
     context.events.record(satellite, { type: "Warning", reason: "RemovalStarted", message }, context.signal);
-    return lookAgain(context, "soon");
+    return pollAgain(context, "soon");
   }
   if (verdict.step === "unregister") {
     if (cause !== "MachineDeleted") return unregister(context, { ...job, removal }, judged);
@@ -105,18 +105,18 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
   }
 
   if (action !== "Lost") await setClosed(context, sighting.node, true);
-  // Left from an earlier policy, they would hold back the very drain that this waits for.
+  // Machine hooks that are left from an earlier policy would block the drain that this waits for.
   if (action === "Delete") await context.machines.hold(name, []);
   if (action === "Evacuate") {
     const result = await evacuate(context, job, removal, judged, () => judge(context, job));
     publish(context, name, result.removal, result.finding);
-    return lookAgain(context, ["Waiting", "Blocked"].includes(result.removal.phase) ? "later" : "soon");
+    return pollAgain(context, ["Waiting", "Blocked"].includes(result.removal.phase) ? "later" : "soon");
   }
   const command = `kubectl annotate linstorcluster ${cluster.metadata.name} --overwrite ${keyFor(CONFIRMATION_PREFIX, name)}=${confirmation}`;
   const remedy = `\nTo keep the data, run \`zea node evacuate ${name}\` or \`zea node restore ${name}\`. To lose it, run \`${command}\`.`;
   const finding = unmet(verdict.reason, `${verdict.message}${confirmation ? remedy : ""}`);
   publish(context, name, { ...removal, phase: "Blocked" }, finding);
-  return lookAgain(context, "later");
+  return pollAgain(context, "later");
 }
 
 /** The cache may not show yet that the removal was cancelled, or that it is the whole cluster that is being deleted. */
@@ -125,13 +125,13 @@ async function stillHolds(
   { name, cluster }: RemovalSubject,
 ): Promise<boolean> {
   const live = await client.get(caches.clusters.resource, cluster.metadata, { signal });
-  const essence = ({ metadata }: RemovalSubject["cluster"]): unknown[] => [
+  const relevant = ({ metadata }: RemovalSubject["cluster"]): unknown[] => [
     metadata.uid,
     metadata.generation,
     metadata.deletionTimestamp,
     ...[REQUEST_PREFIX, CONFIRMATION_PREFIX].map((prefix) => metadata.annotations?.[keyFor(prefix, name)]),
   ];
-  return live !== undefined && isDeepStrictEqual(essence(live), essence(cluster));
+  return live !== undefined && isDeepStrictEqual(relevant(live), relevant(cluster));
 }
 
 /** Reads LINSTOR, and plans the next step. Undefined once LINSTOR no longer has the node. */
@@ -140,7 +140,7 @@ async function judge(context: RemovalContext, job: Job): Promise<Judged | undefi
   const { name, removal } = job;
   const attached =
     removal.action === "Delete" && caches.nodes.get(name) ? await attachedTo(context, name) : new Set<string>();
-  const sighting = await sight(linstor.client, name, { signal });
+  const sighting = await readNode(linstor.client, name, { signal });
   if (!sighting) return undefined;
   // In later phases `prepareWorkloads` lists them, and says when each is deleted.
   const isQueued = removal.action === "Evacuate" && (removal.phase === "Blocked" || removal.phase === "Waiting");
@@ -213,7 +213,7 @@ async function awaitNodeDeletion(context: RemovalContext, { name, removal }: Job
   const finding = unmet("Waiting", "the satellite goes when Cluster API has deleted the Node");
   publish(context, name, { ...removal, ...progressSince(removal, []), phase: "Evacuated" }, finding);
   await context.machines.hold(name, []);
-  return lookAgain(context, "later");
+  return pollAgain(context, "later");
 }
 
 /** Only now is the LinstorSatellite deleted: a deletion could not have been taken back. */

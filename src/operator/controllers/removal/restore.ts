@@ -13,8 +13,8 @@ import type { Next } from "../../../kube/queue.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { some } from "../../../runtime/model/words.ts";
 import { claim } from "../rollout/claims.ts";
-import { lookAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
-import { EVACUATING, setClosed, sight } from "./linstor.ts";
+import { pollAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
+import { EVACUATING, readNode, setClosed } from "./linstor.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
 import { nodesOut } from "./plan.ts";
 import { clearMarks } from "./workloads.ts";
@@ -25,7 +25,7 @@ export async function keepNode(context: RemovalContext, subject: RemovalSubject)
   const request = requestFor(cluster, name);
   const { removal } = records.get(name);
   const deleted = satellite?.metadata.deletionTimestamp !== undefined;
-  // A consent ends with the removal that it was given for.
+  // A confirmation of data loss is valid only for the removal that it was given for.
   await amendAnnotation(context, cluster, CONFIRMATION_PREFIX, name);
 
   if (linstor.reach.is !== "up") {
@@ -57,8 +57,8 @@ export async function keepNode(context: RemovalContext, subject: RemovalSubject)
   const removes = (satellite?.spec?.deletionPolicy ?? "Retain") !== "Retain";
   const wouldResume = deleted || (removes && (unwanted || machineDeleted));
   if (request) await amendAnnotation(context, cluster, REQUEST_PREFIX, name, wouldResume ? "keep" : undefined);
-  if (deleted && request === "keep") return renew(context, subject);
-  return records.get(name).restoration?.moving?.length ? lookAgain(context, "soon") : "onChange";
+  if (deleted && request === "keep") return recreateSatellite(context, subject);
+  return records.get(name).restoration?.moving?.length ? pollAgain(context, "soon") : "onChange";
 }
 
 function publish({ records }: RemovalContext, name: string, restoration: Restoration): void {
@@ -71,7 +71,7 @@ function publish({ records }: RemovalContext, name: string, restoration: Restora
 async function undo(context: RemovalContext, { name, satellite }: RemovalSubject, asked: boolean): Promise<void> {
   const { linstor, records, attempts, clock, log, signal } = context;
   const { removal, restoration } = records.get(name);
-  const seen = await sight(linstor.client, name, { signal });
+  const seen = await readNode(linstor.client, name, { signal });
   const ours = seen?.node.props[EVACUATING] !== undefined;
   const has = (flag: string): boolean => seen?.node.flags.includes(flag) ?? false;
   const restores = (has("EVACUATE") && (ours || asked)) || (has("EVICTED") && asked);
@@ -91,8 +91,11 @@ async function undo(context: RemovalContext, { name, satellite }: RemovalSubject
   else records.update(name, { removal: undefined, findings: { SatelliteRestored: undefined } });
 }
 
-/** A deleted LinstorSatellite can only be let go and made anew. That restarts its pod, so it waits for a safe moment. */
-async function renew(context: RemovalContext, { name, satellite, unwanted }: RemovalSubject): Promise<Next> {
+/** A deletion cannot be undone, so the LinstorSatellite is made anew. That restarts its pod, so it waits for a safe moment. */
+async function recreateSatellite(
+  context: RemovalContext,
+  { name, satellite, unwanted }: RemovalSubject,
+): Promise<Next> {
   const { caches, linstor, options, records, signal } = context;
   const wait = (message: string): void =>
     records.update(name, { findings: { SatelliteDeleted: unmet("Waiting", message) } });
@@ -100,10 +103,10 @@ async function renew(context: RemovalContext, { name, satellite, unwanted }: Rem
     wait(
       `it is kept until the node qualifies again, or the annotation ${keyFor(REQUEST_PREFIX, name)} is taken off the cluster`,
     );
-    return records.get(name).restoration?.moving?.length ? lookAgain(context, "soon") : "onChange";
+    return records.get(name).restoration?.moving?.length ? pollAgain(context, "soon") : "onChange";
   }
   const harm = async (): Promise<string | undefined> => {
-    const seen = await sight(linstor.client, name, { signal });
+    const seen = await readNode(linstor.client, name, { signal });
     if (!seen || !answers(seen.node)) return undefined;
     const layout = withMoves(layoutOf(seen.resources), caches.satellites.list());
     const blockers = outageBlockers(layout, name, nodesOut(context, name)).filter(
@@ -117,12 +120,12 @@ async function renew(context: RemovalContext, { name, satellite, unwanted }: Rem
       : undefined;
   };
   return context.exclusively(async () => {
-    // The claim is left to run out, by when LINSTOR shows the restart.
+    // The claim is left to expire. By then, LINSTOR shows the restart.
     const why =
       (await harm()) ?? (await claim(context, `the new satellite of ${name}`, options.resyncMs)) ?? (await harm());
     if (why) {
       wait(`it is made anew, which restarts its pod, once that is safe:\n${why}`);
-      return lookAgain(context, "soon");
+      return pollAgain(context, "soon");
     }
     if (satellite) await setFinalizer(context, caches.satellites, satellite, SATELLITE_FINALIZER, false);
     return "onChange";

@@ -45,7 +45,7 @@ export async function deleteIfEmpty(context: Context, satellite: Stored<LinstorS
   return refusal ? { kept: refusal, next: "retry" } : { next: "onChange" };
 }
 
-/** The shared count is good enough for keeping a satellite. For letting one go, LINSTOR is asked now. */
+/** The cached count is enough to keep a satellite. Before one is deleted, LINSTOR is asked again. */
 async function volumesOn(context: Context, name: string): Promise<string[]> {
   const { linstor, signal } = context;
   const known = usageResult(context).current?.nodes.get(name);
@@ -59,7 +59,7 @@ async function volumesOn(context: Context, name: string): Promise<string[]> {
   ];
 }
 
-/** A deleted satellite serves on while the operator's finalizer holds it, unless Kubernetes is deleting its objects. */
+/** A deleted satellite keeps running while the operator's finalizer holds it, unless Kubernetes is deleting its objects. */
 export function isLeaving({ metadata: { deletionTimestamp, finalizers = [] } }: LinstorSatellite): boolean {
   return (
     deletionTimestamp !== undefined && (!finalizers.includes(SATELLITE_FINALIZER) || finalizers.includes(FOREGROUND))

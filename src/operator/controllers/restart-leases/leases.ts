@@ -14,12 +14,12 @@ import { Listeners } from "../../manager/listeners.ts";
 import { placementResults } from "../placement/results.ts";
 import { connectedPods } from "../registration/results.ts";
 import { readLayout } from "../rollout/health.ts";
-import { isStuck } from "../rollout/survey.ts";
+import { isStuck } from "../rollout/tracker.ts";
 import { usageResult } from "../usage/results.ts";
 
 const PACE = { width: 16, afterFailure: "goOn" } as const;
 const POLL_MS = 3_000;
-/** How long a new pod may keep failing before the node's workloads are let fail over. The kubelet has tried thrice by then. */
+/** How long a new pod may keep failing before the node's workloads are let fail over. That is three restarts. */
 const STUCK_MS = 60_000;
 
 /** On the operator's clock. A new leader starts the times anew, which only keeps a Lease longer. */
@@ -31,23 +31,23 @@ export class RestartLeases {
   readonly added = new Listeners();
   readonly #context: Context;
   readonly #announced = new Map<string, Announced>();
-  readonly #turns = new InTurn();
-  #recalled = false;
+  readonly #locks = new InTurn();
+  #loaded = false;
 
   constructor(context: Context) {
     this.#context = context;
   }
 
   /**
-   * `anew` gives the node its full time again, and is for one that works. Any other keeps the time that it has, so that
-   * a pod which is replaced over and over cannot put a fail-over off for ever.
+   * `anew` restarts the Lease's time, and is only for a satellite that works. Otherwise a pod that is replaced over
+   * and over could put off a fail-over for ever.
    */
   announce(node: string, anew: boolean): Promise<void> {
     const { caches, client, clock, options, signal } = this.#context;
-    return this.#turns.run([node], async () => {
+    return this.#locks.run([node], async () => {
       const cluster = caches.cluster();
       if (!cluster) return;
-      // Noted first: a creation that gets no answer may have happened.
+      // Recorded first, because a creation that gets no answer may have happened.
       this.#announced.set(node, { at: (anew ? undefined : this.#announced.get(node)?.at) ?? clock.now() });
       this.added.notify();
       const lease = restartLease(node, options.namespace, cluster);
@@ -81,7 +81,7 @@ export class RestartLeases {
   /** Deletes the Leases that have served their purpose. */
   async withdraw(): Promise<Next> {
     const { caches, clock } = this.#context;
-    await this.#recall();
+    await this.#loadExisting();
     const announced = [...this.#announced];
     const isDue = ([node, { rejoinedAt = -Infinity }]: [string, Announced]): boolean =>
       this.#isServing(node) && clock.now() - rejoinedAt >= DETECTION_MS;
@@ -105,7 +105,7 @@ export class RestartLeases {
       return false;
     };
     await eachAtOnce(announced, PACE, ([node, one]) =>
-      this.#turns.run([node], async () => {
+      this.#locks.run([node], async () => {
         if (this.#announced.get(node) !== one || !isOver(node, one)) return;
         await this.#delete(node);
         this.#announced.delete(node);
@@ -124,15 +124,15 @@ export class RestartLeases {
     return one.stuck !== undefined && clock.now() - one.stuck.at >= STUCK_MS;
   }
 
-  async #recall(): Promise<void> {
-    if (this.#recalled) return;
+  async #loadExisting(): Promise<void> {
+    if (this.#loaded) return;
     const { client, clock, options, signal } = this.#context;
     const scope = { namespace: options.namespace, labelSelector: RESTART_LABEL };
     for (const { spec } of await client.list(kinds.Lease, scope, { signal })) {
       const node = spec?.holderIdentity;
       if (node && !this.#announced.has(node)) this.#announced.set(node, { at: clock.now() });
     }
-    this.#recalled = true;
+    this.#loaded = true;
   }
 
   #delete(node: string): Promise<boolean> {

@@ -17,19 +17,19 @@ import { readLayout } from "./health.ts";
 import { unloadModule, wantsReload } from "./module.ts";
 import { goingDown, planRollout } from "./plan.ts";
 import { rolloutResult } from "./results.ts";
-import { Survey } from "./survey.ts";
 import { swapImage } from "./swap.ts";
+import { SatelliteTracker } from "./tracker.ts";
 
 const PACE = { width: 16, afterFailure: "goOn" } as const;
 
 /** Carries out `planRollout`. */
 export class Rollout {
   readonly #context: Context;
-  readonly #survey: Survey;
+  readonly #tracker: SatelliteTracker;
 
   constructor(context: Context) {
     this.#context = context;
-    this.#survey = new Survey(context);
+    this.#tracker = new SatelliteTracker(context);
   }
 
   async reconcile(): Promise<Next> {
@@ -39,7 +39,7 @@ export class Rollout {
     if (caches.all.some(({ problem }) => problem)) return { afterMs: 1_000 };
     const shown = clusterStatus(this.#context).get(ALL, "rollout")?.fields?.rollout ?? cluster.status?.rollout;
 
-    const first = this.#survey.take(cluster);
+    const first = this.#tracker.observe(cluster);
     const pending = first.some(({ outdated, image }) => outdated || image === "swap");
     if (!pending && (shown?.phase ?? "Complete") === "Complete") {
       Object.assign(rolloutResult(this.#context), { waitsFor: undefined, restarting: [] });
@@ -52,7 +52,7 @@ export class Rollout {
     const now = caches.cluster();
     if (!now || versionOf(now) !== versionOf(cluster)) return { afterMs: 0 };
 
-    const nodes = needsLayout ? this.#survey.take(cluster) : first;
+    const nodes = needsLayout ? this.#tracker.observe(cluster) : first;
     const step = planRollout(this.#context, cluster, nodes, layout, shown);
     const draining = goingDown(this.#context);
     await this.#publish(cluster, nodes, step, shown);
@@ -119,15 +119,15 @@ export class Rollout {
     if (reloads) await unloadModule(context, satellite, pod);
 
     const retired = caches.daemonSets.get(satelliteResults(this.#context).get(name)?.retired ?? "");
-    // Noted first: a deletion that gets no answer may have happened.
-    this.#survey.setDeleted(pod, true);
+    // Recorded first, because a deletion that gets no answer may have happened.
+    this.#tracker.setDeleted(pod, true);
     try {
       if (retired) await applier.delete(retired);
       await client.delete(kinds.Pod, pod.metadata, { uid: pod.metadata.uid, signal });
     } catch (error) {
       // If this fails too, the API server is away, and the rollout waits until the watches are back.
       const now = await client.get(kinds.Pod, pod.metadata, { signal }).catch(() => pod);
-      this.#survey.setDeleted(
+      this.#tracker.setDeleted(
         pod,
         now?.metadata.uid !== pod.metadata.uid || now.metadata.deletionTimestamp !== undefined,
       );

@@ -12,7 +12,7 @@ const ATTEMPTS = 5;
 
 /**
  * Holds back waves and drains until `release`, or for `forMs` if that never comes. Gives what is in the way instead, if
- * anything is. Drains that were let go before show in `drainResult` afterwards, so judge the step only then.
+ * anything is. Drains that were allowed before show in `drainResult` afterwards, so judge the step only then.
  */
 export function claim(context: Context, what: string, forMs: number): Promise<string | undefined> {
   return write(context, what, forMs, ({ status }) =>

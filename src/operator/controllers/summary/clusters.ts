@@ -71,7 +71,7 @@ async function summarise(context: Context, cluster: Stored<LinstorCluster>, sett
 
   metrics.showRollout((extra.fields.rollout ?? cluster.status?.rollout)?.phase);
   metrics.ready.set(ready.status === "True" ? 1 : 0);
-  // In the middle of the work, a port that is about to be closed would be put down to a wrong cause.
+  // While objects are being written, a port that is about to be closed would be given a wrong reason.
   const tls = settling || written.problems.some(isError) ? {} : { TLS: judgeTls(context, cluster) };
   const findings = {
     Ready: ready,

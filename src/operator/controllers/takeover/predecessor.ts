@@ -64,15 +64,15 @@ export class Predecessor {
   }
 
   /**
-   * Calls `work` for each spell of `term` in which nothing is in the way. The Lease is kept in between, so an old
+   * Calls `work` for each period of `term` in which nothing is in the way. The Lease is kept in between, so an old
    * operator that comes back by accident does not get it, and with it the chance to restart every satellite at once.
    */
-  async share(term: Term, work: (spell: Term) => Promise<void>): Promise<void> {
+  async share(term: Term, work: (period: Term) => Promise<void>): Promise<void> {
     for (await this.gone(term.signal); !term.signal.aborted; await this.gone(term.signal)) {
-      const spell = new AbortController();
-      const { signal } = spell;
+      const period = new AbortController();
+      const { signal } = period;
       setMaxListeners(0, signal);
-      const end = (): void => spell.abort(term.signal.reason ?? new Error("Piraeus Operator runs again"));
+      const end = (): void => period.abort(term.signal.reason ?? new Error("Piraeus Operator runs again"));
       this.#once(() => this.obstacles?.length !== 0, term.signal, end);
       const assertLeading = (): void => {
         term.assertLeading();

@@ -1,4 +1,5 @@
 /** The ConfigMap that says that a cluster was taken over from Piraeus Operator, and which images are held. */
+
 import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
 import { runningImages } from "../../../decide/running-images.ts";
@@ -18,11 +19,11 @@ const record = z.object({ held: heldImages.nullable() });
 export type TakeOver = z.infer<typeof record>;
 
 /** Call before any object is written. Undefined for a cluster that Zea made itself, or if the term ends first. */
-export async function recallTakeOver(context: Context): Promise<TakeOver | undefined> {
+export async function loadTakeOver(context: Context): Promise<TakeOver | undefined> {
   const { clock, log, signal } = context;
   for (let failures = 1; !signal.aborted; failures++) {
     try {
-      return await recall(context);
+      return await tryLoadTakeOver(context);
     } catch (error) {
       if (!signal.aborted)
         log.warn({ error: messageOf(error) }, `cannot use ConfigMap ${TAKE_OVER_RECORD}; trying again`);
@@ -33,9 +34,9 @@ export async function recallTakeOver(context: Context): Promise<TakeOver | undef
 }
 
 /** One attempt. */
-export async function recall(context: Context): Promise<TakeOver | undefined> {
+export async function tryLoadTakeOver(context: Context): Promise<TakeOver | undefined> {
   const { caches, applier, options, log } = context;
-  if (!options.lease && workloadsOf(context).some(isForeign)) await outlastLease(context);
+  if (!options.lease && workloadsOf(context).some(isForeign)) await waitForLeaseToExpire(context);
   const stored = await read(context);
   const workloads = workloadsOf(context);
   const foreign = workloads.some(isForeign);
@@ -67,7 +68,7 @@ function isForeign({ metadata }: KubeObject): boolean {
 }
 
 /** An old operator that has no pod to know it by still renews its Lease, which Zea ignores without an election. */
-async function outlastLease({ client, options: { namespace }, clock, log, signal }: Context): Promise<void> {
+async function waitForLeaseToExpire({ client, options: { namespace }, clock, log, signal }: Context): Promise<void> {
   let seen: { version: string; at: number } | undefined;
   for (;;) {
     const lease = await client.get(kinds.Lease, { name: OPERATOR_LEASE, namespace }, { signal });

@@ -7,12 +7,12 @@ import { ALL, type Manager } from "../../manager/manager.ts";
 import { clusterStatus } from "../../manager/status.ts";
 import { versionOf } from "../../manager/watch.ts";
 import { LINSTOR_FIRST, planImages, whyImagesAreHeld } from "./plan.ts";
-import { recallTakeOver, writeTakeOver } from "./record.ts";
+import { loadTakeOver, writeTakeOver } from "./record.ts";
 
 export async function setup(manager: Manager): Promise<void> {
   const { context } = manager;
   const { caches, settings, events, options, log, signal } = context;
-  const takeOver = await recallTakeOver(context);
+  const takeOver = await loadTakeOver(context);
   if (!takeOver) return;
   let held = takeOver.held ?? undefined;
   let wait = LINSTOR_FIRST;

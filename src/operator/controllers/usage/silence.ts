@@ -11,7 +11,7 @@ const PATIENCE_MS = 50_000;
  * ever, and deletions hang. Reconnecting mends that and leaves DRBD alone, but it cuts off a backup that is being
  * shipped, so it is tried only once for each silence.
  */
-export class Silences {
+export class SilentSatellites {
   readonly #context: Context;
   /** By node and volume, when to reconnect for it. `Infinity` once that has been done. */
   #dueAt = new Map<string, number>();
@@ -20,20 +20,20 @@ export class Silences {
     this.#context = context;
   }
 
-  async mend(resources: LinstorResource[]): Promise<void> {
+  async reconnect(resources: LinstorResource[]): Promise<void> {
     const { caches, linstor, clock, log, signal } = this.#context;
     const before = this.#dueAt;
     this.#dueAt = new Map();
     const unheard = resources.filter(
       ({ state, flags, layer_object }) => !state && layer_object?.drbd && !flags.includes("INACTIVE"),
     );
-    for (const [node, silent] of groupBy(unheard, ({ node_name }) => node_name.toLowerCase())) {
+    for (const [node, replicas] of groupBy(unheard, ({ node_name }) => node_name.toLowerCase())) {
       if (!caches.satellites.get(node) || linstor.node(node)?.node.connection_status !== "ONLINE") continue;
-      const keys = silent.map(({ name }) => `${node} ${name}`);
+      const keys = replicas.map(({ name }) => `${node} ${name}`);
       const isDue = keys.some((key) => (before.get(key) ?? Infinity) <= clock.now());
       for (const key of keys) this.#dueAt.set(key, isDue ? Infinity : (before.get(key) ?? clock.now() + PATIENCE_MS));
       if (!isDue) continue;
-      log.warn({ node, volumes: silent.length }, "reconnecting a satellite that says nothing of its replicas");
+      log.warn({ node, volumes: replicas.length }, "reconnecting a satellite that says nothing of its replicas");
       await linstor.client
         .reconnectNode(node, { signal })
         .catch((error: unknown) => log.warn({ node, error: messageOf(error) }, "cannot reconnect the satellite"));

@@ -48,7 +48,7 @@ export class PoolGauge {
     this.#options = options;
   }
 
-  /** Never fails: whether the controller answers is for the view to say. */
+  /** Never fails. `LinstorView` reports a controller that does not answer. */
   async measure(): Promise<void> {
     if (this.#busy) return;
     this.#busy = true;
@@ -72,7 +72,7 @@ export class PoolGauge {
     for (const name of measurement.late) void this.#await(name);
   }
 
-  /** One request at a time, until the node has been quick twice running: once may be the satellite's cache. */
+  /** One request at a time, until two in a row are quick. A single quick answer may come from the satellite's cache. */
   async #await(name: string): Promise<void> {
     const { clock, signal } = this.#options;
     this.#awaited.add(name);
@@ -84,7 +84,7 @@ export class PoolGauge {
       const tookMs = clock.now() - askedAt;
       if (answered) this.#mark(this.silent, name, false);
       quick = tookMs < PATIENCE_MS / 2 ? quick + 1 : 0;
-      // An early failure is a node that went offline or a controller that did, and the view tells of both.
+      // An early failure is a node that went offline or a controller that did, and `LinstorView` reports both.
       if (answered ? quick === 2 : tookMs < ASK_AGAIN_MS / 2) break;
       if (tookMs < MEASURE_EVERY_MS) await sleep(clock, MEASURE_EVERY_MS - tookMs, signal);
     }

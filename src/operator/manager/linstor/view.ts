@@ -217,7 +217,7 @@ export class LinstorView {
     }
   }
 
-  /** A thin pool in use never stands still, so only a new size or another whole percent is news. */
+  /** A thin pool in use changes all the time, so listeners hear only of a new size or another whole percent. */
   #storeFigures(measured: LinstorPool[], asked: boolean): void {
     for (const pool of measured) {
       const { free_capacity, total_capacity } = pool;

@@ -31,17 +31,17 @@ import { growPool, scanOf } from "./growth.ts";
 import { planNewPool, planPoolProperties } from "./plan.ts";
 
 /** A connected satellite. `podIsCurrent` is false while its pod waits to be replaced. */
-export type Site = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
+export type ConnectedSatellite = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
 
-/** `wrote` is also true after a write that failed, since that may have taken effect. A `problem` that is met is a note. */
+/** `wrote` is also true after a write that failed, since that may have taken effect. A `problem` with status True is only a note. */
 export type PoolResult = { wrote: boolean; problem?: Finding | undefined };
 
 // `pvcreate` and `lvcreate` on large disks take their time.
 const FORMAT_TIMEOUT_MS = 5 * 60_000;
 
 /** Carries out one step. It never throws, so that one pool does not hold up the others. */
-export async function runPoolStep(context: Context, site: Site, step: PoolStep): Promise<PoolResult> {
-  const work = new PoolWork(context, site);
+export async function runPoolStep(context: Context, target: ConnectedSatellite, step: PoolStep): Promise<PoolResult> {
+  const work = new PoolWork(context, target);
   const name = step.act === "unregister" ? step.pool.storage_pool_name : step.wanted.name;
   let problem: Finding | undefined;
   try {
@@ -55,22 +55,22 @@ export async function runPoolStep(context: Context, site: Site, step: PoolStep):
 class PoolWork {
   wrote = false;
   readonly #context: Context;
-  readonly #site: Site;
+  readonly #target: ConnectedSatellite;
   readonly #node: string;
   readonly #exec: Run;
   readonly #scan: string;
 
-  constructor(context: Context, site: Site) {
+  constructor(context: Context, target: ConnectedSatellite) {
     const { client, options, signal } = context;
-    const target = { name: site.pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
+    const container = { name: target.pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
     this.#context = context;
-    this.#site = site;
-    this.#node = site.satellite.metadata.name;
+    this.#target = target;
+    this.#node = target.satellite.metadata.name;
     this.#exec = (command) => {
       const slow = ["pvcreate", "vgextend", "lvextend"].includes(command[0] ?? "") || command[1] === "add";
-      return exec(client, target, command, { signal, ...(slow && { timeoutMs: FORMAT_TIMEOUT_MS }) });
+      return exec(client, container, command, { signal, ...(slow && { timeoutMs: FORMAT_TIMEOUT_MS }) });
     };
-    this.#scan = scanOf(context.caches.nodes.get(this.#node), site.pod);
+    this.#scan = scanOf(context.caches.nodes.get(this.#node), target.pod);
   }
 
   async run(step: PoolStep): Promise<Finding | undefined> {
@@ -94,8 +94,8 @@ class PoolWork {
   async #register(wanted: WantedPool): Promise<Finding | undefined> {
     const { signal, log } = this.#context;
     const { name, provider, backend, sharedSpace, externalLocking } = wanted;
-    const mounted = this.#site.pod.spec?.containers[0]?.volumeMounts?.some(({ mountPath }) => mountPath === backend);
-    if (provider.startsWith("FILE") && !mounted && !this.#site.podIsCurrent) {
+    const mounted = this.#target.pod.spec?.containers[0]?.volumeMounts?.some(({ mountPath }) => mountPath === backend);
+    if (provider.startsWith("FILE") && !mounted && !this.#target.podIsCurrent) {
       return unmet("RestartPending", `waiting for the satellite to restart with ${backend} mounted`);
     }
     const action = await planNewPool(this.#exec, wanted);
@@ -122,7 +122,7 @@ class PoolWork {
 
     const message = `formatting ${devices.join(", ")} as ${describeBackend(wanted)} for pool ${name}`;
     log.info({ node: this.#node, pool: name, devices }, "formatting blank devices");
-    events.record(this.#site.satellite, { type: "Normal", reason: "FormattingDevices", message }, signal);
+    events.record(this.#target.satellite, { type: "Normal", reason: "FormattingDevices", message }, signal);
     const unlessEmpty = (list: string[]): string[] | undefined => (list.length > 0 ? list : undefined);
     const request = {
       provider_kind: provider,
@@ -146,7 +146,7 @@ class PoolWork {
 
   /** The probes ran in one pod, and LINSTOR will format on whichever machine it is connected to: they must be one. */
   async #stillHolds(pool: string): Promise<boolean> {
-    const { pod } = this.#site;
+    const { pod } = this.#target;
     const state = await this.#context.linstor.reread(this.#node);
     const addresses = podAddresses(pod);
     return (
@@ -160,7 +160,7 @@ class PoolWork {
 
   #unchanged(): boolean {
     const { caches } = this.#context;
-    const { satellite, pod } = this.#site;
+    const { satellite, pod } = this.#target;
     const now = caches.satellites.get(this.#node)?.metadata;
     return (
       caches.pods.get(pod.metadata.name)?.metadata.uid === pod.metadata.uid &&
@@ -205,7 +205,7 @@ class PoolWork {
 
   async #setProperties(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
     const interfaces = this.#context.linstor.node(this.#node)?.node.net_interfaces ?? [];
-    const { difference, problem } = planPoolProperties(this.#site.satellite, wanted, pool, interfaces);
+    const { difference, problem } = planPoolProperties(this.#target.satellite, wanted, pool, interfaces);
     if (reroutes(difference)) await restartLeases(this.#context).announceRerouting([this.#node]);
     if (difference) await writeProperties(difference, (change) => this.#modify(pool.storage_pool_name, change));
     return problem;
@@ -216,11 +216,11 @@ class PoolWork {
     const announce = (devices: string[]): void => {
       const message = `adding ${devices.join(", ")} to ${describeBackend(wanted)} of pool ${wanted.name}`;
       log.info({ node: this.#node, pool: wanted.name, devices }, "adding blank devices to a pool");
-      events.record(this.#site.satellite, { type: "Normal", reason: "AddingDevices", message }, signal);
+      events.record(this.#target.satellite, { type: "Normal", reason: "AddingDevices", message }, signal);
     };
     const modify = (change: PropertyChange): Promise<unknown> => this.#modify(pool.storage_pool_name, change);
-    const place = { run: this.#exec, scan: this.#scan, modify, unchanged: () => this.#unchanged(), announce };
-    return growPool(place, wanted, pool.props);
+    const target = { run: this.#exec, scan: this.#scan, modify, unchanged: () => this.#unchanged(), announce };
+    return growPool(target, wanted, pool.props);
   }
 
   /** A satellite looks at a thick backend, or a thin one that it has not taken up, only when a property changes. */

@@ -1,11 +1,12 @@
 /** The LVM and ZFS commands that grow a pool. Each can be repeated after it was cut short. */
+
 import { randomBytes } from "node:crypto";
 import { type Surveyed, thinMetadataBytes } from "../../../../decide/pools/growth.ts";
 import type { WantedPool } from "../../../../decide/pools/pools.ts";
 import { output, probeDevice, type Run } from "./devices.ts";
 
 /** `redundancy` names a mirror or RAID-Z group of a ZFS pool. */
-export type Survey = { devices: Surveyed[]; redundancy?: string | undefined };
+export type Inspection = { devices: Surveyed[]; redundancy?: string | undefined };
 
 /** The volume group or ZFS pool. */
 function containerOf({ backend }: WantedPool): string {
@@ -21,15 +22,15 @@ async function report(run: Run, command: string[]): Promise<string[][]> {
   return lines.flatMap((line) => (line.trim() ? [line.trim().split(",")] : []));
 }
 
-export async function survey(run: Run, pool: WantedPool, paths: string[]): Promise<Survey> {
+export async function inspectDevices(run: Run, pool: WantedPool, paths: string[]): Promise<Inspection> {
   const devices: Surveyed[] = [];
   for (const path of paths) devices.push(await probeDevice(run, path));
-  // That an optional device is still absent needs no word from LVM.
+  // LVM need not be asked while every device is absent.
   if (devices.every(({ found }) => found === "nothing")) return { devices };
-  return isZfs(pool) ? surveyZfs(run, pool, devices) : surveyLvm(run, pool, devices);
+  return isZfs(pool) ? inspectZfs(run, pool, devices) : inspectLvm(run, pool, devices);
 }
 
-async function surveyLvm(run: Run, pool: WantedPool, devices: Surveyed[]): Promise<Survey> {
+async function inspectLvm(run: Run, pool: WantedPool, devices: Surveyed[]): Promise<Inspection> {
   const rows = await report(run, ["pvs", "--noheadings", "--separator", ",", "--options", "pv_name,vg_name"]);
   return {
     devices: devices.map((device): Surveyed => {
@@ -55,7 +56,7 @@ export function readZpool(listing: string): { leaves: string[]; redundancy: stri
   };
 }
 
-async function surveyZfs(run: Run, pool: WantedPool, devices: Surveyed[]): Promise<Survey> {
+async function inspectZfs(run: Run, pool: WantedPool, devices: Surveyed[]): Promise<Inspection> {
   const { leaves, redundancy } = readZpool(await output(run, ["zpool", "list", "-vHP", containerOf(pool)]));
   const members = new Set<string>();
   for (const leaf of leaves) {

@@ -20,7 +20,7 @@ export function scanOf(node: Node | undefined, pod: Pod): string {
 }
 
 /** The node and the pool's entry in LINSTOR. */
-export type Workplace = {
+export type GrowthTarget = {
   run: Run;
   scan: string;
   modify(change: PropertyChange): Promise<unknown>;
@@ -29,19 +29,23 @@ export type Workplace = {
   announce(devices: string[]): void;
 };
 
-/** Adds the devices that were appended to a pool's list. A finding that is met is only a note. */
-export async function growPool(place: Workplace, pool: WantedPool, props: Properties): Promise<Finding | undefined> {
+/** Adds the devices that were appended to a pool's list. A result with status True is only a note. */
+export async function growPool(
+  target: GrowthTarget,
+  pool: WantedPool,
+  props: Properties,
+): Promise<Finding | undefined> {
   let stored = writeRecords(readRecords(props));
   const record = async (records: DeviceRecords): Promise<void> => {
     const wanted = writeRecords(records);
     const overrides = Object.entries(wanted).filter(([key, value]) => stored[key] !== value);
     const delete_props = Object.keys(stored).filter((key) => !(key in wanted));
     if (overrides.length + delete_props.length > 0)
-      await place.modify({ override_props: Object.fromEntries(overrides), delete_props });
+      await target.modify({ override_props: Object.fromEntries(overrides), delete_props });
     stored = wanted;
   };
 
-  const { records, additions, blank, refusal } = await planPoolGrowth(place.run, pool, props, place.scan);
+  const { records, additions, blank, refusal } = await planPoolGrowth(target.run, pool, props, target.scan);
   if (additions.length > 0) {
     const uuids = new Map<string, string>();
     // `zpool add` is one step, so there is nothing to resume.
@@ -52,13 +56,13 @@ export async function growPool(place: Workplace, pool: WantedPool, props: Proper
       uuids.set(path, uuid);
     }
     await record(records);
-    if (!place.unchanged()) return unmet("Waiting", "the satellite changed while its devices were checked");
-    if (blank.length > 0) place.announce(blank);
-    for (const [path, uuid] of uuids) await initialise(place.run, pool, path, uuid);
+    if (!target.unchanged()) return unmet("Waiting", "the satellite changed while its devices were checked");
+    if (blank.length > 0) target.announce(blank);
+    for (const [path, uuid] of uuids) await initialise(target.run, pool, path, uuid);
     const joining = additions.flatMap(({ path, next }) => (next === "initialise" || next === "join" ? [path] : []));
-    if (joining.length > 0) await join(place.run, pool, joining);
+    if (joining.length > 0) await join(target.run, pool, joining);
     const all = additions.map(({ path }) => path);
-    if (pool.provider === "LVM_THIN") await extendThinPool(place.run, pool, all);
+    if (pool.provider === "LVM_THIN") await extendThinPool(target.run, pool, all);
     for (const path of all) records.set(path, { state: "member" });
   }
   // A changed property is also what makes LINSTOR read the size of a thick pool again.

@@ -15,7 +15,7 @@ import type { PropertyDifference } from "../../../../decide/properties.ts";
 import type { Finding } from "../../../../kube/model/conditions.ts";
 import { sameName } from "../../../../linstor/model/address.ts";
 import type { LinstorPool, Properties } from "../../../../linstor/model/objects.ts";
-import { survey } from "./backends.ts";
+import { inspectDevices } from "./backends.ts";
 import { backendExists, isListed, probeDevice, type Run } from "./devices.ts";
 
 export type NewPoolAction = { act: "register" } | (FormatVerdict & { probed: Device[] });
@@ -65,7 +65,7 @@ export type PoolGrowth = ReturnType<typeof planGrowth> & { blank: string[] };
 /** For the devices that were appended to a pool's list. `props` are the pool's properties in LINSTOR. */
 export async function planPoolGrowth(run: Run, pool: WantedPool, props: Properties, scan: string): Promise<PoolGrowth> {
   const records = readRecords(props);
-  const { devices, redundancy } = await survey(run, pool, pathsToProbe(pool, records, scan));
+  const { devices, redundancy } = await inspectDevices(run, pool, pathsToProbe(pool, records, scan));
   const plan = planGrowth(pool, records, devices, scan);
   const blank = plan.additions.flatMap(({ path, next }) => (next === "initialise" ? [path] : []));
   if (!redundancy || blank.length === 0) return { ...plan, blank };

@@ -9,8 +9,8 @@ import { kinds } from "../../../kube/resources.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
 import { satelliteStatus } from "../../manager/status.ts";
+import { drainedNodesOf, writeDrainedNodes } from "./drained-nodes.ts";
 import type { Guards } from "./guards.ts";
-import { ledgerOf, writeLedger } from "./ledger.ts";
 import { drainResult } from "./results.ts";
 import { layoutAround } from "./volumes.ts";
 
@@ -19,8 +19,8 @@ const FEATURE = "drain";
 const RECHECK_MS = 5_000;
 const CORDONED = met("the node counts as down until it is uncordoned and its replicas are up to date", "Cordoned");
 
-/** Follows drained nodes until they are back: for the rollout, in the ledger and in each satellite's status. */
-export class Absences {
+/** Follows drained nodes until they are back: for the rollout, on the LinstorCluster and in each satellite's status. */
+export class DrainTracker {
   readonly #context: Context;
   readonly #guards: Guards;
 
@@ -34,17 +34,17 @@ export class Absences {
     const { caches } = this.#context;
     const { draining, changed } = drainResult(this.#context);
     const cluster = this.#guards.cluster();
-    const ledger = ledgerOf(caches.cluster());
+    const drained = drainedNodesOf(caches.cluster());
     let concerned = false;
     for (const name of names) {
-      const out = cluster && caches.satellites.get(name) && (ledger.has(name) || this.#guards.isVacated(name));
+      const out = cluster && caches.satellites.get(name) && (drained.has(name) || this.#guards.hasLostGuard(name));
       if (Boolean(out) !== draining.has(name)) changed.notify();
       if (out) draining.add(name);
       else {
         draining.delete(name);
         this.#show(name, undefined);
       }
-      concerned ||= Boolean(out) || ledger.has(name);
+      concerned ||= Boolean(out) || drained.has(name);
     }
     return concerned;
   }
@@ -54,12 +54,12 @@ export class Absences {
     const { draining } = drainResult(this.#context);
     const cluster = caches.cluster();
     if (!cluster) return "onChange";
-    const before = ledgerOf(cluster);
-    const ledger: typeof before = new Map();
+    const before = drainedNodesOf(cluster);
+    const drained: typeof before = new Map();
     let next: Next = "onChange";
 
     for (const name of [...draining]) {
-      // From the server, since a replica may have let the node go before the news of its cordon has arrived here.
+      // Not from the cache: another replica may have allowed the drain before this cache shows the cordon.
       const node = await client.get(kinds.Node, { name }, { signal });
       if (!node) continue;
       let finding = CORDONED;
@@ -73,17 +73,17 @@ export class Absences {
         finding = met(`the node still counts as down: ${withoutProgress(some(gaps, "; "))}`, "Recovering");
         next = { afterMs: RECHECK_MS };
       }
-      ledger.set(name, before.get(name) ?? clock.date().toISOString());
+      drained.set(name, before.get(name) ?? clock.date().toISOString());
       if (draining.has(name)) this.#show(name, finding);
     }
-    if (isDeepStrictEqual(ledger, before)) return next;
+    if (isDeepStrictEqual(drained, before)) return next;
     try {
-      caches.clusters.note(await writeLedger(client, cluster, ledger, signal));
+      caches.clusters.note(await writeDrainedNodes(client, cluster, drained, signal));
     } catch (error) {
       if (hasStatus(error, 409)) return "retry";
       throw error;
     }
-    log.info({ nodes: [...ledger.keys()] }, "the nodes that count as drained have changed");
+    log.info({ nodes: [...drained.keys()] }, "the nodes that count as drained have changed");
     return next;
   }
 

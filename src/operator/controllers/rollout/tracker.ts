@@ -23,8 +23,8 @@ const BROKEN_AFTER_MS = 45_000;
 const RECONNECT_MS = 300_000;
 const WAVE_TIMEOUT_MS = 600_000;
 
-/** Describes the satellites to `nextStep`. What it remembers only ever makes the rollout wait longer when lost. */
-export class Survey {
+/** Describes the satellites to `nextStep`. If its memory is lost in a restart, the rollout only waits longer. */
+export class SatelliteTracker {
   readonly #state: State;
   /** Pods that were deleted, which the cache may still show as running. */
   readonly #deleted = new Set<string>();
@@ -39,7 +39,7 @@ export class Survey {
     else this.#deleted.delete(metadata.uid);
   }
 
-  take(cluster: LinstorCluster): RolloutNode[] {
+  observe(cluster: LinstorCluster): RolloutNode[] {
     const { caches, linstor, clock } = this.#state;
     const cached = new Set(this.#deleted.size > 0 ? caches.pods.list().map(({ metadata }) => metadata.uid) : []);
     for (const uid of this.#deleted) if (!cached.has(uid)) this.#deleted.delete(uid);

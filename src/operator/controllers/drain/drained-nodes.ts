@@ -1,7 +1,8 @@
 /**
- * Which nodes have been let go. The list is an annotation of the LinstorCluster, whose status holds the rollout's wave,
+ * Which nodes have been allowed to drain. The list is an annotation of the LinstorCluster, whose status holds the rollout's wave,
  * so one resourceVersion puts all drains and all waves in order, whichever replica decides.
  */
+
 import * as z from "zod";
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { apiVersion } from "../../../api/fields.ts";
@@ -11,12 +12,12 @@ import { FIELD_MANAGER } from "../../../render/names.ts";
 
 const DRAINED_NODES = "zea.piraeus.io/drained-nodes";
 
-/** By node, when it was let go. */
-export type Ledger = Map<string, string>;
+/** By node, when its drain was allowed. */
+export type DrainedNodes = Map<string, string>;
 
 const entries = z.record(z.string(), z.string());
 
-/** An annotation that someone has spoilt counts as absent. */
+/** A malformed annotation counts as absent. */
 export function readAnnotation<T>(schema: z.ZodType<T>, text: string | undefined): T | undefined {
   try {
     return text === undefined ? undefined : schema.parse(JSON.parse(text));
@@ -25,18 +26,18 @@ export function readAnnotation<T>(schema: z.ZodType<T>, text: string | undefined
   }
 }
 
-export function ledgerOf(cluster: LinstorCluster | undefined): Ledger {
+export function drainedNodesOf(cluster: LinstorCluster | undefined): DrainedNodes {
   return new Map(Object.entries(readAnnotation(entries, cluster?.metadata.annotations?.[DRAINED_NODES]) ?? {}));
 }
 
 /** Fails with 409 if the cluster has changed in any way since it was read. */
-export function writeLedger(
+export function writeDrainedNodes(
   client: KubeClient,
   { metadata: { name, resourceVersion } }: Stored<LinstorCluster>,
-  ledger: Ledger,
+  drained: DrainedNodes,
   signal: AbortSignal,
 ): Promise<Stored<LinstorCluster>> {
-  const text = ledger.size > 0 ? JSON.stringify(Object.fromEntries(ledger)) : null;
+  const text = drained.size > 0 ? JSON.stringify(Object.fromEntries(drained)) : null;
   const patch = { metadata: { resourceVersion, annotations: { [DRAINED_NODES]: text } } };
   const resource = clusterScoped<LinstorCluster>(apiVersion, "LinstorCluster");
   return client.patch(resource, { name }, "merge", patch, { manager: FIELD_MANAGER, signal });

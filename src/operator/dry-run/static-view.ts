@@ -34,7 +34,7 @@ function known<T>(part: T | undefined): T {
 }
 
 /** Stands in for the `LinstorView`. Its client has no method that writes. */
-export class StillView implements Pick<LinstorView, "reach" | "node"> {
+export class StaticView implements Pick<LinstorView, "reach" | "node"> {
   reach: Reach;
   readonly state: LinstorState;
   readonly client: Reads;

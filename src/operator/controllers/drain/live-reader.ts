@@ -14,11 +14,11 @@ import { Link } from "../../manager/linstor/link.ts";
 const LINSTOR_TIMEOUT_MS = 8_000;
 const CONTROLLER = `${LABEL.name}=${APP_NAME},${LABEL.component}=${COMPONENT.controller}`;
 
-/** Why health is unknown. `controllerGone` is set if that is for want of a controller pod. */
-export type Silence = { why: string; controllerGone: boolean };
+/** Why health is unknown. `controllerGone` means that the LINSTOR controller has no ready pod. */
+export type Unreachable = { why: string; controllerGone: boolean };
 
 /** The reads for one eviction. All go to the source: a standby has no caches, and a leader's may be behind. */
-export class Survey {
+export class LiveReader {
   readonly #dependencies: Dependencies;
   readonly #signal: AbortSignal;
   /** Never started. They hold what was read here, for the look-ups that the leader uses too. */
@@ -40,7 +40,7 @@ export class Survey {
   }
 
   /** Call `cluster` first, and `close` at the end. */
-  async fromLinstor<T>(read: (client: LinstorClient, call: CallOptions) => Promise<T>): Promise<T | Silence> {
+  async fromLinstor<T>(read: (client: LinstorClient, call: CallOptions) => Promise<T>): Promise<T | Unreachable> {
     const caches = this.#caches;
     try {
       this.#connected ??= this.#connect();
