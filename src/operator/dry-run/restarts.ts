@@ -20,6 +20,7 @@ import { COMPONENT, LABEL } from "../../render/names.ts";
 import { annotationOf, STAMP, type Workload } from "../../render/pod-template.ts";
 import { wantedAgent } from "../controllers/rollout/agents.ts";
 import { rolloutFacts } from "../controllers/rollout/plan.ts";
+import { SatelliteTracker } from "../controllers/rollout/tracker.ts";
 import { daemonSetOf } from "../controllers/satellite/pod.ts";
 import { satelliteResults } from "../controllers/satellite/results.ts";
 import type { Context } from "../manager/context.ts";
@@ -59,10 +60,10 @@ export function wavesOf(
   };
   // Observed twice, a simulated minute apart, so that a satellite that is down now counts as staying down.
   let now = 0;
-  const inspectDevices = new Inspection({ ...context, clock: { ...context.clock, now: () => now } });
-  inspectDevices.observe(cluster);
+  const tracker = new SatelliteTracker({ ...context, clock: { ...context.clock, now: () => now } });
+  tracker.observe(cluster);
   now += MINUTE_MS;
-  const nodes = inspectDevices.observe(cluster).flatMap((node) => {
+  const nodes = tracker.observe(cluster).flatMap((node) => {
     const satellite = caches.satellites.get(node.name);
     // One that has no pod yet starts with the new template.
     if (!satellite || caches.satellitePods(satellite).length === 0) return [];
