@@ -3,13 +3,13 @@
 import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
+import { applyCrdsAccount } from "../../src/install/apply-crds-account.ts";
+import { localControllerAccount, localNodeAccount } from "../../src/install/local-accounts.ts";
+import { operatorAccount } from "../../src/install/operator-account.ts";
 import { kinds } from "../../src/kube/resources.ts";
-import { applyCrdsAccount } from "../../src/render/apply-crds-account.ts";
 import { csiNode } from "../../src/render/components/csi-node.ts";
 import { haController } from "../../src/render/components/ha-controller.ts";
-import { localControllerAccount, localNodeAccount } from "../../src/render/local-accounts.ts";
 import { RENDERED_KINDS } from "../../src/render/names.ts";
-import { operatorAccount } from "../../src/render/operator-account.ts";
 
 const SOURCE = join(import.meta.dirname, "../../src");
 const RENDERED = RENDERED_KINDS.map(({ plural }) => plural).join();
@@ -73,15 +73,15 @@ const PROGRAMS = {
       "operator/controllers/rollout/claims.ts *": "linstorclusters",
       "operator/controllers/drain/fleet.ts list": "linstorsatellites",
       "operator/controllers/drain/guards.ts apply": "pods",
-      "operator/controllers/drain/ledger.ts patch": "linstorclusters",
-      "operator/controllers/drain/survey.ts list": "linstorclusters,services,pods",
+      "operator/controllers/drain/drained-nodes.ts patch": "linstorclusters",
+      "operator/controllers/drain/live-reader.ts list": "linstorclusters,services,pods",
       "cluster/linstor/locator.ts get": "secrets,configmaps",
       "cluster/logical-volumes.ts list": "logicalvolumes",
       "operator/controllers/raw-block-policy/setup.ts get": "validatingadmissionpolicies",
       "operator/controllers/removal/machines.ts get": "machines",
       "operator/controllers/removal/machines.ts replace": "machines",
       "operator/controllers/removal/metadata.ts patch": "linstorclusters,linstorsatellites",
-      "operator/controllers/removal/node.ts get": "linstorclusters",
+      "operator/controllers/removal/apply.ts get": "linstorclusters",
       "operator/controllers/removal/remove.ts get": "linstorclusters",
       "operator/controllers/restart-leases/leases.ts create": "leases",
       "operator/controllers/rollout/module.ts patch": "linstorsatellites",
@@ -104,9 +104,9 @@ const PROGRAMS = {
       "local/controller/sources.ts get": "volumesnapshots,volumesnapshotcontents",
       "local/controller/sources.ts pages": "volumesnapshots",
       "local/controller/sources.ts patch": "volumesnapshots,persistentvolumeclaims",
-      "local/volumes/capacity.ts *": "csistoragecapacities",
-      "local/volumes/protocol.ts patch": "logicalvolumes,nodes",
-      "local/volumes/volumes.ts *": "logicalvolumes",
+      "local/controller/capacity.ts *": "csistoragecapacities",
+      "local/protocol.ts patch": "logicalvolumes,nodes",
+      "local/controller/volumes.ts *": "logicalvolumes",
     },
     unlike: { "local/secure-metrics.ts json": [REVIEWS] },
     besides: ["patch persistentvolumeclaims/status"],
@@ -114,9 +114,9 @@ const PROGRAMS = {
   "local-node": {
     account: localNodeAccount("a", "topolvm.io"),
     calls: {
-      "local/volumes/keeper.ts *": "logicalvolumes",
-      "local/volumes/protocol.ts patch": "logicalvolumes",
-      "local/volumes/tend.ts *": "logicalvolumes",
+      "local/node/volume-controller.ts *": "logicalvolumes",
+      "local/protocol.ts patch": "logicalvolumes",
+      "local/node/reconcile.ts *": "logicalvolumes",
     },
     unlike: { "local/secure-metrics.ts json": [REVIEWS] },
     besides: ["patch logicalvolumes/status", "use securitycontextconstraints"],

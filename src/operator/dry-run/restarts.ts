@@ -11,18 +11,16 @@ import {
   type WorkloadEffect,
   workloadEffects,
 } from "../../decide/forecast.ts";
-import { stoppingNodes } from "../../decide/removal/progress.ts";
 import { imageOf } from "../../decide/versions.ts";
 import type { Layout } from "../../decide/volumes/replicas.ts";
 import { controllerUid } from "../../kube/applier.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { withSortedKeys } from "../../kube/model/three-way.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
-import { annotationOf, STAMP, type Workload } from "../../render/stamps.ts";
-import { ledgerOf } from "../controllers/drain/ledger.ts";
+import { annotationOf, STAMP, type Workload } from "../../render/pod-template.ts";
 import { wantedAgent } from "../controllers/rollout/agents.ts";
-import { withoutIgnored } from "../controllers/rollout/health.ts";
-import { Survey } from "../controllers/rollout/survey.ts";
+import { rolloutFacts } from "../controllers/rollout/plan.ts";
+import { SatelliteTracker } from "../controllers/rollout/tracker.ts";
 import { daemonSetOf } from "../controllers/satellite/pod.ts";
 import { satelliteResults } from "../controllers/satellite/results.ts";
 import type { Context } from "../manager/context.ts";
@@ -38,7 +36,7 @@ const satelliteOf = ({ after }: Edit): string | undefined =>
   after?.metadata.ownerReferences?.find(({ kind }) => kind === "LinstorSatellite")?.name;
 
 /** The nodes whose satellite gets another template. */
-export function retemplated(edits: Iterable<Edit>): Set<string> {
+export function withNewTemplate(edits: Iterable<Edit>): Set<string> {
   return new Set([...edits].filter(changesTemplate).flatMap((edit) => satelliteOf(edit) ?? []));
 }
 
@@ -60,12 +58,12 @@ export function wavesOf(
         imageOf(pod?.spec, COMPONENT.satellite) === imageOf(daemonSet?.spec?.template.spec, COMPONENT.satellite),
     };
   };
-  // Looked at twice, a minute apart: a satellite that is down now is taken to stay so.
+  // Observed twice, a simulated minute apart, so that a satellite that is down now counts as staying down.
   let now = 0;
-  const survey = new Survey({ ...context, clock: { ...context.clock, now: () => now } });
-  survey.take(cluster);
+  const tracker = new SatelliteTracker({ ...context, clock: { ...context.clock, now: () => now } });
+  tracker.observe(cluster);
   now += MINUTE_MS;
-  const nodes = survey.take(cluster).flatMap((node) => {
+  const nodes = tracker.observe(cluster).flatMap((node) => {
     const satellite = caches.satellites.get(node.name);
     // One that has no pod yet starts with the new template.
     if (!satellite || caches.satellitePods(satellite).length === 0) return [];
@@ -76,17 +74,7 @@ export function wavesOf(
     const state = outdated && node.state === "starting" && layout ? "broken" : node.state;
     return [{ ...node, outdated, state, undecided: false, onlyReload: false }];
   });
-  const { paused = false, maxWaveSize = Infinity } = cluster.spec?.rollout ?? {};
-  const drained = [...ledgerOf(cluster).keys()].filter((name) => caches.nodes.get(name)?.spec?.unschedulable);
-  const draining = new Set([...stoppingNodes(caches.satellites.list()), ...drained]);
-  const facts = {
-    nodes,
-    layout: layout && withoutIgnored(layout, cluster),
-    lastWave: [],
-    draining,
-    paused,
-    maxWaveSize,
-  };
+  const facts = rolloutFacts(context, cluster, nodes, layout);
   const waves = forecastWaves(facts, (name) => compare(name).sameRest);
   if (layout || !waves.blocked) return waves;
   return {

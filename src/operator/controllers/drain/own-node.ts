@@ -7,8 +7,7 @@ import { isClosed } from "../../../decide/disruption/drain.ts";
 import { isReady } from "../../../decide/pods.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";
-import { LABEL } from "../../../render/names.ts";
-import { OPERATOR_ACCOUNT } from "../../../render/operator-account.ts";
+import { LABEL, OPERATOR_ACCOUNT } from "../../../render/names.ts";
 import { sleep } from "../../../runtime/clock.ts";
 import type { Dependencies } from "../../manager/context.ts";
 
@@ -17,7 +16,7 @@ type Setting = Pick<Dependencies, "options" | "client" | "clock">;
 /** With the webhook's own seconds for stopping, this fits into a pod's default 30. */
 const LONGEST_MS = 22_000;
 
-export async function outlastOwnDrain(setting: Setting): Promise<void> {
+export async function waitForOwnDrain(setting: Setting): Promise<void> {
   const { clock } = setting;
   const end = clock.now() + LONGEST_MS;
   while (clock.now() < end && (await isNeeded(setting).catch(() => false))) await sleep(clock, 500);

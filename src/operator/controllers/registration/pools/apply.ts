@@ -5,11 +5,11 @@ import { judgeConnection } from "../../../../decide/nodes/registration.ts";
 import { podAddresses } from "../../../../decide/pods.ts";
 import { recordsOfNewPool, writeRecords } from "../../../../decide/pools/growth.ts";
 import {
+  type Device,
   describeBackend,
   hasCapacity,
   identityProperties,
   type PoolStep,
-  poolProperties,
   type WantedPool,
 } from "../../../../decide/pools/pools.ts";
 import { recorded } from "../../../../decide/properties.ts";
@@ -26,21 +26,22 @@ import { messageOf } from "../../../../runtime/errors.ts";
 import type { Context } from "../../../manager/context.ts";
 import { writeProperties } from "../../../manager/linstor/properties.ts";
 import { restartLeases } from "../../restart-leases/leases.ts";
-import { backendExists, judgeNewBackend, type Run } from "./devices.ts";
+import { backendExists, type Run } from "./devices.ts";
 import { growPool, scanOf } from "./growth.ts";
+import { planNewPool, planPoolProperties } from "./plan.ts";
 
 /** A connected satellite. `podIsCurrent` is false while its pod waits to be replaced. */
-export type Site = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
+export type ConnectedSatellite = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
 
-/** `wrote` is also true after a write that failed, since that may have taken effect. A `problem` that is met is a note. */
+/** `wrote` is also true after a write that failed, since that may have taken effect. A `problem` with status True is only a note. */
 export type PoolResult = { wrote: boolean; problem?: Finding | undefined };
 
 // `pvcreate` and `lvcreate` on large disks take their time.
 const FORMAT_TIMEOUT_MS = 5 * 60_000;
 
 /** Carries out one step. It never throws, so that one pool does not hold up the others. */
-export async function runPoolStep(context: Context, site: Site, step: PoolStep): Promise<PoolResult> {
-  const work = new PoolWork(context, site);
+export async function runPoolStep(context: Context, target: ConnectedSatellite, step: PoolStep): Promise<PoolResult> {
+  const work = new PoolWork(context, target);
   const name = step.act === "unregister" ? step.pool.storage_pool_name : step.wanted.name;
   let problem: Finding | undefined;
   try {
@@ -54,22 +55,22 @@ export async function runPoolStep(context: Context, site: Site, step: PoolStep):
 class PoolWork {
   wrote = false;
   readonly #context: Context;
-  readonly #site: Site;
+  readonly #target: ConnectedSatellite;
   readonly #node: string;
   readonly #exec: Run;
   readonly #scan: string;
 
-  constructor(context: Context, site: Site) {
+  constructor(context: Context, target: ConnectedSatellite) {
     const { client, options, signal } = context;
-    const target = { name: site.pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
+    const container = { name: target.pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
     this.#context = context;
-    this.#site = site;
-    this.#node = site.satellite.metadata.name;
+    this.#target = target;
+    this.#node = target.satellite.metadata.name;
     this.#exec = (command) => {
       const slow = ["pvcreate", "vgextend", "lvextend"].includes(command[0] ?? "") || command[1] === "add";
-      return exec(client, target, command, { signal, ...(slow && { timeoutMs: FORMAT_TIMEOUT_MS }) });
+      return exec(client, container, command, { signal, ...(slow && { timeoutMs: FORMAT_TIMEOUT_MS }) });
     };
-    this.#scan = scanOf(context.caches.nodes.get(this.#node), site.pod);
+    this.#scan = scanOf(context.caches.nodes.get(this.#node), target.pod);
   }
 
   async run(step: PoolStep): Promise<Finding | undefined> {
@@ -93,11 +94,13 @@ class PoolWork {
   async #register(wanted: WantedPool): Promise<Finding | undefined> {
     const { signal, log } = this.#context;
     const { name, provider, backend, sharedSpace, externalLocking } = wanted;
-    const mounted = this.#site.pod.spec?.containers[0]?.volumeMounts?.some(({ mountPath }) => mountPath === backend);
-    if (provider.startsWith("FILE") && !mounted && !this.#site.podIsCurrent) {
+    const mounted = this.#target.pod.spec?.containers[0]?.volumeMounts?.some(({ mountPath }) => mountPath === backend);
+    if (provider.startsWith("FILE") && !mounted && !this.#target.podIsCurrent) {
       return unmet("RestartPending", `waiting for the satellite to restart with ${backend} mounted`);
     }
-    if (!(await backendExists(this.#exec, wanted))) return this.#prepare(wanted);
+    const action = await planNewPool(this.#exec, wanted);
+    if (action.act === "refuse") return unmet(action.reason, action.why);
+    if (action.act === "format") return this.#format(wanted, action.devices, action.probed);
 
     const request = {
       storage_pool_name: name,
@@ -111,22 +114,20 @@ class PoolWork {
     return undefined;
   }
 
-  async #prepare(wanted: WantedPool): Promise<Finding | undefined> {
+  async #format(wanted: WantedPool, devices: string[], probed: Device[]): Promise<Finding | undefined> {
     const { signal, log, events } = this.#context;
     const { name, provider, backend, createArguments } = wanted;
-    const verdict = await judgeNewBackend(this.#exec, wanted);
-    if (verdict.act === "refuse") return unmet(verdict.reason, verdict.why);
     if (!(await this.#stillHolds(name)))
       return unmet("Waiting", "the satellite changed while its devices were checked");
 
-    const message = `formatting ${verdict.devices.join(", ")} as ${describeBackend(wanted)} for pool ${name}`;
-    log.info({ node: this.#node, pool: name, devices: verdict.devices }, "formatting blank devices");
-    events.record(this.#site.satellite, { type: "Normal", reason: "FormattingDevices", message }, signal);
+    const message = `formatting ${devices.join(", ")} as ${describeBackend(wanted)} for pool ${name}`;
+    log.info({ node: this.#node, pool: name, devices }, "formatting blank devices");
+    events.record(this.#target.satellite, { type: "Normal", reason: "FormattingDevices", message }, signal);
     const unlessEmpty = (list: string[]): string[] | undefined => (list.length > 0 ? list : undefined);
     const request = {
       provider_kind: provider,
       pool_name: backend,
-      device_paths: verdict.devices,
+      device_paths: devices,
       pv_create_arguments: unlessEmpty(createArguments.pv),
       vg_create_arguments: unlessEmpty(createArguments.vg),
       lv_create_arguments: unlessEmpty(createArguments.lv),
@@ -135,7 +136,7 @@ class PoolWork {
         name,
         props: {
           ...recorded(identityProperties(wanted)),
-          ...writeRecords(recordsOfNewPool(verdict.probed, this.#scan)),
+          ...writeRecords(recordsOfNewPool(probed, this.#scan)),
         },
       },
     };
@@ -145,7 +146,7 @@ class PoolWork {
 
   /** The probes ran in one pod, and LINSTOR will format on whichever machine it is connected to: they must be one. */
   async #stillHolds(pool: string): Promise<boolean> {
-    const { pod } = this.#site;
+    const { pod } = this.#target;
     const state = await this.#context.linstor.reread(this.#node);
     const addresses = podAddresses(pod);
     return (
@@ -159,7 +160,7 @@ class PoolWork {
 
   #unchanged(): boolean {
     const { caches } = this.#context;
-    const { satellite, pod } = this.#site;
+    const { satellite, pod } = this.#target;
     const now = caches.satellites.get(this.#node)?.metadata;
     return (
       caches.pods.get(pod.metadata.name)?.metadata.uid === pod.metadata.uid &&
@@ -204,14 +205,10 @@ class PoolWork {
 
   async #setProperties(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
     const interfaces = this.#context.linstor.node(this.#node)?.node.net_interfaces ?? [];
-    const { difference, missing: name } = poolProperties(wanted, pool, interfaces);
+    const { difference, problem } = planPoolProperties(this.#target.satellite, wanted, pool, interfaces);
     if (reroutes(difference)) await restartLeases(this.#context).announceRerouting([this.#node]);
     if (difference) await writeProperties(difference, (change) => this.#modify(pool.storage_pool_name, change));
-    if (name === undefined) return undefined;
-    const declared = this.#site.satellite.spec?.networkInterfaces?.some((one) => sameName(one.name, name));
-    return declared
-      ? unmet("Waiting", `waiting for its preferred interface ${name}`)
-      : unmet("InterfaceMissing", `the node has no interface ${name}; declare it in networkInterfaces`);
+    return problem;
   }
 
   #grow(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
@@ -219,11 +216,11 @@ class PoolWork {
     const announce = (devices: string[]): void => {
       const message = `adding ${devices.join(", ")} to ${describeBackend(wanted)} of pool ${wanted.name}`;
       log.info({ node: this.#node, pool: wanted.name, devices }, "adding blank devices to a pool");
-      events.record(this.#site.satellite, { type: "Normal", reason: "AddingDevices", message }, signal);
+      events.record(this.#target.satellite, { type: "Normal", reason: "AddingDevices", message }, signal);
     };
     const modify = (change: PropertyChange): Promise<unknown> => this.#modify(pool.storage_pool_name, change);
-    const place = { run: this.#exec, scan: this.#scan, modify, unchanged: () => this.#unchanged(), announce };
-    return growPool(place, wanted, pool.props);
+    const target = { run: this.#exec, scan: this.#scan, modify, unchanged: () => this.#unchanged(), announce };
+    return growPool(target, wanted, pool.props);
   }
 
   /** A satellite looks at a thick backend, or a thin one that it has not taken up, only when a property changes. */

@@ -34,7 +34,7 @@ function known<T>(part: T | undefined): T {
 }
 
 /** Stands in for the `LinstorView`. Its client has no method that writes. */
-export class StillView implements Pick<LinstorView, "reach" | "node"> {
+export class StaticView implements Pick<LinstorView, "reach" | "node"> {
   reach: Reach;
   readonly state: LinstorState;
   readonly client: Reads;
@@ -62,6 +62,17 @@ export class StillView implements Pick<LinstorView, "reach" | "node"> {
   node(name: string): NodeState | undefined {
     known(this.reach.is === "up" || undefined);
     return this.#nodes.get(name.toLowerCase());
+  }
+
+  /** The volumes for whose sake LINSTOR would refuse to delete a pool. Undefined if they could not be read. */
+  volumesIn(node: string, pool: string): string[] | undefined {
+    return this.state.resources
+      ?.filter(
+        ({ node_name, volumes }) =>
+          sameName(node_name, node) && volumes.some((one) => sameName(one.storage_pool_name ?? "", pool)),
+      )
+      .map(({ name }) => name)
+      .sort();
   }
 
   dropNode(name: string): void {
