@@ -22,7 +22,7 @@ export const localSuite: Suite = {
   peer,
   method: "thick volumes of 1 GiB on the selected node; real lvm2 on a loop device, without activation; needs root",
   async *run(bench) {
-    const rival = topolvm();
+    const baseline = topolvm();
     const setting = { nodes: 1, rates: "default" } as const;
     const ours = await onLocalBed(bench, { contender: zea, ...setting }, async (bed) => ({
       ...(await measure(bench, "Zea", bed)),
@@ -30,7 +30,7 @@ export const localSuite: Suite = {
       floor: await bed.lvmAlone(BURST),
     }));
     const theirs =
-      rival && (await onLocalBed(bench, { contender: rival, ...setting }, (bed) => measure(bench, "TopoLVM", bed)));
+      baseline && (await onLocalBed(bench, { contender: baseline, ...setting }, (bed) => measure(bench, "TopoLVM", bed)));
     const row = (name: string, unit: Row["unit"], key: keyof Figures, earlier: number, ratio: number): Row => ({
       name,
       unit,

@@ -26,7 +26,7 @@ import {
 } from "../sandbox/real-satellites.ts";
 import { type Sandbox, startSandbox } from "../sandbox/sandbox.ts";
 import { fenceIn, planScenario, type Scenario, type ScenarioInput, tlsObjects } from "../sandbox/scenario.ts";
-import { diskFurnisher, furnishInterfaces } from "../sandbox/simulated-hardware.ts";
+import { simulateDisks, simulateInterfaces } from "../sandbox/simulated-hardware.ts";
 import { realStorage, type SimulatedStorage, type Storage, startSimulatedStorage } from "../sandbox/storage.ts";
 import { Listing } from "../sandbox/volumes/listing.ts";
 import { CUT_LABEL, runVolumes, SANDBOX_IMAGE } from "../sandbox/volumes/volumes.ts";
@@ -73,7 +73,7 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
 
   const simulated = flags.linstor === undefined ? await startSimulatedStorage() : undefined;
   const storage = simulated ?? realStorage(flags.linstor ?? "");
-  const furnished = (made: string): void => progress.sayOnce(`Simulated on the nodes: ${made}`);
+  const reportSimulated = (made: string): void => progress.sayOnce(`Simulated on the nodes: ${made}`);
   let sandbox: Sandbox | undefined;
   let machine: Machine | undefined;
   try {
@@ -97,11 +97,11 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
       controllers: complete ? "real" : "stand-in",
       portForward: simulated !== undefined,
       certManager: true,
-      beforeProbe: simulated && diskFurnisher(simulated, furnished),
+      beforeProbe: simulated && simulateDisks(simulated, reportSimulated),
       signal,
     });
     await fenceIn(sandbox, storage.url);
-    if (simulated) await furnishInterfaces(sandbox, simulated, furnished);
+    if (simulated) await simulateInterfaces(sandbox, simulated, reportSimulated);
     const withVolumes = simulated && complete;
     if (withVolumes) {
       await runVolumes(sandbox, { agentProgram, report: progress.say, listing: new Listing(simulated.linstor) });

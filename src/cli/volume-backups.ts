@@ -37,12 +37,12 @@ export function checkVolumeBackups(read: Manifests, rendered: KubeObject[], name
     if (pools.length > 0 && !pools.some((pool) => pool.lvmThinPool || pool.zfsPool || pool.zfsThinPool))
       yield warning(type, "none of the pools in these files can be backed up", "use thin LVM or ZFS");
     const same = (other: SnapshotClass, name: string): boolean => parameterOf(one, name) === parameterOf(other, name);
-    const rival = classes.find(
+    const conflicting = classes.find(
       (other) =>
         same(other, "remote-name") && parameterOf(other, "s3-bucket") && !REMOTE.every((name) => same(other, name)),
     );
-    if (rival && parameterOf(one, "s3-bucket")) {
-      const message = `${rival.subject} has another bucket or server under this name, and whichever comes first stays`;
+    if (conflicting && parameterOf(one, "s3-bucket")) {
+      const message = `${conflicting.subject} has another bucket or server under this name, and whichever comes first stays`;
       yield warning(parameterPath("remote-name"), message, "give each its own name");
     }
   }

@@ -11,7 +11,10 @@ import { Gatherer, type GatherOptions } from "./gather.ts";
 
 export type AgentOptions = ExecutorOptions & GatherOptions & { policy: Policy };
 
-/** Something that needs looking at. It ends, with all that was read for it, when its `evidence` does. */
+/**
+ * A lost peer, a fault on this node, or a waiting pod. It is dropped, with all that was read for it, when `evidence`
+ * becomes empty.
+ */
 type Incident = { evidence: string; gatherer: Gatherer; executor: Executor; streak: number; busySince?: number };
 
 const SCAN = "scan";
@@ -177,7 +180,8 @@ export class Agent {
       incident.streak = 0;
       return { afterMs: Math.min(againMs, reconcileMs) };
     }
-    // One step makes way for the next. Steps without end, as for a pod that always comes back, are slowed down.
+    // A step usually enables the next, so run again at once. Back off if steps never end, as with a pod that keeps
+    // coming back.
     const pauseMs = incident.streak < 3 ? 0 : 25 * 2 ** Math.min(incident.streak, 10);
     incident.streak++;
     return { afterMs: Math.min(pauseMs, MAX_RETRY_MS, reconcileMs) };

@@ -16,10 +16,10 @@ export type Cluster = {
   /** Hands over one object at a time, so that a long list takes no memory. */
   each<T>(resource: Resource<T>, scope: Scope, visit: (object: Stored<T>) => void): Promise<void>;
   heartbeat(node: string): Promise<{ heartbeat: Heartbeat | undefined; serverNow: number }>;
-  /** These two fail with 409 if the Node has changed since it was read. */
+  /** `mark` and `setVolumesInUse` fail with 409 if the Node has changed since it was read. */
   mark(mark: Mark): Promise<Stored<Node>>;
   setVolumesInUse(node: NodeFacts, volumesInUse: string[]): Promise<unknown>;
-  /** These three give false if that incarnation of the object was gone already. */
+  /** `delete`, `evict` and `fail` return false if the object with that UID was already gone. */
   delete(object: Named): Promise<boolean>;
   evict(pod: Named): Promise<boolean>;
   /** Reports a pod as ended by a disruption, in its kubelet's place. 409 if it has changed since it was read. */
@@ -38,9 +38,9 @@ export type ClusterOptions = {
 
 const manager = "linstor.linbit.com/high-availability-controller/v2";
 const PAGE_SIZE = 100;
-/** The API server at the other end may have been on the dead node, so a first silence is not waited out. */
+/** The first timeout is short, because the API server behind this connection may have been on the dead node. */
 const FIRST_TIMEOUT_MS = 4_000;
-/** Shorter trouble fits into the slack that a Lease is given anyway. */
+/** Shorter outages are ignored. The margin allowed for a Lease's renewal covers them. */
 const OUTAGE_MS = 2_000;
 
 export class KubeCluster implements Cluster {
@@ -55,7 +55,10 @@ export class KubeCluster implements Cluster {
     this.#options = options;
   }
 
-  /** To be told of every read's end, watches included. The status is 0 if there was no answer. */
+  /**
+   * Call this when any read or watch ends, to detect outages of the API server. The status is 0 if there was no
+   * response.
+   */
   noteRead(status: number, beganAt: number = this.#options.clock.now()): void {
     const now = this.#options.clock.now();
     const failed = status === 0 || status >= 500;
@@ -144,7 +147,7 @@ export class KubeCluster implements Cluster {
     return (await unlessAbsent(patched)) !== undefined;
   }
 
-  /** A write is never repeated blindly: by then the evidence for it may be gone. */
+  /** Writes are not retried here, because the reason for one may be gone by the time of the retry. */
   #call(): { signal: AbortSignal; timeoutMs: number; noRetry: true } {
     return { signal: this.#options.signal, timeoutMs: this.#options.timeoutMs, noRetry: true };
   }

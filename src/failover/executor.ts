@@ -11,7 +11,7 @@ import type { Cluster } from "./cluster.ts";
 
 export type Result = "done" | "gone" | "conflict" | "refused" | "failed" | "dry-run";
 
-/** Where the agent's doings become visible. */
+/** Receives the agent's events and metrics. */
 export type Observer = {
   notice(notice: Notice): void;
   step(step: Step, result: Result): void;
@@ -30,7 +30,7 @@ export type ExecutorOptions = {
 
 export type Outcome = { againMs: number; results: Map<Step, Result> };
 
-/** Judges by DRBD's state of this moment, and by `node` if that is given. Undefined if the state is not trusted. */
+/** Decides from DRBD's current state, and from `node` if that is given. Undefined if the state is not trusted. */
 export type Judge = (node?: NodeFacts) => Verdict | undefined;
 
 function subjectOf(step: Step): Named | undefined {
@@ -43,7 +43,7 @@ const keyOf = (step: Step): string => `${step.do} ${subjectOf(step)?.metadata.ui
 /** A demotion shows in the stream a moment after its command has ended, and is not repeated meanwhile. */
 const DEMOTION_MS = 10_000;
 
-/** Carries out verdicts for one incident. */
+/** Carries out the decided steps for one incident. */
 export class Executor {
   readonly #options: ExecutorOptions;
   /** The steps of the last verdict that failed, or that a dry run has shown. */
@@ -54,7 +54,7 @@ export class Executor {
     this.#options = options;
   }
 
-  /** It judges again after every wait, so that no step is sent on evidence older than the last event. */
+  /** Decides again after every wait, so that no step rests on state older than DRBD's last event. */
   async carryOut(judgeAll: Judge): Promise<Outcome> {
     const { drbd, observer, clock, dryRun } = this.#options;
     const isDue = (step: Step): boolean =>
@@ -84,7 +84,8 @@ export class Executor {
         verdict = node && judge(node);
       }
       const steps = verdict?.steps ?? [];
-      // A word that completes the evidence calls for a second mark, the taint, which has to come first too.
+      // If the report just written completed the evidence, the next step is another `mark`, for the taint. That must be
+      // written before any other step.
       const marked = steps[0]?.do !== "mark";
       const ready = steps.filter(({ resources }) => marked && resources.every((name) => confirmed.has(name)));
       await Promise.all(
@@ -117,7 +118,7 @@ export class Executor {
     try {
       return (await action()) ? "done" : "gone";
     } catch (error) {
-      // Another survivor got there first, and the next look shows what is left to do.
+      // Another survivor got there first. The next pass finds what is left to do.
       if (hasStatus(error, 409)) return "conflict";
       const [ref, cause] = [subjectOf(step), messageOf(error)];
       const refused = step.do === "evict" && hasStatus(error, 429) && /disruption budget/i.test(cause);

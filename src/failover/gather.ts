@@ -31,7 +31,10 @@ type Located = { nodeName: string; node: NodeFacts | undefined };
 const on = (node: string, more = ""): { fieldSelector: string } => ({ fieldSelector: `spec.nodeName=${node}${more}` });
 const PENDING = "status.phase=Pending";
 
-/** Reads what the judge needs. One lasts for one incident, so nothing that it remembers can be stale in the next. */
+/**
+ * Reads what the decisions need from Kubernetes. Each incident gets its own, so nothing cached carries over to the
+ * next.
+ */
 export class Gatherer {
   readonly #options: GatherOptions;
   readonly #volumes: Volumes;
@@ -44,12 +47,13 @@ export class Gatherer {
 
   /** Undefined if the name cannot be that of a Node. */
   async peer(peerName: string, drbd: DrbdState): Promise<PeerFacts | undefined> {
-    // The Node before its pods: a kubelet that comes back and mounts something then spoils the Node's version.
+    // Read the Node before its pods. If the kubelet comes back and mounts something after that, the Node's
+    // resourceVersion changes and the write to it fails.
     const located = await this.#locate(peerName);
     if (!located || located.nodeName === this.#options.nodeName) return undefined;
     const pods = await this.#volumes.pods(on(located.nodeName));
     const held = await this.#held(located, [...lossesOf(drbd, peerName).keys()], pods);
-    // The Leases last, so that they are as fresh as can be when they are judged.
+    // Read the Leases last, so that they are as fresh as possible for the decision.
     const askedAt = this.#options.clock.now();
     const [signs, ...leases] = await Promise.all([
       this.#signs(located),

@@ -20,7 +20,7 @@ import { createMetrics } from "./metrics.ts";
 export type FailoverOptions = {
   access: KubeAccess;
   nodeName: string;
-  /** The operator's. */
+  /** The operator's namespace. */
   namespace: string;
   /** The program's name or path. */
   drbdsetup: string;
@@ -33,7 +33,7 @@ export type FailoverOptions = {
 };
 
 const REPORTER = "linstor.linbit.com/HighAvailabilityController";
-/** Just over half a minute, so that no minute has three. */
+/** Just over 30 s, so that at most two probes run in any minute. */
 const PROBE_MS = 31_000;
 const DRBDSETUP_TIMEOUT_MS = 10_000;
 const PING_MS = 15_000;
@@ -56,7 +56,7 @@ export async function runFailover(options: FailoverOptions, log: Logger, signal:
     timeoutMs: Math.min(timeoutMs, DRBDSETUP_TIMEOUT_MS),
   });
 
-  // These two only say when to look. Both are narrowed to this node by the server.
+  // These two watches only trigger a pass. The API server limits both to this node.
   const node = new Informer(client, kinds.Node, { log, fieldSelector: `metadata.name=${nodeName}` });
   const pending = new Informer(client, kinds.Pod, {
     log,

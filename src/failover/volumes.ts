@@ -45,7 +45,7 @@ export class Volumes {
     });
   }
 
-  /** The volumes of these resources. `pods` spare the search for those that `suffices` accepts. */
+  /** The volumes of these resources. The search is skipped if the volumes known from `pods` satisfy `suffices`. */
   async of(resources: string[], pods: PodFacts[], suffices = (_: Volume[]): boolean => true): Promise<Volume[]> {
     const now = this.#clock.now();
     for (const [resource, { at }] of this.#found) if (now - at > FOUND_MS) this.#found.delete(resource);
@@ -64,7 +64,7 @@ export class Volumes {
         this.#found.set(resource, { volumes: [volume], at: now });
       else searched.set(resource, []);
     });
-    // The rare case: a volume with a name of its own, and no pod left to lead to it.
+    // Rare: the PersistentVolume is not named after its DRBD resource, and no pod refers to it. List them all.
     if (searched.size > 0) {
       await this.#cluster.each(kinds.PersistentVolume, {}, (persistent) => {
         const { volume } = bindingOf(persistent);

@@ -1,4 +1,4 @@
-/** What both ends of a LogicalVolume agree on. */
+/** What the controller and the node share about LogicalVolumes. */
 
 import type { LocalNames } from "../api/local-names.ts";
 import type { LogicalVolume } from "../api/logical-volume.ts";
@@ -13,7 +13,10 @@ export const VOLUME_LABELS = {
   "app.kubernetes.io/managed-by": "zea",
 };
 
-/** Such an object gets its id as an annotation with its PersistentVolume, so one that has neither is a new request. */
+/**
+ * Whether Zea created the object. Zea adds the id annotation when it creates the PersistentVolume, so such an object
+ * with neither is a new request.
+ */
 export function isMadeByZea({ metadata }: LogicalVolume): boolean {
   return metadata.labels?.["app.kubernetes.io/managed-by"] === "zea";
 }

@@ -14,7 +14,7 @@ import { METRICS_PROXY } from "./scripts.ts";
 import { internalTls, SECURE_API_URL } from "./tls.ts";
 import { ensureMap, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
-/** Which of the controller's two sides have the operator's certificates. */
+/** Which of the controller's two kinds of connection, to clients and to satellites, use the operator's certificates. */
 export type AutoTls = { api: boolean; internal: boolean };
 
 const CONFIG_DIRECTORY = "/etc/linstor";
@@ -76,7 +76,8 @@ function programIn(
   const keys = [...Object.keys(data), ...Object.keys(mapAt(configMap, "binaryData") ?? {})];
   const items = source.items ?? keys.sort().map((key) => ({ key, path: key }));
   const config = parseToml(String(data[items.find(({ path }) => path === file)?.key ?? file] ?? ""));
-  // A pod from before sees changes to its ConfigMap, and has no keystore. So these files go under keys of their own.
+  // A pod started before TLS was turned on sees changes to its ConfigMap, but has no keystore. So these files get keys
+  // of their own.
   const setFiles = (files: Record<string, string>): void => {
     const added = Object.keys(files).map((path) => ({ key: `tls.${path}`, path }));
     for (const { key, path } of added) data[key] = files[path];

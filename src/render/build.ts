@@ -23,7 +23,7 @@ export type Plan = Finishing & {
   adapt?: (object: KubeObject, base: KubeObject) => Problem[];
 };
 
-/** One base object on its way. Without `object` a patch has deleted it or failed on it. */
+/** A base object and its patched form. `object` is undefined if a patch deleted it or failed on it. */
 type Item = { base: KubeObject; object: KubeObject | undefined; blocked: boolean };
 
 const GUARDS = [knownKind, containersHaveImages, mountsHaveVolumes];
@@ -45,7 +45,7 @@ export function build(plan: Plan): Rendered {
     problems.push(...found);
     return { base, object, blocked: found.some(({ severity }) => severity === "error") };
   });
-  for (const item of items.filter(readsItsConfigurationOnce)) problems.push(...stampConfiguration(item, items));
+  for (const item of items.filter(readsItsConfigurationOnce)) problems.push(...annotateConfigDigest(item, items));
 
   const source = refOf(plan.owner);
   const imageErrors = plan.images ? plan.settings.images.problems.filter(({ severity }) => severity === "error") : [];
@@ -92,7 +92,7 @@ function inspect(object: KubeObject, base: KubeObject, plan: Plan): Problem[] {
       base,
       plan.patches.map(({ patch }) => patch),
     );
-    // A patch that is for other objects leaves the state as it was, and one look at that is enough.
+    // A patch for other objects returns the same state, which needs checking only once.
     const sound = (state: KubeObject, index: number, all: KubeObject[]): boolean =>
       state !== all[index + 1] && !faulty(state);
     const index = Math.max(0, states.findLastIndex(sound));
@@ -114,7 +114,7 @@ function readsItsConfigurationOnce({ base }: Item): boolean {
 }
 
 /** Puts a digest of a workload's ConfigMaps on its pod template, so that a change to them makes the pod outdated. */
-function stampConfiguration(workload: Item, items: Item[]): Problem[] {
+function annotateConfigDigest(workload: Item, items: Item[]): Problem[] {
   if (!workload.object) return [];
   const own = items.filter(
     ({ base }) => base.kind === "ConfigMap" && base.metadata.labels?.[LABEL.component] === workload.base.metadata.name,

@@ -1,4 +1,6 @@
-/** How LinstorSatelliteConfigurations add up to one satellite's settings, and the way back. */
+/**
+ * Merges LinstorSatelliteConfigurations into one satellite's settings, and traces a setting back to its configuration.
+ */
 import { isDeepStrictEqual } from "node:util";
 import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import { hostSwitches } from "../api/host.ts";
@@ -15,7 +17,7 @@ type Configurations = readonly LinstorSatelliteConfiguration[];
 
 export const SATELLITE_WORKLOAD = { kind: "DaemonSet", name: COMPONENT.satellite };
 
-/** In the order in which they are merged, so the last one has the last word. */
+/** In the order in which they are merged, so the last one wins. */
 export function matchingConfigurations(configurations: Configurations, node: Node): LinstorSatelliteConfiguration[] {
   return configurations.filter(({ spec }) => matchesNode(spec ?? {}, node)).sort(byName);
 }

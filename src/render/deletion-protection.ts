@@ -41,7 +41,7 @@ export function policyWithBinding(name: string, spec: object, bindingSpec: objec
 
 function policy(name: string, objects: Protected[], namespace?: string): KubeObject[] {
   const allowed = `${OLD}.metadata.?annotations[?'${ALLOW_DELETION}'].orValue('') == 'true'`;
-  // Whoever was let delete the namespace has answered for all that is in it, and it must not hang.
+  // Allow it once the namespace is being deleted. That deletion was checked already, and must not hang.
   const namespaceIsGoing = "namespaceObject != null && has(namespaceObject.metadata.deletionTimestamp)";
   const remedy = `'If that is meant, first run: kubectl annotate ' + request.resource.resource + ' ' + ${NAME} + (namespaceObject == null ? '' : ' -n ' + request.namespace) + ' ${ALLOW_DELETION}=true'`;
   const spec = {

@@ -6,7 +6,7 @@ import { isRecord } from "../kube/model/object.ts";
 import type { ImageChoice } from "./images.ts";
 import { COMPONENT, fitName, LABEL, MANAGED_BY, RENDERED_KINDS } from "./names.ts";
 import type { RenderSettings } from "./settings.ts";
-import { containersOf, ensureMap, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./unstructured.ts";
+import { containersOf, ensureMap, isWorkload, type Unstructured, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
 export type Finishing = {
   settings: RenderSettings;
@@ -78,7 +78,7 @@ function labelPods(object: KubeObject, labels: Record<string, string>): void {
   }
 }
 
-function follow(reference: Loose | undefined, field: string, kind: string, finalName: FinalName): void {
+function follow(reference: Unstructured | undefined, field: string, kind: string, finalName: FinalName): void {
   const name = finalName(kind, reference?.[field]);
   if (reference && name) reference[field] = name;
 }

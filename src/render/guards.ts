@@ -9,9 +9,9 @@ import { quoted } from "../patch/failure.ts";
 import { nodePin } from "./components/satellite.ts";
 import { COMPONENT, NFS_SERVICE, RENDERED_KINDS } from "./names.ts";
 import type { FieldPath } from "./rendered.ts";
-import { CONTAINER_LISTS, containersOf, ensureMap, type Loose, mapAt, mapsIn, podOf } from "./unstructured.ts";
+import { CONTAINER_LISTS, containersOf, ensureMap, type Unstructured, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
-/** Finds the patch after which `faulty` became true for good, and gives the object as that patch found it. */
+/** Finds the last patch that made `faulty` true, and returns the object as it was before that patch. */
 export type Blame = (faulty: (object: KubeObject) => boolean) => { path: FieldPath; before: KubeObject };
 
 /** `object` is a patched copy of `base`, which a guard may change. */
@@ -28,7 +28,7 @@ export const knownKind: Guard = (object, _base, blame) => {
 const LEFTOVER_DIRECTIVE =
   "A patch replaces a list without a merge key whole, so write out the items to keep, or use a JSON patch.";
 
-function misfits(object: KubeObject): Problem[] {
+function schemaProblems(object: KubeObject): Problem[] {
   const schema = builtInSchema(object.kind);
   if (!schema) return [];
   const { faults, unknownFields } = conform(object, schema, []);
@@ -40,17 +40,17 @@ function misfits(object: KubeObject): Problem[] {
 }
 
 /** Finding the patch to blame takes a pass over all patches for each problem. */
-const MISFITS_REPORTED = 5;
+const SCHEMA_PROBLEMS_REPORTED = 5;
 const MOUNTS_REPORTED = 10;
 
 export const fitsSchema: Guard = (object, _base, blame) =>
-  misfits(object)
-    .slice(0, MISFITS_REPORTED)
+  schemaProblems(object)
+    .slice(0, SCHEMA_PROBLEMS_REPORTED)
     .map((problem) => {
-      // Not by its whole path, since later patches move the items of lists.
+      // Compare only the end of the path, because later patches move the items of lists.
       const same = ({ message, path }: Problem): boolean =>
         message === problem.message && path.at(-1) === problem.path.at(-1);
-      const { path } = blame((state) => misfits(state).some(same));
+      const { path } = blame((state) => schemaProblems(state).some(same));
       return { ...problem, path, message: `at ${formatPath(problem.path)}: ${problem.message}` };
     });
 
@@ -77,7 +77,7 @@ export const containersHaveImages: Guard = (object, base, blame) => {
     const bare = mapsIn(pod[list]).filter(({ image }) => !image);
     if (bare.length > 0) pod[list] = mapsIn(pod[list]).filter(({ image }) => image);
     return bare.map(({ name }) => {
-      const find = (state: KubeObject): Loose | undefined => mapsIn(podOf(state)?.[list]).find((c) => c.name === name);
+      const find = (state: KubeObject): Unstructured | undefined => mapsIn(podOf(state)?.[list]).find((c) => c.name === name);
       const { path, before } = blame((state) => Boolean(find(state)) && !find(state)?.image);
       const container = `container ${quoted(String(name))}`;
       if (find(before)) return error(path, `${container} is left with no image`, "Give it one, or delete it whole.");
@@ -132,20 +132,20 @@ export const restartsOnDelete: Guard = (object, base, blame) => {
 export function staysOnNode(nodeName: string): Guard {
   const pin = nodePin(nodeName);
   const required = ["affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"];
-  const termsOf = (state: KubeObject): Loose[] => {
+  const termsOf = (state: KubeObject): Unstructured[] => {
     const terms = mapsIn(mapAt(podOf(state), ...required)?.nodeSelectorTerms);
     return terms.length > 0 ? terms : [{}];
   };
-  const pinned = (term: Loose): boolean => mapsIn(term.matchFields).some((field) => isDeepStrictEqual(field, pin));
-  const loose = (state: KubeObject): boolean => !termsOf(state).every(pinned);
+  const pinned = (term: Unstructured): boolean => mapsIn(term.matchFields).some((field) => isDeepStrictEqual(field, pin));
+  const isUnpinned = (state: KubeObject): boolean => !termsOf(state).every(pinned);
   return (object, base, blame) => {
-    if (!isSatellite(base) || !loose(object)) return [];
+    if (!isSatellite(base) || !isUnpinned(object)) return [];
     const terms = termsOf(object).map((term) =>
       pinned(term) ? term : { ...term, matchFields: [...mapsIn(term.matchFields), pin] },
     );
     ensureMap(object, "spec", "template", "spec", ...required).nodeSelectorTerms = terms;
     const remedy = "Choose the nodes that get a satellite with the LinstorCluster's nodeSelector or nodeAffinity.";
-    return [warning(blame(loose).path, "the pod stays tied to its own node, whatever its node affinity says", remedy)];
+    return [warning(blame(isUnpinned).path, "the pod stays tied to its own node, whatever its node affinity says", remedy)];
   };
 }
 

@@ -21,7 +21,7 @@ export type HeldImages = z.infer<typeof heldImages>;
 /** Set on a cluster that was taken over. With both fields, LINSTOR is being upgraded and the rest waits for it. */
 export type Inheritance = { held: HeldImages | undefined; upgrade: boolean };
 
-/** On each workload whose images are held, so that the loss of the record is not taken for consent. */
+/** On each workload whose images are held, so that losing the take-over record does not start an upgrade. */
 export const HELD_ANNOTATION = "zea.piraeus.io/images-held";
 /** Piraeus ran this sidecar up to 2.11. */
 export const HEALTH_MONITOR = { name: "csi-health-monitor", image: "csi-external-health-monitor-controller" };

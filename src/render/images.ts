@@ -120,7 +120,7 @@ export function chooseImages(
       (isSatellite && followsController && externalVersion ? `v${externalVersion}` : undefined)
     );
   };
-  /** Piraeus has no `imageSource`, so whatever that says was asked for since. */
+  /** Piraeus has no `imageSource`, so anything in it was set after the take-over. */
   const amended = (placeholder: string, held: string): string => {
     const { base, name, version } = splitImage(held);
     const release = imageRelease(held);

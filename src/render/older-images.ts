@@ -7,7 +7,7 @@ import { imageRelease, isOlder } from "../kube/model/release.ts";
 import { HELD_ANNOTATION, type HeldImages, type Inheritance } from "./held-images.ts";
 import { COMPONENT } from "./names.ts";
 import { CLIENT_CERTIFICATE } from "./tls.ts";
-import { containersOf, isWorkload, type Loose, mapAt, mapsIn, podOf } from "./unstructured.ts";
+import { containersOf, isWorkload, type Unstructured, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
 /** Flags that an older release exits on, or cannot serve. */
 const NEWER_FLAGS: [container: string, argument: string, since: string][] = [
@@ -56,7 +56,7 @@ export function fitToOlderImages(objects: KubeObject[], inheritance: Inheritance
   }
 }
 
-function fitFlags(container: Loose, held: HeldImages | undefined): void {
+function fitFlags(container: Unstructured, held: HeldImages | undefined): void {
   if (!Array.isArray(container.args)) return;
   const release = imageRelease(String(container.image));
   const ranWith = (argument: string): boolean | undefined =>
@@ -72,7 +72,7 @@ function fitFlags(container: Loose, held: HeldImages | undefined): void {
   container.args = needsGate && !args.some((arg) => flagName(arg) === flagName(gate)) ? [...args, gate] : args;
 }
 
-function readsNoKeyFiles({ name, image }: Loose): boolean {
+function readsNoKeyFiles({ name, image }: Unstructured): boolean {
   const [release, since] = [imageRelease(String(image)), FILES_SINCE.get(String(name))];
   return release !== undefined && since !== undefined && isOlder(release, since);
 }

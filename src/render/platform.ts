@@ -5,7 +5,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { SatelliteSpec } from "../api/satellite.ts";
 import type { KubeObject } from "../kube/model/object.ts";
-import { containersOf, type Loose, mapAt, mapsIn, podOf } from "./unstructured.ts";
+import { containersOf, type Unstructured, mapAt, mapsIn, podOf } from "./unstructured.ts";
 
 export const MODULE_LOADER = "drbd-module-loader";
 
@@ -15,9 +15,9 @@ const NO_SYSTEMD = /^(Talos|Alpine Linux|Devuan|Void Linux|Artix Linux|k3OS)\b/;
 /** Changes `daemonSet`, which is a patched copy of `base`. */
 export function fitToPlatform(daemonSet: KubeObject, base: KubeObject, spec: SatelliteSpec, osImage = ""): void {
   const talos = TALOS.test(osImage);
-  const volume = (object: KubeObject, name: string): Loose | undefined =>
+  const volume = (object: KubeObject, name: string): Unstructured | undefined =>
     mapsIn(podOf(object)?.volumes).find((each) => each.name === name);
-  const unpatched = (name: string): Loose | undefined => {
+  const unpatched = (name: string): Unstructured | undefined => {
     const [now, then] = [daemonSet, base].map((object) => mapAt(volume(object, name), "hostPath"));
     return isDeepStrictEqual(now, then) ? now : undefined;
   };
@@ -42,7 +42,7 @@ export function fitToPlatform(daemonSet: KubeObject, base: KubeObject, spec: Sat
   }
 }
 
-function mountedBy(containers: Loose[]): Set<unknown> {
+function mountedBy(containers: Unstructured[]): Set<unknown> {
   return new Set(containers.flatMap(({ volumeMounts }) => mapsIn(volumeMounts).map(({ name }) => name)));
 }
 

@@ -1,14 +1,14 @@
-/** Marks on a pod template that depend on what is running, and so are added after rendering. */
+/** Pod template annotations that depend on what is running, and so are added after rendering. */
 import { getField } from "../kube/model/fields.ts";
 import { compareText, type KubeObject } from "../kube/model/object.ts";
 import { sortedJson } from "../kube/model/three-way.ts";
 import type { PodSpec, PodTemplateSpec } from "../kube/model/types.generated.ts";
 import { COMPONENT, digestOf } from "./names.ts";
 
-export const STAMP = {
+export const TEMPLATE_ANNOTATION = {
   /** Changes with any certificate that the pod reads, since its programs read them only when they start. */
   certificates: "zea.piraeus.io/certificates",
-  /** Of a satellite's template apart from its LINSTOR image. If it is equal, a swap of that image is the whole change. */
+  /** A digest of a satellite's template without its LINSTOR image. If two are equal, only that image has changed. */
   rest: "zea.piraeus.io/template-digest",
 };
 
@@ -47,7 +47,7 @@ export function withSatelliteImage(workload: Workload, image: string): Workload 
 export function withTemplateDigest(workload: Workload): Workload {
   // The same template can be arrived at with its keys in another order, and that must not restart a pod.
   const template = withSatelliteImage(workload, "").spec?.template ?? {};
-  return withAnnotation(workload, STAMP.rest, digestOf(sortedJson(template)));
+  return withAnnotation(workload, TEMPLATE_ANNOTATION.rest, digestOf(sortedJson(template)));
 }
 
 export type Source = { kind: "Secret" | "ConfigMap"; name: string; optional: boolean };

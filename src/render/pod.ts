@@ -68,7 +68,7 @@ export function httpProbe(path: string, port: string | number, more?: Probe): Pr
   return { httpGet: { path, port }, ...more };
 }
 
-/** Five minutes to start. */
+/** A startup probe's settings that allow five minutes. */
 export const PATIENT: Probe = { failureThreshold: 30, periodSeconds: 10 };
 
 /** The taints that fail-over puts on a node. Storage has to keep running there, or the node never recovers. */

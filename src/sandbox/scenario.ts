@@ -77,7 +77,7 @@ export function planScenario({ objects, rendered, nodes, namespace, linstorUrl }
   );
   return {
     objects: planned,
-    // Their addresses and provider IDs stay behind.
+    // Their addresses and provider IDs are not copied.
     nodes: nodes.map(({ metadata: { name, labels, annotations }, spec, status }) => ({
       name,
       labels,

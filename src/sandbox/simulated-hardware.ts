@@ -1,4 +1,4 @@
-// What an administrator does by hand before a manifest can work. The sandbox does it for them, and says so.
+// Simulates the disks, volume groups and network interfaces that an administrator would set up first, and reports each.
 import type { LinstorNodeConnection } from "../api/connection.ts";
 import { apiVersion } from "../api/fields.ts";
 import { describePool, type StoragePool, typesOf } from "../api/pool.ts";
@@ -16,17 +16,17 @@ const connections = clusterScoped<LinstorNodeConnection>(apiVersion, "LinstorNod
 const pollMs = 100;
 
 /** For `beforeProbe`. It asks the server, since a cache could be behind the operator that is probing. */
-export function diskFurnisher(storage: SimulatedStorage, report: Report) {
+export function simulateDisks(storage: SimulatedStorage, report: Report) {
   return async (node: string, { client }: Context): Promise<void> => {
     const satellite = await client.get(satellites, { name: node });
     for (const pool of satellite?.spec?.storagePools ?? []) {
-      for (const made of furnishPool(storage.machine(node).disks, pool)) report(made);
+      for (const made of simulatePoolBackend(storage.machine(node).disks, pool)) report(made);
     }
   };
 }
 
 /** A pool with a source gets blank devices, for the operator to prepare. Any other gets its backend ready-made. */
-export function furnishPool(disks: Disks, pool: StoragePool): string[] {
+export function simulatePoolBackend(disks: Disks, pool: StoragePool): string[] {
   if (typesOf(pool).length !== 1) return [];
   const { provider, backend, devices } = describePool(pool);
   if (devices.length > 0) {
@@ -47,7 +47,7 @@ export function furnishPool(disks: Disks, pool: StoragePool): string[] {
 }
 
 /** Gives every registered node the interfaces that connection paths and `PrefNic` name. */
-export async function furnishInterfaces(context: Context, storage: SimulatedStorage, report: Report): Promise<void> {
+export async function simulateInterfaces(context: Context, storage: SimulatedStorage, report: Report): Promise<void> {
   const [allSatellites, allConnections] = [await follow(context, satellites), await follow(context, connections)];
   const nextAddresses = addressPool(192);
   const queue = startQueue(context, "making a network interface", async () => {

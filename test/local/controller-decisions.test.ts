@@ -4,8 +4,8 @@ import { localNames } from "../../src/api/local-names.ts";
 import { nextGrowth, refused } from "../../src/local/controller/growth.ts";
 import { FINALIZER } from "../../src/local/controller/keys.ts";
 import { trimClaim, trimPv } from "../../src/local/controller/objects.ts";
-import { fateOf } from "../../src/local/controller/pv-action.ts";
-import { orderOf, pvFor } from "../../src/local/controller/request.ts";
+import { pvActionOf } from "../../src/local/controller/pv-action.ts";
+import { claimRequestOf, pvFor } from "../../src/local/controller/request.ts";
 import { sizeFor } from "../../src/local/controller/sizing.ts";
 
 const [MI, GI] = [2 ** 20, 2 ** 30];
@@ -66,12 +66,12 @@ describe("a claim", () => {
     [{}, { "csi.storage.k8s.io/fstype": "xfs", fsType: "ext4" }, "twice"],
     [{}, { "csi.storage.k8s.io/fstype": "XFS" }, "asks for the file system XFS"],
   ])("with %j and the parameters %j is refused", (spec, parameters, message) => {
-    expect(() => orderOf(claim(spec), { parameters }, names)).toThrow(message);
+    expect(() => claimRequestOf(claim(spec), { parameters }, names)).toThrow(message);
   });
 
   it("takes the file system from the old key too, and passes over Secrets and unknown plain keys", () => {
     const parameters = { FSType: "xfs", "csi.storage.k8s.io/node-publish-secret-name": "s", colour: "red" };
-    expect(orderOf(claim({ accessModes: ["ReadWriteOncePod"] }), { parameters }, names).fsType).toBe("xfs");
+    expect(claimRequestOf(claim({ accessModes: ["ReadWriteOncePod"] }), { parameters }, names).fsType).toBe("xfs");
   });
 
   it("for a retained block volume gets neither a file system nor the finalizer", () => {
@@ -81,12 +81,12 @@ describe("a claim", () => {
       spec: { nodeName: "a", size: "9Mi" },
       status: { volumeID: "v", currentSize: "12Mi" },
     };
-    const { metadata, spec } = pvFor(orderOf(claim({ volumeMode: "Block" }), storageClass, names), volume, names, "me");
+    const { metadata, spec } = pvFor(claimRequestOf(claim({ volumeMode: "Block" }), storageClass, names), volume, names, "me");
     expect([metadata.finalizers, spec.csi.fsType, spec.capacity.storage]).toEqual([undefined, undefined, "12Mi"]);
   });
 });
 
-describe("the fate of a PersistentVolume", () => {
+describe("the action for a PersistentVolume", () => {
   const facts = fc.record({
     policy: fc.constantFrom("Delete", "Retain", "Recycle"),
     phase: fc.constantFrom("Pending", "Available", "Bound", "Released", "Failed"),
@@ -96,7 +96,7 @@ describe("the fate of a PersistentVolume", () => {
     deleting: fc.boolean(),
     binding: fc.constantFrom(undefined, "v1/own/u", "v1/saved/u", "v1/own/earlier"),
   });
-  const fate = ({ policy = "Delete", phase, by, claimUid, held, deleting, binding }) => {
+  const actionFor = ({ policy = "Delete", phase, by, claimUid, held, deleting, binding }) => {
     const metadata = {
       uid: "own",
       annotations: { "pv.kubernetes.io/provisioned-by": by, "zea.piraeus.io/binding": binding },
@@ -104,14 +104,14 @@ describe("the fate of a PersistentVolume", () => {
       deletionTimestamp: deleting ? "2026-01-01T00:00:00Z" : undefined,
     };
     const spec = { persistentVolumeReclaimPolicy: policy, claimRef: { uid: claimUid }, csi: { driver: DRIVER } };
-    return fateOf(trimPv({ metadata, spec, status: { phase } }, DRIVER), DRIVER);
+    return pvActionOf(trimPv({ metadata, spec, status: { phase } }, DRIVER), DRIVER);
   };
 
   it("is to be reclaimed exactly when its own provisioner finds it released under Delete, by a claim that it was seen with", () => {
     const property = fc.property(facts, (given) => {
       const consent =
         given.policy === "Delete" && given.phase === "Released" && given.by === DRIVER && !!given.claimUid;
-      expect(fate(given) === "reclaim").toBe(
+      expect(actionFor(given) === "reclaim").toBe(
         consent && given.binding === `v1/own/${given.claimUid}` && (given.held || !given.deleting),
       );
     });
@@ -128,7 +128,7 @@ describe("the fate of a PersistentVolume", () => {
     [{ phase: "Released", by: DRIVER, claimUid: "u", binding: "v1/saved/u", held: true }, "unprotect"],
     [{ phase: "Released", by: DRIVER, claimUid: "u", binding: "v1/saved/u" }, "restored"],
   ])("with %j is %s", (given, expected) => {
-    expect(fate(given)).toBe(expected);
+    expect(actionFor(given)).toBe(expected);
   });
 });
 

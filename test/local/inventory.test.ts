@@ -6,7 +6,7 @@ import { bytesOf, isReclaimed, logicalVolumeCrd, VOLUME_ANNOTATION } from "../..
 import { freeBytesIn, reportOf } from "../../src/api/storage-report.ts";
 import { parseYaml } from "../../src/kube/model/yaml.ts";
 import { provisionalClaimOf } from "../../src/local/controller/volumes.ts";
-import { doubtAboutAbsence, inventoryOf } from "../../src/local/node/inventory.ts";
+import { whyMayStillExist, inventoryOf } from "../../src/local/node/inventory.ts";
 import { quantityOf } from "../../src/local/protocol.ts";
 import { hasShared, sharedPath } from "../support/shared.ts";
 
@@ -78,11 +78,11 @@ test.each([
   ["LVM does not run", { problem: "no nsenter", classes: [] }, {}, undefined, /no nsenter/],
 ])("is an absent volume surely gone when %s?", (_, status, spec, seen, doubt) => {
   const made = object("x", spec, { volumeID: "x", ...seen });
-  expect(doubtAboutAbsence(status, made)).toEqual(doubt && expect.stringMatching(doubt));
+  expect(whyMayStillExist(status, made)).toEqual(doubt && expect.stringMatching(doubt));
 });
 
 test("a request that was never answered waits only for the class that it would have gone to", () => {
-  const doubt = (...classes) => doubtAboutAbsence({ classes }, object("x"));
+  const doubt = (...classes) => whyMayStillExist({ classes }, object("x"));
   expect(doubt({ ...sound, isDefault: true }, missing)).toBeUndefined();
   expect(doubt(sound, { ...missing, isDefault: true })).toMatch("no such group");
 });

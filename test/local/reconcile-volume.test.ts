@@ -5,7 +5,7 @@ import { describe, expect, test, vi } from "vitest";
 import { localNames } from "../../src/api/local-names.ts";
 import { VOLUME_ANNOTATION } from "../../src/api/logical-volume.ts";
 import { StillErasing } from "../../src/local/devices/erase.ts";
-import { tend } from "../../src/local/node/reconcile.ts";
+import { reconcileVolume } from "../../src/local/node/reconcile.ts";
 import { VOLUME_LABELS } from "../../src/local/protocol.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { embedded, id, MIB, scratch, volume } from "./devices/support.ts";
@@ -46,7 +46,7 @@ test.each([
   ["cannot be reached", () => Promise.reject(new Error("no route")), 1],
 ])("a cached reclaim mark destroys data only if the server agrees: it %s", async (_, get, left) => {
   const { directory, context } = await nodeWithVolume(get);
-  await tend(marked, context).catch((error) => expect(error.message).toBe("no route"));
+  await reconcileVolume(marked, context).catch((error) => expect(error.message).toBe("no route"));
   expect(await readdir(directory)).toHaveLength(left);
 });
 
@@ -68,7 +68,7 @@ describe("a restored object without an id", () => {
     return {
       object,
       server,
-      tend: () => tend(structuredClone(object), context),
+      reconcile: () => reconcileVolume(structuredClone(object), context),
       ids: async () => (await manager.refresh()).classes.flatMap(({ volumes }) => volumes.map((one) => one.id)).sort(),
       unplug: () => rename(directory, `${directory}.away`).then(() => manager.refresh()),
       plug: () => rename(`${directory}.away`, directory),
@@ -86,50 +86,50 @@ describe("a restored object without an id", () => {
   ])("gets no empty volume if %s", async (_, prepare) => {
     const node = await restored();
     await prepare(node);
-    expect(await node.tend()).toBe("retry");
+    expect(await node.reconcile()).toBe("retry");
     expect(await node.ids()).toEqual([id(1)]);
   });
 
-  test("nor in the default class, while a former default cannot be read", async () => {
+  test("gets no empty volume in the default class while a former default cannot be read", async () => {
     const node = await restored({ later: true });
     await node.unplug();
-    await node.tend();
+    await node.reconcile();
     expect(node.object.status.message).toMatch(/device class files cannot be read/);
     expect(await node.ids()).toEqual([]);
 
     node.object.spec.deviceClass = "later";
-    await node.tend();
+    await node.reconcile();
     expect(await node.ids()).toEqual([id(2)]);
   });
 
-  test("nor if it is told its volume while the node reads its disks", async () => {
+  test("gets no empty volume if it is told its volume while the node reads its disks", async () => {
     const node = await restored();
     node.whileReadingDisks(() => Object.assign(node.object.metadata.annotations, { [VOLUME_ANNOTATION.id]: id(1) }));
-    await node.tend();
+    await node.reconcile();
     expect(await node.ids()).toEqual([id(1)]);
   });
 
-  test("nor once another object has adopted the orphan, until it is labelled as a new request", async () => {
+  test("gets no empty volume once another object has adopted the orphan, until it is labelled as a new request", async () => {
     const node = await restored();
-    await node.tend();
+    await node.reconcile();
     node.server.others = [{ metadata: { name: "recovered", annotations: { [VOLUME_ANNOTATION.id]: id(1) } } }];
-    await node.tend();
-    await node.tend();
+    await node.reconcile();
+    await node.reconcile();
     expect(await node.ids()).toEqual([id(1)]);
 
     const [, key, value] = /set the label (\S+)=(\S+)$/.exec(node.object.status.message);
     node.object.metadata.labels = { [key]: value };
-    await node.tend();
+    await node.reconcile();
     expect(await node.ids()).toEqual([id(1), id(2)]);
   });
 
   test("can have a mistyped id corrected", async () => {
     const { object, ...node } = await restored();
     object.metadata.annotations[VOLUME_ANNOTATION.id] = id(9);
-    await node.tend();
+    await node.reconcile();
     expect(object.status.message).toContain(`${id(9)} is in none`);
     object.metadata.annotations[VOLUME_ANNOTATION.id] = id(1);
-    await node.tend();
+    await node.reconcile();
     expect(object.status).toMatchObject({ volumeID: id(1), currentSize: "4Mi" });
     expect(object.status.code).toBeUndefined();
   });
@@ -144,7 +144,7 @@ describe("a restored object without an id", () => {
     node.object.metadata.labels = labels;
     node.server.pv = itsPv;
     if (disk === "away") await node.unplug();
-    await node.tend();
+    await node.reconcile();
     expect(node.object.status.volumeID).toBe(id(1));
   });
 
@@ -152,7 +152,7 @@ describe("a restored object without an id", () => {
     const node = await restored();
     node.object.metadata.labels = VOLUME_LABELS;
     node.server.others = [{ metadata: { name: "pvc-0", uid: id(1) } }];
-    await node.tend();
+    await node.reconcile();
     expect([node.object.status.volumeID, node.server.pvReads]).toEqual([id(2), 0]);
   });
 });
@@ -168,7 +168,7 @@ test.each([
     const [grow, statuses] = [vi.spyOn(manager, "grow").mockRejectedValue(StillErasing.at(1, 4)), []];
     context.client.patch = async (_resource, _target, _type, patch) => void statuses.push(patch[1].value);
     const object = objectWith(id(1), { [VOLUME_ANNOTATION.id]: id(1) });
-    expect(await tend({ ...object, spec: { ...object.spec, size: 8 * MIB } }, context)).toHaveProperty("afterMs");
+    expect(await reconcileVolume({ ...object, spec: { ...object.spec, size: 8 * MIB } }, context)).toHaveProperty("afterMs");
     expect(grow).toHaveBeenCalledWith(id(1), 8 * MIB, { keptBytes: 4 * MIB, isFilesystem });
     expect(statuses).toMatchObject([{ currentSize: "4Mi", message: expect.stringContaining("25% done") }]);
     expect(statuses[0].code, "which the controller would take for a failure").toBeUndefined();

@@ -8,7 +8,7 @@ import { bytesOf, logicalVolumeCrd, VOLUME_ANNOTATION } from "../../src/api/logi
 import { reportOf } from "../../src/api/storage-report.ts";
 import { KubeClient } from "../../src/kube/client.ts";
 import { kinds, namespaced } from "../../src/kube/resources.ts";
-import { runKeeper } from "../../src/local/node/volume-controller.ts";
+import { runVolumeController } from "../../src/local/node/volume-controller.ts";
 import { untilServed } from "../../src/sandbox/context.ts";
 import { lvmLacks, privateGroup } from "../support/lvm.ts";
 import { GiB, NAMESPACE, until, useLocal } from "./support.ts";
@@ -92,7 +92,7 @@ test("a node asks for its own LogicalVolumes only", async () => {
     log: local.context.log,
     registry: new Registry(),
   };
-  const ended = runKeeper(options, running.signal);
+  const ended = runVolumeController(options, running.signal);
   await until(() => queries.some(({ watch }) => watch));
   running.abort();
   await ended;

@@ -92,10 +92,10 @@ test("the example becomes Ready, kubectl works as told, and Ctrl-C leaves nothin
   );
   expect(await leftovers()).not.toEqual([]);
 
-  const [, directory, fate] = await prints(/is bound to a file in (\S+)\n(.*)\n/);
+  const [, directory, outcome] = await prints(/is bound to a file in (\S+)\n(.*)\n/);
   expect(readdirSync(directory).map((file) => statSync(join(directory, file)).size)).toEqual([256 * 2 ** 20]);
-  if (canMount) expect(readFileSync(fate.split("read back: ")[1], "utf8")).toMatch(/^Written by zea sandbox/);
-  else expect(fate).toContain("was not mounted");
+  if (canMount) expect(readFileSync(outcome.split("read back: ")[1], "utf8")).toMatch(/^Written by zea sandbox/);
+  else expect(outcome).toContain("was not mounted");
 
   const status = () => run(process.execPath, [program("zea"), "status"], { env });
   await expect.poll(status, { interval: 2_000 }).toEqual({ code: 0, stdout: expect.any(String), stderr: "" });

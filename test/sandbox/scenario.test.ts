@@ -7,7 +7,7 @@ import { preview } from "../../src/cli/preview.ts";
 import { addressPool } from "../../src/sandbox/nodes/addresses.ts";
 import { defaultSatellites, nodesAt } from "../../src/sandbox/real-satellites.ts";
 import { planScenario } from "../../src/sandbox/scenario.ts";
-import { furnishPool } from "../../src/sandbox/simulated-hardware.ts";
+import { simulatePoolBackend } from "../../src/sandbox/simulated-hardware.ts";
 import { Disks } from "../../src/sandbox/simulator/disks.ts";
 import { startSimulatedStorage } from "../../src/sandbox/storage.ts";
 
@@ -58,10 +58,10 @@ test("every pool without a source finds its backend, whatever it shares with oth
   const pools = fc.array(fc.tuple(name, type).map(([name, type]) => ({ name, ...type })));
   const property = fc.property(pools, (pools) => {
     const disks = new Disks();
-    for (const pool of pools) furnishPool(disks, pool);
+    for (const pool of pools) simulatePoolBackend(disks, pool);
     for (const { provider, backend } of pools.map(describePool))
       expect(disks.capacity(provider, backend)).toBeDefined();
-    expect(pools.flatMap((pool) => furnishPool(disks, pool))).toEqual([]);
+    expect(pools.flatMap((pool) => simulatePoolBackend(disks, pool))).toEqual([]);
   });
   fc.assert(property, { seed: 1 });
 });

@@ -10,7 +10,7 @@ export const SELECTED = { storage: "yes" };
 export const ZONE = "topology.kubernetes.io/zone";
 export const PROTOCOL = "DrbdOptions/Net/protocol";
 /** It holds a volume's only copy under the policy `Delete`. */
-export const KEEPER = "node-1";
+export const SOLE_COPY_NODE = "node-1";
 export const SOLE_COPY = "pvc-sole";
 export const CLAIM_STEP = 8 * 2 ** 20;
 
@@ -50,7 +50,7 @@ export function objectsFor(wishes) {
         ...(wishes.poolOnUsedDisk ? [poolOn("mistake", "/dev/used", "zfsPool")] : []),
       ],
     }),
-    configuration("delete", { nodeSelector: onNode(KEEPER), deletionPolicy: "Delete" }),
+    configuration("delete", { nodeSelector: onNode(SOLE_COPY_NODE), deletionPolicy: "Delete" }),
     configuration("retain", { nodeSelector: onNode("node-2"), deletionPolicy: "Retain" }),
     piraeus("LinstorNodeConnection", "all", { properties: listed({ [PROTOCOL]: wishes.protocol }) }),
     storageCluster({

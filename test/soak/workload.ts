@@ -7,7 +7,7 @@ import { hasStatus } from "../../src/kube/errors.ts";
 import { conditionOf } from "../../src/kube/model/conditions.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { label, toLinstor } from "../operator/support.ts";
-import { CLAIM_STEP, KEEPER, LOCAL_NODES, objectsFor, SELECTED, SOLE_COPY, ZONE } from "./specs.ts";
+import { CLAIM_STEP, SOLE_COPY_NODE, LOCAL_NODES, objectsFor, SELECTED, SOLE_COPY, ZONE } from "./specs.ts";
 
 const NODES = { fewest: 3, most: 6 };
 const MOST_VOLUMES = 6;
@@ -30,8 +30,8 @@ const deleteNode = (soak, name) =>
 
 /** A mistake is taken back only when the operator has had its chance to act on it. */
 function untilRefused(soak, reason) {
-  return soak.until(`${KEEPER} to report ${reason}`, async () => {
-    const { conditions } = (await soak.cluster.read("LinstorSatellite", KEEPER)).status;
+  return soak.until(`${SOLE_COPY_NODE} to report ${reason}`, async () => {
+    const { conditions } = (await soak.cluster.read("LinstorSatellite", SOLE_COPY_NODE)).status;
     if (conditions.some((one) => reason.test(`${one.reason} ${one.message}`))) return true;
     throw new Error(JSON.stringify(conditions));
   });
@@ -152,7 +152,7 @@ export async function makeClaims(soak) {
 export async function renewVolumes(soak) {
   const { wishes, random, cluster, exposed } = soak;
   const { volumes, world } = cluster.linstor;
-  if (!world.definitions.get(SOLE_COPY)) volumes.add({ name: SOLE_COPY, replicas: [KEEPER], pool: "data" });
+  if (!world.definitions.get(SOLE_COPY)) volumes.add({ name: SOLE_COPY, replicas: [SOLE_COPY_NODE], pool: "data" });
   for (const name of new Set([...exposed, ...[...wishes.volumes.keys()].slice(0, 1)])) await dropVolume(soak, name);
   while (wishes.volumes.size < MOST_VOLUMES) {
     const [name, nodes, disks] = [`pvc-${soak.serial()}`, random.shuffled(wishes.nodes.keys()), random.between(2, 3)];
@@ -161,7 +161,7 @@ export async function renewVolumes(soak) {
       pool: "data",
       replicas: nodes.slice(0, disks),
       tieBreaker: disks === 2 ? nodes[2] : undefined,
-      inUse: random.oneIn(2) && nodes[0] !== KEEPER ? nodes[0] : undefined,
+      inUse: random.oneIn(2) && nodes[0] !== SOLE_COPY_NODE ? nodes[0] : undefined,
     };
     soak.note(`add volume ${JSON.stringify(spec)}`);
     volumes.add(spec);
@@ -230,8 +230,8 @@ export const ACTIONS = {
     return soak.random.oneIn(2) ? request(soak, node, "evacuate") : relabel(soak, node, { storage: "no" });
   },
   "node with data deselected by mistake"(soak) {
-    if (soak.busy.has(KEEPER)) return false;
-    soak.busy.add(KEEPER);
+    if (soak.busy.has(SOLE_COPY_NODE)) return false;
+    soak.busy.add(SOLE_COPY_NODE);
     soak.atEnd(async () => {
       await untilRefused(soak, /ConfirmationRequired/);
       await Promise.all(LOCAL_NODES.map((node) => relabel(soak, node, SELECTED)));

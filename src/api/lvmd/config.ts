@@ -86,10 +86,10 @@ function classesOf(root: Section): DeviceClass[] {
     if (namesake) entry.warn("name", "an earlier class has this name, and is ignored; rename one");
     classes = classes.filter((other) => other !== namesake);
 
-    const rival = next.isDefault && classes.find(({ isDefault }) => isDefault);
-    if (rival) {
-      entry.warn("default", `${rival.name} is marked too, and the later one counts; mark only one`);
-      rival.isDefault = false;
+    const earlierDefault = next.isDefault && classes.find(({ isDefault }) => isDefault);
+    if (earlierDefault) {
+      entry.warn("default", `${earlierDefault.name} is marked too, and the later one counts; mark only one`);
+      earlierDefault.isDefault = false;
     }
     const sharer = classes.find((other) => spaceOf(other) === spaceOf(next));
     if (sharer && next.type === "file") entry.fail("file", `${sharer.name} has this directory too; give each its own`);

@@ -4,7 +4,7 @@ import { describeDatabase } from "../../migrate/common/database-url.ts";
 import { summarise } from "../../migrate/common/inventory.ts";
 import { Journal } from "../../migrate/common/journal.ts";
 import type { WithLinstor } from "../../migrate/common/run.ts";
-import { findInstallation, type Installation, isV1, look, titleOf } from "../../migrate/database/installation.ts";
+import { findInstallation, type Installation, isV1, readSetup, titleOf } from "../../migrate/database/installation.ts";
 import { Mover } from "../../migrate/database/move.ts";
 import { type Move, planMove } from "../../migrate/database/plan.ts";
 import { hasPolicy, installPolicy } from "../../migrate/database/policy.ts";
@@ -36,7 +36,7 @@ async function moveDatabase(connection: Connection, progress: Progress, flags: F
   if (flags.rollBack && !begun) throw new Error(`no move is under way in ${journal.directory}; check --state-dir`);
   const installation =
     begun?.installation ?? (await findInstallation(client, namespace, flags.namespace !== undefined));
-  const { owner } = await look(client, installation);
+  const { owner } = await readSetup(client, installation);
   const linstor: WithLinstor = isV1(installation)
     ? v1Linstor(client, owner, flags.linstorUrl)
     : (use) => connection.linstor(use);

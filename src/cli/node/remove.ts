@@ -95,10 +95,10 @@ function plan(
     const loss = one.reason === "UnprovenCopy" ? "MAY BE LOST: " : "LOST FOR GOOD: ";
     return `  ${isLoss(one) ? loss : ""}${one.message}${claim ? ` (claim ${claim})` : ""}`;
   });
-  const fate = action === "Evacuate" ? "NOT MOVED" : "LOST WITH THE MACHINE";
+  const label = action === "Evacuate" ? "NOT MOVED" : "LOST WITH THE MACHINE";
   const lines = [
     ...replicated,
-    ...local.map((one) => `  ${fate}: ${name} holds the only copy of ${describeLocal(one)}`),
+    ...local.map((one) => `  ${label}: ${name} holds the only copy of ${describeLocal(one)}`),
   ];
   const verb = action === "Evacuate" ? "Evacuating" : "Giving up";
   return [

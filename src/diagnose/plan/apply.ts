@@ -144,10 +144,10 @@ function mergeOwned(
     return Object.fromEntries(fields.filter(([, value]) => value !== undefined));
   }
   if (written === undefined) return live;
-  const [rival] = others;
-  if (rival && !isDeepStrictEqual(live, written))
+  const [conflicting] = others;
+  if (conflicting && !isDeepStrictEqual(live, written))
     conflicts.push(
-      error(path, `${quote(rival.manager)} has set another value`, "to take it over, add --force-conflicts"),
+      error(path, `${quote(conflicting.manager)} has set another value`, "to take it over, add --force-conflicts"),
     );
   return written ?? undefined;
 }

@@ -6,7 +6,7 @@ import { DIGEST_ANNOTATION } from "../../kube/applier.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { isRecord, type KubeObject } from "../../kube/model/object.ts";
 import { parseYaml } from "../../kube/model/yaml.ts";
-import { STAMP } from "../../render/pod-template.ts";
+import { TEMPLATE_ANNOTATION } from "../../render/pod-template.ts";
 import { isSecretName, withoutSecrets } from "../secrets.ts";
 import { contentOf, LAST_APPLIED } from "./apply.ts";
 
@@ -23,7 +23,7 @@ export type ObjectChange = {
 
 const HIDDEN = "(hidden)";
 
-const BOOKKEEPING = [LAST_APPLIED, DIGEST_ANNOTATION, STAMP.rest];
+const BOOKKEEPING = [LAST_APPLIED, DIGEST_ANNOTATION, TEMPLATE_ANNOTATION.rest];
 /** Fields such as `secretName` say where a secret is, not what. */
 const REFERENCE =
   /^(secret|secretKeyRef|\w*[sS]ecretName|\w*[pP]ullSecrets|\w+PassphraseSecret|automountServiceAccountToken)$/;

@@ -9,15 +9,15 @@ import type { Metrics } from "./metrics.ts";
 import type { Minimums } from "./sizing.ts";
 import type { Volumes } from "./volumes.ts";
 
-/** What the reconcilers of one term share. */
+/** What the reconcilers share while this replica is the leader. */
 export type Context = {
-  /** Guarded by the lease. */
+  /** Refuses writes once this replica has lost the Lease. */
   client: KubeClient;
   names: LocalNames;
   volumes: Volumes;
-  /** Those that want a volume are indexed by the name that it would get. */
+  /** Claims that need a volume are indexed by the name that their PersistentVolume would get. */
   claims: Informer<PersistentVolumeClaim>;
-  /** This driver's are indexed by handle. */
+  /** This driver's PersistentVolumes are indexed by volume handle. */
   pvs: Informer<PersistentVolume>;
   storageClasses: Informer<StorageClass>;
   minimums: Minimums;

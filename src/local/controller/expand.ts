@@ -27,14 +27,14 @@ import { claimUsers } from "./pods.ts";
 import { sizeFor } from "./sizing.ts";
 
 const INFEASIBLE: number[] = [Status.invalidArgument, Status.outOfRange, Status.notFound, Status.resourceExhausted];
-/** The outcome of these is open: the node may yet grow the volume. */
+/** After these errors the node may still grow the volume. */
 const UNDECIDED: number[] = [Status.deadlineExceeded, Status.aborted];
 const NODE_RETRY_MS = 5 * 60_000;
 
-/** Grows the volume of a claim that asks for more than it has. `starved` gets it if its node has no room. */
-export async function expand(context: Context, pv: Pv, starved: Set<string>, signal: AbortSignal): Promise<Next> {
+/** Grows the volume of a claim that asks for more than it has. Adds it to `outOfSpace` if its node has no room. */
+export async function expand(context: Context, pv: Pv, outOfSpace: Set<string>, signal: AbortSignal): Promise<Next> {
   const { claims, clock, events } = context;
-  starved.delete(pv.metadata.name);
+  outOfSpace.delete(pv.metadata.name);
   const { name = "", namespace, uid } = pv.spec?.claimRef ?? {};
   let claim = claims.get(name, namespace);
   if (!claim || claim.metadata.uid !== uid) return "onChange";
@@ -43,9 +43,10 @@ export async function expand(context: Context, pv: Pv, starved: Set<string>, sig
   }
   const growth = nextGrowth(claim, pv);
   if (growth.step === "none" || !isBoundTo(pv, claim)) return "onChange";
-  if (growth.step === "node") return nudgePods(context, claim, pv, signal);
+  if (growth.step === "node") return annotatePodsForResize(context, claim, pv, signal);
 
-  // The kubelet tries again only when it is handed the volume again, and would fail as quickly as that happens.
+  // The kubelet retries each time that the controller hands the resize to it. Wait, or the two would loop at full
+  // speed.
   if (stageOf(claim) === "NodeResizeInfeasible") {
     const failedAt = Date.parse(conditionOf(claim, "NodeResizeError")?.lastTransitionTime ?? "");
     const afterMs = failedAt + NODE_RETRY_MS - clock.date().getTime();
@@ -65,7 +66,7 @@ export async function expand(context: Context, pv: Pv, starved: Set<string>, sig
     const patch = refused(claim, message, INFEASIBLE.includes(code), clock.date());
     if (patch) await patchStatus(context, claim, patch, signal);
     if (code !== Status.resourceExhausted) throw error;
-    starved.add(pv.metadata.name);
+    outOfSpace.add(pv.metadata.name);
     return "retry";
   }
 }
@@ -98,7 +99,7 @@ async function grow(context: Context, claim: Claim, pv: Pv, bytes: number, signa
 }
 
 /** A kubelet looks at a pod's volumes about once a minute, or at once when the pod changes. */
-async function nudgePods(context: Context, claim: Claim, pv: Pv, signal: AbortSignal): Promise<Next> {
+async function annotatePodsForResize(context: Context, claim: Claim, pv: Pv, signal: AbortSignal): Promise<Next> {
   const { client, clock } = context;
   const since = conditionOf(claim, "FileSystemResizePending")?.lastTransitionTime;
   if (!since || stageOf(claim) === "NodeResizeInProgress") return "onChange";
@@ -107,7 +108,7 @@ async function nudgePods(context: Context, claim: Claim, pv: Pv, signal: AbortSi
   const fieldSelector = node ? `spec.nodeName=${node},status.phase=Running` : "status.phase=Running";
   for await (const { pod, claim: used } of claimUsers(client, { namespace, fieldSelector }, signal)) {
     const { name, annotations } = pod.metadata;
-    // The condition's time is cut to the second, so a mark from within that second may be for an earlier request.
+    // The condition's time has whole seconds, so an annotation from within that second may be for an earlier request.
     const isMarked = Date.parse(annotations?.[ANNOTATION.resizeRequested] ?? "") >= Date.parse(since) + 1_000;
     if (used !== claim.metadata.name || isMarked) continue;
     const metadata = { annotations: { [ANNOTATION.resizeRequested]: clock.date().toISOString() } };

@@ -33,7 +33,7 @@ export function nextGrowth(claim: Claim, pv: Pv): Growth {
     : conditionOf(claim, "FileSystemResizePending") !== undefined;
   if (withKubelet && actual >= allocated) return { step: "node" };
 
-  // An attempt whose outcome is open is finished first. Only after a refusal may a changed request replace it.
+  // Finish an attempt that may still succeed. A changed request replaces it only after it has been refused.
   const refused = stage === "ControllerResizeInfeasible" || conditionOf(claim, "ControllerResizeError") !== undefined;
   const bytes = stage && !refused ? allocated : request;
   return { step: "grow", bytes, resumed: stage !== undefined && recorded !== undefined && bytes === allocated };
@@ -63,7 +63,7 @@ export function started(claim: Claim, size: string, now: Date): StatusPatch {
   };
 }
 
-/** Undefined if the claim says so already. */
+/** Undefined if the claim's status already records this refusal. */
 export function refused(claim: Claim, message: string, infeasible: boolean, now: Date): StatusPatch | undefined {
   const stage = infeasible ? "ControllerResizeInfeasible" : "ControllerResizeInProgress";
   if (stage === stageOf(claim) && conditionOf(claim, "ControllerResizeError")?.message === message) return undefined;

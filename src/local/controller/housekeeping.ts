@@ -1,4 +1,7 @@
-/** The work on claims that concerns no one volume: finalizers that have served, and claims that would wait for ever. */
+/**
+ * Background work on claims: removes finalizers that are no longer needed, and handles claims that the scheduler never
+ * gives a node.
+ */
 import { hasStatus } from "../../kube/errors.ts";
 import { hasFinalizer } from "../../kube/model/object.ts";
 import { type Next, WorkQueue } from "../../kube/queue.ts";
@@ -10,11 +13,11 @@ import { type Claim, classNameOf, keyOf, provisionerOf, wantsVolume } from "./ob
 import { claimUsers } from "./pods.ts";
 import { type Sources, sourceKeyOf } from "./sources.ts";
 
-/** Nearly every claim has been given a node by then, and costs no look at the pods. */
-const FIRST_LOOK_MS = 10_000;
-const LOOK_AGAIN_MS = 5 * 60_000;
+/** Nearly every claim has been given a node by then, so its pods need not be listed. */
+const FIRST_CHECK_MS = 10_000;
+const RECHECK_MS = 5 * 60_000;
 
-export async function keepHouse(context: Context, sources: Sources, signal: AbortSignal): Promise<void> {
+export async function runHousekeeping(context: Context, sources: Sources, signal: AbortSignal): Promise<void> {
   const { client, claims, storageClasses, names, events, log } = context;
 
   function waitsForScheduler(claim: Claim): boolean {
@@ -33,7 +36,7 @@ export async function keepHouse(context: Context, sources: Sources, signal: Abor
       const message = `pod ${pod.metadata.name} sets spec.nodeName, so no scheduler selects a node for this claim; give the pod a nodeSelector instead, or annotate the claim with ${ANNOTATION.selectedNode}=${pod.spec?.nodeName}`;
       events.record(claim, { type: "Warning", reason: "PodBypassesScheduler", message, once: pod.metadata.uid });
     }
-    return { afterMs: LOOK_AGAIN_MS };
+    return { afterMs: RECHECK_MS };
   }
 
   async function stripObsolete(namespace: string, name: string): Promise<void> {
@@ -62,7 +65,7 @@ export async function keepHouse(context: Context, sources: Sources, signal: Abor
     if (!now) return;
     if (hasFinalizer(now, FINALIZER.cloneSource)) queue.add(`clone/${keyOf(now)}`);
     if (hasObsolete(now)) queue.add(`obsolete/${keyOf(now)}`);
-    if (waitsForScheduler(now)) queue.addAfter(`pinned/${now.metadata.namespace}`, FIRST_LOOK_MS);
+    if (waitsForScheduler(now)) queue.addAfter(`pinned/${now.metadata.namespace}`, FIRST_CHECK_MS);
   }
   claims.onChange(follow);
   for (const claim of claims.list()) follow(claim);

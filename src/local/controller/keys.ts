@@ -10,11 +10,14 @@ export const ANNOTATION = {
   allowModeChange: "snapshot.storage.kubernetes.io/allow-volume-mode-change",
   noNodeExpansion: "volume.kubernetes.io/node-expansion-not-required",
   preResizeCapacity: "volume.alpha.kubernetes.io/pre-resize-capacity",
-  /** On PersistentVolumes. Only the class that held a volume can prove it gone once its LogicalVolume is. */
+  /**
+   * On PersistentVolumes. If the LogicalVolume is lost, this says which device class to check before the volume counts
+   * as gone.
+   */
   deviceClass: "zea.piraeus.io/device-class",
   /**
-   * On PersistentVolumes: `v1/UID/CLAIM_UID`, once this very object has stood for that claim. A restored copy has a new
-   * UID, so its release is no consent.
+   * On PersistentVolumes: `v1/UID/CLAIM_UID`, set once this object has been bound to that claim. A copy restored from a
+   * backup has a new UID, so the annotation no longer matches and its data is not reclaimed when it is Released.
    */
   binding: "zea.piraeus.io/binding",
   /** On pods, and the same under the legacy driver name. */

@@ -2,11 +2,11 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Informer } from "../../kube/informer.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
 import { publishCapacity } from "./capacity.ts";
-import { followDepartures } from "./node-cleanup.ts";
+import { runNodeCleanup } from "./node-cleanup.ts";
 import type { Volumes } from "./volumes.ts";
 
-export type DutyOptions = {
-  /** Guarded by the lease. */
+export type LeaderTaskOptions = {
+  /** Refuses writes once this replica has lost the Lease. */
   client: KubeClient;
   volumes: Volumes;
   /** Running and synced. */
@@ -18,6 +18,6 @@ export type DutyOptions = {
 };
 
 /** What only the leader does with volumes and Nodes, until `signal` aborts. */
-export async function runLeaderDuties(options: DutyOptions, signal: AbortSignal): Promise<void> {
-  await Promise.all([publishCapacity(options, signal), followDepartures(options, signal)]);
+export async function runLeaderTasks(options: LeaderTaskOptions, signal: AbortSignal): Promise<void> {
+  await Promise.all([publishCapacity(options, signal), runNodeCleanup(options, signal)]);
 }

@@ -10,10 +10,10 @@ import type { Volumes } from "./volumes.ts";
 type Options = { client: KubeClient; volumes: Volumes; abandon: (node: string) => Promise<void> };
 
 /**
- * Deals with deleted Nodes. Clean-up acts on a deletion that its finalizer has caught, never on a Node that is merely
- * absent, as all are while a cluster is being rebuilt.
+ * Handles deleted Nodes. Clean-up runs only for a Node that is being deleted and still has the finalizer. It never runs
+ * for a Node that is just missing, because all Nodes are missing while a cluster is being rebuilt.
  */
-export async function followDepartures({ client, volumes, abandon }: Options, signal: AbortSignal): Promise<void> {
+export async function runNodeCleanup({ client, volumes, abandon }: Options, signal: AbortSignal): Promise<void> {
   const { names, log, nodeCleanup } = volumes.options;
   const call = { client, signal };
 

@@ -1,4 +1,4 @@
-/** Questions about claims and PersistentVolumes, and how little of each is worth keeping in memory. */
+/** Helpers for claims and PersistentVolumes, and the trimming that keeps their caches small. */
 import { bytesOf } from "../../api/logical-volume.ts";
 import { hasFinalizer, type Named } from "../../kube/model/object.ts";
 import type {
@@ -44,7 +44,7 @@ export function sourceRefOf({ spec }: Claim): TypedObjectReference | undefined {
   return spec?.dataSourceRef ?? spec?.dataSource;
 }
 
-/** Undefined for any other kind, which is some populator's business. */
+/** Undefined for any other kind, which a volume populator handles. */
 export function sourceKindOf(ref: TypedObjectReference | undefined): "clone" | "restore" | undefined {
   if (ref?.kind === "PersistentVolumeClaim" && !ref.apiGroup) return "clone";
   return ref?.kind === "VolumeSnapshot" && ref.apiGroup === "snapshot.storage.k8s.io" ? "restore" : undefined;

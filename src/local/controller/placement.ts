@@ -14,7 +14,7 @@ const REFUSALS_SHOWN = 3;
 /** Chooses nodes, for claims and for CSI calls alike. */
 export class Placement {
   readonly #volumes: Volumes;
-  /** Without these, a burst of requests would all find the same node the emptiest. */
+  /** Requests in flight. Without counting them, a burst of requests would all choose the same node. */
   readonly #underWay = new Set<VolumeRequest>();
 
   constructor(volumes: Volumes) {

@@ -11,7 +11,7 @@ import type { Context } from "./context.ts";
 import { ANNOTATION } from "./keys.ts";
 import { type Claim, classNameOf, keyOf, provisionerOf, requestOf, sourceKindOf, sourceRefOf } from "./objects.ts";
 import { Placement } from "./placement.ts";
-import { type Order, orderOf, pvFor, retains } from "./request.ts";
+import { type ClaimRequest, claimRequestOf, pvFor, retains } from "./request.ts";
 import { sizeFor } from "./sizing.ts";
 import type { Sources } from "./sources.ts";
 import { provisionalClaimOf, type StoredVolume, type VolumeRequest } from "./volumes.ts";
@@ -19,10 +19,10 @@ import { provisionalClaimOf, type StoredVolume, type VolumeRequest } from "./vol
 const selectedNodeOf = (claim: Claim): string | undefined =>
   claim.metadata.annotations?.[ANNOTATION.selectedNode] || undefined;
 
-/** Looks after a volume until it has a PersistentVolume. */
+/** Provisions a volume for a claim, up to the creation of its PersistentVolume. */
 export class Provisioner {
   /** The volumes that could not be made for want of room, by name. They are tried again when some appears. */
-  readonly starved = new Set<string>();
+  readonly outOfSpace = new Set<string>();
   readonly #context: Context;
   readonly #sources: Sources;
   readonly #placement: Placement;
@@ -37,7 +37,7 @@ export class Provisioner {
 
   async reconcile(name: string, signal: AbortSignal): Promise<Next> {
     const { claims, volumes, storageClasses, names, events, metrics } = this.#context;
-    this.starved.delete(name);
+    this.outOfSpace.delete(name);
     const [claim] = claims.indexed(name);
     if (!claim) return this.#discardAbandoned(volumes.objects.get(name), signal);
 
@@ -51,13 +51,13 @@ export class Provisioner {
       return "onChange";
     }
     try {
-      await metrics.timed("provision", () => this.#provision(name, orderOf(claim, storageClass, names), signal));
+      await metrics.timed("provision", () => this.#provision(name, claimRequestOf(claim, storageClass, names), signal));
       return "onChange";
     } catch (error) {
       if (!claims.indexed(name)[0]) return { afterMs: 0 };
       if (error instanceof StillErasing) {
         events.record(claim, { type: "Normal", reason: "Erasing", message: error.message });
-        // The node's progress wakes it sooner. This is for a node that goes away.
+        // A progress update from the node requeues the claim sooner. The timeout covers a node that goes away.
         return { afterMs: 60_000 };
       }
       // A conflict only says that the cache was behind.
@@ -65,7 +65,7 @@ export class Provisioner {
         events.record(claim, { type: "Warning", reason: "ProvisioningFailed", message: messageOf(error) });
       }
       if (codeOf(error) !== Status.resourceExhausted) throw error;
-      this.starved.add(name);
+      this.outOfSpace.add(name);
       // A copy can be made on one node only, so the scheduler has nothing to choose.
       if (ref || !selectedNodeOf(claim)) return "retry";
       await this.#select(claim, null, signal);
@@ -73,12 +73,12 @@ export class Provisioner {
     }
   }
 
-  async #provision(name: string, order: Order, signal: AbortSignal): Promise<void> {
+  async #provision(name: string, claimRequest: ClaimRequest, signal: AbortSignal): Promise<void> {
     const { client, volumes, claims, pvs, names, events, log } = this.#context;
-    const { claim } = order;
+    const { claim } = claimRequest;
     const call = { client, signal };
     // No `await` may come between choosing a node and counting the request, or a burst all chooses the same one.
-    const request = (await this.#resume(name, order, signal)) ?? (await this.#plan(name, order, signal))();
+    const request = (await this.#resume(name, claimRequest, signal)) ?? (await this.#plan(name, claimRequest, signal))();
     const { node } = request;
     const message = `making a volume for ${keyOf(claim)} on node ${node}`;
     const made = this.#placement.counting(request, () => volumes.create(request, call));
@@ -86,9 +86,10 @@ export class Provisioner {
     const volume = await made;
     if (!claims.indexed(name)[0]) throw new StorageError(Status.aborted, "the claim no longer wants a volume");
 
-    // The finalizer keeps any other PersistentVolume until its volume is settled. This one could go unseen.
-    if (retains(order)) await volumes.settle(volume, call);
-    const pv = await client.create(pvFor(order, volume, names, this.#identity), { signal });
+    // With policy Delete, the finalizer keeps the PersistentVolume until the reclaimer has marked the volume as in use.
+    // With Retain there is no finalizer, and it could be deleted before that. So mark the volume now.
+    if (retains(claimRequest)) await volumes.settle(volume, call);
+    const pv = await client.create(pvFor(claimRequest, volume, names, this.#identity), { signal });
     pvs.note(pv);
     events.record(claim, {
       type: "Normal",
@@ -98,8 +99,11 @@ export class Provisioner {
     log.info({ volume: name, claim: keyOf(claim), node: volume.spec.nodeName }, "provisioned");
   }
 
-  /** The request of an earlier attempt. It stands, whichever node is selected now, so that no volume is made twice. */
-  async #resume(name: string, { claim }: Order, signal: AbortSignal): Promise<VolumeRequest | undefined> {
+  /**
+   * The request of an earlier attempt. It is reused even if another node is selected now, so that no volume is created
+   * twice.
+   */
+  async #resume(name: string, { claim }: ClaimRequest, signal: AbortSignal): Promise<VolumeRequest | undefined> {
     const { volumes, client } = this.#context;
     const earlier = volumes.objects.get(name);
     if (!earlier) return undefined;
@@ -115,10 +119,10 @@ export class Provisioner {
   }
 
   /** Prepares a new request. The function that it gives chooses the node. */
-  async #plan(name: string, order: Order, signal: AbortSignal): Promise<() => VolumeRequest> {
-    const { claim, storageClass, deviceClass, optionClass, fsType } = order;
+  async #plan(name: string, claimRequest: ClaimRequest, signal: AbortSignal): Promise<() => VolumeRequest> {
+    const { claim, storageClass, deviceClass, optionClass, fsType } = claimRequest;
     const placement = this.#placement;
-    const source = await this.#sources.hold(order, signal);
+    const source = await this.#sources.hold(claimRequest, signal);
     const minimum = this.#context.minimums.get(fsType ?? "block");
     const sizeBytes = sizeFor({ required: requestOf(claim), limit: 0 }, minimum, source);
     const allowed = (node: string): boolean => placement.allows(storageClass.allowedTopologies, node);
@@ -162,7 +166,10 @@ export class Provisioner {
     );
   }
 
-  /** Removes a volume whose claim went before any PersistentVolume stood for it. The caches do not decide that. */
+  /**
+   * Removes a volume whose claim was deleted before it got a PersistentVolume. Checks with the API server, as the
+   * caches may be stale.
+   */
   async #discardAbandoned(volume: StoredVolume | undefined, signal: AbortSignal): Promise<Next> {
     const { client, volumes, pvs, log } = this.#context;
     const ref = volume && provisionalClaimOf(volume);

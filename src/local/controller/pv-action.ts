@@ -10,12 +10,12 @@ import { isDeleting, type Pv } from "./objects.ts";
  * - `static`: nothing, though its policy and phase look as if it should be reclaimed.
  * - `restored`: the same, because it was never seen with the claim that it names.
  */
-export type Fate = "reclaim" | "protect" | "unprotect" | "static" | "restored" | "none";
+export type PvAction = "reclaim" | "protect" | "unprotect" | "static" | "restored" | "none";
 
 export const bindingOf = ({ metadata, spec }: Pv): string => `v1/${metadata.uid}/${spec?.claimRef?.uid}`;
 export const isBindingRecorded = (pv: Pv): boolean => pv.metadata.annotations?.[ANNOTATION.binding] === bindingOf(pv);
 
-export function fateOf(pv: Pv, driver: string): Fate {
+export function pvActionOf(pv: Pv, driver: string): PvAction {
   const held = hasFinalizer(pv, FINALIZER.volume);
   const provisionedBy = pv.metadata.annotations?.[ANNOTATION.provisionedBy];
   const deletes = pv.spec?.persistentVolumeReclaimPolicy === "Delete";
@@ -25,7 +25,7 @@ export function fateOf(pv: Pv, driver: string): Fate {
 
   if (provisionedBy !== undefined && provisionedBy !== driver) return "none";
   if (!deletes || provisionedBy === undefined) return held ? "unprotect" : deletes && released ? "static" : "none";
-  // Whoever took the finalizer off a volume on its way out wants the data left alone.
+  // Somebody removed the finalizer from a PersistentVolume that is being deleted, which means: keep the data.
   if (isDeleting(pv) && !held) return "none";
   if (released) return isBindingRecorded(pv) ? "reclaim" : held ? "unprotect" : "restored";
   if (isDeleting(pv)) return claimed ? "none" : "unprotect";

@@ -11,7 +11,7 @@ import type { Context } from "./context.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { handleOf, volumeOf } from "./lookup.ts";
 import { isDeleting, keyOf, type Pv, trimPv } from "./objects.ts";
-import { bindingOf, fateOf, isBindingRecorded } from "./pv-action.ts";
+import { bindingOf, pvActionOf, isBindingRecorded } from "./pv-action.ts";
 import { provisionalClaimOf, type StoredVolume } from "./volumes.ts";
 
 /** Carries out a PersistentVolume's reclaim policy, and keeps its finalizer in step with that. */
@@ -33,19 +33,19 @@ export class Reclaimer {
     if (this.#finished.has(seen.metadata.uid) || seen.status?.phase === "Pending") return;
     const volume = this.#cachedVolume(seen);
     const pv = await this.#recordBinding(seen, volume, signal);
-    const fate = fateOf(pv, names.driver);
-    // Before the finalizer can come off: from then on, nothing else shows that the volume was ever in use.
+    const action = pvActionOf(pv, names.driver);
+    // Mark the volume as in use before the finalizer can be removed. After that, nothing else shows that it ever was.
     if (volume && provisionalClaimOf(volume)) await volumes.settle(volume, { client, signal });
 
-    if (fate === "reclaim") return this.#reclaim(pv, signal);
+    if (action === "reclaim") return this.#reclaim(pv, signal);
     const isWanted = pv.spec?.persistentVolumeReclaimPolicy !== "Delete" || pv.status?.phase !== "Released";
     if (volume && isReclaimed(volume) && isWanted) await this.#withdraw(pv, volume, signal);
-    if (fate === "protect" || fate === "unprotect") await this.#setFinalizer(pv, fate === "protect", signal);
-    if (fate === "static") {
+    if (action === "protect" || action === "unprotect") await this.#setFinalizer(pv, action === "protect", signal);
+    if (action === "static") {
       const message = `the data stays, because ${names.driver} did not provision this volume; to have it destroyed, annotate it with ${ANNOTATION.provisionedBy}=${names.driver}`;
       events.record(pv, { type: "Warning", reason: "VolumeFailedDelete", message });
     }
-    if (fate === "restored") {
+    if (action === "restored") {
       const message =
         "the data stays, because this object was never seen bound to the claim in spec.claimRef.uid, as when it is restored; " +
         "to use the data, remove that field; to destroy it, delete this object and run zea volumes reclaim";
@@ -53,7 +53,9 @@ export class Reclaimer {
     }
   }
 
-  /** Notes on the object that it is no stale copy, so that its release will count. */
+  /**
+   * Records on the PersistentVolume that it was really bound to its claim. Without that record it is never reclaimed.
+   */
   async #recordBinding(pv: Pv, volume: StoredVolume | undefined, signal: AbortSignal): Promise<Pv> {
     const { client, claims, pvs, names } = this.#context;
     const { name = "", namespace, uid } = pv.spec?.claimRef ?? {};
@@ -65,7 +67,7 @@ export class Reclaimer {
     const counts =
       // It has only just been made for that claim, or an earlier controller has already accepted its release.
       (volume && (provisionalClaimOf(volume)?.uid === uid || isReclaimed(volume))) ||
-      // It takes an edit to destroy this one.
+      // With another policy, the data is destroyed only if somebody edits the policy later.
       pv.spec?.persistentVolumeReclaimPolicy !== "Delete" ||
       // The phase lags behind a claimRef that has been overwritten.
       (pv.status?.phase === "Bound" && (await claim())?.metadata.uid === uid);
@@ -81,7 +83,7 @@ export class Reclaimer {
     const { name, uid } = pv.metadata;
     const stillDue = (): boolean => {
       const now = pvs.get(name);
-      return now?.metadata.uid === uid && fateOf(now, names.driver) === "reclaim";
+      return now?.metadata.uid === uid && pvActionOf(now, names.driver) === "reclaim";
     };
     try {
       if (pvs.problem) throw new StorageError(Status.unavailable, `cannot follow PersistentVolumes: ${pvs.problem}`);
@@ -106,10 +108,10 @@ export class Reclaimer {
     log.info({ volume: name }, "reclaimed");
   }
 
-  /** Who still counts on the data of a released PersistentVolume, with the remedy. */
+  /** What still needs the data of a released PersistentVolume, with the remedy. */
   async #userOf(pv: Pv, signal: AbortSignal): Promise<string | undefined> {
     const { client, claims, pvs, names } = this.#context;
-    const twin = pvs.indexed(handleOf(pv)).find((other) => fateOf(other, names.driver) !== "reclaim");
+    const twin = pvs.indexed(handleOf(pv)).find((other) => pvActionOf(other, names.driver) !== "reclaim");
     if (twin) {
       return `PersistentVolume ${twin.metadata.name} has the same volumeHandle; to keep it for good, set this one's reclaim policy to Retain`;
     }
@@ -135,7 +137,7 @@ export class Reclaimer {
     pvs.note(await client.patch(kinds.PersistentVolume, { name }, "merge", patch, { signal }));
   }
 
-  /** The policy has changed, or the volume has a new claim, while its node had not yet reported it removed. */
+  /** Cancels a pending removal, because the policy has changed or the volume has a new claim. */
   async #withdraw(pv: Pv, volume: StoredVolume, signal: AbortSignal): Promise<void> {
     const { client, volumes, events } = this.#context;
     await volumes.withdraw(volume, { client, signal });
@@ -159,7 +161,7 @@ export class Reclaimer {
     const now = await unlessAbsent(
       client.patch(kinds.PersistentVolume, { name }, "strategic", { metadata }, { signal }),
     );
-    // The answer to a patch that ends a deletion shows an object that is gone.
+    // If the patch removed the last finalizer, the response is an object that no longer exists. Do not cache it.
     if (now && !isDeleting(now)) pvs.note(now);
   }
 }

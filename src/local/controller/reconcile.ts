@@ -1,4 +1,4 @@
-/** One queue, keyed by the PersistentVolume's name, so that nothing is done to a volume beside something else. */
+/** One queue, keyed by the PersistentVolume's name, so that two operations never run on one volume at once. */
 
 import { isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
 import { Status } from "../../csi/status.ts";
@@ -11,14 +11,14 @@ import type { Context } from "./context.ts";
 import { expand } from "./expand.ts";
 import { type Claim, provisionerOf, volumeNameFor, wantsVolume } from "./objects.ts";
 import { Provisioner } from "./provision.ts";
-import { fateOf } from "./pv-action.ts";
+import { pvActionOf } from "./pv-action.ts";
 import { Reclaimer } from "./reclaim.ts";
 import type { Sources } from "./sources.ts";
 import { provisionalClaimOf, type StoredVolume } from "./volumes.ts";
 
 /** After this long an event says that a node has not answered, and the wait goes on. */
-const PATIENCE_MS = 30_000;
-/** Nearly all of them only wait for a node, and those that wait for a dead one must not hold up the rest. */
+const ATTEMPT_TIMEOUT_MS = 30_000;
+/** Most workers only wait for a node. There are many, so that those waiting for a dead node do not block the rest. */
 const WORKERS = 1_000;
 
 export async function reconcileVolumes(context: Context, sources: Sources, signal: AbortSignal): Promise<void> {
@@ -32,7 +32,7 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
     if (!pv) return provisioner.reconcile(name, attempt);
     if (!pv.spec) return "onChange";
     await reclaimer.reconcile(pv, attempt);
-    return expand(context, pv, provisioner.starved, attempt);
+    return expand(context, pv, provisioner.outOfSpace, attempt);
   }
 
   const queue = new WorkQueue({
@@ -40,7 +40,7 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
     firstBackoffMs: 250,
     async work(name) {
       const attempt = new AbortController();
-      const cancel = clock.after(PATIENCE_MS, () =>
+      const cancel = clock.after(ATTEMPT_TIMEOUT_MS, () =>
         attempt.abort(new Error("the API server has not answered in time")),
       );
       running.set(name, attempt);
@@ -74,16 +74,17 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
     }
   }
   function followVolume(volume: StoredVolume): void {
-    // While its claim waits, a volume's changes are the echo of an attempt, and must not cut its back-off short.
+    // While the claim is pending, changes to its volume come from this controller's own attempts. Requeuing on them
+    // would defeat the back-off.
     const { name } = volume.metadata;
     if (provisionalClaimOf(volume) && (pvs.get(name) || !claims.indexed(name)[0])) queue.add(name);
-    // A mark may land after its attempt was interrupted, or come from the previous leader.
+    // The reclaim annotation may be written after its attempt was interrupted, or by the previous leader.
     for (const pv of isReclaimed(volume) ? pvs.indexed(volumeIdOf(volume) ?? "") : []) {
-      if (fateOf(pv, names.driver) !== "reclaim") queue.add(pv.metadata.name);
+      if (pvActionOf(pv, names.driver) !== "reclaim") queue.add(pv.metadata.name);
     }
   }
-  const feedStarved = (): void => {
-    for (const name of provisioner.starved) queue.add(name, "routine");
+  const retryOutOfSpace = (): void => {
+    for (const name of provisioner.outOfSpace) queue.add(name, "routine");
   };
 
   claims.onChange(followClaim);
@@ -91,8 +92,8 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
     const pv = now ?? before;
     if (!pv?.spec) return;
     queue.add(pv.metadata.name);
-    const wasDue = before && fateOf(before, names.driver) === "reclaim";
-    if (now && wasDue && fateOf(now, names.driver) !== "reclaim") interrupt(now.metadata.name);
+    const wasDue = before && pvActionOf(before, names.driver) === "reclaim";
+    if (now && wasDue && pvActionOf(now, names.driver) !== "reclaim") interrupt(now.metadata.name);
   });
   storageClasses.onChange((now) => {
     if (now?.provisioner === names.driver) for (const claim of claims.list()) followClaim(claim);
@@ -100,12 +101,12 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
   volumes.objects.onChange((now, before) => {
     if (before && saysErasing(before.status?.message)) queue.add(before.metadata.name);
     if (now) followVolume(now);
-    else if (before && volumeIdOf(before)) feedStarved();
+    else if (before && volumeIdOf(before)) retryOutOfSpace();
   }, signal);
   volumes.nodes.onChange((now, before) => {
-    if (now?.metadata.annotations?.[names.report] !== before?.metadata.annotations?.[names.report]) feedStarved();
+    if (now?.metadata.annotations?.[names.report] !== before?.metadata.annotations?.[names.report]) retryOutOfSpace();
   }, signal);
-  volumes.pods.onChange(feedStarved, signal);
+  volumes.pods.onChange(retryOutOfSpace, signal);
 
   for (const claim of claims.list()) followClaim(claim);
   for (const volume of volumes.objects.list()) followVolume(volume);

@@ -12,7 +12,7 @@ import { quantityOf } from "../protocol.ts";
 import { ANNOTATION, FINALIZER, FS_TYPE_PARAMETER, IDENTITY_ATTRIBUTE } from "./keys.ts";
 import { type Claim, classNameOf, modeOf, sourceRefOf, volumeNameFor } from "./objects.ts";
 
-export type Order = {
+export type ClaimRequest = {
   claim: Claim;
   storageClass: StorageClass;
   deviceClass: string;
@@ -29,7 +29,7 @@ function refuse(message: string): never {
   throw new StorageError(Status.invalidArgument, message);
 }
 
-export function orderOf(claim: Claim, storageClass: StorageClass, names: LocalNames): Order {
+export function claimRequestOf(claim: Claim, storageClass: StorageClass, names: LocalNames): ClaimRequest {
   const { accessModes = [], selector, volumeAttributesClassName } = claim.spec ?? {};
   const shared = accessModes.find((mode) => !ACCESS_MODES.includes(mode));
   if (shared) refuse(`a local volume cannot be ${shared}; set spec.accessModes to ${ACCESS_MODES.join(" or ")}`);
@@ -59,16 +59,18 @@ export function orderOf(claim: Claim, storageClass: StorageClass, names: LocalNa
   };
 }
 
-export const retains = ({ storageClass }: Order): boolean => (storageClass.reclaimPolicy ?? "Delete") !== "Delete";
+export const retains = ({ storageClass }: ClaimRequest): boolean => (storageClass.reclaimPolicy ?? "Delete") !== "Delete";
 
-/** As external-provisioner makes it, so that either can look after the other's. */
+/**
+ * The same object that external-provisioner would create, so that Zea and TopoLVM can each manage the other's volumes.
+ */
 export function pvFor(
-  order: Order,
+  claimRequest: ClaimRequest,
   volume: LogicalVolume,
   names: LocalNames,
   identity: string,
 ): PersistentVolume & Named {
-  const { claim, storageClass, fsType } = order;
+  const { claim, storageClass, fsType } = claimRequest;
   const { name, namespace, uid, resourceVersion } = claim.metadata;
   const onNode = { key: names.topology, operator: "In", values: [volume.spec.nodeName] };
   return {
@@ -82,7 +84,7 @@ export function pvFor(
         [ANNOTATION.deletionSecretNamespace]: "",
         [ANNOTATION.deviceClass]: deviceClassOf(volume),
       },
-      finalizers: retains(order) ? undefined : [FINALIZER.volume],
+      finalizers: retains(claimRequest) ? undefined : [FINALIZER.volume],
     },
     spec: {
       accessModes: claim.spec?.accessModes,

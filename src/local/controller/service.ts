@@ -124,7 +124,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
       const nodes = candidates(request, deviceClass, source);
       // With no room anywhere the first node is still asked: the space may have gone to this very volume.
       const node = nodes.find((one) => !volumes.refusal(one, deviceClass, need.sizeBytes)) ?? nodes[0];
-      const order = {
+      const volumeRequest = {
         ...need,
         name,
         node: node ?? placement.firstWithRoom(nodes, need),
@@ -132,7 +132,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
         mode: kinds.includes("block") ? ("Block" as const) : ("Filesystem" as const),
         source: source && { volume: source, readOnly: false },
       };
-      const volume = await placement.counting(order, () => volumes.create(order, call));
+      const volume = await placement.counting(volumeRequest, () => volumes.create(volumeRequest, call));
       if (isSnapshot(volume)) throw new StorageError(Status.alreadyExists, `${name} is the name of a snapshot`);
       return {
         volume: {

@@ -20,7 +20,7 @@ import {
   sourceRefOf,
   wantsVolume,
 } from "./objects.ts";
-import type { Order } from "./request.ts";
+import type { ClaimRequest } from "./request.ts";
 import type { StoredVolume } from "./volumes.ts";
 
 type Snapshot = Named & { status?: { readyToUse?: boolean; boundVolumeSnapshotContentName?: string } };
@@ -45,7 +45,10 @@ function unfit(message: string): never {
 
 export class Sources {
   readonly #context: Context;
-  /** A finalizer on its way off must not be mistaken for one that holds, so work on one source takes turns. */
+  /**
+   * Work on one source is serialised, so that a finalizer that is being removed is not taken for one that protects the
+   * source.
+   */
   readonly #turns = new InTurn();
 
   constructor(context: Context) {
@@ -53,14 +56,14 @@ export class Sources {
   }
 
   /** Checks a claim's source, protects it, and gives its volume. Undefined if the claim has none. */
-  async hold(order: Order, signal: AbortSignal): Promise<StoredVolume | undefined> {
-    const ref = sourceRefOf(order.claim);
-    const key = sourceKeyOf(order.claim);
+  async hold(claimRequest: ClaimRequest, signal: AbortSignal): Promise<StoredVolume | undefined> {
+    const ref = sourceRefOf(claimRequest.claim);
+    const key = sourceKeyOf(claimRequest.claim);
     if (!ref || !key) return undefined;
     return this.#turns.run([key], () =>
       sourceKindOf(ref) === "clone"
-        ? this.#holdClaim(order, ref.name, signal)
-        : this.#holdSnapshot(order, ref.name, signal),
+        ? this.#holdClaim(claimRequest, ref.name, signal)
+        : this.#holdSnapshot(claimRequest, ref.name, signal),
     );
   }
 
@@ -103,7 +106,7 @@ export class Sources {
     return keys;
   }
 
-  async #holdClaim({ claim, fsType }: Order, name: string, signal: AbortSignal): Promise<StoredVolume> {
+  async #holdClaim({ claim, fsType }: ClaimRequest, name: string, signal: AbortSignal): Promise<StoredVolume> {
     const { client, claims, pvs, names } = this.#context;
     const what = `the source claim ${name}`;
     const source = await client.get(
@@ -123,7 +126,7 @@ export class Sources {
     return volumeOf(this.#context, pv, signal);
   }
 
-  async #holdSnapshot({ claim }: Order, name: string, signal: AbortSignal): Promise<StoredVolume> {
+  async #holdSnapshot({ claim }: ClaimRequest, name: string, signal: AbortSignal): Promise<StoredVolume> {
     const { client, volumes, names } = this.#context;
     const what = `the VolumeSnapshot ${name}`;
     const snapshot = await client.get(SNAPSHOTS, { namespace: claim.metadata.namespace, name }, { signal });

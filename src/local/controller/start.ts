@@ -15,15 +15,15 @@ import type { Logger } from "../../runtime/log.ts";
 import { secureMetrics } from "../secure-metrics.ts";
 import { abandonClaims } from "./abandon.ts";
 import type { Context } from "./context.ts";
-import { keepHouse } from "./housekeeping.ts";
-import { runLeaderDuties } from "./leader-tasks.ts";
+import { runHousekeeping } from "./housekeeping.ts";
+import { runLeaderTasks } from "./leader-tasks.ts";
 import { Metrics } from "./metrics.ts";
 import { trimClaim, trimPv, volumeNameFor, wantsVolume } from "./objects.ts";
 import { reconcileVolumes } from "./reconcile.ts";
 import { controllerService } from "./service.ts";
 import type { Minimums } from "./sizing.ts";
 import { Sources } from "./sources.ts";
-import { Rivals } from "./topolvm-leases.ts";
+import { TopolvmLeases } from "./topolvm-leases.ts";
 import { Volumes } from "./volumes.ts";
 
 export type ControllerOptions = {
@@ -59,10 +59,10 @@ export async function runLocalController(options: ControllerOptions, log: Logger
   });
   const volumes = new Volumes({ client, names, log, nodeCleanup });
   const ownLease = lease ? `${lease.namespace}/${lease.name}` : "";
-  const rivals = new Rivals({ client, driver: names.driver, ownLease, log, clock });
+  const topolvm = new TopolvmLeases({ client, driver: names.driver, ownLease, log, clock });
   let leaderCaches: Cache[] = [];
   const obstacles = (): string[] =>
-    problemsOf([volumes.objects, volumes.nodes, volumes.pods, ...rivals.informers]).concat(rivals.obstacle ?? []);
+    problemsOf([volumes.objects, volumes.nodes, volumes.pods, ...topolvm.informers]).concat(topolvm.obstacle ?? []);
 
   async function lead(term: Term): Promise<void> {
     const guarded = client.guarded(term.assertLeading);
@@ -99,8 +99,8 @@ export async function runLocalController(options: ControllerOptions, log: Logger
       const abandon = (node: string): Promise<void> => abandonClaims(context, node, term.signal);
       work.push(
         reconcileVolumes(context, sources, term.signal),
-        keepHouse(context, sources, term.signal),
-        runLeaderDuties({ client: guarded, volumes, storageClasses, namespace, abandon }, term.signal),
+        runHousekeeping(context, sources, term.signal),
+        runLeaderTasks({ client: guarded, volumes, storageClasses, namespace, abandon }, term.signal),
       );
     }
     await Promise.all(work);
@@ -108,7 +108,7 @@ export async function runLocalController(options: ControllerOptions, log: Logger
     leaderCaches = [];
   }
 
-  const takeTurn = (turn: AbortSignal): Promise<void> =>
+  const runElection = (turn: AbortSignal): Promise<void> =>
     lease
       ? new Election({ client, identity, log, ...lease }).run(lead, turn)
       : lead({ signal: turn, assertLeading: () => turn.throwIfAborted() });
@@ -132,10 +132,10 @@ export async function runLocalController(options: ControllerOptions, log: Logger
 
   await Promise.all([
     volumes.run(signal),
-    ...rivals.informers.map((informer) => informer.run(signal)),
-    volumes.synced.then(() => rivals.whileAbsent(takeTurn, signal)),
+    ...topolvm.informers.map((informer) => informer.run(signal)),
+    volumes.synced.then(() => topolvm.whileUnheld(runElection, signal)),
   ]);
-  // A call that waits for a node is not waited for: its request stands, and its caller asks again.
+  // Do not wait for CSI calls that are waiting for a node. Their LogicalVolumes stay, and the callers retry.
   void listener?.close();
   client.close();
 }

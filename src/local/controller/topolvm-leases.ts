@@ -8,20 +8,22 @@ import { type Clock, sleep } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { keyOf } from "./objects.ts";
 
-export type RivalOptions = { client: KubeClient; driver: string; ownLease: string; log: Logger; clock: Clock };
+export type TopolvmLeaseOptions = { client: KubeClient; driver: string; ownLease: string; log: Logger; clock: Clock };
 
-const LOOK_MS = 250;
-/** More than any working cluster's clocks differ by. A Lease renewed longer ago than this needs no watching. */
+const POLL_MS = 250;
+/**
+ * Longer than any clock skew in a working cluster. A Lease that was last renewed before this counts as expired at once.
+ */
 const STALE_MS = 5 * 60_000;
 
 /** Watches TopoLVM's Leases in all namespaces, so that its controller and this one never work at once. */
-export class Rivals {
+export class TopolvmLeases {
   readonly informers: Informer<Lease>[];
-  readonly #options: RivalOptions;
-  /** By this process's clock, as with its own Lease. */
+  readonly #options: TopolvmLeaseOptions;
+  /** When each Lease was seen to change, by this process's clock, as in leader election. */
   readonly #renewedAt = new WeakMap<Stored<Lease>, number>();
 
-  constructor(options: RivalOptions) {
+  constructor(options: TopolvmLeaseOptions) {
     const { client, driver, log, clock } = options;
     this.#options = options;
     this.informers = topolvmLeases(driver).map((name) => {
@@ -48,7 +50,7 @@ export class Rivals {
   }
 
   /** Runs `work` whenever TopoLVM does not, until `signal` aborts. `work` must return once its own signal aborts. */
-  async whileAbsent(work: (signal: AbortSignal) => Promise<void>, signal: AbortSignal): Promise<void> {
+  async whileUnheld(work: (signal: AbortSignal) => Promise<void>, signal: AbortSignal): Promise<void> {
     const { clock, log } = this.#options;
     let turn = new AbortController();
     for (const informer of this.informers) {
@@ -59,7 +61,7 @@ export class Rivals {
     await Promise.all(this.informers.map(({ synced }) => synced));
     while (!signal.aborted) {
       if (this.obstacle) log.warn(`waiting: ${this.obstacle}`);
-      while (this.obstacle && !signal.aborted) await sleep(clock, LOOK_MS, signal);
+      while (this.obstacle && !signal.aborted) await sleep(clock, POLL_MS, signal);
       turn = new AbortController();
       const ended = AbortSignal.any([signal, turn.signal]);
       setMaxListeners(0, ended);

@@ -64,12 +64,18 @@ export type KnownVolume = {
   isSnapshot?: boolean;
 };
 
-/** `client` may be one that is guarded by a lease. A call that is aborted leaves its request standing. */
+/**
+ * `client` may be one that refuses writes after the Lease is lost. Aborting a call does not undo its request to the
+ * node.
+ */
 export type Call = { signal: AbortSignal; client?: KubeClient };
 
 export type VolumesOptions = { client: KubeClient; names: LocalNames; log: Logger; nodeCleanup: boolean };
 
-/** The claim of a volume that no PersistentVolume has ever stood for. A restored object is never provisional. */
+/**
+ * The claim of a provisional volume: one that has never had a PersistentVolume, and so holds no data. A restored object
+ * is never provisional.
+ */
 export function provisionalClaimOf(volume: StoredVolume): ClaimRef | undefined {
   const [namespace, name, uid] = volume.metadata.annotations?.[VOLUME_ANNOTATION.provisionalFor]?.split("/") ?? [];
   const isOriginal = (volumeIdOf(volume) ?? volume.metadata.uid) === volume.metadata.uid;
@@ -81,7 +87,7 @@ export class Volumes {
   readonly objects: Informer<LogicalVolume>;
   /** Cut down to their labels, finalizers, storage report, taints and `spec.unschedulable`. */
   readonly nodes: Informer<Node>;
-  /** Those of the node process. The ready ones are indexed by UID. */
+  /** The zea-local-node pods. The ready ones are indexed by UID. */
   readonly pods: Informer<Pod>;
   readonly options: VolumesOptions;
   readonly #namesById = new Map<string, string>();
@@ -123,7 +129,10 @@ export class Volumes {
     return Promise.all([this.objects.synced, this.nodes.synced, this.pods.synced]);
   }
 
-  /** A process that is killed cannot withdraw its report. Kubernetes tells of that, and of a dead node, on its pod. */
+  /**
+   * The node's storage report. A killed process or a dead node leaves a stale one, so the pod's readiness is checked
+   * too.
+   */
   report(nodeName: string): StorageReport | undefined {
     const node = this.nodes.get(nodeName);
     if (node && !this.#reports.has(node)) this.#reports.set(node, reportOf(node, this.options.names));
@@ -137,7 +146,7 @@ export class Volumes {
     return freeBytesIn(this.report(node), deviceClass, this.objects.indexed(node));
   }
 
-  /** Why a node cannot give this many more bytes, if it cannot. The node itself has the last word. */
+  /** Why a node cannot provide this many more bytes, if it cannot. The node checks again when it creates the volume. */
   refusal(node: string, deviceClass: string, bytes: number): string | undefined {
     if (!this.nodes.get(node)) return `node ${node} does not exist`;
     const report = this.report(node);
@@ -228,7 +237,7 @@ export class Volumes {
 
     if (!answered.status?.code) throw new StillErasing(answered.status?.message ?? "");
 
-    // One that has an id was restored. It stands for data, and waits for its disk.
+    // A volume that has an id was restored from a backup. It has data, so keep it until its disk is back.
     if (!volumeIdOf(answered)) await this.reclaim(answered, call, "ifUnchanged");
     throw new StorageError(answered.status?.code ?? Status.internal, answered.status?.message ?? "");
   }
@@ -242,7 +251,7 @@ export class Volumes {
     return this.#patch(volume, { metadata: { uid, annotations: changes } }, call);
   }
 
-  /** Gives the real size. A smaller request than an earlier one that failed withdraws that one. */
+  /** Returns the actual size. A smaller request replaces an earlier one that failed. */
   async grow(volume: StoredVolume, sizeBytes: number, call: Call): Promise<number> {
     const [held, wanted] = [currentBytesOf(volume), bytesOf(volume.spec.size)];
     if (sizeBytes <= held && wanted <= held) return held;
@@ -262,8 +271,8 @@ export class Volumes {
   }
 
   /**
-   * Destroys the data, and resolves once the node has done so. With `ifUnchanged`, the consent is given only if the
-   * object is still as the caller saw it, which a decision that rests on its being provisional needs.
+   * Destroys the data, and resolves once the node has done so. With `ifUnchanged`, it fails if the object has changed
+   * since the caller read it. Use that when deleting a volume because it is provisional.
    */
   async reclaim(volume: StoredVolume, call: Call, condition?: "ifUnchanged"): Promise<void> {
     const marked = isReclaimed(volume) ? volume : await this.#mark(volume, call, condition);
@@ -275,7 +284,7 @@ export class Volumes {
     if (!isReclaimed(left))
       throw new StorageError(Status.aborted, `the removal of ${left.metadata.name} was called off`);
     if (this.nodes.get(nodeName)) throw failureOf("remove", left);
-    // A volume that was never made holds no data, so nothing is lost from sight with its object.
+    // A volume that was never created holds no data, so its object can safely be deleted.
     if (this.options.nodeCleanup || !volumeIdOf(left)) return this.forget(left, call);
     throw new StorageError(
       Status.failedPrecondition,
@@ -283,7 +292,7 @@ export class Volumes {
     );
   }
 
-  /** Takes the consent of `reclaim` back. It is too late if the node has begun. */
+  /** Cancels `reclaim`. It is too late if the node has begun. */
   async withdraw(volume: StoredVolume, call: Call): Promise<void> {
     const { resourceVersion, deletionTimestamp, finalizers = [] } = volume.metadata;
     const metadata = {
@@ -346,14 +355,14 @@ export class Volumes {
     }
   }
 
-  /** The finalizer goes in the same write, so that the node needs only one more to finish. */
+  /** Sets the reclaim annotation. The same write removes the finalizer, which saves the node a request. */
   async #mark(volume: StoredVolume, call: Call, condition: "ifUnchanged" | undefined): Promise<StoredVolume> {
     const { name, uid, resourceVersion, finalizers = [] } = volume.metadata;
     const others = finalizers.filter((finalizer) => finalizer !== this.options.names.volumeFinalizer);
     const metadata = {
       resourceVersion,
       annotations: { [VOLUME_ANNOTATION.reclaim]: uid, [this.options.names.pendingDeletion]: null },
-      // Without its finalizer, an object that is being deleted would go before the node has seen the mark.
+      // An object that is being deleted keeps its finalizer, or it would be gone before the node saw the annotation.
       finalizers: volume.metadata.deletionTimestamp ? finalizers : others,
     };
     try {
@@ -382,7 +391,7 @@ export class Volumes {
     return volume;
   }
 
-  /** Of an erase that is under way. A node that has gone away leaves its last figure behind. */
+  /** The progress of a running erase. Undefined if the node is away, since its last figure is then stale. */
   #progressOf({ spec, status }: LogicalVolume): string | undefined {
     const report = this.report(spec.nodeName);
     return report && !report.problem && saysErasing(status?.message) ? status.message : undefined;

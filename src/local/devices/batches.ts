@@ -1,11 +1,14 @@
 import type { Clock } from "../../runtime/clock.ts";
 
-export type Ledger = {
-  /** Reads the store into the account that jobs go by. Never rejects. */
+export type StoreCache = {
+  /** Reads the store's state into the cache that jobs use. Never rejects. */
   read(): Promise<void>;
-  /** Completes what the jobs of a batch began. It runs beside the closing reading, to save time. Never rejects. */
+  /**
+   * Finishes what the jobs of a batch began. To save time, it runs in parallel with the read that ends the batch. Never
+   * rejects.
+   */
   settle(): Promise<void>;
-  /** Shows the last reading, which is up to date, to the outside. */
+  /** Makes the last read visible to callers of `status`. */
   publish(): void;
 };
 
@@ -14,15 +17,15 @@ type Job = { work(): Promise<unknown>; resolve(value: unknown): void; reject(err
 /** Bounds how long the first of many jobs waits for its answer. */
 const BATCH_SIZE = 16;
 const BATCH_MS = 1_000;
-/** An older account is read again before it allows anything. It never refuses without being read again. */
+/** A cache older than this is refreshed before a batch. A job that fails on cached state is retried after a refresh. */
 const FRESH_MS = 5_000;
 
 /**
- * Runs jobs one at a time, as LVM's lock on a group would anyway. A reading costs as much as a change, so jobs keep
- * the account between them, and one reading closes each batch. Jobs must be safe to run twice.
+ * Runs jobs one at a time, as LVM's lock on a volume group would anyway. Reading LVM's state costs as much as changing
+ * it, so jobs update a cache, and the state is read once after each batch. Jobs must be safe to run twice.
  */
 export class Batches {
-  readonly #ledger: Ledger;
+  readonly #cache: StoreCache;
   readonly #clock: Clock;
   readonly #signal: AbortSignal;
   readonly #jobs: Job[] = [];
@@ -30,8 +33,8 @@ export class Batches {
   #running = false;
   #readAt = Number.NEGATIVE_INFINITY;
 
-  constructor(ledger: Ledger, clock: Clock, signal: AbortSignal) {
-    this.#ledger = ledger;
+  constructor(cache: StoreCache, clock: Clock, signal: AbortSignal) {
+    this.#cache = cache;
     this.#clock = clock;
     this.#signal = signal;
   }
@@ -57,9 +60,9 @@ export class Batches {
     while (this.#jobs.length + this.#readers.length > 0) {
       const answers = await this.#batch();
       answers.push(...this.#readers.splice(0));
-      await Promise.all([this.#ledger.settle(), this.#ledger.read()]);
+      await Promise.all([this.#cache.settle(), this.#cache.read()]);
       this.#readAt = this.#clock.now();
-      this.#ledger.publish();
+      this.#cache.publish();
       for (const answer of answers) answer();
     }
     this.#running = false;
@@ -69,7 +72,7 @@ export class Batches {
     const answers: (() => void)[] = [];
     const start = this.#clock.now();
     let isFresh = this.#jobs.length > 0 && start - this.#readAt > FRESH_MS;
-    if (isFresh) await this.#ledger.read();
+    if (isFresh) await this.#cache.read();
     do {
       const job = this.#jobs.shift();
       if (!job) break;
@@ -78,7 +81,7 @@ export class Batches {
         const value = await job.work().catch(async (error: unknown) => {
           if (isFresh) throw error;
           isFresh = true;
-          await this.#ledger.read();
+          await this.#cache.read();
           return job.work();
         });
         answers.push(() => job.resolve(value));

@@ -13,10 +13,10 @@ const REQUEST_BYTES = 256 * 2 ** 20;
 const STEP_MS = 5_000;
 /** More would only take the disks from the volumes that are in use. */
 const AT_ONCE = 2;
-/** Between two calls for one volume, in which others that wait can begin. */
+/** The pause between two calls for one volume, which lets other waiting volumes start. */
 export const ERASE_PAUSE_MS = 500;
 
-/** No failure: the same call goes on from where this one stopped. */
+/** Not a failure: repeat the call, and it continues where this one stopped. */
 export class StillErasing extends StorageError {
   constructor(message: string) {
     super(Status.aborted, message);

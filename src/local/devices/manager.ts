@@ -7,11 +7,11 @@ export type Volume = {
   sizeBytes: number;
   /** A snapshot. */
   readOnly: boolean;
-  /** Why the volume is unwell: a lost disk, a degraded RAID, a full pool. */
+  /** Why the volume is unhealthy: a lost disk, a degraded RAID, a full pool. */
   problem?: string | undefined;
   /** RFC 3339, where it is known. */
   createdAt?: string | undefined;
-  /** Its making or its growth is not complete. It gets no device until `create` or `grow` has been called again. */
+  /** Its creation or expansion is not complete. It gets no device until `create` or `grow` has been called again. */
   unfinished?: boolean | undefined;
   /** What LVM says of it. */
   lv?: { attr: string; path: string; major: number; minor: number; isActive: boolean } | undefined;
@@ -23,7 +23,7 @@ export type ClassStatus = {
   isDefault: boolean;
   /** The volume group or directory. The class's name where an lvmd hides that. */
   location: string;
-  /** Whether `volumes` is the whole truth. False while the group, pool or directory is missing or cannot be read. */
+  /** Whether `volumes` is complete. False while the group, pool or directory is missing or cannot be read. */
   readable: boolean;
   /** Why the class takes no new volume, with the remedy. */
   problem?: string | undefined;

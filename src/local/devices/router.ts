@@ -1,4 +1,7 @@
-/** The volume manager over any stores: it checks what it is asked, finds the store, and takes turns on each volume. */
+/**
+ * The volume manager over all stores: it validates each request, finds the store, and runs one action at a time on each
+ * volume.
+ */
 
 import { isVolumeId } from "../../api/local-names.ts";
 import { Status } from "../../csi/status.ts";

@@ -22,7 +22,8 @@ export async function repair(tools: Tools, device: string, filesystem: Filesyste
   const state = async () => extStateOf(await readHead(device));
   const before = isExt(filesystem.type) ? await state() : "clean";
   if (before === "clean") return undefined;
-  // After a crash the mark may be in the journal only. e2fsck replays that, and checks in full only if it finds one.
+  // After a crash the error flag may be only in the journal. e2fsck replays it, and runs a full check only if it finds
+  // the flag.
   const result = await tools("e2fsck", ["-p", ...(before === "errors" ? ["-f"] : []), device]);
   if ((result.code ?? FSCK_UNCORRECTED) & FSCK_UNCORRECTED || (await state()) === "errors") {
     // What it found is on stdout, and can be long.

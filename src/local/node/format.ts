@@ -53,7 +53,7 @@ export async function ensureFilesystem(
   return { filesystem, uuid: undefined, fresh: true };
 }
 
-/** Nothing only for a device that can be read and has no signature. */
+/** Undefined only for a device that can be read and has no signature. */
 async function contentOf(tools: Tools, { path, bytes }: Device): Promise<Content | undefined> {
   const probe = await tools("blkid", ["--probe", "--output", "export", path]);
   if (probe.code === 0) {

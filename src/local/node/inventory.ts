@@ -1,4 +1,4 @@
-/** Pure: sets what is on a node's disks against its LogicalVolumes. */
+/** Pure: compares the volumes on a node's disks with its LogicalVolumes. */
 
 import type { LocalNames } from "../../api/local-names.ts";
 import {
@@ -42,7 +42,7 @@ function unownedVolumes({ classes }: StorageStatus, objects: readonly LogicalVol
 export function inventoryOf(status: StorageStatus, objects: readonly LogicalVolume[], names: LocalNames): Inventory {
   const owned = ownedIds(objects);
   const present = new Set(status.classes.flatMap(({ volumes }) => volumes.map(({ id }) => id)));
-  // Readers subtract these too, though they take no space.
+  // Readers of the report subtract every LogicalVolume from `allocatableBytes`, so missing volumes are added to it too.
   const missing = objects.filter((object) => {
     const id = volumeIdOf(object);
     return id && !present.has(id) && !isReclaimed(object);
@@ -91,12 +91,12 @@ export function inventoryOf(status: StorageStatus, objects: readonly LogicalVolu
 }
 
 /** Why a volume that is in no readable class may exist all the same. Undefined if it is surely gone. */
-export function doubtAboutAbsence({ problem, classes }: StorageStatus, object: LogicalVolume): string | undefined {
+export function whyMayStillExist({ problem, classes }: StorageStatus, object: LogicalVolume): string | undefined {
   if (problem) return problem;
   const [name, location] = [deviceClassOf(object), object.status?.location];
-  // With neither, it may be in any class: the default may have changed since it was made.
+  // With no class name and no location, it may be in any class: the default may have changed since it was created.
   const named = name ? classes.filter((entry) => entry.name === name) : classes;
-  // One that was never reported made holds no data. Should it turn up after all, it does so as an orphan.
+  // A volume that was never reported as created holds no data. If it turns up later, it is listed as an orphan.
   const isUnmade = !volumeIdOf(object);
   if (isUnmade && (name ? named.length === 0 : classes.some((entry) => entry.isDefault && entry.readable))) return;
   // A class that was renamed keeps its location, and one that was pointed elsewhere does not.
@@ -109,15 +109,15 @@ export function doubtAboutAbsence({ problem, classes }: StorageStatus, object: L
   return unreadableAmong(homes);
 }
 
-/** Why an object without an id may stand for existing data all the same. Undefined if it is surely a new request. */
-export function doubtAboutNewness(
+/** Why an object without a volume id may have existing data. Undefined if it is certainly a new request. */
+export function whyMayHaveData(
   status: StorageStatus,
   object: LogicalVolume,
   objects: readonly LogicalVolume[],
 ): string | undefined {
   // Sizes tell nothing: a backup may have been taken while the volume was still to grow.
   const ids = unownedVolumes(status, objects).map(({ id }) => id);
-  // The doubt outlasts the orphan, which another object may have adopted.
+  // Keep refusing after the orphan is gone, because another object may have adopted it.
   if (ids.length > 0 || mayBeRestored(object)) {
     const where = ids.length > 0 ? `, with its data in an orphan (${some(ids, ", ", 3)})` : "";
     return (

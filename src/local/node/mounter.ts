@@ -15,7 +15,7 @@ import { must, type Tools } from "./tools.ts";
 export type Publication = {
   id: string;
   device: Device;
-  /** Canonical. */
+  /** A canonical path, as the mount table spells it. */
   target: string;
   readOnly: boolean;
   filesystem: Filesystem | undefined;
@@ -196,7 +196,10 @@ function taken(target: string, by: string): StorageError {
   return new StorageError(Status.alreadyExists, `${target} is already a mount of ${by}`);
 }
 
-/** As mkfs leaves it. Only such a root is opened to every user: a mode that its owner has set since must stay. */
+/**
+ * Whether the root directory is still as mkfs left it. Only then is it opened to every user, so a mode set by its owner
+ * stays.
+ */
 async function isUntouched(root: string): Promise<boolean> {
   const { uid, gid, mode } = await lstat(root);
   if (uid !== 0 || gid !== 0 || (mode & 0o7777) !== 0o755) return false;

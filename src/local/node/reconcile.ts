@@ -16,7 +16,7 @@ import type { NewVolume, Volume, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
 import { codeOf, StorageError } from "../errors.ts";
 import { dropFinalizer, isMadeByZea, quantityOf } from "../protocol.ts";
-import { doubtAboutAbsence, doubtAboutNewness } from "./inventory.ts";
+import { whyMayStillExist, whyMayHaveData } from "./inventory.ts";
 
 type Subject = Stored<LogicalVolume>;
 type VolumeStatus = NonNullable<LogicalVolume["status"]>;
@@ -29,7 +29,7 @@ type Context = {
   signal: AbortSignal;
 };
 
-export async function tend(object: Subject, context: Context): Promise<Next> {
+export async function reconcileVolume(object: Subject, context: Context): Promise<Next> {
   const { client, names, log } = context;
   const { name, annotations, deletionTimestamp } = object.metadata;
   if (isReclaimed(object)) return remove(object, context);
@@ -40,14 +40,14 @@ export async function tend(object: Subject, context: Context): Promise<Next> {
     return "onChange";
   }
   const id = volumeIdOf(object) ?? (await idInPersistentVolume(object, context));
-  return id ? keep(object, id, context) : create(object, context);
+  return id ? syncExisting(object, id, context) : create(object, context);
 }
 
 /** An object from a backup has lost its status and its UID, but its PersistentVolume knows the volume. */
 async function idInPersistentVolume(object: Subject, context: Context): Promise<string | undefined> {
   const { client, names, manager, objects, signal } = context;
-  // Zea's own lack an id only for a moment, so a new claim is spared the request unless some data may be without owner.
-  if (isMadeByZea(object) && !doubtAboutNewness(manager.status(), object, objects.indexed(object.spec.nodeName))) {
+  // Skip the request for a new volume of Zea's, unless the node may hold data that has no LogicalVolume.
+  if (isMadeByZea(object) && !whyMayHaveData(manager.status(), object, objects.indexed(object.spec.nodeName))) {
     return undefined;
   }
   const found = await client.get(kinds.PersistentVolume, { name: object.metadata.name }, { signal });
@@ -74,14 +74,17 @@ async function create(object: Subject, context: Context): Promise<Next> {
   return "onChange";
 }
 
-/** Throws if it may have been restored: an empty volume in the place of one that holds the data is worse than none. */
+/**
+ * Whether to create a volume. Throws if the object may come from a backup: an empty volume in place of the real one is
+ * worse than none.
+ */
 async function needsVolume(object: Subject, { manager, objects }: Context): Promise<boolean> {
-  // Not finding it reads the disks again, so one that has only just come back is seen.
+  // `find` rescans the disks before it gives up, so a disk that has just come back is seen.
   if (isMadeByZea(object) || (await manager.find(object.metadata.uid))) return true;
   const own = objects.indexed(object.spec.nodeName);
-  // It may have been told its volume meanwhile, which is then no orphan any more.
+  // The object may have been given a volume id during the rescan.
   if (own.some((now) => now.metadata.name === object.metadata.name && volumeIdOf(now))) return false;
-  const doubt = doubtAboutNewness(manager.status(), object, own);
+  const doubt = whyMayHaveData(manager.status(), object, own);
   if (doubt) throw new StorageError(Status.failedPrecondition, doubt);
   return true;
 }
@@ -95,17 +98,18 @@ function placeOf({ spec }: Subject, { objects }: Context): Pick<NewVolume, "devi
   return { deviceClass: spec.deviceClass || deviceClassOf(source), source: { id, readOnly: spec.accessType === "ro" } };
 }
 
-async function keep(object: Subject, id: string, context: Context): Promise<Next> {
+async function syncExisting(object: Subject, id: string, context: Context): Promise<Next> {
   const { client, manager, objects, signal } = context;
   const { name, uid, annotations } = object.metadata;
   const wanted = bytesOf(object.spec.size);
   const found = volumeIn(manager.status(), id);
   if (!found) {
-    // Trouble of the whole node is in its report, and need not be written to each of its volumes.
+    // A problem of the whole node is in the storage report, and is not repeated on each volume.
     if (manager.status().problem && object.status?.volumeID) return "onChange";
-    const doubt = doubtAboutAbsence(manager.status(), object) ?? `${id} is in none of the device classes`;
+    const doubt = whyMayStillExist(manager.status(), object) ?? `${id} is in none of the device classes`;
     const action = object.status?.currentSize && wanted > bytesOf(object.status.currentSize) ? "grow" : "find";
-    // The status outranks the annotation, so a mistyped id that went into it could not be corrected.
+    // Do not copy an id from the annotation into the status. The status takes precedence, so a typo could then not be
+    // corrected.
     const volumeID = volumeIdOf(object) ? object.status?.volumeID : id;
     await fail(
       action,
@@ -118,7 +122,7 @@ async function keep(object: Subject, id: string, context: Context): Promise<Next
   }
 
   let grown = found;
-  // A restored object does not say how much its user has been given, so all of it counts.
+  // A restored object has no `currentSize`, so the whole volume may hold data and none of it is erased.
   const keptBytes = (found.unfinished && bytesOf(object.status?.currentSize)) || found.sizeBytes;
   try {
     if (found.sizeBytes < wanted || found.unfinished) {
@@ -147,7 +151,7 @@ async function remove(object: Subject, context: Context): Promise<Next> {
   const { client, names, manager, objects, signal } = context;
   const { name, uid } = object.metadata;
   const id = volumeIdOf(object) ?? uid;
-  // A node that was cut off still has the mark in its cache, or replays it, after the removal has been called off.
+  // Read the live object. After a partition, the cache may still show a removal that has since been cancelled.
   const live = await client.get(objects.resource, { name }, { signal });
   if (live?.metadata.uid !== uid || !isReclaimed(live)) return "onChange";
   try {
@@ -157,7 +161,7 @@ async function remove(object: Subject, context: Context): Promise<Next> {
       throw new StorageError(Status.failedPrecondition, remedy);
     }
     const wasRefused = !volumeIdOf(object) && hasFailedTo("create", object);
-    const doubt = !(await manager.remove(id)) && !wasRefused && doubtAboutAbsence(manager.status(), object);
+    const doubt = !(await manager.remove(id)) && !wasRefused && whyMayStillExist(manager.status(), object);
     if (doubt) throw new StorageError(Status.failedPrecondition, doubt);
   } catch (error) {
     return fail("remove", object, object.status ?? {}, error, context);

@@ -17,7 +17,7 @@ import { SOCKET_CHECK_MS, stayRegistered } from "./registration.ts";
 import { nodeService } from "./service.ts";
 import { withdrawReport } from "./storage-report.ts";
 import { systemTools } from "./tools.ts";
-import { runKeeper } from "./volume-controller.ts";
+import { runVolumeController } from "./volume-controller.ts";
 
 export type LocalNodeOptions = {
   access: KubeAccess;
@@ -35,7 +35,7 @@ export type LocalNodeOptions = {
   secureMetrics: boolean;
 };
 
-/** Where TopoLVM serves too, so that the two cannot both believe that the node is theirs. */
+/** TopoLVM's socket path. Zea uses the same one, so that the two never serve a node at once. */
 export function usualCsiSocket(kubeletDirectory: string, driver: string): string {
   return join(kubeletDirectory, "plugins", driver, "node", "csi-topolvm.sock");
 }
@@ -64,7 +64,7 @@ export async function runLocalNode(options: LocalNodeOptions, log: Logger, signa
 
   while (!signal.aborted) {
     try {
-      await refuseRival(options);
+      await requireFreeSocket(options);
       state = newState("starting");
       await serveNode(options, state, log, signal);
     } catch (error) {
@@ -76,7 +76,7 @@ export async function runLocalNode(options: LocalNodeOptions, log: Logger, signa
   }
 }
 
-async function refuseRival({ csiSocket, kubeletDirectory, names }: LocalNodeOptions): Promise<void> {
+async function requireFreeSocket({ csiSocket, kubeletDirectory, names }: LocalNodeOptions): Promise<void> {
   for (const socket of new Set([csiSocket, usualCsiSocket(kubeletDirectory, names.driver)])) {
     if (!(await socketAnswers(socket))) continue;
     throw new Error(
@@ -106,26 +106,26 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
   state.problems = () => [manager.status().problem, unregistered];
 
   const client = new KubeClient(options.access);
-  const duties = [
+  const tasks = [
     manager.run(signal),
-    runKeeper({ client, names, nodeName, podUid, manager, log, registry: state.registry }, signal),
+    runVolumeController({ client, names, nodeName, podUid, manager, log, registry: state.registry }, signal),
   ];
   if (registerAs) {
     const socket = join(options.kubeletDirectory, "plugins_registry", `${driver}-reg.sock`);
     const onProblem = (problem: string | undefined): void => {
       unregistered = problem;
     };
-    duties.push(stayRegistered({ driver, socket, endpoint: registerAs, clock, log, onProblem }, signal));
+    tasks.push(stayRegistered({ driver, socket, endpoint: registerAs, clock, log, onProblem }, signal));
   }
   const serving = async (): Promise<void> => {
     while (!stop.aborted && !signal.aborted && (await listener.intact())) await sleep(clock, SOCKET_CHECK_MS, stop);
     if (!stop.aborted && !signal.aborted) throw new Error(`${csiSocket} was removed or replaced; starting afresh`);
   };
   try {
-    await Promise.race([serving(), Promise.all(duties)]);
+    await Promise.race([serving(), Promise.all(tasks)]);
   } finally {
     term.abort();
-    await Promise.allSettled([listener.close(), ...duties]);
+    await Promise.allSettled([listener.close(), ...tasks]);
     if (stop.aborted) await withdrawReport({ client, names, nodeName, log });
     client.close();
   }

@@ -13,13 +13,16 @@ import type { Inventory } from "./inventory.ts";
 
 type Options = { client: KubeClient; names: LocalNames; nodeName: string; log: Logger; takeInventory: () => Inventory };
 
-/** Every watcher of Nodes gets each write, and nothing of Zea's reads the free bytes, so a burst is written once. */
+/**
+ * Changes to free bytes alone are delayed and merged: each write to a Node reaches all of its watchers, and Zea does
+ * not read them.
+ */
 const FREE_BYTES_DELAY_MS = 2_000;
-/** Well within the time that a process has to stop. */
+/** Well within the pod's termination grace period. */
 const WITHDRAW_MS = 3_000;
 
 /** Keeps the storage report and TopoLVM's capacity annotations on this Node, also after it has registered anew. */
-export function announceStorage(options: Options, signal: AbortSignal): { update(): void; run(): Promise<unknown> } {
+export function publishStorageReport(options: Options, signal: AbortSignal): { update(): void; run(): Promise<unknown> } {
   const { client, names, nodeName: name, log, takeInventory } = options;
   const nodes = new Informer(client, kinds.Node, {
     log,
@@ -34,7 +37,7 @@ export function announceStorage(options: Options, signal: AbortSignal): { update
   let knownOrphans = new Set<string>();
   let dueAt: number | undefined;
 
-  async function announce(): Promise<Next> {
+  async function publish(): Promise<Next> {
     const { report, capacities, orphans } = takeInventory();
     const node = nodes.get(name);
     if (!node) return "onChange";
@@ -63,7 +66,7 @@ export function announceStorage(options: Options, signal: AbortSignal): { update
   }
 
   const queue = new WorkQueue({
-    work: announce,
+    work: publish,
     onError(_, error) {
       if (!hasStatus(error, 404)) log.warn({ error: messageOf(error) }, "cannot report this node's storage");
     },
@@ -74,7 +77,7 @@ export function announceStorage(options: Options, signal: AbortSignal): { update
   return { update, run: () => Promise.all([nodes.run(signal), queue.run(signal)]) };
 }
 
-/** For a process that is told to stop, since it may not come back. Without a report its node is offered no claims. */
+/** Removes the report at shutdown, since the process may not come back. A node without a report gets no new claims. */
 export async function withdrawReport({
   client,
   names,

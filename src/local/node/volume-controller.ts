@@ -1,4 +1,4 @@
-/** The node's end of LogicalVolume. */
+/** The node's controller for LogicalVolumes. */
 import type { Registry } from "prom-client";
 import type { LocalNames } from "../../api/local-names.ts";
 import { type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
@@ -13,10 +13,10 @@ import type { VolumeManager } from "../devices/manager.ts";
 import { logicalVolumes } from "../protocol.ts";
 import { type Inventory, inventoryOf } from "./inventory.ts";
 import { registerStorageMetrics } from "./metrics.ts";
-import { tend } from "./reconcile.ts";
-import { announceStorage } from "./storage-report.ts";
+import { reconcileVolume } from "./reconcile.ts";
+import { publishStorageReport } from "./storage-report.ts";
 
-export type KeeperOptions = {
+export type VolumeControllerOptions = {
   client: KubeClient;
   names: LocalNames;
   nodeName: string;
@@ -27,7 +27,7 @@ export type KeeperOptions = {
 };
 
 /** Makes, grows and removes this node's volumes, and reports its storage, until `signal` aborts. It never rejects. */
-export async function runKeeper(options: KeeperOptions, signal: AbortSignal): Promise<void> {
+export async function runVolumeController(options: VolumeControllerOptions, signal: AbortSignal): Promise<void> {
   const { client, names, nodeName, manager, log, registry } = options;
   let orphans: Inventory["orphans"] = [];
   registerStorageMetrics(registry, nodeName, manager, () => orphans);
@@ -39,11 +39,11 @@ export async function runKeeper(options: KeeperOptions, signal: AbortSignal): Pr
     index: ({ spec }) => spec.nodeName,
   });
   const queue = new WorkQueue({
-    // Enough to fill the next batch of LVM commands while the last one's answers are written.
+    // Enough to fill the next batch of LVM commands while the statuses from the last batch are written.
     concurrency: 32,
     async work(name) {
       const object = objects.get(name);
-      return object?.spec.nodeName === nodeName ? tend(object, { ...options, objects, signal }) : "onChange";
+      return object?.spec.nodeName === nodeName ? reconcileVolume(object, { ...options, objects, signal }) : "onChange";
     },
     onError(name, error) {
       if (!hasStatus(error, 404, 409)) log.warn({ name, error: messageOf(error) }, "cannot update a LogicalVolume");
@@ -54,7 +54,7 @@ export async function runKeeper(options: KeeperOptions, signal: AbortSignal): Pr
   function takeInventory(): Inventory {
     const status = manager.status();
     const own = objects.indexed(nodeName);
-    // A volume that has vanished or come back, as with its disk, says so in its status.
+    // Requeue each volume that has vanished or come back, for example with its disk, to update its status.
     const before = present;
     present = new Set(status.classes.flatMap(({ volumes }) => volumes.map(({ id }) => id)));
     for (const object of own) {
@@ -66,22 +66,22 @@ export async function runKeeper(options: KeeperOptions, signal: AbortSignal): Pr
     return { ...inventory, report: { ...inventory.report, podUid: options.podUid } };
   }
 
-  const announcer = announceStorage({ ...options, takeInventory }, signal);
-  manager.onChange(announcer.update);
+  const reporter = publishStorageReport({ ...options, takeInventory }, signal);
+  manager.onChange(reporter.update);
   objects.onChange((now, before) => {
     if ((now ?? before)?.spec.nodeName !== nodeName) return;
     if (now) queue.add(now.metadata.name, !before && now.status?.volumeID ? "routine" : "urgent");
-    announcer.update();
+    reporter.update();
   });
-  // Before the first list, every volume would pass for an orphan.
+  // Wait for the first list. Before it, every volume would look like an orphan.
   await Promise.all([
     objects.run(signal),
-    objects.synced.then(() => Promise.all([queue.run(signal), announcer.run()])),
+    objects.synced.then(() => Promise.all([queue.run(signal), reporter.run()])),
   ]);
 }
 
 /** Only this node's objects, unless the CRD is TopoLVM's or Kubernetes is older than 1.31, which cannot select them. */
-async function ownScope({ client, names, nodeName, log }: KeeperOptions, signal: AbortSignal): Promise<Scope> {
+async function ownScope({ client, names, nodeName, log }: VolumeControllerOptions, signal: AbortSignal): Promise<Scope> {
   const scope = { fieldSelector: `spec.nodeName=${nodeName}` };
   for (let failures = 1; !signal.aborted; failures++) {
     try {

@@ -2,12 +2,12 @@
 import { formatPath, type Path } from "../../api/problem.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { isRecord, type KubeObject, type Named } from "../../kube/model/object.ts";
-import { type Loose, mapAt, mapsIn } from "../../render/unstructured.ts";
+import { type Unstructured, mapAt, mapsIn } from "../../render/unstructured.ts";
 import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import { ownCrds, type Snapshot } from "./snapshot.ts";
 
-const versionsOf = (crd: KubeObject): Loose[] => mapsIn(mapAt(crd, "spec")?.versions);
-const schemaOf = (crd: KubeObject): Loose | undefined =>
+const versionsOf = (crd: KubeObject): Unstructured[] => mapsIn(mapAt(crd, "spec")?.versions);
+const schemaOf = (crd: KubeObject): Unstructured | undefined =>
   mapAt(
     versionsOf(crd).find(({ name }) => name === "v1"),
     "schema",
@@ -15,13 +15,13 @@ const schemaOf = (crd: KubeObject): Loose | undefined =>
   );
 
 /** The schema of one field: undefined if it would be dropped, and `true` if anything may stand there. */
-function fieldOf(schema: Loose, key: string): Loose | true | undefined {
+function fieldOf(schema: Unstructured, key: string): Unstructured | true | undefined {
   const named = getField(mapAt(schema, "properties"), key) ?? schema.additionalProperties;
   if (isRecord(named)) return named;
   return named === true || schema["x-kubernetes-preserve-unknown-fields"] === true || undefined;
 }
 
-function droppedValues(value: unknown, schema: Loose, path: Path = []): Path[] {
+function droppedValues(value: unknown, schema: Unstructured, path: Path = []): Path[] {
   const items = mapAt(schema, "items");
   if (Array.isArray(value))
     return items ? value.flatMap((one, index) => droppedValues(one, items, [...path, index])) : [];
@@ -31,7 +31,7 @@ function droppedValues(value: unknown, schema: Loose, path: Path = []): Path[] {
   });
 }
 
-function droppedFields(theirs: Loose, ours: Loose, path = ""): string[] {
+function droppedFields(theirs: Unstructured, ours: Unstructured, path = ""): string[] {
   const nested = (key: string, suffix: string): string[] => {
     const [a, b] = [mapAt(theirs, key), mapAt(ours, key)];
     return a && b ? droppedFields(a, b, path + suffix) : [];

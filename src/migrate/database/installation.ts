@@ -21,7 +21,7 @@ const MARK = "# Added by zea migrate database.\n";
 /** `owner` is a LinstorController of Operator v1, or a LinstorCluster. */
 export type Installation = { owner: ObjectRef; uid: string; namespace: string; deployment: string };
 
-export type Scene = {
+export type ControllerSetup = {
   owner: V1Object;
   deployment: Stored<Deployment>;
   pod: PodSpec;
@@ -62,7 +62,7 @@ export async function findInstallation(client: KubeClient, namespace: string, ch
   return { owner: refOf(owner), uid, namespace: home ?? namespace, deployment };
 }
 
-export async function look(client: KubeClient, installation: Installation): Promise<Scene> {
+export async function readSetup(client: KubeClient, installation: Installation): Promise<ControllerSetup> {
   const { owner: ref, uid, namespace, deployment: name } = installation;
   const owner = await client.get(ownerResource(installation), ref);
   if (owner?.metadata.uid !== uid) {
@@ -85,7 +85,7 @@ export async function look(client: KubeClient, installation: Installation): Prom
   return { owner, deployment, pod, container, configMap, ...readSettings(text ?? "") };
 }
 
-export function readSettings(text: string): Pick<Scene, "settings" | "url" | "password"> {
+export function readSettings(text: string): Pick<ControllerSetup, "settings" | "url" | "password"> {
   let settings: Record<string, unknown>;
   try {
     settings = parse(text);
@@ -117,14 +117,14 @@ export async function setReplicas(client: KubeClient, installation: Installation
 }
 
 /** Whether the owner asks for the Kubernetes backend, which the ConfigMap may not show yet. */
-export function isSwitched({ owner: { kind, spec }, url }: Scene): boolean {
+export function isSwitched({ owner: { kind, spec }, url }: ControllerSetup): boolean {
   if (kind === V1_KIND) return backendOf(String(spec?.dbConnectionURL)) === "k8s";
   return backendOf(url) === "k8s" || ((spec as ClusterSpec).patches ?? []).some(({ patch }) => patch.startsWith(MARK));
 }
 
 /** A LinstorCluster gets one more patch, which overrides the user's own whatever its form, and is easy to take back. */
 export async function pointAt(client: KubeClient, installation: Installation, url: string): Promise<void> {
-  const { owner, settings, configMap } = await look(client, installation);
+  const { owner, settings, configMap } = await readSetup(client, installation);
   const metadata = { resourceVersion: owner.metadata.resourceVersion };
   if (isV1(installation)) {
     await change(client, installation, { metadata: { uid: installation.uid }, spec: { dbConnectionURL: url } });

@@ -19,14 +19,14 @@ import {
   CONFIG_DIRECTORY,
   CONFIG_FILE,
   isSwitched,
-  look,
+  readSetup,
   pointAt,
   readSettings,
   replicasOf,
-  type Scene,
+  type ControllerSetup,
   setReplicas,
 } from "./installation.ts";
-import { type Move, rivalOf, targetInUse } from "./plan.ts";
+import { type Move, conflictingOwner, targetInUse } from "./plan.ts";
 import { installPolicy } from "./policy.ts";
 import { sha256, TARGET_CONFIG, TOOL, Tool } from "./tool.ts";
 
@@ -52,9 +52,9 @@ export class Mover {
   }
 
   async carryOut(): Promise<Outcome> {
-    const scene = await this.#look();
-    if (await this.#isOutdated(scene)) return this.#abandon();
-    if (!isSwitched(scene) && (await this.#diverged())) {
+    const setup = await this.#readSetup();
+    if (await this.#isOutdated(setup)) return this.#abandon();
+    if (!isSwitched(setup) && (await this.#diverged())) {
       const remedy =
         "Something, such as Helm, has pointed the controller back at it: set `k8s` there, and run this again";
       return { is: "stuck", message: `${DIVERGED}. ${remedy}.` };
@@ -64,7 +64,7 @@ export class Mover {
     await this.#mark();
     let message: string;
     try {
-      if (!isSwitched(scene)) await this.#copy();
+      if (!isSwitched(setup)) await this.#copy();
       else if (!this.#move.imported) throw new Error("the controller was pointed at Kubernetes before the import");
       message = await this.#startOnTarget();
     } catch (error) {
@@ -79,19 +79,19 @@ export class Mover {
     const { client, say } = this.#run;
     const { installation, url, replicas } = this.#move;
     try {
-      const scene = await this.#look();
-      if (await this.#isOutdated(scene)) return await this.#abandon();
+      const setup = await this.#readSetup();
+      if (await this.#isOutdated(setup)) return await this.#abandon();
       say(`Rolling back, because ${reason}`);
       await this.#mark();
       // Without a checked import, whatever a controller has written there is not this move's to delete.
       await this.#record({
         rollingBack: true,
-        ...(isSwitched(scene) && !this.#move.imported && { importStarted: false }),
+        ...(isSwitched(setup) && !this.#move.imported && { importStarted: false }),
       });
       await this.#tool.remove();
-      if (isSwitched(scene)) await this.#stop();
+      if (isSwitched(setup)) await this.#stop();
       if (await this.#diverged()) {
-        if (isSwitched(scene)) await setReplicas(client, installation, replicas);
+        if (isSwitched(setup)) await setReplicas(client, installation, replicas);
         await this.#record({ rollingBack: false });
         const accept = `If the differences are meant, as when claims were deleted meanwhile, first delete ConfigMap ${installation.namespace}/${TOOL}`;
         return {
@@ -99,7 +99,7 @@ export class Mover {
           message: `Not rolled back: ${DIVERGED}. Run this again to compare once more. ${accept}.`,
         };
       }
-      if (isSwitched(scene)) await this.#point(url);
+      if (isSwitched(setup)) await this.#point(url);
       await this.#discardTarget();
       await setReplicas(client, installation, replicas);
       await waitOut(this.#run, () => this.#linstor((linstor) => linstor.version()).then(() => undefined));
@@ -126,7 +126,7 @@ export class Mover {
     await this.#tool.start(toolPod);
     const rows = await this.#export();
     await this.#requireUndisturbed(stopped);
-    const claim = (await rivalOf(client, installation)) ?? (await targetInUse(client));
+    const claim = (await conflictingOwner(client, installation)) ?? (await targetInUse(client));
     if (claim) throw new Error(claim);
 
     await this.#record({ importStarted: true });
@@ -167,7 +167,7 @@ export class Mover {
     this.#run.say("Starting the controller on the new database.");
     let after = before;
     await waitOut(this.#run, async () => {
-      const pods = (await livePods(client, podGroupOf((await this.#look()).deployment))).filter(isReady);
+      const pods = (await livePods(client, podGroupOf((await this.#readSetup()).deployment))).filter(isReady);
       if (pods.length === 0) return "no pod of the controller is ready";
       // One that had started on the old database would pass the comparison too.
       for (const { metadata } of pods) {
@@ -181,20 +181,20 @@ export class Mover {
     return describeOutcome(before, after);
   }
 
-  async #stop(): Promise<Scene> {
+  async #stop(): Promise<ControllerSetup> {
     const { client } = this.#run;
     await setReplicas(client, this.#move.installation, 0);
     await waitOut(this.#run, async () => {
-      const { deployment } = await this.#look();
+      const { deployment } = await this.#readSetup();
       if (deployment.spec?.replicas !== 0) return "the operator has not scaled the controller down";
       return stillRunning(client, podGroupOf(deployment));
     });
-    return this.#look();
+    return this.#readSetup();
   }
 
   /** Helm or a GitOps tool may put back the replicas at any time, and what a controller then writes would be lost. */
-  async #requireUndisturbed(stopped: Scene): Promise<void> {
-    const { owner, deployment, container, url } = await this.#look();
+  async #requireUndisturbed(stopped: ControllerSetup): Promise<void> {
+    const { owner, deployment, container, url } = await this.#readSetup();
     if (container.image !== this.#move.image) throw new Error(`the controller's image changed to ${container.image}`);
     if (url !== this.#move.url) throw new Error("the controller was pointed at another database");
     const touched =
@@ -207,7 +207,7 @@ export class Mover {
   async #point(url: string): Promise<void> {
     await waitOut(this.#run, async () => {
       await pointAt(this.#run.client, this.#move.installation, url);
-      return (await this.#look()).url !== url && `the operator has not rewritten ${CONFIG_FILE}`;
+      return (await this.#readSetup()).url !== url && `the operator has not rewritten ${CONFIG_FILE}`;
     });
   }
 
@@ -215,9 +215,9 @@ export class Mover {
   async #discardTarget(): Promise<void> {
     const { client } = this.#run;
     if (!this.#move.importStarted) return;
-    const rival = await rivalOf(client, this.#move.installation);
-    if (rival) throw new Error(rival);
-    if (isSwitched(await this.#look())) throw new Error("the controller still points at Kubernetes");
+    const conflict = await conflictingOwner(client, this.#move.installation);
+    if (conflict) throw new Error(conflict);
+    if (isSwitched(await this.#readSetup())) throw new Error("the controller still points at Kubernetes");
     await this.#record({ imported: undefined });
     await waitOut(this.#run, async () => {
       const tables = await tablesOf(client);
@@ -234,12 +234,12 @@ export class Mover {
   }
 
   /** Without its mark this move has ended, or was given up. The controller may have run on Kubernetes for weeks since. */
-  async #isOutdated(scene: Scene): Promise<boolean> {
+  async #isOutdated(setup: ControllerSetup): Promise<boolean> {
     const mark = await this.#run.client.get(kinds.ConfigMap, {
       name: TOOL,
       namespace: this.#move.installation.namespace,
     });
-    return !mark && isSwitched(scene);
+    return !mark && isSwitched(setup);
   }
 
   async #abandon(): Promise<Outcome> {
@@ -269,7 +269,7 @@ export class Mover {
     return this.#journal.record(Object.assign(this.#move, change));
   }
 
-  #look(): Promise<Scene> {
-    return look(this.#run.client, this.#move.installation);
+  #readSetup(): Promise<ControllerSetup> {
+    return readSetup(this.#run.client, this.#move.installation);
   }
 }

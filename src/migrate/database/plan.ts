@@ -15,7 +15,7 @@ import { livePods, podGroupOf, type WithLinstor } from "../common/run.ts";
 import { rowsOf, tablesOf } from "../common/stored-database.ts";
 import { findOperators } from "../v1/live.ts";
 import { sourceObstacle, versionObstacle } from "./guards.ts";
-import { type Installation, isV1, listOwners, look, replicasOf, type Scene, titleOf } from "./installation.ts";
+import { type Installation, isV1, listOwners, readSetup, replicasOf, type ControllerSetup, titleOf } from "./installation.ts";
 import { policyObstacle } from "./policy.ts";
 import { TOOL, toolPodSpec } from "./tool.ts";
 
@@ -42,39 +42,39 @@ export type Plan = { is: "done" } | { is: "blocked"; obstacles: string[] } | { i
 
 export async function planMove(client: KubeClient, installation: Installation, linstor: WithLinstor): Promise<Plan> {
   const { namespace } = installation;
-  const scene = await look(client, installation);
+  const setup = await readSetup(client, installation);
   const mark = await client.get(kinds.ConfigMap, { name: TOOL, namespace });
   if (mark) {
     const remedy = "give that as --state-dir. If it is lost, see docs/migrate/move-the-database.md";
     return { is: "blocked", obstacles: [`a move is under way with its state in ${mark.data?.state}; ${remedy}`] };
   }
-  if (backendOf(scene.url) === "k8s") return { is: "done" };
+  if (backendOf(setup.url) === "k8s") return { is: "done" };
 
-  const { image } = scene.container;
-  const pods = await livePods(client, podGroupOf(scene.deployment));
+  const { image } = setup.container;
+  const pods = await livePods(client, podGroupOf(setup.deployment));
   const before = await linstor(takeInventory).catch(messageOf);
-  const passphrase = await passphraseOf(client, scene, namespace);
+  const passphrase = await passphraseOf(client, setup, namespace);
   const operators = isV1(installation) ? await findOperators(client, namespace) : [];
   const obstacles = [
-    sourceObstacle(scene),
+    sourceObstacle(setup),
     typeof before === "string"
       ? `the controller must run, so that its nodes and volumes can be recorded: ${before}`
-      : versionObstacle(scene.url, before.version),
+      : versionObstacle(setup.url, before.version),
     pods.some(({ spec }) => imageOf(spec, COMPONENT.controller) !== image) &&
       "the controller is changing its image; let that finish, since export and import need the version that runs",
     operators.length > 0 &&
       operators.every(({ spec }) => spec?.replicas === 0) &&
       "Operator v1 is scaled to 0, and has to stop and reconfigure the controller; scale it up",
     typeof passphrase === "string" && passphrase,
-    (await rivalOf(client, installation)) ?? (await targetInUse(client)),
+    (await conflictingOwner(client, installation)) ?? (await targetInUse(client)),
     await policyObstacle(client, installation),
   ].filter((obstacle) => typeof obstacle === "string");
   if (obstacles.length > 0 || typeof before === "string" || typeof passphrase === "string") {
     return { is: "blocked", obstacles };
   }
-  const { url, password } = scene;
-  const toolPod = toolPodSpec(scene, pods.find(isReady)?.spec?.nodeName);
-  const replicas = replicasOf(scene.owner);
+  const { url, password } = setup;
+  const toolPod = toolPodSpec(setup, pods.find(isReady)?.spec?.nodeName);
+  const replicas = replicasOf(setup.owner);
   return {
     is: "ready",
     move: { id: randomUUID(), installation, url, password, replicas, image, toolPod, before, passphrase },
@@ -82,8 +82,8 @@ export async function planMove(client: KubeClient, installation: Installation, l
 }
 
 /** The Secret, or what is wrong with it. A controller that is stopped would not start again without it. */
-async function passphraseOf(client: KubeClient, scene: Scene, namespace: string): Promise<Secret | string | undefined> {
-  const reference = scene.container.env?.find(({ name }) => name === "MASTER_PASSPHRASE")?.valueFrom?.secretKeyRef;
+async function passphraseOf(client: KubeClient, setup: ControllerSetup, namespace: string): Promise<Secret | string | undefined> {
+  const reference = setup.container.env?.find(({ name }) => name === "MASTER_PASSPHRASE")?.valueFrom?.secretKeyRef;
   if (!reference?.name) return undefined;
   const secret = await client.get(kinds.Secret, { name: reference.name, namespace });
   if (secret?.data?.[reference.key]) return secret;
@@ -91,12 +91,12 @@ async function passphraseOf(client: KubeClient, scene: Scene, namespace: string)
 }
 
 /** Another installation that uses the cluster's one `k8s` database, or may. */
-export async function rivalOf(client: KubeClient, { uid }: Installation): Promise<string | undefined> {
-  const rival = (await listOwners(client)).find(
+export async function conflictingOwner(client: KubeClient, { uid }: Installation): Promise<string | undefined> {
+  const conflict = (await listOwners(client)).find(
     ({ metadata, spec }) =>
       metadata.uid !== uid && (!metadata.namespace || backendOf(String(spec?.dbConnectionURL)) === "k8s"),
   );
-  return rival && `a cluster has room for one LINSTOR database, and ${titleOf(refOf(rival))} claims it`;
+  return conflict && `a cluster has room for one LINSTOR database, and ${titleOf(refOf(conflict))} claims it`;
 }
 
 export async function targetInUse(client: KubeClient): Promise<string | undefined> {

@@ -8,7 +8,7 @@ import { COMPONENT } from "../../render/names.ts";
 import { emptyDir, mount, READ_ONLY } from "../../render/pod.ts";
 import { type Run, waitOut } from "../common/run.ts";
 import { MOVE_MARK } from "../common/stored-database.ts";
-import { CONFIG_DIRECTORY, CONFIG_FILE, type Scene } from "./installation.ts";
+import { CONFIG_DIRECTORY, CONFIG_FILE, type ControllerSetup } from "./installation.ts";
 
 /** The pod, and the ConfigMap that it imports with. That also marks the move as under way. */
 export const TOOL = MOVE_MARK;
@@ -22,7 +22,7 @@ const EXPORT = `${WORK}/export.json`;
 const PART_BYTES = 8 << 20;
 
 /** On the controller's node, which has its very image and any volume that the database is in. */
-export function toolPodSpec({ pod, container }: Scene, nodeName: string | undefined): PodSpec {
+export function toolPodSpec({ pod, container }: ControllerSetup, nodeName: string | undefined): PodSpec {
   const { args, ports, livenessProbe, readinessProbe, startupProbe, lifecycle, ...same } = container;
   const tool: Container = {
     ...same,

@@ -17,7 +17,7 @@ import { controllerUid } from "../../kube/applier.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { withSortedKeys } from "../../kube/model/three-way.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
-import { annotationOf, STAMP, type Workload } from "../../render/pod-template.ts";
+import { annotationOf, TEMPLATE_ANNOTATION, type Workload } from "../../render/pod-template.ts";
 import { wantedAgent } from "../controllers/rollout/agents.ts";
 import { rolloutFacts } from "../controllers/rollout/plan.ts";
 import { SatelliteTracker } from "../controllers/rollout/tracker.ts";
@@ -51,9 +51,9 @@ export function wavesOf(
     const satellite = caches.satellites.get(name);
     const [pod] = satellite ? caches.satellitePods(satellite) : [];
     const daemonSet = daemonSetOf(caches, satelliteResults(context).get(name));
-    const digest = getField(pod?.metadata.annotations, STAMP.rest);
+    const digest = getField(pod?.metadata.annotations, TEMPLATE_ANNOTATION.rest);
     return {
-      sameRest: digest !== undefined && digest === annotationOf(daemonSet, STAMP.rest),
+      sameRest: digest !== undefined && digest === annotationOf(daemonSet, TEMPLATE_ANNOTATION.rest),
       sameImage:
         imageOf(pod?.spec, COMPONENT.satellite) === imageOf(daemonSet?.spec?.template.spec, COMPONENT.satellite),
     };

@@ -7,7 +7,7 @@ import { COMPONENT } from "../names.ts";
 import { fieldEnv, mount, PRIVILEGED, READ_ONLY } from "../pod.ts";
 import { READ, rule } from "../rbac.ts";
 import type { RenderSettings } from "../settings.ts";
-import { containersOf, ensureMap, isWorkload, type Loose, mapAt, mapsIn, podOf } from "../unstructured.ts";
+import { containersOf, ensureMap, isWorkload, type Unstructured, mapAt, mapsIn, podOf } from "../unstructured.ts";
 
 export const NFS_FIREWALL = "nfs-firewall";
 const NAME = NFS_FIREWALL;
@@ -46,7 +46,7 @@ function sidecar(spec: ClusterSpec, settings: RenderSettings | undefined, role: 
   } satisfies Container;
 }
 
-/** An init container that runs on. The NFS server starts once its probe has passed, and so never without rules. */
+/** A native sidecar. The NFS server starts only once its startup probe has passed, so it never runs without rules. */
 export function serverFirewall(spec: ClusterSpec, settings: RenderSettings): Sidecar {
   const base = sidecar(spec, settings, "server", "metadata.name");
   if (!base) return NONE;
@@ -83,15 +83,18 @@ export function nodeFirewall(spec: ClusterSpec, settings: RenderSettings | undef
  * The plugin's containers wait for the node's satellite, which can take long. A node that has mounts must not wait with
  * them to be let in. This follows the patches, since those for Piraeus count on the order of init containers.
  */
-function startFirst(pod: Loose): void {
+function startFirst(pod: Unstructured): void {
   const containers = mapsIn(pod.containers);
   const own = containers.filter(({ name }) => name === NAME).map((one) => ({ ...one, restartPolicy: "Always" }));
   pod.initContainers = [...own, ...mapsIn(pod.initContainers)];
   pod.containers = containers.filter(({ name }) => name !== NAME);
 }
 
-/** Where the user has sized every other container, one without a size has the pod refused by a quota, or demoted. */
-function matchResources(containers: Loose[]): void {
+/**
+ * If the user has set resources on every other container, one without them would make a quota refuse the pod, or lower
+ * its QoS class.
+ */
+function matchResources(containers: Unstructured[]): void {
   const own = containers.find(({ name }) => name === NAME);
   if (!own || own.resources) return;
   for (const [resource, amount] of Object.entries({ cpu: "100m", memory: "128Mi" })) {

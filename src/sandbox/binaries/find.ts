@@ -163,7 +163,7 @@ async function install(cache: string, target: string, fill: (folder: string) => 
   const staging = await mkdtemp(join(cache, "staging-"));
   const release = reapOnDeath({ folder: staging });
   try {
-    // What is there already was found wanting.
+    // Whatever is already there has been rejected, so replace it.
     if (existsSync(target)) await rename(target, join(staging, "old"));
     await fill(join(staging, "new"));
     await rename(join(staging, "new"), target);

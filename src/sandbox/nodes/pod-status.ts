@@ -3,7 +3,9 @@ import type { Container, ContainerState, ContainerStatus, Pod, PodStatus } from 
 
 export type Placement = { hostIPs: string[]; podIPs: string[]; startedAt: string };
 
-/** By container: the image that it last ran, how often it was restarted, and an init container's last words. */
+/**
+ * By container: the image that it last ran, how often it was restarted, and an init container's termination message.
+ */
 export type Runs = Map<
   string,
   { image: string; restartCount: number; startedAt: string; message?: string | undefined }

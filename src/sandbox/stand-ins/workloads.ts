@@ -91,7 +91,7 @@ export async function runWorkloads(context: Context, { nodes, pods, minimal }: W
       const taken = new Set(owned.map(nodeOf));
       const missing = [...wanted].filter((node) => !taken.has(node));
       await Promise.all([remove(unwanted), inBatches(missing, (node) => create(daemonSet, marks, node))]);
-      // The new pods bring this DaemonSet back, with more to tell.
+      // The new pods requeue this DaemonSet, and its status is written then.
       if (missing.length > 0) return;
       [scheduled, ready, updated] = [kept.length, kept.filter(currentlyReady).length, kept.filter(isCurrent).length];
       if (minimal && ready < scheduled) return;

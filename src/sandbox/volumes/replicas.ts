@@ -11,7 +11,9 @@ export type Replica = {
   quorum: boolean;
   /** It has missed writes. */
   stale: boolean;
-  /** It knows that, from a peer that has not or from a tie-breaker. Until then its disk says UpToDate. */
+  /**
+   * It knows that it has missed writes, from an up-to-date peer or a tie-breaker. Until then its disk says UpToDate.
+   */
   outdated: boolean;
   /** It wrote on without the only other disk, and so keeps quorum whatever else it loses. */
   alone: boolean;
@@ -62,8 +64,8 @@ export function settle(resource: Simulated, carries: Carries): void {
     replica.quorum ||= disks(replica.sees).some((peer) => peer.quorum && !peer.stale && carries(replica, peer));
   }
   for (const replica of resource.replicas) {
-    const rival = [...replica.sees].some((peer) => peer.primary && carries(replica, peer));
-    if (replica.primary && rival && replica.stale) Object.assign(replica, { primary: false, failing: true });
+    const seesOtherPrimary = [...replica.sees].some((peer) => peer.primary && carries(replica, peer));
+    if (replica.primary && seesOtherPrimary && replica.stale) Object.assign(replica, { primary: false, failing: true });
   }
   for (const replica of resource.replicas) {
     const isPrimary = (peer: Replica): boolean => (carries(replica, peer) ? peer.primary : replica.primaries.has(peer));

@@ -11,7 +11,7 @@ import { loopsOf, type Tool, usesOf } from "./loop.ts";
 
 export type Copying = { tool: Tool; clock: Clock; signal: AbortSignal; environment: NodeJS.ProcessEnv };
 
-/** Longer than the tick of the clock that stamps files. */
+/** Longer than the resolution of file modification times. */
 const STAMP_MS = 20;
 
 export async function flush(path: string): Promise<void> {
@@ -28,7 +28,7 @@ export async function copyVolume(source: string, target: string, limit: FreezeLi
     return copy(source, target, false, context);
   }
   limit.check(source);
-  // Held open, it cannot be unmounted while frozen, which would leave nothing to thaw it by.
+  // Holding it open prevents an unmount while it is frozen, after which there would be no mount point to thaw.
   const held = await open(mountPoint, "r");
   try {
     // It may have been unmounted just now, and then this would freeze the node's own file system.

@@ -30,10 +30,10 @@ import { type FileSpace, idsWith, statsOf, type VolumeFile, WHOLE } from "./spac
 
 const BLOCK = 4096;
 const MIB = 2 ** 20;
-/** As with LVM's usual extent. A file system with a journal needs that much. */
+/** The same as LVM's default extent size. A file system with a journal needs at least this much. */
 const SMALLEST = 4 * MIB;
 const PARTIAL = ".partial";
-/** Until then, a half-made file may be that of a process that is about to stop. */
+/** A partial file younger than this may belong to a process that is still shutting down. */
 const ABANDONED_MS = 30_000;
 
 export class Directory implements Store {
@@ -65,7 +65,7 @@ export class Directory implements Store {
     return { classes: [this.#status] };
   }
 
-  /** Callers that come during a reading share the next one. */
+  /** Calls made during a read share the next read. */
   read(): Promise<void> {
     this.#nextReading ??= this.#reading.then(() => {
       this.#nextReading = undefined;
@@ -209,7 +209,7 @@ export class Directory implements Store {
     }
   }
 
-  /** Of copies that were interrupted. */
+  /** Cleans up after copies that were interrupted. */
   async #clearRemains(): Promise<void> {
     const { tool, clock } = this.#context;
     const names = await readdir(this.#class.directory);

@@ -10,10 +10,10 @@ import type { Logger } from "../../../runtime/log.ts";
 import { isHeld, loopsOf, type Tool, usesOf } from "./loop.ts";
 import { idsWith, statsOf, WHOLE } from "./space.ts";
 
-/** Beside a file while its file system may be frozen. The process that copies it keeps touching this mark. */
+/** The suffix of a marker file that exists while a volume may be frozen. The copying process keeps touching it. */
 export const FROZEN = ".frozen";
 const TOUCH_MS = 5_000;
-/** A mark that is this old has lost its process. */
+/** A marker that has not been touched for this long belongs to a dead process. */
 const ABANDONED_MS = 30_000;
 
 type Context = { tool: Tool; clock: Clock; environment: NodeJS.ProcessEnv };
@@ -73,7 +73,7 @@ export async function whileFrozen(
 
 async function thaw(mountPoint: string, tool: Tool): Promise<void> {
   await tool("fsfreeze", ["--unfreeze", mountPoint]).catch((error: unknown) => {
-    // That is its word for a file system that is not frozen.
+    // This is the error for a file system that is not frozen.
     if (!messageOf(error).includes("Invalid argument")) throw error;
   });
 }
@@ -103,8 +103,8 @@ export async function thawAfterCrash(file: string, tool: Tool, log: Logger): Pro
 }
 
 /**
- * For a container of its own, since the freezer dies with the container of the process that copies. When it is told
- * to stop, so is that process, and then no mark is spared.
+ * Thaws volumes whose copying process has died. It runs in a container of its own, because the freezing helper dies
+ * with the copying container. At shutdown it thaws every marked volume, since the copying process is stopping too.
  */
 export async function thawAbandoned(
   directories: string[],

@@ -1,6 +1,6 @@
 /** Pure: how the file classes on one file system divide it, and how much of it their files really hold. */
 
-export type Claimant = {
+export type ClassUsage = {
   /** The class's `size-gb`. */
   limitBytes: number;
   /** The sizes of its volumes. */
@@ -11,7 +11,7 @@ export type Claimant = {
  * What the volumes of each class may add up to. The shares are equal, except that none is above its class's limit or
  * below what it has promised already. So a volume made within one share changes no other.
  */
-export function sharesOf(capacityBytes: number, classes: readonly Claimant[]): number[] {
+export function sharesOf(capacityBytes: number, classes: readonly ClassUsage[]): number[] {
   const at = (level: number): number[] =>
     classes.map(({ limitBytes, promisedBytes }) => Math.max(Math.min(level, limitBytes), promisedBytes));
   let [fits, tooHigh] = [0, Math.min(capacityBytes + 1, Number.MAX_SAFE_INTEGER)];

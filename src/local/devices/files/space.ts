@@ -59,13 +59,13 @@ export class FileSpace {
     const overlap = HAS_REFLINKS.includes(type >>> 0) ? await this.#overlapOf(fileSystem, all) : 0;
     const held = Math.min(Math.max(sum(all.map(heldBytesOf)) - overlap, 0), (blocks - bfree) * bsize);
     const usable = (bavail * bsize + held) * USABLE - Math.max(...classes.map(({ spareBytes }) => spareBytes));
-    const claimants = classes.map(({ sizeBytes }, index) => ({
+    const usages = classes.map(({ sizeBytes }, index) => ({
       limitBytes: sizeBytes,
       promisedBytes: sum(lists[index]?.map(({ stats }) => stats.size) ?? []),
     }));
-    // The steps keep other writers on the disk from changing the figure.
-    const [share = 0] = sharesOf(roundDown(usable, usable > 16_384 * MIB ? 1024 * MIB : 16 * MIB), claimants);
-    return { files: lists[0] ?? [], freeBytes: bavail * bsize, leftBytes: share - (claimants[0]?.promisedBytes ?? 0) };
+    // Round down, so that small writes by other users of the disk do not change the reported capacity.
+    const [share = 0] = sharesOf(roundDown(usable, usable > 16_384 * MIB ? 1024 * MIB : 16 * MIB), usages);
+    return { files: lists[0] ?? [], freeBytes: bavail * bsize, leftBytes: share - (usages[0]?.promisedBytes ?? 0) };
   }
 
   /** A block that clones share counts in the size on disk of each. Finding those is costly, so the figure is kept. */

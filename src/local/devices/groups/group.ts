@@ -58,7 +58,7 @@ type Context = {
 };
 
 const REPORT_TIMEOUT_MS = 120_000;
-/** Extents that were reserved for a growth are given back once nobody has asked for it in this long. */
+/** Extents reserved for an expansion are released if it has not been retried for this long. */
 const RESERVE_MS = 600_000;
 const CODES: Record<LvmFailure, number> = {
   cannotRun: Status.unavailable,
@@ -79,7 +79,7 @@ export class VolumeGroup implements Store {
   readonly #batches: Batches;
   /** Made in this batch, and still tagged as unfinished. */
   readonly #made: string[] = [];
-  /** Their tag is gone, though a report that was read meanwhile may still show it. */
+  /** Volumes whose `UNFINISHED` tag has been removed, though a report that was read meanwhile may still show it. */
   readonly #finished: string[] = [];
   /** When each reserve was last worked on, or first seen. */
   readonly #reservedAt = new Map<string, number>();
@@ -92,8 +92,8 @@ export class VolumeGroup implements Store {
     this.#name = name;
     this.#classes = classes;
     this.#context = context;
-    const ledger = { read: () => this.#read(), settle: () => this.#settle(), publish: () => this.#publish() };
-    this.#batches = new Batches(ledger, context.clock, context.signal);
+    const cache = { read: () => this.#read(), settle: () => this.#settle(), publish: () => this.#publish() };
+    this.#batches = new Batches(cache, context.clock, context.signal);
   }
 
   status(): StorageStatus {
@@ -246,7 +246,7 @@ export class VolumeGroup implements Store {
     this.#reservedAt.delete(reserve);
   }
 
-  /** The jobs that the last reading calls for. */
+  /** Maintenance jobs: turn on zeroing in thin pools, and release abandoned reserves. */
   #upkeep(): (() => Promise<void>)[] {
     const { clock, log } = this.#context;
     const group = this.#account;
@@ -299,7 +299,10 @@ export class VolumeGroup implements Store {
     if (source.readOnly) await this.#lvm("lvchange", "-p", "r", this.#path(id));
   }
 
-  /** It is finished, or TopoLVM began it. Either way it may hold data, so it is only brought up to the request. */
+  /**
+   * Takes over an existing LV, which Zea finished or TopoLVM began. It may hold data, so it is only adjusted to the
+   * request.
+   */
   async #adopt({ id, sizeBytes, source }: NewVolume): Promise<void> {
     const lv = this.#group().lvs.get(id);
     if (!lv || !classOf(lv, this.#classes)) {
@@ -333,7 +336,7 @@ export class VolumeGroup implements Store {
       throw new StorageError(Status.failedPrecondition, message);
     }
     await this.#release(RESERVE_PREFIX + id);
-    // One -f only spares the question. LVM still refuses a volume that is open.
+    // A single -f only skips the prompt. LVM still refuses a volume that is open.
     await this.#lvm("lvremove", "-f", this.#path(id));
     const group = this.#group();
     if (!entry.pool) group.freeBytes += lv.sizeBytes * growthFactor(group, id);

@@ -28,7 +28,7 @@ import { type ClassSpace, LVService, type Space, VGService, type WireVolume } fr
 
 type Context = { eraser: Eraser; clock: Clock; signal: AbortSignal };
 
-/** Only for reading. TopoLVM's lvmd kills LVM when a call is given up. */
+/** Applies only to reads, because TopoLVM's lvmd kills the LVM command when a call is cancelled. */
 const READING = { timeoutMs: 120_000 };
 /** lvmd passes sizes on to LVM, which takes only whole sectors. */
 const BLOCK = 4096;
@@ -44,7 +44,7 @@ export class LvmdClient implements Store {
   readonly #taken = new Map<string, number>();
   readonly #records: EraseRecords;
   readonly #eraser: Eraser;
-  /** Zea's lvmd does. With TopoLVM's, this process has to. */
+  /** Zea's lvmd erases new space itself. With TopoLVM's, this process has to. */
   #serverErases = false;
   #account: StorageStatus = { problem: NOT_READ_YET, classes: [] };
   #status = this.#account;

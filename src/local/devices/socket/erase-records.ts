@@ -46,7 +46,7 @@ export class EraseRecords {
     this.#offsets?.set(id, fromBytes);
   }
 
-  /** Flushed, because a record that came back after a power cut would stand for the user's data. */
+  /** Flushed to disk. If a deleted record came back after a power cut, the user's data would be erased. */
   async delete(id: string): Promise<void> {
     if (!this.#offsets?.has(id)) return;
     await rm(join(this.#directory, id), { force: true });

@@ -12,7 +12,7 @@ import { kinds, type Stored } from "../../../kube/resources.ts";
 import { issuedFor } from "../../../render/auto-tls.ts";
 import { KEPT } from "../../../render/kept.ts";
 import { AUTO_TLS, COMPONENT, FIELD_MANAGER, LABEL } from "../../../render/names.ts";
-import { annotationOf, STAMP, type Workload } from "../../../render/pod-template.ts";
+import { annotationOf, TEMPLATE_ANNOTATION, type Workload } from "../../../render/pod-template.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
@@ -142,7 +142,7 @@ function gaps(
 /** Whether its template or one of its pods has other certificates than its Secrets. A node that is down gets them later. */
 function isBehind(context: Context, workload: Stored<Workload>): boolean {
   const { caches } = context;
-  const annotated = annotationOf(workload, STAMP.certificates);
+  const annotated = annotationOf(workload, TEMPLATE_ANNOTATION.certificates);
   const own = caches.ownConfigMaps.indexed(controllerUid(workload) ?? "");
   const { digest, complete } = certificatesDigest(context, workload, own);
   if (complete && digest !== annotated) return true;
@@ -151,7 +151,7 @@ function isBehind(context: Context, workload: Stored<Workload>): boolean {
   const pods = satellite ? caches.pods.indexed(satellite) : caches.componentPods(labels[LABEL.component] ?? "");
   return pods.some(
     (pod) =>
-      pod.metadata.annotations?.[STAMP.certificates] !== annotated &&
+      pod.metadata.annotations?.[TEMPLATE_ANNOTATION.certificates] !== annotated &&
       !hasFinished(pod) &&
       caches.isNodeUp(pod.spec?.nodeName ?? ""),
   );

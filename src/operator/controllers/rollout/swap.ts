@@ -3,7 +3,7 @@ import { imageOf } from "../../../decide/versions.ts";
 import type { DaemonSet, Pod } from "../../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
 import { COMPONENT, FIELD_MANAGER } from "../../../render/names.ts";
-import { STAMP } from "../../../render/pod-template.ts";
+import { TEMPLATE_ANNOTATION } from "../../../render/pod-template.ts";
 import type { Context } from "../../manager/context.ts";
 
 /** On a pod whose LINSTOR image was changed while it ran. It holds the image before. */
@@ -19,7 +19,7 @@ export async function swapImage(
   const [from, image] = [imageOf(pod.spec, COMPONENT.satellite), imageOf(template?.spec, COMPONENT.satellite)];
   const wanted = template?.metadata?.annotations ?? {};
   const isWholeChange =
-    STAMP.rest in wanted && Object.entries(wanted).every(([key, value]) => pod.metadata.annotations?.[key] === value);
+    TEMPLATE_ANNOTATION.rest in wanted && Object.entries(wanted).every(([key, value]) => pod.metadata.annotations?.[key] === value);
   // With this label, no wave follows.
   const labels = currentPodLabel(daemonSet);
   const patch = {
