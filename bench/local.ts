@@ -30,7 +30,8 @@ export const localSuite: Suite = {
       floor: await bed.lvmAlone(BURST),
     }));
     const theirs =
-      baseline && (await onLocalBed(bench, { contender: baseline, ...setting }, (bed) => measure(bench, "TopoLVM", bed)));
+      baseline &&
+      (await onLocalBed(bench, { contender: baseline, ...setting }, (bed) => measure(bench, "TopoLVM", bed)));
     const row = (name: string, unit: Row["unit"], key: keyof Figures, earlier: number, ratio: number): Row => ({
       name,
       unit,

@@ -23,7 +23,10 @@ const WAITING = "waiting";
 const PEER = "peer/";
 const MAX_RETRY_MS = 2_000;
 
-/** Turns changes into work. While nothing is wrong it has no timer running, and asks Kubernetes nothing. */
+/**
+ * Turns changes into work. While nothing is wrong it has no timer running, and asks Kubernetes nothing.
+ * docs/internals/failover.md shows how agents on different nodes agree.
+ */
 export class Agent {
   readonly #options: AgentOptions;
   readonly #queue: WorkQueue;

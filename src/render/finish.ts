@@ -6,7 +6,7 @@ import { isRecord } from "../kube/model/object.ts";
 import type { ImageChoice } from "./images.ts";
 import { COMPONENT, fitName, LABEL, MANAGED_BY, RENDERED_KINDS } from "./names.ts";
 import type { RenderSettings } from "./settings.ts";
-import { containersOf, ensureMap, isWorkload, type Unstructured, mapAt, mapsIn, podOf } from "./unstructured.ts";
+import { containersOf, ensureMap, isWorkload, mapAt, mapsIn, podOf, type Unstructured } from "./unstructured.ts";
 
 export type Finishing = {
   settings: RenderSettings;

@@ -9,7 +9,7 @@ import { quoted } from "../patch/failure.ts";
 import { nodePin } from "./components/satellite.ts";
 import { COMPONENT, NFS_SERVICE, RENDERED_KINDS } from "./names.ts";
 import type { FieldPath } from "./rendered.ts";
-import { CONTAINER_LISTS, containersOf, ensureMap, type Unstructured, mapAt, mapsIn, podOf } from "./unstructured.ts";
+import { CONTAINER_LISTS, containersOf, ensureMap, mapAt, mapsIn, podOf, type Unstructured } from "./unstructured.ts";
 
 /** Finds the last patch that made `faulty` true, and returns the object as it was before that patch. */
 export type Blame = (faulty: (object: KubeObject) => boolean) => { path: FieldPath; before: KubeObject };
@@ -77,7 +77,8 @@ export const containersHaveImages: Guard = (object, base, blame) => {
     const bare = mapsIn(pod[list]).filter(({ image }) => !image);
     if (bare.length > 0) pod[list] = mapsIn(pod[list]).filter(({ image }) => image);
     return bare.map(({ name }) => {
-      const find = (state: KubeObject): Unstructured | undefined => mapsIn(podOf(state)?.[list]).find((c) => c.name === name);
+      const find = (state: KubeObject): Unstructured | undefined =>
+        mapsIn(podOf(state)?.[list]).find((c) => c.name === name);
       const { path, before } = blame((state) => Boolean(find(state)) && !find(state)?.image);
       const container = `container ${quoted(String(name))}`;
       if (find(before)) return error(path, `${container} is left with no image`, "Give it one, or delete it whole.");
@@ -136,7 +137,8 @@ export function staysOnNode(nodeName: string): Guard {
     const terms = mapsIn(mapAt(podOf(state), ...required)?.nodeSelectorTerms);
     return terms.length > 0 ? terms : [{}];
   };
-  const pinned = (term: Unstructured): boolean => mapsIn(term.matchFields).some((field) => isDeepStrictEqual(field, pin));
+  const pinned = (term: Unstructured): boolean =>
+    mapsIn(term.matchFields).some((field) => isDeepStrictEqual(field, pin));
   const isUnpinned = (state: KubeObject): boolean => !termsOf(state).every(pinned);
   return (object, base, blame) => {
     if (!isSatellite(base) || !isUnpinned(object)) return [];
@@ -145,7 +147,9 @@ export function staysOnNode(nodeName: string): Guard {
     );
     ensureMap(object, "spec", "template", "spec", ...required).nodeSelectorTerms = terms;
     const remedy = "Choose the nodes that get a satellite with the LinstorCluster's nodeSelector or nodeAffinity.";
-    return [warning(blame(isUnpinned).path, "the pod stays tied to its own node, whatever its node affinity says", remedy)];
+    return [
+      warning(blame(isUnpinned).path, "the pod stays tied to its own node, whatever its node affinity says", remedy),
+    ];
   };
 }
 

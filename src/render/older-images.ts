@@ -7,7 +7,7 @@ import { imageRelease, isOlder } from "../kube/model/release.ts";
 import { HELD_ANNOTATION, type HeldImages, type Inheritance } from "./held-images.ts";
 import { COMPONENT } from "./names.ts";
 import { CLIENT_CERTIFICATE } from "./tls.ts";
-import { containersOf, isWorkload, type Unstructured, mapAt, mapsIn, podOf } from "./unstructured.ts";
+import { containersOf, isWorkload, mapAt, mapsIn, podOf, type Unstructured } from "./unstructured.ts";
 
 /** Flags that an older release exits on, or cannot serve. */
 const NEWER_FLAGS: [container: string, argument: string, since: string][] = [

@@ -5,7 +5,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { SatelliteSpec } from "../api/satellite.ts";
 import type { KubeObject } from "../kube/model/object.ts";
-import { containersOf, type Unstructured, mapAt, mapsIn, podOf } from "./unstructured.ts";
+import { containersOf, mapAt, mapsIn, podOf, type Unstructured } from "./unstructured.ts";
 
 export const MODULE_LOADER = "drbd-module-loader";
 

@@ -81,7 +81,12 @@ describe("a claim", () => {
       spec: { nodeName: "a", size: "9Mi" },
       status: { volumeID: "v", currentSize: "12Mi" },
     };
-    const { metadata, spec } = pvFor(claimRequestOf(claim({ volumeMode: "Block" }), storageClass, names), volume, names, "me");
+    const { metadata, spec } = pvFor(
+      claimRequestOf(claim({ volumeMode: "Block" }), storageClass, names),
+      volume,
+      names,
+      "me",
+    );
     expect([metadata.finalizers, spec.csi.fsType, spec.capacity.storage]).toEqual([undefined, undefined, "12Mi"]);
   });
 });

@@ -6,7 +6,7 @@ import { bytesOf, isReclaimed, logicalVolumeCrd, VOLUME_ANNOTATION } from "../..
 import { freeBytesIn, reportOf } from "../../src/api/storage-report.ts";
 import { parseYaml } from "../../src/kube/model/yaml.ts";
 import { provisionalClaimOf } from "../../src/local/controller/volumes.ts";
-import { whyMayStillExist, inventoryOf } from "../../src/local/node/inventory.ts";
+import { inventoryOf, whyMayStillExist } from "../../src/local/node/inventory.ts";
 import { quantityOf } from "../../src/local/protocol.ts";
 import { hasShared, sharedPath } from "../support/shared.ts";
 

@@ -168,7 +168,9 @@ test.each([
     const [grow, statuses] = [vi.spyOn(manager, "grow").mockRejectedValue(StillErasing.at(1, 4)), []];
     context.client.patch = async (_resource, _target, _type, patch) => void statuses.push(patch[1].value);
     const object = objectWith(id(1), { [VOLUME_ANNOTATION.id]: id(1) });
-    expect(await reconcileVolume({ ...object, spec: { ...object.spec, size: 8 * MIB } }, context)).toHaveProperty("afterMs");
+    expect(await reconcileVolume({ ...object, spec: { ...object.spec, size: 8 * MIB } }, context)).toHaveProperty(
+      "afterMs",
+    );
     expect(grow).toHaveBeenCalledWith(id(1), 8 * MIB, { keptBytes: 4 * MIB, isFilesystem });
     expect(statuses).toMatchObject([{ currentSize: "4Mi", message: expect.stringContaining("25% done") }]);
     expect(statuses[0].code, "which the controller would take for a failure").toBeUndefined();

@@ -6,7 +6,7 @@ import { bytesOf } from "../../src/api/logical-volume.ts";
 import { clusterScoped, kinds, namespaced } from "../../src/kube/resources.ts";
 import { logicalVolumes } from "../../src/local/protocol.ts";
 import { fileOf, markerOf } from "./safety.ts";
-import { CLAIM_STEP, CLASS_GIB, SOLE_COPY_NODE, LOCAL_NODES, PROTOCOL, SOLE_COPY, ZONE } from "./specs.ts";
+import { CLAIM_STEP, CLASS_GIB, LOCAL_NODES, PROTOCOL, SOLE_COPY, SOLE_COPY_NODE, ZONE } from "./specs.ts";
 
 const byName = (names, describe) => Object.fromEntries([...names].map((name) => [name, describe(name)]));
 const ours = (props) => Object.fromEntries([...props].filter(([key]) => key.startsWith("Aux/soak-")));

@@ -7,7 +7,7 @@ import { hasStatus } from "../../src/kube/errors.ts";
 import { conditionOf } from "../../src/kube/model/conditions.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { label, toLinstor } from "../operator/support.ts";
-import { CLAIM_STEP, SOLE_COPY_NODE, LOCAL_NODES, objectsFor, SELECTED, SOLE_COPY, ZONE } from "./specs.ts";
+import { CLAIM_STEP, LOCAL_NODES, objectsFor, SELECTED, SOLE_COPY, SOLE_COPY_NODE, ZONE } from "./specs.ts";
 
 const NODES = { fewest: 3, most: 6 };
 const MOST_VOLUMES = 6;

@@ -29,7 +29,11 @@ function wouldBeReclaimed(pv: Pv, driver: string): boolean {
  * Deletes the PersistentVolume and removes its finalizer, so that it disappears with its claim and is never reclaimed.
  * Otherwise a Node that registered again before the claim was gone would be told to remove the data.
  */
-async function deleteKeepingData({ client }: Context, { metadata: { name, uid } }: Pv, signal: AbortSignal): Promise<void> {
+async function deleteKeepingData(
+  { client }: Context,
+  { metadata: { name, uid } }: Pv,
+  signal: AbortSignal,
+): Promise<void> {
   if (!(await client.delete(kinds.PersistentVolume, { name }, { uid, signal }))) return;
   const metadata = { uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER.volume] };
   await unlessAbsent(client.patch(kinds.PersistentVolume, { name }, "strategic", { metadata }, { signal }));

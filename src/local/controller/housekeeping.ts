@@ -1,7 +1,4 @@
-/**
- * Background work on claims: removes finalizers that are no longer needed, and handles claims that the scheduler never
- * gives a node.
- */
+/** Background work on claims: removes finalizers that are no longer needed, and explains why a claim gets no node. */
 import { hasStatus } from "../../kube/errors.ts";
 import { hasFinalizer } from "../../kube/model/object.ts";
 import { type Next, WorkQueue } from "../../kube/queue.ts";

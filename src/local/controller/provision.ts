@@ -78,7 +78,8 @@ export class Provisioner {
     const { claim } = claimRequest;
     const call = { client, signal };
     // No `await` may come between choosing a node and counting the request, or a burst all chooses the same one.
-    const request = (await this.#resume(name, claimRequest, signal)) ?? (await this.#plan(name, claimRequest, signal))();
+    const request =
+      (await this.#resume(name, claimRequest, signal)) ?? (await this.#plan(name, claimRequest, signal))();
     const { node } = request;
     const message = `making a volume for ${keyOf(claim)} on node ${node}`;
     const made = this.#placement.counting(request, () => volumes.create(request, call));

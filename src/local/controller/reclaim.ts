@@ -11,7 +11,7 @@ import type { Context } from "./context.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { handleOf, volumeOf } from "./lookup.ts";
 import { isDeleting, keyOf, type Pv, trimPv } from "./objects.ts";
-import { bindingOf, pvActionOf, isBindingRecorded } from "./pv-action.ts";
+import { bindingOf, isBindingRecorded, pvActionOf } from "./pv-action.ts";
 import { provisionalClaimOf, type StoredVolume } from "./volumes.ts";
 
 /** Carries out a PersistentVolume's reclaim policy, and keeps its finalizer in step with that. */

@@ -59,7 +59,8 @@ export function claimRequestOf(claim: Claim, storageClass: StorageClass, names: 
   };
 }
 
-export const retains = ({ storageClass }: ClaimRequest): boolean => (storageClass.reclaimPolicy ?? "Delete") !== "Delete";
+export const retains = ({ storageClass }: ClaimRequest): boolean =>
+  (storageClass.reclaimPolicy ?? "Delete") !== "Delete";
 
 /**
  * The same object that external-provisioner would create, so that Zea and TopoLVM can each manage the other's volumes.

@@ -16,7 +16,7 @@ import type { NewVolume, Volume, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
 import { codeOf, StorageError } from "../errors.ts";
 import { dropFinalizer, isMadeByZea, quantityOf } from "../protocol.ts";
-import { whyMayStillExist, whyMayHaveData } from "./inventory.ts";
+import { whyMayHaveData, whyMayStillExist } from "./inventory.ts";
 
 type Subject = Stored<LogicalVolume>;
 type VolumeStatus = NonNullable<LogicalVolume["status"]>;

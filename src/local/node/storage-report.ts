@@ -22,7 +22,10 @@ const FREE_BYTES_DELAY_MS = 2_000;
 const WITHDRAW_MS = 3_000;
 
 /** Keeps the storage report and TopoLVM's capacity annotations on this Node, also after it has registered anew. */
-export function publishStorageReport(options: Options, signal: AbortSignal): { update(): void; run(): Promise<unknown> } {
+export function publishStorageReport(
+  options: Options,
+  signal: AbortSignal,
+): { update(): void; run(): Promise<unknown> } {
   const { client, names, nodeName: name, log, takeInventory } = options;
   const nodes = new Informer(client, kinds.Node, {
     log,

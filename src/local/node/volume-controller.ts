@@ -74,14 +74,14 @@ export async function runVolumeController(options: VolumeControllerOptions, sign
     reporter.update();
   });
   // Wait for the first list. Before it, every volume would look like an orphan.
-  await Promise.all([
-    objects.run(signal),
-    objects.synced.then(() => Promise.all([queue.run(signal), reporter.run()])),
-  ]);
+  await Promise.all([objects.run(signal), objects.synced.then(() => Promise.all([queue.run(signal), reporter.run()]))]);
 }
 
 /** Only this node's objects, unless the CRD is TopoLVM's or Kubernetes is older than 1.31, which cannot select them. */
-async function ownScope({ client, names, nodeName, log }: VolumeControllerOptions, signal: AbortSignal): Promise<Scope> {
+async function ownScope(
+  { client, names, nodeName, log }: VolumeControllerOptions,
+  signal: AbortSignal,
+): Promise<Scope> {
   const scope = { fieldSelector: `spec.nodeName=${nodeName}` };
   for (let failures = 1; !signal.aborted; failures++) {
     try {

@@ -2,7 +2,7 @@
 import { formatPath, type Path } from "../../api/problem.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { isRecord, type KubeObject, type Named } from "../../kube/model/object.ts";
-import { type Unstructured, mapAt, mapsIn } from "../../render/unstructured.ts";
+import { mapAt, mapsIn, type Unstructured } from "../../render/unstructured.ts";
 import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import { ownCrds, type Snapshot } from "./snapshot.ts";
 

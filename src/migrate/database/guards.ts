@@ -19,7 +19,11 @@ export function versionObstacle(url: string, version: string): string | undefine
 }
 
 /** The move stops the controller's pod, and with it goes whatever is not in a lasting volume. */
-export function sourceObstacle({ url, pod, container }: Pick<ControllerSetup, "url" | "pod" | "container">): string | undefined {
+export function sourceObstacle({
+  url,
+  pod,
+  container,
+}: Pick<ControllerSetup, "url" | "pod" | "container">): string | undefined {
   const fatal = "stopping its pod would destroy it; export it from the running pod by hand";
   if (url === "") return `the controller names no database, and so has one inside its container: ${fatal}`;
   if (backendOf(url) === "unknown") return "the database is neither etcd:// nor jdbc:, so LINSTOR cannot export it";

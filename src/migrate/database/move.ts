@@ -18,15 +18,15 @@ import { checkExport } from "./guards.ts";
 import {
   CONFIG_DIRECTORY,
   CONFIG_FILE,
+  type ControllerSetup,
   isSwitched,
-  readSetup,
   pointAt,
   readSettings,
+  readSetup,
   replicasOf,
-  type ControllerSetup,
   setReplicas,
 } from "./installation.ts";
-import { type Move, conflictingOwner, targetInUse } from "./plan.ts";
+import { conflictingOwner, type Move, targetInUse } from "./plan.ts";
 import { installPolicy } from "./policy.ts";
 import { sha256, TARGET_CONFIG, TOOL, Tool } from "./tool.ts";
 

@@ -15,7 +15,15 @@ import { livePods, podGroupOf, type WithLinstor } from "../common/run.ts";
 import { rowsOf, tablesOf } from "../common/stored-database.ts";
 import { findOperators } from "../v1/live.ts";
 import { sourceObstacle, versionObstacle } from "./guards.ts";
-import { type Installation, isV1, listOwners, readSetup, replicasOf, type ControllerSetup, titleOf } from "./installation.ts";
+import {
+  type ControllerSetup,
+  type Installation,
+  isV1,
+  listOwners,
+  readSetup,
+  replicasOf,
+  titleOf,
+} from "./installation.ts";
 import { policyObstacle } from "./policy.ts";
 import { TOOL, toolPodSpec } from "./tool.ts";
 
@@ -82,7 +90,11 @@ export async function planMove(client: KubeClient, installation: Installation, l
 }
 
 /** The Secret, or what is wrong with it. A controller that is stopped would not start again without it. */
-async function passphraseOf(client: KubeClient, setup: ControllerSetup, namespace: string): Promise<Secret | string | undefined> {
+async function passphraseOf(
+  client: KubeClient,
+  setup: ControllerSetup,
+  namespace: string,
+): Promise<Secret | string | undefined> {
   const reference = setup.container.env?.find(({ name }) => name === "MASTER_PASSPHRASE")?.valueFrom?.secretKeyRef;
   if (!reference?.name) return undefined;
   const secret = await client.get(kinds.Secret, { name: reference.name, namespace });

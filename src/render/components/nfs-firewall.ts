@@ -7,7 +7,7 @@ import { COMPONENT } from "../names.ts";
 import { fieldEnv, mount, PRIVILEGED, READ_ONLY } from "../pod.ts";
 import { READ, rule } from "../rbac.ts";
 import type { RenderSettings } from "../settings.ts";
-import { containersOf, ensureMap, isWorkload, type Unstructured, mapAt, mapsIn, podOf } from "../unstructured.ts";
+import { containersOf, ensureMap, isWorkload, mapAt, mapsIn, podOf, type Unstructured } from "../unstructured.ts";
 
 export const NFS_FIREWALL = "nfs-firewall";
 const NAME = NFS_FIREWALL;

@@ -1,6 +1,12 @@
 import { type KubeObject, type Named, refOf } from "../../../kube/model/object.ts";
 import { digestOf } from "../../../render/names.ts";
-import { annotationOf, TEMPLATE_ANNOTATION, sourcesOf, type Workload, withAnnotation } from "../../../render/pod-template.ts";
+import {
+  annotationOf,
+  sourcesOf,
+  TEMPLATE_ANNOTATION,
+  type Workload,
+  withAnnotation,
+} from "../../../render/pod-template.ts";
 import { CLIENT_VOLUME } from "../../../render/tls.ts";
 import type { State } from "../../manager/context.ts";
 
@@ -30,6 +36,9 @@ export function withCertificates(state: State, object: KubeObject, rendered: Kub
   if (!workload.spec?.template?.spec) return object;
   const { digest, complete } = certificatesDigest(state, workload, rendered);
   // One that was deleted to be issued anew is no reason to restart into a pod that could not start.
-  const present = annotationOf(state.applier.cached(refOf(object)) as Workload | undefined, TEMPLATE_ANNOTATION.certificates);
+  const present = annotationOf(
+    state.applier.cached(refOf(object)) as Workload | undefined,
+    TEMPLATE_ANNOTATION.certificates,
+  );
   return withAnnotation(workload, TEMPLATE_ANNOTATION.certificates, complete ? digest : present);
 }

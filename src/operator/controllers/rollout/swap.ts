@@ -19,7 +19,8 @@ export async function swapImage(
   const [from, image] = [imageOf(pod.spec, COMPONENT.satellite), imageOf(template?.spec, COMPONENT.satellite)];
   const wanted = template?.metadata?.annotations ?? {};
   const isWholeChange =
-    TEMPLATE_ANNOTATION.rest in wanted && Object.entries(wanted).every(([key, value]) => pod.metadata.annotations?.[key] === value);
+    TEMPLATE_ANNOTATION.rest in wanted &&
+    Object.entries(wanted).every(([key, value]) => pod.metadata.annotations?.[key] === value);
   // With this label, no wave follows.
   const labels = currentPodLabel(daemonSet);
   const patch = {
