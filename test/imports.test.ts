@@ -7,7 +7,8 @@ import { expect, test } from "vitest";
 /** A folder of src imports only from the rows below its own, so never from a neighbour in its row. */
 const LAYERS = [
   ["cli"],
-  ["sandbox", "operator", "failover", "nfs", "local", "diagnose", "migrate", "backup", "install"],
+  ["sandbox", "operator", "failover", "nfs", "local", "diagnose", "migrate", "backup"],
+  ["install"],
   ["cluster"],
   ["decide"],
   ["reasons"],
