@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import { expect, test } from "vitest";
+import { runbook } from "../scripts/install/runbook.ts";
 
 const ROOT = join(import.meta.dirname, "..");
 const pages = readdirSync(join(ROOT, "docs"), { recursive: true, encoding: "utf8" })
@@ -35,6 +36,10 @@ const isBroken = ({ file, anchor }) =>
 test("every link in the manual leads to a file of the project, and to a heading in it", () => {
   const broken = [...topPages, ...pages].flatMap(linksOf).filter(isBroken);
   expect(broken.map(({ where }) => where)).toEqual([]);
+});
+
+test("the runbook is what `npm run generate` makes of src/reasons", () => {
+  expect(read("docs/runbook.md")).toBe(runbook(ROOT));
 });
 
 test("every page that the code, the chart or an example names exists", () => {

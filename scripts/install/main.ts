@@ -4,6 +4,7 @@ import { findHelm } from "../../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../../src/sandbox/binaries/releases.ts";
 import { chartFiles } from "./chart-files.ts";
 import { deployFiles } from "./deploy-files.ts";
+import { runbook } from "./runbook.ts";
 
 export async function main(root: string): Promise<void> {
   const write = (files: Record<string, string>): void => {
@@ -13,5 +14,6 @@ export async function main(root: string): Promise<void> {
     }
   };
   write(chartFiles(root));
+  write({ "docs/runbook.md": runbook(root) });
   write(await deployFiles(await findHelm({ env: process.env, report: console.error, origins: officialOrigins }), root));
 }

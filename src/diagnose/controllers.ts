@@ -4,6 +4,7 @@ import type { ClusterState } from "../cluster/state.ts";
 import { reportsStorage } from "../cluster/volumes.ts";
 import { BEING_UPDATED, daemonSetGap, deploymentGap, runsProgram } from "../decide/pods.ts";
 import type { Deployment, Lease } from "../kube/model/types.generated.ts";
+import { brief } from "../reasons/catalogue.ts";
 import { LABEL, LOCAL_CONTROLLER_ACCOUNT, MANAGED_BY, OPERATOR_LEASE } from "../render/names.ts";
 import { shellWord } from "../runtime/model/words.ts";
 import type { Problem } from "./status/report.ts";
@@ -17,14 +18,14 @@ const CONTROLLERS = [
     lease: OPERATOR_LEASE,
     usesLease: (args: string[]) => args.some((arg) => /^--?leader-elect(=true)?$/.test(arg)),
     isNeeded: ({ clusters = [] }: Seen) => clusters.length > 0,
-    effect: "so nothing is repaired, and the conditions of its objects may be out of date",
+    reason: "OperatorDown" as const,
   },
   {
     program: "local-controller",
     lease: LOCAL_CONTROLLER_ACCOUNT,
     usesLease: (args: string[]) => !args.some((arg) => /^--?leader-election(=false|-id|-namespace)/.test(arg)),
     isNeeded: ({ nodes = [] }: Seen) => nodes.some(reportsStorage),
-    effect: "so no local volume is made, grown or deleted",
+    reason: "ProvisionerDown.local" as const,
   },
 ];
 
@@ -47,15 +48,14 @@ function argumentsOf({ spec }: Deployment, program: string): string[] | undefine
 function absentControllers(seen: Seen): Problem[] {
   const { leases, deployments, namespace, at } = seen;
   if (!leases || !deployments) return [];
-  return CONTROLLERS.flatMap(({ program, lease, usesLease, isNeeded, effect }): Problem[] => {
+  return CONTROLLERS.flatMap(({ program, lease, usesLease, isNeeded, reason }): Problem[] => {
     if (!isNeeded(seen) || leases.some((one) => one.metadata.name === lease && isHeld(one, at))) return [];
     const deployment = deployments.find((one) => argumentsOf(one, program));
     if (deployment?.status?.availableReplicas && !usesLease(argumentsOf(deployment, program) ?? [])) return [];
     const look = deployment ? `logs deployment/${shellWord(deployment.metadata.name)}` : "get deployments";
-    const message = `not running: nothing holds the Lease ${namespace}/${lease}, ${effect}`;
-    return [
-      { severity: "error", kind: "zea", name: program, message, command: `kubectl -n ${shellWord(namespace)} ${look}` },
-    ];
+    const found = brief(reason, { lease: `${namespace}/${lease}` });
+    const command = `kubectl -n ${shellWord(namespace)} ${look}`;
+    return [{ severity: "error", kind: "zea", name: program, ...found, command }];
   });
 }
 
@@ -67,9 +67,8 @@ function workloadGaps({ deployments = [], daemonSets = [], namespace }: Seen): P
   return gaps.flatMap(({ object: { kind, metadata }, gap }): Problem[] => {
     if (!isZeas({ metadata }) || !gap || gap === BEING_UPDATED) return [];
     const command = `kubectl -n ${shellWord(namespace)} describe ${kind.toLowerCase()} ${shellWord(metadata.name)}`;
-    return [
-      { severity: kind === "Deployment" ? "error" : "warning", kind, name: metadata.name, message: gap, command },
-    ];
+    const severity = kind === "Deployment" ? "error" : "warning";
+    return [{ severity, kind, name: metadata.name, ...brief("WorkloadNotReady", { detail: gap }), command }];
   });
 }
 

@@ -280,7 +280,7 @@ describe("a claim that gets no volume", () => {
       claim("nine", "nine"),
     ]);
     await expectCause("pvc/slip", "PoolUnknown", /Did you mean data\?/);
-    await expectCause("pvc/nine", "TooFewNodes", /9 replicas.*only 5 nodes/);
+    await expectCause("pvc/nine", "TooFewNodes", /9 replicas.*on 5 nodes/);
   });
 
   test("fits into no pool", async () => {

@@ -1,11 +1,12 @@
 /** Why the DRBD module loader fails, from the end of its log, which the kubelet puts into the pod's status. */
+
 import { stripVTControlCharacters } from "node:util";
 import type { Finding } from "../../kube/model/conditions.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
+import { OWN_MODULE } from "../../reasons/hosts.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import { unmet } from "../findings.ts";
 
-const OWN_MODULE = "install DRBD 9 on the host and set moduleLoader: false";
 const OTHER_IMAGE = `name a loader image for the node's distribution in the image ConfigMap, or ${OWN_MODULE}`;
 
 /** The first that fits wins. */

@@ -1,4 +1,5 @@
 import type { Named } from "../../kube/model/object.ts";
+import { diagnosis } from "../../reasons/catalogue.ts";
 import { certificatesIn, readValidity } from "../../runtime/pem.ts";
 import { about, type CheckResult, type Reporter } from "./result.ts";
 
@@ -19,21 +20,19 @@ export function* checkCertificates(holders: readonly Holder[], now: Date): Itera
 }
 
 function judge(say: Reporter, key: string, pems: string[], now: number): CheckResult {
-  const remedy =
-    "Renew it; Zea then restarts what uses it. With cert-manager, `kubectl describe certificate` says why it has not.";
   const spans = pems.flatMap(spanOf).sort((a, b) => a.to - b.to);
   // A chain ends with its first link. A list of authorities keeps old ones, and lasts as long as its newest.
   const span = key === "tls.crt" ? spans[0] : spans.at(-1);
-  if (!span)
-    return say("certificates", "error", `${key} holds no readable certificate.`, "Put a PEM certificate there.");
+  if (!span) return say("certificates", "error", diagnosis("CertificateUnreadable", { key }));
   const when = (time: number): string => `${new Date(time).toISOString().slice(0, 16).replace("T", " ")} UTC`;
-  if (now >= span.to) return say("certificates", "error", `${key} expired on ${when(span.to)}.`, remedy);
+  if (now >= span.to)
+    return say("certificates", "error", diagnosis("CertificateExpired", { key, time: when(span.to) }));
   if (now < span.from) {
-    return say("certificates", "warning", `${key} is not valid before ${when(span.from)}.`, "Check the clocks.");
+    return say("certificates", "warning", diagnosis("CertificateNotYetValid", { key, time: when(span.from) }));
   }
   // cert-manager renews with a third of the lifetime left, so a short-lived one is no cause for alarm until later.
   const soon = span.to - now < Math.min(30 * DAY_MS, (span.to - span.from) / 4);
-  if (soon) return say("certificates", "warning", `${key} expires on ${when(span.to)}.`, remedy);
+  if (soon) return say("certificates", "warning", diagnosis("CertificateExpiring", { key, time: when(span.to) }));
   return say("certificates", "ok", "valid");
 }
 

@@ -1,6 +1,8 @@
 /** Whether a node has the LVM and the devices that its pools and device classes name. */
+
 import type { GroupClass } from "../../api/lvmd/config.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
+import { diagnosis, fromCondition } from "../../reasons/catalogue.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import { shellWord } from "../../runtime/model/words.ts";
 import type { HostFacts } from "./host-facts.ts";
@@ -27,17 +29,19 @@ export function* checkReported(needs: NodeNeeds, all: readonly NodeNeeds[]): Ite
   if (pools.some(({ known }) => known)) {
     const show = `See \`kubectl describe linstorsatellite ${shellWord(needs.name)}\`.`;
     if (configured?.status === "True") yield say("devices", "ok", "the pools are registered");
-    else if (configured?.status === "False") yield say("devices", "error", configured.message, show);
+    else if (configured?.status === "False")
+      yield say("devices", "error", { ...fromCondition(configured), remedy: show });
     else yield say("devices", "unseen", "the operator has not finished with the pools", show);
   }
   for (const { report } of needs.reports) {
-    const again = "The node looks again by itself once that is mended.";
-    if (report.problem) yield say("lvm", "error", report.problem, again);
+    if (report.problem)
+      yield say("lvm", "error", diagnosis("NodeStorageFailed", { node: "The node", detail: report.problem }));
     for (const { name, problem } of report.classes) {
       const works = ({ reports }: NodeNeeds): boolean =>
         reports.some((other) => other.report.classes.some((one) => one.name === name && !one.problem));
       if (!problem) yield say("lvm", "ok", "the device classes work");
-      else yield say("lvm", all.some(works) ? "note" : "error", `Device class ${name}: ${problem}`, again);
+      else
+        yield say("lvm", all.some(works) ? "note" : "error", diagnosis("DeviceClassFailed", { name, detail: problem }));
     }
   }
 }
@@ -69,15 +73,13 @@ function* checkLvm(say: Reporter, needs: NodeNeeds, { facts, why, hint }: Sight)
     // The loader, like the host's own LVM, loads device-mapper's modules. LVM in a container cannot.
     const loadsItself = module !== "zfs" && (hasLoader || hostLvm);
     if (!needed || state === "loaded" || (state === "available" && loadsItself)) continue;
-    const load = `Run \`modprobe ${module}\`, and list it in /etc/modules-load.d.`;
     if (!state) yield unseen;
-    else if (state === "available") yield say("lvm", "error", `The kernel module ${module} is not loaded.`, load);
-    else
-      yield say("lvm", "error", `The kernel has no module ${module}.`, "Install it, or choose another type of pool.");
+    else if (state === "available") yield say("lvm", "error", diagnosis("ModuleNotLoaded.other", { module }));
+    else yield say("lvm", "error", diagnosis("ModuleMissing", { module }));
   }
   if (hostLvm && facts?.lvmProgram === undefined) yield unseen;
   if (hostLvm && facts?.lvmProgram === false) {
-    yield say("lvm", "error", "The host has no lvm program.", "Install lvm2, or set local.node.lvmMode to image.");
+    yield say("lvm", "error", diagnosis("LvmMissing", {}));
   }
 
   const existing = pools.filter((pool) => isLvm(pool) && pool.devices.length === 0);
@@ -85,12 +87,10 @@ function* checkLvm(say: Reporter, needs: NodeNeeds, { facts, why, hint }: Sight)
   if (!facts?.groups) return yield unseen;
   const groups = new Set(facts.groups.values());
   for (const pool of existing.filter((one) => !groups.has(groupOf(one)))) {
-    const message = `Pool ${pool.name} needs the volume group ${groupOf(pool)}, which does not exist.`;
-    yield say("lvm", "error", message, "Create it, or name blank devices in the pool's source.hostDevices.");
+    yield say("lvm", "error", diagnosis("BackendMissing.pool", { name: pool.name, group: groupOf(pool) }));
   }
   for (const { name, group } of classes.filter((one) => !groups.has(one.group))) {
-    const message = `Device class ${name} needs the volume group ${group}, which does not exist.`;
-    yield say("lvm", "warning", message, "Create it with vgcreate, unless the node is meant to go without this class.");
+    yield say("lvm", "warning", diagnosis("BackendMissing.deviceClass", { name, group }));
   }
 }
 
@@ -101,17 +101,20 @@ function* checkDevices(say: Reporter, pool: Pool, facts: HostFacts, taken: Map<s
     const device = facts.devices.get(path) ?? { found: "unreadable" };
     const subject = `${path} of pool ${pool.name}`;
     if (device.found === "nothing") {
-      const remedy = "Correct the path, narrow the configuration's nodeSelector, or set source.optionalDevices.";
-      if (!pool.optionalDevices) yield say("devices", "error", `${subject} does not exist.`, remedy);
-      else if (nonePresent) yield say("devices", "error", `No device of pool ${pool.name} exists.`, "Check the paths.");
+      if (!pool.optionalDevices) yield say("devices", "error", diagnosis("DeviceMissing", { device: subject }));
+      else if (nonePresent) yield say("devices", "error", diagnosis("DeviceMissing.all", { name: pool.name }));
     } else if (device.found === "other") {
-      yield say("devices", "error", `${subject} is not a block device.`, "Correct the path.");
+      yield say("devices", "error", diagnosis("DeviceMissing.notBlock", { device: subject }));
     } else if (device.found !== "device") {
       yield say("devices", "unseen", `${subject} could not be read`, "The probe's image needs wipefs.");
     } else if (own.has(device.number)) {
       yield say("devices", "note", `${subject} is the same device as ${taken.get(device.number)}, and is used once.`);
     } else if (taken.has(device.number)) {
-      yield say("devices", "error", `${subject} is the same device as ${taken.get(device.number)}.`, "Name it once.");
+      yield say(
+        "devices",
+        "error",
+        diagnosis("DeviceListedTwice", { device: subject, other: `${taken.get(device.number)}` }),
+      );
     } else {
       own.add(device.number);
       taken.set(device.number, subject);
@@ -136,9 +139,8 @@ function judgeContent(
   }
   const group = groups?.get(number);
   const holds = [...signs.map((sign) => SIGNS.get(sign) ?? sign), ...(group ? [`volume group ${group}`] : [])];
-  const message = `${path} of pool ${pool.name} is not blank: ${holds.join(", ")}. Zea will not format it.`;
-  const remedy = "Name another device or, if its data can go, erase it with wipefs on the node.";
-  if (isLvm(pool)) return say("devices", "error", message, remedy);
+  const values = { device: `${path} of pool ${pool.name}`, holds: holds.join(", ") };
+  if (isLvm(pool)) return say("devices", "error", diagnosis("DeviceInUse", values));
   // ZFS partitions the disks that it is given, so this may be the pool itself.
-  return say("devices", "warning", message, `That is fine if it is part of the zpool ${groupOf(pool)}. ${remedy}`);
+  return say("devices", "warning", diagnosis("DeviceInUse.zfs", { ...values, zpool: groupOf(pool) }));
 }

@@ -1,4 +1,5 @@
 /** Runs every check of `zea doctor`. */
+
 import { chooseFrom } from "../../api/problem.ts";
 import type { Source } from "../../cluster/connection.ts";
 import { readClusterState } from "../../cluster/state.ts";
@@ -6,6 +7,7 @@ import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { isOlder } from "../../kube/model/release.ts";
 import { kinds } from "../../kube/resources.ts";
+import { diagnosis } from "../../reasons/catalogue.ts";
 import { controllerProblems } from "../controllers.ts";
 import { checkCertificates, type Holder } from "./certificates.ts";
 import { checkClasses } from "./classes.ts";
@@ -67,8 +69,8 @@ export async function examine(
   const findings = merged([
     ...checkVersion("control plane", "", server?.gitVersion),
     ...chosen.flatMap(({ name, node }) => checkVersion("node", name, node.status?.nodeInfo?.kubeletVersion)),
-    ...controllerProblems(seen).map(({ kind, name, severity, message, command }) =>
-      about(kind, name)("controllers", severity, message, `See \`${command}\`.`),
+    ...controllerProblems(seen).map(({ kind, name, severity, reason, message, command }) =>
+      about(kind, name)("controllers", severity, { reason, message, remedy: `See \`${command}\`.` }),
     ),
     ...wanted.findings,
     ...onNodes,
@@ -84,7 +86,7 @@ export function checkVersion(kind: string, name: string, version: string | undef
   if (!release) return [];
   const say = about(kind, name);
   const finding = isOlder(release, OLDEST_KUBERNETES)
-    ? say("kubernetes", "error", `Kubernetes ${release} is too old.`, `Upgrade to ${OLDEST_KUBERNETES} or later.`)
+    ? say("kubernetes", "error", diagnosis("KubernetesTooOld", { release, oldest_supported: OLDEST_KUBERNETES }))
     : say("kubernetes", "ok", release);
   return [{ ...finding, names: name ? [name] : [] }];
 }

@@ -1,4 +1,5 @@
 import { compareText } from "../../kube/model/object.ts";
+import type { Diagnosis } from "../../reasons/catalogue.ts";
 
 /** The keys are part of the JSON. */
 export const CHECKS = {
@@ -30,14 +31,19 @@ export type CheckResult = {
   /** Such as `node`, `StorageClass` or `Secret`. */
   kind: string;
   names: string[];
+  /** The code of a fault that the catalogue knows. */
+  reason?: string;
   message: string;
   remedy?: string | undefined;
 };
 
-export type Reporter = (check: Check, severity: Severity, message: string, remedy?: string) => CheckResult;
+export type Reporter = (check: Check, severity: Severity, what: Diagnosis | string, remedy?: string) => CheckResult;
 
 export function about(kind: string, name: string): Reporter {
-  return (check, severity, message, remedy) => ({ check, severity, kind, names: [name], message, remedy });
+  return (check, severity, what, remedy) => {
+    const text = typeof what === "string" ? { message: what, remedy } : what;
+    return { check, severity, kind, names: [name], ...text };
+  };
 }
 
 /** Worst first, and what holds for many nodes is said once. */

@@ -4,6 +4,7 @@ import type { ClusterState, CronJob } from "../../cluster/state.ts";
 import type { VolumeEntry } from "../../cluster/volumes.ts";
 import { runsProgram } from "../../decide/pods.ts";
 import type { Stored } from "../../kube/resources.ts";
+import { brief } from "../../reasons/catalogue.ts";
 import { shellWord } from "../../runtime/model/words.ts";
 import type { Problem } from "./report.ts";
 
@@ -38,9 +39,8 @@ export function backupProblems({ cronJobs, lastBackup, namespace, at }: Seen, vo
   const command = name
     ? `kubectl -n ${shellWord(namespace)} create job ${job} --from=cronjob/${shellWord(name)}`
     : `${CREATE} ${latest ? "PUBLIC_KEY" : '"$(zea backup keygen --to zea-backup.key)"'}`;
-  return [
-    { severity: "warning", kind: "control", name: "state", message: name ? state : `${state}; ${SCHEDULE}`, command },
-  ];
+  const detail = name ? state : `${state}; ${SCHEDULE}`;
+  return [{ severity: "warning", kind: "control", name: "state", ...brief("BackupMissing", { detail }), command }];
 }
 
 function scheduleProblem(schedule: Stored<CronJob>, volumes: VolumeEntry[], now: Date): Problem | undefined {
@@ -50,24 +50,17 @@ function scheduleProblem(schedule: Stored<CronJob>, volumes: VolumeEntry[], now:
     status,
   } = schedule;
   const kubectl = `kubectl -n ${shellWord(namespace)}`;
-  const problem = (message: string, command: string): Problem => ({
-    severity: "warning",
-    kind: "CronJob",
-    name,
-    message,
-    command,
-  });
+  const subject = { severity: "warning", kind: "CronJob", name } as const;
   if (spec?.suspend) {
     const resume = `${kubectl} patch cronjob ${shellWord(name)} -p '{"spec":{"suspend":false}}'`;
-    return problem("suspended, so the control state is not being saved", resume);
+    return { ...subject, ...brief("BackupSuspended", {}), command: resume };
   }
   const describe = `${kubectl} describe cronjob ${shellWord(name)}`;
   const started = timeOf(status?.lastScheduleTime);
   const hasTime = status?.active?.length && now.getTime() - started < MAX_RUN_MS;
   if (started > timeOf(status?.lastSuccessfulTime) && !hasTime)
-    return problem(`the backup of the control state at ${status?.lastScheduleTime} has not succeeded`, describe);
+    return { ...subject, ...brief("BackupFailed", { time: `${status?.lastScheduleTime}` }), command: describe };
   const claims = podOf(schedule)?.volumes?.map((one) => `${namespace}/${one.persistentVolumeClaim?.claimName}`);
   const own = volumes.find(({ claim }) => claim && claims?.includes(claim));
-  const remedy = "which would be lost with the control plane; save it to S3 or to other storage";
-  return own && problem(`saves the control state on Zea's own volume ${own.claim}, ${remedy}`, describe);
+  return own && { ...subject, ...brief("BackupOnOwnVolume", { claim: `${own.claim}` }), command: describe };
 }

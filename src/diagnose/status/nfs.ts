@@ -2,6 +2,7 @@
 
 import type { ClusterState } from "../../cluster/state.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
+import { brief } from "../../reasons/catalogue.ts";
 import { admitsEverybody, FIREWALL_LABEL, NFS_FIREWALL } from "../../render/components/nfs-firewall.ts";
 import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
@@ -27,12 +28,12 @@ export function nfsProblems({ clusters = [], pods = [], pvs = [], daemonSets = [
   ];
   if (servers.length === 0 || unguarded.length === 0) return [];
 
-  const problem = (cause: string, command: string): Problem[] => [
+  const problem = (detail: string, command: string): Problem[] => [
     {
       severity: "warning",
       kind: "ReadWriteMany",
       name: "volumes",
-      message: `any pod can mount them ${cause}`,
+      ...brief("NfsUnprotected", { detail }),
       command,
     },
   ];

@@ -1,4 +1,5 @@
 /** The state of the storage as a whole: what is wrong, what is going on, and what there is. */
+
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import type { ClusterState } from "../../cluster/state.ts";
@@ -7,7 +8,9 @@ import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry 
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
+import { brief, type Diagnosis, type ReasonCode } from "../../reasons/catalogue.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
+import { blockingFault, configuredOn, storageNodes } from "../class-rules.ts";
 import { controllerProblems, isZeas } from "../controllers.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
@@ -34,6 +37,8 @@ export type Problem = {
   /** Such as `node` and its name. Problems that differ in name alone are shown as one. */
   kind: string;
   name: string;
+  /** The code in the runbook. */
+  reason: string;
   message: string;
   /** What to run next. */
   command?: string | undefined;
@@ -99,7 +104,9 @@ function installationProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
   const workloads = [...(seen.deployments ?? []), ...(seen.daemonSets ?? [])].filter(isZeas);
   if (seen.unseen.length > 0 || workloads.length + nodes.length + (seen.clusters?.length ?? 0) > 0) return [];
   const message = "has no LinstorCluster, and no node reports local storage";
-  return [{ severity: "warning", kind: "this", name: "cluster", message, command: "zea doctor" }];
+  return [
+    { severity: "warning", kind: "this", name: "cluster", reason: "NoLinstorCluster", message, command: "zea doctor" },
+  ];
 }
 
 /** Where all could be read and a volume's state is still not known, nobody is looking after it. */
@@ -110,16 +117,16 @@ function unknownVolumes({ unseen }: Seen, volumes: VolumeEntry[]): Problem[] {
       severity: "warning",
       kind: "PersistentVolume",
       name,
-      message: `health unknown: ${message}`,
+      ...brief("VolumeHealthUnknown", { detail: message }),
       command: claim && whyClaim(claim),
     }));
 }
 
-const NODE_FAULTS: Partial<Record<NodeEntry["state"], string>> = {
-  Gone: "not in Kubernetes",
-  NotReady: "not ready",
-  Evicted: "evicted by LINSTOR",
-  Offline: "the satellite is offline",
+const NODE_FAULTS: Partial<Record<NodeEntry["state"], { reason: ReasonCode; message: string }>> = {
+  Gone: { reason: "NodeDeleted", message: "not in Kubernetes" },
+  NotReady: { reason: "NodeNotReady", message: "not ready" },
+  Evicted: { reason: "NodeEvicted", message: "evicted by LINSTOR" },
+  Offline: { reason: "SatelliteOffline", message: "the satellite is offline" },
 };
 
 function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
@@ -130,15 +137,17 @@ function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
   return nodes.flatMap(({ name, state, problem }) => {
     const satellite = satellites.get(name);
     const ready = satellite && conditionOf(satellite, "Ready");
-    const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message;
+    const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message && ready;
     const fault = restarting.has(name) && state !== "NotReady" ? undefined : (NODE_FAULTS[state] ?? unready);
     // A node can have one key with two effects.
     const keys = new Set(hosts.get(name)?.spec?.taints?.map(({ key }) => key));
     const taints = [...keys].filter((key) => key.startsWith("drbd.linbit.com/"));
     const command = `zea why node ${shellWord(name)}`;
-    return [fault, problem, ...taints.map((key) => `tainted ${key}`)].flatMap((message): Problem[] =>
-      message ? [{ severity: "error", kind: "node", name, message, command }] : [],
-    );
+    const local = problem && { reason: "NodeStorageFailed", message: problem };
+    const tainted = taints.map((key) => ({ reason: "FailOverTaint", message: `tainted ${key}` }));
+    return [fault || [], local || [], tainted]
+      .flat()
+      .map(({ reason, message }): Problem => ({ severity: "error", kind: "node", name, reason, message, command }));
   });
 }
 
@@ -146,7 +155,7 @@ function moduleProblems({ satellites = [] }: Seen): Problem[] {
   return satellites.flatMap(({ metadata: { name }, status }): Problem[] => {
     const message = moduleFault(status?.drbdModule?.loaded);
     const command = `zea doctor --node ${shellWord(name)}`;
-    return message ? [{ severity: "warning", kind: "node", name, message, command }] : [];
+    return message ? [{ severity: "warning", kind: "node", name, reason: "ModuleUnsafe", message, command }] : [];
   });
 }
 
@@ -156,14 +165,16 @@ function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
   const ready = conditionOf(cluster, "Ready");
   // The reason is that of the first line. Satellites that could be read report their own problems.
   const isSilent = ready?.status === "True" || (ready?.reason === "SatelliteNotReady" && seen.satellites);
-  const own = isSilent ? [] : (ready?.message ?? "the operator has not reported on it").split("\n");
-  const failed = rollout?.phase === "Failed" && `the rollout has failed: ${rollout.message}`;
+  const { reason = "OperatorDown", message = "the operator has not reported on it" } = ready ?? {};
+  const own = !isSilent && { reason, message: message.split("\n")[0] ?? "" };
+  const first = rollout?.phase === "Failed" ? brief("RolloutFailed", { detail: rollout.message ?? "" }) : own;
   const command = `kubectl describe linstorcluster ${shellWord(name)}`;
-  const [first] = failed ? [failed] : own;
   const stuck = removals.filter(({ reason }) => !CALM.includes(reason));
   return [
-    ...(first ? [{ severity: "error", kind: "LinstorCluster", name, message: first, command } as const] : []),
-    ...stuck.map(({ node, message }): Problem => ({ severity: "warning", kind: "node", name: node, message })),
+    ...(first ? [{ severity: "error", kind: "LinstorCluster", name, ...first, command } as const] : []),
+    ...stuck.map(
+      ({ node, reason, message }): Problem => ({ severity: "warning", kind: "node", name: node, reason, message }),
+    ),
   ];
 }
 
@@ -175,15 +186,15 @@ function tlsProblems(cluster: LinstorCluster): Problem[] {
     const { reason = "", message } = conditionOf(cluster, type, "False") ?? {};
     // An error in issuing shows in `Ready`.
     if (!message || [...KNOWN_OPEN, "Error"].includes(reason)) return [];
-    return [{ severity: "warning", kind: "LinstorCluster", name: cluster.metadata.name, message }];
+    return [{ severity: "warning", kind: "LinstorCluster", name: cluster.metadata.name, reason, message }];
   });
 }
 
-const VOLUME_FAULTS: Partial<Record<State, Pick<Problem, "severity" | "message">>> = {
-  Missing: { severity: "error", message: "the data cannot be found" },
-  Unavailable: { severity: "error", message: "unavailable, so its I/O hangs or fails" },
-  Degraded: { severity: "warning", message: "degraded" },
-  Syncing: { severity: "warning", message: "a replica is catching up" },
+const VOLUME_FAULTS: Partial<Record<State, Pick<Problem, "severity" | "reason" | "message">>> = {
+  Missing: { severity: "error", reason: "VolumeLost", message: "the data cannot be found" },
+  Unavailable: { severity: "error", ...brief("VolumeUnavailable", {}) },
+  Degraded: { severity: "warning", ...brief("VolumeDegraded", {}) },
+  Syncing: { severity: "warning", reason: "Syncing", message: "a replica is catching up" },
 };
 
 function volumeProblem({ name, claim, state }: VolumeEntry): Problem[] {
@@ -200,27 +211,43 @@ function whyClaim(claim: string): string {
 function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {
   return pools.flatMap((pool): Problem[] => {
     const subject = { kind: pool.kind === "local" ? "device class" : "pool", name: `${node}/${pool.name}` };
-    if (pool.problem) return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, message: pool.problem }];
+    const reason = pool.kind === "local" ? "DeviceClassFailed" : "PoolFailed";
+    if (pool.problem)
+      return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, reason, message: pool.problem }];
     // A full thick pool only takes no more volumes. A full thin one fails the writes of those it has.
     const thin = pool.type.includes("thin");
     const percent = (thin && pool.kind === "local" ? pool.thinPercent : percentOf(pool)) ?? 0;
     const severity = thin && percent >= FULL_PERCENT.error ? "error" : "warning";
     const message = `at least ${FULL_PERCENT[severity]}% full${thin ? "; writes fail once a thin pool is full" : ""}`;
-    return percent >= FULL_PERCENT.warning ? [{ severity, ...subject, message }] : [];
+    return percent >= FULL_PERCENT.warning ? [{ severity, ...subject, reason: "PoolFull", message }] : [];
   });
 }
 
 /** Kubernetes names the provisioner on a claim once it is the driver's turn. */
-function claimProblems({ claims = [], at }: Seen): Problem[] {
-  return claims.flatMap(({ metadata, status }): Problem[] => {
+function claimProblems(seen: Seen): Problem[] {
+  const { claims = [], at } = seen;
+  const classFaults = new Map<string | undefined, Diagnosis | undefined>();
+  return claims.flatMap(({ metadata, spec, status }): Problem[] => {
     if (!kindOf(metadata.annotations?.["volume.kubernetes.io/storage-provisioner"])) return [];
-    const waits =
-      status?.phase === "Pending" && at.getTime() - Date.parse(metadata.creationTimestamp ?? "") > PENDING_MS;
-    if (!waits && status?.phase !== "Lost") return [];
     const name = `${metadata.namespace}/${metadata.name}`;
-    const message = waits ? "still waiting for a volume" : "the PersistentVolume is gone";
-    return [{ severity: waits ? "warning" : "error", kind: "claim", name, message, command: whyClaim(name) }];
+    const claim = { kind: "claim", name, command: whyClaim(name) };
+    if (status?.phase === "Lost")
+      return [{ severity: "error", ...claim, reason: "VolumeMissing", message: "the PersistentVolume is gone" }];
+    const ageMs = at.getTime() - Date.parse(metadata.creationTimestamp ?? "");
+    if (status?.phase !== "Pending" || !(ageMs > PENDING_MS)) return [];
+    const className = spec?.storageClassName;
+    if (!classFaults.has(className)) classFaults.set(className, classFault(seen, className));
+    const [pending, fault] = [brief("ClaimPending", {}), classFaults.get(className)];
+    const found = fault ? { reason: fault.reason, message: `${pending.message}. ${fault.message}` } : pending;
+    return [{ severity: "warning", ...claim, ...found }];
   });
+}
+
+function classFault({ storageClasses, nodes, satellites, linstorNodes, pools }: Seen, name: string | undefined) {
+  const storageClass = storageClasses?.find(({ metadata }) => metadata.name === name);
+  const storage =
+    satellites && linstorNodes && pools && storageNodes(satellites.map(configuredOn), linstorNodes, pools);
+  return storageClass && blockingFault(storageClass, nodes, storage);
 }
 
 /** Those that no volume or claim speaks for, such as a snapshot, or a restored object that waits to be told its data. */
@@ -232,7 +259,7 @@ function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Seen, volumes: Volu
     if (!pvs || !code || ids.has(volumeIdOf(object) ?? "") || annotations?.[VOLUME_ANNOTATION.provisionalFor])
       return [];
     const command = `kubectl describe logicalvolume ${shellWord(name)}`;
-    return [{ severity: "warning", kind: "LogicalVolume", name, message, command }];
+    return [{ severity: "warning", kind: "LogicalVolume", name, reason: "LocalVolumeFailed", message, command }];
   });
 }
 

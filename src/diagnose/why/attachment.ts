@@ -29,46 +29,45 @@ export function attachmentsOf(scene: Scene, { metadata }: Persistent): Attachmen
 function heldElsewhere(scene: Scene, claim: Claim, persistent: Persistent, attachment: Attachment): Cause {
   const node = attachment.spec.nodeName;
   const object = `node/${node}`;
-  const held = `Claim ${claim.metadata.name} is still attached to ${node}`;
+  const values = { claim: claim.metadata.name, node };
   const holder = usersOf(scene, claim).find(({ spec }) => spec?.nodeName === node);
   const down = nodeFault(scene, node);
   if (down && volumeOf(scene, persistent)?.replicas.some(({ peers }) => peers.has(node))) {
-    const message = `${held}. Its kubelet is silent, but its DRBD is connected, so a pod there may still be writing.`;
-    const remedy = `Restart the kubelet on ${node}, or power the machine off, and the volume moves. Do not force it.`;
-    return cause("VolumeHeldByNode", object, message, remedy, kubectl("describe", "node", node));
+    return cause("VolumeHeldByNode", object, values, kubectl("describe", "node", node));
   }
   if (down) {
     const told = holder && warningOn(scene, holder, /^FailOver(Skipped|Blocked)$/);
-    const message = `${held}, which is ${down.reason === "NodeDeleted" ? "deleted" : "down"}.${told ? ` Fail-over says: ${told}` : ""}`;
+    const failOver = told ? ` Fail-over says: ${told}` : "";
+    const state = down.reason === "NodeDeleted" ? "deleted" : "down";
     const step =
-      down.reason === "NodeDeleted"
+      state === "deleted"
         ? kubectlOn("delete", "volumeattachment", attachment)
         : kubectl("taint", "node", node, "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute");
     const warning = `Only once ${node} is powered off: if it still writes, two writers can CORRUPT its volumes.`;
-    return cause("AttachedToDeadNode", object, message, "Bring the node back, or tell Kubernetes that it is off.", {
-      ...step,
-      warning,
-    });
+    return cause(
+      "AttachedToDeadNode",
+      object,
+      { ...values, state, failOver },
+      {
+        ...step,
+        warning,
+      },
+    );
   }
   if (holder) {
     const { name, deletionTimestamp } = holder.metadata;
-    const message = `${held}, where pod ${name} ${deletionTimestamp ? "is terminating" : "uses it"}. It can be on one node at a time.`;
-    const remedy =
-      "End that pod, or run both on one node. A Deployment with such a claim needs strategy.type: Recreate.";
     const stop = { ...kubectlOn("delete", "pod", holder), warning: "This stops that pod. The volume's data stays." };
     return cause(
       "AttachedElsewhere",
       `pod/${name}`,
-      message,
-      remedy,
+      { ...values, pod: name, state: deletionTimestamp ? "is terminating" : "uses it" },
       deletionTimestamp ? kubectlOn("describe", "pod", holder) : stop,
     );
   }
   const root = controllerFault(scene, CSI_DRIVER) ?? satelliteFault(scene, node);
-  if (root) return leadingTo(held, root);
-  const message = `${held}, though no pod there uses it: ${attachment.status?.detachError?.message ?? "it has not been detached yet"}`;
-  const remedy = `Look for a process or a mount on ${node} that keeps the device open.`;
-  return cause("DetachPending", object, message, remedy, kubectlOn("describe", "volumeattachment", attachment));
+  if (root) return leadingTo(`Claim ${values.claim} is still attached to ${node}`, root);
+  const detail = attachment.status?.detachError?.message ?? "it has not been detached yet";
+  return cause("DetachPending", object, { ...values, detail }, kubectlOn("describe", "volumeattachment", attachment));
 }
 
 function outOfReach(scene: Scene, claim: Claim, persistent: Persistent, name: string): Cause | undefined {
@@ -79,13 +78,16 @@ function outOfReach(scene: Scene, claim: Claim, persistent: Persistent, name: st
   const show = kubectlOn("describe", "pv", persistent);
   const object = `pv/${persistent.metadata.name}`;
   if (disks && !disks.includes(name) && /^(f|false|0)$/i.test(policy ?? "")) {
-    const message = `${name} has no replica of claim ${claim.metadata.name}, and allowRemoteVolumeAccess is false.`;
-    return cause("RemoteAccessForbidden", object, message, `Run the pod on ${disks.join(" or ")}.`, show);
+    return cause(
+      "RemoteAccessForbidden",
+      object,
+      { claim: claim.metadata.name, node: name, nodes_with_a_replica: disks.join(" or ") },
+      show,
+    );
   }
   const [node, affinity] = [scene.nodes.get(name), persistent.spec?.nodeAffinity?.required];
   if (!node || !affinity || matchesAffinity(affinity, node)) return undefined;
-  const message = `The pod is on ${name}, which the node affinity of claim ${claim.metadata.name} does not admit.`;
-  return cause("PodSelectsOtherNodes", object, message, "Create the pod anew without spec.nodeName.", show);
+  return cause("PodSelectsOtherNodes.nodeName", object, { claim: claim.metadata.name, node: name }, show);
 }
 
 function attachFault(scene: Scene, claim: Claim, persistent: Persistent, node: string): Cause | undefined {
@@ -126,8 +128,7 @@ export function reportedFailure(scene: Scene, pod: Pod, persistent: Persistent):
     ? undefined
     : (own?.status?.attachError?.message ?? warningOn(scene, pod, /^FailedAttachVolume$/, name));
   const told = attach ?? warningOn(scene, pod, /^(FailedMount|FailedMapVolume)$/, name);
-  const remedy = "Mend what that says; it is tried again.";
   return told
-    ? cause(attach ? "AttachFailed" : "MountFailed", `pv/${name}`, told, remedy, kubectlOn("describe", "pod", pod))
+    ? cause(attach ? "AttachFailed" : "MountFailed", `pv/${name}`, { detail: told }, kubectlOn("describe", "pod", pod))
     : undefined;
 }

@@ -1,17 +1,16 @@
 /** What the rules find, and the commands that they suggest. */
+
 import type { Named } from "../../kube/model/object.ts";
+import { type Diagnosis, diagnosis, type ReasonCode, type ReasonKey, type Values } from "../../reasons/catalogue.ts";
 import { COMPONENT } from "../../render/names.ts";
 import type { Scene } from "./scene.ts";
 
 /** `warning` is set on each command that can lose data or stop a workload. */
 export type Step = { run: string[]; warning?: string };
 
-export type Cause = {
-  reason: string;
+export type Cause = Diagnosis & {
   /** Where the fault is, such as `node/node-2`. */
   object: string;
-  message: string;
-  remedy: string;
   steps: Step[];
   /** What it does to the subject, where that is not plain from the message. */
   effects: string[];
@@ -19,9 +18,15 @@ export type Cause = {
   blocking: boolean;
 };
 
-export function cause(reason: string, object: string, message: string, remedy: string, ...steps: Step[]): Cause {
+export function cause<Key extends ReasonKey>(key: Key, object: string, values: Values<Key>, ...steps: Step[]): Cause {
+  return causeFrom(diagnosis(key, values), object, ...steps);
+}
+
+export function causeFrom({ reason, message, remedy }: Diagnosis, object: string, ...steps: Step[]): Cause {
   return { reason, object, message, remedy, steps, effects: [], blocking: true };
 }
+
+export const hasReason = ({ reason }: Cause, ...codes: ReasonCode[]): boolean => codes.some((code) => code === reason);
 
 export function leadingTo(effect: string, root: Cause, blocking = true): Cause {
   return { ...root, effects: [effect], blocking };
@@ -39,10 +44,10 @@ export function merged(causes: Cause[]): Cause[] {
     byFault.set(key, { ...earlier, effects, blocking: earlier.blocking || one.blocking });
   }
   const blocking = [...byFault.values()].filter((one) => one.blocking);
-  // A dead node that holds the volume is not also a harmless one.
-  const isTold = ({ reason, object }: Cause): boolean =>
-    /^Node(NotReady|Deleted)$/.test(reason) && blocking.some((one) => one.object === object);
-  return [...blocking, ...[...byFault.values()].filter((one) => !one.blocking && !isTold(one))];
+  // A dead node that already blocks the subject is not listed again as a fault that does not block.
+  const isRepeat = (found: Cause): boolean =>
+    hasReason(found, "NodeNotReady", "NodeDeleted") && blocking.some(({ object }) => object === found.object);
+  return [...blocking, ...[...byFault.values()].filter((one) => !one.blocking && !isRepeat(one))];
 }
 
 export const kubectl = (...args: string[]): Step => ({ run: ["kubectl", ...args] });

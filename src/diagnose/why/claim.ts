@@ -28,34 +28,30 @@ function terminating(scene: Scene, claim: Claim): Cause {
   const persistent = persistentOf(scene, claim);
   const users = usersOf(scene, claim).map(({ metadata }) => metadata.name);
   const holders = users.length > 0 ? `pod ${some(users)}` : `the finalizers ${some(finalizers)}`;
-  const message = `Claim ${name} has been deleted, and is kept only by ${holders}. No new pod can use it.`;
   const volume = claim.spec?.volumeName;
   const policy = persistent?.spec?.persistentVolumeReclaimPolicy;
   const unseen = volume && !scene.persistents.has(volume);
   if (!volume || (policy !== "Delete" && !unseen)) {
-    const remedy = "It goes when they do, and can then be created anew.";
-    return cause("ClaimTerminating", `pvc/${name}`, message, remedy, kubectlOn("describe", "pvc", claim));
+    return cause("ClaimTerminating", `pvc/${name}`, { name, holders }, kubectlOn("describe", "pvc", claim));
   }
-  const unless = unseen ? ", unless its volume, which could not be seen, is Retain" : "";
-  const remedy = `When they go, its DATA IS DESTROYED${unless}. To keep the data, first make its volume Retain.`;
   const retain = kubectl("patch", "pv", volume, "-p", '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}');
-  return cause("ClaimTerminating", `pvc/${name}`, message, remedy, retain);
+  return cause(
+    unseen ? "ClaimTerminating.unseen" : "ClaimTerminating.delete",
+    `pvc/${name}`,
+    { name, holders },
+    retain,
+  );
 }
 
 function bindingFault(scene: Scene, claim: Claim): Cause | undefined {
   const { name, uid, namespace } = claim.metadata;
   const volume = claim.spec?.volumeName ?? "";
   const persistent = scene.persistents.get(volume);
-  if (persistent === null) {
-    const message = `Claim ${name} names the PersistentVolume ${volume}, which does not exist.`;
-    const remedy = "Create it again from a backup. Its data may still be there, as an orphan.";
-    return cause("VolumeMissing", `pv/${volume}`, message, remedy, zea("volumes"));
-  }
+  if (persistent === null) return cause("VolumeMissing", `pv/${volume}`, { name, volume }, zea("volumes"));
   if (!persistent || claim.status?.phase === "Bound") return undefined;
   const owner = persistent.spec?.claimRef;
   const show = kubectlOn("describe", "pv", persistent);
   if (owner && (owner.uid ? owner.uid !== uid : owner.name !== name || owner.namespace !== namespace)) {
-    const message = `PersistentVolume ${volume} is reserved for another claim, or an earlier one: ${owner.namespace}/${owner.name}.`;
     const free = kubectl(
       "patch",
       "pv",
@@ -71,15 +67,13 @@ function bindingFault(scene: Scene, claim: Claim): Cause | undefined {
     return cause(
       "VolumeReserved",
       `pv/${volume}`,
-      message,
-      "Reserve it for this claim, or name another.",
+      { volume, owner: `${owner.namespace}/${owner.name}` },
       show,
       ...steps,
     );
   }
   const told = warningOn(scene, claim, /^(VolumeMismatch|FailedBinding)$/) ?? "Kubernetes has not bound them yet";
-  const remedy = "Their class, size, access modes and volume mode must agree.";
-  return cause("NotBound", `pv/${volume}`, `Claim ${name} is not bound to ${volume}: ${told}`, remedy, show);
+  return cause("NotBound", `pv/${volume}`, { name, volume, detail: told }, show);
 }
 
 function dataCauses(scene: Scene, claim: Claim, persistent: Persistent): Cause[] {
@@ -89,15 +83,11 @@ function dataCauses(scene: Scene, claim: Claim, persistent: Persistent): Cause[]
   if (!resource || !scene.linstor) return [];
   const volume = volumeOf(scene, persistent);
   if (!volume?.replicas.some(({ diskful }) => diskful)) {
-    const message = `LINSTOR has no replica of ${resource} with a disk.`;
-    const remedy =
-      "If LINSTOR's database was lost, restore it with zea backup. If the disks were, restore the data into a new claim.";
     return [
       cause(
         "VolumeLost",
         `pv/${persistent.metadata.name}`,
-        message,
-        remedy,
+        { resource },
         linstor(scene, "resource-definition", "list"),
       ),
     ];
@@ -130,25 +120,24 @@ function resizeCause(scene: Scene, claim: Claim, persistent: Persistent): Cause 
     (grown ? undefined : warningOn(scene, claim, /^VolumeResizeFailed$/));
   // A file system that nobody has mounted grows at its next mount.
   if (!told && grown && !usersOf(scene, claim).some(hasMounted)) return undefined;
-  const remedy = told
-    ? "Mend that, or lower the request to anything above the present size."
-    : "If that is new, ask again in a minute.";
-  const message = `Claim ${effect}: ${told ?? "no error has been reported"}`;
   return harmless(
-    cause(told ? "ResizeFailed" : "Resizing", `pvc/${name}`, message, remedy, kubectlOn("describe", "pvc", claim)),
+    cause(
+      told ? "ResizeFailed" : "Resizing",
+      `pvc/${name}`,
+      { effect, detail: told ?? "no error has been reported" },
+      kubectlOn("describe", "pvc", claim),
+    ),
   );
 }
 
 function takenByAnother(scene: Scene, claim: Claim): Cause | undefined {
   const other = usersOf(scene, claim).find((one) => one.spec?.nodeName && one.metadata.uid !== scene.pod?.metadata.uid);
   if (!other || !claim.spec?.accessModes?.includes("ReadWriteOncePod")) return undefined;
-  const message = `Claim ${claim.metadata.name} is ReadWriteOncePod, and pod ${other.metadata.name} has it.`;
   const stop = { ...kubectlOn("delete", "pod", other), warning: "This stops that pod. The volume's data stays." };
   return cause(
     "ClaimInUse",
     `pod/${other.metadata.name}`,
-    message,
-    "End that pod, or give this one its own claim.",
+    { name: claim.metadata.name, pod: other.metadata.name },
     stop,
   );
 }

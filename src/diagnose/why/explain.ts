@@ -26,13 +26,11 @@ function causesOf(scene: Scene): Cause[] {
   const causes = claim ? claimCauses(scene, claim) : [];
   if (!claim || !pod || causes.length > 0 || !awaitsConsumer(scene, claim)) return causes;
   const { name, namespace = "" } = pod.metadata;
-  const message = `Claim ${subject.name} gets its volume once pod ${name} has a node, and it has none yet.`;
   return [
     cause(
       "ConsumerNotScheduled",
       `pod/${name}`,
-      message,
-      "Ask about the pod.",
+      { claim: subject.name, pod: name },
       zea("why", "pod", name, "-n", namespace),
     ),
   ];

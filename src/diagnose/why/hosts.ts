@@ -8,28 +8,30 @@ import { conditionOf } from "../../kube/model/conditions.ts";
 import type { Lease } from "../../kube/model/types.generated.ts";
 import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
 import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
+import { fromCondition } from "../../reasons/catalogue.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, perNodeName } from "../../render/names.ts";
 import { sizeText } from "../words.ts";
-import { type Cause, cause, kubectl, kubectlOn, linstor, zea } from "./cause.ts";
+import { type Cause, cause, causeFrom, kubectl, kubectlOn, linstor, zea } from "./cause.ts";
 import { componentPods, LOCAL_CONTROLLER, LOCAL_NODE, type Scene } from "./scene.ts";
 
 /** Far more than a Lease lasts, since this computer's clock may be off. */
 const STALE_LEASE_MS = 120_000;
-const ADD_A_DISK = "Append a blank disk to the pool's source.hostDevices, or delete volumes that nobody needs.";
 
 export function nodeFault(scene: Scene, name: string): Cause | undefined {
   const node = scene.nodes.get(name);
   if (node === null) {
-    const remedy = "Join the machine again under the same name, and its volumes are served again.";
     const lost = { ...zea("node", "lost", name), warning: "Only if it is gone for good: this DESTROYS its replicas." };
     const steps = scene.linstor?.nodes.has(name) ? [lost] : [];
-    return cause("NodeDeleted", `node/${name}`, `Node ${name} has been deleted.`, remedy, ...steps);
+    return cause("NodeDeleted", `node/${name}`, { name }, ...steps);
   }
   const ready = conditionOf(node, "Ready");
   if (!ready || ready.status === "True") return undefined;
-  const message = `Node ${name} is not Ready: ${ready.message ?? ready.reason ?? ready.status}`;
-  const remedy = "Start the machine, or mend its network or kubelet.";
-  return cause("NodeNotReady", `node/${name}`, message, remedy, kubectl("describe", "node", name));
+  return cause(
+    "NodeNotReady",
+    `node/${name}`,
+    { name, detail: ready.message ?? ready.reason ?? ready.status },
+    kubectl("describe", "node", name),
+  );
 }
 
 function unmet(scene: Scene, node: string, type: string): { reason: string; message: string } | undefined {
@@ -45,40 +47,33 @@ export function satelliteFault(scene: Scene, name: string): Cause | undefined {
   const told = unmet(scene, name, "Available");
   const workload = `daemonset/${perNodeName(COMPONENT.satellite, name)}`;
   if (told?.reason === "ModuleLoaderFailed") {
-    const remedy = "Mend the host as that says. The loader tries again by itself.";
     const logs = kubectl("logs", "-n", scene.namespace, workload, "-c", "drbd-module-loader");
-    return cause(told.reason, object, `On ${name}, ${told.message}`, remedy, logs);
+    return cause("ModuleLoaderFailed", object, { detail: `On ${name}, ${told.message}` }, logs);
   }
   if (told?.reason === "Evicted" || isEvicted(known)) {
-    const message = `LINSTOR has evicted ${name}, which was offline for too long.`;
-    return cause("NodeEvicted", object, message, "Take it back in.", zea("node", "restore", name));
+    return cause("NodeEvicted", object, { name }, zea("node", "restore", name));
   }
   if (isOnline(known) && told?.reason !== "WrongMachine") return undefined;
   if (scene.satellites.get(name) === null && (known || scene.linstor) && scene.cluster) {
-    const remedy = "Make the LinstorCluster's nodeSelector, nodeAffinity and tolerations admit the node.";
     const edit = kubectl("edit", "linstorcluster", scene.cluster.metadata.name);
-    return cause("NoSatellite", object, `${name} runs no LINSTOR satellite.`, remedy, edit);
+    return cause("NoSatellite", object, { name }, edit);
   }
   if (!told && !known) return undefined;
-  const message = `The satellite on ${name} is offline: ${told?.message ?? `LINSTOR has it as ${known?.connection_status}`}`;
-  const remedy = "Its log says why. If it runs, check that the LINSTOR controller can reach it.";
+  const detail = told?.message ?? `LINSTOR has it as ${known?.connection_status}`;
   const steps = [kubectl("logs", "-n", scene.namespace, workload), kubectl("describe", "linstorsatellite", name)];
-  return cause("SatelliteOffline", object, message, remedy, ...steps);
+  return cause("SatelliteOffline", object, { name, detail }, ...steps);
 }
 
 /** For a replica that does not report. A satellite whose device manager has failed stays ONLINE, and brings nothing up. */
 export function idleSatellite(scene: Scene, name: string): Cause | undefined {
   if (!isOnline(scene.linstor?.nodes.get(name))) return undefined;
-  const message = `The satellite on ${name} is ONLINE, but has not brought a volume up, or does not report it.`;
-  const remedy =
-    "That is normal for a minute after it or the controller starts, and for a new replica. Otherwise mend what its latest error report names, and restart it.";
   const reports = linstor(scene, "error-reports", "list", "--nodes", name);
   const workload = `daemonset/${perNodeName(COMPONENT.satellite, name)}`;
   const restart = kubectl("rollout", "restart", "-n", scene.namespace, workload);
   const pod = ["-l", `${LABEL.component}=${COMPONENT.satellite}`, "--field-selector", `spec.nodeName=${name}`];
   const warning = `Only if the restart is held up. This skips every check, and can PAUSE or fail the I/O of volumes that need ${name}.`;
   const force = { ...kubectl("delete", "pod", "-n", scene.namespace, ...pod), warning };
-  return cause("VolumesNotUp", `linstorsatellite/${name}`, message, remedy, reports, restart, force);
+  return cause("VolumesNotUp", `linstorsatellite/${name}`, { name }, reports, restart, force);
 }
 
 export function poolsOn(scene: Scene, node: string): LinstorPool[] {
@@ -91,9 +86,8 @@ export function setupFault(scene: Scene, node: string, pool?: string): Cause | u
   const told = unmet(scene, node, "Configured");
   const lines = told?.message.split("\n").filter((line) => !pool || line.split(/[^\w-]+/).includes(pool)) ?? [];
   if (!told || lines.length === 0) return undefined;
-  const remedy = "Mend what that names, on the node or in its LinstorSatelliteConfiguration.";
-  const steps = [kubectl("describe", "linstorsatellite", node)];
-  return cause(told.reason, `linstorsatellite/${node}`, `On ${node}, ${lines.join("\n")}`, remedy, ...steps);
+  const found = fromCondition({ reason: told.reason, message: `On ${node}, ${lines.join("\n")}` });
+  return causeFrom(found, `linstorsatellite/${node}`, kubectl("describe", "linstorsatellite", node));
 }
 
 /** With `wantedBytes`, also whether that much more fits. A thin pool promises more than it has, until it is full. */
@@ -104,36 +98,45 @@ export function poolFault(scene: Scene, pool: LinstorPool, wantedBytes = 0): Cau
   const list = linstor(scene, "storage-pool", "list", "--nodes", node);
   const errors = pool.reports.filter(({ severity }) => severity === "error");
   if (errors.length > 0 || totalKib === 0) {
-    const message = `Pool ${name} on ${node} does not work: ${describeReturnCodes(errors) || "it reports no capacity"}`;
-    const remedy = "Bring back its disk, volume group or zpool on the node.";
-    return setupFault(scene, node, name) ?? cause("PoolFailed", object, message, remedy, list);
+    const detail = describeReturnCodes(errors) || "it reports no capacity";
+    return setupFault(scene, node, name) ?? cause("PoolFailed", object, { name, node, detail }, list);
   }
   const thin = isThin(pool);
   // `zea status` calls it an error from here on, although LINSTOR still places volumes on it.
   const leastPercent = wantedBytes > 0 ? 1 : 100 - FULL_PERCENT.error;
   if (thin ? freeKib > (totalKib * leastPercent) / 100 : freeKib * 1024 >= wantedBytes) return undefined;
   const need = thin ? "Writes to its volumes fail once it is full." : `${sizeText(wantedBytes)} are needed.`;
-  const message = `Pool ${name} on ${node} has ${sizeText(freeKib * 1024)} free of ${sizeText(totalKib * 1024)}. ${need}`;
-  return cause("PoolFull", object, message, ADD_A_DISK, kubectl("edit", "linstorsatelliteconfigurations"), list);
+  const sizes = { free: sizeText(freeKib * 1024), total: sizeText(totalKib * 1024) };
+  return cause(
+    "PoolFull",
+    object,
+    { name, node, ...sizes, need },
+    kubectl("edit", "linstorsatelliteconfigurations"),
+    list,
+  );
 }
 
+type ComponentDown = "ControllerDown" | "ProvisionerDown" | "NodePluginDown" | "NfsServerDown" | "FailOverAgentDown";
+
 /** Undefined if a pod of it is ready, or its pods could not be seen. */
-export function componentFault(scene: Scene, reason: string, component: string, node?: string): Cause | undefined {
+export function componentFault(
+  scene: Scene,
+  reason: ComponentDown,
+  component: string,
+  node?: string,
+): Cause | undefined {
   const pods = componentPods(scene, component, node);
   if (!pods || pods.some(isReady)) return undefined;
   const [pod] = pods;
   const what = `${component}${node ? ` on ${node}` : ""}`;
   if (pod) {
     const logs = kubectl("logs", "-n", scene.namespace, pod.metadata.name, "--all-containers");
-    const message = `${what} is down: ${describeUnready(pod)}`;
     const steps = [kubectlOn("describe", "pod", pod), logs];
-    return cause(reason, `pod/${pod.metadata.name}`, message, "Its events and log say why.", ...steps);
+    return cause(reason, `pod/${pod.metadata.name}`, { detail: `${what} is down: ${describeUnready(pod)}` }, ...steps);
   }
   const selector = `${LABEL.component}=${component}`;
   const describe = kubectl("describe", "deployments,daemonsets", "-n", scene.namespace, "-l", selector);
-  const remedy =
-    "Check that it is installed and enabled, is not scaled to 0, and tolerates the nodes' taints. If Zea runs in another namespace, give --zea-namespace.";
-  return cause(reason, component, `${what} has no pod in namespace ${scene.namespace}.`, remedy, describe);
+  return cause(`${reason}.noPod`, component, { what, namespace: scene.namespace }, describe);
 }
 
 export function isHeld({ now }: Scene, { spec }: Lease): boolean {
@@ -148,10 +151,7 @@ export function controllerFault(scene: Scene, driver: string | undefined): Cause
     return leads !== false && !hasPods ? undefined : componentFault(scene, "ProvisionerDown", LOCAL_CONTROLLER);
   }
   if (driver !== CSI_DRIVER) return undefined;
-  if (scene.cluster === null && !scene.linstor) {
-    const message = "There is no LinstorCluster, so nothing serves replicated volumes.";
-    return cause("NoLinstorCluster", "linstorcluster", message, "Create one.", zea("doctor"));
-  }
+  if (scene.cluster === null && !scene.linstor) return cause("NoLinstorCluster", "linstorcluster", {}, zea("doctor"));
   if (!scene.linstor && scene.cluster) {
     const { metadata, spec, status } = scene.cluster;
     const own = spec?.externalController ? undefined : componentFault(scene, "ControllerDown", COMPONENT.controller);
@@ -159,7 +159,7 @@ export function controllerFault(scene: Scene, driver: string | undefined): Cause
     const describe = kubectl("describe", "linstorcluster", metadata.name);
     const object = `linstorcluster/${metadata.name}`;
     if (own) return own;
-    if (told) return cause("ControllerDown", object, told.message, "Check the controller and the way to it.", describe);
+    if (told) return cause("ControllerDown.unreachable", object, { detail: told.message }, describe);
   }
   return componentFault(scene, "ProvisionerDown", COMPONENT.csiController);
 }
@@ -171,9 +171,7 @@ export function pluginFault(scene: Scene, driver: string, node: string): Cause |
   const hasPod = componentPods(scene, component, node)?.length;
   const down = hasPod || registered === false ? componentFault(scene, "NodePluginDown", component, node) : undefined;
   if (down || registered !== false) return down;
-  const message = `The kubelet on ${node} has not registered the driver ${driver}.`;
-  const remedy = "Check that the plugin uses the kubelet's real directory, and restart it. Mounted volumes stay.";
   const pod = componentPods(scene, component, node)?.[0];
   const steps = [kubectl("get", "csinode", node, "-o", "yaml"), ...(pod ? [kubectlOn("delete", "pod", pod)] : [])];
-  return cause("DriverNotRegistered", `csinode/${node}`, message, remedy, ...steps);
+  return cause("DriverNotRegistered", `csinode/${node}`, { node, driver }, ...steps);
 }

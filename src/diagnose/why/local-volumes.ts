@@ -11,14 +11,21 @@ import {
   type StorageReport,
   THIN_FULL_PERCENT,
 } from "../../api/storage-report.ts";
+import { LABEL } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
 import { isHeld, nodeFault, pluginFault } from "./hosts.ts";
-import { RECREATE_CLASS, showClass } from "./placement.ts";
-import { type Claim, type Class, LOCAL_CONTROLLER, type Node, type Persistent, type Scene } from "./scene.ts";
-
-const onNode = (node: string): string => `Do that on ${node}. The node process notices by itself.`;
+import { showClass } from "./placement.ts";
+import {
+  type Claim,
+  type Class,
+  LOCAL_CONTROLLER,
+  LOCAL_NODE,
+  type Node,
+  type Persistent,
+  type Scene,
+} from "./scene.ts";
 
 export function reportOn(scene: Scene, driver: LocalDriver, name: string): StorageReport | undefined {
   const node = scene.nodes.get(name);
@@ -32,33 +39,25 @@ export function logicalVolumeOf(scene: Scene, { metadata, spec }: Persistent): L
 
 export function reportFault(node: string, report: StorageReport | undefined): Cause | undefined {
   if (!report?.problem) return undefined;
-  return cause("NodeStorageFailed", `node/${node}`, `${node} cannot manage volumes: ${report.problem}`, onNode(node));
+  return cause("NodeStorageFailed", `node/${node}`, { node, detail: report.problem });
 }
 
 export function classFault(node: string, found: ClassReport | undefined): Cause | undefined {
   if (!found?.problem) return undefined;
   const full = Math.max(found.dataPercent ?? 0, found.metadataPercent ?? 0) >= THIN_FULL_PERCENT;
-  const message = `Device class ${found.name} on ${node}: ${found.problem}`;
-  return cause(full ? "ThinPoolFull" : "DeviceClassFailed", `deviceclass/${node}/${found.name}`, message, onNode(node));
+  return cause(full ? "ThinPoolFull" : "DeviceClassFailed", `deviceclass/${node}/${found.name}`, {
+    name: `${found.name} on ${node}`,
+    detail: found.problem,
+  });
 }
 
 export function volumeFault(volume: LogicalVolume | undefined): Cause | undefined {
   if (!volume?.status?.code) return undefined;
-  const { message = "" } = volume.status;
+  const detail = volume.status.message ?? "";
   const object = `logicalvolume/${volume.metadata.name}`;
   const show = kubectlOn("get", "logicalvolume", volume, "-o", "yaml");
-  if (!isMissing(volume)) {
-    return cause(
-      "LocalVolumeFailed",
-      object,
-      message,
-      `Mend that on ${volume.spec.nodeName}; it is tried again.`,
-      show,
-    );
-  }
-  const remedy =
-    "Bring back the disk or the device class that held it. If it is gone for good, restore a backup into a new claim.";
-  return cause("VolumeLost", object, message, remedy, show, zea("why", "node", volume.spec.nodeName));
+  if (!isMissing(volume)) return cause("LocalVolumeFailed", object, { detail, node: volume.spec.nodeName }, show);
+  return cause("VolumeLost.local", object, { detail }, show, zea("why", "node", volume.spec.nodeName));
 }
 
 /** Of a volume that exists. A class that takes nothing new does not stop the volumes that it has. */
@@ -86,10 +85,13 @@ export function localPlacementCauses(
   const object = `storageclass/${storageClass.metadata.name}`;
   const shared = claim.spec?.accessModes?.find((mode) => mode.endsWith("Many"));
   if (shared) {
-    const message = `Claim ${claim.metadata.name} asks for ${shared}, but a local volume is on one node.`;
-    const remedy = "Create the claim anew as ReadWriteOnce, or with a replicated class.";
     return [
-      cause("AccessModeUnsupported", `pvc/${claim.metadata.name}`, message, remedy, kubectl("get", "storageclasses")),
+      cause(
+        "AccessModeUnsupported",
+        `pvc/${claim.metadata.name}`,
+        { claim: claim.metadata.name, mode: shared },
+        kubectl("get", "storageclasses"),
+      ),
     ];
   }
   const wanted = storageClass.parameters?.[localNames(driver).deviceClass] ?? "";
@@ -107,25 +109,15 @@ export function localPlacementCauses(
   if (nodes.length === 0 || (!isZeaInCharge && nodes.some(isForeign))) return [];
   if (reports.length === 0) {
     const names = some(nodes.map(({ metadata }) => metadata.name));
-    const message = `No node that the claim may use has reported local storage (${names}).`;
-    const pods = kubectl(
-      "get",
-      "pods",
-      "-n",
-      scene.namespace,
-      "-l",
-      "app.kubernetes.io/component=zea-local-node",
-      "-o",
-      "wide",
-    );
-    return [cause("NodePluginDown", "zea-local-node", message, "Run the node process there.", pods)];
+    const pods = kubectl("get", "pods", "-n", scene.namespace, "-l", `${LABEL.component}=${LOCAL_NODE}`, "-o", "wide");
+    return [cause("NodePluginDown.noReport", LOCAL_NODE, { names }, pods)];
   }
   const having = reports.filter(({ report }) => report.problem || classIn(report, wanted));
   if (having.length === 0) {
     const known = [...new Set(reports.flatMap(({ report }) => report.classes.map(({ name }) => name)))];
-    const message = `No node that the claim may use has the ${label}. They have: ${some(known) || "none"}.`;
-    const remedy = `Add it to lvmd.yaml, or name another. ${RECREATE_CLASS}`;
-    return [cause("DeviceClassUnknown", object, message, remedy, showClass(storageClass))];
+    return [
+      cause("DeviceClassUnknown", object, { wanted: label, known: some(known) || "none" }, showClass(storageClass)),
+    ];
   }
   const ownName = `pvc-${claim.metadata.uid}`;
   const judged = having.map(({ name, report }) => {
@@ -142,8 +134,9 @@ export function localPlacementCauses(
   const effect = `no node can take ${sizeText(bytes)} for ${claim.metadata.name}`;
   const causes = judged.flatMap(({ fault }) => (fault ? [leadingTo(effect, fault)] : []));
   if (!best) return causes;
-  const message = `Claim ${claim.metadata.name} needs ${sizeText(bytes)} in the ${label}. The most that is free is ${sizeText(best.free)}, on ${best.name}.`;
-  const remedy =
-    "Add a disk with vgextend, ask for less, or delete volumes that nobody needs. It is made once there is room.";
-  return [...causes, cause("NoCapacity", object, message, remedy, zea("volumes"))];
+  const values = { claim: claim.metadata.name, size: sizeText(bytes), wanted: label };
+  return [
+    ...causes,
+    cause("NoCapacity", object, { ...values, free: sizeText(best.free), node: best.name }, zea("volumes")),
+  ];
 }

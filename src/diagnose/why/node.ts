@@ -10,9 +10,10 @@ import { resourceBehind } from "../../decide/removal/workloads.ts";
 import { claimOf, localDataOn } from "../../decide/volumes/local.ts";
 import { byNode, type Volume } from "../../decide/volumes/replicas.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
+import { fromCondition } from "../../reasons/catalogue.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
-import { type Cause, cause, harmless, kubectl, type Step } from "./cause.ts";
+import { type Cause, cause, causeFrom, harmless, kubectl, type Step } from "./cause.ts";
 import { componentFault, nodeFault, pluginFault, poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
 import { classFault, reportFault, reportOn, volumeFault } from "./local-volumes.ts";
 import { evacuation } from "./placement.ts";
@@ -46,11 +47,8 @@ function drainHold(scene: Scene, node: Node): Cause | undefined {
   const force = kubectl("annotate", "node", name, `${ALLOW_DRAIN}=true`);
   const warning = "This drains it regardless, and those volumes STOP while the node is down.";
   const steps = stepsToSpare(scene, name, volumesOn(scene, name));
-  const remedy =
-    steps.length > 0
-      ? "No wait gives a volume more voters. Add a tie-breaker, which needs a third node with a satellite, or change its quorum."
-      : "The drain goes on by itself once those volumes can do without the node.";
-  return cause("DrainHeld", `node/${name}`, `A drain of ${name} has to wait: ${some(waits, "\n")}`, remedy, ...steps, {
+  const key = steps.length > 0 ? "DrainHeld.voters" : "DrainHeld";
+  return cause(key, `node/${name}`, { name, waits: some(waits, "\n") }, ...steps, {
     ...force,
     warning,
   });
@@ -60,7 +58,6 @@ function rolloutHold(scene: Scene, name: string): Cause | undefined {
   const pending = scene.satellites.get(name)?.status?.conditions?.some(({ reason }) => reason === "RestartPending");
   if (!pending || !scene.cluster) return undefined;
   const { metadata, spec, status } = scene.cluster;
-  const message = `The satellite on ${name} waits for its turn to restart: ${status?.rollout?.message ?? "a rollout is under way"}`;
   const resume = kubectl(
     "patch",
     "linstorcluster",
@@ -70,14 +67,13 @@ function rolloutHold(scene: Scene, name: string): Cause | undefined {
     '{"spec":{"rollout":{"paused":false}}}',
   );
   const look = kubectl("get", "linstorcluster", metadata.name, "-o", "jsonpath={.status.rollout}");
-  const waiting = (remedy: string, ...steps: Step[]): Cause =>
-    harmless(cause("RolloutWaiting", `linstorcluster/${metadata.name}`, message, remedy, ...steps));
-  if (spec?.rollout?.paused) return waiting("Resume the rollout.", resume);
   const heeded = volumesOn(scene, name).filter((volume) => !spec?.rollout?.ignoreVolumes?.includes(volume.name));
   const steps = stepsToSpare(scene, name, heeded);
-  return steps.length > 0
-    ? waiting("No wait gives a volume more voters. Add a tie-breaker, change its quorum, or accept a pause.", ...steps)
-    : waiting("The rollout goes on by itself once that is over.", look);
+  const object = `linstorcluster/${metadata.name}`;
+  const values = { name, detail: status?.rollout?.message ?? "a rollout is under way" };
+  if (spec?.rollout?.paused) return harmless(cause("RolloutWaiting.paused", object, values, resume));
+  if (steps.length > 0) return harmless(cause("RolloutWaiting.voters", object, values, ...steps));
+  return harmless(cause("RolloutWaiting", object, values, look));
 }
 
 function replicatedFaults(scene: Scene, name: string): (Cause | undefined)[] {
@@ -100,7 +96,7 @@ function conditionFault(scene: Scene, name: string, type: string): Cause | undef
   const told = conditionOf(scene.satellites.get(name), type, "False");
   if (!told || told.reason === "RestartPending") return undefined;
   const describe = kubectl("describe", "linstorsatellite", name);
-  return harmless(cause(told.reason, `linstorsatellite/${name}`, told.message, "Mend what that names.", describe));
+  return harmless(causeFrom(fromCondition(told), `linstorsatellite/${name}`, describe));
 }
 
 function localFaults(scene: Scene, name: string): (Cause | undefined)[] {

@@ -1,23 +1,21 @@
 /** Why LINSTOR finds no place for a new volume. */
-import { checkStorageClass, parameterEntry, replicasOf, wordsOf } from "../../api/rules/storage-class.ts";
-import { nearest } from "../../kube/model/suggest.ts";
+
+import { checkStorageClass, replicasOf } from "../../api/rules/storage-class.ts";
 import { counted, some } from "../../runtime/model/words.ts";
-import { type Cause, cause, kubectl, kubectlOn, leadingTo, linstor, type Step, zea } from "./cause.ts";
+import { blockingFault, configuredOn, storageNodes, usesPool } from "../class-rules.ts";
+import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo, linstor, type Step, zea } from "./cause.ts";
 import { poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
 import { type Claim, type Class, present, type Scene } from "./scene.ts";
 
-export const RECREATE_CLASS =
-  "A class's parameters cannot be edited: delete and create it, which leaves its volumes alone.";
 export const showClass = (storageClass: Class): Step => kubectlOn("get", "storageclass", storageClass, "-o", "yaml");
 
 export function evacuation(scene: Scene, node: string): Cause | undefined {
   const removal = scene.satellites.get(node)?.status?.removal;
   if (!removal && !scene.linstor?.nodes.get(node)?.flags.includes("EVACUATE")) return undefined;
-  const left = some(removal?.remaining?.map(({ message }) => message) ?? [], "\n");
-  const message = `${node} is being removed${removal ? ` (${removal.action}, ${removal.phase})` : ""}, and takes no new replica.\n${left}`;
-  const remedy = "Let the removal finish, or take it back.";
+  const progress = removal ? ` (${removal.action}, ${removal.phase})` : "";
+  const remaining = `\n${some(removal?.remaining?.map(({ message }) => message) ?? [], "\n")}`.trimEnd();
   const steps = [kubectl("describe", "linstorsatellite", node), zea("node", "restore", node)];
-  return cause("NodeEvacuating", `node/${node}`, message.trim(), remedy, ...steps);
+  return cause("NodeEvacuating", `node/${node}`, { node, progress, remaining }, ...steps);
 }
 
 /** What is wrong with the request itself, whatever the nodes hold. */
@@ -25,8 +23,12 @@ function requestFault(scene: Scene, claim: Claim, storageClass: Class): Cause | 
   const { name } = storageClass.metadata;
   const problem = [...checkStorageClass(storageClass)].find(({ severity }) => severity === "error");
   if (problem) {
-    const message = `StorageClass ${name}: ${problem.message}; ${problem.remedy}`;
-    return cause("ClassInvalid", `storageclass/${name}`, message, RECREATE_CLASS, showClass(storageClass));
+    return cause(
+      "ClassInvalid",
+      `storageclass/${name}`,
+      { detail: `StorageClass ${name}: ${problem.message}; ${problem.remedy}` },
+      showClass(storageClass),
+    );
   }
   const shared = claim.spec?.accessModes?.includes("ReadWriteMany") && claim.spec.volumeMode !== "Block";
   if (!shared || scene.cluster?.spec?.nfsServer?.enabled !== false) return undefined;
@@ -34,8 +36,7 @@ function requestFault(scene: Scene, claim: Claim, storageClass: Class): Cause | 
   return cause(
     "NfsDisabled",
     `linstorcluster/${cluster}`,
-    `Claim ${claim.metadata.name} is a ReadWriteMany file system, which needs the NFS server, and that is turned off.`,
-    "Turn it on, or ask for ReadWriteOnce.",
+    { claim: claim.metadata.name },
     kubectl("patch", "linstorcluster", cluster, "--type=merge", "-p", '{"spec":{"nfsServer":{"enabled":true}}}'),
   );
 }
@@ -44,36 +45,19 @@ export function placementCauses(scene: Scene, claim: Claim, storageClass: Class,
   const refused = requestFault(scene, claim, storageClass);
   if (refused || !scene.linstor) return refused ? [refused] : [];
   const { metadata } = storageClass;
-  const object = `storageclass/${metadata.name}`;
-  const named = wordsOf(parameterEntry(storageClass, "storagePool")?.[1]);
-  const count = replicasOf(storageClass) ?? 1;
-  const isWanted = (pool: string): boolean =>
-    named.length === 0 || named.some((name) => name.toLowerCase() === pool.toLowerCase());
-  // A pool that is configured counts although it could not be made, since what stopped that is the cause.
-  const namesOn = (node: string): string[] => [
-    ...poolsOn(scene, node).map((pool) => pool.storage_pool_name),
-    ...(scene.satellites.get(node)?.spec?.storagePools?.map(({ name }) => name) ?? []),
-  ];
-  const all = [
-    ...new Set([...scene.linstor.nodes.keys(), ...present(scene.satellites).map((one) => one.metadata.name)]),
-  ];
-  const nodes = all.filter((node) => namesOn(node).some(isWanted));
+  const storage = storageNodes(
+    present(scene.satellites).map(configuredOn),
+    [...scene.linstor.nodes].map(([name, node]) => ({ ...node, name })),
+    scene.linstor.pools,
+  );
+  const fault = blockingFault(storageClass, scene.everyNode ? present(scene.nodes) : undefined, storage);
   const steps = [linstor(scene, "storage-pool", "list"), showClass(storageClass)];
-  if (nodes.length === 0) {
-    const known = [...new Set(all.flatMap(namesOn))];
-    const near = nearest(named[0] ?? "", known);
-    const hint = near ? `Did you mean ${near}?` : `The pools are: ${some(known) || "none"}.`;
-    const message = `StorageClass ${metadata.name} needs ${named.length > 0 ? `the pool ${named.join(" or ")}` : "a pool"}, which no node has. ${hint}`;
-    const remedy = `Add the pool in a LinstorSatelliteConfiguration, or name another. ${RECREATE_CLASS}`;
-    return [cause("PoolUnknown", object, message, remedy, ...steps)];
-  }
-  const wants = `StorageClass ${metadata.name} wants ${counted(count, "replica")}`;
-  if (nodes.length < count) {
-    const message = `${wants}, but its pool is on only ${counted(nodes.length, "node")}: ${some(nodes)}.`;
-    const remedy = `Give more nodes the pool, or lower placementCount. ${RECREATE_CLASS}`;
-    return [cause("TooFewNodes", object, message, remedy, ...steps)];
-  }
+  if (fault) return [causeFrom(fault, `storageclass/${metadata.name}`, ...steps)];
 
+  const isWanted = usesPool(storageClass);
+  const nodes = storage.filter(({ pools }) => pools.some(isWanted)).map(({ name }) => name);
+  const count = replicasOf(storageClass) ?? 1;
+  const wants = `StorageClass ${metadata.name} wants ${counted(count, "replica")}`;
   const obstacles = nodes.flatMap((node) => {
     const pools = poolsOn(scene, node).filter((pool) => isWanted(pool.storage_pool_name));
     const faults = pools.map((pool) => poolFault(scene, pool, bytes));

@@ -1,7 +1,7 @@
 /** A pod's causes: those of its claims, of its node, and else the plain word that storage is not to blame. */
 import { claimsOf, describeUnready, hasFinished, isReady } from "../../decide/pods.ts";
 import { some } from "../../runtime/model/words.ts";
-import { type Cause, cause, kubectl, kubectlOn, leadingTo } from "./cause.ts";
+import { type Cause, cause, hasReason, kubectl, kubectlOn, leadingTo } from "./cause.ts";
 import { claimCauses } from "./claim.ts";
 import { nodeFault } from "./hosts.ts";
 import { hasMounted, type Pod, type Scene, warningOn } from "./scene.ts";
@@ -9,15 +9,21 @@ import { schedulingCauses } from "./scheduling.ts";
 
 const ABOUT_VOLUMES = /volume node affinity|PersistentVolume|free storage|persistent volumes|max volume count/i;
 const ABOUT_WRITES = /No space left on device|Read-only file system|Input\/output error/i;
+const MAY_FAIL_WRITES = [
+  "PoolFull",
+  "PoolFailed",
+  "PoolConflict",
+  "PoolInUse",
+  "ThinPoolFull",
+  "DeviceClassFailed",
+  "ResizeFailed",
+] as const;
 
 function missingClaim(pod: Pod, name: string): Cause {
   const { namespace = "" } = pod.metadata;
   const named = pod.spec?.volumes?.some(({ persistentVolumeClaim }) => persistentVolumeClaim?.claimName === name);
-  const remedy = named
-    ? "Create it, or correct the pod's claimName."
-    : "Kubernetes makes it for an ephemeral volume. The pod's events say why it has not.";
   const step = named ? kubectl("get", "pvc", "-n", namespace) : kubectlOn("describe", "pod", pod);
-  return cause("ClaimMissing", `pvc/${name}`, `There is no claim ${name} in namespace ${namespace}.`, remedy, step);
+  return cause(named ? "ClaimMissing" : "ClaimMissing.ephemeral", `pvc/${name}`, { name, namespace }, step);
 }
 
 function kubeletWarning(scene: Scene, pod: Pod): string | undefined {
@@ -46,23 +52,19 @@ function mayBeStorage(scene: Scene, pod: Pod, message: string, faults: Cause[]):
   if (!hasMounted(pod)) return !kubeletWarning(scene, pod);
   // A volume that cannot be unmounted keeps a pod terminating, and says nothing.
   if (pod.metadata.deletionTimestamp) return !pod.metadata.finalizers?.length;
-  return ABOUT_WRITES.test(message) || faults.some(({ reason }) => /Pool|DeviceClass|Resize/.test(reason));
+  return ABOUT_WRITES.test(message) || faults.some((one) => hasReason(one, ...MAY_FAIL_WRITES));
 }
 
 function otherCause(scene: Scene, pod: Pod, faults: Cause[]): Cause[] {
-  const message = ailment(scene, pod);
-  if (!message) return [];
+  const detail = ailment(scene, pod);
+  if (!detail) return [];
   const object = `pod/${pod.metadata.name}`;
   const logs = kubectl("logs", "-n", pod.metadata.namespace ?? "", pod.metadata.name, "--all-containers");
   const steps = [kubectlOn("describe", "pod", pod), ...(hasMounted(pod) ? [logs] : [])];
   const writes = hasMounted(pod) && claimsOf(pod).length > 0;
-  const hint = writes ? " Zea does not see how full a file system is: if one is, raise its claim's request." : "";
-  if (mayBeStorage(scene, pod, message, faults)) {
-    const remedy = `Storage is not ruled out.${hint || " If the pod is new, ask again in a minute."}`;
-    return [cause("Unexplained", object, `No certain cause was found. Kubernetes says: ${message}`, remedy, ...steps)];
-  }
-  const plain = `No fault of storage holds it up. Kubernetes says: ${message}`;
-  return [cause("NotStorage", object, plain, `Start from what Kubernetes says.${hint}`, ...steps)];
+  const unexplained = writes ? "Unexplained.running" : "Unexplained.starting";
+  const key = mayBeStorage(scene, pod, detail, faults) ? unexplained : writes ? "NotStorage.running" : "NotStorage";
+  return [cause(key, object, { detail }, ...steps)];
 }
 
 export function podCauses(scene: Scene, pod: Pod): Cause[] {

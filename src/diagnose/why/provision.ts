@@ -1,14 +1,15 @@
 /** Why a claim has no volume yet. */
+
 import { isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { matchesAffinity } from "../../kube/model/scheduling.ts";
-import { nearest } from "../../kube/model/suggest.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
-import { type Cause, cause, kubectl, kubectlOn, leadingTo } from "./cause.ts";
+import { suggestion, topologyFault } from "../class-rules.ts";
+import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo } from "./cause.ts";
 import { controllerFault } from "./hosts.ts";
 import { localPlacementCauses, volumeFault } from "./local-volumes.ts";
-import { placementCauses } from "./placement.ts";
+import { placementCauses, showClass } from "./placement.ts";
 import {
   awaitsConsumer,
   type Claim,
@@ -29,19 +30,16 @@ function withoutClass(scene: Scene, claim: Claim, classes: Class[]): Cause {
   const { name } = claim.metadata;
   const wanted = classNameOf(claim);
   const names = classes.map(({ metadata }) => metadata.name);
-  const known = `The classes are: ${some(names) || "none"}.`;
   const list = kubectl("get", "storageclasses");
   if (wanted) {
-    const near = nearest(wanted, names);
-    const message = `Claim ${name} names the StorageClass ${wanted}, which does not exist. ${near ? `Did you mean ${near}?` : known}`;
-    const remedy = "Create that class, or create the claim anew with another. It holds no data yet.";
-    return cause("ClassMissing", `storageclass/${wanted}`, message, remedy, list);
+    return cause(
+      "ClassMissing",
+      `storageclass/${wanted}`,
+      { name, wanted, hint: suggestion(wanted, names, "The classes are") },
+      list,
+    );
   }
-  if (wanted === "") {
-    const message = `Claim ${name} has an empty storageClassName, so it waits for a PersistentVolume made by hand.`;
-    const remedy = "Create one that fits, or create the claim anew with a class.";
-    return cause("NoMatchingVolume", `pvc/${name}`, message, remedy, kubectl("get", "persistentvolumes"));
-  }
+  if (wanted === "") return cause("NoMatchingVolume", `pvc/${name}`, { name }, kubectl("get", "persistentvolumes"));
   if (classes.some(({ metadata }) => metadata.annotations?.[DEFAULT_CLASS] === "true"))
     return unexplained(scene, claim);
   const [only, ...more] = names;
@@ -49,52 +47,31 @@ function withoutClass(scene: Scene, claim: Claim, classes: Class[]): Cause {
     only && more.length === 0
       ? kubectl("annotate", "storageclass", only, "--overwrite", `${DEFAULT_CLASS}=true`)
       : list;
-  const remedy = `Set the claim's storageClassName, or annotate a class with ${DEFAULT_CLASS}=true.`;
-  return cause(
-    "NoDefaultClass",
-    `pvc/${name}`,
-    `Claim ${name} names no StorageClass, and none is the default. ${known}`,
-    remedy,
-    step,
-  );
+  return cause("NoDefaultClass", `pvc/${name}`, { name, hint: `The classes are: ${some(names) || "none"}.` }, step);
 }
 
 function sourceFault(scene: Scene, claim: Claim): Cause | undefined {
   const { kind = "", name = "" } = claim.spec?.dataSource ?? {};
   const source = scene.sources.get(claim.metadata.name);
   const object = `${kind.toLowerCase()}/${name}`;
-  const from = `Claim ${claim.metadata.name} is copied from ${kind} ${name}`;
+  const values = { claim: claim.metadata.name, source: `${kind} ${name}` };
   if (source === null) {
     const list = kubectl("get", kind.toLowerCase(), "-n", claim.metadata.namespace ?? "");
-    return cause(
-      "SourceMissing",
-      object,
-      `${from}, which does not exist.`,
-      "Create the claim anew from one that does.",
-      list,
-    );
+    return cause("SourceMissing", object, values, list);
   }
   if (!source || source.status?.readyToUse || source.status?.phase === "Bound") return undefined;
-  const message = `${from}, which is not ready: ${source.status?.error?.message ?? "it reports no error"}`;
+  const detail = source.status?.error?.message ?? "it reports no error";
   const reason = kind === "VolumeSnapshot" ? "SnapshotNotReady" : "SourceNotBound";
-  return cause(
-    reason,
-    object,
-    message,
-    "The claim goes on once it is.",
-    kubectlOn("describe", kind.toLowerCase(), source),
-  );
+  return cause(reason, object, { ...values, detail }, kubectlOn("describe", kind.toLowerCase(), source));
 }
 
 function unexplained(scene: Scene, claim: Claim): Cause {
   const { name } = claim.metadata;
   const told = warningOn(scene, claim, /^(ProvisioningFailed|FailedBinding|VolumeMismatch)$/);
   const describe = kubectlOn("describe", "pvc", claim);
-  if (told)
-    return cause("ProvisioningFailed", `pvc/${name}`, told, "Mend what that says; it is tried again.", describe);
+  if (told) return cause("ProvisioningFailed", `pvc/${name}`, { detail: told }, describe);
   const provisioner = classOf(scene, claim)?.provisioner ?? "Kubernetes";
-  const message = `Claim ${name} waits for ${provisioner}, which has reported no error. Nothing that was seen explains it.`;
-  return cause("Unexplained", `pvc/${name}`, message, "If the claim is new, ask again in a minute.", describe);
+  return cause("Unexplained.claim", `pvc/${name}`, { name, provisioner }, describe);
 }
 
 function allowedNodes(scene: Scene, { allowedTopologies }: Class, selected: string | undefined): Node[] {
@@ -117,14 +94,11 @@ export function provisionCauses(scene: Scene, claim: Claim): Cause[] {
   const waits = awaitsConsumer(scene, claim);
   if (waits && !pod) return [];
   if (waits && pod?.spec?.nodeName) {
-    const message = `Pod ${pod.metadata.name} sets spec.nodeName, so the scheduler never chooses a node for claim ${name}.`;
-    const remedy = `Create the pod anew with the nodeSelector kubernetes.io/hostname: ${pod.spec.nodeName} in its place.`;
     return [
       cause(
         "PodBypassesScheduler",
         `pod/${pod.metadata.name}`,
-        message,
-        remedy,
+        { pod: pod.metadata.name, claim: name, node: pod.spec.nodeName },
         kubectlOn("get", "pod", pod, "-o", "yaml"),
       ),
     ];
@@ -140,6 +114,9 @@ export function provisionCauses(scene: Scene, claim: Claim): Cause[] {
   const bytes = bytesOf(claim.spec?.resources?.requests?.storage);
   if (driver === CSI_DRIVER) causes.push(...placementCauses(scene, claim, storageClass, bytes));
   if (isLocalDriver(driver) && scene.everyNode) {
+    const unmatched = topologyFault(storageClass, present(scene.nodes));
+    if (unmatched)
+      causes.push(causeFrom(unmatched, `storageclass/${storageClass.metadata.name}`, showClass(storageClass)));
     const nodes = allowedNodes(scene, storageClass, annotations?.[SELECTED_NODE]);
     causes.push(...localPlacementCauses(scene, driver, { claim, storageClass, bytes, nodes }));
     const refused = volumeFault(scene.logicalVolumes.find(({ metadata }) => metadata.name === `pvc-${uid}`));

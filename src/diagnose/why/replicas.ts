@@ -24,26 +24,18 @@ function replicaFault(scene: Scene, volume: Volume, replica: Replica): Cause | u
   const ofPool = pool && poolFault(scene, pool);
   const below = isSilent(replica) ? (satelliteFault(scene, node) ?? ofPool ?? idleSatellite(scene, node)) : ofPool;
   if (below || healthy) return below;
-  if (replica.syncing) {
-    const message = `The replica of ${volume.name} on ${node} is catching up: ${state}.`;
-    return cause("Syncing", object, message, "Wait, and keep the node that it copies from running.", list);
-  }
+  const values = { volume: volume.name, node, state };
+  if (replica.syncing) return cause("Syncing", object, values, list);
   if (hasFailedDisk(replica)) {
-    const message = `DRBD on ${node} has dropped the disk of ${volume.name} (${state}), as it does after an I/O error.`;
-    const remedy = `Read the kernel log on ${node}, and mend or replace the disk. LINSTOR then leaves it out until the replica's property DrbdOptions/SkipDisk is removed: do that only while another replica is up to date and connected.`;
-    return cause("DiskFailed", object, message, remedy, list, linstor(scene, "error-reports", "list", "--nodes", node));
+    return cause("DiskFailed", object, values, list, linstor(scene, "error-reports", "list", "--nodes", node));
   }
-  const remedy = "It catches up once it is connected to an up-to-date replica. If there is none, bring that one back.";
-  return cause("ReplicaNotUpToDate", object, `The replica of ${volume.name} on ${node} is ${state}.`, remedy, list);
+  return cause("ReplicaNotUpToDate", object, values, list);
 }
 
 function brokenLink(scene: Scene, { name }: Volume, a: string, b: string): Cause {
-  const remedy =
-    "Check the network between them, with DRBD's ports from 7000 up. A connection that is StandAlone has had a split brain, and you must choose whose writes to keep.";
   const list = linstor(scene, "resource", "list", "--resources", name);
-  const [first, second] = [a, b].sort();
-  const message = `DRBD on ${first} and on ${second} are not connected.`;
-  return cause("ReplicasDisconnected", `link/${first}/${second}`, message, remedy, list);
+  const [first = a, second = b] = [a, b].sort();
+  return cause("ReplicasDisconnected", `link/${first}/${second}`, { first, second }, list);
 }
 
 /** Why the volume cannot be used from `from`, or from anywhere. Undefined if it can, or if nobody reports. */
@@ -80,20 +72,14 @@ export function voterSteps(scene: Scene, { name, quorum }: Volume): Step[] {
 function unexplainedStop(scene: Scene, volume: Volume, from: Replica | undefined, stop: string): Cause {
   const { name, quorum, replicas } = volume;
   if (stoppage(volume, from)?.reason === "NoQuorum") {
-    const message = `${stop}: it has too few replicas for quorum ${quorum?.votes}.`;
-    const remedy = "Give it another replica, or lower the setting.";
-    return cause("TooFewVoters", `resource/${name}`, message, remedy, ...voterSteps(scene, volume));
+    return cause("TooFewVoters", `resource/${name}`, { stop, votes: `${quorum?.votes}` }, ...voterSteps(scene, volume));
   }
   // A forced demotion hits one node. A disk that LINSTOR no longer knows is counted by all that are left.
   if (quorum && quorum.votes !== "off" && replicas.every(({ diskful, serves }) => !diskful || serves === false)) {
-    const message = `${stop}, and no disk of it serves. That happens when DRBD still counts the disk of a node that was given up, and so has no quorum.`;
-    const remedy =
-      "After `zea node lost`, the operator mends this within a minute. Otherwise give it another replica, which takes the lost one's place. With no node for one, turn its quorum off until there is.";
-    return cause("LostVoter", `resource/${name}`, message, remedy, withoutQuorum(scene, name));
+    return cause("LostVoter", `resource/${name}`, { stop }, withoutQuorum(scene, name));
   }
-  const remedy = "After a forced demotion DRBD fails all I/O until the volume is closed. End the pod that has it open.";
   const list = linstor(scene, "resource", "list", "--resources", name);
-  return cause("IoRefused", `resource/${name}`, `${stop}.`, remedy, list);
+  return cause("IoRefused", `resource/${name}`, { stop }, list);
 }
 
 /** `node` is where the volume is wanted. */
@@ -123,9 +109,16 @@ export function replicaCauses(scene: Scene, volume: Volume, node: string | undef
 function missingTieBreaker(scene: Scene, volume: Volume): Cause[] {
   const tie = unbrokenTie(volume);
   if (!tie) return [];
-  const message = `${volume.name} has no tie-breaker, and ${tie}.`;
-  const remedy = "Add one, which needs a third node with a satellite but no pool, or do without quorum.";
-  return [harmless(cause("TooFewVoters", `resource/${volume.name}`, message, remedy, ...voterSteps(scene, volume)))];
+  return [
+    harmless(
+      cause(
+        "TooFewVoters.tieBreaker",
+        `resource/${volume.name}`,
+        { name: volume.name, tie },
+        ...voterSteps(scene, volume),
+      ),
+    ),
+  ];
 }
 
 /** A disk that is missing comes first, since it brings a vote with it. */
@@ -142,7 +135,6 @@ export function missingReplicas(scene: Scene, volume: Volume, storageClass: Clas
     .filter((node) => !replicas.some((one) => one.diskful && one.node === node.toLowerCase()))
     .map((node) => linstor(scene, "resource", "create", node, name, ...pool));
   const anywhere = linstor(scene, "resource-definition", "auto-place", name, "--place-count", `${short.wanted}`);
-  const remedy = "Have LINSTOR place the rest. Each needs another node that has the pool and room in it.";
   const steps = listed.length > 0 ? listed : [anywhere];
-  return [harmless(cause("TooFewReplicas", `resource/${name}`, `${name} ${short.message}.`, remedy, ...steps))];
+  return [harmless(cause("TooFewReplicas", `resource/${name}`, { name, shortfall: short.message }, ...steps))];
 }

@@ -32,15 +32,19 @@ export function failOverTaint(scene: Scene, node: Node): Cause | undefined {
     listed.length > 0
       ? `because of ${some(listed, ", ", 20)}.`
       : "and its agent has recorded no volume; the node's events name them.";
-  const message = `${name} has the taint ${keys.join(" and ")} ${why}`;
   const hasAgent = componentPods(scene, COMPONENT.haController, name)?.length;
   const agent = hasAgent ? componentFault(scene, "FailOverAgentDown", COMPONENT.haController, name) : undefined;
-  const remedy = `The node's own agent removes it once those volumes work there again.${agent ? ` But ${agent.message}` : ""}`;
   const asks = behind.flatMap(({ claim }) =>
     claim?.name ? [zea("why", "pvc", claim.name, "-n", claim.namespace ?? "")] : [],
   );
   const steps = [...asks.slice(0, 3), ...(agent?.steps ?? []), kubectl("events", "-A", "--for", `node/${name}`)];
-  return cause("FailOverTaint", `node/${name}`, message, remedy, ...steps);
+  const key = agent ? "FailOverTaint.agentDown" : "FailOverTaint";
+  return cause(
+    key,
+    `node/${name}`,
+    { name, keys: keys.join(" and "), why, agent_problem: agent?.message ?? "" },
+    ...steps,
+  );
 }
 
 function barrier(scene: Scene, pod: Pod, node: Node): Cause | undefined {
@@ -53,24 +57,18 @@ function barrier(scene: Scene, pod: Pod, node: Node): Cause | undefined {
   const root = nodeFault(scene, name) ?? (taints.some(isFailOverTaint) ? failOverTaint(scene, node) : undefined);
   if (root) return root;
   if (taints.some(({ key }) => key === CORDON)) {
-    return cause(
-      "NodeCordoned",
-      `node/${name}`,
-      `${name} is cordoned.`,
-      "Uncordon it once its maintenance is over.",
-      kubectl("uncordon", name),
-    );
+    return cause("NodeCordoned", `node/${name}`, { name }, kubectl("uncordon", name));
   }
-  const message = `${name} has the taint ${formatTaint(first)}, which the pod does not tolerate.`;
+  const values = { name, taint: formatTaint(first) };
   // These stand for a state of the node, and come back or must stay for as long as that lasts.
   if (first.key.startsWith("node.kubernetes.io/")) {
-    return cause("NodeTainted", `node/${name}`, message, "Mend what it stands for.", kubectl("describe", "node", name));
+    return cause("NodeTainted.condition", `node/${name}`, values, kubectl("describe", "node", name));
   }
   const remove = {
     ...kubectl("taint", "node", name, `${first.key}:${first.effect}-`),
     warning: `This opens ${name} to every other pod too.`,
   };
-  return cause("NodeTainted", `node/${name}`, message, "Give the pod a toleration, or remove the taint.", remove);
+  return cause("NodeTainted", `node/${name}`, values, remove);
 }
 
 function selectedBy({ spec }: Pod, nodes: Node[]): Node[] {
@@ -105,21 +103,14 @@ export function schedulingCauses(scene: Scene, pod: Pod): Cause[] {
   const show = pinned.map((volume) => kubectlOn("describe", "pv", volume));
   const possible = reaching(pinned, nodes);
   if (pinned.some((volume) => reaching([volume], nodes).length === 0)) {
-    const remedy = "Bring back the node, or the labels that the volume's node affinity names.";
-    return [
-      cause("NoNodeForVolume", object, `No node fits a volume's node affinity: claim ${places}.`, remedy, ...show),
-    ];
+    return [cause("NoNodeForVolume", object, { places }, ...show)];
   }
   if (possible.length === 0 && pinned.length > 0) {
-    const remedy = "Copy the data of one claim into a new one beside the other, or use them from separate pods.";
-    return [
-      cause("VolumeAffinityConflict", object, `No node reaches all of the pod's claims: ${places}.`, remedy, ...show),
-    ];
+    return [cause("VolumeAffinityConflict", object, { places }, ...show)];
   }
   const selected = selectedBy(pod, possible);
   if (selected.length === 0 && selectedBy(pod, nodes).length > 0) {
-    const message = `The pod selects ${namesOf(selectedBy(pod, nodes))}, but claim ${places}.`;
-    return [cause("PodSelectsOtherNodes", object, message, "Widen the pod's nodeSelector or affinity.", ...show)];
+    return [cause("PodSelectsOtherNodes", object, { nodes: namesOf(selectedBy(pod, nodes)), places }, ...show)];
   }
   const barriers = selected.flatMap((node) => barrier(scene, pod, node) ?? []);
   // Unless a volume ties the pod to them, closed nodes are no matter of storage.
