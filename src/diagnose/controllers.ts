@@ -1,4 +1,4 @@
-/** Whether Zea's own controllers run. Without them, every condition is as they left it. */
+/** Whether Zea's own controllers run. While they do not, conditions are stale. */
 
 import type { ClusterState } from "../cluster/state.ts";
 import { reportsStorage } from "../cluster/volumes.ts";
@@ -10,27 +10,27 @@ import { shellWord } from "../runtime/model/words.ts";
 import type { Problem } from "./status/report.ts";
 
 export const CONTROLLER_PARTS = ["clusters", "nodes", "deployments", "daemonSets", "leases"] as const;
-type Seen = ClusterState<(typeof CONTROLLER_PARTS)[number]>;
+type Observed = ClusterState<(typeof CONTROLLER_PARTS)[number]>;
 
 const CONTROLLERS = [
   {
     program: "operator",
     lease: OPERATOR_LEASE,
     usesLease: (args: string[]) => args.some((arg) => /^--?leader-elect(=true)?$/.test(arg)),
-    isNeeded: ({ clusters = [] }: Seen) => clusters.length > 0,
+    isNeeded: ({ clusters = [] }: Observed) => clusters.length > 0,
     reason: "OperatorDown" as const,
   },
   {
     program: "local-controller",
     lease: LOCAL_CONTROLLER_ACCOUNT,
     usesLease: (args: string[]) => !args.some((arg) => /^--?leader-election(=false|-id|-namespace)/.test(arg)),
-    isNeeded: ({ nodes = [] }: Seen) => nodes.some(reportsStorage),
+    isNeeded: ({ nodes = [] }: Observed) => nodes.some(reportsStorage),
     reason: "ProvisionerDown.local" as const,
   },
 ];
 
-export function controllerProblems(seen: Seen): Problem[] {
-  return [...absentControllers(seen), ...workloadGaps(seen)];
+export function controllerProblems(observed: Observed): Problem[] {
+  return [...absentControllers(observed), ...workloadGaps(observed)];
 }
 
 function isHeld({ spec }: Lease, now: Date): boolean {
@@ -45,11 +45,11 @@ function argumentsOf({ spec }: Deployment, program: string): string[] | undefine
 }
 
 /** A pod can be available and yet not work, so the Lease decides wherever one is used. */
-function absentControllers(seen: Seen): Problem[] {
-  const { leases, deployments, namespace, at } = seen;
+function absentControllers(observed: Observed): Problem[] {
+  const { leases, deployments, namespace, at } = observed;
   if (!leases || !deployments) return [];
   return CONTROLLERS.flatMap(({ program, lease, usesLease, isNeeded, reason }): Problem[] => {
-    if (!isNeeded(seen) || leases.some((one) => one.metadata.name === lease && isHeld(one, at))) return [];
+    if (!isNeeded(observed) || leases.some((one) => one.metadata.name === lease && isHeld(one, at))) return [];
     const deployment = deployments.find((one) => argumentsOf(one, program));
     if (deployment?.status?.availableReplicas && !usesLease(argumentsOf(deployment, program) ?? [])) return [];
     const look = deployment ? `logs deployment/${shellWord(deployment.metadata.name)}` : "get deployments";
@@ -59,19 +59,19 @@ function absentControllers(seen: Seen): Problem[] {
   });
 }
 
-function workloadGaps({ deployments = [], daemonSets = [], namespace }: Seen): Problem[] {
+function workloadGaps({ deployments = [], daemonSets = [], namespace }: Observed): Problem[] {
   const gaps = [
     ...deployments.map((object) => ({ object, gap: deploymentGap(object) })),
     ...daemonSets.map((object) => ({ object, gap: daemonSetGap(object) })),
   ];
   return gaps.flatMap(({ object: { kind, metadata }, gap }): Problem[] => {
-    if (!isZeas({ metadata }) || !gap || gap === BEING_UPDATED) return [];
+    if (!belongsToZea({ metadata }) || !gap || gap === BEING_UPDATED) return [];
     const command = `kubectl -n ${shellWord(namespace)} describe ${kind.toLowerCase()} ${shellWord(metadata.name)}`;
     const severity = kind === "Deployment" ? "error" : "warning";
     return [{ severity, kind, name: metadata.name, ...brief("WorkloadNotReady", { detail: gap }), command }];
   });
 }
 
-export function isZeas({ metadata }: Pick<Deployment, "metadata">): boolean {
+export function belongsToZea({ metadata }: Pick<Deployment, "metadata">): boolean {
   return ["zea", MANAGED_BY].includes(metadata?.labels?.[LABEL.name] ?? "");
 }

@@ -3,8 +3,8 @@ import { expect, test } from "vitest";
 import { listVolumes } from "../../src/cluster/volumes.ts";
 import { judgeRemoval } from "../../src/decide/removal/step.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
+import { emptyFacts } from "../../src/diagnose/why/facts.ts";
 import { missingReplicas, replicaCauses } from "../../src/diagnose/why/replicas.ts";
-import { emptyScene } from "../../src/diagnose/why/scene.ts";
 import { CLIENT, OK, TIE, volume } from "./volumes.ts";
 
 const DRIVER = "linstor.csi.linbit.com";
@@ -47,7 +47,7 @@ function seen(resources, placementCount = "2") {
     metadata: { name: "v" },
     spec: { storageClassName: "safe", csi: { driver: DRIVER, volumeHandle: "v" } },
   };
-  const scene = emptyScene({ kind: "PersistentVolumeClaim", name: "data" }, "zea", 0);
+  const scene = emptyFacts({ kind: "PersistentVolumeClaim", name: "data" }, "zea", 0);
   const [found] = layoutOf(resources).get("b");
   const causes = [...replicaCauses(scene, found, "b"), ...missingReplicas(scene, found, storageClass)];
   return [

@@ -8,8 +8,8 @@ import { judgeRemoval } from "../../src/decide/removal/step.ts";
 import { stoppage } from "../../src/decide/volumes/quorum.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { statusOf } from "../../src/diagnose/status/report.ts";
+import { emptyFacts } from "../../src/diagnose/why/facts.ts";
 import { nodeCauses } from "../../src/diagnose/why/node.ts";
-import { emptyScene } from "../../src/diagnose/why/scene.ts";
 import { AUTO, MAJORITY, MOMENTS, replicasAt } from "../linstor/on-drbd.ts";
 
 const NONE = new Set();
@@ -107,7 +107,7 @@ function rollout(moment) {
 }
 
 function why(moment, name, spec = {}) {
-  const scene = emptyScene({ kind: "Node", name }, "zea", 0);
+  const scene = emptyFacts({ kind: "Node", name }, "zea", 0);
   const resources = replicasAt(moment);
   const status = ({ state }) => ({ connection_status: state ? "ONLINE" : "OFFLINE", flags: [], props: {} });
   const nodes = new Map(resources.map((one) => [one.node_name, status(one)]));

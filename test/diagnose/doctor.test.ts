@@ -9,7 +9,7 @@ import { checkDisks, checkReported } from "../../src/diagnose/doctor/disks.ts";
 import { checkVersion } from "../../src/diagnose/doctor/examine.ts";
 import { hostCommand, readHostFacts } from "../../src/diagnose/doctor/host-facts.ts";
 import { checkKernel, checkPaths, requiredPaths } from "../../src/diagnose/doctor/kernel.ts";
-import { wantedOf } from "../../src/diagnose/doctor/needs.ts";
+import { desiredState } from "../../src/diagnose/doctor/needs.ts";
 import { output } from "../../src/runtime/subprocess.ts";
 import { issueAuthority } from "../../src/runtime/x509.ts";
 import { lvmLacks, privateGroup } from "../support/lvm.ts";
@@ -78,7 +78,7 @@ async function onHost(changes, given = [], osImage = undefined) {
     if (typeof content === "object") symlinkSync(content.link, join(root, path));
     else writeFileSync(join(root, path), content);
   }
-  const [needs] = wantedOf(seenOf([node("a", osImage)]), given).nodes;
+  const [needs] = desiredState(seenOf([node("a", osImage)]), given).nodes;
   const paths = requiredPaths(needs.satellite?.pod);
   const sight = { facts: { ...(await probe({ root, paths })), groups: new Map([["8:0", "vg"]]) }, why: "blind" };
   return [
@@ -204,7 +204,7 @@ describe.skipIf(process.platform !== "linux")("before install", () => {
 
 test("what was not probed is not seen, and output that was cut off is no answer", () => {
   const pool = { name: "thin", lvmThinPool: {}, source: { hostDevices: ["/dev/sdb"] } };
-  const [needs] = wantedOf(seenOf([node("a")]), [configuration({ storagePools: [pool] })]).nodes;
+  const [needs] = desiredState(seenOf([node("a")]), [configuration({ storagePools: [pool] })]).nodes;
   const found = [...checkKernel(needs, undefined, { why: "blind" }), ...checkDisks(needs, { why: "blind" })];
   expect([...new Set(found.map(({ severity, check }) => `${severity} ${check}`))]).toEqual(
     ["module", "secure-boot", "headers", "lvm", "devices"].map((check) => `unseen ${check}`),
@@ -213,7 +213,7 @@ test("what was not probed is not seen, and output that was cut off is no answer"
 });
 
 test("a loader that failed is quoted, with its remedy", () => {
-  const [needs] = wantedOf(seenOf([node("a")]), []).nodes;
+  const [needs] = desiredState(seenOf([node("a")]), []).nodes;
   const terminated = { exitCode: 1, message: "insmod: Key was rejected by service" };
   const pod = { status: { initContainerStatuses: [{ name: "drbd-module-loader", state: { terminated } }] } };
   expect([...checkKernel(needs, pod, { why: "blind" })][0]).toMatchObject({
@@ -309,7 +309,7 @@ describe("a StorageClass", () => {
       provisioner: "linstor.csi.linbit.com",
       ...fields,
     };
-    expect(trouble(checkClasses(wantedOf(seen, [pools, storageClass]), seen))).toEqual(
+    expect(trouble(checkClasses(desiredState(seen, [pools, storageClass]), seen))).toEqual(
       expected.map((pattern) => expect.stringMatching(pattern)),
     );
   });
@@ -325,7 +325,7 @@ describe("a StorageClass", () => {
   });
 
   test("a device class that works nowhere is an error, and one that a node lacks is a note", () => {
-    const all = wantedOf(
+    const all = desiredState(
       seenOf([nodes[0], node("d", undefined, { annotations: report({ name: "ssd", problem: "absent" }) })]),
       [],
     ).nodes;
@@ -381,7 +381,7 @@ test("the last report of a satellite that is offline does not show that DRBD is 
   const severities = ["True", "False"].map((status) => {
     const live = { ...piraeus("LinstorSatellite", { clusterRef: { name: "x" } }), metadata: { name: "a" } };
     live.status = { deviceLayers: ["DRBD"], conditions: [{ type: "Available", status }] };
-    const [needs] = wantedOf(seenOf([node("a")], { satellites: [live] }), []).nodes;
+    const [needs] = desiredState(seenOf([node("a")], { satellites: [live] }), []).nodes;
     return [...checkKernel(needs, undefined, { why: "blind" })].find(({ check }) => check === "module").severity;
   });
   expect(severities).toEqual(["ok", "unseen"]);
@@ -394,7 +394,7 @@ test("a class's parameter is judged by the LINSTOR and the driver that run", () 
     ownPods: [{ metadata: { name: "csi" }, spec: { containers: [{ name: "linstor-csi", image: "r/csi:v1.11.2" }] } }],
     storageClasses: [{ metadata: { name: "c" }, provisioner: "linstor.csi.linbit.com", parameters }],
   });
-  expect(trouble([...checkClasses(wantedOf(seen, []), seen)]).join("\n")).toMatch(
+  expect(trouble([...checkClasses(desiredState(seen, []), seen)]).join("\n")).toMatch(
     /needs linstor-csi 1.11.3 or later, and this is 1.11.2.*needs LINSTOR 1.34.0 or later, and this is 1.33.3/s,
   );
 });

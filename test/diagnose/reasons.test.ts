@@ -2,16 +2,16 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { topologyFault } from "../../src/diagnose/class-rules.ts";
 import { checkClasses } from "../../src/diagnose/doctor/classes.ts";
-import { wantedOf } from "../../src/diagnose/doctor/needs.ts";
+import { desiredState } from "../../src/diagnose/doctor/needs.ts";
 import { statusOf } from "../../src/diagnose/status/report.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
-import { emptyScene } from "../../src/diagnose/why/scene.ts";
+import { emptyFacts } from "../../src/diagnose/why/facts.ts";
 import { diagnosis, fromCondition, SECTIONS } from "../../src/reasons/catalogue.ts";
 
 const DRIVER = "linstor.csi.linbit.com";
 const ZONE = "topology.kubernetes.io/zone";
 const allowing = (key, ...values) => ({ allowedTopologies: [{ matchLabelExpressions: [{ key, values }] }] });
-const report = JSON.stringify({ classes: [{ name: "ssd", default: true, allocatableBytes: 2 ** 40 }] });
+const report = JSON.stringify({ classes: [{ name: "ssd", type: "thick", default: true, allocatableBytes: 2 ** 40 }] });
 const nodes = ["a", "b"].map((name) => ({
   metadata: {
     name,
@@ -42,7 +42,7 @@ function reasonsFor(fields) {
     ...{ storageClasses: [storageClass], claims: [claim] },
   };
   const context = {
-    ...emptyScene({ kind: "PersistentVolumeClaim", name: "data", namespace: "shop" }, "zea", 0),
+    ...emptyFacts({ kind: "PersistentVolumeClaim", name: "data", namespace: "shop" }, "zea", 0),
     ...{ classes: [storageClass], claims: new Map([["data", claim]]), everyNode: true },
     nodes: new Map(nodes.map((one) => [one.metadata.name, one])),
     linstor: { nodes: new Map(linstorNodes.map((one) => [one.name, one])), pools, resources: [], volumes: new Map() },
@@ -50,7 +50,7 @@ function reasonsFor(fields) {
   return {
     status: statusOf(state).problems.find(({ kind }) => kind === "claim").reason,
     why: explain(context).causes[0].reason,
-    doctor: [...checkClasses(wantedOf(state, []), state)].find(({ severity }) => severity === "error")?.reason,
+    doctor: [...checkClasses(desiredState(state, []), state)].find(({ severity }) => severity === "error")?.reason,
   };
 }
 

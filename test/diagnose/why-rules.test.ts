@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { listVolumes } from "../../src/cluster/volumes.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
-import { emptyScene } from "../../src/diagnose/why/scene.ts";
+import { emptyFacts } from "../../src/diagnose/why/facts.ts";
 import { poolSchema, resourceSchema } from "../../src/linstor/model/objects.ts";
 import { OK, volume } from "../decide/volumes.ts";
 import { localVolume } from "../operator/support.ts";
@@ -17,8 +17,8 @@ const own = (component: string) => ({
 });
 
 /** A pod on a1 that has not started, with a healthy volume on a1 and b1, and a tie-breaker on c1. */
-function stage({ cuts = [] as string[] } = {}) {
-  const scene = emptyScene({ kind: "Pod", name: "app", namespace: "shop" }, "zea", 0);
+function fixture({ cuts = [] as string[] } = {}) {
+  const facts = emptyFacts({ kind: "Pod", name: "app", namespace: "shop" }, "zea", 0);
   const metadata = (name: string) => ({ name, namespace: "shop", uid: name });
   const volumes = [
     { name: "data", persistentVolumeClaim: { claimName: "data" } },
@@ -61,7 +61,7 @@ function stage({ cuts = [] as string[] } = {}) {
       free_capacity: 500,
       total_capacity: 1000,
     });
-  Object.assign(scene, {
+  Object.assign(facts, {
     pod,
     users: [pod],
     everyNode: true,
@@ -80,84 +80,84 @@ function stage({ cuts = [] as string[] } = {}) {
       ]),
     },
   });
-  scene.claims.set("data", claim);
-  scene.persistents.set("pv", pv);
-  scene.drivers.set("a1", [DRIVER]);
-  for (const name of NODES) scene.nodes.set(name, { metadata: { name }, spec: {} });
+  facts.claims.set("data", claim);
+  facts.persistents.set("pv", pv);
+  facts.drivers.set("a1", [DRIVER]);
+  for (const name of NODES) facts.nodes.set(name, { metadata: { name }, spec: {} });
   const unbind = () => Object.assign(claim, { spec: { storageClassName: "two" }, status: { phase: "Pending" } });
-  const aboutNode = () => Object.assign(scene, { subject: { kind: "Node", name: "a1" } });
-  const event = (uid: string, reason: string, message: string) => scene.warnings.set(uid, [{ reason, message }]);
-  return { scene, pod, claim, pv, unbind, aboutNode, event };
+  const aboutNode = () => Object.assign(facts, { subject: { kind: "Node", name: "a1" } });
+  const event = (uid: string, reason: string, message: string) => facts.warnings.set(uid, [{ reason, message }]);
+  return { facts, pod, claim, pv, unbind, aboutNode, event };
 }
 
-const faults: Record<string, (staged: ReturnType<typeof stage>) => unknown> = {
+const faults: Record<string, (given: ReturnType<typeof fixture>) => unknown> = {
   Unexplained: () => {},
-  DriverNotRegistered: ({ scene }) => scene.drivers.set("a1", []),
-  VolumeMissing: ({ scene }) => scene.persistents.set("pv", null),
-  VolumeLost: ({ scene }) => scene.linstor.volumes.clear(),
+  DriverNotRegistered: ({ facts }) => facts.drivers.set("a1", []),
+  VolumeMissing: ({ facts }) => facts.persistents.set("pv", null),
+  VolumeLost: ({ facts }) => facts.linstor.volumes.clear(),
   MountFailed: ({ event }) => event("app", "FailedMount", 'MountVolume.SetUp failed for volume "pv" : bad superblock'),
   NotStorage: ({ event }) =>
     event("app", "FailedMount", 'MountVolume.SetUp failed for volume "keys" : secret not found'),
-  DetachPending: ({ scene }) =>
-    scene.attachments.push({
+  DetachPending: ({ facts }) =>
+    facts.attachments.push({
       metadata: { name: "x" },
       spec: { nodeName: "b1", source: { persistentVolumeName: "pv" } },
       status: { attached: true },
     }),
   NfsServerDown: ({ pv }) => Object.assign(pv.spec.csi, { volumeAttributes: { [`${DRIVER}/nfs-export`]: "nfs://x" } }),
-  NodeEvicted: ({ scene }) => scene.linstor.nodes.get("a1").flags.push("EVICTED"),
+  NodeEvicted: ({ facts }) => facts.linstor.nodes.get("a1").flags.push("EVICTED"),
   VolumeReserved({ claim, pv }) {
     claim.status.phase = "Pending";
     pv.spec.claimRef.uid = "earlier";
   },
-  NoSatellite({ scene }) {
-    scene.satellites.set("a1", null);
-    scene.linstor.nodes.delete("a1");
+  NoSatellite({ facts }) {
+    facts.satellites.set("a1", null);
+    facts.linstor.nodes.delete("a1");
   },
-  NfsDisabled({ scene, claim, unbind }) {
+  NfsDisabled({ facts, claim, unbind }) {
     unbind();
     claim.spec.accessModes = ["ReadWriteMany"];
-    scene.cluster.spec.nfsServer = { enabled: false };
+    facts.cluster.spec.nfsServer = { enabled: false };
   },
-  ClassInvalid({ scene, unbind }) {
+  ClassInvalid({ facts, unbind }) {
     unbind();
-    scene.classes[0].parameters = { placementCont: "2" };
+    facts.classes[0].parameters = { placementCont: "2" };
   },
   ProvisioningFailed({ unbind, event }) {
     unbind();
     event("data", "ProvisioningFailed", "Not enough available nodes");
   },
-  PoolFailed({ scene, unbind }) {
+  PoolFailed({ facts, unbind }) {
     unbind();
-    for (const pool of scene.linstor.pools) pool.total_capacity = undefined;
+    for (const pool of facts.linstor.pools) pool.total_capacity = undefined;
   },
-  HostNetworkHeld({ scene, aboutNode }) {
+  HostNetworkHeld({ facts, aboutNode }) {
     aboutNode();
     const conditions = [{ type: "Ready", status: "False", reason: "HostNetworkHeld", message: "it needs a reboot" }];
-    scene.satellites.set("a1", { metadata: { name: "a1" }, status: { conditions } });
+    facts.satellites.set("a1", { metadata: { name: "a1" }, status: { conditions } });
   },
-  NodeEvacuating({ scene, unbind }) {
+  NodeEvacuating({ facts, unbind }) {
     unbind();
-    scene.classes[0].parameters = { [`${DRIVER}/PlacementCount`]: "2" };
-    scene.linstor.nodes.get("b1").flags.push("EVACUATE");
+    facts.classes[0].parameters = { [`${DRIVER}/PlacementCount`]: "2" };
+    facts.linstor.nodes.get("b1").flags.push("EVACUATE");
   },
-  ClaimInUse({ scene, pod, claim }) {
-    scene.users.push({ ...structuredClone(pod), metadata: { name: "first", uid: "first" } });
+  ClaimInUse({ facts, pod, claim }) {
+    facts.users.push({ ...structuredClone(pod), metadata: { name: "first", uid: "first" } });
     pod.spec.nodeName = undefined;
     claim.spec.accessModes = ["ReadWriteOncePod"];
   },
-  FailOverTaint({ scene, pod }) {
+  FailOverTaint({ facts, pod }) {
     pod.spec.nodeName = undefined;
-    for (const node of scene.nodes.values())
+    for (const node of facts.nodes.values())
       node.spec.taints = [{ key: "drbd.linbit.com/force-io-error", effect: "NoSchedule" }];
   },
-  PoolFull({ scene, aboutNode }) {
+  PoolFull({ facts, aboutNode }) {
     aboutNode();
-    scene.linstor.pools[0].free_capacity = 5;
+    facts.linstor.pools[0].free_capacity = 5;
   },
-  RolloutWaiting({ scene, aboutNode }) {
+  RolloutWaiting({ facts, aboutNode }) {
     aboutNode();
-    scene.satellites.set("a1", {
+    facts.satellites.set("a1", {
       status: { conditions: [{ type: "Ready", status: "False", reason: "RestartPending" }] },
     });
   },
@@ -165,61 +165,61 @@ const faults: Record<string, (staged: ReturnType<typeof stage>) => unknown> = {
 
 describe("the rules of zea why", () => {
   test.each(Object.keys(faults))("find %s", (reason) => {
-    const staged = stage();
-    faults[reason](staged);
-    expect(explain(staged.scene).causes[0]?.reason).toBe(reason);
+    const given = fixture();
+    faults[reason](given);
+    expect(explain(given.facts).causes[0]?.reason).toBe(reason);
   });
 
   test("place a missing replica only on a node that the class lists", () => {
-    const { scene } = stage();
-    scene.classes[0].parameters = { nodeList: "A1 b1 d1", storagePool: "data" };
-    const { steps } = explain(scene).causes.find(({ reason }) => reason === "TooFewReplicas");
+    const { facts } = fixture();
+    facts.classes[0].parameters = { nodeList: "A1 b1 d1", storagePool: "data" };
+    const { steps } = explain(facts).causes.find(({ reason }) => reason === "TooFewReplicas");
     expect(steps.map(({ run }) => run.slice(-6).join(" "))).toEqual(["resource create d1 pv --storage-pool data"]);
   });
 
   test("send the reader of a satellite that is online but runs no replica to its error reports, then restart it", () => {
-    const { scene } = stage();
-    Object.assign(scene.linstor.volumes.get("pv").replicas[1], { state: "unknown", healthy: false });
-    const ofB = () => explain(scene).causes.filter(({ object }) => object.includes("/b1"));
+    const { facts } = fixture();
+    Object.assign(facts.linstor.volumes.get("pv").replicas[1], { state: "unknown", healthy: false });
+    const ofB = () => explain(facts).causes.filter(({ object }) => object.includes("/b1"));
     expect(ofB()).toMatchObject([{ reason: "VolumesNotUp", effects: ["pv on b1 does not report"] }]);
     expect(ofB()[0].steps.map(({ run, warning }) => [run.join(" "), warning !== undefined])).toEqual([
       [expect.stringMatching(/linstor error-reports list --nodes b1$/), false],
       ["kubectl rollout restart -n zea daemonset/linstor-satellite.b1", false],
       [expect.stringMatching(/^kubectl delete pod .*=linstor-satellite --field-selector spec.nodeName=b1$/), true],
     ]);
-    scene.linstor.pools[1].total_capacity = 0;
+    facts.linstor.pools[1].total_capacity = 0;
     expect(ofB()).toMatchObject([{ reason: "PoolFailed" }]);
-    scene.linstor.nodes.get("b1").connection_status = "OFFLINE";
+    facts.linstor.nodes.get("b1").connection_status = "OFFLINE";
     expect(ofB()).toMatchObject([{ reason: "SatelliteOffline" }]);
   });
 
   test("put a pod's own trouble before a fault of storage that does not block it", () => {
-    const { scene, pod } = stage({ cuts: ["b1-c1"] });
+    const { facts, pod } = fixture({ cuts: ["b1-c1"] });
     pod.status.containerStatuses = [{ name: "app", state: { waiting: { reason: "ImagePullBackOff" } } }];
-    expect(explain(scene).causes).toMatchObject([
+    expect(explain(facts).causes).toMatchObject([
       { reason: "NotStorage" },
       { reason: "ReplicasDisconnected", blocking: false },
     ]);
   });
 
   test("do not clear storage when a pod crashes on a full pool", () => {
-    const { scene, pod } = stage();
+    const { facts, pod } = fixture();
     pod.status.containerStatuses = [{ name: "app", state: { terminated: { exitCode: 1 } } }];
-    expect(explain(scene).causes).toMatchObject([{ reason: "NotStorage" }]);
-    scene.linstor.pools[0].free_capacity = 0;
-    expect(explain(scene).causes).toMatchObject([{ reason: "Unexplained" }, { reason: "PoolFull" }]);
+    expect(explain(facts).causes).toMatchObject([{ reason: "NotStorage" }]);
+    facts.linstor.pools[0].free_capacity = 0;
+    expect(explain(facts).causes).toMatchObject([{ reason: "Unexplained" }, { reason: "PoolFull" }]);
   });
 
   test("take what was not seen for neither missing nor healthy", () => {
-    const { scene } = stage();
-    Object.assign(scene, { linstor: undefined, components: undefined, classes: undefined, unseen: [{ part: "all" }] });
-    for (const found of [scene.nodes, scene.drivers, scene.persistents]) found.clear();
-    expect(explain(scene).causes.map(({ reason }) => reason)).toEqual(["Unexplained"]);
+    const { facts } = fixture();
+    Object.assign(facts, { linstor: undefined, components: undefined, classes: undefined, unseen: [{ part: "all" }] });
+    for (const found of [facts.nodes, facts.drivers, facts.persistents]) found.clear();
+    expect(explain(facts).causes.map(({ reason }) => reason)).toEqual(["Unexplained"]);
   });
 
   test("name every broken link, and call it blocking only if the pod's node has lost both peers", () => {
     const property = fc.property(fc.subarray(["a1-b1", "a1-c1", "b1-c1"]), (cuts) => {
-      const links = explain(stage({ cuts }).scene).causes.filter(({ reason }) => reason === "ReplicasDisconnected");
+      const links = explain(fixture({ cuts }).facts).causes.filter(({ reason }) => reason === "ReplicasDisconnected");
       expect(links.map(({ object }) => object.slice(5).replace("/", "-")).sort()).toEqual(cuts);
       expect(links.some(({ blocking }) => blocking)).toBe(cuts.includes("a1-b1") && cuts.includes("a1-c1"));
     });
@@ -228,19 +228,19 @@ describe("the rules of zea why", () => {
 });
 
 test("a deleted claim whose volume could not be seen gets the warning that its data may go", () => {
-  const { scene, claim } = stage();
+  const { facts, claim } = fixture();
   claim.metadata.deletionTimestamp = "2026-01-01T00:00:00Z";
-  scene.persistents.clear();
-  const [{ remedy, steps }] = explain(scene).causes;
+  facts.persistents.clear();
+  const [{ remedy, steps }] = explain(facts).causes;
   expect(remedy).toContain("DESTROYED, unless");
   expect(steps[0].run.slice(0, 4)).toEqual(["kubectl", "patch", "pv", "pv"]);
 });
 
 test("LINSTOR's client is pointed at an external controller", () => {
-  const { scene } = stage();
-  scene.cluster.spec.externalController = { url: "http://far:3370" };
-  scene.linstor.volumes.clear();
-  const { steps } = explain(scene).causes.find(({ reason }) => reason === "VolumeLost");
+  const { facts } = fixture();
+  facts.cluster.spec.externalController = { url: "http://far:3370" };
+  facts.linstor.volumes.clear();
+  const { steps } = explain(facts).causes.find(({ reason }) => reason === "VolumeLost");
   expect(steps[0].run.slice(0, 3)).toEqual(["linstor", "--controllers", "http://far:3370"]);
 });
 
@@ -248,11 +248,11 @@ test.each([
   [["a1-b1", "a1-c1"], true],
   [[], false],
 ])("a silent satellite under a running pod, with the links %j cut, blocks it: %s", (cuts, blocking) => {
-  const { scene, pod } = stage({ cuts });
+  const { facts, pod } = fixture({ cuts });
   pod.status = { phase: "Running", conditions: [{ type: "Ready", status: "True" }] };
-  scene.linstor.nodes.get("a1").connection_status = "OFFLINE";
-  Object.assign(scene.linstor.volumes.get("pv").replicas[0], { state: "unknown", healthy: false, peers: new Set() });
-  expect(explain(scene).causes).toMatchObject([{ reason: "SatelliteOffline", blocking }]);
+  facts.linstor.nodes.get("a1").connection_status = "OFFLINE";
+  Object.assign(facts.linstor.volumes.get("pv").replicas[0], { state: "unknown", healthy: false, peers: new Set() });
+  expect(explain(facts).causes).toMatchObject([{ reason: "SatelliteOffline", blocking }]);
 });
 
 test.each([
@@ -260,13 +260,13 @@ test.each([
   [5, "cannot grow the volume to 9 bytes", "Missing", "VolumeLost"],
   [8, "cannot grow the volume to 9 bytes", "Degraded", "Unexplained"],
 ])("a local volume whose node answers %i, %s, is %s", (code, message, state, reason) => {
-  const { scene, pv } = stage();
+  const { facts, pv } = fixture();
   pv.spec.csi = { driver: "topolvm.io", volumeHandle: "id" };
-  scene.drivers.set("a1", ["topolvm.io"]);
+  facts.drivers.set("a1", ["topolvm.io"]);
   const status = { volumeID: "id", code, message };
-  scene.logicalVolumes.push({ metadata: { name: "pv" }, spec: { nodeName: "a1" }, status });
-  expect(explain(scene).causes[0].reason).toBe(reason);
-  expect(listVolumes({ pvs: [pv], logicalVolumes: scene.logicalVolumes })).toMatchObject([{ state }]);
+  facts.logicalVolumes.push({ metadata: { name: "pv" }, spec: { nodeName: "a1" }, status });
+  expect(explain(facts).causes[0].reason).toBe(reason);
+  expect(listVolumes({ pvs: [pv], logicalVolumes: facts.logicalVolumes })).toMatchObject([{ state }]);
 });
 
 describe("a node process that was stopped, and has withdrawn its report,", () => {
@@ -274,73 +274,73 @@ describe("a node process that was stopped, and has withdrawn its report,", () =>
     ["zea-local-controller", "NodePluginDown"],
     ["topolvm", "Unexplained"],
   ])("explains a waiting claim unless the node may be TopoLVM's: with the Lease %s, %s", (name, reason) => {
-    const { scene, unbind } = stage();
+    const { facts, unbind } = fixture();
     unbind();
-    scene.classes[0].provisioner = "topolvm.io";
-    scene.nodes.get("a1").metadata.annotations = { "capacity.topolvm.io/00default": "9" };
-    scene.leases = [{ metadata: { name }, spec: { holderIdentity: "one", renewTime: "1970-01-01T00:00:00Z" } }];
-    expect(explain(scene).causes[0].reason).toBe(reason);
+    facts.classes[0].provisioner = "topolvm.io";
+    facts.nodes.get("a1").metadata.annotations = { "capacity.topolvm.io/00default": "9" };
+    facts.leases = [{ metadata: { name }, spec: { holderIdentity: "one", renewTime: "1970-01-01T00:00:00Z" } }];
+    expect(explain(facts).causes[0].reason).toBe(reason);
   });
 
   test("is its node's fault for as long as its successor is not ready", () => {
-    const { scene, aboutNode } = stage();
+    const { facts, aboutNode } = fixture();
     aboutNode();
     const successor = own("zea-local-node");
-    scene.components.push(successor);
-    expect(explain(scene).causes).toEqual([]);
+    facts.components.push(successor);
+    expect(explain(facts).causes).toEqual([]);
     successor.status.conditions = [];
-    expect(explain(scene).causes).toMatchObject([{ reason: "NodePluginDown", object: "pod/zea-local-node" }]);
+    expect(explain(facts).causes).toMatchObject([{ reason: "NodePluginDown", object: "pod/zea-local-node" }]);
   });
 });
 
 describe("a running pod", () => {
   function running() {
-    const staged = stage();
-    staged.pod.status = { phase: "Running", conditions: [{ type: "Ready", status: "True" }] };
-    expect(explain(staged.scene).verdict).toBe("healthy");
-    return staged;
+    const given = fixture();
+    given.pod.status = { phase: "Running", conditions: [{ type: "Ready", status: "True" }] };
+    expect(explain(given.facts).verdict).toBe("healthy");
+    return given;
   }
 
   test("is shown on the disks that its pool has, not on those that the spec asks for", () => {
-    const { scene } = running();
+    const { facts } = running();
     const storagePools = [{ name: "data", source: { hostDevices: ["/dev/sdc"] } }];
-    for (const name of NODES) scene.satellites.set(name, { metadata: { name }, spec: { storagePools } });
-    const [a, b] = scene.linstor.pools;
+    for (const name of NODES) facts.satellites.set(name, { metadata: { name }, spec: { storagePools } });
+    const [a, b] = facts.linstor.pools;
     a.props = { "Aux/piraeus.io/devices/dev/sdb": "member", "Aux/piraeus.io/devices/dev/sdc": "left-out" };
     b.props = { "StorDriver/StorPoolName": "vg/thin" };
-    const pools = explain(scene).chain.filter(({ kind }) => kind === "pool");
+    const pools = explain(facts).chain.filter(({ kind }) => kind === "pool");
     expect(pools.map(({ state }) => state.split(", ")[1])).toEqual(["on /dev/sdb", "in vg/thin"]);
   });
 
   test("on another driver's volume is not called healthy", () => {
-    const { scene, pv } = running();
+    const { facts, pv } = running();
     pv.spec.csi.driver = "other.example.com";
-    expect(explain(scene)).toMatchObject({
+    expect(explain(facts)).toMatchObject({
       verdict: "unknown",
       unseen: [{ why: expect.stringContaining("not by Zea") }],
     });
   });
 
   test("on a thin pool that `zea status` calls full is in trouble", () => {
-    const { scene } = running();
-    scene.linstor.pools[0].free_capacity = 30;
-    expect(explain(scene).causes).toMatchObject([{ reason: "PoolFull", blocking: false }]);
+    const { facts } = running();
+    facts.linstor.pools[0].free_capacity = 30;
+    expect(explain(facts).causes).toMatchObject([{ reason: "PoolFull", blocking: false }]);
   });
 });
 
 test("a node's answer names the data that no other node has, of both kinds", () => {
-  const scene = emptyScene({ kind: "Node", name: "a1" }, "zea", 0);
+  const facts = emptyFacts({ kind: "Node", name: "a1" }, "zea", 0);
   const resources = [...volume("solo", { a1: OK }), ...volume("twin", { a1: OK, b1: OK })];
   const volumes = new Map(
     layoutOf(resources)
       .get("a1")
       .map((one) => [one.name, one]),
   );
-  scene.linstor = { resources, volumes, pools: [], nodes: new Map() };
-  scene.persistents.set("disk", localVolume("disk", "a1"));
+  facts.linstor = { resources, volumes, pools: [], nodes: new Map() };
+  facts.persistents.set("disk", localVolume("disk", "a1"));
   const logical = (name, more = {}) => ({ metadata: { name }, spec: { name, nodeName: "a1", ...more } });
-  scene.logicalVolumes = [logical("disk"), logical("nightly", { source: "disk", accessType: "ro" })];
-  expect(explain(scene).onlyCopies).toEqual([
+  facts.logicalVolumes = [logical("disk"), logical("nightly", { source: "disk", accessType: "ro" })];
+  expect(explain(facts).onlyCopies).toEqual([
     { kind: "LINSTOR volume", name: "solo" },
     { kind: "local volume", name: "disk", claim: "shop/disk" },
     { kind: "local snapshot", name: "nightly" },

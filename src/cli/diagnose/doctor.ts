@@ -5,9 +5,9 @@ import { packTar } from "modern-tar";
 import { isLocalDriver } from "../../api/local-names.ts";
 import type { Connection } from "../../cluster/connection.ts";
 import { collectBundle } from "../../diagnose/doctor/bundle.ts";
-import { type Examination, examine, type Report } from "../../diagnose/doctor/examine.ts";
+import { type DoctorOptions, examine, type Report } from "../../diagnose/doctor/examine.ts";
 import { CHECKS, type CheckResult, type Severity } from "../../diagnose/doctor/result.ts";
-import type { Trying } from "../../diagnose/doctor/trial/try-volumes.ts";
+import type { TrialOptions } from "../../diagnose/doctor/trial/try-volumes.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { ConfigMap, StorageClass } from "../../kube/model/types.generated.ts";
 import { messageOf } from "../../runtime/errors.ts";
@@ -35,7 +35,7 @@ type Flags = DiagnoseFlags & {
 
 /** Enough to pull an image, or for a replica's first sync. */
 const STEP_TIMEOUT_MS = 300_000;
-/** Impatience with the steps must not leave anything behind. */
+/** A short timeout for the steps must not cut the clean-up short. */
 const SHORTEST_REMOVAL_MS = 120_000;
 /** A timer cannot be set much beyond this. */
 const LONGEST_STEP_MS = 24 * 24 * 3_600_000;
@@ -82,7 +82,7 @@ function tell(message: string): void {
   process.stderr.write(wrapped(message));
 }
 
-function tryingOf(flags: Flags, signal: AbortSignal): Trying {
+function tryingOf(flags: Flags, signal: AbortSignal): TrialOptions {
   // A terminal that has been closed must not end the process before the removal.
   process.stderr.off("error", endOnWriteError);
   const { say, ...watcher } = watchTrials(process.stderr);
@@ -115,7 +115,7 @@ async function readGiven(paths: string[]): Promise<KubeObject[]> {
 }
 
 /** The file is made first, so that a bad path costs no wait. */
-async function examineInto(path: string, connection: Connection, options: Examination): Promise<Report> {
+async function examineInto(path: string, connection: Connection, options: DoctorOptions): Promise<Report> {
   const file: FileHandle = await open(path, "wx", 0o600).catch((error: NodeJS.ErrnoException) => {
     const why = error.code === "EEXIST" ? "it exists already" : messageOf(error);
     throw new Error(`cannot write ${path}: ${why}; give --bundle another file`);
@@ -161,7 +161,7 @@ function draw(screen: Screen, { findings, assumptions, trials = [] }: Report): v
   for (const assumption of assumptions) screen.paragraph(assumption, { tone: "dim" });
   drawTrials(screen, trials);
 
-  // Checks that stayed blind for one reason share an entry.
+  // Checks that could not run for the same reason share an entry.
   const entries = new Map<string, { titles: string[]; finding: CheckResult }>();
   for (const finding of findings.filter(({ severity }) => severity !== "ok")) {
     const key = JSON.stringify({ ...finding, check: undefined });

@@ -171,7 +171,7 @@ export class Screen {
   }
 }
 
-/** A refused list speaks for itself. A refusal on the way to LINSTOR has to be named. */
+/** Names the missing permission, unless it is plain from the part that could not be listed. */
 function missingRight(why: string, all: readonly Unseen[]): string {
   const right = /cannot (\w+) resource "([^"]+)"/.exec(why);
   const shared = all.filter((other) => other.why === why).length > 1;

@@ -13,8 +13,8 @@ import { Screen, type Shape, type Span, type Text, type Tone, toned, widthOf } f
 type Room = { problems: number; activities: number; volumes: number; totals: number; nodes: number; lines: number };
 type Content = { report: StatusReport; problems: Problem[][]; totals: Text[][]; nodes: Text[][] };
 
-/** Spare lines go round in this order, so trouble gets the most. */
-const TURNS = ["problems", "activities", "problems", "volumes", "totals", "nodes", "lines"] as const;
+/** Sections get one more line each in this order, until the screen is full. Problems get two. */
+const FILL_ORDER = ["problems", "activities", "problems", "volumes", "totals", "nodes", "lines"] as const;
 const MAX_MESSAGE_LINES = 4;
 
 export const STATE_TONES: Record<State, Tone> = {
@@ -48,7 +48,7 @@ export function statusScreen(report: StatusReport, shape: Shape, height: number 
   return fill({ ...whole, nodes, totals: totalRows(report.nodes, barWidth) }, shape, height).screen;
 }
 
-/** They have a table of their own. */
+/** Problems of volumes are shown in a table of their own. */
 const isVolumes = (group: Problem[]): boolean => group[0]?.kind === "volume";
 
 function fill(content: Content, shape: Shape, height: number): { screen: Screen; room: Room } {
@@ -64,7 +64,7 @@ function fill(content: Content, shape: Shape, height: number): { screen: Screen;
   let room: Room = { problems: 1, activities: 0, volumes: 0, totals: 0, nodes: 0, lines: 2 };
   for (let grew = true; grew; ) {
     grew = false;
-    for (const section of TURNS) {
+    for (const section of FILL_ORDER) {
       const more = { ...room, [section]: room[section] + 1 };
       if (room[section] >= most[section] || draw(content, shape, more).rows > height) continue;
       room = more;
@@ -147,7 +147,7 @@ function headline(screen: Screen, { problems, nodes, volumes, linstorVersion, un
   const verdict = found.length > 0 ? toned(count("error") ? "bad" : "warn", found.join(", ")) : calm;
   const up = nodes.filter(({ state }) => ["Ready", "Cordoned", "Evacuating"].includes(state)).length;
   const figures = [
-    // A share would count what was not seen as down.
+    // Without the data, a ratio would count unread items as down.
     nodes.some(({ state }) => state === "Unknown")
       ? counted(nodes.length, "node")
       : nodes.length > 0 && `${up}/${nodes.length} nodes up`,

@@ -54,7 +54,7 @@ async function list(flags: ListFlags): Promise<void> {
     ...(seen.resources ?? []).map(({ node_name }) => node_name.toLowerCase()),
     ...(seen.logicalVolumes ?? []).map(({ spec }) => spec.nodeName),
   ];
-  // "No volumes" for a mistyped name would pass for leave to wipe the node.
+  // Answering "No volumes" for a mistyped name could lead someone to wipe the real node.
   if (flags.node && seen.nodes && seen.unseen.length === 0 && !known.includes(flags.node.toLowerCase())) {
     const near = nearest(flags.node, [...new Set(known)]);
     throw new Error(`there is no node ${flags.node}${near ? `; did you mean ${near}?` : ""}`);

@@ -3,8 +3,8 @@ import type { Command } from "commander";
 import type { Cause, Step } from "../../diagnose/why/cause.ts";
 import type { Link } from "../../diagnose/why/chain.ts";
 import { type Answer, explain } from "../../diagnose/why/explain.ts";
+import { NOUN, type Subject } from "../../diagnose/why/facts.ts";
 import { gather } from "../../diagnose/why/gather.ts";
-import { NOUN, type Subject } from "../../diagnose/why/scene.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
 import { aimed } from "../aim.ts";
@@ -21,7 +21,7 @@ const SPELLINGS: [RegExp, Subject["kind"]][] = [
   [/^(pvcs?|persistentvolumeclaims?|claims?)$/i, "PersistentVolumeClaim"],
   [/^(no|nodes?)$/i, "Node"],
 ];
-/** The others are in the JSON. */
+/** Further causes appear only in the JSON. */
 const MAX_CAUSES = 4;
 
 function subjectOf(first: string, second: string | undefined): Subject {
@@ -89,8 +89,8 @@ async function why(first: string, second: string | undefined, flags: Flags): Pro
   }
   const { namespace: _, zeaNamespace, ...rest } = flags;
   const own = { ...rest, ...(zeaNamespace && { namespace: zeaNamespace }) };
-  const scene = await connected(own, (source) => gather(source, subject, flags.requestTimeout));
-  const report = reportOf(explain(scene), own);
+  const facts = await connected(own, (source) => gather(source, subject, flags.requestTimeout));
+  const report = reportOf(explain(facts), own);
   present(own, report, report.causes.length > 0, (screen) => draw(screen, report));
 }
 

@@ -7,7 +7,7 @@ import { isReady } from "../../decide/pods.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { Event, Pod } from "../../kube/model/types.generated.ts";
 import { version } from "../../runtime/version.ts";
-import { type Examination, listSecrets, type Report } from "./examine.ts";
+import { type DoctorOptions, listSecrets, type Report } from "./examine.ts";
 import { fewAtOnce, isOurs, readLog } from "./pods.ts";
 import { Redactor } from "./redact.ts";
 
@@ -31,17 +31,17 @@ const VIEWS = [
 
 export type Bundle = { files: Map<string, string>; unseen: Unseen[] };
 
-export async function collectBundle(source: Source, report: Report, options: Examination): Promise<Bundle> {
+export async function collectBundle(source: Source, report: Report, options: DoctorOptions): Promise<Bundle> {
   const { signal, timeoutMs } = options;
-  const seen: ClusterState = await readClusterState(source, [...OBJECTS, ...VIEWS], { signal, timeoutMs });
-  const unseen = [...seen.unseen];
+  const observed: ClusterState = await readClusterState(source, [...OBJECTS, ...VIEWS], { signal, timeoutMs });
+  const unseen = [...observed.unseen];
   const miss = (part: string, what: string) => (error: unknown) => void unseen.push(unseenOf(part, what, error));
   const contents = new Map<string, unknown>();
-  const narrowed = { ...seen, ...aboutZea(seen) };
+  const narrowed = { ...observed, ...aboutZea(observed) };
   for (const part of OBJECTS) contents.set(`objects/${part}.json`, narrowed[part]);
-  for (const part of VIEWS) contents.set(`linstor/${part}.json`, seen[part]);
+  for (const part of VIEWS) contents.set(`linstor/${part}.json`, observed[part]);
 
-  if (seen.linstorVersion) {
+  if (observed.linstorVersion) {
     const call = { signal, timeoutMs: timeoutMs ?? 15_000 };
     const keep = (name: string, what: string, read: Promise<unknown>): Promise<unknown> =>
       read.then((value) => contents.set(`linstor/${name}.json`, value), miss(name, what));
@@ -67,7 +67,7 @@ export async function collectBundle(source: Source, report: Report, options: Exa
 
   const logs = await collectLogs(source, narrowed.ownPods ?? [], options, unseen);
   signal.throwIfAborted();
-  contents.set("doctor.json", { zea: version, at: seen.at.toISOString(), ...report, notCollected: unseen });
+  contents.set("doctor.json", { zea: version, at: observed.at.toISOString(), ...report, notCollected: unseen });
 
   const cleaned = [
     ...[...contents].flatMap(([name, value]) => (value ? [{ name, value: redactor.object(value) }] : [])),
@@ -81,18 +81,18 @@ export async function collectBundle(source: Source, report: Report, options: Exa
 }
 
 /** Leaves out other people's objects, and their events. */
-function aboutZea(seen: ClusterState): Partial<ClusterState> {
+function aboutZea(observed: ClusterState): Partial<ClusterState> {
   const ours = (driver: string | undefined): boolean => driver === LINSTOR_DRIVER || isLocalDriver(driver);
-  const storageClasses = seen.storageClasses?.filter(({ provisioner }) => ours(provisioner));
-  const pvs = seen.pvs?.filter(({ spec }) => ours(spec?.csi?.driver));
+  const storageClasses = observed.storageClasses?.filter(({ provisioner }) => ours(provisioner));
+  const pvs = observed.pvs?.filter(({ spec }) => ours(spec?.csi?.driver));
   const namesOf = (objects: Named[] = []): Set<string | undefined> => new Set(objects.map((one) => one.metadata.name));
   const [classNames, pvNames] = [namesOf(storageClasses), namesOf(pvs)];
-  const claims = seen.claims?.filter(
+  const claims = observed.claims?.filter(
     ({ spec }) => classNames.has(spec?.storageClassName) || pvNames.has(spec?.volumeName),
   );
   const uids = new Set([...(claims ?? []), ...(pvs ?? [])].map(({ metadata }) => metadata.uid));
   const concerns = ({ involvedObject: { uid = "", kind = "", namespace }, reason = "" }: Event): boolean =>
-    namespace === seen.namespace ||
+    namespace === observed.namespace ||
     uids.has(uid) ||
     /^(Node$|Linstor|LogicalVolume)/.test(kind) ||
     (kind === "Pod" && /Mount|Attach|Volume|Quorum|FailOver/i.test(reason));
@@ -100,19 +100,19 @@ function aboutZea(seen: ClusterState): Partial<ClusterState> {
     storageClasses,
     pvs,
     claims,
-    attachments: seen.attachments?.filter(({ spec }) => ours(spec.attacher)),
-    events: seen.events?.filter(concerns),
-    ownPods: seen.ownPods?.filter(isOurs),
-    deployments: seen.deployments?.filter(isOurs),
-    daemonSets: seen.daemonSets?.filter(isOurs),
-    configMaps: seen.configMaps?.filter((one) => isOurs(one) || one.metadata.name.endsWith("image-config")),
+    attachments: observed.attachments?.filter(({ spec }) => ours(spec.attacher)),
+    events: observed.events?.filter(concerns),
+    ownPods: observed.ownPods?.filter(isOurs),
+    deployments: observed.deployments?.filter(isOurs),
+    daemonSets: observed.daemonSets?.filter(isOurs),
+    configMaps: observed.configMaps?.filter((one) => isOurs(one) || one.metadata.name.endsWith("image-config")),
   };
 }
 
 async function collectLogs(
   { client }: Source,
   pods: (Pod & Named)[],
-  { only, signal }: Examination,
+  { only, signal }: DoctorOptions,
   unseen: Unseen[],
 ): Promise<Map<string, string>> {
   const perNode = ({ metadata }: Named): boolean => metadata.ownerReferences?.[0]?.kind === "DaemonSet";

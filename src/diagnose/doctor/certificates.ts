@@ -21,7 +21,7 @@ export function* checkCertificates(holders: readonly Holder[], now: Date): Itera
 
 function judge(say: Reporter, key: string, pems: string[], now: number): CheckResult {
   const spans = pems.flatMap(spanOf).sort((a, b) => a.to - b.to);
-  // A chain ends with its first link. A list of authorities keeps old ones, and lasts as long as its newest.
+  // A chain expires with its earliest certificate. A CA bundle keeps old CAs, so it lasts as long as its newest.
   const span = key === "tls.crt" ? spans[0] : spans.at(-1);
   if (!span) return say("certificates", "error", diagnosis("CertificateUnreadable", { key }));
   const when = (time: number): string => `${new Date(time).toISOString().slice(0, 16).replace("T", " ")} UTC`;

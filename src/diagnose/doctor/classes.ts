@@ -15,35 +15,35 @@ import { DRIVER } from "../../render/compatibility.ts";
 import { ALLOW_UNERASED, RAW_BLOCK_REMEDY } from "../../render/raw-block-policy.ts";
 import { some } from "../../runtime/model/words.ts";
 import { placementFaults, storageNodes, topologyFault } from "../class-rules.ts";
-import type { Seen, Wanted } from "./needs.ts";
+import type { DesiredState, Observed } from "./needs.ts";
 import { about, type CheckResult, type Reporter } from "./result.ts";
 
 const STOPS = ". They stop while any of their nodes is down, so drains and rollouts wait";
 
-export function* checkClasses(wanted: Wanted, seen: Seen): Iterable<CheckResult> {
+export function* checkClasses(wanted: DesiredState, observed: Observed): Iterable<CheckResult> {
   for (const storageClass of wanted.classes) {
     const driver = storageClass.provisioner;
     const say = about("StorageClass", storageClass.metadata.name);
     if (driver !== provisioner && !isLocalDriver(driver)) continue;
     const found = isLocalDriver(driver)
-      ? [...checkLocal(say, storageClass, driver, wanted, seen)]
-      : [...checkParameters(say, storageClass, seen), ...checkPlaces(say, storageClass, wanted, seen)];
+      ? [...checkLocal(say, storageClass, driver, wanted, observed)]
+      : [...checkParameters(say, storageClass, observed), ...checkPlaces(say, storageClass, wanted, observed)];
     yield* found.length > 0 ? found : [say("placement", "ok", "volumes can be placed")];
     if (driver !== provisioner) continue;
-    yield* checkRawBlock(say, storageClass, wanted, seen);
-    yield checkFailOver(say, storageClass, wanted, seen);
+    yield* checkRawBlock(say, storageClass, wanted, observed);
+    yield checkFailOver(say, storageClass, wanted, observed);
   }
 }
 
 function* checkRawBlock(
   say: Reporter,
   storageClass: StorageClass,
-  { nodes }: Wanted,
-  seen: Seen,
+  { nodes }: DesiredState,
+  observed: Observed,
 ): Iterable<CheckResult> {
   const planned = nodes.flatMap(({ satellite }) => satellite?.pools ?? []);
   const thick = planned.flatMap(({ name, provider }) => (provider === "LVM" ? name : []));
-  const pool = refusedPool(storageClass, thickPools([], seen.pools ?? [], thick));
+  const pool = refusedPool(storageClass, thickPools([], observed.pools ?? [], thick));
   if (!pool) return;
   const message = `Raw block claims are refused, since they could read deleted data in the thick LVM pool ${pool}.`;
   yield say(
@@ -58,35 +58,45 @@ function parameter(storageClass: StorageClass, ...names: string[]): string | und
   return parameterEntry(storageClass, ...names)?.[1];
 }
 
-function* checkParameters(say: Reporter, storageClass: StorageClass, seen: Seen): Iterable<CheckResult> {
+function* checkParameters(say: Reporter, storageClass: StorageClass, observed: Observed): Iterable<CheckResult> {
   const releases = {
-    linstor: releaseOf(seen.clusters?.find(({ status }) => status?.version)?.status?.version),
-    csi: seen.ownPods?.map(({ spec }) => imageRelease(imageOf(spec, DRIVER))).find(Boolean),
+    linstor: releaseOf(observed.clusters?.find(({ status }) => status?.version)?.status?.version),
+    csi: observed.ownPods?.map(({ spec }) => imageRelease(imageOf(spec, DRIVER))).find(Boolean),
   };
   for (const problem of [...checkStorageClass(storageClass), ...newerInStorageClass(storageClass, releases)]) {
     yield say("placement", problem.severity, diagnosis("ClassInvalid", { detail: formatProblem(problem) }));
   }
 }
 
-function* checkPlaces(say: Reporter, storageClass: StorageClass, wanted: Wanted, seen: Seen): Iterable<CheckResult> {
+function* checkPlaces(
+  say: Reporter,
+  storageClass: StorageClass,
+  wanted: DesiredState,
+  observed: Observed,
+): Iterable<CheckResult> {
   const configured = wanted.nodes.map(({ name, satellite }) => ({
     name,
     pools: satellite?.pools.map((pool) => pool.name) ?? [],
     properties: satellite?.properties,
   }));
-  const nodes = storageNodes(configured, seen.linstorNodes ?? [], seen.pools ?? []);
+  const nodes = storageNodes(configured, observed.linstorNodes ?? [], observed.pools ?? []);
   // Pools can be made by hand, and those show only in LINSTOR.
-  const hidden = seen.unseen.some(({ part }) => part === "pools") || wanted.cluster?.spec?.externalController;
-  const complete = seen.pools || (!hidden && seen.nodes && seen.configurations && seen.clusters);
+  const hidden = observed.unseen.some(({ part }) => part === "pools") || wanted.cluster?.spec?.externalController;
+  const complete = observed.pools || (!hidden && observed.nodes && observed.configurations && observed.clusters);
   for (const { severity, reason, message, remedy } of placementFaults(storageClass, nodes)) {
     const guess = `LINSTOR's pools are unknown. By the manifests alone: ${message}`;
     yield say("placement", complete ? severity : "unseen", { reason, message: complete ? message : guess, remedy });
   }
-  const unmatched = seen.nodes && topologyFault(storageClass, seen.nodes);
+  const unmatched = observed.nodes && topologyFault(storageClass, observed.nodes);
   if (unmatched) yield say("placement", "error", unmatched);
 }
 
-function checkFailOver(say: Reporter, storageClass: StorageClass, wanted: Wanted, seen: Seen): CheckResult {
+function checkFailOver(
+  say: Reporter,
+  storageClass: StorageClass,
+  wanted: DesiredState,
+  observed: Observed,
+): CheckResult {
   const property = (key: string): string | undefined =>
     storageClass.parameters?.[`property.${provisioner}/${key}`] ??
     storageClass.parameters?.[key] ??
@@ -118,9 +128,9 @@ function checkFailOver(say: Reporter, storageClass: StorageClass, wanted: Wanted
     return cannot("NoFailOver.agent", {});
   }
   const planned = wanted.nodes.flatMap(({ name, satellite }) => (satellite ? name : []));
-  const registered = seen.linstorNodes?.flatMap(({ name, type }) => (type === "CONTROLLER" ? [] : name));
+  const registered = observed.linstorNodes?.flatMap(({ name, type }) => (type === "CONTROLLER" ? [] : name));
   if (new Set([...planned, ...(registered ?? [])]).size >= 3) return say("fail-over", "ok", "volumes can fail over");
-  if (!registered && (seen.unseen.length > 0 || wanted.cluster?.spec?.externalController)) {
+  if (!registered && (observed.unseen.length > 0 || wanted.cluster?.spec?.externalController)) {
     return say("fail-over", "unseen", "it takes three satellites, and fewer were seen");
   }
   return quorum ? cannot("NoFailOver.nodesForQuorum", { effect: STOPS }) : cannot("NoFailOver.nodes", {});
@@ -130,10 +140,10 @@ function* checkLocal(
   say: Reporter,
   storageClass: StorageClass,
   driver: LocalDriver,
-  wanted: Wanted,
-  seen: Seen,
+  wanted: DesiredState,
+  observed: Observed,
 ): Iterable<CheckResult> {
-  if (!seen.nodes) return yield say("placement", "unseen", "the Nodes could not be read");
+  if (!observed.nodes) return yield say("placement", "unseen", "the Nodes could not be read");
   const name = storageClass.parameters?.[localNames(driver).deviceClass];
   const offers = wanted.nodes.flatMap((needs) => {
     const planned = needs.local?.classes.map((one) => ({ name: one.name, default: one.isDefault, problem: undefined }));

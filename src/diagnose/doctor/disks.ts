@@ -6,23 +6,25 @@ import { diagnosis, fromCondition } from "../../reasons/catalogue.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import { shellWord } from "../../runtime/model/words.ts";
 import type { HostFacts } from "./host-facts.ts";
-import type { Sight } from "./kernel.ts";
-import type { NodeNeeds, Pool } from "./needs.ts";
+import type { HostInspection } from "./kernel.ts";
+import type { NodeRequirements, Pool } from "./needs.ts";
 import { about, type CheckResult, type Reporter } from "./result.ts";
 
 const isLvm = ({ provider }: Pool): boolean => provider.startsWith("LVM");
 const groupOf = ({ backend }: Pool): string => backend.split("/")[0] ?? "";
 
-export const newPools = ({ satellite }: NodeNeeds): Pool[] => satellite?.pools.filter(({ known }) => !known) ?? [];
+export const newPools = ({ satellite }: NodeRequirements): Pool[] =>
+  satellite?.pools.filter(({ known }) => !known) ?? [];
 
-function groupClasses({ local }: NodeNeeds): GroupClass[] {
+function groupClasses({ local }: NodeRequirements): GroupClass[] {
   return local?.classes.filter((one): one is GroupClass => one.type === "thick" || one.type === "thin") ?? [];
 }
 
-export const needsLvm = (needs: NodeNeeds): boolean => newPools(needs).some(isLvm) || groupClasses(needs).length > 0;
+export const needsLvm = (needs: NodeRequirements): boolean =>
+  newPools(needs).some(isLvm) || groupClasses(needs).length > 0;
 
-/** What the operator and the local driver have found. `all` tells a class that one node lacks from a broken one. */
-export function* checkReported(needs: NodeNeeds, all: readonly NodeNeeds[]): Iterable<CheckResult> {
+/** Faults that the operator and the local driver report. A device class is an error only if it works on none of `all`. */
+export function* checkReported(needs: NodeRequirements, all: readonly NodeRequirements[]): Iterable<CheckResult> {
   const say = about("node", needs.name);
   const { live, pools = [] } = needs.satellite ?? {};
   const configured = live && currentCondition(live, "Configured");
@@ -37,7 +39,7 @@ export function* checkReported(needs: NodeNeeds, all: readonly NodeNeeds[]): Ite
     if (report.problem)
       yield say("lvm", "error", diagnosis("NodeStorageFailed", { node: "The node", detail: report.problem }));
     for (const { name, problem } of report.classes) {
-      const works = ({ reports }: NodeNeeds): boolean =>
+      const works = ({ reports }: NodeRequirements): boolean =>
         reports.some((other) => other.report.classes.some((one) => one.name === name && !one.problem));
       if (!problem) yield say("lvm", "ok", "the device classes work");
       else
@@ -46,22 +48,26 @@ export function* checkReported(needs: NodeNeeds, all: readonly NodeNeeds[]): Ite
   }
 }
 
-export function* checkDisks(needs: NodeNeeds, sight: Sight): Iterable<CheckResult> {
+export function* checkDisks(needs: NodeRequirements, inspection: HostInspection): Iterable<CheckResult> {
   const say = about("node", needs.name);
-  const found = [...checkLvm(say, needs, sight)];
+  const found = [...checkLvm(say, needs, inspection)];
   yield* found;
   if (found.length === 0 && needsLvm(needs)) yield say("lvm", "ok", "ready for use");
   const taken = new Map<string, string>();
   for (const pool of newPools(needs).filter(({ devices }) => devices.length > 0)) {
-    if (!pool.devices.every((path) => sight.facts?.devices.has(path))) {
-      yield say("devices", "unseen", sight.why, sight.hint);
-    } else if (sight.facts) {
-      yield* checkDevices(say, pool, sight.facts, taken);
+    if (!pool.devices.every((path) => inspection.facts?.devices.has(path))) {
+      yield say("devices", "unseen", inspection.why, inspection.hint);
+    } else if (inspection.facts) {
+      yield* checkDevices(say, pool, inspection.facts, taken);
     }
   }
 }
 
-function* checkLvm(say: Reporter, needs: NodeNeeds, { facts, why, hint }: Sight): Iterable<CheckResult> {
+function* checkLvm(
+  say: Reporter,
+  needs: NodeRequirements,
+  { facts, why, hint }: HostInspection,
+): Iterable<CheckResult> {
   const [pools, classes] = [newPools(needs), groupClasses(needs)];
   const unseen = say("lvm", "unseen", why, hint);
   const hostLvm = classes.length > 0 && needs.local?.hostLvm;

@@ -11,21 +11,21 @@ import { diagnosis } from "../../reasons/catalogue.ts";
 import { controllerProblems } from "../controllers.ts";
 import { checkCertificates, type Holder } from "./certificates.ts";
 import { checkClasses } from "./classes.ts";
-import { PARTS, wantedOf } from "./needs.ts";
+import { desiredState, PARTS } from "./needs.ts";
 import { about, type CheckResult, merged } from "./result.ts";
 import type { Trial } from "./trial/trial.ts";
-import { type Trying, tryVolumes } from "./trial/try-volumes.ts";
-import { checkNodes, type Probing } from "./visit.ts";
+import { type TrialOptions, tryVolumes } from "./trial/try-volumes.ts";
+import { checkNodes, type ProbeOptions } from "./visit.ts";
 
 const OLDEST_KUBERNETES = "1.30.0";
 
-export type Examination = {
+export type DoctorOptions = {
   /** Valid manifests, which stand in for live objects of the same name. */
   given: readonly KubeObject[];
   /** The nodes to look at; all if empty. */
   only: readonly string[];
-  probing?: Probing | undefined;
-  trying?: Trying | undefined;
+  probing?: ProbeOptions | undefined;
+  trying?: TrialOptions | undefined;
   timeoutMs?: number | undefined;
   signal: AbortSignal;
 };
@@ -45,37 +45,37 @@ export function listSecrets({ client, namespace }: Source, signal: AbortSignal):
 
 export async function examine(
   source: Source,
-  { given, only, probing, trying, timeoutMs, signal }: Examination,
+  { given, only, probing, trying, timeoutMs, signal }: DoctorOptions,
 ): Promise<Report> {
   const { client, namespace } = source;
-  const seen = await readClusterState(source, PARTS, { timeoutMs, signal });
-  const wanted = wantedOf(seen, given);
+  const observed = await readClusterState(source, PARTS, { timeoutMs, signal });
+  const wanted = desiredState(observed, given);
   const names = wanted.nodes.map(({ name }) => name);
-  const stranger = seen.nodes && only.find((name) => !names.includes(name));
+  const stranger = observed.nodes && only.find((name) => !names.includes(name));
   if (stranger) throw new Error(`there is no node ${stranger}; ${chooseFrom(stranger, names)}`);
   const chosen = wanted.nodes.filter(({ name }) => only.length === 0 || only.includes(name));
 
-  const unseen = [...seen.unseen];
+  const unseen = [...observed.unseen];
   const miss = (part: string, what: string) => (error: unknown) => void unseen.push(unseenOf(part, what, error));
   const [server, secrets = [], onNodes] = await Promise.all([
     client
       .json<{ gitVersion: string }>({ method: "GET", path: "/version", signal })
       .catch(miss("version", "the version")),
     listSecrets(source, signal).catch(miss("secrets", "certificates")),
-    checkNodes(chosen, wanted.nodes, { client, seen, probing, signal }),
+    checkNodes(chosen, wanted.nodes, { client, observed, probing, signal }),
   ]);
   signal.throwIfAborted();
   const tried = trying && (await tryVolumes(source, trying, only, signal));
   const findings = merged([
     ...checkVersion("control plane", "", server?.gitVersion),
     ...chosen.flatMap(({ name, node }) => checkVersion("node", name, node.status?.nodeInfo?.kubeletVersion)),
-    ...controllerProblems(seen).map(({ kind, name, severity, reason, message, command }) =>
+    ...controllerProblems(observed).map(({ kind, name, severity, reason, message, command }) =>
       about(kind, name)("controllers", severity, { reason, message, remedy: `See \`${command}\`.` }),
     ),
     ...wanted.findings,
     ...onNodes,
-    ...checkClasses(wanted, seen),
-    ...checkCertificates([...secrets, ...(seen.configMaps ?? [])], seen.at),
+    ...checkClasses(wanted, observed),
+    ...checkCertificates([...secrets, ...(observed.configMaps ?? [])], observed.at),
     ...(tried?.findings ?? []),
   ]);
   return { namespace, assumptions: wanted.assumptions, findings, unseen, ...(tried && { trials: tried.trials }) };

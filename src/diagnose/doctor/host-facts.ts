@@ -33,7 +33,7 @@ export type HostFacts = {
 
 const MODULES = ["dm_mod", "dm_thin_pool", "zfs"];
 
-// Names from manifests arrive as arguments and are answered by position, so they are neither run nor printed.
+// Names from manifests are passed as arguments, and results come back by position. So no name is executed or printed.
 const SCRIPT = String.raw`
 root=$1; shift
 PATH=$PATH:/usr/sbin:/sbin

@@ -6,11 +6,11 @@ import type { Container, Pod, PodSpec } from "../../kube/model/types.generated.t
 import { diagnosis } from "../../reasons/catalogue.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import type { HostFacts } from "./host-facts.ts";
-import type { NodeNeeds } from "./needs.ts";
+import type { NodeRequirements } from "./needs.ts";
 import { about, type CheckResult, type Reporter } from "./result.ts";
 
 /** What was read on a node, or why nothing was. `hint` says how to see more. */
-export type Sight = { facts?: HostFacts | undefined; why: string; hint?: string | undefined };
+export type HostInspection = { facts?: HostFacts | undefined; why: string; hint?: string | undefined };
 
 /** The host paths without which the kubelet does not start the pod. */
 export function requiredPaths(pod: PodSpec | undefined): string[] {
@@ -19,10 +19,14 @@ export function requiredPaths(pod: PodSpec | undefined): string[] {
   );
 }
 
-export function* checkKernel(needs: NodeNeeds, satellitePod: Pod | undefined, sight: Sight): Iterable<CheckResult> {
+export function* checkKernel(
+  needs: NodeRequirements,
+  satellitePod: Pod | undefined,
+  inspection: HostInspection,
+): Iterable<CheckResult> {
   if (!needs.satellite?.pod) return;
   const say = about("node", needs.name);
-  const { facts, why, hint } = sight;
+  const { facts, why, hint } = inspection;
   const loader = needs.satellite.pod.initContainers?.find(({ name }) => name === MODULE_LOADER);
   const failure = loader && satellitePod && loaderFailure(satellitePod);
   if (failure) {
@@ -52,8 +56,8 @@ export function* checkKernel(needs: NodeNeeds, satellitePod: Pod | undefined, si
     yield say("module", "error", diagnosis("ModuleNotLoaded.disabled", {}));
   } else {
     if (!failure) yield say("module", "ok", "left to the loader");
-    yield checkSigning(say, loader, facts, sight);
-    if (builds(loader)) yield checkHeaders(say, facts, sight);
+    yield checkSigning(say, loader, facts, inspection);
+    if (builds(loader)) yield checkHeaders(say, facts, inspection);
   }
 }
 
@@ -70,7 +74,7 @@ function* checkLoaded(say: Reporter, { version, helper }: NonNullable<HostFacts[
   }
 }
 
-function checkSigning(say: Reporter, loader: Container, facts: HostFacts, { why, hint }: Sight): CheckResult {
+function checkSigning(say: Reporter, loader: Container, facts: HostFacts, { why, hint }: HostInspection): CheckResult {
   const { secureBoot, signedOnly } = facts;
   // Most distributions lock the kernel down under Secure Boot, but a kernel that says otherwise is believed.
   const enforced = signedOnly ?? secureBoot;
@@ -89,7 +93,7 @@ function checkSigning(say: Reporter, loader: Container, facts: HostFacts, { why,
   );
 }
 
-function checkHeaders(say: Reporter, { headers, release }: HostFacts, { why, hint }: Sight): CheckResult {
+function checkHeaders(say: Reporter, { headers, release }: HostFacts, { why, hint }: HostInspection): CheckResult {
   if (headers === undefined) return say("headers", "unseen", why, hint);
   if (headers) return say("headers", "ok", "installed");
   return say("headers", "error", diagnosis("HeadersMissing", { release }));
@@ -100,15 +104,20 @@ const SPECIAL_PATHS = [
   [/^\/run\/(systemd|dbus|udev)/, "HostPathMissing.systemd"],
 ] as const;
 
-/** `started` says that the pods run, which proves their paths. */
-export function* checkPaths(node: string, paths: string[], started: boolean, sight: Sight): Iterable<CheckResult> {
+/** `started` means that the pods run, so their host paths must exist. */
+export function* checkPaths(
+  node: string,
+  paths: string[],
+  started: boolean,
+  inspection: HostInspection,
+): Iterable<CheckResult> {
   const say = about("node", node);
-  const missing = paths.filter((path) => sight.facts?.paths.get(path) === false);
+  const missing = paths.filter((path) => inspection.facts?.paths.get(path) === false);
   for (const path of missing) {
     const key = SPECIAL_PATHS.find(([pattern]) => pattern.test(path))?.[1] ?? "HostPathMissing";
     yield say("host-paths", "error", diagnosis(key, { path }));
   }
   if (paths.length === 0 || missing.length > 0) return;
-  const seen = started || paths.every((path) => sight.facts?.paths.has(path));
-  yield seen ? say("host-paths", "ok", "all exist") : say("host-paths", "unseen", sight.why, sight.hint);
+  const observed = started || paths.every((path) => inspection.facts?.paths.has(path));
+  yield observed ? say("host-paths", "ok", "all exist") : say("host-paths", "unseen", inspection.why, inspection.hint);
 }

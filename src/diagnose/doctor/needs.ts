@@ -43,12 +43,12 @@ export const PARTS = [
   "pools",
   "linstorNodes",
 ] as const;
-export type Seen = ClusterState<(typeof PARTS)[number]>;
+export type Observed = ClusterState<(typeof PARTS)[number]>;
 
-/** `known` if the operator has already looked at it on the node, so that the satellite's status tells. */
+/** `known` if the operator has already checked the pool on the node. The satellite's status then has the result. */
 export type Pool = PoolDescription & { name: string; known: boolean };
 
-export type NodeNeeds = {
+export type NodeRequirements = {
   name: string;
   node: Node;
   satellite?:
@@ -60,25 +60,28 @@ export type NodeNeeds = {
   reports: { driver: string; report: StorageReport }[];
 };
 
-export type Wanted = {
+export type DesiredState = {
   cluster: LinstorCluster | undefined;
-  nodes: NodeNeeds[];
+  nodes: NodeRequirements[];
   classes: (StorageClass & Named)[];
   assumptions: string[];
   findings: CheckResult[];
 };
 
-export function wantedOf(seen: Seen, given: readonly KubeObject[]): Wanted {
+export function desiredState(observed: Observed, given: readonly KubeObject[]): DesiredState {
   const inFiles = <T>(kind: string): (T & Named)[] => given.filter((one) => one.kind === kind) as (T & Named)[];
   const overlaid = <T>(kind: string, live: readonly (T & Named)[] = []): (T & Named)[] => [
     ...new Map([...live, ...inFiles<T>(kind)].map((one) => [one.metadata.name, one])).values(),
   ];
   const findings: CheckResult[] = [];
   const assumptions: string[] = [];
-  const classes = overlaid<StorageClass>("StorageClass", seen.storageClasses);
-  const configurations = overlaid<LinstorSatelliteConfiguration>("LinstorSatelliteConfiguration", seen.configurations);
+  const classes = overlaid<StorageClass>("StorageClass", observed.storageClasses);
+  const configurations = overlaid<LinstorSatelliteConfiguration>(
+    "LinstorSatelliteConfiguration",
+    observed.configurations,
+  );
   const sets = localSets(inFiles("ConfigMap"), inFiles("DaemonSet"), findings);
-  const nodes = (seen.nodes ?? []).map((node): NodeNeeds => {
+  const nodes = (observed.nodes ?? []).map((node): NodeRequirements => {
     const reports = LOCAL_DRIVERS.flatMap((driver) => {
       const report = reportOf(node, localNames(driver));
       return report ? [{ driver, report }] : [];
@@ -87,27 +90,27 @@ export function wantedOf(seen: Seen, given: readonly KubeObject[]): Wanted {
     return { name: node.metadata.name, node, reports, local };
   });
 
-  const byAge = (seen.clusters ?? []).toSorted((a, b) => age(a) - age(b));
+  const byAge = (observed.clusters ?? []).toSorted((a, b) => age(a) - age(b));
   let [cluster] = overlaid<LinstorCluster>("LinstorCluster", byAge);
   const usesLocal =
     sets.length > 0 || nodes.some(({ reports }) => reports[0]) || classes.some((one) => isLocalDriver(one.provisioner));
   const usesLinstor = configurations.length > 0 || classes.some((one) => one.provisioner === provisioner);
-  if (!cluster && seen.clusters && (usesLinstor || !usesLocal)) {
+  if (!cluster && observed.clusters && (usesLinstor || !usesLocal)) {
     cluster = { apiVersion, kind: "LinstorCluster", metadata: { name: "linstorcluster" } };
     assumptions.push("There is no LinstorCluster, so one that takes every node is assumed.");
   }
 
-  const imageConfig = overlaid<ConfigMap>("ConfigMap", seen.configMaps).findLast(({ metadata }) =>
+  const imageConfig = overlaid<ConfigMap>("ConfigMap", observed.configMaps).findLast(({ metadata }) =>
     metadata.name.endsWith("image-config"),
   );
   const images = loadImages(imageConfig?.data, {}, imageConfig?.metadata.name ?? IMAGE_CONFIG_MAP);
-  const settings = { namespace: seen.namespace, operatorVersion: version, images };
+  const settings = { namespace: observed.namespace, operatorVersion: version, images };
   const changes = given.some((one) => one.apiVersion === apiVersion);
-  const satellites = new Map(seen.satellites?.map((one) => [one.metadata.name, one]));
+  const satellites = new Map(observed.satellites?.map((one) => [one.metadata.name, one]));
   for (const needs of nodes) {
     const live = satellites.get(needs.name);
     let wanted: LinstorSatellite | undefined = live;
-    if (cluster && seen.configurations && (changes || !live)) {
+    if (cluster && observed.configurations && (changes || !live)) {
       const { selected } = placeSatellite(cluster, needs.node, Boolean(live));
       const rendered = selected ? renderSatelliteResource(cluster, configurations, needs.node, settings) : undefined;
       findings.push(
@@ -128,10 +131,10 @@ const refusal = (node: string, message: string): CheckResult =>
 function satelliteNeeds(
   wanted: LinstorSatellite,
   live: LinstorSatellite | undefined,
-  { name, node }: NodeNeeds,
+  { name, node }: NodeRequirements,
   settings: RenderSettings,
   findings: CheckResult[],
-): NodeNeeds["satellite"] {
+): NodeRequirements["satellite"] {
   // Valid configurations can add up to an invalid satellite, such as one with a device in two pools.
   const invalid = validate(wanted).filter(isError);
   const rendered = invalid.length > 0 ? undefined : renderSatellite(wanted, node, settings);
@@ -161,7 +164,7 @@ function localSets(
   configMaps: (ConfigMap & Named)[],
   daemonSets: DaemonSet[],
   findings: CheckResult[],
-): NonNullable<NodeNeeds["local"]>[] {
+): NonNullable<NodeRequirements["local"]>[] {
   return configMaps.flatMap(({ metadata: { name }, data }) => {
     const text = data?.["lvmd.yaml"];
     if (typeof text !== "string") return [];

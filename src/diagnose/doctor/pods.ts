@@ -6,7 +6,7 @@ import { APP_NAME, LABEL, MANAGED_BY } from "../../render/names.ts";
 import { eachAtOnce } from "../../runtime/at-once.ts";
 
 const AT_ONCE = 8;
-const HOPELESS = /ImagePullBackOff|ErrImageNeverPull|InvalidImageName|CreateContainer|RunContainerError/;
+const CANNOT_START = /ImagePullBackOff|ErrImageNeverPull|InvalidImageName|CreateContainer|RunContainerError/;
 
 /** The namespace may be shared with others. */
 export function isOurs({ metadata }: Named): boolean {
@@ -24,7 +24,7 @@ export function endOf({ status }: Pod): ContainerStateTerminated | undefined {
   if (terminated?.reason === "StartError") throw new Error(terminated.message);
   if (terminated) return terminated;
   if (status?.phase === "Failed") throw new Error(status.message ?? "the pod failed");
-  if (HOPELESS.test(waiting?.reason ?? "")) throw new Error(`${waiting?.reason}: ${waiting?.message}`);
+  if (CANNOT_START.test(waiting?.reason ?? "")) throw new Error(`${waiting?.reason}: ${waiting?.message}`);
   return undefined;
 }
 

@@ -39,7 +39,7 @@ function probePod({ node, namespace, image, pullSecrets, questions }: Probe): Po
     command: hostCommand(questions).map(literal),
     resources: { requests: { cpu: "10m", memory: "32Mi" }, limits: { memory: "256Mi" } },
     securityContext: { runAsUser: 0, readOnlyRootFilesystem: true, ...rights },
-    // The root, because a runtime would create any narrower path that is missing, and that is what is asked.
+    // Mount the host's root. The runtime would create a missing narrower path, and the probe checks which paths exist.
     volumeMounts: [{ name: "host", mountPath: PROBE_ROOT, readOnly: true, recursiveReadOnly: "IfPossible" }],
   };
   return {
@@ -60,7 +60,7 @@ function probePod({ node, namespace, image, pullSecrets, questions }: Probe): Po
   };
 }
 
-/** `onLeft` is told of a pod that could not be removed. */
+/** `onLeft` is called for a pod that could not be removed. */
 export async function runProbe(
   client: KubeClient,
   probe: Probe,
@@ -80,7 +80,7 @@ export async function runProbe(
     await untilEnded(client, target, signal);
     return readHostFacts(await readLog(client, pod, {}, signal), probe.questions);
   } catch (error) {
-    // Without the random name, the same trouble on many nodes is said once.
+    // Drop the pod's random name, so that the same error on many nodes merges into one result.
     throw new Error(messageOf(error).replaceAll(target.name, "zea-probe"), { cause: error });
   } finally {
     if (!refused) await client.delete(kinds.Pod, target, { gracePeriodSeconds: 0 }).catch((why) => onLeft(pod, why));

@@ -46,7 +46,7 @@ export function about(kind: string, name: string): Reporter {
   };
 }
 
-/** Worst first, and what holds for many nodes is said once. */
+/** Sorts the worst first, and merges results that differ only in the object's name. */
 export function merged(findings: Iterable<CheckResult>): CheckResult[] {
   const groups = new Map<string, CheckResult>();
   for (const { names, ...rest } of findings) {

@@ -11,42 +11,46 @@ import { messageOf } from "../../runtime/errors.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { checkDisks, checkReported, needsLvm, newPools } from "./disks.ts";
 import { hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
-import { checkKernel, checkPaths, requiredPaths, type Sight } from "./kernel.ts";
-import type { NodeNeeds, Seen } from "./needs.ts";
+import { checkKernel, checkPaths, type HostInspection, requiredPaths } from "./kernel.ts";
+import type { NodeRequirements, Observed } from "./needs.ts";
 import { fewAtOnce, isOurs } from "./pods.ts";
 import { opensDisks, PROBE_ROOT, type Probe, runProbe } from "./probe.ts";
 import { about, type CheckResult } from "./result.ts";
 
-export type Probing = {
+export type ProbeOptions = {
   image?: string | undefined;
   namespace?: string | undefined;
-  /** For what has to be said at once, and even if the run is interrupted. */
+  /** Prints a line at once, even if the run is interrupted later. */
   tell(message: string): void;
 };
-export type Visit = { client: KubeClient; seen: Seen; probing: Probing | undefined; signal: AbortSignal };
+export type Visit = { client: KubeClient; observed: Observed; probing: ProbeOptions | undefined; signal: AbortSignal };
 
 type OwnPod = Pod & Named;
 
-/** Components and their containers, the best view first. The agent runs even where the module does not load. */
+/** Containers to exec in, those that see most of the host first. The agent runs even where DRBD does not load. */
 const WAYS_IN = [
   [COMPONENT.satellite, COMPONENT.satellite],
   ["zea-local-node", "node"],
   [COMPONENT.haController, COMPONENT.haController],
 ] as const;
 
-export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: Visit): Promise<CheckResult[]> {
-  const podsOn = groupBy(visit.seen.ownPods?.filter(isOurs), (pod) => pod.spec?.nodeName);
-  const judged = new Map<NodeNeeds, CheckResult[]>();
-  const judge = (needs: NodeNeeds, sight: Sight): void => {
+export async function checkNodes(
+  chosen: NodeRequirements[],
+  all: NodeRequirements[],
+  visit: Visit,
+): Promise<CheckResult[]> {
+  const podsOn = groupBy(visit.observed.ownPods?.filter(isOurs), (pod) => pod.spec?.nodeName);
+  const judged = new Map<NodeRequirements, CheckResult[]>();
+  const judge = (needs: NodeRequirements, inspection: HostInspection): void => {
     const pods = podsOn.get(needs.name) ?? [];
     const mounted = pods.flatMap((pod) => (pod.status?.podIP ? requiredPaths(pod.spec) : []));
     const { paths } = questionsFor(needs);
     const started = paths.every((path) => mounted.includes(path));
     const satellite = pods.find((pod) => componentOf(pod) === COMPONENT.satellite);
     judged.set(needs, [
-      ...checkKernel(needs, satellite, sight),
-      ...checkPaths(needs.name, paths, started, sight),
-      ...checkDisks(needs, sight),
+      ...checkKernel(needs, satellite, inspection),
+      ...checkPaths(needs.name, paths, started, inspection),
+      ...checkDisks(needs, inspection),
     ]);
   };
 
@@ -55,7 +59,7 @@ export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: V
   const open = concerned.filter((needs) => isUp(needs) && judged.get(needs)?.some((one) => one.severity === "unseen"));
   const left = visit.probing && open.length > 0 ? await probeAll(open, visit, visit.probing, judge) : [];
   const inOrder = concerned.flatMap((needs) => judged.get(needs) ?? []);
-  // What a node said before it went down is no proof that it works.
+  // The last report of a node that is down may be out of date.
   const reported = chosen.flatMap((needs) =>
     [...checkReported(needs, all)].filter(({ severity }) => severity !== "ok" || isUp(needs)),
   );
@@ -64,11 +68,11 @@ export async function checkNodes(chosen: NodeNeeds[], all: NodeNeeds[], visit: V
 
 const componentOf = ({ metadata }: OwnPod): string | undefined => metadata.labels?.[LABEL.component];
 
-function isUp({ node }: NodeNeeds): boolean {
+function isUp({ node }: NodeRequirements): boolean {
   return isNodeReady(node);
 }
 
-function questionsFor(needs: NodeNeeds): Questions & { paths: string[] } {
+function questionsFor(needs: NodeRequirements): Questions & { paths: string[] } {
   return {
     paths: [...new Set([needs.satellite?.pod, needs.local?.pod].flatMap(requiredPaths))],
     devices: [...new Set(newPools(needs).flatMap(({ devices }) => devices))],
@@ -76,7 +80,11 @@ function questionsFor(needs: NodeNeeds): Questions & { paths: string[] } {
   };
 }
 
-async function enter(needs: NodeNeeds, pods: OwnPod[], { client, probing, signal }: Visit): Promise<Sight> {
+async function enter(
+  needs: NodeRequirements,
+  pods: OwnPod[],
+  { client, probing, signal }: Visit,
+): Promise<HostInspection> {
   const hint = probing ? undefined : "Add --probe to look with a short-lived pod.";
   if (!isUp(needs)) return { why: "the node is not ready" };
   for (const [component, container] of WAYS_IN) {
@@ -101,15 +109,15 @@ async function enter(needs: NodeNeeds, pods: OwnPod[], { client, probing, signal
 }
 
 async function probeAll(
-  nodes: NodeNeeds[],
-  { client, seen, signal }: Visit,
-  probing: Probing,
-  judge: (needs: NodeNeeds, sight: Sight) => void,
+  nodes: NodeRequirements[],
+  { client, observed, signal }: Visit,
+  probing: ProbeOptions,
+  judge: (needs: NodeRequirements, inspection: HostInspection) => void,
 ): Promise<CheckResult[]> {
   // Before install Zea's namespace may not exist, and kube-system is the one that admits such pods everywhere.
-  const exists = await client.get(kinds.Namespace, { name: seen.namespace }, { signal }).then(Boolean, () => true);
-  const namespace = probing.namespace ?? (exists ? seen.namespace : "kube-system");
-  const probes = nodes.map((needs): [NodeNeeds, Probe] => {
+  const exists = await client.get(kinds.Namespace, { name: observed.namespace }, { signal }).then(Boolean, () => true);
+  const namespace = probing.namespace ?? (exists ? observed.namespace : "kube-system");
+  const probes = nodes.map((needs): [NodeRequirements, Probe] => {
     const pod = needs.satellite?.pod ?? needs.local?.pod;
     const own = pod?.containers.find(({ name }) => name === COMPONENT.satellite) ?? pod?.containers[0];
     const image = probing.image ?? own?.image ?? "";

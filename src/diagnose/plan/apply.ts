@@ -50,7 +50,7 @@ export function applyTo(live: KubeObject | undefined, file: KubeObject, mode: Ap
   const defaults = file.kind === "StorageClass" ? CLASS_DEFAULTS : {};
   const isOurs = kinds.some(({ kind }) => kind === file.kind);
   const object: KubeObject = withSortedKeys({ ...defaults, ...(isOurs ? stored.object : merged) });
-  // Admission excuses the faults that are stored already. Unknown fields and bad names never reach it.
+  // Admission accepts errors that the stored object already has. Unknown fields and bad names are rejected before it.
   const rules = new Set(validate(merged).map((problem) => JSON.stringify(problem)));
   const problems = [
     ...stored.problems.filter((problem) => !rules.has(JSON.stringify(problem))),

@@ -47,7 +47,7 @@ export function censored(value: unknown, name = ""): unknown {
   );
 }
 
-/** Opens the text of each patch, so that it is compared and censored as what it holds. */
+/** Parses each patch, so that its fields are compared and redacted one by one. */
 function opened(value: unknown, name = ""): unknown {
   if (name === "patch" && typeof value === "string") {
     try {
@@ -64,7 +64,7 @@ function opened(value: unknown, name = ""): unknown {
   return Object.fromEntries(entries.filter(([key, one]) => !(/^(annotations|labels)$/.test(key) && isEmptyMap(one))));
 }
 
-/** A value, and the same as it may be shown. The first decides what has changed. */
+/** A value and its redacted form. Changes are detected on the real value. */
 type Side = { real: unknown; shown: unknown };
 
 function within({ real, shown }: Side, step: string | number): Side {

@@ -8,7 +8,7 @@ import { brief } from "../../reasons/catalogue.ts";
 import { shellWord } from "../../runtime/model/words.ts";
 import type { Problem } from "./report.ts";
 
-type Seen = ClusterState<"cronJobs" | "lastBackup">;
+type Observed = ClusterState<"cronJobs" | "lastBackup">;
 
 /** A weekly backup passes, also when it is a little late. */
 const MAX_AGE_DAYS = 8;
@@ -20,7 +20,7 @@ const SCHEDULE = "the chart's backup.enabled saves it daily";
 const podOf = ({ spec }: CronJob) => spec?.jobTemplate?.spec?.template?.spec;
 const timeOf = (text: string | undefined): number => Date.parse(text ?? "") || 0;
 
-export function backupProblems({ cronJobs, lastBackup, namespace, at }: Seen, volumes: VolumeEntry[]): Problem[] {
+export function backupProblems({ cronJobs, lastBackup, namespace, at }: Observed, volumes: VolumeEntry[]): Problem[] {
   if (volumes.length === 0 || !cronJobs || !lastBackup) return [];
   const schedules = cronJobs.filter((one) =>
     podOf(one)?.containers.some((container) => runsProgram(container, "backup")),

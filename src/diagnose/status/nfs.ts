@@ -8,9 +8,9 @@ import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
 import type { Problem } from "./report.ts";
 
-type Seen = ClusterState<"clusters" | "pods" | "pvs" | "daemonSets">;
+type Observed = ClusterState<"clusters" | "pods" | "pvs" | "daemonSets">;
 
-export function nfsProblems({ clusters = [], pods = [], pvs = [], daemonSets = [], namespace }: Seen): Problem[] {
+export function nfsProblems({ clusters = [], pods = [], pvs = [], daemonSets = [], namespace }: Observed): Problem[] {
   const [cluster] = clusters;
   const isExported = pvs.some(
     ({ spec }) =>

@@ -11,7 +11,7 @@ import { conditionOf } from "../../kube/model/conditions.ts";
 import { brief, type Diagnosis, type ReasonCode } from "../../reasons/catalogue.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
 import { blockingFault, configuredOn, storageNodes } from "../class-rules.ts";
-import { controllerProblems, isZeas } from "../controllers.ts";
+import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
 import { nfsProblems } from "./nfs.ts";
@@ -30,7 +30,7 @@ export const STATUS_PARTS = [
   "linstorNodes",
   "pools",
 ] as const;
-export type Seen = ClusterState<(typeof STATUS_PARTS)[number]>;
+export type Observed = ClusterState<(typeof STATUS_PARTS)[number]>;
 
 export type Problem = {
   severity: "error" | "warning";
@@ -57,38 +57,38 @@ export type StatusReport = {
   unseen: Unseen[];
 };
 
-/** A volume is made within seconds. */
+/** Provisioning takes seconds, so a claim that is Pending for this long has a problem. */
 const PENDING_MS = 2 * 60_000;
-/** `status.removals` has these for a removal that is getting on, and for a node that is kept on purpose. */
-const CALM = ["Waiting", "Preparing", "Evacuating", "Evacuated", "Stopping", "Retained"];
+/** Reasons in `status.removals` that are no problem: the removal makes progress, or the node is kept on purpose. */
+const HEALTHY_REMOVALS = ["Waiting", "Preparing", "Evacuating", "Evacuated", "Stopping", "Retained"];
 
-export function statusOf(seen: Seen): StatusReport {
-  const volumes = listVolumes(seen);
-  const nodes = listNodes(seen, volumes);
-  const { orphans, unlisted } = findOrphans(seen);
+export function statusOf(observed: Observed): StatusReport {
+  const volumes = listVolumes(observed);
+  const nodes = listNodes(observed, volumes);
+  const { orphans, unlisted } = findOrphans(observed);
   const counts = STATES.map((state) => [state, volumes.filter((one) => one.state === state).length] as const);
   const problems = [
-    ...installationProblems(seen, nodes),
-    ...controllerProblems(seen),
-    ...nodeProblems(seen, nodes),
-    ...moduleProblems(seen),
-    ...(seen.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, seen)),
-    ...(seen.clusters ?? []).flatMap(tlsProblems),
+    ...installationProblems(observed, nodes),
+    ...controllerProblems(observed),
+    ...nodeProblems(observed, nodes),
+    ...moduleProblems(observed),
+    ...(observed.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, observed)),
+    ...(observed.clusters ?? []).flatMap(tlsProblems),
     ...volumes.flatMap(volumeProblem),
-    ...unknownVolumes(seen, volumes),
+    ...unknownVolumes(observed, volumes),
     ...nodes.flatMap(poolProblems),
-    ...claimProblems(seen),
-    ...logicalVolumeProblems(seen, volumes),
-    ...nfsProblems(seen),
-    ...backupProblems(seen, volumes),
+    ...claimProblems(observed),
+    ...logicalVolumeProblems(observed, volumes),
+    ...nfsProblems(observed),
+    ...backupProblems(observed, volumes),
   ];
   return {
-    namespace: seen.namespace,
-    linstorVersion: seen.linstorVersion?.version,
+    namespace: observed.namespace,
+    linstorVersion: observed.linstorVersion?.version,
     problems: problems.sort((a, b) => Number(b.severity === "error") - Number(a.severity === "error")),
-    activities: (seen.clusters ?? []).flatMap((cluster) => activitiesOf(cluster, seen)),
+    activities: (observed.clusters ?? []).flatMap((cluster) => activitiesOf(cluster, observed)),
     nodes,
-    ...(seen.pvs && {
+    ...(observed.pvs && {
       volumes: {
         total: volumes.length,
         states: Object.fromEntries(counts.filter(([, count]) => count > 0)),
@@ -96,21 +96,21 @@ export function statusOf(seen: Seen): StatusReport {
       },
       orphans: { count: orphans.length + unlisted, sizeBytes: orphans.reduce((sum, one) => sum + one.sizeBytes, 0) },
     }),
-    unseen: seen.unseen,
+    unseen: observed.unseen,
   };
 }
 
-function installationProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
-  const workloads = [...(seen.deployments ?? []), ...(seen.daemonSets ?? [])].filter(isZeas);
-  if (seen.unseen.length > 0 || workloads.length + nodes.length + (seen.clusters?.length ?? 0) > 0) return [];
+function installationProblems(observed: Observed, nodes: NodeEntry[]): Problem[] {
+  const workloads = [...(observed.deployments ?? []), ...(observed.daemonSets ?? [])].filter(belongsToZea);
+  if (observed.unseen.length > 0 || workloads.length + nodes.length + (observed.clusters?.length ?? 0) > 0) return [];
   const message = "has no LinstorCluster, and no node reports local storage";
   return [
     { severity: "warning", kind: "this", name: "cluster", reason: "NoLinstorCluster", message, command: "zea doctor" },
   ];
 }
 
-/** Where all could be read and a volume's state is still not known, nobody is looking after it. */
-function unknownVolumes({ unseen }: Seen, volumes: VolumeEntry[]): Problem[] {
+/** If everything could be read and a volume's state is still unknown, no component reports on it. */
+function unknownVolumes({ unseen }: Observed, volumes: VolumeEntry[]): Problem[] {
   return (unseen.length > 0 ? [] : volumes)
     .filter(({ state }) => state === "Unknown")
     .map(({ name, claim, message = "it is tied to no node" }) => ({
@@ -129,10 +129,10 @@ const NODE_FAULTS: Partial<Record<NodeEntry["state"], { reason: ReasonCode; mess
   Offline: { reason: "SatelliteOffline", message: "the satellite is offline" },
 };
 
-function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
-  const satellites = new Map(seen.satellites?.map((one) => [one.metadata.name, one]));
-  const hosts = new Map(seen.nodes?.map((one) => [one.metadata.name, one]));
-  const rollout = seen.clusters?.map(({ status }) => status?.rollout).find(Boolean);
+function nodeProblems(observed: Observed, nodes: NodeEntry[]): Problem[] {
+  const satellites = new Map(observed.satellites?.map((one) => [one.metadata.name, one]));
+  const hosts = new Map(observed.nodes?.map((one) => [one.metadata.name, one]));
+  const rollout = observed.clusters?.map(({ status }) => status?.rollout).find(Boolean);
   const restarting = new Set(rollout?.phase === "Failed" ? [] : rollout?.nodes);
   return nodes.flatMap(({ name, state, problem }) => {
     const satellite = satellites.get(name);
@@ -151,7 +151,7 @@ function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
   });
 }
 
-function moduleProblems({ satellites = [] }: Seen): Problem[] {
+function moduleProblems({ satellites = [] }: Observed): Problem[] {
   return satellites.flatMap(({ metadata: { name }, status }): Problem[] => {
     const message = moduleFault(status?.drbdModule?.loaded);
     const command = `zea doctor --node ${shellWord(name)}`;
@@ -159,17 +159,17 @@ function moduleProblems({ satellites = [] }: Seen): Problem[] {
   });
 }
 
-function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
+function clusterProblems(cluster: LinstorCluster, observed: Observed): Problem[] {
   const { name } = cluster.metadata;
   const { rollout, removals = [] } = cluster.status ?? {};
   const ready = conditionOf(cluster, "Ready");
   // The reason is that of the first line. Satellites that could be read report their own problems.
-  const isSilent = ready?.status === "True" || (ready?.reason === "SatelliteNotReady" && seen.satellites);
+  const isSilent = ready?.status === "True" || (ready?.reason === "SatelliteNotReady" && observed.satellites);
   const { reason = "OperatorDown", message = "the operator has not reported on it" } = ready ?? {};
   const own = !isSilent && { reason, message: message.split("\n")[0] ?? "" };
   const first = rollout?.phase === "Failed" ? brief("RolloutFailed", { detail: rollout.message ?? "" }) : own;
   const command = `kubectl describe linstorcluster ${shellWord(name)}`;
-  const stuck = removals.filter(({ reason }) => !CALM.includes(reason));
+  const stuck = removals.filter(({ reason }) => !HEALTHY_REMOVALS.includes(reason));
   return [
     ...(first ? [{ severity: "error", kind: "LinstorCluster", name, ...first, command } as const] : []),
     ...stuck.map(
@@ -224,8 +224,8 @@ function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {
 }
 
 /** Kubernetes names the provisioner on a claim once it is the driver's turn. */
-function claimProblems(seen: Seen): Problem[] {
-  const { claims = [], at } = seen;
+function claimProblems(observed: Observed): Problem[] {
+  const { claims = [], at } = observed;
   const classFaults = new Map<string | undefined, Diagnosis | undefined>();
   return claims.flatMap(({ metadata, spec, status }): Problem[] => {
     if (!kindOf(metadata.annotations?.["volume.kubernetes.io/storage-provisioner"])) return [];
@@ -236,22 +236,22 @@ function claimProblems(seen: Seen): Problem[] {
     const ageMs = at.getTime() - Date.parse(metadata.creationTimestamp ?? "");
     if (status?.phase !== "Pending" || !(ageMs > PENDING_MS)) return [];
     const className = spec?.storageClassName;
-    if (!classFaults.has(className)) classFaults.set(className, classFault(seen, className));
+    if (!classFaults.has(className)) classFaults.set(className, classFault(observed, className));
     const [pending, fault] = [brief("ClaimPending", {}), classFaults.get(className)];
     const found = fault ? { reason: fault.reason, message: `${pending.message}. ${fault.message}` } : pending;
     return [{ severity: "warning", ...claim, ...found }];
   });
 }
 
-function classFault({ storageClasses, nodes, satellites, linstorNodes, pools }: Seen, name: string | undefined) {
+function classFault({ storageClasses, nodes, satellites, linstorNodes, pools }: Observed, name: string | undefined) {
   const storageClass = storageClasses?.find(({ metadata }) => metadata.name === name);
   const storage =
     satellites && linstorNodes && pools && storageNodes(satellites.map(configuredOn), linstorNodes, pools);
   return storageClass && blockingFault(storageClass, nodes, storage);
 }
 
-/** Those that no volume or claim speaks for, such as a snapshot, or a restored object that waits to be told its data. */
-function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Seen, volumes: VolumeEntry[]): Problem[] {
+/** Failing LogicalVolumes that are not already reported as a volume or claim, such as snapshots and restored objects. */
+function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Observed, volumes: VolumeEntry[]): Problem[] {
   const ids = new Set(volumes.map(({ id }) => id));
   return logicalVolumes.flatMap((object): Problem[] => {
     const { name, annotations } = object.metadata;
@@ -263,7 +263,7 @@ function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Seen, volumes: Volu
   });
 }
 
-function activitiesOf(cluster: LinstorCluster, { satellites = [] }: Seen): Activity[] {
+function activitiesOf(cluster: LinstorCluster, { satellites = [] }: Observed): Activity[] {
   const activities: Activity[] = [];
   const { phase, wave, nodes = [], remaining = 0, message } = cluster.status?.rollout ?? {};
   if (phase && phase !== "Complete" && phase !== "Failed") {

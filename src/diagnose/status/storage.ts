@@ -17,9 +17,9 @@ export type PoolEntry = {
   type: string;
   usedBytes?: number;
   totalBytes?: number;
-  /** Of a local thin pool, whose bytes count what is promised: the fuller of its data and its metadata. */
+  /** For a local thin pool: the higher of its data use and metadata use. Its byte counts are of provisioned space. */
   thinPercent?: number;
-  /** Pools of several nodes with the same one are one space. */
+  /** Pools on different nodes with the same value share one backing store. */
   sharedSpace?: string;
   problem?: string;
 };
@@ -29,34 +29,34 @@ export type NodeEntry = {
   state: NodeStatus;
   /** Why it cannot manage local volumes. */
   problem?: string | undefined;
-  /** Those with data here. */
+  /** The volumes that have data on this node. */
   volumes: number;
   pools: PoolEntry[];
 };
 
-type Seen = ClusterState<"clusters" | "nodes" | "satellites" | "linstorNodes" | "pools" | "logicalVolumes">;
+type Observed = ClusterState<"clusters" | "nodes" | "satellites" | "linstorNodes" | "pools" | "logicalVolumes">;
 
 export function percentOf({ usedBytes, totalBytes, thinPercent }: PoolEntry): number | undefined {
   if (usedBytes === undefined || !totalBytes) return thinPercent;
   return Math.max(Math.min(Math.floor((100 * usedBytes) / totalBytes), 100), thinPercent ?? 0);
 }
 
-export function listNodes(seen: Seen, volumes: VolumeEntry[]): NodeEntry[] {
+export function listNodes(observed: Observed, volumes: VolumeEntry[]): NodeEntry[] {
   const pools = groupBy(
-    seen.pools?.filter(({ provider_kind }) => provider_kind !== "DISKLESS"),
+    observed.pools?.filter(({ provider_kind }) => provider_kind !== "DISKLESS"),
     ({ node_name }) => node_name.toLowerCase(),
   );
-  const objects = groupBy(seen.logicalVolumes, ({ apiVersion, spec }) => `${apiVersion}/${spec.nodeName}`);
+  const objects = groupBy(observed.logicalVolumes, ({ apiVersion, spec }) => `${apiVersion}/${spec.nodeName}`);
   const disks = groupBy(
     volumes.flatMap(({ replicas }) => replicas.filter(({ diskful }) => diskful)),
     ({ node }) => node,
   );
-  const nodes = [...joinNodes(seen, disks.keys())].sort(([a], [b]) => compareText(a, b));
+  const nodes = [...joinNodes(observed, disks.keys())].sort(([a], [b]) => compareText(a, b));
   return nodes.flatMap(([name, joined]): NodeEntry[] => {
     const { node, satellite, linstorNode } = joined;
     const reports = LOCAL_DRIVERS.flatMap((driver) => {
       const report = node && reportOf(node, localNames(driver));
-      return report ? [{ report, own: seen.logicalVolumes && (objects.get(`${driver}/v1/${name}`) ?? []) }] : [];
+      return report ? [{ report, own: observed.logicalVolumes && (objects.get(`${driver}/v1/${name}`) ?? []) }] : [];
     });
     if (!satellite && !linstorNode && reports.length === 0 && !disks.has(name)) return [];
     return [

@@ -28,7 +28,7 @@ const NEEDED = {
 } as const satisfies Record<Kind, Part[]>;
 
 export const ORPHAN_PARTS = [...NEEDED.replicated, "logicalVolumes"] as const;
-export type Seen = ClusterState<(typeof ORPHAN_PARTS)[number]>;
+export type Observed = ClusterState<(typeof ORPHAN_PARTS)[number]>;
 
 export type OrphanEntry = {
   name: string;
@@ -49,42 +49,44 @@ export type Handle =
   | { is: "object"; object: Stored<LogicalVolume> }
   | { is: "data"; driver: LocalDriver; node: string; orphan: Orphan };
 
-/** `owned` ones are no orphans. They are kept so that a request to reclaim one gets the reason. */
+/** An `owned` candidate is no orphan. It is listed so that a request to reclaim it is refused with the reason. */
 export type Candidate = { entry: OrphanEntry; owned: boolean; handle?: Handle };
 
 type Found = { entry: OrphanEntry; handle: Handle; owner?: string | undefined };
 
 /** The largest first. `unlisted` counts those beyond what their nodes' reports hold. */
-export function findOrphans(seen: Seen): { orphans: OrphanEntry[]; unlisted: number } {
-  const orphans = candidatesIn(seen)
+export function findOrphans(observed: Observed): { orphans: OrphanEntry[]; unlisted: number } {
+  const orphans = candidatesIn(observed)
     .flatMap(({ entry, owned }) => (owned ? [] : entry))
     .sort((a, b) => b.sizeBytes - a.sizeBytes || compareText(a.name, b.name));
-  const beyond = reportsIn(seen).map(({ report }) => (report.orphanCount ?? 0) - (report.orphans?.length ?? 0));
+  const beyond = reportsIn(observed).map(({ report }) => (report.orphanCount ?? 0) - (report.orphans?.length ?? 0));
   return { orphans, unlisted: beyond.reduce((sum, count) => sum + count, 0) };
 }
 
-export function candidatesIn(seen: Seen): Candidate[] {
+export function candidatesIn(observed: Observed): Candidate[] {
   // Without the PersistentVolumes, every volume would pass for an orphan.
-  if (!seen.pvs) return [];
-  const { owner, holder } = referencesIn(seen);
-  const found = [...resourcesIn(seen), ...objectsIn(seen), ...dataIn(seen)];
-  return [...releasedIn(seen), ...found.map((one) => judge(one, seen, owner, holder))];
+  if (!observed.pvs) return [];
+  const { owner, holder } = referencesIn(observed);
+  const found = [...resourcesIn(observed), ...objectsIn(observed), ...dataIn(observed)];
+  return [...releasedIn(observed), ...found.map((one) => judge(one, observed, owner, holder))];
 }
 
-function judge({ entry, handle, owner: own }: Found, seen: Seen, owner: Lookup, holder: Lookup): Candidate {
+function judge({ entry, handle, owner: own }: Found, observed: Observed, owner: Lookup, holder: Lookup): Candidate {
   const { name, id, kind } = entry;
   const ownedBy = owner(name, id) ?? own;
   const needed: readonly string[] = NEEDED[kind];
-  const blind = seen.unseen.filter(({ part }) => needed.includes(part)).map(({ what }) => what);
+  const blind = observed.unseen.filter(({ part }) => needed.includes(part)).map(({ what }) => what);
   const unchecked = blind.length > 0 ? `it cannot be checked without ${blind.join(", ")}` : undefined;
   const refusal = ownedBy ?? holder(name, id) ?? unchecked ?? entry.refusal;
   return { entry: { ...entry, refusal }, owned: ownedBy !== undefined, handle };
 }
 
-function releasedIn(seen: Seen): Candidate[] {
-  const pvs = (seen.pvs ?? []).filter(({ spec, status }) => kindOf(spec?.csi?.driver) && status?.phase === "Released");
+function releasedIn(observed: Observed): Candidate[] {
+  const pvs = (observed.pvs ?? []).filter(
+    ({ spec, status }) => kindOf(spec?.csi?.driver) && status?.phase === "Released",
+  );
   const byName = groupBy(pvs, ({ metadata }) => metadata.name);
-  return listVolumes({ ...seen, pvs }).flatMap(({ name, kind, id, sizeBytes, replicas }) =>
+  return listVolumes({ ...observed, pvs }).flatMap(({ name, kind, id, sizeBytes, replicas }) =>
     (byName.get(name) ?? []).map((pv): Candidate => {
       const refusal =
         pv.spec?.persistentVolumeReclaimPolicy === "Delete"
@@ -105,16 +107,16 @@ function isFromKubernetes({ name, props }: ResourceDefinition): boolean {
   return marked !== undefined || /^pvc-[0-9a-f-]{36}$/.test(name);
 }
 
-function resourcesIn(seen: Seen): Found[] {
-  const replicas = groupBy(seen.resources, ({ name }) => idOf(name));
-  const snapshots = groupBy(seen.linstorSnapshots, ({ resource_name }) => idOf(resource_name));
-  const mayBeShared = !seen.clusters?.length || seen.clusters.some(({ spec }) => spec?.externalController);
+function resourcesIn(observed: Observed): Found[] {
+  const replicas = groupBy(observed.resources, ({ name }) => idOf(name));
+  const snapshots = groupBy(observed.linstorSnapshots, ({ resource_name }) => idOf(resource_name));
+  const mayBeShared = !observed.clusters?.length || observed.clusters.some(({ spec }) => spec?.externalController);
   // A copy of the database has the same ID, and a control plane that was rebuilt may lack its PersistentVolumes.
-  const defined = new Set(seen.definitions?.map(({ name }) => idOf(name)));
-  const ours = (seen.pvs ?? []).filter(({ spec }) => kindOf(spec?.csi?.driver) === "replicated");
+  const defined = new Set(observed.definitions?.map(({ name }) => idOf(name)));
+  const ours = (observed.pvs ?? []).filter(({ spec }) => kindOf(spec?.csi?.driver) === "replicated");
   const knowsOurs = ours.length === 0 || ours.some(({ spec }) => defined.has(idOf(spec?.csi?.volumeHandle)));
-  const hosts = new Set(seen.nodes?.map(({ metadata }) => metadata.name));
-  return (seen.definitions ?? []).map((definition): Found => {
+  const hosts = new Set(observed.nodes?.map(({ metadata }) => metadata.name));
+  return (observed.definitions ?? []).map((definition): Found => {
     const { name, props, flags, volume_definitions: volumes } = definition;
     const all = replicas.get(idOf(name)) ?? [];
     const kept = snapshots.get(idOf(name))?.map((snapshot) => snapshot.name) ?? [];
@@ -148,7 +150,7 @@ function resourcesIn(seen: Seen): Found[] {
       refusal,
     };
     // LINSTOR keeps a deleted volume's name for as long as it has snapshots.
-    const onlySnapshots = seen.resources && all.length === 0 && kept.length > 0;
+    const onlySnapshots = observed.resources && all.length === 0 && kept.length > 0;
     return {
       entry,
       handle: { is: "resource" },
@@ -157,7 +159,7 @@ function resourcesIn(seen: Seen): Found[] {
   });
 }
 
-function nodeDoubts({ nodes }: Seen): (name: string, driver: string) => string | undefined {
+function nodeDoubts({ nodes }: Observed): (name: string, driver: string) => string | undefined {
   const byName = groupBy(nodes, ({ metadata }) => metadata.name);
   return (name, driver) => {
     const node = byName.get(name)?.[0];
@@ -168,10 +170,10 @@ function nodeDoubts({ nodes }: Seen): (name: string, driver: string) => string |
   };
 }
 
-function objectsIn(seen: Seen): Found[] {
-  const copies = groupBy(seen.logicalVolumes, ({ spec }) => spec.source ?? "");
-  const doubtAbout = nodeDoubts(seen);
-  return (seen.logicalVolumes ?? []).map((object): Found => {
+function objectsIn(observed: Observed): Found[] {
+  const copies = groupBy(observed.logicalVolumes, ({ spec }) => spec.source ?? "");
+  const doubtAbout = nodeDoubts(observed);
+  return (observed.logicalVolumes ?? []).map((object): Found => {
     const { name, uid, annotations, creationTimestamp: createdAt, deletionTimestamp } = object.metadata;
     const { nodeName, accessType } = object.spec;
     const dependant = copies.get(name)?.find((copy) => copy.spec.accessType === "ro" || !volumeIdOf(copy));
@@ -183,7 +185,7 @@ function objectsIn(seen: Seen): Found[] {
     ].find((reason) => typeof reason === "string");
     const owner = [
       (!volumeIdOf(object) || annotations?.[VOLUME_ANNOTATION.provisionalFor]) && "it is still being made",
-      accessType === "ro" && !seen.snapshotContents && "it is a snapshot, and VolumeSnapshotContents were not seen",
+      accessType === "ro" && !observed.snapshotContents && "it is a snapshot, and VolumeSnapshotContents were not seen",
     ].find((reason) => typeof reason === "string");
     const facts = { id: volumeIdOf(object) ?? uid, nodes: [nodeName], sizeBytes: currentBytesOf(object), createdAt };
     const entry: OrphanEntry = { name, kind: "local", remains: "LogicalVolume", ...facts, refusal };
@@ -191,7 +193,7 @@ function objectsIn(seen: Seen): Found[] {
   });
 }
 
-function reportsIn({ nodes = [] }: Seen) {
+function reportsIn({ nodes = [] }: Observed) {
   return nodes.flatMap((node) =>
     LOCAL_DRIVERS.flatMap((driver) => {
       const report = reportOf(node, localNames(driver));
@@ -200,14 +202,14 @@ function reportsIn({ nodes = [] }: Seen) {
   );
 }
 
-function dataIn(seen: Seen): Found[] {
-  const objects = seen.logicalVolumes ?? [];
+function dataIn(observed: Observed): Found[] {
+  const objects = observed.logicalVolumes ?? [];
   // A report lags behind, and knows only the objects of its own driver name.
   const taken = new Set(objects.map((object) => volumeIdOf(object) ?? object.metadata.uid));
   const unplaced = objects.filter((one) => !volumeIdOf(one) && one.metadata.labels?.[LABEL.managedBy] !== "zea");
-  const doubtAbout = nodeDoubts(seen);
+  const doubtAbout = nodeDoubts(observed);
   const listed = new Set<string>();
-  return reportsIn(seen).flatMap(({ node, driver, report }) => {
+  return reportsIn(observed).flatMap(({ node, driver, report }) => {
     const restored = unplaced.find(({ spec }) => spec.nodeName === node)?.metadata.name;
     const refusal = restored ? `it may hold the data of LogicalVolume ${restored}` : doubtAbout(node, driver);
     return (report.orphans ?? []).flatMap((orphan): Found[] => {

@@ -10,7 +10,7 @@ import { resourceOf, type Stored } from "../../kube/resources.ts";
 import { hasFailedTo } from "../../reasons/logical-volume.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { type Candidate, candidatesIn, type Handle, ORPHAN_PARTS, type OrphanEntry, type Seen } from "./orphans.ts";
+import { type Candidate, candidatesIn, type Handle, type Observed, ORPHAN_PARTS, type OrphanEntry } from "./orphans.ts";
 
 export type Outcome = {
   /** As it was asked for. */
@@ -36,14 +36,14 @@ class Refusal extends Error {}
 
 type Verdict = { outcome: Outcome; handle?: Handle | undefined };
 
-/** If one is refused, none is touched; and after one that does not go, none of the rest. */
+/** If any request is refused, nothing is deleted. After a failed deletion, the rest are skipped. */
 export async function reclaim(
   source: Source,
   names: readonly string[],
   options: ReclaimOptions,
 ): Promise<{ outcomes: Outcome[]; unseen: Unseen[] }> {
   const { confirmed, timeoutMs, signal } = options;
-  const read = (): Promise<Seen> => readClusterState(source, ORPHAN_PARTS, { timeoutMs, signal });
+  const read = (): Promise<Observed> => readClusterState(source, ORPHAN_PARTS, { timeoutMs, signal });
   const first = await read();
   const candidates = candidatesIn(first);
   const all = names.map((name) => judge(name, candidates, first).outcome);
@@ -54,7 +54,7 @@ export async function reclaim(
 
   for (const outcome of outcomes) {
     try {
-      // This also reads claims later than the volume was first seen, so one that is being made cannot slip through.
+      // Claims are read again here, after the volume was found, so a volume that is being provisioned is not taken for an orphan.
       const now = await read();
       const { outcome: again, handle } = judge(outcome.name, candidatesIn(now), now);
       if (!handle) throw new Refusal(again.message);
@@ -71,7 +71,7 @@ export async function reclaim(
   return report;
 }
 
-export function judge(name: string, candidates: Candidate[], { unseen }: Seen): Verdict {
+export function judge(name: string, candidates: Candidate[], { unseen }: Observed): Verdict {
   const refuse = (message: string, orphan?: OrphanEntry): Verdict => ({
     outcome: { name, result: "Refused", message, ...(orphan && { orphan }) },
   });
@@ -85,7 +85,7 @@ export function judge(name: string, candidates: Candidate[], { unseen }: Seen): 
   return { outcome: { name, result: "Reclaimable", orphan: match.entry }, handle: match.handle };
 }
 
-/** A node tries a refused removal again for ever, so the consent must not outlive this command. */
+/** A node retries a failed removal for ever, so the consent to delete is withdrawn when this command ends. */
 async function removeLocal(
   client: KubeClient,
   handle: Exclude<Handle, { is: "resource" }>,
@@ -99,7 +99,7 @@ async function removeLocal(
     return client.patch(resource, { name }, "merge", { metadata });
   };
   try {
-    // The node writes the status of a new object at once, so only an old one can be held to its version.
+    // The node updates a new object's status at once, so a resourceVersion precondition works only for an existing object.
     await consent(uid, handle.is === "object" ? { resourceVersion } : { uid });
     await untilRemoved(client, object, waitMs, signal);
   } catch (error) {

@@ -2,20 +2,20 @@
 import type { ClusterState } from "../../cluster/state.ts";
 import { idOf } from "../../cluster/volumes.ts";
 
-export type Seen = ClusterState<"pvs" | "claims" | "attachments" | "nodes" | "snapshotContents">;
+export type Observed = ClusterState<"pvs" | "claims" | "attachments" | "nodes" | "snapshotContents">;
 
-/** By the names that a volume goes by: its id, and its object's name. */
+/** Looks a volume up by its id, and by its object's name. */
 export type Lookup = (...names: string[]) => string | undefined;
 
-/** `owner`: it belongs to something, so it is no orphan. `holder`: it is one, but something depends on it. */
-export function referencesIn(seen: Seen): { owner: Lookup; holder: Lookup } {
+/** With an `owner` the volume is no orphan. With a `holder` it is an orphan, but something depends on it. */
+export function referencesIn(observed: Observed): { owner: Lookup; holder: Lookup } {
   const owners = new Map<string, string>();
   const holders = new Map<string, string>();
   const note = (map: Map<string, string>, reason: string, ...names: (string | undefined)[]): void => {
     for (const name of names) if (name) map.set(idOf(name), reason);
   };
 
-  for (const { metadata, spec, status } of seen.claims ?? []) {
+  for (const { metadata, spec, status } of observed.claims ?? []) {
     const claim = `claim ${metadata.namespace}/${metadata.name}`;
     if (spec?.volumeName) note(owners, `${claim} names it`, spec.volumeName);
     // LINSTOR's driver can name a volume after its claim.
@@ -23,20 +23,20 @@ export function referencesIn(seen: Seen): { owner: Lookup; holder: Lookup } {
       note(owners, `it is being made for ${claim}`, metadata.uid, `${metadata.namespace}-${metadata.name}`);
     }
   }
-  for (const { metadata, spec, status } of seen.snapshotContents ?? []) {
+  for (const { metadata, spec, status } of observed.snapshotContents ?? []) {
     const content = `VolumeSnapshotContent ${metadata.name}`;
     note(owners, `${content} stands for it`, status?.snapshotHandle, spec?.source?.snapshotHandle);
     if (!status?.snapshotHandle) note(owners, `it is being made for ${content}`, uidIn(metadata.name));
     note(holders, `${content} is a snapshot of it`, spec?.source?.volumeHandle);
   }
-  for (const { metadata, spec } of seen.pvs ?? []) {
+  for (const { metadata, spec } of observed.pvs ?? []) {
     // Of any driver, since LINSTOR's can be installed a second time under another name.
     note(owners, `PersistentVolume ${metadata.name} stands for it`, metadata.name, spec?.csi?.volumeHandle);
   }
-  for (const { spec } of seen.attachments ?? []) {
+  for (const { spec } of observed.attachments ?? []) {
     note(holders, `it is attached to ${spec.nodeName}`, spec.source.persistentVolumeName);
   }
-  for (const { metadata, status } of seen.nodes ?? []) {
+  for (const { metadata, status } of observed.nodes ?? []) {
     const handles = status?.volumesInUse?.map((volume) => volume.split("^")[1]) ?? [];
     note(holders, `it is in use on ${metadata.name}`, ...handles);
   }

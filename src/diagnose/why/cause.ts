@@ -1,9 +1,9 @@
-/** What the rules find, and the commands that they suggest. */
+/** A cause that `zea why` has found, and the commands that it suggests. */
 
 import type { Named } from "../../kube/model/object.ts";
 import { type Diagnosis, diagnosis, type ReasonCode, type ReasonKey, type Values } from "../../reasons/catalogue.ts";
 import { COMPONENT } from "../../render/names.ts";
-import type { Scene } from "./scene.ts";
+import type { Facts } from "./facts.ts";
 
 /** `warning` is set on each command that can lose data or stop a workload. */
 export type Step = { run: string[]; warning?: string };
@@ -32,7 +32,7 @@ export function leadingTo(effect: string, root: Cause, blocking = true): Cause {
   return { ...root, effects: [effect], blocking };
 }
 
-export const harmless = (found: Cause): Cause => ({ ...found, blocking: false });
+export const nonBlocking = (found: Cause): Cause => ({ ...found, blocking: false });
 
 /** One entry for each fault, however many volumes it hits. Those that block come first. */
 export function merged(causes: Cause[]): Cause[] {
@@ -57,7 +57,7 @@ export function kubectlOn(verb: string, kind: string, { metadata }: Named, ...re
   return kubectl(verb, kind, metadata.name, ...(metadata.namespace ? ["-n", metadata.namespace] : []), ...rest);
 }
 
-export function linstor({ namespace, cluster }: Scene, ...args: string[]): Step {
+export function linstor({ namespace, cluster }: Facts, ...args: string[]): Step {
   const external = cluster?.spec?.externalController;
   if (external) return { run: ["linstor", "--controllers", external.url, ...args] };
   return kubectl("exec", "-n", namespace, `deploy/${COMPONENT.controller}`, "--", "linstor", ...args);

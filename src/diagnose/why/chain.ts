@@ -17,20 +17,20 @@ import { CSI_DRIVER } from "../../render/names.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
 import { attachmentsOf, volumeOf } from "./attachment.ts";
-import { nodeFault, poolFault, poolsOn } from "./hosts.ts";
-import { logicalVolumeOf, reportOn } from "./local-volumes.ts";
-import { volumesOn } from "./node.ts";
-import { poolOf } from "./replicas.ts";
 import {
   awaitsConsumer,
   type Class,
   classNameOf,
   classOf,
+  type Facts,
   type Persistent,
   type Pod,
   persistentOf,
-  type Scene,
-} from "./scene.ts";
+} from "./facts.ts";
+import { nodeFault, poolFault, poolsOn } from "./hosts.ts";
+import { logicalVolumeOf, reportOn } from "./local-volumes.ts";
+import { volumesOn } from "./node.ts";
+import { poolOf } from "./replicas.ts";
 
 /** `ok` is null for what could not be seen. */
 export type Link = { depth: number; kind: string; name: string; state: string; ok: boolean | null };
@@ -43,16 +43,16 @@ function absent(depth: number, kind: string, name: string, found: null | undefin
   return found === null ? link(depth, kind, name, false, "does not exist") : link(depth, kind, name, null, "not seen");
 }
 
-function poolLinks(scene: Scene, depth: number, pool: LinstorPool): Link[] {
+function poolLinks(facts: Facts, depth: number, pool: LinstorPool): Link[] {
   const { storage_pool_name: name, free_capacity: free = 0, total_capacity: total } = pool;
   const node = pool.node_name.toLowerCase();
-  if (!isOnline(scene.linstor?.nodes.get(node))) return [];
+  if (!isOnline(facts.linstor?.nodes.get(node))) return [];
   const room = total ? `${sizeText(free * 1024)} free of ${sizeText(total * 1024)}` : "no capacity";
   // The spec only asks for devices. The operator records those that it has found in the pool.
   const disks = [...readRecords(pool.props)].flatMap(([path, { state }]) => (state === "member" ? path : []));
   const backend = pool.props[POOL_BACKEND];
   const place = disks.length > 0 ? `on ${disks.sort().join(" ")}` : backend && `in ${backend}`;
-  return [link(depth, "pool", name, !poolFault(scene, pool), room, place)];
+  return [link(depth, "pool", name, !poolFault(facts, pool), room, place)];
 }
 
 function classLink(depth: number, { name, type, dataPercent, problem }: ClassReport): Link {
@@ -67,10 +67,10 @@ function classLink(depth: number, { name, type, dataPercent, problem }: ClassRep
   );
 }
 
-function nodeLink(scene: Scene, depth: number, name: string): Link {
-  const node = scene.nodes.get(name);
+function nodeLink(facts: Facts, depth: number, name: string): Link {
+  const node = facts.nodes.get(name);
   if (!node) return absent(depth, "node", name, node);
-  const ready = !nodeFault(scene, name);
+  const ready = !nodeFault(facts, name);
   const taints = node.spec?.taints?.map(({ key }) => key).filter((key) => !key.startsWith("node.kubernetes.io/")) ?? [];
   return link(
     depth,
@@ -83,12 +83,12 @@ function nodeLink(scene: Scene, depth: number, name: string): Link {
   );
 }
 
-function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storageClass: Class | undefined): Link[] {
+function volumeLinks(facts: Facts, depth: number, persistent: Persistent, storageClass: Class | undefined): Link[] {
   const driver = persistent.spec?.csi?.driver;
   const { name } = persistent.metadata;
   if (isLocalDriver(driver)) {
-    const [volume, node] = [logicalVolumeOf(scene, persistent), homeOf(persistent)];
-    const found = node && volume && classIn(reportOn(scene, driver, node), deviceClassOf(volume));
+    const [volume, node] = [logicalVolumeOf(facts, persistent), homeOf(persistent)];
+    const found = node && volume && classIn(reportOn(facts, driver, node), deviceClassOf(volume));
     return [
       link(
         depth,
@@ -98,12 +98,12 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storag
         "local",
         volume?.status?.location && `in ${volume.status.location}`,
       ),
-      ...(node ? [nodeLink(scene, depth + 1, node)] : []),
+      ...(node ? [nodeLink(facts, depth + 1, node)] : []),
       ...(found ? [classLink(depth + 2, found)] : []),
     ];
   }
-  const volume = volumeOf(scene, persistent);
-  const attachments = attachmentsOf(scene, persistent).map(({ spec, status }) =>
+  const volume = volumeOf(facts, persistent);
+  const attachments = attachmentsOf(facts, persistent).map(({ spec, status }) =>
     link(
       depth + 1,
       "attachment",
@@ -112,24 +112,24 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storag
       status?.attached ? "attached" : "not attached",
     ),
   );
-  const late = lateNodesOf(scene.linstor?.resources.filter((one) => one.name === volume?.name) ?? []);
+  const late = lateNodesOf(facts.linstor?.resources.filter((one) => one.name === volume?.name) ?? []);
   const replicas = volume?.replicas.flatMap((replica) => {
     const { node, state, healthy, inUse } = replica;
     if (late.includes(node)) return [absent(depth + 1, "replica", node, undefined)];
-    const pool = poolOf(scene, volume, replica);
+    const pool = poolOf(facts, volume, replica);
     const apart = volume.replicas.filter((one) => one !== replica && one.diskful && !replica.peers.has(one.node));
     const cut = volume.replicated && !isSilent(replica) && apart.length > 0;
-    const told = isSilent(replica) ? "does not report" : healthy && !replica.diskful ? "diskless by design" : state;
+    const shown = isSilent(replica) ? "does not report" : healthy && !replica.diskful ? "diskless by design" : state;
     const own = link(
       depth + 1,
       "replica",
       node,
       healthy && (!cut || apart.every(isSilent)),
-      told,
+      shown,
       inUse && "in use",
       cut && `cut off from ${apart.map((one) => one.node).join(" and ")}`,
     );
-    return [own, ...(pool ? poolLinks(scene, depth + 2, pool) : [])];
+    return [own, ...(pool ? poolLinks(facts, depth + 2, pool) : [])];
   });
   if (driver !== CSI_DRIVER)
     return [link(depth, "volume", name, null, `served by ${driver ?? "Kubernetes"}, not by Zea`)];
@@ -138,16 +138,16 @@ function volumeLinks(scene: Scene, depth: number, persistent: Persistent, storag
   const whole = Boolean(
     volume && !stop && !degradation(volume) && !shortfallOf(volume, storageClass) && !unbrokenTie(volume),
   );
-  const head = scene.linstor
+  const head = facts.linstor
     ? link(depth, "volume", name, whole && late.length > 0 ? null : whole, counted(disks, "replica"), stop)
     : link(depth, "volume", name, null, "replicas not seen");
   return [head, ...attachments, ...(replicas ?? [])];
 }
 
-function claimLinks(scene: Scene, depth: number, name: string): Link[] {
-  const claim = scene.claims.get(name);
+function claimLinks(facts: Facts, depth: number, name: string): Link[] {
+  const claim = facts.claims.get(name);
   if (!claim) return [absent(depth, "claim", name, claim)];
-  const waits = awaitsConsumer(scene, claim);
+  const waits = awaitsConsumer(facts, claim);
   const phase = claim.metadata.deletionTimestamp ? "Terminating" : claim.status?.phase;
   const bytes = bytesOf(claim.spec?.resources?.requests?.storage);
   const fine = phase === "Bound" || (waits && phase === "Pending");
@@ -162,12 +162,12 @@ function claimLinks(scene: Scene, depth: number, name: string): Link[] {
       ...(waits ? [] : (claim.spec?.accessModes ?? [])),
     ),
   ];
-  const [className, storageClass, volume] = [classNameOf(claim), classOf(scene, claim), claim.spec?.volumeName];
+  const [className, storageClass, volume] = [classNameOf(claim), classOf(facts, claim), claim.spec?.volumeName];
   if (storageClass) links.push(link(depth + 1, "class", storageClass.metadata.name, true, storageClass.provisioner));
-  else if (className && !volume) links.push(absent(depth + 1, "class", className, scene.classes && null));
-  const persistent = persistentOf(scene, claim);
-  if (persistent) links.push(...volumeLinks(scene, depth + 1, persistent, storageClass));
-  else if (volume) links.push(absent(depth + 1, "volume", volume, scene.persistents.has(volume) ? null : undefined));
+  else if (className && !volume) links.push(absent(depth + 1, "class", className, facts.classes && null));
+  const persistent = persistentOf(facts, claim);
+  if (persistent) links.push(...volumeLinks(facts, depth + 1, persistent, storageClass));
+  else if (volume) links.push(absent(depth + 1, "volume", volume, facts.persistents.has(volume) ? null : undefined));
   return links;
 }
 
@@ -179,9 +179,9 @@ function podLink(depth: number, pod: Pod): Link {
   return link(depth, "pod", metadata.name, fine, phase, phase === "Running" && !fine && "not ready", where);
 }
 
-function nodeLinks(scene: Scene, name: string): Link[] {
-  const status = scene.linstor?.nodes.get(name)?.connection_status;
-  const volumes = volumesOn(scene, name);
+function nodeLinks(facts: Facts, name: string): Link[] {
+  const status = facts.linstor?.nodes.get(name)?.connection_status;
+  const volumes = volumesOn(facts, name);
   const degraded = volumes.filter(degradation).length;
   const satellite = status
     ? [
@@ -195,24 +195,24 @@ function nodeLinks(scene: Scene, name: string): Link[] {
           degraded && `${degraded} degraded`,
         ),
       ]
-    : scene.satellites.get(name)
+    : facts.satellites.get(name)
       ? [
-          scene.linstor
+          facts.linstor
             ? link(1, "satellite", name, false, "not registered in LINSTOR")
             : absent(1, "satellite", name, undefined),
         ]
       : [];
   return [
-    nodeLink(scene, 0, name),
+    nodeLink(facts, 0, name),
     ...satellite,
-    ...poolsOn(scene, name).flatMap((pool) => poolLinks(scene, 2, pool)),
-    ...LOCAL_DRIVERS.flatMap((driver) => reportOn(scene, driver, name)?.classes.map((one) => classLink(1, one)) ?? []),
+    ...poolsOn(facts, name).flatMap((pool) => poolLinks(facts, 2, pool)),
+    ...LOCAL_DRIVERS.flatMap((driver) => reportOn(facts, driver, name)?.classes.map((one) => classLink(1, one)) ?? []),
   ];
 }
 
-export function chainOf(scene: Scene): Link[] {
-  const { subject, pod } = scene;
-  if (subject.kind === "Node") return nodeLinks(scene, subject.name);
+export function chainOf(facts: Facts): Link[] {
+  const { subject, pod } = facts;
+  if (subject.kind === "Node") return nodeLinks(facts, subject.name);
   const names = subject.kind === "Pod" && pod ? [...new Set(claimsOf(pod))] : [subject.name];
-  return [...(pod ? [podLink(0, pod)] : []), ...names.flatMap((name) => claimLinks(scene, pod ? 1 : 0, name))];
+  return [...(pod ? [podLink(0, pod)] : []), ...names.flatMap((name) => claimLinks(facts, pod ? 1 : 0, name))];
 }

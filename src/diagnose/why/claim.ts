@@ -1,4 +1,4 @@
-/** Everything that can be amiss with one claim, for the scene's pod if there is one. */
+/** Everything that can be wrong with one claim, and with its use by the pod in question. */
 
 import { isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
@@ -6,31 +6,31 @@ import { bindingOf } from "../../decide/failover/objects.ts";
 import { some } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
 import { attachmentCause, reportedFailure, volumeOf } from "./attachment.ts";
-import { type Cause, cause, harmless, kubectl, kubectlOn, leadingTo, linstor, zea } from "./cause.ts";
-import { controllerFault, poolFault, satelliteFault } from "./hosts.ts";
-import { localCauses, logicalVolumeOf, volumeFault } from "./local-volumes.ts";
-import { provisionCauses } from "./provision.ts";
-import { missingReplicas, poolOf, replicaCauses } from "./replicas.ts";
+import { type Cause, cause, kubectl, kubectlOn, leadingTo, linstor, nonBlocking, zea } from "./cause.ts";
 import {
   type Claim,
   classOf,
+  type Facts,
   hasMounted,
   isGrowing,
   type Persistent,
   persistentOf,
-  type Scene,
   usersOf,
   warningOn,
-} from "./scene.ts";
+} from "./facts.ts";
+import { controllerFault, poolFault, satelliteFault } from "./hosts.ts";
+import { localCauses, logicalVolumeOf, volumeFault } from "./local-volumes.ts";
+import { provisionCauses } from "./provision.ts";
+import { missingReplicas, poolOf, replicaCauses } from "./replicas.ts";
 
-function terminating(scene: Scene, claim: Claim): Cause {
+function terminating(facts: Facts, claim: Claim): Cause {
   const { name, finalizers = [] } = claim.metadata;
-  const persistent = persistentOf(scene, claim);
-  const users = usersOf(scene, claim).map(({ metadata }) => metadata.name);
+  const persistent = persistentOf(facts, claim);
+  const users = usersOf(facts, claim).map(({ metadata }) => metadata.name);
   const holders = users.length > 0 ? `pod ${some(users)}` : `the finalizers ${some(finalizers)}`;
   const volume = claim.spec?.volumeName;
   const policy = persistent?.spec?.persistentVolumeReclaimPolicy;
-  const unseen = volume && !scene.persistents.has(volume);
+  const unseen = volume && !facts.persistents.has(volume);
   if (!volume || (policy !== "Delete" && !unseen)) {
     return cause("ClaimTerminating", `pvc/${name}`, { name, holders }, kubectlOn("describe", "pvc", claim));
   }
@@ -43,10 +43,10 @@ function terminating(scene: Scene, claim: Claim): Cause {
   );
 }
 
-function bindingFault(scene: Scene, claim: Claim): Cause | undefined {
+function bindingFault(facts: Facts, claim: Claim): Cause | undefined {
   const { name, uid, namespace } = claim.metadata;
   const volume = claim.spec?.volumeName ?? "";
-  const persistent = scene.persistents.get(volume);
+  const persistent = facts.persistents.get(volume);
   if (persistent === null) return cause("VolumeMissing", `pv/${volume}`, { name, volume }, zea("volumes"));
   if (!persistent || claim.status?.phase === "Bound") return undefined;
   const owner = persistent.spec?.claimRef;
@@ -72,34 +72,34 @@ function bindingFault(scene: Scene, claim: Claim): Cause | undefined {
       ...steps,
     );
   }
-  const told = warningOn(scene, claim, /^(VolumeMismatch|FailedBinding)$/) ?? "Kubernetes has not bound them yet";
-  return cause("NotBound", `pv/${volume}`, { name, volume, detail: told }, show);
+  const reported = warningOn(facts, claim, /^(VolumeMismatch|FailedBinding)$/) ?? "Kubernetes has not bound them yet";
+  return cause("NotBound", `pv/${volume}`, { name, volume, detail: reported }, show);
 }
 
-function dataCauses(scene: Scene, claim: Claim, persistent: Persistent): Cause[] {
+function dataCauses(facts: Facts, claim: Claim, persistent: Persistent): Cause[] {
   const driver = persistent.spec?.csi?.driver;
-  if (isLocalDriver(driver)) return localCauses(scene, driver, persistent);
+  if (isLocalDriver(driver)) return localCauses(facts, driver, persistent);
   const { resource, nfs } = bindingOf(persistent).volume ?? {};
-  if (!resource || !scene.linstor) return [];
-  const volume = volumeOf(scene, persistent);
+  if (!resource || !facts.linstor) return [];
+  const volume = volumeOf(facts, persistent);
   if (!volume?.replicas.some(({ diskful }) => diskful)) {
     return [
       cause(
         "VolumeLost",
         `pv/${persistent.metadata.name}`,
         { resource },
-        linstor(scene, "resource-definition", "list"),
+        linstor(facts, "resource-definition", "list"),
       ),
     ];
   }
-  const storageClass = classOf(scene, claim);
+  const storageClass = classOf(facts, claim);
   return [
-    ...replicaCauses(scene, volume, nfs ? undefined : scene.pod?.spec?.nodeName),
-    ...missingReplicas(scene, volume, storageClass),
+    ...replicaCauses(facts, volume, nfs ? undefined : facts.pod?.spec?.nodeName),
+    ...missingReplicas(facts, volume, storageClass),
   ];
 }
 
-function resizeCause(scene: Scene, claim: Claim, persistent: Persistent): Cause | undefined {
+function resizeCause(facts: Facts, claim: Claim, persistent: Persistent): Cause | undefined {
   const [wanted, has] = [bytesOf(claim.spec?.resources?.requests?.storage), bytesOf(claim.status?.capacity?.storage)];
   if (!isGrowing(claim)) return undefined;
   const { name } = claim.metadata;
@@ -107,31 +107,31 @@ function resizeCause(scene: Scene, claim: Claim, persistent: Persistent): Cause 
   const condition = (type: RegExp) =>
     claim.status?.conditions?.find((one) => type.test(one.type) && one.status === "True");
   const grown = bytesOf(persistent.spec?.capacity?.storage) >= wanted;
-  const volume = volumeOf(scene, persistent);
+  const volume = volumeOf(facts, persistent);
   const inLinstor = volume?.replicas.flatMap((replica) => {
-    const pool = poolOf(scene, volume, replica);
-    return satelliteFault(scene, replica.node) ?? (pool && poolFault(scene, pool, wanted - has)) ?? [];
+    const pool = poolOf(facts, volume, replica);
+    return satelliteFault(facts, replica.node) ?? (pool && poolFault(facts, pool, wanted - has)) ?? [];
   });
-  const root = controllerFault(scene, persistent.spec?.csi?.driver) ?? inLinstor?.[0];
+  const root = controllerFault(facts, persistent.spec?.csi?.driver) ?? inLinstor?.[0];
   if (root && !grown) return leadingTo(effect, root, false);
-  const told =
-    volumeFault(logicalVolumeOf(scene, persistent))?.message ??
+  const reported =
+    volumeFault(logicalVolumeOf(facts, persistent))?.message ??
     condition(/ResizeError$/)?.message ??
-    (grown ? undefined : warningOn(scene, claim, /^VolumeResizeFailed$/));
+    (grown ? undefined : warningOn(facts, claim, /^VolumeResizeFailed$/));
   // A file system that nobody has mounted grows at its next mount.
-  if (!told && grown && !usersOf(scene, claim).some(hasMounted)) return undefined;
-  return harmless(
+  if (!reported && grown && !usersOf(facts, claim).some(hasMounted)) return undefined;
+  return nonBlocking(
     cause(
-      told ? "ResizeFailed" : "Resizing",
+      reported ? "ResizeFailed" : "Resizing",
       `pvc/${name}`,
-      { effect, detail: told ?? "no error has been reported" },
+      { effect, detail: reported ?? "no error has been reported" },
       kubectlOn("describe", "pvc", claim),
     ),
   );
 }
 
-function takenByAnother(scene: Scene, claim: Claim): Cause | undefined {
-  const other = usersOf(scene, claim).find((one) => one.spec?.nodeName && one.metadata.uid !== scene.pod?.metadata.uid);
+function takenByAnother(facts: Facts, claim: Claim): Cause | undefined {
+  const other = usersOf(facts, claim).find((one) => one.spec?.nodeName && one.metadata.uid !== facts.pod?.metadata.uid);
   if (!other || !claim.spec?.accessModes?.includes("ReadWriteOncePod")) return undefined;
   const stop = { ...kubectlOn("delete", "pod", other), warning: "This stops that pod. The volume's data stays." };
   return cause(
@@ -142,22 +142,22 @@ function takenByAnother(scene: Scene, claim: Claim): Cause | undefined {
   );
 }
 
-export function claimCauses(scene: Scene, claim: Claim): Cause[] {
-  const { pod } = scene;
+export function claimCauses(facts: Facts, claim: Claim): Cause[] {
+  const { pod } = facts;
   const starting = pod && !hasMounted(pod) ? pod : undefined;
   const causes: (Cause | undefined)[] = [];
   if (claim.metadata.deletionTimestamp) {
-    causes.push({ ...terminating(scene, claim), blocking: Boolean(starting) || scene.subject.kind !== "Pod" });
+    causes.push({ ...terminating(facts, claim), blocking: Boolean(starting) || facts.subject.kind !== "Pod" });
   }
-  const persistent = persistentOf(scene, claim);
-  const unbound = claim.spec?.volumeName ? [bindingFault(scene, claim)] : provisionCauses(scene, claim);
+  const persistent = persistentOf(facts, claim);
+  const unbound = claim.spec?.volumeName ? [bindingFault(facts, claim)] : provisionCauses(facts, claim);
   causes.push(...unbound);
   if (persistent && !unbound[0]) {
     const node = starting?.spec?.nodeName;
-    causes.push(...dataCauses(scene, claim, persistent));
-    if (starting) causes.push(node ? attachmentCause(scene, claim, persistent, node) : takenByAnother(scene, claim));
-    if (starting && !causes.some((one) => one?.blocking)) causes.push(reportedFailure(scene, starting, persistent));
-    causes.push(resizeCause(scene, claim, persistent));
+    causes.push(...dataCauses(facts, claim, persistent));
+    if (starting) causes.push(node ? attachmentCause(facts, claim, persistent, node) : takenByAnother(facts, claim));
+    if (starting && !causes.some((one) => one?.blocking)) causes.push(reportedFailure(facts, starting, persistent));
+    causes.push(resizeCause(facts, claim, persistent));
   }
   return causes.filter((one) => one !== undefined);
 }

@@ -1,30 +1,30 @@
-/** From a scene to the answer. Nothing here or below reads the cluster. */
+/** Turns the facts into the answer. Nothing here or in the rules reads the cluster. */
 import { unseenOf } from "../../cluster/unseen.ts";
 import { type Cause, cause, merged, zea } from "./cause.ts";
 import { chainOf, type Link } from "./chain.ts";
 import { claimCauses } from "./claim.ts";
+import { awaitsConsumer, type Facts, type Subject } from "./facts.ts";
 import { nodeCauses, type OnlyCopy, onlyCopiesOn } from "./node.ts";
 import { podCauses } from "./pod.ts";
-import { awaitsConsumer, type Scene, type Subject } from "./scene.ts";
 
 export type Answer = {
   subject: Subject;
   verdict: "healthy" | "trouble" | "unknown";
   chain: Link[];
-  /** The first is the one to mend first. */
+  /** In the order in which to fix them. */
   causes: Cause[];
   /** Only for a node. */
   onlyCopies?: OnlyCopy[];
-  unseen: Scene["unseen"];
+  unseen: Facts["unseen"];
 };
 
-function causesOf(scene: Scene): Cause[] {
-  const { subject, pod } = scene;
-  if (subject.kind === "Node") return nodeCauses(scene, subject.name);
-  if (subject.kind === "Pod") return pod ? podCauses(scene, pod) : [];
-  const claim = scene.claims.get(subject.name);
-  const causes = claim ? claimCauses(scene, claim) : [];
-  if (!claim || !pod || causes.length > 0 || !awaitsConsumer(scene, claim)) return causes;
+function causesOf(facts: Facts): Cause[] {
+  const { subject, pod } = facts;
+  if (subject.kind === "Node") return nodeCauses(facts, subject.name);
+  if (subject.kind === "Pod") return pod ? podCauses(facts, pod) : [];
+  const claim = facts.claims.get(subject.name);
+  const causes = claim ? claimCauses(facts, claim) : [];
+  if (!claim || !pod || causes.length > 0 || !awaitsConsumer(facts, claim)) return causes;
   const { name, namespace = "" } = pod.metadata;
   return [
     cause(
@@ -36,19 +36,19 @@ function causesOf(scene: Scene): Cause[] {
   ];
 }
 
-/** Links that are not known to be well, although all could be read and no rule has found a cause. */
-function doubtsIn(chain: Link[]): Scene["unseen"] {
+/** Links whose health is unknown, although everything could be read and no rule has found a cause. */
+function unverifiedLinks(chain: Link[]): Facts["unseen"] {
   return chain
     .filter(({ kind, ok }) => kind !== "pod" && ok !== true)
     .map(({ kind, name, state }) => unseenOf("chain", `that ${kind} ${name} is well`, state));
 }
 
-export function explain(scene: Scene): Answer {
-  const { subject } = scene;
-  const causes = merged(causesOf(scene));
-  const chain = chainOf(scene);
-  const unseen = causes.length > 0 || scene.unseen.length > 0 ? scene.unseen : doubtsIn(chain);
+export function explain(facts: Facts): Answer {
+  const { subject } = facts;
+  const causes = merged(causesOf(facts));
+  const chain = chainOf(facts);
+  const unseen = causes.length > 0 || facts.unseen.length > 0 ? facts.unseen : unverifiedLinks(chain);
   const verdict = causes.length > 0 ? "trouble" : unseen.length > 0 ? "unknown" : "healthy";
-  const atStake = subject.kind === "Node" && { onlyCopies: onlyCopiesOn(scene, subject.name) };
+  const atStake = subject.kind === "Node" && { onlyCopies: onlyCopiesOn(facts, subject.name) };
   return { subject, verdict, chain, causes, ...atStake, unseen };
 }

@@ -15,58 +15,58 @@ import type { Event } from "../../kube/model/types.generated.ts";
 import { kinds, namespaced } from "../../kube/resources.ts";
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, topolvmLeases } from "../../render/names.ts";
+import * as model from "./facts.ts";
+import { driverOf, type Facts, hasMounted, present, type Subject } from "./facts.ts";
 import { reportOn } from "./local-volumes.ts";
 import { onlyCopiesOn } from "./node.ts";
 import { notFound } from "./not-found.ts";
-import * as scenes from "./scene.ts";
-import { driverOf, hasMounted, present, type Scene, type Subject } from "./scene.ts";
 import { taintedFor } from "./scheduling.ts";
 
-const SNAPSHOTS = namespaced<scenes.Source>("snapshot.storage.k8s.io/v1", "VolumeSnapshot");
-const CONTROLLERS = [COMPONENT.controller, COMPONENT.csiController, COMPONENT.nfsServer, scenes.LOCAL_CONTROLLER];
-const AGENTS = [COMPONENT.csiNode, COMPONENT.haController, scenes.LOCAL_NODE];
+const SNAPSHOTS = namespaced<model.Source>("snapshot.storage.k8s.io/v1", "VolumeSnapshot");
+const CONTROLLERS = [COMPONENT.controller, COMPONENT.csiController, COMPONENT.nfsServer, model.LOCAL_CONTROLLER];
+const AGENTS = [COMPONENT.csiNode, COMPONENT.haController, model.LOCAL_NODE];
 
 /** Throws if the subject does not exist or cannot be read. `timeoutMs` is for each request to LINSTOR. */
-export async function gather(source: Source, subject: Subject, timeoutMs = 15_000): Promise<Scene> {
+export async function gather(source: Source, subject: Subject, timeoutMs = 15_000): Promise<Facts> {
   const reader = new Reader(source);
-  const scene: Scene = { ...scenes.emptyScene(subject, source.namespace, Date.now()), unseen: reader.unseen };
+  const facts: Facts = { ...model.emptyFacts(subject, source.namespace, Date.now()), unseen: reader.unseen };
   const found = await source.client.get<object>(kinds[subject.kind], subject);
   if (subject.kind === "Node") {
-    scene.nodes.set(subject.name, found ?? null);
-    await aroundNode(reader, scene, { timeoutMs });
+    facts.nodes.set(subject.name, found ?? null);
+    await aroundNode(reader, facts, { timeoutMs });
   } else if (found) {
-    if (subject.kind === "Pod") scene.pod = found;
-    else scene.claims.set(subject.name, found);
-    await aroundClaims(reader, scene, { timeoutMs });
+    if (subject.kind === "Pod") facts.pod = found;
+    else facts.claims.set(subject.name, found);
+    await aroundClaims(reader, facts, { timeoutMs });
   }
   // A deleted Node may have left its volumes behind.
-  const remains = scene.linstor?.nodes.has(subject.name) || scene.logicalVolumes.length > 0;
+  const remains = facts.linstor?.nodes.has(subject.name) || facts.logicalVolumes.length > 0;
   if (!found && !remains) throw await notFound(reader, subject);
   reader.unseen.sort((a, b) => compareText(a.part, b.part));
-  return scene;
+  return facts;
 }
 
-async function readClaims(reader: Reader, scene: Scene): Promise<void> {
-  const { kind, name, namespace } = scene.subject;
-  if (scene.pod) await reader.fill(scene.claims, kinds.PersistentVolumeClaim, claimsOf(scene.pod), namespace);
-  const claims = present(scene.claims);
+async function readClaims(reader: Reader, facts: Facts): Promise<void> {
+  const { kind, name, namespace } = facts.subject;
+  if (facts.pod) await reader.fill(facts.claims, kinds.PersistentVolumeClaim, claimsOf(facts.pod), namespace);
+  const claims = present(facts.claims);
   if (claims.length === 0) return;
-  const pods = scene.pod && hasMounted(scene.pod) ? [scene.pod] : await reader.list(kinds.Pod, { namespace });
-  scene.users = pods?.filter((pod) => !hasFinished(pod) && claimsOf(pod).some((claim) => scene.claims.has(claim)));
+  const pods = facts.pod && hasMounted(facts.pod) ? [facts.pod] : await reader.list(kinds.Pod, { namespace });
+  facts.users = pods?.filter((pod) => !hasFinished(pod) && claimsOf(pod).some((claim) => facts.claims.has(claim)));
   if (kind !== "Pod")
-    scene.pod = scene.users?.find((pod) => !hasMounted(pod) && claimsOf(pod).includes(name)) ?? scene.users?.[0];
+    facts.pod = facts.users?.find((pod) => !hasMounted(pod) && claimsOf(pod).includes(name)) ?? facts.users?.[0];
 
-  async function readSource({ metadata, spec }: scenes.Claim): Promise<void> {
+  async function readSource({ metadata, spec }: model.Claim): Promise<void> {
     const from = spec?.volumeName ? undefined : spec?.dataSource;
     const resource = [SNAPSHOTS, kinds.PersistentVolumeClaim].find((one) => one.kind === from?.kind);
     const object =
-      from && resource && (await reader.get<scenes.Source>(resource as typeof SNAPSHOTS, from.name, namespace));
-    if (object !== undefined) scene.sources.set(metadata.name, object);
+      from && resource && (await reader.get<model.Source>(resource as typeof SNAPSHOTS, from.name, namespace));
+    if (object !== undefined) facts.sources.set(metadata.name, object);
   }
-  [scene.classes] = await Promise.all([
+  [facts.classes] = await Promise.all([
     reader.list(kinds.StorageClass),
     reader.fill(
-      scene.persistents,
+      facts.persistents,
       kinds.PersistentVolume,
       claims.map(({ spec }) => spec?.volumeName ?? ""),
     ),
@@ -74,22 +74,22 @@ async function readClaims(reader: Reader, scene: Scene): Promise<void> {
   ]);
 }
 
-async function aroundClaims(reader: Reader, scene: Scene, call: CallOptions): Promise<void> {
-  await readClaims(reader, scene);
-  const { pod, users = [] } = scene;
-  const claims = present(scene.claims);
+async function aroundClaims(reader: Reader, facts: Facts, call: CallOptions): Promise<void> {
+  await readClaims(reader, facts);
+  const { pod, users = [] } = facts;
+  const claims = present(facts.claims);
   const node = pod?.spec?.nodeName;
   // A claim that only waits for its first consumer needs nothing yet.
-  const unbound = claims.filter((claim) => !claim.spec?.volumeName && (pod || !scenes.awaitsConsumer(scene, claim)));
+  const unbound = claims.filter((claim) => !claim.spec?.volumeName && (pod || !model.awaitsConsumer(facts, claim)));
   const needed = claims.filter((claim) => claim.spec?.volumeName || unbound.includes(claim));
-  const drivers = new Set(needed.map((claim) => driverOf(scene, claim)));
-  const placing = new Set(unbound.map((claim) => driverOf(scene, claim)));
-  const replicated = present(scene.persistents).flatMap((one) => bindingOf(one).volume ?? []);
+  const drivers = new Set(needed.map((claim) => driverOf(facts, claim)));
+  const placing = new Set(unbound.map((claim) => driverOf(facts, claim)));
+  const replicated = present(facts.persistents).flatMap((one) => bindingOf(one).volume ?? []);
   const local = [...drivers].filter(isLocalDriver);
 
   await Promise.all([
     drivers.has(CSI_DRIVER) &&
-      readLinstor(reader, scene, (client) => {
+      readLinstor(reader, facts, (client) => {
         const resources = replicated.map(({ resource }) => resource);
         return readVolumes(
           client,
@@ -99,36 +99,36 @@ async function aroundClaims(reader: Reader, scene: Scene, call: CallOptions): Pr
           placing.has(CSI_DRIVER) ? undefined : node ? [node] : [],
         );
       }),
-    (placing.size > 0 || (pod && !node)) && readEveryNode(reader, scene),
+    (placing.size > 0 || (pod && !node)) && readEveryNode(reader, facts),
     placing.has(CSI_DRIVER) &&
       reader.list(SATELLITES).then((all) => {
-        for (const one of all ?? []) scene.satellites.set(one.metadata.name, one);
+        for (const one of all ?? []) facts.satellites.set(one.metadata.name, one);
       }),
-    (drivers.has(CSI_DRIVER) || local.length > 0) && readComponents(reader, scene, node),
-    ...local.map((driver) => readLocal(reader, scene, driver, placing.has(driver))),
+    (drivers.has(CSI_DRIVER) || local.length > 0) && readComponents(reader, facts, node),
+    ...local.map((driver) => readLocal(reader, facts, driver, placing.has(driver))),
   ]);
 
   const places = [...users.map(({ spec }) => spec?.nodeName ?? ""), node ?? ""];
-  const holders = scene.linstor?.resources.map(({ node_name }) => node_name.toLowerCase()) ?? [];
-  await readAttachments(reader, scene, [...places, ...holders]);
-  const involved = [...places, ...holders, ...scene.attachments.map(({ spec }) => spec.nodeName)];
-  const homes = present(scene.persistents).flatMap((one) => homeOf(one) ?? []);
-  const registered = scene.everyNode ? [...(scene.linstor?.nodes.keys() ?? [])] : [];
+  const holders = facts.linstor?.resources.map(({ node_name }) => node_name.toLowerCase()) ?? [];
+  await readAttachments(reader, facts, [...places, ...holders]);
+  const involved = [...places, ...holders, ...facts.attachments.map(({ spec }) => spec.nodeName)];
+  const homes = present(facts.persistents).flatMap((one) => homeOf(one) ?? []);
+  const registered = facts.everyNode ? [...(facts.linstor?.nodes.keys() ?? [])] : [];
   const waiting = [...(pod ? [pod] : []), ...users].filter((one) => !isReady(one) || (pod && !hasMounted(pod)));
   await Promise.all([
-    reader.fill(scene.nodes, kinds.Node, [...involved, ...homes, ...registered]),
-    drivers.has(CSI_DRIVER) && reader.fill(scene.satellites, SATELLITES, involved),
-    node && drivers.size > 0 && readDrivers(reader, scene, node),
-    readWarnings(reader, scene, [...waiting.slice(0, 10), ...claims]),
-    pod && !node && readTaintedFor(reader, scene),
+    reader.fill(facts.nodes, kinds.Node, [...involved, ...homes, ...registered]),
+    drivers.has(CSI_DRIVER) && reader.fill(facts.satellites, SATELLITES, involved),
+    node && drivers.size > 0 && readDrivers(reader, facts, node),
+    readWarnings(reader, facts, [...waiting.slice(0, 10), ...claims]),
+    pod && !node && readTaintedFor(reader, facts),
   ]);
 }
 
-async function aroundNode(reader: Reader, scene: Scene, call: CallOptions): Promise<void> {
-  const { name } = scene.subject;
-  const node = scene.nodes.get(name);
+async function aroundNode(reader: Reader, facts: Facts, call: CallOptions): Promise<void> {
+  const { name } = facts.subject;
+  const node = facts.nodes.get(name);
   await Promise.all([
-    readLinstor(reader, scene, async (client) => {
+    readLinstor(reader, facts, async (client) => {
       const known = await client.getNode(name, call);
       const own = known ? await retryView(() => client.viewResources({ ...call, nodes: [name] })) : [];
       return readVolumes(
@@ -139,51 +139,51 @@ async function aroundNode(reader: Reader, scene: Scene, call: CallOptions): Prom
         [name],
       );
     }),
-    readComponents(reader, scene, name),
-    readDrivers(reader, scene, name),
-    readTaintedFor(reader, scene),
-    ...LOCAL_DRIVERS.filter((driver) => !node || reportOn(scene, driver, name) || hasServed(node, driver)).map(
+    readComponents(reader, facts, name),
+    readDrivers(reader, facts, name),
+    readTaintedFor(reader, facts),
+    ...LOCAL_DRIVERS.filter((driver) => !node || reportOn(facts, driver, name) || hasServed(node, driver)).map(
       async (driver) => {
         const all = await reader.list(logicalVolumesOf(driver), { fieldSelector: `spec.nodeName=${name}` });
-        scene.logicalVolumes.push(...(all ?? []));
+        facts.logicalVolumes.push(...(all ?? []));
       },
     ),
   ]);
-  const peers = [name, ...(scene.linstor?.nodes.keys() ?? [])];
-  const onlyCopies = onlyCopiesOn(scene, name).flatMap((one) => (one.kind === "local snapshot" ? [] : [one.name]));
+  const peers = [name, ...(facts.linstor?.nodes.keys() ?? [])];
+  const onlyCopies = onlyCopiesOn(facts, name).flatMap((one) => (one.kind === "local snapshot" ? [] : [one.name]));
   await Promise.all([
-    reader.fill(scene.nodes, kinds.Node, peers),
-    reader.fill(scene.satellites, SATELLITES, peers),
-    reader.fill(scene.persistents, kinds.PersistentVolume, onlyCopies),
+    reader.fill(facts.nodes, kinds.Node, peers),
+    reader.fill(facts.satellites, SATELLITES, peers),
+    reader.fill(facts.persistents, kinds.PersistentVolume, onlyCopies),
   ]);
 }
 
 /** A node process withdraws its report when it stops. The kubelet's label stays. */
-function hasServed({ metadata }: scenes.Node, driver: LocalDriver): boolean {
+function hasServed({ metadata }: model.Node, driver: LocalDriver): boolean {
   return metadata.labels?.[localNames(driver).topology] !== undefined;
 }
 
 async function readLinstor(
   reader: Reader,
-  scene: Scene,
+  facts: Facts,
   ask: (client: LinstorClient) => Promise<LinstorVolumes>,
 ): Promise<void> {
   const clusters = await reader.list(CLUSTERS);
-  scene.cluster = clusters && (oldestCluster(clusters) ?? null);
-  scene.linstor = await reader.source.linstor(ask).catch((error: unknown) => {
-    const isNotInstalled = scene.cluster === null && scene.subject.kind === "Node";
+  facts.cluster = clusters && (oldestCluster(clusters) ?? null);
+  facts.linstor = await reader.source.linstor(ask).catch((error: unknown) => {
+    const isNotInstalled = facts.cluster === null && facts.subject.kind === "Node";
     return isNotInstalled ? undefined : reader.note("linstor", "replicas and pools", error);
   });
 }
 
-async function readEveryNode(reader: Reader, scene: Scene): Promise<void> {
+async function readEveryNode(reader: Reader, facts: Facts): Promise<void> {
   const nodes = await reader.list(kinds.Node);
-  for (const node of nodes ?? []) scene.nodes.set(node.metadata.name, node);
-  scene.everyNode = nodes !== undefined;
+  for (const node of nodes ?? []) facts.nodes.set(node.metadata.name, node);
+  facts.everyNode = nodes !== undefined;
 }
 
-async function readComponents(reader: Reader, scene: Scene, node: string | undefined): Promise<void> {
-  const { namespace } = scene;
+async function readComponents(reader: Reader, facts: Facts, node: string | undefined): Promise<void> {
+  const { namespace } = facts;
   const among = (components: string[]): string => `${LABEL.component} in (${components.join(",")})`;
   const [controllers, agents] = await Promise.all([
     reader.list(kinds.Pod, { namespace, labelSelector: among(CONTROLLERS) }),
@@ -191,53 +191,53 @@ async function readComponents(reader: Reader, scene: Scene, node: string | undef
       ? reader.list(kinds.Pod, { namespace, labelSelector: among(AGENTS), fieldSelector: `spec.nodeName=${node}` })
       : [],
   ]);
-  scene.components = controllers && agents && [...controllers, ...agents];
+  facts.components = controllers && agents && [...controllers, ...agents];
 }
 
-async function readDrivers(reader: Reader, scene: Scene, node: string): Promise<void> {
+async function readDrivers(reader: Reader, facts: Facts, node: string): Promise<void> {
   const found = await reader.get(kinds.CSINode, node);
-  if (found !== undefined) scene.drivers.set(node, found?.spec.drivers?.map(({ name }) => name) ?? []);
+  if (found !== undefined) facts.drivers.set(node, found?.spec.drivers?.map(({ name }) => name) ?? []);
 }
 
-async function readLocal(reader: Reader, scene: Scene, driver: LocalDriver, placing: boolean): Promise<void> {
-  const names = present(scene.persistents).flatMap(({ metadata, spec }) =>
+async function readLocal(reader: Reader, facts: Facts, driver: LocalDriver, placing: boolean): Promise<void> {
+  const names = present(facts.persistents).flatMap(({ metadata, spec }) =>
     spec?.csi?.driver === driver ? metadata.name : [],
   );
-  const named: scenes.Found<LogicalVolume> = new Map();
+  const named: model.Found<LogicalVolume> = new Map();
   if (!placing) await reader.fill(named, logicalVolumesOf(driver), names);
   const volumes = placing ? await reader.list(logicalVolumesOf(driver)) : present(named);
-  scene.logicalVolumes = [...scene.logicalVolumes, ...(volumes ?? [])];
-  if (!placing && !present(scene.claims).some(scenes.isGrowing)) return;
+  facts.logicalVolumes = [...facts.logicalVolumes, ...(volumes ?? [])];
+  if (!placing && !present(facts.claims).some(model.isGrowing)) return;
   const leases = await Promise.all(
-    [scenes.LOCAL_CONTROLLER, ...topolvmLeases(driver)].map((name) =>
+    [model.LOCAL_CONTROLLER, ...topolvmLeases(driver)].map((name) =>
       reader.list(kinds.Lease, { fieldSelector: `metadata.name=${name}` }),
     ),
   );
-  if (!leases.includes(undefined)) scene.leases = leases.flatMap((some) => some ?? []);
+  if (!leases.includes(undefined)) facts.leases = leases.flatMap((some) => some ?? []);
 }
 
-/** Their names follow from volume and node. Only without LINSTOR, which knows the nodes, must all be searched. */
-async function readAttachments(reader: Reader, scene: Scene, nodes: string[]): Promise<void> {
-  const volumes = present(scene.persistents).flatMap((one) => bindingOf(one).volume ?? []);
+/** An attachment's name follows from its volume and node. Without LINSTOR the nodes are unknown, so all are listed. */
+async function readAttachments(reader: Reader, facts: Facts, nodes: string[]): Promise<void> {
+  const volumes = present(facts.persistents).flatMap((one) => bindingOf(one).volume ?? []);
   if (volumes.length === 0) return;
-  if (!scene.linstor && scene.pod && !hasMounted(scene.pod)) {
+  if (!facts.linstor && facts.pod && !hasMounted(facts.pod)) {
     const all = (await reader.list(kinds.VolumeAttachment)) ?? [];
-    scene.attachments = all.filter(({ spec }) => scene.persistents.has(spec.source.persistentVolumeName ?? ""));
+    facts.attachments = all.filter(({ spec }) => facts.persistents.has(spec.source.persistentVolumeName ?? ""));
     return;
   }
-  const found: scenes.Found<scenes.Attachment> = new Map();
+  const found: model.Found<model.Attachment> = new Map();
   const names = volumes.flatMap((volume) => nodes.filter(Boolean).map((node) => attachmentName(volume, node)));
   await reader.fill(found, kinds.VolumeAttachment, names);
-  scene.attachments = present(found);
+  facts.attachments = present(found);
 }
 
-async function readWarnings(reader: Reader, scene: Scene, objects: Named[]): Promise<void> {
+async function readWarnings(reader: Reader, facts: Facts, objects: Named[]): Promise<void> {
   const timeOf = (one: Event): string => one.series?.lastObservedTime ?? one.lastTimestamp ?? one.eventTime ?? "";
   const read = async (uid: string | undefined): Promise<void> => {
-    const scope = { namespace: scene.subject.namespace, fieldSelector: `involvedObject.uid=${uid}` };
+    const scope = { namespace: facts.subject.namespace, fieldSelector: `involvedObject.uid=${uid}` };
     const events = await reader.list(namespaced<Event>("v1", "Event"), scope);
     if (events && uid)
-      scene.warnings.set(
+      facts.warnings.set(
         uid,
         events.sort((a, b) => compareText(timeOf(b), timeOf(a))),
       );
@@ -245,7 +245,7 @@ async function readWarnings(reader: Reader, scene: Scene, objects: Named[]): Pro
   await Promise.all([...new Set(objects.map(({ metadata }) => metadata.uid))].map(read));
 }
 
-function readTaintedFor(reader: Reader, scene: Scene): Promise<void> {
-  const names = present(scene.nodes).flatMap((node) => [...taintedFor(node).values()]);
-  return reader.fill(scene.persistents, kinds.PersistentVolume, names);
+function readTaintedFor(reader: Reader, facts: Facts): Promise<void> {
+  const names = present(facts.nodes).flatMap((node) => [...taintedFor(node).values()]);
+  return reader.fill(facts.persistents, kinds.PersistentVolume, names);
 }

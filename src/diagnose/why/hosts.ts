@@ -1,4 +1,4 @@
-/** The ends of every chain: a node, its satellite and pools, and Zea's own pods. */
+/** Root causes: a node, its satellite and pools, and Zea's own pods. */
 
 import { isLocalDriver } from "../../api/local-names.ts";
 import { isEvicted, isOnline } from "../../decide/nodes/availability.ts";
@@ -12,16 +12,16 @@ import { fromCondition } from "../../reasons/catalogue.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, perNodeName } from "../../render/names.ts";
 import { sizeText } from "../words.ts";
 import { type Cause, cause, causeFrom, kubectl, kubectlOn, linstor, zea } from "./cause.ts";
-import { componentPods, LOCAL_CONTROLLER, LOCAL_NODE, type Scene } from "./scene.ts";
+import { componentPods, type Facts, LOCAL_CONTROLLER, LOCAL_NODE } from "./facts.ts";
 
 /** Far more than a Lease lasts, since this computer's clock may be off. */
 const STALE_LEASE_MS = 120_000;
 
-export function nodeFault(scene: Scene, name: string): Cause | undefined {
-  const node = scene.nodes.get(name);
+export function nodeFault(facts: Facts, name: string): Cause | undefined {
+  const node = facts.nodes.get(name);
   if (node === null) {
     const lost = { ...zea("node", "lost", name), warning: "Only if it is gone for good: this DESTROYS its replicas." };
-    const steps = scene.linstor?.nodes.has(name) ? [lost] : [];
+    const steps = facts.linstor?.nodes.has(name) ? [lost] : [];
     return cause("NodeDeleted", `node/${name}`, { name }, ...steps);
   }
   const ready = conditionOf(node, "Ready");
@@ -34,72 +34,72 @@ export function nodeFault(scene: Scene, name: string): Cause | undefined {
   );
 }
 
-function unmet(scene: Scene, node: string, type: string): { reason: string; message: string } | undefined {
-  return conditionOf(scene.satellites.get(node), type, "False");
+function unmet(facts: Facts, node: string, type: string): { reason: string; message: string } | undefined {
+  return conditionOf(facts.satellites.get(node), type, "False");
 }
 
 /** Why LINSTOR cannot work on a node. */
-export function satelliteFault(scene: Scene, name: string): Cause | undefined {
-  const down = nodeFault(scene, name);
+export function satelliteFault(facts: Facts, name: string): Cause | undefined {
+  const down = nodeFault(facts, name);
   if (down) return down;
   const object = `linstorsatellite/${name}`;
-  const known = scene.linstor?.nodes.get(name);
-  const told = unmet(scene, name, "Available");
+  const known = facts.linstor?.nodes.get(name);
+  const reported = unmet(facts, name, "Available");
   const workload = `daemonset/${perNodeName(COMPONENT.satellite, name)}`;
-  if (told?.reason === "ModuleLoaderFailed") {
-    const logs = kubectl("logs", "-n", scene.namespace, workload, "-c", "drbd-module-loader");
-    return cause("ModuleLoaderFailed", object, { detail: `On ${name}, ${told.message}` }, logs);
+  if (reported?.reason === "ModuleLoaderFailed") {
+    const logs = kubectl("logs", "-n", facts.namespace, workload, "-c", "drbd-module-loader");
+    return cause("ModuleLoaderFailed", object, { detail: `On ${name}, ${reported.message}` }, logs);
   }
-  if (told?.reason === "Evicted" || isEvicted(known)) {
+  if (reported?.reason === "Evicted" || isEvicted(known)) {
     return cause("NodeEvicted", object, { name }, zea("node", "restore", name));
   }
-  if (isOnline(known) && told?.reason !== "WrongMachine") return undefined;
-  if (scene.satellites.get(name) === null && (known || scene.linstor) && scene.cluster) {
-    const edit = kubectl("edit", "linstorcluster", scene.cluster.metadata.name);
+  if (isOnline(known) && reported?.reason !== "WrongMachine") return undefined;
+  if (facts.satellites.get(name) === null && (known || facts.linstor) && facts.cluster) {
+    const edit = kubectl("edit", "linstorcluster", facts.cluster.metadata.name);
     return cause("NoSatellite", object, { name }, edit);
   }
-  if (!told && !known) return undefined;
-  const detail = told?.message ?? `LINSTOR has it as ${known?.connection_status}`;
-  const steps = [kubectl("logs", "-n", scene.namespace, workload), kubectl("describe", "linstorsatellite", name)];
+  if (!reported && !known) return undefined;
+  const detail = reported?.message ?? `LINSTOR has it as ${known?.connection_status}`;
+  const steps = [kubectl("logs", "-n", facts.namespace, workload), kubectl("describe", "linstorsatellite", name)];
   return cause("SatelliteOffline", object, { name, detail }, ...steps);
 }
 
 /** For a replica that does not report. A satellite whose device manager has failed stays ONLINE, and brings nothing up. */
-export function idleSatellite(scene: Scene, name: string): Cause | undefined {
-  if (!isOnline(scene.linstor?.nodes.get(name))) return undefined;
-  const reports = linstor(scene, "error-reports", "list", "--nodes", name);
+export function idleSatellite(facts: Facts, name: string): Cause | undefined {
+  if (!isOnline(facts.linstor?.nodes.get(name))) return undefined;
+  const reports = linstor(facts, "error-reports", "list", "--nodes", name);
   const workload = `daemonset/${perNodeName(COMPONENT.satellite, name)}`;
-  const restart = kubectl("rollout", "restart", "-n", scene.namespace, workload);
+  const restart = kubectl("rollout", "restart", "-n", facts.namespace, workload);
   const pod = ["-l", `${LABEL.component}=${COMPONENT.satellite}`, "--field-selector", `spec.nodeName=${name}`];
   const warning = `Only if the restart is held up. This skips every check, and can PAUSE or fail the I/O of volumes that need ${name}.`;
-  const force = { ...kubectl("delete", "pod", "-n", scene.namespace, ...pod), warning };
+  const force = { ...kubectl("delete", "pod", "-n", facts.namespace, ...pod), warning };
   return cause("VolumesNotUp", `linstorsatellite/${name}`, { name }, reports, restart, force);
 }
 
-export function poolsOn(scene: Scene, node: string): LinstorPool[] {
-  const all = scene.linstor?.pools ?? [];
+export function poolsOn(facts: Facts, node: string): LinstorPool[] {
+  const all = facts.linstor?.pools ?? [];
   return all.filter((pool) => pool.node_name.toLowerCase() === node && pool.provider_kind !== "DISKLESS");
 }
 
 /** What the operator says of the node's pools: of one, or of them all. */
-export function setupFault(scene: Scene, node: string, pool?: string): Cause | undefined {
-  const told = unmet(scene, node, "Configured");
-  const lines = told?.message.split("\n").filter((line) => !pool || line.split(/[^\w-]+/).includes(pool)) ?? [];
-  if (!told || lines.length === 0) return undefined;
-  const found = fromCondition({ reason: told.reason, message: `On ${node}, ${lines.join("\n")}` });
+export function setupFault(facts: Facts, node: string, pool?: string): Cause | undefined {
+  const reported = unmet(facts, node, "Configured");
+  const lines = reported?.message.split("\n").filter((line) => !pool || line.split(/[^\w-]+/).includes(pool)) ?? [];
+  if (!reported || lines.length === 0) return undefined;
+  const found = fromCondition({ reason: reported.reason, message: `On ${node}, ${lines.join("\n")}` });
   return causeFrom(found, `linstorsatellite/${node}`, kubectl("describe", "linstorsatellite", node));
 }
 
 /** With `wantedBytes`, also whether that much more fits. A thin pool promises more than it has, until it is full. */
-export function poolFault(scene: Scene, pool: LinstorPool, wantedBytes = 0): Cause | undefined {
+export function poolFault(facts: Facts, pool: LinstorPool, wantedBytes = 0): Cause | undefined {
   const { storage_pool_name: name, free_capacity: freeKib = 0, total_capacity: totalKib = 0 } = pool;
   const node = pool.node_name.toLowerCase();
   const object = `pool/${node}/${name}`;
-  const list = linstor(scene, "storage-pool", "list", "--nodes", node);
+  const list = linstor(facts, "storage-pool", "list", "--nodes", node);
   const errors = pool.reports.filter(({ severity }) => severity === "error");
   if (errors.length > 0 || totalKib === 0) {
     const detail = describeReturnCodes(errors) || "it reports no capacity";
-    return setupFault(scene, node, name) ?? cause("PoolFailed", object, { name, node, detail }, list);
+    return setupFault(facts, node, name) ?? cause("PoolFailed", object, { name, node, detail }, list);
   }
   const thin = isThin(pool);
   // `zea status` calls it an error from here on, although LINSTOR still places volumes on it.
@@ -120,58 +120,58 @@ type ComponentDown = "ControllerDown" | "ProvisionerDown" | "NodePluginDown" | "
 
 /** Undefined if a pod of it is ready, or its pods could not be seen. */
 export function componentFault(
-  scene: Scene,
+  facts: Facts,
   reason: ComponentDown,
   component: string,
   node?: string,
 ): Cause | undefined {
-  const pods = componentPods(scene, component, node);
+  const pods = componentPods(facts, component, node);
   if (!pods || pods.some(isReady)) return undefined;
   const [pod] = pods;
   const what = `${component}${node ? ` on ${node}` : ""}`;
   if (pod) {
-    const logs = kubectl("logs", "-n", scene.namespace, pod.metadata.name, "--all-containers");
+    const logs = kubectl("logs", "-n", facts.namespace, pod.metadata.name, "--all-containers");
     const steps = [kubectlOn("describe", "pod", pod), logs];
     return cause(reason, `pod/${pod.metadata.name}`, { detail: `${what} is down: ${describeUnready(pod)}` }, ...steps);
   }
   const selector = `${LABEL.component}=${component}`;
-  const describe = kubectl("describe", "deployments,daemonsets", "-n", scene.namespace, "-l", selector);
-  return cause(`${reason}.noPod`, component, { what, namespace: scene.namespace }, describe);
+  const describe = kubectl("describe", "deployments,daemonsets", "-n", facts.namespace, "-l", selector);
+  return cause(`${reason}.noPod`, component, { what, namespace: facts.namespace }, describe);
 }
 
-export function isHeld({ now }: Scene, { spec }: Lease): boolean {
+export function isHeld({ now }: Facts, { spec }: Lease): boolean {
   return Boolean(spec?.holderIdentity) && now - Date.parse(spec?.renewTime ?? "") < STALE_LEASE_MS;
 }
 
 /** Why no volume of this driver is made, attached or grown. */
-export function controllerFault(scene: Scene, driver: string | undefined): Cause | undefined {
+export function controllerFault(facts: Facts, driver: string | undefined): Cause | undefined {
   if (isLocalDriver(driver)) {
-    const leads = scene.leases?.some((lease) => isHeld(scene, lease));
-    const hasPods = componentPods(scene, LOCAL_CONTROLLER)?.length;
-    return leads !== false && !hasPods ? undefined : componentFault(scene, "ProvisionerDown", LOCAL_CONTROLLER);
+    const leads = facts.leases?.some((lease) => isHeld(facts, lease));
+    const hasPods = componentPods(facts, LOCAL_CONTROLLER)?.length;
+    return leads !== false && !hasPods ? undefined : componentFault(facts, "ProvisionerDown", LOCAL_CONTROLLER);
   }
   if (driver !== CSI_DRIVER) return undefined;
-  if (scene.cluster === null && !scene.linstor) return cause("NoLinstorCluster", "linstorcluster", {}, zea("doctor"));
-  if (!scene.linstor && scene.cluster) {
-    const { metadata, spec, status } = scene.cluster;
-    const own = spec?.externalController ? undefined : componentFault(scene, "ControllerDown", COMPONENT.controller);
-    const told = status?.conditions?.find(({ reason }) => reason === "ControllerUnreachable");
+  if (facts.cluster === null && !facts.linstor) return cause("NoLinstorCluster", "linstorcluster", {}, zea("doctor"));
+  if (!facts.linstor && facts.cluster) {
+    const { metadata, spec, status } = facts.cluster;
+    const own = spec?.externalController ? undefined : componentFault(facts, "ControllerDown", COMPONENT.controller);
+    const reported = status?.conditions?.find(({ reason }) => reason === "ControllerUnreachable");
     const describe = kubectl("describe", "linstorcluster", metadata.name);
     const object = `linstorcluster/${metadata.name}`;
     if (own) return own;
-    if (told) return cause("ControllerDown.unreachable", object, { detail: told.message }, describe);
+    if (reported) return cause("ControllerDown.unreachable", object, { detail: reported.message }, describe);
   }
-  return componentFault(scene, "ProvisionerDown", COMPONENT.csiController);
+  return componentFault(facts, "ProvisionerDown", COMPONENT.csiController);
 }
 
 /** Why a node mounts no volume of this driver. */
-export function pluginFault(scene: Scene, driver: string, node: string): Cause | undefined {
+export function pluginFault(facts: Facts, driver: string, node: string): Cause | undefined {
   const component = isLocalDriver(driver) ? LOCAL_NODE : COMPONENT.csiNode;
-  const registered = scene.drivers.get(node)?.includes(driver);
-  const hasPod = componentPods(scene, component, node)?.length;
-  const down = hasPod || registered === false ? componentFault(scene, "NodePluginDown", component, node) : undefined;
+  const registered = facts.drivers.get(node)?.includes(driver);
+  const hasPod = componentPods(facts, component, node)?.length;
+  const down = hasPod || registered === false ? componentFault(facts, "NodePluginDown", component, node) : undefined;
   if (down || registered !== false) return down;
-  const pod = componentPods(scene, component, node)?.[0];
+  const pod = componentPods(facts, component, node)?.[0];
   const steps = [kubectl("get", "csinode", node, "-o", "yaml"), ...(pod ? [kubectlOn("delete", "pod", pod)] : [])];
   return cause("DriverNotRegistered", `csinode/${node}`, { node, driver }, ...steps);
 }

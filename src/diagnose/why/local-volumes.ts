@@ -15,25 +15,25 @@ import { LABEL } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
-import { isHeld, nodeFault, pluginFault } from "./hosts.ts";
-import { showClass } from "./placement.ts";
 import {
   type Claim,
   type Class,
+  type Facts,
   LOCAL_CONTROLLER,
   LOCAL_NODE,
   type Node,
   type Persistent,
-  type Scene,
-} from "./scene.ts";
+} from "./facts.ts";
+import { isHeld, nodeFault, pluginFault } from "./hosts.ts";
+import { showClass } from "./placement.ts";
 
-export function reportOn(scene: Scene, driver: LocalDriver, name: string): StorageReport | undefined {
-  const node = scene.nodes.get(name);
+export function reportOn(facts: Facts, driver: LocalDriver, name: string): StorageReport | undefined {
+  const node = facts.nodes.get(name);
   return node ? reportOf(node, localNames(driver)) : undefined;
 }
 
-export function logicalVolumeOf(scene: Scene, { metadata, spec }: Persistent): LogicalVolume | undefined {
-  const all = scene.logicalVolumes;
+export function logicalVolumeOf(facts: Facts, { metadata, spec }: Persistent): LogicalVolume | undefined {
+  const all = facts.logicalVolumes;
   return all.find((one) => volumeIdOf(one) === spec?.csi?.volumeHandle || one.metadata.name === metadata.name);
 }
 
@@ -60,15 +60,15 @@ export function volumeFault(volume: LogicalVolume | undefined): Cause | undefine
   return cause("VolumeLost.local", object, { detail }, show, zea("why", "node", volume.spec.nodeName));
 }
 
-/** Of a volume that exists. A class that takes nothing new does not stop the volumes that it has. */
-export function localCauses(scene: Scene, driver: LocalDriver, persistent: Persistent): Cause[] {
-  const volume = logicalVolumeOf(scene, persistent);
+/** Causes for a local volume that exists. A device class that takes no new volumes does not block existing ones. */
+export function localCauses(facts: Facts, driver: LocalDriver, persistent: Persistent): Cause[] {
+  const volume = logicalVolumeOf(facts, persistent);
   const node = homeOf(persistent) ?? volume?.spec.nodeName;
   if (!node) return [];
   const effect = `${persistent.metadata.name} is a local volume there, with no copy elsewhere`;
-  const down = nodeFault(scene, node);
+  const down = nodeFault(facts, node);
   if (down) return [leadingTo(effect, down)];
-  const report = reportOn(scene, driver, node);
+  const report = reportOn(facts, driver, node);
   const own = volumeFault(volume);
   const lost = own?.reason === "VolumeLost" ? own : undefined;
   const below = reportFault(node, report) ?? (volume && classFault(node, classIn(report, deviceClassOf(volume))));
@@ -78,7 +78,7 @@ export function localCauses(scene: Scene, driver: LocalDriver, persistent: Persi
 
 /** Why none of `nodes` takes a new volume. */
 export function localPlacementCauses(
-  scene: Scene,
+  facts: Facts,
   driver: LocalDriver,
   { claim, storageClass, bytes, nodes }: { claim: Claim; storageClass: Class; bytes: number; nodes: Node[] },
 ): Cause[] {
@@ -97,7 +97,7 @@ export function localPlacementCauses(
   const wanted = storageClass.parameters?.[localNames(driver).deviceClass] ?? "";
   const label = wanted ? `device class ${wanted}` : "default device class";
   const reports = nodes.flatMap(({ metadata: { name } }) => {
-    const report = reportOn(scene, driver, name);
+    const report = reportOn(facts, driver, name);
     return report ? [{ name, report }] : [];
   });
   // TopoLVM's own node process writes no report, so such a node may well have room. Zea's controller does not use
@@ -105,11 +105,11 @@ export function localPlacementCauses(
   const { capacityPrefix, report: reportKey } = localNames(driver);
   const isForeign = ({ metadata: { annotations = {} } }: Node): boolean =>
     !annotations[reportKey] && Object.keys(annotations).some((key) => key.startsWith(capacityPrefix));
-  const isZeaInCharge = scene.leases?.some((one) => one.metadata?.name === LOCAL_CONTROLLER && isHeld(scene, one));
-  if (nodes.length === 0 || (!isZeaInCharge && nodes.some(isForeign))) return [];
+  const zeaLeads = facts.leases?.some((one) => one.metadata?.name === LOCAL_CONTROLLER && isHeld(facts, one));
+  if (nodes.length === 0 || (!zeaLeads && nodes.some(isForeign))) return [];
   if (reports.length === 0) {
     const names = some(nodes.map(({ metadata }) => metadata.name));
-    const pods = kubectl("get", "pods", "-n", scene.namespace, "-l", `${LABEL.component}=${LOCAL_NODE}`, "-o", "wide");
+    const pods = kubectl("get", "pods", "-n", facts.namespace, "-l", `${LABEL.component}=${LOCAL_NODE}`, "-o", "wide");
     return [cause("NodePluginDown.noReport", LOCAL_NODE, { names }, pods)];
   }
   const having = reports.filter(({ report }) => report.problem || classIn(report, wanted));
@@ -121,11 +121,11 @@ export function localPlacementCauses(
   }
   const ownName = `pvc-${claim.metadata.uid}`;
   const judged = having.map(({ name, report }) => {
-    const others = scene.logicalVolumes.filter((one) => one.spec.nodeName === name && one.metadata.name !== ownName);
+    const others = facts.logicalVolumes.filter((one) => one.spec.nodeName === name && one.metadata.name !== ownName);
     const fault =
-      nodeFault(scene, name) ??
+      nodeFault(facts, name) ??
       reportFault(name, report) ??
-      pluginFault(scene, driver, name) ??
+      pluginFault(facts, driver, name) ??
       classFault(name, classIn(report, wanted));
     return { name, fault, free: freeBytesIn(report, wanted, others) };
   });

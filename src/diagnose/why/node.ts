@@ -1,4 +1,4 @@
-/** What is amiss with a node's storage, and what holds the node up. */
+/** What is wrong with a node's storage, and what blocks its drain or restart. */
 
 import { ALLOW_DRAIN } from "../../api/drain-guard.ts";
 import { LOCAL_DRIVERS } from "../../api/local-names.ts";
@@ -13,40 +13,40 @@ import { conditionOf } from "../../kube/model/conditions.ts";
 import { fromCondition } from "../../reasons/catalogue.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
-import { type Cause, cause, causeFrom, harmless, kubectl, type Step } from "./cause.ts";
+import { type Cause, cause, causeFrom, kubectl, nonBlocking, type Step } from "./cause.ts";
+import { componentPods, type Facts, LOCAL_NODE, type Node, present } from "./facts.ts";
 import { componentFault, nodeFault, pluginFault, poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
 import { classFault, reportFault, reportOn, volumeFault } from "./local-volumes.ts";
 import { evacuation } from "./placement.ts";
 import { replicaCauses, voterSteps } from "./replicas.ts";
-import { componentPods, LOCAL_NODE, type Node, present, type Scene } from "./scene.ts";
 import { failOverTaint } from "./scheduling.ts";
 
-export function volumesOn(scene: Scene, node: string): Volume[] {
-  return [...(scene.linstor?.volumes.values() ?? [])].filter(({ replicas }) =>
+export function volumesOn(facts: Facts, node: string): Volume[] {
+  return [...(facts.linstor?.volumes.values() ?? [])].filter(({ replicas }) =>
     replicas.some((one) => one.node === node),
   );
 }
 
-/** What to do about the first of the node's volumes that has too few voters to do without it, however long one waits. */
-function stepsToSpare(scene: Scene, node: string, volumes: Volume[]): Step[] {
+/** Commands for the first volume that would lose quorum without this node, even with all its replicas healthy. */
+function quorumSteps(facts: Facts, node: string, volumes: Volume[]): Step[] {
   const blockers = outageBlockers(new Map([[node, volumes]]), node, new Set());
   const first = blockers.find(({ reason }) => reason === "TooFewVoters");
-  return volumes.filter(({ name }) => name === first?.volume).flatMap((volume) => voterSteps(scene, volume));
+  return volumes.filter(({ name }) => name === first?.volume).flatMap((volume) => voterSteps(facts, volume));
 }
 
-function drainHold(scene: Scene, node: Node): Cause | undefined {
+function drainHold(facts: Facts, node: Node): Cause | undefined {
   const { name, annotations } = node.metadata;
-  const guard = scene.cluster?.spec?.drainGuard;
+  const guard = facts.cluster?.spec?.drainGuard;
   if (!isCordoned(node) || guard?.enabled === false || annotations?.[ALLOW_DRAIN] === "true") return undefined;
-  const sources = { cluster: scene.cluster, satellites: present(scene.satellites) };
+  const sources = { cluster: facts.cluster, satellites: present(facts.satellites) };
   if (isDrained(name, sources)) return undefined;
   const down = downNodes("drain", sources);
   down.delete(name);
-  const { waits } = judgeDrain(withMoves(byNode(volumesOn(scene, name)), sources.satellites), name, down, guard);
+  const { waits } = judgeDrain(withMoves(byNode(volumesOn(facts, name)), sources.satellites), name, down, guard);
   if (waits.length === 0) return undefined;
   const force = kubectl("annotate", "node", name, `${ALLOW_DRAIN}=true`);
   const warning = "This drains it regardless, and those volumes STOP while the node is down.";
-  const steps = stepsToSpare(scene, name, volumesOn(scene, name));
+  const steps = quorumSteps(facts, name, volumesOn(facts, name));
   const key = steps.length > 0 ? "DrainHeld.voters" : "DrainHeld";
   return cause(key, `node/${name}`, { name, waits: some(waits, "\n") }, ...steps, {
     ...force,
@@ -54,10 +54,10 @@ function drainHold(scene: Scene, node: Node): Cause | undefined {
   });
 }
 
-function rolloutHold(scene: Scene, name: string): Cause | undefined {
-  const pending = scene.satellites.get(name)?.status?.conditions?.some(({ reason }) => reason === "RestartPending");
-  if (!pending || !scene.cluster) return undefined;
-  const { metadata, spec, status } = scene.cluster;
+function rolloutHold(facts: Facts, name: string): Cause | undefined {
+  const pending = facts.satellites.get(name)?.status?.conditions?.some(({ reason }) => reason === "RestartPending");
+  if (!pending || !facts.cluster) return undefined;
+  const { metadata, spec, status } = facts.cluster;
   const resume = kubectl(
     "patch",
     "linstorcluster",
@@ -67,51 +67,51 @@ function rolloutHold(scene: Scene, name: string): Cause | undefined {
     '{"spec":{"rollout":{"paused":false}}}',
   );
   const look = kubectl("get", "linstorcluster", metadata.name, "-o", "jsonpath={.status.rollout}");
-  const heeded = volumesOn(scene, name).filter((volume) => !spec?.rollout?.ignoreVolumes?.includes(volume.name));
-  const steps = stepsToSpare(scene, name, heeded);
+  const heeded = volumesOn(facts, name).filter((volume) => !spec?.rollout?.ignoreVolumes?.includes(volume.name));
+  const steps = quorumSteps(facts, name, heeded);
   const object = `linstorcluster/${metadata.name}`;
   const values = { name, detail: status?.rollout?.message ?? "a rollout is under way" };
-  if (spec?.rollout?.paused) return harmless(cause("RolloutWaiting.paused", object, values, resume));
-  if (steps.length > 0) return harmless(cause("RolloutWaiting.voters", object, values, ...steps));
-  return harmless(cause("RolloutWaiting", object, values, look));
+  if (spec?.rollout?.paused) return nonBlocking(cause("RolloutWaiting.paused", object, values, resume));
+  if (steps.length > 0) return nonBlocking(cause("RolloutWaiting.voters", object, values, ...steps));
+  return nonBlocking(cause("RolloutWaiting", object, values, look));
 }
 
-function replicatedFaults(scene: Scene, name: string): (Cause | undefined)[] {
-  if (!scene.satellites.get(name) && !scene.linstor?.nodes.has(name)) return [];
-  const offline = satelliteFault(scene, name);
+function replicatedFaults(facts: Facts, name: string): (Cause | undefined)[] {
+  if (!facts.satellites.get(name) && !facts.linstor?.nodes.has(name)) return [];
+  const offline = satelliteFault(facts, name);
   if (offline) return [offline];
   // A cluster may keep the plugin from nodes that only hold replicas.
-  const plugin = pluginFault(scene, CSI_DRIVER, name);
+  const plugin = pluginFault(facts, CSI_DRIVER, name);
   const faults = [
-    setupFault(scene, name),
-    ...poolsOn(scene, name).map((pool) => poolFault(scene, pool)),
+    setupFault(facts, name),
+    ...poolsOn(facts, name).map((pool) => poolFault(facts, pool)),
     plugin?.object.includes("/") ? plugin : undefined,
-    conditionFault(scene, name, "Applied"),
+    conditionFault(facts, name, "Applied"),
   ];
   // Whatever else keeps the satellite from being Ready, since `zea status` sends its reader here.
-  return faults.some(Boolean) ? faults : [conditionFault(scene, name, "Ready")];
+  return faults.some(Boolean) ? faults : [conditionFault(facts, name, "Ready")];
 }
 
-function conditionFault(scene: Scene, name: string, type: string): Cause | undefined {
-  const told = conditionOf(scene.satellites.get(name), type, "False");
-  if (!told || told.reason === "RestartPending") return undefined;
+function conditionFault(facts: Facts, name: string, type: string): Cause | undefined {
+  const reported = conditionOf(facts.satellites.get(name), type, "False");
+  if (!reported || reported.reason === "RestartPending") return undefined;
   const describe = kubectl("describe", "linstorsatellite", name);
-  return harmless(causeFrom(fromCondition(told), `linstorsatellite/${name}`, describe));
+  return nonBlocking(causeFrom(fromCondition(reported), `linstorsatellite/${name}`, describe));
 }
 
-function localFaults(scene: Scene, name: string): (Cause | undefined)[] {
+function localFaults(facts: Facts, name: string): (Cause | undefined)[] {
   const ofClasses = LOCAL_DRIVERS.flatMap((driver) => {
-    const report = reportOn(scene, driver, name);
+    const report = reportOn(facts, driver, name);
     if (!report) return [];
     return [
-      reportFault(name, report) ?? pluginFault(scene, driver, name),
+      reportFault(name, report) ?? pluginFault(facts, driver, name),
       ...report.classes.map((one) => classFault(name, one)),
     ];
   });
   // A node process withdraws its report when it stops, and its successor may never start.
-  const hasPod = componentPods(scene, LOCAL_NODE, name)?.length;
-  const stopped = hasPod && ofClasses.length === 0 && componentFault(scene, "NodePluginDown", LOCAL_NODE, name);
-  return [stopped || undefined, ...ofClasses, ...scene.logicalVolumes.map(volumeFault)];
+  const hasPod = componentPods(facts, LOCAL_NODE, name)?.length;
+  const stopped = hasPod && ofClasses.length === 0 && componentFault(facts, "NodePluginDown", LOCAL_NODE, name);
+  return [stopped || undefined, ...ofClasses, ...facts.logicalVolumes.map(volumeFault)];
 }
 
 /** Data that would be gone with the node. `claim` is `namespace/name`. */
@@ -121,26 +121,26 @@ export type OnlyCopy = {
   claim?: string | undefined;
 };
 
-export function onlyCopiesOn(scene: Scene, name: string): OnlyCopy[] {
-  const persistents = present(scene.persistents);
+export function onlyCopiesOn(facts: Facts, name: string): OnlyCopy[] {
+  const persistents = present(facts.persistents);
   const claims = new Map(persistents.map((one) => [resourceBehind(one), claimOf(one)]));
-  const replicated = lossBlockers(byNode(volumesOn(scene, name)), name, new Set()).map(
+  const replicated = lossBlockers(byNode(volumesOn(facts, name)), name, new Set()).map(
     ({ volume }): OnlyCopy => ({ name: volume, kind: "LINSTOR volume", claim: claims.get(volume) }),
   );
-  const local = localDataOn(name, persistents, scene.logicalVolumes);
+  const local = localDataOn(name, persistents, facts.logicalVolumes);
   return [...replicated, ...local.map((one): OnlyCopy => ({ ...one, kind: `local ${one.kind}` }))];
 }
 
-export function nodeCauses(scene: Scene, name: string): Cause[] {
-  const node = scene.nodes.get(name);
-  const down = nodeFault(scene, name);
-  const ofVolumes = volumesOn(scene, name).flatMap((volume) => replicaCauses(scene, volume, name));
+export function nodeCauses(facts: Facts, name: string): Cause[] {
+  const node = facts.nodes.get(name);
+  const down = nodeFault(facts, name);
+  const ofVolumes = volumesOn(facts, name).flatMap((volume) => replicaCauses(facts, volume, name));
   return [
-    ...(down ? [down] : [...replicatedFaults(scene, name), ...localFaults(scene, name)]),
+    ...(down ? [down] : [...replicatedFaults(facts, name), ...localFaults(facts, name)]),
     ...ofVolumes,
-    node ? failOverTaint(scene, node) : undefined,
-    node ? drainHold(scene, node) : undefined,
-    evacuation(scene, name),
-    rolloutHold(scene, name),
+    node ? failOverTaint(facts, node) : undefined,
+    node ? drainHold(facts, node) : undefined,
+    evacuation(facts, name),
+    rolloutHold(facts, name),
   ].filter((one) => one !== undefined);
 }

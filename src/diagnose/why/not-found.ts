@@ -2,7 +2,7 @@ import type { Reader } from "../../cluster/reader.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import { kinds } from "../../kube/resources.ts";
 import { some } from "../../runtime/model/words.ts";
-import { NOUN, type Subject } from "./scene.ts";
+import { NOUN, type Subject } from "./facts.ts";
 
 /** Says what may have been meant: a near name, names that start so, or the same name in another namespace. */
 export async function notFound(reader: Reader, { kind, name, namespace }: Subject): Promise<Error> {

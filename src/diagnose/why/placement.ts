@@ -4,14 +4,14 @@ import { checkStorageClass, replicasOf } from "../../api/rules/storage-class.ts"
 import { counted, some } from "../../runtime/model/words.ts";
 import { blockingFault, configuredOn, storageNodes, usesPool } from "../class-rules.ts";
 import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo, linstor, type Step, zea } from "./cause.ts";
+import { type Claim, type Class, type Facts, present } from "./facts.ts";
 import { poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
-import { type Claim, type Class, present, type Scene } from "./scene.ts";
 
 export const showClass = (storageClass: Class): Step => kubectlOn("get", "storageclass", storageClass, "-o", "yaml");
 
-export function evacuation(scene: Scene, node: string): Cause | undefined {
-  const removal = scene.satellites.get(node)?.status?.removal;
-  if (!removal && !scene.linstor?.nodes.get(node)?.flags.includes("EVACUATE")) return undefined;
+export function evacuation(facts: Facts, node: string): Cause | undefined {
+  const removal = facts.satellites.get(node)?.status?.removal;
+  if (!removal && !facts.linstor?.nodes.get(node)?.flags.includes("EVACUATE")) return undefined;
   const progress = removal ? ` (${removal.action}, ${removal.phase})` : "";
   const remaining = `\n${some(removal?.remaining?.map(({ message }) => message) ?? [], "\n")}`.trimEnd();
   const steps = [kubectl("describe", "linstorsatellite", node), zea("node", "restore", node)];
@@ -19,7 +19,7 @@ export function evacuation(scene: Scene, node: string): Cause | undefined {
 }
 
 /** What is wrong with the request itself, whatever the nodes hold. */
-function requestFault(scene: Scene, claim: Claim, storageClass: Class): Cause | undefined {
+function requestFault(facts: Facts, claim: Claim, storageClass: Class): Cause | undefined {
   const { name } = storageClass.metadata;
   const problem = [...checkStorageClass(storageClass)].find(({ severity }) => severity === "error");
   if (problem) {
@@ -31,8 +31,8 @@ function requestFault(scene: Scene, claim: Claim, storageClass: Class): Cause | 
     );
   }
   const shared = claim.spec?.accessModes?.includes("ReadWriteMany") && claim.spec.volumeMode !== "Block";
-  if (!shared || scene.cluster?.spec?.nfsServer?.enabled !== false) return undefined;
-  const cluster = scene.cluster.metadata.name;
+  if (!shared || facts.cluster?.spec?.nfsServer?.enabled !== false) return undefined;
+  const cluster = facts.cluster.metadata.name;
   return cause(
     "NfsDisabled",
     `linstorcluster/${cluster}`,
@@ -41,17 +41,17 @@ function requestFault(scene: Scene, claim: Claim, storageClass: Class): Cause | 
   );
 }
 
-export function placementCauses(scene: Scene, claim: Claim, storageClass: Class, bytes: number): Cause[] {
-  const refused = requestFault(scene, claim, storageClass);
-  if (refused || !scene.linstor) return refused ? [refused] : [];
+export function placementCauses(facts: Facts, claim: Claim, storageClass: Class, bytes: number): Cause[] {
+  const refused = requestFault(facts, claim, storageClass);
+  if (refused || !facts.linstor) return refused ? [refused] : [];
   const { metadata } = storageClass;
   const storage = storageNodes(
-    present(scene.satellites).map(configuredOn),
-    [...scene.linstor.nodes].map(([name, node]) => ({ ...node, name })),
-    scene.linstor.pools,
+    present(facts.satellites).map(configuredOn),
+    [...facts.linstor.nodes].map(([name, node]) => ({ ...node, name })),
+    facts.linstor.pools,
   );
-  const fault = blockingFault(storageClass, scene.everyNode ? present(scene.nodes) : undefined, storage);
-  const steps = [linstor(scene, "storage-pool", "list"), showClass(storageClass)];
+  const fault = blockingFault(storageClass, facts.everyNode ? present(facts.nodes) : undefined, storage);
+  const steps = [linstor(facts, "storage-pool", "list"), showClass(storageClass)];
   if (fault) return [causeFrom(fault, `storageclass/${metadata.name}`, ...steps)];
 
   const isWanted = usesPool(storageClass);
@@ -59,10 +59,10 @@ export function placementCauses(scene: Scene, claim: Claim, storageClass: Class,
   const count = replicasOf(storageClass) ?? 1;
   const wants = `StorageClass ${metadata.name} wants ${counted(count, "replica")}`;
   const obstacles = nodes.flatMap((node) => {
-    const pools = poolsOn(scene, node).filter((pool) => isWanted(pool.storage_pool_name));
-    const faults = pools.map((pool) => poolFault(scene, pool, bytes));
-    const inPools = faults.includes(undefined) ? undefined : (faults[0] ?? setupFault(scene, node));
-    return satelliteFault(scene, node) ?? evacuation(scene, node) ?? inPools ?? [];
+    const pools = poolsOn(facts, node).filter((pool) => isWanted(pool.storage_pool_name));
+    const faults = pools.map((pool) => poolFault(facts, pool, bytes));
+    const inPools = faults.includes(undefined) ? undefined : (faults[0] ?? setupFault(facts, node));
+    return satelliteFault(facts, node) ?? evacuation(facts, node) ?? inPools ?? [];
   });
   const usable = nodes.length - obstacles.length;
   const effect = `${wants} of ${claim.metadata.name}, and ${usable} of ${counted(nodes.length, "node")} can take one`;

@@ -7,26 +7,26 @@ import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { suggestion, topologyFault } from "../class-rules.ts";
 import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo } from "./cause.ts";
-import { controllerFault } from "./hosts.ts";
-import { localPlacementCauses, volumeFault } from "./local-volumes.ts";
-import { placementCauses, showClass } from "./placement.ts";
 import {
   awaitsConsumer,
   type Claim,
   type Class,
   classNameOf,
   classOf,
+  type Facts,
   type Node,
   present,
-  type Scene,
   SELECTED_NODE,
   warningOn,
-} from "./scene.ts";
+} from "./facts.ts";
+import { controllerFault } from "./hosts.ts";
+import { localPlacementCauses, volumeFault } from "./local-volumes.ts";
+import { placementCauses, showClass } from "./placement.ts";
 import { nodesFor } from "./scheduling.ts";
 
 const DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class";
 
-function withoutClass(scene: Scene, claim: Claim, classes: Class[]): Cause {
+function withoutClass(facts: Facts, claim: Claim, classes: Class[]): Cause {
   const { name } = claim.metadata;
   const wanted = classNameOf(claim);
   const names = classes.map(({ metadata }) => metadata.name);
@@ -41,7 +41,7 @@ function withoutClass(scene: Scene, claim: Claim, classes: Class[]): Cause {
   }
   if (wanted === "") return cause("NoMatchingVolume", `pvc/${name}`, { name }, kubectl("get", "persistentvolumes"));
   if (classes.some(({ metadata }) => metadata.annotations?.[DEFAULT_CLASS] === "true"))
-    return unexplained(scene, claim);
+    return unexplained(facts, claim);
   const [only, ...more] = names;
   const step =
     only && more.length === 0
@@ -50,9 +50,9 @@ function withoutClass(scene: Scene, claim: Claim, classes: Class[]): Cause {
   return cause("NoDefaultClass", `pvc/${name}`, { name, hint: `The classes are: ${some(names) || "none"}.` }, step);
 }
 
-function sourceFault(scene: Scene, claim: Claim): Cause | undefined {
+function sourceFault(facts: Facts, claim: Claim): Cause | undefined {
   const { kind = "", name = "" } = claim.spec?.dataSource ?? {};
-  const source = scene.sources.get(claim.metadata.name);
+  const source = facts.sources.get(claim.metadata.name);
   const object = `${kind.toLowerCase()}/${name}`;
   const values = { claim: claim.metadata.name, source: `${kind} ${name}` };
   if (source === null) {
@@ -65,20 +65,20 @@ function sourceFault(scene: Scene, claim: Claim): Cause | undefined {
   return cause(reason, object, { ...values, detail }, kubectlOn("describe", kind.toLowerCase(), source));
 }
 
-function unexplained(scene: Scene, claim: Claim): Cause {
+function unexplained(facts: Facts, claim: Claim): Cause {
   const { name } = claim.metadata;
-  const told = warningOn(scene, claim, /^(ProvisioningFailed|FailedBinding|VolumeMismatch)$/);
+  const reported = warningOn(facts, claim, /^(ProvisioningFailed|FailedBinding|VolumeMismatch)$/);
   const describe = kubectlOn("describe", "pvc", claim);
-  if (told) return cause("ProvisioningFailed", `pvc/${name}`, { detail: told }, describe);
-  const provisioner = classOf(scene, claim)?.provisioner ?? "Kubernetes";
+  if (reported) return cause("ProvisioningFailed", `pvc/${name}`, { detail: reported }, describe);
+  const provisioner = classOf(facts, claim)?.provisioner ?? "Kubernetes";
   return cause("Unexplained.claim", `pvc/${name}`, { name, provisioner }, describe);
 }
 
-function allowedNodes(scene: Scene, { allowedTopologies }: Class, selected: string | undefined): Node[] {
+function allowedNodes(facts: Facts, { allowedTopologies }: Class, selected: string | undefined): Node[] {
   const nodeSelectorTerms = (allowedTopologies ?? []).map(({ matchLabelExpressions = [] }) => ({
     matchExpressions: matchLabelExpressions.map((wanted) => ({ ...wanted, operator: "In" })),
   }));
-  const nodes = scene.pod && !selected ? nodesFor(scene, scene.pod) : present(scene.nodes);
+  const nodes = facts.pod && !selected ? nodesFor(facts, facts.pod) : present(facts.nodes);
   return nodes.filter((node) =>
     selected
       ? node.metadata.name === selected
@@ -86,12 +86,12 @@ function allowedNodes(scene: Scene, { allowedTopologies }: Class, selected: stri
   );
 }
 
-export function provisionCauses(scene: Scene, claim: Claim): Cause[] {
-  const { pod, classes } = scene;
-  const storageClass = classOf(scene, claim);
-  if (!storageClass) return classes ? [withoutClass(scene, claim, classes)] : [];
+export function provisionCauses(facts: Facts, claim: Claim): Cause[] {
+  const { pod, classes } = facts;
+  const storageClass = classOf(facts, claim);
+  if (!storageClass) return classes ? [withoutClass(facts, claim, classes)] : [];
   const { name, uid, annotations } = claim.metadata;
-  const waits = awaitsConsumer(scene, claim);
+  const waits = awaitsConsumer(facts, claim);
   if (waits && !pod) return [];
   if (waits && pod?.spec?.nodeName) {
     return [
@@ -105,22 +105,22 @@ export function provisionCauses(scene: Scene, claim: Claim): Cause[] {
   }
 
   const driver = storageClass.provisioner;
-  const stopped = controllerFault(scene, driver);
-  const source = sourceFault(scene, claim);
+  const stopped = controllerFault(facts, driver);
+  const source = sourceFault(facts, claim);
   const causes = [
     ...(source ? [source] : []),
     ...(stopped ? [leadingTo(`nothing makes a volume for ${name}`, stopped)] : []),
   ];
   const bytes = bytesOf(claim.spec?.resources?.requests?.storage);
-  if (driver === CSI_DRIVER) causes.push(...placementCauses(scene, claim, storageClass, bytes));
-  if (isLocalDriver(driver) && scene.everyNode) {
-    const unmatched = topologyFault(storageClass, present(scene.nodes));
+  if (driver === CSI_DRIVER) causes.push(...placementCauses(facts, claim, storageClass, bytes));
+  if (isLocalDriver(driver) && facts.everyNode) {
+    const unmatched = topologyFault(storageClass, present(facts.nodes));
     if (unmatched)
       causes.push(causeFrom(unmatched, `storageclass/${storageClass.metadata.name}`, showClass(storageClass)));
-    const nodes = allowedNodes(scene, storageClass, annotations?.[SELECTED_NODE]);
-    causes.push(...localPlacementCauses(scene, driver, { claim, storageClass, bytes, nodes }));
-    const refused = volumeFault(scene.logicalVolumes.find(({ metadata }) => metadata.name === `pvc-${uid}`));
+    const nodes = allowedNodes(facts, storageClass, annotations?.[SELECTED_NODE]);
+    causes.push(...localPlacementCauses(facts, driver, { claim, storageClass, bytes, nodes }));
+    const refused = volumeFault(facts.logicalVolumes.find(({ metadata }) => metadata.name === `pvc-${uid}`));
     if (refused && causes.length === 0) causes.push(refused);
   }
-  return causes.length > 0 || waits ? causes : [unexplained(scene, claim)];
+  return causes.length > 0 || waits ? causes : [unexplained(facts, claim)];
 }

@@ -1,4 +1,4 @@
-/** What is amiss with a replicated volume that exists, traced to a node, a pool or a link. */
+/** What is wrong with a replicated volume that exists, traced to a node, a pool or a link. */
 
 import { parameterEntry, wordsOf } from "../../api/rules/storage-class.ts";
 import { lacksTieBreaker, unbrokenTie } from "../../decide/disruption/safety.ts";
@@ -7,42 +7,42 @@ import { shortfallOf } from "../../decide/volumes/redundancy.ts";
 import { hasFailedDisk, isSilent, type Replica, type Volume } from "../../decide/volumes/replicas.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { AUTO_TIE_BREAKER, QUORUM } from "../../linstor/model/quorum.ts";
-import { type Cause, cause, harmless, leadingTo, linstor, type Step } from "./cause.ts";
+import { type Cause, cause, leadingTo, linstor, nonBlocking, type Step } from "./cause.ts";
+import type { Class, Facts } from "./facts.ts";
 import { idleSatellite, nodeFault, poolFault, poolsOn, satelliteFault } from "./hosts.ts";
-import type { Class, Scene } from "./scene.ts";
 
-export function poolOf(scene: Scene, { name }: Volume, { node }: Replica): LinstorPool | undefined {
-  const resource = scene.linstor?.resources.find((one) => one.name === name && one.node_name.toLowerCase() === node);
-  return poolsOn(scene, node).find((pool) => pool.storage_pool_name === resource?.volumes[0]?.storage_pool_name);
+export function poolOf(facts: Facts, { name }: Volume, { node }: Replica): LinstorPool | undefined {
+  const resource = facts.linstor?.resources.find((one) => one.name === name && one.node_name.toLowerCase() === node);
+  return poolsOn(facts, node).find((pool) => pool.storage_pool_name === resource?.volumes[0]?.storage_pool_name);
 }
 
-function replicaFault(scene: Scene, volume: Volume, replica: Replica): Cause | undefined {
+function replicaFault(facts: Facts, volume: Volume, replica: Replica): Cause | undefined {
   const { node, state, healthy } = replica;
   const object = `replica/${node}/${volume.name}`;
-  const list = linstor(scene, "resource", "list", "--resources", volume.name);
-  const pool = poolOf(scene, volume, replica);
-  const ofPool = pool && poolFault(scene, pool);
-  const below = isSilent(replica) ? (satelliteFault(scene, node) ?? ofPool ?? idleSatellite(scene, node)) : ofPool;
+  const list = linstor(facts, "resource", "list", "--resources", volume.name);
+  const pool = poolOf(facts, volume, replica);
+  const ofPool = pool && poolFault(facts, pool);
+  const below = isSilent(replica) ? (satelliteFault(facts, node) ?? ofPool ?? idleSatellite(facts, node)) : ofPool;
   if (below || healthy) return below;
   const values = { volume: volume.name, node, state };
   if (replica.syncing) return cause("Syncing", object, values, list);
   if (hasFailedDisk(replica)) {
-    return cause("DiskFailed", object, values, list, linstor(scene, "error-reports", "list", "--nodes", node));
+    return cause("DiskFailed", object, values, list, linstor(facts, "error-reports", "list", "--nodes", node));
   }
   return cause("ReplicaNotUpToDate", object, values, list);
 }
 
-function brokenLink(scene: Scene, { name }: Volume, a: string, b: string): Cause {
-  const list = linstor(scene, "resource", "list", "--resources", name);
+function brokenLink(facts: Facts, { name }: Volume, a: string, b: string): Cause {
+  const list = linstor(facts, "resource", "list", "--resources", name);
   const [first = a, second = b] = [a, b].sort();
   return cause("ReplicasDisconnected", `link/${first}/${second}`, { first, second }, list);
 }
 
 /** Why the volume cannot be used from `from`, or from anywhere. Undefined if it can, or if nobody reports. */
-function outage(scene: Scene, volume: Volume, from: Replica | undefined): string | undefined {
+function outage(facts: Facts, volume: Volume, from: Replica | undefined): string | undefined {
   const { name, replicas, quorum } = volume;
   const disks = replicas.filter(({ diskful }) => diskful);
-  if (disks.every(({ node }) => nodeFault(scene, node))) return `${name} has no replica on a node that is up`;
+  if (disks.every(({ node }) => nodeFault(facts, node))) return `${name} has no replica on a node that is up`;
   const stop = stoppage(volume, from);
   if (stop) return `${name} ${stop.message}`;
   // A node that has just died is still Ready and its pod Running, but its peers know better.
@@ -52,43 +52,43 @@ function outage(scene: Scene, volume: Volume, from: Replica | undefined): string
   return cutOff ? `${name} is cut off on ${from.node}` : undefined;
 }
 
-const setQuorum = (scene: Scene, name: string, value: string): Step =>
-  linstor(scene, "resource-definition", "set-property", name, QUORUM, value);
+const setQuorum = (facts: Facts, name: string, value: string): Step =>
+  linstor(facts, "resource-definition", "set-property", name, QUORUM, value);
 
-function withoutQuorum(scene: Scene, name: string): Step {
+function withoutQuorum(facts: Facts, name: string): Step {
   const warning = `Without quorum ${name} cannot fail over, and a cut link can SPLIT it into two versions.`;
-  return { ...setQuorum(scene, name, "off"), warning };
+  return { ...setQuorum(facts, name, "off"), warning };
 }
 
 /** The ways out for a volume that has too few voters for its quorum setting. */
-export function voterSteps(scene: Scene, { name, quorum }: Volume): Step[] {
-  if (quorum && quorum.votes !== "majority") return [setQuorum(scene, name, "majority")];
-  if (quorum && !lacksTieBreaker(quorum)) return [linstor(scene, "resource-definition", "list-properties", name)];
-  const add = linstor(scene, "resource-definition", "set-property", name, AUTO_TIE_BREAKER, "true");
-  return [add, withoutQuorum(scene, name)];
+export function voterSteps(facts: Facts, { name, quorum }: Volume): Step[] {
+  if (quorum && quorum.votes !== "majority") return [setQuorum(facts, name, "majority")];
+  if (quorum && !lacksTieBreaker(quorum)) return [linstor(facts, "resource-definition", "list-properties", name)];
+  const add = linstor(facts, "resource-definition", "set-property", name, AUTO_TIE_BREAKER, "true");
+  return [add, withoutQuorum(facts, name)];
 }
 
-/** Every replica is healthy and connected. */
-function unexplainedStop(scene: Scene, volume: Volume, from: Replica | undefined, stop: string): Cause {
+/** For a volume that has stopped although every replica is healthy and connected. */
+function unexplainedStop(facts: Facts, volume: Volume, from: Replica | undefined, stop: string): Cause {
   const { name, quorum, replicas } = volume;
   if (stoppage(volume, from)?.reason === "NoQuorum") {
-    return cause("TooFewVoters", `resource/${name}`, { stop, votes: `${quorum?.votes}` }, ...voterSteps(scene, volume));
+    return cause("TooFewVoters", `resource/${name}`, { stop, votes: `${quorum?.votes}` }, ...voterSteps(facts, volume));
   }
   // A forced demotion hits one node. A disk that LINSTOR no longer knows is counted by all that are left.
   if (quorum && quorum.votes !== "off" && replicas.every(({ diskful, serves }) => !diskful || serves === false)) {
-    return cause("LostVoter", `resource/${name}`, { stop }, withoutQuorum(scene, name));
+    return cause("LostVoter", `resource/${name}`, { stop }, withoutQuorum(facts, name));
   }
-  const list = linstor(scene, "resource", "list", "--resources", name);
+  const list = linstor(facts, "resource", "list", "--resources", name);
   return cause("IoRefused", `resource/${name}`, { stop }, list);
 }
 
 /** `node` is where the volume is wanted. */
-export function replicaCauses(scene: Scene, volume: Volume, node: string | undefined): Cause[] {
+export function replicaCauses(facts: Facts, volume: Volume, node: string | undefined): Cause[] {
   const { name, replicas, replicated } = volume;
   const from = replicas.find((one) => one.node === node);
-  const stop = outage(scene, volume, from);
+  const stop = outage(facts, volume, from);
   const faults = replicas.flatMap((replica) => {
-    const root = replicaFault(scene, volume, replica);
+    const root = replicaFault(facts, volume, replica);
     const state = isSilent(replica) ? "does not report" : `is ${replica.state}`;
     const effect = replica.healthy ? `${name} has a replica there` : `${name} on ${replica.node} ${state}`;
     return root ? [leadingTo(stop ?? effect, root, stop !== undefined)] : [];
@@ -97,34 +97,34 @@ export function replicaCauses(scene: Scene, volume: Volume, node: string | undef
   const links = reporting.flatMap((one) =>
     reporting
       .filter((peer) => peer !== one && peer.diskful && !one.peers.has(peer.node))
-      .map((peer) => brokenLink(scene, volume, one.node, peer.node))
+      .map((peer) => brokenLink(facts, volume, one.node, peer.node))
       .map((root) => leadingTo(stop ?? `${name} is not replicated between them`, root, stop !== undefined)),
   );
-  if (stop && faults.length + links.length === 0) return [unexplainedStop(scene, volume, from, stop)];
-  // A replica that is only behind is so because of the other faults.
+  if (stop && faults.length + links.length === 0) return [unexplainedStop(facts, volume, from, stop)];
+  // A replica that is behind is a symptom of the other faults, so it is listed last.
   const isSymptom = ({ reason }: Cause): number => Number(reason === "ReplicaNotUpToDate" || reason === "Syncing");
   return [...faults, ...links].sort((a, b) => isSymptom(a) - isSymptom(b));
 }
 
-function missingTieBreaker(scene: Scene, volume: Volume): Cause[] {
+function missingTieBreaker(facts: Facts, volume: Volume): Cause[] {
   const tie = unbrokenTie(volume);
   if (!tie) return [];
   return [
-    harmless(
+    nonBlocking(
       cause(
         "TooFewVoters.tieBreaker",
         `resource/${volume.name}`,
         { name: volume.name, tie },
-        ...voterSteps(scene, volume),
+        ...voterSteps(facts, volume),
       ),
     ),
   ];
 }
 
-/** A disk that is missing comes first, since it brings a vote with it. */
-export function missingReplicas(scene: Scene, volume: Volume, storageClass: Class | undefined): Cause[] {
+/** Reports a missing replica before a missing tie-breaker, since a new replica also adds a vote. */
+export function missingReplicas(facts: Facts, volume: Volume, storageClass: Class | undefined): Cause[] {
   const short = shortfallOf(volume, storageClass);
-  if (!short) return missingTieBreaker(scene, volume);
+  if (!short) return missingTieBreaker(facts, volume);
   const { name, replicas } = volume;
   const words = (parameter: string): string[] => wordsOf(storageClass && parameterEntry(storageClass, parameter)?.[1]);
   const pool = words("storagePool")
@@ -133,8 +133,8 @@ export function missingReplicas(scene: Scene, volume: Volume, storageClass: Clas
   // Left to itself, LINSTOR could choose a node that the class does not list.
   const listed = words("nodeList")
     .filter((node) => !replicas.some((one) => one.diskful && one.node === node.toLowerCase()))
-    .map((node) => linstor(scene, "resource", "create", node, name, ...pool));
-  const anywhere = linstor(scene, "resource-definition", "auto-place", name, "--place-count", `${short.wanted}`);
+    .map((node) => linstor(facts, "resource", "create", node, name, ...pool));
+  const anywhere = linstor(facts, "resource-definition", "auto-place", name, "--place-count", `${short.wanted}`);
   const steps = listed.length > 0 ? listed : [anywhere];
-  return [harmless(cause("TooFewReplicas", `resource/${name}`, { name, shortfall: short.message }, ...steps))];
+  return [nonBlocking(cause("TooFewReplicas", `resource/${name}`, { name, shortfall: short.message }, ...steps))];
 }

@@ -4,8 +4,8 @@ import { formatTaint, matchesAffinity, matchesNode, untoleratedTaints } from "..
 import { COMPONENT } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
+import { componentPods, type Facts, type Node, type Persistent, type Pod, present } from "./facts.ts";
 import { componentFault, nodeFault } from "./hosts.ts";
-import { componentPods, type Node, type Persistent, type Pod, present, type Scene } from "./scene.ts";
 
 const CORDON = "node.kubernetes.io/unschedulable";
 const isFailOverTaint = ({ key }: { key: string }): boolean => key === LOST_QUORUM || key === FORCE_IO_ERROR;
@@ -17,13 +17,13 @@ export function taintedFor({ metadata }: Node): Map<string, string> {
   return new Map([...record.noQuorum, ...record.taintedFor]);
 }
 
-export function failOverTaint(scene: Scene, node: Node): Cause | undefined {
+export function failOverTaint(facts: Facts, node: Node): Cause | undefined {
   const keys = [...new Set(node.spec?.taints?.filter(isFailOverTaint).map(({ key }) => key))];
   if (keys.length === 0) return undefined;
   const { name } = node.metadata;
   const behind = [...taintedFor(node).values()].map((volume) => ({
     volume,
-    claim: scene.persistents.get(volume)?.spec?.claimRef,
+    claim: facts.persistents.get(volume)?.spec?.claimRef,
   }));
   const listed = behind.map(({ volume, claim }) =>
     claim ? `${volume} (claim ${claim.namespace}/${claim.name})` : volume,
@@ -32,8 +32,8 @@ export function failOverTaint(scene: Scene, node: Node): Cause | undefined {
     listed.length > 0
       ? `because of ${some(listed, ", ", 20)}.`
       : "and its agent has recorded no volume; the node's events name them.";
-  const hasAgent = componentPods(scene, COMPONENT.haController, name)?.length;
-  const agent = hasAgent ? componentFault(scene, "FailOverAgentDown", COMPONENT.haController, name) : undefined;
+  const hasAgent = componentPods(facts, COMPONENT.haController, name)?.length;
+  const agent = hasAgent ? componentFault(facts, "FailOverAgentDown", COMPONENT.haController, name) : undefined;
   const asks = behind.flatMap(({ claim }) =>
     claim?.name ? [zea("why", "pvc", claim.name, "-n", claim.namespace ?? "")] : [],
   );
@@ -47,14 +47,14 @@ export function failOverTaint(scene: Scene, node: Node): Cause | undefined {
   );
 }
 
-function barrier(scene: Scene, pod: Pod, node: Node): Cause | undefined {
+function taintFault(facts: Facts, pod: Pod, node: Node): Cause | undefined {
   const { name } = node.metadata;
   const cordon = node.spec?.unschedulable ? [{ key: CORDON, effect: "NoSchedule" }] : [];
   const all = [...(node.spec?.taints ?? []), ...cordon];
   const taints = untoleratedTaints({ spec: { taints: all } }, pod.spec?.tolerations ?? []);
   const [first] = taints;
   if (!first) return undefined;
-  const root = nodeFault(scene, name) ?? (taints.some(isFailOverTaint) ? failOverTaint(scene, node) : undefined);
+  const root = nodeFault(facts, name) ?? (taints.some(isFailOverTaint) ? failOverTaint(facts, node) : undefined);
   if (root) return root;
   if (taints.some(({ key }) => key === CORDON)) {
     return cause("NodeCordoned", `node/${name}`, { name }, kubectl("uncordon", name));
@@ -81,21 +81,21 @@ function reaching(volumes: Persistent[], nodes: Node[]): Node[] {
   return nodes.filter((node) => required.every((affinity) => matchesAffinity(affinity, node)));
 }
 
-function boundVolumes(scene: Scene): Persistent[] {
-  return present(scene.claims).flatMap(({ spec }) => scene.persistents.get(spec?.volumeName ?? "") ?? []);
+function boundVolumes(facts: Facts): Persistent[] {
+  return present(facts.claims).flatMap(({ spec }) => facts.persistents.get(spec?.volumeName ?? "") ?? []);
 }
 
 /** Where the pod could run, going by labels, taints and the volumes that it has. */
-export function nodesFor(scene: Scene, pod: Pod): Node[] {
-  return selectedBy(pod, reaching(boundVolumes(scene), present(scene.nodes))).filter(
-    (node) => !barrier(scene, pod, node),
+export function nodesFor(facts: Facts, pod: Pod): Node[] {
+  return selectedBy(pod, reaching(boundVolumes(facts), present(facts.nodes))).filter(
+    (node) => !taintFault(facts, pod, node),
   );
 }
 
-export function schedulingCauses(scene: Scene, pod: Pod): Cause[] {
-  if (!scene.everyNode || nodesFor(scene, pod).length > 0) return [];
-  const nodes = present(scene.nodes);
-  const pinned = boundVolumes(scene).filter((volume) => reaching([volume], nodes).length < nodes.length);
+export function schedulingCauses(facts: Facts, pod: Pod): Cause[] {
+  if (!facts.everyNode || nodesFor(facts, pod).length > 0) return [];
+  const nodes = present(facts.nodes);
+  const pinned = boundVolumes(facts).filter((volume) => reaching([volume], nodes).length < nodes.length);
   const places = pinned
     .map((volume) => `${volume.spec?.claimRef?.name} can be used on ${namesOf(reaching([volume], nodes)) || "no node"}`)
     .join("; ");
@@ -112,8 +112,8 @@ export function schedulingCauses(scene: Scene, pod: Pod): Cause[] {
   if (selected.length === 0 && selectedBy(pod, nodes).length > 0) {
     return [cause("PodSelectsOtherNodes", object, { nodes: namesOf(selectedBy(pod, nodes)), places }, ...show)];
   }
-  const barriers = selected.flatMap((node) => barrier(scene, pod, node) ?? []);
-  // Unless a volume ties the pod to them, closed nodes are no matter of storage.
-  if (pinned.length === 0) return barriers.filter(({ reason }) => reason === "FailOverTaint");
-  return barriers.map((root) => leadingTo(`claim ${places} only`, root));
+  const taintFaults = selected.flatMap((node) => taintFault(facts, pod, node) ?? []);
+  // Tainted nodes are a storage problem only if a volume pins the pod to them, or if fail-over set the taint.
+  if (pinned.length === 0) return taintFaults.filter(({ reason }) => reason === "FailOverTaint");
+  return taintFaults.map((root) => leadingTo(`claim ${places} only`, root));
 }

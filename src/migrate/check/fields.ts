@@ -64,7 +64,7 @@ export function* checkFields(snapshot: Snapshot): Iterable<MigrationIssue> {
 
     const [group, kind] = [mapAt(own, "spec")?.group, mapAt(own, "spec", "names")?.kind];
     for (const object of objects.filter((one) => one.kind === kind && one.apiVersion === `${group}/v1`)) {
-      // The operator writes a status anew.
+      // The operator rewrites the status, so fields dropped there do not matter.
       const paths = droppedValues(object, schema).filter(([top]) => top !== "status" || kind === "LogicalVolume");
       if (paths.length > 0) yield dropped(object, own.metadata.name, paths);
     }

@@ -1,7 +1,7 @@
 import type { Named } from "../../kube/model/object.ts";
 import { shellWord } from "../../runtime/model/words.ts";
 
-/** An error has to be mended before a take-over, a warning needs a decision, and a note needs nothing. */
+/** An error has to be fixed before a take-over, a warning needs a decision, and a note needs nothing. */
 export type Severity = "error" | "warning" | "note";
 
 export type MigrationIssue = {
@@ -10,7 +10,7 @@ export type MigrationIssue = {
   severity: Severity;
   object: { kind: string; name: string; namespace?: string | undefined };
   message: string;
-  /** Shell commands that mend it, in order. */
+  /** Shell commands that fix it, in order. */
   fix: string[];
 };
 

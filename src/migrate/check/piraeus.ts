@@ -55,7 +55,7 @@ export function* checkPiraeus(snapshot: Snapshot): Iterable<MigrationIssue> {
   yield* checkInstallation(snapshot, operators);
 }
 
-/** What the old operator was told by flag or variable, and Zea has to be told again. */
+/** The old operator's flags and environment variables that Zea's operator needs too. */
 function* checkSettings(operator: Workload, { configMaps }: Snapshot): Iterable<MigrationIssue> {
   const manager = managerOf(operator.spec?.template?.spec) as Container;
   const variables = manager.env ?? [];

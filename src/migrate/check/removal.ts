@@ -9,7 +9,7 @@ import { topolvmProgram } from "./programs.ts";
 import type { Snapshot } from "./snapshot.ts";
 
 type Subject = Pick<Named, "kind" | "metadata">;
-/** `fatal` if volumes go with it, or stop. */
+/** `fatal` if deleting the object destroys volumes or stops them. */
 type Loss = { object: Subject; fatal: boolean };
 
 const nameOf = ({ kind, metadata }: Subject): string => `${kind} ${metadata.name}`;

@@ -2,7 +2,7 @@ import { hasFinished } from "../../decide/pods.ts";
 import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import type { Snapshot, Workload } from "./snapshot.ts";
 
-/** A DaemonSet cannot be scaled, but it can be sent to no node, and that is as easily undone. */
+/** A DaemonSet cannot be scaled to 0. A nodeSelector that matches no node stops it, and is as easy to undo. */
 const NOWHERE = JSON.stringify({
   spec: { template: { spec: { nodeSelector: { "zea.piraeus.io/stopped": "true" } } } },
 });

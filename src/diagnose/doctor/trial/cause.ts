@@ -11,7 +11,7 @@ import { runOf, SNAPSHOTS, type VolumeSnapshot } from "./objects.ts";
 
 export type Why = { reason?: string | undefined; message: string; remedy?: string | undefined };
 
-/** Undefined if nothing is known, also if asking fails: the step's own failure has to be told all the same. */
+/** Undefined if no cause is found, or if the diagnosis itself fails. The step's own failure is reported anyway. */
 export function whyStuck(source: Source, object: Named): Promise<Why | undefined> {
   return ask(source, object).catch(() => undefined);
 }

@@ -13,7 +13,7 @@ import type { CSINode } from "../../../kube/model/types.generated.ts";
 import { sameName } from "../../../linstor/model/address.ts";
 import type { LinstorResource, ResourceDefinition, ResourceGroup } from "../../../linstor/model/objects.ts";
 import { COMPONENT, LABEL } from "../../../render/names.ts";
-import { type Class, LOCAL_NODE, type Node, type Persistent, type Pod } from "../../why/scene.ts";
+import { type Class, LOCAL_NODE, type Node, type Persistent, type Pod } from "../../why/facts.ts";
 import { isOurs } from "../pods.ts";
 import type { Image, SnapshotClass } from "./objects.ts";
 
@@ -32,8 +32,9 @@ export function classesToTry(all: readonly Class[], names: readonly string[]): C
   return ours.filter(({ metadata }) => names.length === 0 || names.includes(metadata.name));
 }
 
-/** Taints that say that a node is unwell or on its way out. Any other only reserves it, as for storage. */
-const AILING = /^(node\.(cloudprovider\.)?kubernetes\.io|drbd\.linbit\.com)\/|^ToBeDeletedByClusterAutoscaler$/;
+/** Taints of a node that is unhealthy or being removed. Other taints only reserve a node, for example for storage. */
+const UNHEALTHY_TAINT =
+  /^(node\.(cloudprovider\.)?kubernetes\.io|drbd\.linbit\.com)\/|^ToBeDeletedByClusterAutoscaler$/;
 
 export function usableNodes(driver: string, nodes: readonly Node[], csiNodes: readonly (Named & CSINode)[]): Node[] {
   const serving = csiNodes.filter(({ spec }) => spec.drivers?.some(({ name }) => name === driver));
@@ -43,7 +44,7 @@ export function usableNodes(driver: string, nodes: readonly Node[], csiNodes: re
       names.has(node.metadata.name) &&
       isNodeReady(node) &&
       !node.spec?.unschedulable &&
-      !node.spec?.taints?.some(({ key, effect }) => effect !== "PreferNoSchedule" && AILING.test(key)),
+      !node.spec?.taints?.some(({ key, effect }) => effect !== "PreferNoSchedule" && UNHEALTHY_TAINT.test(key)),
   );
 }
 
@@ -102,7 +103,7 @@ export function reaching({ spec }: Persistent, nodes: readonly Node[]): Node[] {
 const withDisk = (replicas: readonly LinstorResource[]): LinstorResource[] =>
   replicas.filter(({ flags }) => !flags.includes("DISKLESS"));
 
-/** Those with a replica if there are any, because a node without one may get the data from the writer's disk. */
+/** Prefers nodes with a replica, because a diskless node may read the data from the writer's disk. */
 export function otherNodes(
   volume: Persistent,
   writer: string,

@@ -1,10 +1,10 @@
-/** What a trial makes, and how that is told from everything else. */
+/** The objects that a trial creates, and how to recognise them. */
 import type { Named } from "../../../kube/model/object.ts";
 import type * as k8s from "../../../kube/model/types.generated.ts";
 import { clusterScoped, namespaced } from "../../../kube/resources.ts";
 import { LABEL } from "../../../render/names.ts";
 import { LOCKED, literal, mount } from "../../../render/pod.ts";
-import type { Claim, Persistent, Pod } from "../../why/scene.ts";
+import type { Claim, Persistent, Pod } from "../../why/facts.ts";
 import { commandFor, type Job } from "./script.ts";
 
 type SnapshotStatus = { readyToUse?: boolean; restoreSize?: string | number; error?: { message?: string } };
@@ -78,7 +78,7 @@ export type PodOrder = { role: string; job: Job; claim: Claim; nodes: k8s.Node[]
 /** It meets the Pod Security level `restricted`. The scheduler places it, as a volume may wait for that. */
 export function podFor(owner: Owner, { role, job, claim, nodes, image, timeoutMs }: PodOrder): Pod {
   const taints = new Set(nodes.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key));
-  // Such a requirement takes only one value.
+  // A matchFields requirement takes only one value.
   const nodeSelectorTerms = nodes.map(({ metadata }) => ({
     matchFields: [{ key: "metadata.name", operator: "In", values: [metadata?.name ?? ""] }],
   }));
@@ -97,7 +97,7 @@ export function podFor(owner: Owner, { role, job, claim, nodes, image, timeoutMs
     metadata: metadataOf(owner, role),
     spec: {
       restartPolicy: "Never",
-      // For a run that is killed. One that lives gives up sooner, and says why.
+      // Ends the pod if the run is killed. A live run times out sooner, and reports why.
       activeDeadlineSeconds: Math.min(Math.ceil(timeoutMs / 1000) + 60, 2 ** 31 - 1),
       terminationGracePeriodSeconds: 1,
       automountServiceAccountToken: false,

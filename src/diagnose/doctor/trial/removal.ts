@@ -1,9 +1,9 @@
-/** Removes what a trial or a whole run has made. A volume is left to its driver, so once it is gone, so is its data. */
+/** Removes what a trial or a whole run has created. The driver deletes each volume, so its data goes with it. */
 import { type KubeClient, unlessAbsent } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds, type Resource, resourceOf } from "../../../kube/resources.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Claim, Persistent, Pod } from "../../why/scene.ts";
+import type { Claim, Persistent, Pod } from "../../why/facts.ts";
 import {
   belongsTo,
   CONTENTS,
@@ -49,13 +49,13 @@ export function holdsAnother({ metadata, spec }: Claim): boolean {
   return Boolean(spec?.volumeName && !spec.volumeName.endsWith(metadata.uid ?? "?"));
 }
 
-/** Makes a volume go with its claim. */
+/** Sets the reclaim policy Delete, so that the volume is deleted with its claim. */
 export function unretain(volume: Persistent): Move[] {
   const goes = volume.spec?.persistentVolumeReclaimPolicy === "Delete";
   return goes ? [] : [{ object: volume, patch: { spec: { persistentVolumeReclaimPolicy: "Delete" } } }];
 }
 
-/** What to do now. Whatever depends on something goes before it: pods, restored volumes, snapshots, the other volumes. */
+/** The next requests. Dependents are deleted first: pods, restored volumes, snapshots, then the other volumes. */
 export function nextMoves(owner: Owner, stock: Stock, patient: boolean): Move[] {
   const { pods, claims, snapshots, volumes, contents } = ownedBy(owner, stock);
   const remove = (objects: Named[]): Move[] =>
@@ -87,7 +87,7 @@ export function nextMoves(owner: Owner, stock: Stock, patient: boolean): Move[] 
   );
 }
 
-/** Only on the object as it was judged: one that has changed since gives a conflict. */
+/** Uses a precondition, so an object that has changed since it was read gives a conflict. */
 export async function carryOut(client: KubeClient, { object, patch }: Move, signal: AbortSignal): Promise<void> {
   const { name, namespace, uid, resourceVersion } = object.metadata;
   const [resource, target] = [resourceOf(object), { name, namespace }];
@@ -113,10 +113,10 @@ export async function listLabelled(
 }
 
 export type Removal = { client: KubeClient; withSnapshots: boolean; timeoutMs: number; signal?: AbortSignal };
-export type Remains = { left: Named[]; error?: string | undefined };
+export type Leftovers = { left: Named[]; error?: string | undefined };
 
-/** Undefined once all is gone. `known` holds what was seen before, whose volumes may have outlived their claims. */
-export async function removeAll(owner: Owner, known: Named[], removal: Removal): Promise<Remains | undefined> {
+/** Undefined once everything is gone. `known` lists objects from earlier reads, whose volumes may outlive their claims. */
+export async function removeAll(owner: Owner, known: Named[], removal: Removal): Promise<Leftovers | undefined> {
   const { client, withSnapshots, timeoutMs } = removal;
   const signal = limited(timeoutMs, removal.signal);
   const patientUntil = performance.now() + Math.min(PATIENCE_MS, timeoutMs / 2);
@@ -134,7 +134,7 @@ export async function removeAll(owner: Owner, known: Named[], removal: Removal):
       one ? [one] : [],
     );
 
-  const remains: Remains = { left: known };
+  const remains: Leftovers = { left: known };
   async function round(): Promise<boolean> {
     const labelled = ownedBy(owner, await listLabelled(client, owner.namespace, withSnapshots, signal));
     for (const object of [...known, ...everything(labelled)]) follow(object);

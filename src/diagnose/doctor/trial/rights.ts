@@ -1,4 +1,4 @@
-/** A run that may make an object and not remove it would leave it behind, so it asks first. */
+/** Checks RBAC first. A user who may create an object but not delete it would leave it behind. */
 import type { KubeClient } from "../../../kube/client.ts";
 import { kinds, type Resource } from "../../../kube/resources.ts";
 import { CONTENTS, SNAPSHOTS } from "./objects.ts";

@@ -1,4 +1,4 @@
-/** A run holds a Lease while it lives. That is how the next one tells what was left behind from what is in use. */
+/** A run holds a Lease while it is alive. Later runs use that to tell leftovers from objects in use. */
 import { randomBytes } from "node:crypto";
 import type { KubeClient } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
@@ -46,7 +46,7 @@ export async function beginRun(client: KubeClient, namespace: string): Promise<R
 
 export type OtherRun = Owner & { objects: Named[] };
 
-/** Also those of which only a volume is left, as when it was made after its claim had gone. */
+/** Includes runs of which only a volume is left, such as one that was provisioned after its claim was deleted. */
 export async function findRuns(client: KubeClient, withSnapshots: boolean, signal: AbortSignal): Promise<OtherRun[]> {
   const [labelled, leases, volumes, contents] = await Promise.all([
     listLabelled(client, undefined, withSnapshots, signal),
@@ -66,7 +66,7 @@ export async function findRuns(client: KubeClient, withSnapshots: boolean, signa
 
 type HeldLease = (Named & Lease) | undefined;
 
-/** From two looks at a run's Lease. Undefined while it is too early to say. */
+/** Compares two reads of a run's Lease. Undefined while it is too early to say. */
 export function stateOf(first: HeldLease, latest: HeldLease, now: number): "running" | "ended" | undefined {
   if (!latest) return "ended";
   if (latest.spec?.renewTime !== first?.spec?.renewTime) return "running";

@@ -6,7 +6,7 @@ export type Reading = { digest: string; fileSystemBytes: number };
 
 export const WRITTEN_MIB = 4;
 
-// The writer's digest is of the page cache, and so of what it meant to write. The others read past the cache.
+// The writer hashes from the page cache, which gives the intended content. Readers bypass the cache.
 const SCRIPT = `
 file=$1 write=$3 least=$4
 exec >"$2" 2>&1

@@ -1,4 +1,4 @@
-/** The steps of one class's trial. Each goes on from the one before, and says what it has shown. */
+/** The steps of one class's trial. Each step builds on the one before, and returns what it has verified. */
 import { bytesOf } from "../../../api/logical-volume.ts";
 import type { Source } from "../../../cluster/connection.ts";
 import { retryView } from "../../../cluster/linstor/replicas.ts";
@@ -7,7 +7,7 @@ import type { Named } from "../../../kube/model/object.ts";
 import { kinds, type Resource, type Stored } from "../../../kube/resources.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Claim, Class, Node, Persistent, Pod } from "../../why/scene.ts";
+import type { Claim, Class, Node, Persistent, Pod } from "../../why/facts.ts";
 import { sizeText } from "../../words.ts";
 import { endOf } from "../pods.ts";
 import { bindable, emptyGroup, groupAtRisk, onThickLvm, otherNodes, reaching, type Skip } from "./choose.ts";
@@ -37,9 +37,9 @@ function known<T>(value: T | undefined): T {
 }
 
 export class Steps {
-  /** All that was made, for its removal. */
+  /** Every object that was created, for the clean-up. */
   readonly made: Named[] = [];
-  /** What the present step waits for, and the object to ask about if that does not come. */
+  /** What the current step waits for, and the object to diagnose if it times out. */
   waiting: { what: string; object: Named; error?: string | undefined } | undefined;
   /** Ends the present step. */
   signal = AbortSignal.abort();
@@ -82,7 +82,7 @@ export class Steps {
     return `read it back on ${await this.#finish(await this.#start("elsewhere", {}, others))}`;
   }
 
-  /** Under a running pod. The file system keeps some of what is added for itself, so half of it has to show. */
+  /** Expands the volume under a running pod. File system overhead takes some, so half of the added size must appear. */
   async grow(): Outcome {
     if (!this.#order.storageClass.allowVolumeExpansion) return { skip: "the class lacks allowVolumeExpansion" };
     const { client } = this.#source;
@@ -121,7 +121,7 @@ export class Steps {
     if (thick) return thick;
     if (typeof snapshotClass !== "string") return snapshotClass;
     const snapshot = await this.#make(snapshotFor(owner, claim, snapshotClass));
-    // LINSTOR tells only when asked that a pool cannot do it.
+    // LINSTOR reveals that a pool has no snapshots only when one is requested.
     const refusal = ({ status }: VolumeSnapshot) =>
       /does not support snapshots/.test(status?.error?.message ?? "") && { skip: "its pool has no snapshots" };
     const ready = await this.#until("the snapshot to be ready", SNAPSHOTS, snapshot, (now) =>
@@ -158,7 +158,7 @@ export class Steps {
     }
   }
 
-  /** A bound claim, and its first pod. That comes before the volume only if the class waits for it. */
+  /** Creates a claim and its first pod. The pod comes before the volume only under WaitForFirstConsumer. */
   async #provide(role: string, job: Job, bytes: number, from?: VolumeSnapshot) {
     const { client } = this.#source;
     const { signal } = this;
@@ -173,7 +173,7 @@ export class Steps {
       if (holdsAnother(now)) throw new Failure(`The claim was bound to ${name}, which was not made for it.`);
       if (!name || now.status?.phase !== "Bound") return undefined;
       const volume = await client.get(kinds.PersistentVolume, { name }, { signal });
-      // At once, so that deleting the claim is enough even if this run is killed.
+      // Do this at once, so that deleting the claim also deletes the volume even if this run is killed.
       for (const move of volume ? unretain(volume) : []) await carryOut(client, move, signal);
       return volume;
     };
@@ -217,7 +217,7 @@ export class Steps {
     return this.#order.nodes.filter(({ metadata }) => metadata.name === this.#last?.node);
   }
 
-  /** They only refine a choice, so the trial goes on without them if LINSTOR cannot be reached from here. */
+  /** Replicas only help to choose a node, so the trial goes on without them if LINSTOR cannot be reached. */
   async #readReplicas(): Promise<LinstorResource[]> {
     const { signal } = this;
     const resource = bindingOf(known(this.#first).volume).volume?.resource;

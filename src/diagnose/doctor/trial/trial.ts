@@ -4,7 +4,7 @@ import type { Source } from "../../../cluster/connection.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import { type Why, whyStuck } from "./cause.ts";
-import { type Remains, type Removal, removeAll } from "./removal.ts";
+import { type Leftovers, type Removal, removeAll } from "./removal.ts";
 import { type Order, Steps } from "./steps.ts";
 import { Failure, limited } from "./wait.ts";
 
@@ -31,7 +31,7 @@ export type Watcher = {
 };
 export type Setting = { source: Source; removal: Removal; watcher: Watcher; signal: AbortSignal };
 
-/** If `signal` aborts, it leaves out the steps that remain, but for the removal. */
+/** If `signal` aborts, the remaining steps are skipped. The clean-up still runs. */
 export async function tryClass(order: Order, { source, removal, watcher, signal }: Setting): Promise<Trial> {
   const { owner, timeoutMs } = order;
   const trial: Trial = { storageClass: order.storageClass.metadata.name, steps: [] };
@@ -75,7 +75,7 @@ export async function tryClass(order: Order, { source, removal, watcher, signal 
     else if (result === "skipped" && step === "create") blocked = "there is no volume";
   }
   await timed("remove", async () => {
-    // Even with nothing known to be made: the answer to a request may have been lost.
+    // Clean up even if no object is known to exist: the response to a create may have been lost.
     const remains = await removeAll(owner, steps.made, removal);
     if (remains) return async () => ({ result: "failed", ...(await whyLeft(source, remains)) });
     return steps.made[0]
@@ -92,9 +92,9 @@ async function overrun(source: Source, waiting: Steps["waiting"], timeoutMs: num
   return { ...why, result: "failed", message, remedy: why ? why.remedy : "If it is only slow, raise --step-timeout." };
 }
 
-export async function whyLeft(source: Source, { left, error }: Remains): Promise<Why> {
+export async function whyLeft(source: Source, { left, error }: Leftovers): Promise<Why> {
   const going = left.find(({ metadata }) => metadata.deletionTimestamp) ?? left.at(-1);
-  // What `zea why` says of a claim that is being deleted is how to save its data.
+  // For a terminating claim `zea why` explains how to save the data, which does not apply here.
   const asked = going?.kind === "PersistentVolumeClaim" ? undefined : going;
   const cause = error ?? (asked && (await whyStuck(source, asked))?.message);
   const names = left.map(({ kind, metadata }) => `${kind} ${metadata.name}`);

@@ -16,10 +16,10 @@ import { ADDED_BYTES, FIRST_BYTES } from "./steps.ts";
 import { type Setting, type Trial, tryClass, type Watcher, whyLeft } from "./trial.ts";
 import { limited } from "./wait.ts";
 
-/** More would distort the times, and could fill a small pool. */
+/** More trials at once would distort the timings, and could fill a small pool. */
 const AT_ONCE = 3;
 
-export type Trying = Watcher & {
+export type TrialOptions = Watcher & {
   /** All of Zea's if empty. */
   classes: readonly string[];
   image?: string | undefined;
@@ -28,7 +28,7 @@ export type Trying = Watcher & {
   timeoutMs: number;
   /** For each removal. */
   removalMs: number;
-  /** For what has to be said at once, and even if the run is interrupted. */
+  /** Prints a line at once, even if the run is interrupted later. */
   tell(message: string): void;
 };
 export type Tried = { trials: Trial[]; findings: CheckResult[] };
@@ -36,7 +36,7 @@ export type Tried = { trials: Trial[]; findings: CheckResult[] };
 /** `only` names the nodes for its pods; all if empty. Even if `signal` aborts, it returns only after the removal. */
 export async function tryVolumes(
   source: Source,
-  trying: Trying,
+  trying: TrialOptions,
   only: readonly string[],
   signal: AbortSignal,
 ): Promise<Tried> {
@@ -100,7 +100,7 @@ export async function tryVolumes(
   return { trials, findings: [...findings, ...trials.flatMap(findingsOf)] };
 }
 
-async function sweep(other: OtherRun, own: Run, trying: Trying, setting: Setting): Promise<CheckResult[]> {
+async function sweep(other: OtherRun, own: Run, trying: TrialOptions, setting: Setting): Promise<CheckResult[]> {
   const { source, removal } = setting;
   const { client } = source;
   const { name, namespace, objects } = other;

@@ -4,7 +4,7 @@ import { messageOf } from "../../../runtime/errors.ts";
 
 const POLL_MS = 400;
 
-/** A failure that asking again would not mend. */
+/** A failure that a retry would not fix. */
 export class Failure extends Error {}
 
 /** Aborts after `ms`, or with `outer`. `AbortSignal.timeout` within `AbortSignal.any` can be collected and never fire. */

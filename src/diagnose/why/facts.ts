@@ -21,7 +21,7 @@ export type Source = Named & { status?: { readyToUse?: boolean; phase?: string; 
 export type Subject = { kind: "Pod" | "PersistentVolumeClaim" | "Node"; name: string; namespace?: string | undefined };
 export type Found<T> = Map<string, T | null>;
 
-export type Scene = {
+export type Facts = {
   subject: Subject;
   /** Where Zea runs. */
   namespace: string;
@@ -56,7 +56,7 @@ export type Scene = {
 
 export const NOUN = { Pod: "pod", PersistentVolumeClaim: "claim", Node: "node" } as const;
 
-export function emptyScene(subject: Subject, namespace: string, now: number): Scene {
+export function emptyFacts(subject: Subject, namespace: string, now: number): Facts {
   return {
     subject,
     namespace,
@@ -85,30 +85,30 @@ export function classNameOf({ metadata, spec }: Claim): string | undefined {
   return metadata.annotations?.["volume.beta.kubernetes.io/storage-class"] ?? spec?.storageClassName;
 }
 
-export function classOf(scene: Scene, claim: Claim): Class | undefined {
-  return scene.classes?.find(({ metadata }) => metadata.name === classNameOf(claim));
+export function classOf(facts: Facts, claim: Claim): Class | undefined {
+  return facts.classes?.find(({ metadata }) => metadata.name === classNameOf(claim));
 }
 
-export function persistentOf(scene: Scene, claim: Claim): Persistent | undefined {
-  return scene.persistents.get(claim.spec?.volumeName ?? "") ?? undefined;
+export function persistentOf(facts: Facts, claim: Claim): Persistent | undefined {
+  return facts.persistents.get(claim.spec?.volumeName ?? "") ?? undefined;
 }
 
-export function driverOf(scene: Scene, claim: Claim): string | undefined {
-  return claim.spec?.volumeName ? persistentOf(scene, claim)?.spec?.csi?.driver : classOf(scene, claim)?.provisioner;
+export function driverOf(facts: Facts, claim: Claim): string | undefined {
+  return claim.spec?.volumeName ? persistentOf(facts, claim)?.spec?.csi?.driver : classOf(facts, claim)?.provisioner;
 }
 
-export function usersOf(scene: Scene, claim: Claim): Pod[] {
-  return scene.users?.filter((pod) => !hasFinished(pod) && claimsOf(pod).includes(claim.metadata.name)) ?? [];
+export function usersOf(facts: Facts, claim: Claim): Pod[] {
+  return facts.users?.filter((pod) => !hasFinished(pod) && claimsOf(pod).includes(claim.metadata.name)) ?? [];
 }
 
-export function componentPods(scene: Scene, component: string, node?: string): Pod[] | undefined {
-  return scene.components?.filter(
+export function componentPods(facts: Facts, component: string, node?: string): Pod[] | undefined {
+  return facts.components?.filter(
     ({ metadata, spec }) => metadata.labels?.[LABEL.component] === component && (!node || spec?.nodeName === node),
   );
 }
 
-export function warningOn(scene: Scene, { metadata }: Named, reason: RegExp, naming = ""): string | undefined {
-  const all = scene.warnings.get(metadata.uid ?? "");
+export function warningOn(facts: Facts, { metadata }: Named, reason: RegExp, naming = ""): string | undefined {
+  const all = facts.warnings.get(metadata.uid ?? "");
   return all?.find((one) => reason.test(one.reason ?? "") && one.message?.includes(naming))?.message;
 }
 
@@ -129,9 +129,9 @@ export function parameterOf(parameters: Record<string, string> | undefined, ...n
 }
 
 /** Whether the claim is Pending only because no pod has been given a node with it. */
-export function awaitsConsumer(scene: Scene, claim: Claim): boolean {
+export function awaitsConsumer(facts: Facts, claim: Claim): boolean {
   const chosen = claim.spec?.volumeName || claim.metadata.annotations?.[SELECTED_NODE];
-  return !chosen && classOf(scene, claim)?.volumeBindingMode === "WaitForFirstConsumer";
+  return !chosen && classOf(facts, claim)?.volumeBindingMode === "WaitForFirstConsumer";
 }
 
 export function isGrowing({ spec, status }: Claim): boolean {
