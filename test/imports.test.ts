@@ -71,8 +71,7 @@ test("imports point down the layers, and pure code imports only pure code", () =
 });
 
 test("no files import each other in a circle", () => {
-  // The reports of `status` still take their types from the file that gathers them.
-  expect(cyclesIn(imports).filter((cycle) => !cycle.includes("diagnose/status/report.ts"))).toEqual([]);
+  expect(cyclesIn(imports)).toEqual([]);
 });
 
 test.each([

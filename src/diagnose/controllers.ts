@@ -7,7 +7,7 @@ import type { Deployment, Lease } from "../kube/model/types.generated.ts";
 import { brief } from "../reasons/catalogue.ts";
 import { LABEL, LOCAL_CONTROLLER_ACCOUNT, MANAGED_BY, OPERATOR_LEASE } from "../render/names.ts";
 import { shellWord } from "../runtime/model/words.ts";
-import type { Problem } from "./status/report.ts";
+import type { Problem } from "./status/problem.ts";
 
 export const CONTROLLER_PARTS = ["clusters", "nodes", "deployments", "daemonSets", "leases"] as const;
 type Observed = ClusterState<(typeof CONTROLLER_PARTS)[number]>;

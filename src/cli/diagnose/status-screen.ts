@@ -2,7 +2,8 @@
 
 import type { State, VolumeEntry } from "../../cluster/volumes.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
-import type { Problem, StatusReport } from "../../diagnose/status/report.ts";
+import type { Problem } from "../../diagnose/status/problem.ts";
+import type { StatusReport } from "../../diagnose/status/report.ts";
 import { type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
 import { sizeText } from "../../diagnose/words.ts";
 import { groupBy } from "../../runtime/model/group.ts";

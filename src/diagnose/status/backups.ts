@@ -6,7 +6,7 @@ import { runsProgram } from "../../decide/pods.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { brief } from "../../reasons/catalogue.ts";
 import { shellWord } from "../../runtime/model/words.ts";
-import type { Problem } from "./report.ts";
+import type { Problem } from "./problem.ts";
 
 type Observed = ClusterState<"cronJobs" | "lastBackup">;
 

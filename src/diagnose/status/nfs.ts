@@ -6,7 +6,7 @@ import { brief } from "../../reasons/catalogue.ts";
 import { admitsEverybody, FIREWALL_LABEL, NFS_FIREWALL } from "../../render/components/nfs-firewall.ts";
 import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
-import type { Problem } from "./report.ts";
+import type { Problem } from "./problem.ts";
 
 type Observed = ClusterState<"clusters" | "pods" | "pvs" | "daemonSets">;
 

@@ -15,6 +15,7 @@ import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
 import { nfsProblems } from "./nfs.ts";
+import type { Problem } from "./problem.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
 export const STATUS_PARTS = [
@@ -32,17 +33,6 @@ export const STATUS_PARTS = [
 ] as const;
 export type Observed = ClusterState<(typeof STATUS_PARTS)[number]>;
 
-export type Problem = {
-  severity: "error" | "warning";
-  /** Such as `node` and its name. Problems that differ in name alone are shown as one. */
-  kind: string;
-  name: string;
-  /** The code in the runbook. */
-  reason: string;
-  message: string;
-  /** What to run next. */
-  command?: string | undefined;
-};
 export type Activity = { kind: "Rollout" | "Removal" | "Images" | "TLS"; message: string };
 
 export type StatusReport = {

@@ -1,0 +1,12 @@
+/** One line of trouble in `zea status`. */
+export type Problem = {
+  severity: "error" | "warning";
+  /** Such as `node` and its name. Problems that differ in name alone are shown as one. */
+  kind: string;
+  name: string;
+  /** The code in the runbook. */
+  reason: string;
+  message: string;
+  /** What to run next. */
+  command?: string | undefined;
+};
