@@ -7,7 +7,8 @@ import { expect, test } from "vitest";
 /** A folder of src imports only from the rows below its own, so never from a neighbour in its row. */
 const LAYERS = [
   ["cli"],
-  ["sandbox", "operator", "failover", "nfs", "local", "diagnose", "migrate", "backup", "install"],
+  ["sandbox", "operator", "failover", "nfs", "local", "diagnose", "migrate", "backup"],
+  ["install"],
   ["cluster"],
   ["decide"],
   ["reasons"],
@@ -70,8 +71,7 @@ test("imports point down the layers, and pure code imports only pure code", () =
 });
 
 test("no files import each other in a circle", () => {
-  // The reports of `status` still take their types from the file that gathers them.
-  expect(cyclesIn(imports).filter((cycle) => !cycle.includes("diagnose/status/report.ts"))).toEqual([]);
+  expect(cyclesIn(imports)).toEqual([]);
 });
 
 test.each([

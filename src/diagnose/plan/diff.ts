@@ -6,7 +6,7 @@ import { DIGEST_ANNOTATION } from "../../kube/applier.ts";
 import { getField } from "../../kube/model/fields.ts";
 import { isRecord, type KubeObject } from "../../kube/model/object.ts";
 import { parseYaml } from "../../kube/model/yaml.ts";
-import { STAMP } from "../../render/pod-template.ts";
+import { TEMPLATE_ANNOTATION } from "../../render/pod-template.ts";
 import { isSecretName, withoutSecrets } from "../secrets.ts";
 import { contentOf, LAST_APPLIED } from "./apply.ts";
 
@@ -23,7 +23,7 @@ export type ObjectChange = {
 
 const HIDDEN = "(hidden)";
 
-const BOOKKEEPING = [LAST_APPLIED, DIGEST_ANNOTATION, STAMP.rest];
+const BOOKKEEPING = [LAST_APPLIED, DIGEST_ANNOTATION, TEMPLATE_ANNOTATION.rest];
 /** Fields such as `secretName` say where a secret is, not what. */
 const REFERENCE =
   /^(secret|secretKeyRef|\w*[sS]ecretName|\w*[pP]ullSecrets|\w+PassphraseSecret|automountServiceAccountToken)$/;
@@ -47,7 +47,7 @@ export function censored(value: unknown, name = ""): unknown {
   );
 }
 
-/** Opens the text of each patch, so that it is compared and censored as what it holds. */
+/** Parses each patch, so that its fields are compared and redacted one by one. */
 function opened(value: unknown, name = ""): unknown {
   if (name === "patch" && typeof value === "string") {
     try {
@@ -64,7 +64,7 @@ function opened(value: unknown, name = ""): unknown {
   return Object.fromEntries(entries.filter(([key, one]) => !(/^(annotations|labels)$/.test(key) && isEmptyMap(one))));
 }
 
-/** A value, and the same as it may be shown. The first decides what has changed. */
+/** A value and its redacted form. Changes are detected on the real value. */
 type Side = { real: unknown; shown: unknown };
 
 function within({ real, shown }: Side, step: string | number): Side {

@@ -1,4 +1,5 @@
 /** The state of the storage as a whole: what is wrong, what is going on, and what there is. */
+
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import type { ClusterState } from "../../cluster/state.ts";
@@ -7,11 +8,14 @@ import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry 
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
+import { brief, type Diagnosis, type ReasonCode } from "../../reasons/catalogue.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
-import { controllerProblems, isZeas } from "../controllers.ts";
+import { blockingFault, configuredOn, storageNodes } from "../class-rules.ts";
+import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
 import { nfsProblems } from "./nfs.ts";
+import type { Problem } from "./problem.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
 export const STATUS_PARTS = [
@@ -27,17 +31,8 @@ export const STATUS_PARTS = [
   "linstorNodes",
   "pools",
 ] as const;
-export type Seen = ClusterState<(typeof STATUS_PARTS)[number]>;
+export type Observed = ClusterState<(typeof STATUS_PARTS)[number]>;
 
-export type Problem = {
-  severity: "error" | "warning";
-  /** Such as `node` and its name. Problems that differ in name alone are shown as one. */
-  kind: string;
-  name: string;
-  message: string;
-  /** What to run next. */
-  command?: string | undefined;
-};
 export type Activity = { kind: "Rollout" | "Removal" | "Images" | "TLS"; message: string };
 
 export type StatusReport = {
@@ -52,38 +47,38 @@ export type StatusReport = {
   unseen: Unseen[];
 };
 
-/** A volume is made within seconds. */
+/** Provisioning takes seconds, so a claim that is Pending for this long has a problem. */
 const PENDING_MS = 2 * 60_000;
-/** `status.removals` has these for a removal that is getting on, and for a node that is kept on purpose. */
-const CALM = ["Waiting", "Preparing", "Evacuating", "Evacuated", "Stopping", "Retained"];
+/** Reasons in `status.removals` that are no problem: the removal makes progress, or the node is kept on purpose. */
+const HEALTHY_REMOVALS = ["Waiting", "Preparing", "Evacuating", "Evacuated", "Stopping", "Retained"];
 
-export function statusOf(seen: Seen): StatusReport {
-  const volumes = listVolumes(seen);
-  const nodes = listNodes(seen, volumes);
-  const { orphans, unlisted } = findOrphans(seen);
+export function statusOf(observed: Observed): StatusReport {
+  const volumes = listVolumes(observed);
+  const nodes = listNodes(observed, volumes);
+  const { orphans, unlisted } = findOrphans(observed);
   const counts = STATES.map((state) => [state, volumes.filter((one) => one.state === state).length] as const);
   const problems = [
-    ...installationProblems(seen, nodes),
-    ...controllerProblems(seen),
-    ...nodeProblems(seen, nodes),
-    ...moduleProblems(seen),
-    ...(seen.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, seen)),
-    ...(seen.clusters ?? []).flatMap(tlsProblems),
+    ...installationProblems(observed, nodes),
+    ...controllerProblems(observed),
+    ...nodeProblems(observed, nodes),
+    ...moduleProblems(observed),
+    ...(observed.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, observed)),
+    ...(observed.clusters ?? []).flatMap(tlsProblems),
     ...volumes.flatMap(volumeProblem),
-    ...unknownVolumes(seen, volumes),
+    ...unknownVolumes(observed, volumes),
     ...nodes.flatMap(poolProblems),
-    ...claimProblems(seen),
-    ...logicalVolumeProblems(seen, volumes),
-    ...nfsProblems(seen),
-    ...backupProblems(seen, volumes),
+    ...claimProblems(observed),
+    ...logicalVolumeProblems(observed, volumes),
+    ...nfsProblems(observed),
+    ...backupProblems(observed, volumes),
   ];
   return {
-    namespace: seen.namespace,
-    linstorVersion: seen.linstorVersion?.version,
+    namespace: observed.namespace,
+    linstorVersion: observed.linstorVersion?.version,
     problems: problems.sort((a, b) => Number(b.severity === "error") - Number(a.severity === "error")),
-    activities: (seen.clusters ?? []).flatMap((cluster) => activitiesOf(cluster, seen)),
+    activities: (observed.clusters ?? []).flatMap((cluster) => activitiesOf(cluster, observed)),
     nodes,
-    ...(seen.pvs && {
+    ...(observed.pvs && {
       volumes: {
         total: volumes.length,
         states: Object.fromEntries(counts.filter(([, count]) => count > 0)),
@@ -91,79 +86,85 @@ export function statusOf(seen: Seen): StatusReport {
       },
       orphans: { count: orphans.length + unlisted, sizeBytes: orphans.reduce((sum, one) => sum + one.sizeBytes, 0) },
     }),
-    unseen: seen.unseen,
+    unseen: observed.unseen,
   };
 }
 
-function installationProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
-  const workloads = [...(seen.deployments ?? []), ...(seen.daemonSets ?? [])].filter(isZeas);
-  if (seen.unseen.length > 0 || workloads.length + nodes.length + (seen.clusters?.length ?? 0) > 0) return [];
+function installationProblems(observed: Observed, nodes: NodeEntry[]): Problem[] {
+  const workloads = [...(observed.deployments ?? []), ...(observed.daemonSets ?? [])].filter(belongsToZea);
+  if (observed.unseen.length > 0 || workloads.length + nodes.length + (observed.clusters?.length ?? 0) > 0) return [];
   const message = "has no LinstorCluster, and no node reports local storage";
-  return [{ severity: "warning", kind: "this", name: "cluster", message, command: "zea doctor" }];
+  return [
+    { severity: "warning", kind: "this", name: "cluster", reason: "NoLinstorCluster", message, command: "zea doctor" },
+  ];
 }
 
-/** Where all could be read and a volume's state is still not known, nobody is looking after it. */
-function unknownVolumes({ unseen }: Seen, volumes: VolumeEntry[]): Problem[] {
+/** If everything could be read and a volume's state is still unknown, no component reports on it. */
+function unknownVolumes({ unseen }: Observed, volumes: VolumeEntry[]): Problem[] {
   return (unseen.length > 0 ? [] : volumes)
     .filter(({ state }) => state === "Unknown")
     .map(({ name, claim, message = "it is tied to no node" }) => ({
       severity: "warning",
       kind: "PersistentVolume",
       name,
-      message: `health unknown: ${message}`,
+      ...brief("VolumeHealthUnknown", { detail: message }),
       command: claim && whyClaim(claim),
     }));
 }
 
-const NODE_FAULTS: Partial<Record<NodeEntry["state"], string>> = {
-  Gone: "not in Kubernetes",
-  NotReady: "not ready",
-  Evicted: "evicted by LINSTOR",
-  Offline: "the satellite is offline",
+const NODE_FAULTS: Partial<Record<NodeEntry["state"], { reason: ReasonCode; message: string }>> = {
+  Gone: { reason: "NodeDeleted", message: "not in Kubernetes" },
+  NotReady: { reason: "NodeNotReady", message: "not ready" },
+  Evicted: { reason: "NodeEvicted", message: "evicted by LINSTOR" },
+  Offline: { reason: "SatelliteOffline", message: "the satellite is offline" },
 };
 
-function nodeProblems(seen: Seen, nodes: NodeEntry[]): Problem[] {
-  const satellites = new Map(seen.satellites?.map((one) => [one.metadata.name, one]));
-  const hosts = new Map(seen.nodes?.map((one) => [one.metadata.name, one]));
-  const rollout = seen.clusters?.map(({ status }) => status?.rollout).find(Boolean);
+function nodeProblems(observed: Observed, nodes: NodeEntry[]): Problem[] {
+  const satellites = new Map(observed.satellites?.map((one) => [one.metadata.name, one]));
+  const hosts = new Map(observed.nodes?.map((one) => [one.metadata.name, one]));
+  const rollout = observed.clusters?.map(({ status }) => status?.rollout).find(Boolean);
   const restarting = new Set(rollout?.phase === "Failed" ? [] : rollout?.nodes);
   return nodes.flatMap(({ name, state, problem }) => {
     const satellite = satellites.get(name);
     const ready = satellite && conditionOf(satellite, "Ready");
-    const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message;
+    const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message && ready;
     const fault = restarting.has(name) && state !== "NotReady" ? undefined : (NODE_FAULTS[state] ?? unready);
     // A node can have one key with two effects.
     const keys = new Set(hosts.get(name)?.spec?.taints?.map(({ key }) => key));
     const taints = [...keys].filter((key) => key.startsWith("drbd.linbit.com/"));
     const command = `zea why node ${shellWord(name)}`;
-    return [fault, problem, ...taints.map((key) => `tainted ${key}`)].flatMap((message): Problem[] =>
-      message ? [{ severity: "error", kind: "node", name, message, command }] : [],
-    );
+    const local = problem && { reason: "NodeStorageFailed", message: problem };
+    const tainted = taints.map((key) => ({ reason: "FailOverTaint", message: `tainted ${key}` }));
+    return [fault || [], local || [], tainted]
+      .flat()
+      .map(({ reason, message }): Problem => ({ severity: "error", kind: "node", name, reason, message, command }));
   });
 }
 
-function moduleProblems({ satellites = [] }: Seen): Problem[] {
+function moduleProblems({ satellites = [] }: Observed): Problem[] {
   return satellites.flatMap(({ metadata: { name }, status }): Problem[] => {
     const message = moduleFault(status?.drbdModule?.loaded);
     const command = `zea doctor --node ${shellWord(name)}`;
-    return message ? [{ severity: "warning", kind: "node", name, message, command }] : [];
+    return message ? [{ severity: "warning", kind: "node", name, reason: "ModuleUnsafe", message, command }] : [];
   });
 }
 
-function clusterProblems(cluster: LinstorCluster, seen: Seen): Problem[] {
+function clusterProblems(cluster: LinstorCluster, observed: Observed): Problem[] {
   const { name } = cluster.metadata;
   const { rollout, removals = [] } = cluster.status ?? {};
   const ready = conditionOf(cluster, "Ready");
   // The reason is that of the first line. Satellites that could be read report their own problems.
-  const isSilent = ready?.status === "True" || (ready?.reason === "SatelliteNotReady" && seen.satellites);
-  const own = isSilent ? [] : (ready?.message ?? "the operator has not reported on it").split("\n");
-  const failed = rollout?.phase === "Failed" && `the rollout has failed: ${rollout.message}`;
+  const isSilent = ready?.status === "True" || (ready?.reason === "SatelliteNotReady" && observed.satellites);
+  const { reason = "OperatorDown", message = "the operator has not reported on it" } = ready ?? {};
+  const own = !isSilent && { reason, message: message.split("\n")[0] ?? "" };
+  const first = rollout?.phase === "Failed" ? brief("RolloutFailed", { detail: rollout.message ?? "" }) : own;
   const command = `kubectl describe linstorcluster ${shellWord(name)}`;
-  const [first] = failed ? [failed] : own;
-  const stuck = removals.filter(({ reason }) => !CALM.includes(reason));
+  const stuck = removals.filter(({ reason }) => !HEALTHY_REMOVALS.includes(reason));
   return [
-    ...(first ? [{ severity: "error", kind: "LinstorCluster", name, message: first, command } as const] : []),
-    ...stuck.map(({ node, message }): Problem => ({ severity: "warning", kind: "node", name: node, message })),
+    ...(first ? [{ severity: "error", kind: "LinstorCluster", name, ...first, command } as const] : []),
+    ...stuck.map(
+      ({ node, reason, message }): Problem => ({ severity: "warning", kind: "node", name: node, reason, message }),
+    ),
   ];
 }
 
@@ -175,15 +176,15 @@ function tlsProblems(cluster: LinstorCluster): Problem[] {
     const { reason = "", message } = conditionOf(cluster, type, "False") ?? {};
     // An error in issuing shows in `Ready`.
     if (!message || [...KNOWN_OPEN, "Error"].includes(reason)) return [];
-    return [{ severity: "warning", kind: "LinstorCluster", name: cluster.metadata.name, message }];
+    return [{ severity: "warning", kind: "LinstorCluster", name: cluster.metadata.name, reason, message }];
   });
 }
 
-const VOLUME_FAULTS: Partial<Record<State, Pick<Problem, "severity" | "message">>> = {
-  Missing: { severity: "error", message: "the data cannot be found" },
-  Unavailable: { severity: "error", message: "unavailable, so its I/O hangs or fails" },
-  Degraded: { severity: "warning", message: "degraded" },
-  Syncing: { severity: "warning", message: "a replica is catching up" },
+const VOLUME_FAULTS: Partial<Record<State, Pick<Problem, "severity" | "reason" | "message">>> = {
+  Missing: { severity: "error", reason: "VolumeLost", message: "the data cannot be found" },
+  Unavailable: { severity: "error", ...brief("VolumeUnavailable", {}) },
+  Degraded: { severity: "warning", ...brief("VolumeDegraded", {}) },
+  Syncing: { severity: "warning", reason: "Syncing", message: "a replica is catching up" },
 };
 
 function volumeProblem({ name, claim, state }: VolumeEntry): Problem[] {
@@ -200,31 +201,47 @@ function whyClaim(claim: string): string {
 function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {
   return pools.flatMap((pool): Problem[] => {
     const subject = { kind: pool.kind === "local" ? "device class" : "pool", name: `${node}/${pool.name}` };
-    if (pool.problem) return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, message: pool.problem }];
+    const reason = pool.kind === "local" ? "DeviceClassFailed" : "PoolFailed";
+    if (pool.problem)
+      return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, reason, message: pool.problem }];
     // A full thick pool only takes no more volumes. A full thin one fails the writes of those it has.
     const thin = pool.type.includes("thin");
     const percent = (thin && pool.kind === "local" ? pool.thinPercent : percentOf(pool)) ?? 0;
     const severity = thin && percent >= FULL_PERCENT.error ? "error" : "warning";
     const message = `at least ${FULL_PERCENT[severity]}% full${thin ? "; writes fail once a thin pool is full" : ""}`;
-    return percent >= FULL_PERCENT.warning ? [{ severity, ...subject, message }] : [];
+    return percent >= FULL_PERCENT.warning ? [{ severity, ...subject, reason: "PoolFull", message }] : [];
   });
 }
 
 /** Kubernetes names the provisioner on a claim once it is the driver's turn. */
-function claimProblems({ claims = [], at }: Seen): Problem[] {
-  return claims.flatMap(({ metadata, status }): Problem[] => {
+function claimProblems(observed: Observed): Problem[] {
+  const { claims = [], at } = observed;
+  const classFaults = new Map<string | undefined, Diagnosis | undefined>();
+  return claims.flatMap(({ metadata, spec, status }): Problem[] => {
     if (!kindOf(metadata.annotations?.["volume.kubernetes.io/storage-provisioner"])) return [];
-    const waits =
-      status?.phase === "Pending" && at.getTime() - Date.parse(metadata.creationTimestamp ?? "") > PENDING_MS;
-    if (!waits && status?.phase !== "Lost") return [];
     const name = `${metadata.namespace}/${metadata.name}`;
-    const message = waits ? "still waiting for a volume" : "the PersistentVolume is gone";
-    return [{ severity: waits ? "warning" : "error", kind: "claim", name, message, command: whyClaim(name) }];
+    const claim = { kind: "claim", name, command: whyClaim(name) };
+    if (status?.phase === "Lost")
+      return [{ severity: "error", ...claim, reason: "VolumeMissing", message: "the PersistentVolume is gone" }];
+    const ageMs = at.getTime() - Date.parse(metadata.creationTimestamp ?? "");
+    if (status?.phase !== "Pending" || !(ageMs > PENDING_MS)) return [];
+    const className = spec?.storageClassName;
+    if (!classFaults.has(className)) classFaults.set(className, classFault(observed, className));
+    const [pending, fault] = [brief("ClaimPending", {}), classFaults.get(className)];
+    const found = fault ? { reason: fault.reason, message: `${pending.message}. ${fault.message}` } : pending;
+    return [{ severity: "warning", ...claim, ...found }];
   });
 }
 
-/** Those that no volume or claim speaks for, such as a snapshot, or a restored object that waits to be told its data. */
-function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Seen, volumes: VolumeEntry[]): Problem[] {
+function classFault({ storageClasses, nodes, satellites, linstorNodes, pools }: Observed, name: string | undefined) {
+  const storageClass = storageClasses?.find(({ metadata }) => metadata.name === name);
+  const storage =
+    satellites && linstorNodes && pools && storageNodes(satellites.map(configuredOn), linstorNodes, pools);
+  return storageClass && blockingFault(storageClass, nodes, storage);
+}
+
+/** Failing LogicalVolumes that are not already reported as a volume or claim, such as snapshots and restored objects. */
+function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Observed, volumes: VolumeEntry[]): Problem[] {
   const ids = new Set(volumes.map(({ id }) => id));
   return logicalVolumes.flatMap((object): Problem[] => {
     const { name, annotations } = object.metadata;
@@ -232,11 +249,11 @@ function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Seen, volumes: Volu
     if (!pvs || !code || ids.has(volumeIdOf(object) ?? "") || annotations?.[VOLUME_ANNOTATION.provisionalFor])
       return [];
     const command = `kubectl describe logicalvolume ${shellWord(name)}`;
-    return [{ severity: "warning", kind: "LogicalVolume", name, message, command }];
+    return [{ severity: "warning", kind: "LogicalVolume", name, reason: "LocalVolumeFailed", message, command }];
   });
 }
 
-function activitiesOf(cluster: LinstorCluster, { satellites = [] }: Seen): Activity[] {
+function activitiesOf(cluster: LinstorCluster, { satellites = [] }: Observed): Activity[] {
   const activities: Activity[] = [];
   const { phase, wave, nodes = [], remaining = 0, message } = cluster.status?.rollout ?? {};
   if (phase && phase !== "Complete" && phase !== "Failed") {

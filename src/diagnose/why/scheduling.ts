@@ -4,8 +4,8 @@ import { formatTaint, matchesAffinity, matchesNode, untoleratedTaints } from "..
 import { COMPONENT } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
+import { componentPods, type Facts, type Node, type Persistent, type Pod, present } from "./facts.ts";
 import { componentFault, nodeFault } from "./hosts.ts";
-import { componentPods, type Node, type Persistent, type Pod, present, type Scene } from "./scene.ts";
 
 const CORDON = "node.kubernetes.io/unschedulable";
 const isFailOverTaint = ({ key }: { key: string }): boolean => key === LOST_QUORUM || key === FORCE_IO_ERROR;
@@ -17,13 +17,13 @@ export function taintedFor({ metadata }: Node): Map<string, string> {
   return new Map([...record.noQuorum, ...record.taintedFor]);
 }
 
-export function failOverTaint(scene: Scene, node: Node): Cause | undefined {
+export function failOverTaint(facts: Facts, node: Node): Cause | undefined {
   const keys = [...new Set(node.spec?.taints?.filter(isFailOverTaint).map(({ key }) => key))];
   if (keys.length === 0) return undefined;
   const { name } = node.metadata;
   const behind = [...taintedFor(node).values()].map((volume) => ({
     volume,
-    claim: scene.persistents.get(volume)?.spec?.claimRef,
+    claim: facts.persistents.get(volume)?.spec?.claimRef,
   }));
   const listed = behind.map(({ volume, claim }) =>
     claim ? `${volume} (claim ${claim.namespace}/${claim.name})` : volume,
@@ -32,45 +32,43 @@ export function failOverTaint(scene: Scene, node: Node): Cause | undefined {
     listed.length > 0
       ? `because of ${some(listed, ", ", 20)}.`
       : "and its agent has recorded no volume; the node's events name them.";
-  const message = `${name} has the taint ${keys.join(" and ")} ${why}`;
-  const hasAgent = componentPods(scene, COMPONENT.haController, name)?.length;
-  const agent = hasAgent ? componentFault(scene, "FailOverAgentDown", COMPONENT.haController, name) : undefined;
-  const remedy = `The node's own agent removes it once those volumes work there again.${agent ? ` But ${agent.message}` : ""}`;
+  const hasAgent = componentPods(facts, COMPONENT.haController, name)?.length;
+  const agent = hasAgent ? componentFault(facts, "FailOverAgentDown", COMPONENT.haController, name) : undefined;
   const asks = behind.flatMap(({ claim }) =>
     claim?.name ? [zea("why", "pvc", claim.name, "-n", claim.namespace ?? "")] : [],
   );
   const steps = [...asks.slice(0, 3), ...(agent?.steps ?? []), kubectl("events", "-A", "--for", `node/${name}`)];
-  return cause("FailOverTaint", `node/${name}`, message, remedy, ...steps);
+  const key = agent ? "FailOverTaint.agentDown" : "FailOverTaint";
+  return cause(
+    key,
+    `node/${name}`,
+    { name, keys: keys.join(" and "), why, agent_problem: agent?.message ?? "" },
+    ...steps,
+  );
 }
 
-function barrier(scene: Scene, pod: Pod, node: Node): Cause | undefined {
+function taintFault(facts: Facts, pod: Pod, node: Node): Cause | undefined {
   const { name } = node.metadata;
   const cordon = node.spec?.unschedulable ? [{ key: CORDON, effect: "NoSchedule" }] : [];
   const all = [...(node.spec?.taints ?? []), ...cordon];
   const taints = untoleratedTaints({ spec: { taints: all } }, pod.spec?.tolerations ?? []);
   const [first] = taints;
   if (!first) return undefined;
-  const root = nodeFault(scene, name) ?? (taints.some(isFailOverTaint) ? failOverTaint(scene, node) : undefined);
+  const root = nodeFault(facts, name) ?? (taints.some(isFailOverTaint) ? failOverTaint(facts, node) : undefined);
   if (root) return root;
   if (taints.some(({ key }) => key === CORDON)) {
-    return cause(
-      "NodeCordoned",
-      `node/${name}`,
-      `${name} is cordoned.`,
-      "Uncordon it once its maintenance is over.",
-      kubectl("uncordon", name),
-    );
+    return cause("NodeCordoned", `node/${name}`, { name }, kubectl("uncordon", name));
   }
-  const message = `${name} has the taint ${formatTaint(first)}, which the pod does not tolerate.`;
+  const values = { name, taint: formatTaint(first) };
   // These stand for a state of the node, and come back or must stay for as long as that lasts.
   if (first.key.startsWith("node.kubernetes.io/")) {
-    return cause("NodeTainted", `node/${name}`, message, "Mend what it stands for.", kubectl("describe", "node", name));
+    return cause("NodeTainted.condition", `node/${name}`, values, kubectl("describe", "node", name));
   }
   const remove = {
     ...kubectl("taint", "node", name, `${first.key}:${first.effect}-`),
     warning: `This opens ${name} to every other pod too.`,
   };
-  return cause("NodeTainted", `node/${name}`, message, "Give the pod a toleration, or remove the taint.", remove);
+  return cause("NodeTainted", `node/${name}`, values, remove);
 }
 
 function selectedBy({ spec }: Pod, nodes: Node[]): Node[] {
@@ -83,21 +81,21 @@ function reaching(volumes: Persistent[], nodes: Node[]): Node[] {
   return nodes.filter((node) => required.every((affinity) => matchesAffinity(affinity, node)));
 }
 
-function boundVolumes(scene: Scene): Persistent[] {
-  return present(scene.claims).flatMap(({ spec }) => scene.persistents.get(spec?.volumeName ?? "") ?? []);
+function boundVolumes(facts: Facts): Persistent[] {
+  return present(facts.claims).flatMap(({ spec }) => facts.persistents.get(spec?.volumeName ?? "") ?? []);
 }
 
 /** Where the pod could run, going by labels, taints and the volumes that it has. */
-export function nodesFor(scene: Scene, pod: Pod): Node[] {
-  return selectedBy(pod, reaching(boundVolumes(scene), present(scene.nodes))).filter(
-    (node) => !barrier(scene, pod, node),
+export function nodesFor(facts: Facts, pod: Pod): Node[] {
+  return selectedBy(pod, reaching(boundVolumes(facts), present(facts.nodes))).filter(
+    (node) => !taintFault(facts, pod, node),
   );
 }
 
-export function schedulingCauses(scene: Scene, pod: Pod): Cause[] {
-  if (!scene.everyNode || nodesFor(scene, pod).length > 0) return [];
-  const nodes = present(scene.nodes);
-  const pinned = boundVolumes(scene).filter((volume) => reaching([volume], nodes).length < nodes.length);
+export function schedulingCauses(facts: Facts, pod: Pod): Cause[] {
+  if (!facts.everyNode || nodesFor(facts, pod).length > 0) return [];
+  const nodes = present(facts.nodes);
+  const pinned = boundVolumes(facts).filter((volume) => reaching([volume], nodes).length < nodes.length);
   const places = pinned
     .map((volume) => `${volume.spec?.claimRef?.name} can be used on ${namesOf(reaching([volume], nodes)) || "no node"}`)
     .join("; ");
@@ -105,24 +103,17 @@ export function schedulingCauses(scene: Scene, pod: Pod): Cause[] {
   const show = pinned.map((volume) => kubectlOn("describe", "pv", volume));
   const possible = reaching(pinned, nodes);
   if (pinned.some((volume) => reaching([volume], nodes).length === 0)) {
-    const remedy = "Bring back the node, or the labels that the volume's node affinity names.";
-    return [
-      cause("NoNodeForVolume", object, `No node fits a volume's node affinity: claim ${places}.`, remedy, ...show),
-    ];
+    return [cause("NoNodeForVolume", object, { places }, ...show)];
   }
   if (possible.length === 0 && pinned.length > 0) {
-    const remedy = "Copy the data of one claim into a new one beside the other, or use them from separate pods.";
-    return [
-      cause("VolumeAffinityConflict", object, `No node reaches all of the pod's claims: ${places}.`, remedy, ...show),
-    ];
+    return [cause("VolumeAffinityConflict", object, { places }, ...show)];
   }
   const selected = selectedBy(pod, possible);
   if (selected.length === 0 && selectedBy(pod, nodes).length > 0) {
-    const message = `The pod selects ${namesOf(selectedBy(pod, nodes))}, but claim ${places}.`;
-    return [cause("PodSelectsOtherNodes", object, message, "Widen the pod's nodeSelector or affinity.", ...show)];
+    return [cause("PodSelectsOtherNodes", object, { nodes: namesOf(selectedBy(pod, nodes)), places }, ...show)];
   }
-  const barriers = selected.flatMap((node) => barrier(scene, pod, node) ?? []);
-  // Unless a volume ties the pod to them, closed nodes are no matter of storage.
-  if (pinned.length === 0) return barriers.filter(({ reason }) => reason === "FailOverTaint");
-  return barriers.map((root) => leadingTo(`claim ${places} only`, root));
+  const taintFaults = selected.flatMap((node) => taintFault(facts, pod, node) ?? []);
+  // Tainted nodes are a storage problem only if a volume pins the pod to them, or if fail-over set the taint.
+  if (pinned.length === 0) return taintFaults.filter(({ reason }) => reason === "FailOverTaint");
+  return taintFaults.map((root) => leadingTo(`claim ${places} only`, root));
 }
