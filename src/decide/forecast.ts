@@ -76,7 +76,7 @@ export type WorkloadEffect = {
 };
 
 /** Something that is asked for and would not be done, or would be done with a warning. */
-export type Snag = { severity: "error" | "warning"; node?: string; message: string };
+export type ForecastProblem = { severity: "error" | "warning"; node?: string; message: string };
 
 export type Forecast = {
   objects: Edit[];
@@ -88,7 +88,7 @@ export type Forecast = {
   formats: Format[];
   volumes: VolumeEffect[];
   workloads: WorkloadEffect[];
-  problems: Snag[];
+  problems: ForecastProblem[];
   /** As `Kind/name`, what the operator has yet to write or delete even without the change. */
   backlog: string[];
 };

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { byRisk, isClosed, judgeDrain, recoveryGaps } from "../../src/decide/disruption/drain.ts";
+import { byRisk, judgeDrain, recoveryGaps } from "../../src/decide/disruption/drain.ts";
+import { isCordoned } from "../../src/decide/nodes/availability.ts";
 import { replicasAt } from "../linstor/on-drbd.ts";
 
 const NODES = ["a", "b", "c", "d", "e"];
@@ -45,7 +46,7 @@ test("a node is back when its own replicas are healthy and connected, whatever a
 });
 
 test("an autoscaler's taint closes a node as a cordon does, and no other taint", () => {
-  const tainted = (key) => isClosed({ spec: { taints: [{ key, effect: "NoSchedule" }] } });
+  const tainted = (key) => isCordoned({ spec: { taints: [{ key, effect: "NoSchedule" }] } });
   expect(["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "dedicated"].map(tainted)).toEqual([
     true,
     true,

@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { aheadOf, intentOf, keyFor } from "../../src/decide/removal/intent.ts";
 import { judgeRemoval } from "../../src/decide/removal/step.ts";
-import { judgeWorkload, volumeMarks } from "../../src/decide/removal/workloads.ts";
+import { evacuationAnnotations, judgeWorkload } from "../../src/decide/removal/workloads.ts";
 import { labelKeyProblem } from "../../src/kube/model/labels.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
 import { snapshotSchema } from "../../src/linstor/model/objects.ts";
@@ -268,7 +268,7 @@ describe("intent", () => {
 
 describe("a PersistentVolume", () => {
   const DRIVER = "linstor.csi.linbit.com";
-  const marks = volumeMarks("node-1");
+  const marks = evacuationAnnotations("node-1");
   const at = (minutes) => Date.UTC(2030, 0, 1, 0, minutes);
   const stamp = (minutes) => new Date(at(minutes)).toISOString();
   const step = (annotations, more = {}, spec = {}) =>

@@ -74,7 +74,7 @@ const PROGRAMS = {
       "operator/controllers/drain/fleet.ts list": "linstorsatellites",
       "operator/controllers/drain/guards.ts apply": "pods",
       "operator/controllers/drain/drained-nodes.ts patch": "linstorclusters",
-      "operator/controllers/drain/live-reader.ts list": "linstorclusters,services,pods",
+      "operator/controllers/drain/live-reader.ts list": "linstorclusters",
       "cluster/linstor/locator.ts get": "secrets,configmaps",
       "cluster/logical-volumes.ts list": "logicalvolumes",
       "operator/controllers/raw-block-policy/setup.ts get": "validatingadmissionpolicies",

@@ -3,7 +3,7 @@ import { setImmediate } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { claimInTheWay } from "../../src/decide/disruption/claims.ts";
 import { CLUSTER_FINALIZER, keyFor, REQUEST_PREFIX } from "../../src/decide/removal/intent.ts";
-import { volumeMarks } from "../../src/decide/removal/workloads.ts";
+import { evacuationAnnotations } from "../../src/decide/removal/workloads.ts";
 import { KubeError } from "../../src/kube/errors.ts";
 import { switchCluster } from "../../src/operator/controllers/certificates/switch-over.ts";
 import { withLocalVolumes } from "../../src/operator/controllers/drain/local-warning.ts";
@@ -197,7 +197,7 @@ test("a drain that may go ahead is told of the node's local volumes, even where 
 test.each(["Evacuate", "Lost", "Delete"])(
   "a removal that ends as %s leaves no mark of an evacuation",
   async (action) => {
-    const { override } = volumeMarks("node-1");
+    const { override } = evacuationAnnotations("node-1");
     const volume = {
       metadata: { name: "pv", annotations: { [override]: "true" } },
       spec: { csi: { driver: CSI_DRIVER, volumeHandle: "pv" } },

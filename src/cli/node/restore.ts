@@ -1,6 +1,6 @@
 /** `zea node restore`. */
-import { isBarred, requestFor } from "../../decide/removal/intent.ts";
-import { describeWhereabouts, judgeRestore } from "../../decide/removal/progress.ts";
+import { isBeingRemoved, requestFor } from "../../decide/removal/intent.ts";
+import { describeMoves, judgeRestore } from "../../decide/removal/progress.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import { kinds } from "../../kube/resources.ts";
 import { readNode } from "../../operator/controllers/removal/linstor.ts";
@@ -17,7 +17,7 @@ export async function restore(session: Session, choices: Choices, progress: Prog
   const placement = node && placeSatellite(cluster, node, satellite !== undefined);
   const obstacle = placement?.selected ? undefined : (placement?.message ?? `Node ${name} does not exist.`);
   const removal = satellite?.status?.removal;
-  const removing = isBarred(cluster, name) || removal !== undefined;
+  const removing = isBeingRemoved(cluster, name) || removal !== undefined;
 
   // A removal has to be stoppable while LINSTOR is down.
   const seen = await session
@@ -33,7 +33,7 @@ export async function restore(session: Session, choices: Choices, progress: Prog
   progress.say(`Restoring ${name}${flags.length > 0 ? `, which LINSTOR has flagged ${flags.join(" and ")}` : ""}:`);
   const lines =
     typeof seen === "object"
-      ? describeWhereabouts(name, judgeRestore(name, seen.resources, removal))
+      ? describeMoves(name, judgeRestore(name, seen.resources, removal))
       : [
           seen
             ? `LINSTOR cannot say which replicas it keeps: ${seen}`
@@ -50,7 +50,7 @@ export async function restore(session: Session, choices: Choices, progress: Prog
 
   return follow(progress, choices, async () => {
     const now = await session.objects();
-    if (isBarred(now.cluster, name))
+    if (isBeingRemoved(now.cluster, name))
       return { code: EXIT.failed, message: `Someone has asked to remove ${name} again.` };
     const condition = (type: string) => now.satellite && currentCondition(now.satellite, type);
     if (requestFor(now.cluster, name) === "restore" || now.satellite?.status?.removal)
@@ -62,7 +62,7 @@ export async function restore(session: Session, choices: Choices, progress: Prog
     if (condition("Available")?.status !== "True")
       return condition("Available")?.message ?? "waiting for the satellite";
     const { restoration } = now.satellite?.status ?? {};
-    const outcome = restoration ? describeWhereabouts(name, restoration) : [];
+    const outcome = restoration ? describeMoves(name, restoration) : [];
     return { code: EXIT.done, message: [`${name} is restored.`, ...outcome].join("\n  ") };
   });
 }

@@ -1,16 +1,8 @@
 /** Whether a node may be drained, and when a drained node is back. */
 import type { DrainGuardSpec } from "../../api/drain-guard.ts";
-import type { Node } from "../../kube/model/types.generated.ts";
 import type { LinstorResource } from "../../linstor/model/objects.ts";
 import type { Layout } from "../volumes/replicas.ts";
 import { degradation, outageBlockers } from "./safety.ts";
-
-/** The cluster autoscaler and Karpenter taint a node in place of cordoning it. */
-const LEAVING_TAINTS = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
-
-export function isClosed({ spec }: Node): boolean {
-  return spec?.unschedulable === true || (spec?.taints ?? []).some(({ key }) => LEAVING_TAINTS.includes(key));
-}
 
 export type DrainVerdict = {
   /** What the drain waits for, a line a volume. Empty if it may go ahead. */

@@ -65,7 +65,7 @@ export function pathsToProbe(pool: WantedPool, records: DeviceRecords, scan: str
 }
 
 /** A device, and where it belongs: to this pool, to no volume group though it is a physical volume, or to neither. */
-export type Surveyed = Device & { belongs?: "here" | "nowhere" | undefined };
+export type ProbedDevice = Device & { belongs?: "here" | "nowhere" | undefined };
 
 export type Addition = { path: string; next: "initialise" | "join" | "finish" };
 
@@ -77,7 +77,12 @@ export type GrowthPlan = {
 };
 
 /** `surveyed` has to cover `pathsToProbe`. */
-export function planGrowth(pool: WantedPool, before: DeviceRecords, surveyed: Surveyed[], scan: string): GrowthPlan {
+export function planGrowth(
+  pool: WantedPool,
+  before: DeviceRecords,
+  surveyed: ProbedDevice[],
+  scan: string,
+): GrowthPlan {
   const isListed = ({ path }: { path: string }): boolean => pool.devices.includes(path);
   const listed = surveyed.filter(isListed);
   const removed = surveyed.filter(
@@ -124,7 +129,7 @@ function isSameDevice(a: Device, b: Device): boolean {
   return a.found === "device" && b.found === "device" && a.kernelName === b.kernelName;
 }
 
-function isOwnPhysicalVolume(device: Surveyed, record: DeviceRecord | undefined): boolean {
+function isOwnPhysicalVolume(device: ProbedDevice, record: DeviceRecord | undefined): boolean {
   if (device.found !== "device" || device.belongs !== "nowhere" || record?.state !== "adding") return false;
   return device.signs.join() === "LVM2_member" && device.physicalVolumeUuid === record.uuid;
 }

@@ -30,7 +30,7 @@ export function confirmationFor(cluster: Named, node: string): string | undefine
 }
 
 /** Whether the node is to have no satellite, however well it qualifies. */
-export function isBarred(cluster: Named, node: string): boolean {
+export function isBeingRemoved(cluster: Named, node: string): boolean {
   const request = requestFor(cluster, node);
   return request === "evacuate" || request === "lost";
 }
@@ -54,13 +54,13 @@ export function intentOf(triggers: RemovalTriggers): Intent | undefined {
   return machineDeleted && action === "Evacuate" ? { action, cause: "MachineDeleted" } : undefined;
 }
 
-export type Turn = Pick<Removal, "phase" | "since"> & { node: string };
+export type QueuedEvacuation = Pick<Removal, "phase" | "since"> & { node: string };
 
 /** The nodes that `own` has to wait for. An evacuation that has begun keeps its place, even if the limit is lowered. */
-export function aheadOf(own: Turn, others: Turn[], limit: number | undefined): string[] {
-  const isRunning = ({ phase }: Turn): boolean => phase === "Preparing" || phase === "Evacuating";
+export function aheadOf(own: QueuedEvacuation, others: QueuedEvacuation[], limit: number | undefined): string[] {
+  const isRunning = ({ phase }: QueuedEvacuation): boolean => phase === "Preparing" || phase === "Evacuating";
   if (!limit || isRunning(own)) return [];
-  const place = ({ since, node }: Turn): string => `${since} ${node}`;
+  const place = ({ since, node }: QueuedEvacuation): string => `${since} ${node}`;
   const ahead = others.filter(
     (one) => isRunning(one) || (one.phase === "Waiting" && compareText(place(one), place(own)) < 0),
   );

@@ -1,12 +1,11 @@
 /** Which replicas have left a node, from what its status recorded and what LINSTOR shows now. */
 import type { Remaining, Removal, Restoration } from "../../api/removal.ts";
-import type { LinstorSatellite } from "../../api/satellite.ts";
 import type { LinstorResource } from "../../linstor/model/objects.ts";
 import { some } from "../../runtime/model/words.ts";
 import { layoutOf, type Volume } from "../volumes/replicas.ts";
 import { isCatchingUp } from "./step.ts";
 
-export type Whereabouts = Required<Omit<Restoration, "time">>;
+export type ReplicaMoves = Required<Omit<Restoration, "time">>;
 
 const sorted = (names: string[]): string[] => [...new Set(names)].sort();
 const withData = (remaining: Remaining[] = []): Remaining[] => remaining.filter(({ peers }) => peers);
@@ -33,7 +32,7 @@ function mayStillLeave({ replicas }: Volume, node: string): boolean {
   return replicas.some((one) => (one.node === node ? one.inUse || !one.healthy : one.diskful && !one.healthy));
 }
 
-function classify(here: Volume[], earlier: string[], isMoving: (volume: Volume) => boolean): Whereabouts {
+function classify(here: Volume[], earlier: string[], isMoving: (volume: Volume) => boolean): ReplicaMoves {
   const names = (volumes: Volume[]): string[] => sorted(volumes.map(({ name }) => name));
   const present = new Set(names(here));
   return {
@@ -44,7 +43,7 @@ function classify(here: Volume[], earlier: string[], isMoving: (volume: Volume) 
 }
 
 /** What restoring `node` now would leave it. `removal` is absent for an evacuation that was started by hand. */
-export function judgeRestore(node: string, resources: LinstorResource[], removal: Removal | undefined): Whereabouts {
+export function judgeRestore(node: string, resources: LinstorResource[], removal: Removal | undefined): ReplicaMoves {
   const first = new Map(withData(removal?.remaining).map(({ name, peers }) => [name, peers]));
   const flagged = resources.filter((one) => one.node_name.toLowerCase() === node && one.flags.includes("EVACUATE"));
   const evacuating = new Set(flagged.map(({ name }) => name));
@@ -58,10 +57,7 @@ export function judgeRestore(node: string, resources: LinstorResource[], removal
   });
 }
 
-export function describeWhereabouts(
-  node: string,
-  { kept = [], moving = [], moved = [] }: Partial<Whereabouts>,
-): string[] {
+export function describeMoves(node: string, { kept = [], moving = [], moved = [] }: Partial<ReplicaMoves>): string[] {
   return [
     `${node} keeps ${kept.length > 0 ? some(kept) : "no replica"}`,
     ...(moving.length > 0 ? [`still leaving, since LINSTOR cannot stop a move: ${some(moving)}`] : []),
@@ -72,18 +68,8 @@ export function describeWhereabouts(
 /**
  * Updates the lists of a restore. If the controller restarted meanwhile, a move ends with the replica still in place.
  */
-export function followMoves(node: string, resources: LinstorResource[], before: Restoration): Whereabouts {
+export function followMoves(node: string, resources: LinstorResource[], before: Restoration): ReplicaMoves {
   const { moving = [], moved = [] } = before;
   const isMoving = (volume: Volume): boolean => moving.includes(volume.name) && mayStillLeave(volume, node);
   return classify(replicasOn(node, resources), [...moved, ...moving], isMoving);
-}
-
-/** Whether its status has announced that a removal stops its pod. */
-export function isStopping(satellite: LinstorSatellite | undefined): boolean {
-  return satellite?.status?.removal?.phase === "Stopping";
-}
-
-/** The nodes that a removal is about to take down. */
-export function stoppingNodes(satellites: LinstorSatellite[]): string[] {
-  return satellites.filter(isStopping).map(({ metadata }) => metadata.name);
 }

@@ -11,14 +11,15 @@ import { digestOf } from "../../render/names.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
 import { withMoves } from "../disruption/claims.ts";
 import { degradation, lossBlockers, outageBlockers, unbrokenTie } from "../disruption/safety.ts";
+import { isEvicted, isOnline, isReachable } from "../nodes/availability.ts";
 import { canSpare } from "../volumes/quorum.ts";
 import { hasFailedDisk, type Layout, layoutOf, type Replica, type Volume } from "../volumes/replicas.ts";
 import { EVACUATION_ACTION } from "./workloads.ts";
 
 /** LINSTOR as it is now. `resources` holds the replicas on every node. */
-export type Sighting = { node: LinstorNode; resources: ConfiguredResource[]; snapshots: LinstorSnapshot[] };
+export type NodeContents = { node: LinstorNode; resources: ConfiguredResource[]; snapshots: LinstorSnapshot[] };
 
-export type RemovalCase = Sighting & {
+export type RemovalCase = NodeContents & {
   action: Removal["action"];
   /** The other nodes that are down, or are about to be. */
   out: ReadonlySet<string>;
@@ -45,12 +46,9 @@ export type Verdict = {
 
 type Explanation = Pick<Remaining, "reason" | "message">;
 
-/** With the last two, it is another machine that answers at the node's address. */
-const SILENT = ["OFFLINE", "UNKNOWN", "NO_STLT_CONN", "DUPLICATE_UNAME", "HOSTNAME_MISMATCH"];
 const LOSSES = ["OnlyCopy", "LastGoodCopy", "UnprovenCopy"];
 const HARMS = ["InUse", "Quorum", "TooFewVoters"];
 
-export const answers = ({ connection_status }: LinstorNode): boolean => !SILENT.includes(connection_status);
 export const isLoss = ({ reason }: Explanation): boolean => LOSSES.includes(reason);
 export const isCatchingUp = ({ diskful, state }: Replica): boolean => diskful && /Sync|Inconsistent/.test(state);
 
@@ -75,7 +73,7 @@ export function judgeRemoval(removal: RemovalCase): Verdict {
 
 /** One entry for each volume and snapshot on the node. */
 function listRemaining(
-  { snapshots }: Sighting,
+  { snapshots }: NodeContents,
   layout: Layout,
   name: string,
   ofVolume: (volume: Volume, here: Replica) => Explanation,
@@ -160,8 +158,8 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
     remaining,
   });
   if (remaining.length === 0) return verdict("unregister", "Completed", `${name} holds no volume and no snapshot`);
-  if (node.connection_status !== "ONLINE") {
-    const state = node.flags.includes("EVICTED") ? "EVICTED" : node.connection_status;
+  if (!isOnline(node)) {
+    const state = isEvicted(node) ? "EVICTED" : node.connection_status;
     const remedy = `bring its satellite back, or run \`zea node lost ${name}\` if the machine is gone for good`;
     const held = some(remaining.map((one) => one.name).sort());
     return verdict("wait", "NodeOffline", `${name} is ${state} and holds ${held}; ${remedy}`);
@@ -194,9 +192,9 @@ function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict 
   const volumes = layout.get(name) ?? [];
   // Only the peers can tell a dead machine from a dead satellite.
   const witness = volumes.flatMap(({ replicas }) => replicas).find((one) => one.node !== name && one.peers.has(name));
-  const alive = answers(node) || witness !== undefined;
+  const alive = isReachable(node) || witness !== undefined;
   // LINSTOR may at any moment delete an evacuating replica for the very reason that this node has a copy.
-  const evacuating = answers(node) ? resources.filter(({ flags }) => flags.includes("EVACUATE")) : [];
+  const evacuating = isReachable(node) ? resources.filter(({ flags }) => flags.includes("EVACUATE")) : [];
   const out = new Set([...removal.out, ...evacuating.map(({ node_name }) => node_name.toLowerCase())]);
   const losses = new Map(lossBlockers(layout, name, out).map((one) => [one.volume, one]));
   // A dead node gives no vote, so its removal can take none away.
@@ -229,12 +227,12 @@ function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict 
     remaining,
   });
 
-  const sign = answers(node)
+  const sign = isReachable(node)
     ? `LINSTOR reports it as ${node.connection_status}`
     : `${witness?.node} is connected to it`;
   if (action === "Lost" && alive)
     return verdict("refuse", "NodeAlive", `${name} is not lost: ${sign}. Evacuate it, or switch it off first`);
-  if (alive && node.connection_status !== "ONLINE" && !stopped && remaining.length > 0) {
+  if (alive && !isOnline(node) && !stopped && remaining.length > 0) {
     const message = `${name} still runs (${sign}), but cannot say what is in use; bring its satellite back, or switch it off`;
     return verdict("wait", "NodeOffline", message);
   }

@@ -13,7 +13,9 @@ export const EVACUATION_ACTION = `${CSI_DRIVER}/evacuation-action`;
 const DEFAULT_WAIT_MS = 5 * 60_000;
 
 /** The annotations that an evacuation of `node` leaves on a PersistentVolume while it lasts. */
-export function volumeMarks(node: string): Record<"wasAttached" | "since" | "override" | "deleteAfter", string> {
+export function evacuationAnnotations(
+  node: string,
+): Record<"wasAttached" | "since" | "override" | "deleteAfter", string> {
   return {
     wasAttached: keyFor("wait-for-reattach.evacuation.piraeus.io", node),
     since: keyFor("wait-for-reattach-since.evacuation.piraeus.io", node),
@@ -66,7 +68,7 @@ export type WorkloadStep = {
 export function judgeWorkload(workload: WorkloadCase): WorkloadStep {
   const { node, volume, attachments, properties, strategy, nowMs } = workload;
   const { name, annotations = {} } = volume.metadata ?? {};
-  const marks = volumeMarks(node);
+  const marks = evacuationAnnotations(node);
   const step: WorkloadStep = { annotate: {}, events: [] };
   const own = annotations[EVACUATION_ACTION];
   if (own === "Delete") return judgeDeletion(workload, step);
@@ -128,7 +130,7 @@ export function judgeWorkload(workload: WorkloadCase): WorkloadStep {
 /** The deadline is written to the PersistentVolume before it starts to run, so every deletion is announced. */
 function judgeDeletion({ node, volume, strategy, beganMs, nowMs }: WorkloadCase, step: WorkloadStep): WorkloadStep {
   const { name, annotations = {}, deletionTimestamp } = volume.metadata ?? {};
-  const mark = volumeMarks(node).deleteAfter;
+  const mark = evacuationAnnotations(node).deleteAfter;
   let dueMs = Date.parse(annotations[mark] ?? "");
   const announced = dueMs >= beganMs;
   if (announced && nowMs >= dueMs) {

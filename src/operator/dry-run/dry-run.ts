@@ -4,8 +4,15 @@
  */
 
 import { isError } from "../../api/problem.ts";
-import { withMoves } from "../../decide/disruption/claims.ts";
-import { type Edit, type Forecast, type SatelliteChange, type Snag, volumeEffects } from "../../decide/forecast.ts";
+import { drainedNodesOf, withMoves } from "../../decide/disruption/claims.ts";
+import {
+  type Edit,
+  type Forecast,
+  type ForecastProblem,
+  type SatelliteChange,
+  volumeEffects,
+} from "../../decide/forecast.ts";
+import { isOnline } from "../../decide/nodes/availability.ts";
 import { isReady } from "../../decide/pods.ts";
 import { layoutOf } from "../../decide/volumes/replicas.ts";
 import { compareText, type KubeObject } from "../../kube/model/object.ts";
@@ -17,7 +24,6 @@ import type { RenderProblem } from "../../render/rendered.ts";
 import { unmatchedConfigurationPatches } from "../../render/unmatched.ts";
 import { reconcileCluster } from "../controllers/cluster/apply.ts";
 import { clusterResult } from "../controllers/cluster/results.ts";
-import { drainedNodesOf } from "../controllers/drain/drained-nodes.ts";
 import { drainResult } from "../controllers/drain/results.ts";
 import { reconcilePlacement } from "../controllers/placement/apply.ts";
 import { placementResults } from "../controllers/placement/results.ts";
@@ -70,7 +76,7 @@ export class DryRun {
     for (const satellite of caches.satellites.list()) {
       const { name } = satellite.metadata;
       const pod = caches.satellitePods(satellite).find(isReady);
-      if (pod && view.reach.is === "up" && view.node(name)?.node.connection_status === "ONLINE")
+      if (pod && view.reach.is === "up" && isOnline(view.node(name)?.node))
         connectedPods(context).set(name, pod.metadata.uid);
     }
   }
@@ -228,7 +234,7 @@ export class DryRun {
     });
   }
 
-  #problems(): Snag[] {
+  #problems(): ForecastProblem[] {
     const { context } = this.#copy;
     const { caches, settings } = context;
     const written = clusterResult(context).current;
@@ -241,7 +247,10 @@ export class DryRun {
       ...valid.flatMap((one) => unmatchedConfigurationPatches(one, settings.current)),
     ];
     const problems = found.map(
-      (one): Snag => ({ severity: one.severity, message: describeProblems([one]).replace(/^warning: /, "") }),
+      (one): ForecastProblem => ({
+        severity: one.severity,
+        message: describeProblems([one]).replace(/^warning: /, ""),
+      }),
     );
     const applied = caches.cluster() && written?.applied;
     const unlisted = applied?.reason === INCOMPATIBLE && !written?.problems.some(isError);

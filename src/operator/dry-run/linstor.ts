@@ -2,7 +2,8 @@
 
 import { isError } from "../../api/problem.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import type { Format, LinstorChange, PropertyEdit, Snag } from "../../decide/forecast.ts";
+import type { ForecastProblem, Format, LinstorChange, PropertyEdit } from "../../decide/forecast.ts";
+import { isOnline } from "../../decide/nodes/availability.ts";
 import { byPair, planConnections } from "../../decide/nodes/connections.ts";
 import { isReady } from "../../decide/pods.ts";
 import { pathsToProbe, readRecords } from "../../decide/pools/growth.ts";
@@ -29,7 +30,7 @@ import type { NodeState } from "../manager/linstor/view.ts";
 import { problemsOf } from "../manager/objects.ts";
 import type { StaticView } from "./static-view.ts";
 
-export type LinstorChanges = { linstor: LinstorChange[]; formats: Format[]; problems: Snag[] };
+export type LinstorChanges = { linstor: LinstorChange[]; formats: Format[]; problems: ForecastProblem[] };
 
 export type Probing = {
   /** Runs programs that only read, in a satellite's pod. */
@@ -164,7 +165,7 @@ async function ofNode(
         });
       }
       // An offline satellite's pools have no capacity either, and are set up when it is back.
-    } else if (hasCapacity(step.pool) || known?.node.connection_status !== "ONLINE") {
+    } else if (hasCapacity(step.pool) || !isOnline(known?.node)) {
       const { props } = step.pool;
       const interfaces = [...(known?.node.net_interfaces ?? []), ...(satellite.spec?.networkInterfaces ?? [])];
       const { difference, problem } = planPoolProperties(satellite, pool, step.pool, interfaces);

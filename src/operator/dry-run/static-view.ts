@@ -34,7 +34,7 @@ function known<T>(part: T | undefined): T {
 }
 
 /** Stands in for the `LinstorView`. Its client has no method that writes. */
-export class StaticView implements Pick<LinstorView, "reach" | "node"> {
+export class StaticView implements Pick<LinstorView, "reach" | "node" | "nodes"> {
   reach: Reach;
   readonly state: LinstorState;
   readonly client: Reads;
@@ -73,6 +73,10 @@ export class StaticView implements Pick<LinstorView, "reach" | "node"> {
       )
       .map(({ name }) => name)
       .sort();
+  }
+
+  nodes(): LinstorNode[] {
+    return [...this.#nodes.values()].map(({ node }) => node);
   }
 
   dropNode(name: string): void {

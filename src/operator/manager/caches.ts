@@ -4,6 +4,8 @@ import type { LinstorNodeConnection } from "../../api/connection.ts";
 import { apiVersion } from "../../api/fields.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { activeCluster } from "../../cluster/active-cluster.ts";
+import { CLUSTERS, CONFIGURATIONS, CONNECTIONS } from "../../cluster/kinds.ts";
+import { isNodeReady } from "../../decide/nodes/availability.ts";
 import { controllerUid, keepOwnFields } from "../../kube/applier.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Informer, type InformerOptions } from "../../kube/informer.ts";
@@ -19,7 +21,7 @@ import type {
   PodStatus,
   Service,
 } from "../../kube/model/types.generated.ts";
-import { clusterScoped, kinds, type Resource, type Stored } from "../../kube/resources.ts";
+import { kinds, type Resource, type Stored } from "../../kube/resources.ts";
 import { issuedVariable } from "../../render/auto-tls.ts";
 import { APP_NAME, COMPONENT, FIELD_MANAGER, LABEL, MANAGED_BY, RENDERED_KINDS } from "../../render/names.ts";
 import type { Logger } from "../../runtime/log.ts";
@@ -74,9 +76,9 @@ export class Caches {
     this.services = owned("Service");
     this.ownConfigMaps = owned("ConfigMap");
 
-    this.clusters = follow(clusterScoped(apiVersion, "LinstorCluster"));
-    this.configurations = follow(clusterScoped(apiVersion, "LinstorSatelliteConfiguration"));
-    this.connections = follow(clusterScoped(apiVersion, "LinstorNodeConnection"));
+    this.clusters = follow(CLUSTERS);
+    this.configurations = follow(CONFIGURATIONS);
+    this.connections = follow(CONNECTIONS);
     this.imageConfig = follow(kinds.ConfigMap, { fieldSelector: `metadata.name=${imageConfigMap}` });
     // Helm's releases and LINSTOR's backups are large, and hold no certificate.
     const bulky = ["helm.sh/release.v1", "piraeus.io/linstor-backup", "piraeus.io/linstor-backup-part"];
@@ -98,7 +100,7 @@ export class Caches {
   }
 
   isNodeUp(name: string): boolean {
-    return this.nodes.get(name)?.status?.conditions?.every((ready) => ready.status === "True") ?? false;
+    return isNodeReady(this.nodes.get(name));
   }
 
   satellitePods({ metadata }: Stored<LinstorSatellite>): Stored<Pod>[] {

@@ -23,7 +23,7 @@ export type State = {
   options: OperatorOptions;
   caches: Caches;
   applier: Pick<Applier, "cached" | "surplus">;
-  linstor: Pick<LinstorView, "reach" | "node">;
+  linstor: Pick<LinstorView, "reach" | "node" | "nodes">;
   settings: Pick<Settings, "current">;
   clock: Clock;
   /** The values of `perTerm`. */

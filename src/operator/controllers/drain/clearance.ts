@@ -5,16 +5,16 @@
  */
 
 import * as z from "zod";
-import { withMoves } from "../../../decide/disruption/claims.ts";
+import { readAnnotation, withMoves } from "../../../decide/disruption/claims.ts";
 import { judgeDrain } from "../../../decide/disruption/drain.ts";
+import { downNodes } from "../../../decide/nodes/availability.ts";
 import { type KubeClient, type Target, unlessAbsent } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";
 import { FIELD_MANAGER } from "../../../render/names.ts";
+import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
-import { readAnnotation, waveOf } from "./drained-nodes.ts";
-import { drainResult } from "./results.ts";
 import { layoutAround } from "./volumes.ts";
 
 const CLEARANCE = "zea.piraeus.io/cleared-to-drain";
@@ -38,10 +38,10 @@ export async function judgeAhead(context: Context, node: string): Promise<void> 
   const cluster = caches.cluster();
   if (!cluster || linstor.reach.is !== "up") return;
   const at = clock.date().toISOString();
-  const out = [...drainResult(context).draining, ...waveOf(cluster)];
+  const out = downNodes("drain", currentState(context));
   const layout = withMoves(await layoutAround(linstor.client, node, { signal }), caches.satellites.list());
-  const { waits } = judgeDrain(layout, node, new Set(out), cluster.spec?.drainGuard);
-  const text = waits.length === 0 ? JSON.stringify({ at, out }) : null;
+  const { waits } = judgeDrain(layout, node, out, cluster.spec?.drainGuard);
+  const text = waits.length === 0 ? JSON.stringify({ at, out: [...out] }) : null;
   await annotate(client, { name: guardName(node), namespace: options.namespace }, text, signal);
 }
 

@@ -1,5 +1,6 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import { isClosed } from "../../../decide/disruption/drain.ts";
+import { drainedNodesOf } from "../../../decide/disruption/claims.ts";
+import { isCordoned } from "../../../decide/nodes/availability.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { OwnerReference, Pod } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
@@ -12,7 +13,7 @@ import { sharedRead } from "../../../runtime/shared-read.ts";
 import type { Context } from "../../manager/context.ts";
 import { installationOwner } from "../../manager/installation.ts";
 import { clusterResult } from "../cluster/results.ts";
-import { drainedNodesOf, isGuarded } from "./drained-nodes.ts";
+import { isGuarded } from "./drained-nodes.ts";
 import { planGuard } from "./plan.ts";
 
 /** Keeps a guard pod on each storage node that has not been drained. */
@@ -49,7 +50,7 @@ export class Guards {
   /** Whether the node is cordoned and its guard pod is gone, whether evicted or deleted. */
   hasLostGuard(name: string): boolean {
     const node = this.#context.caches.nodes.get(name);
-    if (!node || !isClosed(node) || this.#newNodes.has(name)) return false;
+    if (!node || !isCordoned(node) || this.#newNodes.has(name)) return false;
     const pod = this.podOf(name);
     return !pod || pod.metadata.deletionTimestamp !== undefined;
   }
@@ -68,7 +69,7 @@ export class Guards {
     if (!this.#newNodes.has(name)) {
       // Not from the cache, which can show an eviction before the cordon that preceded it.
       const node = await client.get(kinds.Node, { name }, { signal });
-      if (!node || isClosed(node)) return "onChange";
+      if (!node || isCordoned(node)) return "onChange";
     }
     if (action.revives) this.#revivedAt.set(name, clock.now());
     return action.old ? this.#delete(action.old) : this.#create(action.wanted, action.satellite);

@@ -1,18 +1,17 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import { Locator } from "../../../cluster/linstor/locator.ts";
+import { activeCluster } from "../../../cluster/active-cluster.ts";
+import { CLUSTERS } from "../../../cluster/kinds.ts";
+import { CONTROLLER_SELECTOR, Locator, NO_CONTROLLER, readController } from "../../../cluster/linstor/locator.ts";
 import { describeUnready, isReady } from "../../../decide/pods.ts";
-import type { Informer } from "../../../kube/informer.ts";
 import type { Stored } from "../../../kube/resources.ts";
+import { kinds } from "../../../kube/resources.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
-import { APP_NAME, COMPONENT, LABEL } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import { Caches } from "../../manager/caches.ts";
 import type { Dependencies } from "../../manager/context.ts";
 import { Link } from "../../manager/linstor/link.ts";
 
 /** LINSTOR takes about 7 s to give up on a silent satellite. */
 const LINSTOR_TIMEOUT_MS = 8_000;
-const CONTROLLER = `${LABEL.name}=${APP_NAME},${LABEL.component}=${COMPONENT.controller}`;
 
 /** Why health is unknown. `controllerGone` means that the LINSTOR controller has no ready pod. */
 export type Unreachable = { why: string; controllerGone: boolean };
@@ -21,35 +20,40 @@ export type Unreachable = { why: string; controllerGone: boolean };
 export class LiveReader {
   readonly #dependencies: Dependencies;
   readonly #signal: AbortSignal;
-  /** Never started. They hold what was read here, for the look-ups that the leader uses too. */
-  readonly #caches: Caches;
+  #cluster: Stored<LinstorCluster> | undefined;
+  #controller = NO_CONTROLLER;
   readonly #link: Link;
   #connected: Promise<void> | undefined;
 
   constructor(dependencies: Dependencies, signal: AbortSignal) {
     this.#dependencies = dependencies;
     this.#signal = signal;
-    const { client, options, log, metrics } = dependencies;
-    this.#caches = new Caches(client, options, log);
-    this.#link = new Link(new Locator(client, this.#caches, options), options.linstor, metrics);
+    const { client, options, metrics } = dependencies;
+    const lookup = {
+      cluster: () => this.#cluster,
+      services: { list: () => this.#controller.services },
+      componentPods: () => this.#controller.pods,
+    };
+    this.#link = new Link(new Locator(client, lookup, options), options.linstor, metrics);
   }
 
   async cluster(): Promise<Stored<LinstorCluster> | undefined> {
-    await this.#read(this.#caches.clusters);
-    return this.#caches.cluster();
+    const clusters = await this.#dependencies.client.list(CLUSTERS, {}, { signal: this.#signal });
+    this.#cluster = activeCluster(clusters, () => this.#controller.services);
+    return this.#cluster;
   }
 
   /** Call `cluster` first, and `close` at the end. */
   async fromLinstor<T>(read: (client: LinstorClient, call: CallOptions) => Promise<T>): Promise<T | Unreachable> {
-    const caches = this.#caches;
+    const { client, options } = this.#dependencies;
     try {
       this.#connected ??= this.#connect();
       await this.#connected;
       return await read(this.#link.client, { signal: this.#signal, timeoutMs: LINSTOR_TIMEOUT_MS });
     } catch (error) {
-      if (caches.cluster()?.spec?.externalController) return { why: messageOf(error), controllerGone: false };
-      await this.#read(caches.pods, CONTROLLER);
-      const pods = caches.componentPods(COMPONENT.controller);
+      if (this.#cluster?.spec?.externalController) return { why: messageOf(error), controllerGone: false };
+      const scope = { namespace: options.namespace, labelSelector: CONTROLLER_SELECTOR };
+      const pods = await client.list(kinds.Pod, scope, { signal: this.#signal });
       if (pods.some(isReady)) return { why: messageOf(error), controllerGone: false };
       const pod = pods.find(({ metadata }) => !metadata.deletionTimestamp) ?? pods[0];
       return { why: pod ? describeUnready(pod) : "its controller has no pod", controllerGone: true };
@@ -61,15 +65,10 @@ export class LiveReader {
   }
 
   async #connect(): Promise<void> {
-    await Promise.all([this.#read(this.#caches.services, CONTROLLER), this.#read(this.#caches.pods, CONTROLLER)]);
+    const { client, options } = this.#dependencies;
+    this.#controller = await readController(client, options.namespace, this.#signal);
     const target = this.#link.locator.target();
     if (typeof target === "string") throw new Error(target);
     await this.#link.connect(target, this.#signal);
-  }
-
-  async #read<T>(cache: Informer<T>, labelSelector?: string): Promise<void> {
-    const { client, options } = this.#dependencies;
-    const scope = { namespace: options.namespace, labelSelector };
-    for (const object of await client.list(cache.resource, scope, { signal: this.#signal })) cache.note(object);
   }
 }

@@ -3,7 +3,7 @@
  * last replica goes on answering while the drain of its node may still ask.
  */
 
-import { isClosed } from "../../../decide/disruption/drain.ts";
+import { isCordoned } from "../../../decide/nodes/availability.ts";
 import { isReady } from "../../../decide/pods.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";
@@ -29,7 +29,7 @@ async function isNeeded({ client, options: { namespace } }: Setting): Promise<bo
   if (replicas.some((pod) => isReady(pod) && !pod.metadata.deletionTimestamp)) return false;
   for (const name of replicas.flatMap(({ spec }) => spec?.nodeName ?? [])) {
     const node = await client.get(kinds.Node, { name }, call);
-    if (node && isClosed(node) && (await client.get(kinds.Pod, { name: guardName(name), namespace }, call)))
+    if (node && isCordoned(node) && (await client.get(kinds.Pod, { name: guardName(name), namespace }, call)))
       return true;
   }
   return false;

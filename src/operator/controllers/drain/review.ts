@@ -3,8 +3,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { ALLOW_DRAIN } from "../../../api/drain-guard.ts";
-import { claimInTheWay, withMoves } from "../../../decide/disruption/claims.ts";
+import { claimInTheWay, drainedNodesOf, waveOf, withMoves } from "../../../decide/disruption/claims.ts";
 import { byRisk, judgeDrain } from "../../../decide/disruption/drain.ts";
+import { downNodes } from "../../../decide/nodes/availability.ts";
 import { type Layout, layoutOf } from "../../../decide/volumes/replicas.ts";
 import { hasStatus } from "../../../kube/errors.ts";
 import type { Named } from "../../../kube/model/object.ts";
@@ -15,7 +16,7 @@ import { some } from "../../../runtime/model/words.ts";
 import type { EvictionAnswer } from "../../admission/review.ts";
 import type { Dependencies } from "../../manager/context.ts";
 import { isCleared, withdrawClearance } from "./clearance.ts";
-import { drainedNodesOf, isGuarded, waveOf, writeDrainedNodes } from "./drained-nodes.ts";
+import { isGuarded, writeDrainedNodes } from "./drained-nodes.ts";
 import type { Fleet } from "./fleet.ts";
 import { LiveReader, type Unreachable } from "./live-reader.ts";
 import { replicasOn } from "./volumes.ts";
@@ -134,11 +135,11 @@ export class Review {
   async #readCluster(): Promise<Cluster | undefined> {
     const cluster = await this.#reader.cluster();
     if (!isGuarded(cluster)) return undefined;
-    this.#countOut([...drainedNodesOf(cluster).keys(), ...waveOf(cluster)]);
+    this.#countOut(downNodes("drain", { cluster }));
     return cluster;
   }
 
-  #countOut(nodes: string[]): void {
+  #countOut(nodes: Iterable<string>): void {
     for (const node of nodes) if (node !== this.#node) this.#out.add(node);
   }
 

@@ -1,11 +1,11 @@
-import { isClosed } from "../../../decide/disruption/drain.ts";
+import { drainedNodesOf } from "../../../decide/disruption/claims.ts";
+import { isCordoned } from "../../../decide/nodes/availability.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { DRAIN_GUARD } from "../../../render/drain-guard.ts";
 import { COMPONENT, LABEL } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { judgeAhead } from "./clearance.ts";
-import { drainedNodesOf } from "./drained-nodes.ts";
 import { Guards } from "./guards.ts";
 import { drainResult } from "./results.ts";
 import { DrainTracker } from "./tracker.ts";
@@ -67,11 +67,11 @@ export function setup(manager: Manager): void {
   });
   caches.nodes.onChange((current, previous) => {
     const node = current ?? previous;
-    if (!node || (current && previous && isClosed(current) === isClosed(previous))) return;
+    if (!node || (current && previous && isCordoned(current) === isCordoned(previous))) return;
     const name = nameOf(node);
     look(name);
     const runsController = caches.componentPods(COMPONENT.controller).some(({ spec }) => spec?.nodeName === name);
-    if (current && isClosed(current) && runsController && guards.podOf(name))
+    if (current && isCordoned(current) && runsController && guards.podOf(name))
       judgeAhead(context, name).catch((error) => log.debug({ error: messageOf(error) }, "cannot judge a cordon"));
   });
   onCluster();

@@ -1,6 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
-import { isClosed, recoveryGaps, withoutProgress } from "../../../decide/disruption/drain.ts";
+import { drainedNodesOf } from "../../../decide/disruption/claims.ts";
+import { recoveryGaps, withoutProgress } from "../../../decide/disruption/drain.ts";
 import { met } from "../../../decide/findings.ts";
+import { isCordoned } from "../../../decide/nodes/availability.ts";
 import type { Layout } from "../../../decide/volumes/replicas.ts";
 import { hasStatus } from "../../../kube/errors.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
@@ -9,7 +11,7 @@ import { kinds } from "../../../kube/resources.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
 import { satelliteStatus } from "../../manager/status.ts";
-import { drainedNodesOf, writeDrainedNodes } from "./drained-nodes.ts";
+import { writeDrainedNodes } from "./drained-nodes.ts";
 import type { Guards } from "./guards.ts";
 import { drainResult } from "./results.ts";
 import { layoutAround } from "./volumes.ts";
@@ -63,7 +65,7 @@ export class DrainTracker {
       const node = await client.get(kinds.Node, { name }, { signal });
       if (!node) continue;
       let finding = CORDONED;
-      if (!isClosed(node)) {
+      if (!isCordoned(node)) {
         if (linstor.reach.is === "unknown") return { afterMs: 250 };
         const layout = await this.#readHealth(name);
         const gaps = layout

@@ -4,7 +4,7 @@ import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { validate } from "../../../api/validate.ts";
 import { met, unmet } from "../../../decide/findings.ts";
-import { isBarred } from "../../../decide/removal/intent.ts";
+import { isBeingRemoved } from "../../../decide/removal/intent.ts";
 import { controllerUid } from "../../../kube/applier.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
@@ -50,7 +50,7 @@ export function planPlacement(state: State, name: string): PlacementPlan {
   const placement = node && placeSatellite(cluster, node, satellite !== undefined);
   let why = unmet(placement?.reason ?? "NodeGone", placement?.message ?? `Node ${name} does not exist.`);
   if (node && placement?.selected) {
-    if (isBarred(cluster, name) && !satellite)
+    if (isBeingRemoved(cluster, name) && !satellite)
       return without(
         unmet("Removed", `Node ${name} was removed on request; \`zea node restore ${name}\` brings it back.`),
       );

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { allOf, met, unknown, unmet } from "../../../decide/findings.ts";
+import { isOnline, isStopping } from "../../../decide/nodes/availability.ts";
 import { judgeLoader, mountHint } from "../../../decide/nodes/loader.ts";
 import { judgeConnection } from "../../../decide/nodes/registration.ts";
 import { describeUnready, isReady, podAddresses } from "../../../decide/pods.ts";
 import { poolSteps, type WantedPool } from "../../../decide/pools/pools.ts";
-import { isStopping } from "../../../decide/removal/progress.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { counted } from "../../../runtime/model/words.ts";
@@ -137,7 +137,7 @@ async function configurePools(
     if (wrote) state = await context.linstor.reread(target.satellite.metadata.name);
     // What fails on a satellite that is going away says nothing about its pools.
     const pod = context.caches.pods.get(target.pod.metadata.name);
-    if (state?.node.connection_status !== "ONLINE" || !pod || !isReady(pod)) return [NOT_CONNECTED];
+    if (!state || !isOnline(state.node) || !pod || !isReady(pod)) return [NOT_CONNECTED];
     if (!wrote) return [...failed.values(), ...notes];
   }
   return [...failed.values(), unmet("Waiting", "LINSTOR does not show the pools as they were written yet")];

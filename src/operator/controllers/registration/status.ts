@@ -1,5 +1,6 @@
 import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
+import { isOnline } from "../../../decide/nodes/availability.ts";
 import { judgePools, reportedCapacity } from "../../../decide/pools/capacity.ts";
 import { conditionOf, type Finding, isTrue } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
@@ -127,7 +128,7 @@ async function registerIfPossible(
 function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>, found: Registration): Finding {
   const { name } = satellite.metadata;
   const state = linstor.reach.is === "up" && found.available.status === "True" ? linstor.node(name) : undefined;
-  if (state?.node.connection_status !== "ONLINE") return unknown("Waiting", "the satellite is not connected");
+  if (!state || !isOnline(state.node)) return unknown("Waiting", "the satellite is not connected");
   const finding = judgePools(
     state.pools,
     linstor.gauge.silent.has(name),
@@ -148,10 +149,11 @@ function observed(context: Context, { metadata, status }: Stored<LinstorSatellit
       numberOfVolumes: held?.volumes.length ?? 0,
       numberOfSnapshots: held?.snapshots.length ?? 0,
     }),
-    ...(state?.node.connection_status === "ONLINE" && {
-      ...reportedCapacity(state.pools, status),
-      storageProviders: state.node.storage_providers.toSorted(),
-      deviceLayers: state.node.resource_layers.toSorted(),
-    }),
+    ...(state &&
+      isOnline(state.node) && {
+        ...reportedCapacity(state.pools, status),
+        storageProviders: state.node.storage_providers.toSorted(),
+        deviceLayers: state.node.resource_layers.toSorted(),
+      }),
   };
 }

@@ -3,7 +3,7 @@
 import type { Remaining, Removal } from "../../../api/removal.ts";
 import { unmet } from "../../../decide/findings.ts";
 import { aheadOf } from "../../../decide/removal/intent.ts";
-import { describeRemaining, type Sighting, type Verdict } from "../../../decide/removal/step.ts";
+import { describeRemaining, type NodeContents, type Verdict } from "../../../decide/removal/step.ts";
 import { currentCondition, type Finding } from "../../../kube/model/conditions.ts";
 import { isOlder, releaseOf } from "../../../kube/model/release.ts";
 import { LinstorError } from "../../../linstor/client.ts";
@@ -17,7 +17,7 @@ import type { RemovalContext, RemovalSubject } from "./context.ts";
 import { EVACUATING, takesReplicas } from "./linstor.ts";
 import { prepareWorkloads } from "./workloads.ts";
 
-export type Judged = { sighting: Sighting; verdict: Verdict };
+export type Judged = { sighting: NodeContents; verdict: Verdict };
 type Result = { removal: Removal; finding: Finding };
 
 /** LINSTOR answers once every replacement has been created. */

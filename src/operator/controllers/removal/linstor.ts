@@ -1,7 +1,8 @@
 /** What a removal reads from LINSTOR, and the properties that tell its own changes from a user's. */
 
+import { isOnline } from "../../../decide/nodes/availability.ts";
 import { LAST_APPLIED, readNames } from "../../../decide/properties.ts";
-import type { Sighting } from "../../../decide/removal/step.ts";
+import type { NodeContents } from "../../../decide/removal/step.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
 import type { LinstorNode } from "../../../linstor/model/objects.ts";
 import type { Context } from "../../manager/context.ts";
@@ -13,15 +14,19 @@ const CLOSED = "Aux/zea.piraeus.io/closed-for-removal";
 const AUTOPLACE = "AutoplaceTarget";
 
 /** Never from a cache. Undefined only if LINSTOR itself says that it has no such node. */
-export async function readNode(client: LinstorClient, name: string, call: CallOptions): Promise<Sighting | undefined> {
+export async function readNode(
+  client: LinstorClient,
+  name: string,
+  call: CallOptions,
+): Promise<NodeContents | undefined> {
   const node = await client.getNode(name, call);
   if (!node) return undefined;
   const snapshots = await client.viewSnapshots({ nodes: [name], ...call });
   return { node, snapshots, resources: await client.viewReplicas(call) };
 }
 
-export function takesReplicas({ connection_status, flags, props }: LinstorNode): boolean {
-  return connection_status === "ONLINE" && !flags.includes("EVACUATE") && props[AUTOPLACE] !== "false";
+export function takesReplicas(node: LinstorNode): boolean {
+  return isOnline(node) && !node.flags.includes("EVACUATE") && node.props[AUTOPLACE] !== "false";
 }
 
 /** Keeps new replicas off a node that is leaving, or lets them back. A value in the satellite's properties wins. */

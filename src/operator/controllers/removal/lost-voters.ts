@@ -1,12 +1,13 @@
 /** Makes a lost node's peers stop counting its disks for quorum. A peer that is offline does so once it is back. */
 
+import { isOnline } from "../../../decide/nodes/availability.ts";
 import {
   commandsToForget,
   commandsToRestore,
   lostVotersIn,
   recordsOfLoss,
 } from "../../../decide/removal/lost-voters.ts";
-import type { Sighting } from "../../../decide/removal/step.ts";
+import type { NodeContents } from "../../../decide/removal/step.ts";
 import { layoutOf } from "../../../decide/volumes/replicas.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { exec } from "../../../kube/streams.ts";
@@ -20,7 +21,7 @@ import { connectedPods } from "../registration/results.ts";
 import { pollAgain } from "./context.ts";
 
 /** Call it before LINSTOR's `node lost`, which tells the peers nothing and takes the replicas' DRBD node IDs with it. */
-export async function forgetDisks({ linstor, log, signal }: Context, { node, resources }: Sighting): Promise<void> {
+export async function forgetDisks({ linstor, log, signal }: Context, { node, resources }: NodeContents): Promise<void> {
   const name = node.name.toLowerCase();
   const shared = (layoutOf(resources).get(name) ?? []).filter(({ replicated, replicas }) => {
     const disks = replicas.filter(({ diskful }) => diskful);
@@ -46,7 +47,7 @@ export async function forgetLostVoters(context: Context, name: string): Promise<
   const node = linstor.reach.is === "up" ? linstor.node(name)?.node : undefined;
   const voters = lostVotersIn(node?.props ?? {});
   const satellite = caches.satellites.get(name);
-  if (node?.connection_status !== "ONLINE" || voters.length === 0 || !satellite) return "onChange";
+  if (!node || !isOnline(node) || voters.length === 0 || !satellite) return "onChange";
   const pod = caches.satellitePods(satellite).find(({ metadata }) => metadata.uid === connectedPods(context).get(name));
   if (!pod) return pollAgain(context, "soon");
 

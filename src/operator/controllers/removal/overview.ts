@@ -2,9 +2,9 @@
 
 import type { RemovalEntry } from "../../../api/removal.ts";
 import { unmet } from "../../../decide/findings.ts";
+import { isReachable } from "../../../decide/nodes/availability.ts";
 import { LAST_APPLIED } from "../../../decide/properties.ts";
 import { REQUEST_PREFIX, REQUESTS, requestFor } from "../../../decide/removal/intent.ts";
-import { answers } from "../../../decide/removal/step.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { compareText } from "../../../kube/model/object.ts";
 import { some } from "../../../runtime/model/words.ts";
@@ -59,7 +59,7 @@ function entryFor(context: RemovalContext, cluster: Cluster, name: string): Entr
     return placement?.unwanted && stays ? { reason: "Retained", message: kept } : undefined;
   }
   const node = linstor.node(name)?.node;
-  if (!node || placement?.wanted || answers(node)) return undefined;
+  if (!node || placement?.wanted || isReachable(node)) return undefined;
   // An external controller has nodes that are none of this cluster's business.
   if (cluster.spec?.externalController && node.props[LAST_APPLIED] === undefined) return undefined;
   const why = placement ? placement.selected.message : `Node ${name} does not exist.`;

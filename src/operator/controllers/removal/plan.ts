@@ -2,17 +2,16 @@ import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
 import type { Removal } from "../../../api/removal.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
-import { drainsBeside } from "../../../decide/disruption/claims.ts";
+import { downNodesForRemoval, isStopping } from "../../../decide/nodes/availability.ts";
 import { confirmationFor, type Intent, intentOf, requestFor } from "../../../decide/removal/intent.ts";
-import { isStopping } from "../../../decide/removal/progress.ts";
-import { judgeRemoval, type RemovalCase, type Sighting, type Verdict } from "../../../decide/removal/step.ts";
+import { judgeRemoval, type NodeContents, type RemovalCase, type Verdict } from "../../../decide/removal/step.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { hasFinalizer, type Named } from "../../../kube/model/object.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
+import { currentState } from "../../cluster-state.ts";
 import type { State } from "../../manager/context.ts";
 import { problemsOf } from "../../manager/objects.ts";
-import { drainResult } from "../drain/results.ts";
 import { placementResults } from "../placement/results.ts";
 import type { RemovalSubject } from "./context.ts";
 import { FOREGROUND } from "./metadata.ts";
@@ -79,7 +78,7 @@ export function planStep(
   state: RemovalState,
   { name, cluster, satellite }: RemovalSubject,
   action: Removal["action"],
-  seen: Sighting & Pick<RemovalCase, "attached" | "deleted">,
+  seen: NodeContents & Pick<RemovalCase, "attached" | "deleted">,
   alsoOut: string[] = [],
 ): Verdict {
   return judgeRemoval({
@@ -95,19 +94,14 @@ export function planStep(
 /** The other nodes whose replicas cannot be counted on, although LINSTOR may still show them as healthy. */
 export function nodesOut(state: RemovalState, name: string, action?: Removal["action"]): Set<string> {
   const { caches, records, linstor } = state;
-  const { draining } = drainResult(state);
-  const out = new Set(caches.cluster()?.status?.rollout?.nodes);
-  for (const other of registeredNodes(state))
-    if (linstor.node(other)?.node.connection_status !== "ONLINE") out.add(other);
-  for (const satellite of caches.satellites.list()) {
-    const { removal, restoration } = records.get(satellite.metadata.name);
-    const stopping = removal?.phase === "Stopping" || isStopping(satellite);
-    const restarting = caches.satellitePods(satellite).some(({ metadata }) => metadata.deletionTimestamp);
-    if (stopping || restarting || (action === "Delete" && restoration?.moving?.length))
-      out.add(satellite.metadata.name);
-  }
-  const evacuating = [...draining].filter((other) => records.get(other).removal?.action === "Evacuate");
-  for (const other of drainsBeside(name, draining, new Set(action === "Evacuate" ? evacuating : []))) out.add(other);
+  const satellites = caches.satellites.list().map((one) => {
+    // What is about to be written counts already, and a stored `Stopping` counts until it is overwritten.
+    const { removal, restoration } = records.get(one.metadata.name);
+    return { ...one, status: { restoration, removal: isStopping(one) ? one.status?.removal : removal } };
+  });
+  const out = downNodesForRemoval(name, action, { ...currentState(state), satellites });
+  // Adds those that have left LINSTOR. It throws while LINSTOR does not answer, so that no node passes for online then.
+  for (const other of registeredNodes(state)) if (!linstor.node(other)) out.add(other);
   out.delete(name);
   return out;
 }

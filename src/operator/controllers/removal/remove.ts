@@ -3,9 +3,10 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Removal } from "../../../api/removal.ts";
 import { met, unknown, unmet } from "../../../decide/findings.ts";
+import { isReachable, isStopping } from "../../../decide/nodes/availability.ts";
 import { CONFIRMATION_PREFIX, type Intent, keyFor, REQUEST_PREFIX } from "../../../decide/removal/intent.ts";
-import { isStopping, progressSince } from "../../../decide/removal/progress.ts";
-import { answers, type Sighting, type Verdict } from "../../../decide/removal/step.ts";
+import { progressSince } from "../../../decide/removal/progress.ts";
+import type { NodeContents, Verdict } from "../../../decide/removal/step.ts";
 import { deletedByEvacuation } from "../../../decide/removal/workloads.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { timestamp } from "../../../kube/model/object.ts";
@@ -165,7 +166,7 @@ async function unregister(context: RemovalContext, job: Job, { sighting, verdict
   const pods = satellite ? caches.satellitePods(satellite) : [];
   const daemonSets = satellite ? caches.daemonSets.indexed(satellite.metadata.uid) : [];
   const running = pods.filter(({ metadata }) => !metadata.deletionTimestamp);
-  const connected = answers(sighting.node);
+  const connected = isReachable(sighting.node);
   if (connected && verdict.remaining.length > 0 && daemonSets.length + running.length > 0) {
     // A drain that was judged before the status said `Stopping` has either been recorded by now, or is judged anew.
     const what = `the removal of ${name}`;
@@ -190,7 +191,7 @@ async function unregister(context: RemovalContext, job: Job, { sighting, verdict
 async function dropNode(
   context: RemovalContext,
   job: Job,
-  sighting: Sighting,
+  sighting: NodeContents,
   { remaining, confirmation }: Verdict,
 ): Promise<void> {
   const { linstor, events, log, signal } = context;

@@ -4,9 +4,9 @@ import type { Restoration } from "../../../api/removal.ts";
 import { withMoves } from "../../../decide/disruption/claims.ts";
 import { outageBlockers } from "../../../decide/disruption/safety.ts";
 import { met, unknown, unmet } from "../../../decide/findings.ts";
+import { isReachable } from "../../../decide/nodes/availability.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, requestFor } from "../../../decide/removal/intent.ts";
-import { describeWhereabouts, followMoves, judgeRestore } from "../../../decide/removal/progress.ts";
-import { answers } from "../../../decide/removal/step.ts";
+import { describeMoves, followMoves, judgeRestore } from "../../../decide/removal/progress.ts";
 import { layoutOf } from "../../../decide/volumes/replicas.ts";
 import { timestamp } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
@@ -62,7 +62,7 @@ export async function keepNode(context: RemovalContext, subject: RemovalSubject)
 }
 
 function publish({ records }: RemovalContext, name: string, restoration: Restoration): void {
-  const message = describeWhereabouts(name, restoration).join("\n");
+  const message = describeMoves(name, restoration).join("\n");
   const SatelliteRestored = restoration.moving?.length ? unmet("InProgress", message) : met(message, "Completed");
   records.update(name, { removal: undefined, restoration, findings: { SatelliteRestored } });
 }
@@ -107,7 +107,7 @@ async function recreateSatellite(
   }
   const harm = async (): Promise<string | undefined> => {
     const seen = await readNode(linstor.client, name, { signal });
-    if (!seen || !answers(seen.node)) return undefined;
+    if (!seen || !isReachable(seen.node)) return undefined;
     const layout = withMoves(layoutOf(seen.resources), caches.satellites.list());
     const blockers = outageBlockers(layout, name, nodesOut(context, name)).filter(
       ({ reason }) => reason !== "OnlyCopy",

@@ -3,9 +3,9 @@
 import type { Removal } from "../../../api/removal.ts";
 import {
   attachmentsOf,
+  evacuationAnnotations,
   judgeWorkload,
   resourceBehind,
-  volumeMarks,
   type WorkloadStep,
 } from "../../../decide/removal/workloads.ts";
 import { type KubeClient, unlessAbsent } from "../../../kube/client.ts";
@@ -124,7 +124,7 @@ async function annotate(
 }
 
 export async function clearMarks(context: Context, node: string): Promise<void> {
-  const marks = Object.values(volumeMarks(node));
+  const marks = Object.values(evacuationAnnotations(node));
   for (const volume of await listVolumes(context)) {
     const left = marks.filter((key) => volume.metadata.annotations?.[key] !== undefined);
     await annotate(context, volume, Object.fromEntries(left.map((key) => [key, null])));

@@ -1,5 +1,5 @@
 import { hasRejoined } from "../../../decide/disruption/interruptions.ts";
-import { stoppingNodes } from "../../../decide/removal/progress.ts";
+import { isStopping } from "../../../decide/nodes/availability.ts";
 import { DETECTION_MS } from "../../../drbd/model/state.ts";
 import { hasStatus } from "../../../kube/errors.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
@@ -144,9 +144,7 @@ export class RestartLeases {
     const { caches } = this.#context;
     const satellite = caches.satellites.get(node);
     if (!caches.cluster() || !caches.nodes.get(node)) return false;
-    return satellite
-      ? stoppingNodes([satellite]).length === 0
-      : placementResults(this.#context).get(node)?.wanted !== false;
+    return satellite ? !isStopping(satellite) : placementResults(this.#context).get(node)?.wanted !== false;
   }
 
   #isServing(node: string): boolean {

@@ -2,18 +2,18 @@ import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { RolloutStatus } from "../../../api/rollout.ts";
 import { claimInTheWay } from "../../../decide/disruption/claims.ts";
 import { nextStep, type RolloutFacts, type RolloutNode, type RolloutStep } from "../../../decide/disruption/rollout.ts";
+import { downNodes } from "../../../decide/nodes/availability.ts";
 import { deploymentGap } from "../../../decide/pods.ts";
-import { stoppingNodes } from "../../../decide/removal/progress.ts";
 import type { Layout } from "../../../decide/volumes/replicas.ts";
 import { COMPONENT } from "../../../render/names.ts";
+import { currentState } from "../../cluster-state.ts";
 import type { State } from "../../manager/context.ts";
-import { drainResult } from "../drain/results.ts";
 import { agentsGap } from "./agents.ts";
 import { withoutIgnored } from "./health.ts";
 
 /** Nodes that a drain or a removal has been allowed to take down. */
 export function goingDown(state: State): Set<string> {
-  return new Set([...drainResult(state).draining, ...stoppingNodes(state.caches.satellites.list())]);
+  return downNodes("wave", currentState(state));
 }
 
 /** What `nextStep` decides by, apart from the wave and other work that are under way. */

@@ -1,6 +1,7 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import type { RolloutNode } from "../../../decide/disruption/rollout.ts";
+import { isEvicted, isOnline } from "../../../decide/nodes/availability.ts";
 import { deploymentGap } from "../../../decide/pods.ts";
 import { imageOf, judgeImage } from "../../../decide/versions.ts";
 import { parseDuration } from "../../../kube/model/duration.ts";
@@ -105,13 +106,13 @@ export class SatelliteTracker {
       overdue: false,
     };
 
-    if (!caches.isNodeUp(name) || known?.node.flags.includes("EVICTED")) return { ...described, state: "away" };
+    if (!caches.isNodeUp(name) || isEvicted(known?.node)) return { ...described, state: "away" };
     // Its replicas have been taken down, and only a new pod brings them back.
     if (pod && reloadBegun(satellite, pod))
       return { ...described, outdated: true, image: undefined, state: "unstarted" };
     // A pod whose sidecar fails still serves its replicas, so it is restarted with the same care.
     const serving = connectedPods(state).get(name) === pod?.metadata.uid || (outdated && main?.ready);
-    if (pod && serving && status === "ONLINE") return { ...described, state: "serving" };
+    if (pod && serving && isOnline(known?.node)) return { ...described, state: "serving" };
 
     const downMs = downForMs(`${name} ${pod?.metadata.uid} ${running}`);
     const overdue =

@@ -7,6 +7,7 @@ import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
 import { healthObstacle, judgeUpgrade } from "../../../decide/disruption/upgrade.ts";
 import { unmet } from "../../../decide/findings.ts";
+import { downNodes } from "../../../decide/nodes/availability.ts";
 import { isReady } from "../../../decide/pods.ts";
 import { changesVersion } from "../../../decide/versions.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
@@ -15,6 +16,7 @@ import { imageRelease } from "../../../kube/model/release.ts";
 import { renderAll } from "../../../render/all.ts";
 import { DRIVER, imageIn, releaseIn, unfitSatellites, unmetNeed } from "../../../render/compatibility.ts";
 import { COMPONENT } from "../../../render/names.ts";
+import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
 import { describeProblems, INCOMPATIBLE, problemsOf } from "../../manager/objects.ts";
 import { drainResult } from "../drain/results.ts";
@@ -100,11 +102,7 @@ async function obstacle(context: Context, cluster: LinstorCluster, wanted: strin
 
   const check = async (): Promise<string | undefined> => {
     const layout = await readLayout(context);
-    const isOffline = (name: string): boolean => {
-      const node = linstor.reach.is === "up" ? linstor.node(name)?.node : undefined;
-      return node !== undefined && (node.connection_status !== "ONLINE" || !caches.isNodeUp(name));
-    };
-    const offline = caches.satellites.list().flatMap(({ metadata: { name } }) => (isOffline(name) ? [name] : []));
+    const offline = [...downNodes("upgrade", currentState(context))].filter((name) => caches.satellites.get(name));
     const { draining } = drainResult(context);
     return healthObstacle(wanted, { layout: layout && withoutIgnored(layout, cluster), offline, draining });
   };

@@ -1,8 +1,8 @@
 import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
 import { met, unknown } from "../../../decide/findings.ts";
+import { isStopping } from "../../../decide/nodes/availability.ts";
 import { backendOf } from "../../../decide/pools/pools.ts";
-import { isStopping } from "../../../decide/removal/progress.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
 import type { Stored } from "../../../kube/resources.ts";

@@ -1,7 +1,7 @@
 import { unknown } from "../../../decide/findings.ts";
 import { topologyIsCurrent, topologyKeys } from "../../../decide/nodes/registration.ts";
 import { describeUnready, isReady } from "../../../decide/pods.ts";
-import { isBarred } from "../../../decide/removal/intent.ts";
+import { isBeingRemoved } from "../../../decide/removal/intent.ts";
 import type { Finding } from "../../../kube/model/conditions.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
@@ -21,7 +21,7 @@ export function planTopology({ caches, linstor }: State, name: string, last: Res
   const wait = (why: string): TopologyAction => ({ act: "none", problem: unknown("Waiting", why) });
   const [pod] = caches.csiNodePods(name);
   const cluster = caches.cluster();
-  if (linstor.reach.is !== "up" || !pod || (cluster && isBarred(cluster, name))) return { act: "none" };
+  if (linstor.reach.is !== "up" || !pod || (cluster && isBeingRemoved(cluster, name))) return { act: "none" };
   if (!isReady(pod)) return wait(`CSI plugin on ${name}: ${describeUnready(pod)}`);
   const problem = unknown("Waiting", `the CSI plugin on ${name} has not registered with the kubelet yet`);
   const drivers = caches.csiNodes.get(name)?.spec.drivers ?? [];

@@ -1,3 +1,4 @@
+import { isOnline } from "../../../decide/nodes/availability.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { groupBy } from "../../../runtime/model/group.ts";
@@ -28,7 +29,7 @@ export class SilentSatellites {
       ({ state, flags, layer_object }) => !state && layer_object?.drbd && !flags.includes("INACTIVE"),
     );
     for (const [node, replicas] of groupBy(unheard, ({ node_name }) => node_name.toLowerCase())) {
-      if (!caches.satellites.get(node) || linstor.node(node)?.node.connection_status !== "ONLINE") continue;
+      if (!caches.satellites.get(node) || !isOnline(linstor.node(node)?.node)) continue;
       const keys = replicas.map(({ name }) => `${node} ${name}`);
       const isDue = keys.some((key) => (before.get(key) ?? Infinity) <= clock.now());
       for (const key of keys) this.#dueAt.set(key, isDue ? Infinity : (before.get(key) ?? clock.now() + PATIENCE_MS));

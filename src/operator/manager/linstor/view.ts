@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Target } from "../../../cluster/linstor/locator.ts";
+import { isOnline } from "../../../decide/nodes/availability.ts";
 import { percentUsed } from "../../../decide/pools/capacity.ts";
 import type { Term } from "../../../kube/leader.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
@@ -77,6 +78,11 @@ export class LinstorView {
   node(name: string): NodeState | undefined {
     if (this.reach.is !== "up") throw new Error("the LINSTOR controller does not answer");
     return this.#nodes.get(name.toLowerCase());
+  }
+
+  /** As last seen. Check `reach` first. */
+  nodes(): LinstorNode[] {
+    return [...this.#nodes.values()].map(({ node }) => node);
   }
 
   /** As last seen, even if the controller has gone since. */
@@ -224,7 +230,7 @@ export class LinstorView {
       const key = pool.node_name.toLowerCase();
       const state = this.#nodes.get(key);
       const known = state?.pools.find((one) => poolKey(one) === poolKey(pool));
-      if (state?.node.connection_status !== "ONLINE" || !known || total_capacity === undefined) continue;
+      if (!state || !isOnline(state.node) || !known || total_capacity === undefined) continue;
       if (known.free_capacity === free_capacity && known.total_capacity === total_capacity) continue;
       const pools = state.pools.map((one) => (one === known ? { ...one, free_capacity, total_capacity } : one));
       this.#nodes.set(key, { ...state, pools });

@@ -1,12 +1,12 @@
 /** The LVM and ZFS commands that grow a pool. Each can be repeated after it was cut short. */
 
 import { randomBytes } from "node:crypto";
-import { type Surveyed, thinMetadataBytes } from "../../../../decide/pools/growth.ts";
+import { type ProbedDevice, thinMetadataBytes } from "../../../../decide/pools/growth.ts";
 import type { WantedPool } from "../../../../decide/pools/pools.ts";
 import { output, probeDevice, type Run } from "./devices.ts";
 
 /** `redundancy` names a mirror or RAID-Z group of a ZFS pool. */
-export type Inspection = { devices: Surveyed[]; redundancy?: string | undefined };
+export type Inspection = { devices: ProbedDevice[]; redundancy?: string | undefined };
 
 /** The volume group or ZFS pool. */
 function containerOf({ backend }: WantedPool): string {
@@ -23,17 +23,17 @@ async function report(run: Run, command: string[]): Promise<string[][]> {
 }
 
 export async function inspectDevices(run: Run, pool: WantedPool, paths: string[]): Promise<Inspection> {
-  const devices: Surveyed[] = [];
+  const devices: ProbedDevice[] = [];
   for (const path of paths) devices.push(await probeDevice(run, path));
   // LVM need not be asked while every device is absent.
   if (devices.every(({ found }) => found === "nothing")) return { devices };
   return isZfs(pool) ? inspectZfs(run, pool, devices) : inspectLvm(run, pool, devices);
 }
 
-async function inspectLvm(run: Run, pool: WantedPool, devices: Surveyed[]): Promise<Inspection> {
+async function inspectLvm(run: Run, pool: WantedPool, devices: ProbedDevice[]): Promise<Inspection> {
   const rows = await report(run, ["pvs", "--noheadings", "--separator", ",", "--options", "pv_name,vg_name"]);
   return {
-    devices: devices.map((device): Surveyed => {
+    devices: devices.map((device): ProbedDevice => {
       if (device.found !== "device") return device;
       const [, group] = rows.find(([name]) => name === device.kernelName || name === device.path) ?? [];
       return { ...device, belongs: group === containerOf(pool) ? "here" : group === "" ? "nowhere" : undefined };
@@ -56,7 +56,7 @@ export function readZpool(listing: string): { leaves: string[]; redundancy: stri
   };
 }
 
-async function inspectZfs(run: Run, pool: WantedPool, devices: Surveyed[]): Promise<Inspection> {
+async function inspectZfs(run: Run, pool: WantedPool, devices: ProbedDevice[]): Promise<Inspection> {
   const { leaves, redundancy } = readZpool(await output(run, ["zpool", "list", "-vHP", containerOf(pool)]));
   const members = new Set<string>();
   for (const leaf of leaves) {
@@ -64,7 +64,7 @@ async function inspectZfs(run: Run, pool: WantedPool, devices: Surveyed[]): Prom
     if (device.found === "device") members.add(device.kernelName);
   }
   // Given a whole disk, ZFS makes a partition on it and lists that.
-  const isMember = (device: Surveyed): boolean =>
+  const isMember = (device: ProbedDevice): boolean =>
     device.found === "device" && [device.kernelName, ...(device.children ?? [])].some((name) => members.has(name));
   return { devices: devices.map((device) => (isMember(device) ? { ...device, belongs: "here" } : device)), redundancy };
 }
