@@ -41,12 +41,12 @@ describe("growth", () => {
       const pool = poolOf({ hostDevices, optionalDevices, addToExistingPool });
       const before = new Map(all.flatMap((one) => (one.record ? [[one.path, one.record]] : [])));
       const at = (path) => all.find((one) => one.path === path);
-      const surveyed = pathsToProbe(pool, before, "new").map((path) => ({
+      const probed = pathsToProbe(pool, before, "new").map((path) => ({
         ...at(path).device,
         path,
         kernelName: path,
       }));
-      const { records, additions, refusal } = planGrowth(pool, before, surveyed, "new");
+      const { records, additions, refusal } = planGrowth(pool, before, probed, "new");
 
       for (const { path, next } of additions) {
         const { device, record, listed } = at(path);
@@ -67,14 +67,14 @@ describe("growth", () => {
   test("another name for a member is no removal, and two names for a new disk add it once", () => {
     const member = { ...volume, belongs: "here", kernelName: "/dev/a" };
     const blank = { found: "device", signs: [], kernelName: "/dev/b" };
-    const surveyed = [
+    const probed = [
       { ...member, path: "/dev/by-id/a" },
       { ...blank, path: "/dev/b" },
       { ...blank, path: "/dev/by-id/b" },
       { ...member, path: "/dev/a" },
     ];
     const pool = poolOf({ hostDevices: ["/dev/by-id/a", "/dev/b", "/dev/by-id/b"] });
-    expect(planGrowth(pool, new Map([["/dev/a", { state: "member" }]]), surveyed, "")).toEqual({
+    expect(planGrowth(pool, new Map([["/dev/a", { state: "member" }]]), probed, "")).toEqual({
       records: new Map([["/dev/by-id/a", { state: "member" }]]),
       additions: [{ path: "/dev/b", next: "initialise" }],
     });

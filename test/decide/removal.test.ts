@@ -19,9 +19,9 @@ async function withLinstor(use) {
   const linstor = await startSimulatedLinstor({ machines });
   const client = new LinstorClient({ urls: linstor.url, qps: 0 });
   const judge = async (name, action, more = {}) => {
-    const sighting = await readNode(client, name, {});
+    const contents = await readNode(client, name, {});
     return (
-      sighting && judgeRemoval({ ...sighting, action, out: new Set(), attached: new Set(), stopped: false, ...more })
+      contents && judgeRemoval({ ...contents, action, out: new Set(), attached: new Set(), stopped: false, ...more })
     );
   };
   try {

@@ -115,7 +115,7 @@ function evacuation(version = "1.35.3") {
     },
   };
   const judged = {
-    sighting: { node: { name: "a", flags: ["EVACUATE"] } },
+    contents: { node: { name: "a", flags: ["EVACUATE"] } },
     verdict: { step: "evacuate", remaining: [] },
   };
   const pass = () => evacuate(context, { name: "a", cluster }, { action: "Evacuate" }, judged, async () => judged);

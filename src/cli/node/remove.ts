@@ -67,11 +67,11 @@ async function judge(
   deleted: Set<string>,
 ): Promise<Verdict | undefined> {
   return session.linstor(async (linstor) => {
-    const sighting = await readNode(linstor, session.name, {});
-    if (!sighting) return undefined;
+    const contents = await readNode(linstor, session.name, {});
+    if (!contents) return undefined;
     const out = downNodesForRemoval(session.name, action, { cluster, linstorNodes: await linstor.listNodes() });
     return judgeRemoval({
-      ...sighting,
+      ...contents,
       action,
       out,
       deleted,

@@ -76,16 +76,11 @@ export type GrowthPlan = {
   refusal?: Finding;
 };
 
-/** `surveyed` has to cover `pathsToProbe`. */
-export function planGrowth(
-  pool: WantedPool,
-  before: DeviceRecords,
-  surveyed: ProbedDevice[],
-  scan: string,
-): GrowthPlan {
+/** `probed` has to cover `pathsToProbe`. */
+export function planGrowth(pool: WantedPool, before: DeviceRecords, probed: ProbedDevice[], scan: string): GrowthPlan {
   const isListed = ({ path }: { path: string }): boolean => pool.devices.includes(path);
-  const listed = surveyed.filter(isListed);
-  const removed = surveyed.filter(
+  const listed = probed.filter(isListed);
+  const removed = probed.filter(
     (one) => !isListed(one) && one.belongs === "here" && !listed.some((other) => isSameDevice(one, other)),
   );
   if (removed.length > 0) {

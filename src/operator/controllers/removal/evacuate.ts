@@ -17,7 +17,7 @@ import type { RemovalContext, RemovalSubject } from "./context.ts";
 import { EVACUATING, takesReplicas } from "./linstor.ts";
 import { prepareWorkloads } from "./workloads.ts";
 
-export type Judged = { sighting: NodeContents; verdict: Verdict };
+export type Judged = { contents: NodeContents; verdict: Verdict };
 type Result = { removal: Removal; finding: Finding };
 
 /** LINSTOR answers once every replacement has been created. */
@@ -27,12 +27,12 @@ export async function evacuate(
   context: RemovalContext,
   subject: RemovalSubject,
   removal: Removal,
-  { sighting, verdict }: Judged,
+  { contents, verdict }: Judged,
   judgeAgain: () => Promise<Judged | undefined>,
 ): Promise<Result> {
   const { caches, records, machines, attempts } = context;
   const { name, cluster } = subject;
-  const begun = sighting.node.flags.includes("EVACUATE");
+  const begun = contents.node.flags.includes("EVACUATE");
   if (verdict.step !== "evacuate") attempts.delete(name);
   if (verdict.reason === "NodeOffline") {
     const phase = begun ? "Evacuating" : "Blocked";
@@ -113,7 +113,7 @@ async function callIfDue(
     attempts.set(name, { situation, atMs: clock.now(), answer: "" });
     // Shorter than the pause between calls, or one that always fails would hold back every wave.
     lingerMs = options.resyncMs / 2;
-    const answer = await flagEvacuating(context, fresh.sighting.node, drainedTargets(context, name));
+    const answer = await flagEvacuating(context, fresh.contents.node, drainedTargets(context, name));
     lingerMs = 0;
     attempts.set(name, { situation, atMs: clock.now(), answer });
     return undefined;

@@ -77,7 +77,7 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
   if (!(await stillHolds(context, job))) return { afterMs: 100 };
   const judged = await judge(context, job);
   if (!judged) return cause === "MachineDeleted" ? awaitNodeDeletion(context, job) : finish(context, job);
-  const { sighting, verdict } = judged;
+  const { contents, verdict } = judged;
   const confirmation = verdict.reason === "ConfirmationRequired" ? verdict.confirmation : undefined;
   const removal = { ...job.removal, ...progressSince(job.removal, verdict.remaining), confirmation };
 
@@ -101,11 +101,11 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
   }
   if (verdict.step === "unregister") {
     if (cause !== "MachineDeleted") return unregister(context, { ...job, removal }, judged);
-    if (!sighting.node.flags.includes("EVACUATE")) await flagEvacuating(context, sighting.node);
+    if (!contents.node.flags.includes("EVACUATE")) await flagEvacuating(context, contents.node);
     return awaitNodeDeletion(context, { ...job, removal });
   }
 
-  if (action !== "Lost") await setClosed(context, sighting.node, true);
+  if (action !== "Lost") await setClosed(context, contents.node, true);
   // Machine hooks that are left from an earlier policy would block the drain that this waits for.
   if (action === "Delete") await context.machines.hold(name, []);
   if (action === "Evacuate") {
@@ -141,19 +141,19 @@ async function judge(context: RemovalContext, job: Job): Promise<Judged | undefi
   const { name, removal } = job;
   const attached =
     removal.action === "Delete" && caches.nodes.get(name) ? await attachedTo(context, name) : new Set<string>();
-  const sighting = await readNode(linstor.client, name, { signal });
-  if (!sighting) return undefined;
+  const contents = await readNode(linstor.client, name, { signal });
+  if (!contents) return undefined;
   // In later phases `prepareWorkloads` lists them, and says when each is deleted.
   const isQueued = removal.action === "Evacuate" && (removal.phase === "Blocked" || removal.phase === "Waiting");
   const deleted = deletedByEvacuation(isQueued ? await listVolumes(context) : []);
-  return { sighting, verdict: planStep(context, job, removal.action, { ...sighting, attached, deleted }) };
+  return { contents, verdict: planStep(context, job, removal.action, { ...contents, attached, deleted }) };
 }
 
 /**
  * The satellite is stopped first. LINSTOR then cannot erase anything on the node, and no pod is left that would be
  * registered again. Each pass up to the last has judged the removal anew, and a bad verdict starts the satellite again.
  */
-async function unregister(context: RemovalContext, job: Job, { sighting, verdict }: Judged): Promise<Next> {
+async function unregister(context: RemovalContext, job: Job, { contents, verdict }: Judged): Promise<Next> {
   const { caches, applier, client, linstor, signal } = context;
   const { name, satellite, removal } = job;
   const waiting = (message: string): Next => {
@@ -166,7 +166,7 @@ async function unregister(context: RemovalContext, job: Job, { sighting, verdict
   const pods = satellite ? caches.satellitePods(satellite) : [];
   const daemonSets = satellite ? caches.daemonSets.indexed(satellite.metadata.uid) : [];
   const running = pods.filter(({ metadata }) => !metadata.deletionTimestamp);
-  const connected = isReachable(sighting.node);
+  const connected = isReachable(contents.node);
   if (connected && verdict.remaining.length > 0 && daemonSets.length + running.length > 0) {
     // A drain that was judged before the status said `Stopping` has either been recorded by now, or is judged anew.
     const what = `the removal of ${name}`;
@@ -183,7 +183,7 @@ async function unregister(context: RemovalContext, job: Job, { sighting, verdict
       `LINSTOR is still connected to a satellite on ${name}, and drops replicas only once that has stopped`,
     );
 
-  await dropNode(context, job, sighting, verdict);
+  await dropNode(context, job, contents, verdict);
   if (await linstor.reread(name)) return waiting(`waiting for LINSTOR to delete ${name}`);
   return finish(context, job);
 }
@@ -191,15 +191,15 @@ async function unregister(context: RemovalContext, job: Job, { sighting, verdict
 async function dropNode(
   context: RemovalContext,
   job: Job,
-  sighting: NodeContents,
+  contents: NodeContents,
   { remaining, confirmation }: Verdict,
 ): Promise<void> {
   const { linstor, events, log, signal } = context;
   const { name, cluster, removal } = job;
-  if (remaining.length === 0 && !sighting.node.flags.includes("EVICTED")) {
+  if (remaining.length === 0 && !contents.node.flags.includes("EVICTED")) {
     await linstor.client.deleteNode(name, { signal });
   } else {
-    await forgetDisks(context, sighting);
+    await forgetDisks(context, contents);
     await linstor.client.loseNode(name, { signal });
   }
   const dropped = remaining.map((one) => one.name);
