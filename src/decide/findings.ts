@@ -1,12 +1,22 @@
-import type { Finding } from "../kube/model/conditions.ts";
+import type { ConditionResult } from "../kube/model/conditions.ts";
+import type { ReasonCode } from "../reasons/catalogue.ts";
 import { some } from "../runtime/model/words.ts";
 
-export const met = (message: string, reason = "AsExpected"): Finding => ({ status: "True", reason, message });
-export const unmet = (reason: string, message: string): Finding => ({ status: "False", reason, message });
-export const unknown = (reason: string, message: string): Finding => ({ status: "Unknown", reason, message });
+export const met = (message: string, reason = "AsExpected"): ConditionResult => ({ status: "True", reason, message });
+export const unmet = (reason: ReasonCode, message: string): ConditionResult => ({ status: "False", reason, message });
+export const unknown = (reason: ReasonCode, message: string): ConditionResult => ({
+  status: "Unknown",
+  reason,
+  message,
+});
+
+/** Passes on the reason of a decision, or of a status that was stored. */
+export function unmetBecause({ reason }: { reason: string }, message: string): ConditionResult {
+  return { status: "False", reason, message };
+}
 
 /** `otherwise` if every part is met. If not, the first unmet part gives the reason, and each gives a line. */
-export function allOf(parts: readonly Finding[], otherwise: Finding): Finding {
+export function allOf(parts: readonly ConditionResult[], otherwise: ConditionResult): ConditionResult {
   const open = parts.filter(({ status }) => status !== "True");
   const [first] = open;
   if (!first) return otherwise;
@@ -15,7 +25,7 @@ export function allOf(parts: readonly Finding[], otherwise: Finding): Finding {
 }
 
 /** `Ready` is never Unknown: what has not been seen to work does not count as working. */
-export function readiness(parts: readonly Finding[], message: string): Finding {
+export function readiness(parts: readonly ConditionResult[], message: string): ConditionResult {
   const sum = allOf(parts, met(message));
   return sum.status === "Unknown" ? { ...sum, status: "False" } : sum;
 }

@@ -137,6 +137,63 @@ export const CONDITION_REASONS = {
     meaning: "The CA that signed LINSTOR's certificates is gone.",
     remedy: "Follow the steps in the message.",
   },
+  SelectorMismatch: {
+    meaning: "The node does not match the LinstorCluster's nodeSelector.",
+    remedy: "Label the node, or widen the selector.",
+  },
+  AffinityMismatch: {
+    meaning: "The node does not match the LinstorCluster's nodeAffinity.",
+    remedy: "Label the node, or widen the affinity.",
+  },
+  Tainted: {
+    meaning: "The LinstorCluster does not tolerate a taint of the node.",
+    remedy: "Add a toleration, or remove the taint.",
+  },
+  HoldsVolumes: {
+    meaning: "The node should lose its satellite, but it still holds volumes.",
+    remedy: "Move them away with `zea node evacuate`.",
+  },
+  LeftOffline: {
+    meaning: "LINSTOR knows the node, but it has no satellite.",
+    remedy: "Bring the node back, or give it up with `zea node lost`.",
+  },
+  InvalidRequest: {
+    meaning: "A request to remove a node cannot be read.",
+    remedy: "Correct the annotation that the message names, or remove it.",
+  },
+  NodeOffline: { meaning: "A removal waits, because of a node that is offline.", remedy: "Follow the message." },
+  NodeAlive: {
+    meaning: "A node was declared lost, but it shows signs of life.",
+    remedy: "Evacuate it, or switch it off first.",
+  },
+  InUse: {
+    meaning: "A removal waits for a volume that is in use on the node.",
+    remedy: "Move its pod, for example by draining the node.",
+  },
+  Quorum: {
+    meaning: "A removal would take a volume's quorum away.",
+    remedy: "Bring the volume's other replicas back first.",
+  },
+  ConfirmationRequired: {
+    meaning: "A removal would destroy data.",
+    remedy: "Read what would be lost. Confirm it only if that data can go.",
+  },
+  Disabled: {
+    meaning: "LINSTOR's ports are open, because spec.autoTLS.enabled is false.",
+    remedy: "Remove that setting to close them.",
+  },
+  ExternalController: {
+    meaning: "Zea does not set up TLS for an external controller.",
+    remedy: "Set apiTLS and internalTLS yourself.",
+  },
+  TakenOver: {
+    meaning: "LINSTOR's ports stay open while Piraeus's images are kept.",
+    remedy: "Set spec.takeOver.upgradeImages.",
+  },
+  NotConfigured: {
+    meaning: "A setting or a patch keeps TLS off for a port.",
+    remedy: "Change what the message names.",
+  },
   Waiting: { meaning: "Another step has to finish first.", remedy: "Wait, or fix what the message names." },
   InProgress: { meaning: "The work is under way.", remedy: "Wait." },
   Error: { meaning: "A request has failed.", remedy: "Fix what the message says. It is tried again." },

@@ -26,6 +26,9 @@ const PASSING_TAINTS = [
 const CONFIGURATIONS_DO_NOT_DECIDE =
   "A selector on a LinstorSatelliteConfiguration only chooses which satellites it configures, not which nodes get one.";
 
+/** For a message that has been through a condition, where the `summary` is no longer at hand. */
+export const withoutHint = (message: string): string => message.replace(` ${CONFIGURATIONS_DO_NOT_DECIDE}`, "");
+
 /** Whether `node` is to have a satellite, and why. `hasSatellite` says whether it has one now. */
 export function placeSatellite(cluster: LinstorCluster, node: Node, hasSatellite: boolean): Placement {
   const { nodeSelector, nodeAffinity, tolerations } = cluster.spec ?? {};

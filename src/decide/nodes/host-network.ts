@@ -2,7 +2,7 @@
  * DRBD's connections belong to the network namespace in which they were set up. A satellite on the pod network cannot
  * undo those on the host's, so they stay until the node reboots, and it must not come up on the host's network again.
  */
-import type { Finding } from "../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../kube/model/conditions.ts";
 import type { Node } from "../../kube/model/types.generated.ts";
 import { unmet } from "../findings.ts";
 
@@ -11,7 +11,7 @@ import { unmet } from "../findings.ts";
  */
 export const LEAVE_HOST_NETWORK = "zea.piraeus.io/leave-host-network";
 
-export type HostNetworkVerdict = { hold: boolean; finding?: Finding };
+export type HostNetworkVerdict = { hold: boolean; finding?: ConditionResult };
 
 export function judgeHostNetwork(node: Node, network: { onHost: boolean; wantsHost: boolean }): HostNetworkVerdict {
   if (network.wantsHost) return { hold: false };

@@ -1,7 +1,7 @@
 /** Why the DRBD module loader fails, from the end of its log, which the kubelet puts into the pod's status. */
 
 import { stripVTControlCharacters } from "node:util";
-import type { Finding } from "../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../kube/model/conditions.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
 import { OWN_MODULE } from "../../reasons/hosts.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
@@ -46,7 +46,7 @@ const LAST_LINES = 4;
 /** `problem` is a clause, without its leading "the". `log` holds the telling lines, quoted. */
 type LoaderFailure = { problem: string; remedy: string; log: string[] };
 
-export function judgeLoader(pod: Pod): Finding | undefined {
+export function judgeLoader(pod: Pod): ConditionResult | undefined {
   const failure = loaderFailure(pod);
   if (!failure) return undefined;
   const { problem, remedy, log } = failure;

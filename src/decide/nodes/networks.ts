@@ -5,7 +5,7 @@ import * as z from "zod";
 import type { NetworkInterface } from "../../api/host.ts";
 import { quote } from "../../api/problem.ts";
 import { resolveProperties } from "../../api/properties.ts";
-import type { Finding } from "../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../kube/model/conditions.ts";
 import type { Node, Pod } from "../../kube/model/types.generated.ts";
 import { canonicalAddress, sameName } from "../../linstor/model/address.ts";
 import type { LinstorNode, LinstorPool, NodeConnection, Properties } from "../../linstor/model/objects.ts";
@@ -16,7 +16,7 @@ import type { PropertyDifference } from "../properties.ts";
 
 export const PREFERRED_INTERFACE = "PrefNic";
 
-export type Declared = { found: InterfaceRequest[]; waiting: { name: string; finding: Finding }[] };
+export type Declared = { found: InterfaceRequest[]; waiting: { name: string; finding: ConditionResult }[] };
 
 /** The addresses of the declared interfaces, and why the others have none. */
 export function declaredInterfaces(list: NetworkInterface[], node: Node, pod: Pod, podIsCurrent: boolean): Declared {

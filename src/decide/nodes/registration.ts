@@ -1,9 +1,10 @@
 import { isIPv6 } from "node:net";
-import type { Finding } from "../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../kube/model/conditions.ts";
 import { sameAddress, sameName } from "../../linstor/model/address.ts";
 import type { LinstorNode, Properties } from "../../linstor/model/objects.ts";
 import { NODE_UNAME } from "../../linstor/model/properties.ts";
 import type { InterfaceRequest } from "../../linstor/model/requests.ts";
+import type { ReasonCode } from "../../reasons/catalogue.ts";
 import { PORT } from "../../render/names.ts";
 import { readNames, writeNames } from "../properties.ts";
 
@@ -97,11 +98,11 @@ const STATUS_REMEDIES: Record<string, string> = {
  * Whether the controller is connected to this very machine. ONLINE alone does not say so: when pod addresses are
  * reused, it can be another node's satellite that answers. `redial` says that waiting would not mend it.
  */
-export function judgeConnection(node: LinstorNode, hostNames: string[]): Finding & { redial: boolean } {
+export function judgeConnection(node: LinstorNode, hostNames: string[]): ConditionResult & { redial: boolean } {
   const status = node.connection_status;
   const host = node.props[NODE_UNAME];
   const address = (node.net_interfaces.find(({ is_active }) => is_active) ?? node.net_interfaces[0])?.address;
-  const not = (reason: string, message: string, redial = false): Finding & { redial: boolean } => ({
+  const not = (reason: ReasonCode, message: string, redial = false): ConditionResult & { redial: boolean } => ({
     status: "False",
     reason,
     message,

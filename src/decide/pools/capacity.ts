@@ -1,4 +1,4 @@
-import type { Finding } from "../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../kube/model/conditions.ts";
 import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
 import { allOf, met, unknown, unmet } from "../findings.ts";
 import { hasCapacity } from "./pools.ts";
@@ -48,7 +48,7 @@ export function percentUsed({ total_capacity: total = 0, free_capacity: free = 0
  * The condition `PoolsHealthy` of a connected node. To avoid needless writes, no message holds a changing figure, and a
  * pool that is `shown` as full stays so until its use has dropped by two percent.
  */
-export function judgePools(pools: LinstorPool[], silent: boolean, shown: string | undefined): Finding {
+export function judgePools(pools: LinstorPool[], silent: boolean, shown: string | undefined): ConditionResult {
   const stores = pools.filter(({ provider_kind }) => provider_kind !== "DISKLESS");
   const failed = stores
     // A new thin pool has no figures until it is first measured.

@@ -2,7 +2,7 @@
  * Grows a pool as devices are added to its list. The pool has one LINSTOR property for each listed path. So an
  * unchanged pool needs no probe on the node, and interrupted growth resumes.
  */
-import type { Finding } from "../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../kube/model/conditions.ts";
 import type { Properties } from "../../linstor/model/objects.ts";
 import { some } from "../../runtime/model/words.ts";
 import { met, unmet } from "../findings.ts";
@@ -73,7 +73,7 @@ export type GrowthPlan = {
   /** What to record now. An addition keeps its record until it is carried out. */
   records: DeviceRecords;
   additions: Addition[];
-  refusal?: Finding;
+  refusal?: ConditionResult;
 };
 
 /** `probed` has to cover `pathsToProbe`. */
@@ -129,7 +129,7 @@ function isOwnPhysicalVolume(device: ProbedDevice, record: DeviceRecord | undefi
   return device.signs.join() === "LVM2_member" && device.physicalVolumeUuid === record.uuid;
 }
 
-export function noteLeftOut(records: DeviceRecords): Finding | undefined {
+export function noteLeftOut(records: DeviceRecords): ConditionResult | undefined {
   const paths = [...records].flatMap(([path, { state }]) => (state === "left-out" ? [path] : [])).sort();
   if (paths.length === 0) return undefined;
   return met(`${some(paths)} is listed, but was no part of the existing pool; set source.addToExistingPool to add it`);

@@ -4,6 +4,7 @@ import type { Node } from "../../kube/model/types.generated.ts";
 import { sameName } from "../../linstor/model/address.ts";
 import type { LinstorPool, Properties } from "../../linstor/model/objects.ts";
 import { POOL_BACKEND } from "../../linstor/model/properties.ts";
+import type { ReasonCode } from "../../reasons/catalogue.ts";
 import { PREFERRED_INTERFACE } from "../nodes/networks.ts";
 import { MANAGED_BY, type PropertyDifference, propertyDifference } from "../properties.ts";
 
@@ -33,7 +34,7 @@ export type Device =
       physicalVolumeUuid?: string;
     };
 
-export type FormatVerdict = { act: "format"; devices: string[] } | { act: "refuse"; reason: string; why: string };
+export type FormatVerdict = { act: "format"; devices: string[] } | { act: "refuse"; reason: ReasonCode; why: string };
 
 /** What identifies a pool. It is registered with these alone, so that a refused property cannot undo its creation. */
 export function identityProperties({ backend }: PoolDescription): Properties {
@@ -119,7 +120,7 @@ export function describeBackend({ provider, backend }: PoolDescription): string 
 
 /** The one decision that lets a device be overwritten. One device with data stops the whole pool. */
 export function judgeDevices(pool: PoolDescription, probed: Device[]): FormatVerdict {
-  const refuse = (reason: string, why: string): FormatVerdict => ({ act: "refuse", reason, why });
+  const refuse = (reason: ReasonCode, why: string): FormatVerdict => ({ act: "refuse", reason, why });
   const unprobed = pool.devices.filter((path) => !probed.some((device) => device.path === path));
   if (unprobed.length > 0) return refuse("DeviceUnchecked", `${unprobed.join(", ")} could not be checked for data`);
 

@@ -2,14 +2,14 @@ import { timestamp } from "./object.ts";
 import type { Condition } from "./types.generated.ts";
 
 /** What a reconciler has found, before it gets its times. */
-export type Finding = { status: "True" | "False" | "Unknown"; reason: string; message: string };
+export type ConditionResult = { status: "True" | "False" | "Unknown"; reason: string; message: string };
 
 const MAX_MESSAGE_LENGTH = 8_000;
 
 /** Sets or removes the conditions in `findings`, and keeps the others. A transition time moves only when the status does. */
-export function withFindings(
+export function withConditions(
   conditions: Condition[] | undefined,
-  findings: Record<string, Finding | undefined>,
+  findings: Record<string, ConditionResult | undefined>,
   observedGeneration: number | undefined,
   now: Date,
 ): Condition[] {
@@ -50,7 +50,7 @@ type Reporting<C> = { status?: { conditions?: C[] | undefined } | undefined } | 
 export function conditionOf<C extends { type: string; status: string }>(
   object: Reporting<C>,
   type: string,
-  status?: Finding["status"],
+  status?: ConditionResult["status"],
 ): C | undefined {
   return object?.status?.conditions?.find((one) => one.type === type && (!status || one.status === status));
 }

@@ -7,6 +7,7 @@ import type { Layout } from "../../decide/volumes/replicas.ts";
 import { timestamp } from "../../kube/model/object.ts";
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
 import { SATELLITE_FINALIZER } from "../../render/names.ts";
+import { withoutHint } from "../../render/placement.ts";
 import { placementResults } from "../controllers/placement/results.ts";
 import type { RemovalSubject } from "../controllers/removal/context.ts";
 import { planRemoval, planStep } from "../controllers/removal/plan.ts";
@@ -26,11 +27,7 @@ export type VolumeObjects = { persistents: PersistentVolume[]; logicals: Logical
 
 /** A placement's message, less its advice on selectors. */
 export function whyPlaced({ context }: MemoryCluster, node: string): string {
-  return (
-    placementResults(context)
-      .get(node)
-      ?.selected.message.replace(/ A selector on [^\n]*/, "") ?? ""
-  );
+  return withoutHint(placementResults(context).get(node)?.selected.message ?? "");
 }
 
 /** What `planRemoval` makes of each satellite. `deleted` names those that the user's change deletes. */

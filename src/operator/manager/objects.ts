@@ -4,9 +4,10 @@ import { formatProblem, isError } from "../../api/problem.ts";
 import { validate } from "../../api/validate.ts";
 import { met, unmet } from "../../decide/findings.ts";
 import { hasStatus } from "../../kube/errors.ts";
-import type { Finding } from "../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../kube/model/conditions.ts";
 import { type KubeObject, type Named, type ObjectRef, refOf } from "../../kube/model/object.ts";
 import type { Stored } from "../../kube/resources.ts";
+import type { ReasonCode } from "../../reasons/catalogue.ts";
 import { describeRef, type RenderProblem } from "../../render/rendered.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { some } from "../../runtime/model/words.ts";
@@ -16,7 +17,7 @@ import type { Context } from "./context.ts";
 export type AppliedResult = {
   /** See `versionOf`. A status waits until the result is for the current version, so a restart writes nothing. */
   version: string;
-  applied: Finding;
+  applied: ConditionResult;
   problems: RenderProblem[];
   /** The Deployments and DaemonSets that are wanted. */
   workloads: ObjectRef[];
@@ -45,7 +46,7 @@ export function describeProblems(problems: RenderProblem[], object?: Named): str
 }
 
 /** Errors make it False. Warnings follow `message`, and change only the reason. */
-export function judgeProblems(problems: RenderProblem[], object: Named, message: string): Finding {
+export function judgeProblems(problems: RenderProblem[], object: Named, message: string): ConditionResult {
   const errors = problems.filter(isError);
   if (errors.length > 0) return unmet(reasonFor(errors), describeProblems(errors, object));
   return problems.length > 0 ? met(`${message}\n${describeProblems(problems, object)}`, "HasWarnings") : met(message);
@@ -53,7 +54,7 @@ export function judgeProblems(problems: RenderProblem[], object: Named, message:
 
 export const INCOMPATIBLE = "IncompatibleVersions";
 
-export function reasonFor(errors: RenderProblem[]): string {
+export function reasonFor(errors: RenderProblem[]): ReasonCode {
   if (errors.every(({ incompatible }) => incompatible)) return INCOMPATIBLE;
   return errors.every(({ path }) => path.includes("patches") || path.includes("podTemplate"))
     ? "PatchFailed"
@@ -61,11 +62,11 @@ export function reasonFor(errors: RenderProblem[]): string {
 }
 
 /** Applies each object, whatever becomes of the others, and returns what failed. */
-export function applyEach(context: Context, objects: KubeObject[]): Promise<Finding | undefined> {
+export function applyEach(context: Context, objects: KubeObject[]): Promise<ConditionResult | undefined> {
   return each(context, objects, "written", (object) => context.applier.apply(object));
 }
 
-export function deleteEach(context: Context, objects: Stored<KubeObject>[]): Promise<Finding | undefined> {
+export function deleteEach(context: Context, objects: Stored<KubeObject>[]): Promise<ConditionResult | undefined> {
   return each(context, objects, "deleted", (object) => context.applier.delete(object));
 }
 
@@ -74,7 +75,7 @@ async function each<T extends KubeObject>(
   objects: T[],
   done: string,
   write: (object: T) => Promise<unknown>,
-): Promise<Finding | undefined> {
+): Promise<ConditionResult | undefined> {
   const failures: string[] = [];
   for (const object of objects) {
     try {

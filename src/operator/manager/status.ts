@@ -3,7 +3,7 @@ import type { ClusterStatus } from "../../api/cluster.ts";
 import type { SatelliteStatus } from "../../api/satellite.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import type { Informer } from "../../kube/informer.ts";
-import { type Finding, withFindings } from "../../kube/model/conditions.ts";
+import { type ConditionResult, withConditions } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { Condition } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
@@ -19,10 +19,10 @@ const PASSING = new Set(["Waiting", "PodNotReady", "RestartPending", "NotRegiste
 
 /** What one controller adds to a status that another writes. A field or condition given as undefined is removed. */
 export type StatusPart<Status> = {
-  findings?: Record<string, Finding | undefined>;
+  findings?: Record<string, ConditionResult | undefined>;
   fields?: Status;
   /** Keeps the object from being `Ready`. */
-  unready?: Finding | undefined;
+  unready?: ConditionResult | undefined;
 };
 
 /** The parts of the statuses of one kind, by queue key and then by the controller that owns the part. */
@@ -47,7 +47,11 @@ export class StatusParts<Status> {
     this.#parts.delete(key);
   }
 
-  merged(key: string): { findings: Record<string, Finding | undefined>; fields: Partial<Status>; unready: Finding[] } {
+  merged(key: string): {
+    findings: Record<string, ConditionResult | undefined>;
+    fields: Partial<Status>;
+    unready: ConditionResult[];
+  } {
     const all = [...(this.#parts.get(key) ?? [])].sort(([a], [b]) => compareText(a, b)).map(([, part]) => part);
     return {
       findings: Object.assign({}, ...all.map(({ findings }) => findings)),
@@ -73,7 +77,7 @@ export async function writeStatus<T extends WithStatus>(
   context: Context,
   cache: Informer<T>,
   object: Stored<T>,
-  findings: Record<string, Finding | undefined>,
+  findings: Record<string, ConditionResult | undefined>,
   fields: Partial<T["status"]> = {},
 ): Promise<void> {
   const locks = writes.get(cache) ?? new InTurn();
@@ -85,12 +89,12 @@ async function writeNow<T extends WithStatus>(
   { client, clock, events, log, signal }: Context,
   cache: Informer<T>,
   object: Stored<T>,
-  findings: Record<string, Finding | undefined>,
+  findings: Record<string, ConditionResult | undefined>,
   fields: Partial<T["status"]>,
 ): Promise<void> {
   const { name, uid, generation } = object.metadata;
   const before = cache.get(name)?.status;
-  const conditions = withFindings(before?.conditions, findings, generation, clock.date());
+  const conditions = withConditions(before?.conditions, findings, generation, clock.date());
   // As the server will return it: without undefined fields.
   const status: unknown = JSON.parse(JSON.stringify({ ...before, ...fields, conditions }));
   if (isDeepStrictEqual(status, before) || cache.get(name)?.metadata.uid !== uid) return;

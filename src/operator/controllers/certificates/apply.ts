@@ -5,7 +5,7 @@ import { isError } from "../../../api/problem.ts";
 import { met, unmet } from "../../../decide/findings.ts";
 import { deploymentGap, hasFinished } from "../../../decide/pods.ts";
 import { controllerUid } from "../../../kube/applier.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { Secret } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
@@ -32,7 +32,7 @@ export async function reconcileCertificates(context: Context): Promise<Next> {
   const { caches, options } = context;
   const cluster = caches.cluster();
   if (!cluster || problemsOf(cluster).some(isError)) return "onChange";
-  const report = (finding: Finding | undefined, unready = false): void =>
+  const report = (finding: ConditionResult | undefined, unready = false): void =>
     clusterStatus(context).set(ALL, "certificates", {
       findings: { CertificatesIssued: finding },
       unready: unready ? finding : undefined,

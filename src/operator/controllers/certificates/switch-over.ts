@@ -2,15 +2,17 @@
  * Who uses the operator's certificates. The controller goes first, and clients and satellites follow its Deployment as
  * it is written. Nothing is remembered, so an interrupted switch goes on from what is there.
  */
+
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { met, unmet } from "../../../decide/findings.ts";
 import { hasFinished, hasSecurePort } from "../../../decide/pods.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { KubeObject } from "../../../kube/model/object.ts";
 import type { DaemonSet, Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { parseControllerUrls } from "../../../linstor/model/urls.ts";
+import type { ReasonCode } from "../../../reasons/catalogue.ts";
 import {
   type AutoTls,
   autoTlsOf,
@@ -43,7 +45,7 @@ function wantedSides(state: State, { spec }: LinstorCluster): AutoTls {
 }
 
 /** Set until the Secrets exist that the first pods with TLS will need. Nothing is to be written without them. */
-export function awaitedSecrets(state: State, cluster: LinstorCluster | undefined): Finding | undefined {
+export function awaitedSecrets(state: State, cluster: LinstorCluster | undefined): ConditionResult | undefined {
   const { caches } = state;
   // Nobody issues them in a dry run.
   if (!cluster || state.dryRun) return undefined;
@@ -127,7 +129,7 @@ export function switchSatellite(state: State, satellite: Stored<LinstorSatellite
 }
 
 /** The condition `TLS`: whether the ports are closed in the pods that run now. */
-export function judgeTls(state: State, { spec = {} }: LinstorCluster): Finding {
+export function judgeTls(state: State, { spec = {} }: LinstorCluster): ConditionResult {
   const { caches } = state;
   const controller = caches.deployments.get(COMPONENT.controller);
   const running = runningSides(state);
@@ -148,7 +150,7 @@ export function judgeTls(state: State, { spec = {} }: LinstorCluster): Finding {
   ].filter(Boolean);
   if (open.length === 0) return met("LINSTOR's API and the satellites ask for a client certificate");
 
-  const say = (reason: string, rest: string): Finding =>
+  const say = (reason: ReasonCode, rest: string): ConditionResult =>
     unmet(reason, `${open.join(" and ")} ${open.length > 1 ? "are" : "is"} open to any pod${rest}`);
   if (external) return say("ExternalController", "; with an external controller, set apiTLS and internalTLS yourself");
   if (spec.autoTLS?.enabled === false) return say("Disabled", ", since spec.autoTLS.enabled is false");

@@ -1,6 +1,6 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import type { Rendered } from "../../../render/rendered.ts";
@@ -20,7 +20,7 @@ export type ClusterPlan = {
   /** Deleted only if every apply has succeeded. */
   prune: Stored<KubeObject>[];
   /** Why some workloads are not written yet. */
-  held: Finding[];
+  held: ConditionResult[];
   /** As it stands if every write succeeds, and without `held`. */
   result: ClusterResult;
 };

@@ -3,7 +3,7 @@ import { allOf, met, unknown, unmet } from "../../../decide/findings.ts";
 import { type ConnectionPlan, planningSteps } from "../../../decide/nodes/connections.ts";
 import { reroutes } from "../../../decide/nodes/networks.ts";
 import { LAST_APPLIED } from "../../../decide/properties.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
 import type { NodeConnection } from "../../../linstor/model/objects.ts";
 import { mapAtOnce } from "../../../runtime/at-once.ts";
@@ -24,7 +24,7 @@ export function connectionReconciler(context: Context): () => Promise<Next> {
 
   return async () => {
     const { resources, errors } = wantedConnections(context);
-    const report = async (finding: (name: string) => Finding): Promise<void> => {
+    const report = async (finding: (name: string) => ConditionResult): Promise<void> => {
       for (const one of resources)
         await writeStatus(context, caches.connections, one, { Configured: finding(one.metadata.name) });
     };
@@ -91,7 +91,7 @@ async function applyConnections(
   return failures;
 }
 
-function judge({ progress }: ConnectionPlan, failures: Failure[], name: string): Finding {
+function judge({ progress }: ConnectionPlan, failures: Failure[], name: string): ConditionResult {
   const { pairs = 0, waitingFor = [], missingInterfaces = [] } = progress.get(name) ?? {};
   const [missing, waiting] = [[...missingInterfaces], [...waitingFor]];
   const own = failures.filter(({ resources }) => resources.includes(name)).map(({ message }) => message);

@@ -5,7 +5,7 @@ import { met } from "../../../decide/findings.ts";
 import { isCordoned } from "../../../decide/nodes/availability.ts";
 import type { Layout } from "../../../decide/volumes/replicas.ts";
 import { hasStatus } from "../../../kube/errors.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { some } from "../../../runtime/model/words.ts";
@@ -95,7 +95,7 @@ export class DrainTracker {
     return layoutAround(linstor.client, node, { signal }).catch(() => undefined);
   }
 
-  #show(name: string, Drained: Finding | undefined): void {
+  #show(name: string, Drained: ConditionResult | undefined): void {
     const satellite = this.#context.caches.satellites.get(name);
     const parts = satelliteStatus(this.#context);
     const shown = parts.get(name, FEATURE) || satellite?.status?.conditions?.some(({ type }) => type === "Drained");

@@ -1,4 +1,4 @@
-import { unmet } from "../../../decide/findings.ts";
+import { unmetBecause } from "../../../decide/findings.ts";
 import type { Next } from "../../../kube/queue.ts";
 import type { Context } from "../../manager/context.ts";
 import { applyEach } from "../../manager/objects.ts";
@@ -20,7 +20,7 @@ export async function reconcilePlacement(context: Context, name: string): Promis
   const satellite = context.caches.satellites.get(name) ?? before;
   if (cluster && satellite && result.unwanted && !result.held && isRetained(cluster, satellite)) {
     const { kept, next } = await deleteIfEmpty(context, satellite);
-    const selected = kept ? unmet(kept.reason, `${result.selected.message}\n${kept.message}`) : result.selected;
+    const selected = kept ? unmetBecause(kept, `${result.selected.message}\n${kept.message}`) : result.selected;
     results.set(name, { ...result, selected });
     return next;
   }

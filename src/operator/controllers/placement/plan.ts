@@ -3,10 +3,10 @@ import type { LinstorSatelliteConfiguration } from "../../../api/configuration.t
 import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { validate } from "../../../api/validate.ts";
-import { met, unmet } from "../../../decide/findings.ts";
+import { met, unmet, unmetBecause } from "../../../decide/findings.ts";
 import { isBeingRemoved } from "../../../decide/removal/intent.ts";
 import { controllerUid } from "../../../kube/applier.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
 import { untoleratedTaints } from "../../../kube/model/scheduling.ts";
 import type { Node } from "../../../kube/model/types.generated.ts";
@@ -34,7 +34,7 @@ type RenderedSatellite = Pick<PlacementResult, "problems" | "held"> & { apply?: 
 export function planPlacement(state: State, name: string): PlacementPlan {
   const { caches } = state;
   const [cluster, node, satellite] = [caches.cluster(), caches.nodes.get(name), caches.satellites.get(name)];
-  const without = (selected: Finding): PlacementPlan => ({ result: { selected, wanted: false, problems: [] } });
+  const without = (selected: ConditionResult): PlacementPlan => ({ result: { selected, wanted: false, problems: [] } });
 
   if (!node && !satellite) return {};
   if (!cluster) return without(unmet("NoCluster", "there is no LinstorCluster"));
@@ -48,7 +48,7 @@ export function planPlacement(state: State, name: string): PlacementPlan {
   }
 
   const placement = node && placeSatellite(cluster, node, satellite !== undefined);
-  let why = unmet(placement?.reason ?? "NodeGone", placement?.message ?? `Node ${name} does not exist.`);
+  let why = placement ? unmetBecause(placement, placement.message) : unmet("NodeGone", `Node ${name} does not exist.`);
   if (node && placement?.selected) {
     if (isBeingRemoved(cluster, name) && !satellite)
       return without(

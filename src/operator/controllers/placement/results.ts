@@ -1,15 +1,15 @@
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { RenderProblem } from "../../../render/rendered.ts";
 import { perTerm } from "../../manager/context.ts";
 
 export type PlacementResult = {
-  selected: Finding;
+  selected: ConditionResult;
   /** Whether the node is to have a LinstorSatellite. */
   wanted: boolean;
   /** The node has one of the cluster's satellites, although it is gone or no longer qualifies. */
   unwanted?: boolean;
   /** Why its LinstorSatellite could not be written. */
-  held?: Finding | undefined;
+  held?: ConditionResult | undefined;
   problems: RenderProblem[];
 };
 

@@ -1,11 +1,11 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { met } from "../../../decide/findings.ts";
 import { controllerProperties, type PropertyDifference, propertyDifference } from "../../../decide/properties.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { Properties } from "../../../linstor/model/objects.ts";
 import { discardedByController } from "../../../linstor/model/properties.ts";
 
-export type PropertiesPlan = { difference?: PropertyDifference | undefined; configured: Finding };
+export type PropertiesPlan = { difference?: PropertyDifference | undefined; configured: ConditionResult };
 
 /** `present` are the properties that the LINSTOR controller has now. */
 export function planProperties(cluster: LinstorCluster, linstorVersion: string, present: Properties): PropertiesPlan {

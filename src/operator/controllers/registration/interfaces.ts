@@ -1,7 +1,7 @@
 import { unmet } from "../../../decide/findings.ts";
 import { type Declared, usersOf } from "../../../decide/nodes/networks.ts";
 import { formerInterfaces } from "../../../decide/nodes/registration.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { sameName } from "../../../linstor/model/address.ts";
 import type { InterfaceRequest } from "../../../linstor/model/requests.ts";
 import { messageOf } from "../../../runtime/errors.ts";
@@ -18,7 +18,7 @@ export async function keptInterfaces(
   { node, pools }: NodeState,
   wanted: InterfaceRequest[],
   declared: Declared | undefined,
-): Promise<{ names: string[]; problems: Finding[] }> {
+): Promise<{ names: string[]; problems: ConditionResult[] }> {
   const former = formerInterfaces(wanted, node);
   const dropped = former.filter((name) => declared?.waiting.every((one) => !sameName(one.name, name)));
   if (dropped.length === 0) return { names: former, problems: [] };

@@ -5,7 +5,7 @@ import { judgeLoader, mountHint } from "../../../decide/nodes/loader.ts";
 import { judgeConnection } from "../../../decide/nodes/registration.ts";
 import { describeUnready, isReady, podAddresses } from "../../../decide/pods.ts";
 import { poolSteps, type WantedPool } from "../../../decide/pools/pools.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { counted } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
@@ -16,7 +16,7 @@ import { interfacesOf, planNode, type Subject, wantedNode } from "./plan.ts";
 import { type ConnectedSatellite, runPoolStep } from "./pools/apply.ts";
 
 /** `retry` says that looking again soon may find something new, although no event will say so. */
-export type Registration = { available: Finding; configured: Finding; retry: boolean };
+export type Registration = { available: ConditionResult; configured: ConditionResult; retry: boolean };
 
 /** What is remembered of a node from one pass to the next. Losing it costs at most a request. */
 export type LastPass = { podUid?: string | undefined; redialedAt?: number; retrying?: boolean };
@@ -33,7 +33,7 @@ export async function register(context: Context, subject: Subject, last: LastPas
   const { name } = satellite.metadata;
   const wanted = wantedNode(context, subject);
   const { interfaces, declared } = wanted;
-  const problems: Finding[] = [];
+  const problems: ConditionResult[] = [];
   const attempt = async (write: () => Promise<unknown>): Promise<NodeState | undefined> => {
     await write().catch((error: unknown) => problems.push(unmet("Error", messageOf(error))));
     return linstor.reread(name);
@@ -89,7 +89,7 @@ function isStaying({ caches }: Context, name: string): boolean {
 }
 
 /** Why the pod cannot be registered, if it cannot. */
-export function judgePod(subject: Subject): Finding | undefined {
+export function judgePod(subject: Subject): ConditionResult | undefined {
   const { pod, satellite } = subject;
   if (!pod) return unmet("PodNotReady", "waiting for the satellite's pod");
   if (!isReady(pod)) return judgeLoader(pod) ?? unmet("PodNotReady", describeUnready(pod) + mountHint(pod));
@@ -105,8 +105,8 @@ function judgeAvailable(
   subject: Subject,
   state: NodeState | undefined,
   hostNames: string[],
-  failures: Finding[],
-): Finding {
+  failures: ConditionResult[],
+): ConditionResult {
   const podProblem = judgePod(subject);
   if (podProblem) return podProblem;
   if (!state) return unmet("NotRegistered", failures[0]?.message ?? "the node is not registered in LINSTOR yet");
@@ -119,12 +119,12 @@ async function configurePools(
   target: ConnectedSatellite,
   wanted: WantedPool[],
   known: NodeState,
-): Promise<Finding[]> {
-  const failed = new Map<string, Finding>();
+): Promise<ConditionResult[]> {
+  const failed = new Map<string, ConditionResult>();
   let state: NodeState | undefined = known;
   for (let pass = 0; pass < POOL_PASSES && state; pass++) {
     let wrote = false;
-    const notes: Finding[] = [];
+    const notes: ConditionResult[] = [];
     for (const step of poolSteps(wanted, state.pools)) {
       const key = step.act === "unregister" ? step.pool.storage_pool_name : step.wanted.name;
       if (failed.has(key)) continue;

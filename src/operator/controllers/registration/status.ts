@@ -2,7 +2,7 @@ import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.t
 import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
 import { isOnline } from "../../../decide/nodes/availability.ts";
 import { judgePools, reportedCapacity } from "../../../decide/pools/capacity.ts";
-import { conditionOf, type Finding, isTrue } from "../../../kube/model/conditions.ts";
+import { type ConditionResult, conditionOf, isTrue } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import type { Context } from "../../manager/context.ts";
@@ -71,7 +71,7 @@ export function satelliteStatusReconciler(
       ...(configured.status === "Unknown" && available.status !== "True" ? [] : [configured]),
     ];
     const extra = satelliteStatus(context).merged(name);
-    const findings: Record<string, Finding | undefined> = {
+    const findings: Record<string, ConditionResult | undefined> = {
       ...extra.findings,
       Ready: readiness(
         [...extra.unready, ...steps, ...restart],
@@ -102,7 +102,7 @@ async function registerIfPossible(
   last: LastPass,
 ): Promise<Registration | undefined> {
   const { caches, linstor } = context;
-  const blocked = (why: Finding): Registration => ({
+  const blocked = (why: ConditionResult): Registration => ({
     available: judgePod(subject) ?? why,
     configured: why,
     retry: false,
@@ -125,7 +125,7 @@ async function registerIfPossible(
 }
 
 /** No part of `Ready`: a full pool must not hold up a rollout, which may be what brings it another disk. */
-function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>, found: Registration): Finding {
+function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>, found: Registration): ConditionResult {
   const { name } = satellite.metadata;
   const state = linstor.reach.is === "up" && found.available.status === "True" ? linstor.node(name) : undefined;
   if (!state || !isOnline(state.node)) return unknown("Waiting", "the satellite is not connected");

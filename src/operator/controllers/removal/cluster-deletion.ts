@@ -1,6 +1,6 @@
 import { unmet } from "../../../decide/findings.ts";
 import { CLUSTER_FINALIZER } from "../../../decide/removal/intent.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
@@ -36,7 +36,7 @@ export async function guardClusterDeletion(context: Context): Promise<Next> {
   return pollAgain(context, "soon");
 }
 
-async function judgeAttachments(context: Context): Promise<Finding | undefined> {
+async function judgeAttachments(context: Context): Promise<ConditionResult | undefined> {
   const attachments = await listAttachments(context);
   if (attachments.length === 0) return undefined;
   const claims = new Map((await listVolumes(context)).map(({ metadata, spec }) => [metadata.name, spec?.claimRef]));

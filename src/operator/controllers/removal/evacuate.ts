@@ -1,10 +1,10 @@
 /** An evacuation with volumes left to move. It waits for a free slot, prepares the workloads, then moves replicas. */
 
 import type { Remaining, Removal } from "../../../api/removal.ts";
-import { unmet } from "../../../decide/findings.ts";
+import { unmet, unmetBecause } from "../../../decide/findings.ts";
 import { aheadOf } from "../../../decide/removal/intent.ts";
 import { describeRemaining, type NodeContents, type Verdict } from "../../../decide/removal/step.ts";
-import { currentCondition, type Finding } from "../../../kube/model/conditions.ts";
+import { type ConditionResult, currentCondition } from "../../../kube/model/conditions.ts";
 import { isOlder, releaseOf } from "../../../kube/model/release.ts";
 import { LinstorError } from "../../../linstor/client.ts";
 import type { LinstorNode } from "../../../linstor/model/objects.ts";
@@ -18,7 +18,7 @@ import { EVACUATING, takesReplicas } from "./linstor.ts";
 import { prepareWorkloads } from "./workloads.ts";
 
 export type Judged = { contents: NodeContents; verdict: Verdict };
-type Result = { removal: Removal; finding: Finding };
+type Result = { removal: Removal; finding: ConditionResult };
 
 /** LINSTOR answers once every replacement has been created. */
 const EVACUATE_TIMEOUT_MS = 120_000;
@@ -36,7 +36,7 @@ export async function evacuate(
   if (verdict.step !== "evacuate") attempts.delete(name);
   if (verdict.reason === "NodeOffline") {
     const phase = begun ? "Evacuating" : "Blocked";
-    return { removal: { ...removal, phase }, finding: unmet(verdict.reason, verdict.message) };
+    return { removal: { ...removal, phase }, finding: unmetBecause(verdict, verdict.message) };
   }
 
   const others = caches.satellites.list().flatMap(({ metadata }) => {

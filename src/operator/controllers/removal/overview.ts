@@ -1,11 +1,11 @@
 /** `status.removals` of the cluster: nodes that are being removed, are retained, or are left behind in LINSTOR. */
 
 import type { RemovalEntry } from "../../../api/removal.ts";
-import { unmet } from "../../../decide/findings.ts";
+import { unmetBecause } from "../../../decide/findings.ts";
 import { isReachable } from "../../../decide/nodes/availability.ts";
 import { LAST_APPLIED } from "../../../decide/properties.ts";
 import { REQUEST_PREFIX, REQUESTS, requestFor } from "../../../decide/removal/intent.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { compareText } from "../../../kube/model/object.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { StatusPart } from "../../manager/status.ts";
@@ -14,7 +14,7 @@ import type { RemovalContext, RemovalSubject } from "./context.ts";
 import { registeredNodes } from "./results.ts";
 
 type Cluster = RemovalSubject["cluster"];
-type Entry = Pick<Finding, "reason" | "message">;
+type Entry = Pick<ConditionResult, "reason" | "message">;
 
 export function overview(
   context: RemovalContext,
@@ -38,7 +38,7 @@ export function overview(
   const summary = some(removals.map(({ node, reason }) => `${node} (${reason})`));
   return {
     fields: { removals },
-    findings: { NodesSettled: unmet(first.reason, `see status.removals for ${summary}`) },
+    findings: { NodesSettled: unmetBecause(first, `see status.removals for ${summary}`) },
   };
 }
 

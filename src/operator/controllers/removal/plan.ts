@@ -5,7 +5,7 @@ import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { downNodesForRemoval, isStopping } from "../../../decide/nodes/availability.ts";
 import { confirmationFor, type Intent, intentOf, requestFor } from "../../../decide/removal/intent.ts";
 import { judgeRemoval, type NodeContents, type RemovalCase, type Verdict } from "../../../decide/removal/step.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { hasFinalizer, type Named } from "../../../kube/model/object.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
@@ -29,7 +29,7 @@ export type RemovalAction =
   /** The whole cluster is being deleted. */
   | { act: "pause"; cluster: Stored<LinstorCluster> }
   /** The settings that would decide the removal are invalid. */
-  | { act: "wait"; why: Finding }
+  | { act: "wait"; why: ConditionResult }
   | { act: "remove"; subject: RemovalSubject; intent: Intent }
   /** `undoes` says that there is a removal or a request to undo. */
   | { act: "keep"; subject: RemovalSubject; undoes: boolean };

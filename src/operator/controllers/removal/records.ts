@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { SatelliteStatus } from "../../../api/satellite.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { State } from "../../manager/context.ts";
 import { satelliteStatus } from "../../manager/status.ts";
 
@@ -8,8 +8,8 @@ const FEATURE = "removal";
 const CONDITIONS = ["SatelliteEvacuated", "SatelliteDeleted", "SatelliteRestored", "MachineHooks"] as const;
 
 type Fields = Pick<SatelliteStatus, "removal" | "restoration" | "machine">;
-export type Findings = { [Type in (typeof CONDITIONS)[number]]?: Finding | undefined };
-export type NodeRecord = Fields & { findings: Findings };
+export type ConditionResults = { [Type in (typeof CONDITIONS)[number]]?: ConditionResult | undefined };
+export type NodeRecord = Fields & { findings: ConditionResults };
 
 /**
  * Each node's part of its satellite's status: as stored, or as it is about to be. A step that must survive a restart
@@ -27,11 +27,15 @@ export class Records {
     const pending = this.#unstored.get(node);
     if (pending) return pending;
     const { removal, restoration, machine, conditions } = this.#context.caches.satellites.get(node)?.status ?? {};
-    const findings: Findings = {};
+    const findings: ConditionResults = {};
     for (const type of CONDITIONS) {
       const found = conditions?.find((condition) => condition.type === type);
       if (found)
-        findings[type] = { status: found.status as Finding["status"], reason: found.reason, message: found.message };
+        findings[type] = {
+          status: found.status as ConditionResult["status"],
+          reason: found.reason,
+          message: found.message,
+        };
     }
     return { removal, restoration, machine, findings };
   }

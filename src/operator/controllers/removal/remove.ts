@@ -2,13 +2,13 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { Removal } from "../../../api/removal.ts";
-import { met, unknown, unmet } from "../../../decide/findings.ts";
+import { met, unknown, unmet, unmetBecause } from "../../../decide/findings.ts";
 import { isReachable, isStopping } from "../../../decide/nodes/availability.ts";
 import { CONFIRMATION_PREFIX, type Intent, keyFor, REQUEST_PREFIX } from "../../../decide/removal/intent.ts";
 import { progressSince } from "../../../decide/removal/progress.ts";
 import type { NodeContents, Verdict } from "../../../decide/removal/step.ts";
 import { deletedByEvacuation } from "../../../decide/removal/workloads.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { timestamp } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
@@ -60,7 +60,7 @@ export async function removeNode(context: RemovalContext, subject: RemovalSubjec
 }
 
 /** `finding` describes the current step. */
-function publish({ records }: RemovalContext, name: string, removal: Removal, finding: Finding): void {
+function publish({ records }: RemovalContext, name: string, removal: Removal, finding: ConditionResult): void {
   const evacuated = removal.phase === "Evacuated" || removal.phase === "Stopping";
   const findings =
     removal.action !== "Evacuate"
@@ -115,7 +115,7 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
   }
   const command = `kubectl annotate linstorcluster ${cluster.metadata.name} --overwrite ${keyFor(CONFIRMATION_PREFIX, name)}=${confirmation}`;
   const remedy = `\nTo keep the data, run \`zea node evacuate ${name}\` or \`zea node restore ${name}\`. To lose it, run \`${command}\`.`;
-  const finding = unmet(verdict.reason, `${verdict.message}${confirmation ? remedy : ""}`);
+  const finding = unmetBecause(verdict, `${verdict.message}${confirmation ? remedy : ""}`);
   publish(context, name, { ...removal, phase: "Blocked" }, finding);
   return pollAgain(context, "later");
 }

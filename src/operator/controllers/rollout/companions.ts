@@ -4,7 +4,7 @@ import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { unmet } from "../../../decide/findings.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
 import { imageRelease, releaseOf } from "../../../kube/model/release.ts";
 import { renderCluster } from "../../../render/cluster.ts";
@@ -55,7 +55,7 @@ export function followingController(
   state: State,
   satellite: LinstorSatellite,
   objects: KubeObject[],
-): { objects: KubeObject[]; unfit?: Finding } {
+): { objects: KubeObject[]; unfit?: ConditionResult } {
   const { caches, applier, settings } = state;
   const daemonSet = objects.find((object) => releaseIn(object, COMPONENT.satellite));
   if (!daemonSet) return { objects };

@@ -10,7 +10,7 @@ import { unmet } from "../../../decide/findings.ts";
 import { downNodes } from "../../../decide/nodes/availability.ts";
 import { isReady } from "../../../decide/pods.ts";
 import { changesVersion } from "../../../decide/versions.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { type KubeObject, type ObjectRef, refOf } from "../../../kube/model/object.ts";
 import { imageRelease } from "../../../kube/model/release.ts";
 import { renderAll } from "../../../render/all.ts";
@@ -32,7 +32,7 @@ export function controllerImage(workload: KubeObject | undefined): string | unde
 }
 
 /** A workload that may not be written yet, and why. */
-export type Held = { object: KubeObject; finding: Finding };
+export type Held = { object: KubeObject; finding: ConditionResult };
 
 /** The controller's Deployment, if it may not be applied yet. `blocked` are the objects that stay as they are. */
 export async function heldUpgrade(

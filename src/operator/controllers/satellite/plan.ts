@@ -3,7 +3,7 @@ import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.t
 import { met, unknown } from "../../../decide/findings.ts";
 import { isStopping } from "../../../decide/nodes/availability.ts";
 import { backendOf } from "../../../decide/pools/pools.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { traceProblem } from "../../../render/configurations.ts";
@@ -27,7 +27,7 @@ export type SatellitePlan = {
   /** Deleted only if every apply has succeeded. */
   prune: Stored<KubeObject>[];
   /** Why the satellite is not given the LINSTOR version that its spec asks for. */
-  unfit?: Finding | undefined;
+  unfit?: ConditionResult | undefined;
   hostNetwork?: StatusPart<SatelliteStatus>;
   /** As it stands if every write succeeds, and without `unfit`. */
   result: SatelliteResult;
@@ -41,7 +41,7 @@ export function planSatellite(state: State, satellite: Stored<LinstorSatellite>)
   const trace = (problems: RenderProblem[]): RenderProblem[] =>
     problems.map((problem) => traceProblem(problem, satellite, caches.configurations.list()));
   const running = caches.daemonSets.indexed(uid).map(refOf);
-  const untouched = (applied: Finding, valid: boolean): SatellitePlan => ({
+  const untouched = (applied: ConditionResult, valid: boolean): SatellitePlan => ({
     apply: [],
     prune: [],
     result: { version, applied, valid, problems: [], workloads: running },

@@ -4,7 +4,7 @@ import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
 import { daemonSetGap, deploymentGap, describeUnready, isReady } from "../../../decide/pods.ts";
 import { reportedCapacity } from "../../../decide/pools/capacity.ts";
-import { currentCondition, type Finding, isTrue } from "../../../kube/model/conditions.ts";
+import { type ConditionResult, currentCondition, isTrue } from "../../../kube/model/conditions.ts";
 import { byName, compareText, type Named, type ObjectRef } from "../../../kube/model/object.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { COMPONENT, LABEL } from "../../../render/names.ts";
@@ -87,7 +87,7 @@ async function summarise(context: Context, cluster: Stored<LinstorCluster>, sett
   });
 }
 
-function judgeApplied(context: Context, cluster: Named, { applied }: AppliedResult): Finding {
+function judgeApplied(context: Context, cluster: Named, { applied }: AppliedResult): ConditionResult {
   const placements = [...placementResults(context)].sort(([a], [b]) => compareText(a, b)).map(([, result]) => result);
   const warnings = placements
     .flatMap(({ problems }) => problems)
@@ -97,7 +97,7 @@ function judgeApplied(context: Context, cluster: Named, { applied }: AppliedResu
   return allOf([applied, ...placements.flatMap(({ held }) => held ?? [])], fine);
 }
 
-function judgeUnreachable({ caches }: Context, why: string): Finding {
+function judgeUnreachable({ caches }: Context, why: string): ConditionResult {
   const pods = caches.componentPods(COMPONENT.controller).sort(byName);
   const [pod] = pods;
   if (pod && !pods.some(isReady))
@@ -105,7 +105,7 @@ function judgeUnreachable({ caches }: Context, why: string): Finding {
   return unmet("ControllerUnreachable", `the LINSTOR controller does not answer: ${why}`);
 }
 
-function judgeWorkload({ caches }: Context, { kind, name }: ObjectRef): Finding | undefined {
+function judgeWorkload({ caches }: Context, { kind, name }: ObjectRef): ConditionResult | undefined {
   const deployment = kind === "Deployment" ? caches.deployments.get(name) : undefined;
   const daemonSet = kind === "DaemonSet" ? caches.daemonSets.get(name) : undefined;
   const gap = deployment ? deploymentGap(deployment) : daemonSet ? daemonSetGap(daemonSet) : "does not exist";
@@ -118,7 +118,7 @@ function judgeWorkload({ caches }: Context, { kind, name }: ObjectRef): Finding 
   return unmet("WorkloadNotReady", `${kind} ${name} ${gap}${late ? `; ${describeUnready(late)}` : ""}`);
 }
 
-function judgeSatellites(context: Context, satellites: Stored<LinstorSatellite>[]): Finding[] {
+function judgeSatellites(context: Context, satellites: Stored<LinstorSatellite>[]): ConditionResult[] {
   const { waitsFor } = rolloutResult(context);
   const byMessage = new Map<string, string[]>();
   const add = (name: string, message: string): void =>

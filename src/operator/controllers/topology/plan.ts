@@ -2,7 +2,7 @@ import { unknown } from "../../../decide/findings.ts";
 import { topologyIsCurrent, topologyKeys } from "../../../decide/nodes/registration.ts";
 import { describeUnready, isReady } from "../../../decide/pods.ts";
 import { isBeingRemoved } from "../../../decide/removal/intent.ts";
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { CSI_DRIVER } from "../../../render/names.ts";
@@ -12,10 +12,10 @@ import type { State } from "../../manager/context.ts";
 export type Restart = { keys: string; podUid: string };
 
 export type TopologyAction =
-  | { act: "none"; problem?: Finding }
+  | { act: "none"; problem?: ConditionResult }
   | { act: "forgetRestart" }
   | { act: "warn"; pod: Stored<Pod>; message: string }
-  | { act: "restart"; pod: Stored<Pod>; keys: string; driver: object; index: number; problem: Finding };
+  | { act: "restart"; pod: Stored<Pod>; keys: string; driver: object; index: number; problem: ConditionResult };
 
 export function planTopology({ caches, linstor }: State, name: string, last: Restart | undefined): TopologyAction {
   const wait = (why: string): TopologyAction => ({ act: "none", problem: unknown("Waiting", why) });

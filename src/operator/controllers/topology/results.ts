@@ -1,5 +1,5 @@
-import type { Finding } from "../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { perTerm } from "../../manager/context.ts";
 
 /** By node, what is wrong with its CSI plugin. A node with no problem is absent. */
-export const topologyProblems = perTerm(() => new Map<string, Finding>());
+export const topologyProblems = perTerm(() => new Map<string, ConditionResult>());

@@ -13,7 +13,7 @@ import {
   type WantedPool,
 } from "../../../../decide/pools/pools.ts";
 import { recorded } from "../../../../decide/properties.ts";
-import type { Finding } from "../../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../../kube/model/conditions.ts";
 import type { Pod } from "../../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../../kube/resources.ts";
 import { exec } from "../../../../kube/streams.ts";
@@ -34,7 +34,7 @@ import { planNewPool, planPoolProperties } from "./plan.ts";
 export type ConnectedSatellite = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
 
 /** `wrote` is also true after a write that failed, since that may have taken effect. A `problem` with status True is only a note. */
-export type PoolResult = { wrote: boolean; problem?: Finding | undefined };
+export type PoolResult = { wrote: boolean; problem?: ConditionResult | undefined };
 
 // `pvcreate` and `lvcreate` on large disks take their time.
 const FORMAT_TIMEOUT_MS = 5 * 60_000;
@@ -43,7 +43,7 @@ const FORMAT_TIMEOUT_MS = 5 * 60_000;
 export async function runPoolStep(context: Context, target: ConnectedSatellite, step: PoolStep): Promise<PoolResult> {
   const work = new PoolWork(context, target);
   const name = step.act === "unregister" ? step.pool.storage_pool_name : step.wanted.name;
-  let problem: Finding | undefined;
+  let problem: ConditionResult | undefined;
   try {
     problem = await work.run(step);
   } catch (error) {
@@ -73,7 +73,7 @@ class PoolWork {
     this.#scan = scanOf(context.caches.nodes.get(this.#node), target.pod);
   }
 
-  async run(step: PoolStep): Promise<Finding | undefined> {
+  async run(step: PoolStep): Promise<ConditionResult | undefined> {
     switch (step.act) {
       case "refuse":
         return unmet("PoolConflict", step.why);
@@ -91,7 +91,7 @@ class PoolWork {
     return this.#context.linstor.client;
   }
 
-  async #register(wanted: WantedPool): Promise<Finding | undefined> {
+  async #register(wanted: WantedPool): Promise<ConditionResult | undefined> {
     const { signal, log } = this.#context;
     const { name, provider, backend, sharedSpace, externalLocking } = wanted;
     const mounted = this.#target.pod.spec?.containers[0]?.volumeMounts?.some(({ mountPath }) => mountPath === backend);
@@ -114,7 +114,7 @@ class PoolWork {
     return undefined;
   }
 
-  async #format(wanted: WantedPool, devices: string[], probed: Device[]): Promise<Finding | undefined> {
+  async #format(wanted: WantedPool, devices: string[], probed: Device[]): Promise<ConditionResult | undefined> {
     const { signal, log, events } = this.#context;
     const { name, provider, backend, createArguments } = wanted;
     if (!(await this.#stillHolds(name)))
@@ -169,7 +169,7 @@ class PoolWork {
     );
   }
 
-  async #maintain(wanted: WantedPool, known: LinstorPool): Promise<Finding | undefined> {
+  async #maintain(wanted: WantedPool, known: LinstorPool): Promise<ConditionResult | undefined> {
     const { linstor } = this.#context;
     const name = known.storage_pool_name;
     const measure = async (): Promise<LinstorPool> =>
@@ -193,7 +193,7 @@ class PoolWork {
   }
 
   /** A backend that is gone may have held replicas, so an empty one is never made in its place. */
-  async #missingBackend(wanted: WantedPool, name: string): Promise<Finding | undefined> {
+  async #missingBackend(wanted: WantedPool, name: string): Promise<ConditionResult | undefined> {
     if (await backendExists(this.#exec, wanted)) return undefined;
     const remedy = `restore it, or run \`linstor storage-pool delete ${this.#node} ${name}\` to have it made anew`;
     return unmet("BackendMissing", `it is registered, but its ${describeBackend(wanted)} is gone; ${remedy}`);
@@ -203,7 +203,7 @@ class PoolWork {
     return this.#writer().modifyPool(this.#node, name, change, { signal: this.#context.signal });
   }
 
-  async #setProperties(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
+  async #setProperties(wanted: WantedPool, pool: LinstorPool): Promise<ConditionResult | undefined> {
     const interfaces = this.#context.linstor.node(this.#node)?.node.net_interfaces ?? [];
     const { difference, problem } = planPoolProperties(this.#target.satellite, wanted, pool, interfaces);
     if (reroutes(difference)) await restartLeases(this.#context).announceRerouting([this.#node]);
@@ -211,7 +211,7 @@ class PoolWork {
     return problem;
   }
 
-  #grow(wanted: WantedPool, pool: LinstorPool): Promise<Finding | undefined> {
+  #grow(wanted: WantedPool, pool: LinstorPool): Promise<ConditionResult | undefined> {
     const { log, events, signal } = this.#context;
     const announce = (devices: string[]): void => {
       const message = `adding ${devices.join(", ")} to ${describeBackend(wanted)} of pool ${wanted.name}`;
@@ -229,7 +229,7 @@ class PoolWork {
     await this.#modify(name, { override_props });
   }
 
-  async #unregister(name: string): Promise<Finding | undefined> {
+  async #unregister(name: string): Promise<ConditionResult | undefined> {
     const { signal, log } = this.#context;
     try {
       await this.#writer().deletePool(this.#node, name, { signal });

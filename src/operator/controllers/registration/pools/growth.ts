@@ -1,7 +1,7 @@
 import { unmet } from "../../../../decide/findings.ts";
 import { type DeviceRecords, noteLeftOut, readRecords, writeRecords } from "../../../../decide/pools/growth.ts";
 import type { WantedPool } from "../../../../decide/pools/pools.ts";
-import type { Finding } from "../../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../../kube/model/conditions.ts";
 import type { Node, Pod } from "../../../../kube/model/types.generated.ts";
 import type { Properties } from "../../../../linstor/model/objects.ts";
 import type { PropertyChange } from "../../../../linstor/model/requests.ts";
@@ -34,7 +34,7 @@ export async function growPool(
   target: GrowthTarget,
   pool: WantedPool,
   props: Properties,
-): Promise<Finding | undefined> {
+): Promise<ConditionResult | undefined> {
   let stored = writeRecords(readRecords(props));
   const record = async (records: DeviceRecords): Promise<void> => {
     const wanted = writeRecords(records);

@@ -12,7 +12,7 @@ import {
   type WantedPool,
 } from "../../../../decide/pools/pools.ts";
 import type { PropertyDifference } from "../../../../decide/properties.ts";
-import type { Finding } from "../../../../kube/model/conditions.ts";
+import type { ConditionResult } from "../../../../kube/model/conditions.ts";
 import { sameName } from "../../../../linstor/model/address.ts";
 import type { LinstorPool, Properties } from "../../../../linstor/model/objects.ts";
 import { inspectDevices } from "./backends.ts";
@@ -50,7 +50,7 @@ export function planPoolProperties(
   wanted: WantedPool,
   pool: LinstorPool,
   interfaces: { name: string }[],
-): { difference: PropertyDifference | undefined; problem?: Finding } {
+): { difference: PropertyDifference | undefined; problem?: ConditionResult } {
   const { difference, missing } = poolProperties(wanted, pool, interfaces);
   if (missing === undefined) return { difference };
   const problem = spec?.networkInterfaces?.some(({ name }) => sameName(name, missing))
@@ -72,7 +72,7 @@ export async function planPoolGrowth(run: Run, pool: WantedPool, props: Properti
   return { ...plan, additions: [], blank: [], refusal: wouldLoseRedundancy(redundancy, blank) };
 }
 
-function wouldLoseRedundancy(redundancy: string, blank: string[]): Finding {
+function wouldLoseRedundancy(redundancy: string, blank: string[]): ConditionResult {
   const why = `its ZFS pool is redundant (${redundancy}), and ${blank.join(", ")} alone would be a single point of failure for all of it`;
   return unmet("WouldLoseRedundancy", `${why}; run \`zpool add\` with a group of the same kind, or \`zpool attach\``);
 }
