@@ -1,9 +1,9 @@
-import { existsSync, readFileSync } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { join } from "node:path";
 import type { TestProject } from "vitest/node";
 import { output } from "../../src/runtime/subprocess.ts";
 import { findHelm, findKubelet, findKubernetes, findKustomize, findSeaweed } from "../../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../../src/sandbox/binaries/releases.ts";
+import { importedBy } from "./imports.ts";
 import { lacking, needs } from "./needs.mjs";
 
 /** Prepares only what the chosen test files import, so that running one file of unit tests stays quick. */
@@ -24,15 +24,4 @@ export default async function setup(project: TestProject) {
 
   await prepare(project.vitest.state.getPaths());
   project.onTestsRerun((tests) => prepare(tests.map(({ moduleId }) => moduleId)));
-}
-
-function importedBy(files: string[], within: string): Set<string> {
-  const found = new Set(files);
-  for (const file of found) {
-    for (const [, path] of readFileSync(file, "utf8").matchAll(/from "(\.[^"]+\.ts)"/g)) {
-      const target = resolve(dirname(file), path);
-      if (target.startsWith(within) && existsSync(target)) found.add(target);
-    }
-  }
-  return found;
 }
