@@ -10,7 +10,7 @@ RUN npm ci --include=dev --ignore-scripts --no-audit --no-fund
 COPY tsconfig.json LICENSE ./
 COPY scripts scripts
 COPY src src
-RUN node scripts/build.mjs
+RUN node scripts/build.mjs --without-sandbox
 
 FROM $NODE_IMAGE AS node
 RUN apt-get update && apt-get install --yes --no-install-recommends binutils && strip /usr/local/bin/node

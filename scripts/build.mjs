@@ -22,7 +22,11 @@ const apart = {
   },
 };
 
-const programs = readdirSync(`${root}src/cli/programs`).map((file) => `src/cli/programs/${file}`);
+// The image has no use for the sandbox, which downloads programs and runs them.
+const leftOut = process.argv.includes("--without-sandbox") ? "sandbox.ts" : undefined;
+const programs = readdirSync(`${root}src/cli/programs`)
+  .filter((file) => file !== leftOut)
+  .map((file) => `src/cli/programs/${file}`);
 const { outputFiles, metafile } = await build({
   absWorkingDir: root,
   entryPoints: [...programs, LOGIN, SELF_SIGNED],

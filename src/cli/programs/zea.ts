@@ -1,5 +1,6 @@
 #!/usr/bin/env node
 // The package's bin. The programs that talk to a cluster are bundles of their own, and load nothing of the other commands.
+import { existsSync } from "node:fs";
 import { COMPLETE, IS_COMPLETER } from "../invocation.ts";
 
 const programs = [
@@ -25,7 +26,10 @@ if (first === "help" && [...programs, ...diagnoses].includes(second)) process.ar
 // A shell's question goes to the bundle of its first word, once that word is finished.
 const at = first === COMPLETE && process.argv.length > 4 ? 3 : 2;
 const word = process.argv[at] ?? "";
-if (programs.includes(word)) {
+if (word === "sandbox" && !existsSync(new URL("sandbox.js", import.meta.url))) {
+  process.stderr.write("error: the sandbox is not in Zea's image; run it from the npm package or a checkout\n");
+  process.exitCode = 1;
+} else if (programs.includes(word)) {
   process.argv.splice(at, 1);
   await import(new URL(`${word}.js`, import.meta.url).href);
 } else if (diagnoses.includes(word)) {
