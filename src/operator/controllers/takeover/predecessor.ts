@@ -1,15 +1,13 @@
 import { setMaxListeners } from "node:events";
 import { apiVersion } from "../../../api/fields.ts";
 import { obstaclesAmong, PREDECESSOR_PODS } from "../../../decide/predecessor.ts";
-import { hasStatus } from "../../../kube/errors.ts";
 import { EventRecorder } from "../../../kube/events.ts";
 import { Informer } from "../../../kube/informer.ts";
 import type { Term } from "../../../kube/leader.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
 import { clusterScoped, kinds } from "../../../kube/resources.ts";
 import { FIELD_MANAGER } from "../../../render/names.ts";
-import { backoffMs, sleep } from "../../../runtime/clock.ts";
-import { messageOf } from "../../../runtime/errors.ts";
+import { sleep } from "../../../runtime/clock.ts";
 import type { Dependencies } from "../../manager/context.ts";
 
 /** Events are kept for an hour. */
@@ -22,18 +20,24 @@ const REMIND_MS = 600_000;
 export class Predecessor {
   /** What is waited for, or undefined before that is known. */
   obstacles: string[] | undefined;
-  problem = "not listed yet";
+  readonly #pods: Informer<Pod>;
   readonly #dependencies: Dependencies;
   readonly #listeners = new Set<() => void>();
 
   constructor(dependencies: Dependencies) {
     this.#dependencies = dependencies;
+    const { client, log } = dependencies;
+    this.#pods = new Informer<Pod>(client, kinds.Pod, { labelSelector: PREDECESSOR_PODS, log });
+  }
+
+  /** Why `obstacles` is not known yet. */
+  get problem(): string {
+    return this.#pods.problem ?? "not listed yet";
   }
 
   async run(signal: AbortSignal): Promise<void> {
     const { client, options, log, clock, metrics } = this.#dependencies;
-    const namespace = await this.#scope(signal);
-    const pods = new Informer<Pod>(client, kinds.Pod, { namespace, labelSelector: PREDECESSOR_PODS, log });
+    const pods = this.#pods;
     const watching = pods.run(signal);
     await pods.synced;
     const events = new EventRecorder({ client, controller: FIELD_MANAGER, instance: options.identity, log, clock });
@@ -92,26 +96,6 @@ export class Predecessor {
     this.#listeners.add(look);
     signal.addEventListener("abort", look);
     look();
-  }
-
-  /** An account that was written for an earlier Zea sees the pods of its own namespace only. */
-  async #scope(signal: AbortSignal): Promise<string | undefined> {
-    const { client, options, log, clock } = this.#dependencies;
-    for (let failures = 1; !signal.aborted; failures++) {
-      try {
-        await client.list(kinds.Pod, { labelSelector: PREDECESSOR_PODS }, { signal });
-        return undefined;
-      } catch (error) {
-        if (hasStatus(error, 403)) {
-          log.warn("may not list pods in other namespaces, so a Piraeus Operator there goes unnoticed");
-          break;
-        }
-        this.problem = messageOf(error);
-        if (failures === 1 && !signal.aborted) log.warn({ error: this.problem }, "cannot list pods; trying again");
-        await sleep(clock, backoffMs(failures, 100, 5_000), signal);
-      }
-    }
-    return options.namespace;
   }
 
   async #announce(events: EventRecorder, message: string, signal: AbortSignal): Promise<void> {
