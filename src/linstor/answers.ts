@@ -1,5 +1,6 @@
 import { isSafeNumber, parse as parseLossless } from "lossless-json";
 import * as z from "zod";
+import { redactor } from "../runtime/model/redact.ts";
 import type { Answer } from "./endpoint.ts";
 import { LinstorError } from "./error.ts";
 import { isSecretKey } from "./model/properties.ts";
@@ -64,9 +65,9 @@ function garbled(request: Request, { status }: Answer, json: unknown, error: z.Z
 
 /** LINSTOR quotes the values that it was given, whether it takes them or not. */
 function redact(entries: ReturnCode[], { body }: Request): ReturnCode[] {
-  const secrets = secretsIn(body).sort((a, b) => b.length - a.length);
+  const secrets = secretsIn(body);
   if (secrets.length === 0) return entries;
-  const hide = (text: string) => secrets.reduce((rest, secret) => rest.replaceAll(secret, "[redacted]"), text);
+  const hide = redactor(secrets, "[redacted]");
   return entries.map((entry) => ({
     ...entry,
     message: hide(entry.message),

@@ -1,14 +1,10 @@
 // Working through a list `width` items at a time: requests overlap, and thousands are never open together.
+import pLimit from "p-limit";
 
-/** Like `Promise.all`: results are in the order of `items`, and the first failure is thrown while others still run. */
-export async function mapAtOnce<T, R>(items: readonly T[], width: number, act: (item: T) => Promise<R>): Promise<R[]> {
-  const results: R[] = [];
-  const waiting = items.entries();
-  const worker = async (): Promise<void> => {
-    for (const [index, item] of waiting) results[index] = await act(item);
-  };
-  await Promise.all(Array.from({ length: Math.min(width, items.length) }, worker));
-  return results;
+/** p-limit's `map`, but a failure drops the items that still wait. Otherwise each would ask a server that is down. */
+export function mapAtOnce<T, R>(items: readonly T[], width: number, act: (item: T) => Promise<R>): Promise<R[]> {
+  const limit = pLimit(width);
+  return limit.map(items, (item) => act(item)).finally(limit.clearQueue);
 }
 
 /** Throws the first failure only once nothing is under way. `afterFailure` says whether further items still begin. */

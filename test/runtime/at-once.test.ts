@@ -18,6 +18,18 @@ test("results keep the order of the items, and exactly as many run at once as ar
   await fc.assert(property, { seed: 1 });
 });
 
+test("when every item fails, the rest of a long list is not begun", async () => {
+  let begun = 0;
+  const work = mapAtOnce([...Array(100).keys()], 4, async () => {
+    begun++;
+    await turn();
+    throw new Error("down");
+  });
+  await expect(work).rejects.toThrow("down");
+  for (let passed = 0; passed < 100; passed++) await turn();
+  expect(begun).toBeLessThanOrEqual(8);
+});
+
 test.each([
   ["stop", ["slow"]],
   ["goOn", ["later", "slow"]],

@@ -4,6 +4,7 @@
  */
 import { isRecord } from "../../kube/model/object.ts";
 import { readYaml, writeYaml } from "../../kube/model/yaml.ts";
+import { redactor } from "../../runtime/model/redact.ts";
 import { isSecretName, withoutSecrets } from "../secrets.ts";
 
 const REMOVED = "[removed]";
@@ -60,8 +61,7 @@ export class Redactor {
 
   /** The second pass, once all has been through the first. */
   finish(value: unknown): unknown {
-    const longestFirst = [...this.#known].sort((a, b) => b.length - a.length);
-    const scrub = (text: string): string => longestFirst.reduce((rest, one) => rest.replaceAll(one, REMOVED), text);
+    const scrub = redactor(this.#known, REMOVED);
     const walk = (inner: unknown): unknown => {
       if (typeof inner === "string") return scrub(inner);
       if (Array.isArray(inner)) return inner.map(walk);

@@ -1,3 +1,5 @@
+import { redactor } from "../../runtime/model/redact.ts";
+
 export type Backend = "k8s" | "etcd" | "sql" | "unknown";
 
 export function backendOf(url: string | undefined): Backend {
@@ -16,8 +18,8 @@ export function describeDatabase(url: string | undefined): string {
 export function withoutSecrets(text: string, url: string, ...passwords: (string | undefined)[]): string {
   const login = /\/\/(.*)@/.exec(url)?.[1];
   const settings = [...url.matchAll(/(?:pass|pwd|secret|token)\w*=([^&;]*)/gi)].map(([, value]) => value);
-  return [url, login, login?.replace(/^[^:]*:/, ""), ...settings, ...passwords]
-    .flatMap((secret) => (secret ? [secret, new URLSearchParams(`s=${secret}`).get("s") || secret] : []))
-    .sort((a, b) => b.length - a.length)
-    .reduce((rest, secret) => rest.replaceAll(secret, "***"), text);
+  const secrets = [url, login, login?.replace(/^[^:]*:/, ""), ...settings, ...passwords].flatMap((secret) =>
+    secret ? [secret, new URLSearchParams(`s=${secret}`).get("s") || secret] : [],
+  );
+  return redactor(secrets, "***")(text);
 }
