@@ -3,7 +3,8 @@
 import type { LocalNames } from "../api/local-names.ts";
 import type { LogicalVolume } from "../api/logical-volume.ts";
 import { type KubeClient, unlessAbsent } from "../kube/client.ts";
-import type { Named } from "../kube/model/object.ts";
+import { patchFinalizer } from "../kube/finalizers.ts";
+import { hasFinalizer, type Named } from "../kube/model/object.ts";
 import { clusterScoped, type Resource, resourceOf, type Stored } from "../kube/resources.ts";
 import { type Action, hasFailedTo } from "../reasons/logical-volume.ts";
 import { StorageError } from "./errors.ts";
@@ -32,10 +33,8 @@ export function failureOf(action: Action, volume: LogicalVolume): StorageError |
 
 /** Fails with 409 if the object has changed since it was read. */
 export async function dropFinalizer(client: KubeClient, object: Stored<Named>, finalizer: string): Promise<void> {
-  const { name, resourceVersion, finalizers = [] } = object.metadata;
-  if (!finalizers.includes(finalizer)) return;
-  const metadata = { resourceVersion, finalizers: finalizers.filter((other) => other !== finalizer) };
-  await unlessAbsent(client.patch(resourceOf(object), { name }, "merge", { metadata }));
+  if (!hasFinalizer(object, finalizer)) return;
+  await unlessAbsent(patchFinalizer(client, resourceOf(object), object, finalizer, false));
 }
 
 /** As Kubernetes writes a quantity of bytes. */

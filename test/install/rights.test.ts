@@ -14,7 +14,7 @@ import { RENDERED_KINDS } from "../../src/render/names.ts";
 const SOURCE = join(import.meta.dirname, "../../src");
 const RENDERED = RENDERED_KINDS.map(({ plural }) => plural).join();
 const CALL =
-  /(?:(?:client|cluster)\s*\.(get|each|list|pages|watch|create|replace|apply|patch|delete|send|json)|new (Informer|Election|EventRecorder|Applier)|(?<![.\w])(exec|portForward|applyPolicies)|this\.\w+ = (follow))(?:<[^(]*>)?\(\s*(?:client,\s*)?(?:kinds\.(\w+))?/g;
+  /(?:(?:client|cluster)\s*\.(get|each|list|pages|watch|create|replace|apply|patch|delete|send|json)|new (Informer|Election|EventRecorder|Applier)|(?<![.\w])(exec|portForward|applyPolicies|patchFinalizer)|this\.\w+ = (follow))(?:<[^(]*>)?\(\s*(?:client,\s*)?(?:kinds\.(\w+))?/g;
 const VERBS = {
   each: "list",
   pages: "list",
@@ -156,7 +156,7 @@ test.each(Object.entries(PROGRAMS))("%s has the rights for its calls, and no oth
   const unmet = new Set(Object.keys(calls));
   for (const [file, text] of sourcesOf(program)) {
     for (const match of text.matchAll(CALL)) {
-      const [method, kind] = [match.slice(1, 5).find(Boolean), match[5]];
+      const [method, kind] = [match.slice(1, 5).find(Boolean).replace("patchFinalizer", "patch"), match[5]];
       const key = [`${file} ${method}`, `${file} *`].find((one) => one in calls);
       const resources = kind ? kinds[kind].plural : calls[key];
       if (!kind) unmet.delete(key);

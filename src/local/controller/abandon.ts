@@ -1,5 +1,6 @@
 import { homeOf } from "../../api/local-names.ts";
 import { unlessAbsent } from "../../kube/client.ts";
+import { patchFinalizer } from "../../kube/finalizers.ts";
 import { kinds } from "../../kube/resources.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
@@ -31,10 +32,12 @@ function wouldBeReclaimed(pv: Pv, driver: string): boolean {
  */
 async function deleteKeepingData(
   { client }: Context,
-  { metadata: { name, uid } }: Pv,
+  pv: Pv,
   signal: AbortSignal,
 ): Promise<void> {
+  const { name, uid } = pv.metadata;
   if (!(await client.delete(kinds.PersistentVolume, { name }, { uid, signal }))) return;
-  const metadata = { uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER.volume] };
-  await unlessAbsent(client.patch(kinds.PersistentVolume, { name }, "strategic", { metadata }, { signal }));
+  await unlessAbsent(
+    patchFinalizer(client, kinds.PersistentVolume, pv, FINALIZER.volume, false, { unchanged: "uid", signal }),
+  );
 }

@@ -1,6 +1,7 @@
 import { isReclaimed } from "../../api/logical-volume.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
+import { patchFinalizer } from "../../kube/finalizers.ts";
 import { WorkQueue } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
@@ -31,14 +32,13 @@ export async function runNodeCleanup({ client, volumes, abandon }: Options, sign
       for (const volume of leaving) await volumes.forget(volume, call);
       return;
     }
-    const { finalizers = [], deletionTimestamp, resourceVersion } = node.metadata;
+    const { finalizers = [], deletionTimestamp } = node.metadata;
     if (finalizers.includes(names.nodeFinalizer)) {
       if (nodeCleanup && !deletionTimestamp) return;
       if (nodeCleanup) await cleanUp(name);
       await dropFinalizer(client, node, names.nodeFinalizer);
     } else if (nodeCleanup && !deletionTimestamp && volumes.report(name)) {
-      const metadata = { resourceVersion, finalizers: [...finalizers, names.nodeFinalizer] };
-      volumes.nodes.note(await client.patch(kinds.Node, { name }, "merge", { metadata }, { signal }));
+      volumes.nodes.note(await patchFinalizer(client, kinds.Node, node, names.nodeFinalizer, true, { signal }));
     }
   }
 

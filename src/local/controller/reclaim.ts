@@ -3,6 +3,7 @@ import { isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
 import { deviceClassOf } from "../../api/storage-report.ts";
 import { Status } from "../../csi/status.ts";
 import { unlessAbsent } from "../../kube/client.ts";
+import { patchFinalizer } from "../../kube/finalizers.ts";
 import { hasFinalizer } from "../../kube/model/object.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
@@ -156,10 +157,8 @@ export class Reclaimer {
   /** A strategic patch leaves the other finalizers alone, so it cannot conflict with Kubernetes removing its own. */
   async #setFinalizer(pv: Pv, on: boolean, signal?: AbortSignal): Promise<void> {
     const { client, pvs } = this.#context;
-    const { name, uid } = pv.metadata;
-    const metadata = { uid, [on ? "finalizers" : "$deleteFromPrimitiveList/finalizers"]: [FINALIZER.volume] };
     const now = await unlessAbsent(
-      client.patch(kinds.PersistentVolume, { name }, "strategic", { metadata }, { signal }),
+      patchFinalizer(client, kinds.PersistentVolume, pv, FINALIZER.volume, on, { unchanged: "uid", signal }),
     );
     // If the patch removed the last finalizer, the response is an object that no longer exists. Do not cache it.
     if (now && !isDeleting(now)) pvs.note(now);

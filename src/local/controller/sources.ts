@@ -1,6 +1,8 @@
 /** The claims and snapshots that new volumes are copied from, and the finalizers that keep them until then. */
+
 import { Status } from "../../csi/status.ts";
 import { unlessAbsent } from "../../kube/client.ts";
+import { patchFinalizer } from "../../kube/finalizers.ts";
 import { hasFinalizer, type Named } from "../../kube/model/object.ts";
 import type { ObjectReference } from "../../kube/model/types.generated.ts";
 import { clusterScoped, kinds, namespaced, resourceOf, type Stored } from "../../kube/resources.ts";
@@ -161,10 +163,7 @@ export class Sources {
 
   async #setFinalizer<T>(object: Stored<T>, finalizer: string, on: boolean, signal: AbortSignal): Promise<Stored<T>> {
     if (hasFinalizer(object, finalizer) === on) return object;
-    const { name, namespace, resourceVersion, finalizers: now = [] } = object.metadata;
-    const finalizers = on ? [...now, finalizer] : now.filter((other) => other !== finalizer);
-    const patch = { metadata: { resourceVersion, finalizers } };
-    return (await this.#context.client.patch(resourceOf(object), { name, namespace }, "merge", patch, {
+    return (await patchFinalizer(this.#context.client, resourceOf(object), object, finalizer, on, {
       signal,
     })) as Stored<T>;
   }
