@@ -30,11 +30,7 @@ function wouldBeReclaimed(pv: Pv, driver: string): boolean {
  * Deletes the PersistentVolume and removes its finalizer, so that it disappears with its claim and is never reclaimed.
  * Otherwise a Node that registered again before the claim was gone would be told to remove the data.
  */
-async function deleteKeepingData(
-  { client }: Context,
-  pv: Pv,
-  signal: AbortSignal,
-): Promise<void> {
+async function deleteKeepingData({ client }: Context, pv: Pv, signal: AbortSignal): Promise<void> {
   const { name, uid } = pv.metadata;
   if (!(await client.delete(kinds.PersistentVolume, { name }, { uid, signal }))) return;
   await unlessAbsent(
