@@ -51,7 +51,7 @@ export const VOLUME_REASONS = {
     meaning: "Two replicas are not connected.",
     message: "DRBD on {first} and on {second} are not connected.",
     remedy:
-      "Check the network between them, with DRBD's ports from 7000 up. A connection that is StandAlone has had a split brain, and you must choose whose writes to keep.",
+      "Check the network between them, with DRBD's ports from 7000 up. A connection that stays StandAlone has usually had a split brain, and you must choose whose writes to keep.",
   },
   TooFewReplicas: {
     meaning: "The volume has fewer replicas than its class asks for.",

@@ -84,7 +84,9 @@ export const resourceSchema = z.object({
     .object({
       drbd: z
         .object({
-          connections: z.record(z.string(), z.object({ connected: z.boolean().default(false) })).optional(),
+          connections: z
+            .record(z.string(), z.object({ connected: z.boolean().default(false), message: z.string().optional() }))
+            .optional(),
           /** The number by which its peers know it. */
           node_id: z.number().optional(),
           /** `CLIENT` marks a diskless node without a vote. */

@@ -5,8 +5,8 @@ import { messageOf } from "../../../runtime/errors.ts";
 import type { Context } from "../../manager/context.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { namesIn } from "../../manager/watch.ts";
+import { SatelliteReconnector } from "./reconnect.ts";
 import { type Usage, usageResult } from "./results.ts";
-import { SilentSatellites } from "./silence.ts";
 
 const RETRY_MS = 10_000;
 
@@ -16,12 +16,12 @@ const RETRY_MS = 10_000;
  */
 export function setup(manager: Manager): void {
   const { context } = manager;
-  const silent = new SilentSatellites(context);
-  const queue = manager.addController({ name: "usage", reconcile: () => reconcile(context, silent) });
+  const reconnector = new SatelliteReconnector(context);
+  const queue = manager.addController({ name: "usage", reconcile: () => reconcile(context, reconnector) });
   context.linstor.onReach(() => queue.add(ALL));
 }
 
-async function reconcile(context: Context, silent: SilentSatellites): Promise<Next> {
+async function reconcile(context: Context, reconnector: SatelliteReconnector): Promise<Next> {
   const { caches, linstor, options, log, signal } = context;
   if (linstor.reach.is !== "up") return "onChange";
   let usage: Usage;
@@ -38,7 +38,7 @@ async function reconcile(context: Context, silent: SilentSatellites): Promise<Ne
   result.current = usage;
   for (const name of namesIn(caches.satellites))
     if (!before || !isDeepStrictEqual(before.nodes.get(name), usage.nodes.get(name))) result.changed.notify(name);
-  await silent.reconnect(resources);
+  await reconnector.reconnect(resources);
   return { afterMs: options.resyncMs };
 }
 

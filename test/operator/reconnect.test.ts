@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { SilentSatellites } from "../../src/operator/controllers/usage/silence.ts";
+import { SatelliteReconnector } from "../../src/operator/controllers/usage/reconnect.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { simulatorWithPools } from "../linstor/fixtures.ts";
 
@@ -8,7 +8,7 @@ async function cluster(ours = ["node-1", "node-2"]) {
   const { linstor, client } = await simulatorWithPools(machines, "pool1");
   linstor.volumes.add({ name: "db", replicas: ["node-1", "node-2"] });
   let now = 0;
-  const silent = new SilentSatellites({
+  const reconnector = new SatelliteReconnector({
     caches: { satellites: { get: (name) => ours.includes(name) } },
     linstor: { client, node: (name) => ({ node: { connection_status: linstor.world.node(name).status } }) },
     clock: { now: () => now },
@@ -19,10 +19,10 @@ async function cluster(ours = ["node-1", "node-2"]) {
     client,
     deafen: () => Object.assign(linstor.world.node("node-1"), { unheard: true }),
     /** The nodes that are reconnected by a count of the volumes, this many seconds after the last. */
-    async after(seconds) {
+    async after(seconds, edit = (resources) => resources) {
       now += seconds * 1000;
       const before = linstor.writes.length;
-      await silent.reconnect(await client.viewResources());
+      await reconnector.reconnect(edit(await client.viewResources()));
       return linstor.writes.slice(before).map(({ path }) => path.match(/nodes\/(.*)\/reconnect/)[1]);
     },
   };
@@ -54,4 +54,20 @@ test("a satellite that is offline, or not this cluster's, is left alone", async 
   deafen();
   linstor.machine("node-2").kill();
   expect([await after(60), await after(60)]).toEqual([[], []]);
+});
+
+test.each([
+  ["StandAlone", ["node-2"]],
+  ["Connecting", []],
+])("with a connection that stays %s, the satellites that are reconnected are %j", async (message, expected) => {
+  const { after } = await cluster();
+  const apart = (resources) => {
+    const { connections } = resources.find(({ node_name }) => node_name === "node-2").layer_object.drbd;
+    expect(connections["node-1"]).toEqual({ connected: true, message: "Connected" });
+    connections["node-1"] = { connected: false, message };
+    return resources;
+  };
+  const reconnected = [];
+  for (let minute = 0; minute < 5; minute++) reconnected.push(...(await after(60, apart)));
+  expect(reconnected).toEqual(expected);
 });
