@@ -182,7 +182,8 @@ export class LiveCluster {
     const load = async (cache: Informer<unknown>): Promise<void> => {
       const { resource } = cache;
       try {
-        await ifServed(this.#connection.client, resource, cache.load(this.#signal));
+        // A signal for each: Node.js warns when more than ten requests listen to one.
+        await ifServed(this.#connection.client, resource, cache.load(new AbortController().signal));
       } catch (error) {
         if (!hasStatus(error, 403)) throw error;
         blind.set(cache, unseenOf(resource.plural, resource.plural, error));
