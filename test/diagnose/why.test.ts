@@ -547,7 +547,7 @@ describe("nodes", () => {
     const { addresses, version } = machine;
     await silence("node-4");
     await until(() => machine.state === "killed");
-    machine.start({ addresses, version });
+    machine.start({ addresses, version, ssl: true });
     await until(() => cluster.linstor.volumes.describe("pv-held")["node-4"] === "UpToDate");
     const { commands } = await expectCause("pod/stuck-heir", "VolumeHeldByNode", /may still be writing/);
     expect(commands.join()).not.toMatch(/out-of-service|delete/);
