@@ -204,6 +204,7 @@ test.each(["Evacuate", "Lost", "Delete"])(
     };
     const patches = [];
     const context = {
+      caches: {},
       client: { list: async () => [volume], patch: async (_resource, _target, _type, body) => void patches.push(body) },
       linstor: { reach: { is: "up" }, node: () => undefined },
       records: { get: () => ({ removal: { action } }), forget() {} },
