@@ -118,13 +118,13 @@ test("a node that is ONLINE on another machine gets no pool until the right one 
   await cluster.nodes.add({ name: "node-5", satelliteAddresses: [address] });
   await satelliteIs(cluster, "node-5", "Available", "False", /LINSTOR|code/);
   cluster.machine("node-5").kill();
-  stranger.start({ addresses: [address] });
+  stranger.start({ addresses: [address], ssl: true });
   lift();
 
   const { reason } = await satelliteIs(cluster, "node-5", "Available", "False", /runs on stranger, not on node-5/);
   expect(reason).toBe("WrongMachine");
   stranger.kill();
-  cluster.machine("node-5").start({ addresses: [address] });
+  cluster.machine("node-5").start({ addresses: [address], ssl: true });
   await toLinstor(cluster, "PUT", "/nodes/node-5/reconnect");
   await satelliteIs(cluster, "node-5", "Ready");
   expect(stranger.disks.destroyed).toEqual([]);
