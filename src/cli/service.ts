@@ -15,7 +15,11 @@ export function findCluster(kubeconfig = "", context = ""): Promise<{ access: Ku
 }
 
 /** Runs `work` until SIGTERM or SIGINT, and ends the process: with 0 if it stopped cleanly. */
-export async function runService(log: Logger, work: (signal: AbortSignal) => Promise<void>): Promise<never> {
+export async function runService(
+  log: Logger,
+  work: (signal: AbortSignal) => Promise<void>,
+  stopTimeoutMs = STOP_TIMEOUT_MS,
+): Promise<never> {
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
   for (const name of ["SIGTERM", "SIGINT"] as const) {
@@ -25,7 +29,7 @@ export async function runService(log: Logger, work: (signal: AbortSignal) => Pro
       setTimeout(() => {
         log.error("did not stop in time");
         process.exit(1);
-      }, STOP_TIMEOUT_MS);
+      }, stopTimeoutMs);
     });
   }
   try {

@@ -317,7 +317,9 @@ describe("a StorageClass", () => {
   test("whose raw block claims are refused gets a note, for a planned pool and for one made by hand", () => {
     const storageClass = { kind: "StorageClass", metadata: { name: "x" }, provisioner: "linstor.csi.linbit.com" };
     const found = (seen, given) =>
-      trouble(checkClasses(desiredState(seen, [given, { ...storageClass, parameters: { placementCount: "2" } }]), seen));
+      trouble(
+        checkClasses(desiredState(seen, [given, { ...storageClass, parameters: { placementCount: "2" } }]), seen),
+      );
     const note = (pool) => [expect.stringMatching(`^note placement: Raw block claims are refused.* pool ${pool}.$`)];
     expect(found(seenOf(nodes), configuration({ storagePools: [{ name: "big", lvmPool: {} }] }))).toEqual(note("big"));
     const thick = byHand.map((pool) => ({ ...pool, provider_kind: "LVM" }));

@@ -59,6 +59,8 @@ const CALLS = {
   viewResources: [{ nodes, resources: ["pvc-1"] }],
   viewSkippedDisks: [["pool1"]],
   viewReplicas: [{ resources: ["pvc-1"] }],
+  listResources: ["pvc-1"],
+  addQuorum: [[{ name: "pvc-1", layer_object: { drbd: {} } }], { resources: ["pvc-1"] }],
   viewSnapshots: [{ nodes }],
   listResourceDefinitions: [],
   deleteResourceDefinition: ["pvc-1"],

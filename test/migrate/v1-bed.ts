@@ -10,6 +10,7 @@ import { stringify } from "smol-toml";
 import { isReady } from "../../src/decide/pods.ts";
 import { kinds, namespaced } from "../../src/kube/resources.ts";
 import { run } from "../../src/runtime/subprocess.ts";
+import { connectToApi } from "../../src/sandbox/nodes/controller-ports.ts";
 import { startKubeletEndpoint } from "../../src/sandbox/nodes/kubelet-endpoint.ts";
 import { podStatus } from "../../src/sandbox/nodes/pod-status.ts";
 import { until } from "../support/until.ts";
@@ -97,8 +98,11 @@ export async function startV1Bed(cluster) {
         answer ?? (program.endsWith("/linstor-database") ? bed.engine.tool(args, options) : run(program, args, options))
       );
     },
-    async connect() {
-      const socket = connect(bed.engine.port, "127.0.0.1");
+    async connect({ name, namespace }, port) {
+      const address = { port: bed.engine.port, host: "127.0.0.1" };
+      // Zea's own controller is behind TLS.
+      if (namespace !== HOME) return connectToApi(client, cluster.pods.informer.get(name, namespace), port, address);
+      const socket = connect(address);
       await once(socket, "connect");
       return socket.setNoDelay();
     },

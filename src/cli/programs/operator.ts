@@ -133,7 +133,7 @@ setFlagsFromString("--always-sparkplug");
 const flags = parseGoFlags<Flags>(command, process.argv.slice(2));
 const log = createLogger(flags.logLevel ?? flags.zapLogLevel ?? (flags.zapDevel ? "debug" : "info"));
 
-await runService(log, async (signal) => {
+async function run(signal: AbortSignal): Promise<void> {
   const { access, inCluster } = await findCluster(flags.kubeconfig);
   const durationMs = flags.leaderElectLeaseDuration;
   const scaled = (ms: number): number => (ms * durationMs) / DEFAULT_TIMING.durationMs;
@@ -180,4 +180,9 @@ await runService(log, async (signal) => {
     log,
     signal,
   );
-});
+}
+
+/** The last replica outlasts the drain of its own node by up to 25 s. A pod gets 30 s to stop by default. */
+const STOP_TIMEOUT_MS = 29_000;
+
+await runService(log, run, STOP_TIMEOUT_MS);

@@ -1,7 +1,3 @@
-import { once } from "node:events";
-import { connect } from "node:net";
-import { Duplex, PassThrough, pipeline } from "node:stream";
-import { createServer } from "node:tls";
 import { isDeepStrictEqual } from "node:util";
 import { imageOf } from "../../decide/versions.ts";
 import type { Informer } from "../../kube/informer.ts";
@@ -10,9 +6,9 @@ import type { CSINode, Pod } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { COMPONENT, CSI_DRIVER, PORT } from "../../render/names.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
-import { certificatesIn } from "../../runtime/pem.ts";
 import type { Context } from "../context.ts";
 import type { Storage } from "../storage.ts";
+import { connectToApi, portOf } from "./controller-ports.ts";
 import type { PodName, Streams } from "./kubelet-endpoint.ts";
 import { currentlyReady } from "./pod-status.ts";
 import { componentOf, type Program, type Start } from "./pods.ts";
@@ -98,60 +94,12 @@ export function streamsOf(
     return pod;
   }
 
-  /** The files of one of the pod's projected volumes, which holds certificates. */
-  async function filesOf({ spec, metadata: { namespace } }: Stored<Pod>, volume: string): Promise<Map<string, string>> {
-    const files = new Map<string, string>();
-    for (const { secret, configMap } of spec?.volumes?.find(({ name }) => name === volume)?.projected?.sources ?? []) {
-      const { name = "", items } = secret ?? configMap ?? {};
-      const source = await client.get<{ data?: Record<string, string> }>(secret ? kinds.Secret : kinds.ConfigMap, {
-        name,
-        namespace,
-      });
-      if (!source) throw new Error(`${secret ? "Secret" : "ConfigMap"} ${name}, which the pod mounts, does not exist`);
-      for (const [key, value] of Object.entries(source.data ?? {})) {
-        const path = items ? items.find((item) => item.key === key)?.path : key;
-        if (path) files.set(path, secret ? Buffer.from(value, "base64").toString() : value);
-      }
-    }
-    return files;
-  }
-
   return {
     async exec(name, _container, command) {
       const node = running(name, COMPONENT.satellite).spec?.nodeName ?? "";
       await beforeProbe(node);
       return storage.probe(node, command);
     },
-    async connect(name, port) {
-      const pod = running(name, COMPONENT.controller);
-      const secure = port === portOf(pod, "secure-api");
-      if (!secure && (port !== PORT.api || port !== portOf(pod, "api"))) throw new Error("connection refused");
-      const files = secure ? await filesOf(pod, "api-tls") : undefined;
-      const socket = connect(storage.address);
-      await once(socket, "connect");
-      return files ? behindTls(socket.setNoDelay(), files) : socket.setNoDelay();
-    },
+    connect: async (name, port) => connectToApi(client, running(name, COMPONENT.controller), port, storage.address),
   };
-}
-
-/** Demands mutual TLS with the pod's own certificates, as the real controller would. */
-function behindTls(plain: Duplex, files: Map<string, string>): Duplex {
-  const [inbound, outbound] = [new PassThrough(), new PassThrough()];
-  const server = createServer(
-    {
-      cert: files.get("tls.crt"),
-      key: files.get("tls.key"),
-      // LINSTOR's image puts only the first into its trust store.
-      ca: certificatesIn(files.get("ca.crt") ?? "").slice(0, 1),
-      requestCert: true,
-      rejectUnauthorized: true,
-    },
-    (secured) => pipeline(secured, plain, secured, () => {}),
-  );
-  server.emit("connection", Duplex.from({ readable: inbound, writable: outbound }));
-  return Duplex.from({ readable: outbound, writable: inbound }).on("close", () => plain.destroy());
-}
-
-function portOf({ spec }: Pod, name: string): number | undefined {
-  return spec?.containers.flatMap(({ ports = [] }) => ports).find((port) => port.name === name)?.containerPort;
 }
