@@ -12,6 +12,7 @@ import {
   scrapNode,
   volumeRow,
 } from "../actions.ts";
+import { NAMESPACE } from "../attach.ts";
 import { untilCalm } from "../health.ts";
 import { until } from "../patience.ts";
 import { scenario } from "../scenario.ts";
@@ -64,6 +65,10 @@ scenario("a lost node whose survivor is down", async ({ bed, writer }) => {
   const [survivor, lost] = [db.node, disks.find((node) => node !== db.node)];
   for (const node of [lost, survivor]) {
     await bed.powerOff(node);
+    // Both operators may be on these two nodes, and Kubernetes would leave them there for five minutes.
+    const operators = ["--selector=app.kubernetes.io/component=zea-operator", `--field-selector=spec.nodeName=${node}`];
+    await bed.kubectl("cordon", node);
+    await bed.kubectl("delete", "pods", `--namespace=${NAMESPACE}`, ...operators, "--force");
     await until(async () => (await conditionOf(bed, node, "Available")).status === "False");
   }
   expect(await bed.zea("node", "lost", lost, `--accept-loss=${lost}`, "--timeout=10m")).toMatchObject({ code: 0 });
@@ -74,6 +79,7 @@ scenario("a lost node whose survivor is down", async ({ bed, writer }) => {
   for (const _ of ["mended", "rebooted"]) {
     await bed.powerOff(survivor);
     await bed.powerOn(survivor);
+    await bed.kubectl("uncordon", survivor);
     await expect.poll(records).toBe(false);
     await db.writes();
   }
