@@ -42,6 +42,12 @@ export function addressOption(flag: string, help: string, port?: number): Option
     .default(port ? { port } : "", port ? `:${port}` : "off");
 }
 
+export function secureMetricsOption(): Option {
+  return new Option("--secure-metrics-server [boolean]", "serve /metrics over HTTPS, to tokens that may get it")
+    .argParser(booleanFlag)
+    .default(false);
+}
+
 /** Go programs take `-flag` for `--flag`, and users' manifests rely on that. */
 export function parseGoFlags<T extends object>(command: Command, args: string[]): T {
   return withPlainErrors(invoked(command))

@@ -13,7 +13,7 @@ import type { BindAddress } from "../../runtime/endpoints.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
 import { deletionProtectionOption, installProtection } from "../deletion-protection.ts";
-import { addressOption, booleanFlag, durationOption, parseGoFlags } from "../go-flags.ts";
+import { addressOption, booleanFlag, durationOption, parseGoFlags, secureMetricsOption } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
 import { findCluster, runService } from "../service.ts";
 
@@ -98,12 +98,7 @@ const command = new Command("zea local-controller")
   .addOption(deletionProtectionOption())
   .addOption(addressOption("--health-probe-bind-address", "serves /healthz and /readyz; 0 for off", 8081))
   .addOption(addressOption("--metrics-bind-address", "serves /metrics; 0 for off", 8080))
-  .option(
-    "--secure-metrics-server [boolean]",
-    "serve /metrics over HTTPS, to tokens that may get it",
-    booleanFlag,
-    false,
-  );
+  .addOption(secureMetricsOption());
 const minimums = new Map<string, number>();
 const minimumOptions = Object.entries(MINIMUM_MIB).map(([kind, mib]) => {
   const option = new Option(`--minimum-allocation-${kind} <size>`, `the smallest ${kind} volume`);

@@ -8,7 +8,7 @@ import { runLocalNode, usualCsiSocket } from "../../local/node/start.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
-import { addressOption, booleanFlag, parseGoFlags } from "../go-flags.ts";
+import { addressOption, booleanFlag, parseGoFlags, secureMetricsOption } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
 import { findCluster, runService } from "../service.ts";
 
@@ -50,12 +50,7 @@ const command: Command = new Command("zea local-node")
   .option("--lvm-path <path>", "the lvm program, if it is not /sbin/lvm")
   .addOption(addressOption("--health-probe-bind-address", "serves /healthz and /readyz; 0 for off", 9808))
   .addOption(addressOption("--metrics-bind-address", "serves /metrics; 0 for off", 8080))
-  .option(
-    "--secure-metrics-server [boolean]",
-    "serve /metrics over HTTPS, to tokens that may get it",
-    booleanFlag,
-    false,
-  )
+  .addOption(secureMetricsOption())
   // Accepted so that TopoLVM's DaemonSets start unchanged.
   .addOption(new Option("--profiling-bind-address <ignored>").hideHelp());
 
