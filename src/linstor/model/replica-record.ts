@@ -1,0 +1,55 @@
+/** What Zea keeps in LINSTOR about a volume's replicas, so that a restart of the operator loses nothing. */
+import * as z from "zod";
+import type { Properties } from "./objects.ts";
+import { SKIP_DISK } from "./properties.ts";
+import type { PropertyChange } from "./requests.ts";
+
+/** On the resource definition. */
+const RECORD = "Aux/zea.piraeus.io/replicas/v1";
+/** Every hour, LINSTOR adds and deletes replicas to match the resource group's count. */
+const BALANCING = "BalanceResourcesEnabled";
+
+/**
+ * On a replica whose pool has failed. The satellite leaves its disk alone, and so cannot bring it back blank. Once the
+ * pool works again and a current replica is connected, the repair controller removes both, which refills the disk.
+ */
+export const AWAITS_POOL = "Aux/zea.piraeus.io/awaits-pool/v1";
+export const SET_ASIDE: Properties = { [SKIP_DISK]: "True", [AWAITS_POOL]: "true" };
+
+const recordSchema = z.object({
+  /** From the claim's annotation. */
+  count: z.int().positive().optional(),
+  /** The class's `nodeList`, of which the resource group knows nothing. */
+  nodes: z.array(z.string()).optional(),
+  /** Set while Zea changes the replicas. Only then does it remove a surplus one. `voters` is from the start. */
+  work: z
+    .object({
+      why: z.enum(["Repair", "Scale", "Move", "Shed", "Rebalance"]),
+      voters: z.int(),
+      from: z.string().optional(),
+      to: z.string().optional(),
+    })
+    .optional(),
+  /** Zea has switched LINSTOR's balancing off, and will switch it on again. */
+  paused: z.boolean().optional(),
+});
+export type ReplicaRecord = z.output<typeof recordSchema>;
+
+export function recordIn(props: Properties): ReplicaRecord {
+  try {
+    return recordSchema.parse(JSON.parse(props[RECORD] ?? "{}"));
+  } catch {
+    return {};
+  }
+}
+
+/** The write that stores `wanted` in a definition with these `props`. Undefined if it is there already. */
+export function recordChange(props: Properties, { count, nodes, work }: ReplicaRecord): PropertyChange | undefined {
+  const before = recordIn(props);
+  const isKept = Boolean(count || nodes || work);
+  const paused = (isKept && (before.paused || props[BALANCING] !== "false")) || undefined;
+  const text = JSON.stringify(recordSchema.parse({ count, nodes, work, paused }));
+  if (text === JSON.stringify(before)) return undefined;
+  if (isKept) return { override_props: { [RECORD]: text, [BALANCING]: "false" } };
+  return { delete_props: before.paused ? [RECORD, BALANCING] : [RECORD] };
+}
