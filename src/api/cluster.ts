@@ -20,6 +20,7 @@ import { imageSource } from "./image-source.ts";
 import { patches } from "./patch.ts";
 import { properties } from "./properties.ts";
 import { clusterRemovals } from "./removal.ts";
+import { repair, repairStatus } from "./repair.ts";
 import { moduleUpgrade, rollout, rolloutStatus } from "./rollout.ts";
 import { apiTLS, autoTLS, controllerTLS } from "./tls.ts";
 
@@ -91,12 +92,13 @@ const spec = z.object({
   rollout,
   moduleUpgrade,
   drainGuard,
+  repair,
   maxConcurrentEvacuations: integer("int32", "How many satellites may be evacuated at once; 0 sets no limit.", 0),
 });
 
 const status = z.object({
   conditions: conditions.describe(
-    "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages. `TLS` is false while a port of LINSTOR is open, and `CertificatesIssued` during a renewal.",
+    "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages. `TLS` is false while a port of LINSTOR is open, and `CertificatesIssued` during a renewal. `Redundant` is false while a volume lacks a replica or a tie-breaker.",
   ),
   version: text("The version that the LINSTOR controller reports."),
   linstorID: text("The `Cluster/LocalID` of LINSTOR's database. Commands refuse a LINSTOR that has another."),
@@ -105,6 +107,7 @@ const status = z.object({
   satellites: text("Running and scheduled satellites, as `kubectl get` shows them."),
   rollout: rolloutStatus,
   removals: clusterRemovals,
+  repair: repairStatus,
   ...capacityFields,
   numberOfVolumes: integer("int32", "How many volumes the cluster holds, not counting replicas."),
   numberOfSnapshots: integer("int32", "How many snapshots the cluster holds."),

@@ -41,7 +41,7 @@ export async function runCommands(): Promise<void> {
     .action((shell: string) => void process.stdout.write(SCRIPTS[shell] ?? ""));
   // Only listed here: programs/zea.ts hands these over before any flag is read.
   zea.command("status").description("show nodes, pools and volumes, trouble first");
-  zea.command("volumes").description("list volumes and orphans, and reclaim orphans");
+  zea.command("volumes").description("list, scale and move volumes, and reclaim orphans");
   zea.command("why").description("find out why a pod, claim or node is stuck");
   zea.command("plan").description("show what applying manifests would change");
   zea.command("doctor").description("check a cluster before or after install");

@@ -10,11 +10,10 @@ import { claimOf } from "../decide/volumes/local.ts";
 import { lateNodesOf, type ObservedResource, shownLayoutOf } from "../decide/volumes/observed.ts";
 import { stoppage } from "../decide/volumes/quorum.ts";
 import { redundancyOf, shortfallOf } from "../decide/volumes/redundancy.ts";
-import { isSyncTarget, type Volume } from "../decide/volumes/replicas.ts";
+import { syncPercentOf, type Volume } from "../decide/volumes/replicas.ts";
 import { compareText } from "../kube/model/object.ts";
 import type { Node, PersistentVolume, StorageClass } from "../kube/model/types.generated.ts";
 import { resourceOfHandle } from "../linstor/model/handle.ts";
-import type { LinstorResource } from "../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../render/names.ts";
 import { groupBy } from "../runtime/model/group.ts";
 import type { ClusterState } from "./state.ts";
@@ -138,7 +137,7 @@ function reportedHealth(resources: ObservedResource[], storageClass: StorageClas
   }
   const stop = stoppage(volume)?.message;
   if (stop) return { state: "Unavailable", message: message ? `${stop}: ${message}` : stop, replicas };
-  const percents = sick.map(({ node }) => syncPercentOf(resources, node));
+  const percents = sick.map(({ node }) => syncPercentOf(resources.find((one) => one.node_name.toLowerCase() === node)));
   if (sick.length > 0 && percents.every((percent) => percent !== undefined)) {
     return { state: "Syncing", message, syncPercent: Math.min(...percents), replicas };
   }
@@ -149,18 +148,6 @@ function reportedHealth(resources: ObservedResource[], storageClass: StorageClas
     shortfallOf(volume, storageClass)?.message ||
     (tie && `has no tie-breaker, and ${tie}`);
   return fault ? { state: "Degraded", message: fault, replicas } : { state: "Healthy", replicas };
-}
-
-/** Depending on LINSTOR's version, the progress is in the disk's state or beside it. */
-function syncPercentOf(resources: LinstorResource[], node: string): number | undefined {
-  const own = resources.find(({ node_name, state }) => state && node_name.toLowerCase() === node);
-  const percents = (own?.volumes ?? []).flatMap(({ state }) => {
-    const inState = /^SyncTarget(?:\(([\d.]+)%\))?/.exec(state?.disk_state ?? "");
-    const beside = Object.values(state?.replication_states ?? {}).find((one) => one.replication_state === "SyncTarget");
-    const paused = Object.values(state?.replication_states ?? {}).find((one) => isSyncTarget(one.replication_state));
-    return inState || paused ? [Number(inState?.[1] ?? (beside ?? paused)?.done_percentage ?? 0)] : [];
-  });
-  return percents.length > 0 ? Math.min(...percents) : undefined;
 }
 
 function localHealth(

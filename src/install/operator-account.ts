@@ -44,13 +44,13 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule("piraeus.io", ["linstorclusters/finalizers", "linstorsatellites/finalizers"], ["update"]),
       protectionRights(REPLICATED_PROTECTION, RAW_BLOCK_POLICY),
       // The API server demands these of whoever writes a policy that reads them.
-      rule("storage.k8s.io", "storageclasses", ["get", "list"]),
+      rule("storage.k8s.io", "storageclasses", READ),
       rule("", "nodes", READ),
       // To see a Piraeus Operator in whichever namespace it runs.
       rule("", "pods", ["list", "watch"]),
-      // For removals. A volume is deleted only if its own annotation asks for that.
-      rule("", "persistentvolumes", ["list", "patch", "delete"]),
-      rule("", "persistentvolumeclaims", ["delete"]),
+      // For repairs and removals. A volume is deleted only if its own annotation asks for that.
+      rule("", "persistentvolumes", ["list", "watch", "patch", "delete"]),
+      rule("", "persistentvolumeclaims", ["list", "watch", "delete"]),
       rule("storage.k8s.io", "volumeattachments", ["list"]),
       // To name a node's local volumes when it is drained.
       ...LOCAL_DRIVERS.map((driver) => rule(driver, "logicalvolumes", ["list"])),

@@ -242,9 +242,45 @@ export class LinstorClient {
     return [...new Map(snapshots.map((one) => [`${one.resource_name}/${one.name}`, one])).values()];
   }
 
-  async listResourceDefinitions(options?: CallOptions): Promise<ResourceDefinition[]> {
-    const target = withQuery(at("/resource-definitions"), ["with_volume_definitions=true"]);
-    return this.#read(target, definitionsSchema, options);
+  async listResourceDefinitions(
+    options?: CallOptions & { names?: string[] | undefined },
+  ): Promise<ResourceDefinition[]> {
+    const parts = filtersFor("resource_definitions", options?.names, MAX_QUERY_LENGTH).map((filter) => {
+      const target = withQuery(at("/resource-definitions"), ["with_volume_definitions=true", ...filter]);
+      return this.#read(target, definitionsSchema, options);
+    });
+    return (await Promise.all(parts)).flat();
+  }
+
+  async modifyResourceDefinition(name: string, change: PropertyChange, options?: CallOptions): Outcome {
+    return this.#write("PUT", at("/resource-definitions/{resource}", name), change, options);
+  }
+
+  async modifyResource(name: string, node: string, change: PropertyChange, options?: CallOptions): Outcome {
+    return this.#write("PUT", at("/resource-definitions/{resource}/resources/{node}", name, node), change, options);
+  }
+
+  /**
+   * Adds a replica in this pool, or gives a disk to the diskless one on the node. LINSTOR checks every rule of the
+   * resource group but those for zones, where it would count the replica that is being replaced.
+   */
+  async addDisk(name: string, node: string, pool: string, options?: CallOptions): Outcome {
+    const zones = { replicas_on_same: [], replicas_on_different: [], x_replicas_on_different_map: {} };
+    const place = { node_name_list: [node], storage_pool_list: [pool] };
+    const select_filter = { place_count: 0, additional_place_count: 1, ...place, ...zones };
+    return this.#write("POST", at("/resource-definitions/{resource}/autoplace", name), { select_filter }, options);
+  }
+
+  /** The replica has a vote. LINSTOR then deletes a tie-breaker of its own that it no longer needs. */
+  async addDiskless(name: string, node: string, options?: CallOptions): Outcome {
+    const body = [{ resource: { node_name: node, flags: ["DRBD_DISKLESS"] } }];
+    return this.#write("POST", at("/resource-definitions/{resource}/resources", name), body, options);
+  }
+
+  /** Erases the replica's disk and leaves it diskless, even while it is in use. LINSTOR checks no other disk's state. */
+  async removeDisk(name: string, node: string, options?: CallOptions): Outcome {
+    const target = at("/resource-definitions/{resource}/resources/{node}/toggle-disk/diskless", name, node);
+    return this.#write("PUT", target, undefined, options);
   }
 
   /** If the node is offline, its replica is only marked, but the peers forget it at once. */

@@ -34,6 +34,15 @@ export const ALERTS: Record<string, Alert> = {
     ],
     causes: ["Syncing", "ReplicaNotUpToDate", "ReplicasDisconnected", "DiskFailed"],
   },
+  ZeaVolumeNotRedundant: {
+    meaning:
+      "A volume lacks a replica or a tie-breaker, and the operator cannot replace it. One more failure may stop the volume or lose its data.",
+    steps: [
+      "Run `zea status`. It names each volume, and what its [repair](repair/replicas.md) waits for.",
+      "Until it is over, drain no other node that holds the volume.",
+    ],
+    causes: ["NoPlaceForReplica", "NoPlaceForTieBreaker", "NoCurrentReplica", "TooManyNodesDown", "RepairDisabled"],
+  },
   ZeaVolumeStandAlone: {
     meaning:
       "DRBD has given up a connection, and will not try again. Usually both sides wrote while they were apart. This is a split brain.",

@@ -10,6 +10,7 @@ import { HOST_REASONS } from "./hosts.ts";
 import { NODE_REASONS } from "./nodes.ts";
 import { POD_REASONS } from "./pods.ts";
 import { PROGRAM_REASONS } from "./programs.ts";
+import { REPAIR_REASONS } from "./repair.ts";
 import { VOLUME_REASONS } from "./volumes.ts";
 
 export type Entry = {
@@ -26,6 +27,7 @@ export const SECTIONS = {
   StorageClasses: CLASS_REASONS,
   Pods: POD_REASONS,
   Volumes: VOLUME_REASONS,
+  Repair: REPAIR_REASONS,
   Nodes: NODE_REASONS,
   Hosts: HOST_REASONS,
   "Zea's programs": PROGRAM_REASONS,
@@ -37,6 +39,7 @@ const REASONS = {
   ...CLASS_REASONS,
   ...POD_REASONS,
   ...VOLUME_REASONS,
+  ...REPAIR_REASONS,
   ...NODE_REASONS,
   ...HOST_REASONS,
   ...PROGRAM_REASONS,
@@ -76,6 +79,10 @@ export function brief<Key extends ReasonKey>(key: Key, values: Values<Key>): Omi
 
 /** For a condition that was read from the cluster. Its message may hold a remedy that is more exact. */
 export function fromCondition({ reason, message }: { reason: string; message: string }): Diagnosis {
-  const entry = Object.entries(CONDITION_REASONS).find(([key]) => codeOf(key) === reason)?.[1];
+  const entry = Object.entries({
+    ...CONDITION_REASONS,
+    ...REPAIR_REASONS,
+    ReplicasDisconnected: REASONS.ReplicasDisconnected,
+  }).find(([key]) => codeOf(key) === reason)?.[1];
   return { reason, message, remedy: entry?.remedy ?? "Fix what the message names." };
 }

@@ -54,9 +54,9 @@ export const VOLUME_REASONS = {
       "Check the network between them, with DRBD's ports from 7000 up. A connection that stays StandAlone has usually had a split brain, and you must choose whose writes to keep.",
   },
   TooFewReplicas: {
-    meaning: "The volume has fewer replicas than its class asks for.",
+    meaning: "The volume has fewer replicas than it should, and the operator has not reported on it.",
     message: "{name} {shortfall}.",
-    remedy: "Have LINSTOR place the rest. Each needs another node that has the pool and room in it.",
+    remedy: "The operator places the rest within a minute. If it does not run, have LINSTOR place them.",
   },
   TooFewVoters: {
     meaning: "The volume has too few replicas for its quorum setting.",

@@ -69,7 +69,7 @@ test.each([
   expect(nodeStatusOf(joined)).toBe(status);
 });
 
-test("the class says how many copies are wanted, or else the resource group, and a tie-breaker is no copy", () => {
+test("LINSTOR says how many copies are wanted, or else the class, and a tie-breaker is no copy", () => {
   const replicas = volume("v", { a: OK, b: SYNC, c: TIE }).map((one) => ({ ...one, placeCount: 2 }));
   const [found] = layoutOf(replicas).get("a");
   const three = {
@@ -79,6 +79,7 @@ test("the class says how many copies are wanted, or else the resource group, and
   };
   expect(redundancyOf(found)).toEqual({ wanted: 2, placed: 2, upToDate: 1 });
   expect(shortfallOf(found)).toBeUndefined();
-  expect(shortfallOf(found, three)).toMatchObject({ wanted: 3, placed: 2 });
+  expect(shortfallOf(found, three)).toBeUndefined();
+  expect(shortfallOf({ ...found, placeCount: undefined }, three)).toMatchObject({ wanted: 3, placed: 2 });
   expect(redundancyOf(found, { ...three, provisioner: "other" }).wanted).toBeUndefined();
 });

@@ -109,9 +109,9 @@ test("a satellite's message of several lines is not told again as the cluster's"
 });
 
 test.each([
-  [{ placementCount: "3" }, "has 2 of the 3 replicas that class safe asks for"],
-  [{ "linstor.csi.linbit.com/AutoPlace": "4" }, "has 2 of the 4 replicas that class safe asks for"],
-  [{ nodeList: "a b c", placementCount: "2" }, "has 2 of the 3 replicas that class safe asks for"],
+  [{ placementCount: "3" }, "has 2 of its 3 replicas"],
+  [{ "linstor.csi.linbit.com/AutoPlace": "4" }, "has 2 of its 4 replicas"],
+  [{ nodeList: "a b c", placementCount: "2" }, "has 2 of its 3 replicas"],
   [{ placementCount: "2" }, undefined],
   [{ placementCount: "1" }, undefined],
   [{}, undefined],
@@ -123,10 +123,19 @@ test.each([
   expect(statusOf(seen).volumes.unhealthy).toMatchObject(message ? [{ state: "Degraded", message }] : []);
 });
 
+test("a class that was replaced by one with more replicas leaves its volumes healthy", () => {
+  const seen = cluster(3, 1);
+  for (const one of seen.resources) one.placeCount = 2;
+  seen.pvs[0].spec.storageClassName = "safe";
+  const parameters = { placementCount: "3" };
+  seen.storageClasses = [{ metadata: { name: "safe" }, provisioner: "linstor.csi.linbit.com", parameters }];
+  expect(statusOf(seen).volumes.unhealthy).toEqual([]);
+});
+
 test("replicas are counted against the resource group once the class is gone", () => {
   const seen = cluster(3, 1);
   for (const one of seen.resources) one.placeCount = 3;
-  const message = "has 2 of the 3 replicas that its resource group asks for";
+  const message = "has 2 of its 3 replicas";
   expect(statusOf(seen).volumes.unhealthy).toMatchObject([{ state: "Degraded", message }]);
 });
 

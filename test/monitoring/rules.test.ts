@@ -74,6 +74,11 @@ const CASES = {
       link("Connecting", "0x170 1x10"),
     ],
   ],
+  ZeaVolumeNotRedundant: [
+    'reason="NoPlaceForReplica"',
+    [{ 'zea_volumes_lacking_redundancy{reason="NoPlaceForReplica"}': 2 }],
+    [{ 'zea_volumes_lacking_redundancy{reason="Copying"}': 2 }],
+  ],
   ZeaVolumeStandAlone: [
     'name="v", node="a"',
     [link("StandAlone")],

@@ -28,6 +28,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Volume {{ $labels.name }} has a replica that is away, behind or without its disk.
+      - alert: ZeaVolumeNotRedundant
+        expr: max by (reason) (zea_volumes_lacking_redundancy{reason!~"Copying|WaitingForTurn|RepairPending"}) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Volumes that lack a replica or a tie-breaker, and are not being repaired ({{ $labels.reason }}): {{ $value }}."
       - alert: ZeaVolumeStandAlone
         expr: max by (name, node) (drbd_connection_state{drbd_connection_state="StandAlone"}) == 1
         for: 5m

@@ -29,6 +29,8 @@ export function* checkCluster(spec: ClusterSpec): Iterable<Problem> {
   }
   yield* checkPatches(spec.patches, "cluster");
   yield* checkWaveTimeout(spec.rollout?.waveTimeout);
+  for (const field of ["after", "afterDrain"] as const)
+    yield* checkDuration(spec.repair?.[field], ["spec", "repair", field]);
 }
 
 function* checkWaveTimeout(value: string | undefined): Iterable<Problem> {

@@ -10,6 +10,7 @@ import { counted } from "../../runtime/model/words.ts";
 import { connected } from "../connection.ts";
 import { durationOption } from "../go-flags.ts";
 import { asTyped } from "../invocation.ts";
+import { defineReplicaCommands } from "../volumes/replicas.ts";
 import { type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
 import { type Screen, type Span, type Text, toned } from "./screen.ts";
 import { STATE_TONES } from "./status-screen.ts";
@@ -28,6 +29,7 @@ export function defineVolumes(program: Command): void {
     .option("--unhealthy", "only volumes that are not healthy")
     .option("--orphans", "only orphans");
   withDiagnoseFlags(volumes).action(list);
+  defineReplicaCommands(volumes);
   volumes
     .command("reclaim")
     .description("Destroy orphans for good. Without --yes it only shows what it would do.")

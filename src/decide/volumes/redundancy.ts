@@ -11,12 +11,12 @@ export type Redundancy = {
   upToDate: number;
 };
 
-/** The StorageClass says what is wanted. If it is gone or was not read, LINSTOR's resource group does. */
+/** LINSTOR says what is wanted, since the StorageClass may have been replaced. The class counts only failing that. */
 export function redundancyOf(volume: Volume, storageClass?: StorageClass): Redundancy {
   const disks = volume.replicas.filter(({ diskful }) => diskful);
   const applies = volume.replicated && (!storageClass || storageClass.provisioner === provisioner);
   return {
-    wanted: applies ? ((storageClass ? replicasOf(storageClass) : volume.placeCount) ?? 1) : undefined,
+    wanted: applies ? (volume.placeCount ?? (storageClass && replicasOf(storageClass)) ?? 1) : undefined,
     placed: disks.length,
     upToDate: disks.filter(({ healthy }) => healthy).length,
   };
@@ -28,6 +28,5 @@ export type Shortfall = { wanted: number; placed: number; message: string };
 export function shortfallOf(volume: Volume, storageClass?: StorageClass): Shortfall | undefined {
   const { wanted, placed } = redundancyOf(volume, storageClass);
   if (wanted === undefined || placed >= wanted) return undefined;
-  const source = storageClass ? `class ${storageClass.metadata?.name}` : "its resource group";
-  return { wanted, placed, message: `has ${placed} of the ${wanted} replicas that ${source} asks for` };
+  return { wanted, placed, message: `has ${placed} of its ${wanted} replicas` };
 }

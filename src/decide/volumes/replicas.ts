@@ -75,18 +75,20 @@ function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
 
 /** `resources` must hold every replica of each volume in it, so it may not be filtered by node. */
 export function layoutOf(resources: ConfiguredResource[]): Layout {
-  const volumes = [...groupBy(resources, (one) => one.name)].map(([name, all]): Volume => {
-    const replicated = all.some((one) => one.layer_object?.drbd !== undefined);
-    return {
-      name,
-      replicated,
-      quorum: replicated ? all[0]?.quorum : undefined,
-      ioErrors: all[0]?.ioErrors ?? [],
-      placeCount: all[0]?.placeCount,
-      replicas: all.map((one) => replicaOf(one, all)),
-    };
-  });
-  return byNode(volumes);
+  return byNode([...groupBy(resources, (one) => one.name)].map(([name, all]) => volumeOf(name, all)));
+}
+
+/** Its replicas are in the order of `all`. */
+export function volumeOf(name: string, all: ConfiguredResource[]): Volume {
+  const replicated = all.some((one) => one.layer_object?.drbd !== undefined);
+  return {
+    name,
+    replicated,
+    quorum: replicated ? all[0]?.quorum : undefined,
+    ioErrors: all[0]?.ioErrors ?? [],
+    placeCount: all[0]?.placeCount,
+    replicas: all.map((one) => replicaOf(one, all)),
+  };
 }
 
 export function byNode(volumes: Volume[]): Layout {
@@ -99,4 +101,15 @@ export function byNode(volumes: Volume[]): Layout {
     }
   }
   return layout;
+}
+
+/** Depending on LINSTOR's version, the progress is in the disk's state or beside it. */
+export function syncPercentOf(own: LinstorResource | undefined): number | undefined {
+  const percents = (own?.state ? own.volumes : []).flatMap(({ state }) => {
+    const inState = /^SyncTarget(?:\(([\d.]+)%\))?/.exec(state?.disk_state ?? "");
+    const beside = Object.values(state?.replication_states ?? {}).find((one) => one.replication_state === "SyncTarget");
+    const paused = Object.values(state?.replication_states ?? {}).find((one) => isSyncTarget(one.replication_state));
+    return inState || paused ? [Number(inState?.[1] ?? (beside ?? paused)?.done_percentage ?? 0)] : [];
+  });
+  return percents.length > 0 ? Math.min(...percents) : undefined;
 }

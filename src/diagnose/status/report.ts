@@ -16,6 +16,7 @@ import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
 import { nfsProblems } from "./nfs.ts";
 import type { Problem } from "./problem.ts";
+import { repairActivities, repairProblems } from "./repairs.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
 export const STATUS_PARTS = [
@@ -33,7 +34,7 @@ export const STATUS_PARTS = [
 ] as const;
 export type Observed = ClusterState<(typeof STATUS_PARTS)[number]>;
 
-export type Activity = { kind: "Rollout" | "Removal" | "Images" | "TLS"; message: string };
+export type Activity = { kind: "Rollout" | "Removal" | "Repair" | "Images" | "TLS"; message: string };
 
 export type StatusReport = {
   namespace: string;
@@ -65,6 +66,7 @@ export function statusOf(observed: Observed): StatusReport {
     ...(observed.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, observed)),
     ...(observed.clusters ?? []).flatMap(tlsProblems),
     ...volumes.flatMap(volumeProblem),
+    ...(observed.clusters ?? []).flatMap(repairProblems),
     ...unknownVolumes(observed, volumes),
     ...nodes.flatMap(poolProblems),
     ...claimProblems(observed),
@@ -254,7 +256,7 @@ function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Observed, volumes: 
 }
 
 function activitiesOf(cluster: LinstorCluster, { satellites = [] }: Observed): Activity[] {
-  const activities: Activity[] = [];
+  const activities: Activity[] = repairActivities(cluster);
   const { phase, wave, nodes = [], remaining = 0, message } = cluster.status?.rollout ?? {};
   if (phase && phase !== "Complete" && phase !== "Failed") {
     const doing = phase === "Rolling" && nodes.length > 0 ? `wave ${wave} restarts ${some(nodes, ", ", 3)}` : message;

@@ -7,7 +7,8 @@ import { shortfallOf } from "../../decide/volumes/redundancy.ts";
 import { hasFailedDisk, isSilent, type Replica, type Volume } from "../../decide/volumes/replicas.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { AUTO_TIE_BREAKER, QUORUM } from "../../linstor/model/quorum.ts";
-import { type Cause, cause, leadingTo, linstor, nonBlocking, type Step } from "./cause.ts";
+import { fromCondition } from "../../reasons/catalogue.ts";
+import { type Cause, cause, causeFrom, leadingTo, linstor, nonBlocking, type Step } from "./cause.ts";
 import type { Class, Facts } from "./facts.ts";
 import { idleSatellite, nodeFault, poolFault, poolsOn, satelliteFault } from "./hosts.ts";
 
@@ -121,8 +122,11 @@ function missingTieBreaker(facts: Facts, volume: Volume): Cause[] {
   ];
 }
 
-/** Reports a missing replica before a missing tie-breaker, since a new replica also adds a vote. */
+/** What the operator says of its repair. Failing that, a missing replica comes before a tie-breaker, as it adds a vote. */
 export function missingReplicas(facts: Facts, volume: Volume, storageClass: Class | undefined): Cause[] {
+  const repair = facts.cluster?.status?.repair?.volumes?.find(({ name }) => name === volume.name);
+  if (repair && repair.reason !== "TooFewVoters")
+    return [nonBlocking(causeFrom(fromCondition(repair), `resource/${volume.name}`))];
   const short = shortfallOf(volume, storageClass);
   if (!short) return missingTieBreaker(facts, volume);
   const { name, replicas } = volume;

@@ -102,6 +102,7 @@ export const resourceSchema = z.object({
       volume_number: z.number(),
       storage_pool_name: z.string().optional(),
       provider_kind: z.string().optional(),
+      allocated_size_kib: kib.optional(),
       state: z
         .object({
           disk_state: z.string().optional(),
@@ -135,7 +136,16 @@ export type ResourceDefinition = z.output<typeof resourceDefinitionSchema>;
 export const resourceGroupSchema = z.object({
   name: z.string(),
   props,
-  select_filter: z.object({ place_count: z.number().optional() }).optional(),
+  select_filter: z
+    .object({
+      place_count: z.number().optional(),
+      storage_pool_list: z.array(z.string()).optional(),
+      /** Each is a node's property, as `KEY` or `KEY=VALUE`. */
+      replicas_on_same: z.array(z.string()).optional(),
+      replicas_on_different: z.array(z.string()).optional(),
+      x_replicas_on_different_map: z.record(z.string(), z.number()).optional(),
+    })
+    .optional(),
 });
 export type ResourceGroup = z.output<typeof resourceGroupSchema>;
 

@@ -1,5 +1,6 @@
 /** DRBD's quorum options, and where LINSTOR keeps them. */
 import type { LinstorResource, Properties, ResourceDefinition, ResourceGroup } from "./objects.ts";
+import { recordIn } from "./replica-record.ts";
 
 export const QUORUM = "DrbdOptions/Resource/quorum";
 /** Whenever this is set, even to the value that it has, LINSTOR places a missing tie-breaker if there is a node for one. */
@@ -18,9 +19,14 @@ export type ConfiguredResource = LinstorResource & {
   quorum?: QuorumSetting | undefined;
   /** Those of `on-no-quorum` and `on-no-data-accessible` that are `io-error`. */
   ioErrors?: string[] | undefined;
-  /** How many disks its resource group asks for. The default group's figure is nobody's choice, and is left out. */
+  /** How many disks it should have: as Zea has recorded for it, or else as its resource group says. */
   placeCount?: number | undefined;
 };
+
+/** The default group's figure is nobody's choice, and is left out. */
+export function countOf(group: ResourceGroup | undefined): number | undefined {
+  return group?.name === "DfltRscGrp" ? undefined : group?.select_filter?.place_count;
+}
 
 /** Undefined for text that DRBD would not take. */
 export function thresholdOf(text = "off"): Threshold | undefined {
@@ -50,7 +56,8 @@ export function withQuorum(
     const ioErrors = Object.entries(ON_LOSS).flatMap(([option, otherwise]) =>
       (optionOf(`DrbdOptions/Resource/${option}`) ?? otherwise).toLowerCase() === "io-error" ? [option] : [],
     );
-    const placeCount = group?.name === "DfltRscGrp" ? undefined : group?.select_filter?.place_count;
+    const { count, nodes } = recordIn(props);
+    const placeCount = count ?? nodes?.length ?? countOf(group);
     return { quorum: group && votes && upToDate ? { votes, upToDate } : undefined, ioErrors, placeCount };
   };
   const settings = new Map(definitions.map((one) => [one.name.toLowerCase(), settingOf(one)]));

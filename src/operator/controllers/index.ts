@@ -9,6 +9,7 @@ export * as properties from "./properties/setup.ts";
 export * as rawBlockPolicy from "./raw-block-policy/setup.ts";
 export * as registration from "./registration/setup.ts";
 export * as removal from "./removal/setup.ts";
+export * as repair from "./repair/setup.ts";
 export * as restartLeases from "./restart-leases/setup.ts";
 export * as rollout from "./rollout/setup.ts";
 export * as satellite from "./satellite/setup.ts";

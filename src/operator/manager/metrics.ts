@@ -11,6 +11,11 @@ export class Metrics {
   readonly linstorUp = this.#gauge("zea_linstor_up", "1 while the leader gets answers from the LINSTOR controller.");
   readonly ready = this.#gauge("zea_cluster_ready", "1 while the LinstorCluster is Ready, as the leader sees it.");
   readonly rolloutPhase = this.#gauge("zea_rollout_phase", "1 for the phase that the rollout is in.", ["phase"]);
+  readonly lackingRedundancy = this.#gauge(
+    "zea_volumes_lacking_redundancy",
+    "Volumes that lack a replica or a tie-breaker, by where their repair stands.",
+    ["reason"],
+  );
   readonly certificateExpiry = this.#gauge(
     "zea_certificate_expiry_timestamp_seconds",
     "When the certificate in a TLS Secret of the namespace expires.",

@@ -13,6 +13,7 @@ import { groupRoutes } from "./routes/groups.ts";
 import { interfaceRoutes } from "./routes/interfaces.ts";
 import { nodeRoutes } from "./routes/nodes.ts";
 import { physicalStorageRoutes } from "./routes/physical-storage.ts";
+import { placementRoutes } from "./routes/placement.ts";
 import { poolRoutes } from "./routes/pools.ts";
 import { removalRoutes } from "./routes/removal.ts";
 import { resourceRoutes } from "./routes/resources.ts";
@@ -23,7 +24,7 @@ export interface LoggedRequest extends SimulatedRequest {
   status: number | undefined;
 }
 
-const ROUTES = [
+export const ROUTES = [
   ...controllerRoutes,
   ...nodeRoutes,
   ...interfaceRoutes,
@@ -33,6 +34,7 @@ const ROUTES = [
   ...removalRoutes,
   ...groupRoutes,
   ...resourceRoutes,
+  ...placementRoutes,
 ];
 const MAX_LOGGED = 100_000;
 

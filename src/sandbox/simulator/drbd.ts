@@ -12,6 +12,7 @@ import {
   type NodeRecord,
   type ReplicaRecord,
 } from "./records.ts";
+import { occupy } from "./space.ts";
 
 export type DrbdReplica = ReplicaRecord & { drbd: DrbdRecord };
 
@@ -22,9 +23,11 @@ export interface Incident {
 
 export const isDrbd = (replica: ReplicaRecord): replica is DrbdReplica => replica.drbd !== undefined;
 
-/** The replicas that DRBD is told of, which those of an evicted node are not. */
+/** The replicas that DRBD is told of, which those of an evicted node are not, nor deleted ones of a dead node. */
 export function membersOf({ replicas }: DefinitionRecord): DrbdReplica[] {
-  return replicas.filter(isDrbd).filter(({ flags }) => !flags.has("INACTIVE"));
+  return replicas
+    .filter(isDrbd)
+    .filter(({ flags, node, forgottenBy }) => !flags.has("INACTIVE") && !(forgottenBy && node.status !== "ONLINE"));
 }
 
 export function isUp({ drbd }: DrbdReplica): boolean {
@@ -148,9 +151,15 @@ export class Drbd {
 
   /** Takes a replica away for good. */
   erase(definition: DefinitionRecord, replica: ReplicaRecord): void {
-    const rest = definition.replicas.filter((one) => one !== replica);
-    definition.replicas = rest;
+    this.noteLoss(definition, replica);
+    occupy(definition, replica, -1);
+    definition.replicas = definition.replicas.filter((one) => one !== replica);
     definition.moves = definition.moves.filter(({ from, to }) => from !== replica && to !== replica);
+  }
+
+  /** To be called before a replica's data goes. */
+  noteLoss(definition: DefinitionRecord, replica: ReplicaRecord): void {
+    const rest = definition.replicas.filter((one) => one !== replica);
     const wasLast = hasGoodData(replica) ? !rest.some(hasGoodData) : isDiskful(replica) && !rest.some(isDiskful);
     if (wasLast) this.losses.push({ volume: definition.name, what: `lost its last copy, on ${replica.node.name}` });
   }

@@ -2,6 +2,7 @@
 import { type DefinitionRecord, isDiskful, type Props, type ReplicaRecord } from "./records.ts";
 
 const QUORUM = "DrbdOptions/Resource/quorum";
+const SET_BY = "Internal/Drbd/QuorumSetBy";
 
 /** What a person has set: on the volume, its group or the controller. */
 export function chosenQuorum(definition: DefinitionRecord, controller: Props): string | undefined {
@@ -15,6 +16,8 @@ export function noteOwnQuorum(
   deleted: string[] = [],
 ): void {
   definition.ownQuorum = given[QUORUM] ?? (deleted.includes(QUORUM) ? undefined : definition.ownQuorum);
+  if (definition.ownQuorum) definition.props.set(SET_BY, "user");
+  else definition.props.delete(SET_BY);
 }
 
 /** Left to itself, LINSTOR turns quorum on for three disks, or for two and any diskless node. */

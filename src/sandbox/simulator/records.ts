@@ -49,6 +49,8 @@ export interface PoolRecord {
   externalLocking: boolean;
   /** As the satellite last reported it. */
   capacity: Capacity | undefined;
+  /** What its replicas take up. */
+  usedKib?: number;
 }
 
 export interface NodeRecord {
@@ -77,6 +79,8 @@ export interface GroupRecord {
   placeCount: number;
   pool: string | undefined;
   layers: string[] | undefined;
+  /** `replicas_on_different`. It is shown, but the simulator's own placement ignores it. */
+  apart?: string[];
   props: Props;
 }
 
@@ -123,6 +127,8 @@ export interface DefinitionRecord {
   /** The quorum setting, if a person gave it to this very volume. The one in force is among `props`. */
   ownQuorum?: string | undefined;
   sizesKib: number[];
+  /** What each of its disks takes up. Nothing by default. */
+  usedKib?: number | undefined;
   replicas: ReplicaRecord[];
   snapshots: { name: string; copies: Pick<ReplicaRecord, "node" | "pool">[] }[];
   /** Evacuations under way. The controller keeps them in memory only. */

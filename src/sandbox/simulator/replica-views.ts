@@ -60,6 +60,7 @@ export function volumesJson(drbd: Drbd, definition: DefinitionRecord, replica: R
     volume_number,
     storage_pool_name: replica.pool.name,
     provider_kind: replica.pool.provider,
+    allocated_size_kib: isDiskful(replica) ? definition.usedKib : undefined,
     state: known ? { disk_state: diskStateOf(drbd, definition, replica), replication_states } : undefined,
   }));
 }

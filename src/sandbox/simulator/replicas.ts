@@ -16,7 +16,7 @@ import {
   type Props,
   type ReplicaRecord,
 } from "./records.ts";
-import { refreshThinPools } from "./space.ts";
+import { occupy, refreshThinPools } from "./space.ts";
 
 /** What placement needs of the simulated controller. */
 type World = { nodes: Named<NodeRecord>; definitions: Named<DefinitionRecord>; props: Props; drbd: Drbd; links: Links };
@@ -48,6 +48,7 @@ export function addReplica(definition: DefinitionRecord, { node, pool }: Place, 
     drbd: drbd ? { nodeId, inUse: false, disk: diskless ? "Diskless" : filled, addresses: new Map() } : undefined,
   };
   definition.replicas.push(replica);
+  occupy(definition, replica);
   definition.replicas.sort((a, b) => (a.node.name.toUpperCase() < b.node.name.toUpperCase() ? -1 : 1));
   return replica;
 }
@@ -123,6 +124,7 @@ export function addDisk(world: World, definition: DefinitionRecord, place: Place
   const diskless = definition.replicas.filter(isDrbd).find(({ node }) => node === place.node);
   if (diskless) {
     diskless.pool = place.pool;
+    occupy(definition, diskless);
     diskless.flags.clear();
     diskless.props.set("StorPoolName", place.pool.name).set("DiskfulBy", "auto-placer");
     Object.assign(diskless.drbd, { disk: "Inconsistent", converted: true, client: false });
@@ -145,12 +147,12 @@ export function adjustTieBreaker(world: World, definition: DefinitionRecord, vac
 
 /** A majority of an even number of disks gets one, unless a diskless node votes already. It goes to `vacated` if it can. */
 function placeTieBreaker(world: World, definition: DefinitionRecord, vacated: NodeRecord | undefined): void {
-  const members = membersOf(definition).filter(({ drbd }) => !drbd.client);
+  const members = membersOf(definition).filter(({ drbd, flags }) => !drbd.client && !flags.has("DELETE"));
   const needsOne = (chosenQuorum(definition, world.props) ?? "majority") === "majority";
   const disks = members.filter(isDiskful).length;
   const existing = members.find(({ flags, drbd }) => flags.has("TIE_BREAKER") && !drbd.inUse);
   const wanted = needsOne && disks > 0 && disks % 2 === 0 && members.every((one) => isDiskful(one) || one === existing);
-  if (existing && !wanted) world.drbd.erase(definition, existing);
+  if (existing?.node.status === "ONLINE" && !wanted) world.drbd.erase(definition, existing);
   if (existing || !wanted) return;
   const node = [...(vacated ? [vacated] : []), ...world.nodes.all()].find(
     (one) => takesReplicas(one) && !definition.replicas.some((replica) => replica.node === one),

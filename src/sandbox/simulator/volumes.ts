@@ -29,6 +29,8 @@ export interface VolumeSpec {
   pool?: string | undefined;
   /** 1 GiB by default. */
   sizeKib?: number | undefined;
+  /** What each disk takes up in its pool. Nothing by default. */
+  usedKib?: number | undefined;
   /** False for a volume without DRBD. */
   replicated?: boolean | undefined;
   props?: Record<string, string> | undefined;
@@ -71,6 +73,7 @@ export class Volumes {
     const places = spec.replicas.map((node) => this.#place(node, spec.pool));
     const definition = world.definitions.add(newDefinition(spec.name, this.#group(spec), [spec.sizeKib ?? GIB]));
     definition.props = new Map(Object.entries(spec.props ?? {}));
+    definition.usedKib = spec.usedKib;
     for (const place of places) skipFirstSync(addReplica(definition, place, spec.replicated ?? true));
     if (spec.tieBreaker) addDiskless(definition, world.node(spec.tieBreaker)).flags.add("TIE_BREAKER");
     noteOwnQuorum(definition, spec.props ?? {});

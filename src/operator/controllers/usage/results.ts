@@ -1,3 +1,4 @@
+import type { ReadVolumes } from "../../../cluster/linstor/placed-volumes.ts";
 import { perTerm } from "../../manager/context.ts";
 import { Listeners } from "../../manager/listeners.ts";
 
@@ -8,7 +9,10 @@ export type Usage = {
   nodes: Map<string, { volumes: string[]; snapshots: string[] }>;
 };
 
-/** `changed` gets each node whose volumes or snapshots have changed. */
-export const usageResult = perTerm((): { current?: Usage; changed: Listeners<[node: string]> } => ({
-  changed: new Listeners(),
-}));
+/** `changed` gets each node whose volumes or snapshots have changed, and `read` each reading of all volumes. */
+export const usageResult = perTerm(
+  (): { current?: Usage; changed: Listeners<[node: string]>; read: Listeners<[ReadVolumes]> } => ({
+    changed: new Listeners(),
+    read: new Listeners(),
+  }),
+);

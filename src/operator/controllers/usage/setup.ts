@@ -42,12 +42,14 @@ async function reconcile(context: Context, reconnector: SatelliteReconnector): P
   return { afterMs: options.resyncMs };
 }
 
-async function readUsage({ linstor, signal }: Context): Promise<{ usage: Usage; resources: LinstorResource[] }> {
+async function readUsage(context: Context): Promise<{ usage: Usage; resources: LinstorResource[] }> {
+  const { linstor, signal } = context;
   const [definitions, resources, snapshots] = await Promise.all([
     linstor.client.listResourceDefinitions({ signal }),
     linstor.client.viewResources({ signal }),
     linstor.client.viewSnapshots({ signal }),
   ]);
+  usageResult(context).read.notify({ definitions, resources });
   const nodes: Usage["nodes"] = new Map();
   const add = (node: string, kind: "volumes" | "snapshots", name: string): void => {
     const held = nodes.get(node.toLowerCase()) ?? { volumes: [], snapshots: [] };

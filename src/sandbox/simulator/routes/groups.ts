@@ -22,7 +22,7 @@ const createBody = z.strictObject({
 const spawnBody = z.strictObject({ resource_definition_name: z.string(), volume_sizes: z.array(z.int()) });
 
 const GROUP_EXISTS = 522;
-const NOT_ENOUGH_NODES = 996;
+export const NOT_ENOUGH_NODES = 996;
 const CREATE = Op.create + On.group;
 
 export const groupRoutes = [
@@ -55,12 +55,13 @@ export const groupRoutes = [
   write("POST", "/resource-groups/*/spawn", CREATE, spawn),
 ];
 
-function groupJson({ name, placeCount, pool, layers, props }: GroupRecord): object {
+function groupJson({ name, placeCount, pool, layers, props, apart }: GroupRecord): object {
   const filter = {
     place_count: placeCount,
     storage_pool: pool,
     storage_pool_list: pool && [pool],
     layer_stack: layers,
+    replicas_on_different: apart,
   };
   return { name, props: propsJson(props), select_filter: filter };
 }

@@ -6,6 +6,7 @@ import { applyChange, changeBody } from "../properties.ts";
 import { noteOwnQuorum } from "../quorum.ts";
 import {
   type DefinitionRecord,
+  DISKLESS_POOL,
   type GroupRecord,
   isDiskful,
   listJson,
@@ -28,7 +29,10 @@ const definitionBody = z.strictObject({
 const volumeBody = z.strictObject({ volume_definition: z.strictObject({ size_kib: z.int() }) });
 const replicasBody = z.array(
   z.strictObject({
-    resource: z.strictObject({ node_name: z.string(), props: z.strictObject({ StorPoolName: z.string() }) }),
+    resource: z.union([
+      z.strictObject({ node_name: z.string(), props: z.strictObject({ StorPoolName: z.string() }) }),
+      z.strictObject({ node_name: z.string(), flags: z.tuple([z.literal("DRBD_DISKLESS")]) }),
+    ]),
     layer_list: z.array(z.string().toUpperCase()).default(["DRBD", "STORAGE"]),
   }),
 );
@@ -91,7 +95,7 @@ export function checkLayers(node: NodeRecord, layers: string[]): void {
   }
 }
 
-function definitionOf(world: World, name: string): DefinitionRecord {
+export function definitionOf(world: World, name: string): DefinitionRecord {
   const definition = world.definitions.get(name);
   if (!definition) throw new Refusal(DEFINITION_NOT_FOUND, `Resource definition '${name}' not found.`);
   return definition;
@@ -175,7 +179,7 @@ function createReplicas({ world, report, body }: Call, name: string): void {
     if (definition.replicas.some((one) => one.node === node)) throw new Refusal(REPLICA_EXISTS, `The ${what} exists.`);
     if (node.flags.has("EVACUATE")) throw new Refusal(Code.nodeEvacuating, `Node '${node.name}' is being evacuated.`);
     checkLayers(node, layers);
-    const pool = poolOf(node, resource.props.StorPoolName);
+    const pool = poolOf(node, "props" in resource ? resource.props.StorPoolName : DISKLESS_POOL);
     const replica = addReplica(definition, { node, pool }, layers.includes("DRBD"));
     if (first) skipFirstSync(replica);
     report.success(Done.created, "Successfully set property key(s): StorPoolName");
@@ -196,6 +200,7 @@ function deleteReplica({ world, report }: Call, name: string, nodeName: string):
   if (refusal) throw refusal;
   replica.flags.add("DELETE");
   replica.forgottenBy = definition.replicas.filter(isReported);
+  if (replica.node.status !== "ONLINE") adjustTieBreaker(world, definition);
   report.success(Done.deleted, `Resource '${name}' on node '${nodeName}' is marked for deletion.`);
 }
 

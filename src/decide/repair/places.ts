@@ -1,0 +1,73 @@
+/**
+ * Where a replica may go. LINSTOR's own placer counts a dead replica against its zone, and knows neither of copies
+ * under way nor of a warning level. So the place is narrowed down here, and LINSTOR then checks its other rules.
+ */
+import { sameName } from "../../linstor/model/address.ts";
+import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
+import { FULL_PERCENT } from "../pools/capacity.ts";
+import type { Host } from "./facts.ts";
+import { dataKibOf, type Member, type PlacedVolume } from "./volumes.ts";
+
+export type Place = { host: Host; pool: LinstorPool };
+
+/** Whether `host` may join replicas on `others`, by `replicasOnSame`, `replicasOnDifferent` and `xReplicasOnDifferent`. */
+export function fitsZones({ filter }: PlacedVolume, host: Host, others: Host[], tieBreaker = false): boolean {
+  const { replicas_on_same = [], replicas_on_different = [], x_replicas_on_different_map: most = {} } = filter;
+  const sharing = (key: string): number => others.filter(({ props }) => props[key] === host.props[key]).length;
+  const isSame = (rule: string): boolean => {
+    const [key = "", value] = rule.split("=");
+    return key in host.props && (value ?? host.props[key]) === host.props[key] && sharing(key) === others.length;
+  };
+  const isApart = (rule: string): boolean => {
+    const [key = "", avoided] = rule.split("=");
+    return !(key in host.props) || (host.props[key] !== avoided && sharing(key) < (tieBreaker ? 1 : (most[key] ?? 1)));
+  };
+  return replicas_on_same.every(isSame) && [...replicas_on_different, ...Object.keys(most)].every(isApart);
+}
+
+export function poolOf(host: Host | undefined, { pool }: Member): LinstorPool | undefined {
+  return host?.pools.find(({ storage_pool_name }) => storage_pool_name === pool);
+}
+
+/** What a full copy of the volume takes up in the pool. */
+export function sizeIn(pool: LinstorPool, volume: PlacedVolume): number {
+  return isThin(pool) ? dataKibOf(volume) : volume.sizeKib;
+}
+
+/** The copies and the space that are spoken for. */
+export class Load {
+  readonly #copies = new Map<string, number>();
+  readonly #kib = new Map<LinstorPool, number>();
+
+  copiesOn(node: string): number {
+    return this.#copies.get(node) ?? 0;
+  }
+
+  addCopy(...nodes: string[]): void {
+    for (const node of nodes) this.#copies.set(node, this.copiesOn(node) + 1);
+  }
+
+  reserve(pool: LinstorPool, kib: number): void {
+    this.#kib.set(pool, (this.#kib.get(pool) ?? 0) + kib);
+  }
+
+  /** How full the pool will be, with `kib` more. */
+  percent(pool: LinstorPool, kib = 0): number {
+    const { total_capacity: total = 0, free_capacity: free = 0 } = pool;
+    return total > 0 ? (100 * (total - free + (this.#kib.get(pool) ?? 0) + kib)) / total : Infinity;
+  }
+
+  /** The pools of `hosts` that could take a disk of the volume beside those on `others`, the emptiest first. */
+  places(volume: PlacedVolume, hosts: Host[], others: Host[], kinds: ReadonlySet<string>): Place[] {
+    const names = volume.filter.storage_pool_list ?? [];
+    const suits = (pool: LinstorPool): boolean =>
+      (names.length === 0 || names.some((name) => sameName(name, pool.storage_pool_name))) &&
+      (kinds.size === 0 || kinds.has(pool.provider_kind)) &&
+      pool.props.AutoplaceTarget !== "false" &&
+      this.percent(pool, sizeIn(pool, volume)) <= FULL_PERCENT.warning;
+    return hosts
+      .filter((host) => fitsZones(volume, host, others))
+      .flatMap((host) => host.pools.filter(suits).map((pool) => ({ host, pool })))
+      .sort((a, b) => this.percent(a.pool) - this.percent(b.pool));
+  }
+}
