@@ -9,12 +9,14 @@ import { failoverAgentSuite } from "./failover-agent.ts";
 import { realFailoverSuite } from "./failover-real.ts";
 import { localAtScale, localSuite } from "./local.ts";
 import { operatorAtScale, operatorSuite } from "./operator.ts";
+import { repairSuite } from "./repair.ts";
 import { isMet, type Row, type Suite, tableOf } from "./suite.ts";
 
 const suites: Suite[] = [
   operatorSuite,
   operatorAtScale,
   drainSuite,
+  repairSuite,
   failoverSuite,
   failoverAgentSuite,
   realFailoverSuite,

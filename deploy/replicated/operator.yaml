@@ -92,6 +92,7 @@ rules:
   verbs:
   - get
   - list
+  - watch
 - apiGroups:
   - ""
   resources:
@@ -113,6 +114,7 @@ rules:
   - persistentvolumes
   verbs:
   - list
+  - watch
   - patch
   - delete
 - apiGroups:
@@ -120,6 +122,8 @@ rules:
   resources:
   - persistentvolumeclaims
   verbs:
+  - list
+  - watch
   - delete
 - apiGroups:
   - storage.k8s.io

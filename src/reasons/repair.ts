@@ -66,7 +66,7 @@ export const REPAIR_REASONS = {
   ReplicaChangeRefused: {
     meaning: "LINSTOR refused to add or remove a replica, or did not answer.",
     message: "The operator failed at {step}: {detail}",
-    remedy: "Fix what the message names. It is tried again after five minutes.",
+    remedy: "Fix what the message names. It is tried again within five minutes.",
   },
   InvalidReplicaCount: {
     meaning: "The claim's annotation `zea.piraeus.io/replicas` is not a number, or is above the ceiling.",

@@ -30,9 +30,9 @@ export const persistent = (name) => ({
 /** Gives a function that makes a world with these nodes, each with a pool of 100 GiB unless it is in `bare`. */
 export function useWorlds() {
   let send;
-  const { send: original } = Transport.prototype;
+  const original = Transport.prototype.send;
   Transport.prototype.send = (request) => send(request);
-  onTestFinished(() => void (Transport.prototype.send = original));
+  onTestFinished(() => void Object.assign(Transport.prototype, { send: original }));
   const client = new LinstorClient({ urls: "http://127.0.0.1:1" });
 
   return async (names: string[], { zones = {}, bare = [], repair = {} } = {}) => {

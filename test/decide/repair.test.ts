@@ -317,6 +317,9 @@ test("no sequence of deaths, returns, drains, waves, requests and kills costs a 
 
       await harmless(async () => {
         volumes.finishResyncs();
+        // One node stays dead for now. Only a volume whose latest data may be there is left as it is.
+        for (const name of SIX) if (name !== [...state.downAt.keys()].at(-1)) back(name);
+        expect((await it.settle(61)).filter((reason) => reason !== "NoCurrentReplica")).toEqual([]);
         for (const name of SIX) back(name);
         expect(await it.settle()).toEqual([]);
       });

@@ -240,18 +240,15 @@ describe("a healthy cluster", () => {
   });
 });
 
-test("a volume with fewer replicas than its class asks for is told so by why, volumes and status", async () => {
-  await replicatedClass("three", "data", "3");
-  onTestFinished(() => cluster.client.delete(kinds.StorageClass, { name: "three" }));
-  await replicated("short", {}, "three");
-  await patch(kinds.PersistentVolume, { name: "pv-short" }, { spec: { storageClassName: "three" } });
-  const message = "has 2 of the 3 replicas that class three asks for";
+test("a volume with too few replicas is told so by why, volumes and status", async () => {
+  // No node has that pool, so the operator cannot mend it.
+  const group = { name: "three", placeCount: 3, pool: "absent", layers: undefined, props: new Map() };
+  cluster.linstor.world.groups.add(group);
+  await replicated("short", { group: { name: "three" } });
+  const message = "has 2 of its 3 replicas";
+  const cause = { reason: "NoPlaceForReplica", blocking: false, message: expect.stringContaining(message) };
+  await expect.poll(() => why("pvc/short")).toMatchObject({ code: 2, causes: [cause] });
   const answer = await why("pvc/short");
-  expect(answer).toMatchObject({
-    code: 2,
-    causes: [{ reason: "TooFewReplicas", blocking: false, message: `pv-short ${message}.` }],
-  });
-  expect(answer.commands[0]).toContain("resource-definition auto-place pv-short --place-count 3");
   expect(answer.chain).toContainEqual(expect.objectContaining({ kind: "volume", ok: false }));
   const json = async (command: string) =>
     JSON.parse((await zea([command, "-o", "json", "--kubeconfig", cluster.kubeconfig])).stdout);

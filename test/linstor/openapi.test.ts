@@ -87,17 +87,20 @@ describe.skipIf(!hasShared)("against LINSTOR's OpenAPI file", () => {
   let api;
 
   /** Inlines references, and closes objects, since LINSTOR refuses unknown fields. */
-  function inlined(value) {
+  function inlined(value, within = []) {
     if (typeof value !== "object" || value === null) return value;
-    if (Array.isArray(value)) return value.map(inlined);
+    if (Array.isArray(value)) return value.map((item) => inlined(item, within));
+    // A layer has layers as its children.
+    if (within.includes(value.$ref)) return {};
     if (value.$ref)
       return inlined(
         value.$ref
           .split("/")
           .slice(1)
           .reduce((part, key) => part[key], api),
+        [...within, value.$ref],
       );
-    const copy = Object.fromEntries(Object.entries(value).map(([key, item]) => [key, inlined(item)]));
+    const copy = Object.fromEntries(Object.entries(value).map(([key, item]) => [key, inlined(item, within)]));
     return copy.properties ? { type: "object", additionalProperties: false, ...copy } : copy;
   }
 

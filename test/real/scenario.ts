@@ -1,6 +1,7 @@
 import { expect, inject, test } from "vitest";
+import { patchCluster } from "./actions.ts";
 import { attach, type Bed } from "./attach.ts";
-import { recover } from "./health.ts";
+import { clusterOf, recover } from "./health.ts";
 import { whyNoBed } from "./settings.ts";
 import { removeWriters, startWriter, type Writer, type WriterOptions } from "./writer.ts";
 
@@ -30,6 +31,7 @@ export function scenario(title: string, play: (scene: Scene) => Promise<void>, t
         return started;
       }
       try {
+        if ((await clusterOf(bed)).spec.repair) await patchCluster(bed, { repair: null });
         await recover(bed);
         await removeWriters(bed);
         await play({ bed, writer, note, skip });

@@ -76,6 +76,7 @@ rules:
   verbs:
   - get
   - list
+  - watch
 - apiGroups:
   - ""
   resources:
@@ -97,6 +98,7 @@ rules:
   - persistentvolumes
   verbs:
   - list
+  - watch
   - patch
   - delete
 - apiGroups:
@@ -104,6 +106,8 @@ rules:
   resources:
   - persistentvolumeclaims
   verbs:
+  - list
+  - watch
   - delete
 - apiGroups:
   - storage.k8s.io

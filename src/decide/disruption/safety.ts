@@ -138,8 +138,9 @@ export const outageBlockers = blockers(outageBlocker);
 export const lossBlockers = blockers(lossBlocker);
 
 /** What is wrong with a replicated volume. Undefined if every replica is healthy and connected to every disk. */
-export function degradation({ name, replicated, replicas }: Volume): string | undefined {
+export function degradation({ name, replicated, replicas: all }: Volume): string | undefined {
   if (!replicated) return undefined;
+  const replicas = all.filter(({ replaced }) => !replaced);
   const sick = replicas.find(({ healthy }) => !healthy);
   if (sick) return `${name} is ${sick.state} on ${sick.node}`;
   const apart = (one: Replica): Replica | undefined =>

@@ -1,6 +1,6 @@
 /** Replicas as the commands show them. The guards use `layoutOf` directly, which assumes nothing. */
 import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
-import { type Layout, layoutOf } from "./replicas.ts";
+import { byNode, type Layout, layoutOf } from "./replicas.ts";
 
 /** `late`: its satellite is connected but did not answer, so the state of its disk is not known. */
 export type ObservedResource = ConfiguredResource & { late?: boolean };
@@ -12,10 +12,11 @@ export function lateNodesOf(resources: readonly ObservedResource[]): string[] {
 /**
  * The layout for display. For a volume without DRBD, LINSTOR reports no disk state, only whether its satellite answers.
  * Such a replica is shown as `Created`, as LINSTOR's client does.
+ * One that has been replaced is left out.
  * A late replica is assumed healthy, so that only observed faults are reported. Callers must then show it as unknown.
  */
 export function shownLayoutOf(resources: ObservedResource[]): Layout {
-  return layoutOf(
+  const layout = layoutOf(
     resources.map(assumeHealthy).map((one) =>
       one.layer_object?.drbd
         ? one
@@ -25,6 +26,8 @@ export function shownLayoutOf(resources: ObservedResource[]): Layout {
           },
     ),
   );
+  const volumes = [...new Set([...layout.values()].flat())];
+  return byNode(volumes.map((one) => ({ ...one, replicas: one.replicas.filter(({ replaced }) => !replaced) })));
 }
 
 function assumeHealthy(one: ObservedResource): ObservedResource {

@@ -13,6 +13,8 @@ export type Replica = {
   diskful: boolean;
   /** Whether it counts for quorum. A `CLIENT` does not, nor does a deleted replica that its peers have forgotten. */
   votes: boolean;
+  /** It is deleted and forgotten, and is only on record until its node returns or is given up. */
+  replaced?: true;
   /** `unknown` while its satellite reports nothing. Otherwise as LINSTOR says, such as `SyncTarget(46.86%)`. */
   state: string;
   /** Up to date if it has a disk, and running if it has none. A disconnected replica may claim this and be behind. */
@@ -63,6 +65,7 @@ function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
     node,
     diskful,
     votes: !forgotten && (diskful || !drbd?.flags?.includes("CLIENT")),
+    ...(forgotten && !state && flags.includes("DELETE") && { replaced: true }),
     state: deleted && good.includes(worst) ? "being deleted" : worst,
     healthy: good.includes(worst) && !deleted,
     syncing: isSyncTarget(worst) || transfers.some((one) => isSyncTarget(one.replication_state)),

@@ -1,6 +1,7 @@
 import { sameName } from "../../linstor/model/address.ts";
 import { QUORUM } from "../../linstor/model/quorum.ts";
 import type { SimulatedLinstor } from "../simulator/server.ts";
+import { occupy } from "../simulator/space.ts";
 
 type Listed = { disks: string[]; diskless: string[]; pools: string[]; sizeBytes: number; quorum?: string | undefined };
 
@@ -30,10 +31,13 @@ export class Listing {
     const own = new Set(disks.map((node) => this.poolOn(node, pools)));
     const [pool] = own.size === 1 ? own : [];
     const props = quorum ? { [QUORUM]: quorum } : undefined;
-    this.#linstor.volumes.add({ name, replicas: disks, tieBreaker, pool, props, sizeKib: Math.ceil(sizeBytes / 1024) });
+    const sizeKib = Math.ceil(sizeBytes / 1024);
+    this.#linstor.volumes.add({ name, replicas: disks, tieBreaker, pool, props, sizeKib, usedKib: sizeKib });
   }
 
   remove(name: string): void {
+    const definition = this.#linstor.world.definitions.get(name);
+    if (definition) for (const replica of definition.replicas) occupy(definition, replica, -1);
     this.#linstor.world.definitions.delete(name);
     this.#users.delete(name);
   }

@@ -3,8 +3,8 @@ import {
   addNode,
   conditionOf,
   drain,
-  followAdvice,
   gatherControllers,
+  patchCluster,
   promptly,
   pullDisk,
   quietNode,
@@ -32,6 +32,7 @@ scenario("an evacuation", async ({ bed, writer }) => {
 });
 
 scenario("a lost node", async ({ bed, writer }) => {
+  await patchCluster(bed, { repair: { enabled: false } });
   const db = await writer({ on: await quietNode(bed) });
   const { node } = db;
   await bed.powerOff(node);
@@ -51,11 +52,12 @@ scenario("a lost node", async ({ bed, writer }) => {
   await db.writes();
   await db.excuseMoves();
   await record(bed, "node-lost-survivor-rebooted");
-  await followAdvice(bed, db, "TooFewReplicas");
+  await patchCluster(bed, { repair: null });
   await expect.poll(async () => (await volumeRow(bed, db.volume)).state).toBe("Healthy");
 });
 
 scenario("a lost node whose survivor is down", async ({ bed, writer }) => {
+  await patchCluster(bed, { repair: { enabled: false } });
   const spare = await gatherControllers(bed);
   // With the controllers' node closed to replicas, the two disks are on the nodes that are switched off.
   await bed.linstor("node", "set-property", spare, "AutoplaceTarget", "false");
@@ -86,10 +88,12 @@ scenario("a lost node whose survivor is down", async ({ bed, writer }) => {
   await db.excuseMoves();
   await addNode(bed);
   await scrapNode(bed, lost);
-  await followAdvice(bed, db, "TooFewReplicas");
+  await patchCluster(bed, { repair: null });
+  await expect.poll(async () => (await volumeRow(bed, db.volume)).state).toBe("Healthy");
 });
 
 scenario("a pulled disk", async ({ bed, writer, note }) => {
+  await patchCluster(bed, { repair: { enabled: false } });
   const db = await writer({ on: await quietNode(bed) });
   const { node } = db;
   await pullDisk(bed, node);

@@ -8,6 +8,7 @@ import { type PlacedVolume, seemsStuck } from "../../../decide/repair/volumes.ts
 import type { VolumeAttachment } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
+import { LinstorError } from "../../../linstor/client.ts";
 import { type Diagnosis, diagnosis } from "../../../reasons/catalogue.ts";
 import { mapAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
@@ -188,7 +189,8 @@ export class Repairer {
       log.warn({ volume: volume.name, ...step, error: messageOf(error) }, "cannot change a volume's replicas");
       if (!step) return;
       const refusal = diagnosis("ReplicaChangeRefused", { step: describeStep(step), detail: messageOf(error) });
-      return void this.#refused.set(replicaKey(volume.name, step.node), { ...refusal, until: later(5) });
+      const until = later(error instanceof LinstorError && error.failure === "refused" ? 5 : 0.25);
+      return void this.#refused.set(replicaKey(volume.name, step.node), { ...refusal, until });
     }
     if (step) {
       log.info({ volume: volume.name, ...step, why: work?.why }, "changing a volume's replicas");

@@ -27,8 +27,8 @@ export function report(context: Context, plans: VolumePlan[], volumes: number, r
   });
   const before = told(context).reasons;
   told(context).reasons = new Map(standings.map(({ name, reason }) => [name, reason]));
-  for (const { name, owner, reason, message, remedy, lacks } of standings) {
-    if (before.get(name) === reason || (isUnderWay(reason) && (before.has(name) || !lacks))) continue;
+  for (const { name, owner, reason, message, remedy } of standings) {
+    if (before.get(name) === reason || (isUnderWay(reason) && reason !== "RepairPending")) continue;
     tell(context, owner, { type: "Warning", reason, message: `${message} ${remedy}` });
   }
 

@@ -534,6 +534,29 @@ spec:
                     enum:
                     - BlockIfUsedElsewhere
                     - AlwaysBlock
+              repair:
+                description: How volumes get the replicas that they should have.
+                type: object
+                properties:
+                  enabled:
+                    description: "Whether lost replicas and tie-breakers are replaced, and full pools shed replicas. Default: true, or false with an external controller."
+                    type: boolean
+                  after:
+                    description: "How long a node may be down before its replicas are replaced. Default: `10m`."
+                    type: string
+                  afterDrain:
+                    description: "The same for a node that is cordoned, drained or restarting. Default: six times `after`."
+                    type: string
+                  maxCopiesPerNode:
+                    description: "How many replicas are copied to or from one node at once. Default: 2."
+                    type: integer
+                    minimum: 1
+                    format: int32
+                  maxReplicas:
+                    description: "The most replicas that a claim may ask for with the annotation `zea.piraeus.io/replicas`. Default: 3, or its class's count if that is higher."
+                    type: integer
+                    minimum: 1
+                    format: int32
               maxConcurrentEvacuations:
                 description: How many satellites may be evacuated at once; 0 sets no limit.
                 type: integer
@@ -544,7 +567,7 @@ spec:
             type: object
             properties:
               conditions:
-                description: "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages. `TLS` is false while a port of LINSTOR is open, and `CertificatesIssued` during a renewal."
+                description: "`Ready` sums up the cluster. `Applied`, `Available` and `Configured` are its stages. `TLS` is false while a port of LINSTOR is open, and `CertificatesIssued` during a renewal. `Redundant` is false while a volume lacks a replica or a tie-breaker."
                 type: array
                 items:
                   type: object
@@ -651,6 +674,38 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - node
+              repair:
+                description: Repairs, moves and changes of a replica count.
+                type: object
+                properties:
+                  volumes:
+                    description: "Volumes whose replicas are not yet as wanted: at most 100, the most endangered first."
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          description: The LINSTOR resource.
+                        claim:
+                          description: Its claim, as `NAMESPACE/NAME`.
+                          type: string
+                        reason:
+                          type: string
+                          description: Where it stands, in one CamelCase word.
+                        message:
+                          type: string
+                          description: The same in full.
+                      required:
+                      - name
+                      - reason
+                      - message
+                    x-kubernetes-list-type: map
+                    x-kubernetes-list-map-keys:
+                    - name
+                  rebalanced:
+                    description: The last value of the annotation `zea.piraeus.io/rebalance` for which moves were planned.
+                    type: string
               availableCapacityBytes:
                 description: The total size of the storage pools, used or not, in bytes.
                 type: integer

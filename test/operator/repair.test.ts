@@ -1,0 +1,141 @@
+// Real API server, operator and command line. LINSTOR and DRBD are simulated. test/decide/repair.test.ts has the rules.
+import { beforeAll, expect, test } from "vitest";
+import { kinds } from "../../src/kube/resources.ts";
+import { useCluster } from "../support/cluster.ts";
+import { zea } from "../support/programs.ts";
+import { brisk, clusterIs, filePool, metric, resyncs, settled, storageCluster } from "./support.ts";
+
+const cluster = useCluster({ nodes: 4, operator: brisk });
+const volumes = () => cluster.linstor.volumes;
+const disks = (name = "db") =>
+  Object.entries(volumes().describe(name)).flatMap(([node, state]) => (state === "UpToDate" ? node : []));
+const run = (...args) => zea([...args, "--kubeconfig", cluster.kubeconfig, "--linstor-url", cluster.linstor.url]);
+const json = async (...args) => JSON.parse((await run(...args, "-o", "json")).stdout);
+const events = async () =>
+  (await cluster.client.list(kinds.Event, { namespace: "default" })).flatMap(({ regarding, reason }) =>
+    regarding.name === "db" ? reason : [],
+  );
+
+async function claim(name, volume) {
+  volumes().add({ name, replicas: ["node-1", "node-2"], tieBreaker: "node-3", ...volume });
+  const [size, shared] = [{ storage: "1Gi" }, { accessModes: ["ReadWriteOnce"], storageClassName: "" }];
+  const metadata = { name, namespace: "default" };
+  const made = await cluster.client.create({
+    apiVersion: "v1",
+    kind: "PersistentVolumeClaim",
+    metadata,
+    spec: { ...shared, volumeName: name, resources: { requests: size } },
+  });
+  const csi = { driver: "linstor.csi.linbit.com", volumeHandle: name };
+  const spec = { ...shared, capacity: size, csi, claimRef: { ...metadata, uid: made.metadata.uid } };
+  await cluster.client.create({ apiVersion: "v1", kind: "PersistentVolume", metadata: { name }, spec });
+  await cluster.client.patch(
+    kinds.PersistentVolumeClaim,
+    metadata,
+    "merge",
+    { status: { phase: "Bound" } },
+    { subresource: "status" },
+  );
+}
+
+beforeAll(async () => {
+  await cluster.apply(filePool, storageCluster());
+  await cluster.untilReady();
+  await claim("db", { inUse: "node-1" });
+  await clusterIs(cluster, "Redundant");
+});
+
+test("a dead node's replica is replaced after the deadline, across a restart of the operator and a refusal", async () => {
+  volumes().holdResyncs();
+  cluster.nodes.setPower("node-2", false);
+  await clusterIs(
+    cluster,
+    "Redundant",
+    "False",
+    /default\/db: It has 1 of its 2 replicas. node-2 is down, and is replaced at/,
+  );
+
+  const lift = cluster.linstor.inject({ method: "POST", path: /autoplace/, effect: "error" });
+  await cluster.apply(storageCluster({ repair: { after: "1s" } }));
+  await clusterIs(cluster, "Redundant", "False", /failed at .*Simulated fault/);
+  lift();
+  await clusterIs(cluster, "Redundant", "False", /being copied to node-[34]/);
+  expect(await metric(cluster.operator(), "zea_volumes_lacking_redundancy", "Copying")).toBe(1);
+  expect((await json("status")).activities).toContainEqual({
+    kind: "Repair",
+    message: expect.stringContaining("default/db"),
+  });
+  expect((await json("why", "pvc/db")).causes).toContainEqual(expect.objectContaining({ reason: "Copying" }));
+
+  await cluster.killOperator();
+  volumes().finishResyncs();
+  await cluster.startOperator();
+  await clusterIs(cluster, "Redundant");
+  await expect.poll(events).toEqual(expect.arrayContaining(["RepairPending", "ChangingReplicas", "ReplicasChanged"]));
+  expect(disks()).toEqual(["node-1", expect.stringMatching(/node-[34]/)]);
+  expect((await json("volumes")).volumes).toMatchObject([{ state: "Healthy" }]);
+
+  await cluster.apply(storageCluster());
+  cluster.nodes.setPower("node-2", true);
+  await expect.poll(() => Object.keys(volumes().describe("db"))).toEqual(["node-1", "node-3", "node-4"]);
+  await cluster.untilReady();
+  expect([volumes().outages, volumes().losses]).toEqual([[], []]);
+});
+
+test("scale shows its plan, refuses what cannot be, and can be interrupted and resumed", async () => {
+  const scale = (...args) => json("volumes", "scale", "db", ...args);
+  expect(await scale("--replicas=3", "--dry-run")).toMatchObject({
+    exitCode: 0,
+    plan: [{ wanted: 3, step: { act: "addDisk" } }],
+  });
+  expect(await scale("--replicas=4", "--yes")).toMatchObject({
+    exitCode: 1,
+    message: expect.stringContaining("from 1 to 3"),
+  });
+  expect(await run("volumes", "scale", "default/bd", "--reset")).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("default/db?"),
+  });
+  expect(disks()).toHaveLength(2);
+
+  volumes().holdResyncs(40);
+  await expect
+    .poll(() => run("volumes", "scale", "db", "--replicas=3", "--yes", "--timeout=1s"))
+    .toMatchObject({ code: 3, stdout: expect.stringContaining("40% of 1Gi") });
+  volumes().finishResyncs();
+  expect(await scale("--replicas=3")).toMatchObject({ exitCode: 0, replicas: { length: 3 } });
+  expect(await scale("--reset", "--yes")).toMatchObject({ exitCode: 0, replicas: ["node-1", expect.any(String)] });
+});
+
+test("move takes the replica from under its pod, and leaves no annotation", async () => {
+  const to = ["node-2", "node-3"].find((node) => !disks().includes(node));
+  expect(await run("volumes", "move", "db", `--from=${to}`)).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("no replica on"),
+  });
+  expect(await json("volumes", "move", "default/db", "--from=node-1", `--to=${to}`, "--yes")).toMatchObject({
+    exitCode: 0,
+  });
+  expect(volumes().describe("db")).toMatchObject({ "node-1": "Diskless", [to]: "UpToDate" });
+  const { metadata } = await cluster.client.get(kinds.PersistentVolumeClaim, { name: "db", namespace: "default" });
+  expect([Object.keys(metadata.annotations ?? {}).filter((key) => key.startsWith("zea.")), volumes().outages]).toEqual([
+    [],
+    [],
+  ]);
+});
+
+test("rebalance evens out the pools, and then all is quiet", async () => {
+  for (const name of ["big-1", "big-2"]) await claim(name, { usedKib: 20 * 2 ** 20 });
+  await resyncs(cluster);
+  await settled(cluster);
+  expect(await json("volumes", "rebalance", "--yes")).toMatchObject({ exitCode: 0, plan: { length: 2 } });
+  expect(await json("volumes", "rebalance", "--dry-run")).toMatchObject({ exitCode: 0 });
+  expect(["big-1", "big-2"].flatMap((name) => disks(name)).some((node) => /[34]/.test(node))).toBe(true);
+
+  await settled(cluster);
+  const from = cluster.linstor.requests.length;
+  expect(await cluster.writesDuring(() => resyncs(cluster))).toEqual([]);
+  const isCostly = ({ method, path }) => method !== "GET" || path.includes("resources=");
+  expect(cluster.linstor.requests.slice(from).filter(isCostly)).toEqual([]);
+  expect((await cluster.writes()).filter(({ code }) => code === 403)).toEqual([]);
+});
