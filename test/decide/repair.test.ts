@@ -258,14 +258,14 @@ describe("pools", () => {
 const node = fc.constantFrom(...SIX);
 const volume = fc.constantFrom("v1", "v2", "v3");
 const event = fc.oneof(
-  { weight: 3, arbitrary: fc.tuple(fc.constantFrom("die", "die", "return", "drain", "wave"), node) },
+  { weight: 3, arbitrary: fc.tuple(fc.constantFrom("die", "die", "cut", "return", "drain", "wave"), node) },
   { weight: 3, arbitrary: fc.tuple(fc.constant("time"), fc.constantFrom(1, 11, 61)) },
   { weight: 1, arbitrary: fc.tuple(fc.constantFrom("hold", "finish")) },
   { weight: 1, arbitrary: fc.tuple(fc.constant("kill"), fc.nat(2)) },
   { weight: 1, arbitrary: fc.tuple(fc.constantFrom("scale", "move"), volume, fc.constantFrom("1", "2", "3"), node) },
 );
 
-test("no sequence of deaths, returns, drains, waves, requests and kills costs a copy or a quorum, and all end as wanted", async () => {
+test("no sequence of deaths, cuts, returns, drains, waves, requests and kills costs a copy or a quorum, and all end as wanted", async () => {
   const newWorld = useWorlds();
   const seen = new Set<string>();
   const property = fc.asyncProperty(
@@ -284,13 +284,17 @@ test("no sequence of deaths, returns, drains, waves, requests and kills costs a 
         await action();
         expect([...volumes.outages.slice(before), ...volumes.losses]).toEqual([]);
       };
+      const cuts = new Map();
       const back = (name) => {
+        cuts.get(name)?.();
+        cuts.delete(name);
         if (state.downAt.has(name)) it.revive(name);
         state.drained.delete(name);
       };
 
       for (const [kind, subject, count, from] of events) {
         if (kind === "die" && !state.downAt.has(subject)) it.die(subject);
+        if (kind === "cut" && !cuts.has(subject)) cuts.set(subject, volumes.isolate(subject));
         if (kind === "return") await harmless(() => back(subject));
         if (kind === "time") state.now += subject * 60_000;
         if (kind === "hold") volumes.holdResyncs();
@@ -331,7 +335,7 @@ test("no sequence of deaths, returns, drains, waves, requests and kills costs a 
       for (const write of state.writes) seen.add(write.replace(/\/v\d\/|\/[a-f]\b/g, "/").replace(/\/v\d$/, ""));
     },
   );
-  await fc.assert(property, { seed: 16, numRuns: Number(process.env.RUNS ?? sized(2_000, 20_000)) });
+  await fc.assert(property, { seed: 16, numRuns: sized(2_000, 20_000) });
   // The sequences have to reach each kind of step.
   for (const call of [/autoplace/, /^DELETE/, /toggle-disk/, /^POST.*resources$/])
     expect([...seen].join("\n")).toMatch(new RegExp(call, "m"));

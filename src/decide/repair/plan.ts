@@ -104,7 +104,7 @@ function planVolume(facts: Facts, load: Load, survey: Survey, halt: Diagnosis | 
   // Nothing is spoken for while everything waits.
   const found = nextStep(facts, halt ? new Load() : load, survey, { from, to, voters: why && voters });
   const isHopeless = !isAsked && chosen && found.wait?.reason === "NoPlaceForReplica" && disks.length >= survey.wanted;
-  const verdict = isHopeless ? {} : halt && (found.step || found.wait) ? { wait: halt } : found;
+  const verdict: Verdict = isHopeless ? {} : halt && (found.step || found.wait) ? { wait: halt } : found;
   const isAtWork = verdict.step !== undefined || (why !== undefined && verdict.wait !== undefined);
   const own = chosen && !isAsked ? { from, to } : {};
   const work: Work | undefined = isAtWork ? { why: why ?? "Repair", voters, ...own } : undefined;
@@ -113,7 +113,7 @@ function planVolume(facts: Facts, load: Load, survey: Survey, halt: Diagnosis | 
   const pending = verdict.step || verdict.wait ? undefined : pendingRepair(facts, survey);
   const wait = verdict.wait ?? (verdict.step ? undefined : (pending ?? wish.refusal));
   const lack = lackOf(survey, Boolean(work || verdict.wait || pending));
-  return { ...verdict, ...(wait && { wait }), survey, work, record, lack };
+  return { step: verdict.step, wait, survey, work, record, lack };
 }
 
 /** For a volume with a voter on a node that has failed, but not for long enough. */

@@ -17,7 +17,7 @@ export type Step =
   | { act: "addDiskless" | "remove" | "removeDisk" | "setAside" | "refill"; node: string };
 
 /** A step, or why there is none. With neither, the volume is as wanted. */
-export type Verdict = { step?: Step; wait?: Diagnosis };
+export type Verdict = { step?: Step | undefined; wait?: Diagnosis | undefined };
 
 /** `voters` is how many the volume had when the work began. Without it, no surplus disk is removed. */
 export type Goal = { from?: string | undefined; to?: string | undefined; voters?: number | undefined };
@@ -33,7 +33,7 @@ export const isFilling = (facts: Facts, one: Member): boolean =>
   Boolean(facts.hosts.get(one.node)?.online) && (one.changing || (one.diskful && !one.healthy && one.peers.size > 0));
 
 export function nextStep(facts: Facts, load: Load, survey: Survey, goal: Goal): Verdict {
-  const verdict = judge({ ...survey, facts, load, goal });
+  const verdict = judge({ facts, load, goal, ...survey });
   const refusal = verdict.step && facts.refused?.get(replicaKey(survey.volume.name, verdict.step.node));
   return refusal ? { wait: refusal } : verdict;
 }
@@ -45,10 +45,10 @@ function judge(now: Case): Verdict {
   const hasSurplus = goal.voters !== undefined && disks.length > wanted;
   const tie = lost.length === 0 && needsTieBreaker(now, disks) ? tieBreakerHosts(now, disks)[0] : undefined;
   const filling = living.filter((one) => isFilling(facts, one));
-  const copying = { wait: diagnosis("Copying", { nodes: some(nodesOf(filling)) }) };
+  const copying = (): Verdict => ({ wait: diagnosis("Copying", { nodes: some(nodesOf(filling)) }) });
   const stale = living.find(({ diskful, skipped, changing }) => !diskful && skipped && !changing);
   if (staying.length >= wanted && !hasSurplus && lost.length === 0 && !tie && !stale)
-    return goal.voters !== undefined && filling.length > 0 ? copying : {};
+    return goal.voters !== undefined && filling.length > 0 ? copying() : {};
 
   const [source] = sources;
   if (!source) return { wait: diagnosis("NoCurrentReplica", { detail: describeDisks(now) }) };
@@ -59,11 +59,11 @@ function judge(now: Case): Verdict {
   if (stale) return { step: { act: "refill", node: stale.node } };
   const mended = mendDisk(now, source, filling.length === 0 && isShort);
   if (mended) return { step: mended };
-  if (living.some(({ changing }) => changing)) return copying;
+  if (living.some(({ changing }) => changing)) return copying();
 
   const victim = hasSurplus ? victimOf(now) : undefined;
   const rest = disks.filter((one) => one !== victim);
-  if (filling.some((one) => one !== victim)) return copying;
+  if (filling.some((one) => one !== victim)) return copying();
   if (!facts.policy.enabled && (lost.length > 0 || (goal.voters === undefined && (isShort || tie))))
     return { wait: diagnosis("RepairDisabled", {}) };
   if (isShort) return addDisk(now, undefined);

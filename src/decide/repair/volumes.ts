@@ -1,7 +1,7 @@
 /** A volume as the planner sees it: its replicas, and the rules that LINSTOR has for placing them. */
 import type { LinstorResource, Properties, ResourceDefinition, ResourceGroup } from "../../linstor/model/objects.ts";
 import { SKIP_DISK } from "../../linstor/model/properties.ts";
-import { AUTO_TIE_BREAKER, countOf, QUORUM, withQuorum } from "../../linstor/model/quorum.ts";
+import { AUTO_TIE_BREAKER, countOf, QUORUM, settingsOf } from "../../linstor/model/quorum.ts";
 import { AWAITS_POOL, type ReplicaRecord, recordIn } from "../../linstor/model/replica-record.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { hasFailedDisk, type Replica, syncPercentOf, type Volume, volumeOf } from "../volumes/replicas.ts";
@@ -48,20 +48,23 @@ const BUSY_DEFINITION = ["DELETE", "CLONING", "RESTORE_TARGET", "FAILED"];
 /** By name in lower case. It leaves out volumes without DRBD, and those that are being made or deleted. */
 export function placedVolumes(reading: LinstorReading): Map<string, PlacedVolume> {
   const { resources, definitions, resourceGroups, linstorProperties: controller } = reading;
-  const byName = groupBy(withQuorum(resources, definitions, resourceGroups, controller), ({ name }) => name);
+  const byName = groupBy(resources, ({ name }) => name);
   const groups = new Map(resourceGroups.map((group) => [group.name.toLowerCase(), group]));
   const volumes = new Map<string, PlacedVolume>();
   for (const { name, flags, props, resource_group_name = "", volume_definitions } of definitions) {
     const all = byName.get(name) ?? [];
-    const volume = volumeOf(name, all);
     const group = groups.get(resource_group_name.toLowerCase());
-    if (!volume.replicated || !group || flags.some((flag) => BUSY_DEFINITION.includes(flag))) continue;
+    const { replicated, quorum, ioErrors, replicas } = volumeOf(name, all, settingsOf(props, group, controller));
+    if (!replicated || !group || flags.some((flag) => BUSY_DEFINITION.includes(flag))) continue;
     const inherited = (key: string): string | undefined => group.props[key] ?? controller[key];
     const isChosen = inherited(QUORUM) !== undefined || props["Internal/Drbd/QuorumSetBy"] === "user";
     const isGone = (one: LinstorResource): boolean => one.flags.some((flag) => GONE.includes(flag));
     volumes.set(name.toLowerCase(), {
-      ...volume,
-      replicas: volume.replicas.flatMap((one, index) => {
+      name,
+      replicated,
+      quorum,
+      ioErrors,
+      replicas: replicas.flatMap((one, index) => {
         const resource = all[index];
         return !resource || isGone(resource) ? [] : memberOf(one, resource);
       }),
@@ -73,7 +76,7 @@ export function placedVolumes(reading: LinstorReading): Map<string, PlacedVolume
       groupCount: countOf(group),
       breaksTies:
         /^true$/i.test(props[AUTO_TIE_BREAKER] ?? inherited(AUTO_TIE_BREAKER) ?? "") &&
-        (!isChosen || volume.quorum?.votes === "majority"),
+        (!isChosen || quorum?.votes === "majority"),
     });
   }
   return volumes;
@@ -81,15 +84,15 @@ export function placedVolumes(reading: LinstorReading): Map<string, PlacedVolume
 
 function memberOf(replica: Replica, resource: LinstorResource): Member {
   const { flags, props, volumes } = resource;
-  return {
-    ...replica,
+  // Not a copy, which at 30,000 replicas is slow.
+  return Object.assign(replica, {
     pool: volumes[0]?.storage_pool_name ?? "",
     usedKib: volumes.reduce((sum, one) => sum + Math.max(one.allocated_size_kib ?? 0, 0), 0) || undefined,
     skipped: SKIP_DISK in props,
     awaitsPool: AWAITS_POOL in props,
     changing: flags.some((flag) => flag.startsWith("DISK_")),
     percent: replica.syncing ? syncPercentOf(resource) : undefined,
-  };
+  });
 }
 
 /** States that are normal for seconds. A replica that stays in one for as long as a node may be down counts as lost. */

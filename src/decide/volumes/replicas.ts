@@ -3,7 +3,7 @@
  * so health is read from each replica's disk and connections. An unknown state counts as unhealthy.
  */
 import type { LinstorResource } from "../../linstor/model/objects.ts";
-import type { ConfiguredResource, QuorumSetting } from "../../linstor/model/quorum.ts";
+import type { ConfiguredResource, QuorumSetting, Settings } from "../../linstor/model/quorum.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 
 export type Replica = {
@@ -14,7 +14,7 @@ export type Replica = {
   /** Whether it counts for quorum. A `CLIENT` does not, nor does a deleted replica that its peers have forgotten. */
   votes: boolean;
   /** It is deleted and forgotten, and is only on record until its node returns or is given up. */
-  replaced?: true;
+  replaced?: boolean;
   /** `unknown` while its satellite reports nothing. Otherwise as LINSTOR says, such as `SyncTarget(46.86%)`. */
   state: string;
   /** Up to date if it has a disk, and running if it has none. A disconnected replica may claim this and be behind. */
@@ -65,7 +65,7 @@ function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
     node,
     diskful,
     votes: !forgotten && (diskful || !drbd?.flags?.includes("CLIENT")),
-    ...(forgotten && !state && flags.includes("DELETE") && { replaced: true }),
+    replaced: forgotten && !state && flags.includes("DELETE"),
     state: deleted && good.includes(worst) ? "being deleted" : worst,
     healthy: good.includes(worst) && !deleted,
     syncing: isSyncTarget(worst) || transfers.some((one) => isSyncTarget(one.replication_state)),
@@ -82,14 +82,14 @@ export function layoutOf(resources: ConfiguredResource[]): Layout {
 }
 
 /** Its replicas are in the order of `all`. */
-export function volumeOf(name: string, all: ConfiguredResource[]): Volume {
+export function volumeOf(name: string, all: ConfiguredResource[], settings: Settings | undefined = all[0]): Volume {
   const replicated = all.some((one) => one.layer_object?.drbd !== undefined);
   return {
     name,
     replicated,
-    quorum: replicated ? all[0]?.quorum : undefined,
-    ioErrors: all[0]?.ioErrors ?? [],
-    placeCount: all[0]?.placeCount,
+    quorum: replicated ? settings?.quorum : undefined,
+    ioErrors: settings?.ioErrors ?? [],
+    placeCount: settings?.placeCount,
     replicas: all.map((one) => replicaOf(one, all)),
   };
 }

@@ -35,10 +35,23 @@ export function thresholdOf(text = "off"): Threshold | undefined {
   return /^[1-9]\d?$/.test(word) ? Number(word) : undefined;
 }
 
+export type Settings = Pick<ConfiguredResource, "quorum" | "ioErrors" | "placeCount">;
+
 /**
  * Each option comes from the volume's definition, or else its group, or else the controller. LINSTOR writes its
  * automatic choice to the definition too, so that needs no rule of its own.
  */
+export function settingsOf(props: Properties, group: ResourceGroup | undefined, controller: Properties): Settings {
+  const optionOf = (key: string): string | undefined => props[key] ?? group?.props[key] ?? controller[key];
+  const [votes, upToDate] = [QUORUM, MINIMUM_REDUNDANCY].map((key) => thresholdOf(optionOf(key)));
+  const ioErrors = Object.entries(ON_LOSS).flatMap(([option, otherwise]) =>
+    (optionOf(`DrbdOptions/Resource/${option}`) ?? otherwise).toLowerCase() === "io-error" ? [option] : [],
+  );
+  const { count, nodes } = recordIn(props);
+  const placeCount = count ?? nodes?.length ?? countOf(group);
+  return { quorum: group && votes && upToDate ? { votes, upToDate } : undefined, ioErrors, placeCount };
+}
+
 export function withQuorum(
   resources: LinstorResource[],
   definitions: ResourceDefinition[],
@@ -46,20 +59,8 @@ export function withQuorum(
   controller: Properties,
 ): ConfiguredResource[] {
   const ofGroup = new Map(groups.map((group) => [group.name.toLowerCase(), group]));
-  const settingOf = ({
-    props,
-    resource_group_name = "",
-  }: ResourceDefinition): Pick<ConfiguredResource, "quorum" | "ioErrors" | "placeCount"> => {
-    const group = ofGroup.get(resource_group_name.toLowerCase());
-    const optionOf = (key: string): string | undefined => props[key] ?? group?.props[key] ?? controller[key];
-    const [votes, upToDate] = [QUORUM, MINIMUM_REDUNDANCY].map((key) => thresholdOf(optionOf(key)));
-    const ioErrors = Object.entries(ON_LOSS).flatMap(([option, otherwise]) =>
-      (optionOf(`DrbdOptions/Resource/${option}`) ?? otherwise).toLowerCase() === "io-error" ? [option] : [],
-    );
-    const { count, nodes } = recordIn(props);
-    const placeCount = count ?? nodes?.length ?? countOf(group);
-    return { quorum: group && votes && upToDate ? { votes, upToDate } : undefined, ioErrors, placeCount };
-  };
+  const settingOf = ({ props, resource_group_name = "" }: ResourceDefinition): Settings =>
+    settingsOf(props, ofGroup.get(resource_group_name.toLowerCase()), controller);
   const settings = new Map(definitions.map((one) => [one.name.toLowerCase(), settingOf(one)]));
   return resources.map((one) => ({ ...one, ...settings.get(one.name.toLowerCase()) }));
 }

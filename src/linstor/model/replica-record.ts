@@ -36,8 +36,9 @@ const recordSchema = z.object({
 export type ReplicaRecord = z.output<typeof recordSchema>;
 
 export function recordIn(props: Properties): ReplicaRecord {
+  const text = props[RECORD];
   try {
-    return recordSchema.parse(JSON.parse(props[RECORD] ?? "{}"));
+    return text ? recordSchema.parse(JSON.parse(text)) : {};
   } catch {
     return {};
   }
@@ -47,9 +48,8 @@ export function recordIn(props: Properties): ReplicaRecord {
 export function recordChange(props: Properties, { count, nodes, work }: ReplicaRecord): PropertyChange | undefined {
   const before = recordIn(props);
   const isKept = Boolean(count || nodes || work);
-  const paused = (isKept && (before.paused || props[BALANCING] !== "false")) || undefined;
+  if (!isKept) return RECORD in props ? { delete_props: before.paused ? [RECORD, BALANCING] : [RECORD] } : undefined;
+  const paused = before.paused || props[BALANCING] !== "false" || undefined;
   const text = JSON.stringify(recordSchema.parse({ count, nodes, work, paused }));
-  if (text === JSON.stringify(before)) return undefined;
-  if (isKept) return { override_props: { [RECORD]: text, [BALANCING]: "false" } };
-  return { delete_props: before.paused ? [RECORD, BALANCING] : [RECORD] };
+  return text === props[RECORD] ? undefined : { override_props: { [RECORD]: text, [BALANCING]: "false" } };
 }
