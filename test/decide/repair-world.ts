@@ -1,8 +1,8 @@
 // The planner, the controller's calls and the real client, on the simulated LINSTOR in this process and on virtual time.
 import { onTestFinished } from "vitest";
-import { readPlacedVolumes } from "../../src/cluster/linstor/placed-volumes.ts";
 import { hostsOf, ownersOf, policyOf } from "../../src/decide/repair/facts.ts";
 import { planRepairs } from "../../src/decide/repair/plan.ts";
+import { placedVolumes } from "../../src/decide/repair/volumes.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
 import { Transport } from "../../src/linstor/transport.ts";
 import { applyPlan } from "../../src/operator/controllers/repair/apply.ts";
@@ -35,7 +35,7 @@ export function useWorlds() {
   onTestFinished(() => void Object.assign(Transport.prototype, { send: original }));
   const client = new LinstorClient({ urls: "http://127.0.0.1:1" });
 
-  return async (names: string[], { zones = {}, bare = [], repair = {} } = {}) => {
+  return async (names: string[], { zones = {}, bare = [], repair = {}, fixed = false } = {}) => {
     const world = new World(NO_WAITS, { now: () => 0, date: () => new Date(0), after: () => () => {} });
     const state = { now: 0, writes: [], writesLeft: Infinity, drained: new Set(), downAt: new Map() };
     send = async ({ method, path, body }) => {
@@ -80,16 +80,35 @@ export function useWorlds() {
     const cluster = { metadata: { name: "c", annotations: {} }, spec: { repair }, status: {} };
     const [claims, classes] = [new Map(), []];
 
+    // Most of a pass is spent on LINSTOR's answers, so with `fixed` those that cannot change are read once.
+    const readRules = async () => ({
+      linstorNodes: await client.listNodes(),
+      pools: await client.viewPools(),
+      resourceGroups: await client.listResourceGroups(),
+      linstorProperties: await client.controllerProperties(),
+    });
+    let rules;
+    let last = [];
     async function plan() {
-      const [linstorNodes, pools] = [await client.listNodes(), await client.viewPools()];
+      rules = (fixed && rules) || (await readRules());
+      const { pools } = rules;
+      const linstorNodes = rules.linstorNodes.map((one) => ({
+        ...one,
+        connection_status: world.node(one.name).status,
+      }));
       const hosts = hostsOf({ cluster, linstorNodes, pools, drained: state.drained }, (node) => state.downAt.get(node));
       const owners = ownersOf([...claims.keys()].map(persistent), [...claims.values()], classes);
-      const placed = await readPlacedVolumes(client, undefined, {});
+      const placed = placedVolumes({
+        ...rules,
+        resources: await client.viewResources(),
+        definitions: await client.listResourceDefinitions(),
+      });
       return planRepairs({ now: state.now, policy: policyOf(cluster), hosts, owners, volumes: placed });
     }
     /** Whether there was anything to do. */
     async function pass() {
-      const due = (await plan()).filter(({ step, record }) => step || record);
+      last = await plan();
+      const due = last.filter(({ step, record }) => step || record);
       for (const one of due) await applyPlan(client, one, async () => false, {});
       return due.length > 0;
     }
@@ -119,7 +138,7 @@ export function useWorlds() {
         state.now += minutes * MINUTE;
         for (let passes = 0; await pass(); passes++)
           if (passes > 40) throw new Error(`no end: ${state.writes.slice(-8).join("\n")}`);
-        return (await plan()).map(({ wait, lack }) => wait?.reason ?? lack);
+        return last.map(({ wait, lack }) => wait?.reason ?? lack);
       },
       /** Such as `a b (c)`: the disks, and then the diskless replicas, but for deleted ones. */
       layout(name) {

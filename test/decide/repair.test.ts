@@ -272,12 +272,13 @@ test("no sequence of deaths, cuts, returns, drains, waves, requests and kills co
     fc.array(event, { minLength: 3, maxLength: 10 }),
     fc.boolean(),
     async (events, slow) => {
-      const it = await newWorld(SIX, { bare: ["f"] });
+      const it = await newWorld(SIX, { bare: ["f"], fixed: true });
       const { volumes, state, client } = it;
       it.add("v1", ["a", "b"], { tieBreaker: "c", inUse: "a", props: MAJORITY });
       it.add("v2", ["b", "c"], { tieBreaker: "f" });
       it.add("v3", ["a", "c", "d"], { inUse: "e" });
       const wanted = { v1: 2, v2: 2, v3: 3 };
+      await it.plan();
       if (slow) volumes.holdResyncs();
       const harmless = async (action) => {
         const before = volumes.outages.length;

@@ -3,6 +3,7 @@ import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { FULL_PERCENT } from "../pools/capacity.ts";
 import { type Load, poolOf, sizeIn } from "./places.ts";
 import { type Facts, placesFor, type Survey } from "./survey.ts";
+import { dataKibOf } from "./volumes.ts";
 
 export type Move = { why: "Shed" | "Rebalance"; from: string; to: string };
 
@@ -25,8 +26,9 @@ export function planMoves(facts: Facts, load: Load, idle: Survey[], shedding: Re
 
   const byPool = new Map(givers.map(({ pool, volumes }) => [pool, volumes]));
   // A replica beside its pod is the last to go, since it serves the reads.
+  const largestFirst = idle.toSorted((a, b) => dataKibOf(b.volume) - dataKibOf(a.volume));
   for (const used of [false, true]) {
-    for (const survey of idle) {
+    for (const survey of largestFirst) {
       for (const disk of survey.disks.filter(({ inUse }) => inUse === used && !(used && survey.wish.isLocalOnly))) {
         const pool = poolOf(hosts.get(disk.node), disk);
         if (pool) byPool.get(pool)?.push(survey);
@@ -49,9 +51,9 @@ export function planMoves(facts: Facts, load: Load, idle: Survey[], shedding: Re
     const [place] = moves.has(survey) ? [] : placesFor(facts, load, survey, from);
     if (!place) continue;
     const size = sizeIn(place.pool, survey.volume);
-    const evensOut =
-      load.percent(pool) - load.percent(place.pool) >= EVEN_PERCENT &&
-      load.percent(place.pool, size) < load.percent(pool);
+    const gap = load.percent(pool) - load.percent(place.pool);
+    // A replica as large as the gap would only swap the two pools' places.
+    const evensOut = gap >= EVEN_PERCENT && load.percent(place.pool, size) - load.percent(place.pool) <= 0.75 * gap;
     if (why === "Rebalance" && !evensOut) continue;
     load.reserve(pool, -sizeIn(pool, survey.volume));
     load.reserve(place.pool, size);

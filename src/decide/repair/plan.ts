@@ -117,7 +117,9 @@ function planVolume(facts: Facts, load: Load, survey: Survey, halt: Diagnosis | 
 }
 
 /** For a volume with a voter on a node that has failed, but not for long enough. */
-function pendingRepair({ hosts, policy }: Facts, { living }: Survey): Diagnosis | undefined {
+function pendingRepair({ hosts, policy }: Facts, { living, good }: Survey): Diagnosis | undefined {
+  // Right after a restart of LINSTOR no node reports, and that is no loss.
+  if (good.length === 0) return undefined;
   for (const { node, votes } of living) {
     const { lostAt, planned } = hosts.get(node) ?? {};
     if (!votes || lostAt === undefined || planned || living.some(({ peers }) => peers.has(node))) continue;

@@ -47,8 +47,10 @@ function judge(now: Case): Verdict {
   const filling = living.filter((one) => isFilling(facts, one));
   const copying = (): Verdict => ({ wait: diagnosis("Copying", { nodes: some(nodesOf(filling)) }) });
   const stale = living.find(({ diskful, skipped, changing }) => !diskful && skipped && !changing);
-  if (staying.length >= wanted && !hasSurplus && lost.length === 0 && !tie && !stale)
-    return goal.voters !== undefined && filling.length > 0 ? copying() : {};
+  const isUnfinished = (one: Member): boolean =>
+    one.changing || (one.diskful && !one.healthy && Boolean(facts.hosts.get(one.node)?.online));
+  const isWorking = goal.voters !== undefined && (disks.length > wanted || living.some(isUnfinished));
+  if (staying.length >= wanted && lost.length === 0 && !tie && !stale && !isWorking) return {};
 
   const [source] = sources;
   if (!source) return { wait: diagnosis("NoCurrentReplica", { detail: describeDisks(now) }) };

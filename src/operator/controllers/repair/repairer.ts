@@ -26,8 +26,18 @@ const CALL_TIMEOUT_MS = 120_000;
 const MAX_STEPS = 8;
 /** How often a volume is read while it is being copied. */
 const POLL_MS = 2_000;
+/** For more volumes than this, one request for all is cheaper. */
+const MAX_NAMED = 1_000;
 
 const nameOf = ({ survey }: VolumePlan): string => survey.volume.name.toLowerCase();
+
+/** Whether it waits for something that only a new reading of the volume will show. */
+function endsSoon({ wait, work, survey }: VolumePlan, hosts: Facts["hosts"]): boolean {
+  const isConnecting = work && ["ReplicasDisconnected", "WaitingForNode"].includes(wait?.reason ?? "");
+  return (
+    wait?.reason === "Copying" || Boolean(isConnecting && survey.living.every(({ node }) => hosts.get(node)?.open))
+  );
+}
 
 /**
  * Plans from the last reading of all volumes, which the `usage` controller makes anyway. Only those are read again that
@@ -82,10 +92,8 @@ export class Repairer {
       this.#rebalanced = request;
     report(this.#context, plans, owners.size, this.#rebalanced);
 
-    const active = plans.filter(
-      ({ wait, work }) => wait?.reason === "Copying" || (work && wait?.reason === "ReplicasDisconnected"),
-    );
-    for (const plan of active) this.#stale.add(nameOf(plan));
+    const { hosts } = facts;
+    for (const plan of plans.filter((one) => endsSoon(one, hosts))) this.#stale.add(nameOf(plan));
     const now = clock.date().getTime();
     const deadlines = [...facts.hosts.values()].flatMap(({ lostAt = 0 }) => (lostAt > facts.now ? lostAt - now : []));
     const poll = hasWork || this.#stale.size > 0 ? [Math.min(POLL_MS, options.resyncMs)] : [];
@@ -133,7 +141,7 @@ export class Repairer {
 
   async #reread(names: string[]): Promise<Facts | undefined> {
     const { linstor, signal } = this.#context;
-    const fresh = await readPlacedVolumes(linstor.client, names, { signal });
+    const fresh = await readPlacedVolumes(linstor.client, names.length > MAX_NAMED ? undefined : names, { signal });
     for (const name of names) {
       const volume = fresh.get(name);
       if (volume) this.#volumes?.set(name, volume);
