@@ -42,5 +42,3 @@ export const repairStatus = z
   })
   .optional()
   .describe("Repairs, moves and changes of a replica count.");
-
-export type RepairEntry = z.input<typeof entry>;
