@@ -245,6 +245,9 @@ test("a volume with too few replicas is told so by why, volumes and status", asy
   const group = { name: "three", placeCount: 3, pool: "absent", layers: undefined, props: new Map() };
   cluster.linstor.world.groups.add(group);
   await replicated("short", { group: { name: "three" } });
+  // This spares the wait for the operator's next reading of all volumes.
+  const annotations = { "zea.piraeus.io/replicas": "3" };
+  await patch(kinds.PersistentVolumeClaim, inDefault("short"), { metadata: { annotations } });
   const message = "has 2 of its 3 replicas";
   const cause = { reason: "NoPlaceForReplica", blocking: false, message: expect.stringContaining(message) };
   await expect.poll(() => why("pvc/short")).toMatchObject({ code: 2, causes: [cause] });

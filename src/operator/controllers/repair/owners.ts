@@ -1,5 +1,6 @@
 /** Follows PersistentVolumes, claims and StorageClasses, cut down to what the planner reads. */
 import { MOVE_FROM, MOVE_TO, REPLICAS } from "../../../api/repair.ts";
+import { parameterEntry } from "../../../api/rules/storage-class.ts";
 import { resourceBehind } from "../../../decide/removal/workloads.ts";
 import { type Owner, ownersOf, REMOTE_ACCESS } from "../../../decide/repair/facts.ts";
 import { Informer } from "../../../kube/informer.ts";
@@ -37,7 +38,7 @@ function trimClaim({ apiVersion, kind, metadata, spec }: Stored<PersistentVolume
   };
 }
 
-/** `onRequest` gets the LINSTOR resource of a claim whose annotations have changed. The result is undefined until all is known. */
+/** `onRequest` gets the LINSTOR resource of a claim whose annotations have changed, or of a new one with a `nodeList`. The result is undefined until all is known. */
 export function followOwners(
   { client, log, signal }: Context,
   onRequest: (resource?: string) => void,
@@ -52,6 +53,12 @@ export function followOwners(
     void informer.run(signal);
   }
   void Promise.all(all.map(({ synced }) => synced)).then(() => onRequest());
+  // Until its nodes are on record, such a volume is judged by a count that its group has only by default.
+  pvs.onChange((current, previous) => {
+    const storageClass = current && !previous ? classes.get(current.spec?.storageClassName ?? "") : undefined;
+    if (current && storageClass && parameterEntry(storageClass, "nodeList"))
+      onRequest(resourceBehind(current)?.toLowerCase());
+  });
   claims.onChange((current, previous) => {
     const asked = (claim: PersistentVolumeClaim | undefined): string =>
       JSON.stringify(claim?.metadata?.annotations ?? {});
