@@ -557,6 +557,19 @@ spec:
                     type: integer
                     minimum: 1
                     format: int32
+              verify:
+                description: Compares the replicas of each volume block by block, to find silent corruption.
+                type: object
+                properties:
+                  interval:
+                    description: "How often each volume is verified, such as `720h`. Default: only on request."
+                    type: string
+                  window:
+                    description: "The hours in UTC to which scheduled runs keep, such as `22:00-05:00`. Default: all day."
+                    type: string
+                  maxRate:
+                    description: "The bytes per second that a verification reads on a node, on average. Default: `32Mi`."
+                    type: string
               maxConcurrentEvacuations:
                 description: How many satellites may be evacuated at once; 0 sets no limit.
                 type: integer

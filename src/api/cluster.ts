@@ -17,6 +17,7 @@ import {
 } from "./fields.ts";
 import { kubeletDirectory } from "./host.ts";
 import { imageSource } from "./image-source.ts";
+import { verify } from "./integrity.ts";
 import { patches } from "./patch.ts";
 import { properties } from "./properties.ts";
 import { clusterRemovals } from "./removal.ts";
@@ -93,6 +94,7 @@ const spec = z.object({
   moduleUpgrade,
   drainGuard,
   repair,
+  verify,
   maxConcurrentEvacuations: integer("int32", "How many satellites may be evacuated at once; 0 sets no limit.", 0),
 });
 

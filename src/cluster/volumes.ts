@@ -1,9 +1,11 @@
 /** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
 
+import { recordOf } from "../api/integrity.ts";
 import { homeOf, isLocalDriver, LOCAL_DRIVERS, localNames } from "../api/local-names.ts";
 import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
 import { reportOf } from "../api/storage-report.ts";
 import { degradation, unbrokenTie } from "../decide/disruption/safety.ts";
+import { faultOf } from "../decide/integrity/jobs.ts";
 import { isNodeReady } from "../decide/nodes/availability.ts";
 import { claimsOf, hasFinished } from "../decide/pods.ts";
 import { claimOf } from "../decide/volumes/local.ts";
@@ -11,7 +13,7 @@ import { lateNodesOf, type ObservedResource, shownLayoutOf } from "../decide/vol
 import { stoppage } from "../decide/volumes/quorum.ts";
 import { redundancyOf, shortfallOf } from "../decide/volumes/redundancy.ts";
 import { syncPercentOf, type Volume } from "../decide/volumes/replicas.ts";
-import { compareText } from "../kube/model/object.ts";
+import { compareText, type Named } from "../kube/model/object.ts";
 import type { Node, PersistentVolume, StorageClass } from "../kube/model/types.generated.ts";
 import { resourceOfHandle } from "../linstor/model/handle.ts";
 import { CSI_DRIVER } from "../render/names.ts";
@@ -83,13 +85,20 @@ export function listVolumes(cluster: VolumeParts): VolumeEntry[] {
           : { state: "Unknown", replicas: [] };
     const pods = cluster.pods && (users.get(claim ?? "") ?? []).map(({ pod }) => pod);
     const sizeBytes = bytesOf(capacity?.storage);
-    return [{ name: pv.metadata.name, kind, id, claim, pods, storageClass, sizeBytes, ...health }];
+    return [{ name: pv.metadata.name, kind, id, claim, pods, storageClass, sizeBytes, ...withFault(health, pv) }];
   });
   return entries.sort(
     (a, b) =>
       STATES.indexOf(a.state) - STATES.indexOf(b.state) ||
       compareText(a.claim ?? `~${a.name}`, b.claim ?? `~${b.name}`),
   );
+}
+
+/** LINSTOR knows nothing of a split brain, or of blocks that differ. */
+function withFault(health: Health, pv: Named): Health {
+  const fault = faultOf(recordOf(pv));
+  const isWorse = STATES.indexOf(health.state) < STATES.indexOf("Degraded");
+  return fault && !isWorse ? { ...health, state: "Degraded", message: fault.detail } : health;
 }
 
 function claimUses({ pods = [] }: VolumeParts): { claim: string; pod: string }[] {

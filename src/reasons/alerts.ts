@@ -44,17 +44,25 @@ export const ALERTS: Record<string, Alert> = {
     causes: ["NoPlaceForReplica", "NoPlaceForTieBreaker", "NoCurrentReplica", "TooManyNodesDown", "RepairDisabled"],
   },
   ZeaVolumeStandAlone: {
-    meaning:
-      "DRBD has given up a connection, and will not try again. Usually both sides wrote while they were apart. This is a split brain.",
+    meaning: "DRBD has given up a connection, and Zea's try to bring it back has failed.",
     steps: [
-      "Look for `Split-Brain` in the node's `dmesg`.",
-      "If it is not there, run `drbdadm adjust VOLUME` in that node's satellite pod, and stop here.",
-      "Take a snapshot or a backup.",
-      "Choose the node whose writes are to be **lost**. Stop any pod that uses the volume there.",
-      "On that node, run `drbdadm disconnect VOLUME`, then `drbdadm connect --discard-my-data VOLUME`.",
-      "On the other nodes, run `drbdadm connect VOLUME`.",
+      "Run `zea volumes resolve VOLUME --dry-run`. If it finds a split brain, [resolve that](repair/split-brain.md).",
+      "Otherwise read the node's `dmesg`, and run `drbdadm adjust VOLUME` in its satellite pod.",
     ],
-    causes: ["ReplicasDisconnected"],
+    causes: ["SplitBrain", "ReplicasDisconnected"],
+  },
+  ZeaVolumeSplitBrain: {
+    meaning: "A volume's replicas hold different data, and stay apart until you choose one side.",
+    steps: ["Run `zea volumes resolve VOLUME`. It [shows both sides, and asks](repair/split-brain.md)."],
+    causes: ["SplitBrain"],
+  },
+  ZeaVolumeReplicasDiffer: {
+    meaning: "A verification has found blocks that differ between a volume's replicas.",
+    steps: [
+      "Run `zea volumes verify VOLUME --dry-run`. It shows which replicas differ.",
+      "[Repair them](maintain/verify-volumes.md#repair-differences) from the one that is right.",
+    ],
+    causes: ["ReplicasDiffer"],
   },
   ZeaPoolFilling: {
     meaning: "A pool is over 80% full. New volumes may soon not fit.",

@@ -51,7 +51,17 @@ export const VOLUME_REASONS = {
     meaning: "Two replicas are not connected.",
     message: "DRBD on {first} and on {second} are not connected.",
     remedy:
-      "Check the network between them, with DRBD's ports from 7000 up. A connection that stays StandAlone has usually had a split brain, and you must choose whose writes to keep.",
+      "Check the network between them, with DRBD's ports from 7000 up. Zea has DRBD dial a StandAlone connection again, and reports a split brain as such.",
+  },
+  SplitBrain: {
+    meaning: "Replicas were changed while they were apart, and DRBD will not join them. This is a split brain.",
+    message: "Split brain: {detail}.",
+    remedy: "Choose whose data to keep, with `zea volumes resolve`. Until then, writes reach only one side.",
+  },
+  ReplicasDiffer: {
+    meaning: "A verification has found blocks that differ between replicas. A disk may return wrong data.",
+    message: "The replicas on {detail}.",
+    remedy: "Find out which disk is right, and name it in `zea volumes verify --repair-from`.",
   },
   TooFewReplicas: {
     meaning: "The volume has fewer replicas than it should, and the operator has not reported on it.",

@@ -97,7 +97,9 @@ export function useWorlds() {
         connection_status: world.node(one.name).status,
       }));
       const hosts = hostsOf({ cluster, linstorNodes, pools, drained: state.drained }, (node) => state.downAt.get(node));
-      const owners = ownersOf([...claims.keys()].map(persistent), [...claims.values()], classes);
+      const { annotations } = state;
+      const pvs = [...claims.keys()].map((name) => ({ ...persistent(name), metadata: { name, annotations } }));
+      const owners = ownersOf(pvs, [...claims.values()], classes);
       const placed = placedVolumes({
         ...rules,
         resources: await client.viewResources(),

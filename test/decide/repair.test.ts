@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { INTEGRITY_RECORD } from "../../src/api/integrity.ts";
 import { outageBlockers } from "../../src/decide/disruption/safety.ts";
 import { hostsOf, ownersOf, policyOf } from "../../src/decide/repair/facts.ts";
 import { planRepairs } from "../../src/decide/repair/plan.ts";
@@ -19,6 +20,19 @@ async function usual(names = FOUR, options = {}, volume = {}) {
   return it;
 }
 const propsOf = ({ world }) => [...world.definitions.get("v1").props.keys()].filter((key) => /^Aux|^Balance/.test(key));
+
+const differences = [{ nodes: ["a", "b"], volume: 0, bytes: 4096 }];
+test.each([
+  ["SplitBrain", { split: ["a", "b"] }, (it) => it.die("b")],
+  ["ReplicasDiffer", { verified: { at: "then", differences } }, (it) => it.ask("v1", { "move-from": "b" })],
+])("a volume with %s keeps its replicas until that is settled", async (reason, record, change) => {
+  const it = await usual();
+  it.state.annotations = { [INTEGRITY_RECORD]: JSON.stringify(record) };
+  change(it);
+  expect([await it.settle(10), it.layout("v1")]).toEqual([[reason], "a b (c)"]);
+  it.state.annotations = {};
+  expect([await it.settle(), it.layout("v1")]).toEqual([[], expect.not.stringContaining("a b")]);
+});
 
 describe("a dead node", () => {
   test("is replaced after the deadline, by way of the tie-breaker, and leaves nothing behind", async () => {

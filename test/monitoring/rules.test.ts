@@ -84,6 +84,12 @@ const CASES = {
     [link("StandAlone")],
     [{ ...link("Connecting"), ...link("StandAlone", 0) }],
   ],
+  ...Object.fromEntries(
+    ["SplitBrain", "ReplicasDiffer"].map((reason, index, both) => {
+      const fault = (one) => ({ [`zea_volume_inconsistent{name="v", claim="a/b", reason="${one}"}`]: 1 });
+      return [`ZeaVolume${reason}`, ['name="v", claim="a/b"', [fault(reason)], [fault(both[1 - index])]]];
+    }),
+  ),
   ZeaPoolFilling: [ofPool, [pool(19)], [pool(21), pool(0, "DISKLESS", 0), pool("NaN", "LVM", "NaN")]],
   ZeaThinPoolAlmostFull: [ofPool, [pool(9, "LVM_THIN"), pool(0, "ZFS_THIN")], [pool(11, "LVM_THIN"), pool(0)]],
   ZeaPoolFailing: [

@@ -39,7 +39,19 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: Volume {{ $labels.name }} on {{ $labels.node }} has stopped trying to reach a peer, as after a split brain.
+          summary: Volume {{ $labels.name }} on {{ $labels.node }} has stopped trying to reach a peer.
+      - alert: ZeaVolumeSplitBrain
+        expr: max by (name, claim) (zea_volume_inconsistent{reason="SplitBrain"}) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Volume {{ $labels.name }} of claim {{ $labels.claim }} has a split brain.
+      - alert: ZeaVolumeReplicasDiffer
+        expr: max by (name, claim) (zea_volume_inconsistent{reason="ReplicasDiffer"}) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The replicas of volume {{ $labels.name }} of claim {{ $labels.claim }} hold different data.
       - alert: ZeaPoolFilling
         expr: |
           max by (node, storage_pool) (

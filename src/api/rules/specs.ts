@@ -2,6 +2,7 @@
 import { parseDuration } from "../../kube/model/duration.ts";
 import { type ClusterSpec, componentFields } from "../cluster.ts";
 import type { ConfigurationSpec } from "../configuration.ts";
+import { checkVerify } from "../integrity.ts";
 import { error, type Problem, quote, warning } from "../problem.ts";
 import type { SatelliteSpec } from "../satellite.ts";
 import { isCidr } from "./cidr.ts";
@@ -27,6 +28,7 @@ export function* checkCluster(spec: ClusterSpec): Iterable<Problem> {
     const path = ["spec", "nfsServer", "allowedCIDRs", index];
     if (!isCidr(network)) yield error(path, `${quote(network)} is no network`, "write one such as 192.0.2.0/24");
   }
+  yield* checkVerify(spec.verify);
   yield* checkPatches(spec.patches, "cluster");
   yield* checkWaveTimeout(spec.rollout?.waveTimeout);
   for (const field of ["after", "afterDrain"] as const)

@@ -10,6 +10,7 @@ import { counted } from "../../runtime/model/words.ts";
 import { connected } from "../connection.ts";
 import { durationOption } from "../go-flags.ts";
 import { asTyped } from "../invocation.ts";
+import { defineIntegrity } from "../volumes/integrity.ts";
 import { defineReplicaCommands } from "../volumes/replicas.ts";
 import { type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
 import { type Screen, type Span, type Text, toned } from "./screen.ts";
@@ -30,6 +31,7 @@ export function defineVolumes(program: Command): void {
     .option("--orphans", "only orphans");
   withDiagnoseFlags(volumes).action(list);
   defineReplicaCommands(volumes);
+  defineIntegrity(volumes);
   volumes
     .command("reclaim")
     .description("Destroy orphans for good. Without --yes it only shows what it would do.")

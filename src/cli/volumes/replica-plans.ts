@@ -10,13 +10,12 @@ import type { Facts } from "../../decide/repair/survey.ts";
 import { dataKibOf, nodesOf, type PlacedVolume } from "../../decide/repair/volumes.ts";
 import { claimOf } from "../../decide/volumes/local.ts";
 import { sizeText } from "../../diagnose/words.ts";
-import { nearest } from "../../kube/model/suggest.ts";
 import type { PersistentVolumeClaim } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
-import { some } from "../../runtime/model/words.ts";
 import { type OperationFlags, startMeter } from "../operation.ts";
 import type { Progress } from "../progress.ts";
+import { volumeNamed } from "./command.ts";
 
 const PARTS = ["clusters", "satellites", "nodes", "pvs", "claims", "storageClasses", "linstorNodes", "pools"] as const;
 /** On top of the pause that `follow` makes. LINSTOR asks the satellites for each look. */
@@ -49,17 +48,10 @@ export function findVolume(
   { owners, volumes }: Facts,
   name: string,
 ): { resource: string; owner: Owner; claim: Stored<PersistentVolumeClaim>; volume: PlacedVolume } {
-  const claims = (some: [string, Owner][]): string[] => some.flatMap(([, { pv }]) => claimOf(pv) ?? []);
-  const found = [...owners].filter(([, { pv, claim }]) =>
-    [claimOf(pv), pv.metadata?.name, claim?.metadata?.name].includes(name),
-  );
-  if (found.length > 1) throw new Error(`${name} could be ${some(claims(found))}; write NAMESPACE/NAME`);
-  const [resource = "", owner] = found[0] ?? [];
-  const near = !owner && nearest(name, claims([...owners]));
-  if (!owner?.claim)
-    throw new Error(
-      `no replicated volume has the claim ${name}; ${near ? `did you mean ${near}?` : "see `zea volumes`"}`,
-    );
+  const pvs = [...owners.values()].map(({ pv }) => pv);
+  const pv = volumeNamed(pvs, name);
+  const [resource = "", owner] = [...owners].find(([, one]) => one.pv === pv) ?? [];
+  if (!owner?.claim) throw new Error(`no replicated volume has the claim ${name}; see \`zea volumes\``);
   const volume = volumes.get(resource);
   if (!volume) throw new Error(`LINSTOR has no volume with DRBD for ${name}; see \`zea volumes\``);
   return { resource, owner, claim: owner.claim as Stored<PersistentVolumeClaim>, volume };

@@ -1,26 +1,21 @@
 /** `zea volumes scale`, `move` and `rebalance`. They only set annotations: all that changes in LINSTOR is the operator's doing. */
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { MOVE_FROM, MOVE_TO, REBALANCE, REPLICAS } from "../../api/repair.ts";
-import type { Connection } from "../../cluster/connection.ts";
 import { CLUSTERS } from "../../cluster/kinds.ts";
 import { readPlacedVolumes } from "../../cluster/linstor/placed-volumes.ts";
 import { planRepairs } from "../../decide/repair/plan.ts";
 import type { PlacedVolume } from "../../decide/repair/volumes.ts";
 import { kinds } from "../../kube/resources.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { asTyped } from "../invocation.ts";
 import { type Ending, EXIT, follow, hesitate } from "../node/dialogue.ts";
-import { type OperationFlags, operate, withOperationFlags } from "../operation.ts";
-import type { Progress } from "../progress.ts";
+import { CLAIM, defineOperation, lower, type Run as Operation } from "./command.ts";
 import { findVolume, readFacts, showPlans, watchCopies } from "./replica-plans.ts";
 
-type Flags = OperationFlags & { replicas?: number; reset?: boolean; from?: string; to?: string; cancel?: boolean };
-type Run = { connection: Connection; progress: Progress; report: Record<string, unknown>; flags: Flags };
+type Run = Operation<{ replicas?: number; reset?: boolean; from?: string; to?: string; cancel?: boolean }>;
 type Annotations = Record<string, string | null>;
 
 const disksOf = ({ replicas }: PlacedVolume): string[] =>
   replicas.flatMap(({ diskful, node }) => (diskful ? node : []));
-const lower = (text: string): string => text.toLowerCase();
 
 function count(text: string): number {
   if (/^[1-9]\d?$/.test(text)) return Number(text);
@@ -29,24 +24,13 @@ function count(text: string): number {
 
 export function defineReplicaCommands(volumes: Command): void {
   const define = (name: string, description: string, work: (run: Run, claim: string) => Promise<Ending>): Command =>
-    withOperationFlags(volumes.command(name).description(description))
-      .addHelpText(
-        "after",
-        `\nRun it again to go on watching. It takes -o and the connection flags of \`${asTyped("zea volumes")}\`.`,
-      )
-      .action(function (this: Command) {
-        const flags: Flags = this.optsWithGlobals();
-        return operate(flags, (connection, progress, report) =>
-          work({ connection, progress, report, flags }, this.args[0] ?? ""),
-        );
-      });
-  const claim = ["<claim>", "NAMESPACE/NAME, or the name of a claim or a PersistentVolume"] as const;
+    defineOperation(volumes, name, description, work);
   define("scale", "Change how many replicas one volume has.", scale)
-    .argument(...claim)
+    .argument(...CLAIM)
     .option("--replicas <count>", "how many", count)
     .addOption(new Option("--reset", "go back to the count of its class").conflicts("replicas"));
   define("move", "Move a replica to another node, even while the volume is in use.", move)
-    .argument(...claim)
+    .argument(...CLAIM)
     .option("--from <node>", "the node that it leaves", lower)
     .option("--to <node>", "the node that it goes to (default: the one with the emptiest pool)", lower)
     .addOption(new Option("--cancel", "call a move off").conflicts(["from", "to"]));

@@ -2,8 +2,10 @@
  * One volume's next step. A disk is added before one is removed, and only one at a time: a new thin replica says
  * UpToDate until it meets the data, so two of them could agree with each other.
  */
+import { recordOf } from "../../api/integrity.ts";
 import { type Diagnosis, diagnosis } from "../../reasons/catalogue.ts";
 import { some } from "../../runtime/model/words.ts";
+import { faultOf } from "../integrity/jobs.ts";
 import { canSpare } from "../volumes/quorum.ts";
 import type { Host } from "./facts.ts";
 import { fitsZones, type Load, poolOf, sizeIn } from "./places.ts";
@@ -52,6 +54,9 @@ function judge(now: Case): Verdict {
   const isWorking = goal.voters !== undefined && (disks.length > wanted || living.some(isUnfinished));
   if (staying.length >= wanted && lost.length === 0 && !tie && !stale && !isWorking) return {};
 
+  // Replacing a side of a split, even one on a dead node, would be choosing the other.
+  const fault = faultOf(recordOf(now.owner.pv));
+  if (fault?.reason === "SplitBrain") return { wait: diagnosis(fault.reason, fault) };
   const [source] = sources;
   if (!source) return { wait: diagnosis("NoCurrentReplica", { detail: describeDisks(now) }) };
   const apart = living.find(
@@ -77,6 +82,8 @@ function judge(now: Case): Verdict {
   if (awaited) return { wait: diagnosis("WaitingForNode", { node: awaited.node }) };
   const [gone] = lost.toSorted(by(({ diskful }) => !diskful));
   if (gone) return remove(now, gone, disks);
+  // The replica that would go may be the only one that is right.
+  if (fault && (victim || staying.length < wanted)) return { wait: diagnosis(fault.reason, fault) };
   if (victim) return remove(now, victim, rest);
   if (staying.length < wanted) return addDisk(now, goal.from);
   return tie ? { step: { act: "addDiskless", node: tie.name } } : {};

@@ -12,6 +12,7 @@ import { brief, type Diagnosis, type ReasonCode } from "../../reasons/catalogue.
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
 import { blockingFault, configuredOn, storageNodes } from "../class-rules.ts";
 import { belongsToZea, controllerProblems } from "../controllers.ts";
+import { integrityActivities, integrityProblems } from "../integrity.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
 import { nfsProblems } from "./nfs.ts";
@@ -34,7 +35,7 @@ export const STATUS_PARTS = [
 ] as const;
 export type Observed = ClusterState<(typeof STATUS_PARTS)[number]>;
 
-export type Activity = { kind: "Rollout" | "Removal" | "Repair" | "Images" | "TLS"; message: string };
+export type Activity = { kind: "Rollout" | "Removal" | "Repair" | "Images" | "TLS" | "Volume"; message: string };
 
 export type StatusReport = {
   namespace: string;
@@ -65,6 +66,7 @@ export function statusOf(observed: Observed): StatusReport {
     ...moduleProblems(observed),
     ...(observed.clusters ?? []).flatMap((cluster) => clusterProblems(cluster, observed)),
     ...(observed.clusters ?? []).flatMap(tlsProblems),
+    ...(observed.pvs ?? []).flatMap(integrityProblems),
     ...volumes.flatMap(volumeProblem),
     ...(observed.clusters ?? []).flatMap(repairProblems),
     ...unknownVolumes(observed, volumes),
@@ -78,7 +80,10 @@ export function statusOf(observed: Observed): StatusReport {
     namespace: observed.namespace,
     linstorVersion: observed.linstorVersion?.version,
     problems: problems.sort((a, b) => Number(b.severity === "error") - Number(a.severity === "error")),
-    activities: (observed.clusters ?? []).flatMap((cluster) => activitiesOf(cluster, observed)),
+    activities: [
+      ...(observed.clusters ?? []).flatMap((cluster) => activitiesOf(cluster, observed)),
+      ...(observed.pvs ?? []).flatMap(integrityActivities),
+    ],
     nodes,
     ...(observed.pvs && {
       volumes: {

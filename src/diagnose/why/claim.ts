@@ -4,6 +4,7 @@ import { isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { bindingOf } from "../../decide/failover/objects.ts";
 import { some } from "../../runtime/model/words.ts";
+import { integrityCauses } from "../integrity.ts";
 import { sizeText } from "../words.ts";
 import { attachmentCause, reportedFailure, volumeOf } from "./attachment.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, linstor, nonBlocking, zea } from "./cause.ts";
@@ -94,6 +95,7 @@ function dataCauses(facts: Facts, claim: Claim, persistent: Persistent): Cause[]
   }
   const storageClass = classOf(facts, claim);
   return [
+    ...integrityCauses(persistent),
     ...replicaCauses(facts, volume, nfs ? undefined : facts.pod?.spec?.nodeName),
     ...missingReplicas(facts, volume, storageClass),
   ];

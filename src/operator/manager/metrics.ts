@@ -21,6 +21,11 @@ export class Metrics {
     "When the certificate in a TLS Secret of the namespace expires.",
     ["secret"],
   );
+  readonly volumeFault = this.#gauge(
+    "zea_volume_inconsistent",
+    "1 for a PersistentVolume that has a split brain, or whose replicas were found to differ.",
+    ["name", "claim", "reason"],
+  );
   readonly reconciles = this.#counter("zea_reconciles_total", "Finished reconciles.", ["reconciler", "result"]);
   readonly kubeRequests = this.#counter(
     "zea_kubernetes_requests_total",

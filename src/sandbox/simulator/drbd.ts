@@ -63,6 +63,8 @@ export class Drbd {
   readonly outages: Incident[] = [];
   /** Pairs of nodes that cannot reach each other. */
   readonly cuts = new Set<readonly [NodeRecord, NodeRecord]>();
+  /** What a connection that is down is called. */
+  apartAs: "Connecting" | "StandAlone" = "Connecting";
   /** The percentage at which resyncs stay; if undefined they finish at once. */
   heldAt: number | undefined;
   readonly #failing = new WeakSet<DefinitionRecord>();

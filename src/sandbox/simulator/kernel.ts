@@ -7,6 +7,8 @@ import type { World } from "./world.ts";
 export function runKernelCommand(world: World, machine: Machine, argv: readonly string[]): ProbeResult | undefined {
   const [program, name = ""] = argv;
   const { modules } = machine;
+  const answer = machine.answer?.(argv);
+  if (answer) return answer;
   const running = (): { volume: string; inUse: boolean }[] =>
     world.definitions.all().flatMap(({ name: volume, replicas }) =>
       replicas

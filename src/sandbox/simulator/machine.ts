@@ -1,5 +1,6 @@
 import { canonicalAddress } from "../../linstor/model/address.ts";
 import { Disks, type DisksSpec } from "./disks.ts";
+import type { ProbeResult } from "./probe-result.ts";
 
 export interface Listening {
   addresses: readonly string[];
@@ -34,6 +35,8 @@ export class Machine {
   drbdVersion: string | undefined;
   /** The names of DRBD's modules in the kernel. */
   readonly modules = new Set<string>();
+  /** Lets a test answer commands that are not simulated. */
+  answer: ((argv: readonly string[]) => ProbeResult | undefined) | undefined;
   #storageHangs = false;
   #version: string | undefined;
   #addresses: readonly string[] = [];

@@ -24,7 +24,7 @@ function promotionJson(drbd: Drbd, definition: DefinitionRecord, replica: DrbdRe
 export function replicaJson(drbd: Drbd, definition: DefinitionRecord, replica: ReplicaRecord): object {
   const { node, props, flags } = replica;
   const connections = byPeer(definition, replica, (one, peer) =>
-    drbd.connected(one, peer) ? { connected: true, message: "Connected" } : { connected: false, message: "Connecting" },
+    drbd.connected(one, peer) ? { connected: true, message: "Connected" } : { connected: false, message: drbd.apartAs },
   );
   const promotion = isDrbd(replica) && isReported(replica) ? promotionJson(drbd, definition, replica) : {};
   const layer = {

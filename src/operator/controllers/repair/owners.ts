@@ -2,32 +2,13 @@
 import { MOVE_FROM, MOVE_TO, REPLICAS } from "../../../api/repair.ts";
 import { parameterEntry } from "../../../api/rules/storage-class.ts";
 import { resourceBehind } from "../../../decide/removal/workloads.ts";
-import { type Owner, ownersOf, REMOTE_ACCESS } from "../../../decide/repair/facts.ts";
+import { type Owner, ownersOf } from "../../../decide/repair/facts.ts";
 import { Informer } from "../../../kube/informer.ts";
-import type { PersistentVolume, PersistentVolumeClaim } from "../../../kube/model/types.generated.ts";
+import type { PersistentVolumeClaim } from "../../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
 import type { Context } from "../../manager/context.ts";
+import { only, persistentVolumes } from "../../manager/volumes.ts";
 import { differs } from "../../manager/watch.ts";
-
-const only = (all: Record<string, string> = {}, keys: string[]): Record<string, string> =>
-  Object.fromEntries(Object.entries(all).filter(([key]) => keys.includes(key)));
-
-function trimVolume({
-  apiVersion,
-  kind,
-  metadata,
-  spec = {},
-  status,
-}: Stored<PersistentVolume>): Stored<PersistentVolume> {
-  const { name, uid, resourceVersion } = metadata;
-  const { claimRef, csi, storageClassName, persistentVolumeReclaimPolicy } = spec;
-  const { driver = "", volumeHandle = "", volumeAttributes } = csi ?? {};
-  const source = { driver, volumeHandle, volumeAttributes: only(volumeAttributes, [REMOTE_ACCESS]) };
-  return {
-    ...{ apiVersion, kind, metadata: { name, uid, resourceVersion }, status: { phase: status?.phase } },
-    spec: { claimRef, storageClassName, persistentVolumeReclaimPolicy, csi: source },
-  };
-}
 
 function trimClaim({ apiVersion, kind, metadata, spec }: Stored<PersistentVolumeClaim>): Stored<PersistentVolumeClaim> {
   const { name, namespace, uid, resourceVersion } = metadata;
@@ -40,18 +21,17 @@ function trimClaim({ apiVersion, kind, metadata, spec }: Stored<PersistentVolume
 
 /** `onRequest` gets the LINSTOR resource of a claim whose annotations have changed, or of a new one with a `nodeList`. The result is undefined until all is known. */
 export function followOwners(
-  { client, log, signal }: Context,
+  context: Context,
   onRequest: (resource?: string) => void,
 ): () => Map<string, Owner> | undefined {
-  const pvs = new Informer(client, kinds.PersistentVolume, { log, trim: trimVolume });
+  const { client, log, signal } = context;
+  const pvs = persistentVolumes(context);
   const claims = new Informer(client, kinds.PersistentVolumeClaim, { log, trim: trimClaim });
   const classes = new Informer(client, kinds.StorageClass, { log });
   const all = [pvs, claims, classes];
   let owners: Map<string, Owner> | undefined;
-  for (const informer of all) {
-    informer.onChange(() => (owners = undefined));
-    void informer.run(signal);
-  }
+  for (const informer of all) informer.onChange(() => (owners = undefined));
+  for (const informer of [claims, classes]) void informer.run(signal);
   void Promise.all(all.map(({ synced }) => synced)).then(() => onRequest());
   // Until its nodes are on record, such a volume is judged by a count that its group has only by default.
   pvs.onChange((current, previous) => {

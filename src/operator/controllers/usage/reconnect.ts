@@ -13,7 +13,7 @@ function isUnreported({ state, flags, layer_object }: LinstorResource): boolean 
 }
 
 /** DRBD gives a connection up for good after a split brain, but also after some races in its handshake. */
-function isStandAlone({ layer_object }: LinstorResource): boolean {
+export function isStandAlone({ layer_object }: LinstorResource): boolean {
   return Object.values(layer_object?.drbd?.connections ?? {}).some(({ message }) => message === "StandAlone");
 }
 
