@@ -210,6 +210,19 @@ rules:
   - persistentvolumes
   verbs:
   - get
+  - list
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - volumeattachments
+  verbs:
+  - list
+- apiGroups:
+  - piraeus.io
+  resources:
+  - linstorsatellites
+  verbs:
+  - get
 - apiGroups:
   - topolvm.io
   resources:

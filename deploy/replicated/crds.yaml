@@ -972,6 +972,28 @@ spec:
                           type: array
                           items:
                             type: string
+                        selector:
+                          description: "In place of `hostDevices`: the node's whole, blank, local disks that pass every test given here."
+                          type: object
+                          properties:
+                            minSize:
+                              description: The smallest disk to take, such as `900G`.
+                              type: string
+                            maxSize:
+                              description: The largest disk to take, such as `2Ti`.
+                              type: string
+                            rotational:
+                              description: True takes only spinning disks, and false only others.
+                              type: boolean
+                            model:
+                              description: A pattern for the model, such as `Samsung*`. `*` stands for any text, and `?` for one character.
+                              type: string
+                            stableName:
+                              description: A pattern for a name in `/dev/disk/by-id` or `/dev/disk/by-path`, with or without that folder.
+                              type: string
+                            addNewDisks:
+                              description: "Also take matching disks that appear later. Default: only those that are there at first."
+                              type: boolean
                         optionalDevices:
                           description: Use those of the devices that exist on the node, instead of waiting for all of them.
                           type: boolean
@@ -1580,6 +1602,28 @@ spec:
                           type: array
                           items:
                             type: string
+                        selector:
+                          description: "In place of `hostDevices`: the node's whole, blank, local disks that pass every test given here."
+                          type: object
+                          properties:
+                            minSize:
+                              description: The smallest disk to take, such as `900G`.
+                              type: string
+                            maxSize:
+                              description: The largest disk to take, such as `2Ti`.
+                              type: string
+                            rotational:
+                              description: True takes only spinning disks, and false only others.
+                              type: boolean
+                            model:
+                              description: A pattern for the model, such as `Samsung*`. `*` stands for any text, and `?` for one character.
+                              type: string
+                            stableName:
+                              description: A pattern for a name in `/dev/disk/by-id` or `/dev/disk/by-path`, with or without that folder.
+                              type: string
+                            addNewDisks:
+                              description: "Also take matching disks that appear later. Default: only those that are there at first."
+                              type: boolean
                         optionalDevices:
                           description: Use those of the devices that exist on the node, instead of waiting for all of them.
                           type: boolean
@@ -1941,6 +1985,56 @@ spec:
                 description: How many snapshots the node holds.
                 type: integer
                 format: int32
+              disks:
+                description: The disks of the pools, as they were last seen.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pool:
+                      type: string
+                      description: The storage pool.
+                    name:
+                      type: string
+                      description: The disk's stable name, or its kernel name if it has none.
+                    serial:
+                      description: Its serial number.
+                      type: string
+                    model:
+                      description: Its model.
+                      type: string
+                    state:
+                      description: Absent while it works. `IOErrors` is on every disk of a pool in which a replica has failed.
+                      type: string
+                      enum:
+                      - Missing
+                      - IOErrors
+                  required:
+                  - pool
+                  - name
+              refills:
+                description: The pools that are being moved onto new disks, or refilled.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pool:
+                      type: string
+                      description: The storage pool.
+                    reason:
+                      type: string
+                      description: Where it stands, in one CamelCase word.
+                    message:
+                      type: string
+                      description: The same in full, with the remedy.
+                    remaining:
+                      description: How many replicas are not refilled yet.
+                      type: integer
+                      format: int32
+                  required:
+                  - pool
+                  - reason
+                  - message
               drbdModule:
                 description: The node's DRBD kernel module.
                 type: object

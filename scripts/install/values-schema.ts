@@ -124,6 +124,16 @@ function deviceClass(): Json {
         type: { enum: ["thick", "thin", "file", "", null] },
         default: orNull(flag),
         "volume-group": text,
+        "disk-selector": orNull(
+          fields({
+            "min-size": text,
+            "max-size": text,
+            rotational: flag,
+            model: text,
+            "stable-name": text,
+            "add-new-disks": flag,
+          }),
+        ),
         "spare-gb": orNull(size),
         stripe: orNull(atLeast(0)),
         "stripe-size": orNull({ type: ["string", "integer"] }),

@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { type DiskSelector, diskSelector } from "./disks.ts";
 import { flag, text, texts } from "./fields.ts";
 import { nodeProperties } from "./properties.ts";
 
@@ -53,6 +54,9 @@ const storagePool = z.object({
         .min(1)
         .optional()
         .describe("Paths under `/dev/`. Those under `/dev/disk/by-id/` stay the same across reboots."),
+      selector: diskSelector
+        .optional()
+        .describe("In place of `hostDevices`: the node's whole, blank, local disks that pass every test given here."),
       optionalDevices: flag("Use those of the devices that exist on the node, instead of waiting for all of them."),
       addToExistingPool: flag(
         "Also add blank devices that were listed, but not part of the pool, when the operator first saw it with a `source`.",
@@ -95,6 +99,7 @@ export type PoolDescription = {
   /** The value of `StorDriver/StorPoolName`: a volume group, `group/thinpool`, a directory or a ZFS dataset. */
   backend: string;
   devices: string[];
+  selector?: DiskSelector;
   optionalDevices: boolean;
   sharedSpace?: string;
   externalLocking?: boolean;
@@ -114,6 +119,7 @@ export function describePool(pool: StoragePool): PoolDescription {
     provider: providers[type],
     backend: backendOf(pool),
     devices: pool.source?.hostDevices ?? [],
+    ...(pool.source?.selector && { selector: pool.source.selector }),
     optionalDevices: pool.source?.optionalDevices ?? false,
     ...(pool.lvmPool?.sharedSpace ? { sharedSpace: pool.lvmPool.sharedSpace } : {}),
     ...(pool.lvmPool?.externalLocking ? { externalLocking: true } : {}),

@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { diskStatus } from "./disks.ts";
 import {
   capacityFields,
   conditionColumn,
@@ -85,6 +86,7 @@ const status = z.object({
   ...capacityFields,
   numberOfVolumes: integer("int32", "How many volumes have a replica or an attachment on the node."),
   numberOfSnapshots: integer("int32", "How many snapshots the node holds."),
+  ...diskStatus,
   drbdModule: moduleStatus,
   hostNetwork: hostNetworkStatus,
   ...satelliteRemovalStatus,

@@ -45,7 +45,7 @@ export async function runCommands(): Promise<void> {
   zea.command("why").description("find out why a pod, claim or node is stuck");
   zea.command("plan").description("show what applying manifests would change");
   zea.command("doctor").description("check a cluster before or after install");
-  zea.command("node").description("evacuate a node, restore it, or declare it lost");
+  zea.command("node").description("evacuate or restore a node, declare it lost, or see and replace its disks");
   zea.command("backup").description("save the control state to a file or S3, and restore it");
   zea.command("migrate").description("take over from Piraeus or TopoLVM, or move LINSTOR's database");
   zea.command("apply-crds").description("install or update the piraeus.io CRDs in a cluster");

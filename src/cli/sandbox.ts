@@ -26,7 +26,7 @@ import {
 } from "../sandbox/real-satellites.ts";
 import { type Sandbox, startSandbox } from "../sandbox/sandbox.ts";
 import { fenceIn, planScenario, type Scenario, type ScenarioInput, tlsObjects } from "../sandbox/scenario.ts";
-import { simulateDisks, simulateInterfaces } from "../sandbox/simulated-hardware.ts";
+import { simulateDisks, simulateInterfaces, simulateSwaps } from "../sandbox/simulated-hardware.ts";
 import { realStorage, type SimulatedStorage, type Storage, startSimulatedStorage } from "../sandbox/storage.ts";
 import { Listing } from "../sandbox/volumes/listing.ts";
 import { CUT_LABEL, runVolumes, SANDBOX_IMAGE } from "../sandbox/volumes/volumes.ts";
@@ -102,6 +102,7 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
     });
     await fenceIn(sandbox, storage.url);
     if (simulated) await simulateInterfaces(sandbox, simulated, reportSimulated);
+    if (simulated) await simulateSwaps(sandbox, simulated, progress.say);
     const withVolumes = simulated && complete;
     if (withVolumes) {
       await runVolumes(sandbox, { agentProgram, report: progress.say, listing: new Listing(simulated.linstor) });

@@ -4,6 +4,7 @@ import { recordOf } from "../api/integrity.ts";
 import { homeOf, isLocalDriver, LOCAL_DRIVERS, localNames } from "../api/local-names.ts";
 import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
 import { reportOf } from "../api/storage-report.ts";
+import { diskFailureOf } from "../decide/disks/failures.ts";
 import { degradation, unbrokenTie } from "../decide/disruption/safety.ts";
 import { faultOf } from "../decide/integrity/jobs.ts";
 import { isNodeReady } from "../decide/nodes/availability.ts";
@@ -43,7 +44,9 @@ export type VolumeEntry = Health & {
   sizeBytes: number;
 };
 
-type VolumeParts = ClusterState<"pvs" | "pods" | "nodes" | "logicalVolumes" | "resources" | "storageClasses">;
+type VolumeParts = ClusterState<
+  "pvs" | "pods" | "nodes" | "logicalVolumes" | "resources" | "storageClasses" | "satellites"
+>;
 
 export function kindOf(driver: string | undefined): Kind | undefined {
   return driver === CSI_DRIVER ? "replicated" : isLocalDriver(driver) ? "local" : undefined;
@@ -69,6 +72,7 @@ export function listVolumes(cluster: VolumeParts): VolumeEntry[] {
   const objects = groupBy(cluster.logicalVolumes, (object) => volumeIdOf(object) ?? "");
   const nodes = cluster.nodes && new Map(cluster.nodes.map((node) => [node.metadata.name, node]));
   const users = groupBy(claimUses(cluster), ({ claim }) => claim);
+  const satellites = new Map(cluster.satellites?.map((one) => [one.metadata.name, one]));
   const classes = new Map(cluster.storageClasses?.map((one) => [one.metadata.name, one]));
 
   const entries = (cluster.pvs ?? []).flatMap((pv): VolumeEntry[] => {
@@ -83,6 +87,13 @@ export function listVolumes(cluster: VolumeParts): VolumeEntry[] {
         : cluster.resources
           ? replicatedHealth(resources.get(id) ?? [], classes.get(storageClass ?? ""))
           : { state: "Unknown", replicas: [] };
+    const disks = (resources.get(id) ?? []).flatMap(({ node_name, volumes: [part] }) => {
+      const node = node_name.toLowerCase();
+      const isSick = health.replicas.some((one) => one.node === node && !one.healthy);
+      const failure = isSick && diskFailureOf(satellites.get(node), part?.storage_pool_name ?? "");
+      return failure ? [`on ${node}, ${failure}`] : [];
+    });
+    if (disks.length > 0) health.message = [health.message, ...disks].join("; ");
     const pods = cluster.pods && (users.get(claim ?? "") ?? []).map(({ pod }) => pod);
     const sizeBytes = bytesOf(capacity?.storage);
     return [{ name: pv.metadata.name, kind, id, claim, pods, storageClass, sizeBytes, ...withFault(health, pv) }];

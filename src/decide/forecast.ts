@@ -32,6 +32,8 @@ export type Format = {
   node: string;
   device: string;
   pool: string;
+  /** `pool` is a device class. */
+  local?: boolean;
   /** False if the device could not be looked at. It is then formatted only if the operator finds it blank. */
   probed: boolean;
   /** It is due even without the change. */

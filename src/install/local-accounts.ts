@@ -74,7 +74,10 @@ export function localNodeAccount(namespace: string, driver: string): KubeObject[
     labels: labelsOf(LOCAL_NODE_ACCOUNT),
     clusterRules: [
       rule(driver, "logicalvolumes", [...READ, "patch", "delete"]),
-      rule("", "persistentvolumes", ["get"]),
+      // A disk selector leaves alone the disks of other drivers' volumes, and those of replicated pools.
+      rule("", "persistentvolumes", ["get", "list"]),
+      rule(STORAGE, "volumeattachments", ["list"]),
+      rule("piraeus.io", "linstorsatellites", ["get"]),
       rule(driver, "logicalvolumes/status", ["patch"]),
       rule("", "nodes", [...READ, "patch"]),
       rule("events.k8s.io", "events", ["create"]),

@@ -92,6 +92,22 @@ export const CONDITION_REASONS = {
     meaning: "A device could not be checked for data, so it is not formatted.",
     remedy: "Check that the satellite's pod runs. It is tried again.",
   },
+  NoDiskSelected: {
+    meaning: "A pool's selector takes no disk of the node.",
+    remedy: "`zea node disks` says why not. Correct the selector, or narrow the configuration's nodeSelector.",
+  },
+  Refilling: {
+    meaning: "A pool is on new disks, and its replicas are being copied back.",
+    remedy: "Wait. `zea node replace-disk` shows how far it is.",
+  },
+  RefillWaiting: {
+    meaning: "An empty replica is not connected to one that is known to have the data.",
+    remedy: "Bring back the node with the good replica. If there is none, restore a backup into a new claim.",
+  },
+  ReplacementBlocked: {
+    meaning: "A pool cannot be taken onto new disks yet.",
+    remedy: "Follow the message. The operator tries again by itself.",
+  },
   DeviceRemoval: {
     meaning: "A device was taken off a pool's list. Zea never shrinks a pool.",
     remedy: "Put it back, or follow the message.",

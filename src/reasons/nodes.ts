@@ -73,7 +73,7 @@ export const NODE_REASONS = {
   PoolFailed: {
     meaning: "A pool does not work.",
     message: "Pool {name} on {node} does not work: {detail}",
-    remedy: "Bring back its disk, volume group or zpool on the node.",
+    remedy: "Bring back its disk, volume group or zpool on the node, or run `zea node replace-disk`.",
   },
   PoolFull: {
     meaning: "A pool is full, or nearly so.",

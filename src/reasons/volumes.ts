@@ -44,8 +44,12 @@ export const VOLUME_REASONS = {
   DiskFailed: {
     meaning: "DRBD has dropped a replica's disk after an I/O error.",
     message: "DRBD on {node} has dropped the disk of {volume} ({state}), as it does after an I/O error.",
-    remedy:
-      "Read the kernel log on {node}, and repair or replace the disk. LINSTOR then leaves it out until the replica's property DrbdOptions/SkipDisk is removed. Remove that only while another replica is up to date and connected.",
+    remedy: "Read the kernel log on {node}, and repair or replace the disk. Then run `zea node replace-disk {node}`.",
+  },
+  "DiskFailed.pool": {
+    meaning: "A disk of a pool is missing, or has failed.",
+    message: "Pool {name} on {node}: {detail}.",
+    remedy: "Bring the disk back, or put in a blank one. Then run `zea node replace-disk {node}`.",
   },
   ReplicasDisconnected: {
     meaning: "Two replicas are not connected.",

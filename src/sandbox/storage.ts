@@ -5,6 +5,7 @@ import { parseControllerUrls } from "../linstor/model/urls.ts";
 import { LINSTOR } from "../render/default-images.ts";
 import { loopback } from "./loopback.ts";
 import { Disks } from "./simulator/disks.ts";
+import { runInventory } from "./simulator/inventory.ts";
 import { runKernelCommand } from "./simulator/kernel.ts";
 import type { Listening, Machine } from "./simulator/machine.ts";
 import type { ProbeResult } from "./simulator/probe-result.ts";
@@ -91,7 +92,11 @@ export async function startSimulatedStorage(options: SimulatorOptions = {}): Pro
       return node?.status === "ONLINE" ? Object.fromEntries(node.props) : undefined;
     },
     probe: (node, command) =>
-      answer(runKernelCommand(linstor.world, machine(node), command) ?? runProbe(machine(node).disks, command)),
+      answer(
+        runKernelCommand(linstor.world, machine(node), command) ??
+          runInventory(linstor.world, machine(node), command) ??
+          runProbe(machine(node).disks, command),
+      ),
     async stop() {
       client.close();
       await linstor.close();

@@ -233,6 +233,13 @@ local:
     ["the host's LVM", {}, true, "--lvm-mode=host", "/dev"],
     ["the image's LVM", { node: { lvmMode: "image" } }, undefined, "--lvm-mode=image", "/run/lock/lvm"],
     [
+      "a disk selector",
+      { lvmd: { deviceClasses: [{ ...group("ssd")[0], "disk-selector": { "min-size": "1T" } }] } },
+      true,
+      "--lvm-mode=host",
+      "/run/udev",
+    ],
+    [
       "the host's lvmd",
       { lvmd: { managed: false } },
       undefined,

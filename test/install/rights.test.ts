@@ -117,6 +117,7 @@ const PROGRAMS = {
       "local/node/volume-controller.ts *": "logicalvolumes",
       "local/protocol.ts patch": "logicalvolumes",
       "local/node/reconcile.ts *": "logicalvolumes",
+      "local/devices/groups/selected.ts get": "linstorsatellites",
     },
     unlike: { "local/secure-metrics.ts json": [REVIEWS] },
     besides: ["patch logicalvolumes/status", "use securitycontextconstraints"],

@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync, symlinkSync, truncateSync, writeFileSync } from "n
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { isListed, probeDevice } from "../../src/operator/controllers/registration/pools/devices.ts";
+import { isListed, probeDevice } from "../../src/cluster/disks/devices.ts";
 import { output, run } from "../../src/runtime/subprocess.ts";
 
 const here = ([program, ...args]) => run(program, args);

@@ -14,7 +14,7 @@ async function maintain(provider, backend, total_capacity) {
       credentials: () => Promise.reject(new Error("the node was asked about its disks")),
     },
   };
-  const context = { client, options: {}, caches: { nodes: new Map() }, linstor: { measure } };
+  const context = { client, options: {}, caches: { nodes: new Map() }, linstor: { measure, node: () => undefined } };
   const site = { satellite: { metadata: { name: "node-1" } }, pod: { metadata: { name: "satellite" } } };
   const wanted = { name: "data", provider, backend };
   const { problem } = await runPoolStep(context, site, { act: "maintain", wanted, pool });

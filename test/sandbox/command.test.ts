@@ -126,6 +126,7 @@ test("a user's files get the disks, interfaces and certificates that they need, 
       nodeSelector: { disks: "many" },
       storagePools: [
         { name: "fresh", lvmThinPool: {}, source: { hostDevices: ["/dev/sdb"] } },
+        { name: "picked", lvmPool: {}, source: { selector: { maxSize: "100Gi", model: "ACME*" } } },
         { name: "tank", zfsPool: { zPool: "tank/volumes" } },
       ],
     }),
@@ -133,7 +134,7 @@ test("a user's files get the disks, interfaces and certificates that they need, 
   );
   const { code, stdout, stderr } = await sandbox(["--once", "-f", file, "-n", "storage"]).ended;
   expect({ code, stderr }).toEqual({ code: 0, stderr: "" });
-  expect(stdout).toMatch(/linstorsatellite\S+big +True +True +True +Retain +0\/200GiB/);
+  expect(stdout).toMatch(/linstorsatellite\S+big +True +True +True +Retain +0\/300GiB/);
   for (const said of [
     "other kinds: Secret",
     "PriorityClass storage, so one is made up",

@@ -2,8 +2,11 @@
  * lvmd.yaml. TopoLVM's embedded lvmd never checked the file, so files in use break its rules. What worked there only
  * warns here, and a class that cannot work leaves the others alone.
  */
+
 import { isAbsolute, resolve } from "node:path";
+import { isRecord } from "../../kube/model/object.ts";
 import { readYaml, YamlError } from "../../kube/model/yaml.ts";
+import { checkSelector, type DiskSelector, diskSelector } from "../disks.ts";
 import { Section } from "./section.ts";
 
 export const DEFAULT_CONFIG_PATH = "/etc/topolvm/lvmd.yaml";
@@ -16,6 +19,8 @@ export type GroupClass = Named & {
   spareBytes: number;
   /** For lvcreate. */
   options: string[];
+  /** The disks from which to make the group, and the thin pool, where it does not exist. */
+  selector?: DiskSelector;
   pool?: { name: string; ratio: number; needsZeroing: boolean } | undefined;
 };
 export type FileClass = Named & {
@@ -41,7 +46,7 @@ const GIB = 2 ** 30;
 const KEYS = ["socket-name", "lvm-command-prefix", "device-classes", "lvcreate-option-classes"];
 const CLASS_KEYS = [
   ...["name", "default", "type", "volume-group", "spare-gb", "stripe", "stripe-size", "lvcreate-options"],
-  ...["thin-pool", "file"],
+  ...["thin-pool", "file", "disk-selector"],
 ];
 
 /** Throws an error that names the file, line, field and remedy. */
@@ -96,6 +101,9 @@ function classesOf(root: Section): DeviceClass[] {
     if (sharer) {
       entry.warn("volume-group", `${sharer.name} offers the same space; use one class with lvcreate-option-classes`);
     }
+    const mate = "group" in next && classes.find((other) => "group" in other && other.group === next.group);
+    if (mate && ("selector" in mate || "selector" in next))
+      entry.fail("volume-group", `${mate.name} has this group too; a class with a disk-selector needs its own`);
     classes.push(next);
   }
   if (classes.length === 0) root.fail("device-classes", "there is no class; list at least one");
@@ -128,7 +136,7 @@ function classOf(entry: Section): DeviceClass {
   const group = entry.text("volume-group") ?? "";
   if (!isLvmName(group)) return unusable("volume-group", "write the name of a volume group, as vgs shows it");
   const spareBytes = Math.round((entry.number("spare-gb") ?? 10) * GIB);
-  const common = { ...named, group, spareBytes, options: optionsOf(entry) };
+  const common = { ...named, group, spareBytes, options: optionsOf(entry), ...selectorOf(entry) };
   const thin = entry.section("thin-pool", ["name", "overprovision-ratio", "require-zeroing"]);
   if (type === "thick") {
     if (thin) entry.warn("thin-pool", "this has no effect; add type: thin, or remove it");
@@ -142,6 +150,22 @@ function classOf(entry: Section): DeviceClass {
   if (!isLvmName(pool.name)) return unusable("thin-pool", "give the name of a thin pool, as lvs shows it");
   if (pool.ratio < 1) thin?.warn("overprovision-ratio", `only ${pool.ratio} of the pool is offered; write 1.0 or more`);
   return { ...common, type, pool };
+}
+
+/** Unlike elsewhere in the file, an unknown key is an error: without it, the selector would take more disks. */
+function selectorOf(entry: Section): { selector?: DiskSelector } {
+  const given = entry.raw("disk-selector");
+  if (given === undefined) return {};
+  const camel = (key: string): string => key.replace(/-(\w)/g, (_, letter: string) => letter.toUpperCase());
+  const fields = isRecord(given) && Object.fromEntries(Object.entries(given).map(([key, one]) => [camel(key), one]));
+  const selector =
+    diskSelector.strict().safeParse(fields).data ??
+    entry.fail(
+      "disk-selector",
+      "write min-size, max-size, model and stable-name as text, rotational and add-new-disks as true or false, and no other key",
+    );
+  for (const { message, remedy } of checkSelector(selector, [])) entry.fail("disk-selector", `${message}; ${remedy}`);
+  return { selector };
 }
 
 function optionsOf(entry: Section): string[] {
@@ -163,7 +187,7 @@ function fileOf(entry: Section): Omit<FileClass, keyof Named> {
   const size = file.number("size-gb") || file.fail("size-gb", "give the GiB that all volumes together may take");
   const freezeSeconds = file.number("freeze-seconds") ?? 60;
   if (freezeSeconds < 1 || freezeSeconds > 86_400) file.fail("freeze-seconds", "write a number from 1 to 86400");
-  for (const key of ["volume-group", "thin-pool", "stripe", "stripe-size", "lvcreate-options"]) {
+  for (const key of ["volume-group", "thin-pool", "stripe", "stripe-size", "lvcreate-options", "disk-selector"]) {
     if (entry.has(key)) entry.warn(key, "this has no effect on a file class; remove it");
   }
   return {

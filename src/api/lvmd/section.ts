@@ -50,6 +50,10 @@ export class Section {
     return this.fail(key, "write true or false, without quotes");
   }
 
+  raw(key: string): unknown {
+    return this.#values.get(key);
+  }
+
   section(key: string, keys: readonly string[]): Section | undefined {
     return this.has(key) ? new Section(this.#source, [...this.#path, key], this.#values.get(key), keys) : undefined;
   }

@@ -1,5 +1,6 @@
 import { posix } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { checkSelector } from "../disks.ts";
 import { describePool, type PoolType, poolTypes, type StoragePool, typesOf } from "../pool.ts";
 import { asWarning, error, isError, type Path, type Problem, quote, warning } from "../problem.ts";
 import { checkInterfaceName } from "./networks.ts";
@@ -164,9 +165,16 @@ function* checkSource({ source, filePool, fileThinPool }: StoragePool, path: Pat
   if (!source) return;
   if (filePool || fileThinPool) {
     yield error(path, "a file pool cannot be made from devices", "remove source, and mount the device at directory");
-  } else if (!source.hostDevices) {
-    yield error([...path, "hostDevices"], "the source names no devices", "list them, or remove source");
+  } else if (!source.hostDevices && !source.selector) {
+    yield error(
+      [...path, "hostDevices"],
+      "the source names no devices",
+      "list them, give a selector, or remove source",
+    );
+  } else if (source.hostDevices && source.selector) {
+    yield error([...path, "selector"], "the source has hostDevices too", "keep one of the two");
   }
+  if (source.selector) yield* checkSelector(source.selector, [...path, "selector"]);
   for (const [index, device] of (source.hostDevices ?? []).entries()) {
     yield* checkHostPath(device, "/dev/", [...path, "hostDevices", index]);
   }

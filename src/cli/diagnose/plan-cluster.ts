@@ -213,6 +213,7 @@ export class LiveCluster {
     const { client, namespace } = this.#connection;
     const answers = new Map<string, Promise<ExecResult>>();
     return {
+      client,
       in:
         ({ metadata: { name } }) =>
         (command) => {

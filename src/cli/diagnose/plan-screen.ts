@@ -122,11 +122,11 @@ class Drawing {
   #formats({ formats }: Plan): void {
     if (formats.length > 0) this.#screen.gap().line(toned("bad", "DEVICES FORMATTED"));
     for (const group of grouped(formats, ({ node: _, ...rest }) => rest)) {
-      const [{ device, pool, probed, already }] = group;
+      const [{ device, pool, probed, already, local }] = group;
       const state = `${probed ? "blank now" : "if blank: not checked"}${already ? "; due even without this change" : ""}`;
       this.#entry(
         toned("bad", "! "),
-        `${device} on ${group.map(({ node }) => node).join(", ")} for pool ${pool} (${state})`,
+        `${device} on ${group.map(({ node }) => node).join(", ")} for ${local ? "device class" : "pool"} ${pool} (${state})`,
       );
     }
   }

@@ -9,6 +9,7 @@ import { type FileProblem, formatFileProblem } from "../file-problem.ts";
 import { type DiagnoseFlags, EXIT, present, withDiagnoseFlags } from "./command.ts";
 import { LiveCluster } from "./plan-cluster.ts";
 import { applyFiles, type Deletion, deletionFlag, type Files, readFiles } from "./plan-files.ts";
+import { localFormats } from "./plan-local.ts";
 import { drawPlan } from "./plan-screen.ts";
 
 type Flags = DiagnoseFlags & ApplyMode & { filename?: string[]; delete?: Deletion[]; verbose?: boolean };
@@ -52,6 +53,11 @@ async function makePlan(connection: Connection, files: Files, flags: Flags): Pro
   const place = { namespace, imageConfigMap: await live.findOperator() };
   const { edits, findings, passedOver, unseen } = await applyFiles(client, place, files, flags.delete ?? [], flags);
   const forecast = await live.forecast(edits);
+  const local = await localFormats(
+    connection,
+    files.objects.map(({ object }) => object),
+    unseen,
+  );
   const notes = [...live.notes];
   if (passedOver.length > 0) notes.push(`Not planned, since the operator does not act on them: ${some(passedOver)}.`);
   if (edits.some(({ before, after }) => before?.kind === "LinstorCluster" && !after))
@@ -59,5 +65,8 @@ async function makePlan(connection: Connection, files: Files, flags: Flags): Pro
       "A LinstorCluster goes only once none of its volumes is attached. LINSTOR's database and the data stay.",
     );
   const applied = edits.map(describeEdit);
-  return planOf(forecast, { findings: findings.map(remarkOf), applied, notes, unseen: [...unseen, ...live.unseen] });
+  return planOf(
+    { ...forecast, formats: [...forecast.formats, ...local] },
+    { findings: findings.map(remarkOf), applied, notes, unseen: [...unseen, ...live.unseen] },
+  );
 }

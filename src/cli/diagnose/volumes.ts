@@ -47,7 +47,7 @@ async function list(flags: ListFlags): Promise<void> {
   const seen = await connected(flags, (connection) =>
     readClusterState(
       connection,
-      flags.orphans && !flags.unhealthy ? ORPHAN_PARTS : [...ORPHAN_PARTS, "pods", "storageClasses"],
+      flags.orphans && !flags.unhealthy ? ORPHAN_PARTS : [...ORPHAN_PARTS, "pods", "storageClasses", "satellites"],
       {
         timeoutMs: flags.requestTimeout,
       },

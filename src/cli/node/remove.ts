@@ -109,7 +109,7 @@ function plan(
 }
 
 /** `--yes` is not enough here: data is lost only on the word of someone who names the node. */
-async function confirmLoss(name: string, { yes, acceptLoss }: Choices): Promise<Ending | undefined> {
+export async function confirmLoss(name: string, { yes, acceptLoss }: Choices): Promise<Ending | undefined> {
   const named = acceptLoss ?? (yes ? undefined : await answerTo("To lose this data, type the node's name: "));
   if (named === name) return undefined;
   return { code: EXIT.unconfirmed, message: `Nothing was changed. To lose this data, add --accept-loss ${name}.` };

@@ -46,7 +46,8 @@ export function wantedPools(pools: StoragePool[] | undefined, node: Node): Wante
     const { name, preferredInterface, source } = pool;
     const description = describePool(pool);
     const properties = { ...resolveProperties(pool.properties, node), ...identityProperties(description) };
-    return { ...description, name, properties, preferredInterface, addToExistingPool: source?.addToExistingPool };
+    const addToExistingPool = source?.selector?.addNewDisks || source?.addToExistingPool;
+    return { ...description, name, properties, preferredInterface, addToExistingPool };
   });
 }
 

@@ -1,7 +1,9 @@
 /** Which of a volume's replicas are lost, and which may be copied from. */
+
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import type { Diagnosis } from "../../reasons/catalogue.ts";
 import { canSpare, isCurrent } from "../volumes/quorum.ts";
+import type { Replica, Volume } from "../volumes/replicas.ts";
 import { type Host, type Owner, type Policy, type Wish, wishOf } from "./facts.ts";
 import { type Load, type Place, poolOf } from "./places.ts";
 import { type Member, nodesOf, type PlacedVolume } from "./volumes.ts";
@@ -64,13 +66,13 @@ export function surveyOf(facts: Facts, volume: PlacedVolume, owner: Owner): Surv
 }
 
 /** `UpToDate` alone proves nothing: a replica that is cut off goes on saying so while it misses writes. */
-function hasEveryWrite(volume: PlacedVolume, one: Member): boolean {
+export function hasEveryWrite(volume: Volume, one: Replica): boolean {
   const { quorum, replicas } = volume;
   if (!quorum) return false;
-  const reaches = (peer: Member): boolean => peer === one || one.peers.has(peer.node);
+  const reaches = (peer: Replica): boolean => peer === one || one.peers.has(peer.node);
   if (isCurrent(volume, one) || replicas.every((peer) => !peer.diskful || reaches(peer))) return true;
   // A Primary that has lost quorum may have been succeeded, unless the others cannot have quorum without this disk.
-  const isWriting = (user: Member): boolean =>
+  const isWriting = (user: Replica): boolean =>
     quorum.votes === "off" || user.serves === true || !canSpare(quorum, volume, one.node, "down");
   return replicas.some((user) => user.inUse && reaches(user) && isWriting(user));
 }

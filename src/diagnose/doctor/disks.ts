@@ -88,14 +88,14 @@ function* checkLvm(
     yield say("lvm", "error", diagnosis("LvmMissing", {}));
   }
 
-  const existing = pools.filter((pool) => isLvm(pool) && pool.devices.length === 0);
+  const existing = pools.filter((pool) => isLvm(pool) && pool.devices.length === 0 && !pool.selector);
   if (existing.length + classes.length === 0) return;
   if (!facts?.groups) return yield unseen;
   const groups = new Set(facts.groups.values());
   for (const pool of existing.filter((one) => !groups.has(groupOf(one)))) {
     yield say("lvm", "error", diagnosis("BackendMissing.pool", { name: pool.name, group: groupOf(pool) }));
   }
-  for (const { name, group } of classes.filter((one) => !groups.has(one.group))) {
+  for (const { name, group } of classes.filter((one) => !one.selector && !groups.has(one.group))) {
     yield say("lvm", "warning", diagnosis("BackendMissing.deviceClass", { name, group }));
   }
 }

@@ -152,7 +152,7 @@ function satelliteNeeds(
   return { pod: daemonSet?.spec?.template.spec, pools, properties, live };
 }
 
-function runsOn(pod: PodSpec, node: Node): boolean {
+export function runsOn(pod: PodSpec, node: Node): boolean {
   const nodeAffinity = pod.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution;
   const taints = untoleratedTaints(node, pod.tolerations ?? []);
   const barred = taints.some(({ key }) => !key.startsWith("node.kubernetes.io/"));
@@ -160,7 +160,7 @@ function runsOn(pod: PodSpec, node: Node): boolean {
 }
 
 /** Each lvmd.yaml in the manifests, with the DaemonSet that mounts it. One without a DaemonSet is for all nodes. */
-function localSets(
+export function localSets(
   configMaps: (ConfigMap & Named)[],
   daemonSets: DaemonSet[],
   findings: CheckResult[],

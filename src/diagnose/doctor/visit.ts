@@ -5,7 +5,7 @@ import { hasStatus } from "../../kube/errors.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
-import { exec } from "../../kube/streams.ts";
+import { exec, type PodRef } from "../../kube/streams.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { groupBy } from "../../runtime/model/group.ts";
@@ -80,6 +80,24 @@ function questionsFor(needs: NodeRequirements): Questions & { paths: string[] } 
   };
 }
 
+/** The running container, among a node's `pods`, that sees most of the host. */
+export function wayInto(
+  pods: OwnPod[],
+): { pod: OwnPod; component: string; target: PodRef & { container: string } } | undefined {
+  for (const [component, container] of WAYS_IN) {
+    const runs = ({ status }: OwnPod) =>
+      status?.containerStatuses?.some((one) => one.name === container && one.state?.running);
+    const pod = pods.find((one) => componentOf(one) === component && runs(one));
+    if (pod)
+      return {
+        pod,
+        component,
+        target: { name: pod.metadata.name, namespace: pod.metadata.namespace ?? "", container },
+      };
+  }
+  return undefined;
+}
+
 async function enter(
   needs: NodeRequirements,
   pods: OwnPod[],
@@ -87,15 +105,12 @@ async function enter(
 ): Promise<HostInspection> {
   const hint = probing ? undefined : "Add --probe to look with a short-lived pod.";
   if (!isUp(needs)) return { why: "the node is not ready" };
-  for (const [component, container] of WAYS_IN) {
-    const runs = ({ status }: OwnPod) =>
-      status?.containerStatuses?.some((one) => one.name === container && one.state?.running);
-    const pod = pods.find((one) => componentOf(one) === component && runs(one));
-    if (!pod) continue;
+  const way = wayInto(pods);
+  if (way) {
+    const { pod, component, target } = way;
     const questions = { ...questionsFor(needs), root: pod.spec?.hostPID ? "/proc/1/root" : undefined };
     // The agent does not mount the host's /dev, so it would miss devices that are there.
     if (component === COMPONENT.haController) Object.assign(questions, { devices: [], groups: false });
-    const target = { name: pod.metadata.name, namespace: pod.metadata.namespace ?? "", container };
     try {
       const { stdout, stderr } = await exec(client, target, hostCommand(questions), { signal });
       return { facts: readHostFacts(stdout + stderr, questions), why: "Zea's pods cannot see it", hint };

@@ -39,7 +39,7 @@ export function planOf(
   const hidden = (value: string | undefined, key: string): string | undefined =>
     censored(value, key) as string | undefined;
   return {
-    changes: applied.length > 0,
+    changes: applied.length > 0 || rest.formats.some(({ local }) => local),
     findings,
     applied,
     objects: objects.map(describeEdit),

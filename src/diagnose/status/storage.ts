@@ -6,6 +6,7 @@ import { claimedBytesOf, classIn, deviceClassOf, reportOf, type StorageReport } 
 import { joinNodes } from "../../cluster/nodes.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import type { Kind, VolumeEntry } from "../../cluster/volumes.ts";
+import { diskFailureOf } from "../../decide/disks/failures.ts";
 import { type NodeStatus, nodeStatusOf } from "../../decide/nodes/availability.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
@@ -66,7 +67,7 @@ export function listNodes(observed: Observed, volumes: VolumeEntry[]): NodeEntry
         problem: reports.map(({ report }) => report.problem).find(Boolean),
         volumes: disks.get(name)?.length ?? 0,
         pools: [
-          ...(pools.get(name) ?? []).map(poolOf),
+          ...(pools.get(name) ?? []).map((pool) => poolOf(pool, diskFailureOf(satellite, pool.storage_pool_name))),
           ...reports.flatMap(({ report, own }) => classesOf(report, own)),
         ],
       },
@@ -74,10 +75,10 @@ export function listNodes(observed: Observed, volumes: VolumeEntry[]): NodeEntry
   });
 }
 
-function poolOf(pool: LinstorPool): PoolEntry {
+function poolOf(pool: LinstorPool, diskFailure: string | undefined): PoolEntry {
   const { total_capacity: total, free_capacity: free, free_space_mgr_name: space } = pool;
   const error = pool.reports.find(({ severity }) => severity === "error");
-  const problem = error?.message ?? (total === 0 ? "it reports no capacity" : undefined);
+  const problem = diskFailure ?? error?.message ?? (total === 0 ? "it reports no capacity" : undefined);
   return {
     name: pool.storage_pool_name,
     kind: "replicated",

@@ -1,6 +1,7 @@
 /** Root causes: a node, its satellite and pools, and Zea's own pods. */
 
 import { isLocalDriver } from "../../api/local-names.ts";
+import { diskFailureOf } from "../../decide/disks/failures.ts";
 import { isEvicted, isOnline } from "../../decide/nodes/availability.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
@@ -96,6 +97,12 @@ export function poolFault(facts: Facts, pool: LinstorPool, wantedBytes = 0): Cau
   const node = pool.node_name.toLowerCase();
   const object = `pool/${node}/${name}`;
   const list = linstor(facts, "storage-pool", "list", "--nodes", node);
+  const satellite = facts.satellites.get(node);
+  const failure = diskFailureOf(satellite, name);
+  if (failure) return cause("DiskFailed.pool", object, { name, node, detail: failure });
+  const stuck = satellite?.status?.refills?.find((one) => one.pool === name && one.reason !== "Refilling");
+  if (stuck)
+    return causeFrom(fromCondition({ ...stuck, message: `Pool ${name} on ${node}: ${stuck.message}` }), object);
   const errors = pool.reports.filter(({ severity }) => severity === "error");
   if (errors.length > 0 || totalKib === 0) {
     const detail = describeReturnCodes(errors) || "it reports no capacity";

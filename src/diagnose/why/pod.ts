@@ -12,6 +12,7 @@ const ABOUT_WRITES = /No space left on device|Read-only file system|Input\/outpu
 const MAY_FAIL_WRITES = [
   "PoolFull",
   "PoolFailed",
+  "DiskFailed",
   "PoolConflict",
   "PoolInUse",
   "ThinPoolFull",

@@ -12,6 +12,7 @@ import { DiskRecords } from "./files/disk-records.ts";
 import type { Tool } from "./files/loop.ts";
 import { FileSpace } from "./files/space.ts";
 import { VolumeGroup } from "./groups/group.ts";
+import { type NodeInCluster, runnerOf, withSelectedDisks } from "./groups/selected.ts";
 import type { VolumeManager } from "./manager.ts";
 import { Router } from "./router.ts";
 import { LvmdClient } from "./socket/client.ts";
@@ -38,6 +39,8 @@ export type StorageOptions = (Embedded | ThroughLvmd) & {
   /** Of the programs that are run. */
   environment: NodeJS.ProcessEnv;
   clock?: Clock | undefined;
+  /** Without it, no class selects disks. */
+  cluster?: NodeInCluster | undefined;
 };
 type Context = {
   tool: Tool;
@@ -70,7 +73,7 @@ export function toolOf(environment: NodeJS.ProcessEnv, log: Logger): Tool {
 
 function storesOf(
   { classes, optionClasses, commandPrefix, warnings }: Config,
-  { lvmMode, lvmPath }: Embedded,
+  { lvmMode, lvmPath, cluster, stateDirectory = DEFAULT_STATE_DIRECTORY }: Embedded & StorageOptions,
   disks: DiskRecords,
   context: Context,
 ): Store[] {
@@ -91,10 +94,12 @@ function storesOf(
     else if (entry.type === "unusable") others.push(unusable(entry));
     else groups.set(entry.group, [...(groups.get(entry.group) ?? []), entry]);
   }
-  return [
-    ...[...groups].map(([name, entries]) => new VolumeGroup(name, entries, { ...context, lvm, optionClasses })),
-    ...others,
-  ];
+  const selecting = { cluster, classes, stateDirectory, run: runnerOf(lvm, environment), log };
+  const opened = [...groups].map(([name, entries]) => {
+    const group = new VolumeGroup(name, entries, { ...context, lvm, optionClasses });
+    return entries[0]?.selector ? withSelectedDisks(group, entries[0], entries[0].selector, selecting) : group;
+  });
+  return [...opened, ...others];
 }
 
 /** A class with a mistake in it is listed, so that its claims are told why they wait. */

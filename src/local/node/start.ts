@@ -92,7 +92,8 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
   const term = new AbortController();
   const { signal } = term;
   setMaxListeners(0, signal);
-  const manager = openVolumeManager(options.storage, log, signal);
+  const client = new KubeClient(options.access);
+  const manager = openVolumeManager({ ...options.storage, cluster: { client, name: nodeName } }, log, signal);
   const mounter = new Mounter(systemTools(log), dirname(csiSocket), log);
   const services = [
     identityService(driver, () => true),
@@ -105,7 +106,6 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
   let unregistered: string | undefined;
   state.problems = () => [manager.status().problem, unregistered];
 
-  const client = new KubeClient(options.access);
   const tasks = [
     manager.run(signal),
     runVolumeController({ client, names, nodeName, podUid, manager, log, registry: state.registry }, signal),

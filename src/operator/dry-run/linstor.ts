@@ -2,6 +2,8 @@
 
 import { isError } from "../../api/problem.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
+import type { Run } from "../../cluster/disks/devices.ts";
+import { ANY_SELECTED } from "../../decide/disks/users.ts";
 import type { ForecastProblem, Format, LinstorChange, PropertyEdit } from "../../decide/forecast.ts";
 import { isOnline } from "../../decide/nodes/availability.ts";
 import { byPair, planConnections } from "../../decide/nodes/connections.ts";
@@ -9,6 +11,7 @@ import { isReady } from "../../decide/pods.ts";
 import { pathsToProbe, readRecords } from "../../decide/pools/growth.ts";
 import { describeBackend, hasCapacity, poolSteps, type WantedPool } from "../../decide/pools/pools.ts";
 import { type PropertyDifference, propertyDifference } from "../../decide/properties.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import { getField } from "../../kube/model/fields.ts";
 import type { Pod } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
@@ -21,9 +24,9 @@ import { peersOf, wantedConnections } from "../controllers/connections/plan.ts";
 import { planProperties } from "../controllers/properties/plan.ts";
 import { keptInterfaces } from "../controllers/registration/interfaces.ts";
 import { planNode, type WantedNode, wantedNode } from "../controllers/registration/plan.ts";
-import type { Run } from "../controllers/registration/pools/devices.ts";
 import { scanOf } from "../controllers/registration/pools/growth.ts";
 import { planNewPool, planPoolGrowth, planPoolProperties } from "../controllers/registration/pools/plan.ts";
+import { chooseForGrowth } from "../controllers/registration/pools/selector.ts";
 import { satelliteResults } from "../controllers/satellite/results.ts";
 import type { Context } from "../manager/context.ts";
 import type { NodeState } from "../manager/linstor/view.ts";
@@ -35,10 +38,14 @@ export type LinstorChanges = { linstor: LinstorChange[]; formats: Format[]; prob
 export type Probing = {
   /** Runs programs that only read, in a satellite's pod. */
   in(pod: Stored<Pod>): Run;
+  /** The real cluster, for the PersistentVolumes that a disk may be. */
+  client: Pick<KubeClient, "list">;
   failed(node: string, error: unknown): void;
 };
 
 const PARALLEL = 16;
+
+const unchecked = ({ selector, devices }: WantedPool): string[] => (selector ? [ANY_SELECTED] : devices);
 
 /** The operator's own records are left out. */
 function editsOf(difference: PropertyDifference | undefined, stored: Properties): PropertyEdit[] {
@@ -123,7 +130,7 @@ async function ofNode(
   const format = ({ name: pool }: WantedPool, devices: string[], probed: boolean): void =>
     void work.formats.push(...devices.map((device) => ({ node, device, pool, probed })));
   if (view.reach.is !== "up") {
-    for (const pool of wanted.pools) format(pool, pool.devices, false);
+    for (const pool of wanted.pools) format(pool, unchecked(pool), false);
     return work;
   }
   const known = view.node(node);
@@ -133,6 +140,10 @@ async function ofNode(
     void work.problems.push({ severity: "error", node, message: `pool ${pool}: ${why}` });
   const run: Run = pod ? probing.in(pod) : () => Promise.reject(new Error("the satellite has no ready pod"));
   const unprobed = (error: unknown): undefined => void (pod && probing.failed(node, error));
+
+  const live = context.caches.nodes.get(node) ?? {};
+  const scan = pod && !restarts ? scanOf(live, pod) : "next pod";
+  const site = { run, client: probing.client, node: live, satellite, props: known?.node.props ?? {}, scan };
 
   // The steps are planned again after the removals, which may free a backend.
   for (const step of poolSteps(wanted.pools, known?.pools ?? [])) {
@@ -153,10 +164,10 @@ async function ofNode(
     const subject = { kind: "pool", node, name: pool.name } as const;
     if (step.act === "refuse") refuse(pool.name, step.why);
     else if (step.act === "register") {
-      const action = await planNewPool(run, pool).catch(unprobed);
+      const action = await planNewPool(site, pool).catch(unprobed);
       if (action?.act === "refuse") refuse(pool.name, action.why);
       else {
-        if (action?.act !== "register") format(pool, (action ?? pool).devices, action !== undefined);
+        if (action?.act !== "register") format(pool, action?.devices ?? unchecked(pool), action !== undefined);
         work.linstor.push({
           action: "create",
           ...subject,
@@ -172,8 +183,9 @@ async function ofNode(
       work.linstor.push(...updated(subject, editsOf(difference, props)));
       if (problem) refuse(pool.name, problem.message);
 
-      const scan = pod && !restarts ? scanOf(context.caches.nodes.get(node), pod) : "next pod";
-      const growth = await planPoolGrowth(run, pool, props, scan).catch(unprobed);
+      const growth = await chooseForGrowth(site, pool, props)
+        .then(({ devices }) => planPoolGrowth(run, { ...pool, devices }, props, scan))
+        .catch(unprobed);
       format(pool, growth?.blank ?? mayBeAdded(pool, props, scan), growth !== undefined);
       if (growth?.blank.length)
         work.linstor.push({ action: "update", ...subject, detail: `grows by ${some(growth.blank)}` });
@@ -219,6 +231,7 @@ async function describeNode(
 
 /** The devices that a pool could grow by, for a node that cannot be probed. */
 function mayBeAdded(pool: WantedPool, props: Properties, scan: string): string[] {
+  if (pool.selector) return pool.selector.addNewDisks ? unchecked(pool) : [];
   const records = readRecords(props);
   if (records.size === 0 && !pool.addToExistingPool) return [];
   return pathsToProbe(pool, records, scan).filter(

@@ -13,6 +13,8 @@ export interface Device {
   partitions?: { path: string; mountpoint?: string }[];
   /** Other paths to it, as under /dev/disk/by-id. */
   links?: string[];
+  /** Columns of `lsblk`, such as `model` and `serial`, where they differ from those of a nameless SATA SSD. */
+  hardware?: Record<string, string | boolean>;
 }
 
 export interface VolumeGroup {

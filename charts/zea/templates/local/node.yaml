@@ -31,6 +31,10 @@
 {{- range $number, $directory := uniq $directories }}
 {{- $paths = append $paths (dict "name" (printf "files-%d" $number) "path" $directory "type" $type "propagation" "HostToContainer") }}
 {{- end }}
+{{- /* Only udev knows the whole model and the serial number of most disks. */}}
+{{- if toJson $set.deviceClasses | contains "\"disk-selector\":{" }}
+{{- $paths = append $paths (dict "name" "udev" "path" "/run/udev") }}
+{{- end }}
 {{- if $usesSocket }}
 {{- $paths = append $paths (dict "name" "lvmd-socket-dir" "path" (dir $node.lvmdSocket)) }}
 {{- else if and $usesLVM (not $hostLVM) }}

@@ -1,4 +1,5 @@
 import { INTEGRITY_RECORD, type IntegrityRecord, recordOf } from "../../../api/integrity.ts";
+import { isListed, output, type Run } from "../../../cluster/disks/devices.ts";
 import { faultOf, type Pass } from "../../../decide/integrity/jobs.ts";
 import type { Snapshot, View } from "../../../decide/integrity/view.ts";
 import { unlessAbsent } from "../../../kube/client.ts";
@@ -8,7 +9,6 @@ import { kinds, type Stored } from "../../../kube/resources.ts";
 import { POOL_BACKEND } from "../../../linstor/model/properties.ts";
 import { FIELD_MANAGER } from "../../../render/names.ts";
 import type { Context } from "../../manager/context.ts";
-import { isListed, output, type Run } from "../registration/pools/devices.ts";
 
 export async function carryOut(context: Context, runOn: (node: string) => Run, view: View, pass: Pass): Promise<void> {
   const { snapshot, commands = [] } = pass;

@@ -1,4 +1,6 @@
 /** Asks DRBD about one volume, in the satellites' containers. The operator and the commands look in the same way. */
+
+import { output, type Run } from "../../../cluster/disks/devices.ts";
 import type { Side, View } from "../../../decide/integrity/view.ts";
 import { parseGenerations, parseStatus } from "../../../drbd/model/status.ts";
 import type { KubeClient } from "../../../kube/client.ts";
@@ -8,7 +10,6 @@ import { exec } from "../../../kube/streams.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { COMPONENT } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import { output, type Run } from "../registration/pools/devices.ts";
 
 /** Runs programs in the container of a node's satellite. `pods` are those of all satellites. */
 export function inSatellites(client: KubeClient, pods: (Named & Pod)[], signal?: AbortSignal): (node: string) => Run {

@@ -13,7 +13,8 @@ import type { NodeState } from "../../manager/linstor/view.ts";
 import { applyNode } from "./apply.ts";
 import { keptInterfaces } from "./interfaces.ts";
 import { interfacesOf, planNode, type Subject, wantedNode } from "./plan.ts";
-import { type ConnectedSatellite, runPoolStep } from "./pools/apply.ts";
+import { runPoolStep } from "./pools/apply.ts";
+import type { ConnectedSatellite } from "./pools/site.ts";
 
 /** `retry` says that looking again soon may find something new, although no event will say so. */
 export type Registration = { available: ConditionResult; configured: ConditionResult; retry: boolean };

@@ -1,3 +1,4 @@
+import { replaceRequestFor } from "../../../decide/disks/records.ts";
 import type { Manager } from "../../manager/manager.ts";
 import { satelliteStatus } from "../../manager/status.ts";
 import { addAll, differs, eachSide, namesIn, onChange, specChanged } from "../../manager/watch.ts";
@@ -31,6 +32,14 @@ export function setup(manager: Manager): void {
     // The operator's own status needs no second look, but one that was wiped does.
     if (differs(current, previous, ({ metadata }) => metadata.annotations) || !current?.status?.conditions)
       enqueue(name);
+  });
+  onChange(caches.nodes, (name, current, previous) => {
+    if (current && differs(current, previous, ({ status }) => status?.nodeInfo?.machineID || undefined)) enqueue(name);
+  });
+  caches.clusters.onChange((current, previous) => {
+    if (!differs(current, previous, ({ metadata }) => metadata.annotations)) return;
+    for (const name of namesIn(caches.satellites))
+      if (differs(current, previous, (cluster) => replaceRequestFor(cluster, name))) enqueue(name);
   });
   caches.pods.onChange(
     eachSide((pod, current) => {

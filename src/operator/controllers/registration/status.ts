@@ -14,6 +14,7 @@ import { moduleStatus } from "../rollout/module.ts";
 import { satellitePod } from "../satellite/pod.ts";
 import { satelliteResults } from "../satellite/results.ts";
 import { usageResult } from "../usage/results.ts";
+import { reconcileDisks, setAsideIfReinstalled } from "./disks/reconcile.ts";
 import type { Subject } from "./plan.ts";
 import { judgePod, type LastPass, type Registration, register } from "./register.ts";
 import { connectedPods } from "./results.ts";
@@ -53,6 +54,10 @@ export function satelliteStatusReconciler(
     if (pod && available.status === "True") connectedPods(context).set(name, pod.metadata.uid);
     else connectedPods(context).delete(name);
 
+    const isUp = pod && subject.valid && available.status === "True" && linstor.reach.is === "up";
+    const disks = isUp ? await reconcileDisks(context, { ...subject, pod }) : undefined;
+    const pools = poolsHealthy(context, satellite, registration);
+
     // A new satellite's pod is often ready in a moment, and then the status that says it is not is a wasted write.
     const patienceMs = last.firstSeenAt + FIRST_STATUS_MS - context.clock.now();
     const isFine = !placement.held && result.applied.status === "True";
@@ -80,7 +85,7 @@ export function satelliteStatusReconciler(
       Applied: applied,
       Available: available,
       Configured: configured,
-      PoolsHealthy: poolsHealthy(context, satellite, registration),
+      PoolsHealthy: allOf([pools, ...(disks?.problems ?? [])], pools),
       Selected: placement.selected,
     };
     // While a change is still being written to other satellites, a status that only says Ready again can wait.
@@ -89,8 +94,10 @@ export function satelliteStatusReconciler(
     await writeStatus(context, caches.satellites, satellite, findings, {
       ...observed(context, satellite),
       ...moduleStatus(context, satellite),
+      ...disks?.fields,
       ...extra.fields,
     });
+    if (disks?.afterMs && (!retry || disks.fields.refills)) return { afterMs: disks.afterMs };
     return retry ? "retry" : "onChange";
   };
 }
@@ -114,6 +121,7 @@ async function registerIfPossible(
     );
   }
   try {
+    if (linstor.reach.is === "up") await setAsideIfReinstalled(context, subject);
     if (linstor.reach.is === "up") return await register(context, subject, last);
   } catch (error) {
     if (linstor.reach.is === "up") throw error;

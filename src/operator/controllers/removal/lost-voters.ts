@@ -1,5 +1,6 @@
 /** Makes a lost node's peers stop counting its disks for quorum. A peer that is offline does so once it is back. */
 
+import { output, type Run } from "../../../cluster/disks/devices.ts";
 import { isOnline } from "../../../decide/nodes/availability.ts";
 import {
   commandsToForget,
@@ -16,7 +17,6 @@ import { eachAtOnce, mapAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
-import { output, type Run } from "../registration/pools/devices.ts";
 import { connectedPods } from "../registration/results.ts";
 import { pollAgain } from "./context.ts";
 

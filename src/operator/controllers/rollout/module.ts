@@ -2,6 +2,7 @@
 
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
+import { output, type Run } from "../../../cluster/disks/devices.ts";
 import { imageOf } from "../../../decide/versions.ts";
 import { imageRelease, releaseOf } from "../../../kube/model/release.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
@@ -10,7 +11,6 @@ import { exec } from "../../../kube/streams.ts";
 import { COMPONENT, FIELD_MANAGER } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Context, State } from "../../manager/context.ts";
-import { output, type Run } from "../registration/pools/devices.ts";
 
 /** On a LinstorSatellite: the version that was tried, and the UID of the pod in which the old one was unloaded. */
 const RELOAD = "zea.piraeus.io/module-reload";

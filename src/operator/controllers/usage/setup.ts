@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Next } from "../../../kube/queue.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
+import { SKIP_DISK } from "../../../linstor/model/properties.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Context } from "../../manager/context.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
@@ -51,12 +52,14 @@ async function readUsage(context: Context): Promise<{ usage: Usage; resources: L
   ]);
   usageResult(context).read.notify({ definitions, resources });
   const nodes: Usage["nodes"] = new Map();
-  const add = (node: string, kind: "volumes" | "snapshots", name: string): void => {
-    const held = nodes.get(node.toLowerCase()) ?? { volumes: [], snapshots: [] };
+  const add = (node: string, kind: "volumes" | "snapshots" | "failedPools", name: string): void => {
+    const held = nodes.get(node.toLowerCase()) ?? { volumes: [], snapshots: [], failedPools: [] };
     nodes.set(node.toLowerCase(), held);
     held[kind].push(name);
   };
   for (const { node_name, name } of resources) add(node_name, "volumes", name);
+  for (const { node_name, volumes } of resources.filter(({ props }) => SKIP_DISK in props))
+    add(node_name, "failedPools", volumes[0]?.storage_pool_name?.toLowerCase() ?? "");
   for (const one of snapshots) for (const node of one.nodes) add(node, "snapshots", `${one.resource_name}/${one.name}`);
   for (const held of nodes.values()) for (const names of Object.values(held)) names.sort();
   // A definition without volumes only keeps the snapshots of a deleted volume.

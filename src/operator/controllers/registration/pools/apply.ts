@@ -1,8 +1,6 @@
-import type { LinstorSatellite } from "../../../../api/satellite.ts";
+import { backendExists } from "../../../../cluster/disks/devices.ts";
 import { unmet } from "../../../../decide/findings.ts";
 import { reroutes } from "../../../../decide/nodes/networks.ts";
-import { judgeConnection } from "../../../../decide/nodes/registration.ts";
-import { podAddresses } from "../../../../decide/pods.ts";
 import { recordsOfNewPool, writeRecords } from "../../../../decide/pools/growth.ts";
 import {
   type Device,
@@ -14,30 +12,20 @@ import {
 } from "../../../../decide/pools/pools.ts";
 import { recorded } from "../../../../decide/properties.ts";
 import type { ConditionResult } from "../../../../kube/model/conditions.ts";
-import type { Pod } from "../../../../kube/model/types.generated.ts";
-import type { Stored } from "../../../../kube/resources.ts";
-import { exec } from "../../../../kube/streams.ts";
-import { sameAddress, sameName } from "../../../../linstor/model/address.ts";
 import { isThin, type LinstorPool } from "../../../../linstor/model/objects.ts";
 import type { PropertyChange } from "../../../../linstor/model/requests.ts";
 import { describeReturnCodes } from "../../../../linstor/model/return-codes.ts";
-import { COMPONENT } from "../../../../render/names.ts";
 import { messageOf } from "../../../../runtime/errors.ts";
 import type { Context } from "../../../manager/context.ts";
 import { writeProperties } from "../../../manager/linstor/properties.ts";
 import { restartLeases } from "../../restart-leases/leases.ts";
-import { backendExists, type Run } from "./devices.ts";
-import { growPool, scanOf } from "./growth.ts";
+import { growPool } from "./growth.ts";
 import { planNewPool, planPoolProperties } from "./plan.ts";
-
-/** A connected satellite. `podIsCurrent` is false while its pod waits to be replaced. */
-export type ConnectedSatellite = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
+import { type Choice, chooseForGrowth, type Site } from "./selector.ts";
+import { type ConnectedSatellite, FORMAT_TIMEOUT_MS, formatRequest, isUnchanged, siteOf, stillHolds } from "./site.ts";
 
 /** `wrote` is also true after a write that failed, since that may have taken effect. A `problem` with status True is only a note. */
 export type PoolResult = { wrote: boolean; problem?: ConditionResult | undefined };
-
-// `pvcreate` and `lvcreate` on large disks take their time.
-const FORMAT_TIMEOUT_MS = 5 * 60_000;
 
 /** Carries out one step. It never throws, so that one pool does not hold up the others. */
 export async function runPoolStep(context: Context, target: ConnectedSatellite, step: PoolStep): Promise<PoolResult> {
@@ -57,20 +45,13 @@ class PoolWork {
   readonly #context: Context;
   readonly #target: ConnectedSatellite;
   readonly #node: string;
-  readonly #exec: Run;
-  readonly #scan: string;
+  readonly #site: Site;
 
   constructor(context: Context, target: ConnectedSatellite) {
-    const { client, options, signal } = context;
-    const container = { name: target.pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
     this.#context = context;
     this.#target = target;
     this.#node = target.satellite.metadata.name;
-    this.#exec = (command) => {
-      const slow = ["pvcreate", "vgextend", "lvextend"].includes(command[0] ?? "") || command[1] === "add";
-      return exec(client, container, command, { signal, ...(slow && { timeoutMs: FORMAT_TIMEOUT_MS }) });
-    };
-    this.#scan = scanOf(context.caches.nodes.get(this.#node), target.pod);
+    this.#site = siteOf(context, target);
   }
 
   async run(step: PoolStep): Promise<ConditionResult | undefined> {
@@ -98,7 +79,8 @@ class PoolWork {
     if (provider.startsWith("FILE") && !mounted && !this.#target.podIsCurrent) {
       return unmet("RestartPending", `waiting for the satellite to restart with ${backend} mounted`);
     }
-    const action = await planNewPool(this.#exec, wanted);
+    const action = await planNewPool(this.#site, wanted);
+    if (action.act === "refuse") await this.#mark(action.mark);
     if (action.act === "refuse") return unmet(action.reason, action.why);
     if (action.act === "format") return this.#format(wanted, action.devices, action.probed);
 
@@ -116,57 +98,25 @@ class PoolWork {
 
   async #format(wanted: WantedPool, devices: string[], probed: Device[]): Promise<ConditionResult | undefined> {
     const { signal, log, events } = this.#context;
-    const { name, provider, backend, createArguments } = wanted;
-    if (!(await this.#stillHolds(name)))
+    const { name } = wanted;
+    if (!(await stillHolds(this.#context, this.#target, name)))
       return unmet("Waiting", "the satellite changed while its devices were checked");
 
     const message = `formatting ${devices.join(", ")} as ${describeBackend(wanted)} for pool ${name}`;
     log.info({ node: this.#node, pool: name, devices }, "formatting blank devices");
     events.record(this.#target.satellite, { type: "Normal", reason: "FormattingDevices", message }, signal);
-    const unlessEmpty = (list: string[]): string[] | undefined => (list.length > 0 ? list : undefined);
     const request = {
-      provider_kind: provider,
-      pool_name: backend,
-      device_paths: devices,
-      pv_create_arguments: unlessEmpty(createArguments.pv),
-      vg_create_arguments: unlessEmpty(createArguments.vg),
-      lv_create_arguments: unlessEmpty(createArguments.lv),
-      zpool_create_arguments: unlessEmpty(createArguments.zpool),
+      ...formatRequest(wanted, devices),
       with_storage_pool: {
         name,
         props: {
           ...recorded(identityProperties(wanted)),
-          ...writeRecords(recordsOfNewPool(probed, this.#scan)),
+          ...writeRecords(recordsOfNewPool(probed, this.#site.scan)),
         },
       },
     };
     await this.#writer().createPhysicalStorage(this.#node, request, { signal, timeoutMs: FORMAT_TIMEOUT_MS });
     return undefined;
-  }
-
-  /** The probes ran in one pod, and LINSTOR will format on whichever machine it is connected to: they must be one. */
-  async #stillHolds(pool: string): Promise<boolean> {
-    const { pod } = this.#target;
-    const state = await this.#context.linstor.reread(this.#node);
-    const addresses = podAddresses(pod);
-    return (
-      state !== undefined &&
-      judgeConnection(state.node, [this.#node, pod.metadata.name]).status === "True" &&
-      state.node.net_interfaces.some(({ address }) => addresses.some((own) => sameAddress(own, address))) &&
-      !state.pools.some(({ storage_pool_name }) => sameName(storage_pool_name, pool)) &&
-      this.#unchanged()
-    );
-  }
-
-  #unchanged(): boolean {
-    const { caches } = this.#context;
-    const { satellite, pod } = this.#target;
-    const now = caches.satellites.get(this.#node)?.metadata;
-    return (
-      caches.pods.get(pod.metadata.name)?.metadata.uid === pod.metadata.uid &&
-      now?.uid === satellite.metadata.uid &&
-      now.generation === satellite.metadata.generation
-    );
   }
 
   async #maintain(wanted: WantedPool, known: LinstorPool): Promise<ConditionResult | undefined> {
@@ -194,8 +144,8 @@ class PoolWork {
 
   /** A backend that is gone may have held replicas, so an empty one is never made in its place. */
   async #missingBackend(wanted: WantedPool, name: string): Promise<ConditionResult | undefined> {
-    if (await backendExists(this.#exec, wanted)) return undefined;
-    const remedy = `restore it, or run \`linstor storage-pool delete ${this.#node} ${name}\` to have it made anew`;
+    if (await backendExists(this.#site.run, wanted)) return undefined;
+    const remedy = `restore it, or put in a blank disk and run \`zea node replace-disk ${this.#node} --pool ${name}\``;
     return unmet("BackendMissing", `it is registered, but its ${describeBackend(wanted)} is gone; ${remedy}`);
   }
 
@@ -211,7 +161,7 @@ class PoolWork {
     return problem;
   }
 
-  #grow(wanted: WantedPool, pool: LinstorPool): Promise<ConditionResult | undefined> {
+  async #grow(wanted: WantedPool, pool: LinstorPool): Promise<ConditionResult | undefined> {
     const { log, events, signal } = this.#context;
     const announce = (devices: string[]): void => {
       const message = `adding ${devices.join(", ")} to ${describeBackend(wanted)} of pool ${wanted.name}`;
@@ -219,8 +169,16 @@ class PoolWork {
       events.record(this.#target.satellite, { type: "Normal", reason: "AddingDevices", message }, signal);
     };
     const modify = (change: PropertyChange): Promise<unknown> => this.#modify(pool.storage_pool_name, change);
-    const target = { run: this.#exec, scan: this.#scan, modify, unchanged: () => this.#unchanged(), announce };
-    return growPool(target, wanted, pool.props);
+    const target = { ...this.#site, modify, unchanged: () => isUnchanged(this.#context, this.#target), announce };
+    const { devices, refusal, mark } = await chooseForGrowth(this.#site, wanted, pool.props);
+    const result = await growPool(target, { ...wanted, devices }, pool.props);
+    if (result?.status !== "False") await this.#mark(mark);
+    return refusal ? unmet("DeviceUnchecked", refusal) : result;
+  }
+
+  async #mark(override_props: Choice["mark"]): Promise<void> {
+    if (override_props)
+      await this.#writer().modifyNode(this.#node, { override_props }, { signal: this.#context.signal });
   }
 
   /** A satellite looks at a thick backend, or a thin one that it has not taken up, only when a property changes. */

@@ -1,3 +1,6 @@
+import { extendThinPool, initialise, isZfs, join, newPhysicalVolumeUuid } from "../../../../cluster/disks/backends.ts";
+import type { Run } from "../../../../cluster/disks/devices.ts";
+import { SCAN_DEVICES } from "../../../../decide/disks/users.ts";
 import { unmet } from "../../../../decide/findings.ts";
 import { type DeviceRecords, noteLeftOut, readRecords, writeRecords } from "../../../../decide/pools/growth.ts";
 import type { WantedPool } from "../../../../decide/pools/pools.ts";
@@ -6,12 +9,7 @@ import type { Node, Pod } from "../../../../kube/model/types.generated.ts";
 import type { Properties } from "../../../../linstor/model/objects.ts";
 import type { PropertyChange } from "../../../../linstor/model/requests.ts";
 import { digestOf } from "../../../../render/names.ts";
-import { extendThinPool, initialise, isZfs, join, newPhysicalVolumeUuid } from "./backends.ts";
-import type { Run } from "./devices.ts";
 import { planPoolGrowth } from "./plan.ts";
-
-/** On a Node. Each new value makes the operator look for optional devices that were absent. */
-const SCAN_DEVICES = "zea.piraeus.io/scan-devices";
 
 /** Changes whenever a disk may have been plugged in. Asking at intervals would cost execs in a quiet cluster. */
 export function scanOf(node: Node | undefined, pod: Pod): string {

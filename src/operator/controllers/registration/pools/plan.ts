@@ -1,6 +1,8 @@
 /** What to do about one pool. These functions run programs on the node, but only ones that read. */
 
 import type { LinstorSatellite } from "../../../../api/satellite.ts";
+import { inspectDevices } from "../../../../cluster/disks/backends.ts";
+import { backendExists, isListed, probeDevice, type Run } from "../../../../cluster/disks/devices.ts";
 import { unmet } from "../../../../decide/findings.ts";
 import { pathsToProbe, planGrowth, readRecords } from "../../../../decide/pools/growth.ts";
 import {
@@ -15,20 +17,20 @@ import type { PropertyDifference } from "../../../../decide/properties.ts";
 import type { ConditionResult } from "../../../../kube/model/conditions.ts";
 import { sameName } from "../../../../linstor/model/address.ts";
 import type { LinstorPool, Properties } from "../../../../linstor/model/objects.ts";
-import { inspectDevices } from "./backends.ts";
-import { backendExists, isListed, probeDevice, type Run } from "./devices.ts";
+import { type Choice, chooseForNewPool, type Site } from "./selector.ts";
 
-export type NewPoolAction = { act: "register" } | (FormatVerdict & { probed: Device[] });
+export type NewPoolAction = { act: "register" } | (FormatVerdict & { probed: Device[]; mark?: Choice["mark"] });
 
 /** For a pool that LINSTOR does not have: register its backend, make that on blank devices, or refuse. */
-export async function planNewPool(run: Run, wanted: WantedPool): Promise<NewPoolAction> {
+export async function planNewPool(site: Site, wanted: WantedPool): Promise<NewPoolAction> {
+  const { run } = site;
   if (await backendExists(run, wanted)) return { act: "register" };
   const { provider, backend } = wanted;
   const missing = (why: string): NewPoolAction => ({ act: "refuse", reason: "BackendMissing", why, probed: [] });
   if (provider.startsWith("ZFS") && backend.includes("/")) {
     return missing(`there is no dataset ${backend} on this node; create it with \`zfs create\``);
   }
-  if (wanted.devices.length === 0) {
+  if (wanted.devices.length === 0 && !wanted.selector) {
     const remedy = "create it there, or list blank devices in source.hostDevices";
     return missing(`there is no ${describeBackend(wanted)} on this node; ${remedy}`);
   }
@@ -39,9 +41,12 @@ export async function planNewPool(run: Run, wanted: WantedPool): Promise<NewPool
     return missing(`volume group ${group} exists, but has no thin pool ${thinPool}; ${remedy}`);
   }
 
+  const { devices, refusal, final, mark } = await chooseForNewPool(site, wanted);
+  if (refusal)
+    return { act: "refuse", reason: final ? "NoDiskSelected" : "DeviceUnchecked", why: refusal, probed: [], mark };
   const probed = [];
-  for (const path of wanted.devices) probed.push(await probeDevice(run, path));
-  return { ...judgeDevices(wanted, probed), probed };
+  for (const path of devices) probed.push(await probeDevice(run, path));
+  return { ...judgeDevices({ ...wanted, devices }, probed), probed };
 }
 
 /** `interfaces` are those that the node has in LINSTOR. */

@@ -1,8 +1,8 @@
 import * as z from "zod";
-import type { Device, WantedPool } from "../../../../decide/pools/pools.ts";
-import type { ExecResult } from "../../../../kube/streams.ts";
+import type { Device, WantedPool } from "../../decide/pools/pools.ts";
+import type { ExecResult } from "../../kube/streams.ts";
 
-/** Runs a program in the satellite's container. */
+/** Runs a program on a node, in one of Zea's containers. */
 export type Run = (command: string[]) => Promise<ExecResult>;
 
 const LISTINGS = {
@@ -26,7 +26,7 @@ export async function output(run: Run, command: string[]): Promise<string> {
   return stdout;
 }
 
-function parse<T>(schema: z.ZodType<T>, text: string, program: string): T {
+export function parse<T>(schema: z.ZodType<T>, text: string, program: string): T {
   try {
     return schema.parse(JSON.parse(text));
   } catch (cause) {

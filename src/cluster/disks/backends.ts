@@ -1,15 +1,15 @@
 /** The LVM and ZFS commands that grow a pool. Each can be repeated after it was cut short. */
 
 import { randomBytes } from "node:crypto";
-import { type ProbedDevice, thinMetadataBytes } from "../../../../decide/pools/growth.ts";
-import type { WantedPool } from "../../../../decide/pools/pools.ts";
+import { type ProbedDevice, thinMetadataBytes } from "../../decide/pools/growth.ts";
+import type { WantedPool } from "../../decide/pools/pools.ts";
 import { output, probeDevice, type Run } from "./devices.ts";
 
 /** `redundancy` names a mirror or RAID-Z group of a ZFS pool. */
 export type Inspection = { devices: ProbedDevice[]; redundancy?: string | undefined };
 
 /** The volume group or ZFS pool. */
-function containerOf({ backend }: WantedPool): string {
+export function containerOf({ backend }: Pick<WantedPool, "backend">): string {
   return backend.split("/")[0] ?? "";
 }
 
@@ -17,7 +17,7 @@ export function isZfs({ provider }: WantedPool): boolean {
   return provider.startsWith("ZFS");
 }
 
-async function report(run: Run, command: string[]): Promise<string[][]> {
+export async function report(run: Run, command: string[]): Promise<string[][]> {
   const lines = (await output(run, command)).split("\n");
   return lines.flatMap((line) => (line.trim() ? [line.trim().split(",")] : []));
 }
@@ -30,8 +30,13 @@ export async function inspectDevices(run: Run, pool: WantedPool, paths: string[]
   return isZfs(pool) ? inspectZfs(run, pool, devices) : inspectLvm(run, pool, devices);
 }
 
+/** Rows of a device and its volume group. */
+export function listPhysicalVolumes(run: Run): Promise<string[][]> {
+  return report(run, ["pvs", "--noheadings", "--separator", ",", "--options", "pv_name,vg_name"]);
+}
+
 async function inspectLvm(run: Run, pool: WantedPool, devices: ProbedDevice[]): Promise<Inspection> {
-  const rows = await report(run, ["pvs", "--noheadings", "--separator", ",", "--options", "pv_name,vg_name"]);
+  const rows = await listPhysicalVolumes(run);
   return {
     devices: devices.map((device): ProbedDevice => {
       if (device.found !== "device") return device;
@@ -106,7 +111,11 @@ async function unusedBy(run: Run, backend: string, paths: string[]): Promise<{ p
 }
 
 /** Gives a thin pool the space of `paths`. Other free space of its volume group may have been left on purpose. */
-export async function extendThinPool(run: Run, { backend }: WantedPool, paths: string[]): Promise<void> {
+export async function extendThinPool(
+  run: Run,
+  { backend }: Pick<WantedPool, "backend">,
+  paths: string[],
+): Promise<void> {
   const unused = await unusedBy(run, backend, paths);
   if (unused.length === 0) return;
   const [sizes = []] = await report(run, [

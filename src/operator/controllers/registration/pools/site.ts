@@ -1,0 +1,75 @@
+/** The operator's way to the disks of one node. */
+import type { LinstorSatellite } from "../../../../api/satellite.ts";
+import { judgeConnection } from "../../../../decide/nodes/registration.ts";
+import { podAddresses } from "../../../../decide/pods.ts";
+import type { WantedPool } from "../../../../decide/pools/pools.ts";
+import type { Pod } from "../../../../kube/model/types.generated.ts";
+import type { Stored } from "../../../../kube/resources.ts";
+import { exec } from "../../../../kube/streams.ts";
+import { sameAddress, sameName } from "../../../../linstor/model/address.ts";
+import type { PhysicalStorageRequest } from "../../../../linstor/model/requests.ts";
+import { COMPONENT } from "../../../../render/names.ts";
+import type { Context } from "../../../manager/context.ts";
+import { scanOf } from "./growth.ts";
+import type { Site } from "./selector.ts";
+
+/** A connected satellite. `podIsCurrent` is false while its pod waits to be replaced. */
+export type ConnectedSatellite = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
+
+// `pvcreate` and `lvcreate` on large disks take their time.
+export const FORMAT_TIMEOUT_MS = 5 * 60_000;
+
+export function siteOf(context: Context, { satellite, pod }: ConnectedSatellite): Site {
+  const { client, options, signal, caches, linstor } = context;
+  const { name } = satellite.metadata;
+  const container = { name: pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
+  const node = caches.nodes.get(name) ?? { metadata: { name } };
+  return {
+    run(command) {
+      const slow = /^(pvcreate|vgextend|vgreduce|lvextend)$/.test(command[0] ?? "") || command[1] === "add";
+      return exec(client, container, command, { signal, ...(slow && { timeoutMs: FORMAT_TIMEOUT_MS }) });
+    },
+    client,
+    node,
+    satellite,
+    props: linstor.node(name)?.node.props ?? {},
+    scan: scanOf(node, pod),
+  };
+}
+
+/** Whether the pod and the spec are still those that the probes were for. */
+export function isUnchanged({ caches }: Context, { satellite, pod }: ConnectedSatellite): boolean {
+  const now = caches.satellites.get(satellite.metadata.name)?.metadata;
+  return (
+    caches.pods.get(pod.metadata.name)?.metadata.uid === pod.metadata.uid &&
+    now?.uid === satellite.metadata.uid &&
+    now.generation === satellite.metadata.generation
+  );
+}
+
+/** The probes ran in one pod, and LINSTOR will format on whichever machine it is connected to: they must be one. */
+export async function stillHolds(context: Context, target: ConnectedSatellite, newPool = ""): Promise<boolean> {
+  const { pod, satellite } = target;
+  const state = await context.linstor.reread(satellite.metadata.name);
+  const addresses = podAddresses(pod);
+  return (
+    state !== undefined &&
+    judgeConnection(state.node, [satellite.metadata.name, pod.metadata.name]).status === "True" &&
+    state.node.net_interfaces.some(({ address }) => addresses.some((own) => sameAddress(own, address))) &&
+    !state.pools.some(({ storage_pool_name }) => sameName(storage_pool_name, newPool)) &&
+    isUnchanged(context, target)
+  );
+}
+
+export function formatRequest(
+  { provider, backend, createArguments }: WantedPool,
+  devices: string[],
+): PhysicalStorageRequest {
+  const given = Object.entries(createArguments).filter(([, list]) => list.length > 0);
+  return {
+    provider_kind: provider,
+    pool_name: backend,
+    device_paths: devices,
+    ...Object.fromEntries(given.map(([tool, list]) => [`${tool}_create_arguments`, list])),
+  };
+}
