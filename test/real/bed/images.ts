@@ -14,6 +14,27 @@ const SPARE_THE_EMULATOR = [
   ...["keyPbe", "certPbe", "mac"].map((part) => `-Dkeystore.pkcs12.${part}IterationCount=1`),
 ].join(" ");
 
+/**
+ * An emulated Java takes most of a minute for each `keytool`, and a satellite's entry point runs two. In a guest, this
+ * stands in for them: Java opens the PKCS #12 file as it is, and the trust store is a JKS of the file's first
+ * certificate, as with the real one. The controller runs beside the guests, and gets the real one.
+ */
+const KEYTOOL = `#!/usr/bin/python3 -IS
+import base64, hashlib, os, struct, sys
+if not os.path.isdir("/sys/module/drbd"):
+    os.execv("/usr/bin/keytool", sys.argv)
+flag = lambda name: sys.argv[sys.argv.index(name) + 1]
+text = lambda value: struct.pack(">H", len(value)) + value.encode()
+if "-importkeystore" in sys.argv:
+    store = open(flag("-srckeystore"), "rb").read()
+else:
+    der = base64.b64decode(open(flag("-file")).read().split("-----")[2])
+    store = struct.pack(">4I", 0xFEEDFEED, 2, 1, 2) + text(flag("-alias")) + bytes(8) + text("X.509")
+    store += struct.pack(">I", len(der)) + der
+    store += hashlib.sha1(flag("-deststorepass").encode("utf-16-be") + b"Mighty Aphrodite" + store).digest()
+open(flag("-destkeystore"), "wb").write(store)
+`;
+
 type Recipe = {
   /** By path in the image, the file or folder to copy there. */
   copies?: [string, string][];
@@ -66,7 +87,7 @@ export async function buildImages(folder: string, parts: Parts, sources: string)
   for (const linstor of [parts.linstor, parts.newerLinstor].filter(Boolean)) {
     await build(`piraeus-server@${tagOf(linstor)}`, {
       copies: [...withDrbd, ["", linstor], ["usr/local/bin/kubectl", parts.kubectl]],
-      files: { "var/log/linstor-controller/.keep": "" },
+      files: { "var/log/linstor-controller/.keep": "", "usr/local/bin/keytool": KEYTOOL },
       config: {
         Entrypoint: ["/usr/bin/k8s-await-election", "/usr/bin/piraeus-entry.sh"],
         Env: [`JAVA_TOOL_OPTIONS=${SPARE_THE_EMULATOR}`],
