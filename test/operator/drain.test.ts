@@ -139,10 +139,7 @@ test("a guard meets the restricted Pod Security Standard", async () => {
 
 test("a healthy node drains at once, and counts as down until it is uncordoned and up to date", async () => {
   // A drain that evicts LINSTOR's controller too may have to wait for the new one.
-  await cordon("node-2");
-  if (controller().spec.nodeName === "node-2") await cluster.client.delete(kinds.Pod, controller().metadata);
-  await until(() => !podOf(cluster, "node-2", "linstor-controller") && isReady(controller() ?? {}));
-  await cluster.untilReady();
+  expect(controller().spec.nodeName).toBe("node-1");
   const run = drain("node-2");
   expect(await run.code, run.output).toBe(0);
   expect(run.output).toContain("pod/zea-drain-guard-node-2 evicted");

@@ -140,7 +140,7 @@ export async function runWorkloads(context: Context, { nodes, pods, minimal }: W
     });
   }
 
-  /** A NoSchedule taint keeps new pods away, but leaves those that are there. */
+  /** By name, so that every run places alike. A cordon or a NoSchedule taint keeps only new pods away. */
   function placesFor(spec: PodSpec | undefined, owned: Pod[], added: Toleration[]): string[] {
     const pin = pinOf(spec);
     const occupied = new Set(owned.map(nodeOf));
@@ -149,11 +149,12 @@ export async function runWorkloads(context: Context, { nodes, pods, minimal }: W
     return (pin ? [nodes.get(pin) ?? []].flat() : nodes.list())
       .filter((node) => matchesNode({ nodeSelector: spec?.nodeSelector, nodeAffinity }, node))
       .filter((node) =>
-        untoleratedTaints(node, tolerations).every(
+        untoleratedTaints(withCordonTaint(node), tolerations).every(
           ({ effect }) => effect === "NoSchedule" && occupied.has(node.metadata.name),
         ),
       )
-      .map(({ metadata }) => metadata.name);
+      .map(({ metadata }) => metadata.name)
+      .sort();
   }
 
   async function create(workload: Workload, marks: Record<string, string>, nodeName: string): Promise<void> {
@@ -200,6 +201,13 @@ function pinOf(spec: PodSpec | undefined): string | undefined {
   const [term, ...others] =
     spec?.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution?.nodeSelectorTerms ?? [];
   return others.length === 0 ? term?.matchFields?.find(({ operator }) => operator === "In")?.values?.[0] : undefined;
+}
+
+/** The real controller manager adds this taint, and the scheduler acts as if it were there already. */
+function withCordonTaint(node: Node): Node {
+  if (!node.spec?.unschedulable) return node;
+  const cordon = { key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" };
+  return { spec: { taints: [...(node.spec.taints ?? []), cordon] } };
 }
 
 function nodeOf(pod: Pod): string {
