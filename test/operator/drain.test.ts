@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { request } from "node:https";
 import { json } from "node:stream/consumers";
 import { afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
+import { logicalVolumeCrd } from "../../src/api/logical-volume.ts";
 import { isReady } from "../../src/decide/pods.ts";
 import { clusterScoped, kinds } from "../../src/kube/resources.ts";
 import { LinstorClient } from "../../src/linstor/client.ts";
@@ -304,6 +305,38 @@ test("a rollout leaves a drained node's peers alone until it is back", async () 
   await cordon("node-3", false);
   await expect.poll(rollout).toMatchObject({ phase: "Complete" });
   expect(peers().filter((uid) => before.includes(uid))).toEqual([]);
+});
+
+test("a rollout spares the peer of a replica that an evacuation may drop at any moment", async () => {
+  const { flags } = cluster.linstor.world.definitions.get("pvc-db").replicas.find(({ node }) => node.name === "node-1");
+  const peer = () => podOf(cluster, "node-2")?.metadata.uid;
+  const rollout = async () => (await cluster.read("LinstorCluster", "linstorcluster")).status.rollout;
+  const before = peer();
+  flags.add("EVACUATE");
+  onTestFinished(() => void flags.delete("EVACUATE"));
+  await settled(cluster);
+  await cluster.apply(configuration("change", { podTemplate: { metadata: { annotations: { changed: "again" } } } }));
+  const message = expect.stringMatching(/node-2: .*node-1 is being evacuated/);
+  await expect.poll(rollout).toMatchObject({ phase: "Waiting", message });
+  expect(peer()).toBe(before);
+
+  flags.delete("EVACUATE");
+  await expect.poll(rollout).toMatchObject({ phase: "Complete" });
+  expect(peer()).not.toBe(before);
+});
+
+test("kubectl shows the warning about a node's local volumes", async () => {
+  const spec = { name: "pvc-local", nodeName: "node-2", size: "1Gi" };
+  const volume = { apiVersion: "topolvm.io/v1", kind: "LogicalVolume", metadata: { name: spec.name }, spec };
+  await cluster.apply(logicalVolumeCrd("topolvm.io"));
+  await until(() => cluster.client.apply(volume, { manager: "test" }));
+  onTestFinished(async () => void (await cluster.kubectl("delete", `logicalvolumes.topolvm.io/${spec.name}`)));
+  const output = async () => {
+    const run = drain("node-2", "--dry-run=server");
+    await run.code;
+    return run.output;
+  };
+  await expect.poll(output).toContain("Warning: node-2 holds the only copy of local volume pvc-local");
 });
 
 test("a review that does not come from the API server marks no node and names no volume", async () => {

@@ -139,6 +139,12 @@ test("deleting the cluster removes its objects and nothing in LINSTOR; a new one
   await expect.poll(async () => (await cluster.read("LinstorSatellite", "node-1")).status.numberOfVolumes).toBe(1);
 });
 
+test("with no flag, the operator keeps the fail-over agent from labelling a node", async () => {
+  const agent = [`--as=system:serviceaccount:${cluster.namespace}:ha-controller`, "--as-group=system:masters"];
+  const attempt = () => cluster.kubectl("label", "node", "node-1", "a=b", "--dry-run=server", ...agent).catch(String);
+  await expect.poll(attempt).toContain("the fail-over agent may change only its own taints");
+});
+
 test("an uninstall takes the drain guard along, even if the operator is down, and leaves the satellites", async () => {
   const guard = async () => [
     ...(await cluster.get("validatingwebhookconfigurations,mutatingwebhookconfigurations")).items,
