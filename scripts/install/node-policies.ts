@@ -4,79 +4,89 @@
  */
 import { type LocalDriver, localNames } from "../../src/api/local-names.ts";
 import type { KubeObject } from "../../src/kube/model/object.ts";
-import { both, changesOnly, listOf, metadataOnly, USER } from "../../src/operator/admission/cel.ts";
+import { both, changesOnly, metadataOnly, USER } from "../../src/operator/admission/cel.ts";
 import { LABEL, LOCAL_NODE_ACCOUNT } from "../../src/render/names.ts";
 
-type Policy = {
-  name: string;
-  /** The chart's value that switches it. */
-  value: string;
-  /** This and each `holds` are CEL, of no later dialect than that of Kubernetes 1.30. */
-  account: string;
-  guarded: { group: string; resources: string[]; operations: string[] }[];
-  checks: { on: string[]; holds: string; otherwise: string }[];
-};
-
+const apiVersion = "admissionregistration.k8s.io/v1";
+const labels = { [LABEL.name]: "zea", [LABEL.component]: LOCAL_NODE_ACCOUNT };
+/** In any namespace, since a kustomize overlay moves the account but cannot rewrite this. */
+const IS_ACCOUNT = `${USER}.matches('^system:serviceaccount:[^:]+:${LOCAL_NODE_ACCOUNT}$')`;
 /** The node of the pod that the token was issued to. Empty for any other kind of token. */
 const TOKEN_NODES = "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])";
 
 const unchanged = (path: string): string => both(path, "{}").join(" == ");
 const onOwnNode = (name: string): string => `${TOKEN_NODES}.all(node, node == ${name})`;
+const rule = (group: string, resources: string[], ...operations: string[]) => ({
+  apiGroups: [group],
+  apiVersions: ["*"],
+  resources,
+  operations,
+});
 
-function policy({ name, value, account, guarded, checks }: Policy): KubeObject[] {
-  const apiVersion = "admissionregistration.k8s.io/v1";
-  const metadata = { name, labels: { [LABEL.name]: "zea", [LABEL.component]: name } };
-  const resourceRules = guarded.map(({ group, ...rest }) => ({ apiGroups: [group], apiVersions: ["*"], ...rest }));
-  const target =
-    "request.resource.resource + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource)";
+/** Which objects the account may write. That goes by the stored object, which no mutating webhook can change. */
+function ownObjects(driver: LocalDriver): KubeObject[] {
+  const metadata = { name: LOCAL_NODE_ACCOUNT, labels };
+  const only = (kind: string, resource: string, node: string) => ({
+    expression: `request.resource.resource != '${resource}' || ${onOwnNode(node)}`,
+    reason: "Forbidden",
+    message: `a node may write only its own ${kind}`,
+  });
   const spec = {
     failurePolicy: "Fail",
-    matchConstraints: { resourceRules },
-    matchConditions: [{ name: "account", expression: account }],
-    variables: [{ name: "target", expression: target }],
-    validations: checks.map(({ on, holds, otherwise }) => ({
-      expression: `!(variables.target in ${listOf(on)}) || (${holds})`,
-      reason: "Forbidden",
-      message: `${otherwise}. If a mutating webhook is the cause, set the chart's admissionPolicies.${value} to false`,
-    })),
+    matchConstraints: {
+      resourceRules: [
+        rule("", ["nodes"], "UPDATE"),
+        rule(driver, ["logicalvolumes", "logicalvolumes/status"], "UPDATE", "DELETE"),
+      ],
+    },
+    matchConditions: [{ name: "account", expression: IS_ACCOUNT }],
+    validations: [
+      only("Node", "nodes", "request.name"),
+      only("LogicalVolumes", "logicalvolumes", "dyn(oldObject).spec.nodeName"),
+    ],
   };
-  const binding = { policyName: name, validationActions: ["Deny"] };
+  const binding = { policyName: metadata.name, validationActions: ["Deny"] };
   return [
     { apiVersion, kind: "ValidatingAdmissionPolicy", metadata, spec },
     { apiVersion, kind: "ValidatingAdmissionPolicyBinding", metadata, spec: binding },
   ];
 }
 
-export function localNodePolicy(driver: LocalDriver): KubeObject[] {
+/**
+ * Which fields it may change. As for the fail-over agent, these are match conditions of mutating webhooks whose name puts
+ * them before all others, so the account is not blamed for what those change.
+ *
+ * Only a request that breaks a rule is sent on, to a Service that does not exist, and so it is refused without an operator.
+ * The API server's error has the webhook's name, which therefore states the rule.
+ */
+function ownFields(driver: LocalDriver, namespace: string): KubeObject {
   const { capacityPrefix, report } = localNames(driver);
-  const volumes = ["logicalvolumes", "logicalvolumes/status"];
   const reports = changesOnly("metadata.annotations", `k == '${report}' || k.startsWith('${capacityPrefix}')`);
-  return policy({
-    name: LOCAL_NODE_ACCOUNT,
-    value: "localNode",
-    // In any namespace, since a kustomize overlay moves the account but cannot rewrite this.
-    account: `${USER}.matches('^system:serviceaccount:[^:]+:${LOCAL_NODE_ACCOUNT}$')`,
-    guarded: [
-      { group: "", resources: ["nodes"], operations: ["UPDATE"] },
-      { group: driver, resources: volumes, operations: ["UPDATE", "DELETE"] },
-    ],
-    checks: [
-      { on: ["nodes"], holds: onOwnNode("request.name"), otherwise: "a node may write only its own Node" },
-      {
-        on: ["nodes"],
-        holds: [unchanged("spec"), metadataOnly("annotations"), reports].join(" && "),
-        otherwise: "a node may change only the annotations that report its storage",
-      },
-      {
-        on: volumes,
-        holds: onOwnNode("dyn(oldObject).spec.nodeName"),
-        otherwise: "a node may write only its own LogicalVolumes",
-      },
-      {
-        on: volumes,
-        holds: `request.operation == 'DELETE' || ${unchanged("spec")}`,
-        otherwise: "a node may not change the spec of a LogicalVolume",
-      },
-    ],
+  const webhook = (group: string, resource: string, holds: string[], name: string) => ({
+    name: `${name}.local-node-policy.zea.piraeus.io`,
+    rules: [rule(group, [resource], "UPDATE")],
+    matchConditions: [{ name: "node-exceeds-its-rights", expression: `${IS_ACCOUNT} && !(${holds.join(" && ")})` }],
+    failurePolicy: "Fail",
+    // A second round would see what other webhooks have changed.
+    reinvocationPolicy: "Never",
+    clientConfig: { service: { namespace, name: "refused-by-zea" } },
+    sideEffects: "None",
+    admissionReviewVersions: ["v1"],
   });
+  const webhooks = [
+    webhook(
+      "",
+      "nodes",
+      [unchanged("spec"), metadataOnly("annotations"), reports],
+      "a-node-may-change-only-its-storage-annotations",
+    ),
+    webhook(driver, "logicalvolumes", [unchanged("spec")], "a-node-may-not-change-the-spec"),
+  ];
+  const metadata = { name: `0--${LOCAL_NODE_ACCOUNT}`, labels };
+  return { apiVersion, kind: "MutatingWebhookConfiguration", metadata, webhooks } as KubeObject;
+}
+
+/** The CEL is of no later dialect than that of Kubernetes 1.30. */
+export function localNodePolicy(driver: LocalDriver, namespace: string): KubeObject[] {
+  return [...ownObjects(driver), ownFields(driver, namespace)];
 }

@@ -82,7 +82,7 @@ export function nodePolicyTests(plane: TestControlPlane) {
       for (const object of [
         { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } },
         ...[logicalVolumeCrd(DRIVER), ...localNodeAccount(namespace, DRIVER), ...agent, ...nodes, pod],
-        ...[...localNodePolicy(DRIVER), await failoverPolicy(namespace), ...volumes],
+        ...[...localNodePolicy(DRIVER, namespace), await failoverPolicy(namespace), ...volumes],
       ]) {
         await until(() => clients.admin.apply(object, { manager: "test" }));
       }
@@ -91,10 +91,12 @@ export function nodePolicyTests(plane: TestControlPlane) {
       clients.node = await login("zea-local-node", { apiVersion: "v1", kind: "Pod", name: "bound" });
       clients.unbound = await login("zea-local-node");
       clients.agent = await login("ha-controller");
-      for (const who of ["node", "agent"]) {
-        const isInForce = async () =>
-          (await change(who, "nodes/own", label)).match(/ValidatingAdmissionPolicy|failover-policy/);
-        await until(isInForce, { what: `the policy for the ${who}` });
+      for (const [who, path, patch, refusal] of [
+        ["node", "nodes/other", annotate(REPORT), "only its own Node"],
+        ["node", "nodes/own", label, "only-its-storage-annotations"],
+        ["agent", "nodes/own", label, TAINTS],
+      ]) {
+        await until(async () => (await change(who, path, patch)).includes(refusal), { what: refusal });
       }
     });
 
@@ -110,18 +112,18 @@ export function nodePolicyTests(plane: TestControlPlane) {
       ["node", "nodes/own", annotate(`capacity.${DRIVER}/ssd`), ALLOWED],
       ["node", "nodes/own", annotate(REPORT, null), ALLOWED],
       ["node", "nodes/other", report, "only its own Node"],
-      ["node", "nodes/own", annotate("foreign"), "only the annotations"],
-      ["node", "nodes/own", annotate("foreign", null), "only the annotations"],
-      ["node", "nodes/own", { metadata: { finalizers: ["example.com/a"] } }, "only the annotations"],
-      ["node", "nodes/own", taint("a", "NoSchedule"), "only the annotations"],
+      ["node", "nodes/own", annotate("foreign"), "only-its-storage-annotations"],
+      ["node", "nodes/own", annotate("foreign", null), "only-its-storage-annotations"],
+      ["node", "nodes/own", { metadata: { finalizers: ["example.com/a"] } }, "only-its-storage-annotations"],
+      ["node", "nodes/own", taint("a", "NoSchedule"), "only-its-storage-annotations"],
       ["node", "logicalvolumes/own", annotate("a"), ALLOWED],
       ["node", "logicalvolumes/own/status", volumeStatus, ALLOWED],
-      ["node", "logicalvolumes/own", { spec: { nodeName: "other" } }, "not change the spec"],
+      ["node", "logicalvolumes/own", { spec: { nodeName: "other" } }, "not-change-the-spec"],
       ["node", "logicalvolumes/other", annotate("a"), "only its own LogicalVolumes"],
       ["node", "logicalvolumes/other/status", volumeStatus, "only its own LogicalVolumes"],
       ["unbound", "nodes/other", report, ALLOWED],
       ["unbound", "logicalvolumes/other/status", volumeStatus, ALLOWED],
-      ["unbound", "nodes/other", label, "only the annotations"],
+      ["unbound", "nodes/other", label, "only-its-storage-annotations"],
       ["agent", "nodes/other", annotate("piraeus.io/fail-over"), ALLOWED],
       ["agent", "nodes/other", taint(LOST_QUORUM, "NoSchedule"), ALLOWED],
       ["agent", "nodes/other", taint(LOST_QUORUM, "NoExecute"), TAINTS],
@@ -148,11 +150,6 @@ export function nodePolicyTests(plane: TestControlPlane) {
       else expect(found).toContain(expected);
     });
 
-    test("a node deletes its own LogicalVolumes and no others", async () => {
-      expect(await verdict(clients.node.delete(VOLUMES, { name: "other" }))).toContain("only its own LogicalVolumes");
-      expect(await clients.node.delete(VOLUMES, { name: "own" })).toBe(true);
-    });
-
     test("the agent may replace a whole Node to taint it, as Piraeus's does", async () => {
       const node = await clients.agent.get(kinds.Node, { name: "other" });
       const replace = (key, resourceVersion = node.metadata.resourceVersion) => {
@@ -165,14 +162,18 @@ export function nodePolicyTests(plane: TestControlPlane) {
       expect(await replace("a", `0${node.metadata.resourceVersion}`)).toContain(TAINTS);
     });
 
-    test("what a mutating webhook adds to the agent's writes is not held against it, and hides nothing", async () => {
+    test("what a mutating webhook adds to an account's writes is not held against it, and hides nothing", async () => {
       const meddler = createServer(plane.serving, async (request, response) => {
         const { apiVersion, kind, request: review } = await json(request);
-        const changes = [
-          { op: "add", path: "/metadata/labels", value: { "node-restriction.kubernetes.io/meddled": "yes" } },
-          { op: "add", path: "/metadata/annotations", value: { meddled: "yes" } },
-          ...(review.subResource ? [] : taint("meddled", "NoExecute")),
-        ];
+        const ofVolume = [{ op: "add", path: "/spec/deviceClass", value: "meddled" }];
+        const changes =
+          review.kind.kind === VOLUMES.kind
+            ? ofVolume
+            : [
+                { op: "add", path: "/metadata/labels", value: { "node-restriction.kubernetes.io/meddled": "yes" } },
+                { op: "add", path: "/metadata/annotations", value: { meddled: "yes" } },
+                ...(review.subResource ? [] : taint("meddled", "NoExecute")),
+              ];
         const again = review.object.metadata.annotations?.meddled;
         const patch = Buffer.from(JSON.stringify(again ? [] : changes)).toString("base64");
         const answer = { uid: review.uid, allowed: true, patchType: "JSONPatch", patch };
@@ -180,12 +181,12 @@ export function nodePolicyTests(plane: TestControlPlane) {
           .setHeader("content-type", "application/json")
           .end(JSON.stringify({ apiVersion, kind, response: answer }));
       });
-      const resources = ["nodes", "nodes/status", "pods/status"];
+      const resources = ["nodes", "nodes/status", "pods/status", VOLUMES.plural];
       const webhook = {
         name: "meddler.example.com",
         clientConfig: { url: `https://127.0.0.1:${await listen(meddler)}`, caBundle: btoa(plane.ca) },
-        rules: [{ apiGroups: [""], apiVersions: ["v1"], operations: ["UPDATE"], resources }],
-        matchConditions: [{ name: "agent", expression: "request.userInfo.username.endsWith('ha-controller')" }],
+        rules: [{ apiGroups: ["", DRIVER], apiVersions: ["v1"], operations: ["UPDATE"], resources }],
+        matchConditions: [{ name: "ours", expression: `request.userInfo.username.contains(':${namespace}:')` }],
         reinvocationPolicy: "IfNeeded",
         admissionReviewVersions: ["v1"],
         sideEffects: "None",
@@ -204,6 +205,16 @@ export function nodePolicyTests(plane: TestControlPlane) {
       expect(await change("agent", "nodes/other/status", { status: { volumesInUse: [FOREIGN] } })).toBe(ALLOWED);
       expect(await change("agent", "pods/bound/status", failed)).toBe(ALLOWED);
       expect(await change("agent", "nodes/other", label)).toContain(TAINTS);
+
+      const write = (resource) => clients.node.patch(resource, { name: "own" }, "merge", report, { dryRun: true });
+      expect((await write(kinds.Node)).spec.taints.map(({ key }) => key)).toContain("meddled");
+      expect((await write(VOLUMES)).spec.deviceClass).toBe("meddled");
+      expect(await change("node", "nodes/own", label)).toContain("only-its-storage-annotations");
+    });
+
+    test("a node deletes its own LogicalVolumes and no others", async () => {
+      expect(await verdict(clients.node.delete(VOLUMES, { name: "other" }))).toContain("only its own LogicalVolumes");
+      expect(await clients.node.delete(VOLUMES, { name: "own" })).toBe(true);
     });
 
     test("the type checker has nothing against the local node's policy", async () => {
