@@ -54,6 +54,11 @@ export const CLAIM_REASONS = {
     message: "Claim {claim} asks for {mode}, but a local volume is on one node.",
     remedy: "Create the claim anew as ReadWriteOnce, or with a replicated class.",
   },
+  RawBlockRefused: {
+    meaning: "A raw block claim is not bound, because it could read deleted data in a thick pool.",
+    message: "Claim {claim} is not bound, because it could read deleted data in the thick LVM pool {pool}. {hint}",
+    remedy: "Create the claim anew in another class, or accept the risk.",
+  },
   NfsDisabled: {
     meaning: "A ReadWriteMany claim needs the NFS server, which is off.",
     message: "Claim {claim} is a ReadWriteMany file system, which needs the NFS server, and that is turned off.",

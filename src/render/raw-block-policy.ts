@@ -35,6 +35,10 @@ export function rawBlockPolicy(thickPools: string[]): KubeObject[] {
     accepted: `${annotation("params", ALLOW_UNERASED)}.orValue('') == 'true'`,
     // A claim that is older than its class is caught when it is given the class, or is handed to the driver.
     isNew: `object.spec.?volumeName.orValue('') == '' && (oldObject == null || ${classOf("oldObject")} != params.metadata.name || ${provisionerOf("oldObject")} != ${provisionerOf("object")})`,
+    // One that the driver already had is caught when it is bound to the volume made for it, which no pod has used.
+    // Only such a volume is named after the claim's UID. Refusing the PersistentVolume instead would leak its space.
+    isFirstBinding:
+      "oldObject != null && oldObject.spec.?volumeName.orValue('') == '' && object.spec.?volumeName.orValue('').endsWith(dyn(object).metadata.uid)",
     grows: `oldObject != null && ${request("object")}.isGreaterThan(${request("oldObject")})`,
   };
   const spec = {
@@ -62,7 +66,7 @@ export function rawBlockPolicy(thickPools: string[]): KubeObject[] {
     validations: [
       {
         expression:
-          "size(variables.thick) == 0 || variables.encrypted || variables.accepted || !(variables.isNew || variables.grows)",
+          "size(variables.thick) == 0 || variables.encrypted || variables.accepted || !(variables.isNew || variables.isFirstBinding || variables.grows)",
         reason: "Forbidden",
         messageExpression: `'StorageClass ' + params.metadata.name + ' can use the thick LVM pool ' + variables.thick[0] + ', where a new or growing raw block volume can read the data of deleted volumes. ${RAW_BLOCK_REMEDY} To accept the risk, an administrator can run: kubectl annotate storageclass ' + params.metadata.name + ' ${ALLOW_UNERASED}=true'`,
       },

@@ -114,6 +114,11 @@ const faults: Record<string, (given: ReturnType<typeof fixture>) => unknown> = {
     facts.satellites.set("a1", null);
     facts.linstor.nodes.delete("a1");
   },
+  RawBlockRefused({ facts, claim, unbind }) {
+    unbind();
+    claim.spec.volumeMode = "Block";
+    facts.linstor.pools[0].provider_kind = "LVM";
+  },
   NfsDisabled({ facts, claim, unbind }) {
     unbind();
     claim.spec.accessModes = ["ReadWriteMany"];

@@ -65,6 +65,8 @@ export function rawBlockTests(plane, start) {
     beforeAll(async () => {
       await plane.apply(claim("thick", {}, { name: "early" }), claim(undefined, {}, { name: "classless" }));
       await plane.apply(claim("thick", { volumeName: "pv" }, { name: "bound" }));
+      const handedOver = annotated("volume.kubernetes.io/storage-provisioner", DRIVER).metadata;
+      await plane.apply(claim("thick", {}, { name: "waiting", ...handedOver }));
       const bound = '--patch={"status":{"phase":"Bound"}}';
       await plane.kubectl("patch", "pvc/bound", "--namespace=default", "--subresource=status", "--type=merge", bound);
       await runWithPool("Thick");
@@ -92,6 +94,12 @@ export function rawBlockTests(plane, start) {
       expect(await patch("bound", { spec: size("1025Mi") })).toContain(REFUSAL);
       expect(await patch("classless", { spec: { storageClassName: "thick" } })).toContain(REFUSAL);
       expect(await patch("early", annotated("volume.kubernetes.io/storage-provisioner", DRIVER))).toContain(REFUSAL);
+    });
+
+    test("one that was waiting before the pool and the class is not bound to a new volume, only to a saved one", async () => {
+      const { uid } = (await plane.get("pvc/waiting", "--namespace=default")).metadata;
+      expect(await patch("waiting", { spec: { volumeName: `pvc-${uid}` } })).toContain(REFUSAL);
+      expect(await patch("waiting", { spec: { volumeName: `pvc-${crypto.randomUUID()}` } })).toBe("");
     });
 
     test("file systems, other drivers, saved claims and other edits pass", async () => {

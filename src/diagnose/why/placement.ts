@@ -1,6 +1,8 @@
 /** Why LINSTOR finds no place for a new volume. */
 
 import { checkStorageClass, replicasOf } from "../../api/rules/storage-class.ts";
+import { refusedPool, thickPools } from "../../decide/pools/raw-block.ts";
+import { ALLOW_UNERASED, RAW_BLOCK_REMEDY } from "../../render/raw-block-policy.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { blockingFault, configuredOn, storageNodes, usesPool } from "../class-rules.ts";
 import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo, linstor, type Step, zea } from "./cause.ts";
@@ -29,6 +31,14 @@ function requestFault(facts: Facts, claim: Claim, storageClass: Class): Cause | 
       { detail: `StorageClass ${name}: ${problem.message}; ${problem.remedy}` },
       showClass(storageClass),
     );
+  }
+  const pool =
+    claim.spec?.volumeMode === "Block" && refusedPool(storageClass, thickPools([], facts.linstor?.pools ?? []));
+  if (pool) {
+    const values = { claim: claim.metadata.name, pool, hint: RAW_BLOCK_REMEDY };
+    const accept = kubectl("annotate", "storageclass", name, `${ALLOW_UNERASED}=true`);
+    const warning = "This lets every user of the class read the pool's deleted data.";
+    return cause("RawBlockRefused", `storageclass/${name}`, values, { ...accept, warning });
   }
   const shared = claim.spec?.accessModes?.includes("ReadWriteMany") && claim.spec.volumeMode !== "Block";
   if (!shared || facts.cluster?.spec?.nfsServer?.enabled !== false) return undefined;
