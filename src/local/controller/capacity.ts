@@ -26,7 +26,7 @@ export async function publishCapacity(options: Options, signal: AbortSignal): Pr
   const published = new Informer(client, CAPACITIES, { log, namespace, labelSelector, index: nodeOf });
 
   function wantedOn(node: string): (CSIStorageCapacity & Named)[] {
-    if (!volumes.report(node)) return [];
+    if (!volumes.capacity.report(node)) return [];
     return storageClasses
       .list()
       .filter((entry) => entry.provisioner === names.driver && entry.volumeBindingMode === "WaitForFirstConsumer")
@@ -39,7 +39,7 @@ export async function publishCapacity(options: Options, signal: AbortSignal): Pr
           metadata: { name: `zea-${digest.slice(0, 20)}`, namespace, labels },
           storageClassName,
           nodeTopology: { matchLabels: { [names.topology]: node } },
-          capacity: quantityOf(volumes.freeBytes(node, parameters?.[names.deviceClass] ?? "")),
+          capacity: quantityOf(volumes.capacity.freeBytes(node, parameters?.[names.deviceClass] ?? "")),
         };
       });
   }
@@ -74,7 +74,7 @@ export async function publishCapacity(options: Options, signal: AbortSignal): Pr
   published.onChange((now, before) => queue.add(nodeOf(now ?? before ?? { storageClassName: "" })));
   volumes.objects.onChange((now, before) => queue.add((now ?? before)?.spec.nodeName ?? ""), signal);
   volumes.nodes.onChange((now, before) => queue.add((now ?? before)?.metadata.name ?? ""), signal);
-  volumes.pods.onChange((now, before) => queue.add((now ?? before)?.spec?.nodeName ?? ""), signal);
+  volumes.capacity.pods.onChange((now, before) => queue.add((now ?? before)?.spec?.nodeName ?? ""), signal);
   storageClasses.onChange(addAll, signal);
   addAll();
   await Promise.all([published.run(signal), published.synced.then(() => queue.run(signal))]);

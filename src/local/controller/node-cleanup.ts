@@ -37,7 +37,7 @@ export async function runNodeCleanup({ client, volumes, abandon }: Options, sign
       if (nodeCleanup && !deletionTimestamp) return;
       if (nodeCleanup) await cleanUp(name);
       await dropFinalizer(client, node, names.nodeFinalizer);
-    } else if (nodeCleanup && !deletionTimestamp && volumes.report(name)) {
+    } else if (nodeCleanup && !deletionTimestamp && volumes.capacity.report(name)) {
       volumes.nodes.note(await patchFinalizer(client, kinds.Node, node, names.nodeFinalizer, true, { signal }));
     }
   }

@@ -27,12 +27,12 @@ export class Placement {
     const unrecorded = [...this.#underWay].filter(({ name }) => !volumes.objects.get(name));
     return volumes.nodes
       .list()
-      .filter(({ metadata }) => volumes.report(metadata.name))
+      .filter(({ metadata }) => volumes.capacity.report(metadata.name))
       .map((node) => {
         const { name } = node.metadata;
         const promised = unrecorded.reduce((sum, request) => sum + (request.node === name ? request.sizeBytes : 0), 0);
         const shunned = Boolean(node.spec?.unschedulable) || untoleratedTaints(node, []).length > 0;
-        return { name, shunned, free: volumes.freeBytes(name, deviceClass) - promised };
+        return { name, shunned, free: volumes.capacity.freeBytes(name, deviceClass) - promised };
       })
       .sort((a, b) => Number(a.shunned) - Number(b.shunned) || b.free - a.free)
       .map(({ name }) => name);
@@ -55,7 +55,7 @@ export class Placement {
   firstWithRoom(nodes: string[], { deviceClass, sizeBytes }: Need): string {
     const refusals: string[] = [];
     for (const node of nodes) {
-      const refusal = this.#volumes.refusal(node, deviceClass, sizeBytes);
+      const refusal = this.#volumes.capacity.refusal(node, deviceClass, sizeBytes);
       if (!refusal) return node;
       refusals.push(refusal);
     }
@@ -69,7 +69,7 @@ export class Placement {
 
   /** A copy is made in its source's device class. The empty name equals that of the node's default class. */
   checkCopy(source: LogicalVolume, deviceClass: string): void {
-    const report = this.#volumes.report(source.spec.nodeName);
+    const report = this.#volumes.capacity.report(source.spec.nodeName);
     const [from, to] = [deviceClassOf(source), deviceClass].map((name) => classIn(report, name)?.name ?? name);
     // Without a report the node is refused anyway, and for the right reason.
     if (!report || from === to) return;

@@ -106,7 +106,7 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
   volumes.nodes.onChange((now, before) => {
     if (now?.metadata.annotations?.[names.report] !== before?.metadata.annotations?.[names.report]) retryOutOfSpace();
   }, signal);
-  volumes.pods.onChange(retryOutOfSpace, signal);
+  volumes.capacity.pods.onChange(retryOutOfSpace, signal);
 
   for (const claim of claims.list()) followClaim(claim);
   for (const volume of volumes.objects.list()) followVolume(volume);

@@ -123,7 +123,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
       if (source) placement.checkCopy(source, deviceClass);
       const nodes = candidates(request, deviceClass, source);
       // With no room anywhere the first node is still asked: the space may have gone to this very volume.
-      const node = nodes.find((one) => !volumes.refusal(one, deviceClass, need.sizeBytes)) ?? nodes[0];
+      const node = nodes.find((one) => !volumes.capacity.refusal(one, deviceClass, need.sizeBytes)) ?? nodes[0];
       const volumeRequest = {
         ...need,
         name,
@@ -161,7 +161,7 @@ export function controllerService({ volumes, minimums, obstacle }: ServiceOption
         : placement.ranked(deviceClass);
       // external-provisioner asks with a capability whose access mode is left open.
       const isShared = volumeCapabilities.some(({ accessMode }) => (accessMode?.mode ?? 0) > Mode.SINGLE_NODE_WRITER);
-      const free = isShared ? [] : nodes.map((node) => volumes.freeBytes(node, deviceClass));
+      const free = isShared ? [] : nodes.map((node) => volumes.capacity.freeBytes(node, deviceClass));
       return {
         availableCapacity: BigInt(free.reduce((sum, bytes) => sum + bytes, 0)),
         maximumVolumeSize: BigInt(Math.max(0, ...free)),

@@ -62,7 +62,9 @@ export async function runLocalController(options: ControllerOptions, log: Logger
   const topolvm = new TopolvmLeases({ client, driver: names.driver, ownLease, log, clock });
   let leaderCaches: Cache[] = [];
   const obstacles = (): string[] =>
-    problemsOf([volumes.objects, volumes.nodes, volumes.pods, ...topolvm.informers]).concat(topolvm.obstacle ?? []);
+    problemsOf([volumes.objects, volumes.nodes, volumes.capacity.pods, ...topolvm.informers]).concat(
+      topolvm.obstacle ?? [],
+    );
 
   async function lead(term: Term): Promise<void> {
     const guarded = client.guarded(term.assertLeading);

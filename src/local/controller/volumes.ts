@@ -16,27 +16,19 @@ import {
   VOLUME_ANNOTATION,
   volumeIdOf,
 } from "../../api/logical-volume.ts";
-import {
-  classIn,
-  deviceClassOf,
-  freeBytesIn,
-  MAX_LISTED_SNAPSHOTS,
-  reportOf,
-  type StorageReport,
-} from "../../api/storage-report.ts";
+import { deviceClassOf, MAX_LISTED_SNAPSHOTS } from "../../api/storage-report.ts";
 import { Status } from "../../csi/status.ts";
 import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { Informer } from "../../kube/informer.ts";
-import { isTrue } from "../../kube/model/conditions.ts";
-import type { Node, Pod } from "../../kube/model/types.generated.ts";
+import type { Node } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { saysErasing } from "../../reasons/logical-volume.ts";
-import { LABEL, LOCAL_NODE_ACCOUNT } from "../../render/names.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { StillErasing } from "../devices/erase.ts";
 import { StorageError } from "../errors.ts";
 import { dropFinalizer, failureOf, logicalVolumes, quantityOf, VOLUME_LABELS } from "../protocol.ts";
+import { NodeCapacity } from "./node-capacity.ts";
 
 export type StoredVolume = Stored<LogicalVolume>;
 export type ClaimRef = { namespace: string; name: string; uid: string };
@@ -87,24 +79,17 @@ export class Volumes {
   readonly objects: Informer<LogicalVolume>;
   /** Cut down to their labels, finalizers, storage report, taints and `spec.unschedulable`. */
   readonly nodes: Informer<Node>;
-  /** The zea-local-node pods. The ready ones are indexed by UID. */
-  readonly pods: Informer<Pod>;
+  readonly capacity: NodeCapacity;
   readonly options: VolumesOptions;
   readonly #namesById = new Map<string, string>();
   readonly #waiters = new Map<string, Set<() => void>>();
-  readonly #reports = new WeakMap<Node, StorageReport | undefined>();
 
   constructor(options: VolumesOptions) {
     const { client, names, log } = options;
     this.options = options;
     this.objects = new Informer(client, logicalVolumes(names), { log, index: ({ spec }) => spec.nodeName });
     this.nodes = new Informer(client, kinds.Node, { log, trim: (node) => trimNode(node, names) });
-    this.pods = new Informer(client, kinds.Pod, {
-      log,
-      labelSelector: `${LABEL.component}=${LOCAL_NODE_ACCOUNT}`,
-      trim: trimPod,
-      index: (pod) => (isTrue(pod, "Ready") ? pod.metadata.uid : undefined),
-    });
+    this.capacity = new NodeCapacity(this.nodes, this.objects, options);
     this.objects.onChange((current, previous) => {
       const name = (current ?? previous)?.metadata.name ?? "";
       const [oldId, id] = [previous && volumeIdOf(previous), current && volumeIdOf(current)];
@@ -122,46 +107,11 @@ export class Volumes {
 
   /** Runs on every replica. Wait for `synced` before any other call. */
   async run(signal: AbortSignal): Promise<void> {
-    await Promise.all([this.objects.run(signal), this.nodes.run(signal), this.pods.run(signal)]);
+    await Promise.all([this.objects.run(signal), this.nodes.run(signal), this.capacity.pods.run(signal)]);
   }
 
   get synced(): Promise<unknown> {
-    return Promise.all([this.objects.synced, this.nodes.synced, this.pods.synced]);
-  }
-
-  /**
-   * The node's storage report. A killed process or a dead node leaves a stale one, so the pod's readiness is checked
-   * too.
-   */
-  report(nodeName: string): StorageReport | undefined {
-    const node = this.nodes.get(nodeName);
-    if (node && !this.#reports.has(node)) this.#reports.set(node, reportOf(node, this.options.names));
-    const report = node && this.#reports.get(node);
-    if (!report?.podUid || report.problem || this.pods.indexed(report.podUid).length > 0) return report;
-    return { ...report, problem: "its zea-local-node pod is not ready" };
-  }
-
-  /** Requests in flight are counted. Zero for an unknown node or class. */
-  freeBytes(node: string, deviceClass: string): number {
-    return freeBytesIn(this.report(node), deviceClass, this.objects.indexed(node));
-  }
-
-  /** Why a node cannot provide this many more bytes, if it cannot. The node checks again when it creates the volume. */
-  refusal(node: string, deviceClass: string, bytes: number): string | undefined {
-    if (!this.nodes.get(node)) return `node ${node} does not exist`;
-    const report = this.report(node);
-    if (!report) return `node ${node} has reported no local storage; check that zea local-node runs on it`;
-    if (report.problem) return `node ${node}: ${report.problem}`;
-    const found = classIn(report, deviceClass);
-    if (!found) {
-      const missing = deviceClass ? `device class "${deviceClass}"` : "default device class";
-      const present = report.classes.map(({ name }) => name).join(", ");
-      return `node ${node} has no ${missing}; set ${this.options.names.deviceClass} to one of: ${present}`;
-    }
-    if (found.problem) return `node ${node}, device class ${found.name}: ${found.problem}`;
-    const free = this.freeBytes(node, deviceClass);
-    if (free >= bytes) return undefined;
-    return `not enough space on node ${node}: device class ${found.name} has ${quantityOf(free)} free, and ${quantityOf(bytes)} is needed`;
+    return Promise.all([this.objects.synced, this.nodes.synced, this.capacity.pods.synced]);
   }
 
   /** By CSI handle. It asks the server before it says no, since another replica may just have made the volume. */
@@ -195,7 +145,7 @@ export class Volumes {
     if (found || !isVolumeId(id)) return found;
     const { topology } = this.options.names;
     const nodes = this.nodes.list().map(({ metadata: { name, labels } }) => {
-      return { name, report: this.report(name), hasDriver: labels?.[topology] !== undefined };
+      return { name, report: this.capacity.report(name), hasDriver: labels?.[topology] !== undefined };
     });
     for (const { name: node, report } of nodes) {
       const sizeBytes = report?.orphanedSnapshots?.[id];
@@ -257,7 +207,8 @@ export class Volumes {
     if (sizeBytes <= held && wanted <= held) return held;
     const size = Math.max(sizeBytes, held);
     const more = size - (volume.status?.code ? held : Math.max(held, wanted));
-    const refusal = more > 0 && size !== wanted && this.refusal(volume.spec.nodeName, deviceClassOf(volume), more);
+    const refusal =
+      more > 0 && size !== wanted && this.capacity.refusal(volume.spec.nodeName, deviceClassOf(volume), more);
     if (refusal) throw new StorageError(Status.resourceExhausted, refusal);
 
     const patch = { metadata: { uid: volume.metadata.uid }, spec: { size: quantityOf(size) } };
@@ -313,11 +264,11 @@ export class Volumes {
   async #ask(request: VolumeRequest, call: Call): Promise<StoredVolume> {
     const { name, node, deviceClass, optionClass, sizeBytes, source, mode, provisionalFor: claim } = request;
     // The cache may be a moment behind a node that has just come up.
-    if (!this.report(node)) {
+    if (!this.capacity.report(node)) {
       const live = await this.options.client.get(kinds.Node, { name: node }, { signal: call.signal });
       if (live) this.nodes.note(live);
     }
-    const refusal = this.refusal(node, source ? deviceClassOf(source.volume) : deviceClass, sizeBytes);
+    const refusal = this.capacity.refusal(node, source ? deviceClassOf(source.volume) : deviceClass, sizeBytes);
     if (refusal) {
       // The space may be taken by this very volume, asked for by a replica whose write the cache has not seen.
       const existing = await this.options.client.get(this.objects.resource, { name }, { signal: call.signal });
@@ -393,7 +344,7 @@ export class Volumes {
 
   /** The progress of a running erase. Undefined if the node is away, since its last figure is then stale. */
   #progressOf({ spec, status }: LogicalVolume): string | undefined {
-    const report = this.report(spec.nodeName);
+    const report = this.capacity.report(spec.nodeName);
     return report && !report.problem && saysErasing(status?.message) ? status.message : undefined;
   }
 
@@ -428,17 +379,6 @@ export class Volumes {
 
 function sourceName({ source }: VolumeRequest): string {
   return source?.volume.metadata.name ?? "";
-}
-
-function trimPod({ apiVersion, kind, metadata, spec, status }: Stored<Pod>): Stored<Pod> {
-  const { name, namespace, uid, resourceVersion } = metadata;
-  return {
-    apiVersion,
-    kind,
-    metadata: { name, namespace, uid, resourceVersion },
-    spec: { nodeName: spec?.nodeName, containers: [] },
-    status: { conditions: status?.conditions?.filter(({ type }) => type === "Ready") },
-  };
 }
 
 function trimNode({ apiVersion, kind, metadata, spec }: Stored<Node>, names: LocalNames): Stored<Node> {

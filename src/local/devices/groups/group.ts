@@ -14,13 +14,12 @@ import {
 import { type Lvm, LvmError, type LvmFailure } from "../../../lvm/command.ts";
 import { costOf, growthFactor, layoutOf } from "../../../lvm/layout.ts";
 import { type Group, type Lv, readGroup } from "../../../lvm/report.ts";
-import { extensionOf, readSegments } from "../../../lvm/segments.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
 import { codeOf, StorageError } from "../../errors.ts";
 import { Batches } from "../batches.ts";
-import { type Eraser, StillErasing } from "../erase.ts";
+import type { Eraser } from "../erase.ts";
 import type { Growth, NewVolume, StorageStatus } from "../manager.ts";
 import {
   checkCopySize,
@@ -34,19 +33,8 @@ import {
   unreadable,
   volumeIn,
 } from "../store.ts";
-import {
-  CLASS_TAG,
-  classOf,
-  ERASED_TAG,
-  erasedBytesOf,
-  identityOf,
-  lacksZeroing,
-  problemOf,
-  RESERVE_PREFIX,
-  roomOf,
-  statusOf,
-  UNFINISHED,
-} from "./account.ts";
+import { CLASS_TAG, classOf, identityOf, lacksZeroing, problemOf, roomOf, statusOf, UNFINISHED } from "./account.ts";
+import { Erasure } from "./erasure.ts";
 
 type Context = {
   lvm: Lvm;
@@ -58,8 +46,6 @@ type Context = {
 };
 
 const REPORT_TIMEOUT_MS = 120_000;
-/** Extents reserved for an expansion are released if it has not been retried for this long. */
-const RESERVE_MS = 600_000;
 const CODES: Record<LvmFailure, number> = {
   cannotRun: Status.unavailable,
   noGroup: Status.unavailable,
@@ -77,12 +63,11 @@ export class VolumeGroup implements Store {
   readonly #classes: GroupClass[];
   readonly #context: Context;
   readonly #batches: Batches;
+  readonly #erasure: Erasure;
   /** Made in this batch, and still tagged as unfinished. */
   readonly #made: string[] = [];
   /** Volumes whose `UNFINISHED` tag has been removed, though a report that was read meanwhile may still show it. */
   readonly #finished: string[] = [];
-  /** When each reserve was last worked on, or first seen. */
-  readonly #reservedAt = new Map<string, number>();
   #whyUnfinished = "";
   /** The last report, with the changes of this batch. */
   #account: Group | LvmError = new LvmError("other", NOT_READ_YET);
@@ -94,6 +79,15 @@ export class VolumeGroup implements Store {
     this.#context = context;
     const cache = { read: () => this.#read(), settle: () => this.#settle(), publish: () => this.#publish() };
     this.#batches = new Batches(cache, context.clock, context.signal);
+    this.#erasure = new Erasure(name, this.#batches, context, {
+      account: () => this.#group(),
+      change: (subcommand, ...args) => this.#lvm(subcommand, ...args),
+      activate: (lv) => this.#activate(lv.name, lv),
+      remove: (id) => this.#remove(id),
+      checkClass: (lv) => this.#checkClass(lv.name),
+      checkRoom: (entry, cost) => this.#checkRoom(entry, cost),
+      note: (lv, entry, sizeBytes) => this.#note(lv, entry, sizeBytes, sizeBytes),
+    });
   }
 
   status(): StorageStatus {
@@ -115,7 +109,11 @@ export class VolumeGroup implements Store {
       const message = `this node has no lvcreate option class ${JSON.stringify(optionClass)}; add it to lvmd.yaml`;
       throw new StorageError(Status.invalidArgument, message);
     }
-    if (!entry.pool && !volume.isFilesystem && !volume.source) return this.#createErased(volume, entry, options);
+    if (!entry.pool && !volume.isFilesystem && !volume.source) {
+      const make = (tags: string[]): Promise<void> => this.#make(volume, entry, [...tags, ...options]);
+      if (!(await this.#erasure.create(volume, make))) await this.grow(id, volume.sizeBytes, {});
+      return;
+    }
     await this.#batches.run(async () => {
       // It may hold an earlier volume's file system, which lvcreate did not live to wipe.
       if (this.#group().lvs.get(id)?.tags.includes(UNFINISHED)) await this.#remove(id);
@@ -129,22 +127,17 @@ export class VolumeGroup implements Store {
 
   /** A pod can read new extents the moment that they join its volume. So they are erased in an LV of their own first. */
   async grow(id: string, sizeBytes: number, { isFilesystem }: Growth): Promise<void> {
-    const reserve = RESERVE_PREFIX + id;
     const isReserved = await this.#batches.run(async () => {
       const [lv, entry] = this.#find(id);
       const mustErase = !isFilesystem && !entry.pool && !isVdo(lv.attr) && sizeBytes > lv.sizeBytes;
-      if (mustErase) await this.#reserve(lv, entry, sizeBytes);
-      else await this.#release(reserve).then(() => this.#grow(id, sizeBytes));
+      if (mustErase) await this.#erasure.reserve(lv, entry, sizeBytes);
+      else await this.#erasure.release(id).then(() => this.#grow(id, sizeBytes));
       return mustErase;
     });
     if (!isReserved) return;
-    await this.#erase(reserve);
-    const extents = (await readSegments(this.#context.lvm, this.#name))
-      .filter(({ lv }) => lv === reserve)
-      .flatMap(({ areas }) => areas.map(({ disk, extents }) => `${disk}:${extents}`));
-    if (extents.length === 0) throw new StorageError(Status.aborted, `${this.#path(reserve)} was removed meanwhile`);
+    const extents = await this.#erasure.eraseReserve(id);
     await this.#batches.run(async () => {
-      await this.#release(reserve);
+      await this.#erasure.release(id);
       await this.#grow(id, sizeBytes, extents);
     });
   }
@@ -190,79 +183,18 @@ export class VolumeGroup implements Store {
     return lv.path;
   }
 
-  /** Only an LV that has had the tag `UNFINISHED` since it was made is erased, and so never one that holds data. */
-  async #createErased(volume: NewVolume, entry: GroupClass, options: string[]): Promise<void> {
-    const { id, sizeBytes } = volume;
-    const isAdopted = await this.#batches.run(async () => {
-      const lv = this.#group().lvs.get(id);
-      if (lv && !classOf(lv, this.#classes)) throw new StorageError(Status.alreadyExists, this.#inNoClass(id));
-      if (lv && !lv.tags.includes(UNFINISHED)) return true;
-      if (lv && erasedBytesOf(lv) !== undefined && lv.sizeBytes >= sizeBytes) return false;
-      if (lv) await this.#remove(id);
-      await this.#make(volume, entry, ["--addtag", `${ERASED_TAG}0`, ...options]);
-      return false;
-    });
-    if (isAdopted) return this.grow(id, sizeBytes, {});
-    const tag = await this.#erase(id);
-    await this.#batches.run(() => this.#lvm("lvchange", "--deltag", UNFINISHED, "--deltag", tag, this.#path(id)));
-  }
-
-  /** Runs beside the batches, so that no other volume waits for it. Gives the tag that it leaves on the LV. */
-  async #erase(name: string): Promise<string> {
-    const lv = this.#group().lvs.get(name);
-    const from = lv && erasedBytesOf(lv);
-    if (!lv || from === undefined) throw new StorageError(Status.aborted, `${this.#path(name)} was changed meanwhile`);
-    const reached = await this.#context.eraser.step(await this.#activate(name, lv), from, lv.sizeBytes);
-    if (reached >= lv.sizeBytes) return ERASED_TAG + from;
-    const tags = ["--deltag", ERASED_TAG + from, "--addtag", ERASED_TAG + reached];
-    if (reached > from) await this.#batches.run(() => this.#lvm("lvchange", ...tags, this.#path(name)));
-    throw StillErasing.at(reached, lv.sizeBytes);
-  }
-
-  /** A striped LV takes equal parts of different disks, which is what the legs of any volume need. */
-  async #reserve(lv: Lv, entry: GroupClass, sizeBytes: number): Promise<void> {
-    const [group, name] = [this.#group(), RESERVE_PREFIX + lv.name];
-    const segments = await readSegments(this.#context.lvm, this.#name);
-    const { legs, bytes, currentDisks } = extensionOf(group, segments, lv, sizeBytes);
-    if (group.lvs.get(name)?.sizeBytes !== bytes) {
-      await this.#release(name);
-      this.#checkRoom(entry, bytes);
-      const args = ["-n", name, "-L", `${bytes}b`, "--type", "striped", "-i", String(legs), "-W", "y", "-y"];
-      args.push("--addtag", `${ERASED_TAG}0`, this.#name);
-      // As lvextend does, it prefers the disks that the volume is on.
-      await this.#lvm("lvcreate", ...args, ...currentDisks).catch(() => this.#lvm("lvcreate", ...args));
-      this.#note(name, entry, bytes, bytes);
-    }
-    this.#reservedAt.set(name, this.#context.clock.now());
-  }
-
-  async #release(reserve: string): Promise<void> {
-    const group = this.#group();
-    const lv = group.lvs.get(reserve);
-    if (!lv) return;
-    await this.#lvm("lvremove", "-f", this.#path(reserve));
-    group.freeBytes += lv.sizeBytes;
-    group.lvs.delete(reserve);
-    this.#reservedAt.delete(reserve);
-  }
-
   /** Maintenance jobs: turn on zeroing in thin pools, and release abandoned reserves. */
   #upkeep(): (() => Promise<void>)[] {
-    const { clock, log } = this.#context;
+    const { log } = this.#context;
     const group = this.#account;
     if (group instanceof LvmError || group.missingDisks > 0) return [];
     const pools = this.#classes.flatMap((entry) => (entry.pool && lacksZeroing(group, entry) ? entry.pool.name : []));
-    const reserves = [...group.lvs.keys()].filter((name) => name.startsWith(RESERVE_PREFIX));
-    for (const name of reserves) if (!this.#reservedAt.has(name)) this.#reservedAt.set(name, clock.now());
-    const isAbandoned = (name: string): boolean => clock.now() - (this.#reservedAt.get(name) ?? 0) > RESERVE_MS;
     return [
       ...pools.map((pool) => async () => {
         await this.#lvm("lvchange", "--zero", "y", this.#path(pool));
         log.warn({ pool: this.#path(pool) }, "turned zeroing on in a thin pool, so that no volume shows deleted data");
       }),
-      ...reserves.filter(isAbandoned).map((name) => async () => {
-        if (isAbandoned(name)) await this.#release(name);
-      }),
+      ...this.#erasure.upkeep(),
     ];
   }
 
@@ -304,10 +236,7 @@ export class VolumeGroup implements Store {
    * request.
    */
   async #adopt({ id, sizeBytes, source }: NewVolume): Promise<void> {
-    const lv = this.#group().lvs.get(id);
-    if (!lv || !classOf(lv, this.#classes)) {
-      throw new StorageError(Status.alreadyExists, this.#inNoClass(id));
-    }
+    const lv = this.#checkClass(id);
     if (source && !source.readOnly && isReadOnly(lv.attr)) await this.#lvm("lvchange", "-p", "rw", this.#path(id));
     if (source && skipsActivation(lv.attr)) await this.#lvm("lvchange", "-k", "n", this.#path(id));
     await this.#grow(id, sizeBytes);
@@ -335,7 +264,7 @@ export class VolumeGroup implements Store {
       const message = `${this.#path(id)} has LVM snapshots, which would go with it; remove them with lvremove`;
       throw new StorageError(Status.failedPrecondition, message);
     }
-    await this.#release(RESERVE_PREFIX + id);
+    await this.#erasure.release(id);
     // A single -f only skips the prompt. LVM still refuses a volume that is open.
     await this.#lvm("lvremove", "-f", this.#path(id));
     const group = this.#group();
@@ -360,6 +289,13 @@ export class VolumeGroup implements Store {
     const problem = problemOf(this.#group(), entry);
     if (problem) throw takesNothing(entry.name, problem);
     checkRoom(entry.name, cost, roomOf(this.#group(), entry), entry.pool ? 0 : entry.spareBytes);
+  }
+
+  /** Gives an LV that exists, unless it belongs to no class. */
+  #checkClass(id: string): Lv {
+    const lv = this.#group().lvs.get(id);
+    if (lv && classOf(lv, this.#classes)) return lv;
+    throw new StorageError(Status.alreadyExists, this.#inNoClass(id));
   }
 
   #find(id: string): [Lv, GroupClass] {
