@@ -391,6 +391,7 @@ spec:
       - effect: NoSchedule
         key: drbd.linbit.com/lost-quorum
         operator: Exists
+      hostPID: true
       containers:
       - name: node
         image: localhost/zea:0.1.0
@@ -412,6 +413,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.uid
+        - name: ZEA_HOST_INIT_PID
+          value: "1"
         ports:
         - name: metrics
           containerPort: 8080
@@ -624,6 +627,59 @@ spec:
       - name: socket-dir
         emptyDir: {}
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: 0--zea-local-node
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-local-node
+webhooks:
+- name: a-node-may-change-only-its-storage-annotations.local-node-policy.zea.piraeus.io
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    resources:
+    - nodes
+    operations:
+    - UPDATE
+  matchConditions:
+  - name: node-exceeds-its-rights
+    expression: request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:zea-local-node$') && !(dyn(object).?spec.orValue({}) == dyn(oldObject).?spec.orValue({}) && dyn(object).?metadata.orValue({}).all(k, k in ['managedFields', 'annotations'] || dyn(oldObject).?metadata.orValue({})[?k] == optional.of(dyn(object).?metadata.orValue({})[k])) && dyn(oldObject).?metadata.orValue({}).all(k, k in ['managedFields', 'annotations'] || dyn(object).?metadata.orValue({})[?k] == optional.of(dyn(oldObject).?metadata.orValue({})[k])) && dyn(object).?metadata.annotations.orValue({}).all(k, k == 'zea.piraeus.io/topolvm.io' || k.startsWith('capacity.topolvm.io/') || dyn(oldObject).?metadata.annotations.orValue({})[?k] == optional.of(dyn(object).?metadata.annotations.orValue({})[k])) && dyn(oldObject).?metadata.annotations.orValue({}).all(k, k == 'zea.piraeus.io/topolvm.io' || k.startsWith('capacity.topolvm.io/') || dyn(object).?metadata.annotations.orValue({})[?k] == optional.of(dyn(oldObject).?metadata.annotations.orValue({})[k])))
+  failurePolicy: Fail
+  reinvocationPolicy: Never
+  clientConfig:
+    service:
+      namespace: piraeus-datastore
+      name: refused-by-zea
+  sideEffects: None
+  admissionReviewVersions:
+  - v1
+- name: a-node-may-not-change-the-spec.local-node-policy.zea.piraeus.io
+  rules:
+  - apiGroups:
+    - topolvm.io
+    apiVersions:
+    - "*"
+    resources:
+    - logicalvolumes
+    operations:
+    - UPDATE
+  matchConditions:
+  - name: node-exceeds-its-rights
+    expression: request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:zea-local-node$') && !(dyn(object).?spec.orValue({}) == dyn(oldObject).?spec.orValue({}))
+  failurePolicy: Fail
+  reinvocationPolicy: Never
+  clientConfig:
+    service:
+      namespace: piraeus-datastore
+      name: refused-by-zea
+  sideEffects: None
+  admissionReviewVersions:
+  - v1
+---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
@@ -700,22 +756,13 @@ spec:
   matchConditions:
   - name: account
     expression: request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:zea-local-node$')
-  variables:
-  - name: target
-    expression: "request.resource.resource + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource)"
   validations:
-  - expression: "!(variables.target in ['nodes']) || (request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]).all(node, node == request.name))"
+  - expression: request.resource.resource != 'nodes' || request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]).all(node, node == request.name)
     reason: Forbidden
-    message: a node may write only its own Node. If a mutating webhook is the cause, set the chart's admissionPolicies.localNode to false
-  - expression: "!(variables.target in ['nodes']) || (dyn(object).?spec.orValue({}) == dyn(oldObject).?spec.orValue({}) && dyn(object).?metadata.orValue({}).all(k, k in ['managedFields', 'annotations'] || dyn(oldObject).?metadata.orValue({})[?k] == optional.of(dyn(object).?metadata.orValue({})[k])) && dyn(oldObject).?metadata.orValue({}).all(k, k in ['managedFields', 'annotations'] || dyn(object).?metadata.orValue({})[?k] == optional.of(dyn(oldObject).?metadata.orValue({})[k])) && dyn(object).?metadata.annotations.orValue({}).all(k, k == 'zea.piraeus.io/topolvm.io' || k.startsWith('capacity.topolvm.io/') || dyn(oldObject).?metadata.annotations.orValue({})[?k] == optional.of(dyn(object).?metadata.annotations.orValue({})[k])) && dyn(oldObject).?metadata.annotations.orValue({}).all(k, k == 'zea.piraeus.io/topolvm.io' || k.startsWith('capacity.topolvm.io/') || dyn(object).?metadata.annotations.orValue({})[?k] == optional.of(dyn(oldObject).?metadata.annotations.orValue({})[k])))"
+    message: a node may write only its own Node
+  - expression: request.resource.resource != 'logicalvolumes' || request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]).all(node, node == dyn(oldObject).spec.nodeName)
     reason: Forbidden
-    message: a node may change only the annotations that report its storage. If a mutating webhook is the cause, set the chart's admissionPolicies.localNode to false
-  - expression: "!(variables.target in ['logicalvolumes', 'logicalvolumes/status']) || (request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]).all(node, node == dyn(oldObject).spec.nodeName))"
-    reason: Forbidden
-    message: a node may write only its own LogicalVolumes. If a mutating webhook is the cause, set the chart's admissionPolicies.localNode to false
-  - expression: "!(variables.target in ['logicalvolumes', 'logicalvolumes/status']) || (request.operation == 'DELETE' || dyn(object).?spec.orValue({}) == dyn(oldObject).?spec.orValue({}))"
-    reason: Forbidden
-    message: a node may not change the spec of a LogicalVolume. If a mutating webhook is the cause, set the chart's admissionPolicies.localNode to false
+    message: a node may write only its own LogicalVolumes
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -248,9 +248,15 @@ local:
 
   test("make no directory for a file class unless asked, since its disk may just not be mounted", async () => {
     const deviceClasses = [{ name: "files", type: "file", file: { directory: "/mnt/disk/zea", "size-gb": 1 } }];
-    const { volumes, hostPID } = (await render(local({ lvmd: { deviceClasses } }))).pod("DaemonSet", "zea-local-node");
+    const { volumes, hostPID, containers } = (await render(local({ lvmd: { deviceClasses } }))).pod(
+      "DaemonSet",
+      "zea-local-node",
+    );
     expect(volumes.map(({ hostPath }) => hostPath)).toContainEqual({ path: "/mnt/disk/zea", type: "Directory" });
-    expect(hostPID).toBeUndefined();
+    expect([hostPID, containers[0].env]).toEqual([
+      true,
+      expect.arrayContaining([{ name: "ZEA_HOST_INIT_PID", value: "1" }]),
+    ]);
   });
 
   test("give only nodes with a file class a container that thaws, which sees the pods' mounts", async () => {

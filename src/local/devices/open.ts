@@ -87,7 +87,7 @@ function storesOf(
   );
   const others: Store[] = [];
   for (const entry of classes) {
-    if (entry.type === "file") others.push(new Directory(entry, space, disks, context, log));
+    if (entry.type === "file") others.push(new Directory(entry, space, disks, context));
     else if (entry.type === "unusable") others.push(unusable(entry));
     else groups.set(entry.group, [...(groups.get(entry.group) ?? []), entry]);
   }

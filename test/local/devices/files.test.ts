@@ -1,11 +1,14 @@
 import { spawn } from "node:child_process";
+import { existsSync } from "node:fs";
 import {
   mkdir,
+  mkdtemp,
   open,
   readdir,
   readFile,
   rename,
   rm,
+  rmdir,
   stat,
   symlink,
   truncate,
@@ -13,7 +16,7 @@ import {
   writeFile,
 } from "node:fs/promises";
 import { join } from "node:path";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { dial } from "../../../src/csi/client.ts";
 import { socketAnswers } from "../../../src/csi/server.ts";
 import { Status } from "../../../src/csi/status.ts";
@@ -193,7 +196,7 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
   });
 
   /** `zea lvmd` in a process group of its own, in the middle of a copy that never ends. */
-  async function copying(skip) {
+  async function copying(skip, { cgroup = undefined } = {}) {
     const [bed, tools] = [await attached(), await scratch()];
     if ((await run("cp", ["--reflink=always", bed.path(1), join(tools, "probe")])).code === 0)
       skip("copies are reflinks here");
@@ -208,7 +211,8 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
     const socket = join(tools, "lvmd.sock");
     const config = await configFile({ "socket-name": socket, "device-classes": [bed.entry] });
     const lvmd = (...args) => {
-      const env = { PATH: `${tools}:${process.env.PATH}` };
+      // This process stands in for the host's init.
+      const env = { PATH: `${tools}:${process.env.PATH}`, ...(cgroup && { ZEA_HOST_INIT_PID: String(process.pid) }) };
       const child = spawn(process.execPath, [program("lvmd"), `--config=${config}`, ...args], {
         env,
         detached: true,
@@ -218,6 +222,7 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
       return child;
     };
     const { pid } = lvmd("--metrics-bind-address=");
+    if (cgroup) await writeFile(join(cgroup, "cgroup.procs"), String(pid));
     await expect.poll(() => socketAnswers(socket)).toBe(true);
     const client = dial(socket, LVService);
     client.createLVSnapshot({ name: id(2), source: id(1), access: "ro" }).catch(client.close);
@@ -234,7 +239,28 @@ describe.skipIf(lvmLacks)(needingRoot("on loop devices"), () => {
     expect(await wasFrozen()).toBe(false);
   });
 
-  test("when every process of the container is killed, zea lvmd thaw does that", async ({ skip }) => {
+  test("so does a kill of the pod's whole cgroup, with no container left", async ({ skip }) => {
+    const root = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"].find((one) =>
+      existsSync(join(one, "cgroup.controllers")),
+    );
+    const own = /^0::(.*)$/m.exec(await readFile("/proc/self/cgroup", "utf8"))?.[1];
+    const cgroup = root && own && (await mkdtemp(join(root, own, "zea-pod-")).catch(() => undefined));
+    if (!cgroup) skip("no cgroup can be made here");
+    const members = async () => (await readFile(join(cgroup, "cgroup.procs"), "utf8")).split("\n").filter(Boolean);
+    onTestFinished(async () => {
+      await vi.waitFor(() => rmdir(cgroup), 30_000);
+    });
+    const { pid, thawed, wasFrozen } = await copying(skip, { cgroup });
+    const victims = (await members()).map(Number);
+    expect(victims).toContain(pid);
+    // Stopped first, so that none sees another die.
+    for (const signal of ["SIGSTOP", "SIGKILL"])
+      await run("sh", ["-c", `kill -s ${signal.slice(3)} "$@"`, "-", ...victims.map(String)]);
+    await thawed();
+    expect(await wasFrozen()).toBe(false);
+  });
+
+  test("where the freezer dies with its container, zea lvmd thaw does that", async ({ skip }) => {
     const { pid, freezer, path, lvmd, thawed, wasFrozen } = await copying(skip);
     for (const victim of [freezer, -pid]) process.kill(victim, "SIGKILL");
     const halfAMinuteAgo = Date.now() / 1000 - 30;

@@ -89,7 +89,7 @@ spec:
       annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       {{- include "zea.pod" (list $ "zea-local-node" $pod) | nindent 6 }}
-      {{- if $hostLVM }}
+      {{- if or $hostLVM $directories }}
       hostPID: true
       {{- end }}
       {{- with $node.podSecurityContext }}
@@ -116,6 +116,10 @@ spec:
             - name: ZEA_POD_UID
               valueFrom:
                 fieldRef: { fieldPath: metadata.uid }
+            {{- if $directories }}
+            {{- /* A copy freezes its source from this process's cgroup, so the thaw outlives the pod. */}}
+            - { name: ZEA_HOST_INIT_PID, value: "1" }
+            {{- end }}
             {{- with include "zea.local.env" (list $ (concat ($lvmd.env | default list) (($local.env).topolvm_node | default list) | uniq)) }}{{ trim . | nindent 12 }}{{ end }}
           ports:
             - { name: metrics, containerPort: 8080 }
@@ -136,7 +140,7 @@ spec:
             {{- end }}
             {{- with $node.additionalVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
         {{- if $directories }}
-        {{- /* A copy freezes its source. This thaws it if the node container is killed and does not come back. */}}
+        {{- /* For a host that refuses that: it thaws the source if the node container is killed and does not come back. */}}
         - name: thaw
           {{- include "zea.image" $ | nindent 10 }}
           command: [zea, lvmd, thaw]

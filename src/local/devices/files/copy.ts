@@ -4,12 +4,13 @@ import { constants } from "node:fs";
 import { copyFile, open, stat } from "node:fs/promises";
 import { Status } from "../../../csi/status.ts";
 import { type Clock, sleep } from "../../../runtime/clock.ts";
+import type { Logger } from "../../../runtime/log.ts";
 import { StorageError } from "../../errors.ts";
 import { whileFrozen } from "./freeze.ts";
 import type { FreezeLimit } from "./freeze-limit.ts";
 import { loopsOf, type Tool, usesOf } from "./loop.ts";
 
-export type Copying = { tool: Tool; clock: Clock; signal: AbortSignal; environment: NodeJS.ProcessEnv };
+export type Copying = { tool: Tool; clock: Clock; signal: AbortSignal; environment: NodeJS.ProcessEnv; log: Logger };
 
 /** Longer than the resolution of file modification times. */
 const STAMP_MS = 20;

@@ -5,7 +5,6 @@ import { join } from "node:path";
 import type { FileClass } from "../../../api/lvmd/config.ts";
 import { Status } from "../../../csi/status.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Logger } from "../../../runtime/log.ts";
 import { StorageError } from "../../errors.ts";
 import type { ClassStatus, NewVolume, StorageStatus, Volume } from "../manager.ts";
 import {
@@ -41,7 +40,6 @@ export class Directory implements Store {
   readonly #space: FileSpace;
   readonly #disks: DiskRecords;
   readonly #context: Copying;
-  readonly #log: Logger;
   readonly #freezeLimit: FreezeLimit;
   /** The sizes that volumes will have once the actions under way are done. */
   readonly #promised = new Map<string, number>();
@@ -51,12 +49,11 @@ export class Directory implements Store {
   #reading: Promise<void> = Promise.resolve();
   #nextReading: Promise<void> | undefined;
 
-  constructor(entry: FileClass, space: FileSpace, disks: DiskRecords, context: Copying, log: Logger) {
+  constructor(entry: FileClass, space: FileSpace, disks: DiskRecords, context: Copying) {
     this.#class = entry;
     this.#space = space;
     this.#disks = disks;
     this.#context = context;
-    this.#log = log;
     this.#freezeLimit = new FreezeLimit(entry.freezeSeconds, context.clock, context.signal);
     this.#status = unreadable({ ...entry, location: entry.directory }, NOT_READ_YET);
   }
@@ -141,7 +138,7 @@ export class Directory implements Store {
         throw new StorageError(Status.failedPrecondition, `${messageOf(error)}; ${remedy}`);
       });
       this.#loops.set(id, device);
-      this.#log.info({ volume: id, device }, "attached a volume");
+      this.#context.log.info({ volume: id, device }, "attached a volume");
     }
     // A process may have been killed between growing the file and telling the device.
     await fitToFile(device, sizeBytes, tool);
@@ -214,15 +211,16 @@ export class Directory implements Store {
     const { tool, clock } = this.#context;
     const names = await readdir(this.#class.directory);
     for (const id of idsWith(WHOLE + FROZEN, names)) {
-      if (!this.#copying.has(id)) await thawAfterCrash(this.#path(id), tool, this.#log);
+      if (!this.#copying.has(id)) await thawAfterCrash(this.#path(id), tool, this.#context.log);
     }
     for (const id of idsWith(PARTIAL, names)) {
       const path = this.#path(id, PARTIAL);
       const stats = await statsOf(path);
       if (!stats || this.#promised.has(id) || clock.date().getTime() - stats.mtimeMs < ABANDONED_MS) continue;
       await rm(path, { force: true }).then(
-        () => this.#log.warn({ volume: id }, "removed a half-made copy"),
-        (error: unknown) => this.#log.warn({ volume: id }, `cannot remove a half-made copy: ${messageOf(error)}`),
+        () => this.#context.log.warn({ volume: id }, "removed a half-made copy"),
+        (error: unknown) =>
+          this.#context.log.warn({ volume: id }, `cannot remove a half-made copy: ${messageOf(error)}`),
       );
     }
   }

@@ -7,6 +7,7 @@ import { basename, dirname, join } from "node:path";
 import { type Clock, sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Logger } from "../../../runtime/log.ts";
+import { joinCgroups } from "./cgroups.ts";
 import { isHeld, loopsOf, type Tool, usesOf } from "./loop.ts";
 import { idsWith, statsOf, WHOLE } from "./space.ts";
 
@@ -16,18 +17,20 @@ const TOUCH_MS = 5_000;
 /** A marker that has not been touched for this long belongs to a dead process. */
 const ABANDONED_MS = 30_000;
 
-type Context = { tool: Tool; clock: Clock; environment: NodeJS.ProcessEnv };
+type Context = { tool: Tool; clock: Clock; environment: NodeJS.ProcessEnv; log: Logger };
 
-// No handler runs in a process that gets SIGKILL, but its pipes close. So this program does the freezing, and thaws
-// when its input ends or stays silent, as it does if the parent is stopped. It exits with 0 if the thaw was its own.
+// No handler runs in a process that gets SIGKILL, but its pipes close. So this program freezes at its first input, and
+// thaws when its input ends or stays silent, as it does if the parent is stopped. It exits with 0 if the thaw was its own.
 const FREEZER = `
 const fsfreeze = (action) => require("node:child_process").spawnSync("fsfreeze", [action, process.argv[1]]).status;
 const thaw = () => process.exit(fsfreeze("--unfreeze") === 0 ? 0 : 1);
-process.on("SIGTERM", thaw).stdout.on("error", thaw);
-if (fsfreeze("--freeze") !== 0) process.exit(1);
-const silence = setTimeout(thaw, ${ABANDONED_MS});
-process.stdin.on("data", () => silence.refresh()).on("close", thaw);
-process.stdout.write("frozen");
+process.stdin.once("data", () => {
+  process.on("SIGTERM", thaw).stdout.on("error", thaw);
+  if (fsfreeze("--freeze") !== 0) process.exit(1);
+  const silence = setTimeout(thaw, ${ABANDONED_MS});
+  process.stdin.on("data", () => silence.refresh()).on("close", thaw);
+  process.stdout.write("frozen");
+});
 `;
 
 /**
@@ -38,7 +41,7 @@ export async function whileFrozen(
   file: string,
   mountPoint: string,
   work: (isFrozen: boolean) => Promise<void>,
-  { tool, clock, environment }: Context,
+  { tool, clock, environment, log }: Context,
 ): Promise<boolean> {
   await writeFile(file + FROZEN, "");
   // Detached, so that a signal to this process's whole group spares it.
@@ -49,6 +52,12 @@ export async function whileFrozen(
   });
   freezer.stdin.on("error", () => {});
   const exited = once(freezer, "exit");
+  const init = environment.ZEA_HOST_INIT_PID;
+  if (init && freezer.pid) {
+    await joinCgroups(freezer.pid, init).catch((error: unknown) =>
+      log.warn(`only the container thaw can end this freeze if this container is killed: ${messageOf(error)}`),
+    );
+  }
   const done = new AbortController();
   void (async () => {
     while (!done.signal.aborted) {
@@ -103,8 +112,8 @@ export async function thawAfterCrash(file: string, tool: Tool, log: Logger): Pro
 }
 
 /**
- * Thaws volumes whose copying process has died. It runs in a container of its own, because the freezing helper dies
- * with the copying container. At shutdown it thaws every marked volume, since the copying process is stopping too.
+ * Thaws volumes whose copying process has died. It runs in a container of its own, for hosts that do not let the freezer
+ * leave the copying container. At shutdown it thaws every marked volume, since the copying process is stopping too.
  */
 export async function thawAbandoned(
   directories: string[],
