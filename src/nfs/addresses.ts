@@ -2,6 +2,8 @@
 import { once } from "node:events";
 import { connect, createServer, isIP } from "node:net";
 import { networkInterfaces } from "node:os";
+import { REFLECTOR } from "../render/components/nfs-firewall.ts";
+import { MARKED_PORT } from "./rules.ts";
 
 const ANSWER_TIMEOUT_MS = 2_000;
 /** Loopback and link-local addresses mean nothing to another machine, and an EndpointSlice may not hold them. */
@@ -15,26 +17,30 @@ export function interfaceAddresses(): string[] {
     .filter(isShareable);
 }
 
-/** Tells each caller the address that its connection came from, until `signal` aborts. */
-export async function reflectAddresses(port: number, signal: AbortSignal): Promise<void> {
-  const server = createServer((socket) => {
-    const address = socket.remoteAddress?.replace(/^::ffff:(?=\d+\.)/, "") ?? "";
-    socket.on("error", () => {}).end(`${address}\n`, () => socket.destroy());
-  });
-  await once(server.listen({ port, signal }), "listening");
+/** Tells each caller the address that its connection came from, and whether it was marked, until `signal` aborts. */
+export async function reflectAddresses(signal: AbortSignal): Promise<void> {
+  for (const port of [MARKED_PORT, REFLECTOR.port]) {
+    const server = createServer((socket) => {
+      const address = socket.remoteAddress?.replace(/^::ffff:(?=\d+\.)/, "") ?? "";
+      socket.on("error", () => {}).end(`${address}${port === MARKED_PORT ? " marked" : ""}\n`, () => socket.destroy());
+    });
+    await once(server.listen({ port, signal }), "listening");
+  }
 }
 
+export type Reflection = { addresses: string[]; isMarked: boolean };
+
 /**
- * The address that this node has for a server behind the Service, if one answers. Some networks, such as
- * OVN-Kubernetes, translate it to one that is on no interface.
+ * How a server behind the Service sees this node, if one answers. Some networks, such as OVN-Kubernetes, translate its
+ * address to one that is on no interface.
  */
-export async function reflectedAddress(host: string, port: number): Promise<string | undefined> {
+export async function reflection(host: string): Promise<Reflection | undefined> {
   const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS);
-  const socket = connect({ host, port }).on("error", () => {});
+  const socket = connect({ host, port: REFLECTOR.port }).on("error", () => {});
   try {
     const [chunk] = await once(socket, "data", { signal });
-    const address = /^([\da-f:.]+)\n$/.exec(String(chunk))?.[1] ?? "";
-    return isShareable(address) ? address : undefined;
+    const [, address, marked] = /^([\da-f:.]+)( marked)?\n$/.exec(String(chunk)) ?? [];
+    return address ? { addresses: [address].filter(isShareable), isMarked: Boolean(marked) } : undefined;
   } catch {
     return undefined;
   } finally {

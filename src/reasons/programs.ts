@@ -51,6 +51,11 @@ export const PROGRAM_REASONS = {
     message: "The kubelet on {node} has not registered the driver {driver}.",
     remedy: "Check that the plugin uses the kubelet's real directory, and restart it. Mounted volumes stay.",
   },
+  NfsFirewallNotReady: {
+    meaning: "A node cannot mount ReadWriteMany volumes, or is let in by its address alone.",
+    message: "the NFS firewall on {node} does not work",
+    remedy: "Read the log of the container nfs-firewall, which names the cause.",
+  },
   NfsUnprotected: {
     meaning: "Any pod can mount ReadWriteMany volumes.",
     message: "any pod can mount them {detail}",

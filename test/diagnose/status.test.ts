@@ -201,6 +201,8 @@ const ownPod = (component, labels, spec) => ({
 });
 const olderPlugin = ({ pods }) => (pods[0] = ownPod("linstor-csi-node"));
 const olderServer = ({ pods }) => (pods[1] = ownPod("linstor-csi-nfs-server"));
+const nftFails = ({ pods }) =>
+  (pods[0].status = { initContainerStatuses: [{ name: "nfs-firewall", ready: false, state: { running: {} } }] });
 const patched = ({ daemonSets }) => (daemonSets[0].spec.template.spec = {});
 const held = ({ clusters }) => clusters[0].status.conditions.push({ type: "ImagesHeld", status: "True" });
 const meant = ({ clusters }) => (clusters[0].spec.nfsServer = { allowedCIDRs: ["0.0.0.0/0", "::/0"] });
@@ -209,6 +211,7 @@ test.each([
   ["a firewall everywhere", [], /^$/],
   ["an older plugin", [olderPlugin], /any pod can mount.* linstor-csi-node on node-0/],
   ["an older server", [olderServer], /any pod can mount.* linstor-csi-nfs-server on node-0/],
+  ["nft failing on a node", [nftFails], /the NFS firewall on node-0 does not work/],
   ["a patch", [olderServer, patched], /any pod can mount.* remove the patch/],
   ["held images", [olderPlugin, olderServer, patched, held], /any pod can mount.*upgradeImages/],
   ["everybody let in on purpose", [olderServer, patched, meant], /^$/],

@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { isCidr } from "../../src/api/rules/cidr.ts";
 import { validate } from "../../src/api/validate.ts";
+import { nextMarking } from "../../src/nfs/marking.ts";
 import { nodeRules, serverRules } from "../../src/nfs/rules.ts";
 import { loadImages } from "../../src/render/images.ts";
 import { cluster, containersOf, isWorkload, render } from "./fixtures.ts";
@@ -81,8 +82,8 @@ test("allowedCIDRs takes networks and nothing else", () => {
 test("text that is no address never reaches the rules", () => {
   const junk = fc.tuple(fc.oneof(fc.ipV4(), fc.ipV6()), fc.stringMatching(/^[ ;%{}\n].*$/)).map((all) => all.join(""));
   const rules = (list) => {
-    const peers = { nodes: list, servers: list, allowed: list };
-    return [nodeRules(peers), serverRules(peers, 999)];
+    const peers = { nodes: list, unmarked: ["192.0.2.1", ...list], servers: list, allowed: list };
+    return [nodeRules(peers), serverRules(peers)];
   };
   fc.assert(
     fc.property(junk, (text) => {
@@ -90,4 +91,34 @@ test("text that is no address never reaches the rules", () => {
     }),
     { seed: 1 },
   );
+});
+
+const [MARKED, MISSED] = [true, false].map((isMarked) => ({ addresses: [], isMarked }));
+const FAILING = { isFailing: true, answer: MISSED };
+test.each([
+  ["no server answers", [{}, { renewals: 2 }], false],
+  [
+    "its rules were flushed, and written again",
+    [{ answer: MISSED }, { answer: MISSED }, { answer: MARKED, renewals: 2 }],
+    false,
+  ],
+  [
+    "the network loses the mark, if only to some servers",
+    [{ answer: MISSED }, { answer: MISSED, renewals: 2 }, { answer: MARKED }],
+    true,
+  ],
+  ["nft fails", [FAILING, FAILING], false],
+  ["nft fails under its mounts", [{ ...FAILING, hasMounts: true }], true],
+  ["nft fails, but the last rules still mark", [{ isFailing: true, hasMounts: true, answer: MARKED }], false],
+  [
+    "nft works again",
+    [
+      { ...FAILING, hasMounts: true },
+      { hasMounts: true, renewals: 2, answer: MARKED },
+    ],
+    false,
+  ],
+])("whether a node is let in without the mark when %s", (_, steps, expected) => {
+  const usual = { renewals: 1, isFailing: false, hasMounts: false };
+  expect(steps.reduce((before, step) => nextMarking(before, { ...usual, ...step }), {}).isExempt).toBe(expected);
 });

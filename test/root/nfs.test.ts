@@ -2,10 +2,10 @@
 // rendered flags and rights on a real API server. The client is libnfs. Each test goes on from the one before.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { nodeRules, serverRules } from "../../src/nfs/rules.ts";
 import { startDaemon } from "../../src/sandbox/daemon.ts";
 import { render } from "../render/fixtures.ts";
@@ -74,21 +74,25 @@ describeRoot("ReadWriteMany on an overlay network", needs.nfs, () => {
     expect(leaks).toEqual([]);
   }
 
-  async function startFirewall(name: string, workload: string, hostIp = "192.0.2.1") {
-    const variables = { NAME: name, HOST_IP: hostIp };
+  const readyFile = (name: string) => join(plane.folder, `${name}.ready`);
+  const isReady = (name: string) => existsSync(readyFile(name));
+  async function startFirewall(name: string, workload: string, { path = systemPath, imports = [] } = {}) {
+    const variables = { NAME: name, HOST_IP: "192.0.2.1" };
     const { args } = rendered.container(workload, "nfs-firewall");
     const { kubeconfig } = await plane.account(namespace, workload);
     const flags = [
-      ...args.map((arg) => arg.replace(/\$\((\w+)\)/, (_, key) => variables[key])),
+      ...args.map((arg) =>
+        arg.replace(/\$\((\w+)\)/, (_, key) => variables[key]).replace("/run/zea/ready", readyFile(name)),
+      ),
       ...[`--kubeconfig=${kubeconfig}`, IN, `--service=${SERVICE_IP}`],
     ];
-    const node = [process.execPath, `--import=${join(plane.folder, "relay.mjs")}`];
+    const node = [process.execPath, ...[join(plane.folder, "relay.mjs"), ...imports].map((file) => `--import=${file}`)];
     const daemon = await startDaemon({
       name: `firewall-${name}-${stops.length}`,
       file: "nsenter",
       args: [...at[name].enter, ...node, program("nfs-firewall"), ...flags],
       folder: plane.folder,
-      env: { PATH: systemPath },
+      env: { PATH: path },
     });
     stops.push(() => daemon.stop());
     firewalls[name] = daemon;
@@ -184,7 +188,8 @@ describeRoot("ReadWriteMany on an overlay network", needs.nfs, () => {
       ["node-2", "10.244.2.0"],
     ]) {
       await mounts(at[name]);
-      expect(await at[name].run(["bash", "-c", `cat </dev/tcp/${SERVICE_IP}/999`])).toBe(`${address}\n`);
+      expect(await at[name].run(["bash", "-c", `cat </dev/tcp/${SERVICE_IP}/999`])).toBe(`${address} marked\n`);
+      expect(isReady(name)).toBe(true);
     }
   });
 
@@ -234,6 +239,83 @@ describeRoot("ReadWriteMany on an overlay network", needs.nfs, () => {
     await mounts(friend);
   });
 
+  describe("a pod that is masqueraded as its node", () => {
+    const NODE = "node-4";
+    const nft = (rules: string) => at[NODE].run(["nft", "--file", "-"], rules);
+    /** How many of the server's sets hold the node: the nodes', and then that of those who need no mark. */
+    const untilListed = (times: number) =>
+      expect
+        .poll(async () => (await at.server.run(["nft", "list", "ruleset"])).split("10.244.4.0").length - 1)
+        .toBe(times);
+    let path: string;
+    async function restart(options = {}) {
+      await firewalls[NODE]?.stop();
+      await startFirewall(NODE, PLUGIN, options);
+    }
+
+    beforeAll(async () => {
+      await addNode(4, MASQUERADE_ALL);
+      at.masked = await overlay.addPod(4, 20);
+      const tools = mkdtempSync(join(plane.folder, "tools-"));
+      writeFileSync(join(tools, "nft"), "#!/bin/sh\nexit 1\n", { mode: 0o755 });
+      path = `${tools}:${systemPath}`;
+    });
+
+    test("is refused while nft fails there, and the firewall is not ready", async () => {
+      await restart({ path });
+      await untilListed(1);
+      await expectRefused(at.masked, at.server);
+      expect(isReady(NODE)).toBe(false);
+    });
+
+    test("is no reason to cut off such a node if it has mounts already", async () => {
+      // This machine's kernel may have no NFS client, so its list of servers is a stand-in.
+      const servers = "NV SERVER   PORT USE HOSTNAME\nv4 0a600014  3e8   1 linstor-csi-nfs\n";
+      const imports = [join(plane.folder, "mounts.mjs")];
+      writeFileSync(
+        imports[0],
+        `import fs from "node:fs/promises"; import { syncBuiltinESMExports } from "node:module";
+        const { readFile } = fs;
+        fs.readFile = async (path, ...rest) => path === "/proc/net/nfsfs/servers" ? ${JSON.stringify(servers)} : readFile(path, ...rest);
+        syncBuiltinESMExports();`,
+      );
+      await restart({ path, imports });
+      await mounts(at[NODE]);
+      expect(isReady(NODE)).toBe(false);
+    });
+
+    test("is refused after a reboot, before the firewall has started", async () => {
+      await restart();
+      await untilListed(1);
+      await says(NODE, "only nodes can mount");
+      await mounts(at[NODE]);
+      await firewalls[NODE].stop();
+      await nft("delete table inet zea-nfs");
+      await expectRefused(at.masked, at.server);
+    });
+
+    test("is refused where connection tracking does not see that, as with eBPF", async () => {
+      await restart();
+      await says(NODE, "only nodes can mount");
+      await nft(`table ip stateless {
+        chain out { type filter hook postrouting priority 300; ip saddr 10.244.4.20 ip saddr set 10.244.4.0; }
+        chain back { type filter hook prerouting priority -300; ip saddr ${SERVER_IP} tcp sport 1000 ip daddr set 10.244.4.20; }
+      }`);
+      await expectRefused(at.masked, at.server, SERVER_IP).finally(() => nft("delete table ip stateless"));
+      await mounts(at[NODE]);
+    });
+
+    test("is refused on a network that loses the mark, where the node mounts and is not ready", async () => {
+      await nft("table ip scrub { chain out { type filter hook postrouting priority 300; tcp urgptr set 0; }; }");
+      await mounts(at[NODE]);
+      expect([firewalls[NODE].log(), isReady(NODE)]).toEqual([expect.stringContaining("urgent pointer"), false]);
+      await expectRefused(at.masked, at[NODE]);
+      await firewalls[NODE].stop();
+      await plane.kubectl("delete", `node/${NODE}`);
+      await untilListed(0);
+    });
+  });
+
   test("a deleted Node's addresses are no longer let in", async () => {
     await plane.kubectl("delete", "node/node-3");
     await expect.poll(() => at.server.run(["nft", "list", "ruleset"])).not.toContain("10.244.3.");
@@ -250,7 +332,13 @@ describeRoot("ReadWriteMany on an overlay network", needs.nfs, () => {
     await says("server", "only nodes can mount");
     expect(await writes()).toEqual(before);
     for (const daemon of Object.values(firewalls)) await daemon.stop();
-    await Promise.all([mounts(at["node-2"]), expectRefused(at.far, at.server), expectRefused(at.near, at["node-1"])]);
+    // Nor does a node need to know its server.
+    await at["node-2"].run(["nft", "flush", "set", "inet", "zea-nfs", "servers4"]);
+    await Promise.all([
+      expect(at["node-2"].run(["nfs-cat", url(SERVICE_IP, "note")])).resolves.toBe("private\n"),
+      expectRefused(at.far, at.server),
+      expectRefused(at.near, at["node-1"]),
+    ]);
   });
 
   test("the mount from before all this reads on", async () => {
@@ -269,9 +357,14 @@ describeRoot("ReadWriteMany on an overlay network", needs.nfs, () => {
   });
 
   test("nft takes the rules for no addresses, and for IPv6", async () => {
-    const none = { nodes: [], servers: [], allowed: [] };
-    const both = { nodes: ["2001:db8::1", "192.0.2.1"], servers: ["2001:db8::a"], allowed: ["::/0", "0.0.0.0/0"] };
-    for (const rules of [none, both].flatMap((peers) => [nodeRules(peers), serverRules(peers, 999)])) {
+    const none = { nodes: [], unmarked: [], servers: [], allowed: [] };
+    const both = {
+      nodes: ["2001:db8::1", "192.0.2.1"],
+      unmarked: ["2001:db8::1"],
+      servers: ["2001:db8::a"],
+      allowed: ["::/0", "0.0.0.0/0"],
+    };
+    for (const rules of [none, both].flatMap((peers) => [nodeRules(peers), serverRules(peers)])) {
       expect(await at.far.run(["nft", "--check", "--file", "-"], rules)).toBe("");
     }
   });

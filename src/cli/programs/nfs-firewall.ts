@@ -16,6 +16,7 @@ type Flags = {
   namespace: string;
   service?: string;
   hostIp?: string;
+  readyFile?: string;
   allow: string[];
 };
 
@@ -33,6 +34,7 @@ const command: Command = new Command("zea nfs-firewall")
   .addOption(new Option("--namespace <name>", "of the NFS servers").env("NAMESPACE").default(DEFAULT_NAMESPACE))
   .option("--service <host>", `the servers' Service; default: ${NFS_SERVICE}.NAMESPACE.svc`)
   .option("--host-ip <address>", "the address of a server's node")
+  .option("--ready-file <file>", "exists while the firewall works")
   .option("--allow <cidr>", "a network to let in besides; may be repeated", cidrFlag, []);
 
 // Two of these run on every node and are idle nearly always, so they trade speed for memory.
@@ -48,5 +50,9 @@ await runService(log, async (signal) => {
   const { access } = await findCluster(flags.kubeconfig);
   const service = flags.service || `${NFS_SERVICE}.${namespace}.svc`;
   log.info({ version, role, name, server: access.server }, "starting");
-  await runFirewall({ access, namespace, role, name, service, allowed: allow }, log, signal);
+  await runFirewall(
+    { access, namespace, role, name, service, allowed: allow, readyFile: flags.readyFile },
+    log,
+    signal,
+  );
 });

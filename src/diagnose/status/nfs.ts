@@ -26,9 +26,25 @@ export function nfsProblems({ clusters = [], pods = [], pvs = [], daemonSets = [
     ...podsOf(COMPONENT.csiNode).filter(({ metadata }) => !metadata.labels?.[FIREWALL_LABEL]),
     ...servers.filter(({ spec }) => !hasFirewall(spec)),
   ];
-  if (servers.length === 0 || unguarded.length === 0) return [];
+  const notReady = [...podsOf(COMPONENT.csiNode), ...servers]
+    .filter(({ status }) =>
+      status?.initContainerStatuses?.some(
+        ({ name, ready, state }) => name === NFS_FIREWALL && state?.running && !ready,
+      ),
+    )
+    .map(
+      ({ metadata: { name }, spec }): Problem => ({
+        severity: "warning",
+        kind: "Pod",
+        name,
+        ...brief("NfsFirewallNotReady", { node: spec?.nodeName ?? "" }),
+        command: `kubectl -n ${shellWord(namespace)} logs ${shellWord(name)} -c ${NFS_FIREWALL}`,
+      }),
+    );
+  if (servers.length === 0 || unguarded.length === 0) return notReady;
 
   const problem = (detail: string, command: string): Problem[] => [
+    ...notReady,
     {
       severity: "warning",
       kind: "ReadWriteMany",

@@ -4,7 +4,7 @@ import { type Problem, warning } from "../../api/problem.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { Container, PolicyRule, Volume } from "../../kube/model/types.generated.ts";
 import { COMPONENT } from "../names.ts";
-import { fieldEnv, mount, PRIVILEGED, READ_ONLY } from "../pod.ts";
+import { emptyDir, fieldEnv, mount, PRIVILEGED, READ_ONLY } from "../pod.ts";
 import { READ, rule } from "../rbac.ts";
 import type { RenderSettings } from "../settings.ts";
 import { containersOf, ensureMap, isWorkload, mapAt, mapsIn, podOf, type Unstructured } from "../unstructured.ts";
@@ -12,6 +12,9 @@ import { containersOf, ensureMap, isWorkload, mapAt, mapsIn, podOf, type Unstruc
 export const NFS_FIREWALL = "nfs-firewall";
 const NAME = NFS_FIREWALL;
 const TOKEN = `${NAME}-token`;
+const STATE = mount(`${NAME}-state`, "/run/zea");
+/** A file, since a port would be one of the node's. */
+const READY_FILE = `${STATE.mountPath}/ready`;
 /** On the CSI plugin's pods that have the sidecar. Its value is the version of the slices that they publish. */
 export const FIREWALL_LABEL = "zea.piraeus.io/nfs-firewall";
 /** The port that the NFS Service has besides those of volumes. On it, a server tells callers their address. */
@@ -40,9 +43,16 @@ function sidecar(spec: ClusterSpec, settings: RenderSettings | undefined, role: 
     name: NAME,
     image: settings.image,
     command: ["zea", NAME],
-    args: [`--role=${role}`, "--name=$(NAME)", ...(spec.nfsServer?.allowedCIDRs ?? []).map((one) => `--allow=${one}`)],
+    args: [
+      `--role=${role}`,
+      "--name=$(NAME)",
+      `--ready-file=${READY_FILE}`,
+      ...(spec.nfsServer?.allowedCIDRs ?? []).map((one) => `--allow=${one}`),
+    ],
     env: [fieldEnv("NAME", owner), fieldEnv("NAMESPACE", "metadata.namespace")],
     securityContext: { ...PRIVILEGED, runAsUser: 0 },
+    readinessProbe: { exec: { command: ["test", "-e", READY_FILE] }, timeoutSeconds: 5 },
+    volumeMounts: [STATE],
   } satisfies Container;
 }
 
@@ -57,7 +67,7 @@ export function serverFirewall(spec: ClusterSpec, settings: RenderSettings): Sid
     restartPolicy: "Always",
     startupProbe: { tcpSocket: { port: REFLECTOR.port }, periodSeconds: 1, failureThreshold: 300 },
   };
-  return { containers: [container], volumes: [], rules: RULES };
+  return { containers: [container], volumes: [emptyDir(STATE.name)], rules: RULES };
 }
 
 /** The token is mounted in this container alone: the plugin has never had one. */
@@ -72,8 +82,10 @@ export function nodeFirewall(spec: ClusterSpec, settings: RenderSettings | undef
     },
   ];
   return {
-    containers: [{ ...base, volumeMounts: [mount(TOKEN, "/var/run/secrets/kubernetes.io/serviceaccount", READ_ONLY)] }],
-    volumes: [{ name: TOKEN, projected: { sources } }],
+    containers: [
+      { ...base, volumeMounts: [STATE, mount(TOKEN, "/var/run/secrets/kubernetes.io/serviceaccount", READ_ONLY)] },
+    ],
+    volumes: [{ name: TOKEN, projected: { sources } }, emptyDir(STATE.name)],
     rules: RULES,
     clusterRules: [rule("", "nodes", ["get"])],
   };

@@ -126,6 +126,7 @@ export function nfsServer(spec: ClusterSpec, settings: RenderSettings): KubeObje
         hostPath("dev", "/dev"),
         hostPath("sys", "/sys"),
         { name: TEMPLATES, configMap: { name: TEMPLATES } },
+        ...firewall.volumes,
       ],
     }),
   ];
