@@ -652,7 +652,7 @@ webhooks:
   reinvocationPolicy: Never
   clientConfig:
     service:
-      namespace: piraeus-datastore
+      namespace: kube-system
       name: refused-by-zea
   sideEffects: None
   admissionReviewVersions:
@@ -674,7 +674,7 @@ webhooks:
   reinvocationPolicy: Never
   clientConfig:
     service:
-      namespace: piraeus-datastore
+      namespace: kube-system
       name: refused-by-zea
   sideEffects: None
   admissionReviewVersions:

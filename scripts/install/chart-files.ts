@@ -41,7 +41,7 @@ export function chartFiles(root: string): Record<string, string> {
   };
   for (const driver of ["topolvm.io", "topolvm.cybozu.com"] as const) {
     parts[`${driver}/crd`] = [keep(logicalVolumeCrd(driver))];
-    parts[`${driver}/policy`] = localNodePolicy(driver, NAMESPACE);
+    parts[`${driver}/policy`] = localNodePolicy(driver);
     parts[`${driver}/restore-policy`] = restorePolicy(driver);
     parts[`${driver}/accounts`] = [
       ...localControllerAccount(NAMESPACE, driver),

@@ -59,7 +59,7 @@ function ownObjects(driver: LocalDriver): KubeObject[] {
  * Only a request that breaks a rule is sent on, to a Service that does not exist, and so it is refused without an operator.
  * The API server's error has the webhook's name, which therefore states the rule.
  */
-function ownFields(driver: LocalDriver, namespace: string): KubeObject {
+function ownFields(driver: LocalDriver): KubeObject {
   const { capacityPrefix, report } = localNames(driver);
   const reports = changesOnly("metadata.annotations", `k == '${report}' || k.startsWith('${capacityPrefix}')`);
   const webhook = (group: string, resource: string, holds: string[], name: string) => ({
@@ -69,7 +69,7 @@ function ownFields(driver: LocalDriver, namespace: string): KubeObject {
     failurePolicy: "Fail",
     // A second round would see what other webhooks have changed.
     reinvocationPolicy: "Never",
-    clientConfig: { service: { namespace, name: "refused-by-zea" } },
+    clientConfig: { service: { namespace: "kube-system", name: "refused-by-zea" } },
     sideEffects: "None",
     admissionReviewVersions: ["v1"],
   });
@@ -87,6 +87,6 @@ function ownFields(driver: LocalDriver, namespace: string): KubeObject {
 }
 
 /** The CEL is of no later dialect than that of Kubernetes 1.30. */
-export function localNodePolicy(driver: LocalDriver, namespace: string): KubeObject[] {
-  return [...ownObjects(driver), ownFields(driver, namespace)];
+export function localNodePolicy(driver: LocalDriver): KubeObject[] {
+  return [...ownObjects(driver), ownFields(driver)];
 }

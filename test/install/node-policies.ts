@@ -82,7 +82,7 @@ export function nodePolicyTests(plane: TestControlPlane) {
       for (const object of [
         { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } },
         ...[logicalVolumeCrd(DRIVER), ...localNodeAccount(namespace, DRIVER), ...agent, ...nodes, pod],
-        ...[...localNodePolicy(DRIVER, namespace), await failoverPolicy(namespace), ...volumes],
+        ...[...localNodePolicy(DRIVER), await failoverPolicy(namespace), ...volumes],
       ]) {
         await until(() => clients.admin.apply(object, { manager: "test" }));
       }

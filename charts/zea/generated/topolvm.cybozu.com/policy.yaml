@@ -76,7 +76,7 @@ webhooks:
   reinvocationPolicy: Never
   clientConfig:
     service:
-      namespace: RELEASE_NAMESPACE
+      namespace: kube-system
       name: refused-by-zea
   sideEffects: None
   admissionReviewVersions:
@@ -98,7 +98,7 @@ webhooks:
   reinvocationPolicy: Never
   clientConfig:
     service:
-      namespace: RELEASE_NAMESPACE
+      namespace: kube-system
       name: refused-by-zea
   sideEffects: None
   admissionReviewVersions:
