@@ -2,10 +2,12 @@
 import type { LinstorCluster } from "../api/cluster.ts";
 import { error, type Problem, warning } from "../api/problem.ts";
 import type { Releases } from "../api/rules/since.ts";
-import { type KubeObject, refOf } from "../kube/model/object.ts";
+import { type KubeObject, type Named, refOf } from "../kube/model/object.ts";
 import { imageRelease, isOlder } from "../kube/model/release.ts";
 import { some } from "../runtime/model/words.ts";
+import { type HeldImages, splitImage } from "./held-images.ts";
 import { COMPONENT } from "./names.ts";
+import { MODULE_LOADER } from "./platform.ts";
 import type { Rendered, RenderProblem } from "./rendered.ts";
 import { containersOf } from "./unstructured.ts";
 
@@ -17,6 +19,48 @@ const NEEDS = { csi: "1.13.0", linstor: "1.35.0", before: "v1.12.0" };
 
 /** These take a volume that was restored from a snapshot for a new one, on the node where its source began. */
 const BROKEN_RESTORE = { from: "1.33.2", mended: "1.34.0" };
+
+/** From `drbd` on, a resync is safe only with an option that LINSTOR passes on from `linstor`. `before` needs none. */
+const SAFE_RESYNC = { drbd: "9.3.0", linstor: "1.33.0", before: "9.2.20" };
+
+/** What is wrong with this pair of releases, if anything is. */
+export function unsafeResync(drbd?: string, linstor?: string): { message: string; remedy: string } | undefined {
+  if (!drbd || !linstor || isOlder(drbd, SAFE_RESYNC.drbd) || !isOlder(linstor, SAFE_RESYNC.linstor)) return undefined;
+  return {
+    message: `DRBD ${drbd} can lose acknowledged writes in a resync, since LINSTOR ${linstor} cannot turn resync-without-replication off`,
+    remedy: `upgrade LINSTOR to ${SAFE_RESYNC.linstor} or later, or load DRBD ${SAFE_RESYNC.before}`,
+  };
+}
+
+function unsafeResyncIn(workload: KubeObject): ReturnType<typeof unsafeResync> {
+  return unsafeResync(releaseIn(workload, MODULE_LOADER), releaseIn(workload, COMPONENT.satellite));
+}
+
+/** A satellite's workload, with an older DRBD if its LINSTOR needs that. */
+export function withSafeModule(workload: KubeObject): KubeObject {
+  if (!unsafeResyncIn(workload)) return workload;
+  const copy = structuredClone(workload);
+  const { base, name } = splitImage(imageIn(copy, MODULE_LOADER) ?? "");
+  for (const one of containersOf(copy))
+    if (one.name === MODULE_LOADER) one.image = `${base}${name}:v${SAFE_RESYNC.before}`;
+  return copy;
+}
+
+/** Changes `rendered`: a workload with such a pair is blocked, unless its loader is one that ran before a take-over. */
+export function refuseUnsafeModule(rendered: Rendered, satellite: Named, held: HeldImages | undefined): void {
+  const workload = rendered.objects.find(unsafeResyncIn);
+  const fault = workload && unsafeResyncIn(workload);
+  if (!fault) return;
+  const [path, source] = [["spec", "imageSource"], refOf(satellite)];
+  if (held?.loaders.some(({ image }) => imageRelease(image) === releaseIn(workload, MODULE_LOADER))) {
+    rendered.problems.push({ ...warning(path, fault.message, fault.remedy), source });
+    return;
+  }
+  rendered.objects = rendered.objects.filter((object) => object !== workload);
+  rendered.blocked.push(refOf(workload));
+  const remedy = `${fault.remedy}. Until then, the satellite is not installed or changed`;
+  rendered.problems.push({ ...error(path, fault.message, remedy), source, incompatible: true });
+}
 
 export function knownFaults({ linstor }: Releases): Problem[] {
   const { from, mended } = BROKEN_RESTORE;

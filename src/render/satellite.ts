@@ -4,7 +4,7 @@ import { refOf } from "../kube/model/object.ts";
 import type { Node } from "../kube/model/types.generated.ts";
 import { upgradeLegacyPatch } from "../patch/forms.ts";
 import { build, listedPatches } from "./build.ts";
-import { releaseIn } from "./compatibility.ts";
+import { imageIn, refuseUnsafeModule, releaseIn, withSafeModule } from "./compatibility.ts";
 import { satelliteObjects } from "./components/satellite.ts";
 import type { FileMount } from "./file-mounts.ts";
 import { restartsOnDelete, staysOnNode } from "./guards.ts";
@@ -12,7 +12,7 @@ import { chooseImages } from "./images.ts";
 import { COMPONENT, clusterLabels, digestOf, LABEL, perNodeName } from "./names.ts";
 import { attachNetworks } from "./networks.ts";
 import { fitToOlderImages } from "./older-images.ts";
-import { fitToPlatform } from "./platform.ts";
+import { fitToPlatform, MODULE_LOADER } from "./platform.ts";
 import type { Rendered } from "./rendered.ts";
 import type { RenderSettings } from "./settings.ts";
 
@@ -49,6 +49,11 @@ export function renderSatellite(
   fitToOlderImages(rendered.objects, settings.images.inheritance);
   const linstor = rendered.objects.map((object) => releaseIn(object, COMPONENT.satellite)).find(Boolean);
   const newer = newerInSatellite(spec, { linstor });
+  const stockLoader = images.isChosen(MODULE_LOADER) ? undefined : images.resolve(MODULE_LOADER);
+  rendered.objects = rendered.objects.map((one) =>
+    imageIn(one, MODULE_LOADER) === stockLoader ? withSafeModule(one) : one,
+  );
+  refuseUnsafeModule(rendered, satellite, settings.images.inheritance?.held);
   rendered.problems.push(...newer.map((problem) => ({ ...problem, source: refOf(satellite) })));
   return rendered;
 }

@@ -21,3 +21,13 @@ test("zea status names the nodes that have such a module loaded", () => {
   const named = problems.filter(({ message }) => message.includes("DRBD"));
   expect(named).toMatchObject([{ severity: "warning", name: "old", command: "zea doctor --node old" }]);
 });
+
+test("zea status names a DRBD 9.3 under a LINSTOR that cannot make it replicate during a resync", () => {
+  const said = (loaded, version) => {
+    const satellites = [{ metadata: { name: "a" }, status: { drbdModule: { loaded } } }];
+    const observed = { namespace: "zea", at: new Date(), unseen: [{}], absent: [], linstorVersion: { version } };
+    return statusOf({ ...observed, satellites }).problems.filter(({ reason }) => reason === "ModuleUnsafe");
+  };
+  expect(said("9.3.4", "1.32.3")).toMatchObject([{ message: expect.stringMatching(/LINSTOR to 1.33.*9.2.20/) }]);
+  expect([said("9.3.4", "1.33.0"), said("9.2.20", "1.32.3")]).toEqual([[], []]);
+});

@@ -73,7 +73,8 @@ describe.each(MOMENTS)("at %s", (moment) => {
 
 function removal(moment, name, action, connection_status, more = {}) {
   const node = { name, uuid: "uuid", flags: [], connection_status };
-  const calm = { snapshots: [], out: NONE, attached: NONE, stopped: false };
+  const nodes = [1, 2, 3, 4].map((n) => ({ name: `node-${n}`, flags: [], props: {}, connection_status: "ONLINE" }));
+  const calm = { nodes, snapshots: [], out: NONE, attached: NONE, stopped: false };
   return judgeRemoval({ node, action, resources: replicasAt(moment), ...calm, ...more });
 }
 

@@ -52,6 +52,60 @@ test.each([
   }),
 );
 
+describe("an evacuation beside two disks and a tie-breaker", () => {
+  const close = (client, names) =>
+    Promise.all(names.map((name) => client.modifyNode(name, { override_props: { AutoplaceTarget: "false" } })));
+
+  test.each(["node-1", "node-3"])("of %s waits until another node can give the third vote", (name) =>
+    withLinstor(async ({ client, volumes, judge }) => {
+      volumes.add(db);
+      await close(client, ["node-4", "node-5", "node-6"]);
+      expect(await judge(name, "Evacuate")).toMatchObject({
+        step: "wait",
+        remaining: [{ reason: "NoTieBreaker", message: expect.stringContaining("auto-add-quorum-tiebreaker false") }],
+      });
+      await client.modifyNode("node-6", { delete_props: ["AutoplaceTarget"] });
+      expect((await judge(name, "Evacuate")).step).toBe("evacuate");
+    }),
+  );
+
+  test("goes ahead, and says what is lost, if the volume is to have no tie-breaker", () =>
+    withLinstor(async ({ volumes, judge }) => {
+      volumes.add({ ...db, props: { "DrbdOptions/auto-add-quorum-tiebreaker": "false" } });
+      expect(await judge("node-3", "Evacuate")).toMatchObject({
+        step: "evacuate",
+        remaining: [{ message: expect.stringContaining("loses its tie-breaker") }],
+      });
+    }));
+
+  test.each([
+    [{ replicas_on_different: ["Aux/zone"] }, "a", "wait"],
+    [{ replicas_on_different: ["Aux/zone"] }, "c", "evacuate"],
+    [{ replicas_on_different: ["Aux/zone=d"] }, "d", "wait"],
+    [{ x_replicas_on_different_map: { "Aux/zone": 2 } }, "b", "wait"],
+    [{ replicas_on_same: ["Aux/zone=a"] }, "c", "wait"],
+    [{ replicas_on_same: ["Aux/zone"] }, "c", "wait"],
+  ])("with the rule %j and free nodes in zone %s: %s", (tieBreakerRules, zone, step) =>
+    withLinstor(async ({ client, volumes, judge }) => {
+      volumes.add(db);
+      for (const [index, name] of NODES.entries())
+        await client.modifyNode(name, { override_props: { "Aux/zone": "abc"[index] ?? zone } });
+      const resources = (await client.viewReplicas()).map((one) => ({ ...one, tieBreakerRules }));
+      expect((await judge("node-3", "Evacuate", { resources })).step).toBe(step);
+    }),
+  );
+});
+
+test("a node is not deleted as dead while a peer has yet to report its connections", () =>
+  withLinstor(async ({ linstor, client, volumes, judge }) => {
+    volumes.add(db);
+    linstor.machine("node-1").die();
+    const resources = await client.viewReplicas();
+    expect((await judge("node-1", "Delete", { resources })).step).toBe("unregister");
+    resources.find(({ node_name }) => node_name === "node-2").layer_object.drbd.connections = undefined;
+    expect(await judge("node-1", "Delete", { resources })).toMatchObject({ step: "wait", reason: "NodeOffline" });
+  }));
+
 describe("the verdict on node-1", () => {
   const setState =
     (node, state) =>

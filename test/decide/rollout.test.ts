@@ -40,6 +40,14 @@ describe("the next step", () => {
       { wave: [], phase: "Waiting", message: "waiting for the start of the evacuation of d" },
     ],
     [
+      "repairs two silent partners one at a time, although a third node has lost both",
+      step(
+        ["a", "b"].map((name) => node(name, { state: "broken" })),
+        volume("v", { a: null, b: null, c: TIE }),
+      ),
+      { repair: ["a"] },
+    ],
+    [
       "but repairs a partner whose DRBD is seen to be down",
       step(afterFailedRepair, volume("v", { a: null, b: null, c: OK })),
       { repair: ["b"] },

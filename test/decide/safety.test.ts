@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { degradation, lossBlockers, outageBlockers } from "../../src/decide/disruption/safety.ts";
+import { degradation, isCutOff, lossBlockers, outageBlockers } from "../../src/decide/disruption/safety.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { CLIENT, OK, SYNC, TIE, volume } from "./volumes.ts";
 
@@ -90,4 +90,19 @@ test.each([
   [{ a: "Outdated", b: OK }, { cut: ["a", "b"] }, undefined],
 ])("giving node a up for good, with %j %j: %s", (states, options, reason) => {
   expect(lossBlockers(layoutOf(volume("v", states, options)), "a", new Set())[0]?.reason).toBe(reason);
+});
+
+describe("a node is cut off", () => {
+  const apart = () => volume("db", { a: null, b: OK, c: TIE });
+  const withLinks = (connections) => (one) =>
+    one.node_name === "b" ? { ...one, layer_object: { drbd: { connections } } } : one;
+
+  test("if each of its peers says so", () => expect(isCutOff(layoutOf(apart()), "a")).toBe(true));
+
+  test.each([
+    ["has reported its disk, but no connection", apart().map(withLinks(undefined))],
+    ["has reported only its other connections", apart().map(withLinks({ c: { connected: true } }))],
+    ["has reported nothing", volume("db", { a: null, b: null, c: TIE })],
+    ["is behind, but connected", volume("db", { a: null, b: SYNC, c: TIE }).map(withLinks({ a: { connected: true } }))],
+  ])("but not if one %s", (_, resources) => expect(isCutOff(layoutOf(resources), "a")).toBe(false));
 });

@@ -3,11 +3,15 @@ import { describe, expect, test } from "vitest";
 import { imageRelease } from "../../src/kube/model/release.ts";
 import { followingController, heldDrivers } from "../../src/operator/controllers/rollout/companions.ts";
 import { heldUpgrade } from "../../src/operator/controllers/rollout/upgrade.ts";
+import { figures } from "../../src/operator/controllers/summary/clusters.ts";
+import { releaseIn } from "../../src/render/compatibility.ts";
 import { loadImages } from "../../src/render/images.ts";
 import { cluster, envOf, jsonPatch, node, render, SATELLITE, settings } from "./fixtures.ts";
 
 const CSI = "linstor-csi-controller";
 const withTags = (tags, tag?) => ({ imageSource: { tag, tags } });
+const LOADER = "drbd-module-loader";
+const BEFORE_1_33 = withTags({ "linstor-csi": "v1.12.0" }, "v1.32.3");
 const imagePatch = (name, image) => ({ podTemplate: { spec: { containers: [{ name, image }] } } });
 
 /** Each way to give a container of the CSI controller a tag. */
@@ -163,6 +167,27 @@ describe("while versions change", () => {
     });
   });
 
+  test("a controller whose Deployment is gone does not go back, even if a flag names LINSTOR", async () => {
+    const context = { ...operator([], OLD, "1.35.3"), options: { linstor: { url: "http://a" } } };
+    const held = await heldUpgrade(
+      context,
+      { ...cluster(OLD), status: { version: "1.35.3" } },
+      render(OLD).objects,
+      [],
+    );
+    expect(held?.finding.message).toContain("LINSTOR 1.35.3 has run on this database");
+  });
+
+  test.each([
+    ["no Deployment yet", [], {}, undefined],
+    ["a Deployment", render().objects, {}, "1.35.3"],
+    ["an external controller", [], { externalController: { url: "http://a" } }, "1.35.3"],
+  ])("the version that is recorded with %s", (_, written, spec, version) => {
+    const context = { ...operator(written, spec, "1.35.3"), store: new Map() };
+    context.linstor.pools = () => [];
+    expect(figures(context, cluster(spec), []).version).toBe(version);
+  });
+
   test("a satellite, old or new, is given only the version of the controller that is there", () => {
     const tag = fc.constantFrom("v1.35.3", "v1.36.0", "v1.36.1");
     const property = fc.property(tag, tag, tag, fc.constantFrom("n1", "n2"), (running, controller, own, name) => {
@@ -175,6 +200,14 @@ describe("while versions change", () => {
       expect(unfit !== undefined).toBe(own !== running && own !== controller);
     });
     fc.assert(property, { seed: 9, numRuns: 30 });
+  });
+
+  test("a satellite that stays on a LINSTOR before 1.33 for now is not given DRBD 9.3", () => {
+    const wanted = render();
+    const context = operator(render(BEFORE_1_33).objects, {});
+    const daemonSet = wanted.workload("linstor-satellite.n1");
+    const { objects } = followingController(context, wanted.get("LinstorSatellite", "n1"), [daemonSet]);
+    expect(releaseIn(objects[0], LOADER)).toBe("9.2.20");
   });
 
   test("a satellite that waits for the controller does not go through all the others", () => {
@@ -196,4 +229,27 @@ test.each([
 ])("whether LINSTOR %s gets a warning that it cannot restore snapshots", (tag, warned) => {
   const { problems } = render(withTags({ "linstor-csi": "v1.12.0" }, tag));
   expect(problems.map(({ message }) => message)).toEqual(warned ? [expect.stringContaining("split brain")] : []);
+});
+
+describe("a LINSTOR that cannot make DRBD 9.3 replicate during a resync", () => {
+  test("gets DRBD 9.2 by default, also as an external controller", () => {
+    const external = { ...withTags({ "linstor-csi": "v1.12.0" }), externalController: { url: "http://a" } };
+    for (const { workload, problems } of [render(BEFORE_1_33), render(external, [], { externalVersion: "1.32.3" })])
+      expect([releaseIn(workload(SATELLITE), LOADER), problems]).toEqual(["9.2.20", []]);
+  });
+
+  test("is not installed with a DRBD 9.3 that was asked for", () => {
+    const { workload, problems } = render(withTags({ "linstor-csi": "v1.12.0", [LOADER]: "v9.3.4" }, "v1.32.3"));
+    expect(workload(SATELLITE)).toBeUndefined();
+    expect(problems).toMatchObject([{ severity: "error", message: expect.stringContaining("lose acknowledged") }]);
+  });
+
+  test("keeps the DRBD 9.3 that it was taken over with, and gets a warning", () => {
+    const loaders = [{ osImage: node().status.nodeInfo.osImage, image: "r.test/drbd9:v9.3.0", precompiled: false }];
+    const held = { images: {}, loaders, components: [], flags: {}, csiReadsSecrets: false };
+    const images = loadImages({}, {}, "images", { held, upgrade: false });
+    const { workload, problems } = render(BEFORE_1_33, [], { images });
+    expect(releaseIn(workload(SATELLITE), LOADER)).toBe("9.3.0");
+    expect(problems).toMatchObject([{ severity: "warning", remedy: expect.stringContaining("1.33") }]);
+  });
 });

@@ -148,7 +148,12 @@ function obstacle(
  */
 function repairs(nodes: RolloutNode[], outdated: RolloutNode[], layout: Layout | undefined): string[] {
   const broken = outdated.filter(({ state, image }) => state === "broken" && image !== "early");
-  const dead = broken.filter(({ name }) => layout && isCutOff(layout, name));
+  const stopped = names(
+    nodes.filter(({ state, outdated }) =>
+      state === "broken" ? !outdated : state !== "serving" && state !== "starting",
+    ),
+  );
+  const dead = broken.filter(({ name }) => layout && isCutOff(layout, name, stopped));
   const live = broken.filter((node) => !dead.includes(node));
   const harmless = names([...outdated.filter(({ state }) => state === "unstarted"), ...dead]);
   const underWay = names(

@@ -92,11 +92,11 @@ function blockerAmong(volume: Volume, here: Replica, out: ReadonlySet<string>): 
   }
   if (!here.diskful && !here.votes) return undefined;
 
-  const faults = peerFaults(volume, node, out);
+  const faults = (): string => peerFaults(volume, node, out);
   // Data that only an unreachable node has is unavailable already, and an outage does not destroy it.
   const serves = (copy: Replica): boolean => isSilent(here) || hasAllWrites(volume, copy, here);
   if (here.diskful && !peerCopies(volume, here, out).some(serves)) {
-    return block("LastGoodCopy", `${name} has no other replica that is up to date: ${faults}`);
+    return block("LastGoodCopy", `${name} has no other replica that is up to date: ${faults()}`);
   }
   if (!quorum) return block("Quorum", `${name} may lose quorum: LINSTOR does not say how that is set`);
   if (!canSpare(quorum, volume, node, "down")) return block("TooFewVoters", tooFewVoters(quorum, volume));
@@ -105,8 +105,8 @@ function blockerAmong(volume: Volume, here: Replica, out: ReadonlySet<string>): 
   const goesOn = (one: Replica): boolean => keepsServing(quorum, volume, one, staying);
   const users = staying.filter(({ inUse }) => inUse);
   if (staying.some(goesOn) && users.every(goesOn)) return undefined;
-  if (quorum.votes !== "off") return block("Quorum", `${name} would lose quorum: ${faults}`);
-  return here.diskful ? block("Quorum", `${name} would be cut off from its data: ${faults}`) : undefined;
+  if (quorum.votes !== "off") return block("Quorum", `${name} would lose quorum: ${faults()}`);
+  return here.diskful ? block("Quorum", `${name} would be cut off from its data: ${faults()}`) : undefined;
 }
 
 function lossBlocker(volume: Volume, here: Replica, out: ReadonlySet<string>): Blocker | undefined {
@@ -127,9 +127,10 @@ function lossBlocker(volume: Volume, here: Replica, out: ReadonlySet<string>): B
 const blockers =
   (judge: typeof lossBlocker) =>
   (layout: Layout, node: string, out: ReadonlySet<string>): Blocker[] =>
-    (layout.get(node) ?? []).flatMap((volume) =>
-      volume.replicas.flatMap((here) => (here.node === node && judge(volume, here, out)) || []),
-    );
+    (layout.get(node) ?? []).flatMap((volume) => {
+      const here = volume.replicas.find((one) => one.node === node);
+      return (here && judge(volume, here, out)) ?? [];
+    });
 
 /** Why `node` may not go down for a while. `out` holds the other nodes that are down, or are about to be. */
 export const outageBlockers = blockers(outageBlocker);
@@ -156,11 +157,21 @@ export function openVolume(layout: Layout, node: string): string | undefined {
   })?.name;
 }
 
-/** Whether, for each of the node's volumes, all healthy peers report that they are not connected to it. */
-export function isCutOff(layout: Layout, node: string): boolean {
-  return (layout.get(node) ?? []).every(({ replicas }) => {
-    const hasDisk = replicas.some((one) => one.node === node && one.diskful);
-    const witnesses = replicas.filter((one) => one.node !== node && one.healthy && (hasDisk || one.diskful));
-    return witnesses.length > 0 && witnesses.every(({ peers }) => !peers.has(node));
+/** The replicas that DRBD connects to the one on `node`. Two diskless ones have no connection. */
+export function peersOf({ replicas }: Volume, node: string): Replica[] {
+  const hasDisk = replicas.some((one) => one.node === node && one.diskful);
+  return replicas.filter((one) => one.node !== node && (hasDisk || one.diskful));
+}
+
+/**
+ * Whether, for each of the node's volumes, every peer reports that it is not connected to it. Silence proves nothing:
+ * after a restart of the controller, a satellite reports its disks before its connections. `stopped` are the nodes whose
+ * pod is known to run no DRBD, and which therefore need not say so.
+ */
+export function isCutOff(layout: Layout, node: string, stopped: readonly string[] = []): boolean {
+  return (layout.get(node) ?? []).every((volume) => {
+    const peers = peersOf(volume, node);
+    const isApart = (one: Replica): boolean => one.lostPeers.has(node) || (isSilent(one) && stopped.includes(one.node));
+    return peers.some(({ healthy }) => healthy) && peers.every(isApart);
   });
 }

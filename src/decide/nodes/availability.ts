@@ -34,6 +34,12 @@ export const isReachable = ({ connection_status }: LinstorNode): boolean => !UNR
 
 export const isEvicted = (node: LinstorNode | undefined): boolean => node?.flags.includes("EVICTED") ?? false;
 
+export const AUTOPLACE = "AutoplaceTarget";
+
+/** LINSTOR may choose the node for a new replica. */
+export const takesReplicas = (node: LinstorNode): boolean =>
+  isOnline(node) && !node.flags.includes("EVACUATE") && node.props[AUTOPLACE] !== "false";
+
 /** A removal has announced in the satellite's status that it stops the pod. */
 export const isStopping = (satellite: LinstorSatellite | undefined): boolean =>
   satellite?.status?.removal?.phase === "Stopping";

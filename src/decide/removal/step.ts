@@ -10,14 +10,20 @@ import { AUTO_TIE_BREAKER, type ConfiguredResource } from "../../linstor/model/q
 import { digestOf } from "../../render/names.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
 import { withMoves } from "../disruption/claims.ts";
-import { degradation, lossBlockers, outageBlockers, unbrokenTie } from "../disruption/safety.ts";
+import { degradation, lossBlockers, outageBlockers, peersOf, unbrokenTie } from "../disruption/safety.ts";
 import { isEvicted, isOnline, isReachable } from "../nodes/availability.ts";
 import { canSpare } from "../volumes/quorum.ts";
 import { hasFailedDisk, type Layout, layoutOf, type Replica, type Volume } from "../volumes/replicas.ts";
+import { losesTieBreaker } from "./tie-breakers.ts";
 import { EVACUATION_ACTION } from "./workloads.ts";
 
 /** LINSTOR as it is now. `resources` holds the replicas on every node. */
-export type NodeContents = { node: LinstorNode; resources: ConfiguredResource[]; snapshots: LinstorSnapshot[] };
+export type NodeContents = {
+  node: LinstorNode;
+  nodes: LinstorNode[];
+  resources: ConfiguredResource[];
+  snapshots: LinstorSnapshot[];
+};
 
 export type RemovalCase = NodeContents & {
   action: Removal["action"];
@@ -116,6 +122,7 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
   const { node, out } = removal;
   const begun = node.flags.includes("EVACUATE");
   const blockers = new Map(outageBlockers(layout, name, out).map((one) => [one.volume, one]));
+  const rules = new Map(removal.resources.map((one) => [one.name, one.tieBreakerRules]));
 
   const ofVolume = (volume: Volume, here: Replica): Explanation => {
     const why = (reason: string, text: string): Explanation => ({ reason, message: `${volume.name} ${text}` });
@@ -135,9 +142,16 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
       (down && `${volume.name} has a replica on ${down.node}, which is going down`) ??
       (here.diskful && here.healthy ? undefined : harm);
     if (fault) return { reason: "Degraded", message: fault };
+    const losesVote = losesTieBreaker(volume, here, rules.get(volume.name), removal.nodes);
+    if (losesVote && rules.get(volume.name)) {
+      const accept = `linstor resource-definition set-property ${shellWord(volume.name)} ${AUTO_TIE_BREAKER} false`;
+      const remedy = `add a node that its class allows, or do without one by running \`${accept}\``;
+      return why("NoTieBreaker", `would be left with no node for a tie-breaker; ${remedy}`);
+    }
     if (here.inUse) return why("InUse", `is in use on ${name}; move its pod, for example by draining the node`);
     if (begun) return why("NotMoved", "has not been moved; LINSTOR needs another node with room that its class allows");
-    return why("Pending", here.diskful && here.healthy ? "will be copied to another node" : "has no data here to copy");
+    const move = here.diskful && here.healthy ? "will be copied to another node" : "has no data here to copy";
+    return why("Pending", losesVote && !here.diskful ? `${move}, but loses its tie-breaker` : move);
   };
   const orDeleted = (volume: Volume, here: Replica): Explanation => {
     const why = ofVolume(volume, here);
@@ -165,7 +179,7 @@ function judgeEvacuation(removal: RemovalCase, layout: Layout, name: string): Ve
     return verdict("wait", "NodeOffline", `${name} is ${state} and holds ${held}; ${remedy}`);
   }
   const having = (...reasons: string[]): Remaining[] => remaining.filter(({ reason }) => reasons.includes(reason));
-  const mayCall = having("Syncing", "Leaving", "Degraded").length === 0;
+  const mayCall = having("Syncing", "Leaving", "Degraded", "NoTieBreaker").length === 0;
   const worthCalling = !begun || having("NotMoved", "Snapshot").length > 0;
   return verdict(mayCall && worthCalling ? "evacuate" : "wait", "InProgress", describeRemaining(name, remaining));
 }
@@ -236,6 +250,12 @@ function judgeDrop(removal: RemovalCase, layout: Layout, name: string): Verdict 
     const message = `${name} still runs (${sign}), but cannot say what is in use; bring its satellite back, or switch it off`;
     return verdict("wait", "NodeOffline", message);
   }
+  // A peer that has not reported on the node may still be connected to it.
+  const unsure = volumes
+    .flatMap((volume) => (volume.replicated ? peersOf(volume, name) : []))
+    .find((one) => one.healthy && !one.lostPeers.has(name));
+  if (action === "Delete" && !alive && !stopped && unsure)
+    return verdict("wait", "NodeOffline", `${name} is offline, and ${unsure.node} has not said whether it still runs`);
   const [harm, ...more] = remaining.filter(({ reason }) => HARMS.includes(reason));
   if (harm) return verdict("wait", harm.reason, lines([harm, ...more]));
 

@@ -26,6 +26,8 @@ export type Replica = {
   inUse: boolean;
   /** The nodes that it is connected to. Two diskless ones never are. */
   peers: Set<string>;
+  /** The nodes that it reports no connection to. A node that is in neither set has not been reported on. */
+  lostPeers: Set<string>;
 };
 
 /** `replicated` is false for a volume without DRBD. `quorum` is undefined then, and if it is not known. */
@@ -42,22 +44,32 @@ export type Volume = {
 export type Layout = Map<string, Volume[]>;
 
 export const isSilent = ({ state }: Replica): boolean => state === "unknown";
-export const isSyncTarget = (state = ""): boolean => /^(SyncTarget|PausedSyncT)/.test(state);
+export const isSyncTarget = (state = ""): boolean => state.startsWith("SyncTarget") || state.startsWith("PausedSyncT");
 export const hasFailedDisk = ({ diskful, state }: Replica): boolean =>
   diskful && /^(Diskless|Failed|Detaching)$/.test(state);
 
-const connectionsOf = ({ layer_object }: LinstorResource) => Object.entries(layer_object?.drbd?.connections ?? {});
+export const connectionsOf = ({ layer_object }: LinstorResource) =>
+  Object.entries(layer_object?.drbd?.connections ?? {});
 
+const DELETED = new Set(["DELETE", "DRBD_DELETE", "INACTIVE", "EVICTED"]);
+
+/** Every drain waits for this on each replica around its node. Loops take a fraction of the time of `flatMap`. */
 function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
   const { node_name, flags, state, volumes, layer_object } = resource;
   const node = node_name.toLowerCase();
   const drbd = layer_object?.drbd;
   const diskful = !flags.includes("DISKLESS");
-  const good = diskful ? ["UpToDate", ...(drbd ? [] : ["Created"])] : ["Diskless", "TieBreaker"];
+  const good = diskful ? (drbd ? ["UpToDate"] : ["UpToDate", "Created"]) : ["Diskless", "TieBreaker"];
   const states = volumes.map((volume) => (state ? volume.state?.disk_state : undefined) ?? "unknown");
   const worst = states.find((one) => !good.includes(one)) ?? states[0] ?? "unknown";
-  const transfers = state ? volumes.flatMap((volume) => Object.values(volume.state?.replication_states ?? {})) : [];
-  const deleted = flags.some((flag) => ["DELETE", "DRBD_DELETE", "INACTIVE", "EVICTED"].includes(flag));
+  let syncing = isSyncTarget(worst);
+  for (const volume of state ? volumes : []) {
+    const transfers = volume.state?.replication_states;
+    for (const peer in transfers) syncing ||= isSyncTarget(transfers[peer]?.replication_state);
+  }
+  const [peers, lostPeers] = [new Set<string>(), new Set<string>()];
+  for (const peer in drbd?.connections) (drbd.connections[peer]?.connected ? peers : lostPeers).add(peer.toLowerCase());
+  const deleted = flags.some((flag) => DELETED.has(flag));
   const forgotten = deleted && !all.flatMap(connectionsOf).some(([peer]) => peer.toLowerCase() === node);
   return {
     node,
@@ -65,11 +77,12 @@ function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
     votes: !forgotten && (diskful || !drbd?.flags?.includes("CLIENT")),
     state: deleted && good.includes(worst) ? "being deleted" : worst,
     healthy: good.includes(worst) && !deleted,
-    syncing: isSyncTarget(worst) || transfers.some((one) => isSyncTarget(one.replication_state)),
+    syncing,
     leaving: diskful && flags.includes("EVACUATE"),
     serves: state && drbd?.promotion_score !== undefined ? drbd.promotion_score > 0 : undefined,
     inUse: state?.in_use === true,
-    peers: new Set(connectionsOf(resource).flatMap(([peer, { connected }]) => (connected ? [peer.toLowerCase()] : []))),
+    peers,
+    lostPeers,
   };
 }
 

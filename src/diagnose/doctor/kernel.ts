@@ -2,8 +2,11 @@
 
 import { loaderFailure } from "../../decide/nodes/loader.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
+import { imageOf } from "../../decide/versions.ts";
+import { imageRelease } from "../../kube/model/release.ts";
 import type { Container, Pod, PodSpec } from "../../kube/model/types.generated.ts";
 import { diagnosis } from "../../reasons/catalogue.ts";
+import { COMPONENT } from "../../render/names.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import type { HostFacts } from "./host-facts.ts";
 import type { NodeRequirements } from "./needs.ts";
@@ -37,7 +40,8 @@ export function* checkKernel(
   // The report of a satellite that is offline may be from before a reboot.
   const offline = conditions?.some(({ type, status }) => type === "Available" && status !== "True");
   const works = deviceLayers?.includes("DRBD") && !offline;
-  const fault = moduleFault(facts?.drbd?.version ?? (works ? drbdModule?.loaded : undefined));
+  const linstor = imageRelease(imageOf(needs.satellite.pod, COMPONENT.satellite));
+  const fault = moduleFault(facts?.drbd?.version ?? (works ? drbdModule?.loaded : undefined), linstor);
   if (fault)
     yield say("module", "warning", diagnosis(loader ? "ModuleUnsafe" : "ModuleUnsafe.host", { detail: fault }));
   if (facts?.drbd) {

@@ -141,9 +141,9 @@ function nodeProblems(observed: Observed, nodes: NodeEntry[]): Problem[] {
   });
 }
 
-function moduleProblems({ satellites = [] }: Observed): Problem[] {
+function moduleProblems({ satellites = [], linstorVersion }: Observed): Problem[] {
   return satellites.flatMap(({ metadata: { name }, status }): Problem[] => {
-    const message = moduleFault(status?.drbdModule?.loaded);
+    const message = moduleFault(status?.drbdModule?.loaded, linstorVersion?.version);
     const command = `zea doctor --node ${shellWord(name)}`;
     return message ? [{ severity: "warning", kind: "node", name, reason: "ModuleUnsafe", message, command }] : [];
   });

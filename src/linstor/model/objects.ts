@@ -135,7 +135,15 @@ export type ResourceDefinition = z.output<typeof resourceDefinitionSchema>;
 export const resourceGroupSchema = z.object({
   name: z.string(),
   props,
-  select_filter: z.object({ place_count: z.number().optional() }).optional(),
+  select_filter: z
+    .object({
+      place_count: z.number().optional(),
+      /** Each is the key of a node's property, or `KEY=VALUE`. */
+      replicas_on_same: z.array(z.string()).optional(),
+      replicas_on_different: z.array(z.string()).optional(),
+      x_replicas_on_different_map: z.record(z.string(), z.number()).optional(),
+    })
+    .optional(),
 });
 export type ResourceGroup = z.output<typeof resourceGroupSchema>;
 

@@ -20,6 +20,8 @@ export type ConfiguredResource = LinstorResource & {
   ioErrors?: string[] | undefined;
   /** How many disks its resource group asks for. The default group's figure is nobody's choice, and is left out. */
   placeCount?: number | undefined;
+  /** Where LINSTOR may put a tie-breaker. Undefined if it is to place none. */
+  tieBreakerRules?: ResourceGroup["select_filter"];
 };
 
 /** Undefined for text that DRBD would not take. */
@@ -43,7 +45,7 @@ export function withQuorum(
   const settingOf = ({
     props,
     resource_group_name = "",
-  }: ResourceDefinition): Pick<ConfiguredResource, "quorum" | "ioErrors" | "placeCount"> => {
+  }: ResourceDefinition): Omit<ConfiguredResource, keyof LinstorResource> => {
     const group = ofGroup.get(resource_group_name.toLowerCase());
     const optionOf = (key: string): string | undefined => props[key] ?? group?.props[key] ?? controller[key];
     const [votes, upToDate] = [QUORUM, MINIMUM_REDUNDANCY].map((key) => thresholdOf(optionOf(key)));
@@ -51,8 +53,16 @@ export function withQuorum(
       (optionOf(`DrbdOptions/Resource/${option}`) ?? otherwise).toLowerCase() === "io-error" ? [option] : [],
     );
     const placeCount = group?.name === "DfltRscGrp" ? undefined : group?.select_filter?.place_count;
-    return { quorum: group && votes && upToDate ? { votes, upToDate } : undefined, ioErrors, placeCount };
+    const tieBreakerRules =
+      optionOf(AUTO_TIE_BREAKER)?.toLowerCase() === "true" ? (group?.select_filter ?? {}) : undefined;
+    return {
+      quorum: group && votes && upToDate ? { votes, upToDate } : undefined,
+      ioErrors,
+      placeCount,
+      tieBreakerRules,
+    };
   };
   const settings = new Map(definitions.map((one) => [one.name.toLowerCase(), settingOf(one)]));
-  return resources.map((one) => ({ ...one, ...settings.get(one.name.toLowerCase()) }));
+  // Several times as fast as spreading both.
+  return resources.map((one) => Object.assign({}, one, settings.get(one.name.toLowerCase())));
 }

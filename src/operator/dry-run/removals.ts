@@ -49,7 +49,14 @@ export function describeRemovals(
       return keep(`${action} begins once LINSTOR says what the node holds.`);
     const node = view.node(subject.name)?.node;
     if (!node) return { action: "remove", why: "LINSTOR does not know the node.", leavesLinstor: false };
-    const seen = { node, resources, snapshots, attached: new Set<string>(), deleted: deletedVolumes };
+    const seen = {
+      node,
+      nodes: view.nodes(),
+      resources,
+      snapshots,
+      attached: new Set<string>(),
+      deleted: deletedVolumes,
+    };
     const { step, message } = planStep(state, subject, action, seen, removed);
     if (step === "evacuate") return { action: "evacuate", why: message, leavesLinstor: true };
     if (step !== "unregister") return keep(`${action} has to wait: ${message}`);

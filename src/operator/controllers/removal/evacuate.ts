@@ -2,6 +2,7 @@
 
 import type { Remaining, Removal } from "../../../api/removal.ts";
 import { unmet, unmetBecause } from "../../../decide/findings.ts";
+import { takesReplicas } from "../../../decide/nodes/availability.ts";
 import { aheadOf } from "../../../decide/removal/intent.ts";
 import { describeRemaining, type NodeContents, type Verdict } from "../../../decide/removal/step.ts";
 import { type ConditionResult, currentCondition } from "../../../kube/model/conditions.ts";
@@ -14,7 +15,7 @@ import { drainResult } from "../drain/results.ts";
 import { placementResults } from "../placement/results.ts";
 import { claim, release } from "../rollout/claims.ts";
 import type { RemovalContext, RemovalSubject } from "./context.ts";
-import { EVACUATING, takesReplicas } from "./linstor.ts";
+import { EVACUATING } from "./linstor.ts";
 import { prepareWorkloads } from "./workloads.ts";
 
 export type Judged = { contents: NodeContents; verdict: Verdict };

@@ -1,6 +1,6 @@
 /** What a removal reads from LINSTOR, and the properties that tell its own changes from a user's. */
 
-import { isOnline } from "../../../decide/nodes/availability.ts";
+import { AUTOPLACE } from "../../../decide/nodes/availability.ts";
 import { LAST_APPLIED, readNames } from "../../../decide/properties.ts";
 import type { NodeContents } from "../../../decide/removal/step.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
@@ -11,7 +11,6 @@ import type { Context } from "../../manager/context.ts";
 export const EVACUATING = "Aux/zea.piraeus.io/evacuating";
 /** Set together with `AutoplaceTarget=false`, unless that was set already. */
 const CLOSED = "Aux/zea.piraeus.io/closed-for-removal";
-const AUTOPLACE = "AutoplaceTarget";
 
 /** Never from a cache. Undefined only if LINSTOR itself says that it has no such node. */
 export async function readNode(
@@ -22,11 +21,7 @@ export async function readNode(
   const node = await client.getNode(name, call);
   if (!node) return undefined;
   const snapshots = await client.viewSnapshots({ nodes: [name], ...call });
-  return { node, snapshots, resources: await client.viewReplicas(call) };
-}
-
-export function takesReplicas(node: LinstorNode): boolean {
-  return isOnline(node) && !node.flags.includes("EVACUATE") && node.props[AUTOPLACE] !== "false";
+  return { node, snapshots, nodes: await client.listNodes(call), resources: await client.viewReplicas(call) };
 }
 
 /** Keeps new replicas off a node that is leaving, or lets them back. A value in the satellite's properties wins. */

@@ -16,8 +16,10 @@ import {
   releaseIn,
   SAME_VERSION,
   unmetNeed,
+  withSafeModule,
 } from "../../../render/compatibility.ts";
 import { COMPONENT } from "../../../render/names.ts";
+import { MODULE_LOADER } from "../../../render/platform.ts";
 import { withSatelliteImage } from "../../../render/pod-template.ts";
 import type { State } from "../../manager/context.ts";
 import { INCOMPATIBLE, problemsOf } from "../../manager/objects.ts";
@@ -72,7 +74,11 @@ export function followingController(
   const fits = (image: string | undefined): boolean => imageRelease(image) === release;
   const others = () => caches.daemonSets.list().map((one) => imageIn(one, COMPONENT.satellite));
   const image = fits(present) ? present : (others().sort().find(fits) ?? present);
-  const kept = objects.flatMap((one) => (one !== daemonSet ? [one] : image ? [withSatelliteImage(one, image)] : []));
+  const following = image ? withSatelliteImage(daemonSet, image) : undefined;
+  // A loader that is there already, as after a take-over, is no reason to restart.
+  const isSameLoader = imageIn(daemonSet, MODULE_LOADER) === imageIn(applier.cached(refOf(daemonSet)), MODULE_LOADER);
+  const safe = following && !isSameLoader ? withSafeModule(following) : following;
+  const kept = objects.flatMap((one) => (one === daemonSet ? (safe ?? []) : one));
   const awaited = !external && wanted === wantedController(state);
   if (awaited && image) return { objects: kept };
   const remedy = awaited ? "It is made once the controller is upgraded" : SAME_VERSION;

@@ -85,10 +85,8 @@ function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluste
 }
 
 async function obstacle(context: Context, cluster: LinstorCluster, wanted: string): Promise<string | undefined> {
-  const { caches, linstor, options, settings } = context;
+  const { caches, linstor, settings } = context;
   const hasDeployment = caches.deployments.get(COMPONENT.controller) !== undefined;
-  // A LINSTOR given by flag can answer before the first Deployment is written. Its version is not that Deployment's.
-  if (options.linstor.url && !hasDeployment) return undefined;
   const verdict = judgeUpgrade({
     wanted,
     settings: cluster.spec?.rollout,

@@ -146,8 +146,14 @@ function judgeSatellites(context: Context, satellites: Stored<LinstorSatellite>[
   return [unmet("NoSatellites", `no node has a satellite. ${example ?? "The cluster has no Node."}`)];
 }
 
-function figures(context: Context, cluster: LinstorCluster, satellites: Stored<LinstorSatellite>[]): ClusterStatus {
-  const { linstor } = context;
+export function figures(
+  context: Context,
+  cluster: LinstorCluster,
+  satellites: Stored<LinstorSatellite>[],
+): ClusterStatus {
+  const { caches, linstor } = context;
+  // A LINSTOR given by flag can answer before the first Deployment is written, which would then pass for an upgrade.
+  const isOurs = cluster.spec?.externalController ?? caches.deployments.get(COMPONENT.controller);
   const [controller, usage] = [propertiesResult(context).current, usageResult(context).current];
   const { reach } = linstor;
   const running = satellites.filter((satellite) => isTrue(satellite, "Available")).length;
@@ -155,7 +161,8 @@ function figures(context: Context, cluster: LinstorCluster, satellites: Stored<L
     runningSatellites: running,
     scheduledSatellites: satellites.length,
     satellites: `${running}/${satellites.length}`,
-    ...(reach.is === "up" && { version: reach.version, ...reportedCapacity(linstor.pools(), cluster.status) }),
+    ...(reach.is === "up" && isOurs && { version: reach.version }),
+    ...(reach.is === "up" && reportedCapacity(linstor.pools(), cluster.status)),
     ...(controller?.linstorID && { linstorID: controller.linstorID }),
     ...(usage && { numberOfVolumes: usage.volumes, numberOfSnapshots: usage.snapshots }),
   };
