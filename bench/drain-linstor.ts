@@ -32,7 +32,12 @@ export function withOneGoodCopy({ replicas, ...volume }: Volume): Volume {
   return { ...volume, replicas: scored.with(1, scored[1]?.replace("UpToDate", "Outdated") ?? "") };
 }
 
-/** No replica shows this reason to wait, so it is found only by reading all of the node's volumes. */
+/** Only the other disk shows this reason to wait, so it is found only by reading all of the node's volumes. */
+export function evacuatedByHand({ replicas, ...volume }: Volume): Volume {
+  return { ...volume, replicas: replicas.with(1, replicas[1]?.replace("{", '{"flags":["EVACUATE"],') ?? "") };
+}
+
+/** No replica shows this reason to wait. It is in the volume's settings. */
 export function needingBothDisks(volume: Volume): Volume {
   const option = '"DrbdOptions/Resource/quorum-minimum-redundancy":"2"';
   return { ...volume, definition: volume.definition.replace('"majority"', `"majority",${option}`) };

@@ -3,7 +3,7 @@ import { apiVersion } from "../src/api/fields.ts";
 import { kinds, pathOf } from "../src/kube/resources.ts";
 import { guardName } from "../src/render/drain-guard.ts";
 import { messageOf } from "../src/runtime/errors.ts";
-import { makeVolumes, needingBothDisks, startFront, withOneGoodCopy } from "./drain-linstor.ts";
+import { evacuatedByHand, makeVolumes, needingBothDisks, startFront, withOneGoodCopy } from "./drain-linstor.ts";
 import { type Bed, nodeName, startBed } from "./operator-bed.ts";
 import { type Bench, type Row, type Suite, times, worst } from "./suite.ts";
 import { cpuSeconds } from "./usage.ts";
@@ -28,7 +28,11 @@ export const drainSuite: Suite = {
       for (const name of nodes)
         await bed.client.patch(kinds.Node, { name }, "merge", { spec: { unschedulable: true } });
 
-      const cases = { "A last good copy": withOneGoodCopy, "A reason in the last volume read": needingBothDisks };
+      const cases = {
+        "A last good copy": withOneGoodCopy,
+        "A strict quorum": needingBothDisks,
+        "A reason in the last volume read": evacuatedByHand,
+      };
       for (const [name, spoil] of Object.entries(cases)) {
         bench.progress(name);
         front.state.volumes = healthy.map((volume) => (lastOf.includes(volume) ? spoil(volume) : volume));

@@ -3,6 +3,7 @@ import { expect, test } from "vitest";
 import { byRisk, judgeDrain, recoveryGaps } from "../../src/decide/disruption/drain.ts";
 import { isCordoned } from "../../src/decide/nodes/availability.ts";
 import { replicasAt } from "../linstor/on-drbd.ts";
+import { OK, TIE, volume } from "./volumes.ts";
 
 const NODES = ["a", "b", "c", "d", "e"];
 
@@ -103,4 +104,14 @@ test("a last good copy comes first although its peer, whose disk has failed, is 
   const [last] = replicasAt("17").filter(isLast);
   const healthy = { ...replicasAt("02")[0], name: "healthy" };
   expect(byRisk([healthy, last], new Set())).toEqual([last.name, "healthy"]);
+});
+
+test("a volume whose settings cannot spare a node is read first", () => {
+  const on = (name, states, more) => volume(name, states, more).filter(({ node_name }) => node_name === "a");
+  const sound = on("sound", { a: OK, b: OK, c: TIE });
+  for (const strict of [
+    on("v", { a: OK, b: OK }, { quorum: "majority" }),
+    on("v", { a: OK, b: OK, c: TIE }, { upToDate: 2 }),
+  ])
+    expect(byRisk([...sound, ...strict], new Set())).toEqual(["v", "sound"]);
 });

@@ -1,6 +1,6 @@
 /** Whether a node may be drained, and when a drained node is back. */
 import type { DrainGuardSpec } from "../../api/drain-guard.ts";
-import type { LinstorResource } from "../../linstor/model/objects.ts";
+import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
 import type { Layout } from "../volumes/replicas.ts";
 import { degradation, outageBlockers } from "./safety.ts";
 
@@ -33,27 +33,31 @@ export function judgeDrain(
 }
 
 /**
- * The names of a node's volumes, those that look most likely to hold up its drain first. It is a guess from the node's
- * own replicas, which only decides what is read first.
+ * How likely a volume looks to hold up a drain, from the node's own replica and its quorum settings. It is a guess,
+ * which only decides what is read first. `doubted` are the nodes that may not be there to count on.
  */
-export function byRisk(own: LinstorResource[], out: ReadonlySet<string>): string[] {
-  const riskOf = ({ layer_object, volumes }: LinstorResource): number => {
-    const peers = Object.entries(layer_object?.drbd?.connections ?? {});
-    const inResync = (peer: string): boolean =>
-      volumes.some(
-        ({ state }) => (state?.replication_states?.[peer]?.replication_state ?? "Established") !== "Established",
-      );
-    const doubtful = peers.filter(
-      ([peer, { connected }]) => !connected || out.has(peer.toLowerCase()) || inResync(peer),
+export function riskOf({ layer_object, volumes, quorum }: ConfiguredResource, doubted: ReadonlySet<string>): number {
+  const peers = Object.entries(layer_object?.drbd?.connections ?? {});
+  const inResync = (peer: string): boolean =>
+    volumes.some(
+      ({ state }) => (state?.replication_states?.[peer]?.replication_state ?? "Established") !== "Established",
     );
-    // One with no peer is an only copy, which holds up a drain less often than one whose peer is in trouble.
-    if (peers.length === 0) return 0.5;
-    // The last two digits of DRBD's score count the up-to-date disks within reach.
-    const copies = (layer_object?.drbd?.promotion_score ?? 2) % 100;
-    return doubtful.length + (copies < 2 ? 1 : 0);
-  };
+  const doubtful = peers.filter(
+    ([peer, { connected }]) => !connected || doubted.has(peer.toLowerCase()) || inResync(peer),
+  );
+  // One with no peer is an only copy, which holds up a drain less often than one whose peer is in trouble.
+  if (peers.length === 0) return 0.5;
+  // The last two digits of DRBD's score count the up-to-date disks within reach.
+  const copies = (layer_object?.drbd?.promotion_score ?? 2) % 100;
+  const { votes = "off", upToDate = "off" } = quorum ?? {};
+  const isStrict = upToDate !== "off" || (votes === "majority" ? peers.length < 2 : votes !== "off");
+  return doubtful.length + (copies < 2 ? 1 : 0) + (isStrict ? 0.75 : 0);
+}
+
+/** The names of a node's volumes, those with the highest `riskOf` first. */
+export function byRisk(own: ConfiguredResource[], doubted: ReadonlySet<string>): string[] {
   return own
-    .map((one) => ({ name: one.name, risk: riskOf(one) }))
+    .map((one) => ({ name: one.name, risk: riskOf(one, doubted) }))
     .sort((a, b) => b.risk - a.risk)
     .map(({ name }) => name);
 }

@@ -4,14 +4,15 @@ import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { ALLOW_DRAIN } from "../../../api/drain-guard.ts";
 import { claimInTheWay, drainedNodesOf, waveOf, withMoves } from "../../../decide/disruption/claims.ts";
-import { byRisk, judgeDrain } from "../../../decide/disruption/drain.ts";
+import { byRisk, judgeDrain, riskOf } from "../../../decide/disruption/drain.ts";
 import { downNodes } from "../../../decide/nodes/availability.ts";
 import { type Layout, layoutOf } from "../../../decide/volumes/replicas.ts";
 import { hasStatus } from "../../../kube/errors.ts";
+import { conditionOf } from "../../../kube/model/conditions.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
-import type { LinstorResource } from "../../../linstor/model/objects.ts";
+import type { ConfiguredResource } from "../../../linstor/model/quorum.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { EvictionAnswer } from "../../admission/review.ts";
 import type { Dependencies } from "../../manager/context.ts";
@@ -77,7 +78,12 @@ export class Review {
 
     const [found, own] = await Promise.all([
       readFleet(),
-      reader.fromLinstor((linstor, call) => replicasOn(linstor, name, call)),
+      reader.fromLinstor(async (linstor, call) => {
+        const own = await replicasOn(linstor, name, call);
+        return own.length > FIRST_LOOK
+          ? linstor.addQuorum(own, { ...call, resources: own.map(({ name }) => name) })
+          : own;
+      }),
     ]);
     const facts = { ...found, judgedOn: cluster };
     return Array.isArray(own)
@@ -86,8 +92,12 @@ export class Review {
   }
 
   /** One volume is enough to refuse, so those most at risk are read first. An approval needs all of them. */
-  async #judgeVolumes(own: LinstorResource[], facts: Facts): Promise<EvictionAnswer> {
-    const likeliest = (): string[] => byRisk(own, this.#out).slice(0, FIRST_LOOK);
+  async #judgeVolumes(own: ConfiguredResource[], facts: Facts): Promise<EvictionAnswer> {
+    const troubled = facts.satellites.filter((one) => one.status?.removal || conditionOf(one, "Available", "False"));
+    const likeliest = (): string[] => {
+      const doubted = new Set([...this.#out, ...troubled.map(({ metadata }) => metadata.name)]);
+      return own.some((one) => riskOf(one, doubted) > 0) ? byRisk(own, doubted).slice(0, FIRST_LOOK) : [];
+    };
     const onAll = async (cluster: Cluster): Promise<EvictionAnswer> => {
       const health = await this.#readHealth(own.map(({ name }) => name));
       return this.#recordAnswer(cluster, (now) => this.#judge(health, now, facts));
