@@ -5,6 +5,7 @@
 
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
+import { waveInTheWay } from "../../../decide/disruption/claims.ts";
 import { healthObstacle, judgeUpgrade } from "../../../decide/disruption/upgrade.ts";
 import { unmet } from "../../../decide/findings.ts";
 import { downNodes } from "../../../decide/nodes/availability.ts";
@@ -22,6 +23,7 @@ import { describeProblems, INCOMPATIBLE, problemsOf } from "../../manager/object
 import { drainResult } from "../drain/results.ts";
 import { claim } from "./claims.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
+import { rolloutResult } from "./results.ts";
 
 /** Claimed for an upgrade that may start, until the Deployment is written. From then on that holds waves back. */
 export const UPGRADE = "the upgrade of LINSTOR";
@@ -105,6 +107,8 @@ async function obstacle(context: Context, cluster: LinstorCluster, wanted: strin
     const { draining } = drainResult(context);
     return healthObstacle(wanted, { layout: layout && withoutIgnored(layout, cluster), offline, draining });
   };
+  // A wave is named first, since its satellites would otherwise be reported as if they had failed.
+  const wave = waveInTheWay(rolloutResult(context).restarting ?? []);
   // The first check spares a waiting upgrade the write. The second sees whatever began before the claim.
-  return (await check()) ?? (await claim(context, UPGRADE, CLAIM_MS)) ?? (await check());
+  return wave ?? (await check()) ?? (await claim(context, UPGRADE, CLAIM_MS)) ?? (await check());
 }
