@@ -1,9 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { clusterKind, type LinstorCluster } from "../api/cluster.ts";
 import { apiVersion } from "../api/fields.ts";
+import { type Selection, StateReader } from "../cluster/reader.ts";
+import type { KubePart } from "../cluster/state.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { KubeObject } from "../kube/model/object.ts";
+import { byName } from "../kube/model/object.ts";
 import type { ConfigMap, PersistentVolume } from "../kube/model/types.generated.ts";
 import { kinds, type Resource } from "../kube/resources.ts";
 import { AUTO_TLS_SECRETS, LABEL, MANAGED_BY, TAKE_OVER_RECORD } from "../render/names.ts";
@@ -25,8 +28,7 @@ import {
   withoutSecrets,
 } from "./database.ts";
 import { type Description, GAP } from "./format.ts";
-import { type Content, CUSTOM_KINDS, DRIVERS, isTable, ofKind, placeOf, rowsOf } from "./kinds.ts";
-import { type Moment, momentOf, withoutManagers } from "./moment.ts";
+import { type Content, CUSTOM_KINDS, type Definition, DRIVERS, isTable, ofKind, placeOf, rowsOf } from "./kinds.ts";
 import { type Reference, referencesIn } from "./references.ts";
 
 export type CaptureOptions = { namespace: string; withSecrets: boolean; clock: Clock; signal?: AbortSignal };
@@ -34,14 +36,30 @@ export type Captured = { about: Description; objects: KubeObject[] };
 
 const ATTEMPTS = 5;
 const PAUSE_MS = 400;
+const CLUSTER_SCOPED: KubePart[] = [
+  "storageClasses",
+  "pvs",
+  "clusters",
+  "configurations",
+  "satellites",
+  "connections",
+  "logicalVolumes",
+  "snapshotClasses",
+  "snapshotContents",
+];
 
 /** Reads the control state, all of it but the Secrets at one revision. It writes nothing. */
 export async function capture(client: KubeClient, options: CaptureOptions): Promise<Captured> {
   for (let attempt = 1; ; attempt++) {
     const last = attempt === ATTEMPTS;
     try {
-      const moment = await momentOf(client, options.signal);
-      if (!(await inTransaction(moment)) || last) return await read(client, moment, options);
+      // All custom resources share one etcd with their CRDs, so the revision of that list holds for every table.
+      const reader = new StateReader(
+        { client, namespace: options.namespace },
+        { oneRevision: true, signal: options.signal },
+      );
+      const tables = (await reader.list("crds")).flatMap((one: KubeObject) => (isTable(one) ? one : []));
+      if (!(await inTransaction(reader, tables)) || last) return await read(client, reader, tables, options);
     } catch (error) {
       if (!hasStatus(error, 410) || last) throw error;
     }
@@ -50,30 +68,35 @@ export async function capture(client: KubeClient, options: CaptureOptions): Prom
 }
 
 /** LINSTOR writes down how to undo a transaction of several rows before it begins, and deletes that afterwards. */
-async function inTransaction(moment: Moment): Promise<boolean> {
-  const table = moment.definitions.find((one) => isTable(one) && one.spec.names.kind === ROLLBACK);
-  const entries = table ? await moment.list(rowsOf(table)) : [];
+async function inTransaction(reader: StateReader, tables: Definition[]): Promise<boolean> {
+  const table = tables.find((one) => one.spec.names.kind === ROLLBACK);
+  const entries = table ? await reader.objects(rowsOf(table)) : [];
   if (entries.some(({ metadata }) => metadata.name === LOCK_NAME))
     throw new Error("LINSTOR's database is only half restored; finish `zea backup restore` first");
   return entries.length > 0;
 }
 
-async function read(client: KubeClient, moment: Moment, options: CaptureOptions): Promise<Captured> {
+async function read(
+  client: KubeClient,
+  reader: StateReader,
+  tables: Definition[],
+  options: CaptureOptions,
+): Promise<Captured> {
   const { namespace, withSecrets, clock } = options;
   const createdAt = clock.date().toISOString();
-  const tables = moment.definitions.filter(isTable);
-  const rows = await listEach(moment, tables.map(rowsOf));
-  const objects = await readStorage(moment);
+  let rows: KubeObject[] = [];
+  for (const table of tables) rows = rows.concat((await reader.objects(rowsOf(table))).sort(byName));
+  const objects = await readStorage(reader);
   const [cluster] = ofKind<LinstorCluster>(objects, clusterKind.kind);
 
   const isManaged = ({ metadata }: KubeObject): boolean => metadata.labels?.[LABEL.managedBy] === MANAGED_BY;
   // What patches add to a pod is found here, without reading the patches.
-  const workloads = await listEach(moment, [kinds.Deployment, kinds.DaemonSet], isManaged, namespace);
+  const workloads = await listEach(reader, ["deployments", "daemonSets"], { namespace, keep: isManaged });
   const apiTLS = cluster?.spec?.apiTLS;
   const implied = apiTLS ? [{ ...cluster, spec: { secretName: clientSecretName(apiTLS) } }] : [];
   const references = referencesIn([...objects, ...workloads, ...implied], namespace);
   const named = new Set(references.filter(({ kind }) => kind === "ConfigMap").map(({ name }) => name));
-  const configMaps = await moment.list(kinds.ConfigMap, undefined, namespace);
+  const configMaps = await listEach(reader, ["configMaps"], { namespace });
   const isNeeded = ({ metadata: { name, ownerReferences } }: KubeObject): boolean =>
     (named.has(name) || name.endsWith("image-config") || name === TAKE_OVER_RECORD) &&
     name !== "kube-root-ca.crt" &&
@@ -83,7 +106,7 @@ async function read(client: KubeClient, moment: Moment, options: CaptureOptions)
   const secrets = withSecrets ? await readSecrets(client, wanted, options) : withoutKey(wanted, rows);
   objects.push(...configMaps.filter(isNeeded), ...secrets.found);
 
-  const namespaces = await moment.list(kinds.Namespace);
+  const namespaces = await listEach(reader, ["namespaces"]);
   const used = new Set([cluster && namespace, ...objects.map(({ metadata }) => metadata.namespace)]);
   const volumes = ofKind<PersistentVolume>(objects, "PersistentVolume");
   const unknown = volumesUnknownTo(rows, objects);
@@ -130,40 +153,42 @@ async function read(client: KubeClient, moment: Moment, options: CaptureOptions)
     objects: [
       ...namespaces.filter(({ metadata }) => used.has(metadata.name)),
       ...objects,
-      ...tables.map(withoutManagers),
+      ...tables,
       ...(withSecrets ? rows : rows.flatMap((row) => withoutSecrets(row) ?? [])),
     ],
   };
 }
 
+/** It passes over a kind that has no CRD. One whose CRD does not serve it is an error, as its objects would be missing. */
 async function listEach(
-  moment: Moment,
-  resources: readonly Resource<unknown>[],
-  keep?: (object: KubeObject) => boolean,
-  namespace?: string,
+  reader: StateReader,
+  parts: KubePart[],
+  selection: Selection<KubeObject> = {},
 ): Promise<KubeObject[]> {
+  const defined = new Set(reader.state.crds?.map(({ metadata }) => metadata.name));
+  const only = ({ kind, plural, apiVersion }: Resource<unknown>): boolean =>
+    !CUSTOM_KINDS.some((one) => one.kind === kind) || defined.has(`${plural}.${apiVersion.split("/")[0]}`);
   const lists: KubeObject[][] = [];
-  for (const resource of resources) lists.push(await moment.list(resource, keep, namespace));
+  for (const part of parts) lists.push((await reader.list(part, { ...selection, only })).sort(byName));
+  const [absent] = reader.state.absent;
+  if (absent) throw new Error(`the API server has a CRD for ${absent}, but does not serve version v1 of it`);
   return lists.flat();
 }
 
 /** Zea's own resources, and the classes, volumes and snapshots of its drivers. */
-async function readStorage(moment: Moment): Promise<KubeObject[]> {
-  const defined = new Set(moment.definitions.map(({ metadata }) => metadata.name));
-  const custom = CUSTOM_KINDS.filter((one) => defined.has(`${one.plural}.${one.apiVersion.split("/")[0]}`));
+async function readStorage(reader: StateReader): Promise<KubeObject[]> {
   const isOurs = (object: KubeObject): boolean => {
     const spec = object.spec as { driver?: string; csi?: { driver: string } } | undefined;
     const driver = object.provisioner ?? object.driver ?? spec?.driver ?? spec?.csi?.driver;
     return object.apiVersion === apiVersion || object.kind === "LogicalVolume" || DRIVERS.includes(driver);
   };
-  const global = [kinds.StorageClass, kinds.PersistentVolume, ...custom.filter(({ namespaced }) => !namespaced)];
-  const objects = await listEach(moment, global, isOurs);
+  const objects = await listEach(reader, CLUSTER_SCOPED, { keep: isOurs });
   const holders = new Set([
     ...ofKind<PersistentVolume>(objects, "PersistentVolume").map(({ spec }) => spec?.claimRef?.uid),
     ...ofKind<Content>(objects, "VolumeSnapshotContent").map(({ spec }) => spec.volumeSnapshotRef.uid),
   ]);
-  const local = [kinds.PersistentVolumeClaim, ...custom.filter(({ namespaced }) => namespaced)];
-  return [...objects, ...(await listEach(moment, local, ({ metadata }) => holders.has(metadata.uid)))];
+  const keep = ({ metadata }: KubeObject): boolean => holders.has(metadata.uid);
+  return [...objects, ...(await listEach(reader, ["claims", "snapshots"], { keep }))];
 }
 
 type Secrets = { found: KubeObject[]; leftOut: string[]; warnings: string[] };
@@ -181,7 +206,7 @@ async function readSecrets(client: KubeClient, wanted: Reference[], { signal }: 
     }
     // cert-manager would keep a restored certificate, although its issuer may have a new CA by then.
     else if (!secret.metadata.annotations?.["cert-manager.io/certificate-name"])
-      secrets.found.push(withoutManagers(secret));
+      secrets.found.push({ ...secret, metadata: { ...secret.metadata, managedFields: undefined } });
   }
   return secrets;
 }

@@ -1,24 +1,20 @@
 import { kinds as zeaKinds } from "../api/crds.ts";
 import { apiVersion } from "../api/fields.ts";
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
-import { logicalVolumesOf } from "../cluster/kinds.ts";
+import { logicalVolumesOf, SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, SNAPSHOTS } from "../cluster/kinds.ts";
 import type { KubeObject, Named } from "../kube/model/object.ts";
-import { clusterScoped, kinds, namespaced, type Resource } from "../kube/resources.ts";
+import { clusterScoped, kinds, type Resource } from "../kube/resources.ts";
 import { CSI_DRIVER, DATABASE_GROUP } from "../render/names.ts";
 
 export const DRIVERS: readonly unknown[] = [CSI_DRIVER, ...LOCAL_DRIVERS];
 
-const SNAPSHOTS = "snapshot.storage.k8s.io/v1";
-export const CONTENT = clusterScoped(SNAPSHOTS, "VolumeSnapshotContent");
-const SNAPSHOT = namespaced(SNAPSHOTS, "VolumeSnapshot");
+export const CONTENT = SNAPSHOT_CONTENTS as Resource;
 
 /** Each is there only if its CRD is installed. */
 export const CUSTOM_KINDS: readonly Resource[] = [
   ...zeaKinds.map(({ kind }) => clusterScoped(apiVersion, kind)),
   ...LOCAL_DRIVERS.map((driver) => logicalVolumesOf(driver) as Resource),
-  clusterScoped(SNAPSHOTS, "VolumeSnapshotClass"),
-  CONTENT,
-  SNAPSHOT,
+  ...([SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, SNAPSHOTS] as Resource[]),
 ];
 
 const { Namespace, Secret, ConfigMap, StorageClass, PersistentVolume, PersistentVolumeClaim } = kinds;

@@ -1,6 +1,6 @@
 import { Option } from "commander";
 import { writeYaml } from "../kube/model/yaml.ts";
-import { printable } from "./terminal.ts";
+import { jsonText } from "./terminal.ts";
 
 export type Format = "yaml" | "json";
 
@@ -13,9 +13,7 @@ export function formatOption(): Option {
 /** Text that `kubectl apply -f -` reads back as `objects`. */
 export function formatObjects(objects: readonly object[], format: Format): string {
   if (format === "yaml") return objects.map((object) => writeYaml(object)).join("---\n");
-  const json = JSON.stringify({ apiVersion: "v1", kind: "List", items: objects }, null, 2);
-  // JSON escapes only the first range of control characters, and terminals obey the second as well.
-  return `${json.replace(/[\u007f-\u009f]/g, printable)}\n`;
+  return jsonText({ apiVersion: "v1", kind: "List", items: objects });
 }
 
 /** A reader that has had enough, such as `head`, is no failure; a full disk is. */

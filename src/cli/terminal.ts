@@ -9,3 +9,8 @@ export function printable(text: string): string {
 export function printableLines(text: string): string {
   return text.split("\n").map(printable).join("\n");
 }
+
+/** JSON escapes only the first range of control characters, and terminals obey others as well. */
+export function jsonText(value: object, indent = 2): string {
+  return `${printableLines(JSON.stringify(value, null, indent))}\n`;
+}

@@ -9,7 +9,9 @@ import type { LogicalVolume } from "../api/logical-volume.ts";
 import type { LinstorSatellite } from "../api/satellite.ts";
 import { type KubeClient, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
-import { clusterScoped, type Resource } from "../kube/resources.ts";
+import type { Named } from "../kube/model/object.ts";
+import type { ObjectReference } from "../kube/model/types.generated.ts";
+import { clusterScoped, kinds, namespaced, type Resource } from "../kube/resources.ts";
 import type { CallOptions } from "../linstor/client.ts";
 
 export const CLUSTERS = clusterScoped<LinstorCluster>(apiVersion, "LinstorCluster");
@@ -19,6 +21,29 @@ export const CONNECTIONS = clusterScoped<LinstorNodeConnection>(apiVersion, "Lin
 
 export const logicalVolumesOf = (driver: LocalDriver): Resource<LogicalVolume> =>
   clusterScoped(`${driver}/v1`, "LogicalVolume");
+
+export type VolumeSnapshot = Named & {
+  status?: {
+    readyToUse?: boolean;
+    restoreSize?: string | number;
+    error?: { message?: string };
+    boundVolumeSnapshotContentName?: string;
+  };
+};
+export type SnapshotContent = Named & {
+  spec: {
+    deletionPolicy: string;
+    source?: { volumeHandle?: string; snapshotHandle?: string };
+    volumeSnapshotRef: ObjectReference;
+  };
+  status?: { snapshotHandle?: string };
+};
+export type SnapshotClass = Named & { driver: string; parameters?: Record<string, string> };
+
+export const SNAPSHOT_GROUP = "snapshot.storage.k8s.io";
+export const SNAPSHOTS = namespaced<VolumeSnapshot>(`${SNAPSHOT_GROUP}/v1`, "VolumeSnapshot");
+export const SNAPSHOT_CONTENTS = clusterScoped<SnapshotContent>(SNAPSHOTS.apiVersion, "VolumeSnapshotContent");
+export const SNAPSHOT_CLASSES = clusterScoped<SnapshotClass>(SNAPSHOTS.apiVersion, "VolumeSnapshotClass");
 
 /**
  * The result of `request`, or undefined if the server has no such kind or object. The server checks rights before it
@@ -33,7 +58,9 @@ export async function ifServed<T>(
   try {
     return await unlessAbsent(request);
   } catch (error) {
-    if (hasStatus(error, 403) && !(await client.serves(resource, call).catch(() => true))) return undefined;
+    const isBuiltIn = Object.values<unknown>(kinds).includes(resource) && resource !== kinds.Certificate;
+    if (hasStatus(error, 403) && !isBuiltIn && !(await client.serves(resource, call).catch(() => true)))
+      return undefined;
     throw error;
   }
 }

@@ -6,10 +6,20 @@
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
-import { clusterScoped, kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
+import { kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
 import { CSI_DRIVER, LAST_BACKUP } from "../render/names.ts";
 import type { Source } from "./connection.ts";
-import { CLUSTERS, CONFIGURATIONS, CONNECTIONS, ifServed, logicalVolumesOf, SATELLITES } from "./kinds.ts";
+import {
+  CLUSTERS,
+  CONFIGURATIONS,
+  CONNECTIONS,
+  ifServed,
+  logicalVolumesOf,
+  SATELLITES,
+  SNAPSHOT_CLASSES,
+  SNAPSHOT_CONTENTS,
+  SNAPSHOTS,
+} from "./kinds.ts";
 import { LINSTOR_PARTS, type LinstorPart, type LinstorParts, readLinstor } from "./linstor/parts.ts";
 import { type Unseen, unseenOf } from "./unseen.ts";
 
@@ -17,11 +27,6 @@ export const LINSTOR_DRIVER = CSI_DRIVER;
 
 /** LINSTOR takes about 7 s to give up on a silent satellite, and its own message is the better one. */
 const DEADLINE_MS = 15_000;
-
-export type SnapshotContent = {
-  spec?: { driver?: string; source?: { volumeHandle?: string; snapshotHandle?: string } };
-  status?: { snapshotHandle?: string };
-};
 
 export type CronJob = {
   spec?: { suspend?: boolean; jobTemplate?: { spec?: { template?: { spec?: k8s.PodSpec } } } };
@@ -50,10 +55,13 @@ const KUBE = {
   csiDrivers: listing("CSIDrivers", kinds.CSIDriver),
   events: listing("events", namespaced<k8s.Event>("v1", "Event")),
   logicalVolumes: listing("LogicalVolumes", ...LOCAL_DRIVERS.map(logicalVolumesOf)),
-  snapshotContents: listing(
-    "VolumeSnapshotContents",
-    clusterScoped<SnapshotContent>("snapshot.storage.k8s.io/v1", "VolumeSnapshotContent"),
-  ),
+  snapshots: listing("VolumeSnapshots", SNAPSHOTS),
+  snapshotContents: listing("VolumeSnapshotContents", SNAPSHOT_CONTENTS),
+  snapshotClasses: listing("VolumeSnapshotClasses", SNAPSHOT_CLASSES),
+  namespaces: listing("Namespaces", kinds.Namespace),
+  crds: listing("CustomResourceDefinitions", kinds.CustomResourceDefinition),
+  validatingWebhooks: listing("validating webhooks", kinds.ValidatingWebhookConfiguration),
+  mutatingWebhooks: listing("mutating webhooks", kinds.MutatingWebhookConfiguration),
   ownPods: inOwnNamespace("Zea's pods", kinds.Pod),
   deployments: inOwnNamespace("Zea's Deployments", kinds.Deployment),
   daemonSets: inOwnNamespace("Zea's DaemonSets", kinds.DaemonSet),
@@ -61,11 +69,13 @@ const KUBE = {
   cronJobs: inOwnNamespace("the backup schedule", namespaced<CronJob>("batch/v1", "CronJob")),
   lastBackup: { ...inOwnNamespace("the last backup", kinds.ConfigMap), fieldSelector: `metadata.name=${LAST_BACKUP}` },
   configMaps: inOwnNamespace("Zea's ConfigMaps", kinds.ConfigMap),
+  secrets: inOwnNamespace("Zea's Secrets", kinds.Secret),
 };
 
-type KubePart = keyof typeof KUBE;
+export type KubePart = keyof typeof KUBE;
 export type Part = KubePart | LinstorPart;
-type Parts = LinstorParts & { [P in KubePart]: (typeof KUBE)[P] extends Listing<infer T> ? Stored<T>[] : never };
+export type ObjectOf<P extends KubePart> = (typeof KUBE)[P] extends Listing<infer T> ? Stored<T> : never;
+type Parts = LinstorParts & { [P in KubePart]: ObjectOf<P>[] };
 
 export type ClusterState<P extends Part = Part> = { [K in P]?: Parts[K] | undefined } & {
   /** Where Zea runs. */
@@ -75,7 +85,22 @@ export type ClusterState<P extends Part = Part> = { [K in P]?: Parts[K] | undefi
   unseen: Unseen[];
   /** Parts that this cluster lacks, which is no fault. Without its CRD a part is empty; without LINSTOR, undefined. */
   absent: Part[];
+  /** Parts of which `StateReader` has read only some objects, each with the names that it has asked for. */
+  narrowed?: Partial<Record<Part, Set<string>>>;
 };
+
+export const emptyState = (namespace: string): ClusterState => ({ namespace, at: new Date(), unseen: [], absent: [] });
+
+/** Whether an object that the part lacks is known not to exist. */
+export function isMissingFrom(state: ClusterState, part: Part, name: string): boolean {
+  return state[part] !== undefined && (state.narrowed?.[part]?.has(name) ?? true);
+}
+
+/** Null if the object does not exist, and undefined if that is not known. */
+export function lookUp<P extends KubePart>(state: ClusterState, part: P, name: string): ObjectOf<P> | null | undefined {
+  const found = state[part]?.find(({ metadata }) => metadata.name === name) as ObjectOf<P> | undefined;
+  return found ?? (isMissingFrom(state, part, name) ? null : undefined);
+}
 
 export type ReadOptions = {
   /** For each request. */
@@ -90,7 +115,7 @@ export async function readClusterState<P extends Part>(
   { timeoutMs = DEADLINE_MS, signal }: ReadOptions = {},
 ): Promise<ClusterState<P>> {
   const { client, namespace } = source;
-  const state: ClusterState = { namespace, at: new Date(), unseen: [], absent: [] };
+  const state = emptyState(namespace);
   const call = { signal, timeoutMs };
   const wanted: readonly Part[] = parts;
   const kubeParts = wanted.filter((part): part is KubePart => part in KUBE);
@@ -147,7 +172,4 @@ export async function readClusterState<P extends Part>(
   return state as ClusterState<P>;
 }
 
-/** The name by which a role grants access to a part. */
-export function resourceNameOf(part: KubePart): string {
-  return KUBE[part].resources[0]?.plural ?? part;
-}
+export const resourcesOf = (part: KubePart): Resource<unknown>[] => KUBE[part].resources;

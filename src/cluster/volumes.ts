@@ -1,8 +1,7 @@
 /** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
 
-import { homeOf, isLocalDriver, LOCAL_DRIVERS, localNames } from "../api/local-names.ts";
+import { homeOf, isLocalDriver } from "../api/local-names.ts";
 import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
-import { reportOf } from "../api/storage-report.ts";
 import { degradation, unbrokenTie } from "../decide/disruption/safety.ts";
 import { isNodeReady } from "../decide/nodes/availability.ts";
 import { claimsOf, hasFinished } from "../decide/pods.ts";
@@ -17,6 +16,7 @@ import { resourceOfHandle } from "../linstor/model/handle.ts";
 import type { LinstorResource } from "../linstor/model/objects.ts";
 import { CSI_DRIVER } from "../render/names.ts";
 import { groupBy } from "../runtime/model/group.ts";
+import { localReports } from "./nodes.ts";
 import type { ClusterState } from "./state.ts";
 
 export type Kind = "replicated" | "local";
@@ -53,19 +53,35 @@ export function idOf(handle = ""): string {
   return resourceOfHandle(handle).toLowerCase();
 }
 
-/** Whether `zea local-node` runs there. It withdraws its report when it stops. */
-export function reportsStorage(node: Node): boolean {
-  return LOCAL_DRIVERS.some((driver) => reportOf(node, localNames(driver)));
-}
-
 export function isUnhealthy({ state }: VolumeEntry): boolean {
   return state !== "Healthy" && state !== "Unknown";
 }
 
+/** What stands behind a PersistentVolume: its replicas in LINSTOR, or its LogicalVolume. */
+export type Backing = {
+  resources: ObservedResource[];
+  volume?: Volume | undefined;
+  logicalVolume?: LogicalVolume | undefined;
+};
+
+/** Joins PersistentVolumes with what stands behind them. */
+export function volumeIndex(state: ClusterState<"resources" | "logicalVolumes">): (pv: PersistentVolume) => Backing {
+  const replicas = groupBy(state.resources, ({ name }) => idOf(name));
+  const byId = groupBy(state.logicalVolumes, volumeIdOf);
+  // An object that was restored without its status has no ID, but has kept its PersistentVolume's name.
+  const byName = groupBy(byId.get(undefined), ({ metadata }) => metadata.name);
+  return ({ metadata, spec }) => {
+    const [kind, id] = [kindOf(spec?.csi?.driver), idOf(spec?.csi?.volumeHandle)];
+    if (kind === "local")
+      return { resources: [], logicalVolume: (byId.get(id) ?? byName.get(metadata?.name ?? ""))?.[0] };
+    const resources = (kind && replicas.get(id)) ?? [];
+    return { resources, volume: [...shownLayoutOf(resources).values()][0]?.[0] };
+  };
+}
+
 /** The worst first. Released ones are here too, since their data can still be at risk. */
 export function listVolumes(cluster: VolumeParts): VolumeEntry[] {
-  const resources = groupBy(cluster.resources, ({ name }) => idOf(name));
-  const objects = groupBy(cluster.logicalVolumes, (object) => volumeIdOf(object) ?? "");
+  const backingOf = volumeIndex(cluster);
   const nodes = cluster.nodes && new Map(cluster.nodes.map((node) => [node.metadata.name, node]));
   const users = groupBy(claimUses(cluster), ({ claim }) => claim);
   const classes = new Map(cluster.storageClasses?.map((one) => [one.metadata.name, one]));
@@ -76,11 +92,12 @@ export function listVolumes(cluster: VolumeParts): VolumeEntry[] {
     const id = idOf(pv.spec?.csi?.volumeHandle);
     const claim = pv.status?.phase === "Released" ? undefined : claimOf(pv);
     const { storageClassName: storageClass, capacity } = pv.spec ?? {};
+    const backing = backingOf(pv);
     const health: Health =
       kind === "local"
-        ? localHealth(pv, objects.get(id)?.[0], nodes, cluster.logicalVolumes !== undefined)
+        ? localHealth(pv, backing.logicalVolume, nodes, cluster.logicalVolumes !== undefined)
         : cluster.resources
-          ? replicatedHealth(resources.get(id) ?? [], classes.get(storageClass ?? ""))
+          ? replicatedHealth(backing, classes.get(storageClass ?? ""))
           : { state: "Unknown", replicas: [] };
     const pods = cluster.pods && (users.get(claim ?? "") ?? []).map(({ pod }) => pod);
     const sizeBytes = bytesOf(capacity?.storage);
@@ -102,13 +119,9 @@ function claimUses({ pods = [] }: VolumeParts): { claim: string; pod: string }[]
     });
 }
 
-function volumeFrom(resources: ObservedResource[]): Volume | undefined {
-  return [...shownLayoutOf(resources).values()][0]?.[0];
-}
-
-function replicatedHealth(resources: ObservedResource[], storageClass: StorageClass | undefined): Health {
-  const health = reportedHealth(resources, storageClass);
-  const late = lateNodesOf(resources);
+export function replicatedHealth(backing: Backing, storageClass: StorageClass | undefined): Health {
+  const health = reportedHealth(backing, storageClass);
+  const late = lateNodesOf(backing.resources);
   if (late.length === 0) return health;
   const replicas = health.replicas.map((one) =>
     late.includes(one.node) ? { ...one, state: "unknown", healthy: false } : one,
@@ -117,8 +130,7 @@ function replicatedHealth(resources: ObservedResource[], storageClass: StorageCl
   return { state: "Unknown", message: `no answer from ${late.join(", ")}`, replicas };
 }
 
-function reportedHealth(resources: ObservedResource[], storageClass: StorageClass | undefined): Health {
-  const volume = volumeFrom(resources);
+function reportedHealth({ resources, volume }: Backing, storageClass: StorageClass | undefined): Health {
   if (!volume) return { state: "Missing", message: "LINSTOR has no replica of it", replicas: [] };
   const replicas = volume.replicas
     .map(({ node, diskful, state, healthy, inUse }) => ({
@@ -181,6 +193,6 @@ function localHealth(
   if (host && !isNodeReady(host)) return judged("Unavailable", `${node} is not ready`);
   const { code, message = "" } = object?.status ?? {};
   if (object && code) return judged(isMissing(object) ? "Missing" : "Degraded", message);
-  if (host && !reportsStorage(host)) return judged("Unknown", `${node} does not report its local storage`);
+  if (host && localReports(host).length === 0) return judged("Unknown", `${node} does not report its local storage`);
   return judged(nodes && sawObjects ? "Healthy" : "Unknown");
 }

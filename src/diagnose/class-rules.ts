@@ -1,46 +1,42 @@
 /** Whether a StorageClass's volumes can be placed on the nodes that exist. `status`, `why` and `doctor` all ask here. */
-import { parameterEntry, parameterRules, provisioner, replicasOf, wordsOf } from "../api/rules/storage-class.ts";
-import type { LinstorSatellite } from "../api/satellite.ts";
+import { isLocalDriver, type LocalDriver, localNames } from "../api/local-names.ts";
+import { checkStorageClass, parameterEntry, parameterRules, replicasOf, wordsOf } from "../api/rules/storage-class.ts";
+import { joinNodes, localReports } from "../cluster/nodes.ts";
+import type { ClusterState } from "../cluster/state.ts";
 import { getField } from "../kube/model/fields.ts";
 import { nearest } from "../kube/model/suggest.ts";
 import type { Node, StorageClass } from "../kube/model/types.generated.ts";
 import { parseYaml } from "../kube/model/yaml.ts";
-import type { LinstorNode, LinstorPool, Properties } from "../linstor/model/objects.ts";
+import type { Properties } from "../linstor/model/objects.ts";
 import { type Diagnosis, diagnosis } from "../reasons/catalogue.ts";
 import { groupBy } from "../runtime/model/group.ts";
 import { counted, some } from "../runtime/model/words.ts";
 
 /** `blocks` if no volume can be made. Otherwise volumes are made, but not where the class means them to be. */
 type ClassFault = Diagnosis & { severity: "error" | "warning"; blocks: boolean };
-type StorageNode = { name: string; pools: string[]; properties?: Properties | undefined };
+type StorageNode = { name: string; pools: string[]; properties: Properties };
+type Configured = { pools: { name: string }[]; properties: Properties };
+type DeviceClass = { name: string; default?: boolean | undefined; problem?: string | undefined };
+export type OfferedClass = DeviceClass & { node: Node };
 
 const blocking = (found: Diagnosis): ClassFault => ({ ...found, severity: "error", blocks: true });
 const warning = (found: Diagnosis): ClassFault => ({ ...found, severity: "warning", blocks: false });
 const lower = (name: string): string => name.toLowerCase();
 const listIn = (storageClass: StorageClass, name: string): string[] => wordsOf(parameterEntry(storageClass, name)?.[1]);
 
-export function configuredOn({ metadata, spec }: LinstorSatellite): StorageNode {
-  return { name: metadata.name, pools: spec?.storagePools?.map(({ name }) => name) ?? [] };
-}
-
-/** Joins what is configured with what LINSTOR has. A configured pool counts even if it could not be made yet. */
-export function storageNodes(
-  configured: StorageNode[],
-  registered: LinstorNode[],
-  pools: LinstorPool[],
-): StorageNode[] {
-  const all: StorageNode[] = [
-    ...registered.map(({ name, props }) => ({ name, pools: [], properties: props })),
-    ...pools.flatMap((one) =>
-      one.provider_kind === "DISKLESS" ? [] : { name: one.node_name, pools: [one.storage_pool_name] },
-    ),
-    ...configured,
-  ];
-  return [...groupBy(all, ({ name }) => lower(name))].map(([name, parts]) => ({
-    name,
-    pools: parts.flatMap((part) => part.pools),
-    properties: Object.assign({}, ...parts.map((part) => part.properties)),
-  }));
+/**
+ * Each node's pools and properties, as LINSTOR has them and as they are configured. A configured pool counts even if it
+ * could not be made yet. `planned` takes the place of the LinstorSatellites.
+ */
+export function storageNodes(state: ClusterState, planned?: Map<string, Configured | undefined>): StorageNode[] {
+  return [...joinNodes(state)].map(([name, { satellite, linstorNode, pools }]) => {
+    const configured = planned ? planned.get(name) : { pools: satellite?.spec?.storagePools, properties: {} };
+    return {
+      name,
+      pools: [...pools.map((pool) => pool.storage_pool_name), ...(configured?.pools ?? []).map((pool) => pool.name)],
+      properties: { ...linstorNode?.props, ...configured?.properties },
+    };
+  });
 }
 
 export function usesPool(storageClass: StorageClass): (pool: string) => boolean {
@@ -119,19 +115,26 @@ function* spreadFaults(storageClass: StorageClass, count: number, nodes: Storage
 /** Labels that the CSI drivers set. Until a driver runs, no node has them, so any node may turn out to match. */
 const DRIVER_LABEL = /^linbit\.com\/(hostname$|sp-)|^topology\.topolvm\.(io|cybozu\.com)\/node$/;
 
-/** Undefined if the class's `allowedTopologies` admit one of `nodes`. */
-export function topologyFault({ allowedTopologies }: StorageClass, nodes: Node[]): Diagnosis | undefined {
-  if (!allowedTopologies?.length) return undefined;
+type Requirement = { key: string; values: string[] };
+
+const termsOf = ({ allowedTopologies = [] }: StorageClass): Requirement[][] =>
+  allowedTopologies.map(({ matchLabelExpressions = [] }) => matchLabelExpressions);
+const meets = ({ metadata }: Node, { key, values }: Requirement): boolean =>
+  values.some((value) => value === getField(metadata?.labels, key));
+
+/** Whether the class's `allowedTopologies` admit the node. */
+export function admits(storageClass: StorageClass, node: Node, terms = termsOf(storageClass)): boolean {
+  return terms.length === 0 || terms.some((term) => term.every((one) => meets(node, one)));
+}
+
+/** Undefined if they admit one of `nodes`. */
+export function topologyFault(storageClass: StorageClass, nodes: Node[]): Diagnosis | undefined {
   const labels = nodes.map(({ metadata }) => metadata?.labels ?? {});
   const keys = new Set(labels.flatMap(Object.keys));
-  const terms = allowedTopologies.map(({ matchLabelExpressions = [] }) =>
-    matchLabelExpressions.filter(({ key }) => keys.has(key) || !DRIVER_LABEL.test(key)),
-  );
-  const matches = (own: Record<string, string>, { key, values }: { key: string; values: string[] }): boolean =>
-    values.some((value) => value === getField(own, key));
-  if (labels.some((own) => terms.some((term) => term.every((one) => matches(own, one))))) return undefined;
+  const terms = termsOf(storageClass).map((term) => term.filter(({ key }) => keys.has(key) || !DRIVER_LABEL.test(key)));
+  if (terms.length === 0 || nodes.some((node) => admits(storageClass, node, terms))) return undefined;
 
-  const unmet = terms.flat().find((one) => !labels.some((own) => matches(own, one)));
+  const unmet = terms.flat().find((one) => !nodes.some((node) => meets(node, one)));
   if (!unmet) return diagnosis("TopologyUnmatched", { hint: "No node has all of its labels." });
   const { key, values } = unmet;
   const actual = [...new Set(labels.flatMap((own) => getField(own, key) ?? []))];
@@ -141,12 +144,48 @@ export function topologyFault({ allowedTopologies }: StorageClass, nodes: Node[]
   return diagnosis("TopologyUnmatched", { hint });
 }
 
+export function parameterFault(storageClass: StorageClass): Diagnosis | undefined {
+  const problem = [...checkStorageClass(storageClass)].find(({ severity }) => severity === "error");
+  const detail = `StorageClass ${storageClass.metadata?.name}: ${problem?.message}; ${problem?.remedy}`;
+  return problem && diagnosis("ClassInvalid", { detail });
+}
+
+/** For a local class that names the device class `wanted`, or none, and finds no match among `offered`. */
+export function unknownDeviceClass(wanted: string | undefined, offered: DeviceClass[]): Diagnosis {
+  const known = some([...new Set(offered.map(({ name }) => name))]) || "none";
+  return wanted ? diagnosis("DeviceClassUnknown", { wanted, known }) : diagnosis("DeviceClassUnknown.default", {});
+}
+
+/** For a class of a local driver. `offered` are the device classes of all nodes. */
+export function localFault(
+  storageClass: StorageClass,
+  driver: LocalDriver,
+  offered: OfferedClass[],
+): Diagnosis | undefined {
+  const wanted = storageClass.parameters?.[localNames(driver).deviceClass];
+  const matching = offered.filter((one) => (wanted ? one.name === wanted : one.default));
+  const nodes = matching.flatMap(({ node, problem }) => (problem ? [] : node));
+  if (nodes.length > 0) return topologyFault(storageClass, nodes);
+  const detail = matching[0]?.problem;
+  return detail ? diagnosis("DeviceClassFailed.everywhere", { detail }) : unknownDeviceClass(wanted, offered);
+}
+
+export function reportedClasses(node: Node, driver: LocalDriver): OfferedClass[] {
+  const classes = localReports(node).find((one) => one.driver === driver)?.report.classes ?? [];
+  return classes.map((one) => ({ ...one, node }));
+}
+
 /** The first reason why the class can make no volume at all. What was not read is left undefined, and is not judged. */
 export function blockingFault(
   storageClass: StorageClass,
   nodes: Node[] | undefined,
   storage: StorageNode[] | undefined,
 ): Diagnosis | undefined {
-  const faults = storage && storageClass.provisioner === provisioner ? [...placementFaults(storageClass, storage)] : [];
-  return faults.find(({ blocks }) => blocks) ?? (nodes && topologyFault(storageClass, nodes));
+  const driver = storageClass.provisioner;
+  if (isLocalDriver(driver)) {
+    const offered = nodes?.flatMap((node) => reportedClasses(node, driver)) ?? [];
+    return offered.length > 0 ? localFault(storageClass, driver, offered) : undefined;
+  }
+  const unplaced = storage && [...placementFaults(storageClass, storage)].find(({ blocks }) => blocks);
+  return parameterFault(storageClass) ?? unplaced ?? (nodes && topologyFault(storageClass, nodes));
 }

@@ -1,8 +1,9 @@
 /** Whether Zea's own controllers run. While they do not, conditions are stale. */
 
+import { localReports } from "../cluster/nodes.ts";
 import type { ClusterState } from "../cluster/state.ts";
-import { reportsStorage } from "../cluster/volumes.ts";
 import { BEING_UPDATED, daemonSetGap, deploymentGap, runsProgram } from "../decide/pods.ts";
+import type { Named } from "../kube/model/object.ts";
 import type { Deployment, Lease } from "../kube/model/types.generated.ts";
 import { brief } from "../reasons/catalogue.ts";
 import { LABEL, LOCAL_CONTROLLER_ACCOUNT, MANAGED_BY, OPERATOR_LEASE } from "../render/names.ts";
@@ -24,7 +25,7 @@ const CONTROLLERS = [
     program: "local-controller",
     lease: LOCAL_CONTROLLER_ACCOUNT,
     usesLease: (args: string[]) => !args.some((arg) => /^--?leader-election(=false|-id|-namespace)/.test(arg)),
-    isNeeded: ({ nodes = [] }: Observed) => nodes.some(reportsStorage),
+    isNeeded: ({ nodes = [] }: Observed) => nodes.some((node) => localReports(node).length > 0),
     reason: "ProvisionerDown.local" as const,
   },
 ];
@@ -64,14 +65,17 @@ function workloadGaps({ deployments = [], daemonSets = [], namespace }: Observed
     ...deployments.map((object) => ({ object, gap: deploymentGap(object) })),
     ...daemonSets.map((object) => ({ object, gap: daemonSetGap(object) })),
   ];
-  return gaps.flatMap(({ object: { kind, metadata }, gap }): Problem[] => {
-    if (!belongsToZea({ metadata }) || !gap || gap === BEING_UPDATED) return [];
+  return gaps.flatMap(({ object, gap }): Problem[] => {
+    const { kind, metadata } = object;
+    if (!belongsToZea(object) || !gap || gap === BEING_UPDATED) return [];
     const command = `kubectl -n ${shellWord(namespace)} describe ${kind.toLowerCase()} ${shellWord(metadata.name)}`;
     const severity = kind === "Deployment" ? "error" : "warning";
     return [{ severity, kind, name: metadata.name, ...brief("WorkloadNotReady", { detail: gap }), command }];
   });
 }
 
-export function belongsToZea({ metadata }: Pick<Deployment, "metadata">): boolean {
-  return ["zea", MANAGED_BY].includes(metadata?.labels?.[LABEL.name] ?? "");
+export function belongsToZea({ metadata }: Named): boolean {
+  return ["zea", MANAGED_BY].includes(metadata.labels?.[LABEL.name] ?? "");
 }
+
+export const componentOf = ({ metadata }: Named): string | undefined => metadata.labels?.[LABEL.component];

@@ -68,15 +68,21 @@ export class KubeClient {
     return unlessAbsent(this.json({ method: "GET", path: pathOf(resource, target), ...call }));
   }
 
-  async *pages<T>(resource: Resource<T>, scope: Scope = {}, call: Call = {}): AsyncGenerator<Page<T>> {
-    const { namespace, ...selectors } = scope;
+  /** With `revision`, it lists the objects as they were then. That fails with 410 once etcd has compacted it away. */
+  async *pages<T>(
+    resource: Resource<T>,
+    scope: Scope & { revision?: string | undefined } = {},
+    call: Call = {},
+  ): AsyncGenerator<Page<T>> {
+    const { namespace, revision, ...selectors } = scope;
+    const start = revision && { resourceVersion: revision, resourceVersionMatch: "Exact" };
     const { apiVersion, kind } = resource;
     let next: string | undefined;
     do {
       const list = await this.json<{ items: Stored<T>[]; metadata: { resourceVersion: string; continue?: string } }>({
         method: "GET",
         path: pathOf(resource, { namespace }),
-        query: { ...selectors, limit: PAGE_SIZE, continue: next },
+        query: { ...selectors, limit: PAGE_SIZE, ...(next ? { continue: next } : start) },
         ...call,
       });
       // Items of built-in kinds come without their type.

@@ -67,7 +67,7 @@ export const CLASS_REASONS = {
   },
   DeviceClassUnknown: {
     meaning: "No node has the device class that the StorageClass needs.",
-    message: "No node has the {wanted}. They have: {known}.",
+    message: "No node has the device class {wanted}. They have: {known}.",
     remedy: `Add it to lvmd.yaml, or name another. ${RECREATE_CLASS}`,
   },
   "DeviceClassUnknown.default": {

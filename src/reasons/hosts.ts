@@ -8,6 +8,12 @@ export const HOST_REASONS = {
     message: "Kubernetes {release} is too old.",
     remedy: "Upgrade to {oldest_supported} or later.",
   },
+  "Invalid.manifests": {
+    meaning: "The manifests add up to an invalid satellite for a node.",
+    message: "The satellite cannot be made: {detail}",
+    remedy: "Correct the manifests.",
+  },
+  "Invalid.lvmd": { meaning: "An lvmd.yaml is invalid.", remedy: "Correct lvmd.yaml." },
   ModuleUnsafe: {
     meaning: "The loaded DRBD module has a known fault.",
     message: "{detail}.",

@@ -90,6 +90,11 @@ export const NODE_REASONS = {
     message: "Device class {name}: {detail}",
     remedy: FIX_ON_NODE,
   },
+  "DeviceClassFailed.everywhere": {
+    meaning: "The StorageClass's device class fails on every node that has it.",
+    message: "Its device class takes volumes on no node: {detail}",
+    remedy: FIX_ON_NODE,
+  },
   ThinPoolFull: {
     meaning: "The thin pool of a device class is full.",
     message: "Device class {name}: {detail}",

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { listVolumes } from "../../src/cluster/volumes.ts";
 import { lossBlockers } from "../../src/decide/disruption/safety.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
-import { emptyFacts } from "../../src/diagnose/why/facts.ts";
+import { factsOf } from "../../src/diagnose/why/facts.ts";
 import { replicaCauses } from "../../src/diagnose/why/replicas.ts";
 import { resourceDefinitionSchema, resourceSchema } from "../../src/linstor/model/objects.ts";
 import { QUORUM, withQuorum } from "../../src/linstor/model/quorum.ts";
@@ -34,8 +34,8 @@ test.each([
   ["lost-disk-still-counted", "Unavailable", ["LostVoter"]],
 ])("%s is %s because of %j", (moment, expected, reasons) => {
   const { volume, state } = recorded(moment);
-  const scene = emptyFacts({ kind: "PersistentVolumeClaim", name: "data" }, "zea", 0);
-  const causes = replicaCauses(scene, volume, undefined);
+  const facts = factsOf({ namespace: "zea", subject: { kind: "PersistentVolumeClaim", name: "data" } });
+  const causes = replicaCauses(facts, volume, undefined);
   expect([state, [...new Set(causes.map(({ reason }) => reason))]]).toEqual([expected, reasons]);
 });
 

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { listVolumes } from "../../src/cluster/volumes.ts";
 import { judgeRemoval } from "../../src/decide/removal/step.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
-import { emptyFacts } from "../../src/diagnose/why/facts.ts";
+import { factsOf } from "../../src/diagnose/why/facts.ts";
 import { missingReplicas, replicaCauses } from "../../src/diagnose/why/replicas.ts";
 import { CLIENT, OK, TIE, volume } from "./volumes.ts";
 
@@ -47,9 +47,9 @@ function seen(resources, placementCount = "2") {
     metadata: { name: "v" },
     spec: { storageClassName: "safe", csi: { driver: DRIVER, volumeHandle: "v" } },
   };
-  const scene = emptyFacts({ kind: "PersistentVolumeClaim", name: "data" }, "zea", 0);
+  const facts = factsOf({ namespace: "zea", subject: { kind: "PersistentVolumeClaim", name: "data" } });
   const [found] = layoutOf(resources).get("b");
-  const causes = [...replicaCauses(scene, found, "b"), ...missingReplicas(scene, found, storageClass)];
+  const causes = [...replicaCauses(facts, found, "b"), ...missingReplicas(facts, found, storageClass)];
   return [
     listVolumes({ pvs: [pv], storageClasses: [storageClass], resources })[0].state,
     ...causes.map(({ reason, blocking, steps }) => [reason, blocking, steps[0].run.slice(-3).join(" ")]),

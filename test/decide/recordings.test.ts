@@ -8,7 +8,7 @@ import { judgeRemoval } from "../../src/decide/removal/step.ts";
 import { stoppage } from "../../src/decide/volumes/quorum.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { statusOf } from "../../src/diagnose/status/report.ts";
-import { emptyFacts } from "../../src/diagnose/why/facts.ts";
+import { factsOf } from "../../src/diagnose/why/facts.ts";
 import { nodeCauses } from "../../src/diagnose/why/node.ts";
 import { AUTO, MAJORITY, MOMENTS, replicasAt } from "../linstor/on-drbd.ts";
 
@@ -108,13 +108,16 @@ function rollout(moment) {
 }
 
 function why(moment, name, spec = {}) {
-  const scene = emptyFacts({ kind: "Node", name }, "zea", 0);
   const resources = replicasAt(moment);
-  const status = ({ state }) => ({ connection_status: state ? "ONLINE" : "OFFLINE", flags: [], props: {} });
-  const nodes = new Map(resources.map((one) => [one.node_name, status(one)]));
-  scene.linstor = { resources, nodes, pools: [], volumes: new Map(volumesOf(resources).map((one) => [one.name, one])) };
-  scene.nodes.set(name, { metadata: { name }, spec });
-  return nodeCauses(scene, name);
+  const linstorNodes = resources.map(({ node_name, state }) => ({
+    ...{ name: node_name, type: "SATELLITE", flags: [], props: {} },
+    connection_status: state ? "ONLINE" : "OFFLINE",
+  }));
+  const own = { nodes: [{ metadata: { name }, spec }], narrowed: { nodes: new Set([name]) } };
+  return nodeCauses(
+    factsOf({ namespace: "zea", subject: { kind: "Node", name }, resources, linstorNodes, ...own }),
+    name,
+  );
 }
 
 test("two diskless nodes hold up no rollout", () => expect(rollout("15").wave).toHaveLength(1));

@@ -5,13 +5,17 @@ import { checkClasses } from "../../src/diagnose/doctor/classes.ts";
 import { desiredState } from "../../src/diagnose/doctor/needs.ts";
 import { statusOf } from "../../src/diagnose/status/report.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
-import { emptyFacts } from "../../src/diagnose/why/facts.ts";
 import { diagnosis, fromCondition, SECTIONS } from "../../src/reasons/catalogue.ts";
 
 const DRIVER = "linstor.csi.linbit.com";
 const ZONE = "topology.kubernetes.io/zone";
 const allowing = (key, ...values) => ({ allowedTopologies: [{ matchLabelExpressions: [{ key, values }] }] });
-const report = JSON.stringify({ classes: [{ name: "ssd", type: "thick", default: true, allocatableBytes: 2 ** 40 }] });
+const report = JSON.stringify({
+  classes: [
+    { name: "ssd", type: "thick", default: true, allocatableBytes: 2 ** 40 },
+    { name: "hdd", type: "thick", allocatableBytes: 0, problem: "no group" },
+  ],
+});
 const nodes = ["a", "b"].map((name) => ({
   metadata: {
     name,
@@ -41,15 +45,10 @@ function reasonsFor(fields) {
     ...{ namespace: "zea", at: new Date(), unseen: [], absent: [], satellites: [], nodes, linstorNodes, pools },
     ...{ storageClasses: [storageClass], claims: [claim] },
   };
-  const context = {
-    ...emptyFacts({ kind: "PersistentVolumeClaim", name: "data", namespace: "shop" }, "zea", 0),
-    ...{ classes: [storageClass], claims: new Map([["data", claim]]), everyNode: true },
-    nodes: new Map(nodes.map((one) => [one.metadata.name, one])),
-    linstor: { nodes: new Map(linstorNodes.map((one) => [one.name, one])), pools, resources: [], volumes: new Map() },
-  };
+  const subject = { kind: "PersistentVolumeClaim", name: "data", namespace: "shop" };
   return {
     status: statusOf(state).problems.find(({ kind }) => kind === "claim").reason,
-    why: explain(context).causes[0].reason,
+    why: explain({ ...state, resources: [], subject }).causes[0].reason,
     doctor: [...checkClasses(desiredState(state, []), state)].find(({ severity }) => severity === "error")?.reason,
   };
 }
@@ -59,6 +58,9 @@ test.each([
   ["TopologyUnmatched", allowing("topology.kubernetes.io/zoen", "west")],
   ["TopologyUnmatched", allowing("linbit.com/hostnme", "a")],
   ["TopologyUnmatched", { provisioner: "topolvm.io", ...allowing(ZONE, "wset") }],
+  ["ClassInvalid", { parameters: { placementCont: "2" } }],
+  ["DeviceClassUnknown", { provisioner: "topolvm.io", parameters: { "topolvm.io/device-class": "sdd" } }],
+  ["DeviceClassFailed", { provisioner: "topolvm.io", parameters: { "topolvm.io/device-class": "hdd" } }],
   ["PoolUnknown", { parameters: { storagePool: "dtaa" } }],
   ["NodeListWithoutPool", { parameters: { nodeList: "a c" } }],
   ["TooFewNodes", { parameters: { placementCount: "3" } }],
@@ -71,6 +73,15 @@ test.each([
 test("a sound class is blamed by none of them", () => {
   const sound = { ...allowing(ZONE, "west"), parameters: { placementCount: "2", replicasOnSame: ZONE } };
   expect(reasonsFor(sound)).toEqual({ status: "ClaimPending", why: "Unexplained", doctor: undefined });
+});
+
+test("status and why both know a DRBD module with a known fault", () => {
+  const satellites = [{ metadata: { name: "a" }, status: { drbdModule: { loaded: "9.3.3" } } }];
+  const state = { namespace: "zea", at: new Date(), unseen: [], absent: [], satellites };
+  expect(statusOf(state).problems).toMatchObject([{ reason: "ModuleUnsafe" }]);
+  expect(explain({ ...state, subject: { kind: "Node", name: "a" } }).causes).toMatchObject([
+    { reason: "ModuleUnsafe" },
+  ]);
 });
 
 test("a mistyped topology gets a suggestion, and a driver's label may still be to come", () => {

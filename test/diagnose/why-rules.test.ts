@@ -1,9 +1,8 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { emptyState } from "../../src/cluster/state.ts";
 import { listVolumes } from "../../src/cluster/volumes.ts";
-import { layoutOf } from "../../src/decide/volumes/replicas.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
-import { emptyFacts } from "../../src/diagnose/why/facts.ts";
 import { poolSchema, resourceSchema } from "../../src/linstor/model/objects.ts";
 import { OK, volume } from "../decide/volumes.ts";
 import { localVolume } from "../operator/support.ts";
@@ -16,9 +15,16 @@ const own = (component: string) => ({
   status: { conditions: [{ type: "Ready", status: "True" }] },
 });
 
+const csiNode = (...names: string[]) => ({
+  metadata: { name: "a1" },
+  spec: { drivers: names.map((name) => ({ name })) },
+});
+/** As LINSTOR shows a replica that it hears nothing of. */
+const silence = (resource) =>
+  Object.assign(resource, { state: undefined, volumes: [{ storage_pool_name: "data" }], layer_object: { drbd: {} } });
+
 /** A pod on a1 that has not started, with a healthy volume on a1 and b1, and a tie-breaker on c1. */
 function fixture({ cuts = [] as string[] } = {}) {
-  const facts = emptyFacts({ kind: "Pod", name: "app", namespace: "shop" }, "zea", 0);
   const metadata = (name: string) => ({ name, namespace: "shop", uid: name });
   const volumes = [
     { name: "data", persistentVolumeClaim: { claimName: "data" } },
@@ -61,40 +67,32 @@ function fixture({ cuts = [] as string[] } = {}) {
       free_capacity: 500,
       total_capacity: 1000,
     });
-  Object.assign(facts, {
-    pod,
-    users: [pod],
-    everyNode: true,
-    classes: [{ metadata: { name: "two" }, provisioner: DRIVER, parameters: {} }],
-    cluster: { metadata: { name: "main" }, spec: {} },
-    components: ["linstor-csi-controller", "linstor-csi-node"].map(own),
-    linstor: {
-      resources,
-      pools: [pool("a1"), pool("b1")],
-      nodes: new Map(NODES.map((name) => [name, { connection_status: "ONLINE", flags: [] }])),
-      volumes: new Map([
-        [
-          "pv",
-          layoutOf(resources.map((one) => ({ ...one, quorum: { votes: "majority", upToDate: "off" } }))).get("a1")[0],
-        ],
-      ]),
-    },
-  });
-  facts.claims.set("data", claim);
-  facts.persistents.set("pv", pv);
-  facts.drivers.set("a1", [DRIVER]);
-  for (const name of NODES) facts.nodes.set(name, { metadata: { name }, spec: {} });
+  const facts = {
+    ...emptyState("zea"),
+    at: new Date(0),
+    subject: { kind: "Pod", name: "app", namespace: "shop" },
+    ...{ pods: [pod], claims: [claim], pvs: [pv], attachments: [], logicalVolumes: [], events: [] },
+    storageClasses: [{ metadata: { name: "two" }, provisioner: DRIVER, parameters: {} }],
+    clusters: [{ metadata: { name: "main" }, spec: {} }],
+    ownPods: ["linstor-csi-controller", "linstor-csi-node"].map(own),
+    csiNodes: [csiNode(DRIVER)],
+    nodes: NODES.map((name) => ({ metadata: { name }, spec: {} })),
+    linstorNodes: NODES.map((name) => ({ name, type: "SATELLITE", connection_status: "ONLINE", flags: [] })),
+    pools: [pool("a1"), pool("b1")],
+    resources: resources.map((one) => ({ ...one, quorum: { votes: "majority", upToDate: "off" } })),
+  };
   const unbind = () => Object.assign(claim, { spec: { storageClassName: "two" }, status: { phase: "Pending" } });
   const aboutNode = () => Object.assign(facts, { subject: { kind: "Node", name: "a1" } });
-  const event = (uid: string, reason: string, message: string) => facts.warnings.set(uid, [{ reason, message }]);
+  const event = (uid: string, reason: string, message: string) =>
+    facts.events.push({ involvedObject: { uid }, reason, message });
   return { facts, pod, claim, pv, unbind, aboutNode, event };
 }
 
 const faults: Record<string, (given: ReturnType<typeof fixture>) => unknown> = {
   Unexplained: () => {},
-  DriverNotRegistered: ({ facts }) => facts.drivers.set("a1", []),
-  VolumeMissing: ({ facts }) => facts.persistents.set("pv", null),
-  VolumeLost: ({ facts }) => facts.linstor.volumes.clear(),
+  DriverNotRegistered: ({ facts }) => facts.csiNodes.splice(0, 1, csiNode()),
+  VolumeMissing: ({ facts }) => facts.pvs.pop(),
+  VolumeLost: ({ facts }) => facts.resources.splice(0),
   MountFailed: ({ event }) => event("app", "FailedMount", 'MountVolume.SetUp failed for volume "pv" : bad superblock'),
   NotStorage: ({ event }) =>
     event("app", "FailedMount", 'MountVolume.SetUp failed for volume "keys" : secret not found'),
@@ -105,28 +103,28 @@ const faults: Record<string, (given: ReturnType<typeof fixture>) => unknown> = {
       status: { attached: true },
     }),
   NfsServerDown: ({ pv }) => Object.assign(pv.spec.csi, { volumeAttributes: { [`${DRIVER}/nfs-export`]: "nfs://x" } }),
-  NodeEvicted: ({ facts }) => facts.linstor.nodes.get("a1").flags.push("EVICTED"),
+  NodeEvicted: ({ facts }) => facts.linstorNodes[0].flags.push("EVICTED"),
   VolumeReserved({ claim, pv }) {
     claim.status.phase = "Pending";
     pv.spec.claimRef.uid = "earlier";
   },
   NoSatellite({ facts }) {
-    facts.satellites.set("a1", null);
-    facts.linstor.nodes.delete("a1");
+    facts.satellites = [];
+    facts.linstorNodes.shift();
   },
   RawBlockRefused({ facts, claim, unbind }) {
     unbind();
     claim.spec.volumeMode = "Block";
-    facts.linstor.pools[0].provider_kind = "LVM";
+    facts.pools[0].provider_kind = "LVM";
   },
   NfsDisabled({ facts, claim, unbind }) {
     unbind();
     claim.spec.accessModes = ["ReadWriteMany"];
-    facts.cluster.spec.nfsServer = { enabled: false };
+    facts.clusters[0].spec.nfsServer = { enabled: false };
   },
   ClassInvalid({ facts, unbind }) {
     unbind();
-    facts.classes[0].parameters = { placementCont: "2" };
+    facts.storageClasses[0].parameters = { placementCont: "2" };
   },
   ProvisioningFailed({ unbind, event }) {
     unbind();
@@ -134,37 +132,36 @@ const faults: Record<string, (given: ReturnType<typeof fixture>) => unknown> = {
   },
   PoolFailed({ facts, unbind }) {
     unbind();
-    for (const pool of facts.linstor.pools) pool.total_capacity = undefined;
+    for (const pool of facts.pools) pool.total_capacity = undefined;
   },
   HostNetworkHeld({ facts, aboutNode }) {
     aboutNode();
     const conditions = [{ type: "Ready", status: "False", reason: "HostNetworkHeld", message: "it needs a reboot" }];
-    facts.satellites.set("a1", { metadata: { name: "a1" }, status: { conditions } });
+    facts.satellites = [{ metadata: { name: "a1" }, status: { conditions } }];
   },
   NodeEvacuating({ facts, unbind }) {
     unbind();
-    facts.classes[0].parameters = { [`${DRIVER}/PlacementCount`]: "2" };
-    facts.linstor.nodes.get("b1").flags.push("EVACUATE");
+    facts.storageClasses[0].parameters = { [`${DRIVER}/PlacementCount`]: "2" };
+    facts.linstorNodes[1].flags.push("EVACUATE");
   },
   ClaimInUse({ facts, pod, claim }) {
-    facts.users.push({ ...structuredClone(pod), metadata: { name: "first", uid: "first" } });
+    facts.pods.push({ ...structuredClone(pod), metadata: { name: "first", uid: "first" } });
     pod.spec.nodeName = undefined;
     claim.spec.accessModes = ["ReadWriteOncePod"];
   },
   FailOverTaint({ facts, pod }) {
     pod.spec.nodeName = undefined;
-    for (const node of facts.nodes.values())
+    for (const node of facts.nodes)
       node.spec.taints = [{ key: "drbd.linbit.com/force-io-error", effect: "NoSchedule" }];
   },
   PoolFull({ facts, aboutNode }) {
     aboutNode();
-    facts.linstor.pools[0].free_capacity = 5;
+    facts.pools[0].free_capacity = 5;
   },
   RolloutWaiting({ facts, aboutNode }) {
     aboutNode();
-    facts.satellites.set("a1", {
-      status: { conditions: [{ type: "Ready", status: "False", reason: "RestartPending" }] },
-    });
+    const conditions = [{ type: "Ready", status: "False", reason: "RestartPending" }];
+    facts.satellites = [{ metadata: { name: "a1" }, status: { conditions } }];
   },
 };
 
@@ -177,14 +174,14 @@ describe("the rules of zea why", () => {
 
   test("place a missing replica only on a node that the class lists", () => {
     const { facts } = fixture();
-    facts.classes[0].parameters = { nodeList: "A1 b1 d1", storagePool: "data" };
+    facts.storageClasses[0].parameters = { nodeList: "A1 b1 d1", storagePool: "data" };
     const { steps } = explain(facts).causes.find(({ reason }) => reason === "TooFewReplicas");
     expect(steps.map(({ run }) => run.slice(-6).join(" "))).toEqual(["resource create d1 pv --storage-pool data"]);
   });
 
   test("send the reader of a satellite that is online but runs no replica to its error reports, then restart it", () => {
     const { facts } = fixture();
-    Object.assign(facts.linstor.volumes.get("pv").replicas[1], { state: "unknown", healthy: false });
+    silence(facts.resources[1]);
     const ofB = () => explain(facts).causes.filter(({ object }) => object.includes("/b1"));
     expect(ofB()).toMatchObject([{ reason: "VolumesNotUp", effects: ["pv on b1 does not report"] }]);
     expect(ofB()[0].steps.map(({ run, warning }) => [run.join(" "), warning !== undefined])).toEqual([
@@ -192,9 +189,9 @@ describe("the rules of zea why", () => {
       ["kubectl rollout restart -n zea daemonset/linstor-satellite.b1", false],
       [expect.stringMatching(/^kubectl delete pod .*=linstor-satellite --field-selector spec.nodeName=b1$/), true],
     ]);
-    facts.linstor.pools[1].total_capacity = 0;
+    facts.pools[1].total_capacity = 0;
     expect(ofB()).toMatchObject([{ reason: "PoolFailed" }]);
-    facts.linstor.nodes.get("b1").connection_status = "OFFLINE";
+    facts.linstorNodes[1].connection_status = "OFFLINE";
     expect(ofB()).toMatchObject([{ reason: "SatelliteOffline" }]);
   });
 
@@ -211,14 +208,15 @@ describe("the rules of zea why", () => {
     const { facts, pod } = fixture();
     pod.status.containerStatuses = [{ name: "app", state: { terminated: { exitCode: 1 } } }];
     expect(explain(facts).causes).toMatchObject([{ reason: "NotStorage" }]);
-    facts.linstor.pools[0].free_capacity = 0;
+    facts.pools[0].free_capacity = 0;
     expect(explain(facts).causes).toMatchObject([{ reason: "Unexplained" }, { reason: "PoolFull" }]);
   });
 
   test("take what was not seen for neither missing nor healthy", () => {
     const { facts } = fixture();
-    Object.assign(facts, { linstor: undefined, components: undefined, classes: undefined, unseen: [{ part: "all" }] });
-    for (const found of [facts.nodes, facts.drivers, facts.persistents]) found.clear();
+    const parts = ["resources", "linstorNodes", "pools", "ownPods", "storageClasses", "nodes", "csiNodes", "pvs"];
+    for (const part of parts) facts[part] = undefined;
+    facts.unseen = [{ part: "all" }];
     expect(explain(facts).causes.map(({ reason }) => reason)).toEqual(["Unexplained"]);
   });
 
@@ -235,7 +233,7 @@ describe("the rules of zea why", () => {
 test("a deleted claim whose volume could not be seen gets the warning that its data may go", () => {
   const { facts, claim } = fixture();
   claim.metadata.deletionTimestamp = "2026-01-01T00:00:00Z";
-  facts.persistents.clear();
+  facts.pvs = undefined;
   const [{ remedy, steps }] = explain(facts).causes;
   expect(remedy).toContain("DESTROYED, unless");
   expect(steps[0].run.slice(0, 4)).toEqual(["kubectl", "patch", "pv", "pv"]);
@@ -243,8 +241,8 @@ test("a deleted claim whose volume could not be seen gets the warning that its d
 
 test("LINSTOR's client is pointed at an external controller", () => {
   const { facts } = fixture();
-  facts.cluster.spec.externalController = { url: "http://far:3370" };
-  facts.linstor.volumes.clear();
+  facts.clusters[0].spec.externalController = { url: "http://far:3370" };
+  facts.resources.splice(0);
   const { steps } = explain(facts).causes.find(({ reason }) => reason === "VolumeLost");
   expect(steps[0].run.slice(0, 3)).toEqual(["linstor", "--controllers", "http://far:3370"]);
 });
@@ -255,8 +253,8 @@ test.each([
 ])("a silent satellite under a running pod, with the links %j cut, blocks it: %s", (cuts, blocking) => {
   const { facts, pod } = fixture({ cuts });
   pod.status = { phase: "Running", conditions: [{ type: "Ready", status: "True" }] };
-  facts.linstor.nodes.get("a1").connection_status = "OFFLINE";
-  Object.assign(facts.linstor.volumes.get("pv").replicas[0], { state: "unknown", healthy: false, peers: new Set() });
+  facts.linstorNodes[0].connection_status = "OFFLINE";
+  silence(facts.resources[0]);
   expect(explain(facts).causes).toMatchObject([{ reason: "SatelliteOffline", blocking }]);
 });
 
@@ -267,7 +265,7 @@ test.each([
 ])("a local volume whose node answers %i, %s, is %s", (code, message, state, reason) => {
   const { facts, pv } = fixture();
   pv.spec.csi = { driver: "topolvm.io", volumeHandle: "id" };
-  facts.drivers.set("a1", ["topolvm.io"]);
+  facts.csiNodes = [csiNode("topolvm.io")];
   const status = { volumeID: "id", code, message };
   facts.logicalVolumes.push({ metadata: { name: "pv" }, spec: { nodeName: "a1" }, status });
   expect(explain(facts).causes[0].reason).toBe(reason);
@@ -281,8 +279,8 @@ describe("a node process that was stopped, and has withdrawn its report,", () =>
   ])("explains a waiting claim unless the node may be TopoLVM's: with the Lease %s, %s", (name, reason) => {
     const { facts, unbind } = fixture();
     unbind();
-    facts.classes[0].provisioner = "topolvm.io";
-    facts.nodes.get("a1").metadata.annotations = { "capacity.topolvm.io/00default": "9" };
+    facts.storageClasses[0].provisioner = "topolvm.io";
+    facts.nodes[0].metadata.annotations = { "capacity.topolvm.io/00default": "9" };
     facts.leases = [{ metadata: { name }, spec: { holderIdentity: "one", renewTime: "1970-01-01T00:00:00Z" } }];
     expect(explain(facts).causes[0].reason).toBe(reason);
   });
@@ -291,7 +289,7 @@ describe("a node process that was stopped, and has withdrawn its report,", () =>
     const { facts, aboutNode } = fixture();
     aboutNode();
     const successor = own("zea-local-node");
-    facts.components.push(successor);
+    facts.ownPods.push(successor);
     expect(explain(facts).causes).toEqual([]);
     successor.status.conditions = [];
     expect(explain(facts).causes).toMatchObject([{ reason: "NodePluginDown", object: "pod/zea-local-node" }]);
@@ -309,8 +307,8 @@ describe("a running pod", () => {
   test("is shown on the disks that its pool has, not on those that the spec asks for", () => {
     const { facts } = running();
     const storagePools = [{ name: "data", source: { hostDevices: ["/dev/sdc"] } }];
-    for (const name of NODES) facts.satellites.set(name, { metadata: { name }, spec: { storagePools } });
-    const [a, b] = facts.linstor.pools;
+    facts.satellites = NODES.map((name) => ({ metadata: { name }, spec: { storagePools } }));
+    const [a, b] = facts.pools;
     a.props = { "Aux/piraeus.io/devices/dev/sdb": "member", "Aux/piraeus.io/devices/dev/sdc": "left-out" };
     b.props = { "StorDriver/StorPoolName": "vg/thin" };
     const pools = explain(facts).chain.filter(({ kind }) => kind === "pool");
@@ -328,21 +326,15 @@ describe("a running pod", () => {
 
   test("on a thin pool that `zea status` calls full is in trouble", () => {
     const { facts } = running();
-    facts.linstor.pools[0].free_capacity = 30;
+    facts.pools[0].free_capacity = 30;
     expect(explain(facts).causes).toMatchObject([{ reason: "PoolFull", blocking: false }]);
   });
 });
 
 test("a node's answer names the data that no other node has, of both kinds", () => {
-  const facts = emptyFacts({ kind: "Node", name: "a1" }, "zea", 0);
-  const resources = [...volume("solo", { a1: OK }), ...volume("twin", { a1: OK, b1: OK })];
-  const volumes = new Map(
-    layoutOf(resources)
-      .get("a1")
-      .map((one) => [one.name, one]),
-  );
-  facts.linstor = { resources, volumes, pools: [], nodes: new Map() };
-  facts.persistents.set("disk", localVolume("disk", "a1"));
+  const facts = { ...emptyState("zea"), subject: { kind: "Node", name: "a1" } };
+  facts.resources = [...volume("solo", { a1: OK }), ...volume("twin", { a1: OK, b1: OK })];
+  facts.pvs = [localVolume("disk", "a1")];
   const logical = (name, more = {}) => ({ metadata: { name }, spec: { name, nodeName: "a1", ...more } });
   facts.logicalVolumes = [logical("disk"), logical("nightly", { source: "disk", accessType: "ro" })];
   expect(explain(facts).onlyCopies).toEqual([

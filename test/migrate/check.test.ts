@@ -21,7 +21,7 @@ function check(changes = {}, { objects } = imitated()) {
     workloads: objects.filter(isWorkload),
     ...changes,
   };
-  const { findings, verdict } = checkTakeOver(snapshot, () => []);
+  const { findings, verdict } = checkTakeOver(snapshot);
   return { verdict, findings: findings.filter(({ id }) => id !== "images-held") };
 }
 

@@ -3,7 +3,7 @@ import { setMaxListeners } from "node:events";
 import { type Command, Option } from "commander";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { type ConnectionFlags, withConnectionFlags } from "../connection.ts";
-import { printableLines } from "../terminal.ts";
+import { jsonText } from "../terminal.ts";
 import { Screen, shapeOf } from "./screen.ts";
 
 export const EXIT = { fine: 0, failed: 1, found: 2, unseen: 3 } as const;
@@ -17,11 +17,6 @@ export function withDiagnoseFlags(command: Command): Command {
 
 export function exitCodeOf(found: boolean, unseen: readonly Unseen[]): number {
   return found ? EXIT.found : unseen.length > 0 ? EXIT.unseen : EXIT.fine;
-}
-
-/** JSON escapes only the first range of control characters, and terminals obey others as well. */
-export function jsonText(value: object, indent = 2): string {
-  return `${printableLines(JSON.stringify(value, null, indent))}\n`;
 }
 
 /** Prints `report` as JSON, or as `draw` shows it with the footer of what was not seen. Sets the exit code. */

@@ -3,16 +3,14 @@
 import type { Connection } from "../../cluster/connection.ts";
 import { ifServed } from "../../cluster/kinds.ts";
 import { readLinstor } from "../../cluster/linstor/parts.ts";
-import { listLogicalVolumes } from "../../cluster/logical-volumes.ts";
+import { StateReader } from "../../cluster/reader.ts";
 import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
+import { idOf, listVolumes } from "../../cluster/volumes.ts";
 import type { Edit, Forecast, WorkloadEffect } from "../../decide/forecast.ts";
-import { claimsOf, hasFinished } from "../../decide/pods.ts";
-import { resourceBehind } from "../../decide/removal/workloads.ts";
 import { NOTHING } from "../../diagnose/plan/report.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { matchesNode } from "../../kube/model/scheduling.ts";
-import { kinds } from "../../kube/resources.ts";
 import { type ExecResult, exec } from "../../kube/streams.ts";
 import type { LinstorClient } from "../../linstor/client.ts";
 import { tryLoadTakeOver } from "../../operator/controllers/takeover/record.ts";
@@ -26,7 +24,6 @@ import type { Caches } from "../../operator/manager/caches.ts";
 import { COMPONENT, IMAGE_CONFIG_MAP } from "../../render/names.ts";
 import { sourcesOf, type Workload } from "../../render/pod-template.ts";
 import { mapAtOnce } from "../../runtime/at-once.ts";
-import { groupBy } from "../../runtime/model/group.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { version } from "../../runtime/version.ts";
 
@@ -45,22 +42,24 @@ export class LiveCluster {
   readonly unseen: Unseen[] = [];
   readonly notes: string[] = [];
   readonly #connection: Connection;
+  readonly #reader: StateReader;
   readonly #timeoutMs: number;
   readonly #signal = new AbortController().signal;
   #installation: Installation = { predecessor: false };
 
   constructor(connection: Connection, timeoutMs = DEADLINE_MS) {
     this.#connection = connection;
+    this.#reader = new StateReader(connection);
     this.#timeoutMs = timeoutMs || DEADLINE_MS;
   }
 
   /** Call it first. It gives the name of the operator's image ConfigMap. */
   async findOperator(): Promise<string> {
-    const { client, namespace } = this.#connection;
+    const { namespace } = this.#connection;
     const deployments = await this.#unlessForbidden(
       "operator",
       "the operator's settings",
-      client.list(kinds.Deployment, { namespace }),
+      this.#reader.list("deployments", { namespace }),
     );
     this.#installation = findOperator(deployments ?? [], namespace);
     return this.#installation.setup?.imageConfigMap ?? IMAGE_CONFIG_MAP;
@@ -107,39 +106,28 @@ export class LiveCluster {
   }
 
   async #volumeObjects(): Promise<VolumeObjects> {
-    const { client } = this.#connection;
-    const [persistents = [], logicals = []] = [
-      await this.#unlessForbidden(
-        "persistentvolumes",
-        "the volumes that are deleted or local",
-        client.list(kinds.PersistentVolume),
-      ),
-      await this.#unlessForbidden("logicalvolumes", "local volumes and snapshots", listLogicalVolumes(client)),
-    ];
-    return { persistents, logicals };
+    const reader = this.#reader;
+    await this.#unlessForbidden("persistentvolumes", "the volumes that are deleted or local", reader.list("pvs"));
+    await this.#unlessForbidden("logicalvolumes", "local volumes and snapshots", reader.list("logicalVolumes"));
+    return { persistents: reader.state.pvs ?? [], logicals: reader.state.logicalVolumes ?? [] };
   }
 
+  /** Names every pod of each volume. Not only those on the node, since the clients of an NFS export wait for its server. */
   async #withPods(workloads: WorkloadEffect[]): Promise<WorkloadEffect[]> {
     if (workloads.length === 0) return workloads;
-    const { client } = this.#connection;
-    const affected = new Set<string | undefined>(workloads.map(({ volume }) => volume));
-    const volumes = (await client.list(kinds.PersistentVolume)).filter((one) => affected.has(resourceBehind(one)));
-    const byClaim = new Map(
-      volumes.map((one) => [`${one.spec?.claimRef?.namespace}/${one.spec?.claimRef?.name}`, resourceBehind(one)]),
+    const reader = this.#reader;
+    const affected = new Set(workloads.map(({ volume }) => idOf(volume)));
+    const all = reader.state.pvs ?? (await reader.list("pvs"));
+    const pvs = all.filter(({ spec }) => affected.has(idOf(spec?.csi?.volumeHandle)));
+    const namespaces = new Set(pvs.flatMap(({ spec }) => spec?.claimRef?.namespace ?? []));
+    await mapAtOnce([...namespaces], 8, (namespace) => reader.list("pods", { namespace }));
+    const users = new Map(
+      listVolumes({ ...reader.state, pvs }).map(({ id, claim, pods }) => [
+        id,
+        pods?.map((pod) => `${claim?.split("/")[0]}/${pod}`),
+      ]),
     );
-    const namespaces = new Set(volumes.flatMap(({ spec }) => spec?.claimRef?.namespace ?? []));
-    const pods = await mapAtOnce([...namespaces], 8, (namespace) => client.list(kinds.Pod, { namespace }));
-    const uses = pods.flat().flatMap((pod) => {
-      const { namespace, name } = pod.metadata;
-      const claims = hasFinished(pod) ? [] : claimsOf(pod);
-      return claims.map((claim) => ({ volume: byClaim.get(`${namespace}/${claim}`), pod: `${namespace}/${name}` }));
-    });
-    const users = groupBy(uses, ({ volume }) => volume ?? "");
-    // Not by node, since the clients of an NFS export wait for its server.
-    return workloads.map((one) => ({
-      ...one,
-      pods: [...new Set(users.get(one.volume)?.map(({ pod }) => pod))].sort(),
-    }));
+    return workloads.map((one) => ({ ...one, pods: users.get(idOf(one.volume))?.sort() ?? [] }));
   }
 
   /** After the dry run, the Nodes have the labels that the files give them. */

@@ -7,7 +7,8 @@ import { messageOf } from "../../runtime/errors.ts";
 import { aimed } from "../aim.ts";
 import { connected } from "../connection.ts";
 import { durationOption } from "../go-flags.ts";
-import { type DiagnoseFlags, exitCodeOf, interruptible, jsonText, withDiagnoseFlags } from "./command.ts";
+import { jsonText } from "../terminal.ts";
+import { type DiagnoseFlags, exitCodeOf, interruptible, withDiagnoseFlags } from "./command.ts";
 import { Screen, shapeOf, toned } from "./screen.ts";
 import { statusScreen } from "./status-screen.ts";
 

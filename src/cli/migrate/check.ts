@@ -1,16 +1,12 @@
 import { type Command, Option } from "commander";
-import { parseConfig } from "../../api/lvmd/config.ts";
-import type { Connection } from "../../cluster/connection.ts";
 import type { MigrationIssue } from "../../migrate/check/issue.ts";
 import { checkTakeOver, type Report } from "../../migrate/check/report.ts";
 import { takeSnapshot } from "../../migrate/check/snapshot.ts";
-import type { LvmdJudge } from "../../migrate/check/topolvm.ts";
-import { messageOf } from "../../runtime/errors.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { aimed } from "../aim.ts";
-import { type ConnectionFlags, connect, withConnectionFlags } from "../connection.ts";
+import { type ConnectionFlags, connected, withConnectionFlags } from "../connection.ts";
 import { fail } from "../program.ts";
-import { printable } from "../terminal.ts";
+import { jsonText, printable } from "../terminal.ts";
 
 type Flags = ConnectionFlags & { output: "text" | "json" };
 
@@ -24,36 +20,16 @@ export function defineCheck(program: Command): void {
       new Option("-o, --output <format>", "text, or one JSON object").choices(["text", "json"]).default("text"),
     )
     .addHelpText("after", "\nExit codes: 0 no error was found, 1 there are errors, 2 not everything could be read.");
-  withConnectionFlags(command, { linstor: false }).action(check);
+  withConnectionFlags(command, { linstor: false }).action((flags: Flags) =>
+    check(flags).catch((error) => fail(error, EXIT.Incomplete)),
+  );
 }
 
 async function check(flags: Flags): Promise<void> {
-  let connection: Connection | undefined;
-  try {
-    connection = await connect(flags);
-    const report = checkTakeOver(await takeSnapshot(connection, flags.requestTimeout || undefined), judgeLvmd);
-    for (const finding of report.findings) finding.fix = finding.fix.map((command) => aimed(command, flags));
-    process.exitCode = EXIT[report.verdict];
-    const lines = flags.output === "json" ? JSON.stringify(report, null, 2).split("\n") : describe(report);
-    process.stdout.write(lines.map((line) => `${printable(line)}\n`).join(""));
-  } catch (error) {
-    fail(error, EXIT.Incomplete);
-  } finally {
-    connection?.close();
-  }
-}
-
-function judgeLvmd(text: string): ReturnType<LvmdJudge> {
-  try {
-    const { classes, warnings } = parseConfig(text, "lvmd.yaml");
-    const unusable = classes.flatMap((one) => (one.type === "unusable" ? one.problem : []));
-    return [...new Set([...unusable, ...warnings])].map((message) => ({
-      severity: unusable.includes(message) ? "error" : "warning",
-      message,
-    }));
-  } catch (error) {
-    return [{ severity: "error", message: messageOf(error) }];
-  }
+  const report = checkTakeOver(await connected(flags, takeSnapshot));
+  for (const finding of report.findings) finding.fix = finding.fix.map((command) => aimed(command, flags));
+  process.exitCode = EXIT[report.verdict];
+  process.stdout.write(flags.output === "json" ? jsonText(report) : `${describe(report).map(printable).join("\n")}\n`);
 }
 
 function describe({ verdict, found, findings, unseen }: Report): string[] {

@@ -27,6 +27,7 @@ export const LINSTOR_PARTS = {
   definitions: part("LINSTOR's volumes", (client, call) => client.listResourceDefinitions(call)),
   resourceGroups: part("resource groups", (client, call) => client.listResourceGroups(call)),
   linstorSnapshots: part("LINSTOR's snapshots", (client, call) => client.viewSnapshots(call)),
+  errorReports: part("LINSTOR's error reports", (client, call) => client.listErrorReports(call)),
 };
 
 export type LinstorPart = keyof typeof LINSTOR_PARTS;

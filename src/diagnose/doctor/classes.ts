@@ -1,6 +1,6 @@
 /** StorageClasses whose volumes cannot be placed, or cannot fail over. */
 
-import { isLocalDriver, type LocalDriver, localNames } from "../../api/local-names.ts";
+import { isLocalDriver, type LocalDriver } from "../../api/local-names.ts";
 import { formatProblem } from "../../api/problem.ts";
 import { newerInStorageClass } from "../../api/rules/since.ts";
 import { checkStorageClass, parameterEntry, provisioner, replicasOf, wordsOf } from "../../api/rules/storage-class.ts";
@@ -13,8 +13,14 @@ import { QUORUM, thresholdOf } from "../../linstor/model/quorum.ts";
 import { diagnosis, type ReasonKey, type Values } from "../../reasons/catalogue.ts";
 import { DRIVER } from "../../render/compatibility.ts";
 import { ALLOW_UNERASED, RAW_BLOCK_REMEDY } from "../../render/raw-block-policy.ts";
-import { some } from "../../runtime/model/words.ts";
-import { placementFaults, storageNodes, topologyFault } from "../class-rules.ts";
+import {
+  localFault,
+  type OfferedClass,
+  placementFaults,
+  reportedClasses,
+  storageNodes,
+  topologyFault,
+} from "../class-rules.ts";
 import type { DesiredState, Observed } from "./needs.ts";
 import { about, type CheckResult, type Reporter } from "./result.ts";
 
@@ -54,10 +60,6 @@ function* checkRawBlock(
   );
 }
 
-function parameter(storageClass: StorageClass, ...names: string[]): string | undefined {
-  return parameterEntry(storageClass, ...names)?.[1];
-}
-
 function* checkParameters(say: Reporter, storageClass: StorageClass, observed: Observed): Iterable<CheckResult> {
   const releases = {
     linstor: releaseOf(observed.clusters?.find(({ status }) => status?.version)?.status?.version),
@@ -74,12 +76,7 @@ function* checkPlaces(
   wanted: DesiredState,
   observed: Observed,
 ): Iterable<CheckResult> {
-  const configured = wanted.nodes.map(({ name, satellite }) => ({
-    name,
-    pools: satellite?.pools.map((pool) => pool.name) ?? [],
-    properties: satellite?.properties,
-  }));
-  const nodes = storageNodes(configured, observed.linstorNodes ?? [], observed.pools ?? []);
+  const nodes = storageNodes(observed, new Map(wanted.nodes.map(({ name, satellite }) => [name, satellite])));
   // Pools can be made by hand, and those show only in LINSTOR.
   const hidden = observed.unseen.some(({ part }) => part === "pools") || wanted.cluster?.spec?.externalController;
   const complete = observed.pools || (!hidden && observed.nodes && observed.configurations && observed.clusters);
@@ -104,7 +101,7 @@ function checkFailOver(
   const cannot = <Key extends ReasonKey>(key: Key, values: Values<Key>): CheckResult =>
     say("fail-over", "warning", diagnosis(key, values));
   const replicas = replicasOf(storageClass);
-  const layers = wordsOf(parameter(storageClass, "layerList")?.toLowerCase());
+  const layers = wordsOf(parameterEntry(storageClass, "layerList")?.[1].toLowerCase());
   if (replicas === 1 || (layers.length > 0 && !layers.includes("drbd"))) {
     return say("fail-over", "note", "Its volumes have one copy, as it asks, so they cannot fail over.");
   }
@@ -144,29 +141,14 @@ function* checkLocal(
   observed: Observed,
 ): Iterable<CheckResult> {
   if (!observed.nodes) return yield say("placement", "unseen", "the Nodes could not be read");
-  const name = storageClass.parameters?.[localNames(driver).deviceClass];
-  const offers = wanted.nodes.flatMap((needs) => {
-    const planned = needs.local?.classes.map((one) => ({ name: one.name, default: one.isDefault, problem: undefined }));
-    const reported = needs.reports.find((one) => one.driver === driver)?.report.classes;
-    return (planned ?? reported ?? []).map((one) => ({ ...one, needs }));
-  });
-  const matching = offers.filter((one) => (name ? one.name === name : one.default));
-  const working = matching.filter(({ problem }) => !problem);
-  if (offers.length === 0) {
-    const remedy = "Check that zea-local-node runs. Before install, give its ConfigMap with -f.";
-    yield say("placement", "unseen", `no node has reported a device class of ${driver}`, remedy);
-  } else if (matching.length === 0 && name) {
-    const known = some([...new Set(offers.map((one) => one.name))]);
-    yield say("placement", "error", diagnosis("DeviceClassUnknown", { wanted: `device class ${name}`, known }));
-  } else if (matching.length === 0) {
-    yield say("placement", "error", diagnosis("DeviceClassUnknown.default", {}));
-  } else if (working.length === 0) {
-    yield say("placement", "error", "Its device class takes volumes on no node.", matching[0]?.problem);
-  } else {
-    const unmatched = topologyFault(
-      storageClass,
-      working.map(({ needs }) => needs.node),
-    );
-    if (unmatched) yield say("placement", "error", unmatched);
-  }
+  const offered = wanted.nodes.flatMap(
+    ({ node, local }): OfferedClass[] =>
+      local?.classes.map(({ name, isDefault }) => ({ name, default: isDefault, node })) ??
+      reportedClasses(node, driver),
+  );
+  const remedy = "Check that zea-local-node runs. Before install, give its ConfigMap with -f.";
+  if (offered.length === 0)
+    return yield say("placement", "unseen", `no node has reported a device class of ${driver}`, remedy);
+  const fault = localFault(storageClass, driver, offered);
+  if (fault) yield say("placement", "error", fault);
 }

@@ -4,21 +4,23 @@ import { isDeepStrictEqual } from "node:util";
 import type { LinstorCluster } from "../../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../../api/configuration.ts";
 import { apiVersion } from "../../api/fields.ts";
-import { isLocalDriver, LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
+import { isLocalDriver } from "../../api/local-names.ts";
 import { type DeviceClass, parseConfig } from "../../api/lvmd/config.ts";
 import { describePool, type PoolDescription, typesOf } from "../../api/pool.ts";
 import { formatProblem, isError } from "../../api/problem.ts";
 import { resolveProperties } from "../../api/properties.ts";
 import { provisioner } from "../../api/rules/storage-class.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
-import { reportOf, type StorageReport } from "../../api/storage-report.ts";
 import { validate } from "../../api/validate.ts";
+import { oldestCluster } from "../../cluster/active-cluster.ts";
+import { type LocalReport, localReports } from "../../cluster/nodes.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import type { KubeObject, Named } from "../../kube/model/object.ts";
 import { matchesNode, untoleratedTaints } from "../../kube/model/scheduling.ts";
 import type { ConfigMap, DaemonSet, Node, PodSpec, StorageClass } from "../../kube/model/types.generated.ts";
 import type { Properties } from "../../linstor/model/objects.ts";
+import { diagnosis } from "../../reasons/catalogue.ts";
 import { loadImages } from "../../render/images.ts";
 import { IMAGE_CONFIG_MAP } from "../../render/names.ts";
 import { placeSatellite } from "../../render/placement.ts";
@@ -57,7 +59,7 @@ export type NodeRequirements = {
   /** From the manifests. */
   local?: { pod: PodSpec | undefined; classes: DeviceClass[]; hostLvm: boolean } | undefined;
   /** From a local driver that runs. */
-  reports: { driver: string; report: StorageReport }[];
+  reports: LocalReport[];
 };
 
 export type DesiredState = {
@@ -82,16 +84,12 @@ export function desiredState(observed: Observed, given: readonly KubeObject[]): 
   );
   const sets = localSets(inFiles("ConfigMap"), inFiles("DaemonSet"), findings);
   const nodes = (observed.nodes ?? []).map((node): NodeRequirements => {
-    const reports = LOCAL_DRIVERS.flatMap((driver) => {
-      const report = reportOf(node, localNames(driver));
-      return report ? [{ driver, report }] : [];
-    });
     const local = sets.find(({ pod }) => !pod || runsOn(pod, node));
-    return { name: node.metadata.name, node, reports, local };
+    return { name: node.metadata.name, node, reports: localReports(node), local };
   });
 
-  const byAge = (observed.clusters ?? []).toSorted((a, b) => age(a) - age(b));
-  let [cluster] = overlaid<LinstorCluster>("LinstorCluster", byAge);
+  const oldest = oldestCluster(observed.clusters ?? []);
+  let [cluster] = overlaid<LinstorCluster>("LinstorCluster", oldest && [oldest]);
   const usesLocal =
     sets.length > 0 || nodes.some(({ reports }) => reports[0]) || classes.some((one) => isLocalDriver(one.provisioner));
   const usesLinstor = configurations.length > 0 || classes.some((one) => one.provisioner === provisioner);
@@ -123,10 +121,8 @@ export function desiredState(observed: Observed, given: readonly KubeObject[]): 
   return { cluster, nodes, classes, assumptions, findings };
 }
 
-const age = ({ metadata }: LinstorCluster): number => Date.parse(metadata.creationTimestamp ?? "");
-
 const refusal = (node: string, message: string): CheckResult =>
-  about("node", node)("manifests", "error", `The satellite cannot be made: ${message}`, "Correct the manifests.");
+  about("node", node)("manifests", "error", diagnosis("Invalid.manifests", { detail: message }));
 
 function satelliteNeeds(
   wanted: LinstorSatellite,
@@ -172,7 +168,7 @@ function localSets(
       .map(({ spec }) => spec?.template?.spec)
       .find((spec) => spec?.volumes?.some(({ configMap }) => configMap?.name === name));
     const refuse = (why: string): CheckResult =>
-      about("ConfigMap", name)("manifests", "error", why, "Correct lvmd.yaml.");
+      about("ConfigMap", name)("manifests", "error", diagnosis("Invalid.lvmd", { detail: why }));
     try {
       const { classes, commandPrefix } = parseConfig(text, "lvmd.yaml");
       findings.push(...classes.flatMap((one) => (one.type === "unusable" ? refuse(one.problem) : [])));

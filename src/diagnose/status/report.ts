@@ -3,6 +3,7 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import type { ClusterState } from "../../cluster/state.ts";
+import { lookUp } from "../../cluster/state.ts";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../../cluster/volumes.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
@@ -10,7 +11,7 @@ import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { brief, type Diagnosis, type ReasonCode } from "../../reasons/catalogue.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
-import { blockingFault, configuredOn, storageNodes } from "../class-rules.ts";
+import { blockingFault, storageNodes } from "../class-rules.ts";
 import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
@@ -233,20 +234,19 @@ function claimProblems(observed: Observed): Problem[] {
   });
 }
 
-function classFault({ storageClasses, nodes, satellites, linstorNodes, pools }: Observed, name: string | undefined) {
-  const storageClass = storageClasses?.find(({ metadata }) => metadata.name === name);
-  const storage =
-    satellites && linstorNodes && pools && storageNodes(satellites.map(configuredOn), linstorNodes, pools);
-  return storageClass && blockingFault(storageClass, nodes, storage);
+function classFault(observed: Observed, name = ""): Diagnosis | undefined {
+  const storageClass = lookUp(observed, "storageClasses", name);
+  const storage = observed.satellites && observed.linstorNodes && observed.pools && storageNodes(observed);
+  return storageClass ? blockingFault(storageClass, observed.nodes, storage) : undefined;
 }
 
 /** Failing LogicalVolumes that are not already reported as a volume or claim, such as snapshots and restored objects. */
 function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Observed, volumes: VolumeEntry[]): Problem[] {
-  const ids = new Set(volumes.map(({ id }) => id));
+  const known = new Set(volumes.flatMap(({ id, name }) => [id, name]));
   return logicalVolumes.flatMap((object): Problem[] => {
     const { name, annotations } = object.metadata;
     const { code, message = "" } = object.status ?? {};
-    if (!pvs || !code || ids.has(volumeIdOf(object) ?? "") || annotations?.[VOLUME_ANNOTATION.provisionalFor])
+    if (!pvs || !code || known.has(volumeIdOf(object) ?? name) || annotations?.[VOLUME_ANNOTATION.provisionalFor])
       return [];
     const command = `kubectl describe logicalvolume ${shellWord(name)}`;
     return [{ severity: "warning", kind: "LogicalVolume", name, reason: "LocalVolumeFailed", message, command }];

@@ -1,9 +1,8 @@
 /** The storage nodes, and their pools and device classes. */
 
-import { LOCAL_DRIVERS, localNames } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
-import { claimedBytesOf, classIn, deviceClassOf, reportOf, type StorageReport } from "../../api/storage-report.ts";
-import { joinNodes } from "../../cluster/nodes.ts";
+import { claimedBytesOf, classIn, deviceClassOf, type StorageReport } from "../../api/storage-report.ts";
+import { joinNodes, localReports } from "../../cluster/nodes.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import type { Kind, VolumeEntry } from "../../cluster/volumes.ts";
 import { type NodeStatus, nodeStatusOf } from "../../decide/nodes/availability.ts";
@@ -42,10 +41,6 @@ export function percentOf({ usedBytes, totalBytes, thinPercent }: PoolEntry): nu
 }
 
 export function listNodes(observed: Observed, volumes: VolumeEntry[]): NodeEntry[] {
-  const pools = groupBy(
-    observed.pools?.filter(({ provider_kind }) => provider_kind !== "DISKLESS"),
-    ({ node_name }) => node_name.toLowerCase(),
-  );
   const objects = groupBy(observed.logicalVolumes, ({ apiVersion, spec }) => `${apiVersion}/${spec.nodeName}`);
   const disks = groupBy(
     volumes.flatMap(({ replicas }) => replicas.filter(({ diskful }) => diskful)),
@@ -53,11 +48,9 @@ export function listNodes(observed: Observed, volumes: VolumeEntry[]): NodeEntry
   );
   const nodes = [...joinNodes(observed, disks.keys())].sort(([a], [b]) => compareText(a, b));
   return nodes.flatMap(([name, joined]): NodeEntry[] => {
-    const { node, satellite, linstorNode } = joined;
-    const reports = LOCAL_DRIVERS.flatMap((driver) => {
-      const report = node && reportOf(node, localNames(driver));
-      return report ? [{ report, own: observed.logicalVolumes && (objects.get(`${driver}/v1/${name}`) ?? []) }] : [];
-    });
+    const { node, satellite, linstorNode, pools } = joined;
+    const reports = localReports(node);
+    const objectsOf = (driver: string) => observed.logicalVolumes && (objects.get(`${driver}/v1/${name}`) ?? []);
     if (!satellite && !linstorNode && reports.length === 0 && !disks.has(name)) return [];
     return [
       {
@@ -65,10 +58,7 @@ export function listNodes(observed: Observed, volumes: VolumeEntry[]): NodeEntry
         state: nodeStatusOf(joined),
         problem: reports.map(({ report }) => report.problem).find(Boolean),
         volumes: disks.get(name)?.length ?? 0,
-        pools: [
-          ...(pools.get(name) ?? []).map(poolOf),
-          ...reports.flatMap(({ report, own }) => classesOf(report, own)),
-        ],
+        pools: [...pools.map(poolOf), ...reports.flatMap(({ driver, report }) => classesOf(report, objectsOf(driver)))],
       },
     ];
   });

@@ -1,6 +1,6 @@
 /** Data that no claim uses, and whether it may be destroyed. */
 
-import { LOCAL_DRIVERS, type LocalDriver, localNames } from "../../api/local-names.ts";
+import type { LocalDriver } from "../../api/local-names.ts";
 import {
   currentBytesOf,
   isReclaimed,
@@ -8,7 +8,8 @@ import {
   VOLUME_ANNOTATION,
   volumeIdOf,
 } from "../../api/logical-volume.ts";
-import { type Orphan, reportOf } from "../../api/storage-report.ts";
+import type { Orphan } from "../../api/storage-report.ts";
+import { localReports } from "../../cluster/nodes.ts";
 import type { ClusterState, Part } from "../../cluster/state.ts";
 import { idOf, type Kind, kindOf, listVolumes } from "../../cluster/volumes.ts";
 import { isNodeReady } from "../../decide/nodes/availability.ts";
@@ -165,7 +166,7 @@ function nodeDoubts({ nodes }: Observed): (name: string, driver: string) => stri
     const node = byName.get(name)?.[0];
     if (!node) return `Node ${name} does not exist`;
     if (!isNodeReady(node)) return `${name} is not ready, so it may be in use there`;
-    const report = LOCAL_DRIVERS.map((one) => one === driver && reportOf(node, localNames(one))).find(Boolean);
+    const report = localReports(node).find((one) => one.driver === driver)?.report;
     return report ? report.problem : `${name} does not report its storage`;
   };
 }
@@ -194,12 +195,7 @@ function objectsIn(observed: Observed): Found[] {
 }
 
 function reportsIn({ nodes = [] }: Observed) {
-  return nodes.flatMap((node) =>
-    LOCAL_DRIVERS.flatMap((driver) => {
-      const report = reportOf(node, localNames(driver));
-      return report ? [{ node: node.metadata.name, driver, report }] : [];
-    }),
-  );
+  return nodes.flatMap((node) => localReports(node).map((one) => ({ node: node.metadata.name, ...one })));
 }
 
 function dataIn(observed: Observed): Found[] {

@@ -1,38 +1,35 @@
 /** Why a pod that has a node does not get one of its volumes there. */
+
 import { isLocalDriver } from "../../api/local-names.ts";
+import { parameterEntry } from "../../api/rules/storage-class.ts";
+import { lookUp } from "../../cluster/state.ts";
 import { bindingOf } from "../../decide/failover/objects.ts";
-import type { Volume } from "../../decide/volumes/replicas.ts";
-import { matchesAffinity } from "../../kube/model/scheduling.ts";
 import { COMPONENT, CSI_DRIVER } from "../../render/names.ts";
-import { type Cause, cause, kubectl, kubectlOn, leadingTo } from "./cause.ts";
+import { type Cause, cause, kubectl, kubectlOn, leadingTo, stopPod } from "./cause.ts";
 import {
   type Attachment,
   type Claim,
   classOf,
   type Facts,
-  type Persistent,
+  type PersistentVolume,
   type Pod,
-  parameterOf,
   usersOf,
   warningOn,
 } from "./facts.ts";
 import { componentFault, controllerFault, nodeFault, pluginFault, satelliteFault } from "./hosts.ts";
+import { reaching } from "./scheduling.ts";
 
-export function volumeOf(facts: Facts, persistent: Persistent): Volume | undefined {
-  return facts.linstor?.volumes.get(bindingOf(persistent).volume?.resource ?? "");
+export function attachmentsOf(facts: Facts, { metadata }: PersistentVolume): Attachment[] {
+  return facts.attachments?.filter(({ spec }) => spec.source.persistentVolumeName === metadata.name) ?? [];
 }
 
-export function attachmentsOf(facts: Facts, { metadata }: Persistent): Attachment[] {
-  return facts.attachments.filter(({ spec }) => spec.source.persistentVolumeName === metadata.name);
-}
-
-function heldElsewhere(facts: Facts, claim: Claim, persistent: Persistent, attachment: Attachment): Cause {
+function heldElsewhere(facts: Facts, claim: Claim, pv: PersistentVolume, attachment: Attachment): Cause {
   const node = attachment.spec.nodeName;
   const object = `node/${node}`;
   const values = { claim: claim.metadata.name, node };
-  const holder = usersOf(facts, claim).find(({ spec }) => spec?.nodeName === node);
+  const holder = usersOf(facts, claim.metadata.name).find(({ spec }) => spec?.nodeName === node);
   const down = nodeFault(facts, node);
-  if (down && volumeOf(facts, persistent)?.replicas.some(({ peers }) => peers.has(node))) {
+  if (down && facts.backing(pv).volume?.replicas.some(({ peers }) => peers.has(node))) {
     return cause("VolumeHeldByNode", object, values, kubectl("describe", "node", node));
   }
   if (down) {
@@ -56,12 +53,11 @@ function heldElsewhere(facts: Facts, claim: Claim, persistent: Persistent, attac
   }
   if (holder) {
     const { name, deletionTimestamp } = holder.metadata;
-    const stop = { ...kubectlOn("delete", "pod", holder), warning: "This stops that pod. The volume's data stays." };
     return cause(
       "AttachedElsewhere",
       `pod/${name}`,
       { ...values, pod: name, state: deletionTimestamp ? "is terminating" : "uses it" },
-      deletionTimestamp ? kubectlOn("describe", "pod", holder) : stop,
+      deletionTimestamp ? kubectlOn("describe", "pod", holder) : stopPod(holder),
     );
   }
   const root = controllerFault(facts, CSI_DRIVER) ?? satelliteFault(facts, node);
@@ -70,13 +66,15 @@ function heldElsewhere(facts: Facts, claim: Claim, persistent: Persistent, attac
   return cause("DetachPending", object, { ...values, detail }, kubectlOn("describe", "volumeattachment", attachment));
 }
 
-function outOfReach(facts: Facts, claim: Claim, persistent: Persistent, name: string): Cause | undefined {
-  const disks = volumeOf(facts, persistent)?.replicas.flatMap(({ diskful, node }) => (diskful ? node : []));
+function outOfReach(facts: Facts, claim: Claim, pv: PersistentVolume, name: string): Cause | undefined {
+  const disks = facts.backing(pv).volume?.replicas.flatMap(({ diskful, node }) => (diskful ? node : []));
+  const parameter = (parameters: Record<string, string> | undefined, key: string) =>
+    parameterEntry({ provisioner: CSI_DRIVER, parameters }, key)?.[1];
   const policy =
-    parameterOf(persistent.spec?.csi?.volumeAttributes, "remote-access-policy") ??
-    parameterOf(classOf(facts, claim)?.parameters, "allowRemoteVolumeAccess");
-  const show = kubectlOn("describe", "pv", persistent);
-  const object = `pv/${persistent.metadata.name}`;
+    parameter(pv.spec?.csi?.volumeAttributes, "remote-access-policy") ??
+    parameter(classOf(facts, claim)?.parameters, "allowRemoteVolumeAccess");
+  const show = kubectlOn("describe", "pv", pv);
+  const object = `pv/${pv.metadata.name}`;
   if (disks && !disks.includes(name) && /^(f|false|0)$/i.test(policy ?? "")) {
     return cause(
       "RemoteAccessForbidden",
@@ -85,15 +83,15 @@ function outOfReach(facts: Facts, claim: Claim, persistent: Persistent, name: st
       show,
     );
   }
-  const [node, affinity] = [facts.nodes.get(name), persistent.spec?.nodeAffinity?.required];
-  if (!node || !affinity || matchesAffinity(affinity, node)) return undefined;
+  const node = lookUp(facts, "nodes", name);
+  if (!node || reaching([pv], [node]).length > 0) return undefined;
   return cause("PodSelectsOtherNodes.nodeName", object, { claim: claim.metadata.name, node: name }, show);
 }
 
-function attachFault(facts: Facts, claim: Claim, persistent: Persistent, node: string): Cause | undefined {
-  const all = attachmentsOf(facts, persistent);
+function attachFault(facts: Facts, claim: Claim, pv: PersistentVolume, node: string): Cause | undefined {
+  const all = attachmentsOf(facts, pv);
   const own = all.find(({ spec }) => spec.nodeName === node);
-  if (bindingOf(persistent).volume?.nfs) return componentFault(facts, "NfsServerDown", COMPONENT.nfsServer);
+  if (bindingOf(pv).volume?.nfs) return componentFault(facts, "NfsServerDown", COMPONENT.nfsServer);
   const effect = `${claim.metadata.name} cannot be used on ${node}`;
   const stopped = controllerFault(facts, CSI_DRIVER);
   // The node plugin asks LINSTOR for the device, so that is needed even once the volume is attached.
@@ -101,18 +99,17 @@ function attachFault(facts: Facts, claim: Claim, persistent: Persistent, node: s
     const root = stopped?.reason === "ControllerDown" ? stopped : satelliteFault(facts, node);
     return root && leadingTo(effect, root);
   }
-  const exclusive = !persistent.spec?.accessModes?.some((mode) => mode.endsWith("Many"));
+  const exclusive = !pv.spec?.accessModes?.some((mode) => mode.endsWith("Many"));
   const other = all.find((one) => one !== own && one.status?.attached);
-  if (exclusive && other) return heldElsewhere(facts, claim, persistent, other);
+  if (exclusive && other) return heldElsewhere(facts, claim, pv, other);
   const root = stopped ?? satelliteFault(facts, node);
   return root && leadingTo(effect, root);
 }
 
-export function attachmentCause(facts: Facts, claim: Claim, persistent: Persistent, node: string): Cause | undefined {
-  const driver = persistent.spec?.csi?.driver ?? "";
+export function attachmentCause(facts: Facts, claim: Claim, pv: PersistentVolume, node: string): Cause | undefined {
+  const driver = pv.spec?.csi?.driver ?? "";
   const early =
-    outOfReach(facts, claim, persistent, node) ??
-    (driver === CSI_DRIVER ? attachFault(facts, claim, persistent, node) : undefined);
+    outOfReach(facts, claim, pv, node) ?? (driver === CSI_DRIVER ? attachFault(facts, claim, pv, node) : undefined);
   if (early || (driver !== CSI_DRIVER && !isLocalDriver(driver))) return early;
   const plugin = pluginFault(facts, driver, node);
   // The replicated driver's plugin waits for its satellite.
@@ -121,9 +118,9 @@ export function attachmentCause(facts: Facts, claim: Claim, persistent: Persiste
 }
 
 /** What the attacher or the kubelet says, for when no rule has found what is behind it. */
-export function reportedFailure(facts: Facts, pod: Pod, persistent: Persistent): Cause | undefined {
-  const { name } = persistent.metadata;
-  const own = attachmentsOf(facts, persistent).find(({ spec }) => spec.nodeName === pod.spec?.nodeName);
+export function reportedFailure(facts: Facts, pod: Pod, pv: PersistentVolume): Cause | undefined {
+  const { name } = pv.metadata;
+  const own = attachmentsOf(facts, pv).find(({ spec }) => spec.nodeName === pod.spec?.nodeName);
   const attach = own?.status?.attached
     ? undefined
     : (own?.status?.attachError?.message ?? warningOn(facts, pod, /^FailedAttachVolume$/, name));

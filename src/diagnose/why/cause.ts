@@ -57,6 +57,15 @@ export function kubectlOn(verb: string, kind: string, { metadata }: Named, ...re
   return kubectl(verb, kind, metadata.name, ...(metadata.namespace ? ["-n", metadata.namespace] : []), ...rest);
 }
 
+export function stopPod(pod: Named): Step {
+  return { ...kubectlOn("delete", "pod", pod), warning: "This stops that pod. The volume's data stays." };
+}
+
+/** Sets fields of the LinstorCluster's spec. */
+export function patchCluster({ metadata }: Named, spec: object): Step {
+  return kubectl("patch", "linstorcluster", metadata.name, "--type=merge", "-p", JSON.stringify({ spec }));
+}
+
 export function linstor({ namespace, cluster }: Facts, ...args: string[]): Step {
   const external = cluster?.spec?.externalController;
   if (external) return { run: ["linstor", "--controllers", external.url, ...args] };

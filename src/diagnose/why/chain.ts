@@ -1,34 +1,37 @@
 /** The links from the subject down to the disks, a line each. */
 
-import { homeOf, isLocalDriver, LOCAL_DRIVERS } from "../../api/local-names.ts";
+import { homeOf, isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { type ClassReport, classIn, deviceClassOf } from "../../api/storage-report.ts";
-import { degradation, unbrokenTie } from "../../decide/disruption/safety.ts";
+import { localReports } from "../../cluster/nodes.ts";
+import { lookUp } from "../../cluster/state.ts";
+import { replicatedHealth } from "../../cluster/volumes.ts";
+import { degradation } from "../../decide/disruption/safety.ts";
 import { isOnline } from "../../decide/nodes/availability.ts";
-import { claimsOf, isReady } from "../../decide/pods.ts";
+import { isReady } from "../../decide/pods.ts";
 import { readRecords } from "../../decide/pools/growth.ts";
 import { lateNodesOf } from "../../decide/volumes/observed.ts";
 import { stoppage } from "../../decide/volumes/quorum.ts";
-import { shortfallOf } from "../../decide/volumes/redundancy.ts";
 import { isSilent } from "../../decide/volumes/replicas.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { POOL_BACKEND } from "../../linstor/model/properties.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
-import { attachmentsOf, volumeOf } from "./attachment.ts";
+import { attachmentsOf } from "./attachment.ts";
 import {
   awaitsConsumer,
-  type Class,
+  claimNames,
   classNameOf,
   classOf,
   type Facts,
-  type Persistent,
+  type PersistentVolume,
   type Pod,
-  persistentOf,
+  pvOf,
+  type StorageClass,
 } from "./facts.ts";
-import { nodeFault, poolFault, poolsOn } from "./hosts.ts";
-import { logicalVolumeOf, reportOn } from "./local-volumes.ts";
+import { nodeFault, poolFault } from "./hosts.ts";
+import { reportOn } from "./local-volumes.ts";
 import { volumesOn } from "./node.ts";
 import { poolOf } from "./replicas.ts";
 
@@ -46,7 +49,7 @@ function absent(depth: number, kind: string, name: string, found: null | undefin
 function poolLinks(facts: Facts, depth: number, pool: LinstorPool): Link[] {
   const { storage_pool_name: name, free_capacity: free = 0, total_capacity: total } = pool;
   const node = pool.node_name.toLowerCase();
-  if (!isOnline(facts.linstor?.nodes.get(node))) return [];
+  if (!isOnline(facts.storageNode(node).linstorNode)) return [];
   const room = total ? `${sizeText(free * 1024)} free of ${sizeText(total * 1024)}` : "no capacity";
   // The spec only asks for devices. The operator records those that it has found in the pool.
   const disks = [...readRecords(pool.props)].flatMap(([path, { state }]) => (state === "member" ? path : []));
@@ -68,7 +71,7 @@ function classLink(depth: number, { name, type, dataPercent, problem }: ClassRep
 }
 
 function nodeLink(facts: Facts, depth: number, name: string): Link {
-  const node = facts.nodes.get(name);
+  const node = facts.storageNode(name).node;
   if (!node) return absent(depth, "node", name, node);
   const ready = !nodeFault(facts, name);
   const taints = node.spec?.taints?.map(({ key }) => key).filter((key) => !key.startsWith("node.kubernetes.io/")) ?? [];
@@ -83,11 +86,17 @@ function nodeLink(facts: Facts, depth: number, name: string): Link {
   );
 }
 
-function volumeLinks(facts: Facts, depth: number, persistent: Persistent, storageClass: Class | undefined): Link[] {
-  const driver = persistent.spec?.csi?.driver;
-  const { name } = persistent.metadata;
+function volumeLinks(
+  facts: Facts,
+  depth: number,
+  pv: PersistentVolume,
+  storageClass: StorageClass | undefined,
+): Link[] {
+  const driver = pv.spec?.csi?.driver;
+  const { name } = pv.metadata;
+  const backing = facts.backing(pv);
   if (isLocalDriver(driver)) {
-    const [volume, node] = [logicalVolumeOf(facts, persistent), homeOf(persistent)];
+    const [volume, node] = [backing.logicalVolume, homeOf(pv)];
     const found = node && volume && classIn(reportOn(facts, driver, node), deviceClassOf(volume));
     return [
       link(
@@ -102,8 +111,10 @@ function volumeLinks(facts: Facts, depth: number, persistent: Persistent, storag
       ...(found ? [classLink(depth + 2, found)] : []),
     ];
   }
-  const volume = volumeOf(facts, persistent);
-  const attachments = attachmentsOf(facts, persistent).map(({ spec, status }) =>
+  if (driver !== CSI_DRIVER)
+    return [link(depth, "volume", name, null, `served by ${driver ?? "Kubernetes"}, not by Zea`)];
+  const { volume, resources } = backing;
+  const attachments = attachmentsOf(facts, pv).map(({ spec, status }) =>
     link(
       depth + 1,
       "attachment",
@@ -112,7 +123,7 @@ function volumeLinks(facts: Facts, depth: number, persistent: Persistent, storag
       status?.attached ? "attached" : "not attached",
     ),
   );
-  const late = lateNodesOf(facts.linstor?.resources.filter((one) => one.name === volume?.name) ?? []);
+  const late = lateNodesOf(resources);
   const replicas = volume?.replicas.flatMap((replica) => {
     const { node, state, healthy, inUse } = replica;
     if (late.includes(node)) return [absent(depth + 1, "replica", node, undefined)];
@@ -131,21 +142,17 @@ function volumeLinks(facts: Facts, depth: number, persistent: Persistent, storag
     );
     return [own, ...(pool ? poolLinks(facts, depth + 2, pool) : [])];
   });
-  if (driver !== CSI_DRIVER)
-    return [link(depth, "volume", name, null, `served by ${driver ?? "Kubernetes"}, not by Zea`)];
   const disks = volume?.replicas.filter(({ diskful }) => diskful).length ?? 0;
   const stop = volume && stoppage(volume)?.message;
-  const whole = Boolean(
-    volume && !stop && !degradation(volume) && !shortfallOf(volume, storageClass) && !unbrokenTie(volume),
-  );
-  const head = facts.linstor
-    ? link(depth, "volume", name, whole && late.length > 0 ? null : whole, counted(disks, "replica"), stop)
+  const { state } = replicatedHealth(backing, storageClass);
+  const head = facts.resources
+    ? link(depth, "volume", name, state === "Unknown" ? null : state === "Healthy", counted(disks, "replica"), stop)
     : link(depth, "volume", name, null, "replicas not seen");
   return [head, ...attachments, ...(replicas ?? [])];
 }
 
 function claimLinks(facts: Facts, depth: number, name: string): Link[] {
-  const claim = facts.claims.get(name);
+  const claim = lookUp(facts, "claims", name);
   if (!claim) return [absent(depth, "claim", name, claim)];
   const waits = awaitsConsumer(facts, claim);
   const phase = claim.metadata.deletionTimestamp ? "Terminating" : claim.status?.phase;
@@ -164,10 +171,10 @@ function claimLinks(facts: Facts, depth: number, name: string): Link[] {
   ];
   const [className, storageClass, volume] = [classNameOf(claim), classOf(facts, claim), claim.spec?.volumeName];
   if (storageClass) links.push(link(depth + 1, "class", storageClass.metadata.name, true, storageClass.provisioner));
-  else if (className && !volume) links.push(absent(depth + 1, "class", className, facts.classes && null));
-  const persistent = persistentOf(facts, claim);
-  if (persistent) links.push(...volumeLinks(facts, depth + 1, persistent, storageClass));
-  else if (volume) links.push(absent(depth + 1, "volume", volume, facts.persistents.has(volume) ? null : undefined));
+  else if (className && !volume) links.push(absent(depth + 1, "class", className, facts.storageClasses && null));
+  const pv = pvOf(facts, claim);
+  if (pv) links.push(...volumeLinks(facts, depth + 1, pv, storageClass));
+  else if (volume) links.push(absent(depth + 1, "volume", volume, lookUp(facts, "pvs", volume) && null));
   return links;
 }
 
@@ -179,40 +186,41 @@ function podLink(depth: number, pod: Pod): Link {
   return link(depth, "pod", metadata.name, fine, phase, phase === "Running" && !fine && "not ready", where);
 }
 
+function satelliteLinks(facts: Facts, name: string): Link[] {
+  const { satellite, linstorNode } = facts.storageNode(name);
+  if (linstorNode) {
+    const volumes = volumesOn(facts, name);
+    const degraded = volumes.filter(degradation).length;
+    const state = [
+      linstorNode.connection_status,
+      counted(volumes.length, "volume"),
+      degraded && `${degraded} degraded`,
+    ];
+    return [link(1, "satellite", name, isOnline(linstorNode), ...state)];
+  }
+  if (!satellite) return [];
+  return [
+    facts.resources
+      ? link(1, "satellite", name, false, "not registered in LINSTOR")
+      : absent(1, "satellite", name, undefined),
+  ];
+}
+
 function nodeLinks(facts: Facts, name: string): Link[] {
-  const status = facts.linstor?.nodes.get(name)?.connection_status;
-  const volumes = volumesOn(facts, name);
-  const degraded = volumes.filter(degradation).length;
-  const satellite = status
-    ? [
-        link(
-          1,
-          "satellite",
-          name,
-          status === "ONLINE",
-          status,
-          counted(volumes.length, "volume"),
-          degraded && `${degraded} degraded`,
-        ),
-      ]
-    : facts.satellites.get(name)
-      ? [
-          facts.linstor
-            ? link(1, "satellite", name, false, "not registered in LINSTOR")
-            : absent(1, "satellite", name, undefined),
-        ]
-      : [];
+  const { node, pools } = facts.storageNode(name);
   return [
     nodeLink(facts, 0, name),
-    ...satellite,
-    ...poolsOn(facts, name).flatMap((pool) => poolLinks(facts, 2, pool)),
-    ...LOCAL_DRIVERS.flatMap((driver) => reportOn(facts, driver, name)?.classes.map((one) => classLink(1, one)) ?? []),
+    ...satelliteLinks(facts, name),
+    ...pools.flatMap((pool) => poolLinks(facts, 2, pool)),
+    ...localReports(node).flatMap(({ report }) => report.classes.map((one) => classLink(1, one))),
   ];
 }
 
 export function chainOf(facts: Facts): Link[] {
   const { subject, pod } = facts;
   if (subject.kind === "Node") return nodeLinks(facts, subject.name);
-  const names = subject.kind === "Pod" && pod ? [...new Set(claimsOf(pod))] : [subject.name];
-  return [...(pod ? [podLink(0, pod)] : []), ...names.flatMap((name) => claimLinks(facts, pod ? 1 : 0, name))];
+  return [
+    ...(pod ? [podLink(0, pod)] : []),
+    ...claimNames(facts).flatMap((name) => claimLinks(facts, pod ? 1 : 0, name)),
+  ];
 }

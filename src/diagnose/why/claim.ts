@@ -2,35 +2,36 @@
 
 import { isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
+import { lookUp } from "../../cluster/state.ts";
 import { bindingOf } from "../../decide/failover/objects.ts";
 import { some } from "../../runtime/model/words.ts";
 import { sizeText } from "../words.ts";
-import { attachmentCause, reportedFailure, volumeOf } from "./attachment.ts";
-import { type Cause, cause, kubectl, kubectlOn, leadingTo, linstor, nonBlocking, zea } from "./cause.ts";
+import { attachmentCause, reportedFailure } from "./attachment.ts";
+import { type Cause, cause, kubectl, kubectlOn, leadingTo, linstor, nonBlocking, stopPod, zea } from "./cause.ts";
 import {
   type Claim,
   classOf,
   type Facts,
   hasMounted,
   isGrowing,
-  type Persistent,
-  persistentOf,
+  type PersistentVolume,
+  pvOf,
   usersOf,
   warningOn,
 } from "./facts.ts";
 import { controllerFault, poolFault, satelliteFault } from "./hosts.ts";
-import { localCauses, logicalVolumeOf, volumeFault } from "./local-volumes.ts";
+import { localCauses, volumeFault } from "./local-volumes.ts";
 import { provisionCauses } from "./provision.ts";
 import { missingReplicas, poolOf, replicaCauses } from "./replicas.ts";
 
 function terminating(facts: Facts, claim: Claim): Cause {
   const { name, finalizers = [] } = claim.metadata;
-  const persistent = persistentOf(facts, claim);
-  const users = usersOf(facts, claim).map(({ metadata }) => metadata.name);
+  const pv = pvOf(facts, claim);
+  const users = usersOf(facts, claim.metadata.name).map(({ metadata }) => metadata.name);
   const holders = users.length > 0 ? `pod ${some(users)}` : `the finalizers ${some(finalizers)}`;
   const volume = claim.spec?.volumeName;
-  const policy = persistent?.spec?.persistentVolumeReclaimPolicy;
-  const unseen = volume && !facts.persistents.has(volume);
+  const policy = pv?.spec?.persistentVolumeReclaimPolicy;
+  const unseen = volume && lookUp(facts, "pvs", volume) === undefined;
   if (!volume || (policy !== "Delete" && !unseen)) {
     return cause("ClaimTerminating", `pvc/${name}`, { name, holders }, kubectlOn("describe", "pvc", claim));
   }
@@ -46,11 +47,11 @@ function terminating(facts: Facts, claim: Claim): Cause {
 function bindingFault(facts: Facts, claim: Claim): Cause | undefined {
   const { name, uid, namespace } = claim.metadata;
   const volume = claim.spec?.volumeName ?? "";
-  const persistent = facts.persistents.get(volume);
-  if (persistent === null) return cause("VolumeMissing", `pv/${volume}`, { name, volume }, zea("volumes"));
-  if (!persistent || claim.status?.phase === "Bound") return undefined;
-  const owner = persistent.spec?.claimRef;
-  const show = kubectlOn("describe", "pv", persistent);
+  const pv = lookUp(facts, "pvs", volume);
+  if (pv === null) return cause("VolumeMissing", `pv/${volume}`, { name, volume }, zea("volumes"));
+  if (!pv || claim.status?.phase === "Bound") return undefined;
+  const owner = pv.spec?.claimRef;
+  const show = kubectlOn("describe", "pv", pv);
   if (owner && (owner.uid ? owner.uid !== uid : owner.name !== name || owner.namespace !== namespace)) {
     const free = kubectl(
       "patch",
@@ -61,9 +62,7 @@ function bindingFault(facts: Facts, claim: Claim): Cause | undefined {
       JSON.stringify({ spec: { claimRef: { namespace, name, uid } } }),
     );
     const steps =
-      persistent.status?.phase === "Released"
-        ? [{ ...free, warning: "This hands that claim's data to this one." }]
-        : [];
+      pv.status?.phase === "Released" ? [{ ...free, warning: "This hands that claim's data to this one." }] : [];
     return cause(
       "VolumeReserved",
       `pv/${volume}`,
@@ -76,21 +75,14 @@ function bindingFault(facts: Facts, claim: Claim): Cause | undefined {
   return cause("NotBound", `pv/${volume}`, { name, volume, detail: reported }, show);
 }
 
-function dataCauses(facts: Facts, claim: Claim, persistent: Persistent): Cause[] {
-  const driver = persistent.spec?.csi?.driver;
-  if (isLocalDriver(driver)) return localCauses(facts, driver, persistent);
-  const { resource, nfs } = bindingOf(persistent).volume ?? {};
-  if (!resource || !facts.linstor) return [];
-  const volume = volumeOf(facts, persistent);
+function dataCauses(facts: Facts, claim: Claim, pv: PersistentVolume): Cause[] {
+  const driver = pv.spec?.csi?.driver;
+  if (isLocalDriver(driver)) return localCauses(facts, driver, pv);
+  const { resource, nfs } = bindingOf(pv).volume ?? {};
+  if (!resource || !facts.resources) return [];
+  const volume = facts.backing(pv).volume;
   if (!volume?.replicas.some(({ diskful }) => diskful)) {
-    return [
-      cause(
-        "VolumeLost",
-        `pv/${persistent.metadata.name}`,
-        { resource },
-        linstor(facts, "resource-definition", "list"),
-      ),
-    ];
+    return [cause("VolumeLost", `pv/${pv.metadata.name}`, { resource }, linstor(facts, "resource-definition", "list"))];
   }
   const storageClass = classOf(facts, claim);
   return [
@@ -99,27 +91,27 @@ function dataCauses(facts: Facts, claim: Claim, persistent: Persistent): Cause[]
   ];
 }
 
-function resizeCause(facts: Facts, claim: Claim, persistent: Persistent): Cause | undefined {
+function resizeCause(facts: Facts, claim: Claim, pv: PersistentVolume): Cause | undefined {
   const [wanted, has] = [bytesOf(claim.spec?.resources?.requests?.storage), bytesOf(claim.status?.capacity?.storage)];
   if (!isGrowing(claim)) return undefined;
   const { name } = claim.metadata;
   const effect = `${name} has not grown from ${sizeText(has)} to ${sizeText(wanted)}`;
   const condition = (type: RegExp) =>
     claim.status?.conditions?.find((one) => type.test(one.type) && one.status === "True");
-  const grown = bytesOf(persistent.spec?.capacity?.storage) >= wanted;
-  const volume = volumeOf(facts, persistent);
+  const grown = bytesOf(pv.spec?.capacity?.storage) >= wanted;
+  const volume = facts.backing(pv).volume;
   const inLinstor = volume?.replicas.flatMap((replica) => {
     const pool = poolOf(facts, volume, replica);
     return satelliteFault(facts, replica.node) ?? (pool && poolFault(facts, pool, wanted - has)) ?? [];
   });
-  const root = controllerFault(facts, persistent.spec?.csi?.driver) ?? inLinstor?.[0];
+  const root = controllerFault(facts, pv.spec?.csi?.driver) ?? inLinstor?.[0];
   if (root && !grown) return leadingTo(effect, root, false);
   const reported =
-    volumeFault(logicalVolumeOf(facts, persistent))?.message ??
+    volumeFault(facts.backing(pv).logicalVolume)?.message ??
     condition(/ResizeError$/)?.message ??
     (grown ? undefined : warningOn(facts, claim, /^VolumeResizeFailed$/));
   // A file system that nobody has mounted grows at its next mount.
-  if (!reported && grown && !usersOf(facts, claim).some(hasMounted)) return undefined;
+  if (!reported && grown && !usersOf(facts, claim.metadata.name).some(hasMounted)) return undefined;
   return nonBlocking(
     cause(
       reported ? "ResizeFailed" : "Resizing",
@@ -131,14 +123,15 @@ function resizeCause(facts: Facts, claim: Claim, persistent: Persistent): Cause 
 }
 
 function takenByAnother(facts: Facts, claim: Claim): Cause | undefined {
-  const other = usersOf(facts, claim).find((one) => one.spec?.nodeName && one.metadata.uid !== facts.pod?.metadata.uid);
+  const other = usersOf(facts, claim.metadata.name).find(
+    (one) => one.spec?.nodeName && one.metadata.uid !== facts.pod?.metadata.uid,
+  );
   if (!other || !claim.spec?.accessModes?.includes("ReadWriteOncePod")) return undefined;
-  const stop = { ...kubectlOn("delete", "pod", other), warning: "This stops that pod. The volume's data stays." };
   return cause(
     "ClaimInUse",
     `pod/${other.metadata.name}`,
     { name: claim.metadata.name, pod: other.metadata.name },
-    stop,
+    stopPod(other),
   );
 }
 
@@ -149,15 +142,15 @@ export function claimCauses(facts: Facts, claim: Claim): Cause[] {
   if (claim.metadata.deletionTimestamp) {
     causes.push({ ...terminating(facts, claim), blocking: Boolean(starting) || facts.subject.kind !== "Pod" });
   }
-  const persistent = persistentOf(facts, claim);
+  const pv = pvOf(facts, claim);
   const unbound = claim.spec?.volumeName ? [bindingFault(facts, claim)] : provisionCauses(facts, claim);
   causes.push(...unbound);
-  if (persistent && !unbound[0]) {
+  if (pv && !unbound[0]) {
     const node = starting?.spec?.nodeName;
-    causes.push(...dataCauses(facts, claim, persistent));
-    if (starting) causes.push(node ? attachmentCause(facts, claim, persistent, node) : takenByAnother(facts, claim));
-    if (starting && !causes.some((one) => one?.blocking)) causes.push(reportedFailure(facts, starting, persistent));
-    causes.push(resizeCause(facts, claim, persistent));
+    causes.push(...dataCauses(facts, claim, pv));
+    if (starting) causes.push(node ? attachmentCause(facts, claim, pv, node) : takenByAnother(facts, claim));
+    if (starting && !causes.some((one) => one?.blocking)) causes.push(reportedFailure(facts, starting, pv));
+    causes.push(resizeCause(facts, claim, pv));
   }
   return causes.filter((one) => one !== undefined);
 }

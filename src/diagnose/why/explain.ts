@@ -1,9 +1,10 @@
 /** Turns the facts into the answer. Nothing here or in the rules reads the cluster. */
+import { lookUp } from "../../cluster/state.ts";
 import { unseenOf } from "../../cluster/unseen.ts";
 import { type Cause, cause, merged, zea } from "./cause.ts";
 import { chainOf, type Link } from "./chain.ts";
 import { claimCauses } from "./claim.ts";
-import { awaitsConsumer, type Facts, type Subject } from "./facts.ts";
+import { awaitsConsumer, type Facts, factsOf, type Subject, type SubjectState } from "./facts.ts";
 import { nodeCauses, type OnlyCopy, onlyCopiesOn } from "./node.ts";
 import { podCauses } from "./pod.ts";
 
@@ -22,7 +23,7 @@ function causesOf(facts: Facts): Cause[] {
   const { subject, pod } = facts;
   if (subject.kind === "Node") return nodeCauses(facts, subject.name);
   if (subject.kind === "Pod") return pod ? podCauses(facts, pod) : [];
-  const claim = facts.claims.get(subject.name);
+  const claim = lookUp(facts, "claims", subject.name);
   const causes = claim ? claimCauses(facts, claim) : [];
   if (!claim || !pod || causes.length > 0 || !awaitsConsumer(facts, claim)) return causes;
   const { name, namespace = "" } = pod.metadata;
@@ -43,7 +44,8 @@ function unverifiedLinks(chain: Link[]): Facts["unseen"] {
     .map(({ kind, name, state }) => unseenOf("chain", `that ${kind} ${name} is well`, state));
 }
 
-export function explain(facts: Facts): Answer {
+export function explain(state: SubjectState): Answer {
+  const facts = factsOf(state);
   const { subject } = facts;
   const causes = merged(causesOf(facts));
   const chain = chainOf(facts);

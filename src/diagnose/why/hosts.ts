@@ -1,6 +1,7 @@
 /** Root causes: a node, its satellite and pools, and Zea's own pods. */
 
 import { isLocalDriver } from "../../api/local-names.ts";
+import { lookUp } from "../../cluster/state.ts";
 import { isEvicted, isOnline } from "../../decide/nodes/availability.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
@@ -11,17 +12,17 @@ import { describeReturnCodes } from "../../linstor/model/return-codes.ts";
 import { fromCondition } from "../../reasons/catalogue.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, perNodeName } from "../../render/names.ts";
 import { sizeText } from "../words.ts";
-import { type Cause, cause, causeFrom, kubectl, kubectlOn, linstor, zea } from "./cause.ts";
+import { type Cause, cause, causeFrom, hasReason, kubectl, kubectlOn, linstor, zea } from "./cause.ts";
 import { componentPods, type Facts, LOCAL_CONTROLLER, LOCAL_NODE } from "./facts.ts";
 
 /** Far more than a Lease lasts, since this computer's clock may be off. */
 const STALE_LEASE_MS = 120_000;
 
 export function nodeFault(facts: Facts, name: string): Cause | undefined {
-  const node = facts.nodes.get(name);
+  const { node, linstorNode } = facts.storageNode(name);
   if (node === null) {
     const lost = { ...zea("node", "lost", name), warning: "Only if it is gone for good: this DESTROYS its replicas." };
-    const steps = facts.linstor?.nodes.has(name) ? [lost] : [];
+    const steps = linstorNode ? [lost] : [];
     return cause("NodeDeleted", `node/${name}`, { name }, ...steps);
   }
   const ready = conditionOf(node, "Ready");
@@ -34,18 +35,16 @@ export function nodeFault(facts: Facts, name: string): Cause | undefined {
   );
 }
 
-function unmet(facts: Facts, node: string, type: string): { reason: string; message: string } | undefined {
-  return conditionOf(facts.satellites.get(node), type, "False");
-}
+const satelliteWorkload = (node: string): string => `daemonset/${perNodeName(COMPONENT.satellite, node)}`;
 
 /** Why LINSTOR cannot work on a node. */
 export function satelliteFault(facts: Facts, name: string): Cause | undefined {
   const down = nodeFault(facts, name);
   if (down) return down;
   const object = `linstorsatellite/${name}`;
-  const known = facts.linstor?.nodes.get(name);
-  const reported = unmet(facts, name, "Available");
-  const workload = `daemonset/${perNodeName(COMPONENT.satellite, name)}`;
+  const { satellite, linstorNode: known } = facts.storageNode(name);
+  const reported = conditionOf(satellite, "Available", "False");
+  const workload = satelliteWorkload(name);
   if (reported?.reason === "ModuleLoaderFailed") {
     const logs = kubectl("logs", "-n", facts.namespace, workload, "-c", "drbd-module-loader");
     return cause("ModuleLoaderFailed", object, { detail: `On ${name}, ${reported.message}` }, logs);
@@ -54,7 +53,7 @@ export function satelliteFault(facts: Facts, name: string): Cause | undefined {
     return cause("NodeEvicted", object, { name }, zea("node", "restore", name));
   }
   if (isOnline(known) && reported?.reason !== "WrongMachine") return undefined;
-  if (facts.satellites.get(name) === null && (known || facts.linstor) && facts.cluster) {
+  if (lookUp(facts, "satellites", name) === null && facts.resources && facts.cluster) {
     const edit = kubectl("edit", "linstorcluster", facts.cluster.metadata.name);
     return cause("NoSatellite", object, { name }, edit);
   }
@@ -66,28 +65,25 @@ export function satelliteFault(facts: Facts, name: string): Cause | undefined {
 
 /** For a replica that does not report. A satellite whose device manager has failed stays ONLINE, and brings nothing up. */
 export function idleSatellite(facts: Facts, name: string): Cause | undefined {
-  if (!isOnline(facts.linstor?.nodes.get(name))) return undefined;
+  if (!isOnline(facts.storageNode(name).linstorNode)) return undefined;
   const reports = linstor(facts, "error-reports", "list", "--nodes", name);
-  const workload = `daemonset/${perNodeName(COMPONENT.satellite, name)}`;
-  const restart = kubectl("rollout", "restart", "-n", facts.namespace, workload);
+  const restart = kubectl("rollout", "restart", "-n", facts.namespace, satelliteWorkload(name));
   const pod = ["-l", `${LABEL.component}=${COMPONENT.satellite}`, "--field-selector", `spec.nodeName=${name}`];
   const warning = `Only if the restart is held up. This skips every check, and can PAUSE or fail the I/O of volumes that need ${name}.`;
   const force = { ...kubectl("delete", "pod", "-n", facts.namespace, ...pod), warning };
   return cause("VolumesNotUp", `linstorsatellite/${name}`, { name }, reports, restart, force);
 }
 
-export function poolsOn(facts: Facts, node: string): LinstorPool[] {
-  const all = facts.linstor?.pools ?? [];
-  return all.filter((pool) => pool.node_name.toLowerCase() === node && pool.provider_kind !== "DISKLESS");
-}
-
-/** What the operator says of the node's pools: of one, or of them all. */
-export function setupFault(facts: Facts, node: string, pool?: string): Cause | undefined {
-  const reported = unmet(facts, node, "Configured");
-  const lines = reported?.message.split("\n").filter((line) => !pool || line.split(/[^\w-]+/).includes(pool)) ?? [];
-  if (!reported || lines.length === 0) return undefined;
-  const found = fromCondition({ reason: reported.reason, message: `On ${node}, ${lines.join("\n")}` });
-  return causeFrom(found, `linstorsatellite/${node}`, kubectl("describe", "linstorsatellite", node));
+/** What the operator says against one of the satellite's conditions. */
+export function conditionFault(facts: Facts, node: string, type: string): Cause | undefined {
+  const reported = conditionOf(facts.storageNode(node).satellite, type, "False");
+  if (!reported || reported.reason === "RestartPending") return undefined;
+  const message = type === "Configured" ? `On ${node}, ${reported.message}` : reported.message;
+  return causeFrom(
+    fromCondition({ ...reported, message }),
+    `linstorsatellite/${node}`,
+    kubectl("describe", "linstorsatellite", node),
+  );
 }
 
 /** With `wantedBytes`, also whether that much more fits. A thin pool promises more than it has, until it is full. */
@@ -99,7 +95,9 @@ export function poolFault(facts: Facts, pool: LinstorPool, wantedBytes = 0): Cau
   const errors = pool.reports.filter(({ severity }) => severity === "error");
   if (errors.length > 0 || totalKib === 0) {
     const detail = describeReturnCodes(errors) || "it reports no capacity";
-    return setupFault(facts, node, name) ?? cause("PoolFailed", object, { name, node, detail }, list);
+    const reported = conditionFault(facts, node, "Configured");
+    if (reported && hasReason(reported, "BackendMissing", "NoCapacity", "PoolConflict", "PoolInUse")) return reported;
+    return cause("PoolFailed", object, { name, node, detail }, list);
   }
   const thin = isThin(pool);
   // `zea status` calls it an error from here on, although LINSTOR still places volumes on it.
@@ -139,8 +137,8 @@ export function componentFault(
   return cause(`${reason}.noPod`, component, { what, namespace: facts.namespace }, describe);
 }
 
-export function isHeld({ now }: Facts, { spec }: Lease): boolean {
-  return Boolean(spec?.holderIdentity) && now - Date.parse(spec?.renewTime ?? "") < STALE_LEASE_MS;
+export function isHeld({ at }: Facts, { spec }: Lease): boolean {
+  return Boolean(spec?.holderIdentity) && at.getTime() - Date.parse(spec?.renewTime ?? "") < STALE_LEASE_MS;
 }
 
 /** Why no volume of this driver is made, attached or grown. */
@@ -151,8 +149,8 @@ export function controllerFault(facts: Facts, driver: string | undefined): Cause
     return leads !== false && !hasPods ? undefined : componentFault(facts, "ProvisionerDown", LOCAL_CONTROLLER);
   }
   if (driver !== CSI_DRIVER) return undefined;
-  if (facts.cluster === null && !facts.linstor) return cause("NoLinstorCluster", "linstorcluster", {}, zea("doctor"));
-  if (!facts.linstor && facts.cluster) {
+  if (facts.cluster === null && !facts.resources) return cause("NoLinstorCluster", "linstorcluster", {}, zea("doctor"));
+  if (!facts.resources && facts.cluster) {
     const { metadata, spec, status } = facts.cluster;
     const own = spec?.externalController ? undefined : componentFault(facts, "ControllerDown", COMPONENT.controller);
     const reported = status?.conditions?.find(({ reason }) => reason === "ControllerUnreachable");
@@ -167,11 +165,12 @@ export function controllerFault(facts: Facts, driver: string | undefined): Cause
 /** Why a node mounts no volume of this driver. */
 export function pluginFault(facts: Facts, driver: string, node: string): Cause | undefined {
   const component = isLocalDriver(driver) ? LOCAL_NODE : COMPONENT.csiNode;
-  const registered = facts.drivers.get(node)?.includes(driver);
-  const hasPod = componentPods(facts, component, node)?.length;
-  const down = hasPod || registered === false ? componentFault(facts, "NodePluginDown", component, node) : undefined;
-  if (down || registered !== false) return down;
+  const csiNode = lookUp(facts, "csiNodes", node);
+  const registered =
+    csiNode === undefined ? undefined : Boolean(csiNode?.spec.drivers?.some(({ name }) => name === driver));
   const pod = componentPods(facts, component, node)?.[0];
+  const down = pod || registered === false ? componentFault(facts, "NodePluginDown", component, node) : undefined;
+  if (down || registered !== false) return down;
   const steps = [kubectl("get", "csinode", node, "-o", "yaml"), ...(pod ? [kubectlOn("delete", "pod", pod)] : [])];
   return cause("DriverNotRegistered", `csinode/${node}`, { node, driver }, ...steps);
 }

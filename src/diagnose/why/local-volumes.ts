@@ -1,7 +1,7 @@
 /** Local volumes, from what each node reports of its device classes and from the LogicalVolumes. */
 
 import { homeOf, type LocalDriver, localNames } from "../../api/local-names.ts";
-import { isMissing, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import { isMissing, type LogicalVolume } from "../../api/logical-volume.ts";
 import {
   type ClassReport,
   classIn,
@@ -13,28 +13,24 @@ import {
 } from "../../api/storage-report.ts";
 import { LABEL } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
+import { unknownDeviceClass } from "../class-rules.ts";
 import { sizeText } from "../words.ts";
-import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
+import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
 import {
   type Claim,
-  type Class,
   type Facts,
   LOCAL_CONTROLLER,
   LOCAL_NODE,
   type Node,
-  type Persistent,
+  type PersistentVolume,
+  type StorageClass,
 } from "./facts.ts";
 import { isHeld, nodeFault, pluginFault } from "./hosts.ts";
 import { showClass } from "./placement.ts";
 
 export function reportOn(facts: Facts, driver: LocalDriver, name: string): StorageReport | undefined {
-  const node = facts.nodes.get(name);
+  const node = facts.storageNode(name).node;
   return node ? reportOf(node, localNames(driver)) : undefined;
-}
-
-export function logicalVolumeOf(facts: Facts, { metadata, spec }: Persistent): LogicalVolume | undefined {
-  const all = facts.logicalVolumes;
-  return all.find((one) => volumeIdOf(one) === spec?.csi?.volumeHandle || one.metadata.name === metadata.name);
 }
 
 export function reportFault(node: string, report: StorageReport | undefined): Cause | undefined {
@@ -51,7 +47,7 @@ export function classFault(node: string, found: ClassReport | undefined): Cause 
   });
 }
 
-export function volumeFault(volume: LogicalVolume | undefined): Cause | undefined {
+export function volumeFault(volume: LogicalVolume | null | undefined): Cause | undefined {
   if (!volume?.status?.code) return undefined;
   const detail = volume.status.message ?? "";
   const object = `logicalvolume/${volume.metadata.name}`;
@@ -61,11 +57,11 @@ export function volumeFault(volume: LogicalVolume | undefined): Cause | undefine
 }
 
 /** Causes for a local volume that exists. A device class that takes no new volumes does not block existing ones. */
-export function localCauses(facts: Facts, driver: LocalDriver, persistent: Persistent): Cause[] {
-  const volume = logicalVolumeOf(facts, persistent);
-  const node = homeOf(persistent) ?? volume?.spec.nodeName;
+export function localCauses(facts: Facts, driver: LocalDriver, pv: PersistentVolume): Cause[] {
+  const volume = facts.backing(pv).logicalVolume;
+  const node = homeOf(pv) ?? volume?.spec.nodeName;
   if (!node) return [];
-  const effect = `${persistent.metadata.name} is a local volume there, with no copy elsewhere`;
+  const effect = `${pv.metadata.name} is a local volume there, with no copy elsewhere`;
   const down = nodeFault(facts, node);
   if (down) return [leadingTo(effect, down)];
   const report = reportOn(facts, driver, node);
@@ -80,7 +76,7 @@ export function localCauses(facts: Facts, driver: LocalDriver, persistent: Persi
 export function localPlacementCauses(
   facts: Facts,
   driver: LocalDriver,
-  { claim, storageClass, bytes, nodes }: { claim: Claim; storageClass: Class; bytes: number; nodes: Node[] },
+  { claim, storageClass, bytes, nodes }: { claim: Claim; storageClass: StorageClass; bytes: number; nodes: Node[] },
 ): Cause[] {
   const object = `storageclass/${storageClass.metadata.name}`;
   const shared = claim.spec?.accessModes?.find((mode) => mode.endsWith("Many"));
@@ -114,14 +110,17 @@ export function localPlacementCauses(
   }
   const having = reports.filter(({ report }) => report.problem || classIn(report, wanted));
   if (having.length === 0) {
-    const known = [...new Set(reports.flatMap(({ report }) => report.classes.map(({ name }) => name)))];
-    return [
-      cause("DeviceClassUnknown", object, { wanted: label, known: some(known) || "none" }, showClass(storageClass)),
-    ];
+    const unknown = unknownDeviceClass(
+      wanted,
+      reports.flatMap(({ report }) => report.classes),
+    );
+    return [causeFrom(unknown, object, showClass(storageClass))];
   }
   const ownName = `pvc-${claim.metadata.uid}`;
   const judged = having.map(({ name, report }) => {
-    const others = facts.logicalVolumes.filter((one) => one.spec.nodeName === name && one.metadata.name !== ownName);
+    const others = (facts.logicalVolumes ?? []).filter(
+      (one) => one.spec.nodeName === name && one.metadata.name !== ownName,
+    );
     const fault =
       nodeFault(facts, name) ??
       reportFault(name, report) ??

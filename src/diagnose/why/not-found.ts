@@ -1,14 +1,16 @@
-import type { Reader } from "../../cluster/reader.ts";
+import type { StateReader } from "../../cluster/reader.ts";
+import type { Scope } from "../../kube/client.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import { kinds } from "../../kube/resources.ts";
 import { some } from "../../runtime/model/words.ts";
 import { NOUN, type Subject } from "./facts.ts";
 
 /** Says what may have been meant: a near name, names that start so, or the same name in another namespace. */
-export async function notFound(reader: Reader, { kind, name, namespace }: Subject): Promise<Error> {
-  const [siblings = [], namesakes = []] = await Promise.all([
-    reader.list<object>(kinds[kind], { namespace }),
-    namespace ? reader.list<object>(kinds[kind], { fieldSelector: `metadata.name=${name}` }) : [],
+export async function notFound(reader: StateReader, { kind, name, namespace }: Subject): Promise<Error> {
+  const list = (scope: Scope) => reader.objects<object>(kinds[kind], scope).catch(() => []);
+  const [siblings, namesakes] = await Promise.all([
+    list({ namespace }),
+    namespace ? list({ fieldSelector: `metadata.name=${name}` }) : [],
   ]);
   const names = siblings.map(({ metadata }) => metadata.name);
   const near = [...new Set([nearest(name, names) ?? [], names.filter((one) => one.startsWith(name))].flat())];

@@ -1,19 +1,31 @@
 /** Why LINSTOR finds no place for a new volume. */
 
-import { checkStorageClass, replicasOf } from "../../api/rules/storage-class.ts";
+import { replicasOf } from "../../api/rules/storage-class.ts";
 import { refusedPool, thickPools } from "../../decide/pools/raw-block.ts";
 import { ALLOW_UNERASED, RAW_BLOCK_REMEDY } from "../../render/raw-block-policy.ts";
 import { counted, some } from "../../runtime/model/words.ts";
-import { blockingFault, configuredOn, storageNodes, usesPool } from "../class-rules.ts";
-import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo, linstor, type Step, zea } from "./cause.ts";
-import { type Claim, type Class, type Facts, present } from "./facts.ts";
-import { poolFault, poolsOn, satelliteFault, setupFault } from "./hosts.ts";
+import { blockingFault, parameterFault, storageNodes, usesPool } from "../class-rules.ts";
+import {
+  type Cause,
+  cause,
+  causeFrom,
+  kubectl,
+  kubectlOn,
+  leadingTo,
+  linstor,
+  patchCluster,
+  type Step,
+  zea,
+} from "./cause.ts";
+import type { Claim, Facts, StorageClass } from "./facts.ts";
+import { conditionFault, poolFault, satelliteFault } from "./hosts.ts";
 
-export const showClass = (storageClass: Class): Step => kubectlOn("get", "storageclass", storageClass, "-o", "yaml");
+export const showClass = (storageClass: StorageClass): Step =>
+  kubectlOn("get", "storageclass", storageClass, "-o", "yaml");
 
 export function evacuation(facts: Facts, node: string): Cause | undefined {
-  const removal = facts.satellites.get(node)?.status?.removal;
-  if (!removal && !facts.linstor?.nodes.get(node)?.flags.includes("EVACUATE")) return undefined;
+  const removal = facts.storageNode(node).satellite?.status?.removal;
+  if (!removal && !facts.storageNode(node).linstorNode?.flags.includes("EVACUATE")) return undefined;
   const progress = removal ? ` (${removal.action}, ${removal.phase})` : "";
   const remaining = `\n${some(removal?.remaining?.map(({ message }) => message) ?? [], "\n")}`.trimEnd();
   const steps = [kubectl("describe", "linstorsatellite", node), zea("node", "restore", node)];
@@ -21,19 +33,12 @@ export function evacuation(facts: Facts, node: string): Cause | undefined {
 }
 
 /** What is wrong with the request itself, whatever the nodes hold. */
-function requestFault(facts: Facts, claim: Claim, storageClass: Class): Cause | undefined {
+function requestFault(facts: Facts, claim: Claim, storageClass: StorageClass): Cause | undefined {
   const { name } = storageClass.metadata;
-  const problem = [...checkStorageClass(storageClass)].find(({ severity }) => severity === "error");
-  if (problem) {
-    return cause(
-      "ClassInvalid",
-      `storageclass/${name}`,
-      { detail: `StorageClass ${name}: ${problem.message}; ${problem.remedy}` },
-      showClass(storageClass),
-    );
-  }
+  const invalid = parameterFault(storageClass);
+  if (invalid) return causeFrom(invalid, `storageclass/${name}`, showClass(storageClass));
   const pool =
-    claim.spec?.volumeMode === "Block" && refusedPool(storageClass, thickPools([], facts.linstor?.pools ?? []));
+    claim.spec?.volumeMode === "Block" && refusedPool(storageClass, thickPools([], facts.pools ?? []));
   if (pool) {
     const values = { claim: claim.metadata.name, pool, hint: RAW_BLOCK_REMEDY };
     const accept = kubectl("annotate", "storageclass", name, `${ALLOW_UNERASED}=true`);
@@ -42,25 +47,16 @@ function requestFault(facts: Facts, claim: Claim, storageClass: Class): Cause | 
   }
   const shared = claim.spec?.accessModes?.includes("ReadWriteMany") && claim.spec.volumeMode !== "Block";
   if (!shared || facts.cluster?.spec?.nfsServer?.enabled !== false) return undefined;
-  const cluster = facts.cluster.metadata.name;
-  return cause(
-    "NfsDisabled",
-    `linstorcluster/${cluster}`,
-    { claim: claim.metadata.name },
-    kubectl("patch", "linstorcluster", cluster, "--type=merge", "-p", '{"spec":{"nfsServer":{"enabled":true}}}'),
-  );
+  const enable = patchCluster(facts.cluster, { nfsServer: { enabled: true } });
+  return cause("NfsDisabled", `linstorcluster/${facts.cluster.metadata.name}`, { claim: claim.metadata.name }, enable);
 }
 
-export function placementCauses(facts: Facts, claim: Claim, storageClass: Class, bytes: number): Cause[] {
+export function placementCauses(facts: Facts, claim: Claim, storageClass: StorageClass, bytes: number): Cause[] {
   const refused = requestFault(facts, claim, storageClass);
-  if (refused || !facts.linstor) return refused ? [refused] : [];
+  if (refused || !facts.resources) return refused ? [refused] : [];
   const { metadata } = storageClass;
-  const storage = storageNodes(
-    present(facts.satellites).map(configuredOn),
-    [...facts.linstor.nodes].map(([name, node]) => ({ ...node, name })),
-    facts.linstor.pools,
-  );
-  const fault = blockingFault(storageClass, facts.everyNode ? present(facts.nodes) : undefined, storage);
+  const storage = storageNodes(facts);
+  const fault = blockingFault(storageClass, facts.allNodes, storage);
   const steps = [linstor(facts, "storage-pool", "list"), showClass(storageClass)];
   if (fault) return [causeFrom(fault, `storageclass/${metadata.name}`, ...steps)];
 
@@ -69,9 +65,9 @@ export function placementCauses(facts: Facts, claim: Claim, storageClass: Class,
   const count = replicasOf(storageClass) ?? 1;
   const wants = `StorageClass ${metadata.name} wants ${counted(count, "replica")}`;
   const obstacles = nodes.flatMap((node) => {
-    const pools = poolsOn(facts, node).filter((pool) => isWanted(pool.storage_pool_name));
+    const pools = facts.storageNode(node).pools.filter((pool) => isWanted(pool.storage_pool_name));
     const faults = pools.map((pool) => poolFault(facts, pool, bytes));
-    const inPools = faults.includes(undefined) ? undefined : (faults[0] ?? setupFault(facts, node));
+    const inPools = faults.includes(undefined) ? undefined : (faults[0] ?? conditionFault(facts, node, "Configured"));
     return satelliteFault(facts, node) ?? evacuation(facts, node) ?? inPools ?? [];
   });
   const usable = nodes.length - obstacles.length;

@@ -1,4 +1,5 @@
 /** A pod's causes: those of its claims and its node. If there are none, says whether storage can be ruled out. */
+import { lookUp } from "../../cluster/state.ts";
 import { claimsOf, describeUnready, hasFinished, isReady } from "../../decide/pods.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, hasReason, kubectl, kubectlOn, leadingTo } from "./cause.ts";
@@ -76,7 +77,7 @@ export function podCauses(facts: Facts, pod: Pod): Cause[] {
     ? [leadingTo(reported ? `the pod stays there: ${reported}` : "the pod is on that node", down)]
     : [];
   for (const name of claimsOf(pod)) {
-    const claim = facts.claims.get(name);
+    const claim = lookUp(facts, "claims", name);
     if (claim !== undefined) causes.push(...(claim ? claimCauses(facts, claim) : [missingClaim(pod, name)]));
   }
   const isExplained = (): boolean => causes.some(({ blocking }) => blocking);

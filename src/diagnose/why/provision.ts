@@ -2,21 +2,21 @@
 
 import { isLocalDriver } from "../../api/local-names.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
-import { matchesAffinity } from "../../kube/model/scheduling.ts";
+import type { VolumeSnapshot } from "../../cluster/kinds.ts";
+import { lookUp } from "../../cluster/state.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
-import { suggestion, topologyFault } from "../class-rules.ts";
+import { admits, suggestion, topologyFault } from "../class-rules.ts";
 import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo } from "./cause.ts";
 import {
   awaitsConsumer,
   type Claim,
-  type Class,
   classNameOf,
   classOf,
   type Facts,
   type Node,
-  present,
   SELECTED_NODE,
+  type StorageClass,
   warningOn,
 } from "./facts.ts";
 import { controllerFault } from "./hosts.ts";
@@ -26,7 +26,7 @@ import { nodesFor } from "./scheduling.ts";
 
 const DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class";
 
-function withoutClass(facts: Facts, claim: Claim, classes: Class[]): Cause {
+function withoutClass(facts: Facts, claim: Claim, classes: StorageClass[]): Cause {
   const { name } = claim.metadata;
   const wanted = classNameOf(claim);
   const names = classes.map(({ metadata }) => metadata.name);
@@ -50,9 +50,12 @@ function withoutClass(facts: Facts, claim: Claim, classes: Class[]): Cause {
   return cause("NoDefaultClass", `pvc/${name}`, { name, hint: `The classes are: ${some(names) || "none"}.` }, step);
 }
 
+type DataSource = VolumeSnapshot & { status?: { phase?: string } };
+
 function sourceFault(facts: Facts, claim: Claim): Cause | undefined {
   const { kind = "", name = "" } = claim.spec?.dataSource ?? {};
-  const source = facts.sources.get(claim.metadata.name);
+  const part = kind === "VolumeSnapshot" ? "snapshots" : kind === "PersistentVolumeClaim" && "claims";
+  const source: DataSource | null | undefined = part ? lookUp(facts, part, name) : undefined;
   const object = `${kind.toLowerCase()}/${name}`;
   const values = { claim: claim.metadata.name, source: `${kind} ${name}` };
   if (source === null) {
@@ -74,20 +77,13 @@ function unexplained(facts: Facts, claim: Claim): Cause {
   return cause("Unexplained.claim", `pvc/${name}`, { name, provisioner }, describe);
 }
 
-function allowedNodes(facts: Facts, { allowedTopologies }: Class, selected: string | undefined): Node[] {
-  const nodeSelectorTerms = (allowedTopologies ?? []).map(({ matchLabelExpressions = [] }) => ({
-    matchExpressions: matchLabelExpressions.map((wanted) => ({ ...wanted, operator: "In" })),
-  }));
-  const nodes = facts.pod && !selected ? nodesFor(facts, facts.pod) : present(facts.nodes);
-  return nodes.filter((node) =>
-    selected
-      ? node.metadata.name === selected
-      : !allowedTopologies?.length || matchesAffinity({ nodeSelectorTerms }, node),
-  );
+function allowedNodes(facts: Facts, storageClass: StorageClass, selected: string | undefined): Node[] {
+  const nodes = facts.pod && !selected ? nodesFor(facts, facts.pod) : (facts.nodes ?? []);
+  return nodes.filter((node) => (selected ? node.metadata.name === selected : admits(storageClass, node)));
 }
 
 export function provisionCauses(facts: Facts, claim: Claim): Cause[] {
-  const { pod, classes } = facts;
+  const { pod, storageClasses: classes, allNodes } = facts;
   const storageClass = classOf(facts, claim);
   if (!storageClass) return classes ? [withoutClass(facts, claim, classes)] : [];
   const { name, uid, annotations } = claim.metadata;
@@ -113,13 +109,13 @@ export function provisionCauses(facts: Facts, claim: Claim): Cause[] {
   ];
   const bytes = bytesOf(claim.spec?.resources?.requests?.storage);
   if (driver === CSI_DRIVER) causes.push(...placementCauses(facts, claim, storageClass, bytes));
-  if (isLocalDriver(driver) && facts.everyNode) {
-    const unmatched = topologyFault(storageClass, present(facts.nodes));
+  if (isLocalDriver(driver) && allNodes) {
+    const unmatched = topologyFault(storageClass, allNodes);
     if (unmatched)
       causes.push(causeFrom(unmatched, `storageclass/${storageClass.metadata.name}`, showClass(storageClass)));
     const nodes = allowedNodes(facts, storageClass, annotations?.[SELECTED_NODE]);
     causes.push(...localPlacementCauses(facts, driver, { claim, storageClass, bytes, nodes }));
-    const refused = volumeFault(facts.logicalVolumes.find(({ metadata }) => metadata.name === `pvc-${uid}`));
+    const refused = volumeFault(lookUp(facts, "logicalVolumes", `pvc-${uid}`));
     if (refused && causes.length === 0) causes.push(refused);
   }
   return causes.length > 0 || waits ? causes : [unexplained(facts, claim)];

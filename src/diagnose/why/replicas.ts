@@ -8,12 +8,14 @@ import { hasFailedDisk, isSilent, type Replica, type Volume } from "../../decide
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { AUTO_TIE_BREAKER, QUORUM } from "../../linstor/model/quorum.ts";
 import { type Cause, cause, leadingTo, linstor, nonBlocking, type Step } from "./cause.ts";
-import type { Class, Facts } from "./facts.ts";
-import { idleSatellite, nodeFault, poolFault, poolsOn, satelliteFault } from "./hosts.ts";
+import type { Facts, StorageClass } from "./facts.ts";
+import { idleSatellite, nodeFault, poolFault, satelliteFault } from "./hosts.ts";
 
 export function poolOf(facts: Facts, { name }: Volume, { node }: Replica): LinstorPool | undefined {
-  const resource = facts.linstor?.resources.find((one) => one.name === name && one.node_name.toLowerCase() === node);
-  return poolsOn(facts, node).find((pool) => pool.storage_pool_name === resource?.volumes[0]?.storage_pool_name);
+  const resource = facts.resources?.find((one) => one.name === name && one.node_name.toLowerCase() === node);
+  return facts
+    .storageNode(node)
+    .pools.find((pool) => pool.storage_pool_name === resource?.volumes[0]?.storage_pool_name);
 }
 
 function replicaFault(facts: Facts, volume: Volume, replica: Replica): Cause | undefined {
@@ -122,7 +124,7 @@ function missingTieBreaker(facts: Facts, volume: Volume): Cause[] {
 }
 
 /** Reports a missing replica before a missing tie-breaker, since a new replica also adds a vote. */
-export function missingReplicas(facts: Facts, volume: Volume, storageClass: Class | undefined): Cause[] {
+export function missingReplicas(facts: Facts, volume: Volume, storageClass: StorageClass | undefined): Cause[] {
   const short = shortfallOf(volume, storageClass);
   if (!short) return missingTieBreaker(facts, volume);
   const { name, replicas } = volume;

@@ -1,29 +1,30 @@
 /** How a pod's volumes, and the taints that fail-over sets, keep it from every node. */
+import { lookUp } from "../../cluster/state.ts";
 import { FORCE_IO_ERROR, LOST_QUORUM, parseRecord, RECORD_ANNOTATION } from "../../decide/failover/marks.ts";
 import { formatTaint, matchesAffinity, matchesNode, untoleratedTaints } from "../../kube/model/scheduling.ts";
 import { COMPONENT } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
-import { componentPods, type Facts, type Node, type Persistent, type Pod, present } from "./facts.ts";
+import { claimNames, componentPods, type Facts, type Node, type PersistentVolume, type Pod } from "./facts.ts";
 import { componentFault, nodeFault } from "./hosts.ts";
 
 const CORDON = "node.kubernetes.io/unschedulable";
 const isFailOverTaint = ({ key }: { key: string }): boolean => key === LOST_QUORUM || key === FORCE_IO_ERROR;
 const namesOf = (nodes: Node[]): string => some(nodes.map(({ metadata }) => metadata.name));
 
-/** The PersistentVolumes behind a node's fail-over taints, by DRBD resource. */
-export function taintedFor({ metadata }: Node): Map<string, string> {
+/** The PersistentVolumes behind a node's fail-over taints. */
+export function taintedFor({ metadata }: Node): string[] {
   const record = parseRecord(metadata.annotations?.[RECORD_ANNOTATION]);
-  return new Map([...record.noQuorum, ...record.taintedFor]);
+  return [...new Map([...record.noQuorum, ...record.taintedFor]).values()];
 }
 
 export function failOverTaint(facts: Facts, node: Node): Cause | undefined {
   const keys = [...new Set(node.spec?.taints?.filter(isFailOverTaint).map(({ key }) => key))];
   if (keys.length === 0) return undefined;
   const { name } = node.metadata;
-  const behind = [...taintedFor(node).values()].map((volume) => ({
+  const behind = taintedFor(node).map((volume) => ({
     volume,
-    claim: facts.persistents.get(volume)?.spec?.claimRef,
+    claim: lookUp(facts, "pvs", volume)?.spec?.claimRef,
   }));
   const listed = behind.map(({ volume, claim }) =>
     claim ? `${volume} (claim ${claim.namespace}/${claim.name})` : volume,
@@ -76,25 +77,27 @@ function selectedBy({ spec }: Pod, nodes: Node[]): Node[] {
   return nodes.filter((node) => matchesNode({ nodeSelector: spec?.nodeSelector, nodeAffinity }, node));
 }
 
-function reaching(volumes: Persistent[], nodes: Node[]): Node[] {
+export function reaching(volumes: PersistentVolume[], nodes: readonly Node[]): Node[] {
   const required = volumes.flatMap(({ spec }) => spec?.nodeAffinity?.required ?? []);
   return nodes.filter((node) => required.every((affinity) => matchesAffinity(affinity, node)));
 }
 
-function boundVolumes(facts: Facts): Persistent[] {
-  return present(facts.claims).flatMap(({ spec }) => facts.persistents.get(spec?.volumeName ?? "") ?? []);
+function boundVolumes(facts: Facts): PersistentVolume[] {
+  return claimNames(facts).flatMap(
+    (name) => lookUp(facts, "pvs", lookUp(facts, "claims", name)?.spec?.volumeName ?? "") ?? [],
+  );
 }
 
 /** Where the pod could run, going by labels, taints and the volumes that it has. */
 export function nodesFor(facts: Facts, pod: Pod): Node[] {
-  return selectedBy(pod, reaching(boundVolumes(facts), present(facts.nodes))).filter(
+  return selectedBy(pod, reaching(boundVolumes(facts), facts.nodes ?? [])).filter(
     (node) => !taintFault(facts, pod, node),
   );
 }
 
 export function schedulingCauses(facts: Facts, pod: Pod): Cause[] {
-  if (!facts.everyNode || nodesFor(facts, pod).length > 0) return [];
-  const nodes = present(facts.nodes);
+  const nodes = facts.allNodes;
+  if (!nodes || nodesFor(facts, pod).length > 0) return [];
   const pinned = boundVolumes(facts).filter((volume) => reaching([volume], nodes).length < nodes.length);
   const places = pinned
     .map((volume) => `${volume.spec?.claimRef?.name} can be used on ${namesOf(reaching([volume], nodes)) || "no node"}`)

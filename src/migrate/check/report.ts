@@ -3,7 +3,7 @@ import type { MigrationIssue, Severity } from "./issue.ts";
 import { checkPiraeus } from "./piraeus.ts";
 import { checkRemoval } from "./removal.ts";
 import type { Snapshot, Unseen } from "./snapshot.ts";
-import { checkTopolvm, type LvmdJudge } from "./topolvm.ts";
+import { checkTopolvm } from "./topolvm.ts";
 
 export type Report = {
   /** `Incomplete` if there is no error in what could be seen, but something could not. */
@@ -17,12 +17,12 @@ export type Report = {
 
 const SEVERITIES: Severity[] = ["error", "warning", "note"];
 
-export function checkTakeOver(snapshot: Snapshot, judgeLvmd: LvmdJudge): Report {
+export function checkTakeOver(snapshot: Snapshot): Report {
   const { unseen, crds, clusters, volumes } = snapshot;
   const all = [
     ...checkRemoval(snapshot),
     ...checkPiraeus(snapshot),
-    ...checkTopolvm(snapshot, judgeLvmd),
+    ...checkTopolvm(snapshot),
     ...checkFields(snapshot),
   ];
   const findings = SEVERITIES.flatMap((wanted) => all.filter(({ severity }) => severity === wanted));

@@ -7,13 +7,14 @@ import { LOCAL_DRIVERS } from "../../api/local-names.ts";
 import { type LogicalVolume, logicalVolumeCrd } from "../../api/logical-volume.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import type { Source } from "../../cluster/connection.ts";
-import { readClusterState, resourceNameOf } from "../../cluster/state.ts";
+import { type Selection, StateReader } from "../../cluster/reader.ts";
+import { lookUp, type ObjectOf, resourcesOf } from "../../cluster/state.ts";
 import { managerOf } from "../../decide/predecessor.ts";
-import type { Scope } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { KubeObject, Named } from "../../kube/model/object.ts";
+import { compareText } from "../../kube/model/object.ts";
 import type * as k8s from "../../kube/model/types.generated.ts";
-import { clusterScoped, kinds, type Resource } from "../../kube/resources.ts";
+import { clusterScoped } from "../../kube/resources.ts";
 import { APP_NAME, LABEL } from "../../render/names.ts";
 import { type Release, readRelease } from "./helm.ts";
 import { capacityResourceOf, topolvmProgram } from "./programs.ts";
@@ -66,54 +67,45 @@ const MISSES = {
   connections: badFields("LinstorNodeConnection"),
   logicalVolumes: badFields("LogicalVolume"),
   nodes: "patches that fail on a satellite, and nodes that would lose theirs",
+  crds: "fields that Zea's CRDs lack, and who would delete a CRD",
+  deployments: "what still runs, and with which settings",
+  daemonSets: "what still runs, and with which settings",
+  secrets: "what `helm uninstall` would delete",
+  validatingWebhooks: "Piraeus's webhook",
+  mutatingWebhooks: "TopoLVM's webhook",
+  pods: "pods that still run or need the scheduler extender",
+  configMaps: "lvmd.yaml and the image settings",
 };
+type Part = keyof typeof MISSES;
 
-/** `timeoutMs` is for each request. */
-export async function takeSnapshot(source: Source, timeoutMs = 30_000): Promise<Snapshot> {
-  const { client, namespace } = source;
-  const parts = Object.keys(MISSES) as (keyof typeof MISSES)[];
-  const state = await readClusterState(source, parts, { timeoutMs });
-  const failure = state.unseen.find(({ cause }) => cause !== "forbidden");
-  if (failure) throw new Error(failure.why);
-  const {
-    clusters = [],
-    configurations = [],
-    satellites = [],
-    connections = [],
-    nodes = [],
-    storageClasses = [],
-  } = state;
-  const unseen = parts.flatMap((part): Unseen[] =>
-    state[part] ? [] : [{ resource: resourceNameOf(part), misses: MISSES[part] }],
-  );
-
-  // The rest is found in any namespace, and only a little of it is kept.
-  const attempt = async <T>(what: Unseen, read: () => Promise<T[]>): Promise<T[]> => {
-    try {
-      return await read();
-    } catch (error) {
-      if (!hasStatus(error, 403, 404)) throw error;
-      if (hasStatus(error, 403)) unseen.push(what);
-      return [];
-    }
+export async function takeSnapshot(source: Source): Promise<Snapshot> {
+  const reader = new StateReader(source);
+  const { state } = reader;
+  const unseen: Unseen[] = [];
+  const unlessForbidden = (part: Part, namespace?: string) => (error: unknown) => {
+    if (!hasStatus(error, 403)) throw error;
+    unseen.push({ resource: resourcesOf(part)[0]?.plural ?? part, namespace, misses: MISSES[part] });
+    return [];
   };
-  const list = <T>(resource: Resource<T>, misses: string, scope: Scope = {}, keep?: (one: T & Named) => boolean) =>
-    attempt({ resource: resource.plural, namespace: scope.namespace, misses }, async (): Promise<(T & Named)[]> => {
-      const kept: (T & Named)[] = [];
-      for await (const { items } of client.pages(resource, scope)) kept.push(...items.filter(keep ?? Boolean));
-      return kept;
-    });
-  const workloadsOf = (resource: Resource<Pick<Workload, "spec">>): Promise<Workload[]> =>
-    list(resource, "what still runs, and with which settings", {}, (one) => isRelevant(one, one.spec?.template?.spec));
+  const list = <P extends Part>(part: P, ...selection: Selection<ObjectOf<P>>[]): Promise<ObjectOf<P>[]> =>
+    reader.list(part, ...selection).catch(unlessForbidden(part, selection[0]?.namespace));
 
-  const definitions = await attempt(
-    { resource: "customresourcedefinitions", misses: "fields that Zea's CRDs lack, and who would delete a CRD" },
-    async () => {
-      const read = ownCrds().map(({ metadata }) => client.get(kinds.CustomResourceDefinition, metadata));
-      return (await Promise.all(read)).filter((one) => one !== undefined);
-    },
-  );
-  const workloads = [...(await workloadsOf(kinds.Deployment)), ...(await workloadsOf(kinds.DaemonSet))];
+  // Workloads and pods are sought in every namespace, and only the few that have to do with storage are kept.
+  const keep = (one: Workload): boolean => isRelevant(one, one.spec?.template?.spec);
+  const crdNames = ownCrds().map(({ metadata }) => metadata.name);
+  await Promise.all([
+    ...(["storageClasses", "clusters", "configurations", "satellites", "connections"] as const).map((part) =>
+      list(part),
+    ),
+    ...(["logicalVolumes", "nodes", "validatingWebhooks", "mutatingWebhooks"] as const).map((part) => list(part)),
+    reader.get("crds", crdNames).catch(unlessForbidden("crds")),
+    list("deployments", { keep }),
+    list("daemonSets", { keep }),
+    list("pods", { keep: (pod) => isRelevant(pod, pod.spec) || !!capacityResourceOf(pod.spec) }),
+  ]);
+  const { namespace, clusters = [] } = state;
+  const definitions = crdNames.flatMap((name) => lookUp(state, "crds", name) ?? []);
+  const workloads = [...(state.deployments ?? []), ...(state.daemonSets ?? [])];
   const homes = new Set([
     ...(clusters.length > 0 ? [namespace] : []),
     ...workloads.flatMap(({ metadata }) => metadata.namespace ?? []),
@@ -121,45 +113,34 @@ export async function takeSnapshot(source: Source, timeoutMs = 30_000): Promise<
   const owners = [...definitions, ...clusters].flatMap(
     ({ metadata }) => metadata.annotations?.["meta.helm.sh/release-namespace"] ?? [],
   );
-  const inEach = async <T>(places: Iterable<string>, read: (namespace: string) => Promise<T[]>): Promise<T[]> =>
-    (await Promise.all([...new Set(places)].map(read))).flat();
   // Once Zea's chart has adopted the objects, nothing on them points to the old release, which is in the usual place.
   const usual = definitions.some(({ metadata }) => metadata.name.startsWith("logicalvolumes."))
     ? ["topolvm-system"]
     : [];
-  const records = await inEach([...homes, ...owners, ...usual], (home) =>
-    list(kinds.Secret, "what `helm uninstall` would delete", {
-      namespace: home,
-      labelSelector: "owner=helm,status in (deployed,failed)",
-    }),
-  );
+  for (const home of new Set([...homes, ...owners, ...usual]))
+    await list("secrets", { namespace: home, labelSelector: "owner=helm,status in (deployed,failed)" });
+  for (const home of homes) await list("configMaps", { namespace: home });
 
-  const snapshot = {
+  // The order in which requests fail differs from run to run.
+  const rank = ({ misses }: Unseen): number => Object.values(MISSES).indexOf(misses);
+  return {
     namespace,
     crds: definitions,
-    hasV1: (await Promise.all(V1_KINDS.map((kind) => client.serves(kind)))).includes(true),
+    hasV1: (await Promise.all(V1_KINDS.map((kind) => source.client.serves(kind)))).includes(true),
     clusters,
-    configurations,
-    satellites,
-    connections,
+    configurations: state.configurations ?? [],
+    satellites: state.satellites ?? [],
+    connections: state.connections ?? [],
     volumes: state.logicalVolumes ?? [],
-    nodes,
-    storageClasses,
-    webhooks: [
-      ...(await list(kinds.ValidatingWebhookConfiguration, "Piraeus's webhook")),
-      ...(await list(kinds.MutatingWebhookConfiguration, "TopoLVM's webhook")),
-    ],
+    nodes: state.nodes ?? [],
+    storageClasses: state.storageClasses ?? [],
+    webhooks: [...(state.validatingWebhooks ?? []), ...(state.mutatingWebhooks ?? [])],
     workloads,
-    pods: await list(
-      kinds.Pod,
-      "pods that still run or need the scheduler extender",
-      {},
-      (pod) => isRelevant(pod, pod.spec) || !!capacityResourceOf(pod.spec),
-    ),
-    configMaps: await inEach(homes, (home) =>
-      list(kinds.ConfigMap, "lvmd.yaml and the image settings", { namespace: home }),
-    ),
-    releases: unseen.some(({ resource }) => resource === "secrets") ? undefined : records.map(readRelease),
+    pods: state.pods ?? [],
+    configMaps: state.configMaps ?? [],
+    releases: unseen.some(({ resource }) => resource === "secrets")
+      ? undefined
+      : (state.secrets ?? []).map(readRelease),
+    unseen: unseen.sort((a, b) => rank(a) - rank(b) || compareText(b.resource, a.resource)),
   };
-  return { ...snapshot, unseen: [...new Map(unseen.map((one) => [JSON.stringify(one), one])).values()] };
 }

@@ -1,16 +1,15 @@
 import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVERS } from "../../api/local-names.ts";
+import { parseConfig } from "../../api/lvmd/config.ts";
 import { hasFinished } from "../../decide/pods.ts";
 import type { PodSpec } from "../../kube/model/types.generated.ts";
+import { messageOf } from "../../runtime/errors.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import { capacityResourceOf, flagOf, type Program, topolvmProgram } from "./programs.ts";
 import { isStopped, stillRunning, stopCommand } from "./running.ts";
 import type { Snapshot, Workload } from "./snapshot.ts";
 
-/** What Zea would say about the text of an lvmd.yaml. */
-export type LvmdJudge = (text: string) => { severity: "error" | "warning"; message: string }[];
-
-export function* checkTopolvm(snapshot: Snapshot, judgeLvmd: LvmdJudge): Iterable<MigrationIssue> {
+export function* checkTopolvm(snapshot: Snapshot): Iterable<MigrationIssue> {
   const runs = (name: Program["name"], spec: PodSpec | undefined): boolean => topolvmProgram(spec)?.name === name;
   const workloadsOf = (name: Program["name"]): Workload[] =>
     snapshot.workloads.filter(({ spec }) => runs(name, spec?.template?.spec));
@@ -53,10 +52,21 @@ export function* checkTopolvm(snapshot: Snapshot, judgeLvmd: LvmdJudge): Iterabl
     yield issue("warning", "node-cleanup", controller, message, "--set local.controller.nodeCleanup=true");
   }
   yield* checkVolumes(snapshot);
-  for (const configMap of snapshot.configMaps) {
-    const text = configMap.data?.["lvmd.yaml"];
-    for (const { severity, message } of text === undefined ? [] : judgeLvmd(text))
-      yield issue(severity, "lvmd-config", configMap, message, kubectl("edit", configMap));
+  for (const configMap of snapshot.configMaps) yield* checkLvmd(configMap);
+}
+
+function* checkLvmd(configMap: Snapshot["configMaps"][number]): Iterable<MigrationIssue> {
+  const text = configMap.data?.["lvmd.yaml"];
+  if (text === undefined) return;
+  const found = (severity: "error" | "warning", message: string): MigrationIssue =>
+    issue(severity, "lvmd-config", configMap, message, kubectl("edit", configMap));
+  try {
+    const { classes, warnings } = parseConfig(text, "lvmd.yaml");
+    const unusable = classes.flatMap((one) => (one.type === "unusable" ? one.problem : []));
+    for (const message of new Set([...unusable, ...warnings]))
+      yield found(unusable.includes(message) ? "error" : "warning", message);
+  } catch (error) {
+    yield found("error", messageOf(error));
   }
 }
 

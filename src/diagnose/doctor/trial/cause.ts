@@ -1,13 +1,14 @@
 /** Why a trial's object is stuck: in the words of `zea why` where that knows, and else in Kubernetes' own. */
 
 import type { Source } from "../../../cluster/connection.ts";
+import { SNAPSHOTS, type VolumeSnapshot } from "../../../cluster/kinds.ts";
 import { compareText, type Named } from "../../../kube/model/object.ts";
 import type { Event } from "../../../kube/model/types.generated.ts";
 import { namespaced } from "../../../kube/resources.ts";
 import { shellWord } from "../../../runtime/model/words.ts";
 import { explain } from "../../why/explain.ts";
 import { gather } from "../../why/gather.ts";
-import { runOf, SNAPSHOTS, type VolumeSnapshot } from "./objects.ts";
+import { runOf } from "./objects.ts";
 
 export type Why = { reason?: string | undefined; message: string; remedy?: string | undefined };
 

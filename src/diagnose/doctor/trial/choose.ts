@@ -6,22 +6,24 @@ import { chooseFrom } from "../../../api/problem.ts";
 import { typeOf } from "../../../api/rules/snapshot-class.ts";
 import { parameterEntry, provisioner } from "../../../api/rules/storage-class.ts";
 import { classIn, reportOf } from "../../../api/storage-report.ts";
+import type { SnapshotClass } from "../../../cluster/kinds.ts";
 import { isNodeReady } from "../../../decide/nodes/availability.ts";
 import { byName, type Named } from "../../../kube/model/object.ts";
-import { matchesNode } from "../../../kube/model/scheduling.ts";
 import type { CSINode } from "../../../kube/model/types.generated.ts";
 import { sameName } from "../../../linstor/model/address.ts";
 import type { LinstorResource, ResourceDefinition, ResourceGroup } from "../../../linstor/model/objects.ts";
-import { COMPONENT, LABEL } from "../../../render/names.ts";
-import { type Class, LOCAL_NODE, type Node, type Persistent, type Pod } from "../../why/facts.ts";
+import { COMPONENT } from "../../../render/names.ts";
+import { componentOf } from "../../controllers.ts";
+import { LOCAL_NODE, type Node, type PersistentVolume, type Pod, type StorageClass } from "../../why/facts.ts";
+import { reaching } from "../../why/scheduling.ts";
 import { isOurs } from "../pods.ts";
-import type { Image, SnapshotClass } from "./objects.ts";
+import type { Image } from "./objects.ts";
 
 /** Why a step is not tried. */
 export type Skip = { skip: string };
 
 /** All of Zea's if `names` is empty. */
-export function classesToTry(all: readonly Class[], names: readonly string[]): Class[] {
+export function classesToTry(all: readonly StorageClass[], names: readonly string[]): StorageClass[] {
   const ours = all.filter((one) => one.provisioner === provisioner || isLocalDriver(one.provisioner)).sort(byName);
   const known = ours.map(({ metadata }) => metadata.name);
   for (const name of names.filter((one) => !known.includes(one))) {
@@ -55,8 +57,8 @@ export function imageFor(driver: string, ownPods: readonly Pod[], namespace: str
     : [COMPONENT.satellite, COMPONENT.satellite];
   const ours = ownPods.filter(isOurs);
   // The fail-over agent has Zea's image unless another was chosen, which may lack a shell.
-  const agents = ours.filter(({ metadata }) => metadata.labels?.[LABEL.component] === COMPONENT.haController);
-  const peers = ours.filter(({ metadata }) => metadata.labels?.[LABEL.component] === component);
+  const agents = ours.filter((pod) => componentOf(pod) === COMPONENT.haController);
+  const peers = ours.filter((pod) => componentOf(pod) === component);
   const offers = [...(isLocalDriver(driver) ? [] : agents), ...peers].flatMap((pod) => {
     const found = pod.spec?.containers.find(({ name, command }) => name === container || command?.[0] === "zea");
     return found?.image ? [{ pod, name: found.image }] : [];
@@ -67,7 +69,11 @@ export function imageFor(driver: string, ownPods: readonly Pod[], namespace: str
 }
 
 /** Kubernetes binds a claim to a free volume of its class before it has a new one made. */
-export function bindable(storageClass: Class, volumes: readonly Persistent[], bytes: number): Skip | undefined {
+export function bindable(
+  storageClass: StorageClass,
+  volumes: readonly PersistentVolume[],
+  bytes: number,
+): Skip | undefined {
   const free = volumes.find(
     ({ spec }) =>
       spec?.storageClassName === storageClass.metadata.name &&
@@ -80,7 +86,7 @@ export function bindable(storageClass: Class, volumes: readonly Persistent[], by
 }
 
 /** linstor-csi deletes a resource group with its last volume, whoever made it. It spares only the default one. */
-export function groupAtRisk(storageClass: Class): string | undefined {
+export function groupAtRisk(storageClass: StorageClass): string | undefined {
   const name =
     storageClass.provisioner === provisioner ? parameterEntry(storageClass, "resourceGroup")?.[1] : undefined;
   return name && !sameName(name, "DfltRscGrp") ? name : undefined;
@@ -96,16 +102,12 @@ export function emptyGroup(
   return { skip: `resource group ${name} has no volume, so linstor-csi would delete it along with the trial's` };
 }
 
-export function reaching({ spec }: Persistent, nodes: readonly Node[]): Node[] {
-  return nodes.filter((node) => matchesNode({ nodeAffinity: spec?.nodeAffinity?.required }, node));
-}
-
 const withDisk = (replicas: readonly LinstorResource[]): LinstorResource[] =>
   replicas.filter(({ flags }) => !flags.includes("DISKLESS"));
 
 /** Prefers nodes with a replica, because a diskless node may read the data from the writer's disk. */
 export function otherNodes(
-  volume: Persistent,
+  volume: PersistentVolume,
   writer: string,
   nodes: readonly Node[],
   replicas: readonly LinstorResource[],
@@ -113,7 +115,7 @@ export function otherNodes(
   if (isLocalDriver(volume.spec?.csi?.driver)) return { skip: "a local volume is on one node" };
   const others = nodes.filter(({ metadata }) => metadata.name !== writer);
   if (others.length === 0) return { skip: `${writer} is the only node to try it on` };
-  const allowed = reaching(volume, others);
+  const allowed = reaching([volume], others);
   if (allowed.length === 0) return { skip: `the class allows no access from a usable node other than ${writer}` };
   const holders = withDisk(replicas).map(({ node_name }) => node_name.toLowerCase());
   const best = allowed.filter(({ metadata }) => holders.includes(metadata.name));
@@ -138,7 +140,11 @@ export function snapshotClassFor(driver: string, classes: readonly SnapshotClass
  * Goes by where a local volume has landed, since a class's disks can differ from node to node. LINSTOR is simply asked:
  * from 1.35 it can snapshot thick LVM.
  */
-export function onThickLvm(storageClass: Class, volume: Persistent, nodes: readonly Node[]): Skip | undefined {
+export function onThickLvm(
+  storageClass: StorageClass,
+  volume: PersistentVolume,
+  nodes: readonly Node[],
+): Skip | undefined {
   const driver = storageClass.provisioner;
   const home = nodes.find(({ metadata }) => metadata.name === homeOf(volume));
   if (!home || !isLocalDriver(driver)) return undefined;

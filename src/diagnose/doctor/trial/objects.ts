@@ -1,21 +1,11 @@
 /** The objects that a trial creates, and how to recognise them. */
+import { SNAPSHOT_GROUP, SNAPSHOTS, type SnapshotContent, type VolumeSnapshot } from "../../../cluster/kinds.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type * as k8s from "../../../kube/model/types.generated.ts";
-import { clusterScoped, namespaced } from "../../../kube/resources.ts";
 import { LABEL } from "../../../render/names.ts";
 import { LOCKED, literal, mount } from "../../../render/pod.ts";
-import type { Claim, Persistent, Pod } from "../../why/facts.ts";
+import type { Claim, PersistentVolume, Pod } from "../../why/facts.ts";
 import { commandFor, type Job } from "./script.ts";
-
-type SnapshotStatus = { readyToUse?: boolean; restoreSize?: string | number; error?: { message?: string } };
-export type VolumeSnapshot = Named & { status?: SnapshotStatus & { boundVolumeSnapshotContentName?: string } };
-export type Content = Named & { spec: { deletionPolicy: string; volumeSnapshotRef: k8s.ObjectReference } };
-export type SnapshotClass = Named & { driver: string; parameters?: Record<string, string> };
-
-const SNAPSHOT_GROUP = "snapshot.storage.k8s.io";
-export const SNAPSHOTS = namespaced<VolumeSnapshot>(`${SNAPSHOT_GROUP}/v1`, "VolumeSnapshot");
-export const CONTENTS = clusterScoped<Content>(SNAPSHOTS.apiVersion, "VolumeSnapshotContent");
-export const SNAPSHOT_CLASSES = clusterScoped<SnapshotClass>(SNAPSHOTS.apiVersion, "VolumeSnapshotClass");
 
 const COMPONENT = "zea-trial";
 export const SELECTOR = `${LABEL.component}=${COMPONENT}`;
@@ -40,11 +30,11 @@ export function belongsTo(owner: Owner, ref: k8s.ObjectReference = {}): boolean 
 }
 
 /** Provisioners name a volume after its claim's UID, so this is false for one that a claim found and bound. */
-export function provisionedFor({ metadata, spec }: Persistent): k8s.ObjectReference | undefined {
+export function provisionedFor({ metadata, spec }: PersistentVolume): k8s.ObjectReference | undefined {
   return spec?.claimRef?.uid && metadata.name.endsWith(spec.claimRef.uid) ? spec.claimRef : undefined;
 }
 
-export function takenFor({ metadata, spec }: Content): k8s.ObjectReference | undefined {
+export function takenFor({ metadata, spec }: SnapshotContent): k8s.ObjectReference | undefined {
   return metadata.name === `snapcontent-${spec.volumeSnapshotRef.uid}` ? spec.volumeSnapshotRef : undefined;
 }
 

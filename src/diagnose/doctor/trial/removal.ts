@@ -1,21 +1,12 @@
 /** Removes what a trial or a whole run has created. The driver deletes each volume, so its data goes with it. */
+
+import { SNAPSHOT_CONTENTS, SNAPSHOTS, type SnapshotContent, type VolumeSnapshot } from "../../../cluster/kinds.ts";
 import { type KubeClient, unlessAbsent } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds, type Resource, resourceOf } from "../../../kube/resources.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Claim, Persistent, Pod } from "../../why/facts.ts";
-import {
-  belongsTo,
-  CONTENTS,
-  type Content,
-  type Owner,
-  provisionedFor,
-  RESTORED,
-  SELECTOR,
-  SNAPSHOTS,
-  takenFor,
-  type VolumeSnapshot,
-} from "./objects.ts";
+import type { Claim, PersistentVolume, Pod } from "../../why/facts.ts";
+import { belongsTo, type Owner, provisionedFor, RESTORED, SELECTOR, takenFor } from "./objects.ts";
 import { limited, poll } from "./wait.ts";
 
 /** How long a volume that is being made may take to appear, so that it is removed too. */
@@ -25,8 +16,8 @@ export type Stock = {
   pods: Pod[];
   claims: Claim[];
   snapshots: VolumeSnapshot[];
-  volumes: Persistent[];
-  contents: Content[];
+  volumes: PersistentVolume[];
+  contents: SnapshotContent[];
 };
 /** Without `patch`, a deletion. */
 export type Move = { object: Named; patch?: { metadata?: object; spec?: object } };
@@ -50,7 +41,7 @@ export function holdsAnother({ metadata, spec }: Claim): boolean {
 }
 
 /** Sets the reclaim policy Delete, so that the volume is deleted with its claim. */
-export function unretain(volume: Persistent): Move[] {
+export function unretain(volume: PersistentVolume): Move[] {
   const goes = volume.spec?.persistentVolumeReclaimPolicy === "Delete";
   return goes ? [] : [{ object: volume, patch: { spec: { persistentVolumeReclaimPolicy: "Delete" } } }];
 }
@@ -127,7 +118,7 @@ export async function removeAll(owner: Owner, known: Named[], removal: Removal):
     if (object.kind === "PersistentVolumeClaim") volumeNames.add((object as Claim).spec?.volumeName || `pvc-${uid}`);
     if (object.kind === "PersistentVolume") volumeNames.add(name);
     if (object.kind === SNAPSHOTS.kind) contentNames.add(`snapcontent-${uid}`);
-    if (object.kind === CONTENTS.kind) contentNames.add(name);
+    if (object.kind === SNAPSHOT_CONTENTS.kind) contentNames.add(name);
   }
   const getAll = async <T>(resource: Resource<T>, names: Set<string>) =>
     (await Promise.all([...names].map((name) => client.get(resource, { name }, { signal })))).flatMap((one) =>
@@ -140,7 +131,7 @@ export async function removeAll(owner: Owner, known: Named[], removal: Removal):
     for (const object of [...known, ...everything(labelled)]) follow(object);
     const [volumes, contents] = await Promise.all([
       getAll(kinds.PersistentVolume, volumeNames),
-      getAll(CONTENTS, contentNames),
+      getAll(SNAPSHOT_CONTENTS, contentNames),
     ]);
     const stock = ownedBy(owner, { ...labelled, volumes, contents });
     remains.left = everything(stock);

@@ -1,7 +1,8 @@
 /** Checks RBAC first. A user who may create an object but not delete it would leave it behind. */
+
+import { SNAPSHOT_CONTENTS, SNAPSHOTS } from "../../../cluster/kinds.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { kinds, type Resource } from "../../../kube/resources.ts";
-import { CONTENTS, SNAPSHOTS } from "./objects.ts";
 
 const PATH = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
@@ -18,7 +19,8 @@ export async function requireRights(
     [kinds.PersistentVolumeClaim, own],
     [kinds.PersistentVolume, ["get", "patch"]],
   ]);
-  if (withSnapshots) needed.set(SNAPSHOTS, ["create", "get", "delete"]).set(CONTENTS, ["get", "patch", "delete"]);
+  if (withSnapshots)
+    needed.set(SNAPSHOTS, ["create", "get", "delete"]).set(SNAPSHOT_CONTENTS, ["get", "patch", "delete"]);
 
   async function lacks({ apiVersion, plural, namespaced }: Resource<unknown>, verb: string): Promise<string[]> {
     const group = apiVersion.split("/").at(-2) ?? "";

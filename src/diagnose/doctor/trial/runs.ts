@@ -1,10 +1,11 @@
 /** A run holds a Lease while it is alive. Later runs use that to tell leftovers from objects in use. */
 import { randomBytes } from "node:crypto";
+import { SNAPSHOT_CONTENTS } from "../../../cluster/kinds.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { Lease } from "../../../kube/model/types.generated.ts";
 import { kinds } from "../../../kube/resources.ts";
-import { CONTENTS, metadataOf, type Owner, provisionedFor, runName, runOf, SELECTOR, takenFor } from "./objects.ts";
+import { metadataOf, type Owner, provisionedFor, runName, runOf, SELECTOR, takenFor } from "./objects.ts";
 import { everything, listLabelled, ownedBy } from "./removal.ts";
 import { poll } from "./wait.ts";
 
@@ -52,7 +53,7 @@ export async function findRuns(client: KubeClient, withSnapshots: boolean, signa
     listLabelled(client, undefined, withSnapshots, signal),
     client.list(kinds.Lease, { labelSelector: SELECTOR }, { signal }),
     client.list(kinds.PersistentVolume, {}, { signal }),
-    withSnapshots ? client.list(CONTENTS, {}, { signal }) : [],
+    withSnapshots ? client.list(SNAPSHOT_CONTENTS, {}, { signal }) : [],
   ]);
   const refs = [
     ...[...everything(labelled), ...leases].map(({ metadata }) => metadata),

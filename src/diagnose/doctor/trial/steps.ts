@@ -1,17 +1,20 @@
 /** The steps of one class's trial. Each step builds on the one before, and returns what it has verified. */
+
 import { bytesOf } from "../../../api/logical-volume.ts";
 import type { Source } from "../../../cluster/connection.ts";
+import { SNAPSHOTS, type VolumeSnapshot } from "../../../cluster/kinds.ts";
 import { retryView } from "../../../cluster/linstor/replicas.ts";
 import { bindingOf } from "../../../decide/failover/objects.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds, type Resource, type Stored } from "../../../kube/resources.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Claim, Class, Node, Persistent, Pod } from "../../why/facts.ts";
+import type { Claim, Node, PersistentVolume, Pod, StorageClass } from "../../why/facts.ts";
+import { reaching } from "../../why/scheduling.ts";
 import { sizeText } from "../../words.ts";
 import { endOf } from "../pods.ts";
-import { bindable, emptyGroup, groupAtRisk, onThickLvm, otherNodes, reaching, type Skip } from "./choose.ts";
-import { claimFor, type Image, type Owner, podFor, SNAPSHOTS, snapshotFor, type VolumeSnapshot } from "./objects.ts";
+import { bindable, emptyGroup, groupAtRisk, onThickLvm, otherNodes, type Skip } from "./choose.ts";
+import { claimFor, type Image, type Owner, podFor, snapshotFor } from "./objects.ts";
 import { carryOut, holdsAnother, unretain } from "./removal.ts";
 import { type Job, type Reading, readingOf, WRITTEN_MIB } from "./script.ts";
 import { Failure, poll } from "./wait.ts";
@@ -23,7 +26,7 @@ export const ADDED_BYTES = 128 * MiB;
 
 export type Order = {
   owner: Owner;
-  storageClass: Class;
+  storageClass: StorageClass;
   nodes: Node[];
   image: Image | undefined;
   snapshotClass: string | Skip;
@@ -46,7 +49,7 @@ export class Steps {
 
   readonly #source: Source;
   readonly #order: Order;
-  #first: { claim: Claim; volume: Persistent; pod: Pod } | undefined;
+  #first: { claim: Claim; volume: PersistentVolume; pod: Pod } | undefined;
   #last: (Reading & { node: string }) | undefined;
   #replicas: LinstorResource[] | undefined;
   #snapshot: VolumeSnapshot | undefined;
@@ -168,7 +171,7 @@ export class Steps {
     const claim = await this.#make(claimFor(owner, storageClass.metadata.name, bytes, from));
     const waits = storageClass.volumeBindingMode === "WaitForFirstConsumer";
     const early = waits ? await this.#start(role, job, nodes, claim) : undefined;
-    const bound = async (now: Claim): Promise<Persistent | undefined> => {
+    const bound = async (now: Claim): Promise<PersistentVolume | undefined> => {
       const name = now.spec?.volumeName;
       if (holdsAnother(now)) throw new Failure(`The claim was bound to ${name}, which was not made for it.`);
       if (!name || now.status?.phase !== "Bound") return undefined;
@@ -178,7 +181,7 @@ export class Steps {
       return volume;
     };
     const volume = await this.#until("a volume", kinds.PersistentVolumeClaim, claim, bound, early);
-    const near = reaching(volume, nodes);
+    const near = reaching([volume], nodes);
     if (!early && near.length === 0) throw new Failure("The volume cannot be reached from any node to try it on.");
     return { claim, volume, pod: early ?? (await this.#start(role, job, near, claim)) };
   }

@@ -1,6 +1,7 @@
 /** `zea doctor --try-volumes`: a trial of each class, and the removal of what earlier runs have left. */
 
 import type { Source } from "../../../cluster/connection.ts";
+import { SNAPSHOT_CLASSES } from "../../../cluster/kinds.ts";
 import { unlessAbsent } from "../../../kube/client.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { eachAtOnce } from "../../../runtime/at-once.ts";
@@ -8,7 +9,6 @@ import { messageOf } from "../../../runtime/errors.ts";
 import { sizeText } from "../../words.ts";
 import { about, type CheckResult } from "../result.ts";
 import { classesToTry, imageFor, snapshotClassFor, usableNodes } from "./choose.ts";
-import { SNAPSHOT_CLASSES } from "./objects.ts";
 import { removeAll } from "./removal.ts";
 import { requireRights } from "./rights.ts";
 import { beginRun, findRuns, hasEnded, LEASE_SECONDS, type OtherRun, type Run } from "./runs.ts";
