@@ -7,6 +7,7 @@ import { counted } from "../runtime/model/words.ts";
 import { version } from "../runtime/version.ts";
 import { invoked, SCRIPTS } from "./completion.ts";
 import { type FileProblem, formatFileProblem } from "./file-problem.ts";
+import { DIAGNOSES, PROGRAMS } from "./invocation.ts";
 import { readManifests } from "./manifests.ts";
 import { namespaceOption } from "./namespace.ts";
 import { endOnWriteError, type Format, formatObjects, formatOption } from "./output.ts";
@@ -40,22 +41,8 @@ export async function runCommands(): Promise<void> {
     .addArgument(new Argument("<shell>").choices(Object.keys(SCRIPTS)))
     .action((shell: string) => void process.stdout.write(SCRIPTS[shell] ?? ""));
   // Only listed here: programs/zea.ts hands these over before any flag is read.
-  zea.command("status").description("show nodes, pools and volumes, trouble first");
-  zea.command("volumes").description("list volumes and orphans, and reclaim orphans");
-  zea.command("why").description("find out why a pod, claim or node is stuck");
-  zea.command("plan").description("show what applying manifests would change");
-  zea.command("doctor").description("check a cluster before or after install");
-  zea.command("node").description("evacuate a node, restore it, or declare it lost");
-  zea.command("backup").description("save the control state to a file or S3, and restore it");
-  zea.command("migrate").description("take over from Piraeus or TopoLVM, or move LINSTOR's database");
-  zea.command("apply-crds").description("install or update the piraeus.io CRDs in a cluster");
-  zea.command("operator").description("run the operator");
-  zea.command("failover").description("move workloads off nodes that DRBD has lost; runs on every node");
-  zea.command("nfs-firewall").description("let only nodes mount ReadWriteMany volumes; runs on every node");
-  zea.command("local-controller").description("create, grow and delete local volumes");
-  zea.command("local-node").description("make and mount local volumes; runs on every storage node");
-  zea.command("lvmd").description("serve device classes on a socket, as a host service");
-  zea.command("sandbox").description("try Zea on this machine, with simulated nodes");
+  for (const [name, description] of Object.entries({ ...DIAGNOSES, ...PROGRAMS }))
+    zea.command(name).description(description);
   await invoked(zea).parseAsync();
 }
 

@@ -23,7 +23,7 @@ export function numberFlag(text: string): number {
 }
 
 /** The empty string stands for a listener that is off. */
-export function addressFlag(text: string): BindAddress | "" {
+function addressFlag(text: string): BindAddress | "" {
   try {
     return parseBindAddress(text) ?? "";
   } catch (error) {
@@ -32,7 +32,8 @@ export function addressFlag(text: string): BindAddress | "" {
 }
 
 export function durationOption(flag: string, help: string, ms: number, parser = durationFlag): Option {
-  return new Option(`${flag} <duration>`, help).argParser(parser).default(ms, `${ms / 1000}s`);
+  const shown = ms >= 300_000 ? `${ms / 60_000}m` : `${ms / 1000}s`;
+  return new Option(`${flag} <duration>`, help).argParser(parser).default(ms, shown);
 }
 
 /** Without a port, the listener is off unless the flag is given. */

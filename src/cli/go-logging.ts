@@ -1,11 +1,11 @@
-/** The logging flags of Go's klog and zap, which TopoLVM's programs take and users' manifests therefore carry. */
+/** The logging flags of Go's klog and zap, which Piraeus and TopoLVM take and users' manifests therefore carry. */
 import { type Command, InvalidArgumentError, Option } from "commander";
 import type { LogLevel } from "../runtime/log.ts";
 import { booleanFlag, numberFlag } from "./go-flags.ts";
 
 export type LoggingFlags = { logLevel?: LogLevel; zapLogLevel?: LogLevel; zapDevel?: boolean; v?: number };
 
-export function levelFlag(text: string): LogLevel {
+function levelFlag(text: string): LogLevel {
   const level = /^\d+$/.test(text) ? (text === "0" ? "info" : "debug") : text.toLowerCase().replace("panic", "error");
   if (level === "debug" || level === "info" || level === "warn" || level === "error") return level;
   throw new InvalidArgumentError("Write debug, info, warn or error.");

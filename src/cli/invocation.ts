@@ -13,3 +13,27 @@ export const COMPLETE = "__complete";
 
 /** kubectl runs a program of this name to complete the arguments of its plugin. */
 export const IS_COMPLETER: boolean = basename(process.argv[1] ?? "").startsWith("kubectl_complete-");
+
+/** Commands that share the bundle `diagnose`, which reads the command's name itself. */
+export const DIAGNOSES = {
+  status: "show nodes, pools and volumes, trouble first",
+  volumes: "list volumes and orphans, and reclaim orphans",
+  why: "find out why a pod, claim or node is stuck",
+  plan: "show what applying manifests would change",
+  doctor: "check a cluster before or after install",
+};
+
+/** Commands that have a bundle of the same name. */
+export const PROGRAMS = {
+  node: "evacuate a node, restore it, or declare it lost",
+  backup: "save the control state to a file or S3, and restore it",
+  migrate: "take over from Piraeus or TopoLVM, or move LINSTOR's database",
+  "apply-crds": "install or update the piraeus.io CRDs in a cluster",
+  operator: "run the operator",
+  failover: "move workloads off nodes that DRBD has lost; runs on every node",
+  "nfs-firewall": "let only nodes mount ReadWriteMany volumes; runs on every node",
+  "local-controller": "create, grow and delete local volumes",
+  "local-node": "make and mount local volumes; runs on every storage node",
+  lvmd: "serve device classes on a socket, as a host service",
+  sandbox: "try Zea on this machine, with simulated nodes",
+};

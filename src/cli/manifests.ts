@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { kinds } from "../api/crds.ts";
 import { apiVersion, group } from "../api/fields.ts";
-import { chooseFrom, error, isError, type Path, type Problem, quote, warning } from "../api/problem.ts";
+import { chooseFrom, error, isError, type Problem, quote, warning } from "../api/problem.ts";
 import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
 import { provisioner } from "../api/rules/storage-class.ts";
 import { validateManifest } from "../api/validate.ts";
@@ -48,7 +48,7 @@ export function objectsOf<T>({ manifests }: Pick<Manifests, "manifests">, kind: 
   return manifests.flatMap(({ object }) => (object.kind === kind ? [object as T] : []));
 }
 
-function readObject(written: Written, origin: Origin, repeatedKeys: Path[], result: Manifests): void {
+function readObject(written: Written, origin: Origin, repeatedKeys: Problem[], result: Manifests): void {
   if (isSnapshotClass(written) && nameOf(written)) {
     const { parameters, problems } = validateSnapshotClass(written);
     result.findings.push(...problems.map((problem) => findingAt(origin, problem)));
@@ -64,10 +64,7 @@ function readObject(written: Written, origin: Origin, repeatedKeys: Path[], resu
   }
 
   const { object, problems } = validateManifest(written);
-  for (const path of repeatedKeys) {
-    problems.push(warning(path, "this key is given twice, and only the last counts", "merge the two"));
-  }
-  for (const problem of problems) result.findings.push(findingAt(origin, problem));
+  for (const problem of [...problems, ...repeatedKeys]) result.findings.push(findingAt(origin, problem));
   if (problems.some(isError)) {
     result.refused.push(object.kind);
     return;

@@ -24,6 +24,8 @@ import { findingAt } from "./written-objects.ts";
 
 export type Preview = {
   objects: KubeObject[];
+  /** Those in the files, or else made-up ones. */
+  nodes: NamedNode[];
   /** Those from reading the files too, in the order of files and lines. */
   findings: FileProblem[];
   /** What was made up because the files do not say. */
@@ -36,7 +38,7 @@ export function preview(read: Manifests, namespace: string): Preview {
   const { manifests, refused, findings } = read;
   // Rendering without one of its inputs would report faults that the complete files do not have.
   const incomplete = refused.some((kind) => kind !== "StorageClass" && kind !== connectionKind.kind);
-  if (incomplete) return { objects: [], findings: inOrder(findings), assumptions: [] };
+  if (incomplete) return { objects: [], nodes: [], findings: inOrder(findings), assumptions: [] };
 
   const [cluster = DEFAULT_CLUSTER, ...surplus] = objectsOf<LinstorCluster>({ manifests }, clusterKind.kind);
   const configurations = objectsOf<LinstorSatelliteConfiguration>({ manifests }, configurationKind.kind);
@@ -76,6 +78,7 @@ export function preview(read: Manifests, namespace: string): Preview {
   const objects = parts.flatMap((part) => part.objects);
   return {
     objects,
+    nodes,
     findings: inOrder([
       ...findings,
       ...checkVolumeBackups(read, objects, namespace),

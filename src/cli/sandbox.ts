@@ -1,9 +1,8 @@
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { dirname } from "node:path";
+import { fileURLToPath } from "node:url";
 import { pino } from "pino";
-import type { LinstorCluster } from "../api/cluster.ts";
-import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import { isError } from "../api/problem.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { readYaml } from "../kube/model/yaml.ts";
@@ -30,9 +29,8 @@ import { simulateDisks, simulateInterfaces } from "../sandbox/simulated-hardware
 import { realStorage, type SimulatedStorage, type Storage, startSimulatedStorage } from "../sandbox/storage.ts";
 import { Listing } from "../sandbox/volumes/listing.ts";
 import { CUT_LABEL, runVolumes, SANDBOX_IMAGE } from "../sandbox/volumes/volumes.ts";
-import { exampleNodes, type NamedNode } from "./example-nodes.ts";
 import { formatFileProblem } from "./file-problem.ts";
-import { objectsOf, readManifests } from "./manifests.ts";
+import { readManifests } from "./manifests.ts";
 import { preview } from "./preview.ts";
 import type { Progress } from "./progress.ts";
 
@@ -45,25 +43,14 @@ export type SandboxFlags = {
   satellite?: RealSatellite[];
 };
 
-export type Surroundings = {
-  env: NodeJS.ProcessEnv;
-  /** Path of the manifests to apply when the user gives none. */
-  example: string;
-  operatorProgram: string;
-  agentProgram: string;
-  /** Path of a workload to try a fail-over with. */
-  workload: string;
-  /** Path of the manifests that try a local volume. */
-  localExample: string;
-  progress: Progress;
-  signal: AbortSignal;
-};
+const besideBundle = (path: string): string => fileURLToPath(new URL(path, import.meta.url));
 
 const pollMs = 200;
 
 /** `zea sandbox`. However it ends, everything that it started has been stopped and removed by then. */
-export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings): Promise<void> {
-  const { env, example, operatorProgram, agentProgram, progress, signal } = surroundings;
+export async function runSandbox(flags: SandboxFlags, progress: Progress, signal: AbortSignal): Promise<void> {
+  const example = besideBundle(`../examples/${flags.linstor ? "real-linstor" : "cluster"}.yaml`);
+  const [operatorProgram, agentProgram] = [besideBundle("operator.js"), besideBundle("failover.js")];
   const { namespace } = flags;
   const input = await Promise.race([
     readInput(flags.filename ?? [example], namespace, progress),
@@ -79,11 +66,11 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
   try {
     const scenario = planScenario({ ...input, namespace, linstorUrl: storage.url });
     if (simulated) progress.say("LINSTOR is simulated, and stores no data.");
-    else scenario.nodes = await useRealLinstor(storage, flags.satellite, scenario, surroundings);
+    else scenario.nodes = await useRealLinstor(storage, flags.satellite, scenario, progress, signal);
     progress.say(`The nodes and their pods are simulated: ${scenario.nodes.map(({ name }) => name).join(", ")}`);
     for (const note of scenario.notes) progress.say(note);
 
-    const binaries = await findKubernetes({ env, origins: officialOrigins, report: progress.say, signal });
+    const binaries = await findKubernetes({ env: process.env, origins: officialOrigins, report: progress.say, signal });
     const complete = binaries["kube-controller-manager"] && binaries["kube-scheduler"];
     if (!complete) progress.say("The controller manager and scheduler are simulated, as their programs are missing.");
     progress.doing(`Starting etcd and Kubernetes from ${binaries["kube-apiserver"]}`);
@@ -109,9 +96,8 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
 
     // Binding a claim takes the real controller manager.
     if (complete && !flags.filename && process.platform === "linux") {
-      const objects = readYaml(await readFile(surroundings.localExample, "utf8")).map(
-        ({ value }) => value as KubeObject,
-      );
+      const text = await readFile(besideBundle("../examples/workloads/local.yaml"), "utf8");
+      const objects = readYaml(text).map(({ value }) => value as KubeObject);
       const node = scenario.nodes[0]?.name ?? "";
       machine = await startMachine(sandbox, { dist: dirname(operatorProgram), node, example: objects });
     }
@@ -138,8 +124,9 @@ export async function runSandbox(flags: SandboxFlags, surroundings: Surroundings
     progress.say(`\n${await sandbox.plane.kubectl(["get", kinds])}\nThe cluster is Ready.`);
     if (flags.once) return progress.say("Leave out --once to keep it running, and explore it with kubectl.");
 
-    progress.say(await backUp(sandbox, join(dirname(operatorProgram), "zea.js"), ended));
-    if (withVolumes) progress.say(`\n${failoverUsage(binaries.kubectl, surroundings.workload)}`);
+    progress.say(await backUp(sandbox, besideBundle("zea.js"), ended));
+    if (withVolumes)
+      progress.say(`\n${failoverUsage(binaries.kubectl, besideBundle("../examples/workloads/database.yaml"))}`);
     progress.say(`\n${usage}`);
     if (!ended.aborted) await once(ended, "abort");
     if (!signal.aborted) throw ended.reason;
@@ -157,7 +144,7 @@ async function readInput(
   progress: Progress,
 ): Promise<Pick<ScenarioInput, "objects" | "nodes" | "rendered">> {
   const read = await readManifests(paths);
-  const { findings, objects: rendered } = preview(read, namespace);
+  const { findings, nodes, objects: rendered } = preview(read, namespace);
   if (findings.some(isError))
     throw new Error(["the manifests have errors:", ...findings.map(formatFileProblem)].join("\n"));
   for (const finding of findings) progress.say(formatFileProblem(finding));
@@ -166,20 +153,15 @@ async function readInput(
     progress.say(`Passing over ${counted(read.others.length, "object")} of other kinds: ${kinds}`);
   }
 
-  const objects = read.manifests.map(({ object }) => object);
-  const given = objectsOf<NamedNode>(read, "Node");
-  const choices = objectsOf<LinstorSatelliteConfiguration>(read, "LinstorSatelliteConfiguration").map(
-    ({ spec }) => spec ?? {},
-  );
-  const [cluster] = objectsOf<LinstorCluster>(read, "LinstorCluster");
-  return { objects, rendered, nodes: given.length > 0 ? given : exampleNodes(cluster?.spec ?? {}, choices) };
+  return { objects: read.manifests.map(({ object }) => object), rendered, nodes };
 }
 
 async function useRealLinstor(
   storage: Storage,
   named: RealSatellite[] | undefined,
   scenario: Scenario,
-  { progress, signal }: Surroundings,
+  progress: Progress,
+  signal: AbortSignal,
 ): Promise<Scenario["nodes"]> {
   const version = await realVersion(storage, signal);
   const satellites = named ?? (await defaultSatellites(storage));

@@ -1,4 +1,4 @@
-import { error, type Path } from "../api/problem.ts";
+import { error, type Path, type Problem, warning } from "../api/problem.ts";
 import { isRecord } from "../kube/model/object.ts";
 import { type Position, readYaml, type YamlDocument, YamlError } from "../kube/model/yaml.ts";
 import type { FileProblem } from "./file-problem.ts";
@@ -9,7 +9,7 @@ export type Origin = { file: string; subject?: string; locate(path: Path): Posit
 
 export type Written = Record<string, unknown>;
 
-type Visitor = (written: Written, origin: Origin, repeatedKeys: Path[]) => void;
+type Visitor = (written: Written, origin: Origin, repeatedKeys: Problem[]) => void;
 
 /** Hands over each object in the files as it is written. What cannot be read goes to `findings`. */
 export async function visitObjects(
@@ -54,7 +54,9 @@ function readFile({ file, text }: TextFile, findings: FileProblem[], visit: Visi
       const origin = { file, subject: subjectOf(written), locate: (path: Path) => document.locate([...base, ...path]) };
       const repeated = document.duplicates
         .filter(({ path }) => base.every((step, index) => path[index] === step))
-        .map(({ path }) => path.slice(base.length));
+        .map(({ path }) =>
+          warning(path.slice(base.length), "this key is given twice, and only the last counts", "merge the two"),
+        );
       visit(written, origin, repeated);
     }
   }

@@ -14,3 +14,9 @@ export type Unseen = {
 export function unseenOf(part: string, what: string, error: unknown): Unseen {
   return { part, what, cause: hasStatus(error, 403) ? "forbidden" : "failed", why: messageOf(error) };
 }
+
+/** A handler for `catch`. */
+export const noteIn =
+  (unseen: Unseen[], part: string, what: string) =>
+  (error: unknown): undefined =>
+    void unseen.push(unseenOf(part, what, error));

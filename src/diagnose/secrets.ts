@@ -26,6 +26,10 @@ const PATTERNS = [
 export const isSecretName = (name: string): boolean =>
   (SECRET_WORD.test(name) || isSecretKey(name)) && !REFERENCE.test(name);
 
+/** Whether the argument after this one is a secret. */
+export const isSecretFlag = (flag: unknown): boolean =>
+  typeof flag === "string" && /^-[\w-]+$/.test(flag) && isSecretName(flag);
+
 /** Puts `mark` in the place of each secret, which `found` is told of. */
 export function withoutSecrets(text: string, mark: string, found?: (secret: string) => void): string {
   return PATTERNS.reduce(

@@ -20,3 +20,5 @@ export function ageText(since: string | undefined, now: Date): string {
   const [size, unit] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${Math.floor(seconds / size)}${unit}`;
 }
+
+export const plural = (kind: string): string => (kind.endsWith("s") ? `${kind}es` : `${kind}s`);

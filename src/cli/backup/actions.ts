@@ -11,7 +11,7 @@ import type { Connection } from "../../cluster/connection.ts";
 import { systemClock as clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { type ConnectionFlags, connect, connected } from "../connection.ts";
+import { type ConnectionFlags, connected } from "../connection.ts";
 import { EXIT } from "../node/dialogue.ts";
 import { startProgress } from "../progress.ts";
 import { decrypterOf, encrypterOf, type KeyFlags } from "./keys.ts";
@@ -117,9 +117,8 @@ export async function restoreBackup(flags: RestoreFlags): Promise<void> {
   if (flags.namespace && flags.namespace !== namespace)
     throw new Error(`the backup is of namespace ${namespace}, and a restore does not move it; leave out -n`);
   introduce(backup.header);
-  const { client } = await connect({ ...flags, namespace });
   const progress = startProgress(process.stdout);
-  try {
+  await connected({ ...flags, namespace }, async ({ client }) => {
     const plan = await planRestore(client, backup, flags);
     for (const line of describePlan(plan)) say(line);
     for (const note of plan.notes) say(`note: ${note}`);
@@ -132,9 +131,7 @@ export async function restoreBackup(flags: RestoreFlags): Promise<void> {
     for (const line of waiting) warn(line);
     say("Everything is created, but these keep the policy Retain. Run the same command again once they are bound.");
     process.exitCode = EXIT.timedOut;
-  } finally {
-    client.close();
-  }
+  });
 }
 
 async function carryOut(run: Run, plan: Plan, timeoutMs: number): Promise<string[]> {

@@ -8,9 +8,11 @@ import { collectBundle } from "../../diagnose/doctor/bundle.ts";
 import { type DoctorOptions, examine, type Report } from "../../diagnose/doctor/examine.ts";
 import { CHECKS, type CheckResult, type Severity } from "../../diagnose/doctor/result.ts";
 import type { TrialOptions } from "../../diagnose/doctor/trial/try-volumes.ts";
+import { plural } from "../../diagnose/words.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { ConfigMap, StorageClass } from "../../kube/model/types.generated.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { groupsOf } from "../../runtime/model/group.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { connected } from "../connection.ts";
 import { formatFileProblem } from "../file-problem.ts";
@@ -154,20 +156,17 @@ function subjectOf({ kind, names }: CheckResult): string {
   return names.length > 0 ? `${names.length > 1 ? plural(kind) : kind} ${some(names)}` : kind;
 }
 
-const plural = (kind: string): string => (kind.endsWith("s") ? `${kind}es` : `${kind}s`);
-
 function draw(screen: Screen, { findings, assumptions, trials = [] }: Report): void {
   const markOf = (severity: Severity) => toned(MARKS[severity][1], MARKS[severity][0].padEnd(INDENT.length));
   for (const assumption of assumptions) screen.paragraph(assumption, { tone: "dim" });
   drawTrials(screen, trials);
 
   // Checks that could not run for the same reason share an entry.
-  const entries = new Map<string, { titles: string[]; finding: CheckResult }>();
-  for (const finding of findings.filter(({ severity }) => severity !== "ok")) {
-    const key = JSON.stringify({ ...finding, check: undefined });
-    entries.set(key, { finding, titles: [...(entries.get(key)?.titles ?? []), CHECKS[finding.check]] });
-  }
-  for (const { titles, finding } of entries.values()) {
+  const faults = findings.filter(({ severity }) => severity !== "ok");
+  const entries = groupsOf(faults, ({ check: _, ...rest }) => rest);
+  for (const group of entries) {
+    const [finding] = group;
+    const titles = group.map(({ check }) => CHECKS[check]);
     const { severity, message, remedy } = finding;
     screen.gap().paragraph(`${titles.join(", ")}: ${subjectOf(finding)}`, { lead: markOf(severity), tone: "bold" });
     screen.paragraph(message, { lead: INDENT });
@@ -192,8 +191,7 @@ function draw(screen: Screen, { findings, assumptions, trials = [] }: Report): v
     });
     if (said.length > 0) screen.paragraph(said.join("; "), { lead: [markOf("ok"), title.padEnd(20)] });
   }
-  const count = (wanted: Severity): number =>
-    [...entries.values()].filter((one) => one.finding.severity === wanted).length;
+  const count = (wanted: Severity): number => entries.filter(([{ severity }]) => severity === wanted).length;
   const blind = count("unseen") > 0 ? `, ${count("unseen")} not seen` : "";
   screen.gap().line(`${counted(count("error"), "error")}, ${counted(count("warning"), "warning")}${blind}`);
 }

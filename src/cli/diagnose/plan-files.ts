@@ -2,7 +2,7 @@
 import { InvalidArgumentError } from "commander";
 import { kinds as ownKinds } from "../../api/crds.ts";
 import { apiVersion } from "../../api/fields.ts";
-import { chooseFrom, isError, type Problem, warning } from "../../api/problem.ts";
+import { chooseFrom, isError, type Problem } from "../../api/problem.ts";
 import { validateManifest } from "../../api/validate.ts";
 import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
 import type { Edit } from "../../decide/forecast.ts";
@@ -44,8 +44,7 @@ export async function readFiles(paths: string[]): Promise<Files> {
     const problem = concernsZea(written) ? undefined : whyPassedOver(written);
     if (problem) return say(problem);
     if (!named) return concernsZea(written) && validateManifest(written).problems.filter(isError).forEach(say);
-    for (const path of repeated)
-      say(warning(path, "this key is given twice, and only the last counts", "merge the two"));
+    repeated.forEach(say);
     return files.objects.push({ ...origin, object: written as KubeObject });
   });
   return files;

@@ -1,7 +1,9 @@
 /** A plan for people: what cannot be undone comes first, and what is the same on many nodes is said once. */
+
 import type { LinstorChange, VolumeEffect, WorkloadEffect } from "../../decide/forecast.ts";
 import type { FieldChange, ObjectChange } from "../../diagnose/plan/diff.ts";
 import type { Plan } from "../../diagnose/plan/report.ts";
+import { groupsOf } from "../../runtime/model/group.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import { type Screen, type Span, toned, widthOf } from "./screen.ts";
 
@@ -24,17 +26,6 @@ const TONES = { error: "bad", warning: "warn", note: "dim" } as const;
 /** Lines in a section, and fields of an object, unless all are asked for. */
 const LIMIT = { entries: 12, fields: 8 };
 
-function grouped<T>(items: T[], key: (item: T) => unknown): [T, ...T[]][] {
-  const groups = new Map<string, [T, ...T[]]>();
-  for (const item of items) {
-    const text = JSON.stringify(key(item));
-    const group = groups.get(text);
-    if (group) group.push(item);
-    else groups.set(text, [item]);
-  }
-  return [...groups.values()];
-}
-
 function valueText(value: unknown): string {
   if (typeof value === "string") return value === "" ? '""' : value.replaceAll("\n", " ⏎ ");
   if (Array.isArray(value)) return `[${value.map(valueText).join(", ")}]`;
@@ -45,94 +36,79 @@ function valueText(value: unknown): string {
 }
 
 export function drawPlan(screen: Screen, plan: Plan, verbose: boolean): void {
-  new Drawing(screen, verbose).draw(plan);
-}
+  for (const { severity, text } of plan.findings) screen.paragraph(text, { tone: TONES[severity] });
+  drawFormats(plan);
+  // A volume that is left with no copy is never cut off the end of the list.
+  const atStake = plan.volumes.filter(({ copiesLeft }) => copiesLeft === 0);
+  const volumes = [...atStake, ...plan.volumes.filter(({ copiesLeft }) => copiesLeft > 0)];
+  drawSection("Volumes", volumes, drawVolume, Math.max(LIMIT.entries, atStake.length));
+  const workloads = groupsOf(plan.workloads, ({ volume, pods, ...rest }) => [rest, pods.length > 0 ? pods : volume]);
+  // What is worse than a pause must not be cut off the end of the list.
+  workloads.sort(([a], [b]) => Number(a.effect === "paused") - Number(b.effect === "paused"));
+  drawSection("Workloads", workloads, drawWorkload);
+  drawSection(
+    "Problems afterwards",
+    groupsOf(plan.problems, ({ message }) => message),
+    (group) => {
+      const nodes = listed(group.flatMap(({ node }) => node ?? []));
+      const lead = ["  ", toned(TONES[group[0].severity], "! ")];
+      screen.paragraph(`${nodes ? `${nodes}: ` : ""}${group[0].message}`, { lead });
+    },
+  );
+  drawSection("Your changes", plan.applied, (one) => drawObjects([one]), Infinity);
+  const satellites = groupsOf(plan.satellites, ({ node, action, why }) => [action, why.replaceAll(node, "")]);
+  drawSection("Satellites", satellites, (group) => {
+    const [{ action, why }] = group;
+    drawEntry(SATELLITE_MARK[action], `${SATELLITE_WORDS[action]}: ${listed(group.map(({ node }) => node))}`);
+    if (action !== "add") screen.paragraph(why, { lead: "      ", tone: "dim" });
+  });
+  drawRestarts(plan);
+  const inLinstor = groupsOf(plan.linstor, ({ node, name, properties, ...rest }) => [
+    rest,
+    rest.kind === "connection" || name,
+    rest.kind === "node" && rest.action === "create" ? [] : properties,
+  ]);
+  drawSection("LINSTOR", inLinstor, drawLinstor);
+  const objects = groupsOf(plan.objects, ({ action, kind, fields }) => [action, kind, fields]);
+  drawSection("Objects that the operator writes", objects, drawObjects);
+  screen.gap();
+  for (const note of plan.notes) screen.paragraph(note, { lead: toned("warn", "! ") });
+  screen.gap().paragraph(summary(plan), { tone: "bold" });
 
-class Drawing {
-  readonly #screen: Screen;
-  readonly #verbose: boolean;
-
-  constructor(screen: Screen, verbose: boolean) {
-    this.#screen = screen;
-    this.#verbose = verbose;
+  function listed(names: string[]): string {
+    return some(names, ", ", verbose ? Infinity : 6);
   }
 
-  draw(plan: Plan): void {
-    const screen = this.#screen;
-    for (const { severity, text } of plan.findings) screen.paragraph(text, { tone: TONES[severity] });
-    this.#formats(plan);
-    // A volume that is left with no copy is never cut off the end of the list.
-    const atStake = plan.volumes.filter(({ copiesLeft }) => copiesLeft === 0);
-    const volumes = [...atStake, ...plan.volumes.filter(({ copiesLeft }) => copiesLeft > 0)];
-    this.#section("Volumes", volumes, (one) => this.#volume(one), Math.max(LIMIT.entries, atStake.length));
-    const workloads = grouped(plan.workloads, ({ volume, pods, ...rest }) => [rest, pods.length > 0 ? pods : volume]);
-    // What is worse than a pause must not be cut off the end of the list.
-    workloads.sort(([a], [b]) => Number(a.effect === "paused") - Number(b.effect === "paused"));
-    this.#section("Workloads", workloads, (group) => this.#workload(group));
-    this.#section(
-      "Problems afterwards",
-      grouped(plan.problems, ({ message }) => message),
-      (group) => {
-        const nodes = this.#names(group.flatMap(({ node }) => node ?? []));
-        const lead = ["  ", toned(TONES[group[0].severity], "! ")];
-        screen.paragraph(`${nodes ? `${nodes}: ` : ""}${group[0].message}`, { lead });
-      },
-    );
-    this.#section("Your changes", plan.applied, (one) => this.#objects([one]), Infinity);
-    const satellites = grouped(plan.satellites, ({ node, action, why }) => [action, why.replaceAll(node, "")]);
-    this.#section("Satellites", satellites, (group) => {
-      const [{ action, why }] = group;
-      this.#entry(SATELLITE_MARK[action], `${SATELLITE_WORDS[action]}: ${this.#names(group.map(({ node }) => node))}`);
-      if (action !== "add") screen.paragraph(why, { lead: "      ", tone: "dim" });
-    });
-    this.#restarts(plan);
-    const inLinstor = grouped(plan.linstor, ({ node, name, properties, ...rest }) => [
-      rest,
-      rest.kind === "connection" || name,
-      rest.kind === "node" && rest.action === "create" ? [] : properties,
-    ]);
-    this.#section("LINSTOR", inLinstor, (group) => this.#linstor(group));
-    const objects = grouped(plan.objects, ({ action, kind, fields }) => [action, kind, fields]);
-    this.#section("Objects that the operator writes", objects, (group) => this.#objects(group));
-    screen.gap();
-    for (const note of plan.notes) screen.paragraph(note, { lead: toned("warn", "! ") });
-    screen.gap().paragraph(summary(plan), { tone: "bold" });
+  function drawEntry(mark: Span, text: string): void {
+    screen.paragraph(text, { lead: ["  ", mark] });
   }
 
-  #names(names: string[]): string {
-    return some(names, ", ", this.#verbose ? Infinity : 6);
+  function drawSection<T>(title: string, items: T[], draw: (item: T) => void, limit = LIMIT.entries): void {
+    if (items.length > 0) screen.heading(title);
+    drawSome(items, draw, limit, "  ");
   }
 
-  #entry(mark: Span, text: string): void {
-    this.#screen.paragraph(text, { lead: ["  ", mark] });
-  }
-
-  #section<T>(title: string, items: T[], draw: (item: T) => void, limit = LIMIT.entries): void {
-    if (items.length > 0) this.#screen.heading(title);
-    this.#some(items, draw, limit, "  ");
-  }
-
-  #some<T>(items: T[], draw: (item: T) => void, limit: number, indent: string): void {
-    const shown = this.#verbose || items.length <= limit + 1 ? items : items.slice(0, limit);
+  function drawSome<T>(items: T[], draw: (item: T) => void, limit: number, indent: string): void {
+    const shown = verbose || items.length <= limit + 1 ? items : items.slice(0, limit);
     shown.forEach(draw);
-    if (shown !== items) this.#screen.line(indent, toned("dim", `and ${items.length - limit} more; see --verbose`));
+    if (shown !== items) screen.line(indent, toned("dim", `and ${items.length - limit} more; see --verbose`));
   }
 
   /** Never shortened. */
-  #formats({ formats }: Plan): void {
-    if (formats.length > 0) this.#screen.gap().line(toned("bad", "DEVICES FORMATTED"));
-    for (const group of grouped(formats, ({ node: _, ...rest }) => rest)) {
+  function drawFormats({ formats }: Plan): void {
+    if (formats.length > 0) screen.gap().line(toned("bad", "DEVICES FORMATTED"));
+    for (const group of groupsOf(formats, ({ node: _, ...rest }) => rest)) {
       const [{ device, pool, probed, already }] = group;
       const state = `${probed ? "blank now" : "if blank: not checked"}${already ? "; due even without this change" : ""}`;
-      this.#entry(
+      drawEntry(
         toned("bad", "! "),
         `${device} on ${group.map(({ node }) => node).join(", ")} for pool ${pool} (${state})`,
       );
     }
   }
 
-  #volume({ volume, claim, effect, nodes, copies, copiesLeft }: VolumeEffect): void {
-    const where = this.#names(nodes);
+  function drawVolume({ volume, claim, effect, nodes, copies, copiesLeft }: VolumeEffect): void {
+    const where = listed(nodes);
     const texts = {
       reduced: `goes from ${copies} good copies to ${copiesLeft}, without ${where}`,
       unavailable: `has no good copy left without ${where}`,
@@ -140,68 +116,65 @@ class Drawing {
       stranded: `is local: its only copy stays on ${where}, and is lost with that machine`,
       interrupted: `has its only copy on ${where}, and may pause while that satellite restarts`,
     };
-    this.#entry(
+    drawEntry(
       toned(effect === "interrupted" ? "warn" : "bad", "! "),
       `${volume}${claim ? ` (claim ${claim})` : ""} ${texts[effect]}`,
     );
   }
 
-  #workload(group: [WorkloadEffect, ...WorkloadEffect[]]): void {
+  function drawWorkload(group: [WorkloadEffect, ...WorkloadEffect[]]): void {
     const [{ node, pods, satellites, effect }] = group;
-    const volumes = `${this.#names(group.map(({ volume }) => volume))} on ${node}`;
+    const volumes = `${listed(group.map(({ volume }) => volume))} on ${node}`;
     const texts = {
       paused: "I/O pauses",
       errors: "I/O fails",
       evicted: "I/O pauses, and Piraeus's fail-over agent may evict the pod,",
     };
-    const subject = pods.length > 0 ? `${this.#names(pods)} (${volumes})` : volumes;
+    const subject = pods.length > 0 ? `${listed(pods)} (${volumes})` : volumes;
     const text = `${subject}: ${texts[effect]} while the satellite on ${satellites.join(" or ")} restarts`;
-    this.#entry(toned(effect === "paused" ? "warn" : "bad", "! "), text);
+    drawEntry(toned(effect === "paused" ? "warn" : "bad", "! "), text);
   }
 
-  #restarts({ restarts, rollout: { swapped, repaired, waves, blocked } }: Plan): void {
+  function drawRestarts({ restarts, rollout: { swapped, repaired, waves, blocked } }: Plan): void {
     const lines = [
       ...restarts.map(({ kind, name, nodes }) => `${kind} ${name}: ${counted(nodes.length, "pod")}`),
-      ...(swapped.length > 0 ? [`satellites get the new LINSTOR in their running pods: ${this.#names(swapped)}`] : []),
-      ...(repaired.length > 0 ? [`satellites that do not work, at once: ${this.#names(repaired)}`] : []),
-      ...waves.map((nodes, index) => `satellites, wave ${index + 1}: ${this.#names(nodes)}`),
+      ...(swapped.length > 0 ? [`satellites get the new LINSTOR in their running pods: ${listed(swapped)}`] : []),
+      ...(repaired.length > 0 ? [`satellites that do not work, at once: ${listed(repaired)}`] : []),
+      ...waves.map((nodes, index) => `satellites, wave ${index + 1}: ${listed(nodes)}`),
     ];
-    if (lines.length > 0 || blocked) this.#screen.heading("Restarts");
-    this.#some(lines, (line) => this.#entry(MARK.update, line), LIMIT.entries, "  ");
-    if (blocked) this.#entry(toned("bad", "! "), `satellites that wait: ${this.#names(blocked.nodes)}\n${blocked.why}`);
+    if (lines.length > 0 || blocked) screen.heading("Restarts");
+    drawSome(lines, (line) => drawEntry(MARK.update, line), LIMIT.entries, "  ");
+    if (blocked) drawEntry(toned("bad", "! "), `satellites that wait: ${listed(blocked.nodes)}\n${blocked.why}`);
   }
 
-  #linstor(group: [LinstorChange, ...LinstorChange[]]): void {
+  function drawLinstor(group: [LinstorChange, ...LinstorChange[]]): void {
     const [{ action, kind, name, detail, properties = [] }] = group;
-    const nodes = this.#names(
-      group.map((one) => (kind === "connection" ? `${one.node}/${one.name}` : (one.node ?? ""))),
-    );
+    const nodes = listed(group.map((one) => (kind === "connection" ? `${one.node}/${one.name}` : (one.node ?? ""))));
     const subject = kind === "pool" || kind === "interface" ? `${kind} ${name} on ${nodes}` : `${kind} ${nodes}`;
-    this.#entry(MARK[action], `${subject}${detail ? `: ${detail}` : ""}`);
+    drawEntry(MARK[action], `${subject}${detail ? `: ${detail}` : ""}`);
     if (kind !== "node" || action !== "create")
-      this.#fields(properties.map(({ key, ...rest }) => ({ path: key, ...rest })));
+      drawFields(properties.map(({ key, ...rest }) => ({ path: key, ...rest })));
   }
 
-  #objects(group: [ObjectChange, ...ObjectChange[]]): void {
+  function drawObjects(group: [ObjectChange, ...ObjectChange[]]): void {
     const [{ action, kind, fields }] = group;
     const names = group.map(({ name }) => name);
-    this.#entry(MARK[action], `${kind} ${some(names, ", ", this.#verbose ? Infinity : 3)}`);
-    this.#fields(fields);
+    drawEntry(MARK[action], `${kind} ${some(names, ", ", verbose ? Infinity : 3)}`);
+    drawFields(fields);
   }
 
-  #fields(fields: FieldChange[]): void {
-    const screen = this.#screen;
+  function drawFields(fields: FieldChange[]): void {
     const draw = ({ path, before, after }: FieldChange): void => {
       const [old, next] = [before, after].map((value) => (value === undefined ? undefined : valueText(value)));
       const mark = old === undefined ? MARK.create : next === undefined ? MARK.delete : MARK.update;
       const line = ["    ", mark, `${path}: `, [old, next].filter((one) => one !== undefined).join(" → ")];
       if (widthOf(line) <= screen.width) return void screen.line(line);
       screen.line("    ", mark, `${path}:`);
-      const limit = this.#verbose ? {} : { maxLines: 3 };
+      const limit = verbose ? {} : { maxLines: 3 };
       if (old !== undefined) screen.paragraph(old, { lead: ["        ", MARK.delete], ...limit });
       if (next !== undefined) screen.paragraph(next, { lead: ["        ", MARK.create], ...limit });
     };
-    this.#some(fields, draw, LIMIT.fields, "      ");
+    drawSome(fields, draw, LIMIT.fields, "      ");
   }
 }
 

@@ -1,6 +1,8 @@
 /** Lines for a terminal. Every string that passes through here is made printable, so callers hand in raw text. */
+
 import { stripVTControlCharacters } from "node:util";
 import type { Unseen } from "../../cluster/unseen.ts";
+import { groupBy } from "../../runtime/model/group.ts";
 import { aimed, withCommands } from "../aim.ts";
 import type { ConnectionFlags } from "../connection-flags.ts";
 import { asTyped } from "../invocation.ts";
@@ -153,15 +155,13 @@ export class Screen {
 
   /** The footer. Parts that failed for the same reason share an entry. */
   unseen(unseen: readonly Unseen[], maxLines?: number): this {
-    const byReason = new Map<string, string[]>();
-    for (const { what, cause, why } of unseen) {
-      const reason = cause === "forbidden" ? `permission is missing${missingRight(why, unseen)}` : why;
-      byReason.set(reason, [...new Set([...(byReason.get(reason) ?? []), what])]);
-    }
+    const byReason = groupBy(unseen, ({ cause, why }) =>
+      cause === "forbidden" ? `permission is missing${missingRight(why, unseen)}` : why,
+    );
     if (byReason.size > 0) this.gap();
-    for (const [reason, whats] of byReason) {
-      const options = { lead: toned("warn", "? "), ...(maxLines && { maxLines }) };
-      this.paragraph(`Could not see ${whats.join(", ")}: ${reason}`, options);
+    for (const [reason, group] of byReason) {
+      const whats = [...new Set(group.map(({ what }) => what))];
+      this.paragraph(`Could not see ${whats.join(", ")}: ${reason}`, { lead: toned("warn", "? "), maxLines });
     }
     return this;
   }

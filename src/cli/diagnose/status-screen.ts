@@ -5,18 +5,28 @@ import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import type { Problem } from "../../diagnose/status/problem.ts";
 import type { StatusReport } from "../../diagnose/status/report.ts";
 import { type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
-import { sizeText } from "../../diagnose/words.ts";
+import { plural, sizeText } from "../../diagnose/words.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { Screen, type Shape, type Span, type Text, type Tone, toned, widthOf } from "./screen.ts";
 
 /** How many entries of each section are shown, and how many lines a message may take. */
 type Room = { problems: number; activities: number; volumes: number; totals: number; nodes: number; lines: number };
-type Content = { report: StatusReport; problems: Problem[][]; totals: Text[][]; nodes: Text[][] };
+type Group = [Problem, ...Problem[]];
+type Content = { report: StatusReport; problems: Group[]; totals: Text[][]; nodes: Text[][] };
 
 /** Sections get one more line each in this order, until the screen is full. Problems get two. */
 const FILL_ORDER = ["problems", "activities", "problems", "volumes", "totals", "nodes", "lines"] as const;
 const MAX_MESSAGE_LINES = 4;
+const NODE_COLUMNS = [
+  { title: "NODE", shrink: 10 },
+  { title: "STATE" },
+  { title: "VOLS", right: true },
+  { title: "POOL", shrink: 8 },
+  { title: "TYPE", shrink: 5 },
+  { title: "USED" },
+  { title: "SIZE", right: true },
+];
 
 export const STATE_TONES: Record<State, Tone> = {
   Missing: "bad",
@@ -38,7 +48,10 @@ export function statusScreen(report: StatusReport, shape: Shape, height: number 
   if (!height) {
     const room = { problems: Infinity, activities: Infinity, volumes: Infinity, totals: 0, nodes: Infinity, lines: 0 };
     return draw(
-      { ...whole, problems: problems.flatMap((group) => (isVolumes(group) ? [group] : group.map((one) => [one]))) },
+      {
+        ...whole,
+        problems: problems.flatMap((group) => (isVolumes(group) ? [group] : group.map((one): Group => [one]))),
+      },
       shape,
       room,
     );
@@ -50,7 +63,13 @@ export function statusScreen(report: StatusReport, shape: Shape, height: number 
 }
 
 /** Problems of volumes are shown in a table of their own. */
-const isVolumes = (group: Problem[]): boolean => group[0]?.kind === "volume";
+const isVolumes = (group: Group): boolean => group[0].kind === "volume";
+
+function subjectOf(group: Group): string {
+  const [{ kind, name }, second, third] = group;
+  if (!second) return `${kind} ${name}`;
+  return `${group.length} ${plural(kind)}${isVolumes(group) ? "" : ` (${name}, ${second.name}${third ? ", …" : ""})`}`;
+}
 
 function fill(content: Content, shape: Shape, height: number): { screen: Screen; room: Room } {
   const { report, problems, totals, nodes } = content;
@@ -77,32 +96,21 @@ function fill(content: Content, shape: Shape, height: number): { screen: Screen;
 
 function draw({ report, problems, totals, nodes }: Content, shape: Shape, room: Room): Screen {
   const screen = new Screen(shape);
-  const limit = room.lines ? { maxLines: room.lines } : {};
+  const maxLines = room.lines || undefined;
   headline(screen, report);
 
   for (const [index, group] of problems.slice(0, room.problems).entries()) {
-    const [{ severity, kind, name, message, command }] = group as [Problem];
-    const names = group
-      .slice(0, 2)
-      .map((one) => one.name)
-      .join(", ");
-    const plural = `${group.length} ${kind}${kind.endsWith("s") ? "es" : "s"}`;
-    const subject =
-      group.length === 1
-        ? `${kind} ${name}`
-        : isVolumes(group)
-          ? plural
-          : `${plural} (${names}${group.length > 2 ? ", …" : ""})`;
+    const [{ severity, message, command }] = group;
     if (index === 0) screen.gap();
-    screen.paragraph(`${subject}: ${message}`, {
+    screen.paragraph(`${subjectOf(group)}: ${message}`, {
       lead: severity === "error" ? toned("bad", "✗ ") : toned("warn", "! "),
-      ...limit,
+      maxLines,
     });
     if (command) screen.command(command, "    ");
   }
   for (const [index, { kind, message }] of report.activities.slice(0, room.activities).entries()) {
     if (index === 0) screen.gap();
-    screen.paragraph(message, { lead: toned("bold", kind.padEnd(9)), ...limit });
+    screen.paragraph(message, { lead: toned("bold", kind.padEnd(9)), maxLines });
   }
 
   const unhealthy = report.volumes?.unhealthy ?? [];
@@ -111,19 +119,7 @@ function draw({ report, problems, totals, nodes }: Content, shape: Shape, room: 
     screen.gap().table(columns, unhealthy.slice(0, room.volumes).map(volumeRow));
   }
   const rows = [...totals.slice(0, room.totals), ...nodes.slice(0, room.nodes)];
-  if (rows.length > 0) {
-    const [node, pool] = [
-      { title: "NODE", shrink: 10 },
-      { title: "POOL", shrink: 8 },
-    ];
-    const [volumes, used] = [
-      { title: "VOLS", right: true },
-      { title: "SIZE", right: true },
-    ];
-    screen
-      .gap()
-      .table([node, { title: "STATE" }, volumes, pool, { title: "TYPE", shrink: 5 }, { title: "USED" }, used], rows);
-  }
+  if (rows.length > 0) screen.gap().table(NODE_COLUMNS, rows);
 
   const hidden = [
     [problems.slice(room.problems).flat().length, "problem"],
@@ -138,7 +134,7 @@ function draw({ report, problems, totals, nodes }: Content, shape: Shape, room: 
   if (count > 0) screen.paragraph(`${counted(count, "orphan")}, ${sizeText(sizeBytes)}: \`zea volumes --orphans\``);
   if (isCut)
     screen.paragraph(`Not shown: ${rest.join(", ") || "some pools"}. See \`zea status --all\``, { tone: "dim" });
-  return screen.unseen(report.unseen, room.lines || undefined);
+  return screen.unseen(report.unseen, maxLines);
 }
 
 function headline(screen: Screen, { problems, nodes, volumes, linstorVersion, unseen }: StatusReport): void {
@@ -214,7 +210,7 @@ function totalRows(nodes: NodeEntry[], barWidth: number): Text[][] {
     ({ kind, name }) => `${kind}/${name}`,
   );
   return [...groups.values()].map((pools) => {
-    const [{ name, kind, type }] = pools as [PoolEntry];
+    const [{ name, kind, type }] = pools;
     const measured = pools.filter(({ usedBytes }) => usedBytes !== undefined);
     const spaces = [...new Map(measured.map((pool, index) => [pool.sharedSpace ?? index, pool])).values()];
     const sum = (field: "usedBytes" | "totalBytes"): number =>

@@ -1,10 +1,10 @@
 /** What the migrations that run in several steps have in common on the command line. */
-import { type Command, Option } from "commander";
+import type { Command } from "commander";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Run } from "../../migrate/common/run.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import type { ConnectionFlags } from "../connection.ts";
-import { durationFlag } from "../go-flags.ts";
+import { durationOption } from "../go-flags.ts";
 import { hesitate } from "../node/dialogue.ts";
 import type { Progress } from "../progress.ts";
 
@@ -15,9 +15,7 @@ export function withStepFlags(command: Command, stateDirectory: string): Command
     .option("--dry-run", "check everything and show the steps, but change nothing")
     .option("-y, --yes", "do not ask for confirmation")
     .option("--state-dir <directory>", "where progress and saved copies go; it holds secrets", stateDirectory)
-    .addOption(
-      new Option("--timeout <duration>", "how long each step may take").argParser(durationFlag).default(900_000, "15m"),
-    );
+    .addOption(durationOption("--timeout", "how long each step may take", 900_000));
 }
 
 export function runOf(client: KubeClient, { say, doing }: Progress, { timeout }: StepFlags): Run {

@@ -1,5 +1,5 @@
 /** Reads Operator v1's objects from files, and says what becomes of them. */
-import { formatProblem, isError, warning } from "../../api/problem.ts";
+import { formatProblem, isError } from "../../api/problem.ts";
 import { validateManifest } from "../../api/validate.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
@@ -29,11 +29,7 @@ export async function readV1Files(paths: string[]): Promise<V1Files> {
     }
     if (!inV1Group(written.apiVersion) && !roleOf(written.kind)) return;
     read.origins.set(written, origin);
-    for (const path of repeatedKeys) {
-      read.findings.push(
-        findingAt(origin, warning(path, "this key is given twice, and only the last counts", "merge the two")),
-      );
-    }
+    read.findings.push(...repeatedKeys.map((problem) => findingAt(origin, problem)));
   });
   return read;
 }

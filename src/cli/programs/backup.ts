@@ -2,7 +2,7 @@ import { Command, InvalidArgumentError, Option } from "commander";
 import { create, keygen, list, restoreBackup, verify } from "../backup/actions.ts";
 import { invoked } from "../completion.ts";
 import { withConnectionFlags } from "../connection-flags.ts";
-import { durationFlag } from "../go-flags.ts";
+import { durationOption } from "../go-flags.ts";
 import { fail, withPlainErrors } from "../program.ts";
 
 function keepFlag(text: string): number {
@@ -50,11 +50,7 @@ reading("verify", "check one backup, without a cluster").action(verify);
 withCluster(reading("restore", "create what a backup holds and the cluster lacks; overwrites nothing"))
   .option("--dry-run", "only show what would happen")
   .option("--skip-database", "restore everything but LINSTOR's database")
-  .addOption(
-    new Option("--timeout <duration>", "stop waiting for claims to bind after this long, with exit code 3")
-      .argParser(durationFlag)
-      .default(600_000, "10m"),
-  )
+  .addOption(durationOption("--timeout", "stop waiting for claims to bind after this long, with exit code 3", 600_000))
   .action(restoreBackup);
 program
   .command("keygen")

@@ -1,6 +1,5 @@
 import { Command } from "commander";
 import { invoked } from "../completion.ts";
-import { EXIT } from "../diagnose/command.ts";
 import { defineDoctor } from "../diagnose/doctor.ts";
 import { definePlan } from "../diagnose/plan.ts";
 import { defineStatus } from "../diagnose/status.ts";
@@ -20,8 +19,4 @@ defineWhy(program);
 definePlan(program);
 defineDoctor(program);
 
-try {
-  await invoked(program).parseAsync();
-} catch (error) {
-  fail(error, EXIT.failed);
-}
+await invoked(program).parseAsync().catch(fail);

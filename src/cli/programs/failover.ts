@@ -8,7 +8,7 @@ import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
-import { addressFlag, booleanFlag, durationFlag, durationOption, parseGoFlags } from "../go-flags.ts";
+import { addressOption, booleanFlag, durationFlag, durationOption, parseGoFlags } from "../go-flags.ts";
 import { refuseIdentityFlags } from "../identity-flags.ts";
 import { namespaceName } from "../namespace.ts";
 import { findCluster, runService } from "../service.ts";
@@ -75,11 +75,7 @@ const command: Command = new Command("zea failover")
   .option("--fail-over-unsafe-pods [boolean]", "also move pods with storage that is not fenced", booleanFlag, false)
   .option("--disable-node-taints [boolean]", "neither add nor remove taints", booleanFlag, false)
   .option("--dry-run [boolean]", "log and count what would be done, and change nothing", booleanFlag, false)
-  .addOption(
-    new Option("--health-bind-address <address>", "serves /healthz, /readyz and /metrics; empty for off")
-      .argParser(addressFlag)
-      .default({ port: 8000 }, ":8000"),
-  )
+  .addOption(addressOption("--health-bind-address", "serves /healthz, /readyz and /metrics; empty for off", 8000))
   .option("-n, --namespace <name>", "where the operator announces restarts; default: the pod's own", namespaceName)
   .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
   .option("--context <name>", "the kubeconfig's context to use")

@@ -99,7 +99,6 @@ const command = new Command("zea local-controller")
   .addOption(addressOption("--health-probe-bind-address", "serves /healthz and /readyz; 0 for off", 8081))
   .addOption(addressOption("--metrics-bind-address", "serves /metrics; 0 for off", 8080))
   .addOption(secureMetricsOption());
-const minimums = new Map<string, number>();
 const minimumOptions = Object.entries(MINIMUM_MIB).map(([kind, mib]) => {
   const option = new Option(`--minimum-allocation-${kind} <size>`, `the smallest ${kind} volume`);
   command.addOption(option.argParser(sizeFlag).default(mib * 2 ** 20, `${mib}Mi`));
@@ -115,7 +114,7 @@ for (const flag of ["webhook-addr", "cert-dir", "profiling-bind-address"]) {
 for (const flag of ["--semi-space-growth-factor=1", "--heap-growing-percent=30", "--no-opt"]) setFlagsFromString(flag);
 
 const flags = parseGoFlags<Flags>(withLoggingFlags(command), process.argv.slice(2));
-for (const [kind, attribute] of minimumOptions) minimums.set(kind, command.getOptionValue(attribute));
+const minimums = new Map<string, number>(minimumOptions.map(([kind, name]) => [kind, command.getOptionValue(name)]));
 const log = createLogger(logLevelOf(flags));
 
 await runService(log, async (signal) => {

@@ -12,8 +12,9 @@ import { type BindAddress, probe, scrape, serve } from "../../runtime/endpoints.
 import { messageOf } from "../../runtime/errors.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
-import { addressFlag, parseGoFlags } from "../go-flags.ts";
+import { addressOption, parseGoFlags } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
+import { fail } from "../program.ts";
 import { runService } from "../service.ts";
 import { printable } from "../terminal.ts";
 
@@ -42,11 +43,7 @@ const command = new Command("zea lvmd")
       .default("host"),
   )
   .option("--lvm-path <file>", "deprecated: use lvm-command-prefix in the file")
-  .addOption(
-    new Option("--metrics-bind-address <address>", "serves /metrics, /healthz and /readyz; empty for off")
-      .argParser(addressFlag)
-      .default({ port: 8080 }, ":8080"),
-  )
+  .addOption(addressOption("--metrics-bind-address", "serves /metrics, /healthz and /readyz; empty for off", 8080))
   .option("--ready", "with health: fail also while LVM cannot be run")
   .addOption(new Option("--profiling-bind-address <ignored>").hideHelp());
 
@@ -74,8 +71,8 @@ async function check(): Promise<void> {
 }
 
 const [action] = command.args;
+const log = createLogger(logLevelOf(flags));
 if (action === "thaw") {
-  const log = createLogger(logLevelOf(flags));
   await runService(log, async (signal) => {
     const { classes } = await loadConfig(flags.config);
     const directories = classes.flatMap((entry) => (entry.type === "file" ? entry.directory : []));
@@ -83,12 +80,8 @@ if (action === "thaw") {
     await thawAbandoned(directories, { tool: toolOf(process.env, log), clock: systemClock, log }, signal);
   });
 } else if (action) {
-  await (action === "health" ? health() : check()).catch((error: unknown) => {
-    process.stderr.write(`error: ${printable(messageOf(error))}\n`);
-    process.exitCode = 1;
-  });
+  await (action === "health" ? health() : check()).catch(fail);
 } else {
-  const log = createLogger(logLevelOf(flags));
   await runService(log, async (signal) => {
     const { config: configPath, lvmMode, lvmPath, metricsBindAddress } = flags;
     const { socket } = await loadConfig(configPath);

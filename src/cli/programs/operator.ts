@@ -10,14 +10,14 @@ import { replicatedProtection } from "../../render/deletion-protection.ts";
 import { DEFAULT_NAMESPACE, IMAGE_CONFIG_MAP } from "../../render/names.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { createLogger, type LogLevel } from "../../runtime/log.ts";
+import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
 import { deletionProtectionOption, installProtection } from "../deletion-protection.ts";
 import { addressOption, booleanFlag, durationOption, numberFlag, parseGoFlags } from "../go-flags.ts";
-import { levelFlag } from "../go-logging.ts";
+import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
 import { findCluster, runService } from "../service.ts";
 
-type Flags = {
+type Flags = LoggingFlags & {
   kubeconfig?: string;
   clusterApiKubeconfig?: string;
   namespace?: string;
@@ -39,9 +39,6 @@ type Flags = {
   webhookUrl?: string;
   webhookService: string;
   failoverPolicy: boolean;
-  logLevel?: LogLevel;
-  zapLogLevel?: LogLevel;
-  zapDevel?: boolean;
 };
 
 /** LINSTOR's events say nothing of a lost satellite, so this is how late the operator may learn of one. */
@@ -113,14 +110,7 @@ const command = new Command("zea operator")
   .addOption(addressOption("--webhook-bind-address", "serves the admission webhook", 9443))
   .option("--webhook-service <name>", "the Service in front of the webhook", "zea-operator")
   .option("--webhook-url <url>", "where the API server reaches the webhook, in place of the Service")
-  .option("--no-failover-policy", "do not limit which fields the fail-over agent may write")
-  .option("--log-level <level>", "debug, info (default), warn or error", levelFlag)
-  .addOption(new Option("--zap-log-level <level>").argParser(levelFlag).hideHelp())
-  .addOption(new Option("--zap-devel [boolean]").argParser(booleanFlag).hideHelp());
-// Accepted so that Piraeus's Deployments start unchanged. Logs are always JSON.
-for (const flag of ["zap-encoder", "zap-stacktrace-level", "zap-time-encoding"]) {
-  command.addOption(new Option(`--${flag} <ignored>`).hideHelp());
-}
+  .option("--no-failover-policy", "do not limit which fields the fail-over agent may write");
 
 // V8 would trade tens of MiB for speed that a program which mostly waits has no use for.
 setFlagsFromString("--semi-space-growth-factor=1");
@@ -130,8 +120,8 @@ setFlagsFromString("--no-opt");
 // The baseline compiler is cheap enough to pay off from the first call.
 setFlagsFromString("--always-sparkplug");
 
-const flags = parseGoFlags<Flags>(command, process.argv.slice(2));
-const log = createLogger(flags.logLevel ?? flags.zapLogLevel ?? (flags.zapDevel ? "debug" : "info"));
+const flags = parseGoFlags<Flags>(withLoggingFlags(command), process.argv.slice(2));
+const log = createLogger(logLevelOf(flags));
 
 async function run(signal: AbortSignal): Promise<void> {
   const { access, inCluster } = await findCluster(flags.kubeconfig);

@@ -1,6 +1,5 @@
 import { isIP } from "node:net";
 import { constants } from "node:os";
-import { fileURLToPath } from "node:url";
 import { Command, InvalidArgumentError } from "commander";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { parseControllerUrls } from "../../linstor/model/urls.ts";
@@ -42,16 +41,7 @@ const interruption = new AbortController();
 for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) process.on(name, () => interruption.abort(name));
 const progress = startProgress(process.stdout);
 try {
-  await runSandbox(flags, {
-    env: process.env,
-    example: fileURLToPath(new URL(`../examples/${flags.linstor ? "real-linstor" : "cluster"}.yaml`, import.meta.url)),
-    operatorProgram: fileURLToPath(new URL("operator.js", import.meta.url)),
-    agentProgram: fileURLToPath(new URL("failover.js", import.meta.url)),
-    workload: fileURLToPath(new URL("../examples/workloads/database.yaml", import.meta.url)),
-    localExample: fileURLToPath(new URL("../examples/workloads/local.yaml", import.meta.url)),
-    progress,
-    signal: interruption.signal,
-  });
+  await runSandbox(flags, progress, interruption.signal);
 } catch (error) {
   const signal: NodeJS.Signals | undefined = interruption.signal.reason;
   progress.idle();

@@ -1,23 +1,9 @@
 #!/usr/bin/env node
 // The package's bin. The programs that talk to a cluster are bundles of their own, and load nothing of the other commands.
 import { existsSync } from "node:fs";
-import { COMPLETE, IS_COMPLETER } from "../invocation.ts";
+import { COMPLETE, DIAGNOSES, IS_COMPLETER, PROGRAMS } from "../invocation.ts";
 
-const programs = [
-  "node",
-  "migrate",
-  "backup",
-  "apply-crds",
-  "operator",
-  "failover",
-  "local-controller",
-  "local-node",
-  "lvmd",
-  "nfs-firewall",
-  "sandbox",
-];
-/** These share one bundle, which reads the word itself. */
-const diagnoses = ["status", "volumes", "why", "plan", "doctor"];
+const [programs, diagnoses] = [Object.keys(PROGRAMS), Object.keys(DIAGNOSES)];
 
 if (IS_COMPLETER) process.argv.splice(2, 0, COMPLETE);
 const [first = "", second = ""] = process.argv.slice(2);

@@ -1,8 +1,9 @@
 /** The files of a support archive. */
-import { isLocalDriver } from "../../api/local-names.ts";
+
 import type { Source } from "../../cluster/connection.ts";
-import { type ClusterState, LINSTOR_DRIVER, readClusterState } from "../../cluster/state.ts";
-import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
+import { type ClusterState, readClusterState } from "../../cluster/state.ts";
+import { noteIn, type Unseen, unseenOf } from "../../cluster/unseen.ts";
+import { kindOf } from "../../cluster/volumes.ts";
 import { isReady } from "../../decide/pods.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { Event, Pod } from "../../kube/model/types.generated.ts";
@@ -27,7 +28,11 @@ const VIEWS = [
   "definitions",
   "resourceGroups",
   "linstorSnapshots",
+  "linstorProperties",
+  "linstorConnections",
+  "errorReports",
 ] as const;
+const FILE_NAMES: Record<string, string> = { linstorProperties: "properties", linstorConnections: "nodeConnections" };
 
 export type Bundle = { files: Map<string, string>; unseen: Unseen[] };
 
@@ -35,30 +40,15 @@ export async function collectBundle(source: Source, report: Report, options: Doc
   const { signal, timeoutMs } = options;
   const observed: ClusterState = await readClusterState(source, [...OBJECTS, ...VIEWS], { signal, timeoutMs });
   const unseen = [...observed.unseen];
-  const miss = (part: string, what: string) => (error: unknown) => void unseen.push(unseenOf(part, what, error));
   const contents = new Map<string, unknown>();
   const narrowed = { ...observed, ...aboutZea(observed) };
   for (const part of OBJECTS) contents.set(`objects/${part}.json`, narrowed[part]);
-  for (const part of VIEWS) contents.set(`linstor/${part}.json`, observed[part]);
-
-  if (observed.linstorVersion) {
-    const call = { signal, timeoutMs: timeoutMs ?? 15_000 };
-    const keep = (name: string, what: string, read: Promise<unknown>): Promise<unknown> =>
-      read.then((value) => contents.set(`linstor/${name}.json`, value), miss(name, what));
-    const more = source.linstor(
-      (client) =>
-        Promise.all([
-          keep("properties", "LINSTOR's properties", client.controllerProperties(call)),
-          keep("nodeConnections", "LINSTOR's node connections", client.listNodeConnections(call)),
-          keep("errorReports", "LINSTOR's error reports", client.listErrorReports(call)),
-        ]),
-      signal,
-    );
-    await more.catch(miss("errorReports", "LINSTOR's error reports"));
-  }
+  for (const part of VIEWS) contents.set(`linstor/${FILE_NAMES[part] ?? part}.json`, observed[part]);
 
   const redactor = new Redactor();
-  const secrets = await listSecrets(source, signal).catch(miss("secrets", "Secrets, to look for their values in logs"));
+  const secrets = await listSecrets(source, signal).catch(
+    noteIn(unseen, "secrets", "Secrets, to look for their values in logs"),
+  );
   for (const [key, value] of (secrets ?? []).flatMap(({ data = {} }) => Object.entries(data))) {
     if (!/\.crt$|^namespace$|user(name)?$/i.test(key)) redactor.remember(Buffer.from(value, "base64").toString());
   }
@@ -82,9 +72,8 @@ export async function collectBundle(source: Source, report: Report, options: Doc
 
 /** Leaves out other people's objects, and their events. */
 function aboutZea(observed: ClusterState): Partial<ClusterState> {
-  const ours = (driver: string | undefined): boolean => driver === LINSTOR_DRIVER || isLocalDriver(driver);
-  const storageClasses = observed.storageClasses?.filter(({ provisioner }) => ours(provisioner));
-  const pvs = observed.pvs?.filter(({ spec }) => ours(spec?.csi?.driver));
+  const storageClasses = observed.storageClasses?.filter(({ provisioner }) => kindOf(provisioner));
+  const pvs = observed.pvs?.filter(({ spec }) => kindOf(spec?.csi?.driver));
   const namesOf = (objects: Named[] = []): Set<string | undefined> => new Set(objects.map((one) => one.metadata.name));
   const [classNames, pvNames] = [namesOf(storageClasses), namesOf(pvs)];
   const claims = observed.claims?.filter(
@@ -100,7 +89,7 @@ function aboutZea(observed: ClusterState): Partial<ClusterState> {
     storageClasses,
     pvs,
     claims,
-    attachments: observed.attachments?.filter(({ spec }) => ours(spec.attacher)),
+    attachments: observed.attachments?.filter(({ spec }) => kindOf(spec.attacher)),
     events: observed.events?.filter(concerns),
     ownPods: observed.ownPods?.filter(isOurs),
     deployments: observed.deployments?.filter(isOurs),

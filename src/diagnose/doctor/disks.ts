@@ -129,8 +129,6 @@ function* checkDevices(say: Reporter, pool: Pool, facts: HostFacts, taken: Map<s
   }
 }
 
-const SIGNS = new Map([["holders", "another device on top"]]);
-
 function judgeContent(
   say: Reporter,
   pool: Pool,
@@ -144,7 +142,10 @@ function judgeContent(
     if (groups.get(number) === groupOf(pool)) return say("devices", "ok", "already in their pools");
   }
   const group = groups?.get(number);
-  const holds = [...signs.map((sign) => SIGNS.get(sign) ?? sign), ...(group ? [`volume group ${group}`] : [])];
+  const holds = [
+    ...signs.map((sign) => (sign === "holders" ? "another device on top" : sign)),
+    ...(group ? [`volume group ${group}`] : []),
+  ];
   const values = { device: `${path} of pool ${pool.name}`, holds: holds.join(", ") };
   if (isLvm(pool)) return say("devices", "error", diagnosis("DeviceInUse", values));
   // ZFS partitions the disks that it is given, so this may be the pool itself.

@@ -3,7 +3,7 @@
 import { chooseFrom } from "../../api/problem.ts";
 import type { Source } from "../../cluster/connection.ts";
 import { readClusterState } from "../../cluster/state.ts";
-import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
+import { noteIn, type Unseen } from "../../cluster/unseen.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { isOlder } from "../../kube/model/release.ts";
 import { kinds } from "../../kube/resources.ts";
@@ -51,17 +51,16 @@ export async function examine(
   const observed = await readClusterState(source, PARTS, { timeoutMs, signal });
   const wanted = desiredState(observed, given);
   const names = wanted.nodes.map(({ name }) => name);
-  const stranger = observed.nodes && only.find((name) => !names.includes(name));
-  if (stranger) throw new Error(`there is no node ${stranger}; ${chooseFrom(stranger, names)}`);
+  const unknown = observed.nodes && only.find((name) => !names.includes(name));
+  if (unknown) throw new Error(`there is no node ${unknown}; ${chooseFrom(unknown, names)}`);
   const chosen = wanted.nodes.filter(({ name }) => only.length === 0 || only.includes(name));
 
   const unseen = [...observed.unseen];
-  const miss = (part: string, what: string) => (error: unknown) => void unseen.push(unseenOf(part, what, error));
   const [server, secrets = [], onNodes] = await Promise.all([
     client
       .json<{ gitVersion: string }>({ method: "GET", path: "/version", signal })
-      .catch(miss("version", "the version")),
-    listSecrets(source, signal).catch(miss("secrets", "certificates")),
+      .catch(noteIn(unseen, "version", "the version")),
+    listSecrets(source, signal).catch(noteIn(unseen, "secrets", "certificates")),
     checkNodes(chosen, wanted.nodes, { client, observed, probing, signal }),
   ]);
   signal.throwIfAborted();
@@ -85,8 +84,6 @@ export function checkVersion(kind: string, name: string, version: string | undef
   const release = /\d+\.\d+\.\d+/.exec(version ?? "")?.[0];
   if (!release) return [];
   const say = about(kind, name);
-  const finding = isOlder(release, OLDEST_KUBERNETES)
-    ? say("kubernetes", "error", diagnosis("KubernetesTooOld", { release, oldest_supported: OLDEST_KUBERNETES }))
-    : say("kubernetes", "ok", release);
-  return [{ ...finding, names: name ? [name] : [] }];
+  if (!isOlder(release, OLDEST_KUBERNETES)) return [say("kubernetes", "ok", release)];
+  return [say("kubernetes", "error", diagnosis("KubernetesTooOld", { release, oldest_supported: OLDEST_KUBERNETES }))];
 }

@@ -17,7 +17,7 @@ import { type LocalReport, localReports } from "../../cluster/nodes.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import type { KubeObject, Named } from "../../kube/model/object.ts";
-import { matchesNode, untoleratedTaints } from "../../kube/model/scheduling.ts";
+import { untoleratedTaints } from "../../kube/model/scheduling.ts";
 import type { ConfigMap, DaemonSet, Node, PodSpec, StorageClass } from "../../kube/model/types.generated.ts";
 import type { Properties } from "../../linstor/model/objects.ts";
 import { diagnosis } from "../../reasons/catalogue.ts";
@@ -29,6 +29,7 @@ import { renderSatelliteResource } from "../../render/satellite-resource.ts";
 import type { RenderSettings } from "../../render/settings.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { version } from "../../runtime/version.ts";
+import { selects } from "../why/scheduling.ts";
 import { about, type CheckResult } from "./result.ts";
 
 export const PARTS = [
@@ -149,10 +150,8 @@ function satelliteNeeds(
 }
 
 function runsOn(pod: PodSpec, node: Node): boolean {
-  const nodeAffinity = pod.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution;
   const taints = untoleratedTaints(node, pod.tolerations ?? []);
-  const barred = taints.some(({ key }) => !key.startsWith("node.kubernetes.io/"));
-  return !barred && matchesNode({ nodeSelector: pod.nodeSelector, nodeAffinity }, node);
+  return taints.every(({ key }) => key.startsWith("node.kubernetes.io/")) && selects(pod, node);
 }
 
 /** Each lvmd.yaml in the manifests, with the DaemonSet that mounts it. One without a DaemonSet is for all nodes. */

@@ -4,6 +4,7 @@ import type { ContainerStateTerminated, Pod } from "../../kube/model/types.gener
 import { kinds, pathOf } from "../../kube/resources.ts";
 import { APP_NAME, LABEL, MANAGED_BY } from "../../render/names.ts";
 import { eachAtOnce } from "../../runtime/at-once.ts";
+import { Failure } from "./trial/wait.ts";
 
 const AT_ONCE = 8;
 const CANNOT_START = /ImagePullBackOff|ErrImageNeverPull|InvalidImageName|CreateContainer|RunContainerError/;
@@ -18,13 +19,13 @@ export function fewAtOnce<T>(items: readonly T[], work: (item: T) => Promise<voi
   return eachAtOnce(items, { width: AT_ONCE, afterFailure: "stop" }, work);
 }
 
-/** How a pod's only container has ended. Undefined until then. Throws if it will never run. */
-export function endOf({ status }: Pod): ContainerStateTerminated | undefined {
+/** How a pod's only container has ended. Undefined until then. Throws, with `prefix` in front, if it will never run. */
+export function endOf({ status }: Pod, prefix = ""): ContainerStateTerminated | undefined {
   const { waiting, terminated } = status?.containerStatuses?.[0]?.state ?? {};
-  if (terminated?.reason === "StartError") throw new Error(terminated.message);
+  if (terminated?.reason === "StartError") throw new Failure(prefix + terminated.message);
   if (terminated) return terminated;
-  if (status?.phase === "Failed") throw new Error(status.message ?? "the pod failed");
-  if (CANNOT_START.test(waiting?.reason ?? "")) throw new Error(`${waiting?.reason}: ${waiting?.message}`);
+  if (status?.phase === "Failed") throw new Failure(prefix + (status.message ?? "the pod failed"));
+  if (CANNOT_START.test(waiting?.reason ?? "")) throw new Failure(`${prefix}${waiting?.reason}: ${waiting?.message}`);
   return undefined;
 }
 

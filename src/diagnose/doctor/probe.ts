@@ -1,6 +1,6 @@
 /** A pod that reads one node and is removed again. */
+
 import { randomBytes } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import type { Named } from "../../kube/model/object.ts";
@@ -11,11 +11,11 @@ import { literal } from "../../render/pod.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { type HostFacts, hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
 import { endOf, readLog } from "./pods.ts";
+import { Failure, limited, poll } from "./trial/wait.ts";
 
 export const PROBE_ROOT = "/host";
 /** Enough to pull LINSTOR's image over a slow line. */
 const DEADLINE_SECONDS = 300;
-const POLL_MS = 500;
 
 export type Probe = {
   node: string;
@@ -77,7 +77,12 @@ export async function runProbe(
       refused = hasStatus(error, 400, 401, 403, 404, 422);
       throw error;
     });
-    await untilEnded(client, target, signal);
+    const hasEnded = async () => {
+      const now = await client.get(kinds.Pod, target, { signal });
+      if (!now) throw new Failure("something deleted the pod");
+      return endOf(now);
+    };
+    await poll(hasEnded, limited(DEADLINE_SECONDS * 1000, signal));
     return readHostFacts(await readLog(client, pod, {}, signal), probe.questions);
   } catch (error) {
     // Drop the pod's random name, so that the same error on many nodes merges into one result.
@@ -85,17 +90,4 @@ export async function runProbe(
   } finally {
     if (!refused) await client.delete(kinds.Pod, target, { gracePeriodSeconds: 0 }).catch((why) => onLeft(pod, why));
   }
-}
-
-async function untilEnded(
-  client: KubeClient,
-  target: { name: string; namespace: string },
-  signal: AbortSignal,
-): Promise<void> {
-  for (const end = Date.now() + DEADLINE_SECONDS * 1000; Date.now() < end; await sleep(POLL_MS, 0, { signal })) {
-    const pod = await client.get(kinds.Pod, target, { signal });
-    if (!pod) throw new Error("something deleted the pod");
-    if (endOf(pod)) return;
-  }
-  throw new Error(`the pod did not end in ${DEADLINE_SECONDS} s`);
 }

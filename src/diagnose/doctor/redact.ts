@@ -5,7 +5,7 @@
 import { isRecord } from "../../kube/model/object.ts";
 import { readYaml, writeYaml } from "../../kube/model/yaml.ts";
 import { redactor } from "../../runtime/model/redact.ts";
-import { isSecretName, withoutSecrets } from "../secrets.ts";
+import { isSecretFlag, isSecretName, withoutSecrets } from "../secrets.ts";
 
 const REMOVED = "[removed]";
 
@@ -47,13 +47,10 @@ export class Redactor {
       if (typeof value === "number") return value;
       return key === "patch" ? this.#patch(value) : this.text(value, !/message$|^note$/.test(key));
     }
-    if (Array.isArray(value)) {
-      return value.map((item, index) => {
-        const before: unknown = value[index - 1];
-        const afterFlag = typeof before === "string" && /^-[\w-]+$/.test(before) && isSecretName(before);
-        return afterFlag && typeof item === "string" ? this.#remove(item) : this.object(item, key);
-      });
-    }
+    if (Array.isArray(value))
+      return value.map((item, at) =>
+        isSecretFlag(value[at - 1]) && typeof item === "string" ? this.#remove(item) : this.object(item, key),
+      );
     if (!isRecord(value)) return value;
     const entries = Object.entries(value).filter(([field]) => !DROPPED.test(field));
     return Object.fromEntries(entries.map(([field, inner]) => [field, this.#field(value, key, field, inner)]));

@@ -1,5 +1,6 @@
 import { compareText } from "../../kube/model/object.ts";
 import type { Diagnosis } from "../../reasons/catalogue.ts";
+import { groupsOf } from "../../runtime/model/group.ts";
 
 /** The keys are part of the JSON. */
 export const CHECKS = {
@@ -39,26 +40,19 @@ export type CheckResult = {
 
 export type Reporter = (check: Check, severity: Severity, what: Diagnosis | string, remedy?: string) => CheckResult;
 
-export function about(kind: string, name: string): Reporter {
+export function about(kind: string, name?: string): Reporter {
   return (check, severity, what, remedy) => {
     const text = typeof what === "string" ? { message: what, remedy } : what;
-    return { check, severity, kind, names: [name], ...text };
+    return { check, severity, kind, names: name ? [name] : [], ...text };
   };
 }
 
 /** Sorts the worst first, and merges results that differ only in the object's name. */
-export function merged(findings: Iterable<CheckResult>): CheckResult[] {
-  const groups = new Map<string, CheckResult>();
-  for (const { names, ...rest } of findings) {
-    const key = JSON.stringify([rest.check, rest.severity, rest.kind, rest.message, rest.remedy]);
-    const group = groups.get(key) ?? { ...rest, names: [] };
-    group.names.push(...names);
-    groups.set(key, group);
-  }
+export function merged(findings: CheckResult[]): CheckResult[] {
   const checks = Object.keys(CHECKS);
   const rank = ({ severity, check }: CheckResult): number =>
     SEVERITIES.indexOf(severity) * checks.length + checks.indexOf(check);
-  return [...groups.values()]
-    .map((group) => ({ ...group, names: [...new Set(group.names)].sort(compareText) }))
+  return groupsOf(findings, ({ check, severity, kind, message, remedy }) => [check, severity, kind, message, remedy])
+    .map((group) => ({ ...group[0], names: [...new Set(group.flatMap(({ names }) => names))].sort(compareText) }))
     .sort((a, b) => rank(a) - rank(b));
 }

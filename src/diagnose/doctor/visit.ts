@@ -1,4 +1,5 @@
 /** Gets the facts of each node: through a pod of Zea's that runs there, or through a probe if that was asked for. */
+
 import { isNodeReady } from "../../decide/nodes/availability.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
@@ -9,6 +10,7 @@ import { exec } from "../../kube/streams.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { groupBy } from "../../runtime/model/group.ts";
+import { componentOf } from "../controllers.ts";
 import { checkDisks, checkReported, needsLvm, newPools } from "./disks.ts";
 import { hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
 import { checkKernel, checkPaths, type HostInspection, requiredPaths } from "./kernel.ts";
@@ -56,20 +58,16 @@ export async function checkNodes(
 
   const concerned = chosen.filter(({ satellite, local }) => satellite || local);
   await fewAtOnce(concerned, async (needs) => judge(needs, await enter(needs, podsOn.get(needs.name) ?? [], visit)));
-  const open = concerned.filter((needs) => isUp(needs) && judged.get(needs)?.some((one) => one.severity === "unseen"));
+  const open = concerned.filter(
+    (needs) => isNodeReady(needs.node) && judged.get(needs)?.some((one) => one.severity === "unseen"),
+  );
   const left = visit.probing && open.length > 0 ? await probeAll(open, visit, visit.probing, judge) : [];
   const inOrder = concerned.flatMap((needs) => judged.get(needs) ?? []);
   // The last report of a node that is down may be out of date.
   const reported = chosen.flatMap((needs) =>
-    [...checkReported(needs, all)].filter(({ severity }) => severity !== "ok" || isUp(needs)),
+    [...checkReported(needs, all)].filter(({ severity }) => severity !== "ok" || isNodeReady(needs.node)),
   );
   return [...inOrder, ...reported, ...left];
-}
-
-const componentOf = ({ metadata }: OwnPod): string | undefined => metadata.labels?.[LABEL.component];
-
-function isUp({ node }: NodeRequirements): boolean {
-  return isNodeReady(node);
 }
 
 function questionsFor(needs: NodeRequirements): Questions & { paths: string[] } {
@@ -86,7 +84,7 @@ async function enter(
   { client, probing, signal }: Visit,
 ): Promise<HostInspection> {
   const hint = probing ? undefined : "Add --probe to look with a short-lived pod.";
-  if (!isUp(needs)) return { why: "the node is not ready" };
+  if (!isNodeReady(needs.node)) return { why: "the node is not ready" };
   for (const [component, container] of WAYS_IN) {
     const runs = ({ status }: OwnPod) =>
       status?.containerStatuses?.some((one) => one.name === container && one.state?.running);

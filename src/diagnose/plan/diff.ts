@@ -7,7 +7,7 @@ import { getField } from "../../kube/model/fields.ts";
 import { isRecord, type KubeObject } from "../../kube/model/object.ts";
 import { parseYaml } from "../../kube/model/yaml.ts";
 import { TEMPLATE_ANNOTATION } from "../../render/pod-template.ts";
-import { isSecretName, withoutSecrets } from "../secrets.ts";
+import { isSecretFlag, isSecretName, withoutSecrets } from "../secrets.ts";
 import { contentOf, LAST_APPLIED } from "./apply.ts";
 
 /** A field that is added has no `before`, and one that is removed no `after`. */
@@ -33,11 +33,7 @@ export function censored(value: unknown, name = ""): unknown {
   if (value === undefined || typeof value === "boolean") return value;
   if (name === "stringData" || (isSecretName(name) && !REFERENCE.test(name))) return HIDDEN;
   if (typeof value === "string") return withoutSecrets(value, HIDDEN);
-  if (Array.isArray(value)) {
-    const followsFlag = (flag: unknown): boolean =>
-      typeof flag === "string" && /^-[\w-]+$/.test(flag) && isSecretName(flag);
-    return value.map((item, index) => (followsFlag(value[index - 1]) ? HIDDEN : censored(item)));
-  }
+  if (Array.isArray(value)) return value.map((item, at) => (isSecretFlag(value[at - 1]) ? HIDDEN : censored(item)));
   if (!isRecord(value)) return value;
   // A variable or a property has its name beside its value. An operation on a variable's value does not name it at all.
   const label = String(value.name ?? value.path ?? "");

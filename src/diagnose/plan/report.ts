@@ -36,22 +36,19 @@ export function planOf(
   context: Pick<Plan, "findings" | "applied" | "notes" | "unseen">,
 ): Plan {
   const { findings, applied, notes, unseen } = context;
-  const hidden = (value: string | undefined, key: string): string | undefined =>
-    censored(value, key) as string | undefined;
+  const hidden = ({ key, before, after }: { key: string; before?: unknown; after?: unknown }) =>
+    ({ key, before: censored(before, key), after: censored(after, key) }) as {
+      key: string;
+      before?: string;
+      after?: string;
+    };
   return {
     changes: applied.length > 0,
     findings,
     applied,
     objects: objects.map(describeEdit),
     ...rest,
-    linstor: linstor.map(({ properties, ...change }) => ({
-      ...change,
-      properties: (properties ?? []).map(({ key, before, after }) => ({
-        key,
-        before: hidden(before, key),
-        after: hidden(after, key),
-      })),
-    })),
+    linstor: linstor.map(({ properties = [], ...change }) => ({ ...change, properties: properties.map(hidden) })),
     notes,
     unseen,
   };

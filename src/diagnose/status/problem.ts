@@ -1,3 +1,5 @@
+import type { ReasonCode } from "../../reasons/catalogue.ts";
+
 /** One line of trouble in `zea status`. */
 export type Problem = {
   severity: "error" | "warning";
@@ -10,3 +12,9 @@ export type Problem = {
   /** What to run next. */
   command?: string | undefined;
 };
+
+/** For a reason that `zea status` words itself, so that objects with the same fault share a line. */
+export const worded = (reason: ReasonCode, message: string): Pick<Problem, "reason" | "message"> => ({
+  reason,
+  message,
+});

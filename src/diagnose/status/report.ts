@@ -2,6 +2,7 @@
 
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
+import { nodeIndex } from "../../cluster/nodes.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import { lookUp } from "../../cluster/state.ts";
 import type { Unseen } from "../../cluster/unseen.ts";
@@ -9,14 +10,14 @@ import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry 
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
-import { brief, type Diagnosis, type ReasonCode } from "../../reasons/catalogue.ts";
+import { brief, type Diagnosis } from "../../reasons/catalogue.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
 import { blockingFault, storageNodes } from "../class-rules.ts";
 import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
 import { nfsProblems } from "./nfs.ts";
-import type { Problem } from "./problem.ts";
+import { type Problem, worded } from "./problem.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
 export const STATUS_PARTS = [
@@ -95,9 +96,8 @@ function installationProblems(observed: Observed, nodes: NodeEntry[]): Problem[]
   const workloads = [...(observed.deployments ?? []), ...(observed.daemonSets ?? [])].filter(belongsToZea);
   if (observed.unseen.length > 0 || workloads.length + nodes.length + (observed.clusters?.length ?? 0) > 0) return [];
   const message = "has no LinstorCluster, and no node reports local storage";
-  return [
-    { severity: "warning", kind: "this", name: "cluster", reason: "NoLinstorCluster", message, command: "zea doctor" },
-  ];
+  const found = worded("NoLinstorCluster", message);
+  return [{ severity: "warning", kind: "this", name: "cluster", ...found, command: "zea doctor" }];
 }
 
 /** If everything could be read and a volume's state is still unknown, no component reports on it. */
@@ -113,29 +113,28 @@ function unknownVolumes({ unseen }: Observed, volumes: VolumeEntry[]): Problem[]
     }));
 }
 
-const NODE_FAULTS: Partial<Record<NodeEntry["state"], { reason: ReasonCode; message: string }>> = {
-  Gone: { reason: "NodeDeleted", message: "not in Kubernetes" },
-  NotReady: { reason: "NodeNotReady", message: "not ready" },
-  Evicted: { reason: "NodeEvicted", message: "evicted by LINSTOR" },
-  Offline: { reason: "SatelliteOffline", message: "the satellite is offline" },
+const NODE_FAULTS: Partial<Record<NodeEntry["state"], ReturnType<typeof worded>>> = {
+  Gone: worded("NodeDeleted", "not in Kubernetes"),
+  NotReady: worded("NodeNotReady", "not ready"),
+  Evicted: worded("NodeEvicted", "evicted by LINSTOR"),
+  Offline: worded("SatelliteOffline", "the satellite is offline"),
 };
 
 function nodeProblems(observed: Observed, nodes: NodeEntry[]): Problem[] {
-  const satellites = new Map(observed.satellites?.map((one) => [one.metadata.name, one]));
-  const hosts = new Map(observed.nodes?.map((one) => [one.metadata.name, one]));
+  const index = nodeIndex(observed);
   const rollout = observed.clusters?.map(({ status }) => status?.rollout).find(Boolean);
   const restarting = new Set(rollout?.phase === "Failed" ? [] : rollout?.nodes);
   return nodes.flatMap(({ name, state, problem }) => {
-    const satellite = satellites.get(name);
+    const { node, satellite } = index.get(name);
     const ready = satellite && conditionOf(satellite, "Ready");
     const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message && ready;
     const fault = restarting.has(name) && state !== "NotReady" ? undefined : (NODE_FAULTS[state] ?? unready);
     // A node can have one key with two effects.
-    const keys = new Set(hosts.get(name)?.spec?.taints?.map(({ key }) => key));
+    const keys = new Set(node?.spec?.taints?.map(({ key }) => key));
     const taints = [...keys].filter((key) => key.startsWith("drbd.linbit.com/"));
     const command = `zea why node ${shellWord(name)}`;
-    const local = problem && { reason: "NodeStorageFailed", message: problem };
-    const tainted = taints.map((key) => ({ reason: "FailOverTaint", message: `tainted ${key}` }));
+    const local = problem && worded("NodeStorageFailed", problem);
+    const tainted = taints.map((key) => worded("FailOverTaint", `tainted ${key}`));
     return [fault || [], local || [], tainted]
       .flat()
       .map(({ reason, message }): Problem => ({ severity: "error", kind: "node", name, reason, message, command }));
@@ -146,7 +145,7 @@ function moduleProblems({ satellites = [], linstorVersion }: Observed): Problem[
   return satellites.flatMap(({ metadata: { name }, status }): Problem[] => {
     const message = moduleFault(status?.drbdModule?.loaded, linstorVersion?.version);
     const command = `zea doctor --node ${shellWord(name)}`;
-    return message ? [{ severity: "warning", kind: "node", name, reason: "ModuleUnsafe", message, command }] : [];
+    return message ? [{ severity: "warning", kind: "node", name, ...worded("ModuleUnsafe", message), command }] : [];
   });
 }
 
@@ -182,10 +181,10 @@ function tlsProblems(cluster: LinstorCluster): Problem[] {
 }
 
 const VOLUME_FAULTS: Partial<Record<State, Pick<Problem, "severity" | "reason" | "message">>> = {
-  Missing: { severity: "error", reason: "VolumeLost", message: "the data cannot be found" },
+  Missing: { severity: "error", ...worded("VolumeLost", "the data cannot be found") },
   Unavailable: { severity: "error", ...brief("VolumeUnavailable", {}) },
   Degraded: { severity: "warning", ...brief("VolumeDegraded", {}) },
-  Syncing: { severity: "warning", reason: "Syncing", message: "a replica is catching up" },
+  Syncing: { severity: "warning", ...worded("Syncing", "a replica is catching up") },
 };
 
 function volumeProblem({ name, claim, state }: VolumeEntry): Problem[] {
@@ -204,13 +203,13 @@ function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {
     const subject = { kind: pool.kind === "local" ? "device class" : "pool", name: `${node}/${pool.name}` };
     const reason = pool.kind === "local" ? "DeviceClassFailed" : "PoolFailed";
     if (pool.problem)
-      return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, reason, message: pool.problem }];
+      return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, ...worded(reason, pool.problem) }];
     // A full thick pool only takes no more volumes. A full thin one fails the writes of those it has.
     const thin = pool.type.includes("thin");
     const percent = (thin && pool.kind === "local" ? pool.thinPercent : percentOf(pool)) ?? 0;
     const severity = thin && percent >= FULL_PERCENT.error ? "error" : "warning";
     const message = `at least ${FULL_PERCENT[severity]}% full${thin ? "; writes fail once a thin pool is full" : ""}`;
-    return percent >= FULL_PERCENT.warning ? [{ severity, ...subject, reason: "PoolFull", message }] : [];
+    return percent >= FULL_PERCENT.warning ? [{ severity, ...subject, ...worded("PoolFull", message) }] : [];
   });
 }
 
@@ -223,7 +222,7 @@ function claimProblems(observed: Observed): Problem[] {
     const name = `${metadata.namespace}/${metadata.name}`;
     const claim = { kind: "claim", name, command: whyClaim(name) };
     if (status?.phase === "Lost")
-      return [{ severity: "error", ...claim, reason: "VolumeMissing", message: "the PersistentVolume is gone" }];
+      return [{ severity: "error", ...claim, ...worded("VolumeMissing", "the PersistentVolume is gone") }];
     const ageMs = at.getTime() - Date.parse(metadata.creationTimestamp ?? "");
     if (status?.phase !== "Pending" || !(ageMs > PENDING_MS)) return [];
     const className = spec?.storageClassName;
@@ -249,7 +248,7 @@ function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Observed, volumes: 
     if (!pvs || !code || known.has(volumeIdOf(object) ?? name) || annotations?.[VOLUME_ANNOTATION.provisionalFor])
       return [];
     const command = `kubectl describe logicalvolume ${shellWord(name)}`;
-    return [{ severity: "warning", kind: "LogicalVolume", name, reason: "LocalVolumeFailed", message, command }];
+    return [{ severity: "warning", kind: "LogicalVolume", name, ...worded("LocalVolumeFailed", message), command }];
   });
 }
 

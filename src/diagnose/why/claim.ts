@@ -53,23 +53,12 @@ function bindingFault(facts: Facts, claim: Claim): Cause | undefined {
   const owner = pv.spec?.claimRef;
   const show = kubectlOn("describe", "pv", pv);
   if (owner && (owner.uid ? owner.uid !== uid : owner.name !== name || owner.namespace !== namespace)) {
-    const free = kubectl(
-      "patch",
-      "pv",
-      volume,
-      "--type=merge",
-      "-p",
-      JSON.stringify({ spec: { claimRef: { namespace, name, uid } } }),
-    );
-    const steps =
-      pv.status?.phase === "Released" ? [{ ...free, warning: "This hands that claim's data to this one." }] : [];
-    return cause(
-      "VolumeReserved",
-      `pv/${volume}`,
-      { volume, owner: `${owner.namespace}/${owner.name}` },
-      show,
-      ...steps,
-    );
+    const patch = JSON.stringify({ spec: { claimRef: { namespace, name, uid } } });
+    const free = kubectl("patch", "pv", volume, "--type=merge", "-p", patch);
+    const found = cause("VolumeReserved", `pv/${volume}`, { volume, owner: `${owner.namespace}/${owner.name}` }, show);
+    if (pv.status?.phase === "Released")
+      found.steps.push({ ...free, warning: "This hands that claim's data to this one." });
+    return found;
   }
   const reported = warningOn(facts, claim, /^(VolumeMismatch|FailedBinding)$/) ?? "Kubernetes has not bound them yet";
   return cause("NotBound", `pv/${volume}`, { name, volume, detail: reported }, show);

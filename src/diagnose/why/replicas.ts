@@ -18,10 +18,12 @@ export function poolOf(facts: Facts, { name }: Volume, { node }: Replica): Linst
     .pools.find((pool) => pool.storage_pool_name === resource?.volumes[0]?.storage_pool_name);
 }
 
+const listReplicas = (facts: Facts, name: string): Step => linstor(facts, "resource", "list", "--resources", name);
+
 function replicaFault(facts: Facts, volume: Volume, replica: Replica): Cause | undefined {
   const { node, state, healthy } = replica;
   const object = `replica/${node}/${volume.name}`;
-  const list = linstor(facts, "resource", "list", "--resources", volume.name);
+  const list = listReplicas(facts, volume.name);
   const pool = poolOf(facts, volume, replica);
   const ofPool = pool && poolFault(facts, pool);
   const below = isSilent(replica) ? (satelliteFault(facts, node) ?? ofPool ?? idleSatellite(facts, node)) : ofPool;
@@ -35,9 +37,8 @@ function replicaFault(facts: Facts, volume: Volume, replica: Replica): Cause | u
 }
 
 function brokenLink(facts: Facts, { name }: Volume, a: string, b: string): Cause {
-  const list = linstor(facts, "resource", "list", "--resources", name);
   const [first = a, second = b] = [a, b].sort();
-  return cause("ReplicasDisconnected", `link/${first}/${second}`, { first, second }, list);
+  return cause("ReplicasDisconnected", `link/${first}/${second}`, { first, second }, listReplicas(facts, name));
 }
 
 /** Why the volume cannot be used from `from`, or from anywhere. Undefined if it can, or if nobody reports. */
@@ -80,8 +81,7 @@ function unexplainedStop(facts: Facts, volume: Volume, from: Replica | undefined
   if (quorum && quorum.votes !== "off" && replicas.every(({ diskful, serves }) => !diskful || serves === false)) {
     return cause("LostVoter", `resource/${name}`, { stop }, withoutQuorum(facts, name));
   }
-  const list = linstor(facts, "resource", "list", "--resources", name);
-  return cause("IoRefused", `resource/${name}`, { stop }, list);
+  return cause("IoRefused", `resource/${name}`, { stop }, listReplicas(facts, name));
 }
 
 /** `node` is where the volume is wanted. */
@@ -108,26 +108,16 @@ export function replicaCauses(facts: Facts, volume: Volume, node: string | undef
   return [...faults, ...links].sort((a, b) => isSymptom(a) - isSymptom(b));
 }
 
-function missingTieBreaker(facts: Facts, volume: Volume): Cause[] {
-  const tie = unbrokenTie(volume);
-  if (!tie) return [];
-  return [
-    nonBlocking(
-      cause(
-        "TooFewVoters.tieBreaker",
-        `resource/${volume.name}`,
-        { name: volume.name, tie },
-        ...voterSteps(facts, volume),
-      ),
-    ),
-  ];
-}
-
 /** Reports a missing replica before a missing tie-breaker, since a new replica also adds a vote. */
 export function missingReplicas(facts: Facts, volume: Volume, storageClass: StorageClass | undefined): Cause[] {
   const short = shortfallOf(volume, storageClass);
-  if (!short) return missingTieBreaker(facts, volume);
   const { name, replicas } = volume;
+  if (!short) {
+    const tie = unbrokenTie(volume);
+    const found =
+      tie && cause("TooFewVoters.tieBreaker", `resource/${name}`, { name, tie }, ...voterSteps(facts, volume));
+    return found ? [nonBlocking(found)] : [];
+  }
   const words = (parameter: string): string[] => wordsOf(storageClass && parameterEntry(storageClass, parameter)?.[1]);
   const pool = words("storagePool")
     .slice(0, 1)

@@ -1,7 +1,9 @@
 /** How a pod's volumes, and the taints that fail-over sets, keep it from every node. */
+
 import { lookUp } from "../../cluster/state.ts";
 import { FORCE_IO_ERROR, LOST_QUORUM, parseRecord, RECORD_ANNOTATION } from "../../decide/failover/marks.ts";
 import { formatTaint, matchesAffinity, matchesNode, untoleratedTaints } from "../../kube/model/scheduling.ts";
+import type { Node as NodeObject, PodSpec } from "../../kube/model/types.generated.ts";
 import { COMPONENT } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { type Cause, cause, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
@@ -72,10 +74,12 @@ function taintFault(facts: Facts, pod: Pod, node: Node): Cause | undefined {
   return cause("NodeTainted", `node/${name}`, values, remove);
 }
 
-function selectedBy({ spec }: Pod, nodes: Node[]): Node[] {
-  const nodeAffinity = spec?.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution;
-  return nodes.filter((node) => matchesNode({ nodeSelector: spec?.nodeSelector, nodeAffinity }, node));
+export function selects({ nodeSelector, affinity }: Partial<PodSpec>, node: NodeObject): boolean {
+  const nodeAffinity = affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution;
+  return matchesNode({ nodeSelector, nodeAffinity }, node);
 }
+
+const selectedBy = (pod: Pod, nodes: Node[]): Node[] => nodes.filter((node) => selects(pod.spec ?? {}, node));
 
 export function reaching(volumes: PersistentVolume[], nodes: readonly Node[]): Node[] {
   const required = volumes.flatMap(({ spec }) => spec?.nodeAffinity?.required ?? []);

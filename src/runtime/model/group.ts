@@ -1,11 +1,16 @@
 /** `Map.groupBy`, which Node 20 lacks. */
-export function groupBy<T, K>(items: readonly T[] | undefined, keyOf: (item: T) => K): Map<K, T[]> {
-  const groups = new Map<K, T[]>();
+export function groupBy<T, K>(items: readonly T[] | undefined, keyOf: (item: T) => K): Map<K, [T, ...T[]]> {
+  const groups = new Map<K, [T, ...T[]]>();
   for (const item of items ?? []) {
     const key = keyOf(item);
-    const group = groups.get(key) ?? [];
-    groups.set(key, group);
-    group.push(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
   }
   return groups;
+}
+
+/** The items in groups whose keys have the same JSON. */
+export function groupsOf<T>(items: readonly T[], keyOf: (item: T) => unknown): [T, ...T[]][] {
+  return [...groupBy(items, (item) => JSON.stringify(keyOf(item))).values()];
 }

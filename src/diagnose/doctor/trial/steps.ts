@@ -23,6 +23,7 @@ const MiB = 2 ** 20;
 /** XFS takes no less than 300 MiB. */
 export const FIRST_BYTES = 320 * MiB;
 export const ADDED_BYTES = 128 * MiB;
+const NOT_RUN = "Its pod did not run: ";
 
 export type Order = {
   owner: Owner;
@@ -51,7 +52,6 @@ export class Steps {
   readonly #order: Order;
   #first: { claim: Claim; volume: PersistentVolume; pod: Pod } | undefined;
   #last: (Reading & { node: string }) | undefined;
-  #replicas: LinstorResource[] | undefined;
   #snapshot: VolumeSnapshot | undefined;
 
   constructor(source: Source, order: Order) {
@@ -78,7 +78,7 @@ export class Steps {
     return `read it back on ${await this.#finish(await this.#start("read", {}, this.#lastNode()))}`;
   }
 
-  async readElsewhere(): Outcome {
+  async "read-elsewhere"(): Outcome {
     const { volume } = known(this.#first);
     const others = otherNodes(volume, known(this.#last).node, this.#order.nodes, await this.#readReplicas());
     if ("skip" in others) return others;
@@ -95,7 +95,7 @@ export class Steps {
     const awaitBytes = before + ADDED_BYTES / 2;
     const pod = await this.#start("grow", { awaitBytes }, this.#lastNode());
     const started = await this.#until("its pod to start", kinds.Pod, pod, (now) =>
-      this.#endOf(now) ? "ended" : now.status?.phase === "Running" && "running",
+      endOf(now, NOT_RUN) ? "ended" : now.status?.phase === "Running" && "running",
     );
     // A pod that has failed says why.
     if (started === "ended") await this.#finish(pod);
@@ -195,7 +195,7 @@ export class Steps {
   /** Waits for the pod to end, checks what it has read, and removes it. Gives its node. */
   async #finish(pod: Pod, what = "its pod to mount the volume and end"): Promise<string> {
     const { exitCode, message, node } = await this.#until(what, kinds.Pod, pod, (now) => {
-      const end = this.#endOf(now);
+      const end = endOf(now, NOT_RUN);
       return end && { exitCode: end.exitCode, message: end.message ?? "", node: now.spec?.nodeName ?? "" };
     });
     const reading = exitCode === 0 ? readingOf(message) : undefined;
@@ -208,14 +208,6 @@ export class Steps {
     return node;
   }
 
-  #endOf(pod: Pod): ReturnType<typeof endOf> {
-    try {
-      return endOf(pod);
-    } catch (error) {
-      throw new Failure(`Its pod did not run: ${messageOf(error)}`);
-    }
-  }
-
   #lastNode(): Node[] {
     return this.#order.nodes.filter(({ metadata }) => metadata.name === this.#last?.node);
   }
@@ -226,10 +218,7 @@ export class Steps {
     const resource = bindingOf(known(this.#first).volume).volume?.resource;
     if (!resource) return [];
     const call = { resources: [resource], signal, timeoutMs: 15_000 };
-    this.#replicas ??= await this.#source
-      .linstor((client) => retryView(() => client.viewResources(call)), signal)
-      .catch(() => []);
-    return this.#replicas;
+    return this.#source.linstor((client) => retryView(() => client.viewResources(call)), signal).catch(() => []);
   }
 
   /** Not abortable once begun: the object could appear after its removal. */

@@ -8,18 +8,10 @@ import { type Leftovers, type Removal, removeAll } from "./removal.ts";
 import { type Order, Steps } from "./steps.ts";
 import { Failure, limited } from "./wait.ts";
 
-/** The keys are part of the JSON. */
-const STEPS = {
-  create: "create",
-  write: "write",
-  read: "read",
-  "read-elsewhere": "readElsewhere",
-  grow: "grow",
-  snapshot: "snapshot",
-  restore: "restore",
-} as const;
+/** Part of the JSON. Each is a method of `Steps`. */
+const STEPS = ["create", "write", "read", "read-elsewhere", "grow", "snapshot", "restore"] as const;
 
-type StepName = keyof typeof STEPS | "remove";
+type StepName = (typeof STEPS)[number] | "remove";
 type Ending = Why & { result: "passed" | "failed" | "skipped" };
 /** A step that was skipped has no time. */
 export type StepResult = Ending & { step: StepName; seconds?: number | undefined };
@@ -50,11 +42,11 @@ export async function tryClass(order: Order, { source, removal, watcher, signal 
     return result;
   }
 
-  async function attempt(step: keyof typeof STEPS): Promise<Ending | (() => Promise<Ending>)> {
+  async function attempt(step: (typeof STEPS)[number]): Promise<Ending | (() => Promise<Ending>)> {
     steps.signal = limited(timeoutMs, signal);
     steps.waiting = undefined;
     try {
-      const said = await steps[STEPS[step]]();
+      const said = await steps[step]();
       return typeof said === "string" ? { result: "passed", message: said } : { result: "skipped", message: said.skip };
     } catch (error) {
       if (signal.aborted) return { result: "skipped", message: "interrupted" };
@@ -64,7 +56,7 @@ export async function tryClass(order: Order, { source, removal, watcher, signal 
   }
 
   let blocked: string | undefined;
-  for (const step of Object.keys(STEPS) as (keyof typeof STEPS)[]) {
+  for (const step of STEPS) {
     if (signal.aborted) break;
     if (blocked) {
       trial.steps.push({ step, result: "skipped", message: blocked });

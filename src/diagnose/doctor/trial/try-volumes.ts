@@ -1,8 +1,7 @@
 /** `zea doctor --try-volumes`: a trial of each class, and the removal of what earlier runs have left. */
 
 import type { Source } from "../../../cluster/connection.ts";
-import { SNAPSHOT_CLASSES } from "../../../cluster/kinds.ts";
-import { unlessAbsent } from "../../../kube/client.ts";
+import { StateReader } from "../../../cluster/reader.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { eachAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
@@ -42,15 +41,15 @@ export async function tryVolumes(
 ): Promise<Tried> {
   const { client } = source;
   const { namespace = source.namespace, timeoutMs, tell } = trying;
-  const [allClasses, allNodes, csiNodes, ownPods, snapshotClasses] = await Promise.all([
-    client.list(kinds.StorageClass, {}, { signal }),
-    client.list(kinds.Node, {}, { signal }),
-    client.list(kinds.CSINode, {}, { signal }),
-    client.list(kinds.Pod, { namespace: source.namespace }, { signal }),
-    client
-      .serves(SNAPSHOT_CLASSES, { signal })
-      .then((served) => (served ? unlessAbsent(client.list(SNAPSHOT_CLASSES, {}, { signal })) : undefined)),
+  const reader = new StateReader(source, { signal });
+  const [allClasses, allNodes, csiNodes, ownPods] = await Promise.all([
+    reader.list("storageClasses"),
+    reader.list("nodes"),
+    reader.list("csiNodes"),
+    reader.list("ownPods", { namespace: source.namespace }),
+    reader.list("snapshotClasses"),
   ]);
+  const snapshotClasses = reader.state.absent.includes("snapshotClasses") ? undefined : reader.state.snapshotClasses;
   const classes = classesToTry(allClasses, trying.classes);
   const nodes = allNodes.filter(({ metadata }) => only.length === 0 || only.includes(metadata.name));
   const withSnapshots = snapshotClasses !== undefined;
@@ -60,8 +59,7 @@ export async function tryVolumes(
   const trials: Trial[] = [];
   const findings: CheckResult[] = [];
   if (classes.length === 0) {
-    const none = about("StorageClass", "")("volumes", "unseen", "Zea has no class here to try.", "Create one.");
-    findings.push({ ...none, names: [] });
+    findings.push(about("StorageClass")("volumes", "unseen", "Zea has no class here to try.", "Create one."));
     if (others.length === 0) return { trials, findings };
   } else {
     const names = classes.map(({ metadata }) => metadata.name).join(", ");

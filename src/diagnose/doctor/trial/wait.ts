@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { hasStatus } from "../../../kube/errors.ts";
+import { sleep, systemClock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 
 const POLL_MS = 400;
@@ -23,7 +23,8 @@ export async function poll<T>(
   signal: AbortSignal,
   onError?: (message: string | undefined) => void,
 ): Promise<T> {
-  for (; ; await sleep(POLL_MS, 0, { signal })) {
+  for (; ; await sleep(systemClock, POLL_MS, signal)) {
+    signal.throwIfAborted();
     try {
       const found = await check();
       onError?.(undefined);
