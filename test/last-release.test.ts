@@ -5,7 +5,7 @@ import { expect, test } from "vitest";
 import { isError } from "../src/api/problem.ts";
 import { validateManifest } from "../src/api/validate.ts";
 import { unpack } from "../src/backup/format.ts";
-import { revive } from "../src/backup/revive.ts";
+import { objectsToRestore } from "../src/backup/prepare.ts";
 import { output } from "../src/runtime/subprocess.ts";
 import { embedded, id, MIB, scratch, volume } from "./local/devices/support.ts";
 
@@ -31,7 +31,7 @@ test.each(["LinstorCluster", "LinstorSatelliteConfiguration", "LinstorSatellite"
 test("a backup gives back every object, and a restore leaves none out", async () => {
   const backup = await unpack(readFileSync(fixture("objects.zeabackup")));
   expect(backup.objects).toEqual(objects);
-  const { first, tables, rows, rest } = revive(backup);
+  const { first, tables, rows, rest } = objectsToRestore(backup);
   const titles = (list) => list.map(({ kind, metadata }) => `${kind}/${metadata.name}`).sort();
   expect(titles([...first, ...tables, ...rows, ...rest])).toEqual(titles(objects));
   const local = rest.filter(({ kind }) => kind === "LogicalVolume");

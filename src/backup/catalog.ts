@@ -64,7 +64,7 @@ const COUNTED = {
   databaseRows: "database rows",
 } as const;
 
-/** After a disaster the schedule goes on, and faithfully saves what little is left. */
+/** After a disaster the schedule goes on, and its nearly empty backups must not push out the complete ones. */
 function whatIsLost(older: Header, latest: Header): string | undefined {
   if (older.linstor.id !== undefined && older.linstor.id !== latest.linstor.id)
     return "it holds a LINSTOR database that the cluster no longer has";

@@ -19,9 +19,9 @@ import {
 } from "./database.ts";
 import { type Backup, GAP, gapsOf } from "./format.ts";
 import { type Content, type Definition, isTable, labelOf, placeOf, resourceFor, rowsOf } from "./kinds.ts";
-import { type Revived, revive } from "./revive.ts";
+import { type ObjectsToRestore, objectsToRestore } from "./prepare.ts";
 
-export type Plan = Revived & {
+export type Plan = ObjectsToRestore & {
   backupId: string;
   /** `done`: an earlier run of this restore finished it. `none`: it is not in the backup, or is skipped. */
   database: "restore" | "resume" | "done" | "none";
@@ -40,7 +40,7 @@ export type PlanOptions = { skipDatabase?: boolean | undefined; signal?: AbortSi
 const GUIDE = "docs/repair/restore-a-backup.md";
 
 export async function planRestore(client: KubeClient, backup: Backup, options: PlanOptions = {}): Promise<Plan> {
-  const revived = revive(backup);
+  const revived = objectsToRestore(backup);
   const plan: Plan = {
     ...revived,
     backupId: backup.header.id,

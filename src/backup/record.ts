@@ -5,7 +5,7 @@ import type { Header } from "./format.ts";
 
 /**
  * Notes the backup in the cluster, for `zea status`. The chart's account may not, since whoever creates ConfigMaps there
- * can choose Zea's images. Its CronJob's status tells instead.
+ * can choose Zea's images. `zea status` reads its CronJob's status instead.
  */
 export async function recordBackup(client: KubeClient, { namespace, id, createdAt }: Header): Promise<void> {
   const metadata = { name: LAST_BACKUP, namespace, labels: { [LABEL.name]: "zea" } };

@@ -11,7 +11,7 @@ import { counted } from "../runtime/model/words.ts";
 import { LOCK_NAME, lockFor, RESTORED_FROM, ROLLBACK } from "./database.ts";
 import { CONTENT, type Content, type Definition, labelOf, placeOf, resourceFor, rowsOf } from "./kinds.ts";
 import { hasRows, type Plan } from "./plan.ts";
-import { POLICY } from "./revive.ts";
+import { POLICY } from "./prepare.ts";
 
 export type Run = { client: KubeClient; clock: Clock; signal?: AbortSignal | undefined; doing(text: string): void };
 
@@ -112,18 +112,18 @@ const BINDINGS: Binding[] = [
 ];
 
 /** Gives each volume and snapshot its policy back once it is bound. The result is those that were not, in time. */
-export async function settle(run: Run, plan: Plan, timeoutMs: number): Promise<string[]> {
+export async function restorePolicies(run: Run, plan: Plan, timeoutMs: number): Promise<string[]> {
   const began = run.clock.now();
   for (;;) {
     const waiting: string[] = [];
-    for (const binding of BINDINGS) waiting.push(...(await settleOnce(run, plan, binding)));
+    for (const binding of BINDINGS) waiting.push(...(await restorePoliciesOnce(run, plan, binding)));
     if (waiting.length === 0 || run.clock.now() - began >= timeoutMs) return waiting;
     run.doing(`waiting for Kubernetes to bind ${waiting.length} of the volumes and snapshots`);
     await sleep(run.clock, 4 * POLL_MS, run.signal);
   }
 }
 
-async function settleOnce({ client, signal }: Run, plan: Plan, binding: Binding): Promise<string[]> {
+async function restorePoliciesOnce({ client, signal }: Run, plan: Plan, binding: Binding): Promise<string[]> {
   const { resource, field, holder, isBound } = binding;
   const claimed = plan.rest.filter((one) => one.kind === resource.kind && holder(one) && !holder(one)?.uid);
   const created = new Set(plan.rest.map(({ metadata }) => placeOf(metadata)));
@@ -141,7 +141,7 @@ async function settleOnce({ client, signal }: Run, plan: Plan, binding: Binding)
     }
     const policy = now.metadata.annotations?.[POLICY];
     if (policy === undefined) return;
-    // With the version, so that a volume which has been released since the list is never set to Delete.
+    // The patch names the resourceVersion, so that a volume which has been released since the list is never set to Delete.
     const { resourceVersion } = now.metadata;
     const change = { metadata: { resourceVersion, annotations: { [POLICY]: null } }, spec: { [field]: policy } };
     return client.patch(resource, { name }, "merge", change, { manager: MANAGER, signal }).catch((error: unknown) => {

@@ -16,7 +16,7 @@ export function formatObjects(objects: readonly object[], format: Format): strin
   return jsonText({ apiVersion: "v1", kind: "List", items: objects });
 }
 
-/** A reader that has had enough, such as `head`, is no failure; a full disk is. */
+/** A closed pipe, as after `head`, is no failure. A full disk is. */
 export function endOnWriteError(error: NodeJS.ErrnoException): void {
   if (error.code === "EPIPE") return;
   process.stderr.write(`error: cannot write the output: ${error.message}\n`);

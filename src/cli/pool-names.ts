@@ -32,7 +32,7 @@ export function checkPoolNames(manifests: Manifest[], rendered: KubeObject[]): F
     return (
       wordsOf(value)
         .filter((word) => ![...pools, BUILT_IN].some((pool) => sameName(pool, word)))
-        // Files without the cluster are a part of the whole, so only what looks like a slip is worth a word.
+        // Files without the cluster are a part of the whole, so only a likely typo gets a warning.
         .filter((word) => cluster || nearest(word, pools))
         .map((word) => {
           const message = `no configuration in these files has the pool ${quote(word)}`;

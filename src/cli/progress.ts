@@ -12,7 +12,7 @@ export type Progress = {
 };
 
 export function startProgress(stream: NodeJS.WriteStream): Progress {
-  // A reader that has gone must not keep the clean-up from running.
+  // A closed pipe must not keep the clean-up from running.
   stream.on("error", () => {});
   const spinner = stream.isTTY ? yoctoSpinner({ stream, handleSignals: false }) : undefined;
   const said = new Set<string>();

@@ -24,7 +24,13 @@ import {
   realVersion,
 } from "../sandbox/real-satellites.ts";
 import { type Sandbox, startSandbox } from "../sandbox/sandbox.ts";
-import { fenceIn, planScenario, type Scenario, type ScenarioInput, tlsObjects } from "../sandbox/scenario.ts";
+import {
+  planScenario,
+  refuseOtherControllers,
+  type Scenario,
+  type ScenarioInput,
+  tlsObjects,
+} from "../sandbox/scenario.ts";
 import { simulateDisks, simulateInterfaces } from "../sandbox/simulated-hardware.ts";
 import { realStorage, type SimulatedStorage, type Storage, startSimulatedStorage } from "../sandbox/storage.ts";
 import { Listing } from "../sandbox/volumes/listing.ts";
@@ -87,7 +93,7 @@ export async function runSandbox(flags: SandboxFlags, progress: Progress, signal
       beforeProbe: simulated && simulateDisks(simulated, reportSimulated),
       signal,
     });
-    await fenceIn(sandbox, storage.url);
+    await refuseOtherControllers(sandbox, storage.url);
     if (simulated) await simulateInterfaces(sandbox, simulated, reportSimulated);
     const withVolumes = simulated && complete;
     if (withVolumes) {

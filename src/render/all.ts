@@ -6,7 +6,7 @@ import { refOf } from "../kube/model/object.ts";
 import type { Node } from "../kube/model/types.generated.ts";
 import { secureClients, secureController, secureSatellite, wantedAutoTls } from "./auto-tls.ts";
 import { renderCluster } from "./cluster.ts";
-import { unfitSatellites } from "./compatibility.ts";
+import { incompatibleSatellites } from "./compatibility.ts";
 import { traceProblem } from "./configurations.ts";
 import { type Placement, placeSatellite } from "./placement.ts";
 import type { Rendered, RenderProblem } from "./rendered.ts";
@@ -43,7 +43,7 @@ export function renderAll(
   const problems = [
     ...surplus.map((other) => ({ ...warning([], message, "Keep one LinstorCluster."), source: refOf(other) })),
     ...parts.flatMap((part) => part.problems),
-    ...unfitSatellites(cluster, objects),
+    ...incompatibleSatellites(cluster, objects),
     ...unmatchedClusterPatches(cluster, configurations, selected, settings),
     ...configurations.flatMap((configuration) => unmatchedConfigurationPatches(configuration, settings)),
   ];

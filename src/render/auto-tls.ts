@@ -20,7 +20,7 @@ export type AutoTls = { api: boolean; internal: boolean };
 const CONFIG_DIRECTORY = "/etc/linstor";
 const LOOPBACK = "127.0.0.1";
 
-/** The sides for which the user has brought no certificates. These are issued even while `autoTLS` is off. */
+/** The kinds of connection, to clients and to satellites, for which the user supplies no certificates. These are issued even while `autoTLS` is off. */
 export function issuedFor(spec: ClusterSpec = {}): AutoTls {
   const runsController = !spec.externalController && spec.controller?.enabled !== false;
   return { api: runsController && !spec.apiTLS, internal: runsController && !spec.internalTLS };
@@ -109,7 +109,7 @@ function probesOf({ startupProbe, livenessProbe, readinessProbe }: Container): P
   return [startupProbe, livenessProbe, readinessProbe].filter((probe) => probe !== undefined);
 }
 
-/** Changes the controller's objects among `objects`. Returns the sides that have TLS by that. */
+/** Changes the controller's objects among `objects`. Returns the kinds of connection that now have TLS. */
 export function secureController(objects: KubeObject[], sides: AutoTls): AutoTls {
   const deployment = controllerIn(objects);
   const program = programIn(objects, deployment, COMPONENT.controller, "linstor.toml");

@@ -6,7 +6,7 @@ import { releaseOf } from "../kube/model/release.ts";
 import { quoted } from "../patch/failure.ts";
 import { podTemplatePatch } from "../patch/forms.ts";
 import { build, listedPatches, type PlacedPatch } from "./build.ts";
-import { knownFaults, refuseUnfitDriver, releasesIn } from "./compatibility.ts";
+import { knownFaults, refuseIncompatibleDriver, releasesIn } from "./compatibility.ts";
 import { affinityController } from "./components/affinity-controller.ts";
 import { controller } from "./components/controller.ts";
 import { csiController } from "./components/csi-controller.ts";
@@ -84,7 +84,7 @@ export function renderCluster(cluster: LinstorCluster, settings: RenderSettings)
   gateGroupSnapshots(rendered.objects, settings.groupSnapshotApis ?? []);
   const releases = releasesIn(rendered.objects);
   if (spec.externalController) releases.linstor = releaseOf(settings.externalVersion);
-  refuseUnfitDriver(rendered, cluster, releases.linstor);
+  refuseIncompatibleDriver(rendered, cluster, releases.linstor);
   const remarks = [
     ...fitFirewall(rendered.objects),
     ...contestedSecrets(rendered.objects),

@@ -102,7 +102,11 @@ function incompatible(cluster: LinstorCluster, message: string, remedy: string):
 }
 
 /** Changes `rendered`: if the driver cannot work with the controller, both are blocked. */
-export function refuseUnfitDriver(rendered: Rendered, cluster: LinstorCluster, linstor: string | undefined): void {
+export function refuseIncompatibleDriver(
+  rendered: Rendered,
+  cluster: LinstorCluster,
+  linstor: string | undefined,
+): void {
   const external = cluster.spec?.externalController;
   const need = rendered.objects.map((object) => unmetNeed(releaseIn(object, DRIVER), linstor)).find(Boolean);
   if (!need) return;
@@ -122,7 +126,7 @@ export const SAME_VERSION =
   "Give both one version, as spec.imageSource.tag does, and remove what overrides it for either";
 
 /** A controller talks only to satellites of its own version. `objects` hold the workloads of both. */
-export function unfitSatellites(cluster: LinstorCluster, objects: readonly KubeObject[]): RenderProblem[] {
+export function incompatibleSatellites(cluster: LinstorCluster, objects: readonly KubeObject[]): RenderProblem[] {
   const controller = controllerRelease(objects);
   const others = objects.flatMap((object) => {
     const release = releaseIn(object, COMPONENT.satellite);

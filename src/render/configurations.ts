@@ -34,7 +34,7 @@ export function lastByName<T extends { name: string }>(entries: T[]): T[] {
   return [...new Map(entries.map((entry) => [entry.name, entry])).values()];
 }
 
-const SET_WHOLE = [
+const REPLACED_FIELDS = [
   "internalTLS",
   "ipFamilies",
   "deletionPolicy",
@@ -44,14 +44,14 @@ const SET_WHOLE = [
 ] as const;
 
 type Merged = Required<Pick<SatelliteSpec, "patches" | "properties" | "storagePools">> &
-  Pick<SatelliteSpec, (typeof SET_WHOLE)[number] | "networkInterfaces">;
+  Pick<SatelliteSpec, (typeof REPLACED_FIELDS)[number] | "networkInterfaces">;
 
 export function mergeConfigurations(matching: Configurations): Merged {
   const specs = matching.map(({ spec }) => spec ?? {});
   const sorted = <T extends { name: string }>(entries: T[]): T[] =>
     lastByName(entries).sort((a, b) => compareText(a.name, b.name));
   const whole = specs
-    .flatMap((spec) => SET_WHOLE.map((field) => [field, spec[field]] as const))
+    .flatMap((spec) => REPLACED_FIELDS.map((field) => [field, spec[field]] as const))
     .filter(([, value]) => (Array.isArray(value) ? value.length > 0 : value || value === false));
   const networkInterfaces = sorted(specs.flatMap((spec) => spec.networkInterfaces ?? []));
   return {
@@ -106,7 +106,7 @@ function traceField(satellite: LinstorSatellite, configurations: Configurations,
   return undefined;
 }
 
-/** Moves a problem in a satellite's patch, pool, interface or property to the configuration in which the user can mend it. */
+/** Moves a problem in a satellite's patch, pool, interface or property to the configuration in which the user can fix it. */
 export function traceProblem(
   problem: RenderProblem,
   satellite: LinstorSatellite,

@@ -16,7 +16,7 @@ const CRDS = { group: "apiextensions.k8s.io", resources: ["customresourcedefinit
 /** `when` is CEL, of no later dialect than that of Kubernetes 1.30. */
 type Protected = { group: string; resources: string[]; when: string; because: string };
 
-// By the stored object, since a request that deletes a collection has no name.
+// Rules read the name from the stored object, since a request that deletes a collection has none.
 const OLD = "dyn(oldObject)";
 const NAME = `${OLD}.metadata.name`;
 

@@ -1,7 +1,7 @@
 import type { Named } from "../kube/model/object.ts";
 import type { Pod, PodSpec } from "../kube/model/types.generated.ts";
 import { COMPONENT, clusterLabels, digestOf, LABEL, MANAGED_BY, perNodeName } from "./names.ts";
-import { LOCKED } from "./pod.ts";
+import { RESTRICTED_CONTEXT } from "./pod.ts";
 
 /** The guards' `LABEL.component`, and the start of their names. */
 export const DRAIN_GUARD = "zea-drain-guard";
@@ -36,7 +36,7 @@ export function renderGuard(
     imagePullSecrets: template?.imagePullSecrets,
     automountServiceAccountToken: false,
     enableServiceLinks: false,
-    // It goes at once, even from a dead node. And as process 1, `sleep` would sit out a drain's `--grace-period`.
+    // The pod is deleted at once, even from a dead node. As process 1, `sleep` would wait out a drain's `--grace-period`.
     terminationGracePeriodSeconds: 0,
     shareProcessNamespace: true,
     securityContext: {
@@ -51,7 +51,7 @@ export function renderGuard(
         image: main.image,
         imagePullPolicy: main.imagePullPolicy,
         command: ["sleep", "infinity"],
-        securityContext: { ...LOCKED, allowPrivilegeEscalation: false },
+        securityContext: { ...RESTRICTED_CONTEXT, allowPrivilegeEscalation: false },
         // The kubelet would push other pods off a full node to make room for a critical pod's requests.
         resources: { requests: { cpu: "0", memory: "0" }, limits: { cpu: "100m", memory: "32Mi" } },
       },

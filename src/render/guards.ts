@@ -1,4 +1,4 @@
-/** What patches may not do. Each guard mends the patched object, or says that it cannot be used. */
+/** What patches may not do. Each guard corrects the patched object, or says that it cannot be used. */
 import { isDeepStrictEqual } from "node:util";
 import { asWarning, error, formatPath, type Problem, warning } from "../api/problem.ts";
 import { builtInSchema } from "../api/shapes.ts";

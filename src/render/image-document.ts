@@ -53,7 +53,8 @@ const document = z.strictObject(
 
 export type ImageDocument = { base?: string | null; components?: Record<string, z.input<typeof component>> | null };
 
-const UNTIL_THEN = "Correct it. Until then no workload is changed, so that none falls back to another version.";
+const INVALID_IMAGES_REMEDY =
+  "Correct it. Until then no workload is changed, so that none falls back to another version.";
 
 /** Stops at the first expression past the limit, so that the rest are never compiled. */
 function excessOfPatterns(value: unknown): string | undefined {
@@ -77,16 +78,16 @@ export function readImageDocument(key: string, source: string): { document?: Ima
     value = parseYaml(source) ?? {};
   } catch (failure) {
     if (!(failure instanceof YamlError)) throw failure;
-    return { problems: [error(at, `${subject} is not YAML: ${failure.message}`, UNTIL_THEN)] };
+    return { problems: [error(at, `${subject} is not YAML: ${failure.message}`, INVALID_IMAGES_REMEDY)] };
   }
   const excess = excessOfPatterns(value);
-  if (excess) return { problems: [error(at, `${subject} ${excess}`, UNTIL_THEN)] };
+  if (excess) return { problems: [error(at, `${subject} ${excess}`, INVALID_IMAGES_REMEDY)] };
   // Piraeus passes over unknown fields, so they cannot be errors.
   const problems = (document.safeParse(value).error?.issues ?? []).map((issue) => {
     const field = issue.path.length > 0 ? `${quoted(issue.path.join("."))} in ${subject}` : subject;
     return issue.code === "unrecognized_keys"
       ? warning(at, `${field} has no field ${issue.keys.map(quoted).join(", ")}`, "Correct the name, or remove it.")
-      : error(at, `${field} ${issue.message}`, UNTIL_THEN);
+      : error(at, `${field} ${issue.message}`, INVALID_IMAGES_REMEDY);
   });
   if (!isRecord(value) || problems.some(({ severity }) => severity === "error")) return { problems };
 

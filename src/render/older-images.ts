@@ -1,4 +1,4 @@
-/** Fits finished objects to images older than Zea's own. It runs after the patches, which so see the usual objects. */
+/** Fits finished objects to images older than Zea's own. It runs after the patches, so that they see the usual objects. */
 import type { ClusterSpec } from "../api/cluster.ts";
 import { NFS_SINCE } from "../api/rules/since.ts";
 import { getField } from "../kube/model/fields.ts";

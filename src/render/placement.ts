@@ -12,14 +12,21 @@ export type Placement = {
   message: string;
 };
 
-function passing(effect: string, ...names: string[]): Toleration[] {
+function tolerating(effect: string, ...names: string[]): Toleration[] {
   return names.map((name) => ({ key: `node.kubernetes.io/${name}`, operator: "Exists", effect }));
 }
 
 /** Taints that tell of a node's state, not of what it is for. Every DaemonSet's pods tolerate the first seven. */
-const PASSING_TAINTS = [
-  ...passing("NoExecute", "not-ready", "unreachable"),
-  ...passing("NoSchedule", "disk-pressure", "memory-pressure", "pid-pressure", "unschedulable", "network-unavailable"),
+const TRANSIENT_TAINTS = [
+  ...tolerating("NoExecute", "not-ready", "unreachable"),
+  ...tolerating(
+    "NoSchedule",
+    "disk-pressure",
+    "memory-pressure",
+    "pid-pressure",
+    "unschedulable",
+    "network-unavailable",
+  ),
   ...FAILOVER_TOLERATIONS,
 ];
 
@@ -47,7 +54,7 @@ export function placeSatellite(cluster: LinstorCluster, node: Node, hasSatellite
   if (nodeAffinity && !matchesAffinity(nodeAffinity, node)) {
     return verdict(false, "AffinityMismatch", `it matches no term in spec.nodeAffinity of ${owner}`);
   }
-  const taints = untoleratedTaints(node, [...PASSING_TAINTS, ...(tolerations ?? [])]);
+  const taints = untoleratedTaints(node, [...TRANSIENT_TAINTS, ...(tolerations ?? [])]);
   // Kubernetes' own taints, `out-of-service` among them, come and go with a node's health, and take no satellite away.
   const lasting = taints.filter(({ key }) => !key.startsWith("node.kubernetes.io/"));
   const barring = hasSatellite ? lasting.find(({ effect }) => effect === "NoExecute") : taints[0];

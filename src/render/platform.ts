@@ -1,6 +1,6 @@
 /**
  * Fits the satellite's pod to its host. This runs after the users' patches, so that they find every container and
- * volume by the name and at the index that it has under Piraeus. What is only inferred from the node gives way to them.
+ * volume by the name and at the index that it has under Piraeus. A patch overrides a setting that is only inferred from the node.
  */
 import { isDeepStrictEqual } from "node:util";
 import type { SatelliteSpec } from "../api/satellite.ts";
@@ -21,7 +21,7 @@ export function fitToPlatform(daemonSet: KubeObject, base: KubeObject, spec: Sat
     const [now, then] = [daemonSet, base].map((object) => mapAt(volume(object, name), "hostPath"));
     return isDeepStrictEqual(now, then) ? now : undefined;
   };
-  /** Such a container cannot start on a host without that path. One that a patch has freed of it is meant to run. */
+  /** Such a container cannot start on a host without that path. If a patch has removed the mount, it is meant to run. */
   const needs = (container: string, name: string): boolean =>
     mountedBy(containersOf(daemonSet).filter((each) => each.name === container)).has(name) && Boolean(unpatched(name));
 
@@ -35,7 +35,7 @@ export function fitToPlatform(daemonSet: KubeObject, base: KubeObject, spec: Sat
   }
 
   if (spec.readOnlyEtcLvm ?? talos) {
-    // Where Piraeus's guide for Talos puts them, so dropping that patch loses no backup.
+    // Piraeus's guide for Talos patches in the same paths, so a user who drops that patch loses no LVM backup.
     for (const kept of ["archive", "backup"]) {
       Object.assign(unpatched(`etc-lvm-${kept}`) ?? {}, { path: `/var/etc/lvm/${kept}` });
     }

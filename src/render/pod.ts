@@ -12,7 +12,7 @@ import type {
 } from "../kube/model/types.generated.ts";
 import { ANNOTATION, LABEL } from "./names.ts";
 
-export const LOCKED: SecurityContext = { readOnlyRootFilesystem: true, capabilities: { drop: ["ALL"] } };
+export const RESTRICTED_CONTEXT: SecurityContext = { readOnlyRootFilesystem: true, capabilities: { drop: ["ALL"] } };
 export const PRIVILEGED: SecurityContext = { privileged: true, readOnlyRootFilesystem: true };
 
 export function privilegedWith(...add: string[]): SecurityContext {
@@ -69,7 +69,7 @@ export function httpProbe(path: string, port: string | number, more?: Probe): Pr
 }
 
 /** A startup probe's settings that allow five minutes. */
-export const PATIENT: Probe = { failureThreshold: 30, periodSeconds: 10 };
+export const SLOW_STARTUP: Probe = { failureThreshold: 30, periodSeconds: 10 };
 
 /** The taints that fail-over puts on a node. Storage has to keep running there, or the node never recovers. */
 export const FAILOVER_TOLERATIONS: Toleration[] = ["force-io-error", "lost-quorum"].map((name) => ({
@@ -82,7 +82,7 @@ export const FAILOVER_TOLERATIONS: Toleration[] = ["force-io-error", "lost-quoru
  * For the pods without which no volume can be attached, in place of the usual five minutes. An unreachable node has
  * been silent for most of a minute already, whereas one that is not ready may only be restarting its runtime.
  */
-export const LEAVE_DEAD_NODE: Toleration[] = Object.entries({ unreachable: 5, "not-ready": 30 }).map(
+export const QUICK_EVICTION_TOLERATIONS: Toleration[] = Object.entries({ unreachable: 5, "not-ready": 30 }).map(
   ([name, tolerationSeconds]) => ({
     key: `node.kubernetes.io/${name}`,
     operator: "Exists",

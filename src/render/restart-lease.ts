@@ -1,5 +1,5 @@
 /**
- * The operator's word to the fail-over agents that a node's DRBD connections are down on purpose. It is a Lease in the
+ * The operator's signal to the fail-over agents that a node's DRBD connections are down on purpose. It is a Lease in the
  * operator's namespace, where neither an agent nor a kubelet may write. Only its name and its age count.
  */
 import type { KubeObject, Named } from "../kube/model/object.ts";

@@ -20,7 +20,7 @@ const ANY_SATELLITE = satelliteObjects("node", { clusterRef: {}, internalTLS: { 
 const ANY_CLUSTER: LinstorCluster = { apiVersion: "piraeus.io/v1", kind: "LinstorCluster", metadata: { name: "any" } };
 
 /** `idle` without the patches that match one of `objects`. All of `patches` are applied, as one may prepare the next. */
-function stillIdle(idle: PlacedPatch[], patches: PlacedPatch[], objects: KubeObject[]): PlacedPatch[] {
+function stillUnmatched(idle: PlacedPatch[], patches: PlacedPatch[], objects: KubeObject[]): PlacedPatch[] {
   const inputs = patches.map(({ patch }) => patch);
   const { outcomes } = applyPatches(objects, inputs);
   return idle.filter((each) => outcomes[patches.indexOf(each)]?.matched.length === 0);
@@ -43,14 +43,14 @@ export function unmatchedClusterPatches(
   const patches = listedPatches(cluster.spec?.patches);
   if (patches.length === 0) return [];
   const { base } = clusterBase(cluster, settings);
-  let idle = stillIdle(patches, patches, base);
+  let idle = stillUnmatched(patches, patches, base);
   if (nodes.length === 0) idle = idle.filter(({ patch }) => patch.target?.kind !== "LinstorSatellite");
   const satellites: KubeObject[] = [];
   for (const node of nodes.length > 0 ? nodes : [{ metadata: { name: "node" } }]) {
     if (idle.length === 0) break;
     const satellite = satelliteResourceBase(cluster, configurations, node);
     satellites.push(satellite);
-    idle = stillIdle(idle, patches, [satellite]);
+    idle = stillUnmatched(idle, patches, [satellite]);
   }
   // The search for a near miss is quadratic, and one node's name is much like another's.
   const objects = [...base, ...satellites.slice(0, 50)];
@@ -62,7 +62,7 @@ export function unmatchedConfigurationPatches(
   settings: RenderSettings,
 ): RenderProblem[] {
   const patches = patchesOf(configuration).map(({ patch, path }) => ({ patch: upgradeLegacyPatch(patch), path }));
-  return warnings(configuration, stillIdle(patches, patches, ANY_SATELLITE), () => ({
+  return warnings(configuration, stillUnmatched(patches, patches, ANY_SATELLITE), () => ({
     scope: "satellite",
     objects: ANY_SATELLITE,
     otherObjects: clusterBase(ANY_CLUSTER, settings).base,

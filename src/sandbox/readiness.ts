@@ -5,7 +5,7 @@ import type { Condition } from "../kube/model/types.generated.ts";
 import { clusterScoped } from "../kube/resources.ts";
 import { type Context, follow } from "./context.ts";
 
-type Reporting = { status?: { conditions?: Condition[] } };
+type WithConditions = { status?: { conditions?: Condition[] } };
 
 export type Readiness = {
   /** One line for each cluster or connection that is not done. Empty when all are. */
@@ -15,7 +15,7 @@ export type Readiness = {
 };
 
 export async function followReadiness(context: Context): Promise<Readiness> {
-  const all = (kind: string) => follow(context, clusterScoped<Reporting>(apiVersion, kind));
+  const all = (kind: string) => follow(context, clusterScoped<WithConditions>(apiVersion, kind));
   const clusters = await all("LinstorCluster");
   const connections = await all("LinstorNodeConnection");
   const satellites = await all("LinstorSatellite");

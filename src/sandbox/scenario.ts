@@ -116,7 +116,7 @@ export async function tlsObjects({ objects }: Scenario, { authority, namespace }
  * Has the API server refuse any external controller but `linstorUrl`. That also covers one that a patch slips into
  * a satellite, and whatever is applied later with kubectl.
  */
-export async function fenceIn({ apply, client, signal }: Sandbox, linstorUrl: string): Promise<void> {
+export async function refuseOtherControllers({ apply, client, signal }: Sandbox, linstorUrl: string): Promise<void> {
   const metadata = { name: "zea-sandbox-stays-local" };
   const admission = { apiVersion: "admissionregistration.k8s.io/v1", metadata };
   const allowed = JSON.stringify(linstorUrl);

@@ -8,7 +8,7 @@ import { afterAll, describe, expect, test } from "vitest";
 import { catalog, retention } from "../../src/backup/catalog.ts";
 import { directoryStore } from "../../src/backup/directory.ts";
 import { fileNameOf, inspect, LIMITS, pack, sha256, unpack } from "../../src/backup/format.ts";
-import { revive } from "../../src/backup/revive.ts";
+import { objectsToRestore } from "../../src/backup/prepare.ts";
 import { bucketUrl } from "../../src/backup/s3.ts";
 import { decrypterOf, encrypterOf } from "../../src/cli/backup/keys.ts";
 import { placeAt } from "../../src/cli/backup/places.ts";
@@ -38,7 +38,7 @@ describe("backups of format 1", () => {
     const key = await decrypterOf({ identityFile: fixture("key.txt") });
     const backup = await unpack(readFileSync(fixture(`v1-${name}.zeabackup`)), key);
     expect(backup.header.counts).toEqual({ databaseRows: 7, linstorVolumes: 1, localVolumes: 2, persistentVolumes: 3 });
-    const { first, tables, rows, rest } = revive(backup);
+    const { first, tables, rows, rest } = objectsToRestore(backup);
     expect([first, tables, rows, rest].map(({ length }) => length)).toEqual(
       name === "plain" ? [4, 6, 6, 13] : [5, 6, 7, 13],
     );

@@ -6,7 +6,7 @@ import fc from "fast-check";
 import { describe, expect, onTestFinished, test } from "vitest";
 import * as choose from "../../src/diagnose/doctor/trial/choose.ts";
 import { claimFor, metadataOf, podFor } from "../../src/diagnose/doctor/trial/objects.ts";
-import { nextMoves } from "../../src/diagnose/doctor/trial/removal.ts";
+import { nextRequests } from "../../src/diagnose/doctor/trial/removal.ts";
 import { stateOf } from "../../src/diagnose/doctor/trial/runs.ts";
 import { commandFor, readingOf } from "../../src/diagnose/doctor/trial/script.ts";
 import { tryVolumes } from "../../src/diagnose/doctor/trial/try-volumes.ts";
@@ -138,7 +138,7 @@ describe("removal", () => {
   const content = (volumeSnapshotRef, deletionPolicy, name = `snapcontent-${volumeSnapshotRef.uid}`) =>
     object("VolumeSnapshotContent", name, { spec: { volumeSnapshotRef, deletionPolicy } });
   const moves = (stock, patient = false) =>
-    nextMoves(earlier, { ...empty, ...stock }, patient).map(
+    nextRequests(earlier, { ...empty, ...stock }, patient).map(
       ({ object, patch }) => `${patch ? "patch" : "delete"} ${object.metadata.name.replace(`${earlier.name}-0-`, "")}`,
     );
 
@@ -157,7 +157,7 @@ describe("removal", () => {
 
   test("a snapshot's content that has outlived it is marked for the snapshotter, and then deleted", () => {
     const left = content(ref("snapshot"), "Delete");
-    const [{ patch }] = nextMoves(earlier, { ...empty, contents: [left] }, false);
+    const [{ patch }] = nextRequests(earlier, { ...empty, contents: [left] }, false);
     expect(patch.metadata.annotations).toEqual({
       "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted": "yes",
     });

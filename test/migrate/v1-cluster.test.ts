@@ -8,7 +8,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { kinds, namespaced } from "../../src/kube/resources.ts";
 import { tablesOf } from "../../src/migrate/common/stored-database.ts";
 import { listV1 } from "../../src/migrate/v1/live.ts";
-import { clusters, zeaAbsence } from "../../src/migrate/v1/preflight.ts";
+import { clusters, whyZeaIsAbsent } from "../../src/migrate/v1/preflight.ts";
 import { systemClock } from "../../src/runtime/clock.ts";
 import { fromLinstor, toLinstor } from "../operator/support.ts";
 import { until, useCluster } from "../support/cluster.ts";
@@ -78,7 +78,7 @@ const runsOn = (url) =>
 
 async function startZea() {
   await cluster.startOperator({ args: ["--leader-elect"], webhook: false });
-  await until(async () => !(await zeaAbsence(cluster.client, cluster.namespace, systemClock)));
+  await until(async () => !(await whyZeaIsAbsent(cluster.client, cluster.namespace, systemClock)));
 }
 
 async function dropTables() {

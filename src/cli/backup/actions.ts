@@ -5,7 +5,7 @@ import { catalog, examine, retention } from "../../backup/catalog.ts";
 import { type Backup, fileNameOf, GAP, gapsOf, type Header, inspect, pack, unpack } from "../../backup/format.ts";
 import { type Plan, planRestore } from "../../backup/plan.ts";
 import { recordBackup } from "../../backup/record.ts";
-import { type Run, restore, settle } from "../../backup/restore.ts";
+import { type Run, restore, restorePolicies } from "../../backup/restore.ts";
 import type { Store } from "../../backup/store.ts";
 import type { Connection } from "../../cluster/connection.ts";
 import { systemClock as clock } from "../../runtime/clock.ts";
@@ -84,7 +84,7 @@ export async function list(flags: Source & { output?: string }): Promise<void> {
   else for (const entry of entries) say(describeEntry(entry));
 }
 
-/** Never "the newest": after a disaster that may be a backup of the ruins. */
+/** Never "the newest": after a disaster that may be a backup of the broken cluster. */
 async function read(flags: Source): Promise<Buffer> {
   const { store, name } = await placeAt(flags.from, flags, process.env);
   if (!name) throw new Error(`${flags.from} is a folder; add the name of one backup, as \`zea backup list\` shows it`);
@@ -137,7 +137,7 @@ export async function restoreBackup(flags: RestoreFlags): Promise<void> {
 async function carryOut(run: Run, plan: Plan, timeoutMs: number): Promise<string[]> {
   try {
     await restore(run, plan);
-    return await settle(run, plan, timeoutMs);
+    return await restorePolicies(run, plan, timeoutMs);
   } catch (error) {
     throw new Error(`${messageOf(error)}\nThe restore is not finished. The same command goes on from here.`);
   }

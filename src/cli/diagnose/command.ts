@@ -33,7 +33,7 @@ export function present(
   process.stdout.write(screen.unseen(report.unseen).toString());
 }
 
-/** The first Ctrl-C lets `work` tidy up. The second ends the process. */
+/** The first Ctrl-C lets `work` clean up. The second ends the process. */
 export async function interruptible<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);

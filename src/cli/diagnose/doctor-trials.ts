@@ -1,12 +1,12 @@
 /** How `zea doctor --try-volumes` shows its progress, and its table of steps. */
-import type { StepResult, Trial, Watcher } from "../../diagnose/doctor/trial/trial.ts";
+import type { StepResult, Trial, TrialListener } from "../../diagnose/doctor/trial/trial.ts";
 import { startProgress } from "../progress.ts";
 import { type Screen, type Tone, toned } from "./screen.ts";
 
 const TONES: Record<StepResult["result"], Tone> = { passed: "good", failed: "bad", skipped: "dim" };
 const timeOf = ({ seconds }: StepResult): string => (seconds === undefined ? "" : `${seconds.toFixed(1)} s`);
 
-export function watchTrials(stream: NodeJS.WriteStream): Watcher & { say(text: string): void } {
+export function watchTrials(stream: NodeJS.WriteStream): TrialListener & { say(text: string): void } {
   const progress = startProgress(stream);
   const underWay = new Map<string, string>();
   function show(): void {

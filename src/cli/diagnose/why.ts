@@ -1,6 +1,6 @@
 /** `zea why`: its arguments, and its screen. */
 import type { Command } from "commander";
-import type { Cause, Step } from "../../diagnose/why/cause.ts";
+import type { Cause } from "../../diagnose/why/cause.ts";
 import type { Link } from "../../diagnose/why/chain.ts";
 import { type Answer, explain } from "../../diagnose/why/explain.ts";
 import { NOUN, type Subject } from "../../diagnose/why/facts.ts";
@@ -32,14 +32,10 @@ function subjectOf(first: string, second: string | undefined): Subject {
   return { kind, name };
 }
 
-function commandLine({ run }: Step, flags: Flags): string {
-  return aimed(run.map(shellWord).join(" "), flags);
-}
-
 function reportOf({ causes, ...answer }: Answer, flags: Flags) {
   const shown = ({ steps, ...cause }: Cause) => ({
     ...cause,
-    commands: steps.map((step) => ({ command: commandLine(step, flags), warning: step.warning })),
+    commands: steps.map(({ run, warning }) => ({ command: aimed(run.map(shellWord).join(" "), flags), warning })),
   });
   return { ...answer, causes: causes.map(shown) };
 }

@@ -2,7 +2,7 @@ import { isError } from "../../api/problem.ts";
 import type { Connection } from "../../cluster/connection.ts";
 import { type Conversion, convert } from "../../migrate/v1/convert.ts";
 import { V1_KINDS } from "../../migrate/v1/kinds.ts";
-import { listV1, surroundingsOf, type V1Object } from "../../migrate/v1/live.ts";
+import { clusterContextOf, listV1, type V1Object } from "../../migrate/v1/live.ts";
 import { DEFAULT_NAMESPACE } from "../../render/names.ts";
 import type { FileProblem } from "../file-problem.ts";
 import { displayName } from "../files.ts";
@@ -48,7 +48,7 @@ export async function readCluster({ client, namespace }: Connection, flags: Flag
     const resume = "to carry on an interrupted --apply, give its --state-dir";
     throw new Error(`${NONE} is in this cluster; check the context and --from-namespace, or ${resume}`);
   }
-  return [old, convert(old, await surroundingsOf(client, old, namespace))];
+  return [old, convert(old, await clusterContextOf(client, old, namespace))];
 }
 
 export async function convertCluster(connection: Connection, flags: Flags): Promise<void> {

@@ -11,7 +11,7 @@ import { Journal } from "../../migrate/common/journal.ts";
 import { roleOf } from "../../migrate/v1/kinds.ts";
 import { requireOwnLinstor, v1Linstor } from "../../migrate/v1/live.ts";
 import { clusterIdOf, preflight, type Replacement } from "../../migrate/v1/preflight.ts";
-import { type Helpers, stepsOf } from "../../migrate/v1/replace.ts";
+import { type StepContext, stepsOf } from "../../migrate/v1/replace.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { connected } from "../connection.ts";
@@ -108,7 +108,7 @@ async function carryOut(
   flags: Flags,
 ): Promise<void> {
   const { client, namespace } = connection;
-  const helpers: Helpers = {
+  const helpers: StepContext = {
     journal,
     linstor: (use) => connection.linstor(use),
     async saveDatabase() {

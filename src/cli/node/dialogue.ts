@@ -27,7 +27,7 @@ export async function hesitate({ yes, dryRun }: Choices): Promise<Ending | undef
   return { code: EXIT.unconfirmed, message: "Nothing was changed. To go on without a question, add --yes." };
 }
 
-/** Shows what `look` says is going on, until it gives an ending. The operator needs nobody to watch. */
+/** Shows what `look` says is going on, until it gives an ending. The operator goes on if this command ends. */
 export async function follow(
   progress: Progress,
   { wait, timeout = Infinity }: Choices,

@@ -108,7 +108,7 @@ function plan(
   ];
 }
 
-/** `--yes` is not enough here: data is lost only on the word of someone who names the node. */
+/** `--yes` is not enough here: the user has to name the node before data is lost. */
 async function confirmLoss(name: string, { yes, acceptLoss }: Choices): Promise<Ending | undefined> {
   const named = acceptLoss ?? (yes ? undefined : await answerTo("To lose this data, type the node's name: "));
   if (named === name) return undefined;

@@ -9,7 +9,7 @@ import type { LinstorClient } from "../../linstor/client.ts";
 
 export type Objects = { cluster: Stored<LinstorCluster>; satellite: Stored<LinstorSatellite> | undefined };
 
-/** One command's access to one node. It only reads LINSTOR: all that changes there is the operator's doing. */
+/** One command's access to one node. It only reads LINSTOR. The operator makes every change there. */
 export class Session {
   readonly name: string;
   readonly client: KubeClient;

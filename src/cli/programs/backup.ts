@@ -58,6 +58,6 @@ program
   .requiredOption("--to <file>", "a new file for the private half")
   .action(keygen);
 
-// A reader that has gone, such as `head`, must not cut a restore short.
+// A closed pipe, as after `head`, must not cut a restore short.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
 await invoked(program).parseAsync().catch(fail);

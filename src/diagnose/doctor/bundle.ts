@@ -12,7 +12,7 @@ import { type DoctorOptions, listSecrets, type Report } from "./examine.ts";
 import { fewAtOnce, isOurs, readLog } from "./pods.ts";
 import { Redactor } from "./redact.ts";
 
-const MOST_PODS = 100;
+const MAX_PODS = 100;
 const LOG_QUERY = { tailLines: 2_000, limitBytes: 1 << 20, timestamps: true };
 
 const OBJECTS = [
@@ -110,13 +110,13 @@ async function collectLogs(
   const chosen = pods
     .filter((pod) => only.length === 0 || !perNode(pod) || only.includes(pod.spec?.nodeName ?? ""))
     .sort((a, b) => rank(a) - rank(b));
-  if (chosen.length > MOST_PODS) {
-    const why = `an archive takes those of ${MOST_PODS}; choose nodes with --node`;
-    unseen.push(unseenOf("logs", `the logs of ${chosen.length - MOST_PODS} pods`, why));
+  if (chosen.length > MAX_PODS) {
+    const why = `an archive takes those of ${MAX_PODS}; choose nodes with --node`;
+    unseen.push(unseenOf("logs", `the logs of ${chosen.length - MAX_PODS} pods`, why));
   }
   const logs = new Map<string, string>();
   const failures: unknown[] = [];
-  await fewAtOnce(chosen.slice(0, MOST_PODS), async (pod) => {
+  await fewAtOnce(chosen.slice(0, MAX_PODS), async (pod) => {
     const { initContainerStatuses = [], containerStatuses = [] } = pod.status ?? {};
     try {
       for (const { name: container, state, lastState } of [...initContainerStatuses, ...containerStatuses]) {

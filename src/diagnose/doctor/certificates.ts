@@ -3,12 +3,12 @@ import { diagnosis } from "../../reasons/catalogue.ts";
 import { certificatesIn, readValidity } from "../../runtime/pem.ts";
 import { about, type CheckResult, type Reporter } from "./result.ts";
 
-export type Holder = Named & { data?: Record<string, string> | undefined };
+export type SecretOrConfigMap = Named & { data?: Record<string, string> | undefined };
 
 const DAY_MS = 86_400_000;
 
 /** Each `*.crt` of the given Secrets and ConfigMaps. */
-export function* checkCertificates(holders: readonly Holder[], now: Date): Iterable<CheckResult> {
+export function* checkCertificates(holders: readonly SecretOrConfigMap[], now: Date): Iterable<CheckResult> {
   for (const { kind, metadata, data = {} } of holders) {
     // The cluster's own authority is in every namespace, and is not Zea's to renew.
     if (metadata.name === "kube-root-ca.crt") continue;

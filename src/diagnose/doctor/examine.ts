@@ -9,13 +9,13 @@ import { isOlder } from "../../kube/model/release.ts";
 import { kinds } from "../../kube/resources.ts";
 import { diagnosis } from "../../reasons/catalogue.ts";
 import { controllerProblems } from "../controllers.ts";
-import { checkCertificates, type Holder } from "./certificates.ts";
+import { checkCertificates, type SecretOrConfigMap } from "./certificates.ts";
 import { checkClasses } from "./classes.ts";
 import { desiredState, PARTS } from "./needs.ts";
+import { checkNodes, type ProbeOptions } from "./nodes.ts";
 import { about, type CheckResult, merged } from "./result.ts";
 import type { Trial } from "./trial/trial.ts";
 import { type TrialOptions, tryVolumes } from "./trial/try-volumes.ts";
-import { checkNodes, type ProbeOptions } from "./visit.ts";
 
 const OLDEST_KUBERNETES = "1.30.0";
 
@@ -39,7 +39,7 @@ export type Report = {
 };
 
 /** Helm's records are large, and hold no certificate that Zea uses. */
-export function listSecrets({ client, namespace }: Source, signal: AbortSignal): Promise<Holder[]> {
+export function listSecrets({ client, namespace }: Source, signal: AbortSignal): Promise<SecretOrConfigMap[]> {
   return client.list(kinds.Secret, { namespace, fieldSelector: "type!=helm.sh/release.v1" }, { signal });
 }
 

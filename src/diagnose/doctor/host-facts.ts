@@ -1,6 +1,6 @@
 /** What is read on a node. It is a shell script because LINSTOR's image has no Node.js. It writes nothing. */
 
-export type Questions = {
+export type HostQuery = {
   /** Where the host's root directory shows. Without it only the kernel can be seen. */
   root?: string | undefined;
   paths: readonly string[];
@@ -94,13 +94,13 @@ done
 say end yes
 `;
 
-export function hostCommand({ root, paths, devices, groups }: Questions): string[] {
+export function hostCommand({ root, paths, devices, groups }: HostQuery): string[] {
   const asked = [...devices.map((path) => `d:${path}`), ...(root ? paths.map((path) => `p:${path}`) : [])];
   return ["sh", "-c", SCRIPT, "zea-doctor", root ?? "", ...asked, ...(groups ? ["g:"] : [])];
 }
 
 /** Throws unless the script ran to its end. */
-export function readHostFacts(text: string, { root, paths, devices }: Questions): HostFacts {
+export function readHostFacts(text: string, { root, paths, devices }: HostQuery): HostFacts {
   const said = new Map([...text.matchAll(/^(\w+) (.*)$/gm)].map(([, key = "", value = ""]) => [key, value]));
   if (!said.has("end")) throw new Error(`the probe did not finish: ${text.trim().slice(-200) || "it printed nothing"}`);
   const answer = (key: string): boolean | undefined => (said.has(key) ? said.get(key) === "yes" : undefined);

@@ -9,9 +9,9 @@ import { kinds } from "../../kube/resources.ts";
 import { LABEL } from "../../render/names.ts";
 import { literal } from "../../render/pod.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { type HostFacts, hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
+import { type HostFacts, type HostQuery, hostCommand, readHostFacts } from "./host-facts.ts";
 import { endOf, readLog } from "./pods.ts";
-import { Failure, limited, poll } from "./trial/wait.ts";
+import { Failure, poll, withTimeout } from "./trial/wait.ts";
 
 export const PROBE_ROOT = "/host";
 /** Enough to pull LINSTOR's image over a slow line. */
@@ -22,11 +22,11 @@ export type Probe = {
   namespace: string;
   image: string;
   pullSecrets: PodSpec["imagePullSecrets"];
-  questions: Questions;
+  questions: HostQuery;
 };
 
 /** Only a privileged container may open a disk. */
-export const opensDisks = ({ devices, groups }: Questions): boolean => devices.length > 0 || groups;
+export const opensDisks = ({ devices, groups }: HostQuery): boolean => devices.length > 0 || groups;
 
 function probePod({ node, namespace, image, pullSecrets, questions }: Probe): Pod & Named {
   const name = `zea-probe-${randomBytes(5).toString("hex")}`;
@@ -82,7 +82,7 @@ export async function runProbe(
       if (!now) throw new Failure("something deleted the pod");
       return endOf(now);
     };
-    await poll(hasEnded, limited(DEADLINE_SECONDS * 1000, signal));
+    await poll(hasEnded, withTimeout(DEADLINE_SECONDS * 1000, signal));
     return readHostFacts(await readLog(client, pod, {}, signal), probe.questions);
   } catch (error) {
     // Drop the pod's random name, so that the same error on many nodes merges into one result.

@@ -9,12 +9,13 @@ import {
   volumeIdOf,
 } from "../../api/logical-volume.ts";
 import type { Orphan } from "../../api/storage-report.ts";
-import { localReports } from "../../cluster/nodes.ts";
+import { localReports, nodeIndex } from "../../cluster/nodes.ts";
 import type { ClusterState, Part } from "../../cluster/state.ts";
 import { idOf, type Kind, kindOf, listVolumes } from "../../cluster/volumes.ts";
 import { isNodeReady } from "../../decide/nodes/availability.ts";
 import { claimOf } from "../../decide/volumes/local.ts";
 import { compareText } from "../../kube/model/object.ts";
+import type { Node } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
 import type { ResourceDefinition } from "../../linstor/model/objects.ts";
 import { LABEL } from "../../render/names.ts";
@@ -160,20 +161,17 @@ function resourcesIn(observed: Observed): Found[] {
   });
 }
 
-function nodeDoubts({ nodes }: Observed): (name: string, driver: string) => string | undefined {
-  const byName = groupBy(nodes, ({ metadata }) => metadata.name);
-  return (name, driver) => {
-    const node = byName.get(name)?.[0];
-    if (!node) return `Node ${name} does not exist`;
-    if (!isNodeReady(node)) return `${name} is not ready, so it may be in use there`;
-    const report = localReports(node).find((one) => one.driver === driver)?.report;
-    return report ? report.problem : `${name} does not report its storage`;
-  };
+/** Why the node cannot be trusted to know that a local volume is unused. */
+function nodeDoubt(node: Node | null | undefined, name: string, driver: string): string | undefined {
+  if (!node) return `Node ${name} does not exist`;
+  if (!isNodeReady(node)) return `${name} is not ready, so it may be in use there`;
+  const report = localReports(node).find((one) => one.driver === driver)?.report;
+  return report ? report.problem : `${name} does not report its storage`;
 }
 
 function objectsIn(observed: Observed): Found[] {
   const copies = groupBy(observed.logicalVolumes, ({ spec }) => spec.source ?? "");
-  const doubtAbout = nodeDoubts(observed);
+  const nodes = nodeIndex(observed);
   return (observed.logicalVolumes ?? []).map((object): Found => {
     const { name, uid, annotations, creationTimestamp: createdAt, deletionTimestamp } = object.metadata;
     const { nodeName, accessType } = object.spec;
@@ -182,7 +180,7 @@ function objectsIn(observed: Observed): Found[] {
       isReclaimed(object) && (object.status?.message ?? `${nodeName} has been told to remove it already`),
       deletionTimestamp && "its LogicalVolume is being deleted; try again once that is gone",
       dependant && `LogicalVolume ${dependant.metadata.name} is a snapshot or an unfinished copy of it`,
-      doubtAbout(nodeName, object.apiVersion.replace(/\/.*/, "")),
+      nodeDoubt(nodes.get(nodeName).node, nodeName, object.apiVersion.replace(/\/.*/, "")),
     ].find((reason) => typeof reason === "string");
     const owner = [
       (!volumeIdOf(object) || annotations?.[VOLUME_ANNOTATION.provisionalFor]) && "it is still being made",
@@ -203,11 +201,13 @@ function dataIn(observed: Observed): Found[] {
   // A report lags behind, and knows only the objects of its own driver name.
   const taken = new Set(objects.map((object) => volumeIdOf(object) ?? object.metadata.uid));
   const unplaced = objects.filter((one) => !volumeIdOf(one) && one.metadata.labels?.[LABEL.managedBy] !== "zea");
-  const doubtAbout = nodeDoubts(observed);
+  const nodes = nodeIndex(observed);
   const listed = new Set<string>();
   return reportsIn(observed).flatMap(({ node, driver, report }) => {
     const restored = unplaced.find(({ spec }) => spec.nodeName === node)?.metadata.name;
-    const refusal = restored ? `it may hold the data of LogicalVolume ${restored}` : doubtAbout(node, driver);
+    const refusal = restored
+      ? `it may hold the data of LogicalVolume ${restored}`
+      : nodeDoubt(nodes.get(node).node, node, driver);
     return (report.orphans ?? []).flatMap((orphan): Found[] => {
       const { id, sizeBytes, createdAt } = orphan;
       if (taken.has(id) || listed.has(`${node}/${id}`)) return [];

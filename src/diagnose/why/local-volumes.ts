@@ -7,10 +7,10 @@ import {
   classIn,
   deviceClassOf,
   freeBytesIn,
-  reportOf,
   type StorageReport,
   THIN_FULL_PERCENT,
 } from "../../api/storage-report.ts";
+import { localReports } from "../../cluster/nodes.ts";
 import { LABEL } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { unknownDeviceClass } from "../class-rules.ts";
@@ -29,8 +29,7 @@ import { isHeld, nodeFault, pluginFault } from "./hosts.ts";
 import { showClass } from "./placement.ts";
 
 export function reportOn(facts: Facts, driver: LocalDriver, name: string): StorageReport | undefined {
-  const node = facts.storageNode(name).node;
-  return node ? reportOf(node, localNames(driver)) : undefined;
+  return localReports(facts.storageNode(name).node).find((one) => one.driver === driver)?.report;
 }
 
 export function reportFault(node: string, report: StorageReport | undefined): Cause | undefined {

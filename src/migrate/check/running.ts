@@ -3,7 +3,7 @@ import { issue, kubectl, type MigrationIssue } from "./issue.ts";
 import type { Snapshot, Workload } from "./snapshot.ts";
 
 /** A DaemonSet cannot be scaled to 0. A nodeSelector that matches no node stops it, and is as easy to undo. */
-const NOWHERE = JSON.stringify({
+const MATCH_NO_NODE = JSON.stringify({
   spec: { template: { spec: { nodeSelector: { "zea.piraeus.io/stopped": "true" } } } },
 });
 
@@ -13,7 +13,7 @@ export function isStopped({ spec }: Workload): boolean {
 
 export function stopCommand(workload: Workload): string {
   if (workload.kind === "Deployment") return kubectl("scale", workload, "--replicas=0");
-  return kubectl("patch", workload, "--type=merge", "-p", NOWHERE);
+  return kubectl("patch", workload, "--type=merge", "-p", MATCH_NO_NODE);
 }
 
 /** One finding for each of a program's workloads that is not stopped, or else for each pod that is still there. */

@@ -21,8 +21,8 @@ export type WithLinstor = <T>(use: (linstor: LinstorClient) => Promise<T>) => Pr
 
 const POLL_MS = 250;
 
-/** Waits until `obstacle` names none. One that cannot look, as while a server restarts, is asked again. */
-export async function waitOut(run: Run, obstacle: () => Promise<string | undefined | false>): Promise<void> {
+/** Waits until `obstacle` returns nothing. If it throws, as while a server restarts, it is called again. */
+export async function waitUntilClear(run: Run, obstacle: () => Promise<string | undefined | false>): Promise<void> {
   const deadline = run.clock.now() + run.timeoutMs;
   for (let looks = 1; ; looks++) {
     const why = await obstacle().catch(messageOf);

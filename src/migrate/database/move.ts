@@ -11,7 +11,7 @@ import { messageOf } from "../../runtime/errors.ts";
 import { backendOf, withoutSecrets } from "../common/database-url.ts";
 import { describeOutcome, losses, takeInventory } from "../common/inventory.ts";
 import type { Journal } from "../common/journal.ts";
-import { livePods, podGroupOf, type Run, stillRunning, type WithLinstor, waitOut } from "../common/run.ts";
+import { livePods, podGroupOf, type Run, stillRunning, type WithLinstor, waitUntilClear } from "../common/run.ts";
 import { rowsOf, tablesOf } from "../common/stored-database.ts";
 import { volumesDigest } from "./digest.ts";
 import { checkExport } from "./guards.ts";
@@ -30,7 +30,7 @@ import { conflictingOwner, type Move, targetInUse } from "./plan.ts";
 import { installPolicy } from "./policy.ts";
 import { sha256, TARGET_CONFIG, TOOL, Tool } from "./tool.ts";
 
-/** `stuck` leaves the move open: a person has to decide, or to mend what kept it from going back. */
+/** `stuck` leaves the move open: a person has to decide, or to fix what made the roll-back fail. */
 export type Outcome = { is: "moved" | "rolledBack" | "stuck"; message: string };
 
 const DIVERGED =
@@ -102,7 +102,7 @@ export class Mover {
       if (isSwitched(setup)) await this.#point(url);
       await this.#discardTarget();
       await setReplicas(client, installation, replicas);
-      await waitOut(this.#run, () => this.#linstor((linstor) => linstor.version()).then(() => undefined));
+      await waitUntilClear(this.#run, () => this.#linstor((linstor) => linstor.version()).then(() => undefined));
       await this.#end("rolled-back");
       return { is: "rolledBack", message: "Rolled back: the controller runs on its old database, which is unchanged." };
     } catch (error) {
@@ -166,10 +166,10 @@ export class Mover {
     await setReplicas(client, installation, replicas);
     this.#run.say("Starting the controller on the new database.");
     let after = before;
-    await waitOut(this.#run, async () => {
+    await waitUntilClear(this.#run, async () => {
       const pods = (await livePods(client, podGroupOf((await this.#readSetup()).deployment))).filter(isReady);
       if (pods.length === 0) return "no pod of the controller is ready";
-      // One that had started on the old database would pass the comparison too.
+      // A controller that had started on the old database would pass the comparison too.
       for (const { metadata } of pods) {
         const target = { name: metadata.name, namespace: installation.namespace, container: COMPONENT.controller };
         const { stdout } = await exec(client, target, ["cat", `${CONFIG_DIRECTORY}/${CONFIG_FILE}`]);
@@ -184,7 +184,7 @@ export class Mover {
   async #stop(): Promise<ControllerSetup> {
     const { client } = this.#run;
     await setReplicas(client, this.#move.installation, 0);
-    await waitOut(this.#run, async () => {
+    await waitUntilClear(this.#run, async () => {
       const { deployment } = await this.#readSetup();
       if (deployment.spec?.replicas !== 0) return "the operator has not scaled the controller down";
       return stillRunning(client, podGroupOf(deployment));
@@ -205,7 +205,7 @@ export class Mover {
   }
 
   async #point(url: string): Promise<void> {
-    await waitOut(this.#run, async () => {
+    await waitUntilClear(this.#run, async () => {
       await pointAt(this.#run.client, this.#move.installation, url);
       return (await this.#readSetup()).url !== url && `the operator has not rewritten ${CONFIG_FILE}`;
     });
@@ -219,7 +219,7 @@ export class Mover {
     if (conflict) throw new Error(conflict);
     if (isSwitched(await this.#readSetup())) throw new Error("the controller still points at Kubernetes");
     await this.#record({ imported: undefined });
-    await waitOut(this.#run, async () => {
+    await waitUntilClear(this.#run, async () => {
       const tables = await tablesOf(client);
       for (const { plural } of tables) {
         await client.delete(kinds.CustomResourceDefinition, { name: `${plural}.${DATABASE_GROUP}` });
@@ -233,7 +233,7 @@ export class Mover {
     return this.#move.imported !== undefined && this.#move.imported !== (await volumesDigest(this.#run.client));
   }
 
-  /** Without its mark this move has ended, or was given up. The controller may have run on Kubernetes for weeks since. */
+  /** Without its marker ConfigMap this move has ended, or was given up. The controller may have run on Kubernetes for weeks since. */
   async #isOutdated(setup: ControllerSetup): Promise<boolean> {
     const mark = await this.#run.client.get(kinds.ConfigMap, {
       name: TOOL,

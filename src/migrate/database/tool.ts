@@ -6,7 +6,7 @@ import { kinds } from "../../kube/resources.ts";
 import { exec } from "../../kube/streams.ts";
 import { COMPONENT } from "../../render/names.ts";
 import { emptyDir, mount, READ_ONLY } from "../../render/pod.ts";
-import { type Run, waitOut } from "../common/run.ts";
+import { type Run, waitUntilClear } from "../common/run.ts";
 import { MOVE_MARK } from "../common/stored-database.ts";
 import { CONFIG_DIRECTORY, CONFIG_FILE, type ControllerSetup } from "./installation.ts";
 
@@ -68,7 +68,7 @@ export class Tool {
   async start(spec: PodSpec): Promise<void> {
     const { client } = this.#run;
     await client.create({ apiVersion: "v1", kind: "Pod", metadata: this.#pod, spec });
-    await waitOut(this.#run, async () => {
+    await waitUntilClear(this.#run, async () => {
       const pod = await client.get(kinds.Pod, this.#pod);
       return pod ? !isReady(pod) && describeUnready(pod) : `pod ${TOOL} was deleted`;
     });
@@ -78,7 +78,7 @@ export class Tool {
   async remove(): Promise<void> {
     const { client } = this.#run;
     await client.delete(kinds.Pod, this.#pod);
-    await waitOut(this.#run, async () => (await client.get(kinds.Pod, this.#pod)) && `pod ${TOOL} is stopping`);
+    await waitUntilClear(this.#run, async () => (await client.get(kinds.Pod, this.#pod)) && `pod ${TOOL} is stopping`);
   }
 
   /** Gives the export, and the digest that it has in the pod. */

@@ -2,7 +2,7 @@ import { parse, stringify } from "smol-toml";
 import type { EnvVar, VolumeMount } from "../../kube/model/types.generated.ts";
 import { controller } from "../../render/components/controller.ts";
 import { COMPONENT, DATABASE_GROUP, PORT } from "../../render/names.ts";
-import { LOCKED, mount, READ_ONLY } from "../../render/pod.ts";
+import { mount, READ_ONLY, RESTRICTED_CONTEXT } from "../../render/pod.ts";
 import { backendOf, describeDatabase } from "../common/database-url.ts";
 import {
   addPatch,
@@ -32,7 +32,7 @@ export const DATABASE_GUARD = {
   name: "require-moved-database",
   image: NAME,
   command: ["kubectl", "get", "customresourcedefinition", `nodes.${DATABASE_GROUP}`],
-  securityContext: LOCKED,
+  securityContext: RESTRICTED_CONTEXT,
   terminationMessagePolicy: "FallbackToLogsOnError",
 };
 

@@ -17,7 +17,7 @@ import { sortParts } from "./parts.ts";
 import { type Choice, mayOverlap, type Placed, placementOf, union, without } from "./placement.ts";
 import { convertSatellites } from "./satellites.ts";
 
-export type Surroundings = {
+export type ClusterContext = {
   /** Where Zea runs. */
   namespace: string;
   storageClasses?: StorageClass[] | undefined;
@@ -38,7 +38,7 @@ export type Conversion = {
   needs: string[];
 };
 
-export function convert(written: Written[], surroundings: Surroundings): Conversion {
+export function convert(written: Written[], surroundings: ClusterContext): Conversion {
   const { namespace, storageClasses, volumes, running } = surroundings;
   const notes: Note[] = [];
   const draft: Draft = { cluster: {}, settings: settingsFor(namespace), notes, needs: new Set() };
@@ -99,7 +99,7 @@ export function convert(written: Written[], surroundings: Surroundings): Convers
 }
 
 /** In v1 a node ran one set's satellite, as they all claim the same port. Zea would merge all that match. */
-function apartFromOthers({ part, choice }: Placed, all: Placed[], running: Surroundings["running"]): Choice {
+function apartFromOthers({ part, choice }: Placed, all: Placed[], running: ClusterContext["running"]): Choice {
   const others = all.filter((other) => other.part !== part && mayOverlap(choice, other.choice));
   if (others.length === 0) return choice;
   const taken = (running ?? [])

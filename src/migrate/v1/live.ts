@@ -8,7 +8,7 @@ import { portForward } from "../../kube/streams.ts";
 import { LinstorClient } from "../../linstor/client.ts";
 import { PORT } from "../../render/names.ts";
 import { livePods, type PodGroup, podGroupOf, type WithLinstor } from "../common/run.ts";
-import type { Surroundings } from "./convert.ts";
+import type { ClusterContext } from "./convert.ts";
 import { roleOf, V1_GROUPS, V1_KINDS } from "./kinds.ts";
 
 export type V1Object = Stored<KubeObject & { spec?: Record<string, unknown> }>;
@@ -42,13 +42,13 @@ export async function podGroupsOf(client: KubeClient, owners: V1Object[]): Promi
   return groups;
 }
 
-export async function surroundingsOf(
+export async function clusterContextOf(
   client: KubeClient,
   objects: V1Object[],
   namespace: string,
-): Promise<Surroundings> {
+): Promise<ClusterContext> {
   const nodes = new Map((await client.list(kinds.Node)).map((node) => [node.metadata.name, node]));
-  const running: Surroundings["running"] = [];
+  const running: ClusterContext["running"] = [];
   for (const set of objects.filter(({ kind }) => roleOf(kind) === "satellites")) {
     for (const group of await podGroupsOf(client, [set])) {
       for (const { spec } of await livePods(client, group)) {

@@ -51,7 +51,7 @@ export async function clusterIdOf(client: KubeClient): Promise<string | undefine
 }
 
 /** Why nothing would take v1's place. A pod counts too, as this machine's clock may differ from the cluster's. */
-export async function zeaAbsence(client: KubeClient, namespace: string, clock: Clock): Promise<string | undefined> {
+export async function whyZeaIsAbsent(client: KubeClient, namespace: string, clock: Clock): Promise<string | undefined> {
   const pods = await client.list(kinds.Pod, { namespace, labelSelector: `${LABEL.component}=${OPERATOR_ACCOUNT}` });
   const lease = await client.get(kinds.Lease, { name: OPERATOR_LEASE, namespace });
   const { holderIdentity, renewTime = "", leaseDurationSeconds = 0 } = lease?.spec ?? {};
@@ -74,7 +74,7 @@ export async function preflight(
   const before = await linstor(takeInventory).catch(messageOf);
   const moving = await client.get(kinds.ConfigMap, { name: MOVE_MARK, namespace: home });
   const { copies, obstacles: lacking } = await findCopies(client, conversion.needs, home, cluster, namespace);
-  const absence = await zeaAbsence(client, namespace, clock);
+  const absence = await whyZeaIsAbsent(client, namespace, clock);
   const nodes = await client.list(kinds.Node);
   const obstacles = [
     ...(await databaseObstacles(client, proposal, cluster)),

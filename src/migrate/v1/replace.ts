@@ -7,15 +7,15 @@ import { kinds, resourceOf } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { describeOutcome, losses, takeInventory } from "../common/inventory.ts";
 import type { Journal } from "../common/journal.ts";
-import { podGroupOf, type Run, stillRunning, type WithLinstor, waitOut } from "../common/run.ts";
+import { podGroupOf, type Run, stillRunning, type WithLinstor, waitUntilClear } from "../common/run.ts";
 import { roleOf } from "./kinds.ts";
 import type { V1Object } from "./live.ts";
-import { clusters, type Replacement, zeaAbsence } from "./preflight.ts";
+import { clusters, type Replacement, whyZeaIsAbsent } from "./preflight.ts";
 
 const FINALIZERS = ["finalizer.linstor-controller.linbit.com", "finalizer.linstor-node.linbit.com"];
 const WRITE = { manager: "zea" };
 
-export type Helpers = {
+export type StepContext = {
   journal: Journal<Replacement>;
   /** Reaches the new controller. */
   linstor: WithLinstor;
@@ -23,18 +23,21 @@ export type Helpers = {
   saveDatabase(): Promise<string>;
 };
 
-export type Step = { title: string; act(run: Run, helpers: Helpers): Promise<void> };
+export type Step = { title: string; act(run: Run, helpers: StepContext): Promise<void> };
 
 export function stepsOf(plan: Replacement): Step[] {
   const { old, operators, copies, namespace, savesDatabase } = plan;
   const names = (objects: { kind: string; metadata: { name: string } }[]): string =>
     objects.map(({ kind, metadata }) => `${kind}/${metadata.name}`).join(", ");
-  const step = (when: boolean, title: string, act: (...given: [Run, Replacement, Helpers]) => Promise<void>): Step[] =>
-    when ? [{ title, act: (run, helpers) => act(run, plan, helpers) }] : [];
+  const step = (
+    when: boolean,
+    title: string,
+    act: (...given: [Run, Replacement, StepContext]) => Promise<void>,
+  ): Step[] => (when ? [{ title, act: (run, helpers) => act(run, plan, helpers) }] : []);
   const running = operators.map((operator) => `${operator.namespace}/${operator.name}`).join(", ");
   return [
     ...step(true, "Save v1's objects, their Secrets and the new manifests", save),
-    ...step(copies.length > 0, `Provide ${names(copies)} in namespace ${namespace}`, provide),
+    ...step(copies.length > 0, `Provide ${names(copies)} in namespace ${namespace}`, createCopies),
     ...step(operators.length > 0, `Scale Operator v1 (${running}) to 0`, stopOperators),
     ...step(true, `Delete ${names(old)}, and wait for their pods to go`, removeOld),
     ...step(savesDatabase, "Save LINSTOR's database, before the new version migrates it", saveDatabase),
@@ -43,8 +46,8 @@ export function stepsOf(plan: Replacement): Step[] {
   ];
 }
 
-async function save(_: Run, { old, copies, manifests }: Replacement, { journal }: Helpers): Promise<void> {
-  // As they can be created again.
+async function save(_: Run, { old, copies, manifests }: Replacement, { journal }: StepContext): Promise<void> {
+  // Saved in a form that can be created again.
   const originals = old.map(({ apiVersion, kind, metadata: { name, namespace, labels, annotations }, spec }) => ({
     apiVersion,
     kind,
@@ -56,7 +59,7 @@ async function save(_: Run, { old, copies, manifests }: Replacement, { journal }
   }
 }
 
-async function provide({ client }: Run, { copies }: Replacement): Promise<void> {
+async function createCopies({ client }: Run, { copies }: Replacement): Promise<void> {
   for (const copy of copies) if (!(await client.get(resourceOf(copy), copy.metadata))) await client.create(copy, WRITE);
 }
 
@@ -65,7 +68,7 @@ async function stopOperators(run: Run, { operators }: Replacement): Promise<void
   const { client } = run;
   for (const target of operators) {
     await unlessAbsent(client.patch(kinds.Deployment, target, "merge", { spec: { replicas: 0 } }, WRITE));
-    await waitOut(run, () => operatorRuns(run, target));
+    await waitUntilClear(run, () => operatorRuns(run, target));
   }
 }
 
@@ -84,7 +87,7 @@ async function removeOld(run: Run, { old, operators, pods, namespace }: Replacem
     old.filter(({ kind }) => roleOf(kind) === role),
   );
   for (const object of inOrder) {
-    await waitOut(run, async () => {
+    await waitUntilClear(run, async () => {
       const title = `${object.kind}/${object.metadata.name}`;
       const { uid, resourceVersion, finalizers = [] } = (await current(object))?.metadata ?? {};
       if (!uid) return undefined;
@@ -94,12 +97,12 @@ async function removeOld(run: Run, { old, operators, pods, namespace }: Replacem
         if (why) return why;
       }
       // A run may carry on days after the checks were made.
-      const absence = await zeaAbsence(client, namespace, run.clock);
+      const absence = await whyZeaIsAbsent(client, namespace, run.clock);
       if (absence) return absence;
       const kept = finalizers.filter((name) => !FINALIZERS.includes(name));
       const patch = { metadata: { resourceVersion, finalizers: kept } };
       const cleared = await client.patch(resourceOf(object), object.metadata, "merge", patch, WRITE);
-      // Only as it was just written: an operator that nobody found would have put its finalizer back.
+      // Delete only the version just written: an operator that was overlooked would have put its finalizer back.
       await client.delete(resourceOf(object), object.metadata, {
         uid,
         resourceVersion: cleared.metadata.resourceVersion,
@@ -108,11 +111,11 @@ async function removeOld(run: Run, { old, operators, pods, namespace }: Replacem
     });
   }
   // Two controllers must never share the database, and the old satellites hold the nodes' ports.
-  for (const group of pods) await waitOut(run, () => stillRunning(client, group));
+  for (const group of pods) await waitUntilClear(run, () => stillRunning(client, group));
 }
 
-async function saveDatabase(run: Run, plan: Replacement, { journal, saveDatabase }: Helpers): Promise<void> {
-  // A second time would replace the copy with one that is already migrated.
+async function saveDatabase(run: Run, plan: Replacement, { journal, saveDatabase }: StepContext): Promise<void> {
+  // Saving a second time would replace the copy with a database that is already migrated.
   if (plan.databaseSaved) return;
   run.say(`    ${await saveDatabase()}`);
   await journal.record(Object.assign(plan, { databaseSaved: true }));
@@ -121,20 +124,20 @@ async function saveDatabase(run: Run, plan: Replacement, { journal, saveDatabase
 async function applyNew(run: Run, { manifests }: Replacement): Promise<void> {
   const { client } = run;
   const isCluster = ({ kind }: { kind: string }): boolean => kind === clusterKind.kind;
-  // The cluster comes last, so that no satellite starts without its configuration. One that exists may have been mended.
+  // The cluster comes last, so that no satellite starts without its configuration. An existing one stays, as the user may have corrected it.
   for (const manifest of [...manifests.filter((one) => !isCluster(one)), ...manifests.filter(isCluster)]) {
     if (!(await client.get(resourceOf(manifest), manifest.metadata))) await client.apply(manifest, WRITE);
   }
-  await waitOut(run, async () => {
+  await waitUntilClear(run, async () => {
     const [cluster] = await client.list(clusters);
     const ready = cluster && currentCondition(cluster, "Ready");
     return ready?.status !== "True" && (ready?.message ?? "Zea's operator has not looked at the LinstorCluster");
   });
 }
 
-async function compare(run: Run, { before }: Replacement, { linstor }: Helpers): Promise<void> {
+async function compare(run: Run, { before }: Replacement, { linstor }: StepContext): Promise<void> {
   let after = before;
-  await waitOut(run, async () => {
+  await waitUntilClear(run, async () => {
     after = await linstor(takeInventory);
     return losses(before, after);
   }).catch((error: unknown) => {

@@ -118,7 +118,7 @@ function convertLoader(
     "kernelModuleInjectionExtraVolumeMounts",
     "kernelModuleInjectionAdditionalSourceDirectory",
   ];
-  // The first releases had a switch in place of a mode, and built the module unless it was thrown.
+  // The first releases had a switch in place of a mode, and built the module unless that was turned off.
   const builds = spec.flag("disableDRBDKernelModuleInjection") === false;
   const mode = spec.choice(modeKey, ["None", "Compile", "ShippedModules", "DepsOnly"]) ?? (builds ? "Compile" : "None");
   if (mode === "None") {

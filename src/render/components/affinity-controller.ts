@@ -1,7 +1,7 @@
 import type { ClusterSpec } from "../../api/cluster.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { COMPONENT } from "../names.ts";
-import { componentLabel, env, fieldEnv, flag, httpProbe, LOCKED, PATIENT, withFlags } from "../pod.ts";
+import { componentLabel, env, fieldEnv, flag, httpProbe, RESTRICTED_CONTEXT, SLOW_STARTUP, withFlags } from "../pod.ts";
 import { ALL, account, rule } from "../rbac.ts";
 import { PROPERTY_NAMESPACE } from "./csi.ts";
 import { apiClient, deployment } from "./shared.ts";
@@ -18,9 +18,9 @@ const CONTAINER = withFlags(
       { name: "health", containerPort: 8000, protocol: "TCP" },
       { name: "metrics", containerPort: 8081, protocol: "TCP" },
     ],
-    startupProbe: httpProbe("/healthz", "health", PATIENT),
+    startupProbe: httpProbe("/healthz", "health", SLOW_STARTUP),
     livenessProbe: httpProbe("/healthz", "health"),
-    securityContext: LOCKED,
+    securityContext: RESTRICTED_CONTEXT,
   },
   [
     flag("v", "VERBOSE", "1"),

@@ -13,11 +13,11 @@ import {
   fieldEnv,
   httpProbe,
   JAVA_OPTS,
-  LEAVE_DEAD_NODE,
-  LOCKED,
   mount,
-  PATIENT,
+  QUICK_EVICTION_TOLERATIONS,
   READ_ONLY,
+  RESTRICTED_CONTEXT,
+  SLOW_STARTUP,
 } from "../pod.ts";
 import { ALL, account, rule } from "../rbac.ts";
 import { CONTROLLER_PROBE } from "../scripts.ts";
@@ -107,14 +107,14 @@ function pod(spec: ClusterSpec, tls: Tls[]): PodSpec {
   const common = [mount("etc-linstor", "/etc/linstor", READ_ONLY), mount("tmp", "/tmp")];
   return {
     priorityClassName: "system-node-critical",
-    tolerations: LEAVE_DEAD_NODE,
+    tolerations: QUICK_EVICTION_TOLERATIONS,
     initContainers: [
       {
         name: "run-migration",
         image: NAME,
         args: ["runMigration"],
         env: ELECTION,
-        securityContext: LOCKED,
+        securityContext: RESTRICTED_CONTEXT,
         volumeMounts: [
           ...tlsMounts.filter(({ name }) => name !== CLIENT_VOLUME),
           mount("migration", "/run/migration"),
@@ -130,9 +130,9 @@ function pod(spec: ClusterSpec, tls: Tls[]): PodSpec {
         args: ["startController"],
         env: [...passphrase, JAVA_OPTS, ...ELECTION],
         ports: apiPorts(spec).map(({ port, ...rest }) => ({ ...rest, containerPort: port })),
-        startupProbe: httpProbe("/health", "api", PATIENT),
+        startupProbe: httpProbe("/health", "api", SLOW_STARTUP),
         livenessProbe: liveness(tls.flatMap(({ keystores }) => keystores)),
-        securityContext: LOCKED,
+        securityContext: RESTRICTED_CONTEXT,
         volumeMounts: [
           ...tlsMounts,
           mount("var-log-linstor-controller", "/var/log/linstor-controller"),

@@ -4,7 +4,17 @@ import type { Container, EnvVar, PolicyRule } from "../../kube/model/types.gener
 import { GROUP_SNAPSHOT, GROUP_SNAPSHOT_GATE } from "../group-snapshots.ts";
 import { HEALTH_MONITOR } from "../held-images.ts";
 import { COMPONENT, CSI_DRIVER, NFS_REACTOR_CONFIG } from "../names.ts";
-import { componentLabel, emptyDir, env, type Flag, fieldEnv, flag, LEAVE_DEAD_NODE, LOCKED, mount } from "../pod.ts";
+import {
+  componentLabel,
+  emptyDir,
+  env,
+  type Flag,
+  fieldEnv,
+  flag,
+  mount,
+  QUICK_EVICTION_TOLERATIONS,
+  RESTRICTED_CONTEXT,
+} from "../pod.ts";
 import { account, READ, rule } from "../rbac.ts";
 import type { RenderSettings } from "../settings.ts";
 import { CSI_ADDRESS, csiPlugin, csiProbe, sidecar, TOPOLOGY, VERBOSE } from "./csi.ts";
@@ -131,12 +141,12 @@ export function csiController(spec: ClusterSpec, { groupSnapshotApis = [], image
     DRIVER,
     deployment(spec, NAME, spec.csiController, {
       priorityClassName: "system-node-critical",
-      tolerations: LEAVE_DEAD_NODE,
+      tolerations: QUICK_EVICTION_TOLERATIONS,
       initContainers: [
-        client.connect({ ...waitUntil("linstor-wait-api-online", "api-online"), securityContext: LOCKED }),
+        client.connect({ ...waitUntil("linstor-wait-api-online", "api-online"), securityContext: RESTRICTED_CONTEXT }),
       ],
       containers: [
-        client.connect(csiPlugin(flags, { securityContext: LOCKED, volumeMounts: SOCKET })),
+        client.connect(csiPlugin(flags, { securityContext: RESTRICTED_CONTEXT, volumeMounts: SOCKET })),
         ...sidecars(groupSnapshotApis.length > 0),
         ...monitor,
       ],

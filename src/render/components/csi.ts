@@ -1,6 +1,6 @@
 /** What the CSI controller and the CSI node plugin have in common. */
 import type { Container, Probe, VolumeMount } from "../../kube/model/types.generated.ts";
-import { type Flag, flag, httpProbe, LOCKED, withFlags } from "../pod.ts";
+import { type Flag, flag, httpProbe, RESTRICTED_CONTEXT, withFlags } from "../pod.ts";
 
 export const CSI_ADDRESS = flag("csi-address", "ADDRESS", "/csi/csi.sock");
 export const VERBOSE = flag("v", "VERBOSE", "5");
@@ -30,5 +30,5 @@ export function sidecar(
   flags: Flag[],
   more?: Partial<Container>,
 ): Container {
-  return withFlags({ name, image: name, securityContext: LOCKED, volumeMounts, ...more }, flags);
+  return withFlags({ name, image: name, securityContext: RESTRICTED_CONTEXT, volumeMounts, ...more }, flags);
 }

@@ -117,7 +117,7 @@ function matchResources(containers: Unstructured[]): void {
   }
 }
 
-/** Changes `objects`, after the patches. Where those leave the firewall unable to work, mounting comes first. */
+/** Changes `objects`, after the patches. If those leave the firewall unable to work, volumes must still mount. */
 export function fitFirewall(objects: KubeObject[]): Problem[] {
   const [plugin, server] = [COMPONENT.csiNode, COMPONENT.nfsServer].map((name) =>
     objects.find((object) => isWorkload(object) && object.metadata.name === name),

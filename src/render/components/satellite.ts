@@ -23,13 +23,13 @@ import {
   hostPath,
   httpProbe,
   JAVA_OPTS,
-  LOCKED,
   literal,
   mount,
-  PATIENT,
   PRIVILEGED,
   privilegedWith,
   READ_ONLY,
+  RESTRICTED_CONTEXT,
+  SLOW_STARTUP,
   workload,
 } from "../pod.ts";
 import { account, USE_PRIVILEGED } from "../rbac.ts";
@@ -129,7 +129,7 @@ const REACTOR: Container = {
   image: "drbd-reactor",
   ports: [{ name: "prometheus", containerPort: METRICS_PORT, protocol: "TCP" }],
   livenessProbe: httpProbe("/metrics", "prometheus", { periodSeconds: 30, timeoutSeconds: 10 }),
-  securityContext: LOCKED,
+  securityContext: RESTRICTED_CONTEXT,
   volumeMounts: [mount("reactor-config", "/etc/drbd-reactor.d", READ_ONLY)],
 };
 
@@ -219,7 +219,7 @@ export function satelliteObjects(
     args: ["startSatellite"],
     env: [...pools.env, JAVA_OPTS, fieldEnv("LB_FORCE_NODE_NAME", "spec.nodeName")],
     ports: [{ name: "linstor", containerPort: tls ? PORT.secureSatellite : PORT.satellite, protocol: "TCP" }],
-    startupProbe: { ...listening, ...PATIENT },
+    startupProbe: { ...listening, ...SLOW_STARTUP },
     // No check for a renewed certificate here: it would restart all satellites at the same moment.
     livenessProbe: listening,
     securityContext: privilegedWith("NET_ADMIN", "SYS_ADMIN"),

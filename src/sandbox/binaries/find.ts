@@ -31,7 +31,7 @@ export type Search = Download & {
   report(message: string): void;
 };
 
-type Kit<Name extends string> = {
+type ProgramSet<Name extends string> = {
   name: string;
   essential: readonly Name[];
   /** Worth an installation, but their absence is no failure. */
@@ -106,7 +106,7 @@ export async function findSeaweed(search: Search): Promise<string> {
   return weed;
 }
 
-async function find<Name extends string>(search: Search, kit: Kit<Name>): Promise<Record<Name, string>> {
+async function find<Name extends string>(search: Search, kit: ProgramSet<Name>): Promise<Record<Name, string>> {
   const { env, report, signal } = search;
   const cache = resolve(env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache"), "zea");
   const [fromConda, fromRelease] = [join(cache, `${kit.name}-conda`), join(cache, `${kit.name}-release`)];

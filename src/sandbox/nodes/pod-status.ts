@@ -6,7 +6,7 @@ export type Placement = { hostIPs: string[]; podIPs: string[]; startedAt: string
 /**
  * By container: the image that it last ran, how often it was restarted, and an init container's termination message.
  */
-export type Runs = Map<
+export type ContainerRuns = Map<
   string,
   { image: string; restartCount: number; startedAt: string; message?: string | undefined }
 >;
@@ -19,7 +19,7 @@ export function currentlyReady(pod: Pod): boolean {
 export function podStatus(
   pod: Pod,
   { hostIPs, podIPs, startedAt }: Placement,
-  runs: Runs,
+  runs: ContainerRuns,
   waitingFor?: string,
 ): PodStatus {
   const ready = waitingFor === undefined;

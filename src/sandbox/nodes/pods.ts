@@ -6,7 +6,7 @@ import { COMPONENT, LABEL } from "../../render/names.ts";
 import { type Context, keyOf, lookUp, startQueue } from "../context.ts";
 import { addressPool } from "./addresses.ts";
 import type { Host, Nodes } from "./nodes.ts";
-import { currentlyReady, type Placement, podStatus, type Runs } from "./pod-status.ts";
+import { type ContainerRuns, currentlyReady, type Placement, podStatus } from "./pod-status.ts";
 
 /** What a pod does in place of running its image: it waits for something, or it starts. */
 export type Start = { waitingFor: string } | Started;
@@ -27,7 +27,7 @@ export type Pods = {
   holdEnd(matches: (pod: Stored<Pod>) => boolean): void;
 };
 
-type Life = { uid: string; placement: Placement; runs: Runs; start?: Start };
+type PodState = { uid: string; placement: Placement; runs: ContainerRuns; start?: Start };
 
 const pollMs = 200;
 
@@ -36,7 +36,7 @@ export function componentOf(pod: Pod): string | undefined {
 }
 
 /** A new image restarts its container alone. An init container that has ended is not run again. */
-function runContainers({ spec }: Pod, runs: Runs, { restart, messages }: Started): void {
+function runContainers({ spec }: Pod, runs: ContainerRuns, { restart, messages }: Started): void {
   const startedAt = new Date().toISOString();
   for (const { name, image = "" } of spec?.initContainers ?? []) {
     if (!runs.has(name)) runs.set(name, { image, restartCount: 0, startedAt, message: messages?.[name] });
@@ -52,7 +52,7 @@ function runContainers({ spec }: Pod, runs: Runs, { restart, messages }: Started
 /** The kubelets' part in the life of pods. `programs` goes by component; any other pod just becomes Ready. */
 export function runPods(context: Context, informer: Informer<Pod>, nodes: Nodes, programs: Map<string, Program>): Pods {
   const { client } = context;
-  const lives = new Map<string, Life>();
+  const lives = new Map<string, PodState>();
   /** After a short power cut a pod still reads as Ready, but has a new address to report. */
   const interrupted = new Set<string>();
   const holds = new Map<(pod: Stored<Pod>) => boolean, string>();
@@ -88,7 +88,7 @@ export function runPods(context: Context, informer: Informer<Pod>, nodes: Nodes,
       return "onChange";
     }
 
-    const life: Life = lives.get(key) ?? { uid: metadata.uid, placement: place(pod, host), runs: new Map() };
+    const life: PodState = lives.get(key) ?? { uid: metadata.uid, placement: place(pod, host), runs: new Map() };
     lives.set(key, life);
     if (!life.start || "waitingFor" in life.start) life.start = await attemptStart(pod, host, life.placement);
     if (!("waitingFor" in life.start)) runContainers(pod, life.runs, life.start);

@@ -36,7 +36,7 @@ const ROUTES = [
 ];
 const MAX_LOGGED = 100_000;
 
-/** Serves HTTP requests from a world, logs them, and lets faults strike. */
+/** Serves HTTP requests from the simulated controller's state, logs them, and injects faults. */
 export class Api {
   readonly faults = new Faults();
   readonly log: LoggedRequest[] = [];

@@ -17,7 +17,7 @@ export interface Fault {
    * - `garble`: HTTP 200 with a body that is not JSON
    */
   effect?: "error" | "hang" | "reset" | "cut" | "garble";
-  /** The request takes effect before the fault strikes. By default it takes none. */
+  /** The request takes effect before the fault is injected. By default it takes none. */
   afterTakingEffect?: boolean;
 }
 
@@ -28,7 +28,7 @@ export interface ActiveFault extends Fault {
 export class Faults {
   readonly #active = new Map<AbortController, Fault>();
 
-  /** The result lifts the fault. */
+  /** Returns a function that removes the fault. */
   inject(fault: Fault): () => void {
     const lift = new AbortController();
     setMaxListeners(0, lift.signal);

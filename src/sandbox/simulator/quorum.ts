@@ -1,4 +1,4 @@
-/** LINSTOR's choice of a quorum setting, and DRBD's count. It shares no code with the guards that it is to catch out. */
+/** LINSTOR's choice of a quorum setting, and DRBD's count. It shares no code with the guards, so that it can test them. */
 import { type DefinitionRecord, isDiskful, type Props, type ReplicaRecord } from "./records.ts";
 
 const QUORUM = "DrbdOptions/Resource/quorum";

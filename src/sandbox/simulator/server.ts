@@ -109,7 +109,7 @@ export class SimulatedLinstor {
     return this.volumes.place(spec);
   }
 
-  /** The result lifts the fault. */
+  /** Returns a function that removes the fault. */
   inject(fault: Fault): () => void {
     return this.#api.faults.inject(fault);
   }

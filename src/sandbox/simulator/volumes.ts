@@ -1,4 +1,4 @@
-/** How tests make volumes and bring trouble on them, with no call to the API. */
+/** How tests make volumes and inject faults into them, with no call to the API. */
 import { SKIP_DISK } from "../../linstor/model/properties.ts";
 import { type DrbdReplica, type Incident, isDrbd } from "./drbd.ts";
 import { adjustQuorum, noteOwnQuorum } from "./quorum.ts";
@@ -125,7 +125,7 @@ export class Volumes {
     return this.#part(own.flatMap((one) => all.flatMap((other) => (other === one ? [] : [[one, other] as const]))));
   }
 
-  /** Parts two nodes' DRBD from each other, until the result is called. */
+  /** Cuts the DRBD link between two nodes, until the result is called. */
   cut(a: string, b: string): () => void {
     return this.#part([[this.#world.node(a), this.#world.node(b)]]);
   }

@@ -23,10 +23,10 @@ export type Replica = {
   primaries: Set<Replica>;
 };
 
-export type Simulated = { name: string; quorum: boolean; onNoQuorum: string; replicas: Replica[] };
+export type SimulatedResource = { name: string; quorum: boolean; onNoQuorum: string; replicas: Replica[] };
 
 /** Whether packets pass between the two, and both ends still hold the connection. */
-export type Carries = (a: Replica, b: Replica) => boolean;
+export type IsLinkUp = (a: Replica, b: Replica) => boolean;
 
 const disks = (replicas: Iterable<Replica>): Replica[] => [...replicas].filter(({ diskless }) => !diskless);
 const hasData = (replica: Replica): boolean => disks([replica, ...replica.sees]).some(({ stale }) => !stale);
@@ -35,12 +35,12 @@ const hasData = (replica: Replica): boolean => disks([replica, ...replica.sees])
 export const arePeers = (a: Replica, b: Replica): boolean => a !== b && !(a.diskless && b.diskless);
 
 /** A write waits for every peer that counts as connected, so a loss not yet noticed blocks it too. */
-export function isWritable(replica: Replica, carries: Carries): boolean {
+export function isWritable(replica: Replica, carries: IsLinkUp): boolean {
   const { up, primary, quorum, sees } = replica;
   return up && primary && quorum && hasData(replica) && [...sees].every((peer) => carries(replica, peer));
 }
 
-export function mayPromote(replica: Replica, { replicas, quorum }: Simulated, carries: Carries): boolean {
+export function mayPromote(replica: Replica, { replicas, quorum }: SimulatedResource, carries: IsLinkUp): boolean {
   const informants = [replica, ...[...replica.sees].filter((peer) => carries(replica, peer))];
   if (!replica.up || !replica.quorum || replica.failing || !hasData(replica)) return false;
   // Without quorum, nothing tells one side that the other still writes.
@@ -50,7 +50,7 @@ export function mayPromote(replica: Replica, { replicas, quorum }: Simulated, ca
   );
 }
 
-export function settle(resource: Simulated, carries: Carries): void {
+export function settle(resource: SimulatedResource, carries: IsLinkUp): void {
   const all = disks(resource.replicas);
   for (const replica of resource.replicas) {
     const reached = disks([replica, ...replica.sees]);
@@ -88,7 +88,7 @@ export function settle(resource: Simulated, carries: Carries): void {
 const yesNo = (value: boolean): string => (value ? "yes" : "no");
 
 /** What `events2` says of a replica: for each object, its state. */
-export function describe(replica: Replica, resource: Simulated, carries: Carries): Map<string, string> {
+export function describe(replica: Replica, resource: SimulatedResource, carries: IsLinkUp): Map<string, string> {
   const objects = new Map<string, string>();
   if (!replica.up) return objects;
   const name = `name:${resource.name}`;

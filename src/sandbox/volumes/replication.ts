@@ -1,12 +1,12 @@
 import type { Clock } from "../../runtime/clock.ts";
 import {
   arePeers,
-  type Carries,
   describe,
+  type IsLinkUp,
   isWritable,
   mayPromote,
   type Replica,
-  type Simulated,
+  type SimulatedResource,
   settle,
 } from "./replicas.ts";
 
@@ -25,7 +25,7 @@ const CONNECT_MS = 500;
 /** Simulated DRBD on a set of nodes, as their kernels report it, with time passing between a fault and its notice. */
 export class Replication {
   readonly #options: ReplicationOptions;
-  readonly #resources = new Map<string, Simulated>();
+  readonly #resources = new Map<string, SimulatedResource>();
   readonly #off = new Set<string>();
   readonly #cuts = new Set<string>();
   readonly #printed = new WeakMap<Replica, Map<string, string>>();
@@ -38,7 +38,7 @@ export class Replication {
   }
 
   add(name: string, { disks, diskless = [], quorum = true, onNoQuorum = "suspend-io" }: ResourceSpec): void {
-    const resource: Simulated = { name, quorum, onNoQuorum, replicas: [] };
+    const resource: SimulatedResource = { name, quorum, onNoQuorum, replicas: [] };
     this.#resources.set(name, resource);
     for (const node of [...disks, ...diskless]) this.#join(resource, node, !disks.includes(node));
     this.#update(resource);
@@ -132,7 +132,7 @@ export class Replication {
     if (resource) this.#update(resource);
   }
 
-  #join({ replicas }: Simulated, node: string, diskless: boolean): void {
+  #join({ replicas }: SimulatedResource, node: string, diskless: boolean): void {
     const state = {
       open: false,
       primary: false,
@@ -160,7 +160,7 @@ export class Replication {
     return arePeers(a, b) && a.up && b.up && !this.#cuts.has(`${a.node} ${b.node}`);
   }
 
-  readonly #carries: Carries = (a, b) => a.sees.has(b) && b.sees.has(a) && !this.#broken.get(a)?.has(b);
+  readonly #carries: IsLinkUp = (a, b) => a.sees.has(b) && b.sees.has(a) && !this.#broken.get(a)?.has(b);
 
   #connect(a: Replica, b: Replica): void {
     a.sees.add(b);
@@ -169,7 +169,7 @@ export class Replication {
     this.#broken.get(b)?.delete(a);
   }
 
-  #later(resource: Simulated, key: string, ms: () => number, action: () => void): void {
+  #later(resource: SimulatedResource, key: string, ms: () => number, action: () => void): void {
     if (this.#timers.has(key)) return;
     this.#timers.add(key);
     this.#options.clock.after(ms(), () => {
@@ -179,7 +179,7 @@ export class Replication {
     });
   }
 
-  #update(resource: Simulated): void {
+  #update(resource: SimulatedResource): void {
     const pairs = resource.replicas.flatMap((a) =>
       resource.replicas.filter((b) => a !== b).map((b) => [a, b] as const),
     );

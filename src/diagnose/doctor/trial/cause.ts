@@ -2,22 +2,21 @@
 
 import type { Source } from "../../../cluster/connection.ts";
 import { SNAPSHOTS, type VolumeSnapshot } from "../../../cluster/kinds.ts";
+import { StateReader } from "../../../cluster/reader.ts";
 import { compareText, type Named } from "../../../kube/model/object.ts";
-import type { Event } from "../../../kube/model/types.generated.ts";
-import { namespaced } from "../../../kube/resources.ts";
 import { shellWord } from "../../../runtime/model/words.ts";
 import { explain } from "../../why/explain.ts";
 import { gather } from "../../why/gather.ts";
 import { runOf } from "./objects.ts";
 
-export type Why = { reason?: string | undefined; message: string; remedy?: string | undefined };
+export type Explanation = { reason?: string | undefined; message: string; remedy?: string | undefined };
 
 /** Undefined if no cause is found, or if the diagnosis itself fails. The step's own failure is reported anyway. */
-export function whyStuck(source: Source, object: Named): Promise<Why | undefined> {
+export function whyStuck(source: Source, object: Named): Promise<Explanation | undefined> {
   return ask(source, object).catch(() => undefined);
 }
 
-async function ask(source: Source, object: Named): Promise<Why | undefined> {
+async function ask(source: Source, object: Named): Promise<Explanation | undefined> {
   const { kind, metadata } = object;
   const { name, namespace } = metadata;
   if (kind === "Pod" || kind === "PersistentVolumeClaim") {
@@ -36,15 +35,12 @@ async function ask(source: Source, object: Named): Promise<Why | undefined> {
     if (snapshot && !snapshot.status?.readyToUse) return whyNotReady(snapshot);
   }
   const fieldSelector = `involvedObject.uid=${metadata.uid},type=Warning`;
-  const events = await source.client.list(namespaced<Event>("v1", "Event"), {
-    namespace: namespace ?? "default",
-    fieldSelector,
-  });
+  const events = await new StateReader(source).list("events", { namespace: namespace ?? "default", fieldSelector });
   const last = events.sort((a, b) => compareText(a.lastTimestamp ?? "", b.lastTimestamp ?? "")).at(-1);
   return last?.message ? { reason: last.reason, message: last.message } : undefined;
 }
 
-function whyNotReady({ status }: VolumeSnapshot): Why {
+function whyNotReady({ status }: VolumeSnapshot): Explanation {
   const reason = "SnapshotNotReady";
   if (status?.error?.message) return { reason, message: status.error.message };
   return status?.boundVolumeSnapshotContentName

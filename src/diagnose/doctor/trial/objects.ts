@@ -3,7 +3,7 @@ import { SNAPSHOT_GROUP, SNAPSHOTS, type SnapshotContent, type VolumeSnapshot } 
 import type { Named } from "../../../kube/model/object.ts";
 import type * as k8s from "../../../kube/model/types.generated.ts";
 import { LABEL } from "../../../render/names.ts";
-import { LOCKED, literal, mount } from "../../../render/pod.ts";
+import { literal, mount, RESTRICTED_CONTEXT } from "../../../render/pod.ts";
 import type { Claim, PersistentVolume, Pod } from "../../why/facts.ts";
 import { commandFor, type Job } from "./script.ts";
 
@@ -63,10 +63,10 @@ export function snapshotFor(owner: Owner, claim: Claim, volumeSnapshotClassName:
 }
 
 export type Image = { name: string; pullSecrets?: k8s.PodSpec["imagePullSecrets"] };
-export type PodOrder = { role: string; job: Job; claim: Claim; nodes: k8s.Node[]; image: Image; timeoutMs: number };
+export type PodOptions = { role: string; job: Job; claim: Claim; nodes: k8s.Node[]; image: Image; timeoutMs: number };
 
 /** It meets the Pod Security level `restricted`. The scheduler places it, as a volume may wait for that. */
-export function podFor(owner: Owner, { role, job, claim, nodes, image, timeoutMs }: PodOrder): Pod {
+export function podFor(owner: Owner, { role, job, claim, nodes, image, timeoutMs }: PodOptions): Pod {
   const taints = new Set(nodes.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key));
   // A matchFields requirement takes only one value.
   const nodeSelectorTerms = nodes.map(({ metadata }) => ({
@@ -78,7 +78,7 @@ export function podFor(owner: Owner, { role, job, claim, nodes, image, timeoutMs
     imagePullPolicy: "IfNotPresent",
     command: commandFor(job, `${DATA}/${owner.name}`, "/dev/termination-log").map(literal),
     resources: { requests: { cpu: "10m", memory: "16Mi" }, limits: { cpu: "500m", memory: "128Mi" } },
-    securityContext: { ...LOCKED, allowPrivilegeEscalation: false },
+    securityContext: { ...RESTRICTED_CONTEXT, allowPrivilegeEscalation: false },
     volumeMounts: [mount("data", DATA)],
   };
   return {

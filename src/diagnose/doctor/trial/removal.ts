@@ -7,12 +7,12 @@ import { kinds, type Resource, resourceOf } from "../../../kube/resources.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Claim, PersistentVolume, Pod } from "../../why/facts.ts";
 import { belongsTo, type Owner, provisionedFor, RESTORED, SELECTOR, takenFor } from "./objects.ts";
-import { limited, poll } from "./wait.ts";
+import { poll, withTimeout } from "./wait.ts";
 
 /** How long a volume that is being made may take to appear, so that it is removed too. */
 const PATIENCE_MS = 20_000;
 
-export type Stock = {
+export type TrialObjects = {
   pods: Pod[];
   claims: Claim[];
   snapshots: VolumeSnapshot[];
@@ -20,11 +20,11 @@ export type Stock = {
   contents: SnapshotContent[];
 };
 /** Without `patch`, a deletion. */
-export type Move = { object: Named; patch?: { metadata?: object; spec?: object } };
+export type CleanupRequest = { object: Named; patch?: { metadata?: object; spec?: object } };
 
-export const everything = (stock: Stock): Named[] => Object.values(stock).flat();
+export const everything = (found: TrialObjects): Named[] => Object.values(found).flat();
 
-export function ownedBy(owner: Owner, { pods, claims, snapshots, volumes, contents }: Stock): Stock {
+export function ownedBy(owner: Owner, { pods, claims, snapshots, volumes, contents }: TrialObjects): TrialObjects {
   const isOwn = ({ metadata }: Named): boolean => belongsTo(owner, metadata);
   return {
     pods: pods.filter(isOwn),
@@ -36,24 +36,24 @@ export function ownedBy(owner: Owner, { pods, claims, snapshots, volumes, conten
 }
 
 /** A claim that was bound to a volume not made for it stays, since deleting it could destroy that volume. */
-export function holdsAnother({ metadata, spec }: Claim): boolean {
+export function isBoundElsewhere({ metadata, spec }: Claim): boolean {
   return Boolean(spec?.volumeName && !spec.volumeName.endsWith(metadata.uid ?? "?"));
 }
 
 /** Sets the reclaim policy Delete, so that the volume is deleted with its claim. */
-export function unretain(volume: PersistentVolume): Move[] {
+export function setDeletePolicy(volume: PersistentVolume): CleanupRequest[] {
   const goes = volume.spec?.persistentVolumeReclaimPolicy === "Delete";
   return goes ? [] : [{ object: volume, patch: { spec: { persistentVolumeReclaimPolicy: "Delete" } } }];
 }
 
 /** The next requests. Dependents are deleted first: pods, restored volumes, snapshots, then the other volumes. */
-export function nextMoves(owner: Owner, stock: Stock, patient: boolean): Move[] {
-  const { pods, claims, snapshots, volumes, contents } = ownedBy(owner, stock);
-  const remove = (objects: Named[]): Move[] =>
+export function nextRequests(owner: Owner, found: TrialObjects, patient: boolean): CleanupRequest[] {
+  const { pods, claims, snapshots, volumes, contents } = ownedBy(owner, found);
+  const remove = (objects: Named[]): CleanupRequest[] =>
     objects.filter(({ metadata }) => !metadata.deletionTimestamp).map((object) => ({ object }));
   const retained = contents.filter(({ spec }) => spec.deletionPolicy !== "Delete");
   const policies = [
-    ...volumes.flatMap(unretain),
+    ...volumes.flatMap(setDeletePolicy),
     ...retained.map((object) => ({ object, patch: { spec: { deletionPolicy: "Delete" } } })),
   ];
   if (policies.length > 0) return policies;
@@ -62,7 +62,7 @@ export function nextMoves(owner: Owner, stock: Stock, patient: boolean): Move[] 
   const isBeingMade = ({ metadata, spec }: Claim): boolean =>
     !spec?.volumeName && Boolean(metadata.annotations?.["volume.kubernetes.io/storage-provisioner"]);
   if (patient && claims.some(isBeingMade)) return [];
-  const free = claims.filter((claim) => !holdsAnother(claim));
+  const free = claims.filter((claim) => !isBoundElsewhere(claim));
   const isCopy = (name = ""): boolean => name.endsWith(`-${RESTORED}`);
   const copies = free.filter(({ metadata }) => isCopy(metadata.name));
   if (copies.length > 0 || volumes.some(({ spec }) => isCopy(spec?.claimRef?.name))) return remove(copies);
@@ -79,7 +79,7 @@ export function nextMoves(owner: Owner, stock: Stock, patient: boolean): Move[] 
 }
 
 /** Uses a precondition, so an object that has changed since it was read gives a conflict. */
-export async function carryOut(client: KubeClient, { object, patch }: Move, signal: AbortSignal): Promise<void> {
+export async function send(client: KubeClient, { object, patch }: CleanupRequest, signal: AbortSignal): Promise<void> {
   const { name, namespace, uid, resourceVersion } = object.metadata;
   const [resource, target] = [resourceOf(object), { name, namespace }];
   if (!patch) return void (await client.delete(resource, target, { uid, resourceVersion, signal }));
@@ -93,7 +93,7 @@ export async function listLabelled(
   namespace: string | undefined,
   withSnapshots: boolean,
   signal: AbortSignal,
-): Promise<Stock> {
+): Promise<TrialObjects> {
   const list = <T>(resource: Resource<T>) => client.list(resource, { namespace, labelSelector: SELECTOR }, { signal });
   const [pods, claims, snapshots] = await Promise.all([
     list(kinds.Pod),
@@ -106,10 +106,10 @@ export async function listLabelled(
 export type Removal = { client: KubeClient; withSnapshots: boolean; timeoutMs: number; signal?: AbortSignal };
 export type Leftovers = { left: Named[]; error?: string | undefined };
 
-/** Undefined once everything is gone. `known` lists objects from earlier reads, whose volumes may outlive their claims. */
+/** Undefined once everything is gone. `required` lists objects from earlier reads, whose volumes may outlive their claims. */
 export async function removeAll(owner: Owner, known: Named[], removal: Removal): Promise<Leftovers | undefined> {
   const { client, withSnapshots, timeoutMs } = removal;
-  const signal = limited(timeoutMs, removal.signal);
+  const signal = withTimeout(timeoutMs, removal.signal);
   const patientUntil = performance.now() + Math.min(PATIENCE_MS, timeoutMs / 2);
   // By name, because a cluster can have too many volumes to list them all at each look.
   const [volumeNames, contentNames] = [new Set<string>(), new Set<string>()];
@@ -133,10 +133,11 @@ export async function removeAll(owner: Owner, known: Named[], removal: Removal):
       getAll(kinds.PersistentVolume, volumeNames),
       getAll(SNAPSHOT_CONTENTS, contentNames),
     ]);
-    const stock = ownedBy(owner, { ...labelled, volumes, contents });
-    remains.left = everything(stock);
-    for (const move of nextMoves(owner, stock, performance.now() < patientUntil)) await carryOut(client, move, signal);
-    return remains.left.length === stock.claims.filter(holdsAnother).length;
+    const found = ownedBy(owner, { ...labelled, volumes, contents });
+    remains.left = everything(found);
+    for (const request of nextRequests(owner, found, performance.now() < patientUntil))
+      await send(client, request, signal);
+    return remains.left.length === found.claims.filter(isBoundElsewhere).length;
   }
   try {
     await poll(round, signal, (error) => Object.assign(remains, { error }));

@@ -61,8 +61,8 @@ export async function findRuns(client: KubeClient, withSnapshots: boolean, signa
     ...contents.map(takenFor),
   ];
   const runs = new Map(refs.flatMap((ref) => runOf(ref) ?? []).map((run) => [`${run.namespace}/${run.name}`, run]));
-  const stock = { ...labelled, volumes, contents };
-  return [...runs.values()].map((run) => ({ ...run, objects: everything(ownedBy(run, stock)) }));
+  const found = { ...labelled, volumes, contents };
+  return [...runs.values()].map((run) => ({ ...run, objects: everything(ownedBy(run, found)) }));
 }
 
 type HeldLease = (Named & Lease) | undefined;

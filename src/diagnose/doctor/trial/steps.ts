@@ -15,7 +15,7 @@ import { sizeText } from "../../words.ts";
 import { endOf } from "../pods.ts";
 import { bindable, emptyGroup, groupAtRisk, onThickLvm, otherNodes, type Skip } from "./choose.ts";
 import { claimFor, type Image, type Owner, podFor, snapshotFor } from "./objects.ts";
-import { carryOut, holdsAnother, unretain } from "./removal.ts";
+import { isBoundElsewhere, send, setDeletePolicy } from "./removal.ts";
 import { type Job, type Reading, readingOf, WRITTEN_MIB } from "./script.ts";
 import { Failure, poll } from "./wait.ts";
 
@@ -25,7 +25,7 @@ export const FIRST_BYTES = 320 * MiB;
 export const ADDED_BYTES = 128 * MiB;
 const NOT_RUN = "Its pod did not run: ";
 
-export type Order = {
+export type TrialSpec = {
   owner: Owner;
   storageClass: StorageClass;
   nodes: Node[];
@@ -35,7 +35,7 @@ export type Order = {
 };
 type Outcome = Promise<string | Skip>;
 
-function known<T>(value: T | undefined): T {
+function required<T>(value: T | undefined): T {
   if (value === undefined) throw new Error("a step ran before the one that it needs");
   return value;
 }
@@ -49,18 +49,18 @@ export class Steps {
   signal = AbortSignal.abort();
 
   readonly #source: Source;
-  readonly #order: Order;
+  readonly #options: TrialSpec;
   #first: { claim: Claim; volume: PersistentVolume; pod: Pod } | undefined;
   #last: (Reading & { node: string }) | undefined;
   #snapshot: VolumeSnapshot | undefined;
 
-  constructor(source: Source, order: Order) {
+  constructor(source: Source, options: TrialSpec) {
     this.#source = source;
-    this.#order = order;
+    this.#options = options;
   }
 
   async create(): Outcome {
-    const { nodes, storageClass } = this.#order;
+    const { nodes, storageClass } = this.#options;
     if (nodes.length === 0) {
       throw new Failure(`No node to try it on is ready, schedulable and running ${storageClass.provisioner}.`);
     }
@@ -71,7 +71,7 @@ export class Steps {
   }
 
   async write(): Outcome {
-    return `wrote ${WRITTEN_MIB}Mi on ${await this.#finish(known(this.#first).pod)}`;
+    return `wrote ${WRITTEN_MIB}Mi on ${await this.#finish(required(this.#first).pod)}`;
   }
 
   async read(): Outcome {
@@ -79,19 +79,19 @@ export class Steps {
   }
 
   async "read-elsewhere"(): Outcome {
-    const { volume } = known(this.#first);
-    const others = otherNodes(volume, known(this.#last).node, this.#order.nodes, await this.#readReplicas());
+    const { volume } = required(this.#first);
+    const others = otherNodes(volume, required(this.#last).node, this.#options.nodes, await this.#readReplicas());
     if ("skip" in others) return others;
     return `read it back on ${await this.#finish(await this.#start("elsewhere", {}, others))}`;
   }
 
   /** Expands the volume under a running pod. File system overhead takes some, so half of the added size must appear. */
   async grow(): Outcome {
-    if (!this.#order.storageClass.allowVolumeExpansion) return { skip: "the class lacks allowVolumeExpansion" };
+    if (!this.#options.storageClass.allowVolumeExpansion) return { skip: "the class lacks allowVolumeExpansion" };
     const { client } = this.#source;
     const { signal } = this;
-    const { claim, volume } = known(this.#first);
-    const before = known(this.#last).fileSystemBytes;
+    const { claim, volume } = required(this.#first);
+    const before = required(this.#last).fileSystemBytes;
     const awaitBytes = before + ADDED_BYTES / 2;
     const pod = await this.#start("grow", { awaitBytes }, this.#lastNode());
     const started = await this.#until("its pod to start", kinds.Pod, pod, (now) =>
@@ -114,12 +114,12 @@ export class Steps {
       return false;
     });
     await this.#finish(pod, "the file system to grow as its claim has");
-    return `the file system grew from ${sizeText(before)} to ${sizeText(known(this.#last).fileSystemBytes)}`;
+    return `the file system grew from ${sizeText(before)} to ${sizeText(required(this.#last).fileSystemBytes)}`;
   }
 
   async snapshot(): Outcome {
-    const { owner, storageClass, snapshotClass, nodes } = this.#order;
-    const { claim, volume } = known(this.#first);
+    const { owner, storageClass, snapshotClass, nodes } = this.#options;
+    const { claim, volume } = required(this.#first);
     const thick = onThickLvm(storageClass, volume, nodes);
     if (thick) return thick;
     if (typeof snapshotClass !== "string") return snapshotClass;
@@ -137,14 +137,14 @@ export class Steps {
 
   async restore(): Outcome {
     if (!this.#snapshot) return { skip: "there is no snapshot" };
-    const { status } = await this.#read(kinds.PersistentVolumeClaim, known(this.#first).claim);
+    const { status } = await this.#read(kinds.PersistentVolumeClaim, required(this.#first).claim);
     const bytes = Math.max(bytesOf(status?.capacity?.storage), bytesOf(this.#snapshot.status?.restoreSize));
     const made = await this.#provide("restore", {}, bytes, this.#snapshot);
     return "skip" in made ? made : `read the data from a restored volume on ${await this.#finish(made.pod)}`;
   }
 
   async #spareGroup(): Promise<Skip | undefined> {
-    const name = groupAtRisk(this.#order.storageClass);
+    const name = groupAtRisk(this.#options.storageClass);
     if (!name) return undefined;
     const call = { signal: this.signal };
     try {
@@ -165,7 +165,7 @@ export class Steps {
   async #provide(role: string, job: Job, bytes: number, from?: VolumeSnapshot) {
     const { client } = this.#source;
     const { signal } = this;
-    const { owner, storageClass, nodes } = this.#order;
+    const { owner, storageClass, nodes } = this.#options;
     const risk = bindable(storageClass, await client.list(kinds.PersistentVolume, {}, { signal }), bytes);
     if (risk) return risk;
     const claim = await this.#make(claimFor(owner, storageClass.metadata.name, bytes, from));
@@ -173,11 +173,11 @@ export class Steps {
     const early = waits ? await this.#start(role, job, nodes, claim) : undefined;
     const bound = async (now: Claim): Promise<PersistentVolume | undefined> => {
       const name = now.spec?.volumeName;
-      if (holdsAnother(now)) throw new Failure(`The claim was bound to ${name}, which was not made for it.`);
+      if (isBoundElsewhere(now)) throw new Failure(`The claim was bound to ${name}, which was not made for it.`);
       if (!name || now.status?.phase !== "Bound") return undefined;
       const volume = await client.get(kinds.PersistentVolume, { name }, { signal });
       // Do this at once, so that deleting the claim also deletes the volume even if this run is killed.
-      for (const move of volume ? unretain(volume) : []) await carryOut(client, move, signal);
+      for (const request of volume ? setDeletePolicy(volume) : []) await send(client, request, signal);
       return volume;
     };
     const volume = await this.#until("a volume", kinds.PersistentVolumeClaim, claim, bound, early);
@@ -186,8 +186,8 @@ export class Steps {
     return { claim, volume, pod: early ?? (await this.#start(role, job, near, claim)) };
   }
 
-  #start(role: string, job: Job, nodes: Node[], claim = known(this.#first).claim): Promise<Pod> {
-    const { owner, image, timeoutMs } = this.#order;
+  #start(role: string, job: Job, nodes: Node[], claim = required(this.#first).claim): Promise<Pod> {
+    const { owner, image, timeoutMs } = this.#options;
     if (!image) throw new Failure("No pod of its driver was found to take an image from; give --probe-image.");
     return this.#make(podFor(owner, { role, job, claim, nodes, image, timeoutMs }));
   }
@@ -209,13 +209,13 @@ export class Steps {
   }
 
   #lastNode(): Node[] {
-    return this.#order.nodes.filter(({ metadata }) => metadata.name === this.#last?.node);
+    return this.#options.nodes.filter(({ metadata }) => metadata.name === this.#last?.node);
   }
 
   /** Replicas only help to choose a node, so the trial goes on without them if LINSTOR cannot be reached. */
   async #readReplicas(): Promise<LinstorResource[]> {
     const { signal } = this;
-    const resource = bindingOf(known(this.#first).volume).volume?.resource;
+    const resource = bindingOf(required(this.#first).volume).volume?.resource;
     if (!resource) return [];
     const call = { resources: [resource], signal, timeoutMs: 15_000 };
     return this.#source.linstor((client) => retryView(() => client.viewResources(call)), signal).catch(() => []);

@@ -3,34 +3,34 @@
 import type { Source } from "../../../cluster/connection.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
-import { type Why, whyStuck } from "./cause.ts";
+import { type Explanation, whyStuck } from "./cause.ts";
 import { type Leftovers, type Removal, removeAll } from "./removal.ts";
-import { type Order, Steps } from "./steps.ts";
-import { Failure, limited } from "./wait.ts";
+import { Steps, type TrialSpec } from "./steps.ts";
+import { Failure, withTimeout } from "./wait.ts";
 
 /** Part of the JSON. Each is a method of `Steps`. */
 const STEPS = ["create", "write", "read", "read-elsewhere", "grow", "snapshot", "restore"] as const;
 
 type StepName = (typeof STEPS)[number] | "remove";
-type Ending = Why & { result: "passed" | "failed" | "skipped" };
+type Ending = Explanation & { result: "passed" | "failed" | "skipped" };
 /** A step that was skipped has no time. */
 export type StepResult = Ending & { step: StepName; seconds?: number | undefined };
 export type Trial = { storageClass: string; steps: StepResult[] };
 
-export type Watcher = {
+export type TrialListener = {
   begins(storageClass: string, step: StepName): void;
   ends(storageClass: string, result: StepResult): void;
 };
-export type Setting = { source: Source; removal: Removal; watcher: Watcher; signal: AbortSignal };
+export type TrialContext = { source: Source; removal: Removal; listener: TrialListener; signal: AbortSignal };
 
 /** If `signal` aborts, the remaining steps are skipped. The clean-up still runs. */
-export async function tryClass(order: Order, { source, removal, watcher, signal }: Setting): Promise<Trial> {
-  const { owner, timeoutMs } = order;
-  const trial: Trial = { storageClass: order.storageClass.metadata.name, steps: [] };
-  const steps = new Steps(source, order);
+export async function tryClass(spec: TrialSpec, { source, removal, listener, signal }: TrialContext): Promise<Trial> {
+  const { owner, timeoutMs } = spec;
+  const trial: Trial = { storageClass: spec.storageClass.metadata.name, steps: [] };
+  const steps = new Steps(source, spec);
 
   async function timed(step: StepName, work: () => Promise<Ending | (() => Promise<Ending>)>): Promise<StepResult> {
-    watcher.begins(trial.storageClass, step);
+    listener.begins(trial.storageClass, step);
     const start = performance.now();
     const outcome = await work();
     const seconds = Math.round((performance.now() - start) / 100) / 10;
@@ -38,12 +38,12 @@ export async function tryClass(order: Order, { source, removal, watcher, signal 
     const ending = typeof outcome === "function" ? await outcome() : outcome;
     const result = { step, ...ending, ...(ending.result !== "skipped" && { seconds }) };
     trial.steps.push(result);
-    watcher.ends(trial.storageClass, result);
+    listener.ends(trial.storageClass, result);
     return result;
   }
 
   async function attempt(step: (typeof STEPS)[number]): Promise<Ending | (() => Promise<Ending>)> {
-    steps.signal = limited(timeoutMs, signal);
+    steps.signal = withTimeout(timeoutMs, signal);
     steps.waiting = undefined;
     try {
       const said = await steps[step]();
@@ -51,7 +51,7 @@ export async function tryClass(order: Order, { source, removal, watcher, signal 
     } catch (error) {
       if (signal.aborted) return { result: "skipped", message: "interrupted" };
       if (error instanceof Failure || !steps.signal.aborted) return { result: "failed", message: messageOf(error) };
-      return () => overrun(source, steps.waiting, timeoutMs);
+      return () => timedOut(source, steps.waiting, timeoutMs);
     }
   }
 
@@ -77,14 +77,14 @@ export async function tryClass(order: Order, { source, removal, watcher, signal 
   return trial;
 }
 
-async function overrun(source: Source, waiting: Steps["waiting"], timeoutMs: number): Promise<Ending> {
+async function timedOut(source: Source, waiting: Steps["waiting"], timeoutMs: number): Promise<Ending> {
   const why = waiting && (waiting.error ? { message: waiting.error } : await whyStuck(source, waiting.object));
   const waited = `Waited ${timeoutMs / 1000} s for ${waiting?.what ?? "the API server"}.`;
   const message = `${waited} ${why?.message ?? "No cause was found."}`;
   return { ...why, result: "failed", message, remedy: why ? why.remedy : "If it is only slow, raise --step-timeout." };
 }
 
-export async function whyLeft(source: Source, { left, error }: Leftovers): Promise<Why> {
+export async function whyLeft(source: Source, { left, error }: Leftovers): Promise<Explanation> {
   const going = left.find(({ metadata }) => metadata.deletionTimestamp) ?? left.at(-1);
   // For a terminating claim `zea why` explains how to save the data, which does not apply here.
   const asked = going?.kind === "PersistentVolumeClaim" ? undefined : going;

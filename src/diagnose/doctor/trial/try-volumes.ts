@@ -6,31 +6,29 @@ import { kinds } from "../../../kube/resources.ts";
 import { eachAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { sizeText } from "../../words.ts";
+import type { ProbeOptions } from "../nodes.ts";
 import { about, type CheckResult } from "../result.ts";
 import { classesToTry, imageFor, snapshotClassFor, usableNodes } from "./choose.ts";
 import { removeAll } from "./removal.ts";
 import { requireRights } from "./rights.ts";
 import { beginRun, findRuns, hasEnded, LEASE_SECONDS, type OtherRun, type Run } from "./runs.ts";
 import { ADDED_BYTES, FIRST_BYTES } from "./steps.ts";
-import { type Setting, type Trial, tryClass, type Watcher, whyLeft } from "./trial.ts";
-import { limited } from "./wait.ts";
+import { type Trial, type TrialContext, type TrialListener, tryClass, whyLeft } from "./trial.ts";
+import { withTimeout } from "./wait.ts";
 
 /** More trials at once would distort the timings, and could fill a small pool. */
 const AT_ONCE = 3;
 
-export type TrialOptions = Watcher & {
-  /** All of Zea's if empty. */
-  classes: readonly string[];
-  image?: string | undefined;
-  namespace?: string | undefined;
-  /** For each step. */
-  timeoutMs: number;
-  /** For each removal. */
-  removalMs: number;
-  /** Prints a line at once, even if the run is interrupted later. */
-  tell(message: string): void;
-};
-export type Tried = { trials: Trial[]; findings: CheckResult[] };
+export type TrialOptions = TrialListener &
+  ProbeOptions & {
+    /** All of Zea's if empty. */
+    classes: readonly string[];
+    /** For each step. */
+    timeoutMs: number;
+    /** For each removal. */
+    removalMs: number;
+  };
+export type TrialResults = { trials: Trial[]; findings: CheckResult[] };
 
 /** `only` names the nodes for its pods; all if empty. Even if `signal` aborts, it returns only after the removal. */
 export async function tryVolumes(
@@ -38,7 +36,7 @@ export async function tryVolumes(
   trying: TrialOptions,
   only: readonly string[],
   signal: AbortSignal,
-): Promise<Tried> {
+): Promise<TrialResults> {
   const { client } = source;
   const { namespace = source.namespace, timeoutMs, tell } = trying;
   const reader = new StateReader(source, { signal });
@@ -72,12 +70,12 @@ export async function tryVolumes(
   signal.throwIfAborted();
   const run = await beginRun(client, namespace);
   const removal = { client, withSnapshots, timeoutMs: trying.removalMs };
-  const setting = { source, removal, watcher: trying, signal };
+  const context = { source, removal, listener: trying, signal };
   const tryAll = eachAtOnce([...classes.entries()], { width: AT_ONCE, afterFailure: "goOn" }, async ([at, one]) => {
     if (signal.aborted) return;
     const driver = one.provisioner;
     const own = imageFor(driver, ownPods, namespace);
-    const order = {
+    const spec = {
       owner: { namespace, name: `${run.name}-${at}` },
       storageClass: one,
       nodes: usableNodes(driver, nodes, csiNodes),
@@ -85,9 +83,9 @@ export async function tryVolumes(
       snapshotClass: snapshotClassFor(driver, snapshotClasses),
       timeoutMs,
     };
-    trials[at] = await tryClass(order, setting);
+    trials[at] = await tryClass(spec, context);
   });
-  const sweeps = others.map(async (other) => findings.push(...(await sweep(other, run, trying, setting))));
+  const sweeps = others.map(async (other) => findings.push(...(await cleanUpRun(other, run, trying, context))));
   const settled = await Promise.allSettled([tryAll, ...sweeps]);
   await run.end().catch((error: unknown) => {
     const message = `It could not be removed: ${messageOf(error)}`;
@@ -98,17 +96,22 @@ export async function tryVolumes(
   return { trials, findings: [...findings, ...trials.flatMap(findingsOf)] };
 }
 
-async function sweep(other: OtherRun, own: Run, trying: TrialOptions, setting: Setting): Promise<CheckResult[]> {
-  const { source, removal } = setting;
+async function cleanUpRun(
+  other: OtherRun,
+  own: Run,
+  trying: TrialOptions,
+  context: TrialContext,
+): Promise<CheckResult[]> {
+  const { source, removal } = context;
   const { client } = source;
   const { name, namespace, objects } = other;
   const say = about("run", `${namespace}/${name}`);
   trying.tell(`Found ${name} in namespace ${namespace}. If that run has ended, what it left is removed.`);
   try {
-    const signal = limited(3 * LEASE_SECONDS * 1000, setting.signal);
+    const signal = withTimeout(3 * LEASE_SECONDS * 1000, context.signal);
     if (!(await hasEnded(client, other, own, signal))) return [say("volumes", "note", "It is still going.")];
-    const remains = await removeAll(other, objects, { ...removal, signal: setting.signal });
-    setting.signal.throwIfAborted();
+    const remains = await removeAll(other, objects, { ...removal, signal: context.signal });
+    context.signal.throwIfAborted();
     if (remains) {
       const { message, remedy } = await whyLeft(source, remains);
       return [say("volumes", "warning", message, remedy)];

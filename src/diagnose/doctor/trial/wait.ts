@@ -8,7 +8,7 @@ const POLL_MS = 400;
 export class Failure extends Error {}
 
 /** Aborts after `ms`, or with `outer`. `AbortSignal.timeout` within `AbortSignal.any` can be collected and never fire. */
-export function limited(ms: number, outer?: AbortSignal): AbortSignal {
+export function withTimeout(ms: number, outer?: AbortSignal): AbortSignal {
   const limit = new AbortController();
   setTimeout(() => limit.abort(new Error(`no answer in ${ms / 1000} s`)), ms).unref();
   return outer ? AbortSignal.any([outer, limit.signal]) : limit.signal;

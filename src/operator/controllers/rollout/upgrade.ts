@@ -15,7 +15,7 @@ import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { type KubeObject, type ObjectRef, refOf } from "../../../kube/model/object.ts";
 import { imageRelease } from "../../../kube/model/release.ts";
 import { renderAll } from "../../../render/all.ts";
-import { DRIVER, imageIn, releaseIn, unfitSatellites, unmetNeed } from "../../../render/compatibility.ts";
+import { DRIVER, imageIn, incompatibleSatellites, releaseIn, unmetNeed } from "../../../render/compatibility.ts";
 import { COMPONENT } from "../../../render/names.ts";
 import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
@@ -81,7 +81,7 @@ function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluste
   const last = lastRendered.get(settings.current);
   if (last?.inputs === inputs) return last.problem;
   const { objects } = renderAll({ clusters: [cluster], configurations, nodes }, settings.current);
-  const problem = describeProblems(unfitSatellites(cluster, objects), cluster) || undefined;
+  const problem = describeProblems(incompatibleSatellites(cluster, objects), cluster) || undefined;
   lastRendered.set(settings.current, { inputs, problem });
   return problem;
 }

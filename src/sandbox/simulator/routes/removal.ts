@@ -52,7 +52,7 @@ function remove({ world, report }: Call, name: string, lost: boolean): void {
   }
   for (const { definition, replica } of held) {
     world.drbd.erase(definition, replica);
-    if (lost) leaveVote(definition, replica);
+    if (lost) keepCountingVote(definition, replica);
   }
   for (const definition of world.definitions.values()) {
     for (const snapshot of definition.snapshots) snapshot.copies = snapshot.copies.filter((copy) => copy.node !== node);
@@ -65,7 +65,7 @@ function remove({ world, report }: Call, name: string, lost: boolean): void {
 }
 
 /** `node lost` tells the peers nothing, so they go on counting a disk unless its deletion reached them first. */
-function leaveVote({ replicas }: DefinitionRecord, gone: ReplicaRecord): void {
+function keepCountingVote({ replicas }: DefinitionRecord, gone: ReplicaRecord): void {
   if (!isDrbd(gone) || !isDiskful(gone)) return;
   for (const one of replicas.filter(isDrbd).filter((peer) => isDiskful(peer) && !gone.forgottenBy?.includes(peer))) {
     one.drbd.lostVoters = [...(one.drbd.lostVoters ?? []), gone.drbd.nodeId];

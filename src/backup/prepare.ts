@@ -15,7 +15,7 @@ import { type Content, type Definition, isRow, isTable, labelOf, ofKind, placeOf
 /** On a restored volume or snapshot content until it is bound: the policy that it is to have again. */
 export const POLICY = "zea.piraeus.io/policy-once-bound";
 
-export type Revived = {
+export type ObjectsToRestore = {
   /** What has to be there before anything reads the database. */
   first: KubeObject[];
   tables: Definition[];
@@ -30,7 +30,7 @@ const STALE_ANNOTATIONS = [
   "pv.kubernetes.io/bind-completed",
   "pv.kubernetes.io/bound-by-controller",
   "snapshot.storage.kubernetes.io/volumesnapshot-being-",
-  // Consent to lose data was given for the state of that day.
+  // Consent to lose data applied to the cluster as it was then, so it is not restored.
   `${CONFIRMATION_PREFIX}/`,
   VOLUME_ANNOTATION.reclaim,
   VOLUME_ANNOTATION.provisionalFor,
@@ -41,7 +41,7 @@ const STALE_ANNOTATIONS = [
  * No owner is kept: its UID is gone, so the garbage collector would delete the object at once. No finalizer is kept:
  * each controller adds its own again, and one that no longer runs would never remove it.
  */
-function fresh<T extends KubeObject>(saved: T, added: Record<string, string> = {}): T {
+function withoutServerState<T extends KubeObject>(saved: T, added: Record<string, string> = {}): T {
   const { metadata, status: _, ...content } = saved;
   const { name, namespace, labels } = metadata;
   const kept = Object.entries(metadata.annotations ?? {}).filter(
@@ -53,15 +53,15 @@ function fresh<T extends KubeObject>(saved: T, added: Record<string, string> = {
   } as T;
 }
 
-export function revive({ header, objects }: Backup): Revived {
+export function objectsToRestore({ header, objects }: Backup): ObjectsToRestore {
   const notes: string[] = [];
   const note = (concerned: KubeObject[], text: string): void =>
     void (concerned.length > 0 && notes.push(`${text}: ${some(concerned.map(labelOf), ", ", 10)}`));
   const plain = (...kinds: string[]): KubeObject[] =>
-    kinds.flatMap((kind) => ofKind(objects, kind)).map((object) => fresh(object));
+    kinds.flatMap((kind) => ofKind(objects, kind)).map((object) => withoutServerState(object));
 
   const local = ofKind<LogicalVolume>(objects, "LogicalVolume");
-  const [volumes, snapshots] = [reviveVolumes(objects), reviveSnapshots(objects)];
+  const [volumes, snapshots] = [volumesToRestore(objects), snapshotsToRestore(objects)];
   note(
     [...local.filter((volume) => !volumeIdOf(volume)), ...snapshots.unfinished],
     "not restored, because they were still being made",
@@ -76,22 +76,26 @@ export function revive({ header, objects }: Backup): Revived {
   );
   return {
     first: plain("Namespace", "Secret", "ConfigMap"),
-    tables: objects.filter(isTable).map((table) => fresh(table)),
+    tables: objects.filter(isTable).map((table) => withoutServerState(table)),
     rows: objects
       .filter(isRow)
-      .map((row) => withNewSecrets(fresh(row, row.kind === VERSION ? { [RESTORED_FROM]: header.id } : {}))),
+      .map((row) =>
+        withNewSecrets(withoutServerState(row, row.kind === VERSION ? { [RESTORED_FROM]: header.id } : {})),
+      ),
     rest: [
       ...plain("StorageClass", "VolumeSnapshotClass"),
       // The annotation is there from the first moment, so the node looks for the old volume and never makes a new one.
       ...local.flatMap((volume) => {
         const id = volumeIdOf(volume);
-        return id ? fresh(volume, { [VOLUME_ANNOTATION.id]: id }) : [];
+        return id ? withoutServerState(volume, { [VOLUME_ANNOTATION.id]: id }) : [];
       }),
       ...volumes.objects,
       ...snapshots.objects,
       ...plain(connectionKind.kind, configurationKind.kind),
       // The operator writes its own satellites again.
-      ...ofKind(objects, satelliteKind.kind).flatMap((one) => (one.metadata.ownerReferences?.length ? [] : fresh(one))),
+      ...ofKind(objects, satelliteKind.kind).flatMap((one) =>
+        one.metadata.ownerReferences?.length ? [] : withoutServerState(one),
+      ),
       ...plain(clusterKind.kind),
     ],
     notes,
@@ -99,12 +103,12 @@ export function revive({ header, objects }: Backup): Revived {
 }
 
 /** A backup that was taken during a restore has the real policy in the annotation. */
-function deferred(saved: KubeObject, policy: string | undefined): Record<string, string> {
+function savedPolicy(saved: KubeObject, policy: string | undefined): Record<string, string> {
   const real = saved.metadata.annotations?.[POLICY] ?? policy ?? "Retain";
   return real === "Retain" ? {} : { [POLICY]: real };
 }
 
-function reviveVolumes(objects: readonly KubeObject[]): { objects: KubeObject[]; ownerless: KubeObject[] } {
+function volumesToRestore(objects: readonly KubeObject[]): { objects: KubeObject[]; ownerless: KubeObject[] } {
   // A pod's ephemeral claim would keep the next pod of that name from starting.
   const lasting = ofKind<PersistentVolumeClaim>(objects, "PersistentVolumeClaim").filter(
     ({ metadata }) => !metadata.ownerReferences?.some(({ kind, controller }) => kind === "Pod" && controller),
@@ -114,18 +118,18 @@ function reviveVolumes(objects: readonly KubeObject[]): { objects: KubeObject[];
   for (const volume of ofKind<PersistentVolume>(objects, "PersistentVolume")) {
     const { spec = {} } = volume;
     const retained = { ...spec, persistentVolumeReclaimPolicy: "Retain" };
-    const policy = deferred(volume, spec.persistentVolumeReclaimPolicy);
+    const policy = savedPolicy(volume, spec.persistentVolumeReclaimPolicy);
     const claim = spec.claimRef?.uid ? byUid.get(spec.claimRef.uid) : undefined;
     if (claim) {
       const { name, namespace } = claim.metadata;
       const claimRef = { apiVersion: "v1", kind: claim.kind, name, namespace };
-      volumes.push({ ...fresh(volume, policy), spec: { ...retained, claimRef } });
+      volumes.push({ ...withoutServerState(volume, policy), spec: { ...retained, claimRef } });
       // No provisioner acts on a claim that names its volume.
       const named = { storageClassName: spec.storageClassName ?? "", ...claim.spec, volumeName: volume.metadata.name };
-      claims.push({ ...fresh(claim), spec: named });
+      claims.push({ ...withoutServerState(claim), spec: named });
     } else {
       // A stale UID stays, so that no new claim of the old name is handed this data.
-      volumes.push({ ...fresh(volume), spec: retained });
+      volumes.push({ ...withoutServerState(volume), spec: retained });
       ownerless.push(volume);
     }
   }
@@ -133,10 +137,12 @@ function reviveVolumes(objects: readonly KubeObject[]): { objects: KubeObject[];
 }
 
 /** As pre-provisioned snapshots, or each would be taken anew from its volume. */
-function reviveSnapshots(objects: readonly KubeObject[]): Record<"objects" | "ownerless" | "unfinished", KubeObject[]> {
+function snapshotsToRestore(
+  objects: readonly KubeObject[],
+): Record<"objects" | "ownerless" | "unfinished", KubeObject[]> {
   const saved = ofKind<{ spec: object }>(objects, "VolumeSnapshot");
   const byPlace = new Map(saved.map((snapshot) => [placeOf(snapshot.metadata), snapshot]));
-  const result: ReturnType<typeof reviveSnapshots> = { objects: [], ownerless: [], unfinished: [] };
+  const result: ReturnType<typeof snapshotsToRestore> = { objects: [], ownerless: [], unfinished: [] };
   for (const content of ofKind<Content>(objects, "VolumeSnapshotContent")) {
     const snapshotHandle = content.status?.snapshotHandle ?? content.spec.source.snapshotHandle;
     const { name, namespace, uid } = content.spec.volumeSnapshotRef;
@@ -148,13 +154,13 @@ function reviveSnapshots(objects: readonly KubeObject[]): Record<"objects" | "ow
       const source = { volumeSnapshotContentName: content.metadata.name };
       result.objects.push(
         {
-          ...fresh(content, deferred(content, content.spec.deletionPolicy)),
+          ...withoutServerState(content, savedPolicy(content, content.spec.deletionPolicy)),
           spec: { ...spec, volumeSnapshotRef: { name, namespace } },
         },
-        { ...fresh(snapshot), spec: { ...snapshot.spec, source } },
+        { ...withoutServerState(snapshot), spec: { ...snapshot.spec, source } },
       );
     } else {
-      result.objects.push({ ...fresh(content), spec });
+      result.objects.push({ ...withoutServerState(content), spec });
       result.ownerless.push(content);
     }
   }

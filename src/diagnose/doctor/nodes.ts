@@ -12,7 +12,7 @@ import { messageOf } from "../../runtime/errors.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { componentOf } from "../controllers.ts";
 import { checkDisks, checkReported, needsLvm, newPools } from "./disks.ts";
-import { hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
+import { type HostQuery, hostCommand, readHostFacts } from "./host-facts.ts";
 import { checkKernel, checkPaths, type HostInspection, requiredPaths } from "./kernel.ts";
 import type { NodeRequirements, Observed } from "./needs.ts";
 import { fewAtOnce, isOurs } from "./pods.ts";
@@ -25,12 +25,17 @@ export type ProbeOptions = {
   /** Prints a line at once, even if the run is interrupted later. */
   tell(message: string): void;
 };
-export type Visit = { client: KubeClient; observed: Observed; probing: ProbeOptions | undefined; signal: AbortSignal };
+export type NodeCheckContext = {
+  client: KubeClient;
+  observed: Observed;
+  probing: ProbeOptions | undefined;
+  signal: AbortSignal;
+};
 
 type OwnPod = Pod & Named;
 
 /** Containers to exec in, those that see most of the host first. The agent runs even where DRBD does not load. */
-const WAYS_IN = [
+const EXEC_TARGETS = [
   [COMPONENT.satellite, COMPONENT.satellite],
   ["zea-local-node", "node"],
   [COMPONENT.haController, COMPONENT.haController],
@@ -39,14 +44,14 @@ const WAYS_IN = [
 export async function checkNodes(
   chosen: NodeRequirements[],
   all: NodeRequirements[],
-  visit: Visit,
+  context: NodeCheckContext,
 ): Promise<CheckResult[]> {
-  const podsOn = groupBy(visit.observed.ownPods?.filter(isOurs), (pod) => pod.spec?.nodeName);
+  const podsOn = groupBy(context.observed.ownPods?.filter(isOurs), (pod) => pod.spec?.nodeName);
   const judged = new Map<NodeRequirements, CheckResult[]>();
   const judge = (needs: NodeRequirements, inspection: HostInspection): void => {
     const pods = podsOn.get(needs.name) ?? [];
     const mounted = pods.flatMap((pod) => (pod.status?.podIP ? requiredPaths(pod.spec) : []));
-    const { paths } = questionsFor(needs);
+    const { paths } = queryFor(needs);
     const started = paths.every((path) => mounted.includes(path));
     const satellite = pods.find((pod) => componentOf(pod) === COMPONENT.satellite);
     judged.set(needs, [
@@ -57,11 +62,13 @@ export async function checkNodes(
   };
 
   const concerned = chosen.filter(({ satellite, local }) => satellite || local);
-  await fewAtOnce(concerned, async (needs) => judge(needs, await enter(needs, podsOn.get(needs.name) ?? [], visit)));
+  await fewAtOnce(concerned, async (needs) =>
+    judge(needs, await inspectHost(needs, podsOn.get(needs.name) ?? [], context)),
+  );
   const open = concerned.filter(
     (needs) => isNodeReady(needs.node) && judged.get(needs)?.some((one) => one.severity === "unseen"),
   );
-  const left = visit.probing && open.length > 0 ? await probeAll(open, visit, visit.probing, judge) : [];
+  const left = context.probing && open.length > 0 ? await probeAll(open, context, context.probing, judge) : [];
   const inOrder = concerned.flatMap((needs) => judged.get(needs) ?? []);
   // The last report of a node that is down may be out of date.
   const reported = chosen.flatMap((needs) =>
@@ -70,7 +77,7 @@ export async function checkNodes(
   return [...inOrder, ...reported, ...left];
 }
 
-function questionsFor(needs: NodeRequirements): Questions & { paths: string[] } {
+function queryFor(needs: NodeRequirements): HostQuery & { paths: string[] } {
   return {
     paths: [...new Set([needs.satellite?.pod, needs.local?.pod].flatMap(requiredPaths))],
     devices: [...new Set(newPools(needs).flatMap(({ devices }) => devices))],
@@ -78,19 +85,19 @@ function questionsFor(needs: NodeRequirements): Questions & { paths: string[] } 
   };
 }
 
-async function enter(
+async function inspectHost(
   needs: NodeRequirements,
   pods: OwnPod[],
-  { client, probing, signal }: Visit,
+  { client, probing, signal }: NodeCheckContext,
 ): Promise<HostInspection> {
   const hint = probing ? undefined : "Add --probe to look with a short-lived pod.";
   if (!isNodeReady(needs.node)) return { why: "the node is not ready" };
-  for (const [component, container] of WAYS_IN) {
+  for (const [component, container] of EXEC_TARGETS) {
     const runs = ({ status }: OwnPod) =>
       status?.containerStatuses?.some((one) => one.name === container && one.state?.running);
     const pod = pods.find((one) => componentOf(one) === component && runs(one));
     if (!pod) continue;
-    const questions = { ...questionsFor(needs), root: pod.spec?.hostPID ? "/proc/1/root" : undefined };
+    const questions = { ...queryFor(needs), root: pod.spec?.hostPID ? "/proc/1/root" : undefined };
     // The agent does not mount the host's /dev, so it would miss devices that are there.
     if (component === COMPONENT.haController) Object.assign(questions, { devices: [], groups: false });
     const target = { name: pod.metadata.name, namespace: pod.metadata.namespace ?? "", container };
@@ -108,7 +115,7 @@ async function enter(
 
 async function probeAll(
   nodes: NodeRequirements[],
-  { client, observed, signal }: Visit,
+  { client, observed, signal }: NodeCheckContext,
   probing: ProbeOptions,
   judge: (needs: NodeRequirements, inspection: HostInspection) => void,
 ): Promise<CheckResult[]> {
@@ -119,7 +126,7 @@ async function probeAll(
     const pod = needs.satellite?.pod ?? needs.local?.pod;
     const own = pod?.containers.find(({ name }) => name === COMPONENT.satellite) ?? pod?.containers[0];
     const image = probing.image ?? own?.image ?? "";
-    const questions = { ...questionsFor(needs), root: PROBE_ROOT };
+    const questions = { ...queryFor(needs), root: PROBE_ROOT };
     return [needs, { node: needs.name, namespace, image, pullSecrets: pod?.imagePullSecrets, questions }];
   });
   const privileged = probes.filter(([, { questions }]) => opensDisks(questions)).length;

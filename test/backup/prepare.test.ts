@@ -1,12 +1,12 @@
 import { expect, test } from "vitest";
 import { VOLUME_ANNOTATION } from "../../src/api/logical-volume.ts";
 import { withNewSecrets, withoutSecrets } from "../../src/backup/database.ts";
+import { objectsToRestore, POLICY } from "../../src/backup/prepare.ts";
 import { referencesIn } from "../../src/backup/references.ts";
-import { POLICY, revive } from "../../src/backup/revive.ts";
 import { render } from "../render/fixtures.ts";
 import { about, claim, DRBD_SECRET, LINSTOR, logicalVolume, object, row, rows, volume } from "./state.ts";
 
-const revived = (...objects) => revive({ header: about(), objects });
+const revived = (...objects) => objectsToRestore({ header: about(), objects });
 
 test("a claim that was not bound yet is given its volume, so that none is made for it", () => {
   const annotations = { "pv.kubernetes.io/bind-completed": "yes", mine: "kept" };
