@@ -239,7 +239,7 @@ describe("a StorageClass", () => {
   const ZONE = "topology.kubernetes.io/zone";
   const apart = (replicasOnDifferent) => ({ parameters: { ...two, replicasOnDifferent } });
   const racks = (...values) => ({
-    linstorNodes: values.map((rack, at) => ({ name: "ab"[at], props: { "Aux/rack": rack } })),
+    linstorNodes: values.map((rack, at) => ({ name: "ab"[at], type: "SATELLITE", props: { "Aux/rack": rack } })),
   });
   const byHand = ["a", "b"].map((node_name) => ({ node_name, storage_pool_name: "Old", provider_kind: "LVM_THIN" }));
 

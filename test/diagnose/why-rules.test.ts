@@ -239,6 +239,29 @@ test("a deleted claim whose volume could not be seen gets the warning that its d
   expect(steps[0].run.slice(0, 4)).toEqual(["kubectl", "patch", "pv", "pv"]);
 });
 
+test.each([
+  ["BackendMissing", "BackendMissing"],
+  ["AddressMissing", "PoolFailed"],
+])("a pool without capacity, on a satellite that reports %s, is %s whatever the message says", (reason, found) => {
+  const { facts } = fixture();
+  facts.pools[1].total_capacity = 0;
+  const conditions = [{ type: "Configured", status: "False", reason, message: "see the data sheet" }];
+  facts.satellites = [{ metadata: { name: "b1" }, status: { conditions } }];
+  expect(explain(facts).causes.filter(({ blocking }) => !blocking)).toMatchObject([{ reason: found }]);
+});
+
+test("a node of an external controller that has no Node is not called deleted, unless Kubernetes attached to it", () => {
+  const { facts } = fixture();
+  facts.nodes.splice(1, 1);
+  silence(facts.resources[1]);
+  const isDeleted = () => explain(facts).causes.some(({ reason }) => reason === "NodeDeleted");
+  expect(isDeleted()).toBe(true);
+  facts.clusters[0].spec.externalController = { url: "http://far:3370" };
+  expect(isDeleted()).toBe(false);
+  facts.attachments.push({ metadata: { name: "x" }, spec: { nodeName: "b1", source: { persistentVolumeName: "pv" } } });
+  expect(isDeleted()).toBe(true);
+});
+
 test("LINSTOR's client is pointed at an external controller", () => {
   const { facts } = fixture();
   facts.clusters[0].spec.externalController = { url: "http://far:3370" };

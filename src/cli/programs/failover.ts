@@ -1,4 +1,3 @@
-import { setFlagsFromString } from "node:v8";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { runFailover } from "../../failover/start.ts";
 import { parseDuration } from "../../kube/model/duration.ts";
@@ -11,7 +10,7 @@ import { version } from "../../runtime/version.ts";
 import { addressOption, booleanFlag, durationFlag, durationOption, parseGoFlags } from "../go-flags.ts";
 import { refuseIdentityFlags } from "../identity-flags.ts";
 import { namespaceName } from "../namespace.ts";
-import { findCluster, runService } from "../service.ts";
+import { findCluster, runService, tradeSpeedForMemory } from "../service.ts";
 
 type Flags = {
   nodeName?: string;
@@ -93,9 +92,7 @@ const ignored = [
 for (const option of ignored) command.addOption(option.hideHelp());
 refuseIdentityFlags(command);
 
-// One of these runs on every node and is idle nearly always, so it trades speed for memory.
-for (const flag of ["--semi-space-growth-factor=1", "--optimize-for-size", "--no-opt"]) setFlagsFromString(flag);
-
+tradeSpeedForMemory();
 // Piraeus's image is given its program as the first argument.
 const args = process.argv.slice(process.argv[2] === "/agent" ? 3 : 2);
 const flags = parseGoFlags<Flags>(command, args);

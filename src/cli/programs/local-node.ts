@@ -1,5 +1,4 @@
 import { dirname, resolve } from "node:path";
-import { setFlagsFromString } from "node:v8";
 import { Command, Option } from "commander";
 import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVER, localNames } from "../../api/local-names.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
@@ -10,7 +9,7 @@ import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
 import { addressOption, booleanFlag, parseGoFlags, secureMetricsOption } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
-import { findCluster, runService } from "../service.ts";
+import { findCluster, runService, tradeSpeedForMemory } from "../service.ts";
 
 type Flags = LoggingFlags & {
   nodename?: string;
@@ -54,9 +53,7 @@ const command: Command = new Command("zea local-node")
   // Accepted so that TopoLVM's DaemonSets start unchanged.
   .addOption(new Option("--profiling-bind-address <ignored>").hideHelp());
 
-// One of these runs on every node and is idle nearly always, so it trades speed for memory.
-for (const flag of ["--semi-space-growth-factor=1", "--optimize-for-size", "--no-opt"]) setFlagsFromString(flag);
-
+tradeSpeedForMemory();
 const flags = parseGoFlags<Flags>(withLoggingFlags(command), process.argv.slice(2));
 const { nodename: nodeName, lvmMode, lvmPath } = flags;
 if (!nodeName || !isDnsSubdomain(nodeName)) {

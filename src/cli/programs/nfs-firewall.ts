@@ -1,4 +1,3 @@
-import { setFlagsFromString } from "node:v8";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { isCidr } from "../../api/rules/cidr.ts";
 import { interfaceAddresses } from "../../nfs/addresses.ts";
@@ -7,7 +6,7 @@ import { DEFAULT_NAMESPACE, NFS_SERVICE } from "../../render/names.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
 import { parseGoFlags } from "../go-flags.ts";
-import { findCluster, runService } from "../service.ts";
+import { findCluster, runService, tradeSpeedForMemory } from "../service.ts";
 
 type Flags = {
   role: Role;
@@ -37,9 +36,7 @@ const command: Command = new Command("zea nfs-firewall")
   .option("--ready-file <file>", "exists while the firewall works")
   .option("--allow <cidr>", "a network to let in besides; may be repeated", cidrFlag, []);
 
-// Two of these run on every node and are idle nearly always, so they trade speed for memory.
-for (const flag of ["--semi-space-growth-factor=1", "--optimize-for-size", "--no-opt"]) setFlagsFromString(flag);
-
+tradeSpeedForMemory();
 const { role, name, namespace, allow, ...flags } = parseGoFlags<Flags>(command, process.argv.slice(2));
 if (role === "server" && (!flags.hostIp || interfaceAddresses().includes(flags.hostIp))) {
   command.error("error: a server needs --host-ip and a network of its own, or its rules would close the node's ports");
