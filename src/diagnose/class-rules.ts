@@ -1,6 +1,8 @@
 /** Whether a StorageClass's volumes can be placed on the nodes that exist. `status`, `why` and `doctor` all ask here. */
+
 import { isLocalDriver, type LocalDriver, localNames } from "../api/local-names.ts";
 import { checkStorageClass, parameterEntry, parameterRules, replicasOf, wordsOf } from "../api/rules/storage-class.ts";
+import { THIN_FULL_PERCENT } from "../api/storage-report.ts";
 import { joinNodes, localReports } from "../cluster/nodes.ts";
 import type { ClusterState } from "../cluster/state.ts";
 import { getField } from "../kube/model/fields.ts";
@@ -148,6 +150,11 @@ export function parameterFault(storageClass: StorageClass): Diagnosis | undefine
   const problem = [...checkStorageClass(storageClass)].find(({ severity }) => severity === "error");
   const detail = `StorageClass ${storageClass.metadata?.name}: ${problem?.message}; ${problem?.remedy}`;
   return problem && diagnosis("ClassInvalid", { detail });
+}
+
+/** The code for a device class that reports a problem. */
+export function deviceClassReason(...percents: (number | undefined)[]): "ThinPoolFull" | "DeviceClassFailed" {
+  return percents.some((percent = 0) => percent >= THIN_FULL_PERCENT) ? "ThinPoolFull" : "DeviceClassFailed";
 }
 
 /** For a local class that names the device class `wanted`, or none, and finds no match among `offered`. */

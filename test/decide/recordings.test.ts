@@ -113,7 +113,10 @@ function why(moment, name, spec = {}) {
     ...{ name: node_name, type: "SATELLITE", flags: [], props: {} },
     connection_status: state ? "ONLINE" : "OFFLINE",
   }));
-  const own = { nodes: [{ metadata: { name }, spec }], narrowed: { nodes: new Set([name]) } };
+  const own = {
+    nodes: [{ metadata: { name }, spec, status: { conditions: [{ type: "Ready", status: "True" }] } }],
+    narrowed: { nodes: new Set([name]) },
+  };
   return nodeCauses(
     factsOf({ namespace: "zea", subject: { kind: "Node", name }, resources, linstorNodes, ...own }),
     name,

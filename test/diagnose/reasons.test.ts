@@ -22,6 +22,7 @@ const nodes = ["a", "b"].map((name) => ({
     labels: { [ZONE]: "west", "linbit.com/hostname": name },
     annotations: { "zea.piraeus.io/topolvm.io": report },
   },
+  status: { conditions: [{ type: "Ready", status: "True" }] },
 }));
 
 /** The reason that each command gives for a claim that waits for a volume of this class. */
@@ -75,13 +76,20 @@ test("a sound class is blamed by none of them", () => {
   expect(reasonsFor(sound)).toEqual({ status: "ClaimPending", why: "Unexplained", doctor: undefined });
 });
 
-test("status and why both know a DRBD module with a known fault", () => {
-  const satellites = [{ metadata: { name: "a" }, status: { drbdModule: { loaded: "9.3.3" } } }];
-  const state = { namespace: "zea", at: new Date(), unseen: [], absent: [], satellites };
-  expect(statusOf(state).problems).toMatchObject([{ reason: "ModuleUnsafe" }]);
-  expect(explain({ ...state, subject: { kind: "Node", name: "a" } }).causes).toMatchObject([
-    { reason: "ModuleUnsafe" },
-  ]);
+const satelliteWith = (status) => ({ satellites: [{ metadata: { name: "a" }, status }] });
+const fullPool = { name: "thin", type: "thin", allocatableBytes: 0, dataPercent: 99, problem: "it is full" };
+const annotations = { "zea.piraeus.io/topolvm.io": JSON.stringify({ classes: [fullPool] }) };
+const loaderFailed = { type: "Available", status: "False", reason: "ModuleLoaderFailed", message: "no headers" };
+
+test.each([
+  ["ModuleUnsafe", satelliteWith({ drbdModule: { loaded: "9.3.3" } })],
+  ["ModuleLoaderFailed", satelliteWith({ conditions: [loaderFailed] })],
+  ["NodeNotReady", { ...satelliteWith({}), nodes: [{ metadata: { name: "a" } }] }],
+  ["ThinPoolFull", { nodes: [{ ...nodes[0], metadata: { name: "a", annotations } }] }],
+])("status and why both find %s on a node", (reason, parts) => {
+  const state = { namespace: "zea", at: new Date(), unseen: [], absent: [], ...parts };
+  expect(statusOf(state).problems).toMatchObject([{ reason }]);
+  expect(explain({ ...state, subject: { kind: "Node", name: "a" } }).causes).toMatchObject([{ reason }]);
 });
 
 test("a mistyped topology gets a suggestion, and a driver's label may still be to come", () => {

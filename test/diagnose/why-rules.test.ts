@@ -76,7 +76,11 @@ function fixture({ cuts = [] as string[] } = {}) {
     clusters: [{ metadata: { name: "main" }, spec: {} }],
     ownPods: ["linstor-csi-controller", "linstor-csi-node"].map(own),
     csiNodes: [csiNode(DRIVER)],
-    nodes: NODES.map((name) => ({ metadata: { name }, spec: {} })),
+    nodes: NODES.map((name) => ({
+      metadata: { name },
+      spec: {},
+      status: { conditions: [{ type: "Ready", status: "True" }] },
+    })),
     linstorNodes: NODES.map((name) => ({ name, type: "SATELLITE", connection_status: "ONLINE", flags: [] })),
     pools: [pool("a1"), pool("b1")],
     resources: resources.map((one) => ({ ...one, quorum: { votes: "majority", upToDate: "off" } })),

@@ -5,6 +5,7 @@ import { currentCondition } from "../../kube/model/conditions.ts";
 import { diagnosis, fromCondition } from "../../reasons/catalogue.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import { shellWord } from "../../runtime/model/words.ts";
+import { deviceClassReason } from "../class-rules.ts";
 import type { HostFacts } from "./host-facts.ts";
 import type { HostInspection } from "./kernel.ts";
 import type { NodeRequirements, Pool } from "./needs.ts";
@@ -38,12 +39,12 @@ export function* checkReported(needs: NodeRequirements, all: readonly NodeRequir
   for (const { report } of needs.reports) {
     if (report.problem)
       yield say("lvm", "error", diagnosis("NodeStorageFailed", { node: "The node", detail: report.problem }));
-    for (const { name, problem } of report.classes) {
+    for (const { name, problem, dataPercent, metadataPercent } of report.classes) {
       const works = ({ reports }: NodeRequirements): boolean =>
         reports.some((other) => other.report.classes.some((one) => one.name === name && !one.problem));
+      const reason = deviceClassReason(dataPercent, metadataPercent);
       if (!problem) yield say("lvm", "ok", "the device classes work");
-      else
-        yield say("lvm", all.some(works) ? "note" : "error", diagnosis("DeviceClassFailed", { name, detail: problem }));
+      else yield say("lvm", all.some(works) ? "note" : "error", diagnosis(reason, { name, detail: problem }));
     }
   }
 }

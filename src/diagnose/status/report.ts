@@ -3,8 +3,7 @@
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import { nodeIndex } from "../../cluster/nodes.ts";
-import type { ClusterState } from "../../cluster/state.ts";
-import { lookUp } from "../../cluster/state.ts";
+import { type ClusterState, lookUp } from "../../cluster/state.ts";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../../cluster/volumes.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
@@ -12,7 +11,7 @@ import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { brief, type Diagnosis } from "../../reasons/catalogue.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
-import { blockingFault, storageNodes } from "../class-rules.ts";
+import { blockingFault, deviceClassReason, storageNodes } from "../class-rules.ts";
 import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
@@ -128,7 +127,11 @@ function nodeProblems(observed: Observed, nodes: NodeEntry[]): Problem[] {
     const { node, satellite } = index.get(name);
     const ready = satellite && conditionOf(satellite, "Ready");
     const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message && ready;
-    const fault = restarting.has(name) && state !== "NotReady" ? undefined : (NODE_FAULTS[state] ?? unready);
+    const loader = state === "Offline" && conditionOf(satellite, "Available", "False")?.reason === "ModuleLoaderFailed";
+    const down = loader
+      ? worded("ModuleLoaderFailed", "the satellite is offline, as DRBD was not loaded")
+      : NODE_FAULTS[state];
+    const fault = restarting.has(name) && state !== "NotReady" ? undefined : (down ?? unready);
     // A node can have one key with two effects.
     const keys = new Set(node?.spec?.taints?.map(({ key }) => key));
     const taints = [...keys].filter((key) => key.startsWith("drbd.linbit.com/"));
@@ -201,7 +204,7 @@ function whyClaim(claim: string): string {
 function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {
   return pools.flatMap((pool): Problem[] => {
     const subject = { kind: pool.kind === "local" ? "device class" : "pool", name: `${node}/${pool.name}` };
-    const reason = pool.kind === "local" ? "DeviceClassFailed" : "PoolFailed";
+    const reason = pool.kind === "local" ? deviceClassReason(pool.thinPercent) : "PoolFailed";
     if (pool.problem)
       return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, ...worded(reason, pool.problem) }];
     // A full thick pool only takes no more volumes. A full thin one fails the writes of those it has.

@@ -2,7 +2,7 @@
 
 import { isLocalDriver } from "../../api/local-names.ts";
 import { lookUp } from "../../cluster/state.ts";
-import { isEvicted, isOnline } from "../../decide/nodes/availability.ts";
+import { isEvicted, isNodeReady, isOnline } from "../../decide/nodes/availability.ts";
 import { describeUnready, isReady } from "../../decide/pods.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
@@ -25,14 +25,10 @@ export function nodeFault(facts: Facts, name: string): Cause | undefined {
     const steps = linstorNode ? [lost] : [];
     return cause("NodeDeleted", `node/${name}`, { name }, ...steps);
   }
+  if (!node || isNodeReady(node)) return undefined;
   const ready = conditionOf(node, "Ready");
-  if (!ready || ready.status === "True") return undefined;
-  return cause(
-    "NodeNotReady",
-    `node/${name}`,
-    { name, detail: ready.message ?? ready.reason ?? ready.status },
-    kubectl("describe", "node", name),
-  );
+  const detail = ready?.message ?? ready?.reason ?? ready?.status ?? "its kubelet has never reported";
+  return cause("NodeNotReady", `node/${name}`, { name, detail }, kubectl("describe", "node", name));
 }
 
 const satelliteWorkload = (node: string): string => `daemonset/${perNodeName(COMPONENT.satellite, node)}`;

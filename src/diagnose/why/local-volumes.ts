@@ -2,18 +2,11 @@
 
 import { homeOf, type LocalDriver, localNames } from "../../api/local-names.ts";
 import { isMissing, type LogicalVolume } from "../../api/logical-volume.ts";
-import {
-  type ClassReport,
-  classIn,
-  deviceClassOf,
-  freeBytesIn,
-  type StorageReport,
-  THIN_FULL_PERCENT,
-} from "../../api/storage-report.ts";
+import { type ClassReport, classIn, deviceClassOf, freeBytesIn, type StorageReport } from "../../api/storage-report.ts";
 import { localReports } from "../../cluster/nodes.ts";
 import { LABEL } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
-import { unknownDeviceClass } from "../class-rules.ts";
+import { deviceClassReason, unknownDeviceClass } from "../class-rules.ts";
 import { sizeText } from "../words.ts";
 import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo, zea } from "./cause.ts";
 import {
@@ -39,8 +32,7 @@ export function reportFault(node: string, report: StorageReport | undefined): Ca
 
 export function classFault(node: string, found: ClassReport | undefined): Cause | undefined {
   if (!found?.problem) return undefined;
-  const full = Math.max(found.dataPercent ?? 0, found.metadataPercent ?? 0) >= THIN_FULL_PERCENT;
-  return cause(full ? "ThinPoolFull" : "DeviceClassFailed", `deviceclass/${node}/${found.name}`, {
+  return cause(deviceClassReason(found.dataPercent, found.metadataPercent), `deviceclass/${node}/${found.name}`, {
     name: `${found.name} on ${node}`,
     detail: found.problem,
   });
