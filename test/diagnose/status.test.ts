@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { aimed } from "../../src/cli/aim.ts";
 import { Screen, shapeOf, wrap } from "../../src/cli/diagnose/screen.ts";
 import { statusScreen } from "../../src/cli/diagnose/status-screen.ts";
-import { STATUS_PARTS, statusOf } from "../../src/diagnose/status/report.ts";
+import { readStatus, STATUS_PARTS, statusOf } from "../../src/diagnose/status/report.ts";
 import { candidatesIn, findOrphans, ORPHAN_PARTS } from "../../src/diagnose/volumes/orphans.ts";
 import { judge } from "../../src/diagnose/volumes/reclaim.ts";
 
@@ -199,10 +199,10 @@ const ownPod = (component, labels, spec) => ({
   metadata: { name: component, namespace: "zea", labels: { "app.kubernetes.io/component": component, ...labels } },
   spec: { nodeName: "node-0", ...spec },
 });
-const olderPlugin = ({ pods }) => (pods[0] = ownPod("linstor-csi-node"));
-const olderServer = ({ pods }) => (pods[1] = ownPod("linstor-csi-nfs-server"));
-const nftFails = ({ pods }) =>
-  (pods[0].status = { initContainerStatuses: [{ name: "nfs-firewall", ready: false, state: { running: {} } }] });
+const olderPlugin = ({ ownPods }) => (ownPods[0] = ownPod("linstor-csi-node"));
+const olderServer = ({ ownPods }) => (ownPods[1] = ownPod("linstor-csi-nfs-server"));
+const nftFails = ({ ownPods }) =>
+  (ownPods[0].status = { initContainerStatuses: [{ name: "nfs-firewall", ready: false, state: { running: {} } }] });
 const patched = ({ daemonSets }) => (daemonSets[0].spec.template.spec = {});
 const held = ({ clusters }) => clusters[0].status.conditions.push({ type: "ImagesHeld", status: "True" });
 const meant = ({ clusters }) => (clusters[0].spec.nfsServer = { allowedCIDRs: ["0.0.0.0/0", "::/0"] });
@@ -219,7 +219,7 @@ test.each([
 ])("who can mount a ReadWriteMany volume, with %s", (_, changes, expected) => {
   const seen = cluster(2, 1);
   seen.pvs[0].spec.accessModes = ["ReadWriteMany"];
-  seen.pods = [
+  seen.ownPods = [
     ownPod("linstor-csi-node", { "zea.piraeus.io/nfs-firewall": "v1" }, FIREWALL),
     ownPod("linstor-csi-nfs-server", {}, FIREWALL),
   ];
@@ -230,6 +230,20 @@ test.each([
       .problems.map(({ message }) => message)
       .join(),
   ).toMatch(expected);
+});
+
+test.each([
+  ["ReadWriteMany", true],
+  ["ReadWriteOnce", false],
+])("with a %s volume, the command reads Zea's pods and warns of one without the firewall: %s", async (mode, warns) => {
+  const { clusters, pvs } = cluster(2, 1);
+  pvs[0].spec.accessModes = [mode];
+  const stored = { LinstorCluster: clusters, PersistentVolume: pvs, Pod: [ownPod("linstor-csi-nfs-server")] };
+  const listed = [];
+  const list = async ({ kind }) => listed.push(kind) && (stored[kind] ?? []);
+  const client = { list, send: async () => ({ headers: {} }) };
+  const { problems } = await readStatus({ client, namespace: "zea", linstor: async () => ({}) }, {});
+  expect([listed.includes("Pod"), problems.some(({ reason }) => reason === "NfsUnprotected")]).toEqual([warns, warns]);
 });
 
 test("a taint with two effects is one problem", () => {

@@ -1,7 +1,6 @@
 import type { Command } from "commander";
 import type { Connection } from "../../cluster/connection.ts";
-import { readClusterState } from "../../cluster/state.ts";
-import { STATUS_PARTS, type StatusReport, statusOf } from "../../diagnose/status/report.ts";
+import { readStatus, type StatusReport } from "../../diagnose/status/report.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { aimed } from "../aim.ts";
@@ -38,9 +37,7 @@ export function defineStatus(program: Command): void {
 }
 
 async function look(connection: Connection, flags: Flags, signal?: AbortSignal): Promise<StatusReport> {
-  const report = statusOf(
-    await readClusterState(connection, STATUS_PARTS, { timeoutMs: flags.requestTimeout, signal }),
-  );
+  const report = await readStatus(connection, { timeoutMs: flags.requestTimeout, signal });
   for (const problem of report.problems) problem.command &&= aimed(problem.command, flags);
   return report;
 }

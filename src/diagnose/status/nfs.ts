@@ -4,21 +4,24 @@ import type { ClusterState } from "../../cluster/state.ts";
 import { isTrue } from "../../kube/model/conditions.ts";
 import { brief } from "../../reasons/catalogue.ts";
 import { admitsEverybody, FIREWALL_LABEL, NFS_FIREWALL } from "../../render/components/nfs-firewall.ts";
-import { COMPONENT, CSI_DRIVER, LABEL } from "../../render/names.ts";
+import { COMPONENT, CSI_DRIVER } from "../../render/names.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
+import { componentOf } from "../controllers.ts";
 import type { Problem } from "./problem.ts";
 
-type Observed = ClusterState<"clusters" | "pods" | "pvs" | "daemonSets">;
+type Observed = ClusterState<"clusters" | "ownPods" | "pvs" | "daemonSets">;
 
-export function nfsProblems({ clusters = [], pods = [], pvs = [], daemonSets = [], namespace }: Observed): Problem[] {
-  const [cluster] = clusters;
-  const isExported = pvs.some(
+export function hasNfsVolumes({ pvs = [] }: ClusterState<"pvs">): boolean {
+  return pvs.some(
     ({ spec }) =>
       spec?.csi?.driver === CSI_DRIVER && spec.volumeMode !== "Block" && spec.accessModes?.includes("ReadWriteMany"),
   );
-  if (!cluster || !isExported || admitsEverybody(cluster.spec ?? {})) return [];
-  const podsOf = (component: string) =>
-    pods.filter(({ metadata }) => metadata.namespace === namespace && metadata.labels?.[LABEL.component] === component);
+}
+
+export function nfsProblems(observed: Observed): Problem[] {
+  const { clusters: [cluster] = [], ownPods: pods = [], daemonSets = [], namespace } = observed;
+  if (!cluster || !hasNfsVolumes(observed) || admitsEverybody(cluster.spec ?? {})) return [];
+  const podsOf = (component: string) => pods.filter((pod) => componentOf(pod) === component);
   const hasFirewall = (pod: (typeof pods)[number]["spec"]): boolean | undefined =>
     pod?.initContainers?.some(({ name }) => name === NFS_FIREWALL);
   const servers = podsOf(COMPONENT.nfsServer);

@@ -2,8 +2,9 @@
 
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
+import type { Source } from "../../cluster/connection.ts";
 import { nodeIndex } from "../../cluster/nodes.ts";
-import { type ClusterState, lookUp } from "../../cluster/state.ts";
+import { type ClusterState, lookUp, type ReadOptions, readClusterState } from "../../cluster/state.ts";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../../cluster/volumes.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
@@ -15,7 +16,7 @@ import { blockingFault, deviceClassReason, storageNodes } from "../class-rules.t
 import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
-import { nfsProblems } from "./nfs.ts";
+import { hasNfsVolumes, nfsProblems } from "./nfs.ts";
 import { type Problem, worded } from "./problem.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
@@ -32,7 +33,7 @@ export const STATUS_PARTS = [
   "linstorNodes",
   "pools",
 ] as const;
-export type Observed = ClusterState<(typeof STATUS_PARTS)[number]>;
+export type Observed = ClusterState<(typeof STATUS_PARTS)[number] | "ownPods">;
 
 export type Activity = { kind: "Rollout" | "Removal" | "Images" | "TLS"; message: string };
 
@@ -52,6 +53,14 @@ export type StatusReport = {
 const PENDING_MS = 2 * 60_000;
 /** Reasons in `status.removals` that are no problem: the removal makes progress, or the node is kept on purpose. */
 const HEALTHY_REMOVALS = ["Waiting", "Preparing", "Evacuating", "Evacuated", "Stopping", "Retained"];
+
+export async function readStatus(source: Source, options: ReadOptions): Promise<StatusReport> {
+  const state = await readClusterState(source, STATUS_PARTS, options);
+  if (!hasNfsVolumes(state)) return statusOf(state);
+  // Zea has several pods on each node, and only the check of the NFS firewall needs them.
+  const { ownPods, unseen } = await readClusterState(source, ["ownPods"], options);
+  return statusOf({ ...state, ownPods, unseen: [...state.unseen, ...unseen] });
+}
 
 export function statusOf(observed: Observed): StatusReport {
   const volumes = listVolumes(observed);
