@@ -1,10 +1,8 @@
 /**
  * A volume may be mounted on any node, and mkfs turns on whatever was current when its image was built. These are the
- * features to leave off, so that the oldest supported kernel can mount every new volume.
+ * features to leave off, so that the oldest supported kernel can mount every new volume. That is Linux 4.18, of
+ * RHEL 8, the oldest system that has a module loader.
  */
-
-/** That of RHEL 8, the oldest system that has a module loader. */
-export const OLDEST_KERNEL = "4.18";
 
 /** Each with its flag of mkfs.xfs. */
 export const NEWER_XFS_FEATURES = [

@@ -29,5 +29,3 @@ export function readiness(parts: readonly ConditionResult[], message: string): C
   const sum = allOf(parts, met(message));
   return sum.status === "Unknown" ? { ...sum, status: "False" } : sum;
 }
-
-export { counted, some } from "../runtime/model/words.ts";

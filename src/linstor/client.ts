@@ -34,7 +34,7 @@ import { Code, type ReturnCode } from "./model/return-codes.ts";
 import { type CallOptions, type LinstorClientOptions, type Request, Transport } from "./transport.ts";
 
 export { LinstorError } from "./error.ts";
-export type { CallOptions, LinstorClientOptions, RequestReport } from "./transport.ts";
+export type { CallOptions, LinstorClientOptions } from "./transport.ts";
 
 export interface ViewOptions extends CallOptions {
   /** Only these nodes; an empty list asks for nothing. The views of pools and resources refuse an unknown name. */
