@@ -105,6 +105,9 @@ export function toyCluster(initial, faults = {}) {
         ({ metadata }) =>
           !labelSelector || Object.entries(metadata.labels ?? {}).some((pair) => pair.join("=") === labelSelector),
       ),
+    async *pages(resource, scope) {
+      yield { items: await client.list(resource, scope) };
+    },
     async create(one) {
       created.push(one);
       return changed(add(one));
