@@ -86,7 +86,10 @@ function replicatedFaults(facts: Facts, name: string): (Cause | undefined)[] {
 }
 
 function unsafeModule(facts: Facts, name: string): Cause | undefined {
-  const detail = moduleFault(facts.storageNode(name).satellite?.status?.drbdModule?.loaded, facts.cluster?.status?.version);
+  const detail = moduleFault(
+    facts.storageNode(name).satellite?.status?.drbdModule?.loaded,
+    facts.cluster?.status?.version,
+  );
   return detail
     ? nonBlocking(cause("ModuleUnsafe", `node/${name}`, { detail }, zea("doctor", "--node", name)))
     : undefined;

@@ -37,8 +37,7 @@ function requestFault(facts: Facts, claim: Claim, storageClass: StorageClass): C
   const { name } = storageClass.metadata;
   const invalid = parameterFault(storageClass);
   if (invalid) return causeFrom(invalid, `storageclass/${name}`, showClass(storageClass));
-  const pool =
-    claim.spec?.volumeMode === "Block" && refusedPool(storageClass, thickPools([], facts.pools ?? []));
+  const pool = claim.spec?.volumeMode === "Block" && refusedPool(storageClass, thickPools([], facts.pools ?? []));
   if (pool) {
     const values = { claim: claim.metadata.name, pool, hint: RAW_BLOCK_REMEDY };
     const accept = kubectl("annotate", "storageclass", name, `${ALLOW_UNERASED}=true`);
