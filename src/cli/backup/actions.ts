@@ -5,13 +5,13 @@ import { catalog, examine, retention } from "../../backup/catalog.ts";
 import { type Backup, fileNameOf, GAP, gapsOf, type Header, inspect, pack, unpack } from "../../backup/format.ts";
 import { type Plan, planRestore } from "../../backup/plan.ts";
 import { recordBackup } from "../../backup/record.ts";
-import { type Run, restore, settle } from "../../backup/restore.ts";
+import { type Run, restore, restorePolicies } from "../../backup/restore.ts";
 import type { Store } from "../../backup/store.ts";
 import type { Connection } from "../../cluster/connection.ts";
 import { systemClock as clock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { type ConnectionFlags, connect, connected } from "../connection.ts";
+import { type ConnectionFlags, connected } from "../connection.ts";
 import { EXIT } from "../node/dialogue.ts";
 import { startProgress } from "../progress.ts";
 import { decrypterOf, encrypterOf, type KeyFlags } from "./keys.ts";
@@ -84,7 +84,7 @@ export async function list(flags: Source & { output?: string }): Promise<void> {
   else for (const entry of entries) say(describeEntry(entry));
 }
 
-/** Never "the newest": after a disaster that may be a backup of the ruins. */
+/** Never "the newest": after a disaster that may be a backup of the broken cluster. */
 async function read(flags: Source): Promise<Buffer> {
   const { store, name } = await placeAt(flags.from, flags, process.env);
   if (!name) throw new Error(`${flags.from} is a folder; add the name of one backup, as \`zea backup list\` shows it`);
@@ -117,9 +117,8 @@ export async function restoreBackup(flags: RestoreFlags): Promise<void> {
   if (flags.namespace && flags.namespace !== namespace)
     throw new Error(`the backup is of namespace ${namespace}, and a restore does not move it; leave out -n`);
   introduce(backup.header);
-  const { client } = await connect({ ...flags, namespace });
   const progress = startProgress(process.stdout);
-  try {
+  await connected({ ...flags, namespace }, async ({ client }) => {
     const plan = await planRestore(client, backup, flags);
     for (const line of describePlan(plan)) say(line);
     for (const note of plan.notes) say(`note: ${note}`);
@@ -132,15 +131,13 @@ export async function restoreBackup(flags: RestoreFlags): Promise<void> {
     for (const line of waiting) warn(line);
     say("Everything is created, but these keep the policy Retain. Run the same command again once they are bound.");
     process.exitCode = EXIT.timedOut;
-  } finally {
-    client.close();
-  }
+  });
 }
 
 async function carryOut(run: Run, plan: Plan, timeoutMs: number): Promise<string[]> {
   try {
     await restore(run, plan);
-    return await settle(run, plan, timeoutMs);
+    return await restorePolicies(run, plan, timeoutMs);
   } catch (error) {
     throw new Error(`${messageOf(error)}\nThe restore is not finished. The same command goes on from here.`);
   }

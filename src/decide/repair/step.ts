@@ -5,8 +5,9 @@
 import { type Diagnosis, diagnosis } from "../../reasons/catalogue.ts";
 import { some } from "../../runtime/model/words.ts";
 import { canSpare } from "../volumes/quorum.ts";
+import { fitsZones } from "../volumes/zones.ts";
 import type { Host } from "./facts.ts";
-import { fitsZones, type Load, poolOf, sizeIn } from "./places.ts";
+import { type Load, poolOf, sizeIn } from "./places.ts";
 import { type Facts, freeHosts, hasFailed, hostsOfMembers, placesFor, replicaKey, type Survey } from "./survey.ts";
 import { type Member, nodesOf } from "./volumes.ts";
 
@@ -146,7 +147,7 @@ function addDisk(now: Case, from: string | undefined): Verdict {
 function victimOf(now: Case): Member | undefined {
   const { facts, load, volume, goal, disks, good } = now;
   const breaksRules = (members: Member[]): boolean =>
-    hostsOfMembers(facts, members).some((host, index, all) => !fitsZones(volume, host, all.toSpliced(index, 1)));
+    hostsOfMembers(facts, members).some((host, index, all) => !fitsZones(volume.filter, host, all.toSpliced(index, 1)));
   const fullness = (one: Member): number => {
     const pool = poolOf(facts.hosts.get(one.node), one);
     return pool ? Math.min(load.percent(pool), 100) : 0;
@@ -171,7 +172,7 @@ function needsTieBreaker(now: Case, disks: Member[]): boolean {
 
 function mayBreakTie({ facts, volume }: Case, node: string, disks: Member[]): boolean {
   const host = facts.hosts.get(node);
-  return host !== undefined && fitsZones(volume, host, hostsOfMembers(facts, disks), true);
+  return host !== undefined && fitsZones(volume.filter, host, hostsOfMembers(facts, disks), true);
 }
 
 function tieBreakerHosts(now: Case, disks: Member[]): Host[] {

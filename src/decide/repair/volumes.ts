@@ -1,7 +1,7 @@
 /** A volume as the planner sees it: its replicas, and the rules that LINSTOR has for placing them. */
 import type { LinstorResource, Properties, ResourceDefinition, ResourceGroup } from "../../linstor/model/objects.ts";
 import { SKIP_DISK } from "../../linstor/model/properties.ts";
-import { AUTO_TIE_BREAKER, countOf, QUORUM, settingsOf } from "../../linstor/model/quorum.ts";
+import { countOf, QUORUM, settingsOf } from "../../linstor/model/quorum.ts";
 import { AWAITS_POOL, type ReplicaRecord, recordIn } from "../../linstor/model/replica-record.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { hasFailedDisk, type Replica, syncPercentOf, type Volume, volumeOf } from "../volumes/replicas.ts";
@@ -54,10 +54,10 @@ export function placedVolumes(reading: LinstorReading): Map<string, PlacedVolume
   for (const { name, flags, props, resource_group_name = "", volume_definitions } of definitions) {
     const all = byName.get(name) ?? [];
     const group = groups.get(resource_group_name.toLowerCase());
-    const { replicated, quorum, ioErrors, replicas } = volumeOf(name, all, settingsOf(props, group, controller));
+    const settings = settingsOf(props, group, controller);
+    const { replicated, quorum, ioErrors, replicas } = volumeOf(name, all, settings);
     if (!replicated || !group || flags.some((flag) => BUSY_DEFINITION.includes(flag))) continue;
-    const inherited = (key: string): string | undefined => group.props[key] ?? controller[key];
-    const isChosen = inherited(QUORUM) !== undefined || props["Internal/Drbd/QuorumSetBy"] === "user";
+    const isChosen = QUORUM in group.props || QUORUM in controller || props["Internal/Drbd/QuorumSetBy"] === "user";
     const isGone = (one: LinstorResource): boolean => one.flags.some((flag) => GONE.includes(flag));
     volumes.set(name.toLowerCase(), {
       name,
@@ -74,9 +74,7 @@ export function placedVolumes(reading: LinstorReading): Map<string, PlacedVolume
       record: recordIn(props),
       filter: group.select_filter ?? {},
       groupCount: countOf(group),
-      breaksTies:
-        /^true$/i.test(props[AUTO_TIE_BREAKER] ?? inherited(AUTO_TIE_BREAKER) ?? "") &&
-        (!isChosen || quorum?.votes === "majority"),
+      breaksTies: settings.tieBreakerRules !== undefined && (!isChosen || quorum?.votes === "majority"),
     });
   }
   return volumes;

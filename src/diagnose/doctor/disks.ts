@@ -5,6 +5,7 @@ import { currentCondition } from "../../kube/model/conditions.ts";
 import { diagnosis, fromCondition } from "../../reasons/catalogue.ts";
 import { MODULE_LOADER } from "../../render/platform.ts";
 import { shellWord } from "../../runtime/model/words.ts";
+import { deviceClassReason } from "../class-rules.ts";
 import type { HostFacts } from "./host-facts.ts";
 import type { HostInspection } from "./kernel.ts";
 import type { NodeRequirements, Pool } from "./needs.ts";
@@ -38,12 +39,12 @@ export function* checkReported(needs: NodeRequirements, all: readonly NodeRequir
   for (const { report } of needs.reports) {
     if (report.problem)
       yield say("lvm", "error", diagnosis("NodeStorageFailed", { node: "The node", detail: report.problem }));
-    for (const { name, problem } of report.classes) {
+    for (const { name, problem, dataPercent, metadataPercent } of report.classes) {
       const works = ({ reports }: NodeRequirements): boolean =>
         reports.some((other) => other.report.classes.some((one) => one.name === name && !one.problem));
+      const reason = deviceClassReason(dataPercent, metadataPercent);
       if (!problem) yield say("lvm", "ok", "the device classes work");
-      else
-        yield say("lvm", all.some(works) ? "note" : "error", diagnosis("DeviceClassFailed", { name, detail: problem }));
+      else yield say("lvm", all.some(works) ? "note" : "error", diagnosis(reason, { name, detail: problem }));
     }
   }
 }
@@ -129,8 +130,6 @@ function* checkDevices(say: Reporter, pool: Pool, facts: HostFacts, taken: Map<s
   }
 }
 
-const SIGNS = new Map([["holders", "another device on top"]]);
-
 function judgeContent(
   say: Reporter,
   pool: Pool,
@@ -144,7 +143,10 @@ function judgeContent(
     if (groups.get(number) === groupOf(pool)) return say("devices", "ok", "already in their pools");
   }
   const group = groups?.get(number);
-  const holds = [...signs.map((sign) => SIGNS.get(sign) ?? sign), ...(group ? [`volume group ${group}`] : [])];
+  const holds = [
+    ...signs.map((sign) => (sign === "holders" ? "another device on top" : sign)),
+    ...(group ? [`volume group ${group}`] : []),
+  ];
   const values = { device: `${path} of pool ${pool.name}`, holds: holds.join(", ") };
   if (isLvm(pool)) return say("devices", "error", diagnosis("DeviceInUse", values));
   // ZFS partitions the disks that it is given, so this may be the pool itself.

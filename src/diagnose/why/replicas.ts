@@ -9,18 +9,22 @@ import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { AUTO_TIE_BREAKER, QUORUM } from "../../linstor/model/quorum.ts";
 import { fromCondition } from "../../reasons/catalogue.ts";
 import { type Cause, cause, causeFrom, leadingTo, linstor, nonBlocking, type Step } from "./cause.ts";
-import type { Class, Facts } from "./facts.ts";
-import { idleSatellite, nodeFault, poolFault, poolsOn, satelliteFault } from "./hosts.ts";
+import type { Facts, StorageClass } from "./facts.ts";
+import { idleSatellite, nodeFault, poolFault, satelliteFault } from "./hosts.ts";
 
 export function poolOf(facts: Facts, { name }: Volume, { node }: Replica): LinstorPool | undefined {
-  const resource = facts.linstor?.resources.find((one) => one.name === name && one.node_name.toLowerCase() === node);
-  return poolsOn(facts, node).find((pool) => pool.storage_pool_name === resource?.volumes[0]?.storage_pool_name);
+  const resource = facts.resources?.find((one) => one.name === name && one.node_name.toLowerCase() === node);
+  return facts
+    .storageNode(node)
+    .pools.find((pool) => pool.storage_pool_name === resource?.volumes[0]?.storage_pool_name);
 }
+
+const listReplicas = (facts: Facts, name: string): Step => linstor(facts, "resource", "list", "--resources", name);
 
 function replicaFault(facts: Facts, volume: Volume, replica: Replica): Cause | undefined {
   const { node, state, healthy } = replica;
   const object = `replica/${node}/${volume.name}`;
-  const list = linstor(facts, "resource", "list", "--resources", volume.name);
+  const list = listReplicas(facts, volume.name);
   const pool = poolOf(facts, volume, replica);
   const ofPool = pool && poolFault(facts, pool);
   const below = isSilent(replica) ? (satelliteFault(facts, node) ?? ofPool ?? idleSatellite(facts, node)) : ofPool;
@@ -34,9 +38,8 @@ function replicaFault(facts: Facts, volume: Volume, replica: Replica): Cause | u
 }
 
 function brokenLink(facts: Facts, { name }: Volume, a: string, b: string): Cause {
-  const list = linstor(facts, "resource", "list", "--resources", name);
   const [first = a, second = b] = [a, b].sort();
-  return cause("ReplicasDisconnected", `link/${first}/${second}`, { first, second }, list);
+  return cause("ReplicasDisconnected", `link/${first}/${second}`, { first, second }, listReplicas(facts, name));
 }
 
 /** Why the volume cannot be used from `from`, or from anywhere. Undefined if it can, or if nobody reports. */
@@ -79,8 +82,7 @@ function unexplainedStop(facts: Facts, volume: Volume, from: Replica | undefined
   if (quorum && quorum.votes !== "off" && replicas.every(({ diskful, serves }) => !diskful || serves === false)) {
     return cause("LostVoter", `resource/${name}`, { stop }, withoutQuorum(facts, name));
   }
-  const list = linstor(facts, "resource", "list", "--resources", name);
-  return cause("IoRefused", `resource/${name}`, { stop }, list);
+  return cause("IoRefused", `resource/${name}`, { stop }, listReplicas(facts, name));
 }
 
 /** `node` is where the volume is wanted. */
@@ -107,29 +109,19 @@ export function replicaCauses(facts: Facts, volume: Volume, node: string | undef
   return [...faults, ...links].sort((a, b) => isSymptom(a) - isSymptom(b));
 }
 
-function missingTieBreaker(facts: Facts, volume: Volume): Cause[] {
-  const tie = unbrokenTie(volume);
-  if (!tie) return [];
-  return [
-    nonBlocking(
-      cause(
-        "TooFewVoters.tieBreaker",
-        `resource/${volume.name}`,
-        { name: volume.name, tie },
-        ...voterSteps(facts, volume),
-      ),
-    ),
-  ];
-}
-
 /** What the operator says of its repair. Failing that, a missing replica comes before a tie-breaker, as it adds a vote. */
-export function missingReplicas(facts: Facts, volume: Volume, storageClass: Class | undefined): Cause[] {
+export function missingReplicas(facts: Facts, volume: Volume, storageClass: StorageClass | undefined): Cause[] {
   const repair = facts.cluster?.status?.repair?.volumes?.find(({ name }) => name === volume.name);
   if (repair && repair.reason !== "TooFewVoters")
     return [nonBlocking(causeFrom(fromCondition(repair), `resource/${volume.name}`))];
   const short = shortfallOf(volume, storageClass);
-  if (!short) return missingTieBreaker(facts, volume);
   const { name, replicas } = volume;
+  if (!short) {
+    const tie = unbrokenTie(volume);
+    const found =
+      tie && cause("TooFewVoters.tieBreaker", `resource/${name}`, { name, tie }, ...voterSteps(facts, volume));
+    return found ? [nonBlocking(found)] : [];
+  }
   const words = (parameter: string): string[] => wordsOf(storageClass && parameterEntry(storageClass, parameter)?.[1]);
   const pool = words("storagePool")
     .slice(0, 1)

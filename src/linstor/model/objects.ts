@@ -140,7 +140,7 @@ export const resourceGroupSchema = z.object({
     .object({
       place_count: z.number().optional(),
       storage_pool_list: z.array(z.string()).optional(),
-      /** Each is a node's property, as `KEY` or `KEY=VALUE`. */
+      /** Each is the key of a node's property, or `KEY=VALUE`. */
       replicas_on_same: z.array(z.string()).optional(),
       replicas_on_different: z.array(z.string()).optional(),
       x_replicas_on_different_map: z.record(z.string(), z.number()).optional(),

@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { hasStatus } from "../../../kube/errors.ts";
+import { sleep, systemClock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 
 const POLL_MS = 400;
@@ -8,7 +8,7 @@ const POLL_MS = 400;
 export class Failure extends Error {}
 
 /** Aborts after `ms`, or with `outer`. `AbortSignal.timeout` within `AbortSignal.any` can be collected and never fire. */
-export function limited(ms: number, outer?: AbortSignal): AbortSignal {
+export function withTimeout(ms: number, outer?: AbortSignal): AbortSignal {
   const limit = new AbortController();
   setTimeout(() => limit.abort(new Error(`no answer in ${ms / 1000} s`)), ms).unref();
   return outer ? AbortSignal.any([outer, limit.signal]) : limit.signal;
@@ -23,7 +23,8 @@ export async function poll<T>(
   signal: AbortSignal,
   onError?: (message: string | undefined) => void,
 ): Promise<T> {
-  for (; ; await sleep(POLL_MS, 0, { signal })) {
+  for (; ; await sleep(systemClock, POLL_MS, signal)) {
+    signal.throwIfAborted();
     try {
       const found = await check();
       onError?.(undefined);
