@@ -5,11 +5,10 @@ import { ageText, sizeText } from "../diagnose/words.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { aimed, withCommands } from "./aim.ts";
 import { type ConnectionFlags, connected } from "./connection.ts";
-import { jsonText } from "./diagnose/command.ts";
 import { durationFlag } from "./go-flags.ts";
 import { type Choices, type Ending, EXIT } from "./node/dialogue.ts";
 import { type Progress, startProgress } from "./progress.ts";
-import { printableLines } from "./terminal.ts";
+import { jsonText, printableLines } from "./terminal.ts";
 
 export type OperationFlags = Choices & ConnectionFlags & { output?: "text" | "json" };
 

@@ -42,7 +42,10 @@ describe("with everything on", async () => {
   });
 
   test("no webhook is installed ahead of the program that serves it", () => {
-    expect(names(all).filter((name) => name.includes("Webhook"))).toEqual([]);
+    // This one needs no program.
+    expect(names(all).filter((name) => name.includes("Webhook"))).toEqual([
+      "MutatingWebhookConfiguration/0--zea-local-node",
+    ]);
   });
 
   test("one place sets every pod's image, pull policy and pull secrets", () => {
@@ -255,9 +258,15 @@ local:
 
   test("make no directory for a file class unless asked, since its disk may just not be mounted", async () => {
     const deviceClasses = [{ name: "files", type: "file", file: { directory: "/mnt/disk/zea", "size-gb": 1 } }];
-    const { volumes, hostPID } = (await render(local({ lvmd: { deviceClasses } }))).pod("DaemonSet", "zea-local-node");
+    const { volumes, hostPID, containers } = (await render(local({ lvmd: { deviceClasses } }))).pod(
+      "DaemonSet",
+      "zea-local-node",
+    );
     expect(volumes.map(({ hostPath }) => hostPath)).toContainEqual({ path: "/mnt/disk/zea", type: "Directory" });
-    expect(hostPID).toBeUndefined();
+    expect([hostPID, containers[0].env]).toEqual([
+      true,
+      expect.arrayContaining([{ name: "ZEA_HOST_INIT_PID", value: "1" }]),
+    ]);
   });
 
   test("give only nodes with a file class a container that thaws, which sees the pods' mounts", async () => {

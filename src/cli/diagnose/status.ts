@@ -1,13 +1,13 @@
 import type { Command } from "commander";
 import type { Connection } from "../../cluster/connection.ts";
-import { readClusterState } from "../../cluster/state.ts";
-import { STATUS_PARTS, type StatusReport, statusOf } from "../../diagnose/status/report.ts";
+import { readStatus, type StatusReport } from "../../diagnose/status/report.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { aimed } from "../aim.ts";
 import { connected } from "../connection.ts";
 import { durationOption } from "../go-flags.ts";
-import { type DiagnoseFlags, exitCodeOf, interruptible, jsonText, withDiagnoseFlags } from "./command.ts";
+import { jsonText } from "../terminal.ts";
+import { type DiagnoseFlags, exitCodeOf, interruptible, withDiagnoseFlags } from "./command.ts";
 import { Screen, shapeOf, toned } from "./screen.ts";
 import { statusScreen } from "./status-screen.ts";
 
@@ -37,9 +37,7 @@ export function defineStatus(program: Command): void {
 }
 
 async function look(connection: Connection, flags: Flags, signal?: AbortSignal): Promise<StatusReport> {
-  const report = statusOf(
-    await readClusterState(connection, STATUS_PARTS, { timeoutMs: flags.requestTimeout, signal }),
-  );
+  const report = await readStatus(connection, { timeoutMs: flags.requestTimeout, signal });
   for (const problem of report.problems) problem.command &&= aimed(problem.command, flags);
   return report;
 }

@@ -9,7 +9,7 @@ import { identify } from "../../decide/disks/failures.ts";
 import type { NodeDisks } from "../../decide/disks/judge.ts";
 import { classUser, poolUser, usersOf } from "../../decide/disks/users.ts";
 import { localSets, runsOn } from "../../diagnose/doctor/needs.ts";
-import { wayInto } from "../../diagnose/doctor/visit.ts";
+import { execTarget } from "../../diagnose/doctor/nodes.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { ConfigMap, DaemonSet, Node } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
@@ -17,7 +17,7 @@ import { exec } from "../../kube/streams.ts";
 import { COMPONENT } from "../../render/names.ts";
 
 export async function runnerOn({ client, namespace }: Connection, node: string): Promise<Run> {
-  const way = wayInto(await client.list(kinds.Pod, { namespace, fieldSelector: `spec.nodeName=${node}` }));
+  const way = execTarget(await client.list(kinds.Pod, { namespace, fieldSelector: `spec.nodeName=${node}` }));
   // The agent does not see the host's /dev.
   if (!way || way.component === COMPONENT.haController)
     throw new Error("neither a satellite nor the local driver runs there");

@@ -10,7 +10,7 @@ import type { LinstorPool, Properties } from "../../linstor/model/objects.ts";
 import { type Diagnosis, diagnosis } from "../../reasons/catalogue.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { groupBy } from "../../runtime/model/group.ts";
-import { downNodes, isCordoned, isOnline, type NodeSources } from "../nodes/availability.ts";
+import { downNodes, isCordoned, isOnline, type NodeSources, takesReplicas } from "../nodes/availability.ts";
 import { requestFor } from "../removal/intent.ts";
 import { resourceBehind } from "../removal/workloads.ts";
 import { claimOf } from "../volumes/local.ts";
@@ -82,7 +82,7 @@ export function hostsOf(sources: HostSources, seenDownAt: (node: string) => numb
         props: one.props,
         online,
         reliable,
-        open: reliable && !isLeaving && one.props.AutoplaceTarget !== "false",
+        open: reliable && !isLeaving && takesReplicas(one),
         evacuating,
         planned: isPlanned,
         lostAt: online ? undefined : lostAt(),

@@ -5,25 +5,11 @@
 import { sameName } from "../../linstor/model/address.ts";
 import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
 import { FULL_PERCENT } from "../pools/capacity.ts";
+import { fitsZones } from "../volumes/zones.ts";
 import type { Host } from "./facts.ts";
 import { dataKibOf, type Member, type PlacedVolume } from "./volumes.ts";
 
 export type Place = { host: Host; pool: LinstorPool };
-
-/** Whether `host` may join replicas on `others`, by `replicasOnSame`, `replicasOnDifferent` and `xReplicasOnDifferent`. */
-export function fitsZones({ filter }: PlacedVolume, host: Host, others: Host[], tieBreaker = false): boolean {
-  const { replicas_on_same = [], replicas_on_different = [], x_replicas_on_different_map: most = {} } = filter;
-  const sharing = (key: string): number => others.filter(({ props }) => props[key] === host.props[key]).length;
-  const isSame = (rule: string): boolean => {
-    const [key = "", value] = rule.split("=");
-    return key in host.props && (value ?? host.props[key]) === host.props[key] && sharing(key) === others.length;
-  };
-  const isApart = (rule: string): boolean => {
-    const [key = "", avoided] = rule.split("=");
-    return !(key in host.props) || (host.props[key] !== avoided && sharing(key) < (tieBreaker ? 1 : (most[key] ?? 1)));
-  };
-  return replicas_on_same.every(isSame) && [...replicas_on_different, ...Object.keys(most)].every(isApart);
-}
 
 export function poolOf(host: Host | undefined, { pool }: Member): LinstorPool | undefined {
   return host?.pools.find(({ storage_pool_name }) => storage_pool_name === pool);
@@ -66,7 +52,7 @@ export class Load {
       pool.props.AutoplaceTarget !== "false" &&
       this.percent(pool, sizeIn(pool, volume)) <= FULL_PERCENT.warning;
     return hosts
-      .filter((host) => fitsZones(volume, host, others))
+      .filter((host) => fitsZones(volume.filter, host, others))
       .flatMap((host) => host.pools.filter(suits).map((pool) => ({ host, pool })))
       .sort((a, b) => this.percent(a.pool) - this.percent(b.pool));
   }

@@ -3,19 +3,19 @@
 import { chooseFrom } from "../../api/problem.ts";
 import type { Source } from "../../cluster/connection.ts";
 import { readClusterState } from "../../cluster/state.ts";
-import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
+import { noteIn, type Unseen } from "../../cluster/unseen.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { isOlder } from "../../kube/model/release.ts";
 import { kinds } from "../../kube/resources.ts";
 import { diagnosis } from "../../reasons/catalogue.ts";
 import { controllerProblems } from "../controllers.ts";
-import { checkCertificates, type Holder } from "./certificates.ts";
+import { checkCertificates, type SecretOrConfigMap } from "./certificates.ts";
 import { checkClasses } from "./classes.ts";
 import { desiredState, PARTS } from "./needs.ts";
+import { checkNodes, type ProbeOptions } from "./nodes.ts";
 import { about, type CheckResult, merged } from "./result.ts";
 import type { Trial } from "./trial/trial.ts";
 import { type TrialOptions, tryVolumes } from "./trial/try-volumes.ts";
-import { checkNodes, type ProbeOptions } from "./visit.ts";
 
 const OLDEST_KUBERNETES = "1.30.0";
 
@@ -39,7 +39,7 @@ export type Report = {
 };
 
 /** Helm's records are large, and hold no certificate that Zea uses. */
-export function listSecrets({ client, namespace }: Source, signal: AbortSignal): Promise<Holder[]> {
+export function listSecrets({ client, namespace }: Source, signal: AbortSignal): Promise<SecretOrConfigMap[]> {
   return client.list(kinds.Secret, { namespace, fieldSelector: "type!=helm.sh/release.v1" }, { signal });
 }
 
@@ -51,17 +51,16 @@ export async function examine(
   const observed = await readClusterState(source, PARTS, { timeoutMs, signal });
   const wanted = desiredState(observed, given);
   const names = wanted.nodes.map(({ name }) => name);
-  const stranger = observed.nodes && only.find((name) => !names.includes(name));
-  if (stranger) throw new Error(`there is no node ${stranger}; ${chooseFrom(stranger, names)}`);
+  const unknown = observed.nodes && only.find((name) => !names.includes(name));
+  if (unknown) throw new Error(`there is no node ${unknown}; ${chooseFrom(unknown, names)}`);
   const chosen = wanted.nodes.filter(({ name }) => only.length === 0 || only.includes(name));
 
   const unseen = [...observed.unseen];
-  const miss = (part: string, what: string) => (error: unknown) => void unseen.push(unseenOf(part, what, error));
   const [server, secrets = [], onNodes] = await Promise.all([
     client
       .json<{ gitVersion: string }>({ method: "GET", path: "/version", signal })
-      .catch(miss("version", "the version")),
-    listSecrets(source, signal).catch(miss("secrets", "certificates")),
+      .catch(noteIn(unseen, "version", "the version")),
+    listSecrets(source, signal).catch(noteIn(unseen, "secrets", "certificates")),
     checkNodes(chosen, wanted.nodes, { client, observed, probing, signal }),
   ]);
   signal.throwIfAborted();
@@ -85,8 +84,6 @@ export function checkVersion(kind: string, name: string, version: string | undef
   const release = /\d+\.\d+\.\d+/.exec(version ?? "")?.[0];
   if (!release) return [];
   const say = about(kind, name);
-  const finding = isOlder(release, OLDEST_KUBERNETES)
-    ? say("kubernetes", "error", diagnosis("KubernetesTooOld", { release, oldest_supported: OLDEST_KUBERNETES }))
-    : say("kubernetes", "ok", release);
-  return [{ ...finding, names: name ? [name] : [] }];
+  if (!isOlder(release, OLDEST_KUBERNETES)) return [say("kubernetes", "ok", release)];
+  return [say("kubernetes", "error", diagnosis("KubernetesTooOld", { release, oldest_supported: OLDEST_KUBERNETES }))];
 }

@@ -2,21 +2,23 @@
 
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
-import type { ClusterState } from "../../cluster/state.ts";
+import type { Source } from "../../cluster/connection.ts";
+import { nodeIndex } from "../../cluster/nodes.ts";
+import { type ClusterState, lookUp, type ReadOptions, readClusterState } from "../../cluster/state.ts";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../../cluster/volumes.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
-import { brief, type Diagnosis, type ReasonCode } from "../../reasons/catalogue.ts";
+import { brief, type Diagnosis } from "../../reasons/catalogue.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
-import { blockingFault, configuredOn, storageNodes } from "../class-rules.ts";
+import { blockingFault, deviceClassReason, storageNodes } from "../class-rules.ts";
 import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { integrityActivities, integrityProblems } from "../integrity.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
-import { nfsProblems } from "./nfs.ts";
-import type { Problem } from "./problem.ts";
+import { hasNfsVolumes, nfsProblems } from "./nfs.ts";
+import { type Problem, worded } from "./problem.ts";
 import { repairActivities, repairProblems } from "./repairs.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
@@ -33,7 +35,7 @@ export const STATUS_PARTS = [
   "linstorNodes",
   "pools",
 ] as const;
-export type Observed = ClusterState<(typeof STATUS_PARTS)[number]>;
+export type Observed = ClusterState<(typeof STATUS_PARTS)[number] | "ownPods">;
 
 export type Activity = { kind: "Rollout" | "Removal" | "Repair" | "Images" | "TLS" | "Volume"; message: string };
 
@@ -53,6 +55,14 @@ export type StatusReport = {
 const PENDING_MS = 2 * 60_000;
 /** Reasons in `status.removals` that are no problem: the removal makes progress, or the node is kept on purpose. */
 const HEALTHY_REMOVALS = ["Waiting", "Preparing", "Evacuating", "Evacuated", "Stopping", "Retained"];
+
+export async function readStatus(source: Source, options: ReadOptions): Promise<StatusReport> {
+  const state = await readClusterState(source, STATUS_PARTS, options);
+  if (!hasNfsVolumes(state)) return statusOf(state);
+  // Zea has several pods on each node, and only the check of the NFS firewall needs them.
+  const { ownPods, unseen } = await readClusterState(source, ["ownPods"], options);
+  return statusOf({ ...state, ownPods, unseen: [...state.unseen, ...unseen] });
+}
 
 export function statusOf(observed: Observed): StatusReport {
   const volumes = listVolumes(observed);
@@ -101,9 +111,8 @@ function installationProblems(observed: Observed, nodes: NodeEntry[]): Problem[]
   const workloads = [...(observed.deployments ?? []), ...(observed.daemonSets ?? [])].filter(belongsToZea);
   if (observed.unseen.length > 0 || workloads.length + nodes.length + (observed.clusters?.length ?? 0) > 0) return [];
   const message = "has no LinstorCluster, and no node reports local storage";
-  return [
-    { severity: "warning", kind: "this", name: "cluster", reason: "NoLinstorCluster", message, command: "zea doctor" },
-  ];
+  const found = worded("NoLinstorCluster", message);
+  return [{ severity: "warning", kind: "this", name: "cluster", ...found, command: "zea doctor" }];
 }
 
 /** If everything could be read and a volume's state is still unknown, no component reports on it. */
@@ -119,40 +128,43 @@ function unknownVolumes({ unseen }: Observed, volumes: VolumeEntry[]): Problem[]
     }));
 }
 
-const NODE_FAULTS: Partial<Record<NodeEntry["state"], { reason: ReasonCode; message: string }>> = {
-  Gone: { reason: "NodeDeleted", message: "not in Kubernetes" },
-  NotReady: { reason: "NodeNotReady", message: "not ready" },
-  Evicted: { reason: "NodeEvicted", message: "evicted by LINSTOR" },
-  Offline: { reason: "SatelliteOffline", message: "the satellite is offline" },
+const NODE_FAULTS: Partial<Record<NodeEntry["state"], ReturnType<typeof worded>>> = {
+  Gone: worded("NodeDeleted", "not in Kubernetes"),
+  NotReady: worded("NodeNotReady", "not ready"),
+  Evicted: worded("NodeEvicted", "evicted by LINSTOR"),
+  Offline: worded("SatelliteOffline", "the satellite is offline"),
 };
 
 function nodeProblems(observed: Observed, nodes: NodeEntry[]): Problem[] {
-  const satellites = new Map(observed.satellites?.map((one) => [one.metadata.name, one]));
-  const hosts = new Map(observed.nodes?.map((one) => [one.metadata.name, one]));
+  const index = nodeIndex(observed);
   const rollout = observed.clusters?.map(({ status }) => status?.rollout).find(Boolean);
   const restarting = new Set(rollout?.phase === "Failed" ? [] : rollout?.nodes);
   return nodes.flatMap(({ name, state, problem }) => {
-    const satellite = satellites.get(name);
+    const { node, satellite } = index.get(name);
     const ready = satellite && conditionOf(satellite, "Ready");
     const unready = ready?.status !== "True" && ready?.reason !== "RestartPending" && ready?.message && ready;
-    const fault = restarting.has(name) && state !== "NotReady" ? undefined : (NODE_FAULTS[state] ?? unready);
+    const loader = state === "Offline" && conditionOf(satellite, "Available", "False")?.reason === "ModuleLoaderFailed";
+    const down = loader
+      ? worded("ModuleLoaderFailed", "the satellite is offline, as DRBD was not loaded")
+      : NODE_FAULTS[state];
+    const fault = restarting.has(name) && state !== "NotReady" ? undefined : (down ?? unready);
     // A node can have one key with two effects.
-    const keys = new Set(hosts.get(name)?.spec?.taints?.map(({ key }) => key));
+    const keys = new Set(node?.spec?.taints?.map(({ key }) => key));
     const taints = [...keys].filter((key) => key.startsWith("drbd.linbit.com/"));
     const command = `zea why node ${shellWord(name)}`;
-    const local = problem && { reason: "NodeStorageFailed", message: problem };
-    const tainted = taints.map((key) => ({ reason: "FailOverTaint", message: `tainted ${key}` }));
+    const local = problem && worded("NodeStorageFailed", problem);
+    const tainted = taints.map((key) => worded("FailOverTaint", `tainted ${key}`));
     return [fault || [], local || [], tainted]
       .flat()
       .map(({ reason, message }): Problem => ({ severity: "error", kind: "node", name, reason, message, command }));
   });
 }
 
-function moduleProblems({ satellites = [] }: Observed): Problem[] {
+function moduleProblems({ satellites = [], linstorVersion }: Observed): Problem[] {
   return satellites.flatMap(({ metadata: { name }, status }): Problem[] => {
-    const message = moduleFault(status?.drbdModule?.loaded);
+    const message = moduleFault(status?.drbdModule?.loaded, linstorVersion?.version);
     const command = `zea doctor --node ${shellWord(name)}`;
-    return message ? [{ severity: "warning", kind: "node", name, reason: "ModuleUnsafe", message, command }] : [];
+    return message ? [{ severity: "warning", kind: "node", name, ...worded("ModuleUnsafe", message), command }] : [];
   });
 }
 
@@ -188,10 +200,10 @@ function tlsProblems(cluster: LinstorCluster): Problem[] {
 }
 
 const VOLUME_FAULTS: Partial<Record<State, Pick<Problem, "severity" | "reason" | "message">>> = {
-  Missing: { severity: "error", reason: "VolumeLost", message: "the data cannot be found" },
+  Missing: { severity: "error", ...worded("VolumeLost", "the data cannot be found") },
   Unavailable: { severity: "error", ...brief("VolumeUnavailable", {}) },
   Degraded: { severity: "warning", ...brief("VolumeDegraded", {}) },
-  Syncing: { severity: "warning", reason: "Syncing", message: "a replica is catching up" },
+  Syncing: { severity: "warning", ...worded("Syncing", "a replica is catching up") },
 };
 
 function volumeProblem({ name, claim, state }: VolumeEntry): Problem[] {
@@ -208,15 +220,15 @@ function whyClaim(claim: string): string {
 function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {
   return pools.flatMap((pool): Problem[] => {
     const subject = { kind: pool.kind === "local" ? "device class" : "pool", name: `${node}/${pool.name}` };
-    const reason = pool.kind === "local" ? "DeviceClassFailed" : "PoolFailed";
+    const reason = pool.kind === "local" ? deviceClassReason(pool.thinPercent) : "PoolFailed";
     if (pool.problem)
-      return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, reason, message: pool.problem }];
+      return NODE_FAULTS[state] ? [] : [{ severity: "error", ...subject, ...worded(reason, pool.problem) }];
     // A full thick pool only takes no more volumes. A full thin one fails the writes of those it has.
     const thin = pool.type.includes("thin");
     const percent = (thin && pool.kind === "local" ? pool.thinPercent : percentOf(pool)) ?? 0;
     const severity = thin && percent >= FULL_PERCENT.error ? "error" : "warning";
     const message = `at least ${FULL_PERCENT[severity]}% full${thin ? "; writes fail once a thin pool is full" : ""}`;
-    return percent >= FULL_PERCENT.warning ? [{ severity, ...subject, reason: "PoolFull", message }] : [];
+    return percent >= FULL_PERCENT.warning ? [{ severity, ...subject, ...worded("PoolFull", message) }] : [];
   });
 }
 
@@ -229,7 +241,7 @@ function claimProblems(observed: Observed): Problem[] {
     const name = `${metadata.namespace}/${metadata.name}`;
     const claim = { kind: "claim", name, command: whyClaim(name) };
     if (status?.phase === "Lost")
-      return [{ severity: "error", ...claim, reason: "VolumeMissing", message: "the PersistentVolume is gone" }];
+      return [{ severity: "error", ...claim, ...worded("VolumeMissing", "the PersistentVolume is gone") }];
     const ageMs = at.getTime() - Date.parse(metadata.creationTimestamp ?? "");
     if (status?.phase !== "Pending" || !(ageMs > PENDING_MS)) return [];
     const className = spec?.storageClassName;
@@ -240,23 +252,22 @@ function claimProblems(observed: Observed): Problem[] {
   });
 }
 
-function classFault({ storageClasses, nodes, satellites, linstorNodes, pools }: Observed, name: string | undefined) {
-  const storageClass = storageClasses?.find(({ metadata }) => metadata.name === name);
-  const storage =
-    satellites && linstorNodes && pools && storageNodes(satellites.map(configuredOn), linstorNodes, pools);
-  return storageClass && blockingFault(storageClass, nodes, storage);
+function classFault(observed: Observed, name = ""): Diagnosis | undefined {
+  const storageClass = lookUp(observed, "storageClasses", name);
+  const storage = observed.satellites && observed.linstorNodes && observed.pools && storageNodes(observed);
+  return storageClass ? blockingFault(storageClass, observed.nodes, storage) : undefined;
 }
 
 /** Failing LogicalVolumes that are not already reported as a volume or claim, such as snapshots and restored objects. */
 function logicalVolumeProblems({ pvs, logicalVolumes = [] }: Observed, volumes: VolumeEntry[]): Problem[] {
-  const ids = new Set(volumes.map(({ id }) => id));
+  const known = new Set(volumes.flatMap(({ id, name }) => [id, name]));
   return logicalVolumes.flatMap((object): Problem[] => {
     const { name, annotations } = object.metadata;
     const { code, message = "" } = object.status ?? {};
-    if (!pvs || !code || ids.has(volumeIdOf(object) ?? "") || annotations?.[VOLUME_ANNOTATION.provisionalFor])
+    if (!pvs || !code || known.has(volumeIdOf(object) ?? name) || annotations?.[VOLUME_ANNOTATION.provisionalFor])
       return [];
     const command = `kubectl describe logicalvolume ${shellWord(name)}`;
-    return [{ severity: "warning", kind: "LogicalVolume", name, reason: "LocalVolumeFailed", message, command }];
+    return [{ severity: "warning", kind: "LogicalVolume", name, ...worded("LocalVolumeFailed", message), command }];
   });
 }
 

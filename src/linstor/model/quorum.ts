@@ -21,6 +21,8 @@ export type ConfiguredResource = LinstorResource & {
   ioErrors?: string[] | undefined;
   /** How many disks it should have: as Zea has recorded for it, or else as its resource group says. */
   placeCount?: number | undefined;
+  /** Where LINSTOR may put a tie-breaker. Undefined if it is to place none. */
+  tieBreakerRules?: ResourceGroup["select_filter"];
 };
 
 /** The default group's figure is nobody's choice, and is left out. */
@@ -35,7 +37,7 @@ export function thresholdOf(text = "off"): Threshold | undefined {
   return /^[1-9]\d?$/.test(word) ? Number(word) : undefined;
 }
 
-export type Settings = Pick<ConfiguredResource, "quorum" | "ioErrors" | "placeCount">;
+export type Settings = Omit<ConfiguredResource, keyof LinstorResource>;
 
 /**
  * Each option comes from the volume's definition, or else its group, or else the controller. LINSTOR writes its
@@ -49,7 +51,14 @@ export function settingsOf(props: Properties, group: ResourceGroup | undefined, 
   );
   const { count, nodes } = recordIn(props);
   const placeCount = count ?? nodes?.length ?? countOf(group);
-  return { quorum: group && votes && upToDate ? { votes, upToDate } : undefined, ioErrors, placeCount };
+  const tieBreakerRules =
+    optionOf(AUTO_TIE_BREAKER)?.toLowerCase() === "true" ? (group?.select_filter ?? {}) : undefined;
+  return {
+    quorum: group && votes && upToDate ? { votes, upToDate } : undefined,
+    ioErrors,
+    placeCount,
+    tieBreakerRules,
+  };
 }
 
 export function withQuorum(
@@ -62,5 +71,6 @@ export function withQuorum(
   const settingOf = ({ props, resource_group_name = "" }: ResourceDefinition): Settings =>
     settingsOf(props, ofGroup.get(resource_group_name.toLowerCase()), controller);
   const settings = new Map(definitions.map((one) => [one.name.toLowerCase(), settingOf(one)]));
-  return resources.map((one) => ({ ...one, ...settings.get(one.name.toLowerCase()) }));
+  // Several times as fast as spreading both.
+  return resources.map((one) => Object.assign({}, one, settings.get(one.name.toLowerCase())));
 }

@@ -1,21 +1,11 @@
 /** The objects that a trial creates, and how to recognise them. */
+import { SNAPSHOT_GROUP, SNAPSHOTS, type SnapshotContent, type VolumeSnapshot } from "../../../cluster/kinds.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type * as k8s from "../../../kube/model/types.generated.ts";
-import { clusterScoped, namespaced } from "../../../kube/resources.ts";
 import { LABEL } from "../../../render/names.ts";
-import { LOCKED, literal, mount } from "../../../render/pod.ts";
-import type { Claim, Persistent, Pod } from "../../why/facts.ts";
+import { literal, mount, RESTRICTED_CONTEXT } from "../../../render/pod.ts";
+import type { Claim, PersistentVolume, Pod } from "../../why/facts.ts";
 import { commandFor, type Job } from "./script.ts";
-
-type SnapshotStatus = { readyToUse?: boolean; restoreSize?: string | number; error?: { message?: string } };
-export type VolumeSnapshot = Named & { status?: SnapshotStatus & { boundVolumeSnapshotContentName?: string } };
-export type Content = Named & { spec: { deletionPolicy: string; volumeSnapshotRef: k8s.ObjectReference } };
-export type SnapshotClass = Named & { driver: string; parameters?: Record<string, string> };
-
-const SNAPSHOT_GROUP = "snapshot.storage.k8s.io";
-export const SNAPSHOTS = namespaced<VolumeSnapshot>(`${SNAPSHOT_GROUP}/v1`, "VolumeSnapshot");
-export const CONTENTS = clusterScoped<Content>(SNAPSHOTS.apiVersion, "VolumeSnapshotContent");
-export const SNAPSHOT_CLASSES = clusterScoped<SnapshotClass>(SNAPSHOTS.apiVersion, "VolumeSnapshotClass");
 
 const COMPONENT = "zea-trial";
 export const SELECTOR = `${LABEL.component}=${COMPONENT}`;
@@ -40,11 +30,11 @@ export function belongsTo(owner: Owner, ref: k8s.ObjectReference = {}): boolean 
 }
 
 /** Provisioners name a volume after its claim's UID, so this is false for one that a claim found and bound. */
-export function provisionedFor({ metadata, spec }: Persistent): k8s.ObjectReference | undefined {
+export function provisionedFor({ metadata, spec }: PersistentVolume): k8s.ObjectReference | undefined {
   return spec?.claimRef?.uid && metadata.name.endsWith(spec.claimRef.uid) ? spec.claimRef : undefined;
 }
 
-export function takenFor({ metadata, spec }: Content): k8s.ObjectReference | undefined {
+export function takenFor({ metadata, spec }: SnapshotContent): k8s.ObjectReference | undefined {
   return metadata.name === `snapcontent-${spec.volumeSnapshotRef.uid}` ? spec.volumeSnapshotRef : undefined;
 }
 
@@ -73,10 +63,10 @@ export function snapshotFor(owner: Owner, claim: Claim, volumeSnapshotClassName:
 }
 
 export type Image = { name: string; pullSecrets?: k8s.PodSpec["imagePullSecrets"] };
-export type PodOrder = { role: string; job: Job; claim: Claim; nodes: k8s.Node[]; image: Image; timeoutMs: number };
+export type PodOptions = { role: string; job: Job; claim: Claim; nodes: k8s.Node[]; image: Image; timeoutMs: number };
 
 /** It meets the Pod Security level `restricted`. The scheduler places it, as a volume may wait for that. */
-export function podFor(owner: Owner, { role, job, claim, nodes, image, timeoutMs }: PodOrder): Pod {
+export function podFor(owner: Owner, { role, job, claim, nodes, image, timeoutMs }: PodOptions): Pod {
   const taints = new Set(nodes.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key));
   // A matchFields requirement takes only one value.
   const nodeSelectorTerms = nodes.map(({ metadata }) => ({
@@ -88,7 +78,7 @@ export function podFor(owner: Owner, { role, job, claim, nodes, image, timeoutMs
     imagePullPolicy: "IfNotPresent",
     command: commandFor(job, `${DATA}/${owner.name}`, "/dev/termination-log").map(literal),
     resources: { requests: { cpu: "10m", memory: "16Mi" }, limits: { cpu: "500m", memory: "128Mi" } },
-    securityContext: { ...LOCKED, allowPrivilegeEscalation: false },
+    securityContext: { ...RESTRICTED_CONTEXT, allowPrivilegeEscalation: false },
     volumeMounts: [mount("data", DATA)],
   };
   return {

@@ -5,6 +5,7 @@
 
 import type { LinstorCluster } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
+import { waveInTheWay } from "../../../decide/disruption/claims.ts";
 import { healthObstacle, judgeUpgrade } from "../../../decide/disruption/upgrade.ts";
 import { unmet } from "../../../decide/findings.ts";
 import { downNodes } from "../../../decide/nodes/availability.ts";
@@ -14,7 +15,7 @@ import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { type KubeObject, type ObjectRef, refOf } from "../../../kube/model/object.ts";
 import { imageRelease } from "../../../kube/model/release.ts";
 import { renderAll } from "../../../render/all.ts";
-import { DRIVER, imageIn, releaseIn, unfitSatellites, unmetNeed } from "../../../render/compatibility.ts";
+import { DRIVER, imageIn, incompatibleSatellites, releaseIn, unmetNeed } from "../../../render/compatibility.ts";
 import { COMPONENT } from "../../../render/names.ts";
 import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
@@ -22,6 +23,7 @@ import { describeProblems, INCOMPATIBLE, problemsOf } from "../../manager/object
 import { drainResult } from "../drain/results.ts";
 import { claim } from "./claims.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
+import { rolloutResult } from "./results.ts";
 
 /** Claimed for an upgrade that may start, until the Deployment is written. From then on that holds waves back. */
 export const UPGRADE = "the upgrade of LINSTOR";
@@ -79,16 +81,14 @@ function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluste
   const last = lastRendered.get(settings.current);
   if (last?.inputs === inputs) return last.problem;
   const { objects } = renderAll({ clusters: [cluster], configurations, nodes }, settings.current);
-  const problem = describeProblems(unfitSatellites(cluster, objects), cluster) || undefined;
+  const problem = describeProblems(incompatibleSatellites(cluster, objects), cluster) || undefined;
   lastRendered.set(settings.current, { inputs, problem });
   return problem;
 }
 
 async function obstacle(context: Context, cluster: LinstorCluster, wanted: string): Promise<string | undefined> {
-  const { caches, linstor, options, settings } = context;
+  const { caches, linstor, settings } = context;
   const hasDeployment = caches.deployments.get(COMPONENT.controller) !== undefined;
-  // A LINSTOR given by flag can answer before the first Deployment is written. Its version is not that Deployment's.
-  if (options.linstor.url && !hasDeployment) return undefined;
   const verdict = judgeUpgrade({
     wanted,
     settings: cluster.spec?.rollout,
@@ -107,6 +107,8 @@ async function obstacle(context: Context, cluster: LinstorCluster, wanted: strin
     const { draining } = drainResult(context);
     return healthObstacle(wanted, { layout: layout && withoutIgnored(layout, cluster), offline, draining });
   };
+  // A wave is named first, since its satellites would otherwise be reported as if they had failed.
+  const wave = waveInTheWay(rolloutResult(context).restarting ?? []);
   // The first check spares a waiting upgrade the write. The second sees whatever began before the claim.
-  return (await check()) ?? (await claim(context, UPGRADE, CLAIM_MS)) ?? (await check());
+  return wave ?? (await check()) ?? (await claim(context, UPGRADE, CLAIM_MS)) ?? (await check());
 }

@@ -1,4 +1,5 @@
 /** Gets the facts of each node: through a pod of Zea's that runs there, or through a probe if that was asked for. */
+
 import { isNodeReady } from "../../decide/nodes/availability.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
@@ -9,8 +10,9 @@ import { exec, type PodRef } from "../../kube/streams.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { groupBy } from "../../runtime/model/group.ts";
+import { componentOf } from "../controllers.ts";
 import { checkDisks, checkReported, needsLvm, newPools } from "./disks.ts";
-import { hostCommand, type Questions, readHostFacts } from "./host-facts.ts";
+import { type HostQuery, hostCommand, readHostFacts } from "./host-facts.ts";
 import { checkKernel, checkPaths, type HostInspection, requiredPaths } from "./kernel.ts";
 import type { NodeRequirements, Observed } from "./needs.ts";
 import { fewAtOnce, isOurs } from "./pods.ts";
@@ -23,12 +25,17 @@ export type ProbeOptions = {
   /** Prints a line at once, even if the run is interrupted later. */
   tell(message: string): void;
 };
-export type Visit = { client: KubeClient; observed: Observed; probing: ProbeOptions | undefined; signal: AbortSignal };
+export type NodeCheckContext = {
+  client: KubeClient;
+  observed: Observed;
+  probing: ProbeOptions | undefined;
+  signal: AbortSignal;
+};
 
 type OwnPod = Pod & Named;
 
 /** Containers to exec in, those that see most of the host first. The agent runs even where DRBD does not load. */
-const WAYS_IN = [
+const EXEC_TARGETS = [
   [COMPONENT.satellite, COMPONENT.satellite],
   ["zea-local-node", "node"],
   [COMPONENT.haController, COMPONENT.haController],
@@ -37,14 +44,14 @@ const WAYS_IN = [
 export async function checkNodes(
   chosen: NodeRequirements[],
   all: NodeRequirements[],
-  visit: Visit,
+  context: NodeCheckContext,
 ): Promise<CheckResult[]> {
-  const podsOn = groupBy(visit.observed.ownPods?.filter(isOurs), (pod) => pod.spec?.nodeName);
+  const podsOn = groupBy(context.observed.ownPods?.filter(isOurs), (pod) => pod.spec?.nodeName);
   const judged = new Map<NodeRequirements, CheckResult[]>();
   const judge = (needs: NodeRequirements, inspection: HostInspection): void => {
     const pods = podsOn.get(needs.name) ?? [];
     const mounted = pods.flatMap((pod) => (pod.status?.podIP ? requiredPaths(pod.spec) : []));
-    const { paths } = questionsFor(needs);
+    const { paths } = queryFor(needs);
     const started = paths.every((path) => mounted.includes(path));
     const satellite = pods.find((pod) => componentOf(pod) === COMPONENT.satellite);
     judged.set(needs, [
@@ -55,24 +62,22 @@ export async function checkNodes(
   };
 
   const concerned = chosen.filter(({ satellite, local }) => satellite || local);
-  await fewAtOnce(concerned, async (needs) => judge(needs, await enter(needs, podsOn.get(needs.name) ?? [], visit)));
-  const open = concerned.filter((needs) => isUp(needs) && judged.get(needs)?.some((one) => one.severity === "unseen"));
-  const left = visit.probing && open.length > 0 ? await probeAll(open, visit, visit.probing, judge) : [];
+  await fewAtOnce(concerned, async (needs) =>
+    judge(needs, await inspectHost(needs, podsOn.get(needs.name) ?? [], context)),
+  );
+  const open = concerned.filter(
+    (needs) => isNodeReady(needs.node) && judged.get(needs)?.some((one) => one.severity === "unseen"),
+  );
+  const left = context.probing && open.length > 0 ? await probeAll(open, context, context.probing, judge) : [];
   const inOrder = concerned.flatMap((needs) => judged.get(needs) ?? []);
   // The last report of a node that is down may be out of date.
   const reported = chosen.flatMap((needs) =>
-    [...checkReported(needs, all)].filter(({ severity }) => severity !== "ok" || isUp(needs)),
+    [...checkReported(needs, all)].filter(({ severity }) => severity !== "ok" || isNodeReady(needs.node)),
   );
   return [...inOrder, ...reported, ...left];
 }
 
-const componentOf = ({ metadata }: OwnPod): string | undefined => metadata.labels?.[LABEL.component];
-
-function isUp({ node }: NodeRequirements): boolean {
-  return isNodeReady(node);
-}
-
-function questionsFor(needs: NodeRequirements): Questions & { paths: string[] } {
+function queryFor(needs: NodeRequirements): HostQuery & { paths: string[] } {
   return {
     paths: [...new Set([needs.satellite?.pod, needs.local?.pod].flatMap(requiredPaths))],
     devices: [...new Set(newPools(needs).flatMap(({ devices }) => devices))],
@@ -81,10 +86,10 @@ function questionsFor(needs: NodeRequirements): Questions & { paths: string[] } 
 }
 
 /** The running container, among a node's `pods`, that sees most of the host. */
-export function wayInto(
+export function execTarget(
   pods: OwnPod[],
 ): { pod: OwnPod; component: string; target: PodRef & { container: string } } | undefined {
-  for (const [component, container] of WAYS_IN) {
+  for (const [component, container] of EXEC_TARGETS) {
     const runs = ({ status }: OwnPod) =>
       status?.containerStatuses?.some((one) => one.name === container && one.state?.running);
     const pod = pods.find((one) => componentOf(one) === component && runs(one));
@@ -98,17 +103,17 @@ export function wayInto(
   return undefined;
 }
 
-async function enter(
+async function inspectHost(
   needs: NodeRequirements,
   pods: OwnPod[],
-  { client, probing, signal }: Visit,
+  { client, probing, signal }: NodeCheckContext,
 ): Promise<HostInspection> {
   const hint = probing ? undefined : "Add --probe to look with a short-lived pod.";
-  if (!isUp(needs)) return { why: "the node is not ready" };
-  const way = wayInto(pods);
-  if (way) {
-    const { pod, component, target } = way;
-    const questions = { ...questionsFor(needs), root: pod.spec?.hostPID ? "/proc/1/root" : undefined };
+  if (!isNodeReady(needs.node)) return { why: "the node is not ready" };
+  const found = execTarget(pods);
+  if (found) {
+    const { pod, component, target } = found;
+    const questions = { ...queryFor(needs), root: pod.spec?.hostPID ? "/proc/1/root" : undefined };
     // The agent does not mount the host's /dev, so it would miss devices that are there.
     if (component === COMPONENT.haController) Object.assign(questions, { devices: [], groups: false });
     try {
@@ -125,7 +130,7 @@ async function enter(
 
 async function probeAll(
   nodes: NodeRequirements[],
-  { client, observed, signal }: Visit,
+  { client, observed, signal }: NodeCheckContext,
   probing: ProbeOptions,
   judge: (needs: NodeRequirements, inspection: HostInspection) => void,
 ): Promise<CheckResult[]> {
@@ -136,7 +141,7 @@ async function probeAll(
     const pod = needs.satellite?.pod ?? needs.local?.pod;
     const own = pod?.containers.find(({ name }) => name === COMPONENT.satellite) ?? pod?.containers[0];
     const image = probing.image ?? own?.image ?? "";
-    const questions = { ...questionsFor(needs), root: PROBE_ROOT };
+    const questions = { ...queryFor(needs), root: PROBE_ROOT };
     return [needs, { node: needs.name, namespace, image, pullSecrets: pod?.imagePullSecrets, questions }];
   });
   const privileged = probes.filter(([, { questions }]) => opensDisks(questions)).length;
