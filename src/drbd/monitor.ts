@@ -71,8 +71,13 @@ export class DrbdMonitor implements Drbd {
   }
 
   async demote(name: string): Promise<void> {
-    if (!this.#session || name.startsWith("-")) throw new Error(`cannot demote ${name} now`);
-    await this.#run(this.#session, ["secondary", "--force", name], () => {});
+    if (name.startsWith("-")) throw new Error(`cannot demote ${name} now`);
+    await this.command(["secondary", "--force", name]);
+  }
+
+  async command(args: string[]): Promise<void> {
+    if (!this.#session) throw new Error(`cannot run drbdsetup ${args[0]} now`);
+    await this.#run(this.#session, args, () => {});
   }
 
   /** Follows DRBD until `signal` aborts. It never rejects. */

@@ -15,6 +15,7 @@ import type { Logger } from "../runtime/log.ts";
 import { Agent } from "./agent.ts";
 import { KubeCluster } from "./cluster.ts";
 import type { Observer } from "./executor.ts";
+import { resyncFailedWrites } from "./failed-writes.ts";
 import { createMetrics } from "./metrics.ts";
 
 export type FailoverOptions = {
@@ -51,10 +52,14 @@ export async function runFailover(options: FailoverOptions, log: Logger, signal:
     drbdsetup: drbdsetupAt(options.drbdsetup, clock, (command) => metrics.commands.inc({ command })),
     clock,
     log,
-    onChange: () => agent.drbdChanged(),
+    onChange() {
+      if (!dryRun) resync();
+      agent.drbdChanged();
+    },
     probeMs: PROBE_MS,
     timeoutMs: Math.min(timeoutMs, DRBDSETUP_TIMEOUT_MS),
   });
+  const resync = resyncFailedWrites({ drbd, clock, log, signal });
 
   // These two watches only trigger a pass. The API server limits both to this node.
   const node = new Informer(client, kinds.Node, { log, fieldSelector: `metadata.name=${nodeName}` });

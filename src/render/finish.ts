@@ -98,6 +98,16 @@ function followReferences(object: KubeObject, finalName: FinalName): void {
   for (const reference of configMaps) follow(reference, "name", "ConfigMap", finalName);
 }
 
+function useOwnAgent(pod: Unstructured, container: Unstructured, image: string): void {
+  // Zea's image is not root by default, and without root a privileged container cannot talk to DRBD.
+  const securityContext = { runAsUser: 0, ...(isRecord(container.securityContext) && container.securityContext) };
+  // `drbdsetup invalidate` makes a lock file, and the root file system is read-only.
+  const name = "zea-drbd-locks";
+  const volumeMounts = [...mapsIn(container.volumeMounts), { name, mountPath: "/var/run/drbd/lock" }];
+  pod.volumes = [...mapsIn(pod.volumes), { name, emptyDir: {} }];
+  Object.assign(container, { image, command: ["zea", "failover"], securityContext, volumeMounts });
+}
+
 function setImages(object: KubeObject, { images, imageSource, settings }: Finishing): void {
   for (const container of containersOf(object)) {
     // A placeholder has no registry, so the first colon or `@` ends it.
@@ -106,9 +116,7 @@ function setImages(object: KubeObject, { images, imageSource, settings }: Finish
     // Decided after the patches, since one that names another image or command is meant for Piraeus's agent.
     const isAgent = container.image === COMPONENT.haController && !container.command;
     if (isAgent && settings.image && !images?.isChosen(COMPONENT.haController)) {
-      // Zea's image is not root by default, and without root a privileged container cannot talk to DRBD.
-      const securityContext = { runAsUser: 0, ...(isRecord(container.securityContext) && container.securityContext) };
-      Object.assign(container, { image: settings.image, command: ["zea", "failover"], securityContext });
+      useOwnAgent(podOf(object) ?? {}, container, settings.image);
     } else if (image) container.image = image;
     if (imageSource?.pullPolicy) container.imagePullPolicy ??= imageSource.pullPolicy;
   }

@@ -3,7 +3,9 @@ import { type DrbdEvent, UntrustedState } from "./events.ts";
 /** Each resource notices a loss on its own timer, at most 11 s after the fault with DRBD's defaults. */
 export const DETECTION_MS = 12_000;
 
-export type Device = { disk: string; quorum: boolean; open: boolean; client: boolean };
+export type PeerDevice = { replication: string; disk: string };
+
+export type Device = { minor: string; disk: string; quorum: boolean; open: boolean; client: boolean };
 
 export type Peer = {
   name: string;
@@ -14,6 +16,8 @@ export type Peer = {
   lostSince: number | undefined;
   /** Undefined unless the loss was watched: a dump does not tell who was Primary. */
   roleWhenLost: string | undefined;
+  /** By volume. */
+  devices: Map<string, PeerDevice>;
 };
 
 /** Each `...Since` is the reader's monotonic time at which an unbroken state began, and undefined outside it. */
@@ -122,7 +126,9 @@ function applyToDevice(resource: Resource, event: DrbdEvent, now: number): void 
   const volume = required(event, "volume");
   if (event.verb === "destroy") resource.devices.delete(volume);
   else {
-    const device = entry(resource.devices, volume, event, { disk: "", quorum: true, open: false, client: false });
+    const fresh = { minor: "", disk: "", quorum: true, open: false, client: false };
+    const device = entry(resource.devices, volume, event, fresh);
+    device.minor = event.fields.get("minor") ?? device.minor;
     device.disk = event.fields.get("disk") ?? device.disk;
     device.quorum = flag(event, "quorum", device.quorum);
     device.open = event.fields.has("open") ? event.fields.get("open") === "yes" : device.open;
@@ -138,14 +144,12 @@ function applyToPeer({ peers }: Resource, event: DrbdEvent, now: number): void {
   const id = required(event, "peer-node-id");
   if (object === "peer-device") {
     const peer = peers.get(id);
-    // A lost peer's entry says nothing new about it.
-    const known = peer?.lostSince === undefined || fields.get("peer-client") === "yes";
-    if (peer && known && fields.has("peer-client")) peer.client = fields.get("peer-client") === "yes";
+    if (peer) applyToPeerDevice(peer, event);
     return;
   }
   if (verb === "destroy") return void peers.delete(id);
   const fresh = { name: "", connection: "", role: "", client: false, lostSince: undefined, roleWhenLost: undefined };
-  const peer = entry<Peer>(peers, id, event, fresh);
+  const peer = entry<Peer>(peers, id, event, { ...fresh, devices: new Map() });
   const connection = fields.get("connection") ?? peer.connection;
   if (connection === "Connected") peer.roleWhenLost = undefined;
   else if (peer.connection === "Connected") peer.roleWhenLost = peer.role;
@@ -153,6 +157,20 @@ function applyToPeer({ peers }: Resource, event: DrbdEvent, now: number): void {
   peer.connection = connection;
   peer.role = fields.get("role") ?? peer.role;
   peer.lostSince = since(connection !== "Connected", peer.lostSince, now);
+}
+
+function applyToPeerDevice(peer: Peer, event: DrbdEvent): void {
+  const { verb, fields } = event;
+  const volume = required(event, "volume");
+  if (verb === "destroy") return void peer.devices.delete(volume);
+  const { replication = "Off", disk = "" } = peer.devices.get(volume) ?? {};
+  peer.devices.set(volume, {
+    replication: fields.get("replication") ?? replication,
+    disk: fields.get("peer-disk") ?? disk,
+  });
+  // A lost peer's entry says nothing new about it.
+  const known = peer.lostSince === undefined || fields.get("peer-client") === "yes";
+  if (known && fields.has("peer-client")) peer.client = fields.get("peer-client") === "yes";
 }
 
 /**

@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { gatherControllers, quietNode, taintsDuring } from "../actions.ts";
-import { drbdOn } from "../health.ts";
+import { drbdOn, nodesOf, recover } from "../health.ts";
 import { until } from "../patience.ts";
 import { scenario } from "../scenario.ts";
 
@@ -28,6 +28,27 @@ for (const [what, only] of [["everything"], ["its peers, but not from Kubernetes
     note(`writing again after ${((await db.moves()) - cutAt) / 1000} s`);
     expect(db.node).not.toBe(node);
   });
+}
+
+for (const onNoQuorum of ["suspend-io", "io-error"]) {
+  scenario(
+    `writes fail on a cut-off Primary that is back before anybody else writes: ${onNoQuorum}`,
+    async ({ bed, writer }) => {
+      const db = await writer({
+        parameters: { "property.linstor.csi.linbit.com/DrbdOptions/Resource/on-no-quorum": onNoQuorum },
+      });
+      const { node } = db;
+      const resource = async () => (await drbdOn(bed, node))[0];
+      await bed.onNode(node, "dmesg", "--clear");
+      await bed.kubectl("cordon", ...(await nodesOf(bed)));
+      await bed.cut({ node, only: "drbd" });
+      await until(async () => (await resource()).role === "Secondary", { what: "the Primary to step down" });
+      await bed.heal();
+      await expect.poll(() => bed.onNode(node, "dmesg")).toMatch(/Resync done/);
+      await recover(bed);
+      await db.moves();
+    },
+  );
 }
 
 for (const kind of ["disks", "diskless"]) {
