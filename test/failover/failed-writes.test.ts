@@ -4,7 +4,7 @@ import { parseEvent } from "../../src/drbd/model/events.ts";
 import { applyEvent } from "../../src/drbd/model/state.ts";
 import { resyncFailedWrites } from "../../src/failover/failed-writes.ts";
 import { createLogger } from "../../src/runtime/log.ts";
-import { filesOf, linesOf, scenarios } from "../drbd/recordings.ts";
+import { filesOf, linesOf, read, scenarios } from "../drbd/recordings.ts";
 
 /** An agent's view of DRBD, which is fed line by line. */
 function agent(onNoQuorum = "suspend-io") {
@@ -97,13 +97,19 @@ test("a verify that was refused, cut short or not watched to its end is run agai
   expect(await node.sees(link("Established"))).toEqual([VERIFY]);
 });
 
-test("of the recordings of real DRBD, only those with failed writes and no resync call for a verify", async () => {
-  const verified = [];
+test("real DRBD's stream calls for a verify only where it reconnected without a resync", async () => {
+  const [node, commands] = [agent(), []];
+  for (const line of read("../bed/demoted-and-reconnected.events2").split("\n"))
+    commands.push(...(await node.sees(line)));
+  expect(commands).toEqual([
+    expect.stringMatching(/^verify --start=0 -- pvc-c301\S+ 1 0$/),
+    "invalidate --reset-bitmap=no --sync-from-peer-node-id=1 -- 1000",
+  ]);
+
   for (const scenario of scenarios) {
     for (const file of filesOf(scenario).filter((name) => /^node-.\.events2$/.test(name))) {
-      const node = agent(scenario.includes("io-error") ? "io-error" : undefined);
-      if ((await node.sees(...linesOf(scenario, file))).length > 0) verified.push(`${scenario}/${file}`);
+      const other = agent(scenario.includes("io-error") ? "io-error" : undefined);
+      expect(await other.sees(...linesOf(scenario, file)), `${scenario}/${file}`).toEqual([]);
     }
   }
-  expect(verified).toEqual([]);
 });

@@ -20,6 +20,10 @@ test("the agent runs as root, which Zea's image does not by default", () => {
   expect(agent().securityContext).toMatchObject({ runAsUser: 0, privileged: true });
 });
 
+test("the agent can write drbdsetup's lock files", () => {
+  expect(agent().volumeMounts).toContainEqual({ name: "zea-drbd-locks", mountPath: "/var/run/drbd/lock" });
+});
+
 test.each([
   ["the operator has not been told its image", {}, { image: undefined }],
   ["a tag is chosen", { imageSource: { tags: { "ha-controller": "v1.3.2" } } }, {}],
