@@ -26,7 +26,8 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
   let admission: Admission | undefined;
   let caches: Caches | undefined;
   let hasWorked = false;
-  const predecessor = new Predecessor({ options, client, metrics, log, clock });
+  const dependencies = { options, client, metrics, log, clock };
+  const predecessor = new Predecessor(dependencies);
   const unready = (): string[] => [
     // Once it has worked there are guard pods, whose evictions its webhook has to go on judging.
     ...(hasWorked ? [] : (predecessor.obstacles ?? [`Pod: ${predecessor.problem}`])),
@@ -38,7 +39,7 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
     hasWorked = true;
     caches = new Caches(client, options, log);
     metrics.leader.set(1);
-    await runTerm({ options, client, metrics, log, clock }, caches, term);
+    await runTerm(dependencies, caches, term);
     for (const gauge of [metrics.leader, metrics.linstorUp, metrics.ready]) gauge.set(0);
     metrics.rolloutPhase.reset();
     metrics.queues.clear();
@@ -58,16 +59,14 @@ export async function runOperator(options: OperatorOptions, log: Logger, signal:
   if (webhook) {
     // Loaded late, since its certificate library costs memory that `--no-webhook` need not pay.
     const { startAdmission } = await import("./admission/start.ts");
-    const { registry } = metrics;
+    const beforeClosing = (): Promise<void> => waitForOwnDrain(dependencies);
+    const hooks = { beforeClosing, judgeEviction: evictionJudge(dependencies) };
     admission = await startAdmission({
       ...webhook,
-      client,
+      ...dependencies,
+      ...hooks,
       namespace,
-      beforeClosing: () => waitForOwnDrain({ options, client, clock }),
-      judgeEviction: evictionJudge({ options, client, metrics, log, clock }),
-      log,
-      registry,
-      clock,
+      registry: metrics.registry,
       signal,
     });
   }

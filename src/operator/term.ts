@@ -1,4 +1,3 @@
-import { Locator } from "../cluster/linstor/locator.ts";
 import { Applier } from "../kube/applier.ts";
 import { EventRecorder } from "../kube/events.ts";
 import type { Term } from "../kube/leader.ts";
@@ -7,18 +6,19 @@ import { backoffMs, sleep } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import * as controllers from "./controllers/index.ts";
 import type { Caches } from "./manager/caches.ts";
-import type { Context, Dependencies } from "./manager/context.ts";
+import type { Context } from "./manager/context.ts";
 import { Link } from "./manager/linstor/link.ts";
 import { LinstorView } from "./manager/linstor/view.ts";
 import { Manager } from "./manager/manager.ts";
+import type { Dependencies } from "./manager/options.ts";
 import { Settings } from "./manager/settings.ts";
 
 /** Runs the controllers until the term of leadership ends. */
 export async function runTerm(dependencies: Dependencies, caches: Caches, term: Term): Promise<void> {
-  const { options, metrics, log, clock } = dependencies;
+  const { options, log, clock } = dependencies;
   const { signal } = term;
   const client = dependencies.client.guarded(term.assertLeading);
-  const link = new Link(new Locator(client, caches, options), options.linstor, metrics);
+  const link = new Link({ ...dependencies, client }, caches);
   const context: Context = {
     ...dependencies,
     client,
@@ -26,7 +26,7 @@ export async function runTerm(dependencies: Dependencies, caches: Caches, term: 
     signal,
     applier: new Applier({ client, manager: FIELD_MANAGER, caches: caches.owned, log, signal }),
     events: new EventRecorder({ client, controller: FIELD_MANAGER, instance: options.identity, log, clock }),
-    linstor: new LinstorView({ link, options, term, clock, log }),
+    linstor: new LinstorView({ ...dependencies, link, term }),
     settings: new Settings(options),
     store: new Map(),
   };

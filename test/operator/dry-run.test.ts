@@ -12,10 +12,10 @@ test.each([
   ["NODE-B", "node-a"],
 ])("a plan shows the present value of a connection that LINSTOR has between %s and %s", async (node_a, node_b) => {
   const view = new StaticView({
-    version: "1.31.0",
-    nodes: [node_a, node_b].map((name) => ({ name, net_interfaces: [] })),
+    linstorVersion: { version: "1.31.0" },
+    linstorNodes: [node_a, node_b].map((name) => ({ name, net_interfaces: [] })),
     pools: [],
-    connections: [{ node_a, node_b, props: recorded({ [KEY]: "C" }) }],
+    linstorConnections: [{ node_a, node_b, props: recorded({ [KEY]: "C" }) }],
   });
   const nodes = new Map(["node-a", "node-b"].map((name) => [name, { metadata: { name } }]));
   const connection = {

@@ -30,7 +30,8 @@ function slowServer() {
   const patch = (_resource, _target, _type, [, { value: status }]) =>
     new Promise((resolve, fail) => sent.push({ land: () => resolve({ ...stored, status }), fail }));
   const cache = { get: () => stored, note: (object) => (stored = object) };
-  const write = (fields) => writeStatus({ client: { patch }, clock: systemClock }, cache, stored, {}, fields);
+  const context = { client: { patch }, clock: systemClock, store: new Map() };
+  const write = (fields) => writeStatus(context, cache, stored, {}, fields);
   return { sent, write, status: () => stored.status };
 }
 
@@ -118,7 +119,8 @@ function evacuation(version = "1.35.3") {
     contents: { node: { name: "a", flags: ["EVACUATE"] } },
     verdict: { step: "evacuate", remaining: [] },
   };
-  const pass = () => evacuate(context, { name: "a", cluster }, { action: "Evacuate" }, judged, async () => judged);
+  const pass = () =>
+    evacuate(context, { name: "a", cluster, removal: { action: "Evacuate" } }, judged, async () => judged);
   return { context, calls, inTheWay, pass };
 }
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { SatelliteReconnector } from "../../src/operator/controllers/usage/reconnect.ts";
+import { reconnectStuck } from "../../src/operator/controllers/usage/setup.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { simulatorWithPools } from "../linstor/fixtures.ts";
 
@@ -8,12 +8,13 @@ async function cluster(ours = ["node-1", "node-2"]) {
   const { linstor, client } = await simulatorWithPools(machines, "pool1");
   linstor.volumes.add({ name: "db", replicas: ["node-1", "node-2"] });
   let now = 0;
-  const reconnector = new SatelliteReconnector({
+  const context = {
+    store: new Map(),
     caches: { satellites: { get: (name) => ours.includes(name) } },
     linstor: { client, node: (name) => ({ node: { connection_status: linstor.world.node(name).status } }) },
     clock: { now: () => now },
     log: createLogger("silent"),
-  });
+  };
   return {
     linstor,
     client,
@@ -22,7 +23,7 @@ async function cluster(ours = ["node-1", "node-2"]) {
     async after(seconds, edit = (resources) => resources) {
       now += seconds * 1000;
       const before = linstor.writes.length;
-      await reconnector.reconnect(edit(await client.viewResources()));
+      await reconnectStuck(context, edit(await client.viewResources()));
       return linstor.writes.slice(before).map(({ path }) => path.match(/nodes\/(.*)\/reconnect/)[1]);
     },
   };

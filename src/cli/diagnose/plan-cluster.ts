@@ -184,11 +184,8 @@ export class LiveCluster {
   async #readLinstor(): Promise<LinstorState> {
     const call = { timeoutMs: this.#timeoutMs, wholeView: true };
     const read = async (client: LinstorClient): Promise<LinstorState> => {
-      const { version } = await client.version(call);
-      const found = await readLinstor(client, LINSTOR_PARTS, call, this.unseen);
-      const { linstorNodes: nodes, linstorSnapshots: snapshots, resourceGroups: groups, pools, resources } = found;
-      const { linstorConnections: connections, linstorProperties: properties } = found;
-      return { version, nodes, pools, resources, snapshots, groups, connections, properties };
+      const linstorVersion = await client.version(call);
+      return { linstorVersion, ...(await readLinstor(client, LINSTOR_PARTS, call, this.unseen)) };
     };
     return this.#connection.linstor(read).catch((error: unknown) => {
       this.unseen.push(unseenOf("linstor", "LINSTOR's pools, properties and volumes", error));

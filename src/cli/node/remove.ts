@@ -1,9 +1,10 @@
 /** `zea node evacuate` and `zea node lost`. */
 
 import type { Remaining } from "../../api/removal.ts";
+import { SATELLITES } from "../../cluster/kinds.ts";
 import { listLogicalVolumes } from "../../cluster/logical-volumes.ts";
 import { downNodesForRemoval } from "../../decide/nodes/availability.ts";
-import { requestFor } from "../../decide/removal/intent.ts";
+import { keyFor, REQUEST_PREFIX, requestFor } from "../../decide/removal/intent.ts";
 import { isLoss, judgeRemoval, type Verdict } from "../../decide/removal/step.ts";
 import { deletedByEvacuation, resourceBehind } from "../../decide/removal/workloads.ts";
 import { claimOf, describeLocal, type LocalData, localDataOn } from "../../decide/volumes/local.ts";
@@ -11,6 +12,7 @@ import { conditionOf } from "../../kube/model/conditions.ts";
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
 import { readNode } from "../../operator/controllers/removal/linstor.ts";
+import { planRemoval } from "../../operator/controllers/removal/plan.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Progress } from "../progress.ts";
 import { answerTo, type Choices, type Ending, EXIT, follow, hesitate } from "./dialogue.ts";
@@ -23,6 +25,10 @@ export async function remove(session: Session, action: Action, choices: Choices,
   const request = action === "Evacuate" ? "evacuate" : "lost";
   const before = await session.objects();
   const { cluster, satellite } = before;
+  const annotations = { ...cluster.metadata.annotations, [keyFor(REQUEST_PREFIX, name)]: request };
+  const asked = { ...cluster, metadata: { ...cluster.metadata, annotations } };
+  const planned = planRemoval({ name, cluster: asked, satellite, placement: {}, removal: satellite?.status?.removal });
+  if (planned.act === "wait") progress.say(`The removal has to wait: ${planned.why}.`);
   if (cluster.metadata.deletionTimestamp)
     throw new Error(`LinstorCluster ${cluster.metadata.name} is being deleted, and removes no node`);
   const persistents = await session.client.list(kinds.PersistentVolume);
@@ -69,11 +75,13 @@ async function judge(
   return session.linstor(async (linstor) => {
     const contents = await readNode(linstor, session.name, {});
     if (!contents) return undefined;
-    const out = downNodesForRemoval(session.name, action, { cluster, linstorNodes: await linstor.listNodes() });
+    const satellites = await session.client.list(SATELLITES);
+    const out = downNodesForRemoval(session.name, action, { cluster, satellites, linstorNodes: contents.nodes });
     return judgeRemoval({
       ...contents,
       action,
       out,
+      satellites,
       deleted,
       attached: new Set(),
       stopped: false,

@@ -14,7 +14,7 @@ import {
 import type { Clock } from "../../runtime/clock.ts";
 import type { Logger } from "../../runtime/log.ts";
 import type { KeyPair } from "../../runtime/x509.ts";
-import { installationOwner } from "../manager/installation.ts";
+import { installationOwner } from "../manager/requests.ts";
 import {
   type Credentials,
   caBundle,
@@ -114,7 +114,7 @@ export class WebhookReconciler {
     if (isDeepStrictEqual(webhooks, live?.webhooks)) return;
 
     const { apiVersion, kind } = resource;
-    const owner = live ? undefined : await installationOwner(client, signal);
+    const owner = live ? undefined : await installationOwner({ client, signal });
     const fresh = { apiVersion, kind, metadata: { name, ownerReferences: owner && [owner] }, webhooks };
     const write = (dryRun: boolean): Promise<ValidatingWebhookConfiguration> => {
       const how = { manager: FIELD_MANAGER, signal, dryRun };

@@ -34,8 +34,9 @@ import { reconcileSatellite } from "../controllers/satellite/apply.ts";
 import { HOST_NETWORK } from "../controllers/satellite/host-network.ts";
 import { satelliteResults } from "../controllers/satellite/results.ts";
 import { planImages, whyImagesAreHeld } from "../controllers/takeover/plan.ts";
-import { describeProblems, INCOMPATIBLE, problemsOf } from "../manager/objects.ts";
+import { describeProblems, INCOMPATIBLE, isInvalid } from "../manager/objects.ts";
 import { satelliteStatus } from "../manager/status.ts";
+import { namesIn } from "../manager/watch.ts";
 import { describeLinstor, type LinstorChanges, type Probing } from "./linstor.ts";
 import { isSameEdit, type MemoryCluster } from "./memory-cluster.ts";
 import { dataAtStake, describeRemovals, type SatelliteRemoval, type VolumeObjects, whyPlaced } from "./removals.ts";
@@ -72,7 +73,7 @@ export class DryRun {
     this.#held = held === "no take-over" ? undefined : held;
     this.#imageConfig = caches.imageConfig.list()[0]?.data;
     if (held !== "no take-over") settings.setInheritance({ held, upgrade: !held });
-    for (const { name } of view.state.nodes ?? []) registeredNodes(context).add(name.toLowerCase());
+    for (const { name } of view.state.linstorNodes ?? []) registeredNodes(context).add(name.toLowerCase());
     for (const satellite of caches.satellites.list()) {
       const { name } = satellite.metadata;
       const pod = caches.satellitePods(satellite).find(isReady);
@@ -82,10 +83,7 @@ export class DryRun {
   }
 
   /** `changes` are the user's, as the API server would store them. Call it once. `read` is called only if a node leaves. */
-  async run(
-    changes: Edit[],
-    read = async (): Promise<VolumeObjects> => ({ persistents: [], logicals: [] }),
-  ): Promise<Forecast> {
+  async run(changes: Edit[], read: () => Promise<VolumeObjects>): Promise<Forecast> {
     let reading: Promise<VolumeObjects> | undefined;
     const volumeObjects = (): Promise<VolumeObjects> => {
       reading ??= read();
@@ -118,16 +116,14 @@ export class DryRun {
         : { swapped: [], repaired: [], waves: [] };
     const nodesTo = (action: string): string[] =>
       satellites.flatMap((one) => (one.action === action ? [one.node] : []));
-    const stays = (node: string): boolean => !dropped.some((one) => one.node === node && one.action === "remove");
-    const gone = new Set([...nodesTo("remove"), ...nodesTo("replace").filter((node) => !stays(node))]);
+    const leaves = (node: string): boolean => dropped.some((one) => one.node === node && one.action === "remove");
+    const gone = new Set([...nodesTo("remove"), ...nodesTo("replace").filter(leaves)]);
     const restarting = new Set([...rollout.waves.flat(), ...nodesTo("replace")]);
 
     const deletedNodes = changes.flatMap(({ before, after }) =>
       !after && before?.kind === "Node" ? [before.metadata.name] : [],
     );
-    const leaving = [
-      ...new Set([...deletedNodes, ...removals.flatMap(({ node, removal }) => (removal ? [node] : []))]),
-    ];
+    const leaving = [...new Set([...deletedNodes, ...removals.flatMap(({ node, removal }) => (removal ? node : []))])];
     const evacuated = removals.flatMap(({ node, removal }) => (removal === "Evacuate" ? [node] : []));
     const volumes = [
       ...(leaving.length > 0 ? dataAtStake(await volumeObjects(), layout ?? new Map(), leaving, evacuated) : []),
@@ -163,19 +159,17 @@ export class DryRun {
     else this.#copy.remove(kind, metadata.name);
   }
 
-  async #simulate(deleted: ReadonlySet<string>, volumeObjects: () => Promise<VolumeObjects>): Promise<Outcome> {
+  async #simulate(deleted: Set<string>, volumeObjects: () => Promise<VolumeObjects>): Promise<Outcome> {
     const [copy, view] = [this.#copy, this.#view];
     const { caches, settings } = copy.context;
     settings.setImageConfig(this.#imageConfig);
     // A drained node that is uncordoned is taken to have recovered.
-    const drained = [...drainedNodesOf(caches.cluster()).keys()].filter(
-      (name) => caches.nodes.get(name)?.spec?.unschedulable,
-    );
-    drainResult(copy.context).draining = new Set(drained);
+    const drained = [...drainedNodesOf(caches.cluster()).keys()];
+    drainResult(copy.context).draining = new Set(drained.filter((name) => caches.nodes.get(name)?.spec?.unschedulable));
     await this.#settle();
-    let removals = describeRemovals(copy, view, deleted);
+    let removals = describeRemovals(copy.context, view, deleted);
     if (removals.some(({ removal }) => removal === "Evacuate"))
-      removals = describeRemovals(copy, view, deleted, await volumeObjects());
+      removals = describeRemovals(copy.context, view, deleted, await volumeObjects());
     for (const { node, action, leavesLinstor } of removals) {
       if (action !== "keep") copy.remove("LinstorSatellite", node);
       if (leavesLinstor) view.dropNode(node);
@@ -207,10 +201,9 @@ export class DryRun {
       const next = release();
       if (view.reach.is === "up" && running && next && next !== running) view.reach = { is: "up", version: next };
 
-      const names = (): string[] => caches.satellites.list().map(({ metadata }) => metadata.name);
-      for (const name of new Set([...caches.nodes.list().map(({ metadata }) => metadata.name), ...names()]))
+      for (const name of new Set([...namesIn(caches.nodes), ...namesIn(caches.satellites)]))
         await reconcilePlacement(context, name);
-      for (const name of names()) await reconcileSatellite(context, name);
+      for (const name of namesIn(caches.satellites)) await reconcileSatellite(context, name);
       if (held && upgrade && cluster && !whyImagesAreHeld(context, cluster)) this.#held = undefined;
       if (writes === this.#copy.writes && held === this.#held) return;
     }
@@ -220,11 +213,11 @@ export class DryRun {
   #satellites(existing: Map<string, string>, removals: SatelliteRemoval[]): SatelliteChange[] {
     const { caches } = this.#copy.context;
     const judged = new Map(removals.map(({ node, action, why }) => [node, { node, action, why }]));
-    const names = new Set([...existing.keys(), ...caches.satellites.list().map(({ metadata }) => metadata.name)]);
+    const names = new Set([...existing.keys(), ...namesIn(caches.satellites)]);
     return [...names].sort().flatMap((node): SatelliteChange[] => {
       const [was, is] = [existing.get(node), caches.satellites.get(node)?.metadata.uid];
       const removal = judged.get(node);
-      const why = caches.cluster() ? whyPlaced(this.#copy, node) : "It goes with the LinstorCluster.";
+      const why = caches.cluster() ? whyPlaced(this.#copy.context, node) : "It goes with the LinstorCluster.";
       if (was && is && was !== is && removal?.action !== "evacuate")
         return [
           { node, action: "replace", why: "It stops outside any wave, and is made again since its node qualifies." },
@@ -238,20 +231,16 @@ export class DryRun {
     const { context } = this.#copy;
     const { caches, settings } = context;
     const written = clusterResult(context).current;
-    const names = caches.satellites.list().map(({ metadata }) => metadata.name);
-    const valid = caches.configurations.list().filter((one) => !problemsOf(one).some(isError));
+    const names = namesIn(caches.satellites);
+    const valid = caches.configurations.list().filter((one) => !isInvalid(one));
     const found: RenderProblem[] = [
       ...(written?.problems ?? []),
       ...[...placementResults(context).values()].flatMap(({ problems }) => problems),
       ...names.flatMap((name) => satelliteResults(context).get(name)?.problems ?? []),
       ...valid.flatMap((one) => unmatchedConfigurationPatches(one, settings.current)),
     ];
-    const problems = found.map(
-      (one): ForecastProblem => ({
-        severity: one.severity,
-        message: describeProblems([one]).replace(/^warning: /, ""),
-      }),
-    );
+    const textOf = (one: RenderProblem): string => describeProblems([one]).replace(/^warning: /, "");
+    const problems: ForecastProblem[] = found.map((one) => ({ severity: one.severity, message: textOf(one) }));
     const applied = caches.cluster() && written?.applied;
     const unlisted = applied?.reason === INCOMPATIBLE && !written?.problems.some(isError);
     if (unlisted || applied?.reason === "UpgradeWaiting" || applied?.reason === "ApplyFailed")

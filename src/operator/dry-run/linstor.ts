@@ -1,6 +1,5 @@
 /** Describes the plans of the controllers that write to LINSTOR, and which devices they would format. */
 
-import { isError } from "../../api/problem.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import type { ForecastProblem, Format, LinstorChange, PropertyEdit } from "../../decide/forecast.ts";
 import { isOnline } from "../../decide/nodes/availability.ts";
@@ -25,9 +24,9 @@ import type { Run } from "../controllers/registration/pools/devices.ts";
 import { scanOf } from "../controllers/registration/pools/growth.ts";
 import { planNewPool, planPoolGrowth, planPoolProperties } from "../controllers/registration/pools/plan.ts";
 import { satelliteResults } from "../controllers/satellite/results.ts";
-import type { Context } from "../manager/context.ts";
+import type { Context, Satellite } from "../manager/context.ts";
 import type { NodeState } from "../manager/linstor/view.ts";
-import { problemsOf } from "../manager/objects.ts";
+import { isInvalid } from "../manager/objects.ts";
 import type { StaticView } from "./static-view.ts";
 
 export type LinstorChanges = { linstor: LinstorChange[]; formats: Format[]; problems: ForecastProblem[] };
@@ -78,16 +77,16 @@ export async function describeLinstor(
   };
 }
 
-function ofController({ caches }: Context, { reach, state: { properties } }: StaticView): LinstorChange[] {
-  const cluster = caches.cluster();
-  if (!cluster || reach.is !== "up" || !properties || problemsOf(cluster).some(isError)) return [];
+function ofController({ caches }: Context, { reach, state }: StaticView): LinstorChange[] {
+  const [cluster, properties] = [caches.cluster(), state.linstorProperties];
+  if (!cluster || reach.is !== "up" || !properties || isInvalid(cluster)) return [];
   const { difference } = planProperties(cluster, reach.version, properties);
   return updated({ kind: "controller" }, editsOf(difference, properties));
 }
 
 function ofPairs(context: Context, view: StaticView, works: LinstorChanges[]): LinstorChange[] {
   const { reach } = view;
-  const { connections } = view.state;
+  const connections = view.state.linstorConnections;
   const { resources, errors } = wantedConnections(context);
   if (reach.is !== "up" || !connections || errors.length > 0) return [];
   const made = new Map<string | undefined, string[]>();
@@ -112,7 +111,7 @@ async function ofNode(
   context: Context,
   view: StaticView,
   probing: Probing,
-  satellite: Stored<LinstorSatellite>,
+  satellite: Satellite,
   restarts: boolean,
 ): Promise<LinstorChanges> {
   const node = satellite.metadata.name;

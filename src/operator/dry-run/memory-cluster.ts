@@ -141,9 +141,7 @@ export class MemoryCluster {
 }
 
 export function isSameEdit({ before, after }: Edit): boolean {
-  return (
-    before !== undefined && after !== undefined && isDeepStrictEqual(withSortedKeys(before), withSortedKeys(after))
-  );
+  return !!before && !!after && isDeepStrictEqual(withSortedKeys(before), withSortedKeys(after));
 }
 
 export function newCaches(client: KubeClient, setup: Pick<Setup, "namespace" | "imageConfigMap">): Caches {

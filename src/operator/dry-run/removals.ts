@@ -10,9 +10,9 @@ import { SATELLITE_FINALIZER } from "../../render/names.ts";
 import { withoutHint } from "../../render/placement.ts";
 import { placementResults } from "../controllers/placement/results.ts";
 import type { RemovalSubject } from "../controllers/removal/context.ts";
-import { planRemoval, planStep } from "../controllers/removal/plan.ts";
+import { factsOf, planRemoval, planStep } from "../controllers/removal/plan.ts";
 import { Records } from "../controllers/removal/records.ts";
-import type { MemoryCluster } from "./memory-cluster.ts";
+import type { Context } from "../manager/context.ts";
 import type { StaticView } from "./static-view.ts";
 
 /** What becomes of a satellite that is to be removed. `leavesLinstor` is false where its node and replicas stay registered. */
@@ -26,20 +26,20 @@ export type SatelliteRemoval = SatelliteChange & {
 export type VolumeObjects = { persistents: PersistentVolume[]; logicals: LogicalVolume[] };
 
 /** A placement's message, less its advice on selectors. */
-export function whyPlaced({ context }: MemoryCluster, node: string): string {
+export function whyPlaced(context: Context, node: string): string {
   return withoutHint(placementResults(context).get(node)?.selected.message ?? "");
 }
 
 /** What `planRemoval` makes of each satellite. `deleted` names those that the user's change deletes. */
 export function describeRemovals(
-  copy: MemoryCluster,
+  context: Context,
   view: StaticView,
-  deleted: ReadonlySet<string>,
-  volumeObjects?: VolumeObjects,
+  deleted: Set<string>,
+  objects?: VolumeObjects,
 ): SatelliteRemoval[] {
-  const state = { ...copy.context, records: new Records(copy.context) };
-  const { resources, snapshots } = view.state;
-  const deletedVolumes = deletedByEvacuation(volumeObjects?.persistents ?? []);
+  const state = { ...context, records: new Records(context) };
+  const { resources, linstorSnapshots: snapshots } = view.state;
+  const deletedVolumes = deletedByEvacuation(objects?.persistents ?? []);
   const keep = (why: string): Omit<SatelliteRemoval, "node"> => ({ action: "keep", why, leavesLinstor: false });
   // Removals go one at a time, and each sees what the last has left.
   const removed: string[] = [];
@@ -69,8 +69,8 @@ export function describeRemovals(
     const node = stored.metadata.name;
     const deletion = { deletionTimestamp: timestamp(state.clock.date()), finalizers: [SATELLITE_FINALIZER] };
     const satellite = deleted.has(node) ? { ...stored, metadata: { ...stored.metadata, ...deletion } } : stored;
-    const plan = planRemoval(state, node, satellite, false);
-    const cause = "subject" in plan && plan.subject.unwanted ? whyPlaced(copy, node) : "";
+    const plan = planRemoval({ ...factsOf(state, node), satellite });
+    const cause = "subject" in plan && plan.subject.unwanted ? whyPlaced(context, node) : "";
     if (plan.act === "wait") return [{ node, ...keep("Nothing is removed while its settings are invalid.") }];
     if (plan.act === "remove") {
       const step = describeStep(plan.subject, plan.intent.action);
@@ -100,17 +100,14 @@ export function dataAtStake(
       return [{ volume: name, effect: "deleted", claim: claims.get(name), nodes, copies, copiesLeft: 0 }];
     },
   );
+  const lost = { effect: "stranded", copies: 1, copiesLeft: 0 } as const;
   const stranded = leaving.flatMap((node) =>
-    localDataOn(node, persistents, logicals).map(
-      ({ name, claim }): VolumeEffect => ({
-        volume: name,
-        effect: "stranded",
-        claim,
-        nodes: [node],
-        copies: 1,
-        copiesLeft: 0,
-      }),
-    ),
+    localDataOn(node, persistents, logicals).map(({ name, claim }) => ({
+      volume: name,
+      claim,
+      nodes: [node],
+      ...lost,
+    })),
   );
   return [...deleted, ...stranded];
 }

@@ -1,7 +1,6 @@
 /** Which pods a change replaces. */
 
 import { isDeepStrictEqual } from "node:util";
-import type { LinstorCluster } from "../../api/cluster.ts";
 import {
   type Edit,
   type Forecast,
@@ -23,7 +22,7 @@ import { rolloutFacts } from "../controllers/rollout/plan.ts";
 import { SatelliteTracker } from "../controllers/rollout/tracker.ts";
 import { daemonSetOf } from "../controllers/satellite/pod.ts";
 import { satelliteResults } from "../controllers/satellite/results.ts";
-import type { Context } from "../manager/context.ts";
+import type { Cluster, Context } from "../manager/context.ts";
 
 const MINUTE_MS = 60_000;
 
@@ -40,16 +39,10 @@ export function withNewTemplate(edits: Iterable<Edit>): Set<string> {
   return new Set([...edits].filter(changesTemplate).flatMap((edit) => satelliteOf(edit) ?? []));
 }
 
-export function wavesOf(
-  context: Context,
-  cluster: LinstorCluster,
-  changed: ReadonlySet<string>,
-  layout: Layout | undefined,
-): Waves {
+export function wavesOf(context: Context, cluster: Cluster, changed: Set<string>, layout: Layout | undefined): Waves {
   const { caches } = context;
   const compare = (name: string): { sameRest: boolean; sameImage: boolean } => {
-    const satellite = caches.satellites.get(name);
-    const [pod] = satellite ? caches.satellitePods(satellite) : [];
+    const pod = caches.satellitePodOn(name);
     const daemonSet = daemonSetOf(caches, satelliteResults(context).get(name));
     const digest = getField(pod?.metadata.annotations, TEMPLATE_ANNOTATION.rest);
     return {
@@ -64,9 +57,8 @@ export function wavesOf(
   tracker.observe(cluster);
   now += MINUTE_MS;
   const nodes = tracker.observe(cluster).flatMap((node) => {
-    const satellite = caches.satellites.get(node.name);
     // One that has no pod yet starts with the new template.
-    if (!satellite || caches.satellitePods(satellite).length === 0) return [];
+    if (!caches.satellitePodOn(node.name)) return [];
     if (!changed.has(node.name)) return [{ ...node, undecided: false }];
     // Going back to the template that the pod runs restarts nothing.
     const { sameRest, sameImage } = compare(node.name);
@@ -77,21 +69,13 @@ export function wavesOf(
   const facts = rolloutFacts(context, cluster, nodes, layout);
   const waves = forecastWaves(facts, (name) => compare(name).sameRest);
   if (layout || !waves.blocked) return waves;
-  return {
-    ...waves,
-    blocked: { ...waves.blocked, why: "the waves depend on where the replicas are, which LINSTOR did not say" },
-  };
+  const why = "the waves depend on where the replicas are, which LINSTOR did not say";
+  return { ...waves, blocked: { ...waves.blocked, why } };
 }
 
 /** `replaced` are the satellites that stop outside any wave. */
 export function workloadsOf({ caches }: Context, layout: Layout, rollout: Waves, replaced: string[]): WorkloadEffect[] {
-  const onHost = new Set(
-    caches.pods
-      .list()
-      .flatMap(({ metadata, spec }) =>
-        metadata.labels?.[LABEL.satellite] && spec?.hostNetwork ? [spec.nodeName] : [],
-      ),
-  );
+  const onHost = new Set(caches.satelliteNodesWhere(({ spec }) => spec?.hostNetwork));
   const onPodNetwork = (nodes: string[]): string[] => nodes.filter((node) => !onHost.has(node));
   const restarting = onPodNetwork([...rollout.waves.flat(), ...rollout.repaired, ...replaced]);
   const waiting = onPodNetwork(rollout.blocked?.nodes ?? []);

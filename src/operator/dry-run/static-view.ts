@@ -1,27 +1,11 @@
+import type { LinstorParts } from "../../cluster/linstor/parts.ts";
 import type { LinstorClient, ViewOptions } from "../../linstor/client.ts";
 import { sameName } from "../../linstor/model/address.ts";
-import type {
-  LinstorNode,
-  LinstorPool,
-  LinstorSnapshot,
-  NodeConnection,
-  Properties,
-  ResourceGroup,
-} from "../../linstor/model/objects.ts";
-import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
+import type { LinstorNode, LinstorPool, LinstorResource } from "../../linstor/model/objects.ts";
 import type { LinstorView, NodeState, Reach } from "../manager/linstor/view.ts";
 
 /** LINSTOR at one moment. What could not be read is undefined. */
-export type LinstorState = {
-  version?: string | undefined;
-  nodes?: LinstorNode[] | undefined;
-  pools?: LinstorPool[] | undefined;
-  resources?: ConfiguredResource[] | undefined;
-  snapshots?: LinstorSnapshot[] | undefined;
-  groups?: ResourceGroup[] | undefined;
-  connections?: NodeConnection[] | undefined;
-  properties?: Properties | undefined;
-};
+export type LinstorState = Partial<LinstorParts>;
 
 type Reads = Pick<
   LinstorClient,
@@ -41,7 +25,7 @@ export class StaticView implements Pick<LinstorView, "reach" | "node" | "nodes">
   readonly #nodes = new Map<string, NodeState>();
 
   constructor(state: LinstorState) {
-    const { version, nodes, pools } = state;
+    const { linstorVersion: { version } = {}, linstorNodes: nodes, pools } = state;
     this.state = state;
     this.reach = version && nodes && pools ? { is: "up", version } : { is: "down", why: "it could not be read" };
     for (const node of nodes ?? []) this.#nodes.set(node.name.toLowerCase(), { node, pools: [] });
@@ -53,9 +37,9 @@ export class StaticView implements Pick<LinstorView, "reach" | "node" | "nodes">
     this.client = {
       viewReplicas,
       viewResources: viewReplicas,
-      viewSnapshots: async (options) => known(state.snapshots).filter((one) => among(options, ...one.nodes)),
-      listNodeConnections: async () => known(state.connections),
-      listResourceGroups: async () => known(state.groups),
+      viewSnapshots: async (options) => known(state.linstorSnapshots).filter((one) => among(options, ...one.nodes)),
+      listNodeConnections: async () => known(state.linstorConnections),
+      listResourceGroups: async () => known(state.resourceGroups),
     };
   }
 
@@ -66,13 +50,9 @@ export class StaticView implements Pick<LinstorView, "reach" | "node" | "nodes">
 
   /** The volumes for whose sake LINSTOR would refuse to delete a pool. Undefined if they could not be read. */
   volumesIn(node: string, pool: string): string[] | undefined {
-    return this.state.resources
-      ?.filter(
-        ({ node_name, volumes }) =>
-          sameName(node_name, node) && volumes.some((one) => sameName(one.storage_pool_name ?? "", pool)),
-      )
-      .map(({ name }) => name)
-      .sort();
+    const isIn = ({ node_name, volumes }: LinstorResource): boolean =>
+      sameName(node_name, node) && volumes.some((one) => sameName(one.storage_pool_name ?? "", pool));
+    return this.state.resources?.flatMap((one) => (isIn(one) ? one.name : [])).sort();
   }
 
   nodes(): LinstorNode[] {

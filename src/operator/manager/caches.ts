@@ -28,6 +28,8 @@ import type { Logger } from "../../runtime/log.ts";
 import { type CertificateSource, keepCertificates } from "./certificate-sources.ts";
 import type { OperatorOptions } from "./options.ts";
 
+type Place = Pick<OperatorOptions, "namespace" | "imageConfigMap">;
+
 /** Everything that the operator reads from Kubernetes, and the look-ups into it. */
 export class Caches {
   readonly all: Informer<unknown>[] = [];
@@ -49,11 +51,7 @@ export class Caches {
   readonly csiNodes: Informer<CSINode>;
   readonly pods: Informer<Pod>;
 
-  constructor(
-    client: KubeClient,
-    { namespace, imageConfigMap }: Pick<OperatorOptions, "namespace" | "imageConfigMap">,
-    log: Logger,
-  ) {
+  constructor(client: KubeClient, { namespace, imageConfigMap }: Place, log: Logger) {
     const follow = <T>(resource: Resource<T>, options: Partial<InformerOptions<T>> = {}): Informer<T> => {
       const informer = new Informer(client, resource, { log, namespace, ...options });
       this.all.push(informer as Informer<unknown>);
@@ -105,6 +103,17 @@ export class Caches {
 
   satellitePods({ metadata }: Stored<LinstorSatellite>): Stored<Pod>[] {
     return this.pods.indexed(metadata.uid);
+  }
+
+  /** The first pod of a node's satellite. */
+  satellitePodOn(node: string): Stored<Pod> | undefined {
+    return this.pods.indexed(this.satellites.get(node)?.metadata.uid ?? "")[0];
+  }
+
+  /** The nodes that have a satellite's pod which passes `test`. */
+  satelliteNodesWhere(test: (pod: Stored<Pod>) => unknown): string[] {
+    const pods = this.pods.list().filter((pod) => pod.metadata.labels?.[LABEL.satellite] && test(pod));
+    return pods.flatMap(({ spec }) => spec?.nodeName ?? []);
   }
 
   csiNodePods(node: string): Stored<Pod>[] {

@@ -9,12 +9,8 @@ export type CertificateSource = {
   data?: Record<string, string>;
 };
 
-export function keepCertificates({
-  apiVersion,
-  kind,
-  metadata,
-  data = {},
-}: Stored<CertificateSource>): Stored<CertificateSource> {
+export function keepCertificates(source: Stored<CertificateSource>): Stored<CertificateSource> {
+  const { apiVersion, kind, metadata, data = {} } = source;
   const { name, namespace, uid, resourceVersion } = metadata;
   const found = (key: string): string[] =>
     certificatesIn(kind === "Secret" ? Buffer.from(data[key] ?? "", "base64").toString() : (data[key] ?? ""));

@@ -1,29 +1,23 @@
+import type { LinstorCluster } from "../../api/cluster.ts";
+import type { LinstorSatellite } from "../../api/satellite.ts";
 import type { Applier } from "../../kube/applier.ts";
-import type { KubeClient } from "../../kube/client.ts";
 import type { EventRecorder } from "../../kube/events.ts";
+import type { Stored } from "../../kube/resources.ts";
 import type { Clock } from "../../runtime/clock.ts";
-import type { Logger } from "../../runtime/log.ts";
 import type { Caches } from "./caches.ts";
 import type { LinstorView } from "./linstor/view.ts";
-import type { Metrics } from "./metrics.ts";
-import type { OperatorOptions } from "./options.ts";
+import type { Dependencies, OperatorOptions } from "./options.ts";
 import type { Settings } from "./settings.ts";
 
-/** What the process has before it becomes the leader. */
-export type Dependencies = {
-  options: OperatorOptions;
-  client: KubeClient;
-  metrics: Metrics;
-  log: Logger;
-  clock: Clock;
-};
+export type Cluster = Stored<LinstorCluster>;
+export type Satellite = Stored<LinstorSatellite>;
 
 /** What a `plan` may read. It has no client, so a plan cannot write. */
 export type State = {
   options: OperatorOptions;
   caches: Caches;
   applier: Pick<Applier, "cached" | "surplus">;
-  linstor: Pick<LinstorView, "reach" | "node" | "nodes">;
+  linstor: Pick<LinstorView, "reach" | "node" | "nodes" | "pools">;
   settings: Pick<Settings, "current">;
   clock: Clock;
   /** The values of `perTerm`. */
@@ -32,7 +26,7 @@ export type State = {
 };
 
 /** What the controllers share for one term of leadership. Its clients refuse to write once the term is over. */
-export type Context = Omit<State, "applier" | "linstor" | "settings"> &
+export type Context = State &
   Dependencies & {
     applier: Applier;
     linstor: LinstorView;

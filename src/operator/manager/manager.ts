@@ -1,11 +1,10 @@
-import { isDeepStrictEqual } from "node:util";
 import { mayHaveDrifted } from "../../kube/applier.ts";
 import { type Next, WorkQueue } from "../../kube/queue.ts";
-import { COMPONENT, LABEL } from "../../render/names.ts";
+import { COMPONENT } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "./context.ts";
 import { Listeners } from "./listeners.ts";
-import { eachSide, onSpecChange } from "./watch.ts";
+import { eachSide, onChangeOf, onPodChange, onSpecChange } from "./watch.ts";
 
 /** The key of a controller that has only one thing to reconcile. */
 export const ALL = "all";
@@ -25,13 +24,13 @@ export type Controller = {
 };
 
 /** `drifted` is false for a change of status alone, and for the operator's own write. */
-export type OwnedChange = { kind: string; satellite: string | undefined; drifted: boolean };
+export type OwnedChange = { satellite: string | undefined; drifted: boolean };
 
 /** Runs the controllers of one term. Each has its own queue, so a slow LINSTOR never delays work in Kubernetes. */
 export class Manager {
   readonly context: Context;
   readonly #controllers = new Map<string, Controller & { queue: WorkQueue }>();
-  readonly #reconciled = new Map<string, Listeners<[key: string]>>();
+  readonly #reconciled: { names: string[]; listener: (key: string) => void }[] = [];
   readonly #owned = new Listeners<[OwnedChange]>();
   #started = false;
 
@@ -41,10 +40,9 @@ export class Manager {
     this.#watchOwned();
     this.#watchLinstor();
     const { caches, settings } = context;
-    settings.setImageConfig(caches.imageConfig.list()[0]?.data);
-    caches.imageConfig.onChange((current, previous) => {
-      if (!isDeepStrictEqual(current?.data, previous?.data)) settings.setImageConfig(current?.data);
-    });
+    const loadImages = (): void => settings.setImageConfig(caches.imageConfig.list()[0]?.data);
+    loadImages();
+    onChangeOf(caches.imageConfig, ({ data }) => data, loadImages);
   }
 
   /** Returns the controller's queue. Nothing is reconciled until a key is added to it. */
@@ -61,7 +59,7 @@ export class Manager {
       } finally {
         stopTimer();
         metrics.reconciles.inc({ reconciler, result });
-        this.#reconciled.get(reconciler)?.notify(key);
+        for (const { names, listener } of this.#reconciled) if (names.includes(reconciler)) listener(key);
       }
     };
     const onError = (key: string, error: unknown): void =>
@@ -74,11 +72,7 @@ export class Manager {
 
   /** Calls `listener` after each pass of the named controllers, even one that failed. */
   afterReconcile(names: string[], listener: (key: string) => void): void {
-    for (const name of names) {
-      const listeners = this.#reconciled.get(name) ?? new Listeners();
-      listeners.add(listener);
-      this.#reconciled.set(name, listeners);
-    }
+    this.#reconciled.push({ names, listener });
   }
 
   /** Watches the objects that the operator writes, other than LinstorSatellites. */
@@ -115,7 +109,7 @@ export class Manager {
   /** Works until the term ends. */
   async run(): Promise<void> {
     const { linstor, signal } = this.context;
-    for (const name of this.#reconciled.keys()) this.#queueOf(name);
+    for (const name of this.#reconciled.flatMap(({ names }) => names)) this.#queueOf(name);
     await Promise.all([linstor.run(), ...[...this.#controllers.values()].map(({ queue }) => queue.run(signal))]);
   }
 
@@ -129,11 +123,11 @@ export class Manager {
     const { caches, applier } = this.context;
     for (const cache of caches.owned.filter(({ resource }) => resource.kind !== "LinstorSatellite")) {
       cache.onChange(
-        eachSide(({ kind, metadata }, current, previous) => {
+        eachSide(({ metadata }, current, previous) => {
           const owner = metadata.ownerReferences?.find(({ controller }) => controller);
           const satellite = owner?.kind === "LinstorSatellite" ? owner.name : undefined;
           const drifted = mayHaveDrifted(current, previous) && !applier.isEcho(current);
-          this.#owned.notify({ kind, satellite, drifted });
+          this.#owned.notify({ satellite, drifted });
         }),
       );
     }
@@ -151,14 +145,8 @@ export class Manager {
       linstor.relocate();
       updateExternalVersion();
     });
-    this.onOwnedChange(({ kind }) => {
-      if (kind === "Service") linstor.relocate();
-    });
-    caches.pods.onChange(
-      eachSide(({ metadata }) => {
-        if (metadata.labels?.[LABEL.component] === COMPONENT.controller) linstor.relocate();
-      }),
-    );
+    caches.services.onChange(() => linstor.relocate());
+    onPodChange(caches, COMPONENT.controller, () => linstor.relocate());
     linstor.onReach(() => {
       metrics.linstorUp.set(linstor.reach.is === "up" ? 1 : 0);
       updateExternalVersion();

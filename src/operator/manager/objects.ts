@@ -32,6 +32,8 @@ export function problemsOf(object: Named): RenderProblem[] {
   return known;
 }
 
+export const isInvalid = (object: Named): boolean => problemsOf(object).some(isError);
+
 export function isAbout({ source }: RenderProblem, { kind, metadata }: Named): boolean {
   return source.kind === kind && source.name === metadata.name;
 }
@@ -61,33 +63,23 @@ export function reasonFor(errors: RenderProblem[]): ReasonCode {
     : "Invalid";
 }
 
-/** Applies each object, whatever becomes of the others, and returns what failed. */
-export function applyEach(context: Context, objects: KubeObject[]): Promise<ConditionResult | undefined> {
-  return each(context, objects, "written", (object) => context.applier.apply(object));
-}
-
-export function deleteEach(context: Context, objects: Stored<KubeObject>[]): Promise<ConditionResult | undefined> {
-  return each(context, objects, "deleted", (object) => context.applier.delete(object));
-}
-
-async function each<T extends KubeObject>(
-  { signal }: Context,
-  objects: T[],
-  done: string,
-  write: (object: T) => Promise<unknown>,
+/**
+ * Applies each object, whatever becomes of the others, and returns what failed. `prune` is deleted in the same way, but
+ * only if every apply has succeeded.
+ */
+export async function writeObjects(
+  { applier, signal }: Context,
+  { apply = [], prune = [] }: { apply?: KubeObject[]; prune?: Stored<KubeObject>[] },
 ): Promise<ConditionResult | undefined> {
   const failures: string[] = [];
-  for (const object of objects) {
-    try {
-      await write(object);
-    } catch (error) {
-      signal.throwIfAborted();
-      const noKind = object.kind === "Certificate" && hasStatus(error, 404);
-      const why = noKind
-        ? "cert-manager is not installed; install it, or remove certManager and create the Secret"
-        : messageOf(error);
-      failures.push(`${describeRef(refOf(object))} could not be ${done}: ${why}`);
-    }
-  }
+  const note = (object: KubeObject, done: string, error: unknown): void => {
+    signal.throwIfAborted();
+    const noKind = object.kind === "Certificate" && hasStatus(error, 404);
+    const remedy = "cert-manager is not installed; install it, or remove certManager and create the Secret";
+    failures.push(`${describeRef(refOf(object))} could not be ${done}: ${noKind ? remedy : messageOf(error)}`);
+  };
+  for (const one of apply) await applier.apply(one).catch((error: unknown) => note(one, "written", error));
+  if (failures.length === 0)
+    for (const one of prune) await applier.delete(one).catch((error: unknown) => note(one, "deleted", error));
   return failures.length > 0 ? unmet("ApplyFailed", some(failures, "\n")) : undefined;
 }

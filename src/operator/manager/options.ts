@@ -1,6 +1,10 @@
 import type { KubeAccess } from "../../kube/access.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import type { LeaseTiming } from "../../kube/leader.ts";
+import type { Clock } from "../../runtime/clock.ts";
 import type { BindAddress } from "../../runtime/endpoints.ts";
+import type { Logger } from "../../runtime/log.ts";
+import type { Metrics } from "./metrics.ts";
 
 export type OperatorOptions = {
   access: KubeAccess;
@@ -27,4 +31,13 @@ export type OperatorOptions = {
   webhook:
     | { bindAddress: BindAddress; url: string | undefined; serviceName: string; failoverPolicy: boolean }
     | undefined;
+};
+
+/** What the process has before it becomes the leader. */
+export type Dependencies = {
+  options: OperatorOptions;
+  client: KubeClient;
+  metrics: Metrics;
+  log: Logger;
+  clock: Clock;
 };

@@ -4,9 +4,8 @@ import type { SatelliteStatus } from "../../api/satellite.ts";
 import { unlessAbsent } from "../../kube/client.ts";
 import type { Informer } from "../../kube/informer.ts";
 import { type ConditionResult, withConditions } from "../../kube/model/conditions.ts";
-import { compareText } from "../../kube/model/object.ts";
+import { compareText, type Named } from "../../kube/model/object.ts";
 import type { Condition } from "../../kube/model/types.generated.ts";
-import type { Stored } from "../../kube/resources.ts";
 import { FIELD_MANAGER } from "../../render/names.ts";
 import { InTurn } from "../../runtime/in-turn.ts";
 import { type Context, perTerm } from "./context.ts";
@@ -47,11 +46,9 @@ export class StatusParts<Status> {
     this.#parts.delete(key);
   }
 
-  merged(key: string): {
-    findings: Record<string, ConditionResult | undefined>;
-    fields: Partial<Status>;
-    unready: ConditionResult[];
-  } {
+  merged(
+    key: string,
+  ): Required<Pick<StatusPart<Partial<Status>>, "findings" | "fields">> & { unready: ConditionResult[] } {
     const all = [...(this.#parts.get(key) ?? [])].sort(([a], [b]) => compareText(a, b)).map(([, part]) => part);
     return {
       findings: Object.assign({}, ...all.map(({ findings }) => findings)),
@@ -66,31 +63,23 @@ export const clusterStatus = perTerm(() => new StatusParts<ClusterStatus>());
 /** By node. The `registration` controller writes it. */
 export const satelliteStatus = perTerm(() => new StatusParts<SatelliteStatus>());
 
-/** By cache. */
-const writes = new WeakMap<object, InTurn>();
+const writes = perTerm(() => new InTurn());
 
 /**
  * Sets `fields` and the conditions in `findings`, unless the status says just that already. A write replaces the whole
  * status, so those to one object take turns: the summary's must not land on a wave that was published after it began.
  */
-export async function writeStatus<T extends WithStatus>(
-  context: Context,
-  cache: Informer<T>,
-  object: Stored<T>,
-  findings: Record<string, ConditionResult | undefined>,
-  fields: Partial<T["status"]> = {},
-): Promise<void> {
-  const locks = writes.get(cache) ?? new InTurn();
-  writes.set(cache, locks);
-  await locks.run([object.metadata.name], () => writeNow(context, cache, object, findings, fields));
+export function writeStatus<T extends WithStatus>(...write: Parameters<typeof writeNow<T>>): Promise<void> {
+  const [context, , { kind, metadata }] = write;
+  return writes(context).run([`${kind}/${metadata.name}`], () => writeNow(...write));
 }
 
 async function writeNow<T extends WithStatus>(
   { client, clock, events, log, signal }: Context,
   cache: Informer<T>,
-  object: Stored<T>,
+  object: Named,
   findings: Record<string, ConditionResult | undefined>,
-  fields: Partial<T["status"]>,
+  fields: Partial<T["status"]> = {},
 ): Promise<void> {
   const { name, uid, generation } = object.metadata;
   const before = cache.get(name)?.status;
@@ -114,10 +103,8 @@ async function writeNow<T extends WithStatus>(
     const old = before?.conditions?.find((condition) => condition.type === type);
     if (old?.status === status && old.reason === reason) continue;
     const warn = status === "False" && type !== "Ready" && !PASSING.has(reason);
-    log[warn ? "warn" : type === "Ready" ? "info" : "debug"](
-      { kind: object.kind, name, type, status, reason },
-      message,
-    );
+    const level = warn ? "warn" : type === "Ready" ? "info" : "debug";
+    log[level]({ kind: object.kind, name, type, status, reason }, message);
     if (warn) events.record(object, { type: "Warning", reason, message }, signal);
   }
 }

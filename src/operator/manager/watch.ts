@@ -5,6 +5,8 @@ import type { Informer, Listener } from "../../kube/informer.ts";
 import type { Named } from "../../kube/model/object.ts";
 import type { WorkQueue } from "../../kube/queue.ts";
 import type { Stored } from "../../kube/resources.ts";
+import { LABEL } from "../../render/names.ts";
+import type { Caches } from "./caches.ts";
 
 type Side<T> = Stored<T> | undefined;
 
@@ -18,9 +20,11 @@ export function differs<T>(current: T | undefined, previous: T | undefined, part
   return !isDeepStrictEqual(current && part(current), previous && part(previous));
 }
 
+const specOf = (object: Named): string => `${versionOf(object)} ${object.metadata.deletionTimestamp}`;
+
 /** True also for a creation and a deletion. */
 export function specChanged(current: Named | undefined, previous: Named | undefined): boolean {
-  return differs(current, previous, (object) => `${versionOf(object)} ${object.metadata.deletionTimestamp}`);
+  return differs(current, previous, specOf);
 }
 
 /** Like `onChange`, with the object's name first. */
@@ -31,10 +35,24 @@ export function onChange<T>(
   cache.onChange((current, previous) => listener((current ?? previous)?.metadata.name ?? "", current, previous));
 }
 
+/** Calls `listener` when `part` of an object changes. */
+export function onChangeOf<T>(
+  cache: Informer<T>,
+  part: (object: Stored<T>) => unknown,
+  listener: (name: string) => void,
+): void {
+  onChange(cache, (name, current, previous) => differs(current, previous, part) && listener(name));
+}
+
 export function onSpecChange<T>(cache: Informer<T>, listener: (name: string) => void): void {
-  onChange(cache, (name, current, previous) => {
-    if (specChanged(current, previous)) listener(name);
-  });
+  onChangeOf(cache, specOf, listener);
+}
+
+/** Calls `listener` for each change of one of a component's pods, with its node if it has one. */
+export function onPodChange({ pods }: Caches, component: string, listener: (node: string | undefined) => void): void {
+  pods.onChange(
+    eachSide(({ metadata, spec }) => metadata.labels?.[LABEL.component] === component && listener(spec?.nodeName)),
+  );
 }
 
 /** Calls `handle` for the object as it was and as it is, since a change can move it from one key to another. */

@@ -1,7 +1,6 @@
 /** Writes the Secrets of the operator's two CAs. All progress is in them, so a renewal resumes wherever it stopped. */
 
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import { isError } from "../../../api/problem.ts";
 import { met, unmet } from "../../../decide/findings.ts";
 import { deploymentGap, hasFinished } from "../../../decide/pods.ts";
 import { controllerUid } from "../../../kube/applier.ts";
@@ -15,9 +14,9 @@ import { AUTO_TLS, COMPONENT, FIELD_MANAGER, LABEL } from "../../../render/names
 import { annotationOf, TEMPLATE_ANNOTATION, type Workload } from "../../../render/pod-template.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
-import type { Context } from "../../manager/context.ts";
+import type { Cluster, Context } from "../../manager/context.ts";
 import { ALL } from "../../manager/manager.ts";
-import { problemsOf } from "../../manager/objects.ts";
+import { isInvalid } from "../../manager/objects.ts";
 import { clusterStatus } from "../../manager/status.ts";
 import { certificatesDigest } from "./digests.ts";
 import { type Content, type Facts, nextStep, type Role, type Secrets, type Side, type Step } from "./plan.ts";
@@ -31,7 +30,7 @@ const HOUR_MS = 3_600_000;
 export async function reconcileCertificates(context: Context): Promise<Next> {
   const { caches, options } = context;
   const cluster = caches.cluster();
-  if (!cluster || problemsOf(cluster).some(isError)) return "onChange";
+  if (!cluster || isInvalid(cluster)) return "onChange";
   const report = (finding: ConditionResult | undefined, unready = false): void =>
     clusterStatus(context).set(ALL, "certificates", {
       findings: { CertificatesIssued: finding },
@@ -55,18 +54,14 @@ export async function reconcileCertificates(context: Context): Promise<Next> {
     const names = lost.map((side) => AUTO_TLS[side].authority).join(" and ");
     const remedy =
       "Restore it, or set spec.autoTLS.renewal at a quiet time: LINSTOR is then down until its pods have restarted";
-    report(
-      unmet(
-        "AuthorityLost",
-        `the CA in Secret ${names} is gone, so its certificates cannot be renewed in order. ${remedy}`,
-      ),
-    );
+    const why = `the CA in Secret ${names} is gone, so its certificates cannot be renewed in order`;
+    report(unmet("AuthorityLost", `${why}. ${remedy}`));
   } else report(sides.length > 0 ? met("the operator's certificates are valid") : undefined);
   return { afterMs: HOUR_MS };
 }
 
 /** Takes the CAs forward side by side, so that they share their restarts, until neither has anything to write. */
-async function advance(context: Context, cluster: Stored<LinstorCluster>, sides: Side[]): Promise<Step[]> {
+async function advance(context: Context, cluster: Cluster, sides: Side[]): Promise<Step[]> {
   const { client, caches, options, clock, signal } = context;
   const stored = new Map<string, Stored<Secret>>();
   const keep = (secret: Stored<Secret>): void => {

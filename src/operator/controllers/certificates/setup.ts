@@ -2,7 +2,7 @@ import type { Stored } from "../../../kube/resources.ts";
 import { AUTO_TLS_SECRETS } from "../../../render/names.ts";
 import type { CertificateSource } from "../../manager/certificate-sources.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
-import { onChange } from "../../manager/watch.ts";
+import { onChange, onChangeOf } from "../../manager/watch.ts";
 import { reconcileCertificates } from "./apply.ts";
 
 /** Issues and renews LINSTOR's certificates, and keeps the metric of every certificate's expiry current. */
@@ -14,9 +14,11 @@ export function setup(manager: Manager): void {
     holdsReady: "whileBusy",
     reconcile: () => reconcileCertificates(context),
   });
-  caches.clusters.onChange((current, previous) => {
-    if (current?.metadata.generation !== previous?.metadata.generation) queue.add(ALL);
-  });
+  onChangeOf(
+    caches.clusters,
+    ({ metadata }) => metadata.generation,
+    () => queue.add(ALL),
+  );
   onChange(caches.secrets, (name) => {
     if (AUTO_TLS_SECRETS.includes(name)) queue.add(ALL);
   });

@@ -4,13 +4,11 @@
  */
 
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { met, unmet } from "../../../decide/findings.ts";
 import { hasFinished, hasSecurePort } from "../../../decide/pods.ts";
 import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import type { KubeObject } from "../../../kube/model/object.ts";
 import type { DaemonSet, Pod } from "../../../kube/model/types.generated.ts";
-import type { Stored } from "../../../kube/resources.ts";
 import { parseControllerUrls } from "../../../linstor/model/urls.ts";
 import type { ReasonCode } from "../../../reasons/catalogue.ts";
 import {
@@ -29,7 +27,7 @@ import { AUTO_TLS, COMPONENT, LABEL } from "../../../render/names.ts";
 import type { Rendered } from "../../../render/rendered.ts";
 import { isWorkload } from "../../../render/unstructured.ts";
 import { some } from "../../../runtime/model/words.ts";
-import type { State } from "../../manager/context.ts";
+import type { Satellite, State } from "../../manager/context.ts";
 import { clusterResult } from "../cluster/results.ts";
 import { rolloutResult } from "../rollout/results.ts";
 
@@ -118,7 +116,7 @@ export function switchCluster(
 }
 
 /** Adds TLS to a satellite's objects, once the controller's Deployment has it. The rollout restarts the pod. */
-export function switchSatellite(state: State, satellite: Stored<LinstorSatellite>, rendered: Rendered): void {
+export function switchSatellite(state: State, satellite: Satellite, rendered: Rendered): void {
   const { objects, blocked } = rendered;
   // A DaemonSet that stays as it is needs the keys that TLS has added to its ConfigMap.
   if (blocked.some(isWorkload) && state.caches.daemonSets.indexed(satellite.metadata.uid).some(hasAutoTls))
@@ -139,11 +137,7 @@ export function judgeTls(state: State, { spec = {} }: LinstorCluster): Condition
   const apiIsOpen = external
     ? !spec.apiTLS || external.some(({ secure }) => !secure)
     : controller && (!hasPort || hasOldPod);
-  const nodes = caches.pods
-    .list()
-    .flatMap((pod) =>
-      pod.metadata.labels?.[LABEL.satellite] && !hasSecurePort(pod) ? (pod.spec?.nodeName ?? []) : [],
-    );
+  const nodes = caches.satelliteNodesWhere((pod) => !hasSecurePort(pod));
   const open = [
     apiIsOpen && "LINSTOR's API",
     nodes.length > 0 && `the satellite's port on ${some(nodes.sort())}`,

@@ -2,10 +2,10 @@
 
 import type { Stored } from "../../../kube/resources.ts";
 import { autoTlsOf } from "../../../render/auto-tls.ts";
-import { AUTO_TLS_SECRETS, COMPONENT, LABEL } from "../../../render/names.ts";
+import { AUTO_TLS_SECRETS, COMPONENT } from "../../../render/names.ts";
 import { sourcesOf, type Workload } from "../../../render/pod-template.ts";
 import type { State } from "../../manager/context.ts";
-import { onChange } from "../../manager/watch.ts";
+import { onChange, onPodChange } from "../../manager/watch.ts";
 import { ALL_AT_ONCE, awaitedSecrets } from "./switch-over.ts";
 
 const sources = new WeakMap<object, string[]>();
@@ -46,8 +46,7 @@ export function onTlsProgress(state: State, listener: () => void): void {
 
 /** Calls `listener` for each change of a node plugin while they are replaced at once, so that their usual pace returns. */
 export function onPluginReplacement({ caches }: State, listener: () => void): void {
-  caches.pods.onChange((current, previous) => {
-    if ((current ?? previous)?.metadata.labels?.[LABEL.component] !== COMPONENT.csiNode) return;
+  onPodChange(caches, COMPONENT.csiNode, () => {
     const strategy = caches.daemonSets.get(COMPONENT.csiNode)?.spec?.updateStrategy;
     if (strategy?.rollingUpdate?.maxUnavailable === ALL_AT_ONCE) listener();
   });

@@ -1,42 +1,32 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
-import { isError } from "../../../api/problem.ts";
 import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import type { Rendered } from "../../../render/rendered.ts";
 import { unmatchedClusterPatches } from "../../../render/unmatched.ts";
 import { isWorkload } from "../../../render/unstructured.ts";
-import type { State } from "../../manager/context.ts";
+import type { Cluster, State } from "../../manager/context.ts";
 import { judgeProblems, problemsOf } from "../../manager/objects.ts";
 import { versionOf } from "../../manager/watch.ts";
 import { withCertificates } from "../certificates/digests.ts";
-import { awaitedSecrets, switchCluster } from "../certificates/switch-over.ts";
+import { switchCluster } from "../certificates/switch-over.ts";
 import { heldDrivers } from "../rollout/companions.ts";
 import type { Held } from "../rollout/upgrade.ts";
-import { type ClusterResult, clusterResult } from "./results.ts";
+import type { ClusterResult } from "./results.ts";
 
-export type ClusterPlan = {
+type ClusterPlan = {
   apply: KubeObject[];
   /** Deleted only if every apply has succeeded. */
   prune: Stored<KubeObject>[];
   /** Why some workloads are not written yet. */
   held: ConditionResult[];
   /** As it stands if every write succeeds, and without `held`. */
-  result: ClusterResult;
+  planned: ClusterResult;
 };
-
-/** The result for a cluster of which nothing may be written yet. Undefined if it can be planned. */
-export function checkCluster(state: State, cluster: Stored<LinstorCluster>): ClusterResult | undefined {
-  const problems = problemsOf(cluster);
-  const applied = problems.some(isError) ? judgeProblems(problems, cluster, "") : awaitedSecrets(state, cluster);
-  const tlsWait = clusterResult(state).current?.tlsWait;
-  return applied && { version: versionOf(cluster), applied, problems, workloads: [], tlsWait };
-}
 
 /** `upgrade` is the LINSTOR controller's Deployment, if it has to wait. TLS is added to `rendered` in place. */
 export function planCluster(
   state: State,
-  cluster: Stored<LinstorCluster>,
+  cluster: Cluster,
   rendered: Rendered,
   upgrade: Held | undefined,
 ): ClusterPlan {
@@ -59,6 +49,6 @@ export function planCluster(
     // Satellites are removed node by node, and attached volumes still need their CSIDriver.
     prune: surplus.filter(({ kind }) => kind !== "LinstorSatellite" && kind !== "CSIDriver"),
     held: held.map(({ finding }) => finding),
-    result: { version: versionOf(cluster), applied, problems, workloads: wanted.filter(isWorkload), tlsWait },
+    planned: { version: versionOf(cluster), applied, problems, workloads: wanted.filter(isWorkload), tlsWait },
   };
 }

@@ -8,13 +8,13 @@ import * as z from "zod";
 import { readAnnotation, withMoves } from "../../../decide/disruption/claims.ts";
 import { judgeDrain } from "../../../decide/disruption/drain.ts";
 import { downNodes } from "../../../decide/nodes/availability.ts";
-import { type KubeClient, type Target, unlessAbsent } from "../../../kube/client.ts";
+import { type Target, unlessAbsent } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";
-import { FIELD_MANAGER } from "../../../render/names.ts";
 import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
+import { type Caller, patchMetadata } from "../../manager/requests.ts";
 import { layoutAround } from "./volumes.ts";
 
 const CLEARANCE = "zea.piraeus.io/cleared-to-drain";
@@ -29,12 +29,12 @@ export function isCleared(guard: Named, out: ReadonlySet<string>, now: Date): bo
   return [...out].every((node) => found.out.includes(node));
 }
 
-export async function withdrawClearance(client: KubeClient, guard: Named, signal: AbortSignal): Promise<void> {
-  if (guard.metadata.annotations?.[CLEARANCE]) await annotate(client, guard.metadata, null, signal);
+export async function withdrawClearance(caller: Caller, guard: Named): Promise<void> {
+  if (guard.metadata.annotations?.[CLEARANCE]) await annotate(caller, guard.metadata, null);
 }
 
 export async function judgeAhead(context: Context, node: string): Promise<void> {
-  const { caches, client, clock, linstor, options, signal } = context;
+  const { caches, clock, linstor, options, signal } = context;
   const cluster = caches.cluster();
   if (!cluster || linstor.reach.is !== "up") return;
   const at = clock.date().toISOString();
@@ -42,10 +42,9 @@ export async function judgeAhead(context: Context, node: string): Promise<void> 
   const layout = withMoves(await layoutAround(linstor.client, node, { signal }), caches.satellites.list());
   const { waits } = judgeDrain(layout, node, out, cluster.spec?.drainGuard);
   const text = waits.length === 0 ? JSON.stringify({ at, out: [...out] }) : null;
-  await annotate(client, { name: guardName(node), namespace: options.namespace }, text, signal);
+  await annotate(context, { name: guardName(node), namespace: options.namespace }, text);
 }
 
-async function annotate(client: KubeClient, guard: Target, text: string | null, signal: AbortSignal): Promise<void> {
-  const patch = { metadata: { annotations: { [CLEARANCE]: text } } };
-  await unlessAbsent(client.patch(kinds.Pod, guard, "merge", patch, { manager: FIELD_MANAGER, signal }));
+async function annotate(caller: Caller, guard: Target, text: string | null): Promise<void> {
+  await unlessAbsent(patchMetadata(caller, kinds.Pod, guard, { annotations: { [CLEARANCE]: text } }));
 }

@@ -9,20 +9,18 @@ import { kinds } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";
 import { LABEL, OPERATOR_ACCOUNT } from "../../../render/names.ts";
 import { sleep } from "../../../runtime/clock.ts";
-import type { Dependencies } from "../../manager/context.ts";
-
-type Setting = Pick<Dependencies, "options" | "client" | "clock">;
+import type { Dependencies } from "../../manager/options.ts";
 
 /** With the webhook's own seconds for stopping, this fits into a pod's default 30. */
 const LONGEST_MS = 22_000;
 
-export async function waitForOwnDrain(setting: Setting): Promise<void> {
-  const { clock } = setting;
+export async function waitForOwnDrain(dependencies: Dependencies): Promise<void> {
+  const { clock } = dependencies;
   const end = clock.now() + LONGEST_MS;
-  while (clock.now() < end && (await isNeeded(setting).catch(() => false))) await sleep(clock, 500);
+  while (clock.now() < end && (await isNeeded(dependencies).catch(() => false))) await sleep(clock, 500);
 }
 
-async function isNeeded({ client, options: { namespace } }: Setting): Promise<boolean> {
+async function isNeeded({ client, options: { namespace } }: Dependencies): Promise<boolean> {
   const call = { signal: AbortSignal.timeout(2_000), noRetry: true };
   const labelSelector = `${LABEL.component}=${OPERATOR_ACCOUNT}`;
   const replicas = await client.list(kinds.Pod, { namespace, labelSelector }, call);

@@ -4,7 +4,8 @@ import type { Pod } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { GUARD_REVISION, guardName, renderGuard } from "../../../render/drain-guard.ts";
-import type { State } from "../../manager/context.ts";
+import type { Cluster, State } from "../../manager/context.ts";
+import { isGuarded } from "./results.ts";
 
 /** A kubelet that has refused one pod, for want of room perhaps, may refuse the next as well. */
 const REVIVE_GAP_MS = 300_000;
@@ -15,13 +16,16 @@ export type GuardAction =
   /** Delete `old` if there is one, and otherwise create `wanted`. `revives` means that `old` is current but has ended. */
   | { act: "replace"; old: Stored<Pod> | undefined; wanted: Named & Pod; satellite: Named; revives: boolean };
 
-/** Decides about one node's guard pod. `cluster` is undefined if no node is to have one. */
-export function planGuard(
-  { caches, clock, options }: State,
-  cluster: Named | undefined,
-  name: string,
-  revivedAt = -Infinity,
-): GuardAction {
+/** The cluster, if its nodes are to be guarded. With no webhook to answer for it, a guard would only mislead. */
+export function guardedCluster({ caches, options }: State): Cluster | undefined {
+  const cluster = caches.cluster();
+  return options.webhook && cluster && isGuarded(cluster) ? cluster : undefined;
+}
+
+/** Decides about one node's guard pod. */
+export function planGuard(state: State, name: string, revivedAt = -Infinity): GuardAction {
+  const { caches, clock, options } = state;
+  const cluster = guardedCluster(state);
   const none: GuardAction = { act: "wait", next: "onChange" };
   const [satellite, pod] = [caches.satellites.get(name), caches.pods.get(guardName(name))];
   if (pod?.metadata.deletionTimestamp) return none;

@@ -1,7 +1,7 @@
 import { unmetBecause } from "../../../decide/findings.ts";
 import type { Next } from "../../../kube/queue.ts";
 import type { Context } from "../../manager/context.ts";
-import { applyEach } from "../../manager/objects.ts";
+import { writeObjects } from "../../manager/objects.ts";
 import { deleteIfEmpty, isRetained } from "../removal/retain.ts";
 import { planPlacement } from "./plan.ts";
 import { placementResults } from "./results.ts";
@@ -15,7 +15,9 @@ export async function reconcilePlacement(context: Context, name: string): Promis
     results.delete(name);
     return "onChange";
   }
-  const result = plan.apply ? { ...plan.result, held: await applyEach(context, [plan.apply]) } : plan.result;
+  const result = plan.apply
+    ? { ...plan.result, held: await writeObjects(context, { apply: [plan.apply] }) }
+    : plan.result;
   // Read after the write, which may have changed its `deletionPolicy`.
   const satellite = context.caches.satellites.get(name) ?? before;
   if (cluster && satellite && result.unwanted && !result.held && isRetained(cluster, satellite)) {

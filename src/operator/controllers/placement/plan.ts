@@ -1,4 +1,3 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../../../api/configuration.ts";
 import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
@@ -15,17 +14,17 @@ import { appliedTo, matchingConfigurations, traceProblem } from "../../../render
 import { placeSatellite } from "../../../render/placement.ts";
 import type { RenderProblem } from "../../../render/rendered.ts";
 import { renderSatelliteResource } from "../../../render/satellite-resource.ts";
-import type { State } from "../../manager/context.ts";
-import { describeProblems, problemsOf, reasonFor } from "../../manager/objects.ts";
+import type { Cluster, Satellite, State } from "../../manager/context.ts";
+import { describeProblems, isInvalid, problemsOf, reasonFor } from "../../manager/objects.ts";
 import { isLeaving } from "../removal/retain.ts";
 import type { PlacementResult } from "./results.ts";
 
-export type PlacementPlan = {
+type PlacementPlan = {
   /** As it stands if the write succeeds. Undefined for a name that has neither a Node nor a satellite. */
   result?: PlacementResult;
   apply?: KubeObject | undefined;
   /** The satellite of an earlier LinstorCluster. */
-  delete?: Stored<LinstorSatellite> | undefined;
+  delete?: Satellite | undefined;
 };
 
 type RenderedSatellite = Pick<PlacementResult, "problems" | "held"> & { apply?: KubeObject };
@@ -39,8 +38,7 @@ export function planPlacement(state: State, name: string): PlacementPlan {
   if (!node && !satellite) return {};
   if (!cluster) return without(unmet("NoCluster", "there is no LinstorCluster"));
   const owner = `LinstorCluster ${cluster.metadata.name}`;
-  if (problemsOf(cluster).some(isError))
-    return without(unmet("Waiting", `nothing is changed while ${owner} is invalid`));
+  if (isInvalid(cluster)) return without(unmet("Waiting", `nothing is changed while ${owner} is invalid`));
   if (satellite && outlivesItsCluster(state, satellite)) {
     // If it were adopted, the garbage collector might still delete it, and that would look like a user's deletion.
     const waiting = without(unmet("Waiting", "the satellite of an earlier LinstorCluster is being deleted"));
@@ -79,9 +77,9 @@ function outlivesItsCluster({ caches }: State, { metadata }: LinstorSatellite): 
  */
 function renderUnwanted(
   state: State,
-  cluster: Stored<LinstorCluster>,
+  cluster: Cluster,
   node: Stored<Node>,
-  satellite: Stored<LinstorSatellite>,
+  satellite: Satellite,
 ): RenderedSatellite | undefined {
   const all = state.caches.configurations.list();
   const configurations = [...new Set([...appliedTo(satellite, all), ...matchingConfigurations(all, node)])];
@@ -96,7 +94,7 @@ function renderUnwanted(
 /** Undefined if a patch deletes the satellite. With `uid`, one that has gone meanwhile is not made again. */
 function render(
   state: State,
-  cluster: Stored<LinstorCluster>,
+  cluster: Cluster,
   chosen: LinstorSatelliteConfiguration[],
   node: Stored<Node>,
   uid?: string,

@@ -1,7 +1,7 @@
 import { mayHaveDrifted } from "../../../kube/applier.ts";
 import type { Manager } from "../../manager/manager.ts";
-import { addAll, differs, namesIn, onChange, onSpecChange } from "../../manager/watch.ts";
-import { changedRequests, removalChanged } from "../removal/watch.ts";
+import { addAll, differs, namesIn, onChange, onChangeOf, onSpecChange } from "../../manager/watch.ts";
+import { changedRequests, removalProgress } from "../removal/watch.ts";
 import { usageResult } from "../usage/results.ts";
 import { reconcilePlacement } from "./apply.ts";
 import { placementResults } from "./results.ts";
@@ -16,6 +16,7 @@ export function setup(manager: Manager): void {
     writesObjects: true,
     reconcile: (name) => reconcilePlacement(context, name),
   });
+  const enqueue = (name: string): void => queue.add(name);
   const enqueueAll = (): void => addAll(queue, [...namesIn(caches.nodes), ...namesIn(caches.satellites)]);
   // Whether an unwanted satellite may be deleted depends on what LINSTOR has on its node.
   const enqueueUnwanted = (name: string): void => {
@@ -29,12 +30,13 @@ export function setup(manager: Manager): void {
   });
   onChange(caches.satellites, (name, current, previous) => {
     const drifted = mayHaveDrifted(current, previous) && !applier.isEcho(current);
-    if (drifted || removalChanged(current, previous)) queue.add(name);
+    if (drifted || differs(current, previous, removalProgress)) queue.add(name);
   });
-  onChange(caches.nodes, (name, current, previous) => {
-    if (differs(current, previous, ({ metadata, spec }) => [metadata.uid, metadata.labels, metadata.annotations, spec]))
-      queue.add(name);
-  });
+  onChangeOf(
+    caches.nodes,
+    ({ metadata: { uid, labels, annotations }, spec }) => [uid, labels, annotations, spec],
+    enqueue,
+  );
   linstor.onReach(() => namesIn(caches.satellites).forEach(enqueueUnwanted));
   usageResult(context).changed.add(enqueueUnwanted);
   enqueueAll();

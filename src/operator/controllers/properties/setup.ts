@@ -1,4 +1,3 @@
-import { isError } from "../../../api/problem.ts";
 import { unknown, unmet } from "../../../decide/findings.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { LOCAL_ID } from "../../../linstor/model/properties.ts";
@@ -6,7 +5,7 @@ import { messageOf } from "../../../runtime/errors.ts";
 import type { Context } from "../../manager/context.ts";
 import { writeProperties } from "../../manager/linstor/properties.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
-import { problemsOf } from "../../manager/objects.ts";
+import { isInvalid } from "../../manager/objects.ts";
 import { onSpecChange, versionOf } from "../../manager/watch.ts";
 import { planProperties } from "./plan.ts";
 import { propertiesResult } from "./results.ts";
@@ -27,7 +26,7 @@ async function reconcile(context: Context): Promise<Next> {
     return "onChange";
   }
   const version = versionOf(cluster);
-  if (problemsOf(cluster).some(isError)) {
+  if (isInvalid(cluster)) {
     result.current = { version, configured: unknown("Invalid", "nothing is changed while the spec is invalid") };
     return "onChange";
   }

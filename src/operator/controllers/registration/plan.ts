@@ -1,5 +1,4 @@
 import { resolveProperties } from "../../../api/properties.ts";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { type Declared, declaredInterfaces } from "../../../decide/nodes/networks.ts";
 import {
   type InterfaceStep,
@@ -15,10 +14,10 @@ import type { Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import type { LinstorNode, Properties } from "../../../linstor/model/objects.ts";
 import type { InterfaceRequest } from "../../../linstor/model/requests.ts";
-import type { State } from "../../manager/context.ts";
+import type { Satellite, State } from "../../manager/context.ts";
 
 export type Subject = {
-  satellite: Stored<LinstorSatellite>;
+  satellite: Satellite;
   pod: Stored<Pod> | undefined;
   podIsCurrent: boolean;
   valid: boolean;

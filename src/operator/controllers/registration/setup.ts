@@ -1,8 +1,8 @@
 import type { Manager } from "../../manager/manager.ts";
 import { satelliteStatus } from "../../manager/status.ts";
-import { addAll, differs, eachSide, namesIn, onChange, specChanged } from "../../manager/watch.ts";
+import { addAll, differs, eachSide, onChange, specChanged } from "../../manager/watch.ts";
 import { satelliteNodeOf } from "../satellite/pod.ts";
-import { satelliteResults, waitsForLinstor } from "../satellite/results.ts";
+import { waitingForLinstor } from "../satellite/results.ts";
 import { usageResult } from "../usage/results.ts";
 import { satelliteStatusReconciler } from "./status.ts";
 
@@ -41,13 +41,7 @@ export function setup(manager: Manager): void {
     // If its own writes woke it, a failing one would be retried with no back-off.
     if (!asked && caches.satellites.get(name)) enqueue(name);
   });
-  linstor.onReach(() => {
-    const results = satelliteResults(context);
-    addAll(
-      queue,
-      namesIn(caches.satellites).filter((name) => !waitsForLinstor(results.get(name))),
-    );
-  });
+  linstor.onReach(() => addAll(queue, waitingForLinstor(context, false)));
   satelliteStatus(context).changed.add(enqueue);
   usageResult(context).changed.add((name) => queue.add(name, "routine"));
 }

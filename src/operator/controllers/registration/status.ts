@@ -1,11 +1,10 @@
-import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
+import type { SatelliteStatus } from "../../../api/satellite.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
 import { isOnline } from "../../../decide/nodes/availability.ts";
 import { judgePools, reportedCapacity } from "../../../decide/pools/capacity.ts";
 import { type ConditionResult, conditionOf, isTrue } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
-import type { Stored } from "../../../kube/resources.ts";
-import type { Context } from "../../manager/context.ts";
+import type { Context, Satellite } from "../../manager/context.ts";
 import { satelliteStatus, writeStatus } from "../../manager/status.ts";
 import { versionOf } from "../../manager/watch.ts";
 import { placementResults } from "../placement/results.ts";
@@ -125,7 +124,7 @@ async function registerIfPossible(
 }
 
 /** No part of `Ready`: a full pool must not hold up a rollout, which may be what brings it another disk. */
-function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>, found: Registration): ConditionResult {
+function poolsHealthy({ linstor }: Context, satellite: Satellite, found: Registration): ConditionResult {
   const { name } = satellite.metadata;
   const state = linstor.reach.is === "up" && found.available.status === "True" ? linstor.node(name) : undefined;
   if (!state || !isOnline(state.node)) return unknown("Waiting", "the satellite is not connected");
@@ -139,7 +138,7 @@ function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>,
 }
 
 /** Fields that cannot be seen at present keep their last value. */
-function observed(context: Context, { metadata, status }: Stored<LinstorSatellite>): SatelliteStatus {
+function observed(context: Context, { metadata, status }: Satellite): SatelliteStatus {
   const { linstor } = context;
   const usage = usageResult(context).current;
   const state = linstor.reach.is === "up" ? linstor.node(metadata.name) : undefined;

@@ -17,22 +17,21 @@ export async function guardClusterDeletion(context: Context): Promise<Next> {
   const { caches } = context;
   const active = caches.cluster();
   for (const other of caches.clusters.list())
-    if (other.metadata.uid !== active?.metadata.uid)
-      await setFinalizer(context, caches.clusters, other, CLUSTER_FINALIZER, false);
+    if (other.metadata.uid !== active?.metadata.uid) await setFinalizer(context, other, CLUSTER_FINALIZER, false);
   if (!active?.metadata.deletionTimestamp) {
     clusterStatus(context).set(ALL, FEATURE, undefined);
-    if (active) await setFinalizer(context, caches.clusters, active, CLUSTER_FINALIZER, true);
+    if (active) await setFinalizer(context, active, CLUSTER_FINALIZER, true);
     return "onChange";
   }
 
   const blocked = await judgeAttachments(context);
   if (!blocked) {
-    await setFinalizer(context, caches.clusters, active, CLUSTER_FINALIZER, false);
+    await setFinalizer(context, active, CLUSTER_FINALIZER, false);
     return "onChange";
   }
   clusterStatus(context).set(ALL, FEATURE, { findings: { ClusterDeleted: blocked }, unready: blocked });
   // This turns the deletion into one in the background. What Kubernetes has deleted so far is written again.
-  await setFinalizer(context, caches.clusters, active, FOREGROUND, false);
+  await setFinalizer(context, active, FOREGROUND, false);
   return pollAgain(context, "soon");
 }
 

@@ -1,8 +1,6 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
+import type { Removal } from "../../../api/removal.ts";
 import type { Next } from "../../../kube/queue.ts";
-import type { Stored } from "../../../kube/resources.ts";
-import type { Context } from "../../manager/context.ts";
+import type { Cluster, Context, Satellite, State } from "../../manager/context.ts";
 import type { Machines } from "./machines.ts";
 import type { Records } from "./records.ts";
 
@@ -18,14 +16,20 @@ export type RemovalContext = Context & {
   exclusively<T>(work: () => Promise<T>): Promise<T>;
 };
 
+/** What the plans of a removal may read. */
+export type RemovalState = State & { records: Pick<Records, "get"> };
+
 /** One node. LINSTOR may know it although it has no satellite. */
 export type RemovalSubject = {
   name: string;
-  cluster: Stored<LinstorCluster>;
-  satellite: Stored<LinstorSatellite> | undefined;
+  cluster: Cluster;
+  satellite: Satellite | undefined;
   unwanted: boolean;
   machineDeleted: boolean;
 };
+
+/** A node with the removal that is under way. */
+export type Job = RemovalSubject & { removal: Removal };
 
 /** There is no watch for resyncs or attachments, so a removal polls. It polls fast only while data is moving. */
 export function pollAgain({ options }: Context, pace: "soon" | "later"): Next {

@@ -10,14 +10,13 @@ import {
 import type { NodeContents } from "../../../decide/removal/step.ts";
 import { layoutOf } from "../../../decide/volumes/replicas.ts";
 import type { Next } from "../../../kube/queue.ts";
-import { exec } from "../../../kube/streams.ts";
-import { COMPONENT } from "../../../render/names.ts";
 import { eachAtOnce, mapAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
+import { runInSatellite } from "../../manager/requests.ts";
 import { output, type Run } from "../registration/pools/devices.ts";
-import { connectedPods } from "../registration/results.ts";
+import { connectedPodOn } from "../registration/results.ts";
 import { pollAgain } from "./context.ts";
 
 /** Call it before LINSTOR's `node lost`, which tells the peers nothing and takes the replicas' DRBD node IDs with it. */
@@ -43,16 +42,15 @@ export async function forgetDisks({ linstor, log, signal }: Context, { node, res
 
 /** Carries out what `forgetDisks` has left on record for one survivor. */
 export async function forgetLostVoters(context: Context, name: string): Promise<Next> {
-  const { caches, client, events, linstor, log, options, signal } = context;
+  const { caches, events, linstor, log, signal } = context;
   const node = linstor.reach.is === "up" ? linstor.node(name)?.node : undefined;
   const voters = lostVotersIn(node?.props ?? {});
   const satellite = caches.satellites.get(name);
   if (!node || !isOnline(node) || voters.length === 0 || !satellite) return "onChange";
-  const pod = caches.satellitePods(satellite).find(({ metadata }) => metadata.uid === connectedPods(context).get(name));
+  const pod = connectedPodOn(context, name);
   if (!pod) return pollAgain(context, "soon");
 
-  const target = { name: pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
-  const run: Run = (command) => exec(client, target, command, { signal });
+  const run: Run = (command) => runInSatellite(context, pod, command);
   const resources = await linstor.client.viewReplicas({ resources: voters.map(({ volume }) => volume), signal });
   const done: string[] = [];
   const mended: string[] = [];

@@ -17,7 +17,7 @@ const RELEASES = {
 };
 const VERSIONS = ["v1beta1", "v1beta2"];
 
-export type Hook = keyof typeof HOOKS;
+type Hook = keyof typeof HOOKS;
 type CachedMachine = { address: string; atMs: number; machine?: Stored<KubeObject> | undefined; failure?: string };
 
 /**
@@ -41,10 +41,7 @@ export class Machines {
   /** `NAMESPACE/NAME`. The status remembers it, so that the hooks can be taken off when the Node has gone. */
   addressOf(node: string): string | undefined {
     const annotations = this.#context.caches.nodes.get(node)?.metadata.annotations ?? {};
-    const [namespace, name] = [
-      annotations["cluster.x-k8s.io/cluster-namespace"],
-      annotations["cluster.x-k8s.io/machine"],
-    ];
+    const [namespace, name] = ["cluster-namespace", "machine"].map((key) => annotations[`cluster.x-k8s.io/${key}`]);
     return namespace && name ? `${namespace}/${name}` : this.#records.get(node).machine;
   }
 

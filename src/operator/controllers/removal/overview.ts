@@ -1,6 +1,6 @@
 /** `status.removals` of the cluster: nodes that are being removed, are retained, or are left behind in LINSTOR. */
 
-import type { RemovalEntry } from "../../../api/removal.ts";
+import type { ClusterStatus } from "../../../api/cluster.ts";
 import { unmetBecause } from "../../../decide/findings.ts";
 import { isReachable } from "../../../decide/nodes/availability.ts";
 import { LAST_APPLIED } from "../../../decide/properties.ts";
@@ -8,22 +8,17 @@ import { REQUEST_PREFIX, REQUESTS, requestFor } from "../../../decide/removal/in
 import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { compareText } from "../../../kube/model/object.ts";
 import { some } from "../../../runtime/model/words.ts";
+import type { Cluster } from "../../manager/context.ts";
 import type { StatusPart } from "../../manager/status.ts";
+import { namesIn } from "../../manager/watch.ts";
 import { placementResults } from "../placement/results.ts";
-import type { RemovalContext, RemovalSubject } from "./context.ts";
+import type { RemovalState } from "./context.ts";
 import { registeredNodes } from "./results.ts";
 
-type Cluster = RemovalSubject["cluster"];
 type Entry = Pick<ConditionResult, "reason" | "message">;
 
-export function overview(
-  context: RemovalContext,
-  cluster: Cluster,
-): StatusPart<{ removals?: RemovalEntry[] | undefined }> {
-  const names = new Set([
-    ...registeredNodes(context),
-    ...context.caches.satellites.list().map(({ metadata }) => metadata.name),
-  ]);
+export function overview(context: RemovalState, cluster: Cluster): StatusPart<ClusterStatus> {
+  const names = new Set([...registeredNodes(context), ...namesIn(context.caches.satellites)]);
   const entries = new Map([...names].map((node) => [node, entryFor(context, cluster, node)]));
   for (const [key, value] of Object.entries(cluster.metadata.annotations ?? {})) {
     if (!key.startsWith(`${REQUEST_PREFIX}/`) || REQUESTS.some((request) => request === value)) continue;
@@ -42,7 +37,7 @@ export function overview(
   };
 }
 
-function entryFor(context: RemovalContext, cluster: Cluster, name: string): Entry | undefined {
+function entryFor(context: RemovalState, cluster: Cluster, name: string): Entry | undefined {
   const { caches, records, linstor } = context;
   const satellite = caches.satellites.get(name);
   const { removal, findings } = records.get(name);

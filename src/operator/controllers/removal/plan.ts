@@ -1,47 +1,54 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
-import { isError } from "../../../api/problem.ts";
 import type { Removal } from "../../../api/removal.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
-import { downNodesForRemoval, isStopping } from "../../../decide/nodes/availability.ts";
+import { downNodesForRemoval, isReachable, isStopping } from "../../../decide/nodes/availability.ts";
 import { confirmationFor, type Intent, intentOf, requestFor } from "../../../decide/removal/intent.ts";
 import { judgeRemoval, type NodeContents, type RemovalCase, type Verdict } from "../../../decide/removal/step.ts";
-import type { ConditionResult } from "../../../kube/model/conditions.ts";
-import { hasFinalizer, type Named } from "../../../kube/model/object.ts";
+import { hasFinalizer, type KubeObject, type Named } from "../../../kube/model/object.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { currentState } from "../../cluster-state.ts";
-import type { State } from "../../manager/context.ts";
-import { problemsOf } from "../../manager/objects.ts";
-import { placementResults } from "../placement/results.ts";
-import type { RemovalSubject } from "./context.ts";
+import type { Cluster, Satellite, State } from "../../manager/context.ts";
+import { isInvalid } from "../../manager/objects.ts";
+import { type PlacementResult, placementResults } from "../placement/results.ts";
+import type { RemovalState, RemovalSubject } from "./context.ts";
 import { FOREGROUND } from "./metadata.ts";
-import type { Records } from "./records.ts";
 import { registeredNodes } from "./results.ts";
 
-type RemovalState = State & { records: Pick<Records, "get"> };
+/** `placement` is undefined until the node has been placed. `removal` is the one on record. */
+type RemovalFacts = Pick<RemovalSubject, "name" | "satellite"> & {
+  cluster: Cluster | undefined;
+  placement: Pick<PlacementResult, "unwanted" | "held"> | undefined;
+  removal: Removal | undefined;
+};
+
+export function factsOf(state: RemovalState, name: string): RemovalFacts {
+  const [cluster, satellite] = [state.caches.cluster(), state.caches.satellites.get(name)];
+  return {
+    name,
+    cluster,
+    satellite,
+    placement: placementResults(state).get(name),
+    removal: state.records.get(name).removal,
+  };
+}
 
 export type RemovalAction =
   | { act: "none" }
   /** Let a deleted satellite go, and leave LINSTOR as it is. With `unlessDeleted`, check that cluster first. */
-  | { act: "release"; satellite: Stored<LinstorSatellite>; unlessDeleted?: Stored<LinstorCluster> }
+  | { act: "release"; satellite: Satellite; unlessDeleted?: Cluster }
   /** Keep the garbage collector from deleting the satellite's objects before its removal is done. */
-  | { act: "dropForeground"; satellite: Stored<LinstorSatellite> }
+  | { act: "dropForeground"; satellite: Satellite }
   /** The whole cluster is being deleted. */
-  | { act: "pause"; cluster: Stored<LinstorCluster> }
+  | { act: "pause"; cluster: Cluster }
   /** The settings that would decide the removal are invalid. */
-  | { act: "wait"; why: ConditionResult }
+  | { act: "wait"; why: string }
   | { act: "remove"; subject: RemovalSubject; intent: Intent }
   /** `undoes` says that there is a removal or a request to undo. */
   | { act: "keep"; subject: RemovalSubject; undoes: boolean };
 
 /** Decides whether a node is to be removed. LINSTOR may know a node that has no satellite. */
-export function planRemoval(
-  state: RemovalState,
-  name: string,
-  satellite: Stored<LinstorSatellite> | undefined,
-  machineDeleted: boolean,
-): RemovalAction {
-  const cluster = state.caches.cluster();
+export function planRemoval(facts: RemovalFacts, machineDeleted = false): RemovalAction {
+  const { name, cluster, satellite, placement, removal } = facts;
   const deleted = satellite?.metadata.deletionTimestamp !== undefined;
   if (satellite && deleted && !hasFinalizer(satellite, SATELLITE_FINALIZER)) return { act: "none" };
   // A satellite that goes with its cluster says nothing about its node, so no policy applies.
@@ -57,12 +64,12 @@ export function planRemoval(
   }
   if (cluster.metadata.deletionTimestamp) return { act: "pause", cluster };
 
-  const placement = placementResults(state).get(name);
   if (satellite && !placement) return { act: "none" };
   const unwanted = placement?.unwanted ?? false;
   const intent = intentOf({ request, policy, satelliteDeleted: deleted, unwanted, machineDeleted });
-  const undoes = request !== undefined || state.records.get(name).removal !== undefined;
-  const why = problemsOf(cluster).some(isError) ? placement?.selected : request ? undefined : placement?.held;
+  const undoes = request !== undefined || removal !== undefined;
+  const invalid = isInvalid(cluster) && `nothing is changed while LinstorCluster ${cluster.metadata.name} is invalid`;
+  const why = placement && (invalid || (!request && placement.held?.message));
   if (why && (intent || undoes)) return { act: "wait", why };
   const subject = { name, cluster, satellite, unwanted, machineDeleted };
   return intent ? { act: "remove", subject, intent } : { act: "keep", subject, undoes };
@@ -104,4 +111,26 @@ export function nodesOut(state: RemovalState, name: string, action?: Removal["ac
   for (const other of registeredNodes(state)) if (!linstor.node(other)) out.add(other);
   out.delete(name);
   return out;
+}
+
+export type Judged = { contents: NodeContents; verdict: Verdict };
+
+type StopAction =
+  | { act: "wait"; why?: string }
+  /** `hasReplicas` says that this takes replicas down. */
+  | { act: "stop"; daemonSets: Stored<KubeObject>[]; running: Named[]; hasReplicas: boolean }
+  | { act: "drop" };
+
+/** For a node that may leave LINSTOR. Nothing is stopped before the satellite's status has announced it. */
+export function planStop({ caches }: State, { name, satellite }: RemovalSubject, judged: Judged): StopAction {
+  if (satellite && !isStopping(satellite)) return { act: "wait" };
+  const pods = satellite ? caches.satellitePods(satellite) : [];
+  const daemonSets = satellite ? caches.daemonSets.indexed(satellite.metadata.uid) : [];
+  const running = pods.filter(({ metadata }) => !metadata.deletionTimestamp);
+  const connected = isReachable(judged.contents.node);
+  const hasReplicas = connected && judged.verdict.remaining.length > 0;
+  if (daemonSets.length + running.length > 0) return { act: "stop", daemonSets, running, hasReplicas };
+  if (connected && pods.length > 0) return { act: "wait" };
+  const why = `LINSTOR is still connected to a satellite on ${name}, and drops replicas only once that has stopped`;
+  return hasReplicas ? { act: "wait", why } : { act: "drop" };
 }

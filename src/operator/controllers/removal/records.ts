@@ -8,7 +8,7 @@ const FEATURE = "removal";
 const CONDITIONS = ["SatelliteEvacuated", "SatelliteDeleted", "SatelliteRestored", "MachineHooks"] as const;
 
 type Fields = Pick<SatelliteStatus, "removal" | "restoration" | "machine">;
-export type ConditionResults = { [Type in (typeof CONDITIONS)[number]]?: ConditionResult | undefined };
+type ConditionResults = { [Type in (typeof CONDITIONS)[number]]?: ConditionResult | undefined };
 export type NodeRecord = Fields & { findings: ConditionResults };
 
 /**
@@ -30,12 +30,8 @@ export class Records {
     const findings: ConditionResults = {};
     for (const type of CONDITIONS) {
       const found = conditions?.find((condition) => condition.type === type);
-      if (found)
-        findings[type] = {
-          status: found.status as ConditionResult["status"],
-          reason: found.reason,
-          message: found.message,
-        };
+      const { status, reason, message } = found ?? {};
+      if (found) findings[type] = { status, reason, message } as ConditionResult;
     }
     return { removal, restoration, machine, findings };
   }

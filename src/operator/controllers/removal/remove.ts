@@ -3,27 +3,24 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Removal } from "../../../api/removal.ts";
 import { met, unknown, unmet, unmetBecause } from "../../../decide/findings.ts";
-import { isReachable, isStopping } from "../../../decide/nodes/availability.ts";
 import { CONFIRMATION_PREFIX, type Intent, keyFor, REQUEST_PREFIX } from "../../../decide/removal/intent.ts";
 import { progressSince } from "../../../decide/removal/progress.ts";
-import type { NodeContents, Verdict } from "../../../decide/removal/step.ts";
 import { deletedByEvacuation } from "../../../decide/removal/workloads.ts";
 import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { timestamp } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
-import { kinds } from "../../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
+import type { Cluster, Context } from "../../manager/context.ts";
+import { deletePod } from "../../manager/requests.ts";
 import { claim, release } from "../rollout/claims.ts";
-import { pollAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
-import { evacuate, flagEvacuating, type Judged } from "./evacuate.ts";
+import { type Job, pollAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
+import { evacuate, flagEvacuating } from "./evacuate.ts";
 import { readNode, setClosed } from "./linstor.ts";
 import { forgetDisks } from "./lost-voters.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
-import { planStep } from "./plan.ts";
+import { type Judged, planStep, planStop } from "./plan.ts";
 import { attachedTo, clearMarks, listVolumes } from "./workloads.ts";
-
-type Job = RemovalSubject & { removal: Removal };
 
 export async function removeNode(context: RemovalContext, subject: RemovalSubject, intent: Intent): Promise<Next> {
   const { linstor, records, clock, signal } = context;
@@ -40,14 +37,9 @@ export async function removeNode(context: RemovalContext, subject: RemovalSubjec
       ? { ...earlier, ...intent }
       : { ...intent, phase: "Blocked", since: timestamp(clock.date()), moved: earlier?.moved };
   const job = { ...subject, removal };
-  const held = "so the satellite, its finalizer and its Machine's hooks stay";
   if (linstor.reach.is === "down") {
-    publish(
-      context,
-      name,
-      removal,
-      unknown("ControllerUnreachable", `the LINSTOR controller does not answer, ${held}`),
-    );
+    const why = "the LINSTOR controller does not answer, so the satellite, its finalizer and its Machine's hooks stay";
+    publish(context, name, removal, unknown("ControllerUnreachable", why));
     return "onChange";
   }
   try {
@@ -81,14 +73,12 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
   const confirmation = verdict.reason === "ConfirmationRequired" ? verdict.confirmation : undefined;
   const removal = { ...job.removal, ...progressSince(job.removal, verdict.remaining), confirmation };
 
+  const warn = (reason: string, message: string): boolean =>
+    context.events.record(satellite ?? cluster, { type: "Warning", reason, message }, context.signal);
   if (verdict.step === "refuse") {
     // The request is withdrawn, or it would take effect at the node's next reboot.
-    context.events.record(
-      satellite ?? cluster,
-      { type: "Warning", reason: verdict.reason, message: verdict.message },
-      context.signal,
-    );
-    await amendAnnotation(context, cluster, REQUEST_PREFIX, name);
+    warn(verdict.reason, verdict.message);
+    await amendAnnotation(context, job, REQUEST_PREFIX);
     return "onChange";
   }
   // Nothing is done that the satellite's status has not announced.
@@ -96,7 +86,7 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
     const phase = action === "Evacuate" ? "Waiting" : "Blocked";
     const message = `${action} begins (${cause}); to cancel it, run \`zea node restore ${name}\``;
     publish(context, name, { ...removal, phase }, unmet("Waiting", message));
-    context.events.record(satellite, { type: "Warning", reason: "RemovalStarted", message }, context.signal);
+    warn("RemovalStarted", message);
     return pollAgain(context, "soon");
   }
   if (verdict.step === "unregister") {
@@ -109,7 +99,7 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
   // Machine hooks that are left from an earlier policy would block the drain that this waits for.
   if (action === "Delete") await context.machines.hold(name, []);
   if (action === "Evacuate") {
-    const result = await evacuate(context, job, removal, judged, () => judge(context, job));
+    const result = await evacuate(context, { ...job, removal }, judged, () => judge(context, job));
     publish(context, name, result.removal, result.finding);
     return pollAgain(context, ["Waiting", "Blocked"].includes(result.removal.phase) ? "later" : "soon");
   }
@@ -121,12 +111,9 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
 }
 
 /** The cache may not show yet that the removal was cancelled, or that it is the whole cluster that is being deleted. */
-async function stillHolds(
-  { client, caches, signal }: RemovalContext,
-  { name, cluster }: RemovalSubject,
-): Promise<boolean> {
+async function stillHolds({ client, caches, signal }: Context, { name, cluster }: Job): Promise<boolean> {
   const live = await client.get(caches.clusters.resource, cluster.metadata, { signal });
-  const relevant = ({ metadata }: RemovalSubject["cluster"]): unknown[] => [
+  const relevant = ({ metadata }: Cluster): unknown[] => [
     metadata.uid,
     metadata.generation,
     metadata.deletionTimestamp,
@@ -153,47 +140,35 @@ async function judge(context: RemovalContext, job: Job): Promise<Judged | undefi
  * The satellite is stopped first. LINSTOR then cannot erase anything on the node, and no pod is left that would be
  * registered again. Each pass up to the last has judged the removal anew, and a bad verdict starts the satellite again.
  */
-async function unregister(context: RemovalContext, job: Job, { contents, verdict }: Judged): Promise<Next> {
-  const { caches, applier, client, linstor, signal } = context;
-  const { name, satellite, removal } = job;
-  const waiting = (message: string): Next => {
-    publish(context, name, { ...removal, phase: "Stopping" }, unmet("InProgress", message));
-    return { afterMs: Math.min(1_000, context.options.resyncMs) };
-  };
+async function unregister(context: RemovalContext, job: Job, judged: Judged): Promise<Next> {
+  const { applier, linstor, options } = context;
+  const { name, removal } = job;
   const stopping = `stopping the satellite, after which ${name} leaves LINSTOR`;
-  if (satellite && !isStopping(satellite)) return waiting(stopping);
-
-  const pods = satellite ? caches.satellitePods(satellite) : [];
-  const daemonSets = satellite ? caches.daemonSets.indexed(satellite.metadata.uid) : [];
-  const running = pods.filter(({ metadata }) => !metadata.deletionTimestamp);
-  const connected = isReachable(contents.node);
-  if (connected && verdict.remaining.length > 0 && daemonSets.length + running.length > 0) {
+  const waiting = (message = stopping): Next => {
+    publish(context, name, { ...removal, phase: "Stopping" }, unmet("InProgress", message));
+    return { afterMs: Math.min(1_000, options.resyncMs) };
+  };
+  const plan = planStop(context, job, judged);
+  if (plan.act === "wait") return waiting(plan.why);
+  if (plan.act === "drop") {
+    await dropNode(context, job, judged);
+    return (await linstor.reread(name)) ? waiting(`waiting for LINSTOR to delete ${name}`) : finish(context, job);
+  }
+  if (plan.hasReplicas) {
     // A drain that was judged before the status said `Stopping` has either been recorded by now, or is judged anew.
     const what = `the removal of ${name}`;
-    const wait = await claim(context, what, context.options.resyncMs);
+    const wait = await claim(context, what, options.resyncMs);
     if (wait) return waiting(wait);
     const fresh = await judge(context, job).finally(() => release(context, what));
-    if (fresh?.verdict.step !== "unregister") return waiting(stopping);
+    if (fresh?.verdict.step !== "unregister") return waiting();
   }
-  for (const daemonSet of daemonSets) await applier.delete(daemonSet);
-  for (const { metadata } of running) await client.delete(kinds.Pod, metadata, { uid: metadata.uid, signal });
-  if (daemonSets.length + running.length > 0 || (connected && pods.length > 0)) return waiting(stopping);
-  if (connected && verdict.remaining.length > 0)
-    return waiting(
-      `LINSTOR is still connected to a satellite on ${name}, and drops replicas only once that has stopped`,
-    );
-
-  await dropNode(context, job, contents, verdict);
-  if (await linstor.reread(name)) return waiting(`waiting for LINSTOR to delete ${name}`);
-  return finish(context, job);
+  for (const daemonSet of plan.daemonSets) await applier.delete(daemonSet);
+  for (const pod of plan.running) await deletePod(context, pod);
+  return waiting();
 }
 
-async function dropNode(
-  context: RemovalContext,
-  job: Job,
-  contents: NodeContents,
-  { remaining, confirmation }: Verdict,
-): Promise<void> {
+async function dropNode(context: Context, job: Job, { contents, verdict }: Judged): Promise<void> {
+  const { remaining, confirmation } = verdict;
   const { linstor, events, log, signal } = context;
   const { name, cluster, removal } = job;
   if (remaining.length === 0 && !contents.node.flags.includes("EVICTED")) {
@@ -218,17 +193,18 @@ async function awaitNodeDeletion(context: RemovalContext, { name, removal }: Job
 }
 
 /** Only now is the LinstorSatellite deleted: a deletion could not have been taken back. */
-async function finish(context: RemovalContext, { name, cluster, satellite }: RemovalSubject): Promise<Next> {
-  const { caches, applier, records, machines, attempts } = context;
+async function finish(context: RemovalContext, subject: RemovalSubject): Promise<Next> {
+  const { name, satellite } = subject;
+  const { applier, records, machines, attempts } = context;
   // Whatever its action is now, it may have begun as an evacuation.
   if (records.get(name).removal) await clearMarks(context, name);
-  await amendAnnotation(context, cluster, CONFIRMATION_PREFIX, name);
+  await amendAnnotation(context, subject, CONFIRMATION_PREFIX);
   attempts.delete(name);
   if (!satellite) records.forget(name);
   else {
     if (!(await machines.hold(name, []))) return "retry";
     if (!satellite.metadata.deletionTimestamp) await applier.delete(satellite);
-    await setFinalizer(context, caches.satellites, satellite, SATELLITE_FINALIZER, false);
+    await setFinalizer(context, satellite, SATELLITE_FINALIZER, false);
   }
   return "onChange";
 }

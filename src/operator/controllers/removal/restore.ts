@@ -7,34 +7,36 @@ import { met, unknown, unmet } from "../../../decide/findings.ts";
 import { isReachable } from "../../../decide/nodes/availability.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX, requestFor } from "../../../decide/removal/intent.ts";
 import { describeMoves, followMoves, judgeRestore } from "../../../decide/removal/progress.ts";
+import type { NodeContents } from "../../../decide/removal/step.ts";
 import { layoutOf } from "../../../decide/volumes/replicas.ts";
 import { timestamp } from "../../../kube/model/object.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { some } from "../../../runtime/model/words.ts";
 import { claim } from "../rollout/claims.ts";
-import { pollAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
+import { pollAgain, type RemovalContext, type RemovalState, type RemovalSubject } from "./context.ts";
 import { EVACUATING, readNode, setClosed } from "./linstor.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
 import { nodesOut } from "./plan.ts";
+import type { NodeRecord } from "./records.ts";
 import { clearMarks } from "./workloads.ts";
 
 export async function keepNode(context: RemovalContext, subject: RemovalSubject): Promise<Next> {
   const { linstor, records, signal } = context;
-  const { name, cluster, satellite, unwanted, machineDeleted } = subject;
+  const { name, cluster, satellite, machineDeleted } = subject;
   const request = requestFor(cluster, name);
   const { removal } = records.get(name);
   const deleted = satellite?.metadata.deletionTimestamp !== undefined;
   // A confirmation of data loss is valid only for the removal that it was given for.
-  await amendAnnotation(context, cluster, CONFIRMATION_PREFIX, name);
+  await amendAnnotation(context, subject, CONFIRMATION_PREFIX);
 
   if (linstor.reach.is !== "up") {
     if (linstor.reach.is === "down" && (removal || request === "restore")) {
-      const finding = unknown("ControllerUnreachable", "the node is restored once the LINSTOR controller answers");
-      records.update(name, {
-        removal: removal && { ...removal, phase: "Blocked" },
-        findings: { SatelliteRestored: finding },
-      });
+      const SatelliteRestored = unknown(
+        "ControllerUnreachable",
+        "the node is restored once the LINSTOR controller answers",
+      );
+      records.update(name, { removal: removal && { ...removal, phase: "Blocked" }, findings: { SatelliteRestored } });
     }
     return "onChange";
   }
@@ -42,10 +44,9 @@ export async function keepNode(context: RemovalContext, subject: RemovalSubject)
     await context.exclusively(() => undo(context, subject, request === "restore"));
   } else {
     const { restoration } = records.get(name);
-    if (restoration?.moving?.length) {
-      const resources = await linstor.client.viewResources({ signal });
-      publish(context, name, { ...restoration, ...followMoves(name, resources, restoration) });
-    }
+    const resources = restoration?.moving?.length && (await linstor.client.viewResources({ signal }));
+    if (resources)
+      records.update(name, recordOf(name, { ...restoration, ...followMoves(name, resources, restoration) }));
   }
 
   const node = linstor.node(name)?.node;
@@ -54,80 +55,77 @@ export async function keepNode(context: RemovalContext, subject: RemovalSubject)
   const SatelliteEvacuated = satellite && node?.flags.includes("EVACUATE") ? unmet("StartedByHand", byHand) : undefined;
   records.update(name, { findings: { SatelliteEvacuated, ...(!deleted && { SatelliteDeleted: undefined }) } });
 
-  const removes = (satellite?.spec?.deletionPolicy ?? "Retain") !== "Retain";
-  const wouldResume = deleted || (removes && (unwanted || machineDeleted));
-  if (request) await amendAnnotation(context, cluster, REQUEST_PREFIX, name, wouldResume ? "keep" : undefined);
-  if (deleted && request === "keep") return recreateSatellite(context, subject);
+  if (request) await amendAnnotation(context, subject, REQUEST_PREFIX, wouldResume(subject) ? "keep" : undefined);
+  if (deleted && request === "keep") {
+    const why = subject.unwanted
+      ? `it is kept until the node qualifies again, or the annotation ${keyFor(REQUEST_PREFIX, name)} is taken off the cluster`
+      : await context.exclusively(() => recreateSatellite(context, subject));
+    if (why) records.update(name, { findings: { SatelliteDeleted: unmet("Waiting", why) } });
+    if (!subject.unwanted) return why ? pollAgain(context, "soon") : "onChange";
+  }
   return records.get(name).restoration?.moving?.length ? pollAgain(context, "soon") : "onChange";
 }
 
-function publish({ records }: RemovalContext, name: string, restoration: Restoration): void {
-  const message = describeMoves(name, restoration).join("\n");
-  const SatelliteRestored = restoration.moving?.length ? unmet("InProgress", message) : met(message, "Completed");
-  records.update(name, { removal: undefined, restoration, findings: { SatelliteRestored } });
+/** Whether the removal would begin again if the request to keep the node were gone. */
+function wouldResume({ satellite, unwanted, machineDeleted }: RemovalSubject): boolean {
+  const removes = (satellite?.spec?.deletionPolicy ?? "Retain") !== "Retain";
+  return satellite?.metadata.deletionTimestamp !== undefined || (removes && (unwanted || machineDeleted));
 }
 
-/** Without being `asked`, only the operator's own evacuation is ended. The marks go last, so that any step can be redone. */
-async function undo(context: RemovalContext, { name, satellite }: RemovalSubject, asked: boolean): Promise<void> {
-  const { linstor, records, attempts, clock, log, signal } = context;
+function recordOf(name: string, restoration: Restoration | undefined): Partial<NodeRecord> {
+  const message = describeMoves(name, restoration ?? {}).join("\n");
+  const finding = restoration?.moving?.length ? unmet("InProgress", message) : met(message, "Completed");
+  return { removal: undefined, restoration, findings: { SatelliteRestored: restoration && finding } };
+}
+
+/** Without being `asked`, only the operator's own evacuation is ended. */
+function planUndo({ records, clock }: RemovalState, name: string, seen: NodeContents | undefined, asked: boolean) {
   const { removal, restoration } = records.get(name);
-  const seen = await readNode(linstor.client, name, { signal });
   const ours = seen?.node.props[EVACUATING] !== undefined;
   const has = (flag: string): boolean => seen?.node.flags.includes(flag) ?? false;
   const restores = (has("EVACUATE") && (ours || asked)) || (has("EVICTED") && asked);
-  if (restores) {
+  const isNew = seen && (restores || (removal && removal.action !== "Lost"));
+  const result = isNew
+    ? { time: timestamp(clock.date()), ...judgeRestore(name, seen.resources, removal) }
+    : restoration;
+  return { ours, restores, hasMarks: ours || removal !== undefined, record: recordOf(name, result) };
+}
+
+/** The marks go last, so that any step can be redone. */
+async function undo(context: RemovalContext, { name, satellite }: RemovalSubject, asked: boolean): Promise<void> {
+  const { linstor, records, attempts, log, signal } = context;
+  const plan = planUndo(context, name, await readNode(linstor.client, name, { signal }), asked);
+  if (plan.restores) {
     await linstor.client.restoreNode(name, { signal });
     log.info({ node: name }, "restored a node");
   }
-  if (ours || removal) await clearMarks(context, name);
-  if (ours) await linstor.client.modifyNode(name, { delete_props: [EVACUATING] }, { signal });
+  if (plan.hasMarks) await clearMarks(context, name);
+  if (plan.ours) await linstor.client.modifyNode(name, { delete_props: [EVACUATING] }, { signal });
   await linstor.reread(name);
   attempts.delete(name);
-
-  if (!satellite) records.forget(name);
-  else if (seen && (restores || (removal && removal.action !== "Lost"))) {
-    publish(context, name, { time: timestamp(clock.date()), ...judgeRestore(name, seen.resources, removal) });
-  } else if (restoration) publish(context, name, restoration);
-  else records.update(name, { removal: undefined, findings: { SatelliteRestored: undefined } });
+  if (satellite) records.update(name, plan.record);
+  else records.forget(name);
 }
 
-/** A deletion cannot be undone, so the LinstorSatellite is made anew. That restarts its pod, so it waits for a safe moment. */
+/** Why the node's satellite may not restart now. */
+function harmOfRestart(state: RemovalState, name: string, seen: NodeContents | undefined): string | undefined {
+  if (!seen || !isReachable(seen.node)) return undefined;
+  const layout = withMoves(layoutOf(seen.resources), state.caches.satellites.list());
+  const blockers = outageBlockers(layout, name, nodesOut(state, name));
+  const lines = blockers.flatMap(({ reason, message }) => (reason === "OnlyCopy" ? [] : message));
+  return some(lines, "\n") || undefined;
+}
+
+/** A deletion cannot be undone, so the LinstorSatellite is made anew. Gives what the restart of its pod waits for. */
 async function recreateSatellite(
   context: RemovalContext,
-  { name, satellite, unwanted }: RemovalSubject,
-): Promise<Next> {
-  const { caches, linstor, options, records, signal } = context;
-  const wait = (message: string): void =>
-    records.update(name, { findings: { SatelliteDeleted: unmet("Waiting", message) } });
-  if (unwanted) {
-    wait(
-      `it is kept until the node qualifies again, or the annotation ${keyFor(REQUEST_PREFIX, name)} is taken off the cluster`,
-    );
-    return records.get(name).restoration?.moving?.length ? pollAgain(context, "soon") : "onChange";
-  }
-  const harm = async (): Promise<string | undefined> => {
-    const seen = await readNode(linstor.client, name, { signal });
-    if (!seen || !isReachable(seen.node)) return undefined;
-    const layout = withMoves(layoutOf(seen.resources), caches.satellites.list());
-    const blockers = outageBlockers(layout, name, nodesOut(context, name)).filter(
-      ({ reason }) => reason !== "OnlyCopy",
-    );
-    return blockers.length > 0
-      ? some(
-          blockers.map(({ message }) => message),
-          "\n",
-        )
-      : undefined;
-  };
-  return context.exclusively(async () => {
-    // The claim is left to expire. By then, LINSTOR shows the restart.
-    const why =
-      (await harm()) ?? (await claim(context, `the new satellite of ${name}`, options.resyncMs)) ?? (await harm());
-    if (why) {
-      wait(`it is made anew, which restarts its pod, once that is safe:\n${why}`);
-      return pollAgain(context, "soon");
-    }
-    if (satellite) await setFinalizer(context, caches.satellites, satellite, SATELLITE_FINALIZER, false);
-    return "onChange";
-  });
+  { name, satellite }: RemovalSubject,
+): Promise<string | undefined> {
+  const { linstor, options, signal } = context;
+  const harm = async () => harmOfRestart(context, name, await readNode(linstor.client, name, { signal }));
+  // The claim is left to expire. By then, LINSTOR shows the restart.
+  const why =
+    (await harm()) ?? (await claim(context, `the new satellite of ${name}`, options.resyncMs)) ?? (await harm());
+  if (!why && satellite) await setFinalizer(context, satellite, SATELLITE_FINALIZER, false);
+  return why && `it is made anew, which restarts its pod, once that is safe:\n${why}`;
 }

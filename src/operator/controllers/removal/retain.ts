@@ -2,12 +2,12 @@ import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { requestFor } from "../../../decide/removal/intent.ts";
 import type { Next } from "../../../kube/queue.ts";
-import type { Stored } from "../../../kube/resources.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { some } from "../../../runtime/model/words.ts";
-import type { Context } from "../../manager/context.ts";
-import { deleteEach } from "../../manager/objects.ts";
-import { usageResult } from "../usage/results.ts";
+import type { Context, Satellite } from "../../manager/context.ts";
+import { writeObjects } from "../../manager/objects.ts";
+import { countUsage } from "../usage/plan.ts";
+import { type Usage, usageResult } from "../usage/results.ts";
 import { FOREGROUND } from "./metadata.ts";
 
 const NO_PLUGIN =
@@ -25,7 +25,7 @@ export function isRetained(cluster: LinstorCluster, { metadata, spec, status }: 
  * `Retain`: deletes the satellite of a node that no longer qualifies, unless it serves replicas, as a label edit is
  * not consent to stop those. Either way the node, its pools and its replicas stay in LINSTOR.
  */
-export async function deleteIfEmpty(context: Context, satellite: Stored<LinstorSatellite>): Promise<Outcome> {
+export async function deleteIfEmpty(context: Context, satellite: Satellite): Promise<Outcome> {
   const { linstor, signal } = context;
   const { name } = satellite.metadata;
   const byHand = `To stop it all the same, run \`kubectl delete linstorsatellite ${name}\`.`;
@@ -41,22 +41,18 @@ export async function deleteIfEmpty(context: Context, satellite: Stored<LinstorS
       return { kept: { reason: "HoldsVolumes", message }, next: { afterMs: context.options.resyncMs } };
     }
   }
-  const refusal = await deleteEach(context, [satellite]);
+  const refusal = await writeObjects(context, { prune: [satellite] });
   return refusal ? { kept: refusal, next: "retry" } : { next: "onChange" };
 }
 
 /** The cached count is enough to keep a satellite. Before one is deleted, LINSTOR is asked again. */
 async function volumesOn(context: Context, name: string): Promise<string[]> {
   const { linstor, signal } = context;
-  const known = usageResult(context).current?.nodes.get(name);
-  if (known) return [...known.volumes, ...known.snapshots];
-  if (!linstor.node(name)) return [];
   const call = { nodes: [name], signal };
-  const [resources, snapshots] = [await linstor.client.viewResources(call), await linstor.client.viewSnapshots(call)];
-  return [
-    ...resources.map((one) => one.name).sort(),
-    ...snapshots.map((one) => `${one.resource_name}/${one.name}`).sort(),
-  ];
+  const ask = async (): Promise<Usage> =>
+    countUsage([], await linstor.client.viewResources(call), await linstor.client.viewSnapshots(call));
+  const held = usageResult(context).current?.nodes.get(name) ?? (linstor.node(name) && (await ask()).nodes.get(name));
+  return held ? [...held.volumes, ...held.snapshots] : [];
 }
 
 /** A deleted satellite keeps running while the operator's finalizer holds it, unless Kubernetes is deleting its objects. */

@@ -1,8 +1,9 @@
 import type { Next } from "../../../kube/queue.ts";
 import { InTurn } from "../../../runtime/in-turn.ts";
+import type { Cluster } from "../../manager/context.ts";
 import { ALL, type Manager, RECHECK } from "../../manager/manager.ts";
 import { clusterStatus } from "../../manager/status.ts";
-import { addAll, differs, namesIn, onChange } from "../../manager/watch.ts";
+import { addAll, differs, namesIn, onChange, onChangeOf } from "../../manager/watch.ts";
 import { reconcileNode } from "./apply.ts";
 import { guardClusterDeletion } from "./cluster-deletion.ts";
 import type { RemovalContext } from "./context.ts";
@@ -11,7 +12,7 @@ import { Machines } from "./machines.ts";
 import { overview } from "./overview.ts";
 import { Records } from "./records.ts";
 import { registeredNodes } from "./results.ts";
-import { changedRequests, removalChanged } from "./watch.ts";
+import { changedRequests, removalProgress } from "./watch.ts";
 
 /** Removes and restores nodes, and guards the deletion of the cluster. */
 export function setup(manager: Manager): void {
@@ -20,13 +21,8 @@ export function setup(manager: Manager): void {
   const machines = new Machines(manager.context, records);
   const registered = registeredNodes(manager.context);
   const lock = new InTurn();
-  const context: RemovalContext = {
-    ...manager.context,
-    records,
-    machines,
-    attempts: new Map(),
-    exclusively: (work) => lock.run([ALL], work),
-  };
+  const exclusively: RemovalContext["exclusively"] = (work) => lock.run([ALL], work);
+  const context: RemovalContext = { ...manager.context, records, machines, attempts: new Map(), exclusively };
   const isPlacing = (): boolean => manager.isBusy("placement");
 
   const publishOverview = async (): Promise<Next> => {
@@ -67,21 +63,16 @@ export function setup(manager: Manager): void {
   linstor.onReach(() => {
     for (const queue of [nodes, voters]) addAll(queue, [...namesIn(caches.satellites), ...registered]);
   });
-  caches.clusters.onChange((current, previous) => {
-    if (differs(current, previous, ({ metadata }) => [metadata.uid, metadata.deletionTimestamp, metadata.finalizers]))
-      deletion.add(ALL);
-  });
+  const lifecycle = ({ metadata }: Cluster): unknown => [metadata.uid, metadata.deletionTimestamp, metadata.finalizers];
+  onChangeOf(caches.clusters, lifecycle, () => deletion.add(ALL));
   onChange(caches.satellites, (name, current, previous) => {
     if (current?.metadata.uid !== previous?.metadata.uid) {
       records.forget(name);
       machines.forget(name);
     }
     // Other removals may have been waiting for this one.
-    if ((current?.status?.removal || previous?.status?.removal) && removalChanged(current, previous))
-      addAll(
-        nodes,
-        namesIn(caches.satellites).filter((other) => records.get(other).removal),
-      );
+    if ((current?.status?.removal || previous?.status?.removal) && differs(current, previous, removalProgress))
+      for (const other of namesIn(caches.satellites)) if (records.get(other).removal) nodes.add(other, "routine");
   });
 
   deletion.add(ALL);

@@ -1,6 +1,5 @@
 /** Changes that matter to a removal, for the controllers that take part in one. */
 
-import { isDeepStrictEqual } from "node:util";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX } from "../../../decide/removal/intent.ts";
 import type { Named } from "../../../kube/model/object.ts";
@@ -24,11 +23,6 @@ function nodeOf(state: State, key: string): string {
 }
 
 /** The phase of a removal says whether the satellite runs, and which node is next. */
-export function removalChanged(current: LinstorSatellite | undefined, previous: LinstorSatellite | undefined): boolean {
-  const progress = (one: LinstorSatellite | undefined): unknown[] => [
-    one?.status?.removal?.action,
-    one?.status?.removal?.phase,
-    one?.metadata.deletionTimestamp && one.metadata.finalizers,
-  ];
-  return !isDeepStrictEqual(progress(current), progress(previous));
+export function removalProgress({ metadata, status }: LinstorSatellite): unknown[] {
+  return [status?.removal?.action, status?.removal?.phase, metadata.deletionTimestamp && metadata.finalizers];
 }

@@ -1,6 +1,5 @@
 /** PersistentVolumes and their attachments. They are listed only while a removal needs them, and never watched. */
 
-import type { Removal } from "../../../api/removal.ts";
 import {
   attachmentsOf,
   evacuationAnnotations,
@@ -8,30 +7,31 @@ import {
   resourceBehind,
   type WorkloadStep,
 } from "../../../decide/removal/workloads.ts";
-import { type KubeClient, unlessAbsent } from "../../../kube/client.ts";
+import { unlessAbsent } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { PersistentVolume, VolumeAttachment } from "../../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
 import type { Properties } from "../../../linstor/model/objects.ts";
-import { CSI_DRIVER, FIELD_MANAGER } from "../../../render/names.ts";
+import { CSI_DRIVER } from "../../../render/names.ts";
 import type { Context } from "../../manager/context.ts";
-import type { RemovalSubject } from "./context.ts";
+import { type Caller, patchMetadata } from "../../manager/requests.ts";
+import type { Job } from "./context.ts";
 
-type Reader = { client: KubeClient; signal: AbortSignal };
+type Steps = Map<string, WorkloadStep>;
 type Volume = Stored<PersistentVolume>;
 
-export async function listVolumes({ client, signal }: Reader): Promise<Volume[]> {
+export async function listVolumes({ client, signal }: Caller): Promise<Volume[]> {
   return (await client.list(kinds.PersistentVolume, {}, { signal })).filter(resourceBehind);
 }
 
-export async function listAttachments({ client, signal }: Reader): Promise<VolumeAttachment[]> {
+export async function listAttachments({ client, signal }: Caller): Promise<VolumeAttachment[]> {
   return (await client.list(kinds.VolumeAttachment, {}, { signal })).filter(({ spec }) => spec.attacher === CSI_DRIVER);
 }
 
 /** The LINSTOR resources that Kubernetes has attached to `node`. */
-export async function attachedTo(reader: Reader, node: string): Promise<Set<string>> {
-  const here = (await listAttachments(reader)).filter(({ spec }) => spec.nodeName === node);
-  const volumes = here.length > 0 ? await listVolumes(reader) : [];
+export async function attachedTo(caller: Caller, node: string): Promise<Set<string>> {
+  const here = (await listAttachments(caller)).filter(({ spec }) => spec.nodeName === node);
+  const volumes = here.length > 0 ? await listVolumes(caller) : [];
   return new Set(volumes.flatMap((one) => (attachmentsOf(one, here).length > 0 && resourceBehind(one)) || []));
 }
 
@@ -51,12 +51,8 @@ async function inheritedProperties({ linstor, signal }: Context): Promise<Map<st
  * Takes the next step for each PersistentVolume with a replica on the node, and gives the steps by resource.
  * `release` is called if none of them holds the drain back, and says whether the node may now be drained.
  */
-export async function prepareWorkloads(
-  context: Context,
-  { name: node, cluster, satellite }: RemovalSubject,
-  removal: Removal,
-  release: () => Promise<boolean>,
-): Promise<Map<string, WorkloadStep>> {
+export async function prepareWorkloads(context: Context, job: Job, release: () => Promise<boolean>): Promise<Steps> {
+  const { name: node, cluster, satellite, removal } = job;
   const held = new Set(removal.remaining?.flatMap(({ name, peers }) => (peers ? [name] : [])));
   const volumes = (await listVolumes(context)).filter((volume) => held.has(resourceBehind(volume) ?? ""));
   const attachments = volumes.length > 0 ? await listAttachments(context) : [];
@@ -78,7 +74,7 @@ export async function prepareWorkloads(
       properties: inherited?.get(resourceBehind(volume) ?? "") ?? {},
     });
   // The marks come first: once the node is drained, nothing tells any more which volumes were attached.
-  const steps = new Map<string, WorkloadStep>();
+  const steps: Steps = new Map();
   const takeSteps = async (released: boolean): Promise<void> => {
     for (const [index, volume] of volumes.entries()) {
       if (steps.get(resourceBehind(volume) ?? "")?.delete) continue;
@@ -111,16 +107,10 @@ async function takeStep(context: Context, volume: Volume, step: WorkloadStep): P
   return marked;
 }
 
-async function annotate(
-  { client, signal }: Context,
-  volume: Volume,
-  annotations: WorkloadStep["annotate"],
-): Promise<Volume> {
+async function annotate(caller: Caller, volume: Volume, annotations: WorkloadStep["annotate"]): Promise<Volume> {
   if (Object.keys(annotations).length === 0) return volume;
   const { name, uid } = volume.metadata;
-  const patch = { metadata: { uid, annotations } };
-  const write = { manager: FIELD_MANAGER, signal };
-  return (await unlessAbsent(client.patch(kinds.PersistentVolume, { name }, "merge", patch, write))) ?? volume;
+  return (await unlessAbsent(patchMetadata(caller, kinds.PersistentVolume, { name }, { uid, annotations }))) ?? volume;
 }
 
 export async function clearMarks(context: Context, node: string): Promise<void> {

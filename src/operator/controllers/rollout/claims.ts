@@ -1,14 +1,13 @@
 /** Records a step that no wave and no drain may begin beside. `decide/disruption/claims.ts` has the rules. */
 
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import { CLAIMS, isClaimed, waveInTheWay, withClaim } from "../../../decide/disruption/claims.ts";
-import { hasStatus } from "../../../kube/errors.ts";
-import { FIELD_MANAGER } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Context } from "../../manager/context.ts";
+import type { Cluster, Context } from "../../manager/context.ts";
+import { annotateCluster } from "../../manager/requests.ts";
 import { rolloutResult } from "./results.ts";
 
 const ATTEMPTS = 5;
+type Obstacle = (cluster: Cluster) => string | undefined;
 
 /**
  * Holds back waves and drains until `release`, or for `forMs` if that never comes. Gives what is in the way instead, if
@@ -28,27 +27,15 @@ export async function release(context: Context, what: string, afterMs = 0): Prom
   if (problem) context.log.debug({ claim: what, error: problem }, "cannot end a claim");
 }
 
-async function write(
-  { caches, client, clock, signal }: Context,
-  what: string,
-  forMs: number,
-  obstacle?: (cluster: LinstorCluster) => string | undefined,
-): Promise<string | undefined> {
-  const { resource } = caches.clusters;
+async function write(context: Context, what: string, forMs: number, obstacle?: Obstacle): Promise<string | undefined> {
+  const { caches, client, clock, signal } = context;
   let cluster = caches.cluster();
   for (let attempt = 0; cluster && attempt < ATTEMPTS; attempt++) {
     const why = obstacle?.(cluster);
     if (why) return why;
-    const { name, resourceVersion } = cluster.metadata;
-    const metadata = { resourceVersion, annotations: { [CLAIMS]: withClaim(cluster, what, forMs, clock.date()) } };
-    try {
-      const options = { manager: FIELD_MANAGER, signal };
-      caches.clusters.note(await client.patch(resource, { name }, "merge", { metadata }, options));
-      return undefined;
-    } catch (error) {
-      if (!hasStatus(error, 409)) throw error;
-    }
-    cluster = await client.get(resource, { name }, { signal });
+    const stored = await annotateCluster(context, cluster, { [CLAIMS]: withClaim(cluster, what, forMs, clock.date()) });
+    if (stored) return void caches.clusters.note(stored);
+    cluster = await client.get(caches.clusters.resource, cluster.metadata, { signal });
   }
   return "waiting for the LinstorCluster, which others keep changing";
 }

@@ -1,7 +1,6 @@
 /** Keeps the CSI driver and the satellites on versions that work with the controller that there is now. */
 
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import { isError } from "../../../api/problem.ts";
 import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { unmet } from "../../../decide/findings.ts";
 import type { ConditionResult } from "../../../kube/model/conditions.ts";
@@ -22,7 +21,7 @@ import { COMPONENT } from "../../../render/names.ts";
 import { MODULE_LOADER } from "../../../render/platform.ts";
 import { withSatelliteImage } from "../../../render/pod-template.ts";
 import type { State } from "../../manager/context.ts";
-import { INCOMPATIBLE, problemsOf } from "../../manager/objects.ts";
+import { INCOMPATIBLE, isInvalid } from "../../manager/objects.ts";
 import type { Held } from "./upgrade.ts";
 
 /** The driver's workloads that would move to a release which LINSTOR is not yet known to be new enough for. */
@@ -88,6 +87,6 @@ export function followingController(
 
 function wantedController({ caches, settings }: State): string | undefined {
   const cluster = caches.cluster();
-  if (!cluster || problemsOf(cluster).some(isError)) return undefined;
+  if (!cluster || isInvalid(cluster)) return undefined;
   return controllerRelease(renderCluster(cluster, settings.current).objects);
 }

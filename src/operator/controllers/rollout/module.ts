@@ -6,19 +6,15 @@ import { imageOf } from "../../../decide/versions.ts";
 import { imageRelease, releaseOf } from "../../../kube/model/release.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
-import { exec } from "../../../kube/streams.ts";
-import { COMPONENT, FIELD_MANAGER } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Context, State } from "../../manager/context.ts";
+import type { Context, Satellite, State } from "../../manager/context.ts";
+import { patchMetadata, runInSatellite } from "../../manager/requests.ts";
 import { output, type Run } from "../registration/pools/devices.ts";
 
 /** On a LinstorSatellite: the version that was tried, and the UID of the pod in which the old one was unloaded. */
 const RELOAD = "zea.piraeus.io/module-reload";
 
-function versions(
-  { caches }: State,
-  satellite: Stored<LinstorSatellite>,
-): { loaded?: string | undefined; wanted?: string | undefined } {
+function versions({ caches }: State, satellite: Satellite): Record<"loaded" | "wanted", string | undefined> {
   const [pod] = caches.satellitePods(satellite);
   const [daemonSet] = caches.daemonSets.indexed(satellite.metadata.uid);
   // This init container runs after the loader, and ends by saying what the kernel has.
@@ -39,7 +35,7 @@ export function reloadBegun(satellite: LinstorSatellite, pod: Stored<Pod>): bool
 }
 
 /** Each version is tried once: a module that the host itself provides would otherwise be reloaded for ever. */
-export function wantsReload(context: State, cluster: LinstorCluster, satellite: Stored<LinstorSatellite>): boolean {
+export function wantsReload(context: State, cluster: LinstorCluster, satellite: Satellite): boolean {
   if (cluster.spec?.moduleUpgrade !== "WhenCordoned") return false;
   if (!context.caches.nodes.get(satellite.metadata.name)?.spec?.unschedulable) return false;
   const { loaded, wanted } = versions(context, satellite);
@@ -47,10 +43,7 @@ export function wantsReload(context: State, cluster: LinstorCluster, satellite: 
 }
 
 /** While no pod has reported, what the status says stands. */
-export function moduleStatus(
-  context: Context,
-  satellite: Stored<LinstorSatellite>,
-): Pick<SatelliteStatus, "drbdModule"> {
+export function moduleStatus(context: Context, satellite: Satellite): Pick<SatelliteStatus, "drbdModule"> {
   const { loaded, wanted } = versions(context, satellite);
   if (!loaded) return {};
   if (!wanted || loaded === wanted) return { drbdModule: { loaded, wanted } };
@@ -64,21 +57,14 @@ export function moduleStatus(
 }
 
 /** Takes the node's replicas down and unloads DRBD. Whatever comes of that, the pod has to be replaced afterwards. */
-export async function unloadModule(
-  context: Context,
-  satellite: Stored<LinstorSatellite>,
-  pod: Stored<Pod>,
-): Promise<void> {
-  const { client, caches, events, options, log, signal } = context;
+export async function unloadModule(context: Context, satellite: Satellite, pod: Stored<Pod>): Promise<void> {
+  const { caches, events, log, signal } = context;
   const { name, uid } = satellite.metadata;
   // Recorded first, so that an operator that is killed in between still brings the replicas back.
   const metadata = { uid, annotations: { [RELOAD]: `${versions(context, satellite).wanted} ${pod.metadata.uid}` } };
-  caches.satellites.note(
-    await client.patch(caches.satellites.resource, { name }, "merge", { metadata }, { manager: FIELD_MANAGER, signal }),
-  );
+  caches.satellites.note(await patchMetadata(context, caches.satellites.resource, { name }, metadata));
 
-  const target = { name: pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
-  const inPod: Run = (command) => exec(client, target, command, { signal, timeoutMs: 120_000 });
+  const inPod: Run = (command) => runInSatellite(context, pod, command, 120_000);
   const run = (...command: string[]): Promise<string> => output(inPod, command);
   try {
     await run("drbdsetup", "down", "all");

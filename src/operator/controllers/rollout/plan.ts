@@ -44,3 +44,23 @@ export function planRollout(
   const waitFor = claimed ?? (gap && `waiting for LINSTOR's controller, which ${gap}`) ?? agentsGap(caches);
   return nextStep({ ...rolloutFacts(state, cluster, nodes, layout), lastWave: shown?.nodes ?? [], waitFor });
 }
+
+/** `restarting` are the nodes of the wave that are not back yet and still have time. */
+export type PlannedStatus = { rollout: RolloutStatus & { message: string }; restarting: string[] };
+
+export function planStatus(nodes: RolloutNode[], step: RolloutStep, shown: RolloutStatus | undefined): PlannedStatus {
+  const { phase, message, wave } = step;
+  const waves = (shown?.phase ?? "Complete") === "Complete" ? 0 : (shown?.wave ?? 0);
+  const goesOn = phase === "Rolling" || phase === "Failed" || phase === "Upgrading";
+  const underWay = new Set([...(wave.length > 0 ? wave : (shown?.nodes ?? [])), ...step.swap, ...step.repair]);
+  const rollout = {
+    phase,
+    wave: waves + (wave.length > 0 ? 1 : 0),
+    nodes: goesOn && underWay.size > 0 ? [...underWay].sort() : undefined,
+    remaining: nodes.filter(({ outdated }) => outdated).length - wave.length,
+    message,
+  };
+  const isAwaited = ({ name, state, overdue }: RolloutNode): boolean =>
+    underWay.has(name) && !overdue && state !== "serving" && state !== "away";
+  return { rollout, restarting: wave.length > 0 ? wave : nodes.filter(isAwaited).map(({ name }) => name) };
+}

@@ -1,20 +1,20 @@
 import { currentPodLabel } from "../../../decide/pods.ts";
 import { imageOf } from "../../../decide/versions.ts";
-import type { DaemonSet, Pod } from "../../../kube/model/types.generated.ts";
-import { kinds, type Stored } from "../../../kube/resources.ts";
+import { kinds } from "../../../kube/resources.ts";
 import { COMPONENT, FIELD_MANAGER } from "../../../render/names.ts";
 import { TEMPLATE_ANNOTATION } from "../../../render/pod-template.ts";
 import type { Context } from "../../manager/context.ts";
+import { daemonSetOf } from "../satellite/pod.ts";
+import { satelliteResults } from "../satellite/results.ts";
 
 /** On a pod whose LINSTOR image was changed while it ran. It holds the image before. */
 export const SWAPPED = "zea.piraeus.io/swapped-from";
 
 /** Gives a running pod its DaemonSet's LINSTOR image. The pod keeps its addresses, and so DRBD its connections. */
-export async function swapImage(
-  { client, caches, log, signal }: Context,
-  pod: Stored<Pod>,
-  daemonSet: DaemonSet,
-): Promise<void> {
+export async function swapImage(context: Context, node: string): Promise<void> {
+  const { client, caches, log, signal } = context;
+  const [pod, daemonSet] = [caches.satellitePodOn(node), daemonSetOf(caches, satelliteResults(context).get(node))];
+  if (!pod || !daemonSet) return;
   const template = daemonSet.spec?.template;
   const [from, image] = [imageOf(pod.spec, COMPONENT.satellite), imageOf(template?.spec, COMPONENT.satellite)];
   const wanted = template?.metadata?.annotations ?? {};

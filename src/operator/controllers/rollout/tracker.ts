@@ -1,5 +1,4 @@
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
 import type { RolloutNode } from "../../../decide/disruption/rollout.ts";
 import { isEvicted, isOnline } from "../../../decide/nodes/availability.ts";
 import { deploymentGap } from "../../../decide/pods.ts";
@@ -8,7 +7,7 @@ import { parseDuration } from "../../../kube/model/duration.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { COMPONENT } from "../../../render/names.ts";
-import type { State } from "../../manager/context.ts";
+import type { Satellite, State } from "../../manager/context.ts";
 import { versionOf } from "../../manager/watch.ts";
 import { connectedPods } from "../registration/results.ts";
 import { daemonSetOf, satellitePod } from "../satellite/pod.ts";
@@ -64,7 +63,7 @@ export class SatelliteTracker {
 
   #describe(
     cluster: LinstorCluster,
-    satellite: Stored<LinstorSatellite>,
+    satellite: Satellite,
     controllerVersion: string | undefined,
     downForMs: (key: string) => number,
   ): RolloutNode | undefined {

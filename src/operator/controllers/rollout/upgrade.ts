@@ -4,7 +4,6 @@
  */
 
 import type { LinstorCluster } from "../../../api/cluster.ts";
-import { isError } from "../../../api/problem.ts";
 import { waveInTheWay } from "../../../decide/disruption/claims.ts";
 import { healthObstacle, judgeUpgrade } from "../../../decide/disruption/upgrade.ts";
 import { unmet } from "../../../decide/findings.ts";
@@ -19,7 +18,7 @@ import { DRIVER, imageIn, incompatibleSatellites, releaseIn, unmetNeed } from ".
 import { COMPONENT } from "../../../render/names.ts";
 import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
-import { describeProblems, INCOMPATIBLE, problemsOf } from "../../manager/objects.ts";
+import { describeProblems, INCOMPATIBLE, isInvalid } from "../../manager/objects.ts";
 import { drainResult } from "../drain/results.ts";
 import { claim } from "./claims.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
@@ -47,24 +46,15 @@ export async function heldUpgrade(
   const running = object && controllerImage(context.applier.cached(refOf(object)));
   const wanted = controllerImage(object);
   if (!object || !wanted || !changesVersion(running, wanted)) return undefined;
-  const unfit = unfitCompanions(context, cluster, imageRelease(wanted), blocked);
+  // Nothing may be left on a version that cannot work with the new controller.
+  const release = imageRelease(wanted);
+  const need = blocked.map((ref) => unmetNeed(releaseIn(context.applier.cached(ref), DRIVER), release)).find(Boolean);
+  const driver = need && `the controller waits with LINSTOR ${release}, since the driver cannot be changed and ${need}`;
+  const unfit = release && (driver ?? unfitSatellitesOf(context, cluster));
   if (unfit) return { object, finding: unmet(INCOMPATIBLE, unfit) };
   const why = await obstacle(context, cluster, wanted);
   if (!why) return undefined;
   return { object, finding: unmet("UpgradeWaiting", `the upgrade to ${wanted} has not started: ${why}`) };
-}
-
-/** What would be left on a version that cannot work with a controller of `release`. */
-function unfitCompanions(
-  context: Context,
-  cluster: LinstorCluster,
-  release: string | undefined,
-  blocked: readonly ObjectRef[],
-): string | undefined {
-  if (!release) return undefined;
-  const need = blocked.map((ref) => unmetNeed(releaseIn(context.applier.cached(ref), DRIVER), release)).find(Boolean);
-  if (need) return `the controller waits with LINSTOR ${release}, since the driver cannot be changed and ${need}`;
-  return unfitSatellitesOf(context, cluster);
 }
 
 /** By the settings that it was rendered with. */
@@ -72,7 +62,7 @@ const lastRendered = new WeakMap<object, { inputs: string; problem: string | und
 
 /** Rendering every node is slow, and a waiting upgrade asks again and again. */
 function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluster): string | undefined {
-  const configurations = caches.configurations.list().filter((one) => !problemsOf(one).some(isError));
+  const configurations = caches.configurations.list().filter((one) => !isInvalid(one));
   const nodes = caches.nodes.list();
   const inputs = JSON.stringify([
     [cluster, ...configurations].map(({ metadata, spec }) => [metadata.name, spec]),

@@ -1,12 +1,11 @@
-import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
+import type { SatelliteStatus } from "../../../api/satellite.ts";
 import { judgeHostNetwork, LEAVE_HOST_NETWORK } from "../../../decide/nodes/host-network.ts";
 import type { KubeObject } from "../../../kube/model/object.ts";
 import type { Node } from "../../../kube/model/types.generated.ts";
-import type { Stored } from "../../../kube/resources.ts";
 import { LABEL } from "../../../render/names.ts";
 import { ON_HOST_NETWORK } from "../../../render/networks.ts";
 import { podOf } from "../../../render/unstructured.ts";
-import type { State } from "../../manager/context.ts";
+import type { Satellite, State } from "../../manager/context.ts";
 import type { StatusPart } from "../../manager/status.ts";
 import { onChange } from "../../manager/watch.ts";
 
@@ -19,7 +18,7 @@ export const HOST_NETWORK = "host-network";
  */
 export function holdHostNetwork(
   { caches }: State,
-  satellite: Stored<LinstorSatellite>,
+  satellite: Satellite,
   node: Node,
   objects: KubeObject[],
 ): StatusPart<SatelliteStatus> {

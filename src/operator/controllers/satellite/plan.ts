@@ -1,5 +1,5 @@
 import { isError } from "../../../api/problem.ts";
-import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
+import type { SatelliteStatus } from "../../../api/satellite.ts";
 import { met, unknown } from "../../../decide/findings.ts";
 import { isStopping } from "../../../decide/nodes/availability.ts";
 import { backendOf } from "../../../decide/pools/pools.ts";
@@ -12,7 +12,7 @@ import { withTemplateDigest } from "../../../render/pod-template.ts";
 import type { RenderProblem } from "../../../render/rendered.ts";
 import { renderSatellite } from "../../../render/satellite.ts";
 import { isWorkload } from "../../../render/unstructured.ts";
-import type { State } from "../../manager/context.ts";
+import type { Satellite, State } from "../../manager/context.ts";
 import { judgeProblems, problemsOf } from "../../manager/objects.ts";
 import type { StatusPart } from "../../manager/status.ts";
 import { versionOf } from "../../manager/watch.ts";
@@ -22,7 +22,7 @@ import { followingController } from "../rollout/companions.ts";
 import { holdHostNetwork } from "./host-network.ts";
 import type { SatelliteResult } from "./results.ts";
 
-export type SatellitePlan = {
+type SatellitePlan = {
   apply: KubeObject[];
   /** Deleted only if every apply has succeeded. */
   prune: Stored<KubeObject>[];
@@ -34,7 +34,7 @@ export type SatellitePlan = {
 };
 
 /** Undefined while it is not known whether an external LINSTOR controller answers, or a new satellite awaits its certificate. */
-export function planSatellite(state: State, satellite: Stored<LinstorSatellite>): SatellitePlan | undefined {
+export function planSatellite(state: State, satellite: Satellite): SatellitePlan | undefined {
   const { caches, applier, settings, linstor } = state;
   const { name, uid } = satellite.metadata;
   const version = versionOf(satellite);
@@ -55,10 +55,8 @@ export function planSatellite(state: State, satellite: Stored<LinstorSatellite>)
   if (!node) return untouched(unknown("NodeGone", `Node ${name} does not exist`), false);
   if (satellite.spec?.clusterRef.externalController && !settings.current.externalVersion) {
     if (linstor.reach.is === "unknown") return undefined;
-    return untouched(
-      unknown("Waiting", "waiting for the external controller, whose version the satellite has to run"),
-      true,
-    );
+    const why = "waiting for the external controller, whose version the satellite has to run";
+    return untouched(unknown("Waiting", why), true);
   }
 
   const awaited = awaitedSecrets(state, caches.cluster());
@@ -104,7 +102,7 @@ export function planSatellite(state: State, satellite: Stored<LinstorSatellite>)
 /** A directory stays mounted while LINSTOR has a pool in it, or may have: without it, the pool's volumes are gone. */
 function keptMounts(
   { caches, linstor }: State,
-  { metadata, spec }: Stored<LinstorSatellite>,
+  { metadata, spec }: Satellite,
 ): { kept: FileMount[]; unconfigured: boolean } {
   const configured = new Set(spec?.storagePools?.map(directoryOf));
   const pools = linstor.reach.is === "up" ? (linstor.node(metadata.name)?.pools ?? []) : undefined;

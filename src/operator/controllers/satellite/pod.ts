@@ -1,10 +1,9 @@
-import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { podRevision } from "../../../decide/pods.ts";
 import type { DaemonSet, Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { LABEL } from "../../../render/names.ts";
 import type { Caches } from "../../manager/caches.ts";
-import type { State } from "../../manager/context.ts";
+import type { Satellite, State } from "../../manager/context.ts";
 import type { SatelliteResult } from "./results.ts";
 
 export type SatellitePod = { pod: Stored<Pod>; revision: ReturnType<typeof podRevision> };
@@ -12,7 +11,7 @@ export type SatellitePod = { pod: Stored<Pod>; revision: ReturnType<typeof podRe
 /** The satellite's pod, unless it has none or, for a moment, two. */
 export function satellitePod(
   { caches }: State,
-  satellite: Stored<LinstorSatellite>,
+  satellite: Satellite,
   result: SatelliteResult,
 ): SatellitePod | undefined {
   const [pod, ...others] = caches.satellitePods(satellite);

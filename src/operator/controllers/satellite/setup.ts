@@ -1,12 +1,12 @@
 import type { Manager } from "../../manager/manager.ts";
-import { addAll, differs, namesIn, onChange, specChanged } from "../../manager/watch.ts";
+import { addAll, namesIn, onChangeOf, onSpecChange } from "../../manager/watch.ts";
 import { onCertificateChange, onTlsProgress } from "../certificates/watch.ts";
-import { removalChanged } from "../removal/watch.ts";
+import { removalProgress } from "../removal/watch.ts";
 import { controllerImage } from "../rollout/upgrade.ts";
 import { reconcileSatellite } from "./apply.ts";
 import { onHostNetworkChange } from "./host-network.ts";
 import { satelliteNodeOf } from "./pod.ts";
-import { satelliteResults, waitsForLinstor } from "./results.ts";
+import { satelliteResults, waitingForLinstor } from "./results.ts";
 
 /** Writes each satellite's DaemonSet, ConfigMaps and Certificate. Only the rollout restarts its pod. */
 export function setup(manager: Manager): void {
@@ -24,12 +24,9 @@ export function setup(manager: Manager): void {
   };
   const enqueueAll = (): void => addAll(queue, namesIn(caches.satellites));
 
-  onChange(caches.satellites, (name, current, previous) => {
-    if (specChanged(current, previous) || removalChanged(current, previous)) enqueue(name);
-  });
-  onChange(caches.nodes, (name, current, previous) => {
-    if (differs(current, previous, ({ status }) => [status?.nodeInfo?.osImage])) enqueue(name);
-  });
+  onSpecChange(caches.satellites, enqueue);
+  onChangeOf(caches.satellites, removalProgress, enqueue);
+  onChangeOf(caches.nodes, ({ status }) => [status?.nodeInfo?.osImage], enqueue);
   // A DaemonSet under a new name waits until the old pod is gone.
   caches.pods.onChange((current, previous) => {
     if (!current && previous) enqueue(satelliteNodeOf(caches, previous));
@@ -47,11 +44,6 @@ export function setup(manager: Manager): void {
   linstor.onNode((name) => {
     if (results.get(name)?.unconfiguredMounts) enqueue(name);
   });
-  linstor.onReach(() =>
-    addAll(
-      queue,
-      namesIn(caches.satellites).filter((name) => waitsForLinstor(results.get(name))),
-    ),
-  );
+  linstor.onReach(() => addAll(queue, waitingForLinstor(context, true)));
   enqueueAll();
 }

@@ -1,8 +1,9 @@
 import type { Next } from "../../../kube/queue.ts";
+import type { Context } from "../../manager/context.ts";
 import type { Manager } from "../../manager/manager.ts";
-import { clusterStatus } from "../../manager/status.ts";
-import { summariseClusters } from "./clusters.ts";
-import { summariseConfigurations } from "./configurations.ts";
+import { clusterStatus, writeStatus } from "../../manager/status.ts";
+import { planClusterStatus } from "./clusters.ts";
+import { planConfigurationStatuses } from "./configurations.ts";
 
 /** Writes the status of LinstorClusters and LinstorSatelliteConfigurations, from the other controllers' results. */
 export function setup(manager: Manager): void {
@@ -10,8 +11,10 @@ export function setup(manager: Manager): void {
   const { caches, linstor } = context;
   const reconcile = async (): Promise<Next> => {
     const [started, settling] = [manager.hasStarted(), manager.isSettling()];
-    if (started) await summariseClusters(context, settling);
-    if (started && !manager.isWritingObjects()) await summariseConfigurations(context);
+    if (started) await writeClusters(context, settling);
+    const plans = started && !manager.isWritingObjects() ? planConfigurationStatuses(context) : [];
+    for (const { configuration, findings, fields } of plans)
+      await writeStatus(context, caches.configurations, configuration, findings, fields);
     if (!started || settling || manager.isSettling()) enqueue();
     return "onChange";
   };
@@ -28,4 +31,19 @@ export function setup(manager: Manager): void {
     if (!satellite && !drifted) enqueue();
   });
   linstor.onReach(enqueue);
+}
+
+async function writeClusters(context: Context, settling: boolean): Promise<void> {
+  const { caches, metrics } = context;
+  const active = caches.cluster();
+  if (!active) metrics.ready.set(0);
+  metrics.showRollout(active?.status?.rollout?.phase);
+  for (const cluster of caches.clusters.list()) {
+    const plan = planClusterStatus(context, cluster, settling);
+    if (plan && cluster === active) {
+      metrics.showRollout((plan.fields.rollout ?? cluster.status?.rollout)?.phase);
+      metrics.ready.set(plan.findings.Ready?.status === "True" ? 1 : 0);
+    }
+    if (plan) await writeStatus(context, caches.clusters, cluster, plan.findings, plan.fields);
+  }
 }

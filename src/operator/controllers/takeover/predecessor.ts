@@ -8,7 +8,7 @@ import type { Pod } from "../../../kube/model/types.generated.ts";
 import { clusterScoped, kinds } from "../../../kube/resources.ts";
 import { FIELD_MANAGER } from "../../../render/names.ts";
 import { sleep } from "../../../runtime/clock.ts";
-import type { Dependencies } from "../../manager/context.ts";
+import type { Dependencies } from "../../manager/options.ts";
 
 /** Events are kept for an hour. */
 const REMIND_MS = 600_000;

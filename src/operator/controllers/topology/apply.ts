@@ -1,13 +1,15 @@
 import { kinds } from "../../../kube/resources.ts";
 import type { Context } from "../../manager/context.ts";
+import { deletePod } from "../../manager/requests.ts";
 import type { Restart, TopologyAction } from "./plan.ts";
 
 export async function applyTopology(
-  { caches, client, events, log, signal }: Context,
+  context: Context,
   name: string,
   action: TopologyAction,
   restarts: Map<string, Restart>,
 ): Promise<void> {
+  const { caches, client, events, log, signal } = context;
   if (action.act === "forgetRestart") restarts.delete(name);
   if (action.act === "warn")
     events.record(action.pod, { type: "Warning", reason: "TopologyDiffers", message: action.message }, signal);
@@ -16,7 +18,7 @@ export async function applyTopology(
   const { pod, keys, driver, index } = action;
   log.info({ node: name, keys }, "restarting the CSI plugin for new topology keys");
   // The pod goes first. An operator that stops between the two steps finds the old keys again, and repeats both.
-  await client.delete(kinds.Pod, pod.metadata, { uid: pod.metadata.uid, signal });
+  await deletePod(context, pod);
   // Kubernetes does not let the kubelet change an entry, only add one.
   const path = `/spec/drivers/${index}`;
   const patch = [

@@ -1,7 +1,7 @@
 import type { Next } from "../../../kube/queue.ts";
-import { COMPONENT, LABEL } from "../../../render/names.ts";
+import { COMPONENT } from "../../../render/names.ts";
 import type { Manager } from "../../manager/manager.ts";
-import { addAll, eachSide, namesIn, onChange } from "../../manager/watch.ts";
+import { addAll, namesIn, onChange, onPodChange } from "../../manager/watch.ts";
 import { applyTopology } from "./apply.ts";
 import { planTopology, type Restart } from "./plan.ts";
 import { topologyProblems } from "./results.ts";
@@ -22,14 +22,8 @@ export function setup(manager: Manager): void {
   const queue = manager.addController({ name: "topology", concurrency: 8, holdsReady: "whileBusy", reconcile });
 
   onChange(caches.csiNodes, (name) => queue.add(name));
-  onChange(caches.nodes, (name, current) => {
-    if (!current) queue.add(name);
-  });
-  caches.pods.onChange(
-    eachSide(({ metadata, spec }) => {
-      if (spec?.nodeName && metadata.labels?.[LABEL.component] === COMPONENT.csiNode) queue.add(spec.nodeName);
-    }),
-  );
+  onChange(caches.nodes, (name, current) => !current && queue.add(name));
+  onPodChange(caches, COMPONENT.csiNode, (node) => node && queue.add(node));
   linstor.onNode((name) => queue.add(name));
   linstor.onReach(() => addAll(queue, namesIn(caches.nodes)));
 }

@@ -2,13 +2,14 @@ import { isDeepStrictEqual } from "node:util";
 import type { Next } from "../../../kube/queue.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Context } from "../../manager/context.ts";
+import { type Context, perTerm } from "../../manager/context.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { namesIn } from "../../manager/watch.ts";
-import { SatelliteReconnector } from "./reconnect.ts";
-import { type Usage, usageResult } from "./results.ts";
+import { countUsage, planReconnects, type Reconnects } from "./plan.ts";
+import { usageResult } from "./results.ts";
 
 const RETRY_MS = 10_000;
+const reconnects = perTerm((): Reconnects => ({ nodes: [], dueAt: new Map() }));
 
 /**
  * Counts volumes and snapshots. One silent satellite fails these views for everyone until LINSTOR gives it up. So they
@@ -16,48 +17,40 @@ const RETRY_MS = 10_000;
  */
 export function setup(manager: Manager): void {
   const { context } = manager;
-  const reconnector = new SatelliteReconnector(context);
-  const queue = manager.addController({ name: "usage", reconcile: () => reconcile(context, reconnector) });
+  const queue = manager.addController({ name: "usage", reconcile: () => reconcile(context) });
   context.linstor.onReach(() => queue.add(ALL));
 }
 
-async function reconcile(context: Context, reconnector: SatelliteReconnector): Promise<Next> {
+async function reconcile(context: Context): Promise<Next> {
   const { caches, linstor, options, log, signal } = context;
   if (linstor.reach.is !== "up") return "onChange";
-  let usage: Usage;
-  let resources: LinstorResource[];
-  try {
-    ({ usage, resources } = await readUsage(context));
-  } catch (error) {
+  const [definitions, resources, snapshots] = await Promise.all([
+    linstor.client.listResourceDefinitions({ signal }),
+    linstor.client.viewResources({ signal }),
+    linstor.client.viewSnapshots({ signal }),
+  ]).catch((error: unknown) => {
     signal.throwIfAborted();
     log.debug({ error: messageOf(error) }, "cannot count volumes");
-    return { afterMs: Math.min(RETRY_MS, options.resyncMs) };
-  }
+    return [];
+  });
+  if (!definitions || !resources || !snapshots) return { afterMs: Math.min(RETRY_MS, options.resyncMs) };
+  const usage = countUsage(definitions, resources, snapshots);
   const result = usageResult(context);
   const before = result.current;
   result.current = usage;
   for (const name of namesIn(caches.satellites))
     if (!before || !isDeepStrictEqual(before.nodes.get(name), usage.nodes.get(name))) result.changed.notify(name);
-  await reconnector.reconnect(resources);
+  await reconnectStuck(context, resources);
   return { afterMs: options.resyncMs };
 }
 
-async function readUsage({ linstor, signal }: Context): Promise<{ usage: Usage; resources: LinstorResource[] }> {
-  const [definitions, resources, snapshots] = await Promise.all([
-    linstor.client.listResourceDefinitions({ signal }),
-    linstor.client.viewResources({ signal }),
-    linstor.client.viewSnapshots({ signal }),
-  ]);
-  const nodes: Usage["nodes"] = new Map();
-  const add = (node: string, kind: "volumes" | "snapshots", name: string): void => {
-    const held = nodes.get(node.toLowerCase()) ?? { volumes: [], snapshots: [] };
-    nodes.set(node.toLowerCase(), held);
-    held[kind].push(name);
-  };
-  for (const { node_name, name } of resources) add(node_name, "volumes", name);
-  for (const one of snapshots) for (const node of one.nodes) add(node, "snapshots", `${one.resource_name}/${one.name}`);
-  for (const held of nodes.values()) for (const names of Object.values(held)) names.sort();
-  // A definition without volumes only keeps the snapshots of a deleted volume.
-  const volumes = definitions.filter(({ volume_definitions }) => volume_definitions.length > 0).length;
-  return { usage: { volumes, snapshots: snapshots.length, nodes }, resources };
+export async function reconnectStuck(context: Context, resources: LinstorResource[]): Promise<void> {
+  const { linstor, log, signal } = context;
+  const { nodes } = Object.assign(reconnects(context), planReconnects(context, resources, reconnects(context)));
+  for (const node of nodes) {
+    log.warn({ node }, "reconnecting a satellite with unreported or StandAlone replicas");
+    const report = (error: unknown): void =>
+      log.warn({ node, error: messageOf(error) }, "cannot reconnect the satellite");
+    await linstor.client.reconnectNode(node, { signal }).catch(report);
+  }
 }

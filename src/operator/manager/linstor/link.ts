@@ -1,8 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Locator, Target } from "../../../cluster/linstor/locator.ts";
+import { Locator, type Lookup } from "../../../cluster/linstor/locator.ts";
 import { LinstorClient } from "../../../linstor/client.ts";
-import type { Metrics } from "../metrics.ts";
-import type { OperatorOptions } from "../options.ts";
+import type { Dependencies } from "../options.ts";
 
 // Enough for every worker that talks to LINSTOR and for the polls, so that hung writes never starve a read.
 const MAX_SOCKETS = 128;
@@ -10,14 +9,12 @@ const MAX_SOCKETS = 128;
 /** The one LINSTOR client, replaced when its address or its certificate changes. */
 export class Link {
   readonly locator: Locator;
-  readonly #options: OperatorOptions["linstor"];
-  readonly #metrics: Metrics;
+  readonly #dependencies: Dependencies;
   #current: { client: LinstorClient; made: unknown } | undefined;
 
-  constructor(locator: Locator, options: OperatorOptions["linstor"], metrics: Metrics) {
-    this.locator = locator;
-    this.#options = options;
-    this.#metrics = metrics;
+  constructor(dependencies: Dependencies, lookup: Lookup) {
+    this.locator = new Locator(dependencies.client, lookup, dependencies.options);
+    this.#dependencies = dependencies;
   }
 
   get client(): LinstorClient {
@@ -25,21 +22,24 @@ export class Link {
     return this.#current.client;
   }
 
-  async connect({ urls, tunnel, apiTLS }: Target, signal: AbortSignal): Promise<void> {
+  async connect(signal: AbortSignal, target = this.locator.target()): Promise<this> {
+    if (typeof target === "string") throw new Error(target);
+    const { options, metrics } = this.#dependencies;
+    const { urls, tunnel, apiTLS } = target;
     const tls = apiTLS && (await this.locator.credentials(apiTLS, signal));
     const made = { urls, tunnel, tls };
-    if (isDeepStrictEqual(made, this.#current?.made)) return;
+    if (isDeepStrictEqual(made, this.#current?.made)) return this;
     this.close();
     const client = new LinstorClient({
+      ...options.linstor,
       urls,
       tls,
-      qps: this.#options.qps,
-      timeoutMs: this.#options.timeoutMs,
       maxSockets: MAX_SOCKETS,
       connect: tunnel ? (port) => this.locator.tunnel(port) : undefined,
-      onRequest: ({ method, route, status = 0 }) => this.#metrics.linstorRequests.inc({ method, route, code: status }),
+      onRequest: ({ method, route, status = 0 }) => metrics.linstorRequests.inc({ method, route, code: status }),
     });
     this.#current = { client, made };
+    return this;
   }
 
   close(): void {

@@ -6,11 +6,10 @@ import type { Term } from "../../../kube/leader.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
 import { poolKey } from "../../../linstor/measure.ts";
 import type { LinstorNode, LinstorPool } from "../../../linstor/model/objects.ts";
-import { backoffMs, type Clock, sleep } from "../../../runtime/clock.ts";
+import { backoffMs, sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Logger } from "../../../runtime/log.ts";
 import { Listeners } from "../listeners.ts";
-import type { OperatorOptions } from "../options.ts";
+import type { Dependencies } from "../options.ts";
 import { MEASURE_EVERY_MS, PoolGauge } from "./gauge.ts";
 import type { Link } from "./link.ts";
 
@@ -19,7 +18,7 @@ export type NodeState = { node: LinstorNode; pools: LinstorPool[] };
 /** Until the first answer nothing is known, which is not the same as a controller that is down. */
 export type Reach = { is: "unknown" } | { is: "up"; version: string } | { is: "down"; why: string };
 
-export type ViewOptions = { link: Link; options: OperatorOptions; term: Term; clock: Clock; log: Logger };
+type ViewOptions = Dependencies & { link: Link; term: Term };
 
 /** Requests to read a node again are collected for this long, and go out as one. */
 const BATCH_GAP_MS = 200;
@@ -39,7 +38,7 @@ export class LinstorView {
   readonly #reachListeners = new Listeners();
   readonly #nodeListeners = new Listeners<[name: string, asked: boolean]>();
   readonly #nodes = new Map<string, NodeState>();
-  #requested = new Map<string, (() => void)[]>();
+  #requested: { name: string; resolve: () => void }[] = [];
   #target: Target | string | undefined;
   #allReadAt = -Infinity;
   #nodesReadAt = -Infinity;
@@ -94,7 +93,7 @@ export class LinstorView {
   async reread(name: string): Promise<NodeState | undefined> {
     if (this.reach.is === "up" && !this.#options.term.signal.aborted) {
       await new Promise<void>((resolve) => {
-        this.#requested.set(name, [...(this.#requested.get(name) ?? []), resolve]);
+        this.#requested.push({ name, resolve });
         this.#idle.abort();
       });
     }
@@ -122,15 +121,21 @@ export class LinstorView {
     const { term, clock, link, options } = this.#options;
     const { signal } = term;
     signal.addEventListener("abort", () => this.#idle.abort());
+    const release = (batch: { resolve: () => void }[]): void => {
+      for (const { resolve } of batch) resolve();
+    };
     this.relocate();
     let failures = 0;
     while (!signal.aborted) {
       this.#idle = new AbortController();
       const target = this.#target;
-      const batch = this.#requested;
-      this.#requested = new Map();
+      const batch = this.#requested.splice(0);
       try {
-        const reach = await this.#read(target, [...batch.keys()], failures > 0);
+        const reach = await this.#read(
+          target,
+          batch.map(({ name }) => name),
+          failures > 0,
+        );
         if (isDeepStrictEqual(target, this.#target)) this.#setReach(reach);
         failures = 0;
       } catch (error) {
@@ -139,15 +144,13 @@ export class LinstorView {
           this.#setReach({ is: "down", why: messageOf(error) });
       }
       if (failures > 0) {
-        for (const [name, waiters] of batch)
-          this.#requested.set(name, [...waiters, ...(this.#requested.get(name) ?? [])]);
-        if (this.reach.is !== "up") this.#release(this.#requested);
+        this.#requested.unshift(...batch);
+        if (this.reach.is !== "up") release(this.#requested.splice(0));
         await sleep(clock, backoffMs(failures, 250, 5_000), this.#idle.signal);
         continue;
       }
-      const served = batch.size > 0;
-      this.#release(batch);
-      if (served) await sleep(clock, BATCH_GAP_MS, signal);
+      release(batch);
+      if (batch.length > 0) await sleep(clock, BATCH_GAP_MS, signal);
       if (clock.now() >= this.#measureAt) {
         this.#measureAt = clock.now() + Math.min(MEASURE_EVERY_MS, options.resyncMs);
         void this.gauge.measure();
@@ -155,7 +158,7 @@ export class LinstorView {
       const dueAt = Math.min(this.#nodesReadAt + options.linstor.nodePollMs, this.#allReadAt + options.resyncMs);
       await sleep(clock, Math.min(dueAt, this.#measureAt) - clock.now(), this.#idle.signal);
     }
-    this.#release(this.#requested);
+    release(this.#requested.splice(0));
     link.close();
   }
 
@@ -171,7 +174,7 @@ export class LinstorView {
     const now = clock.now();
 
     if (this.reach.is !== "up" || afterFailure || now >= this.#allReadAt + options.resyncMs) {
-      await link.connect(target, term.signal);
+      await link.connect(term.signal, target);
       const { version } = await link.client.version(call);
       const nodes = await link.client.listNodes(call);
       this.#store(nodes, await link.client.viewPools({ cached: true, ...call }), new Set(names));
@@ -204,11 +207,8 @@ export class LinstorView {
       node.connection_status === "VERSION_MISMATCH" &&
       this.#nodes.get(node.name.toLowerCase())?.node.connection_status !== node.connection_status;
     if (changed.some(isNewMismatch)) this.#allReadAt = -Infinity;
-    this.#store(
-      changed,
-      await client.viewPools({ nodes: changed.map(({ name }) => name), cached: true, ...call }),
-      wanted,
-    );
+    const pools = await client.viewPools({ nodes: changed.map(({ name }) => name), cached: true, ...call });
+    this.#store(changed, pools, wanted);
     this.#forgetAbsent(filter ?? this.#nodes.keys(), nodes);
   }
 
@@ -243,11 +243,6 @@ export class LinstorView {
     const present = new Set(found.map(({ name }) => name.toLowerCase()));
     for (const key of [...keys])
       if (!present.has(key) && this.#nodes.delete(key)) this.#nodeListeners.notify(key, false);
-  }
-
-  #release(batch: Map<string, (() => void)[]>): void {
-    for (const resolve of [...batch.values()].flat()) resolve();
-    batch.clear();
   }
 
   #setReach(reach: Reach): void {

@@ -1,4 +1,3 @@
-import type { LinstorSatellite } from "../../../../api/satellite.ts";
 import { unmet } from "../../../../decide/findings.ts";
 import { reroutes } from "../../../../decide/nodes/networks.ts";
 import { judgeConnection } from "../../../../decide/nodes/registration.ts";
@@ -23,7 +22,7 @@ import type { PropertyChange } from "../../../../linstor/model/requests.ts";
 import { describeReturnCodes } from "../../../../linstor/model/return-codes.ts";
 import { COMPONENT } from "../../../../render/names.ts";
 import { messageOf } from "../../../../runtime/errors.ts";
-import type { Context } from "../../../manager/context.ts";
+import type { Context, Satellite } from "../../../manager/context.ts";
 import { writeProperties } from "../../../manager/linstor/properties.ts";
 import { restartLeases } from "../../restart-leases/leases.ts";
 import { backendExists, type Run } from "./devices.ts";
@@ -31,7 +30,7 @@ import { growPool, scanOf } from "./growth.ts";
 import { planNewPool, planPoolProperties } from "./plan.ts";
 
 /** A connected satellite. `podIsCurrent` is false while its pod waits to be replaced. */
-export type ConnectedSatellite = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
+export type ConnectedSatellite = { satellite: Satellite; pod: Stored<Pod>; podIsCurrent: boolean };
 
 /** `wrote` is also true after a write that failed, since that may have taken effect. A `problem` with status True is only a note. */
 export type PoolResult = { wrote: boolean; problem?: ConditionResult | undefined };
