@@ -76,7 +76,7 @@ function renewsAt({ cert }: KeyPair): number {
 }
 
 /** `why` is set if the credentials differ from the stored ones. */
-export type Wanted = { credentials: Credentials; why?: string };
+type Wanted = { credentials: Credentials; why?: string };
 
 /**
  * What the Secret should hold now. `inUse` are the authorities that this replica knows to be needed;

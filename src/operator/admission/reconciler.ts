@@ -1,7 +1,6 @@
 /** Keeps the Secret, the two webhook configurations and the certificate being served in step. */
 
 import { isDeepStrictEqual } from "node:util";
-import type { KubeClient } from "../../kube/client.ts";
 import type { ValidatingWebhookConfiguration } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import {
@@ -10,9 +9,8 @@ import {
   MUTATING_CONFIGURATION,
   OPERATOR_ACCOUNT,
   WEBHOOK_CONFIGURATION,
+  WEBHOOK_SECRET,
 } from "../../render/names.ts";
-import type { Clock } from "../../runtime/clock.ts";
-import type { Logger } from "../../runtime/log.ts";
 import type { KeyPair } from "../../runtime/x509.ts";
 import { installationOwner } from "../manager/requests.ts";
 import {
@@ -25,7 +23,8 @@ import {
   toSecretData,
   wantedCredentials,
 } from "./certificate.ts";
-import { type Endpoint, hostOf, keepSelectors, mutatingWebhooks, validatingWebhooks } from "./webhooks.ts";
+import type { AdmissionOptions } from "./options.ts";
+import { hostOf, keepSelectors, mutatingWebhooks, validatingWebhooks } from "./webhooks.ts";
 
 /** In the order of writing: the validating one refuses each eviction that the mutating one has not seen. */
 export const CONFIGURATIONS = [
@@ -37,31 +36,21 @@ type Configuration = (typeof CONFIGURATIONS)[number] & { live: Stored<Validating
 /** How long every API server is given to learn of a new authority before its certificate is served. */
 export const SETTLE_MS = 60_000;
 
-export type WebhookReconcilerOptions = Endpoint & {
-  client: KubeClient;
-  failoverPolicy: boolean;
-  secretName: string;
-  log: Logger;
-  clock: Clock;
-  signal: AbortSignal;
-  present(pair: KeyPair): void;
-};
-
 export class WebhookReconciler {
   /** What this replica presents. */
   serving: Credentials | undefined;
   /** How many writes this replica has made. */
   writes = 0;
-  readonly #options: WebhookReconcilerOptions;
-  readonly #host: string;
+  readonly #options: AdmissionOptions;
+  readonly #present: (pair: KeyPair) => void;
   #stored: Credentials | undefined;
   #published: Credentials | undefined;
   /** Since when both configurations have been as they should be for `#published`. */
   #trustedSince: number | undefined;
 
-  constructor(options: WebhookReconcilerOptions) {
+  constructor(options: AdmissionOptions, present: (pair: KeyPair) => void) {
+    this.#present = present;
     this.#options = options;
-    this.#host = hostOf(options);
   }
 
   /** The newest token, and for as long as its certificate is still served, the one before. */
@@ -90,11 +79,16 @@ export class WebhookReconciler {
   }
 
   async #ensureSecret(): Promise<Credentials> {
-    const { client, namespace, secretName: name, clock, log, signal } = this.#options;
+    const { client, namespace, clock, log, signal } = this.#options;
+    const name = WEBHOOK_SECRET;
     const secret = await client.get(kinds.Secret, { namespace, name }, { signal });
     const stored = fromSecretData(secret?.data);
     const inUse = [...(this.serving?.authorities.slice(0, 1) ?? []), ...(this.#published?.authorities ?? [])];
-    const { credentials, why } = await wantedCredentials(stored, { host: this.#host, now: clock.date(), inUse });
+    const { credentials, why } = await wantedCredentials(stored, {
+      host: hostOf(this.#options),
+      now: clock.date(),
+      inUse,
+    });
     if (why === undefined) return credentials;
 
     const data = toSecretData(credentials);
@@ -132,13 +126,13 @@ export class WebhookReconciler {
 
   /** Serves `next` once that is safe, or at once if there is nothing to lose. Returns how long is left to wait. */
   #changeOver(next: Credentials): number {
-    const { clock, present } = this.#options;
+    const { clock } = this.#options;
     const current = this.serving;
     if (current?.cert === next.cert) return Number.POSITIVE_INFINITY;
     const works = current && isValid(current, clock.date()) && next.authorities.includes(current.authorities[0]);
     const waitMs = (this.#trustedSince ?? 0) + SETTLE_MS - clock.now();
     if (works && waitMs > 0) return waitMs;
-    present(next);
+    this.#present(next);
     this.serving = next;
     return Number.POSITIVE_INFINITY;
   }

@@ -3,12 +3,11 @@ import { once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { createServer } from "node:https";
 import type { AddressInfo } from "node:net";
-import { Counter, type Registry } from "prom-client";
+import { Counter } from "prom-client";
 import { type Clock, sleep } from "../../runtime/clock.ts";
-import type { BindAddress } from "../../runtime/endpoints.ts";
-import type { Logger } from "../../runtime/log.ts";
 import type { KeyPair } from "../../runtime/x509.ts";
 import { FAILOVER_HOOKS } from "./failover-policy.ts";
+import type { AdmissionOptions } from "./options.ts";
 import {
   admissionReview,
   type EvictionJudge,
@@ -29,7 +28,7 @@ const DRAIN_MS = 4_000;
 /** The API server may learn of a new token a moment before this replica does. */
 const TOKEN_WAITS_MS = [50, 200, 750, 1_000];
 
-export type WebhookServer = {
+type WebhookServer = {
   port: number;
   /** For connections from now on. Until the first call, every handshake fails. */
   present(pair: KeyPair): void;
@@ -37,15 +36,6 @@ export type WebhookServer = {
   close(): Promise<void>;
 };
 
-type Options = {
-  bindAddress: BindAddress;
-  log: Logger;
-  registry: Registry;
-  clock: Clock;
-  judgeEviction: EvictionJudge;
-  /** Those that the API server may be using now. */
-  tokens(): string[];
-};
 type Route = {
   kind: string;
   path: string;
@@ -59,15 +49,13 @@ function routesOf(judgeEviction: EvictionJudge): Route[] {
     ...HOOKS.map((hook) => ({ ...hook, decide: judge })),
     { ...EVICTION_HOOK, decide: (review, signal) => reviewEviction(review, judgeEviction, signal) },
     { ...UNREVIEWED_HOOK, isPublic: true, decide: holdUnreviewed },
-    ...FAILOVER_HOOKS.map((hook) => ({
-      ...hook,
-      isPublic: true,
-      decide: (review: Request) => forbid(review, hook.message),
-    })),
+    ...FAILOVER_HOOKS.map(
+      (hook): Route => ({ ...hook, isPublic: true, decide: (review) => forbid(review, hook.message) }),
+    ),
   ];
 }
 
-async function isToken(text: string, { tokens, clock }: Options): Promise<boolean> {
+async function isToken(text: string, tokens: () => string[], clock: Clock): Promise<boolean> {
   const given = Buffer.from(text);
   const matches = (token: string): boolean =>
     token.length === given.length && timingSafeEqual(Buffer.from(token), given);
@@ -75,7 +63,8 @@ async function isToken(text: string, { tokens, clock }: Options): Promise<boolea
   return tokens().some(matches);
 }
 
-export async function startServer(options: Options): Promise<WebhookServer> {
+/** `tokens` gives those that the API server may be using now. */
+export async function startServer(options: AdmissionOptions, tokens: () => string[]): Promise<WebhookServer> {
   const { bindAddress, log, registry, clock, judgeEviction } = options;
   const requests = new Counter({
     name: "zea_admission_requests_total",
@@ -90,7 +79,7 @@ export async function startServer(options: Options): Promise<WebhookServer> {
   server.keepAliveTimeout = 120_000;
 
   async function respond(route: Route, token: string, request: IncomingMessage, signal: AbortSignal): Promise<Answer> {
-    if (!route.isPublic && !(await isToken(token, options)))
+    if (!route.isPublic && !(await isToken(token, tokens, clock)))
       return { ...failure(403, "only the API server may call this webhook"), result: "unauthorized" };
     return answer(request, route, signal).catch((error: unknown) => {
       if (!request.destroyed || request.complete)

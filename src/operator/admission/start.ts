@@ -1,37 +1,16 @@
-import { Gauge, type Registry } from "prom-client";
-import type { KubeClient } from "../../kube/client.ts";
+import { Gauge } from "prom-client";
 import { hasStatus } from "../../kube/errors.ts";
 import { Informer } from "../../kube/informer.ts";
 import { kinds, type Resource } from "../../kube/resources.ts";
 import { WEBHOOK_SECRET } from "../../render/names.ts";
-import { backoffMs, type Clock, sleep } from "../../runtime/clock.ts";
-import type { BindAddress } from "../../runtime/endpoints.ts";
+import { backoffMs, sleep } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import type { Logger } from "../../runtime/log.ts";
 import { readValidity } from "../../runtime/pem.ts";
 import { isValid } from "./certificate.ts";
+import type { AdmissionOptions } from "./options.ts";
 import { CONFIGURATIONS, WebhookReconciler } from "./reconciler.ts";
-import type { EvictionJudge } from "./review.ts";
 import { startServer } from "./server.ts";
 import { hostOf } from "./webhooks.ts";
-
-export type AdmissionOptions = {
-  /** Not one that is guarded by leadership: every replica writes. */
-  client: KubeClient;
-  namespace: string;
-  bindAddress: BindAddress;
-  /** Where the API server reaches this process. Without it, port 443 of the Service is used. */
-  url?: string | undefined;
-  serviceName: string;
-  failoverPolicy: boolean;
-  judgeEviction: EvictionJudge;
-  /** Called once `signal` has aborted. The webhook is served until it resolves. */
-  beforeClosing?: () => Promise<void>;
-  log: Logger;
-  registry: Registry;
-  clock: Clock;
-  signal: AbortSignal;
-};
 
 export type Admission = {
   port: number;
@@ -58,7 +37,7 @@ export const LINGER_MS = 3_000;
 export async function startAdmission(options: AdmissionOptions): Promise<Admission> {
   const { client, namespace, log, registry, clock, signal } = options;
   hostOf(options);
-  const server = await startServer({ ...options, tokens: (): string[] => reconciler.tokens() });
+  const server = await startServer(options, (): string[] => reconciler.tokens());
   const expiry = new Gauge({
     name: "zea_admission_certificate_expiry_timestamp_seconds",
     help: "When the certificate that this replica serves expires.",
@@ -66,16 +45,12 @@ export async function startAdmission(options: AdmissionOptions): Promise<Admissi
   });
   let markReady = (): void => {};
   const ready = new Promise<void>((resolve) => (markReady = resolve));
-  const reconciler = new WebhookReconciler({
-    ...options,
-    secretName: WEBHOOK_SECRET,
-    present(pair) {
-      server.present(pair);
-      const { notAfter } = readValidity(pair.cert);
-      expiry.set(notAfter.getTime() / 1000);
-      log.info({ port: server.port, expires: notAfter }, "serving the webhook");
-      markReady();
-    },
+  const reconciler = new WebhookReconciler(options, (pair) => {
+    server.present(pair);
+    const { notAfter } = readValidity(pair.cert);
+    expiry.set(notAfter.getTime() / 1000);
+    log.info({ port: server.port, expires: notAfter }, "serving the webhook");
+    markReady();
   });
 
   let changed = new AbortController();

@@ -3,7 +3,7 @@ import { DRAIN_GUARD } from "../../render/drain-guard.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { breaches, FAILOVER_HOOKS } from "./failover-policy.ts";
 
-/** Where the API server finds the webhook. */
+/** Where the API server finds the webhook. Without `url`, port 443 of the Service is used. */
 export type Endpoint = { url?: string | undefined; serviceName: string; namespace: string };
 
 const PIRAEUS_KINDS = ["LinstorCluster", "LinstorSatellite", "LinstorSatelliteConfiguration", "LinstorNodeConnection"];

@@ -1,6 +1,5 @@
 /** Describes the plans of the controllers that write to LINSTOR, and which devices they would format. */
 
-import type { LinstorSatellite } from "../../api/satellite.ts";
 import type { ForecastProblem, Format, LinstorChange, PropertyEdit } from "../../decide/forecast.ts";
 import { isOnline } from "../../decide/nodes/availability.ts";
 import { byPair, planConnections } from "../../decide/nodes/connections.ts";
@@ -184,7 +183,7 @@ async function ofNode(
 
 async function describeNode(
   context: Context,
-  { spec }: LinstorSatellite,
+  { spec }: Satellite,
   wanted: WantedNode,
   known: NodeState | undefined,
   { linstor, problems }: LinstorChanges,

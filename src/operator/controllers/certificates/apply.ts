@@ -1,6 +1,5 @@
 /** Writes the Secrets of the operator's two CAs. All progress is in them, so a renewal resumes wherever it stopped. */
 
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import { met, unmet } from "../../../decide/findings.ts";
 import { deploymentGap, hasFinished } from "../../../decide/pods.ts";
 import { controllerUid } from "../../../kube/applier.ts";
@@ -115,7 +114,7 @@ function write(
 
 function gaps(
   context: Context,
-  { spec, status }: LinstorCluster,
+  { spec, status }: Cluster,
 ): Pick<Facts, "restartObstacle" | "controllerGap" | "peersGap"> {
   const { deployments, daemonSets } = context.caches;
   const controller = deployments.get(COMPONENT.controller);

@@ -3,7 +3,6 @@
  * it is written. Nothing is remembered, so an interrupted switch goes on from what is there.
  */
 
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import { met, unmet } from "../../../decide/findings.ts";
 import { hasFinished, hasSecurePort } from "../../../decide/pods.ts";
 import type { ConditionResult } from "../../../kube/model/conditions.ts";
@@ -27,7 +26,7 @@ import { AUTO_TLS, COMPONENT, LABEL } from "../../../render/names.ts";
 import type { Rendered } from "../../../render/rendered.ts";
 import { isWorkload } from "../../../render/unstructured.ts";
 import { some } from "../../../runtime/model/words.ts";
-import type { Satellite, State } from "../../manager/context.ts";
+import type { Cluster, Satellite, State } from "../../manager/context.ts";
 import { clusterResult } from "../cluster/results.ts";
 import { rolloutResult } from "../rollout/results.ts";
 
@@ -36,14 +35,14 @@ const hasAutoTls = (satellite: KubeObject): boolean => mountsSecret(satellite, A
 const runningSides = ({ caches }: State): AutoTls => autoTlsOf(caches.deployments.get(COMPONENT.controller));
 
 /** What the controller is to have in the end. */
-function wantedSides(state: State, { spec }: LinstorCluster): AutoTls {
+function wantedSides(state: State, { spec }: Cluster): AutoTls {
   const [wanted, running] = [wantedAutoTls(spec), runningSides(state)];
   const may = !isTakenOver(state);
   return { api: wanted.api && (may || running.api), internal: wanted.internal && (may || running.internal) };
 }
 
 /** Set until the Secrets exist that the first pods with TLS will need. Nothing is to be written without them. */
-export function awaitedSecrets(state: State, cluster: LinstorCluster | undefined): ConditionResult | undefined {
+export function awaitedSecrets(state: State, cluster: Cluster | undefined): ConditionResult | undefined {
   const { caches } = state;
   // Nobody issues them in a dry run.
   if (!cluster || state.dryRun) return undefined;
@@ -55,7 +54,7 @@ export function awaitedSecrets(state: State, cluster: LinstorCluster | undefined
 }
 
 /** Why a running cluster may not begin to switch. A client that cannot follow would be cut off from the API. */
-function obstacle(state: State, { spec }: LinstorCluster, { blocked }: Rendered): string | undefined {
+function obstacle(state: State, { spec }: Cluster, { blocked }: Rendered): string | undefined {
   const { caches } = state;
   if (spec?.rollout?.paused) return "spec.rollout.paused is set";
   if (blocked.length > 0) return "some objects cannot be written; see the condition Applied";
@@ -90,7 +89,7 @@ function replaceCutOffPlugins({ caches }: State, objects: KubeObject[]): void {
  */
 export function switchCluster(
   state: State,
-  cluster: LinstorCluster,
+  cluster: Cluster,
   rendered: Rendered,
   controllerIsHeld: boolean,
 ): { waits: string | undefined; kept: KubeObject[] } {
@@ -127,7 +126,7 @@ export function switchSatellite(state: State, satellite: Satellite, rendered: Re
 }
 
 /** The condition `TLS`: whether the ports are closed in the pods that run now. */
-export function judgeTls(state: State, { spec = {} }: LinstorCluster): ConditionResult {
+export function judgeTls(state: State, { spec = {} }: Cluster): ConditionResult {
   const { caches } = state;
   const controller = caches.deployments.get(COMPONENT.controller);
   const running = runningSides(state);

@@ -9,7 +9,7 @@ import type { NodeConnection } from "../../../linstor/model/objects.ts";
 import { mapAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { counted, some } from "../../../runtime/model/words.ts";
-import type { Context } from "../../manager/context.ts";
+import { type Context, perTerm } from "../../manager/context.ts";
 import { writeProperties } from "../../manager/linstor/properties.ts";
 import { describeProblems } from "../../manager/objects.ts";
 import { writeStatus } from "../../manager/status.ts";
@@ -18,51 +18,48 @@ import { peersOf, wantedConnections } from "./plan.ts";
 
 const PARALLEL_WRITES = 16;
 
-export function connectionReconciler(context: Context): () => Promise<Next> {
+/** The connections in LINSTOR, until they are read again. */
+const lastRead = perTerm((): { stored?: NodeConnection[] | undefined; staleAt: number } => ({ staleAt: 0 }));
+
+export async function reconcileConnections(context: Context): Promise<Next> {
   const { caches, linstor, options, clock, signal } = context;
-  let known: { stored: NodeConnection[]; staleAt: number } | undefined;
-
-  return async () => {
-    const { resources, errors } = wantedConnections(context);
-    const report = async (finding: (name: string) => ConditionResult): Promise<void> => {
-      for (const one of resources)
-        await writeStatus(context, caches.connections, one, { Configured: finding(one.metadata.name) });
-    };
-    if (linstor.reach.is !== "up") {
-      known = undefined;
-      const { reach } = linstor;
-      if (reach.is === "down")
-        await report(() => unknown("ControllerUnreachable", "the LINSTOR controller does not answer"));
-      return "onChange";
-    }
-    if (errors.length > 0) {
-      await report(() => unmet("Invalid", describeProblems(errors)));
-      return "onChange";
-    }
-
-    try {
-      if (!known || clock.now() >= known.staleAt) {
-        known = {
-          stored: await linstor.client.listNodeConnections({ signal }),
-          staleAt: clock.now() + options.resyncMs,
-        };
-      }
-    } catch (error) {
-      await report(() => unknown("Error", messageOf(error)));
-      return "retry";
-    }
-    const later = { afterMs: known.staleAt - clock.now() };
-    if (resources.length === 0 && !known.stored.some(({ props }) => LAST_APPLIED in props)) return later;
-
-    const plan = await withPauses(planningSteps(resources, peersOf(context), known.stored), signal);
-    if (plan.writes.length > 0) known = undefined;
-    await restartLeases(context).announceRerouting(
-      plan.writes.flatMap(({ a, b, difference }) => (reroutes(difference) ? [a, b] : [])),
-    );
-    const failures = await applyConnections(context, plan.writes);
-    await report((name) => judge(plan, failures, name));
-    return failures.length > 0 ? "retry" : later;
+  const known = lastRead(context);
+  const { resources, errors } = wantedConnections(context);
+  const report = async (finding: (name: string) => ConditionResult): Promise<void> => {
+    for (const one of resources)
+      await writeStatus(context, caches.connections, one, { Configured: finding(one.metadata.name) });
   };
+  if (linstor.reach.is !== "up") {
+    known.stored = undefined;
+    if (linstor.reach.is === "down")
+      await report(() => unknown("ControllerUnreachable", "the LINSTOR controller does not answer"));
+    return "onChange";
+  }
+  if (errors.length > 0) {
+    await report(() => unmet("Invalid", describeProblems(errors)));
+    return "onChange";
+  }
+
+  try {
+    if (!known.stored || clock.now() >= known.staleAt) {
+      known.stored = await linstor.client.listNodeConnections({ signal });
+      known.staleAt = clock.now() + options.resyncMs;
+    }
+  } catch (error) {
+    await report(() => unknown("Error", messageOf(error)));
+    return "retry";
+  }
+  const later = { afterMs: known.staleAt - clock.now() };
+  if (resources.length === 0 && !known.stored.some(({ props }) => LAST_APPLIED in props)) return later;
+
+  const plan = await withPauses(planningSteps(resources, peersOf(context), known.stored), signal);
+  if (plan.writes.length > 0) known.stored = undefined;
+  await restartLeases(context).announceRerouting(
+    plan.writes.flatMap(({ a, b, difference }) => (reroutes(difference) ? [a, b] : [])),
+  );
+  const failures = await applyConnections(context, plan.writes);
+  await report((name) => judge(plan, failures, name));
+  return failures.length > 0 ? "retry" : later;
 }
 
 /** Lets the rest of the operator run between any two steps. */

@@ -1,4 +1,3 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import { DRAINED_NODES } from "../../../decide/disruption/claims.ts";
 import { type Cluster, perTerm } from "../../manager/context.ts";
 import { Listeners } from "../../manager/listeners.ts";
@@ -7,7 +6,7 @@ import { annotateCluster, type Caller } from "../../manager/requests.ts";
 /** `draining` are the nodes that have been allowed to drain, and so may go down at any moment. */
 export const drainResult = perTerm(() => ({ draining: new Set<string>(), changed: new Listeners() }));
 
-export const isGuarded = ({ spec }: LinstorCluster): boolean => spec?.drainGuard?.enabled !== false;
+export const isGuarded = ({ spec }: Cluster): boolean => spec?.drainGuard?.enabled !== false;
 
 /**
  * Records by node when its drain was allowed. The cluster's status holds the rollout's wave, so one resourceVersion puts

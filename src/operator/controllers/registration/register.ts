@@ -62,7 +62,10 @@ export async function register(context: Context, subject: Subject, last: LastPas
     state = await attempt(() => linstor.client.reconnectNode(name, { signal: context.signal }));
   }
 
-  const available = judgeAvailable(subject, state, hostNames, problems);
+  const unregistered = unmet("NotRegistered", problems[0]?.message ?? "the node is not registered in LINSTOR yet");
+  const { status, reason, message } =
+    judgePod(subject) ?? (state ? judgeConnection(state.node, hostNames) : unregistered);
+  const available = { status, reason, message };
   problems.push(...(declared?.waiting.map(({ finding }) => finding) ?? []), ...(kept?.problems ?? []));
   if (!wanted.pools)
     problems.push(unknown("Invalid", "pools and properties are left as they are until the satellite can be applied"));
@@ -95,23 +98,8 @@ export function judgePod(subject: Subject): ConditionResult | undefined {
   if (!isReady(pod)) return judgeLoader(pod) ?? unmet("PodNotReady", describeUnready(pod) + mountHint(pod));
   if (interfacesOf(subject)) return undefined;
   const has = podAddresses(pod).join(" and ") || "no address";
-  return unmet(
-    "NoAddress",
-    `pod ${pod.metadata.name} has ${has}, but ipFamilies allows only ${satellite.spec?.ipFamilies}`,
-  );
-}
-
-function judgeAvailable(
-  subject: Subject,
-  state: NodeState | undefined,
-  hostNames: string[],
-  failures: ConditionResult[],
-): ConditionResult {
-  const podProblem = judgePod(subject);
-  if (podProblem) return podProblem;
-  if (!state) return unmet("NotRegistered", failures[0]?.message ?? "the node is not registered in LINSTOR yet");
-  const { redial: _, ...connection } = judgeConnection(state.node, hostNames);
-  return connection;
+  const allowed = satellite.spec?.ipFamilies;
+  return unmet("NoAddress", `pod ${pod.metadata.name} has ${has}, but ipFamilies allows only ${allowed}`);
 }
 
 async function configurePools(

@@ -4,6 +4,7 @@ import { isOnline } from "../../../decide/nodes/availability.ts";
 import { judgePools, reportedCapacity } from "../../../decide/pools/capacity.ts";
 import { type ConditionResult, conditionOf, isTrue } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
+import type { ReasonCode } from "../../../reasons/catalogue.ts";
 import type { Context, Satellite } from "../../manager/context.ts";
 import { satelliteStatus, writeStatus } from "../../manager/status.ts";
 import { versionOf } from "../../manager/watch.ts";
@@ -101,26 +102,20 @@ async function registerIfPossible(
   last: LastPass,
 ): Promise<Registration | undefined> {
   const { caches, linstor } = context;
-  const blocked = (why: ConditionResult): Registration => ({
-    available: judgePod(subject) ?? why,
-    configured: why,
-    retry: false,
-  });
+  const blocked = (reason: ReasonCode, message: string): Registration => {
+    const why = unknown(reason, message);
+    return { available: judgePod(subject) ?? why, configured: why, retry: false };
+  };
   const clusterName = subject.satellite.spec?.clusterRef.name;
-  if (clusterName !== caches.cluster()?.metadata.name) {
-    return blocked(
-      unknown("NoCluster", `the operator runs no LinstorCluster named ${clusterName}; correct spec.clusterRef`),
-    );
-  }
+  if (clusterName !== caches.cluster()?.metadata.name)
+    return blocked("NoCluster", `the operator runs no LinstorCluster named ${clusterName}; correct spec.clusterRef`);
   try {
     if (linstor.reach.is === "up") return await register(context, subject, last);
   } catch (error) {
     if (linstor.reach.is === "up") throw error;
   }
   if (linstor.reach.is === "unknown") return undefined;
-  return blocked(
-    unknown("ControllerUnreachable", `the LINSTOR controller does not answer; see LinstorCluster ${clusterName}`),
-  );
+  return blocked("ControllerUnreachable", `the LINSTOR controller does not answer; see LinstorCluster ${clusterName}`);
 }
 
 /** No part of `Ready`: a full pool must not hold up a rollout, which may be what brings it another disk. */

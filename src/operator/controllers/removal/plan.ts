@@ -1,5 +1,4 @@
 import type { Removal } from "../../../api/removal.ts";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { downNodesForRemoval, isReachable, isStopping } from "../../../decide/nodes/availability.ts";
 import { confirmationFor, type Intent, intentOf, requestFor } from "../../../decide/removal/intent.ts";
 import { judgeRemoval, type NodeContents, type RemovalCase, type Verdict } from "../../../decide/removal/step.ts";
@@ -75,7 +74,7 @@ export function planRemoval(facts: RemovalFacts, machineDeleted = false): Remova
   return intent ? { act: "remove", subject, intent } : { act: "keep", subject, undoes };
 }
 
-function belongsTo({ metadata, spec }: LinstorSatellite, cluster: Named): boolean {
+function belongsTo({ metadata, spec }: Satellite, cluster: Named): boolean {
   const owner = metadata.ownerReferences?.find(({ kind }) => kind === cluster.kind);
   return owner ? owner.uid === cluster.metadata.uid : spec?.clusterRef.name === cluster.metadata.name;
 }

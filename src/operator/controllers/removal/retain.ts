@@ -1,10 +1,8 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { requestFor } from "../../../decide/removal/intent.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { some } from "../../../runtime/model/words.ts";
-import type { Context, Satellite } from "../../manager/context.ts";
+import type { Cluster, Context, Satellite } from "../../manager/context.ts";
 import { writeObjects } from "../../manager/objects.ts";
 import { countUsage } from "../usage/plan.ts";
 import { type Usage, usageResult } from "../usage/results.ts";
@@ -16,7 +14,7 @@ const NO_PLUGIN =
 type Outcome = { kept?: { reason: string; message: string }; next: Next };
 
 /** Whether `deletionPolicy: Retain` decides what becomes of this satellite, with no request or removal to override it. */
-export function isRetained(cluster: LinstorCluster, { metadata, spec, status }: LinstorSatellite): boolean {
+export function isRetained(cluster: Cluster, { metadata, spec, status }: Satellite): boolean {
   const overridden = metadata.deletionTimestamp || status?.removal || requestFor(cluster, metadata.name);
   return (spec?.deletionPolicy ?? "Retain") === "Retain" && !overridden;
 }
@@ -56,7 +54,7 @@ async function volumesOn(context: Context, name: string): Promise<string[]> {
 }
 
 /** A deleted satellite keeps running while the operator's finalizer holds it, unless Kubernetes is deleting its objects. */
-export function isLeaving({ metadata: { deletionTimestamp, finalizers = [] } }: LinstorSatellite): boolean {
+export function isLeaving({ metadata: { deletionTimestamp, finalizers = [] } }: Satellite): boolean {
   return (
     deletionTimestamp !== undefined && (!finalizers.includes(SATELLITE_FINALIZER) || finalizers.includes(FOREGROUND))
   );

@@ -1,9 +1,8 @@
 /** Changes that matter to a removal, for the controllers that take part in one. */
 
-import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { CONFIRMATION_PREFIX, keyFor, REQUEST_PREFIX } from "../../../decide/removal/intent.ts";
 import type { Named } from "../../../kube/model/object.ts";
-import type { State } from "../../manager/context.ts";
+import type { Satellite, State } from "../../manager/context.ts";
 import { namesIn } from "../../manager/watch.ts";
 import { registeredNodes } from "./results.ts";
 
@@ -23,6 +22,6 @@ function nodeOf(state: State, key: string): string {
 }
 
 /** The phase of a removal says whether the satellite runs, and which node is next. */
-export function removalProgress({ metadata, status }: LinstorSatellite): unknown[] {
+export function removalProgress({ metadata, status }: Satellite): unknown[] {
   return [status?.removal?.action, status?.removal?.phase, metadata.deletionTimestamp && metadata.finalizers];
 }

@@ -1,7 +1,5 @@
 /** Keeps the CSI driver and the satellites on versions that work with the controller that there is now. */
 
-import type { LinstorCluster } from "../../../api/cluster.ts";
-import type { LinstorSatellite } from "../../../api/satellite.ts";
 import { unmet } from "../../../decide/findings.ts";
 import type { ConditionResult } from "../../../kube/model/conditions.ts";
 import { type KubeObject, refOf } from "../../../kube/model/object.ts";
@@ -20,14 +18,14 @@ import {
 import { COMPONENT } from "../../../render/names.ts";
 import { MODULE_LOADER } from "../../../render/platform.ts";
 import { withSatelliteImage } from "../../../render/pod-template.ts";
-import type { State } from "../../manager/context.ts";
+import type { Cluster, Satellite, State } from "../../manager/context.ts";
 import { INCOMPATIBLE, isInvalid } from "../../manager/objects.ts";
 import type { Held } from "./upgrade.ts";
 
 /** The driver's workloads that would move to a release which LINSTOR is not yet known to be new enough for. */
 export function heldDrivers(
   { caches, applier, linstor }: State,
-  { spec, status }: LinstorCluster,
+  { spec, status }: Cluster,
   objects: KubeObject[],
   controllerIsHeld: boolean,
 ): Held[] {
@@ -54,7 +52,7 @@ export function heldDrivers(
  */
 export function followingController(
   state: State,
-  satellite: LinstorSatellite,
+  satellite: Satellite,
   objects: KubeObject[],
 ): { objects: KubeObject[]; unfit?: ConditionResult } {
   const { caches, applier, settings } = state;

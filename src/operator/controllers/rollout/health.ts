@@ -1,8 +1,7 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import { withMoves } from "../../../decide/disruption/claims.ts";
 import { type Layout, layoutOf } from "../../../decide/volumes/replicas.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Context } from "../../manager/context.ts";
+import type { Cluster, Context } from "../../manager/context.ts";
 
 /** The replicas as they are now; undefined if LINSTOR does not say. */
 export async function readLayout({ caches, linstor, log, signal }: Context): Promise<Layout | undefined> {
@@ -16,7 +15,7 @@ export async function readLayout({ caches, linstor, log, signal }: Context): Pro
   }
 }
 
-export function withoutIgnored(layout: Layout, { spec }: LinstorCluster): Layout {
+export function withoutIgnored(layout: Layout, { spec }: Cluster): Layout {
   const ignored = new Set(spec?.rollout?.ignoreVolumes);
   return new Map([...layout].map(([node, volumes]) => [node, volumes.filter(({ name }) => !ignored.has(name))]));
 }

@@ -1,13 +1,12 @@
 /** The DRBD kernel module: which one is loaded, and loading another without a reboot. */
 
-import type { LinstorCluster } from "../../../api/cluster.ts";
-import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
+import type { SatelliteStatus } from "../../../api/satellite.ts";
 import { imageOf } from "../../../decide/versions.ts";
 import { imageRelease, releaseOf } from "../../../kube/model/release.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import type { Context, Satellite, State } from "../../manager/context.ts";
+import type { Cluster, Context, Satellite, State } from "../../manager/context.ts";
 import { patchMetadata, runInSatellite } from "../../manager/requests.ts";
 import { output, type Run } from "../registration/pools/devices.ts";
 
@@ -25,17 +24,17 @@ function versions({ caches }: State, satellite: Satellite): Record<"loaded" | "w
   };
 }
 
-function lastReload({ metadata }: LinstorSatellite): { version: string | undefined; podUid: string | undefined } {
+function lastReload({ metadata }: Satellite): { version: string | undefined; podUid: string | undefined } {
   const [version, podUid] = metadata.annotations?.[RELOAD]?.split(" ") ?? [];
   return { version, podUid };
 }
 
-export function reloadBegun(satellite: LinstorSatellite, pod: Stored<Pod>): boolean {
+export function reloadBegun(satellite: Satellite, pod: Stored<Pod>): boolean {
   return lastReload(satellite).podUid === pod.metadata.uid;
 }
 
 /** Each version is tried once: a module that the host itself provides would otherwise be reloaded for ever. */
-export function wantsReload(context: State, cluster: LinstorCluster, satellite: Satellite): boolean {
+export function wantsReload(context: State, cluster: Cluster, satellite: Satellite): boolean {
   if (cluster.spec?.moduleUpgrade !== "WhenCordoned") return false;
   if (!context.caches.nodes.get(satellite.metadata.name)?.spec?.unschedulable) return false;
   const { loaded, wanted } = versions(context, satellite);

@@ -1,4 +1,3 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { RolloutStatus } from "../../../api/rollout.ts";
 import { claimInTheWay } from "../../../decide/disruption/claims.ts";
 import { nextStep, type RolloutFacts, type RolloutNode, type RolloutStep } from "../../../decide/disruption/rollout.ts";
@@ -7,7 +6,7 @@ import { deploymentGap } from "../../../decide/pods.ts";
 import type { Layout } from "../../../decide/volumes/replicas.ts";
 import { COMPONENT } from "../../../render/names.ts";
 import { currentState } from "../../cluster-state.ts";
-import type { State } from "../../manager/context.ts";
+import type { Cluster, State } from "../../manager/context.ts";
 import { agentsGap } from "./agents.ts";
 import { withoutIgnored } from "./health.ts";
 
@@ -19,7 +18,7 @@ export function goingDown(state: State): Set<string> {
 /** What `nextStep` decides by, apart from the wave and other work that are under way. */
 export function rolloutFacts(
   state: State,
-  cluster: LinstorCluster,
+  cluster: Cluster,
   nodes: RolloutNode[],
   layout: Layout | undefined,
 ): RolloutFacts {
@@ -31,7 +30,7 @@ export function rolloutFacts(
 /** `cluster` is as it was before `layout` was read. `shown` is the rollout's last status. */
 export function planRollout(
   state: State,
-  cluster: LinstorCluster,
+  cluster: Cluster,
   nodes: RolloutNode[],
   layout: Layout | undefined,
   shown: RolloutStatus | undefined,

@@ -1,4 +1,3 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { RolloutNode } from "../../../decide/disruption/rollout.ts";
 import { isEvicted, isOnline } from "../../../decide/nodes/availability.ts";
 import { deploymentGap } from "../../../decide/pods.ts";
@@ -7,7 +6,7 @@ import { parseDuration } from "../../../kube/model/duration.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import { COMPONENT } from "../../../render/names.ts";
-import type { Satellite, State } from "../../manager/context.ts";
+import type { Cluster, Satellite, State } from "../../manager/context.ts";
 import { versionOf } from "../../manager/watch.ts";
 import { connectedPods } from "../registration/results.ts";
 import { daemonSetOf, satellitePod } from "../satellite/pod.ts";
@@ -39,7 +38,7 @@ export class SatelliteTracker {
     else this.#deleted.delete(metadata.uid);
   }
 
-  observe(cluster: LinstorCluster): RolloutNode[] {
+  observe(cluster: Cluster): RolloutNode[] {
     const { caches, linstor, clock } = this.#state;
     const cached = new Set(this.#deleted.size > 0 ? caches.pods.list().map(({ metadata }) => metadata.uid) : []);
     for (const uid of this.#deleted) if (!cached.has(uid)) this.#deleted.delete(uid);
@@ -62,7 +61,7 @@ export class SatelliteTracker {
   }
 
   #describe(
-    cluster: LinstorCluster,
+    cluster: Cluster,
     satellite: Satellite,
     controllerVersion: string | undefined,
     downForMs: (key: string) => number,

@@ -3,7 +3,6 @@
  * they follow, so health has to be checked before the controller moves, and the satellites' templates wait for it.
  */
 
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import { waveInTheWay } from "../../../decide/disruption/claims.ts";
 import { healthObstacle, judgeUpgrade } from "../../../decide/disruption/upgrade.ts";
 import { unmet } from "../../../decide/findings.ts";
@@ -17,7 +16,7 @@ import { renderAll } from "../../../render/all.ts";
 import { DRIVER, imageIn, incompatibleSatellites, releaseIn, unmetNeed } from "../../../render/compatibility.ts";
 import { COMPONENT } from "../../../render/names.ts";
 import { currentState } from "../../cluster-state.ts";
-import type { Context } from "../../manager/context.ts";
+import type { Cluster, Context } from "../../manager/context.ts";
 import { describeProblems, INCOMPATIBLE, isInvalid } from "../../manager/objects.ts";
 import { drainResult } from "../drain/results.ts";
 import { claim } from "./claims.ts";
@@ -38,7 +37,7 @@ export type Held = { object: KubeObject; finding: ConditionResult };
 /** The controller's Deployment, if it may not be applied yet. `blocked` are the objects that stay as they are. */
 export async function heldUpgrade(
   context: Context,
-  cluster: LinstorCluster,
+  cluster: Cluster,
   objects: KubeObject[],
   blocked: readonly ObjectRef[],
 ): Promise<Held | undefined> {
@@ -61,7 +60,7 @@ export async function heldUpgrade(
 const lastRendered = new WeakMap<object, { inputs: string; problem: string | undefined }>();
 
 /** Rendering every node is slow, and a waiting upgrade asks again and again. */
-function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluster): string | undefined {
+function unfitSatellitesOf({ caches, settings }: Context, cluster: Cluster): string | undefined {
   const configurations = caches.configurations.list().filter((one) => !isInvalid(one));
   const nodes = caches.nodes.list();
   const inputs = JSON.stringify([
@@ -76,7 +75,7 @@ function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluste
   return problem;
 }
 
-async function obstacle(context: Context, cluster: LinstorCluster, wanted: string): Promise<string | undefined> {
+async function obstacle(context: Context, cluster: Cluster, wanted: string): Promise<string | undefined> {
   const { caches, linstor, settings } = context;
   const hasDeployment = caches.deployments.get(COMPONENT.controller) !== undefined;
   const verdict = judgeUpgrade({

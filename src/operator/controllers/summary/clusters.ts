@@ -1,4 +1,4 @@
-import type { ClusterStatus, LinstorCluster } from "../../../api/cluster.ts";
+import type { ClusterStatus } from "../../../api/cluster.ts";
 import { isError } from "../../../api/problem.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
 import { daemonSetGap, deploymentGap, describeUnready, isReady } from "../../../decide/pods.ts";
@@ -134,7 +134,7 @@ function judgeSatellites(state: State, satellites: Satellite[]): ConditionResult
   return [unmet("NoSatellites", `no node has a satellite. ${example ?? "The cluster has no Node."}`)];
 }
 
-export function figures(state: State, cluster: LinstorCluster, satellites: Satellite[]): ClusterStatus {
+export function figures(state: State, cluster: Cluster, satellites: Satellite[]): ClusterStatus {
   const { caches, linstor } = state;
   // A LINSTOR given by flag can answer before the first Deployment is written, which would then pass for an upgrade.
   const isOurs = cluster.spec?.externalController ?? caches.deployments.get(COMPONENT.controller);

@@ -1,11 +1,10 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import { deploymentGap } from "../../../decide/pods.ts";
 import { imageRelease, releaseOf } from "../../../kube/model/release.ts";
 import { unmetNeed } from "../../../render/compatibility.ts";
 import type { HeldImages, Inheritance } from "../../../render/held-images.ts";
 import { chooseImages } from "../../../render/images.ts";
 import { COMPONENT } from "../../../render/names.ts";
-import type { State } from "../../manager/context.ts";
+import type { Cluster, State } from "../../manager/context.ts";
 import { versionOf } from "../../manager/watch.ts";
 import { clusterResult } from "../cluster/results.ts";
 import { controllerImage } from "../rollout/upgrade.ts";
@@ -13,7 +12,7 @@ import { controllerImage } from "../rollout/upgrade.ts";
 export const LINSTOR_FIRST = "LINSTOR is upgraded first, and the other images follow once it answers";
 
 /** Why the images other than LINSTOR's are still held. */
-export function whyImagesAreHeld(state: State, cluster: LinstorCluster): string | undefined {
+export function whyImagesAreHeld(state: State, cluster: Cluster): string | undefined {
   const { caches, linstor, settings } = state;
   const written = clusterResult(state).current;
   const { reach } = linstor;
@@ -26,10 +25,8 @@ export function whyImagesAreHeld(state: State, cluster: LinstorCluster): string 
 
   const images = { ...settings.current.images, inheritance: undefined };
   const need = unmetNeed(imageRelease(chooseImages(images, cluster.spec ?? {}).resolve("linstor-csi")), version);
-  return (
-    need &&
-    `the other images wait, since ${need} and the controller is ${version}; upgrade the controller, or set spec.imageSource.tags.linstor-csi`
-  );
+  const remedy = "upgrade the controller, or set spec.imageSource.tags.linstor-csi";
+  return need && `the other images wait, since ${need} and the controller is ${version}; ${remedy}`;
 }
 
 /** `held` are the images that ran under Piraeus Operator, until they are released. */

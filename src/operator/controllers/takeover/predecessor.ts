@@ -1,11 +1,11 @@
 import { setMaxListeners } from "node:events";
-import { apiVersion } from "../../../api/fields.ts";
+import { CLUSTERS } from "../../../cluster/kinds.ts";
 import { obstaclesAmong, PREDECESSOR_PODS } from "../../../decide/predecessor.ts";
 import { EventRecorder } from "../../../kube/events.ts";
 import { Informer } from "../../../kube/informer.ts";
 import type { Term } from "../../../kube/leader.ts";
 import type { Pod } from "../../../kube/model/types.generated.ts";
-import { clusterScoped, kinds } from "../../../kube/resources.ts";
+import { kinds } from "../../../kube/resources.ts";
 import { FIELD_MANAGER } from "../../../render/names.ts";
 import { sleep } from "../../../runtime/clock.ts";
 import type { Dependencies } from "../../manager/options.ts";
@@ -101,7 +101,7 @@ export class Predecessor {
   async #announce(events: EventRecorder, message: string, signal: AbortSignal): Promise<void> {
     const { client, log } = this.#dependencies;
     log.warn(message);
-    const clusters = await client.list(clusterScoped(apiVersion, "LinstorCluster"), {}, { signal }).catch(() => []);
+    const clusters = await client.list(CLUSTERS, {}, { signal }).catch(() => []);
     for (const one of clusters) events.record(one, { type: "Warning", reason: "WaitingForPiraeus", message }, signal);
   }
 }

@@ -5,7 +5,7 @@ import type { Next } from "../../../kube/queue.ts";
 import { TAKE_OVER_RECORD } from "../../../render/names.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { clusterStatus } from "../../manager/status.ts";
-import { versionOf } from "../../manager/watch.ts";
+import { onChangeOf, versionOf } from "../../manager/watch.ts";
 import { LINSTOR_FIRST, planImages, whyImagesAreHeld } from "./plan.ts";
 import { loadTakeOver, writeTakeOver } from "./record.ts";
 
@@ -48,11 +48,10 @@ export async function setup(manager: Manager): Promise<void> {
   };
   const queue = manager.addController({ name: "takeover", reconcile });
 
-  caches.clusters.onChange((current, previous) => {
-    if (current && previous && versionOf(current) === versionOf(previous)) return;
+  const refresh = (): void => {
     publish();
     queue.add(ALL);
-  });
-  publish();
-  queue.add(ALL);
+  };
+  onChangeOf(caches.clusters, versionOf, refresh);
+  refresh();
 }
