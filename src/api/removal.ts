@@ -52,4 +52,3 @@ export const clusterRemovals = listByKey("node", entry)
 export type Removal = z.input<typeof removal>;
 export type Remaining = z.input<typeof remaining>;
 export type Restoration = z.input<typeof restoration>;
-export type RemovalEntry = z.input<typeof entry>;
