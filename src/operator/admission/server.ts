@@ -25,6 +25,8 @@ export const MAX_BODY_BYTES = 7 * 1024 * 1024;
 /** For the paths that anybody may call, which only ever refuse. A review that is too large is refused as well. */
 const MAX_PUBLIC_BYTES = 256 * 1024;
 const DRAIN_MS = 4_000;
+/** Longer than the API server keeps idle connections, or a request could cross our closing one and fail. */
+const IDLE_MS = 120_000;
 /** The API server may learn of a new token a moment before this replica does. */
 const TOKEN_WAITS_MS = [50, 200, 750, 1_000];
 
@@ -74,9 +76,9 @@ export async function startServer(options: AdmissionOptions, tokens: () => strin
   });
   const routes = routesOf(judgeEviction);
   const underWay = new Set<AbortController>();
-  const server = createServer({ requestTimeout: 30_000, headersTimeout: 10_000, handshakeTimeout: 10_000 });
-  // Longer than the API server keeps idle connections, or a request could cross our closing one and go unchecked.
-  server.keepAliveTimeout = 120_000;
+  // Node also holds a connection that has had no request yet to `headersTimeout`, and the API server keeps spare ones.
+  const server = createServer({ requestTimeout: IDLE_MS, headersTimeout: IDLE_MS, handshakeTimeout: 10_000 });
+  server.keepAliveTimeout = IDLE_MS;
 
   async function respond(route: Route, token: string, request: IncomingMessage, signal: AbortSignal): Promise<Answer> {
     if (!route.isPublic && !(await isToken(token, tokens, clock)))
