@@ -7,8 +7,8 @@ import type { Happening } from "../../../kube/events.ts";
 import type { PersistentVolume } from "../../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
 import { POOL_BACKEND } from "../../../linstor/model/properties.ts";
-import { FIELD_MANAGER } from "../../../render/names.ts";
 import type { Context } from "../../manager/context.ts";
+import { patchMetadata } from "../../manager/requests.ts";
 
 export async function carryOut(context: Context, runOn: (node: string) => Run, view: View, pass: Pass): Promise<void> {
   const { snapshot, commands = [] } = pass;
@@ -53,9 +53,7 @@ export async function writeRecord(
   // Through the schema, so that the order of keys is always the same.
   const [before, json] = [recordOf(volume), textOf(JSON.stringify(record))];
   if (json === JSON.stringify(before)) return volume;
-  const write = { manager: FIELD_MANAGER, signal };
-  const body = { metadata: withRecord(json) };
-  const stored = await unlessAbsent(client.patch(kinds.PersistentVolume, { name }, "merge", body, write));
+  const stored = await unlessAbsent(patchMetadata({ client, signal }, kinds.PersistentVolume, { name }, withRecord(json)));
 
   const { claimRef } = volume.spec ?? {};
   const about = claimRef?.name

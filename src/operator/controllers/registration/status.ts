@@ -1,11 +1,11 @@
-import type { LinstorSatellite, SatelliteStatus } from "../../../api/satellite.ts";
+import type { SatelliteStatus } from "../../../api/satellite.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
 import { isOnline } from "../../../decide/nodes/availability.ts";
 import { judgePools, reportedCapacity } from "../../../decide/pools/capacity.ts";
 import { type ConditionResult, conditionOf, isTrue } from "../../../kube/model/conditions.ts";
 import type { Next } from "../../../kube/queue.ts";
-import type { Stored } from "../../../kube/resources.ts";
-import type { Context } from "../../manager/context.ts";
+import type { ReasonCode } from "../../../reasons/catalogue.ts";
+import type { Context, Satellite } from "../../manager/context.ts";
 import { satelliteStatus, writeStatus } from "../../manager/status.ts";
 import { versionOf } from "../../manager/watch.ts";
 import { placementResults } from "../placement/results.ts";
@@ -109,17 +109,13 @@ async function registerIfPossible(
   last: LastPass,
 ): Promise<Registration | undefined> {
   const { caches, linstor } = context;
-  const blocked = (why: ConditionResult): Registration => ({
-    available: judgePod(subject) ?? why,
-    configured: why,
-    retry: false,
-  });
+  const blocked = (reason: ReasonCode, message: string): Registration => {
+    const why = unknown(reason, message);
+    return { available: judgePod(subject) ?? why, configured: why, retry: false };
+  };
   const clusterName = subject.satellite.spec?.clusterRef.name;
-  if (clusterName !== caches.cluster()?.metadata.name) {
-    return blocked(
-      unknown("NoCluster", `the operator runs no LinstorCluster named ${clusterName}; correct spec.clusterRef`),
-    );
-  }
+  if (clusterName !== caches.cluster()?.metadata.name)
+    return blocked("NoCluster", `the operator runs no LinstorCluster named ${clusterName}; correct spec.clusterRef`);
   try {
     if (linstor.reach.is === "up") await setAsideIfReinstalled(context, subject);
     if (linstor.reach.is === "up") return await register(context, subject, last);
@@ -127,13 +123,11 @@ async function registerIfPossible(
     if (linstor.reach.is === "up") throw error;
   }
   if (linstor.reach.is === "unknown") return undefined;
-  return blocked(
-    unknown("ControllerUnreachable", `the LINSTOR controller does not answer; see LinstorCluster ${clusterName}`),
-  );
+  return blocked("ControllerUnreachable", `the LINSTOR controller does not answer; see LinstorCluster ${clusterName}`);
 }
 
 /** No part of `Ready`: a full pool must not hold up a rollout, which may be what brings it another disk. */
-function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>, found: Registration): ConditionResult {
+function poolsHealthy({ linstor }: Context, satellite: Satellite, found: Registration): ConditionResult {
   const { name } = satellite.metadata;
   const state = linstor.reach.is === "up" && found.available.status === "True" ? linstor.node(name) : undefined;
   if (!state || !isOnline(state.node)) return unknown("Waiting", "the satellite is not connected");
@@ -147,7 +141,7 @@ function poolsHealthy({ linstor }: Context, satellite: Stored<LinstorSatellite>,
 }
 
 /** Fields that cannot be seen at present keep their last value. */
-function observed(context: Context, { metadata, status }: Stored<LinstorSatellite>): SatelliteStatus {
+function observed(context: Context, { metadata, status }: Satellite): SatelliteStatus {
   const { linstor } = context;
   const usage = usageResult(context).current;
   const state = linstor.reach.is === "up" ? linstor.node(metadata.name) : undefined;

@@ -1,4 +1,3 @@
-import type { LinstorCluster } from "../../../api/cluster.ts";
 import type { RolloutStatus } from "../../../api/rollout.ts";
 import { claimInTheWay } from "../../../decide/disruption/claims.ts";
 import { nextStep, type RolloutFacts, type RolloutNode, type RolloutStep } from "../../../decide/disruption/rollout.ts";
@@ -7,7 +6,7 @@ import { deploymentGap } from "../../../decide/pods.ts";
 import type { Layout } from "../../../decide/volumes/replicas.ts";
 import { COMPONENT } from "../../../render/names.ts";
 import { currentState } from "../../cluster-state.ts";
-import type { State } from "../../manager/context.ts";
+import type { Cluster, State } from "../../manager/context.ts";
 import { agentsGap } from "./agents.ts";
 import { withoutIgnored } from "./health.ts";
 
@@ -19,7 +18,7 @@ export function goingDown(state: State): Set<string> {
 /** What `nextStep` decides by, apart from the wave and other work that are under way. */
 export function rolloutFacts(
   state: State,
-  cluster: LinstorCluster,
+  cluster: Cluster,
   nodes: RolloutNode[],
   layout: Layout | undefined,
 ): RolloutFacts {
@@ -31,7 +30,7 @@ export function rolloutFacts(
 /** `cluster` is as it was before `layout` was read. `shown` is the rollout's last status. */
 export function planRollout(
   state: State,
-  cluster: LinstorCluster,
+  cluster: Cluster,
   nodes: RolloutNode[],
   layout: Layout | undefined,
   shown: RolloutStatus | undefined,
@@ -43,4 +42,24 @@ export function planRollout(
   // A controller that is about to be replaced could not tell the peers of a new pod its address.
   const waitFor = claimed ?? (gap && `waiting for LINSTOR's controller, which ${gap}`) ?? agentsGap(caches);
   return nextStep({ ...rolloutFacts(state, cluster, nodes, layout), lastWave: shown?.nodes ?? [], waitFor });
+}
+
+/** `restarting` are the nodes of the wave that are not back yet and still have time. */
+export type PlannedStatus = { rollout: RolloutStatus & { message: string }; restarting: string[] };
+
+export function planStatus(nodes: RolloutNode[], step: RolloutStep, shown: RolloutStatus | undefined): PlannedStatus {
+  const { phase, message, wave } = step;
+  const waves = (shown?.phase ?? "Complete") === "Complete" ? 0 : (shown?.wave ?? 0);
+  const goesOn = phase === "Rolling" || phase === "Failed" || phase === "Upgrading";
+  const underWay = new Set([...(wave.length > 0 ? wave : (shown?.nodes ?? [])), ...step.swap, ...step.repair]);
+  const rollout = {
+    phase,
+    wave: waves + (wave.length > 0 ? 1 : 0),
+    nodes: goesOn && underWay.size > 0 ? [...underWay].sort() : undefined,
+    remaining: nodes.filter(({ outdated }) => outdated).length - wave.length,
+    message,
+  };
+  const isAwaited = ({ name, state, overdue }: RolloutNode): boolean =>
+    underWay.has(name) && !overdue && state !== "serving" && state !== "away";
+  return { rollout, restarting: wave.length > 0 ? wave : nodes.filter(isAwaited).map(({ name }) => name) };
 }

@@ -3,8 +3,6 @@
  * they follow, so health has to be checked before the controller moves, and the satellites' templates wait for it.
  */
 
-import type { LinstorCluster } from "../../../api/cluster.ts";
-import { isError } from "../../../api/problem.ts";
 import { waveInTheWay } from "../../../decide/disruption/claims.ts";
 import { healthObstacle, judgeUpgrade } from "../../../decide/disruption/upgrade.ts";
 import { unmet } from "../../../decide/findings.ts";
@@ -18,8 +16,8 @@ import { renderAll } from "../../../render/all.ts";
 import { DRIVER, imageIn, incompatibleSatellites, releaseIn, unmetNeed } from "../../../render/compatibility.ts";
 import { COMPONENT } from "../../../render/names.ts";
 import { currentState } from "../../cluster-state.ts";
-import type { Context } from "../../manager/context.ts";
-import { describeProblems, INCOMPATIBLE, problemsOf } from "../../manager/objects.ts";
+import type { Cluster, Context } from "../../manager/context.ts";
+import { describeProblems, INCOMPATIBLE, isInvalid } from "../../manager/objects.ts";
 import { drainResult } from "../drain/results.ts";
 import { claim } from "./claims.ts";
 import { readLayout, withoutIgnored } from "./health.ts";
@@ -39,7 +37,7 @@ export type Held = { object: KubeObject; finding: ConditionResult };
 /** The controller's Deployment, if it may not be applied yet. `blocked` are the objects that stay as they are. */
 export async function heldUpgrade(
   context: Context,
-  cluster: LinstorCluster,
+  cluster: Cluster,
   objects: KubeObject[],
   blocked: readonly ObjectRef[],
 ): Promise<Held | undefined> {
@@ -47,32 +45,23 @@ export async function heldUpgrade(
   const running = object && controllerImage(context.applier.cached(refOf(object)));
   const wanted = controllerImage(object);
   if (!object || !wanted || !changesVersion(running, wanted)) return undefined;
-  const unfit = unfitCompanions(context, cluster, imageRelease(wanted), blocked);
+  // Nothing may be left on a version that cannot work with the new controller.
+  const release = imageRelease(wanted);
+  const need = blocked.map((ref) => unmetNeed(releaseIn(context.applier.cached(ref), DRIVER), release)).find(Boolean);
+  const driver = need && `the controller waits with LINSTOR ${release}, since the driver cannot be changed and ${need}`;
+  const unfit = release && (driver ?? unfitSatellitesOf(context, cluster));
   if (unfit) return { object, finding: unmet(INCOMPATIBLE, unfit) };
   const why = await obstacle(context, cluster, wanted);
   if (!why) return undefined;
   return { object, finding: unmet("UpgradeWaiting", `the upgrade to ${wanted} has not started: ${why}`) };
 }
 
-/** What would be left on a version that cannot work with a controller of `release`. */
-function unfitCompanions(
-  context: Context,
-  cluster: LinstorCluster,
-  release: string | undefined,
-  blocked: readonly ObjectRef[],
-): string | undefined {
-  if (!release) return undefined;
-  const need = blocked.map((ref) => unmetNeed(releaseIn(context.applier.cached(ref), DRIVER), release)).find(Boolean);
-  if (need) return `the controller waits with LINSTOR ${release}, since the driver cannot be changed and ${need}`;
-  return unfitSatellitesOf(context, cluster);
-}
-
 /** By the settings that it was rendered with. */
 const lastRendered = new WeakMap<object, { inputs: string; problem: string | undefined }>();
 
 /** Rendering every node is slow, and a waiting upgrade asks again and again. */
-function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluster): string | undefined {
-  const configurations = caches.configurations.list().filter((one) => !problemsOf(one).some(isError));
+function unfitSatellitesOf({ caches, settings }: Context, cluster: Cluster): string | undefined {
+  const configurations = caches.configurations.list().filter((one) => !isInvalid(one));
   const nodes = caches.nodes.list();
   const inputs = JSON.stringify([
     [cluster, ...configurations].map(({ metadata, spec }) => [metadata.name, spec]),
@@ -86,7 +75,7 @@ function unfitSatellitesOf({ caches, settings }: Context, cluster: LinstorCluste
   return problem;
 }
 
-async function obstacle(context: Context, cluster: LinstorCluster, wanted: string): Promise<string | undefined> {
+async function obstacle(context: Context, cluster: Cluster, wanted: string): Promise<string | undefined> {
   const { caches, linstor, settings } = context;
   const hasDeployment = caches.deployments.get(COMPONENT.controller) !== undefined;
   const verdict = judgeUpgrade({

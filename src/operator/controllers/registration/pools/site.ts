@@ -1,33 +1,30 @@
 /** The operator's way to the disks of one node. */
-import type { LinstorSatellite } from "../../../../api/satellite.ts";
 import { judgeConnection } from "../../../../decide/nodes/registration.ts";
 import { podAddresses } from "../../../../decide/pods.ts";
 import type { WantedPool } from "../../../../decide/pools/pools.ts";
 import type { Pod } from "../../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../../kube/resources.ts";
-import { exec } from "../../../../kube/streams.ts";
 import { sameAddress, sameName } from "../../../../linstor/model/address.ts";
 import type { PhysicalStorageRequest } from "../../../../linstor/model/requests.ts";
-import { COMPONENT } from "../../../../render/names.ts";
-import type { Context } from "../../../manager/context.ts";
+import type { Context, Satellite } from "../../../manager/context.ts";
+import { runInSatellite } from "../../../manager/requests.ts";
 import { scanOf } from "./growth.ts";
 import type { Site } from "./selector.ts";
 
 /** A connected satellite. `podIsCurrent` is false while its pod waits to be replaced. */
-export type ConnectedSatellite = { satellite: Stored<LinstorSatellite>; pod: Stored<Pod>; podIsCurrent: boolean };
+export type ConnectedSatellite = { satellite: Satellite; pod: Stored<Pod>; podIsCurrent: boolean };
 
 // `pvcreate` and `lvcreate` on large disks take their time.
 export const FORMAT_TIMEOUT_MS = 5 * 60_000;
 
 export function siteOf(context: Context, { satellite, pod }: ConnectedSatellite): Site {
-  const { client, options, signal, caches, linstor } = context;
+  const { client, caches, linstor } = context;
   const { name } = satellite.metadata;
-  const container = { name: pod.metadata.name, namespace: options.namespace, container: COMPONENT.satellite };
   const node = caches.nodes.get(name) ?? { metadata: { name } };
   return {
     run(command) {
       const slow = /^(pvcreate|vgextend|vgreduce|lvextend)$/.test(command[0] ?? "") || command[1] === "add";
-      return exec(client, container, command, { signal, ...(slow && { timeoutMs: FORMAT_TIMEOUT_MS }) });
+      return runInSatellite(context, pod, command, slow ? FORMAT_TIMEOUT_MS : undefined);
     },
     client,
     node,
