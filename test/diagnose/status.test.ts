@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { aimed } from "../../src/cli/aim.ts";
+import { withConnectionFlags } from "../../src/cli/suggested-command.ts";
 import { Screen, shapeOf, wrap } from "../../src/cli/diagnose/screen.ts";
 import { statusScreen } from "../../src/cli/diagnose/status-screen.ts";
 import { readStatus, STATUS_PARTS, statusOf } from "../../src/diagnose/status/report.ts";
@@ -286,7 +286,7 @@ test("a command in a message is never broken, and colour needs a terminal", () =
 });
 
 test("a suggested command goes to the cluster that was asked about", () => {
-  const screen = new Screen({ width: 200, colour: false, aim: { context: "$& prod", token: "secret" } });
+  const screen = new Screen({ width: 200, colour: false, connection: { context: "$& prod", token: "secret" } });
   screen.paragraph("first run `kubectl delete pv a`, not `rmmod drbd`");
   screen.command("kubectl exec a -- linstor node list", "").command("zea status --context='$& prod'", "");
   expect(screen.lines).toEqual([
@@ -305,7 +305,7 @@ test.for([
   ["--set local.useLegacy=true", ""],
 ])("`%s` repeats those of the user's flags that it takes, once", ([command, added]) => {
   const flags = { context: "b", asGroup: ["c", "d"], namespace: "store", linstorUrl: "http://e", token: "secret" };
-  expect(aimed(aimed(command, flags), flags)).toBe(command + added);
+  expect(withConnectionFlags(withConnectionFlags(command, flags), flags)).toBe(command + added);
 });
 
 test.for([
@@ -314,7 +314,7 @@ test.for([
   [{ server: "https://api/a@b" }, " --server=https://api/a@b"],
   [{ linstorUrl: "http://a,http://me:pass@b" }, ""],
 ])("a suggested command repeats no password in an address: %j", ([flags, added]) => {
-  expect(aimed("zea status", flags)).toBe(`zea status${added}`);
+  expect(withConnectionFlags("zea status", flags)).toBe(`zea status${added}`);
 });
 
 test("with LINSTOR unseen, the headline takes no node for down and no volume for unhealthy", () => {

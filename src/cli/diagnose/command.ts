@@ -28,7 +28,7 @@ export function present(
 ): void {
   process.exitCode = exitCodeOf(found, report.unseen);
   if (flags.output === "json") return void process.stdout.write(jsonText(report));
-  const screen = new Screen({ ...shapeOf(), aim: flags });
+  const screen = new Screen({ ...shapeOf(), connection: flags });
   draw(screen);
   process.stdout.write(screen.unseen(report.unseen).toString());
 }

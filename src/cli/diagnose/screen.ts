@@ -3,7 +3,7 @@
 import { stripVTControlCharacters } from "node:util";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { groupBy } from "../../runtime/model/group.ts";
-import { aimed, withCommands } from "../aim.ts";
+import { withConnectionFlags, withCommands } from "../suggested-command.ts";
 import type { ConnectionFlags } from "../connection-flags.ts";
 import { asTyped } from "../invocation.ts";
 import { printable } from "../terminal.ts";
@@ -62,7 +62,7 @@ export type Shape = {
   /** Nothing is cut in output for another program. */
   piped?: boolean;
   /** Repeated in each command that is suggested. */
-  aim?: ConnectionFlags;
+  connection?: ConnectionFlags;
 };
 
 export class Screen {
@@ -127,7 +127,7 @@ export class Screen {
   }
 
   #typed(command: string): string {
-    return asTyped(aimed(command, this.shape.aim));
+    return asTyped(withConnectionFlags(command, this.shape.connection));
   }
 
   /** Without any title there is no head line. */

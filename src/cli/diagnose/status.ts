@@ -3,7 +3,7 @@ import type { Connection } from "../../cluster/connection.ts";
 import { readStatus, type StatusReport } from "../../diagnose/status/report.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { aimed } from "../aim.ts";
+import { withConnectionFlags } from "../suggested-command.ts";
 import { connected } from "../connection.ts";
 import { durationOption } from "../go-flags.ts";
 import { jsonText } from "../terminal.ts";
@@ -38,12 +38,12 @@ export function defineStatus(program: Command): void {
 
 async function look(connection: Connection, flags: Flags, signal?: AbortSignal): Promise<StatusReport> {
   const report = await readStatus(connection, { timeoutMs: flags.requestTimeout, signal });
-  for (const problem of report.problems) problem.command &&= aimed(problem.command, flags);
+  for (const problem of report.problems) problem.command &&= withConnectionFlags(problem.command, flags);
   return report;
 }
 
 function draw(report: StatusReport, flags: Flags, spareRows: number): string {
-  const shape = { ...shapeOf(), aim: flags };
+  const shape = { ...shapeOf(), connection: flags };
   return statusScreen(report, shape, flags.all ? undefined : (shape.height ?? PIPED_ROWS) - spareRows).toString();
 }
 

@@ -7,7 +7,7 @@ import { NOUN, type Subject } from "../../diagnose/why/facts.ts";
 import { gather } from "../../diagnose/why/gather.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
-import { aimed } from "../aim.ts";
+import { withConnectionFlags } from "../suggested-command.ts";
 import { connected } from "../connection.ts";
 import { accessOf } from "../connection-flags.ts";
 import { namespaceName } from "../namespace.ts";
@@ -35,7 +35,7 @@ function subjectOf(first: string, second: string | undefined): Subject {
 function reportOf({ causes, ...answer }: Answer, flags: Flags) {
   const shown = ({ steps, ...cause }: Cause) => ({
     ...cause,
-    commands: steps.map(({ run, warning }) => ({ command: aimed(run.map(shellWord).join(" "), flags), warning })),
+    commands: steps.map(({ run, warning }) => ({ command: withConnectionFlags(run.map(shellWord).join(" "), flags), warning })),
   });
   return { ...answer, causes: causes.map(shown) };
 }

@@ -5,7 +5,7 @@ import type { Run } from "../../migrate/common/run.ts";
 import { systemClock } from "../../runtime/clock.ts";
 import type { ConnectionFlags } from "../connection.ts";
 import { durationOption } from "../go-flags.ts";
-import { hesitate } from "../node/dialogue.ts";
+import { confirm } from "../node/dialogue.ts";
 import type { Progress } from "../progress.ts";
 
 export type StepFlags = ConnectionFlags & { stateDir: string; timeout: number; dryRun?: boolean; yes?: boolean };
@@ -29,7 +29,7 @@ export function refusal(obstacles: string[]): Error {
 /** Shows the steps. Unless the command may go on, it says why and sets the exit code. */
 export async function agreed(progress: Progress, flags: StepFlags, steps: string[], caution: string): Promise<boolean> {
   progress.say([...steps.map((step, index) => `  ${index + 1}. ${step}`), caution].join("\n"));
-  const ending = await hesitate({ ...flags, wait: true });
+  const ending = await confirm({ ...flags, wait: true });
   if (!ending) return true;
   progress.say(ending.message);
   process.exitCode = ending.code;

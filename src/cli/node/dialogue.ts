@@ -21,7 +21,7 @@ export async function answerTo(question: string): Promise<string> {
 }
 
 /** Undefined if the command may go on. */
-export async function hesitate({ yes, dryRun }: Choices): Promise<Ending | undefined> {
+export async function confirm({ yes, dryRun }: Choices): Promise<Ending | undefined> {
   if (dryRun) return { code: EXIT.done, message: "This was a dry run; nothing was changed." };
   if (yes || /^y(es)?$/i.test(await answerTo("Go on? [y/N] "))) return undefined;
   return { code: EXIT.unconfirmed, message: "Nothing was changed. To go on without a question, add --yes." };

@@ -15,7 +15,7 @@ import { readNode } from "../../operator/controllers/removal/linstor.ts";
 import { planRemoval } from "../../operator/controllers/removal/plan.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Progress } from "../progress.ts";
-import { answerTo, type Choices, type Ending, EXIT, follow, hesitate } from "./dialogue.ts";
+import { answerTo, type Choices, type Ending, EXIT, follow, confirm } from "./dialogue.ts";
 import type { Objects, Session } from "./session.ts";
 
 type Action = "Evacuate" | "Lost";
@@ -46,7 +46,7 @@ export async function remove(session: Session, action: Action, choices: Choices,
 
   for (const line of plan(name, action, verdict?.remaining ?? [], persistents, local)) progress.say(line);
   const losesData = verdict?.confirmation !== undefined || (action === "Lost" && local.length > 0);
-  const ending = losesData && !choices.dryRun ? await confirmLoss(name, choices) : await hesitate(choices);
+  const ending = losesData && !choices.dryRun ? await confirmLoss(name, choices) : await confirm(choices);
   if (ending) return ending;
   await session.ask(cluster, request, verdict?.confirmation);
 

@@ -25,7 +25,7 @@ import {
 import { counted, some } from "../../runtime/model/words.ts";
 import { startMeter } from "../operation.ts";
 import type { Progress } from "../progress.ts";
-import { type Choices, type Ending, EXIT, follow, hesitate } from "./dialogue.ts";
+import { type Choices, type Ending, EXIT, follow, confirm } from "./dialogue.ts";
 import { confirmLoss } from "./remove.ts";
 import { Session } from "./session.ts";
 import { runnerOn } from "./survey.ts";
@@ -76,7 +76,7 @@ export async function replaceDisk(
     progress.say(`Pool ${pool.name} on ${name}: ${diskFailureOf(satellite, pool.name) ?? "its disks are replaced"}.`);
     for (const line of describePlan(plan)) progress.say(`  ${line}`);
     const ending =
-      plan.atStake.length > 0 && !choices.dryRun ? await confirmLoss(name, choices) : await hesitate(choices);
+      plan.atStake.length > 0 && !choices.dryRun ? await confirmLoss(name, choices) : await confirm(choices);
     if (ending) return ending;
     const devices = plan.format.map((disk) => disk.name);
     request = { version: 1, pool: pool.name, devices, acceptLoss: plan.atStake, id: randomUUID() };

@@ -7,7 +7,7 @@ import { readNode } from "../../operator/controllers/removal/linstor.ts";
 import { placeSatellite } from "../../render/placement.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Progress } from "../progress.ts";
-import { type Choices, type Ending, EXIT, follow, hesitate } from "./dialogue.ts";
+import { type Choices, type Ending, EXIT, follow, confirm } from "./dialogue.ts";
 import type { Session } from "./session.ts";
 
 export async function restore(session: Session, choices: Choices, progress: Progress): Promise<Ending> {
@@ -44,7 +44,7 @@ export async function restore(session: Session, choices: Choices, progress: Prog
   if (obstacle)
     lines.push(`${satellite ? "its satellite is kept all the same" : "it gets no satellite yet"}: ${obstacle}`);
   for (const line of lines) progress.say(`  ${line}`);
-  const ending = await hesitate(choices);
+  const ending = await confirm(choices);
   if (ending) return ending;
   await session.ask(cluster, "restore");
 

@@ -8,7 +8,7 @@ import { kinds, type Stored } from "../../kube/resources.ts";
 import { inSatellites, observe } from "../../operator/controllers/integrity/observe.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
 import { shellWord } from "../../runtime/model/words.ts";
-import { type Ending, EXIT, follow, hesitate } from "../node/dialogue.ts";
+import { type Ending, EXIT, follow, confirm } from "../node/dialogue.ts";
 import { startMeter } from "../operation.ts";
 import type { Run } from "./command.ts";
 
@@ -41,7 +41,7 @@ export async function submit(session: Session, request: IntegrityRequest, confir
   report.annotations = { [INTEGRITY_REQUEST]: text };
   const annotate = ["kubectl", "annotate", "--overwrite", "pv", volume.metadata.name, `${INTEGRITY_REQUEST}=${text}`];
   if (flags.dryRun) progress.say(`The request would be:\n  ${annotate.map(shellWord).join(" ")}`);
-  const ending = await hesitate({ ...flags, yes: confirmed || Boolean(flags.yes) });
+  const ending = await confirm({ ...flags, yes: confirmed || Boolean(flags.yes) });
   if (ending) return ending;
   await writeRequest(session, text);
   return followRequest(session, text);

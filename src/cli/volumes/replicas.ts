@@ -7,7 +7,7 @@ import { planRepairs } from "../../decide/repair/plan.ts";
 import type { PlacedVolume } from "../../decide/repair/volumes.ts";
 import { kinds } from "../../kube/resources.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { type Ending, EXIT, follow, hesitate } from "../node/dialogue.ts";
+import { type Ending, EXIT, follow, confirm } from "../node/dialogue.ts";
 import { CLAIM, defineOperation, lower, type Run as Operation } from "./command.ts";
 import { findVolume, readFacts, showPlans, watchCopies } from "./replica-plans.ts";
 
@@ -89,7 +89,7 @@ async function change(
     own[0]?.survey.wish.refusal ?? (own[0]?.wait?.reason === "NoPlaceForReplica" ? own[0].wait : undefined);
   showPlans(progress, report, own);
   if (refusal && !isAsked && !flags.cancel && !flags.reset) throw new Error(`${refusal.message} ${refusal.remedy}`);
-  const ending = isAsked && !flags.dryRun ? undefined : await hesitate(flags);
+  const ending = isAsked && !flags.dryRun ? undefined : await confirm(flags);
   if (ending) return ending;
   const annotate = (annotations: Annotations): Promise<unknown> =>
     connection.client.patch(
@@ -131,7 +131,7 @@ async function rebalance({ connection, progress, report, flags }: Run): Promise<
   const moving = [...facts.volumes.values()].filter(isMoving).length;
   if (flags.cancel) {
     progress.say(`Calling off ${counted(moving, "move")}.`);
-    return (await hesitate(flags)) ?? annotate(null).then(() => ({ code: EXIT.done, message: "Called off." }));
+    return (await confirm(flags)) ?? annotate(null).then(() => ({ code: EXIT.done, message: "Called off." }));
   }
 
   const earlier = cluster.metadata.annotations?.[REBALANCE];
@@ -140,7 +140,7 @@ async function rebalance({ connection, progress, report, flags }: Run): Promise<
   const moves = plans.filter(({ work }) => work?.why === "Rebalance");
   showPlans(progress, report, moves);
   if (moves.length === 0) return { code: EXIT.done, message: "No move would make the pools more even." };
-  const ending = isAsked && !flags.dryRun ? undefined : await hesitate(flags);
+  const ending = isAsked && !flags.dryRun ? undefined : await confirm(flags);
   if (ending) return ending;
   const request = isAsked ? earlier : new Date().toISOString();
   await annotate(request);

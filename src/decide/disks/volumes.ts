@@ -8,12 +8,12 @@ import type { ForeignVolume } from "./judge.ts";
 /** The PersistentVolumes that may be a blank disk of the node. The `id` of a `device` may still be a link. */
 export function foreignVolumesOn(
   node: Node,
-  persistents: PersistentVolume[],
+  pvs: PersistentVolume[],
   attachments: VolumeAttachment[],
 ): ForeignVolume[] {
   const sizeOf = (spec: PersistentVolume["spec"]): number =>
     Number(parseQuantity(String(spec?.capacity?.storage)) ?? 0);
-  const byPath = persistents.flatMap(({ metadata, spec = {} }): ForeignVolume[] => {
+  const byPath = pvs.flatMap(({ metadata, spec = {} }): ForeignVolume[] => {
     const id = (spec.local ?? spec.hostPath)?.path;
     const affinity = spec.nodeAffinity?.required;
     if (!id || (affinity && !matchesAffinity(affinity, node))) return [];
@@ -23,7 +23,7 @@ export function foreignVolumesOn(
     return kind ? [{ name: metadata?.name ?? "", kind, id, sizeBytes: sizeOf(spec) }] : [];
   });
   const own: string[] = [CSI_DRIVER, ...LOCAL_DRIVERS];
-  const specs = new Map(persistents.map(({ metadata, spec }) => [metadata?.name, spec]));
+  const specs = new Map(pvs.map(({ metadata, spec }) => [metadata?.name, spec]));
   const attached = attachments
     .filter(({ spec }) => spec.nodeName === node.metadata?.name && !own.includes(spec.attacher))
     .map(({ metadata, spec: { source } }): ForeignVolume => {

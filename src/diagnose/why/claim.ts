@@ -76,7 +76,7 @@ function dataCauses(facts: Facts, claim: Claim, pv: PersistentVolume): Cause[] {
   }
   const storageClass = classOf(facts, claim);
   return [
-    ...integrityCauses(persistent),
+    ...integrityCauses(pv),
     ...replicaCauses(facts, volume, nfs ? undefined : facts.pod?.spec?.nodeName),
     ...missingReplicas(facts, volume, storageClass),
   ];

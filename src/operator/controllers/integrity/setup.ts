@@ -24,8 +24,6 @@ import { usageResult } from "../usage/results.ts";
 import { carryOut, writeRecord } from "./apply.ts";
 import { inSatellites, observe } from "./observe.ts";
 
-type Persistent = Stored<PersistentVolume>;
-
 /**
  * Finds split brains, and carries out resolutions, verifications and repairs. The key is a PersistentVolume. DRBD is
  * asked only about a volume that has a job or a StandAlone connection.
@@ -53,7 +51,7 @@ export function setup(manager: Manager): void {
 
 const idOf = (volume: PersistentVolume): string | undefined => resourceBehind(volume)?.toLowerCase();
 
-function publish(context: Context, volumes: Persistent[]): void {
+function publish(context: Context, volumes: Stored<PersistentVolume>[]): void {
   const faults = volumes
     .flatMap((volume) => {
       const fault = idOf(volume) && faultOf(recordOf(volume));
@@ -109,7 +107,7 @@ class IntegrityController {
   }
 
   /** Undefined unless it wants to be verified now. */
-  #candidate(volume: Persistent): { requested: boolean; dueAt: number } | undefined {
+  #candidate(volume: Stored<PersistentVolume>): { requested: boolean; dueAt: number } | undefined {
     const [settings, now] = [this.#settings(), this.#context.clock.date().getTime()];
     const [requested, due] = [openRequestOf(volume) !== undefined, dueAt(volume, settings)];
     return requested || (due <= now && isInWindow(settings, now)) ? { requested, dueAt: due } : undefined;
@@ -117,8 +115,8 @@ class IntegrityController {
 
   #takeTurns(): void {
     const candidates = [...this.#waiting].flatMap(([name, volume]) => {
-      const persistent = this.#volumes.get(name);
-      const candidate = persistent && this.#candidate(persistent);
+      const pv = this.#volumes.get(name);
+      const candidate = pv && this.#candidate(pv);
       const last = this.#failing.has(name) && { requested: false, dueAt: Infinity };
       return candidate ? [{ ...candidate, ...last, name, volume }] : [];
     });

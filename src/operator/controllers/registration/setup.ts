@@ -1,7 +1,7 @@
 import { replaceRequestFor } from "../../../decide/disks/records.ts";
 import type { Manager } from "../../manager/manager.ts";
 import { satelliteStatus } from "../../manager/status.ts";
-import { addAll, differs, eachSide, onChange, specChanged } from "../../manager/watch.ts";
+import { addAll, differs, eachSide, namesIn, onChange, specChanged } from "../../manager/watch.ts";
 import { satelliteNodeOf } from "../satellite/pod.ts";
 import { waitingForLinstor } from "../satellite/results.ts";
 import { usageResult } from "../usage/results.ts";

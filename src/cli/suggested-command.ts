@@ -35,14 +35,14 @@ function flagsFor(command: string, flags: ConnectionFlags): Values {
   return { ...kubectlFlags(flags), [namespace]: flags.namespace, "linstor-url": linstorUrl };
 }
 
-/** `flags.namespace` is Zea's. A command that is aimed already stays as it is. */
-export function aimed(command: string, flags: ConnectionFlags = {}): string {
-  const aim = Object.entries(flagsFor(command, flags))
+/** `flags.namespace` is Zea's. A command that has the flags already stays as it is. */
+export function withConnectionFlags(command: string, flags: ConnectionFlags = {}): string {
+  const added = Object.entries(flagsFor(command, flags))
     .flatMap(([name, values]) =>
       [values].flat().map((value) => (value ? ` --${name}${value === true ? "" : `=${shellWord(value)}`}` : "")),
     )
     .join("");
-  return command.includes(aim) ? command : command.replace(/(?= -- )|$/, () => aim);
+  return command.includes(added) ? command : command.replace(/(?= -- )|$/, () => added);
 }
 
 /** Changes each command that `text` has between backticks. */
