@@ -9,6 +9,7 @@ import { parseQuantity } from "../kube/model/quantity.ts";
 import type { PersistentVolume } from "../kube/model/types.generated.ts";
 import { text } from "./fields.ts";
 import { error, type Problem, quote } from "./problem.ts";
+import { readJson } from "../runtime/model/json.ts";
 
 export const INTEGRITY_REQUEST = "integrity.zea.piraeus.io/request-v1";
 export const INTEGRITY_RECORD = "integrity.zea.piraeus.io/status-v1";
@@ -107,17 +108,9 @@ export type IntegrityRecord = z.output<typeof record>;
 export type Job = z.output<typeof job>;
 export type Difference = z.output<typeof difference>;
 
-function fromJson(json: string): unknown {
-  try {
-    return JSON.parse(json);
-  } catch {
-    return undefined;
-  }
-}
-
 /** Text says what is wrong with it. */
 export function parseRequest(json: string): IntegrityRequest | string {
-  const { data, error } = request.safeParse(fromJson(json));
+  const { data, error } = request.safeParse(readJson(z.unknown(), json));
   const [{ path = [], message = "" } = {}] = error?.issues ?? [];
   const fault = [INTEGRITY_REQUEST, ...path, message].join(": ");
   return data ?? `${fault}; the --dry-run of zea volumes verify or resolve prints a valid request`;
@@ -125,8 +118,7 @@ export function parseRequest(json: string): IntegrityRequest | string {
 
 /** A damaged record counts as none. That only makes the operator look again. */
 export function recordOf({ metadata }: Pick<PersistentVolume, "metadata">): IntegrityRecord {
-  const json = metadata?.annotations?.[INTEGRITY_RECORD];
-  return (json && record.safeParse(fromJson(json)).data) || {};
+  return readJson(record, metadata?.annotations?.[INTEGRITY_RECORD]) ?? {};
 }
 
 /** The request's text, unless it has been answered. */

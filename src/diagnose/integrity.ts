@@ -1,11 +1,11 @@
 /** What the operator has recorded of a volume's split brain or verification, for `status` and `why`. */
 import { recordOf } from "../api/integrity.ts";
-import type { PersistentVolume } from "../cluster/state.ts";
 import { faultOf } from "../decide/integrity/jobs.ts";
 import { claimOf } from "../decide/volumes/local.ts";
 import { shellWord } from "../runtime/model/words.ts";
 import type { Problem } from "./status/problem.ts";
 import { type Cause, cause, nonBlocking, zea } from "./why/cause.ts";
+import type { PersistentVolume } from "./why/facts.ts";
 
 const nameOf = (volume: PersistentVolume): string => claimOf(volume) ?? volume.metadata.name;
 

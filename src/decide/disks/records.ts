@@ -4,6 +4,7 @@ import type { Named } from "../../kube/model/object.ts";
 import type { Properties } from "../../linstor/model/objects.ts";
 import { digestOf } from "../../render/names.ts";
 import { keyFor } from "../removal/intent.ts";
+import { readJson } from "../../runtime/model/json.ts";
 
 /** On the LinstorCluster, where it outlives the node's other objects. */
 export const REPLACE_PREFIX = "replace-disk.zea.piraeus.io";
@@ -36,22 +37,14 @@ const record = z.object({
 });
 export type PoolRecord = z.output<typeof record>;
 
-function read<T>(schema: z.ZodType<T>, text: string): T | undefined {
-  try {
-    return schema.parse(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
-}
-
 export const digestOfRequest = (one: ReplaceRequest): string => digestOf(JSON.stringify([one.pool, one.id]));
 
 export function replaceRequestFor(cluster: Named | undefined, node: string): ReplaceRequest | "invalid" | undefined {
   const text = cluster?.metadata.annotations?.[keyFor(REPLACE_PREFIX, node)];
-  return text === undefined ? undefined : (read(request, text) ?? "invalid");
+  return text === undefined ? undefined : (readJson(request, text) ?? "invalid");
 }
 
 /** Undefined if a later release wrote it. The pool is then left alone. */
 export const readPoolRecord = (props: Properties): PoolRecord | undefined =>
-  read(record, props[RECORD] ?? '{"version":1}');
+  readJson(record, props[RECORD] ?? '{"version":1}');
 export const writePoolRecord = (value: PoolRecord): Properties => ({ [RECORD]: JSON.stringify(value) });

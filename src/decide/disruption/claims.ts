@@ -8,24 +8,16 @@ import type { LinstorCluster } from "../../api/cluster.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Layout, Replica, Volume } from "../volumes/replicas.ts";
+import { readJson } from "../../runtime/model/json.ts";
 
 export const CLAIMS = "zea.piraeus.io/disruptions";
 export const DRAINED_NODES = "zea.piraeus.io/drained-nodes";
-
-/** An annotation that holds JSON. One that does not fit the schema counts as absent. */
-export function readAnnotation<T>(schema: z.ZodType<T>, text: string | undefined): T | undefined {
-  try {
-    return text === undefined ? undefined : schema.parse(JSON.parse(text));
-  } catch {
-    return undefined;
-  }
-}
 
 const drainedSchema = z.record(z.string(), z.string());
 
 /** The nodes whose drain was allowed, each with the time of that. */
 export function drainedNodesOf(cluster: LinstorCluster | null | undefined): Map<string, string> {
-  return new Map(Object.entries(readAnnotation(drainedSchema, cluster?.metadata.annotations?.[DRAINED_NODES]) ?? {}));
+  return new Map(Object.entries(readJson(drainedSchema, cluster?.metadata.annotations?.[DRAINED_NODES]) ?? {}));
 }
 
 /** The nodes of the rollout's current wave. */
@@ -45,7 +37,7 @@ const claimsSchema = z.object({
 type Claims = z.output<typeof claimsSchema>;
 
 function claimsOf({ metadata }: LinstorCluster, now: Date): Claims {
-  const { serial = 0, claims = {} } = readAnnotation(claimsSchema, metadata.annotations?.[CLAIMS]) ?? {};
+  const { serial = 0, claims = {} } = readJson(claimsSchema, metadata.annotations?.[CLAIMS]) ?? {};
   const live = Object.entries(claims).filter(([, { at, forMs }]) => Math.abs(now.getTime() - Date.parse(at)) < forMs);
   return { version: 1, serial, claims: Object.fromEntries(live) };
 }

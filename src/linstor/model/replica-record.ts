@@ -3,6 +3,7 @@ import * as z from "zod";
 import type { Properties } from "./objects.ts";
 import { SKIP_DISK } from "./properties.ts";
 import type { PropertyChange } from "./requests.ts";
+import { readJson } from "../../runtime/model/json.ts";
 
 /** On the resource definition. */
 const RECORD = "Aux/zea.piraeus.io/replicas/v1";
@@ -36,12 +37,7 @@ const recordSchema = z.object({
 export type ReplicaRecord = z.output<typeof recordSchema>;
 
 export function recordIn(props: Properties): ReplicaRecord {
-  const text = props[RECORD];
-  try {
-    return text ? recordSchema.parse(JSON.parse(text)) : {};
-  } catch {
-    return {};
-  }
+  return readJson(recordSchema, props[RECORD]) ?? {};
 }
 
 /** The write that stores `wanted` in a definition with these `props`. Undefined if it is there already. */

@@ -5,7 +5,7 @@
  */
 
 import * as z from "zod";
-import { readAnnotation, withMoves } from "../../../decide/disruption/claims.ts";
+import { withMoves } from "../../../decide/disruption/claims.ts";
 import { judgeDrain } from "../../../decide/disruption/drain.ts";
 import { downNodes } from "../../../decide/nodes/availability.ts";
 import { type Target, unlessAbsent } from "../../../kube/client.ts";
@@ -16,6 +16,7 @@ import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
 import { type Caller, patchMetadata } from "../../manager/requests.ts";
 import { layoutAround } from "./volumes.ts";
+import { readJson } from "../../../runtime/model/json.ts";
 
 const CLEARANCE = "zea.piraeus.io/cleared-to-drain";
 const VALID_MS = 30_000;
@@ -24,7 +25,7 @@ const VALID_MS = 30_000;
 const clearance = z.object({ at: z.iso.datetime(), out: z.array(z.string()) });
 
 export function isCleared(guard: Named, out: ReadonlySet<string>, now: Date): boolean {
-  const found = readAnnotation(clearance, guard.metadata.annotations?.[CLEARANCE]);
+  const found = readJson(clearance, guard.metadata.annotations?.[CLEARANCE]);
   if (!found || Math.abs(now.getTime() - Date.parse(found.at)) > VALID_MS) return false;
   return [...out].every((node) => found.out.includes(node));
 }
