@@ -72,6 +72,9 @@ const request = z.discriminatedUnion("action", [
 
 const difference = z.object({ nodes: z.tuple([z.string(), z.string()]), volume: z.number(), bytes: z.number() });
 
+/** How far DRBD has been told to compare two replicas, how much differs, and whether it has been seen to end. */
+const pair = z.object({ offset: z.number(), bytes: z.number(), done: z.boolean(), restarted: z.boolean().optional() });
+
 const job = z.object({
   /** The request's text. A scheduled verification has none. */
   request: z.string().optional(),
@@ -86,8 +89,7 @@ const job = z.object({
   snapshots: z.record(z.string(), z.string()).optional(),
   /** The pairs whose differing blocks have been copied. */
   repaired: z.array(z.string()).optional(),
-  /** By pair: how far DRBD has been told to compare, how much differs, and whether it has been seen to end. */
-  pairs: z.record(z.string(), z.object({ offset: z.number(), bytes: z.number(), done: z.boolean() })).optional(),
+  pairs: z.record(z.string(), pair).optional(),
   /** By node, what its count of bytes read is at least once the slice has ended. */
   expectRead: z.record(z.string(), z.number()).optional(),
   /** A link or node has failed since the last slice began. */

@@ -28,7 +28,8 @@ export function resyncFailedWrites({ drbd, clock, log, signal }: ResyncOptions):
       if (!verifies) noteResync(suspects, key, args[0] === "invalidate-remote");
       log.info({ resource, peer, command: args[0] }, "resyncing writes that failed here");
     } catch (error) {
-      if (suspect.stage === "verifyOrdered") suspect.stage = "unverified";
+      // If the stream has shown a verify meanwhile, that was the operator's, which covers only a slice.
+      if (verifies) suspect.stage = "unverified";
       log.warn({ resource, peer, error: messageOf(error) }, "cannot resync writes that failed here yet");
       await sleep(clock, RETRY_MS, signal);
     }

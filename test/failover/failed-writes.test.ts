@@ -97,6 +97,15 @@ test("a verify that was refused, cut short or not watched to its end is run agai
   expect(await node.sees(link("Established"))).toEqual([VERIFY]);
 });
 
+test("a verify of somebody else's, which made DRBD refuse the agent's, does not count", async () => {
+  const node = agent();
+  node.refuses = true;
+  const lines = [...cutOff(1), ...DEMOTED, link("Established"), link("VerifyS"), link("Established")];
+  expect(await node.sees(...lines)).toEqual([VERIFY]);
+  node.timers.pop()();
+  expect(await node.sees()).toEqual([VERIFY]);
+});
+
 test("real DRBD's stream calls for a verify only where it reconnected without a resync", async () => {
   const [node, commands] = [agent(), []];
   for (const line of read("../bed/demoted-and-reconnected.events2").split("\n"))

@@ -242,13 +242,32 @@ describe("verification", () => {
     expect(pairsIn(volume.record())).toEqual(["ab"]);
   });
 
-  test("a difference stays on record when DRBD forgets it", async () => {
+  test("a difference that DRBD forgets is found again, and the second time stays on record", async () => {
     const volume = volumeOn(["a", "b"], { blocks: 64 });
     volume.drbd.on("b").blocks[0] = -1;
     volume.ask({ action: "verify" });
-    await volume.finish([...Array(55).fill("none"), "flap"]);
+    const flapLate = [...Array(55).fill("none"), "flap"];
+    await volume.finish([...flapLate, ...flapLate]);
+    expect(volume.drbd.compared).toBeGreaterThan(100);
     expect(volume.drbd.on("a").links[1].marks.size).toBe(0);
     expect(pairsIn(volume.record())).toEqual(["ab"]);
+  });
+
+  test("blocks that the fail-over agent has resynced meanwhile are not reported", async () => {
+    const volume = volumeOn(["a", "b"], { blocks: 64 });
+    const agentRuns = async (...args) => {
+      expect(volume.drbd.run("a", ["drbdsetup", ...args]).exitCode).toBe(0);
+      await volume.pass();
+    };
+    const ticks = (count) => Array.from({ length: count }, volume.drbd.tick);
+    volume.drbd.on("a").blocks[2] = -1;
+    volume.ask({ action: "verify" });
+    await volume.pass();
+    ticks(64);
+    await agentRuns("verify", "db", "1", "0", "--start=0s");
+    ticks(64);
+    await agentRuns("invalidate-remote", "db", "1", "0", "--reset-bitmap=no");
+    expect(await volume.finish()).toMatchObject({ message: "the replicas are identical" });
   });
 
   test("it keeps to the rate, even where DRBD is quick", async () => {

@@ -71,7 +71,8 @@ export function refusalToVerify({ resource, disks }: View): string | undefined {
  * DRBD does not say whether a slice ended or was cut off, and can forget its marks when it reconnects. So:
  * - a slice has no `--start`, which makes DRBD go on from where it got to, and the last one is tiny;
  * - if a link was seen to fail, or a disk has read too little, the last two slices are compared again;
- * - the most marks that were ever seen count.
+ * - if a pair's marks vanish, it is compared again, since a resync such as the fail-over agent's may have made it equal;
+ * - that happens only once, and otherwise the most marks that were ever seen count.
  */
 export function verifyStep(view: View, job: Job, { now, bytesPerSecond, hasTurn }: Pace): Step {
   const refusal = refusalToVerify(view);
@@ -82,9 +83,12 @@ export function verifyStep(view: View, job: Job, { now, bytesPerSecond, hasTurn 
   const fellShort = diskSides(view).some((one) => readBy(one) < (job.expectRead?.[one.node] ?? 0));
   const interrupted = job.interrupted || (fellShort && !pairsOf(view).some(isRunning));
   const all = pairsOf(view).map((pair) => {
-    const { offset = 0, bytes = 0, done = false } = job.pairs?.[pair.key] ?? {};
+    const before = job.pairs?.[pair.key];
+    const restarts = Boolean(before?.bytes) && !before?.restarted && marksOf(pair) === 0;
+    const { offset = 0, bytes = 0, done = false } = (restarts ? undefined : before) ?? {};
+    const restarted = restarts || before?.restarted;
     const hasEnded = offset >= pair.sizeBytes && !interrupted && !isRunning(pair);
-    const state = { offset, bytes: Math.max(bytes, marksOf(pair)), done: done || hasEnded };
+    const state = { offset, bytes: Math.max(bytes, marksOf(pair)), done: done || hasEnded, restarted };
     const reached = isRunning(pair) ? pair.sizeBytes - (endsOf(pair)[0]?.unverifiedBytes ?? 0) : offset;
     return { ...pair, state, doneBytes: Math.min(offset, reached) };
   });
