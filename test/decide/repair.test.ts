@@ -34,6 +34,13 @@ test.each([
   expect([await it.settle(), it.layout("v1")]).toEqual([[], expect.not.stringContaining("a b")]);
 });
 
+test("a dead replica that was found to differ gets a successor, and is kept", async () => {
+  const it = await usual();
+  it.state.annotations = { [INTEGRITY_RECORD]: JSON.stringify({ verified: { at: "then", differences } }) };
+  it.die("b");
+  expect([await it.settle(10), it.layout("v1")]).toEqual([["ReplicasDiffer"], "a b c"]);
+});
+
 describe("a dead node", () => {
   test("is replaced after the deadline, by way of the tie-breaker, and leaves nothing behind", async () => {
     const it = await usual();

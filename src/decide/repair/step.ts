@@ -83,9 +83,10 @@ function judge(now: Case): Verdict {
   const awaited = away ?? (lost.length === 0 ? leaving : undefined);
   if (awaited) return { wait: diagnosis("WaitingForNode", { node: awaited.node }) };
   const [gone] = lost.toSorted(by(({ diskful }) => !diskful));
+  // The replica that would go may be the only one that is right, even if its node is down.
+  const losesData = gone ? gone.diskful && !facts.hosts.get(gone.node)?.online : victim || staying.length < wanted;
+  if (fault && losesData) return { wait: diagnosis(fault.reason, fault) };
   if (gone) return remove(now, gone, disks);
-  // The replica that would go may be the only one that is right.
-  if (fault && (victim || staying.length < wanted)) return { wait: diagnosis(fault.reason, fault) };
   if (victim) return remove(now, victim, rest);
   if (staying.length < wanted) return addDisk(now, goal.from);
   return tie ? { step: { act: "addDiskless", node: tie.name } } : {};
