@@ -31,6 +31,10 @@ export const REPAIR_REASONS = {
     message: "It waits for {node} to be up to date, connected, and neither drained nor evacuated.",
     remedy: "Bring that node back and uncordon it, or let its evacuation end.",
   },
+  "WaitingForNode.hung": {
+    message: "The satellite on {node} gives no answer, as when `lvs` hangs on a failed disk.",
+    remedy: "Look at that node's disks, and restart it if one hangs.",
+  },
   NoCurrentReplica: {
     meaning: "No replica is known to have every write, so none is copied or removed.",
     message: "No replica is known to have every write: {detail}.",

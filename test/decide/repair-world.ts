@@ -37,7 +37,7 @@ export function useWorlds() {
 
   return async (names: string[], { zones = {}, bare = [], repair = {}, fixed = false } = {}) => {
     const world = new World(NO_WAITS, { now: () => 0, date: () => new Date(0), after: () => () => {} });
-    const state = { now: 0, writes: [], writesLeft: Infinity, drained: new Set(), downAt: new Map() };
+    const state = { now: 0, writes: [], writesLeft: Infinity, drained: new Set(), hung: new Set(), downAt: new Map() };
     send = async ({ method, path, body }) => {
       if (method !== "GET" && state.writesLeft-- <= 0) throw new Error("killed");
       if (method !== "GET") state.writes.push(`${method} ${path}`);
@@ -96,13 +96,15 @@ export function useWorlds() {
         ...one,
         connection_status: world.node(one.name).status,
       }));
-      const hosts = hostsOf({ cluster, linstorNodes, pools, drained: state.drained }, (node) => state.downAt.get(node));
+      const hosts = hostsOf({ cluster, linstorNodes, pools, drained: state.drained, hung: state.hung }, (node) => state.downAt.get(node));
       const { annotations } = state;
       const pvs = [...claims.keys()].map((name) => ({ ...persistent(name), metadata: { name, annotations } }));
       const owners = ownersOf(pvs, [...claims.values()], classes);
       const placed = placedVolumes({
         ...rules,
-        resources: await client.viewResources(),
+        resources: (await client.viewResources()).map((one) =>
+          state.hung.has(one.node_name) ? { ...one, volumes: [], late: true } : one,
+        ),
         definitions: await client.listResourceDefinitions(),
       });
       return planRepairs({ now: state.now, policy: policyOf(cluster), hosts, owners, volumes: placed });

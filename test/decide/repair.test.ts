@@ -118,6 +118,16 @@ describe("a dead node", () => {
     expect([await it.settle(100), it.state.writes]).toEqual([[], []]);
   });
 
+  test("is replaced beside a satellite that hangs, whose own volumes wait and hold up no other", async () => {
+    const it = await useWorlds()(SIX);
+    for (const name of ["v1", "v2"]) it.add(name, ["a", "b", "c"]);
+    it.add("v3", ["a", "b"], { tieBreaker: "f" });
+    it.die("b");
+    it.state.hung.add("c");
+    expect([await it.settle(10), it.layout("v1")]).toEqual([["WaitingForNode", "WaitingForNode"], "a b c"]);
+    expect(it.layout("v3")).toMatch(/^a [def] \([def]\)$/);
+  });
+
   test("has its most endangered volumes copied first, two for each node", async () => {
     const it = await useWorlds()(SIX);
     for (const name of ["v1", "v2"]) it.add(name, ["a", "b", "c"]);

@@ -1,7 +1,7 @@
 import { type PlacedVolume, placedVolumes } from "../../decide/repair/volumes.ts";
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import type { LinstorResource, ResourceDefinition } from "../../linstor/model/objects.ts";
-import { retryView } from "./replicas.ts";
+import { viewWithoutHanging } from "./replicas.ts";
 
 export type ReadVolumes = { resources: LinstorResource[]; definitions: ResourceDefinition[] };
 
@@ -12,7 +12,7 @@ export async function readPlacedVolumes(
   call: CallOptions,
 ): Promise<Map<string, PlacedVolume>> {
   const [resources, definitions] = await Promise.all([
-    retryView(() => client.viewResources({ ...call, resources: names })),
+    viewWithoutHanging(client, { ...call, resources: names }, (options) => client.viewResources(options)),
     client.listResourceDefinitions({ ...call, names }),
   ]);
   return withRules(client, { resources, definitions }, call);

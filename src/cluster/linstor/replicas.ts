@@ -26,17 +26,22 @@ export async function currentReplicas(
   call: ResourceOptions,
   unseen: Unseen[],
 ): Promise<ObservedResource[]> {
-  const resources = await viewReplicas(client, call);
+  const resources = await viewWithoutHanging(client, call, (options) => client.viewReplicas(options));
   const late = lateNodesOf(resources);
   const why = "the satellite is connected but gives no answer, as when `lvs` hangs on a failed disk";
   if (late.length > 0) unseen.push(unseenOf("diskStates", `the replicas on ${some(late)}`, why));
   return resources;
 }
 
-async function viewReplicas(client: LinstorClient, options: ResourceOptions): Promise<ObservedResource[]> {
+/** What `view` gives, or else the same replicas with those of the hanging satellites marked as `late`. */
+export async function viewWithoutHanging<T>(
+  client: LinstorClient,
+  options: ResourceOptions,
+  view: (options: ResourceOptions) => Promise<T>,
+): Promise<T | ObservedResource[]> {
   const done = new AbortController();
   const call = { ...options, signal: AbortSignal.any([done.signal, ...(options.signal ? [options.signal] : [])]) };
-  const whole = retryView(() => client.viewReplicas(call));
+  const whole = retryView(() => view(call));
   const partial = sleep(HEAD_START_MS, undefined, call).then(() => aroundLateNodes(client, call));
   try {
     return await Promise.race([whole, partial.then((some) => some ?? whole).catch(() => whole)]);

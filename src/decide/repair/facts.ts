@@ -21,7 +21,7 @@ export type Host = {
   labels: Record<string, string>;
   props: Properties;
   online: boolean;
-  /** It is online, and nobody is about to take it down. */
+  /** It is online and answers, and nobody is about to take it down. */
   reliable: boolean;
   /** It is `reliable`, and takes new replicas. */
   open: boolean;
@@ -52,7 +52,8 @@ export function policyOf({ metadata, spec, status }: LinstorCluster, rebalanced 
   return { enabled, afterMs, afterDrainMs, maxCopiesPerNode, maxReplicas, rebalance };
 }
 
-export type HostSources = NodeSources & { cluster: LinstorCluster; pools: LinstorPool[] };
+/** `hung` are the nodes whose satellite is connected but gives no answer. */
+export type HostSources = NodeSources & { cluster: LinstorCluster; pools: LinstorPool[]; hung?: ReadonlySet<string> };
 
 /** `seenDownAt` is for a node without a LinstorSatellite, whose status would say since when it is down. */
 export function hostsOf(sources: HostSources, seenDownAt: (node: string) => number): Map<string, Host> {
@@ -74,7 +75,7 @@ export function hostsOf(sources: HostSources, seenDownAt: (node: string) => numb
         const since = conditionOf(satellite, "Available", "False")?.lastTransitionTime;
         return (since ? Date.parse(since) : seenDownAt(name)) + (isPlanned ? afterDrainMs : afterMs);
       };
-      const reliable = online && !unreliable.has(name);
+      const reliable = online && !unreliable.has(name) && !sources.hung?.has(name);
       const isLeaving = evacuating || one.flags.includes("DELETE") || satellite?.status?.removal !== undefined;
       return {
         name,

@@ -56,6 +56,7 @@ function networkFault({ hosts }: Facts): Diagnosis | undefined {
 function loadOf(facts: Facts, surveys: Survey[]): Load {
   const load = new Load();
   for (const { volume, living, sources } of surveys) {
+    if (volume.late.length > 0) continue;
     for (const one of living.filter((each) => isFilling(facts, each))) {
       const [source] = nodesOf(sources).sort((a, b) => load.copiesOn(a) - load.copiesOn(b));
       if (source) load.addCopy(one.node, source);

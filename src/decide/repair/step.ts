@@ -56,6 +56,8 @@ function judge(now: Case): Verdict {
   const isWorking = goal.voters !== undefined && (disks.length > wanted || living.some(isUnfinished));
   if (staying.length >= wanted && lost.length === 0 && !tie && !stale && !isWorking) return {};
 
+  // LINSTOR's every change would wait for that satellite too.
+  if (now.volume.late.length > 0) return { wait: diagnosis("WaitingForNode.hung", { node: some(now.volume.late) }) };
   // Replacing a side of a split, even one on a dead node, would be choosing the other.
   const fault = faultOf(recordOf(now.owner.pv));
   if (fault?.reason === "SplitBrain") return { wait: diagnosis(fault.reason, fault) };

@@ -4,6 +4,7 @@ import { SKIP_DISK } from "../../linstor/model/properties.ts";
 import { countOf, QUORUM, settingsOf } from "../../linstor/model/quorum.ts";
 import { AWAITS_POOL, type ReplicaRecord, recordIn } from "../../linstor/model/replica-record.ts";
 import { groupBy } from "../../runtime/model/group.ts";
+import { lateNodesOf } from "../volumes/observed.ts";
 import { hasFailedDisk, type Replica, syncPercentOf, type Volume, volumeOf } from "../volumes/replicas.ts";
 
 export type Member = Replica & {
@@ -23,6 +24,8 @@ export type PlacedVolume = Omit<Volume, "replicas"> & {
   replicas: Member[];
   /** The nodes of replicas that are deleted but still on record, as they are until a dead node returns. */
   deleted: string[];
+  /** The nodes whose satellite hangs, and so has said nothing of its disk. */
+  late: string[];
   sizeKib: number;
   /** Of its definition. */
   props: Properties;
@@ -69,6 +72,7 @@ export function placedVolumes(reading: LinstorReading): Map<string, PlacedVolume
         return !resource || isGone(resource) ? [] : memberOf(one, resource);
       }),
       deleted: all.filter(isGone).map(({ node_name }) => node_name.toLowerCase()),
+      late: lateNodesOf(all),
       sizeKib: volume_definitions.reduce((sum, { size_kib }) => sum + size_kib, 0),
       props,
       record: recordIn(props),

@@ -47,6 +47,7 @@ export class Repairer {
   readonly #context: Context;
   readonly #owners: () => Map<string, Owner> | undefined;
   #read: ReadVolumes | undefined;
+  #readAt = -Infinity;
   #volumes: Map<string, PlacedVolume> | undefined;
   readonly #stale = new Set<string>();
   /** By node, what was last seen of it. */
@@ -75,6 +76,11 @@ export class Repairer {
     if (!cluster || cluster.metadata.deletionTimestamp || !owners || linstor.reach.is !== "up") return "onChange";
     this.#read = undefined;
     if (read) this.#volumes = owners.size > 0 ? await withRules(linstor.client, read, { signal }) : new Map();
+    // A satellite that hangs fails the `usage` controller's reading.
+    const isHung = owners.size > 0 && linstor.gauge.silent.size > 0;
+    const readsAll = !read && isHung && clock.now() - this.#readAt >= options.resyncMs;
+    if (readsAll) this.#volumes = await readPlacedVolumes(linstor.client, undefined, { signal });
+    if (read || readsAll) this.#readAt = clock.now();
     let facts = this.#facts();
     if (!facts) return "onChange";
     this.#noteNodes(facts);
@@ -97,7 +103,7 @@ export class Repairer {
     const now = clock.date().getTime();
     const deadlines = [...facts.hosts.values()].flatMap(({ lostAt = 0 }) => (lostAt > facts.now ? lostAt - now : []));
     const poll = hasWork || this.#stale.size > 0 ? [Math.min(POLL_MS, options.resyncMs)] : [];
-    const afterMs = Math.min(...deadlines, ...poll);
+    const afterMs = Math.min(...deadlines, ...poll, isHung ? options.resyncMs : Infinity);
     return Number.isFinite(afterMs) ? { afterMs: Math.max(afterMs, 0) } : "onChange";
   }
 
@@ -114,7 +120,7 @@ export class Repairer {
     const before = this.#since;
     this.#since = new Map();
     const since = (key: string): number => this.#since.set(key, before.get(key) ?? now).get(key) ?? now;
-    const hosts = hostsOf({ ...state, cluster, pools: linstor.pools() }, since);
+    const hosts = hostsOf({ ...state, cluster, pools: linstor.pools(), hung: linstor.gauge.silent }, since);
     const policy = policyOf(cluster, this.#rebalanced);
     const suspects = [...volumes.values()].flatMap(({ name, replicas }) =>
       replicas
