@@ -6,7 +6,7 @@ import { LIST_DISKS, listDisks } from "../../src/cluster/disks/inventory.ts";
 import { identify, nameOf } from "../../src/decide/disks/failures.ts";
 import { judgeDisk, selectDisks, stableNameOf } from "../../src/decide/disks/judge.ts";
 import { replaceRequestFor } from "../../src/decide/disks/records.ts";
-import { lostIn } from "../../src/decide/disks/refill.ts";
+import { lostIn, replicasIn } from "../../src/decide/disks/refill.ts";
 import { judgeReplacement } from "../../src/decide/disks/replacement.ts";
 import { foreignVolumesOn } from "../../src/decide/disks/volumes.ts";
 
@@ -220,13 +220,14 @@ test("in lvmd.yaml, a selector with a misspelt key or a shared group is an error
 });
 
 describe("replacing a disk", () => {
-  const replica = (name, { replicated = true, peer = true, skipped = false } = {}) => {
+  const replica = (name, { replicated = true, peer = true, skipped = false, own = false, failedOn = [] } = {}) => {
     const at = (node, healthy) => ({ node, diskful: true, votes: true, healthy, serves: healthy, peers: new Set() });
-    const replicas = [at("n", false), at("other", peer)];
+    const replicas = [at("n", own), at("other", peer)];
     return {
       volume: { name, replicated, quorum: { votes: "majority", upToDate: "off" }, replicas },
       own: replicas[0],
       skipped,
+      failedOn,
     };
   };
   const lv = (name, damaged, thinPool = "") => ({ name, damaged, thinPool });
@@ -267,6 +268,34 @@ describe("replacing a disk", () => {
     const replicas = [replica("a", { skipped: true }), replica("new")];
     expect(lostIn({ state: "whole", members: [], volumes: [lv("a_00000_snap", false)] }, replicas)).toEqual([
       replicas[0],
+    ]);
+  });
+
+  test("a copy on another failed pool is no good copy, whatever it says", () => {
+    const resources = ["n", "Other"].map((node_name) => ({
+      ...{ name: "a", node_name, flags: [], props: {}, state: {}, quorum: { votes: "majority", upToDate: "off" } },
+      layer_object: { drbd: { promotion_score: 1 } },
+      volumes: [{ storage_pool_name: "data", state: { disk_state: "UpToDate" } }],
+    }));
+    const atStakeBeside = (pool) => {
+      const pools = [{ node_name: "Other", storage_pool_name: "data", total_capacity: 1, props: {}, ...pool }];
+      return judge("LVM", GONE, replicasIn(resources, "n", "data", pools)).atStake;
+    };
+    const broken = { props: { "Aux/piraeus.io/disks": '{"version":1,"stage":"broken"}' } };
+    expect([{}, { total_capacity: 0 }, broken].map(atStakeBeside)).toEqual([[], ["a"], ["a"]]);
+  });
+
+  test("the last disk that serves a volume is set aside only once it is given up", () => {
+    const replicas = [
+      replica("spare", { own: true }),
+      replica("last", { own: true, peer: false }),
+      replica("both", { own: true, failedOn: ["other"] }),
+      replica("detached", { peer: false }),
+    ];
+    const lost = (givenUp) => lostIn(GONE, replicas, givenUp).map(({ volume }) => volume.name);
+    expect([lost([]), lost(["last"])]).toEqual([
+      ["spare", "detached"],
+      ["spare", "last", "detached"],
     ]);
   });
 

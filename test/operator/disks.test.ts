@@ -6,7 +6,7 @@ import { simulateSwaps } from "../../src/sandbox/simulated-hardware.ts";
 import { pullDisk } from "../../src/sandbox/simulator/inventory.ts";
 import { useCluster } from "../support/cluster.ts";
 import { zea } from "../support/programs.ts";
-import { brisk, configuration, label, resyncs, satelliteIs, settled, storageCluster } from "./support.ts";
+import { brisk, configuration, label, podOf, resyncs, satelliteIs, settled, storageCluster } from "./support.ts";
 
 const names = ["node-1", "node-2", "node-3"];
 const cluster = useCluster({ nodes: names.map((name) => ({ name, nodeInfo: { machineID: name } })), operator: brisk });
@@ -29,6 +29,7 @@ const isAside = (volume, node) =>
   cluster.linstor.world.definitions
     .get(volume)
     .replicas.some((one) => one.node.name === node && one.props.has("DrbdOptions/SkipDisk"));
+const recordOf = (node) => cluster.linstor.world.node(node).pools.get("data").props.get("Aux/piraeus.io/disks");
 const scan = (value) =>
   cluster.kubectl("annotate", "nodes", "--all", "--overwrite", `zea.piraeus.io/scan-devices=${value}`);
 
@@ -171,6 +172,35 @@ test("a reinstalled node makes its pool anew, and refills it", async () => {
   await expect
     .poll(() => [serialsIn("node-2"), statesOf("db")])
     .toEqual([["R1"], ["UpToDate", "UpToDate", "UpToDate"]]);
+  await satelliteIs(cluster, "node-2", "PoolsHealthy", "True");
+});
+
+test("a new machine ID on running nodes detaches nothing", async () => {
+  await settled(cluster);
+  const from = cluster.linstor.requests.length;
+  for (const name of names) {
+    const status = { nodeInfo: { machineID: `new-${name}` } };
+    await cluster.client.patch(kinds.Node, { name }, "merge", { status }, { subresource: "status" });
+    await expect.poll(() => recordOf(name)).toContain(`new-${name}`);
+  }
+  const changes = cluster.linstor.requests.slice(from).filter(({ method }) => method === "PUT");
+  expect(changes.filter(({ path }) => path.includes("/resource-definitions/"))).toEqual([]);
+});
+
+test("in a pool that was made anew by hand, replicas are set aside before the satellite is connected", async () => {
+  await settled(cluster);
+  await cluster.killOperator();
+  const [machine, old] = [cluster.machine("node-2"), podOf(cluster, "node-2")];
+  pull("node-2", "R1", { noticed: false });
+  plugIn("node-2", "sdl", "H1");
+  machine.disks.addVolumeGroup({ name: "linstor_data", devices: ["/dev/sdl"], thinPools: ["data"] });
+  await cluster.client.delete(kinds.Pod, old.metadata);
+  await expect.poll(() => podOf(cluster, "node-2")?.status?.podIP ?? old.status.podIP).not.toBe(old.status.podIP);
+  const from = cluster.linstor.requests.length;
+  await cluster.startOperator();
+  await expect.poll(() => statesOf("db")).toEqual(["UpToDate", "UpToDate", "UpToDate"]);
+  const paths = cluster.linstor.requests.slice(from).flatMap(({ method, path }) => (method === "GET" ? [] : path));
+  expect(paths.find((path) => /net-interfaces|db\/resources\/node-2/.test(path))).toMatch(/resources/);
   await satelliteIs(cluster, "node-2", "PoolsHealthy", "True");
 });
 

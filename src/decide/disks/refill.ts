@@ -4,12 +4,14 @@
  * controller lets it back in once it is connected to one that has the data.
  */
 import { sameName } from "../../linstor/model/address.ts";
+import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { SKIP_DISK } from "../../linstor/model/properties.ts";
 import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
 import { AWAITS_POOL } from "../../linstor/model/replica-record.ts";
-import { hasEveryWrite } from "../repair/survey.ts";
+import { hasEveryWrite, hasFailed } from "../repair/survey.ts";
 import { isExclusive } from "../volumes/quorum.ts";
-import { layoutOf, type Replica, syncPercentOf, type Volume } from "../volumes/replicas.ts";
+import { isSilent, layoutOf, type Replica, syncPercentOf, type Volume } from "../volumes/replicas.ts";
+import { readPoolRecord } from "./records.ts";
 
 /** What a node has of a pool's volume group, ZFS pool or directory. */
 export type Backend = {
@@ -22,10 +24,24 @@ export type Backend = {
 };
 
 /** A replica with a disk in the pool. LINSTOR leaves the disk of a `skipped` one alone, as it does for one set `aside`. */
-export type PoolReplica = { volume: Volume; own: Replica; skipped: boolean; aside: boolean; percent: number };
+export type PoolReplica = {
+  volume: Volume;
+  own: Replica;
+  skipped: boolean;
+  aside: boolean;
+  percent: number;
+  /** The nodes on which the volume's pool has failed. A disk that is not written to goes on saying UpToDate there. */
+  failedOn: string[];
+};
 
 /** `resources` must hold every replica of the node's volumes. */
-export function replicasIn(resources: ConfiguredResource[], node: string, pool: string): PoolReplica[] {
+export function replicasIn(resources: ConfiguredResource[], node: string, pool: string, pools: LinstorPool[]): PoolReplica[] {
+  const failed = pools.filter((one) => hasFailed(one) || readPoolRecord(one.props)?.stage === "broken");
+  const onFailedPools = resources.filter(({ node_name, volumes }) =>
+    failed.some(
+      (one) => one.node_name === node_name && volumes.some((part) => part.storage_pool_name === one.storage_pool_name),
+    ),
+  );
   const volumes = new Map((layoutOf(resources).get(node) ?? []).map((one) => [one.name, one]));
   return resources.flatMap((resource) => {
     const { name, node_name, flags, props, volumes: parts } = resource;
@@ -34,7 +50,9 @@ export function replicasIn(resources: ConfiguredResource[], node: string, pool: 
     const isHere = sameName(node_name, node) && parts.some((one) => sameName(one.storage_pool_name ?? "", pool));
     if (!volume || !own?.diskful || !isHere || flags.includes("DELETE")) return [];
     const skipped = SKIP_DISK in props;
-    return [{ volume, own, skipped, aside: skipped && AWAITS_POOL in props, percent: syncPercentOf(resource) ?? 0 }];
+    const failedOn = onFailedPools.flatMap((one) => (one.name === name ? one.node_name.toLowerCase() : []));
+    const aside = skipped && AWAITS_POOL in props;
+    return [{ volume, own, skipped, aside, percent: syncPercentOf(resource) ?? 0, failedOn }];
   });
 }
 
@@ -47,16 +65,26 @@ export function isIntact({ volumes }: Backend, { volume }: PoolReplica): boolean
 }
 
 /** Whether another replica is known to have every acknowledged write. */
-export function hasSource({ volume, own }: PoolReplica): boolean {
+export function hasSource({ volume, own, failedOn }: PoolReplica): boolean {
   const others = volume.replicas.filter((one) => one !== own);
   // Without a quorum, nothing could ever show that the lost disk was not ahead.
   const rest = isExclusive(volume) ? volume : { ...volume, replicas: others };
-  return others.some((one) => one.diskful && one.healthy && hasEveryWrite(rest, one));
+  return others.some((one) => one.diskful && one.healthy && !failedOn.includes(one.node) && hasEveryWrite(rest, one));
+}
+
+/** Whether DRBD may be reading and writing its disk now. If only its satellite is silent, its peers still reach it. */
+export function mayBeServing({ volume, own }: PoolReplica): boolean {
+  return own.healthy || (isSilent(own) && volume.replicas.some(({ peers }) => peers.has(own.node)));
 }
 
 export const isRefilling = ({ aside, own }: PoolReplica): boolean => aside || own.syncing;
 
-/** Those that must be set aside. In a whole pool, a replica without its logical volume may simply be new. */
-export function lostIn(backend: Backend, replicas: PoolReplica[]): PoolReplica[] {
-  return replicas.filter((one) => !isIntact(backend, one) && (backend.state !== "whole" || one.skipped));
+/**
+ * Those that must be set aside. In a whole pool, a replica without its logical volume may simply be new. A wrong filter
+ * in lvm.conf also makes a pool seem gone, so the last disk that serves a volume is detached only if it is `givenUp`.
+ */
+export function lostIn(backend: Backend, replicas: PoolReplica[], givenUp: string[] = []): PoolReplica[] {
+  return replicas
+    .filter((one) => !isIntact(backend, one) && (backend.state !== "whole" || one.skipped))
+    .filter((one) => !mayBeServing(one) || hasSource(one) || givenUp.includes(one.volume.name));
 }

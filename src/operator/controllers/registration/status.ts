@@ -14,7 +14,7 @@ import { moduleStatus } from "../rollout/module.ts";
 import { satellitePod } from "../satellite/pod.ts";
 import { satelliteResults } from "../satellite/results.ts";
 import { usageResult } from "../usage/results.ts";
-import { reconcileDisks, setAsideIfReinstalled } from "./disks/reconcile.ts";
+import { reconcileDisks, setAsideBeforeConnecting } from "./disks/reconcile.ts";
 import type { Subject } from "./plan.ts";
 import { judgePod, type LastPass, type Registration, register } from "./register.ts";
 import { connectedPods } from "./results.ts";
@@ -117,7 +117,7 @@ async function registerIfPossible(
   if (clusterName !== caches.cluster()?.metadata.name)
     return blocked("NoCluster", `the operator runs no LinstorCluster named ${clusterName}; correct spec.clusterRef`);
   try {
-    if (linstor.reach.is === "up") await setAsideIfReinstalled(context, subject);
+    if (linstor.reach.is === "up") await setAsideBeforeConnecting(context, subject);
     if (linstor.reach.is === "up") return await register(context, subject, last);
   } catch (error) {
     if (linstor.reach.is === "up") throw error;

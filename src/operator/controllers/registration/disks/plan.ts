@@ -8,6 +8,7 @@ import { judgeReplacement, type Replacement } from "../../../../decide/disks/rep
 import { poolUser, usersOf } from "../../../../decide/disks/users.ts";
 import { type Device, judgeDevices, type WantedPool } from "../../../../decide/pools/pools.ts";
 import type { CallOptions, LinstorClient } from "../../../../linstor/client.ts";
+import { sameName } from "../../../../linstor/model/address.ts";
 import type { Site } from "../pools/selector.ts";
 
 export async function readReplicas(
@@ -17,7 +18,9 @@ export async function readReplicas(
   call: CallOptions,
 ): Promise<PoolReplica[]> {
   const resources = (await linstor.viewResources({ ...call, nodes: [node] })).map(({ name }) => name);
-  return replicasIn(await linstor.viewReplicas({ ...call, resources }), node, pool);
+  const replicas = await linstor.viewReplicas({ ...call, resources });
+  const nodes = [...new Set(replicas.map(({ node_name }) => node_name))].filter((one) => !sameName(one, node));
+  return replicasIn(replicas, node, pool, nodes.length > 0 ? await linstor.viewPools({ ...call, nodes }) : []);
 }
 
 export type Wish = {

@@ -19,9 +19,13 @@ import {
   isIntact,
   isRefilling,
   lostIn,
+  mayBeServing,
   type PoolReplica,
+  resourceOf,
 } from "../../../../decide/disks/refill.ts";
 import { unmet } from "../../../../decide/findings.ts";
+import { isOnline } from "../../../../decide/nodes/availability.ts";
+import { isReady } from "../../../../decide/pods.ts";
 import { reportedCapacity } from "../../../../decide/pools/capacity.ts";
 import { readRecords } from "../../../../decide/pools/growth.ts";
 import { poolSteps, type WantedPool } from "../../../../decide/pools/pools.ts";
@@ -37,7 +41,7 @@ import { counted, some } from "../../../../runtime/model/words.ts";
 import type { Context } from "../../../manager/context.ts";
 import { usageResult } from "../../usage/results.ts";
 import { type Subject, wantedNode } from "../plan.ts";
-import { type ConnectedSatellite, siteOf } from "../pools/site.ts";
+import { type ConnectedSatellite, hasAddressOf, siteOf } from "../pools/site.ts";
 import { applyReplacement } from "./apply.ts";
 import { planReplacement, readReplicas } from "./plan.ts";
 
@@ -63,8 +67,8 @@ function poolsOf(context: Context, subject: Subject): PoolCare[] {
 }
 
 /** Has to come before the satellite is connected, which would at once make empty volumes in an empty pool. */
-export async function setAsideIfReinstalled(context: Context, subject: Subject): Promise<void> {
-  for (const pool of poolsOf(context, subject)) await pool.setAsideIfReinstalled();
+export async function setAsideBeforeConnecting(context: Context, subject: Subject): Promise<void> {
+  for (const pool of poolsOf(context, subject)) await pool.setAsideBeforeConnecting(subject);
 }
 
 /** For a connected satellite. A healthy pool whose disks are known costs no request. */
@@ -121,8 +125,30 @@ class PoolCare {
     this.#isReinstalled = record.machine !== undefined && record.machine !== this.#machine;
   }
 
-  async setAsideIfReinstalled(): Promise<void> {
-    if (this.#isReinstalled) await this.#setAside(await this.#replicas());
+  /** A machine ID can also be changed on a running node, whose replicas have to go on serving. */
+  async setAsideBeforeConnecting(subject: Subject): Promise<void> {
+    if (!this.#isReinstalled && !(await this.#mayBeRemade(subject))) return;
+    await this.#setAside((await this.#replicas()).filter((one) => !mayBeServing(one)));
+  }
+
+  /** Whether somebody may have made the pool anew while its node was away. Only here would an empty replica be UpToDate. */
+  async #mayBeRemade(subject: Subject): Promise<boolean> {
+    const { linstor, log, signal } = this.#context;
+    const known = linstor.node(this.#node)?.node;
+    if (!/^(LVM_THIN|ZFS)/.test(this.wanted.provider) || !known) return false;
+    if (this.#record.stage === "broken") return !isOnline(known);
+    // LINSTOR cannot reach the satellite before it is told the pod's new address.
+    const { pod } = subject;
+    const usage = usageResult(this.#context).current;
+    if (!pod || !isReady(pod) || hasAddressOf(known, pod) || (usage && !usage.nodes.has(this.#node))) return false;
+    try {
+      const { state, volumes } = await inspectBackend(siteOf(this.#context, { ...subject, pod }).run, this.wanted);
+      return state === "whole" && !volumes.some(({ name }) => resourceOf(name));
+    } catch (error) {
+      signal.throwIfAborted();
+      log.warn({ node: this.#node, pool: this.wanted.name, error: messageOf(error) }, "cannot look into a pool");
+      return false;
+    }
   }
 
   async reconcile(target: ConnectedSatellite): Promise<void> {
@@ -172,11 +198,14 @@ class PoolCare {
     before: PoolReplica[],
     request?: ReplaceRequest,
   ): Promise<void> {
-    const replicas = (await this.#setAside(lostIn(backend, before))) ? await this.#replicas() : before;
-    if (backend.state !== "whole") {
+    let replicas = before;
+    if (backend.state !== "whole" && this.#record.stage !== "broken") {
+      // On record first, so that two nodes whose pools fail together do not each take the other for a source.
       await this.#store({ stage: "broken" });
-      return this.#replace(target, backend, replicas, request);
+      replicas = await this.#replicas();
     }
+    if (await this.#setAside(lostIn(backend, replicas, request?.acceptLoss))) replicas = await this.#replicas();
+    if (backend.state !== "whole") return this.#replace(target, backend, replicas, request);
     if (request || this.#isReinstalled || this.#record.stage === "broken")
       return this.#reopen(backend, replicas, request);
 

@@ -5,6 +5,7 @@ import type { WantedPool } from "../../../../decide/pools/pools.ts";
 import type { Pod } from "../../../../kube/model/types.generated.ts";
 import type { Stored } from "../../../../kube/resources.ts";
 import { sameAddress, sameName } from "../../../../linstor/model/address.ts";
+import type { LinstorNode } from "../../../../linstor/model/objects.ts";
 import type { PhysicalStorageRequest } from "../../../../linstor/model/requests.ts";
 import type { Context, Satellite } from "../../../manager/context.ts";
 import { runInSatellite } from "../../../manager/requests.ts";
@@ -44,15 +45,18 @@ export function isUnchanged({ caches }: Context, { satellite, pod }: ConnectedSa
   );
 }
 
+export function hasAddressOf({ net_interfaces }: LinstorNode, pod: Pod): boolean {
+  return net_interfaces.some(({ address }) => podAddresses(pod).some((own) => sameAddress(own, address)));
+}
+
 /** The probes ran in one pod, and LINSTOR will format on whichever machine it is connected to: they must be one. */
 export async function stillHolds(context: Context, target: ConnectedSatellite, newPool = ""): Promise<boolean> {
   const { pod, satellite } = target;
   const state = await context.linstor.reread(satellite.metadata.name);
-  const addresses = podAddresses(pod);
   return (
     state !== undefined &&
     judgeConnection(state.node, [satellite.metadata.name, pod.metadata.name]).status === "True" &&
-    state.node.net_interfaces.some(({ address }) => addresses.some((own) => sameAddress(own, address))) &&
+    hasAddressOf(state.node, pod) &&
     !state.pools.some(({ storage_pool_name }) => sameName(storage_pool_name, newPool)) &&
     isUnchanged(context, target)
   );
