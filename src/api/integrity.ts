@@ -7,9 +7,9 @@ import { parseDuration } from "../kube/model/duration.ts";
 import type { Named } from "../kube/model/object.ts";
 import { parseQuantity } from "../kube/model/quantity.ts";
 import type { PersistentVolume } from "../kube/model/types.generated.ts";
+import { readJson } from "../runtime/model/json.ts";
 import { text } from "./fields.ts";
 import { error, type Problem, quote } from "./problem.ts";
-import { readJson } from "../runtime/model/json.ts";
 
 export const INTEGRITY_REQUEST = "integrity.zea.piraeus.io/request-v1";
 export const INTEGRITY_RECORD = "integrity.zea.piraeus.io/status-v1";

@@ -3,11 +3,11 @@ import type { Command } from "commander";
 import type { Connection } from "../cluster/connection.ts";
 import { ageText, sizeText } from "../diagnose/words.ts";
 import { messageOf } from "../runtime/errors.ts";
-import { withConnectionFlags, withCommands } from "./suggested-command.ts";
 import { type ConnectionFlags, connected } from "./connection.ts";
 import { durationFlag } from "./go-flags.ts";
 import { type Choices, type Ending, EXIT } from "./node/dialogue.ts";
 import { type Progress, startProgress } from "./progress.ts";
+import { withCommands, commandForCluster } from "./suggested-command.ts";
 import { jsonText, printableLines } from "./terminal.ts";
 
 export type OperationFlags = Choices & ConnectionFlags & { output?: "text" | "json" };
@@ -37,7 +37,7 @@ export async function operate(
   );
   progress.idle();
   process.exitCode = code;
-  const text = withCommands(message, (command) => withConnectionFlags(command, flags));
+  const text = withCommands(message, (command) => commandForCluster(command, flags));
   if (isJson) process.stdout.write(jsonText({ ...report, exitCode: code, message: text }));
   else (code === EXIT.done ? process.stdout : process.stderr).write(`${printableLines(text)}\n`);
 }

@@ -36,7 +36,7 @@ function flagsFor(command: string, flags: ConnectionFlags): Values {
 }
 
 /** `flags.namespace` is Zea's. A command that has the flags already stays as it is. */
-export function withConnectionFlags(command: string, flags: ConnectionFlags = {}): string {
+export function commandForCluster(command: string, flags: ConnectionFlags = {}): string {
   const added = Object.entries(flagsFor(command, flags))
     .flatMap(([name, values]) =>
       [values].flat().map((value) => (value ? ` --${name}${value === true ? "" : `=${shellWord(value)}`}` : "")),

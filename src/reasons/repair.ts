@@ -32,6 +32,7 @@ export const REPAIR_REASONS = {
     remedy: "Bring that node back and uncordon it, or let its evacuation end.",
   },
   "WaitingForNode.hung": {
+    meaning: "LINSTOR cannot change a volume while one of its satellites hangs.",
     message: "The satellite on {node} gives no answer, as when `lvs` hangs on a failed disk.",
     remedy: "Look at that node's disks, and restart it if one hangs.",
   },

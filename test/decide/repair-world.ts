@@ -96,7 +96,9 @@ export function useWorlds() {
         ...one,
         connection_status: world.node(one.name).status,
       }));
-      const hosts = hostsOf({ cluster, linstorNodes, pools, drained: state.drained, hung: state.hung }, (node) => state.downAt.get(node));
+      const hosts = hostsOf({ cluster, linstorNodes, pools, drained: state.drained, hung: state.hung }, (node) =>
+        state.downAt.get(node),
+      );
       const { annotations } = state;
       const pvs = [...claims.keys()].map((name) => ({ ...persistent(name), metadata: { name, annotations } }));
       const owners = ownersOf(pvs, [...claims.values()], classes);

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { withConnectionFlags } from "../../src/cli/suggested-command.ts";
 import { Screen, shapeOf, wrap } from "../../src/cli/diagnose/screen.ts";
 import { statusScreen } from "../../src/cli/diagnose/status-screen.ts";
+import { commandForCluster } from "../../src/cli/suggested-command.ts";
 import { readStatus, STATUS_PARTS, statusOf } from "../../src/diagnose/status/report.ts";
 import { candidatesIn, findOrphans, ORPHAN_PARTS } from "../../src/diagnose/volumes/orphans.ts";
 import { judge } from "../../src/diagnose/volumes/reclaim.ts";
@@ -305,7 +305,7 @@ test.for([
   ["--set local.useLegacy=true", ""],
 ])("`%s` repeats those of the user's flags that it takes, once", ([command, added]) => {
   const flags = { context: "b", asGroup: ["c", "d"], namespace: "store", linstorUrl: "http://e", token: "secret" };
-  expect(withConnectionFlags(withConnectionFlags(command, flags), flags)).toBe(command + added);
+  expect(commandForCluster(commandForCluster(command, flags), flags)).toBe(command + added);
 });
 
 test.for([
@@ -314,7 +314,7 @@ test.for([
   [{ server: "https://api/a@b" }, " --server=https://api/a@b"],
   [{ linstorUrl: "http://a,http://me:pass@b" }, ""],
 ])("a suggested command repeats no password in an address: %j", ([flags, added]) => {
-  expect(withConnectionFlags("zea status", flags)).toBe(`zea status${added}`);
+  expect(commandForCluster("zea status", flags)).toBe(`zea status${added}`);
 });
 
 test("with LINSTOR unseen, the headline takes no node for down and no volume for unhealthy", () => {

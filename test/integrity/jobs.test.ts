@@ -16,6 +16,7 @@ import { parseGenerations, parseStatus } from "../../src/drbd/model/status.ts";
 import { carryOut } from "../../src/operator/controllers/integrity/apply.ts";
 import { observe } from "../../src/operator/controllers/integrity/observe.ts";
 import { createLogger } from "../../src/runtime/log.ts";
+import { sized } from "../support/size.ts";
 import { BLOCK, simulateDrbd } from "./drbd.ts";
 
 const NODES = ["a", "b", "c"];
@@ -134,7 +135,7 @@ describe("split brain", () => {
 
   test("whatever goes wrong on the way, all end with the chosen data, and the rest is in snapshots", () =>
     holds(
-      150,
+      sized(37, 150),
       fc.constantFrom(["a", "b"], NODES),
       fc.nat(),
       fc.nat(),
@@ -225,7 +226,7 @@ describe("verification", () => {
   const pairsIn = ({ verified }) => verified.differences.map(({ nodes }) => nodes.join(""));
 
   test("every block is compared, though links fail and the operator is killed", () =>
-    holds(60, fc.nat(23), mishaps("kill", "flap", "a"), async (at, trouble) => {
+    holds(sized(15, 60), fc.nat(23), mishaps("kill", "flap", "a"), async (at, trouble) => {
       const volume = volumeOn(["a", "b"], { blocks: 24 });
       volume.drbd.on("b").blocks[at] = -1;
       volume.ask({ action: "verify" });
@@ -282,7 +283,7 @@ describe("verification", () => {
   });
 
   test("a repair gives every replica the blocks of the named one, and proves it", () =>
-    holds(40, fc.array(fc.tuple(fc.nat(2), fc.nat(15)), { minLength: 1 }), fc.nat(2), async (damage, source) => {
+    holds(sized(10, 40), fc.array(fc.tuple(fc.nat(2), fc.nat(15)), { minLength: 1 }), fc.nat(2), async (damage, source) => {
       const volume = volumeOn();
       for (const [index, [node, at]] of damage.entries()) volume.drbd.nodes[node].blocks[at] = -1 - index;
       const before = volume.contents();

@@ -139,3 +139,13 @@ test("rebalance evens out the pools, and then all is quiet", async () => {
   expect(cluster.linstor.requests.slice(from).filter(isCostly)).toEqual([]);
   expect((await cluster.writes()).filter(({ code }) => code === 403)).toEqual([]);
 });
+
+test("a node that is declared lost has its replicas replaced at once", async () => {
+  const [kept, lost] = disks();
+  cluster.nodes.setPower(lost, false);
+  await clusterIs(cluster, "Redundant", "False", /is down, and is replaced at/);
+  expect(await run("node", "lost", lost, "--yes")).toMatchObject({ code: 0 });
+  await expect.poll(() => disks().filter((node) => node !== kept)).toEqual([expect.not.stringContaining(lost)]);
+  await clusterIs(cluster, "Redundant");
+  expect([Object.keys(volumes().describe("db")).length, volumes().losses]).toEqual([3, []]);
+});

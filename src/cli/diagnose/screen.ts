@@ -3,9 +3,9 @@
 import { stripVTControlCharacters } from "node:util";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { groupBy } from "../../runtime/model/group.ts";
-import { withConnectionFlags, withCommands } from "../suggested-command.ts";
 import type { ConnectionFlags } from "../connection-flags.ts";
 import { asTyped } from "../invocation.ts";
+import { withCommands, commandForCluster } from "../suggested-command.ts";
 import { printable } from "../terminal.ts";
 
 export type Tone = "bad" | "warn" | "good" | "dim" | "bold";
@@ -127,7 +127,7 @@ export class Screen {
   }
 
   #typed(command: string): string {
-    return asTyped(withConnectionFlags(command, this.shape.connection));
+    return asTyped(commandForCluster(command, this.shape.connection));
   }
 
   /** Without any title there is no head line. */

@@ -3,9 +3,9 @@ import type { Connection } from "../../cluster/connection.ts";
 import { readStatus, type StatusReport } from "../../diagnose/status/report.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
-import { withConnectionFlags } from "../suggested-command.ts";
 import { connected } from "../connection.ts";
 import { durationOption } from "../go-flags.ts";
+import { commandForCluster } from "../suggested-command.ts";
 import { jsonText } from "../terminal.ts";
 import { type DiagnoseFlags, exitCodeOf, interruptible, withDiagnoseFlags } from "./command.ts";
 import { Screen, shapeOf, toned } from "./screen.ts";
@@ -38,7 +38,7 @@ export function defineStatus(program: Command): void {
 
 async function look(connection: Connection, flags: Flags, signal?: AbortSignal): Promise<StatusReport> {
   const report = await readStatus(connection, { timeoutMs: flags.requestTimeout, signal });
-  for (const problem of report.problems) problem.command &&= withConnectionFlags(problem.command, flags);
+  for (const problem of report.problems) problem.command &&= commandForCluster(problem.command, flags);
   return report;
 }
 

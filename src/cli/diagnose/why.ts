@@ -7,10 +7,10 @@ import { NOUN, type Subject } from "../../diagnose/why/facts.ts";
 import { gather } from "../../diagnose/why/gather.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { shellWord, some } from "../../runtime/model/words.ts";
-import { withConnectionFlags } from "../suggested-command.ts";
 import { connected } from "../connection.ts";
 import { accessOf } from "../connection-flags.ts";
 import { namespaceName } from "../namespace.ts";
+import { commandForCluster } from "../suggested-command.ts";
 import { type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
 import { type Screen, toned } from "./screen.ts";
 
@@ -35,7 +35,10 @@ function subjectOf(first: string, second: string | undefined): Subject {
 function reportOf({ causes, ...answer }: Answer, flags: Flags) {
   const shown = ({ steps, ...cause }: Cause) => ({
     ...cause,
-    commands: steps.map(({ run, warning }) => ({ command: withConnectionFlags(run.map(shellWord).join(" "), flags), warning })),
+    commands: steps.map(({ run, warning }) => ({
+      command: commandForCluster(run.map(shellWord).join(" "), flags),
+      warning,
+    })),
   });
   return { ...answer, causes: causes.map(shown) };
 }

@@ -3,9 +3,9 @@ import type { MigrationIssue } from "../../migrate/check/issue.ts";
 import { checkTakeOver, type Report } from "../../migrate/check/report.ts";
 import { takeSnapshot } from "../../migrate/check/snapshot.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { withConnectionFlags } from "../suggested-command.ts";
 import { type ConnectionFlags, connected, withConnectionFlags } from "../connection.ts";
 import { fail } from "../program.ts";
+import { commandForCluster } from "../suggested-command.ts";
 import { jsonText, printable } from "../terminal.ts";
 
 type Flags = ConnectionFlags & { output: "text" | "json" };
@@ -27,7 +27,8 @@ export function defineCheck(program: Command): void {
 
 async function check(flags: Flags): Promise<void> {
   const report = checkTakeOver(await connected(flags, takeSnapshot));
-  for (const finding of report.findings) finding.fix = finding.fix.map((command) => withConnectionFlags(command, flags));
+  for (const finding of report.findings)
+    finding.fix = finding.fix.map((command) => commandForCluster(command, flags));
   process.exitCode = EXIT[report.verdict];
   process.stdout.write(flags.output === "json" ? jsonText(report) : `${describe(report).map(printable).join("\n")}\n`);
 }

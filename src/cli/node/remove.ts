@@ -15,7 +15,7 @@ import { readNode } from "../../operator/controllers/removal/linstor.ts";
 import { planRemoval } from "../../operator/controllers/removal/plan.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Progress } from "../progress.ts";
-import { answerTo, type Choices, type Ending, EXIT, follow, confirm } from "./dialogue.ts";
+import { answerTo, type Choices, confirm, type Ending, EXIT, follow } from "./dialogue.ts";
 import type { Objects, Session } from "./session.ts";
 
 type Action = "Evacuate" | "Lost";

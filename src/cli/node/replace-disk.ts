@@ -25,7 +25,7 @@ import {
 import { counted, some } from "../../runtime/model/words.ts";
 import { startMeter } from "../operation.ts";
 import type { Progress } from "../progress.ts";
-import { type Choices, type Ending, EXIT, follow, confirm } from "./dialogue.ts";
+import { type Choices, confirm, type Ending, EXIT, follow } from "./dialogue.ts";
 import { confirmLoss } from "./remove.ts";
 import { Session } from "./session.ts";
 import { runnerOn } from "./survey.ts";

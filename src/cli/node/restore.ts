@@ -7,7 +7,7 @@ import { readNode } from "../../operator/controllers/removal/linstor.ts";
 import { placeSatellite } from "../../render/placement.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Progress } from "../progress.ts";
-import { type Choices, type Ending, EXIT, follow, confirm } from "./dialogue.ts";
+import { type Choices, confirm, type Ending, EXIT, follow } from "./dialogue.ts";
 import type { Session } from "./session.ts";
 
 export async function restore(session: Session, choices: Choices, progress: Progress): Promise<Ending> {

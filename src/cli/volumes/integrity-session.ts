@@ -8,7 +8,7 @@ import { kinds, type Stored } from "../../kube/resources.ts";
 import { inSatellites, observe } from "../../operator/controllers/integrity/observe.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
 import { shellWord } from "../../runtime/model/words.ts";
-import { type Ending, EXIT, follow, confirm } from "../node/dialogue.ts";
+import { confirm, type Ending, EXIT, follow } from "../node/dialogue.ts";
 import { startMeter } from "../operation.ts";
 import type { Run } from "./command.ts";
 

@@ -7,7 +7,7 @@ import { planRepairs } from "../../decide/repair/plan.ts";
 import type { PlacedVolume } from "../../decide/repair/volumes.ts";
 import { kinds } from "../../kube/resources.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { type Ending, EXIT, follow, confirm } from "../node/dialogue.ts";
+import { confirm, type Ending, EXIT, follow } from "../node/dialogue.ts";
 import { CLAIM, defineOperation, lower, type Run as Operation } from "./command.ts";
 import { findVolume, readFacts, showPlans, watchCopies } from "./replica-plans.ts";
 

@@ -3,8 +3,8 @@ import * as z from "zod";
 import type { Named } from "../../kube/model/object.ts";
 import type { Properties } from "../../linstor/model/objects.ts";
 import { digestOf } from "../../render/names.ts";
-import { keyFor } from "../removal/intent.ts";
 import { readJson } from "../../runtime/model/json.ts";
+import { keyFor } from "../removal/intent.ts";
 
 /** On the LinstorCluster, where it outlives the node's other objects. */
 export const REPLACE_PREFIX = "replace-disk.zea.piraeus.io";

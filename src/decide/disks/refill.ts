@@ -35,7 +35,12 @@ export type PoolReplica = {
 };
 
 /** `resources` must hold every replica of the node's volumes. */
-export function replicasIn(resources: ConfiguredResource[], node: string, pool: string, pools: LinstorPool[]): PoolReplica[] {
+export function replicasIn(
+  resources: ConfiguredResource[],
+  node: string,
+  pool: string,
+  pools: LinstorPool[],
+): PoolReplica[] {
   const failed = pools.filter((one) => hasFailed(one) || readPoolRecord(one.props)?.stage === "broken");
   const onFailedPools = resources.filter(({ node_name, volumes }) =>
     failed.some(

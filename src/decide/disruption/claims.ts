@@ -6,9 +6,9 @@
 import * as z from "zod";
 import type { LinstorCluster } from "../../api/cluster.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
+import { readJson } from "../../runtime/model/json.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { Layout, Replica, Volume } from "../volumes/replicas.ts";
-import { readJson } from "../../runtime/model/json.ts";
 
 export const CLAIMS = "zea.piraeus.io/disruptions";
 export const DRAINED_NODES = "zea.piraeus.io/drained-nodes";

@@ -1,9 +1,9 @@
 /** What Zea keeps in LINSTOR about a volume's replicas, so that a restart of the operator loses nothing. */
 import * as z from "zod";
+import { readJson } from "../../runtime/model/json.ts";
 import type { Properties } from "./objects.ts";
 import { SKIP_DISK } from "./properties.ts";
 import type { PropertyChange } from "./requests.ts";
-import { readJson } from "../../runtime/model/json.ts";
 
 /** On the resource definition. */
 const RECORD = "Aux/zea.piraeus.io/replicas/v1";

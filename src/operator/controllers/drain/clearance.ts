@@ -12,11 +12,11 @@ import { type Target, unlessAbsent } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { guardName } from "../../../render/drain-guard.ts";
+import { readJson } from "../../../runtime/model/json.ts";
 import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
 import { type Caller, patchMetadata } from "../../manager/requests.ts";
 import { layoutAround } from "./volumes.ts";
-import { readJson } from "../../../runtime/model/json.ts";
 
 const CLEARANCE = "zea.piraeus.io/cleared-to-drain";
 const VALID_MS = 30_000;

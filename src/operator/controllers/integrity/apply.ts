@@ -53,7 +53,9 @@ export async function writeRecord(
   // Through the schema, so that the order of keys is always the same.
   const [before, json] = [recordOf(volume), textOf(JSON.stringify(record))];
   if (json === JSON.stringify(before)) return volume;
-  const stored = await unlessAbsent(patchMetadata({ client, signal }, kinds.PersistentVolume, { name }, withRecord(json)));
+  const stored = await unlessAbsent(
+    patchMetadata({ client, signal }, kinds.PersistentVolume, { name }, withRecord(json)),
+  );
 
   const { claimRef } = volume.spec ?? {};
   const about = claimRef?.name

@@ -19,7 +19,8 @@ export async function readReplicas(
 ): Promise<PoolReplica[]> {
   const resources = (await linstor.viewResources({ ...call, nodes: [node] })).map(({ name }) => name);
   const replicas = await linstor.viewReplicas({ ...call, resources });
-  const nodes = [...new Set(replicas.map(({ node_name }) => node_name))].filter((one) => !sameName(one, node));
+  const others = replicas.filter(({ node_name, flags }) => !sameName(node_name, node) && !flags.includes("DISKLESS"));
+  const nodes = [...new Set(others.map(({ node_name }) => node_name))];
   return replicasIn(replicas, node, pool, nodes.length > 0 ? await linstor.viewPools({ ...call, nodes }) : []);
 }
 

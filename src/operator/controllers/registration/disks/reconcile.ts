@@ -136,7 +136,7 @@ class PoolCare {
     const { linstor, log, signal } = this.#context;
     const known = linstor.node(this.#node)?.node;
     if (!/^(LVM_THIN|ZFS)/.test(this.wanted.provider) || !known) return false;
-    if (this.#record.stage === "broken") return !isOnline(known);
+    if (this.#record.stage === "broken" && !isOnline(known)) return true;
     // LINSTOR cannot reach the satellite before it is told the pod's new address.
     const { pod } = subject;
     const usage = usageResult(this.#context).current;
