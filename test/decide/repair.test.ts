@@ -41,6 +41,16 @@ test("a dead replica that was found to differ gets a successor, and is kept", as
   expect([await it.settle(10), it.layout("v1")]).toEqual([["ReplicasDiffer"], "a b c"]);
 });
 
+test.each([
+  ["a repair", (it) => it.die("b")],
+  ["a move", (it) => it.ask("v1", { "move-from": "b" })],
+])("a volume in LINSTOR's default group has as many replicas after %s as before", async (_, change) => {
+  const it = await usual(SIX);
+  it.world.definitions.get("v1").group = it.world.groups.get("DfltRscGrp");
+  change(it);
+  expect([await it.settle(10), it.layout("v1")]).toEqual([[], expect.stringMatching(/^a [c-f] \(.\)$/)]);
+});
+
 describe("a dead node", () => {
   test("is replaced after the deadline, by way of the tie-breaker, and leaves nothing behind", async () => {
     const it = await usual();

@@ -108,7 +108,8 @@ function planVolume(facts: Facts, load: Load, survey: Survey, halt: Diagnosis | 
   const verdict: Verdict = isHopeless ? {} : halt && (found.step || found.wait) ? { wait: halt } : found;
   const isAtWork = verdict.step !== undefined || (why !== undefined && verdict.wait !== undefined);
   const own = chosen && !isAsked ? { from, to } : {};
-  const work: Work | undefined = isAtWork ? { why: why ?? "Repair", voters, ...own } : undefined;
+  const count = wish.wanted === undefined ? { disks: survey.wanted } : {};
+  const work: Work | undefined = isAtWork ? { why: why ?? "Repair", voters, ...count, ...own } : undefined;
   const record = recordChange(volume.props, { count: wish.count, nodes: wish.nodes, work });
 
   const pending = verdict.step || verdict.wait ? undefined : pendingRepair(facts, survey);

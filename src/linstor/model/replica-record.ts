@@ -27,6 +27,8 @@ const recordSchema = z.object({
     .object({
       why: z.enum(["Repair", "Scale", "Move", "Shed", "Rebalance"]),
       voters: z.int(),
+      /** How many disks it had at the start, if nothing else says how many it should have. */
+      disks: z.int().positive().optional(),
       from: z.string().optional(),
       to: z.string().optional(),
     })
