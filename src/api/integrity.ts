@@ -67,6 +67,8 @@ const request = z.discriminatedUnion("action", [
     /** Later writes to a side that stays apart make no new generation, so these bind what is overwritten too. */
     seen: z.record(z.string(), z.strictObject({ writtenBytes: z.number(), changedBytes: z.number() })),
     snapshot: z.boolean().default(true),
+    /** The nodes of which the user was promised a snapshot. Nothing is overwritten without those. */
+    snapshotsOn: z.array(z.string()).optional(),
   }),
 ]);
 

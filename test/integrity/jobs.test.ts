@@ -196,6 +196,17 @@ describe("split brain", () => {
     expect(volume.drbd.commands).toEqual([]);
   });
 
+  test("a side is not overwritten while the snapshot that was promised cannot be taken", async () => {
+    const volume = volumeOn(["a", "b"], { provider: "ZFS" });
+    volume.drbd.split("a");
+    volume.ask(await volume.keep("a"));
+    volume.drbd.on("b").disk = "Outdated";
+    for (let passes = 0; passes < 4; passes++) await volume.pass();
+    expect([volume.drbd.commands, volume.record().job.message]).toEqual([[], expect.stringContaining("no snapshot")]);
+    volume.drbd.on("b").disk = "UpToDate";
+    expect([(await volume.finish()).refused, Object.keys(volume.snapshots)]).toEqual([false, ["b"]]);
+  });
+
   test("a side that a pod reads from another node is in use", async () => {
     const volume = volumeOn();
     volume.drbd.split("a");

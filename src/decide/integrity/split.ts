@@ -94,11 +94,9 @@ export function planResolution(view: View, node: string, snapshot: boolean): Res
   }
   const generations = Object.fromEntries([keep, ...losers].map((side) => [side.node, generationOf(side)]));
   const seen = Object.fromEntries(losers.map((side) => [side.node, writesOf(side, keep)]));
-  return {
-    keep,
-    discard: losers.map((side) => ({ side, snapshot: snapshot ? snapshotOf(view, side, keep) : undefined })),
-    request: { action: "resolve", keep: node, generations, seen, snapshot },
-  };
+  const discard = losers.map((side) => ({ side, snapshot: snapshot ? snapshotOf(view, side, keep) : undefined }));
+  const snapshotsOn = discard.flatMap((one) => one.snapshot?.node ?? []);
+  return { keep, discard, request: { action: "resolve", keep: node, generations, seen, snapshot, snapshotsOn } };
 }
 
 const drbd = ({ resource }: View, verb: string, from: Side, to: Side, ...options: string[]): Command => ({
@@ -143,6 +141,12 @@ export function resolveStep(view: View, request: Resolve, job: Job, now: number)
   }
 
   const losers = discard.map(({ side }) => side);
+  const unsaved = losers.find(({ node }) => request.snapshotsOn?.includes(node) && !job.snapshots?.[node]);
+  if (unsaved) {
+    const remedy = "bring all of the volume's satellites online, or ask again with --no-snapshot";
+    return wait(job, `no snapshot can be taken on ${unsaved.node} now; ${remedy}`, SLOW_POLL_MS);
+  }
+
   const message = `connecting ${losers.map(({ node }) => node).join(", ")} to ${keep.node}; if this lasts, read their kernel logs, and stop any pod that uses the volume from a node without a disk`;
   const isDialling = (one: Side): boolean => now < (job.notBefore ?? 0) && linkOf(one, keep)?.state !== "StandAlone";
   const due = losers.filter((one) => !isDialling(one));
