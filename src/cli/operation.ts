@@ -7,7 +7,7 @@ import { type ConnectionFlags, connected } from "./connection.ts";
 import { durationFlag } from "./go-flags.ts";
 import { type Choices, type Ending, EXIT } from "./node/dialogue.ts";
 import { type Progress, startProgress } from "./progress.ts";
-import { withCommands, commandForCluster } from "./suggested-command.ts";
+import { commandForCluster, withCommands } from "./suggested-command.ts";
 import { jsonText, printableLines } from "./terminal.ts";
 
 export type OperationFlags = Choices & ConnectionFlags & { output?: "text" | "json" };

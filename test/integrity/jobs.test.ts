@@ -294,18 +294,23 @@ describe("verification", () => {
   });
 
   test("a repair gives every replica the blocks of the named one, and proves it", () =>
-    holds(sized(10, 40), fc.array(fc.tuple(fc.nat(2), fc.nat(15)), { minLength: 1 }), fc.nat(2), async (damage, source) => {
-      const volume = volumeOn();
-      for (const [index, [node, at]] of damage.entries()) volume.drbd.nodes[node].blocks[at] = -1 - index;
-      const before = volume.contents();
-      volume.ask({ action: "verify" });
-      await volume.finish();
-      expect(volume.contents()).toEqual(before);
-      volume.ask({ action: "repair", from: NODES[source], found: volume.record().verified.at });
-      expect(await volume.finish()).toMatchObject({ refused: false });
-      expect(volume.contents()).toEqual(NODES.map(() => before[source]));
-      expect(faultOf(volume.record())).toBeUndefined();
-    }));
+    holds(
+      sized(10, 40),
+      fc.array(fc.tuple(fc.nat(2), fc.nat(15)), { minLength: 1 }),
+      fc.nat(2),
+      async (damage, source) => {
+        const volume = volumeOn();
+        for (const [index, [node, at]] of damage.entries()) volume.drbd.nodes[node].blocks[at] = -1 - index;
+        const before = volume.contents();
+        volume.ask({ action: "verify" });
+        await volume.finish();
+        expect(volume.contents()).toEqual(before);
+        volume.ask({ action: "repair", from: NODES[source], found: volume.record().verified.at });
+        expect(await volume.finish()).toMatchObject({ refused: false });
+        expect(volume.contents()).toEqual(NODES.map(() => before[source]));
+        expect(faultOf(volume.record())).toBeUndefined();
+      },
+    ));
 
   test.each([
     ["is for an earlier finding", () => ({ found: "2020-01-01T00:00:00Z" }), "not the latest"],

@@ -5,7 +5,7 @@ import type { Unseen } from "../../cluster/unseen.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import type { ConnectionFlags } from "../connection-flags.ts";
 import { asTyped } from "../invocation.ts";
-import { withCommands, commandForCluster } from "../suggested-command.ts";
+import { commandForCluster, withCommands } from "../suggested-command.ts";
 import { printable } from "../terminal.ts";
 
 export type Tone = "bad" | "warn" | "good" | "dim" | "bold";

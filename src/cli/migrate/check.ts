@@ -27,8 +27,7 @@ export function defineCheck(program: Command): void {
 
 async function check(flags: Flags): Promise<void> {
   const report = checkTakeOver(await connected(flags, takeSnapshot));
-  for (const finding of report.findings)
-    finding.fix = finding.fix.map((command) => commandForCluster(command, flags));
+  for (const finding of report.findings) finding.fix = finding.fix.map((command) => commandForCluster(command, flags));
   process.exitCode = EXIT[report.verdict];
   process.stdout.write(flags.output === "json" ? jsonText(report) : `${describe(report).map(printable).join("\n")}\n`);
 }

@@ -44,7 +44,10 @@ export async function viewWithoutHanging<T>(
   const whole = retryView(() => view(call));
   const partial = sleep(HEAD_START_MS, undefined, call).then(() => aroundLateNodes(client, call));
   try {
-    return await Promise.race([whole, partial.then<T | ObservedResource[]>((some) => some ?? whole).catch(() => whole)]);
+    return await Promise.race([
+      whole,
+      partial.then<T | ObservedResource[]>((some) => some ?? whole).catch(() => whole),
+    ]);
   } finally {
     done.abort();
   }

@@ -60,7 +60,8 @@ export function surveyOf(facts: Facts, volume: PlacedVolume, owner: Owner): Surv
   const disks = living.filter(({ diskful }) => diskful);
   const good = disks.filter(({ healthy, node }) => healthy && hosts.get(node)?.online);
   const wish = wishOf(volume, owner, facts.policy);
-  const wanted = wish.wanted ?? volume.record.work?.disks ?? Math.max(replicas.filter(({ diskful }) => diskful).length, 1);
+  const wanted =
+    wish.wanted ?? volume.record.work?.disks ?? Math.max(replicas.filter(({ diskful }) => diskful).length, 1);
   const sources = good.filter((one) => hasEveryWrite(volume, one));
   return { volume, owner, wish, wanted, lost, living, disks, good, sources };
 }
