@@ -212,6 +212,7 @@ test.each([
   ["an older plugin", [olderPlugin], /any pod can mount.* linstor-csi-node on node-0/],
   ["an older server", [olderServer], /any pod can mount.* linstor-csi-nfs-server on node-0/],
   ["nft failing on a node", [nftFails], /the NFS firewall on node-0 does not work/],
+  ["nft failing, and no such volume", [nftFails, ({ pvs }) => (pvs[0].spec.accessModes = [])], /firewall on node-0/],
   ["a patch", [olderServer, patched], /any pod can mount.* remove the patch/],
   ["held images", [olderPlugin, olderServer, patched, held], /any pod can mount.*upgradeImages/],
   ["everybody let in on purpose", [olderServer, patched, meant], /^$/],

@@ -11,16 +11,21 @@ import type { Problem } from "./problem.ts";
 
 type Observed = ClusterState<"clusters" | "ownPods" | "pvs" | "daemonSets">;
 
-export function hasNfsVolumes({ pvs = [] }: ClusterState<"pvs">): boolean {
+function hasNfsVolumes({ pvs = [] }: ClusterState<"pvs">): boolean {
   return pvs.some(
     ({ spec }) =>
       spec?.csi?.driver === CSI_DRIVER && spec.volumeMode !== "Block" && spec.accessModes?.includes("ReadWriteMany"),
   );
 }
 
+/** A firewall that is not ready keeps the cluster from being Ready, even if no volume needs it. */
+export function concernsFirewall(state: ClusterState<"clusters" | "pvs">): boolean {
+  return hasNfsVolumes(state) || (state.clusters ?? []).some((cluster) => !isTrue(cluster, "Ready"));
+}
+
 export function nfsProblems(observed: Observed): Problem[] {
   const { clusters: [cluster] = [], ownPods: pods = [], daemonSets = [], namespace } = observed;
-  if (!cluster || !hasNfsVolumes(observed) || admitsEverybody(cluster.spec ?? {})) return [];
+  if (!cluster || admitsEverybody(cluster.spec ?? {})) return [];
   const podsOf = (component: string) => pods.filter((pod) => componentOf(pod) === component);
   const hasFirewall = (pod: (typeof pods)[number]["spec"]): boolean | undefined =>
     pod?.initContainers?.some(({ name }) => name === NFS_FIREWALL);
@@ -44,7 +49,7 @@ export function nfsProblems(observed: Observed): Problem[] {
         command: `kubectl -n ${shellWord(namespace)} logs ${shellWord(name)} -c ${NFS_FIREWALL}`,
       }),
     );
-  if (servers.length === 0 || unguarded.length === 0) return notReady;
+  if (!hasNfsVolumes(observed) || servers.length === 0 || unguarded.length === 0) return notReady;
 
   const problem = (detail: string, command: string): Problem[] => [
     ...notReady,

@@ -16,7 +16,7 @@ import { blockingFault, deviceClassReason, storageNodes } from "../class-rules.t
 import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
-import { hasNfsVolumes, nfsProblems } from "./nfs.ts";
+import { concernsFirewall, nfsProblems } from "./nfs.ts";
 import { type Problem, worded } from "./problem.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
@@ -56,7 +56,7 @@ const HEALTHY_REMOVALS = ["Waiting", "Preparing", "Evacuating", "Evacuated", "St
 
 export async function readStatus(source: Source, options: ReadOptions): Promise<StatusReport> {
   const state = await readClusterState(source, STATUS_PARTS, options);
-  if (!hasNfsVolumes(state)) return statusOf(state);
+  if (!concernsFirewall(state)) return statusOf(state);
   // Zea has several pods on each node, and only the check of the NFS firewall needs them.
   const { ownPods, unseen } = await readClusterState(source, ["ownPods"], options);
   return statusOf({ ...state, ownPods, unseen: [...state.unseen, ...unseen] });
