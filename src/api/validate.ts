@@ -26,30 +26,31 @@ export function validate(object: Named, previous?: Named & { status?: unknown })
   if (!previous) return now.problems;
   const then = inspect(previous);
   const changes = now.spec && then.spec ? checkPoolChanges(now.spec.storagePools, then.spec.storagePools) : [];
-  const status = (previous.status ?? {}) as ClusterStatus;
-  const tls =
-    object.kind === clusterKind.kind && now.spec && then.spec ? checkTlsChange(now.spec, then.spec, status) : [];
+  const stored = { metadata: previous.metadata, spec: then.spec, status: (previous.status ?? {}) as ClusterStatus };
+  const tls = object.kind === clusterKind.kind && now.spec ? checkTlsChange(now.spec, stored) : [];
   return [...excuseStored(now.problems, then.problems), ...changes, ...tls];
 }
 
 /** The controller trusts one CA, so it cannot take its satellites from the operator's to the user's one by one. */
 function checkTlsChange(
   now: ClusterSpec,
-  before: ClusterSpec,
-  { numberOfVolumes, conditions }: ClusterStatus,
+  { metadata, spec: before, status }: { metadata: ObjectMeta; spec: ClusterSpec | undefined; status: ClusterStatus },
 ): Problem[] {
-  const wasIssued = !before.internalTLS && !before.externalController && before.autoTLS?.enabled !== false;
-  if (!wasIssued || !now.internalTLS || numberOfVolumes === 0) return [];
+  const { numberOfVolumes, conditions } = status;
+  const field = (["internalTLS", "externalController"] as const).find((name) => now[name]);
+  if (!field || !before || before.internalTLS || before.externalController || numberOfVolumes === 0) return [];
+  const tls = conditions?.find(({ type }) => type === "TLS");
+  const isOff = before.autoTLS?.enabled === false;
+  // A condition from before TLS was turned off says nothing of the satellites that still have it.
+  const isCurrent = tls?.observedGeneration === metadata.generation;
+  if (isOff && (!tls || tls.reason === "Disabled" || (isCurrent && tls.reason !== "InProgress"))) return [];
   const message =
     "the controller loses every satellite that has the operator's certificate, and I/O pauses as they restart";
-  const remedy =
-    "first set spec.autoTLS.enabled to false and wait for Ready, then set internalTLS here and for the satellites";
-  const hasNotSwitched = conditions?.some(
-    ({ type, reason }) => type === "TLS" && (reason === "TakenOver" || reason === "Waiting"),
-  );
+  const remedy = `${isOff ? "" : "first set spec.autoTLS.enabled to false and "}wait until the condition TLS has the reason Disabled, then set ${field}`;
+  const hasNotSwitched = tls?.reason === "TakenOver" || tls?.reason === "Waiting";
   // Refuse only if the status shows the harm. A cluster that has never started may need this very change.
   const report = numberOfVolumes && !hasNotSwitched ? error : warning;
-  return [report(["spec", "internalTLS"], message, remedy)];
+  return [report(["spec", field], message, remedy)];
 }
 
 /**

@@ -5,7 +5,7 @@
 import { parse, stringify, type TomlTable } from "smol-toml";
 import type { ClusterSpec } from "../api/cluster.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
-import type { Container, EnvVar, PodSpec, Probe, Service, ServicePort } from "../kube/model/types.generated.ts";
+import type { Container, EnvVar, PodSpec, Probe, Service, ServicePort, Volume } from "../kube/model/types.generated.ts";
 import { apiTls, CLIENT_CONFIG, HTTPS_CONFIG } from "./components/controller.ts";
 import { NETCOM_CONFIG } from "./components/satellite.ts";
 import { AUTO_TLS, COMPONENT, LABEL, PORT } from "./names.ts";
@@ -30,9 +30,13 @@ export function wantedAutoTls(spec: ClusterSpec = {}): AutoTls {
   return spec.autoTLS?.enabled === false ? { api: false, internal: false } : issuedFor(spec);
 }
 
+const projects = (volume: Volume, secret: string): boolean =>
+  mapsIn(volume.projected?.sources).some((source) => mapAt(source, "secret")?.name === secret);
+
+export const isSatelliteCertificate = (volume: Volume): boolean => projects(volume, AUTO_TLS.internal.peers);
+
 export function mountsSecret(workload: KubeObject | undefined, secret: string): boolean {
-  const sources = mapsIn(podOf(workload)?.volumes).flatMap((volume) => mapsIn(mapAt(volume, "projected")?.sources));
-  return sources.some((source) => mapAt(source, "secret")?.name === secret);
+  return mapsIn(podOf(workload)?.volumes).some((volume) => projects(volume as Volume, secret));
 }
 
 export function autoTlsOf(controller: KubeObject | undefined): AutoTls {

@@ -28,6 +28,19 @@ test.each([
   expect(problems.map(({ severity }) => severity)).toEqual(severities);
 });
 
+test.each([
+  ["the operator has not seen that yet", { status: "True", reason: "AsExpected", observedGeneration: 1 }, ["error"]],
+  ["satellites still have to restart", { reason: "InProgress", observedGeneration: 2 }, ["error"]],
+  ["all have restarted", { reason: "Disabled", observedGeneration: 2 }, []],
+  ["another field has changed since", { reason: "Disabled", observedGeneration: 1 }, []],
+  ["all have the user's certificates", { status: "True", reason: "AsExpected", observedGeneration: 2 }, []],
+])("with autoTLS off, where %s", (_, condition, severities) => {
+  const status = { numberOfVolumes: 1, conditions: [{ type: "TLS", status: "False", ...condition }] };
+  const previous = { ...cluster({ autoTLS: { enabled: false } }), metadata: { name: "main", generation: 2 }, status };
+  for (const spec of [{ internalTLS: {} }, { externalController: { url: "http://linstor.example.com:3370" } }])
+    expect(validate(cluster(spec), previous).map(({ severity }) => severity)).toEqual(severities);
+});
+
 test("admission and `zea plan` refuse it with the remedy, even if autoTLS goes off in the same change", () => {
   const object = cluster({ internalTLS: {}, autoTLS: { enabled: false } });
   const oldObject = { ...cluster({}), status: { numberOfVolumes: 1 } };

@@ -257,6 +257,7 @@ test("renewed certificates reach the operator and each component that reads them
   const withAutoTls = uids();
   await configure({ autoTLS: { enabled: false } });
   await completed(withAutoTls);
+  await clusterIs(cluster, "TLS", "False", /autoTLS.enabled is false/);
   await cluster.apply(...first, configuration("tls", { nodeSelector: onNode("node-1"), internalTLS: {} }));
   await configure({ apiTLS: {}, internalTLS: {} });
   await expect.poll(() => podOf(cluster, "node-1")?.spec.containers[0].ports[0].containerPort).toBe(3367);

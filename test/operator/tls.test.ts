@@ -103,7 +103,10 @@ test("a deleted certificate comes back", async () => {
 });
 
 test("turning TLS off again leaves the controller able to reach satellites that still have it", async () => {
+  await cluster.apply(storageCluster({ autoTLS: { enabled: false }, rollout: { paused: true } }));
+  await clusterIs(cluster, "TLS", "False", /being turned off; the satellite on node-1, node-2 still/);
   await cluster.apply(storageCluster({ autoTLS: { enabled: false } }));
+  await clusterIs(cluster, "TLS", "False", /autoTLS.enabled is false/);
   await expect.poll(links).toEqual(Array(2).fill("3366 PLAIN ONLINE"));
   await cluster.untilReady();
   const { spec } = await cluster.client.get(kinds.Deployment, inNamespace("linstor-controller"));

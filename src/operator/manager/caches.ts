@@ -22,7 +22,7 @@ import type {
   Service,
 } from "../../kube/model/types.generated.ts";
 import { kinds, type Resource, type Stored } from "../../kube/resources.ts";
-import { issuedVariable } from "../../render/auto-tls.ts";
+import { isSatelliteCertificate, issuedVariable } from "../../render/auto-tls.ts";
 import { APP_NAME, COMPONENT, FIELD_MANAGER, LABEL, MANAGED_BY, RENDERED_KINDS } from "../../render/names.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { type CertificateSource, keepCertificates } from "./certificate-sources.ts";
@@ -170,7 +170,12 @@ function trimPod({ apiVersion, kind, metadata, spec, status }: Stored<Pod>): Sto
     apiVersion,
     kind,
     metadata: { name, namespace, uid, resourceVersion, labels, annotations, deletionTimestamp, ownerReferences },
-    spec: { nodeName: spec?.nodeName, hostNetwork: spec?.hostNetwork, containers },
+    spec: {
+      nodeName: spec?.nodeName,
+      hostNetwork: spec?.hostNetwork,
+      containers,
+      volumes: spec?.volumes?.filter(isSatelliteCertificate),
+    },
     status: {
       phase: status?.phase,
       podIP: status?.podIP,

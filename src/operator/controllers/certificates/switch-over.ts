@@ -14,6 +14,7 @@ import {
   type AutoTls,
   autoTlsOf,
   controllerIn,
+  isSatelliteCertificate,
   issuedFor,
   issuedVariable,
   mountsSecret,
@@ -125,9 +126,23 @@ export function switchSatellite(state: State, satellite: Satellite, rendered: Re
   if (runningSides(state).internal || !state.caches.deployments.get(COMPONENT.controller)) secureSatellite(objects);
 }
 
+function nodesWithAutoTls({ caches }: State): string[] {
+  return caches.pods
+    .list()
+    .flatMap((pod) => (pod.spec?.volumes?.some(isSatelliteCertificate) ? (pod.spec.nodeName ?? []) : []));
+}
+
 /** The condition `TLS`: whether the ports are closed in the pods that run now. */
 export function judgeTls(state: State, { spec = {} }: Cluster): ConditionResult {
   const { caches } = state;
+  // Admission goes by this reason. A pod on a node that is down serves nothing, and must not hold the user up.
+  const lingering =
+    spec.autoTLS?.enabled === false ? nodesWithAutoTls(state).filter((node) => caches.isNodeUp(node)) : [];
+  if (lingering.length > 0)
+    return unmet(
+      "InProgress",
+      `TLS is being turned off; the satellite on ${some(lingering.sort())} still has to restart`,
+    );
   const controller = caches.deployments.get(COMPONENT.controller);
   const running = runningSides(state);
   const external = spec.externalController && parseControllerUrls(spec.externalController.url, Boolean(spec.apiTLS));
