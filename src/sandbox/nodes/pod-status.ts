@@ -25,12 +25,15 @@ export function podStatus(
   const ready = waitingFor === undefined;
   const lastTransitionTime = new Date().toISOString();
   const statuses = (containers: Container[] | undefined, init: boolean): ContainerStatus[] | undefined =>
-    containers?.map(({ name, image = "" }) => {
+    containers?.map(({ name, image = "", restartPolicy }) => {
       const run = runs.get(name);
+      // An init container that is always restarted is a sidecar, and keeps running.
+      const ends = init && restartPolicy !== "Always";
       const ended = { exitCode: 0, reason: "Completed", message: run?.message, startedAt, finishedAt: startedAt };
-      const started: ContainerState = init ? { terminated: ended } : { running: { startedAt: run?.startedAt } };
+      const started: ContainerState = ends ? { terminated: ended } : { running: { startedAt: run?.startedAt } };
       const state = ready ? started : { waiting: { reason: "PodInitializing", message: waitingFor } };
-      return { name, image: run?.image ?? image, imageID: "", restartCount: run?.restartCount ?? 0, ready, state };
+      const restartCount = run?.restartCount ?? 0;
+      return { name, image: run?.image ?? image, imageID: "", restartCount, ready, started: ready && !ends, state };
     });
   return {
     phase: ready ? "Running" : "Pending",
