@@ -63,7 +63,8 @@ export const CLASS_REASONS = {
   "ReplicasNotSpread.some": {
     meaning: "Some nodes lack that key.",
     message: "The property {property} is missing on {nodes}, so replicas there may share a {key} with others.",
-    remedy: SET_PROPERTY,
+    remedy:
+      "Label those nodes with {key}. For any label but hostname, region and zone, a LinstorSatelliteConfiguration also has to copy it to {property}.",
   },
   DeviceClassUnknown: {
     meaning: "No node has the device class that the StorageClass needs.",
