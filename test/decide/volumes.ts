@@ -28,3 +28,20 @@ export function volume(
 }
 
 export const [OK, TIE, CLIENT, SYNC] = ["UpToDate", "Diskless", "Client", "SyncTarget(46.86%)"];
+
+/** The PersistentVolume of a local volume, bound to the claim `shop/NAME`. */
+export function localVolume(name, node) {
+  const matchExpressions = [{ key: "topology.topolvm.io/node", operator: "In", values: [node] }];
+  return {
+    apiVersion: "v1",
+    kind: "PersistentVolume",
+    metadata: { name },
+    spec: {
+      accessModes: ["ReadWriteOnce"],
+      capacity: { storage: "1Gi" },
+      claimRef: { namespace: "shop", name },
+      csi: { driver: "topolvm.io", volumeHandle: name },
+      nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions }] } },
+    },
+  };
+}

@@ -4,8 +4,7 @@ import { emptyState } from "../../src/cluster/state.ts";
 import { listVolumes } from "../../src/cluster/volumes.ts";
 import { explain } from "../../src/diagnose/why/explain.ts";
 import { poolSchema, resourceSchema } from "../../src/linstor/model/objects.ts";
-import { OK, volume } from "../decide/volumes.ts";
-import { localVolume } from "../operator/support.ts";
+import { localVolume, OK, volume } from "../decide/volumes.ts";
 
 const DRIVER = "linstor.csi.linbit.com";
 const NODES = ["a1", "b1", "c1"];

@@ -1,6 +1,7 @@
 // Real API server, garbage collector and command line. LINSTOR and DRBD are simulated, and Cluster API is a bare CRD.
 import { afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { kinds, namespaced } from "../../src/kube/resources.ts";
+import { localVolume } from "../decide/volumes.ts";
 import { until, useCluster } from "../support/cluster.ts";
 import { zea } from "../support/programs.ts";
 import {
@@ -10,7 +11,6 @@ import {
   filePool,
   fromLinstor,
   label,
-  localVolume,
   podOf,
   resyncs,
   satelliteIs,

@@ -66,20 +66,3 @@ export async function metric(operator, name, part = "") {
   expect(series, name).not.toEqual([]);
   return series.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
 }
-
-/** The PersistentVolume of a local volume, bound to the claim `shop/NAME`. */
-export function localVolume(name, node) {
-  const matchExpressions = [{ key: "topology.topolvm.io/node", operator: "In", values: [node] }];
-  return {
-    apiVersion: "v1",
-    kind: "PersistentVolume",
-    metadata: { name },
-    spec: {
-      accessModes: ["ReadWriteOnce"],
-      capacity: { storage: "1Gi" },
-      claimRef: { namespace: "shop", name },
-      csi: { driver: "topolvm.io", volumeHandle: name },
-      nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions }] } },
-    },
-  };
-}
