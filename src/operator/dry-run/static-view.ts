@@ -18,7 +18,7 @@ function known<T>(part: T | undefined): T {
 }
 
 /** Stands in for the `LinstorView`. Its client has no method that writes. */
-export class StaticView implements Pick<LinstorView, "reach" | "node" | "nodes"> {
+export class StaticView implements Pick<LinstorView, "reach" | "node" | "nodes" | "pools"> {
   reach: Reach;
   readonly state: LinstorState;
   readonly client: Reads;
@@ -57,6 +57,10 @@ export class StaticView implements Pick<LinstorView, "reach" | "node" | "nodes">
 
   nodes(): LinstorNode[] {
     return [...this.#nodes.values()].map(({ node }) => node);
+  }
+
+  pools(): LinstorPool[] {
+    return [...this.#nodes.values()].flatMap(({ pools }) => pools);
   }
 
   dropNode(name: string): void {

@@ -106,7 +106,7 @@ export async function listLabelled(
 export type Removal = { client: KubeClient; withSnapshots: boolean; timeoutMs: number; signal?: AbortSignal };
 export type Leftovers = { left: Named[]; error?: string | undefined };
 
-/** Undefined once everything is gone. `required` lists objects from earlier reads, whose volumes may outlive their claims. */
+/** Undefined once everything is gone. `known` lists objects from earlier reads, whose volumes may outlive their claims. */
 export async function removeAll(owner: Owner, known: Named[], removal: Removal): Promise<Leftovers | undefined> {
   const { client, withSnapshots, timeoutMs } = removal;
   const signal = withTimeout(timeoutMs, removal.signal);
