@@ -6,7 +6,7 @@ import { CLUSTER_FINALIZER, keyFor, REQUEST_PREFIX } from "../../src/decide/remo
 import { evacuationAnnotations } from "../../src/decide/removal/workloads.ts";
 import { KubeError } from "../../src/kube/errors.ts";
 import { switchCluster } from "../../src/operator/controllers/certificates/switch-over.ts";
-import { withLocalVolumes } from "../../src/operator/controllers/drain/local-warning.ts";
+import { withLocalVolumes } from "../../src/operator/controllers/drain/eviction.ts";
 import { drainResult } from "../../src/operator/controllers/drain/results.ts";
 import { evacuate } from "../../src/operator/controllers/removal/evacuate.ts";
 import { removeNode } from "../../src/operator/controllers/removal/remove.ts";

@@ -3,7 +3,7 @@ import { describe, expect, test } from "vitest";
 import { imageRelease } from "../../src/kube/model/release.ts";
 import { followingController, heldDrivers } from "../../src/operator/controllers/rollout/companions.ts";
 import { heldUpgrade } from "../../src/operator/controllers/rollout/upgrade.ts";
-import { figures } from "../../src/operator/controllers/summary/clusters.ts";
+import { figures } from "../../src/operator/controllers/summary/plan.ts";
 import { releaseIn } from "../../src/render/compatibility.ts";
 import { loadImages } from "../../src/render/images.ts";
 import { cluster, envOf, jsonPatch, node, render, SATELLITE, settings } from "./fixtures.ts";

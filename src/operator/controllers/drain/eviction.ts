@@ -2,18 +2,23 @@
 
 import pLimit from "p-limit";
 import { SATELLITES } from "../../../cluster/kinds.ts";
+import { listLogicalVolumes } from "../../../cluster/logical-volumes.ts";
 import { withoutProgress } from "../../../decide/disruption/drain.ts";
-import { downNodes } from "../../../decide/nodes/availability.ts";
+import { downNodes, isCordoned } from "../../../decide/nodes/availability.ts";
+import { isReady } from "../../../decide/pods.ts";
+import { describeLocal, localDataOn } from "../../../decide/volumes/local.ts";
+import type { KubeClient } from "../../../kube/client.ts";
 import { EventRecorder, type Happening } from "../../../kube/events.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { DRAIN_GUARD, guardName } from "../../../render/drain-guard.ts";
-import { FIELD_MANAGER, LABEL } from "../../../render/names.ts";
+import { FIELD_MANAGER, LABEL, OPERATOR_ACCOUNT } from "../../../render/names.ts";
+import { sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
+import { some } from "../../../runtime/model/words.ts";
 import { sharedRead } from "../../../runtime/shared-read.ts";
 import type { Eviction, EvictionAnswer, EvictionJudge } from "../../admission/review.ts";
 import { EVICTION_TIMEOUT_SECONDS } from "../../admission/webhooks.ts";
 import type { Dependencies } from "../../manager/options.ts";
-import { withLocalVolumes } from "./local-warning.ts";
 import { type Fleet, Review } from "./review.ts";
 
 /** The API server drops a late answer, and with it the reason for the wait. */
@@ -73,4 +78,52 @@ async function readFleet({ client, options: { namespace } }: Dependencies): Prom
 function eventFor({ wait, warning }: EvictionAnswer): Happening {
   if (wait) return { type: "Warning", reason: "DrainWaiting", message: withoutProgress(wait) };
   return { type: warning ? "Warning" : "Normal", reason: "DrainAllowed", message: warning ?? "the node may go down" };
+}
+
+/** The approval is already recorded, so this read must end before the review's deadline. */
+const LOCAL_TIMEOUT_MS = 1_000;
+
+/** Adds a warning about the node's local volumes to an approval. No wait would help them, so they never hold a drain up. */
+export async function withLocalVolumes(
+  client: KubeClient,
+  node: string,
+  answer: EvictionAnswer,
+): Promise<EvictionAnswer> {
+  if (answer.wait) return answer;
+  const remark = await listLogicalVolumes(client, node, AbortSignal.timeout(LOCAL_TIMEOUT_MS)).then(
+    (logicals) => {
+      const local = localDataOn(node, [], logicals).map(describeLocal);
+      return (
+        local.length > 0 && `${node} holds the only copy of ${some(local)}; \`zea why node ${node}\` names the claims`
+      );
+    },
+    (error: unknown) => `the local volumes of ${node}, if any, could not be listed: ${messageOf(error)}`,
+  );
+  return remark ? { warning: [answer.warning, remark].filter(Boolean).join(". ") } : answer;
+}
+
+/** With the webhook's own seconds for stopping, this fits into a pod's default 30. */
+const OWN_DRAIN_MS = 22_000;
+
+/**
+ * A drain evicts the operator along with the guard pod, and ends with an error if it finds no replica to ask. So the
+ * last replica goes on answering while the drain of its node may still ask.
+ */
+export async function waitForOwnDrain(dependencies: Dependencies): Promise<void> {
+  const { clock } = dependencies;
+  const end = clock.now() + OWN_DRAIN_MS;
+  while (clock.now() < end && (await drainMayAsk(dependencies).catch(() => false))) await sleep(clock, 500);
+}
+
+async function drainMayAsk({ client, options: { namespace } }: Dependencies): Promise<boolean> {
+  const call = { signal: AbortSignal.timeout(2_000), noRetry: true };
+  const labelSelector = `${LABEL.component}=${OPERATOR_ACCOUNT}`;
+  const replicas = await client.list(kinds.Pod, { namespace, labelSelector }, call);
+  if (replicas.some((pod) => isReady(pod) && !pod.metadata.deletionTimestamp)) return false;
+  for (const name of replicas.flatMap(({ spec }) => spec?.nodeName ?? [])) {
+    const node = await client.get(kinds.Node, { name }, call);
+    if (node && isCordoned(node) && (await client.get(kinds.Pod, { name: guardName(name), namespace }, call)))
+      return true;
+  }
+  return false;
 }

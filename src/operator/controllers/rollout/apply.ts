@@ -1,7 +1,11 @@
 import { claimInTheWay } from "../../../decide/disruption/claims.ts";
 import { openVolume } from "../../../decide/disruption/safety.ts";
+import { currentPodLabel } from "../../../decide/pods.ts";
+import { imageOf } from "../../../decide/versions.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
+import { COMPONENT, FIELD_MANAGER } from "../../../render/names.ts";
+import { TEMPLATE_ANNOTATION } from "../../../render/pod-template.ts";
 import { eachAtOnce } from "../../../runtime/at-once.ts";
 import type { Cluster, Context } from "../../manager/context.ts";
 import { ALL } from "../../manager/manager.ts";
@@ -9,13 +13,13 @@ import { deletePod } from "../../manager/requests.ts";
 import { clusterStatus, writeStatus } from "../../manager/status.ts";
 import { versionOf } from "../../manager/watch.ts";
 import { restartLeases } from "../restart-leases/leases.ts";
+import { daemonSetOf } from "../satellite/pod.ts";
 import { satelliteResults } from "../satellite/results.ts";
 import { readLayout } from "./health.ts";
 import { unloadModule, wantsReload } from "./module.ts";
 import { goingDown, type PlannedStatus, planRollout, planStatus } from "./plan.ts";
 import { rolloutResult } from "./results.ts";
-import { swapImage } from "./swap.ts";
-import type { SatelliteTracker } from "./tracker.ts";
+import { type SatelliteTracker, SWAPPED } from "./tracker.ts";
 
 const PACE = { width: 16, afterFailure: "goOn" } as const;
 
@@ -102,4 +106,25 @@ async function restart(
   log.info({ node: name, pod: pod.metadata.name }, "restarting a satellite");
   const message = `replacing pod ${pod.metadata.name}`;
   events.record(satellite, { type: "Normal", reason: "Restarting", message }, signal);
+}
+
+/** Gives a running pod its DaemonSet's LINSTOR image. The pod keeps its addresses, and so DRBD its connections. */
+async function swapImage(context: Context, node: string): Promise<void> {
+  const { client, caches, log, signal } = context;
+  const [pod, daemonSet] = [caches.satellitePodOn(node), daemonSetOf(caches, satelliteResults(context).get(node))];
+  if (!pod || !daemonSet) return;
+  const template = daemonSet.spec?.template;
+  const [from, image] = [imageOf(pod.spec, COMPONENT.satellite), imageOf(template?.spec, COMPONENT.satellite)];
+  const wanted = template?.metadata?.annotations ?? {};
+  const isWholeChange =
+    TEMPLATE_ANNOTATION.rest in wanted &&
+    Object.entries(wanted).every(([key, value]) => pod.metadata.annotations?.[key] === value);
+  // With this label, no wave follows.
+  const labels = currentPodLabel(daemonSet);
+  const patch = {
+    metadata: { uid: pod.metadata.uid, annotations: { [SWAPPED]: from }, ...(isWholeChange && { labels }) },
+    spec: { containers: [{ name: COMPONENT.satellite, image }] },
+  };
+  caches.pods.note(await client.patch(kinds.Pod, pod.metadata, "strategic", patch, { manager: FIELD_MANAGER, signal }));
+  log.info({ pod: pod.metadata.name, from, image }, "changed the LINSTOR image of a running satellite");
 }

@@ -12,8 +12,9 @@ import { connectedPods } from "../registration/results.ts";
 import { daemonSetOf, satellitePod } from "../satellite/pod.ts";
 import { satelliteResults } from "../satellite/results.ts";
 import { reloadBegun, wantsReload } from "./module.ts";
-import { SWAPPED } from "./swap.ts";
 
+/** On a pod whose LINSTOR image was changed while it ran. It holds the image before. */
+export const SWAPPED = "zea.piraeus.io/swapped-from";
 const BROKEN_AFTER_MS = 45_000;
 /**
  * For a satellite that listens. After a restart of the controller it reads as offline until it has looked at all of its

@@ -2,8 +2,7 @@ import type { Next } from "../../../kube/queue.ts";
 import type { Context } from "../../manager/context.ts";
 import type { Manager } from "../../manager/manager.ts";
 import { clusterStatus, writeStatus } from "../../manager/status.ts";
-import { planClusterStatus } from "./clusters.ts";
-import { planConfigurationStatuses } from "./configurations.ts";
+import { planClusterStatus, planConfigurationStatuses } from "./plan.ts";
 
 /** Writes the status of LinstorClusters and LinstorSatelliteConfigurations, from the other controllers' results. */
 export function setup(manager: Manager): void {

@@ -1,16 +1,27 @@
 import type { ClusterStatus } from "../../../api/cluster.ts";
+import type { LinstorSatelliteConfiguration } from "../../../api/configuration.ts";
 import { isError } from "../../../api/problem.ts";
 import { allOf, met, readiness, unknown, unmet } from "../../../decide/findings.ts";
 import { daemonSetGap, deploymentGap, describeUnready, isReady } from "../../../decide/pods.ts";
 import { reportedCapacity } from "../../../decide/pools/capacity.ts";
 import { type ConditionResult, currentCondition, isTrue } from "../../../kube/model/conditions.ts";
 import { byName, compareText, type Named, type ObjectRef } from "../../../kube/model/object.ts";
-import { COMPONENT, LABEL } from "../../../render/names.ts";
+import { matchingConfigurations } from "../../../render/configurations.ts";
+import { ANNOTATION, COMPONENT, LABEL } from "../../../render/names.ts";
+import type { RenderProblem } from "../../../render/rendered.ts";
+import { unmatchedConfigurationPatches } from "../../../render/unmatched.ts";
 import { groupBy } from "../../../runtime/model/group.ts";
 import { counted, some } from "../../../runtime/model/words.ts";
 import type { Cluster, Satellite, State } from "../../manager/context.ts";
 import { ALL } from "../../manager/manager.ts";
-import { type AppliedResult, describeProblems, isAbout } from "../../manager/objects.ts";
+import {
+  type AppliedResult,
+  describeProblems,
+  isAbout,
+  isInvalid,
+  judgeProblems,
+  problemsOf,
+} from "../../manager/objects.ts";
 import { clusterStatus } from "../../manager/status.ts";
 import { versionOf } from "../../manager/watch.ts";
 import { judgeTls } from "../certificates/switch-over.ts";
@@ -18,10 +29,11 @@ import { clusterResult } from "../cluster/results.ts";
 import { placementResults } from "../placement/results.ts";
 import { propertiesResult } from "../properties/results.ts";
 import { rolloutResult } from "../rollout/results.ts";
+import { satelliteResults } from "../satellite/results.ts";
 import { topologyProblems } from "../topology/results.ts";
 import { usageResult } from "../usage/results.ts";
 
-export type StatusPlan<Fields> = { findings: Record<string, ConditionResult | undefined>; fields: Fields };
+type StatusPlan<Fields> = { findings: Record<string, ConditionResult | undefined>; fields: Fields };
 
 /** Undefined while the status is to stay as it is. While `settling`, work is under way that could yet spoil `Ready`. */
 export function planClusterStatus(
@@ -150,4 +162,43 @@ export function figures(state: State, cluster: Cluster, satellites: Satellite[])
     ...(controller?.linstorID && { linstorID: controller.linstorID }),
     ...(usage && { numberOfVolumes: usage.volumes, numberOfSnapshots: usage.snapshots }),
   };
+}
+
+const idlePatches = new WeakMap<LinstorSatelliteConfiguration, RenderProblem[]>();
+
+/** The status of every LinstorSatelliteConfiguration. It holds only when the satellites have been written. */
+export function planConfigurationStatuses(state: State): (StatusPlan<object> & { configuration: Named })[] {
+  const { caches, settings } = state;
+  const satellites = caches.satellites.list().sort(byName);
+  const traced = satellites.flatMap(({ metadata }) => satelliteResults(state).get(metadata.name)?.problems ?? []);
+  const held = [...placementResults(state)].filter(([, result]) => result.held).sort(([a], [b]) => compareText(a, b));
+
+  return caches.configurations.list().map((configuration) => {
+    const { name } = configuration.metadata;
+    const appliedTo = satellites
+      .filter(({ metadata }) => metadata.annotations?.[ANNOTATION.appliedConfigurations]?.split(",").includes(name))
+      .map(({ metadata }) => metadata.name);
+
+    const own = problemsOf(configuration);
+    if (!own.some(isError) && !idlePatches.has(configuration))
+      idlePatches.set(configuration, unmatchedConfigurationPatches(configuration, settings.current));
+    const problems = [
+      ...own,
+      ...traced.filter((one) => isAbout(one, configuration)),
+      ...(idlePatches.get(configuration) ?? []),
+    ];
+    const judged = judgeProblems(problems, configuration, `applied to ${counted(appliedTo.length, "satellite")}`);
+
+    const blockers = held.flatMap(([node, result]) => {
+      const matches = matchingConfigurations([configuration], caches.nodes.get(node) ?? {}).length > 0;
+      return matches && result.held && judged.status === "True" ? [result.held] : [];
+    });
+    const cluster = caches.cluster();
+    if (!cluster) blockers.push(unknown("NoCluster", "there is no LinstorCluster"));
+    else if (isInvalid(cluster))
+      blockers.push(unknown("Waiting", `LinstorCluster ${cluster.metadata.name} is invalid`));
+
+    const fields = { matched: appliedTo.length, appliedTo: appliedTo.length > 0 ? appliedTo : undefined };
+    return { configuration, findings: { Applied: allOf([judged, ...blockers], judged) }, fields };
+  });
 }
