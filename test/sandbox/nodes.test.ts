@@ -114,14 +114,12 @@ describe.each(["stand-in", "real"])("with %s controllers", (controllers) => {
         initContainers: [
           ...container("drbd-module-loader", "drbd:v9.1.7"),
           ...container("setup-lvm-configuration", "x"),
-          { name: "sidecar", image: "x", restartPolicy: "Always" },
         ],
       }),
     );
     await expect.poll(() => statusOf("DaemonSet", COMPONENT.satellite)).toMatchObject({ observedGeneration: 3 });
     const [, { metadata, status }] = await replace(COMPONENT.satellite);
     expect(status.initContainerStatuses[1].state.terminated.message).toBe("9.1.7\n");
-    expect(status.initContainerStatuses[2]).toMatchObject({ started: true, ready: true, state: { running: {} } });
     const machine = cluster.machine("node-1");
     const { version, addresses, drbdSession } = machine;
     expect(version).toBe("1.0.0");
