@@ -17,7 +17,7 @@ import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { integrityActivities, integrityProblems } from "../integrity.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
-import { hasNfsVolumes, nfsProblems } from "./nfs.ts";
+import { concernsFirewall, nfsProblems } from "./nfs.ts";
 import { type Problem, worded } from "./problem.ts";
 import { repairActivities, repairProblems } from "./repairs.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
@@ -58,7 +58,7 @@ const HEALTHY_REMOVALS = ["Waiting", "Preparing", "Evacuating", "Evacuated", "St
 
 export async function readStatus(source: Source, options: ReadOptions): Promise<StatusReport> {
   const state = await readClusterState(source, STATUS_PARTS, options);
-  if (!hasNfsVolumes(state)) return statusOf(state);
+  if (!concernsFirewall(state)) return statusOf(state);
   // Zea has several pods on each node, and only the check of the NFS firewall needs them.
   const { ownPods, unseen } = await readClusterState(source, ["ownPods"], options);
   return statusOf({ ...state, ownPods, unseen: [...state.unseen, ...unseen] });
