@@ -25,7 +25,7 @@ test("every stream, merged, agrees with every dump that was taken beside it", ()
       if (!file.endsWith("now.events2")) continue;
       const dump = linesOf(scenario, point, file);
       const streams = filesOf(scenario)
-        .filter((name) => name.startsWith(file.slice(0, 6)))
+        .filter((name) => name.startsWith(file.slice(0, 6)) && name.endsWith(".events2"))
         .map((name) => ({ name, lines: linesOf(scenario, name).filter((line) => timeOf(line) <= timeOf(dump[0])) }));
       const rebooted = streams.filter(({ name, lines }) => name.includes("boot2") && lines.length > 0);
       for (const { name, lines } of rebooted.length > 0 ? rebooted : streams.filter((each) => each.lines.length > 0)) {

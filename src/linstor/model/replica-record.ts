@@ -1,6 +1,5 @@
 /** What Zea keeps in LINSTOR about a volume's replicas, so that a restart of the operator loses nothing. */
 import * as z from "zod";
-import { readJson } from "../../runtime/model/json.ts";
 import type { Properties } from "./objects.ts";
 import { SKIP_DISK } from "./properties.ts";
 import type { PropertyChange } from "./requests.ts";
@@ -39,7 +38,12 @@ const recordSchema = z.object({
 export type ReplicaRecord = z.output<typeof recordSchema>;
 
 export function recordIn(props: Properties): ReplicaRecord {
-  return readJson(recordSchema, props[RECORD]) ?? {};
+  const text = props[RECORD];
+  try {
+    return text ? recordSchema.parse(JSON.parse(text)) : {};
+  } catch {
+    return {};
+  }
 }
 
 /** The write that stores `wanted` in a definition with these `props`. Undefined if it is there already. */
