@@ -5,23 +5,23 @@
 import type { KubeObject } from "../kube/model/object.ts";
 import type { PolicyRule } from "../kube/model/types.generated.ts";
 import { KEPT } from "./kept.ts";
-import { AUTO_TLS, LABEL, NFS_REACTOR_CONFIG, NFS_SERVICE } from "./names.ts";
+import { AUTO_TLS, COMPONENT, DATABASE_GROUP, LABEL, NFS_REACTOR_CONFIG, NFS_SERVICE } from "./names.ts";
 import { rule } from "./rbac.ts";
 
 export const ALLOW_DELETION = "zea.piraeus.io/allow-deletion";
-const COMPONENT = "zea-deletion-protection";
+const PROTECTION = "zea-deletion-protection";
 const GROUP = "admissionregistration.k8s.io";
 const CRDS = { group: "apiextensions.k8s.io", resources: ["customresourcedefinitions"] };
 
-/** `when` is CEL, of no later dialect than that of Kubernetes 1.30. */
-type Protected = { group: string; resources: string[]; when: string; because: string };
+/** `when` is CEL, of no later dialect than that of Kubernetes 1.30. With `instead`, no annotation lifts the refusal. */
+type Protected = { group: string; resources: string[]; when: string; because: string; instead?: string };
 
 // Rules read the name from the stored object, since a request that deletes a collection has none.
 const OLD = "dyn(oldObject)";
 const NAME = `${OLD}.metadata.name`;
 
-export const REPLICATED_PROTECTION = `${COMPONENT}.piraeus.io`;
-export const localProtectionName = (driver: string): string => `${COMPONENT}.${driver}`;
+export const REPLICATED_PROTECTION = `${PROTECTION}.piraeus.io`;
+export const localProtectionName = (driver: string): string => `${PROTECTION}.${driver}`;
 
 export function protectionRights(...names: string[]): PolicyRule {
   const resources = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"];
@@ -31,7 +31,7 @@ export function protectionRights(...names: string[]): PolicyRule {
 /** All have the same labels, by which the last step of an uninstall finds them. */
 export function policyWithBinding(name: string, spec: object, bindingSpec: object = {}): KubeObject[] {
   const apiVersion = `${GROUP}/v1`;
-  const metadata = { name, labels: { [LABEL.name]: "zea", [LABEL.component]: COMPONENT } };
+  const metadata = { name, labels: { [LABEL.name]: "zea", [LABEL.component]: PROTECTION } };
   const binding = { policyName: name, validationActions: ["Deny"], ...bindingSpec };
   return [
     { apiVersion, kind: "ValidatingAdmissionPolicy", metadata, spec },
@@ -56,10 +56,10 @@ function policy(name: string, objects: Protected[], namespace?: string): KubeObj
       })),
     },
     variables: [{ name: "allowed", expression: `${allowed} || (${namespaceIsGoing})` }],
-    validations: objects.map(({ resources, when, because }) => ({
-      expression: `!(request.resource.resource in ${JSON.stringify(resources)} && ${when}) || variables.allowed`,
+    validations: objects.map(({ resources, when, because, instead }) => ({
+      expression: `!(request.resource.resource in ${JSON.stringify(resources)} && ${when})${instead ? "" : " || variables.allowed"}`,
       reason: "Forbidden",
-      messageExpression: `${JSON.stringify(`Zea keeps this, because ${because}. `)} + ${remedy}`,
+      messageExpression: `${JSON.stringify(`Zea keeps this, because ${because}. `)} + ${instead ? JSON.stringify(instead) : remedy}`,
     })),
   };
   return policyWithBinding(name, spec);
@@ -68,7 +68,24 @@ function policy(name: string, objects: Protected[], namespace?: string): KubeObj
 export function replicatedProtection(namespace: string): KubeObject[] {
   const core = (resource: string) => ({ group: "", resources: [resource] });
   const exported = "deleting it cuts off every ReadWriteMany volume for good";
+  // In any namespace, since the controller may be an external one, or that of Operator v1.
+  const byLinstor = `request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:${COMPONENT.controller}$')`;
   const objects: Protected[] = [
+    {
+      ...CRDS,
+      // A migration deletes the tables that LINSTOR has retired.
+      when: `${NAME}.endsWith('.${DATABASE_GROUP}') && !${byLinstor}`,
+      because: "it is a table of LINSTOR's database, without which no replicated volume is found again",
+    },
+    {
+      group: "piraeus.io",
+      resources: ["linstorclusters"],
+      // Kubernetes then deletes what the cluster owns at once, whatever finalizers it has.
+      when: `dyn(request.options).?propagationPolicy.orValue('') == 'Foreground' && ${OLD}.?status.?numberOfVolumes.orValue(1) != 0`,
+      because: "a deletion in the foreground stops all satellites at once, even under attached volumes",
+      instead:
+        "Delete it in the background, which waits for those volumes. That is the default of kubectl, but not of Argo CD.",
+    },
     {
       ...CRDS,
       when: `${NAME}.matches('^linstor[a-z]+[.]piraeus[.]io$')`,

@@ -137,11 +137,42 @@ describe("uninstalling", () => {
     await plane.kubectl("delete", "namespace/other", "--wait=false");
   });
 
+  test("LINSTOR's own account can delete a table, as its migrations do", async () => {
+    const user = `system:serviceaccount:${namespace}:linstor-controller`;
+    const asAdmin = ["delete", `crd/volumes.${DATABASE}`, "--dry-run=server", "--as-group=system:masters"];
+    expect(await plane.kubectl(...asAdmin, `--as=${user}`)).toContain("deleted");
+    expect(await attempt(...asAdmin, `--as=${user}-2`)).toContain("LINSTOR's database");
+  });
+
+  test("a cluster that may have volumes is not deleted in the foreground, even if its deletion is allowed", async () => {
+    const name = "linstorcluster/linstorcluster";
+    const remove = async (how) =>
+      (await plane.tryKubectl(["delete", name, "--dry-run=server", `--cascade=${how}`])).stderr;
+    const count = (numberOfVolumes) =>
+      plane.kubectl(
+        "patch",
+        name,
+        "--subresource=status",
+        "--type=merge",
+        "-p",
+        JSON.stringify({ status: { numberOfVolumes } }),
+      );
+    await plane.kubectl("annotate", name, ALLOW);
+    expect(await remove("foreground")).toContain("Delete it in the background");
+    await count(1);
+    expect(await remove("foreground")).toContain("Delete it in the background");
+    expect(await remove("background")).toBe("");
+    await count(0);
+    expect(await remove("foreground")).toBe("");
+    await plane.kubectl("annotate", name, ALLOW.replace("=true", "-"));
+  });
+
   test.each([
     ["the base, without a selector", ["delete", BASE]],
     ["the base, a second time", ["delete", BASE]],
     ["the cluster's folder", ["delete", CLUSTER]],
     ["a plain manifest", ["delete", `--filename=${join(root, "deploy/local/crds.yaml")}`]],
+    ["LINSTOR's database", ["delete", `crd/volumes.${DATABASE}`]],
     ["the namespace", ["delete", `namespace/${namespace}`]],
     ["everything in the namespace", ["delete", "secrets,configmaps,services", "--all"]],
     ["all Secrets in one request", ["delete", `--raw=/api/v1/namespaces/${namespace}/secrets`]],
@@ -156,7 +187,7 @@ describe("uninstalling", () => {
     expect(await uids()).toEqual(before);
   });
 
-  test.each(["secret/my-passphrase", "crd/logicalvolumes.topolvm.io"])(
+  test.each(["secret/my-passphrase", "crd/logicalvolumes.topolvm.io", `crd/volumes.${DATABASE}`])(
     "the refusal for %s gives a command that lifts it, and only for that object",
     async (name) => {
       const [, command] = /first run: kubectl (.*)/.exec(await attempt("delete", name, "--dry-run=server"));

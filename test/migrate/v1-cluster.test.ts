@@ -247,7 +247,8 @@ describe("while the database is in etcd", () => {
     );
     expect((await stat(saved)).mode & 0o777).toBe(0o600);
     expect(JSON.parse(await readFile(saved, "utf8")).padding === bed.engine.padding).toBe(true);
-    expect(JSON.parse(await readFile(join(state, "passphrase-secret.json"), "utf8")).data).toEqual(PASSPHRASE);
+    for (const name of await readdir(state))
+      expect(await readFile(join(state, name), "utf8")).not.toContain(PASSPHRASE.MASTER_PASSPHRASE);
     bed.engine.padding = "";
     await killed(["database", "--yes"], reaching("etc/linstor/linstor.toml"));
 

@@ -1,4 +1,4 @@
-import { mkdtemp, readdir, rm, stat, writeFile } from "node:fs/promises";
+import { chmod, mkdtemp, readdir, rename, rm, stat, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
@@ -122,6 +122,19 @@ test("Secrets that would lock volumes or clients out are refused", async () => {
   const [one, other] = ["AA==", "AQ=="].map((value) => ({ MASTER_PASSPHRASE: value }));
   expect(secretFault("pass", one, other, spec, "zea")).toMatch(/another passphrase/);
   expect(secretFault("pass", one, one, spec, "zea")).toBeUndefined();
+});
+
+test("a journal makes an empty directory private and hides it from git, but leaves one with other files alone", async () => {
+  const folder = await mkdtemp(join(tmpdir(), "zea-journal-"));
+  onTestFinished(() => rm(folder, { recursive: true }));
+  async function use() {
+    await chmod(folder, 0o755);
+    await new Journal(folder).locked(async () => {});
+    return [(await stat(folder)).mode & 0o777, await readdir(folder)];
+  }
+  expect(await use()).toEqual([0o700, [".gitignore"]]);
+  await rename(join(folder, ".gitignore"), join(folder, "cluster.yaml"));
+  expect(await use()).toEqual([0o755, ["cluster.yaml"]]);
 });
 
 test("a journal is private, keeps a living process out, and does not quote a damaged file", async () => {

@@ -1,6 +1,6 @@
 /** A directory that holds a migration's progress and what it has saved. It survives a kill or a power cut at any time. */
 import { existsSync } from "node:fs";
-import { mkdir, open, readFile, rename, rm, writeFile } from "node:fs/promises";
+import { chmod, mkdir, open, readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 
 const PROGRESS = "progress.json";
@@ -53,9 +53,13 @@ export class Journal<State extends object> {
 
   /** Makes the directory, and keeps other processes out of it while `work` runs. */
   async locked<T>(work: () => Promise<T>): Promise<T> {
-    const made = await mkdir(this.directory, { recursive: true, mode: 0o700 });
-    // It holds the passphrase, and is by default beside the user's manifests.
-    if (made) await writeFile(this.path(".gitignore"), "*\n");
+    await mkdir(this.directory, { recursive: true, mode: 0o700 });
+    // It will hold secrets, and is by default beside the user's manifests. One with files in it may serve other ends.
+    if ((await readdir(this.directory)).length === 0) {
+      // A mounted volume may belong to somebody else. Each file is private anyway.
+      await chmod(this.directory, 0o700).catch(() => {});
+      await writeFile(this.path(".gitignore"), "*\n");
+    }
     const lock = this.path(LOCK);
     const holder = Number(await readFile(lock, "utf8").catch(absent));
     if (holder > 0 && holder !== process.pid && isAlive(holder)) {

@@ -4,8 +4,10 @@
  */
 import { readFile } from "node:fs/promises";
 import { isReady } from "../../decide/pods.ts";
+import { unlessAbsent } from "../../kube/client.ts";
 import { kinds } from "../../kube/resources.ts";
 import { exec } from "../../kube/streams.ts";
+import { ALLOW_DELETION } from "../../render/deletion-protection.ts";
 import { COMPONENT, DATABASE_GROUP } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { backendOf, withoutSecrets } from "../common/database-url.ts";
@@ -116,8 +118,7 @@ export class Mover {
   /** Always from the start, since a controller may have run on the old database after an earlier export. */
   async #copy(): Promise<void> {
     const { client, say } = this.#run;
-    const { installation, toolPod, passphrase } = this.#move;
-    if (passphrase) await this.#journal.save("passphrase-secret.json", JSON.stringify(passphrase, null, 2));
+    const { installation, toolPod } = this.#move;
     await this.#tool.remove();
     await this.#discardTarget();
     const stopped = await this.#stop();
@@ -222,7 +223,10 @@ export class Mover {
     await waitUntilClear(this.#run, async () => {
       const tables = await tablesOf(client);
       for (const { plural } of tables) {
-        await client.delete(kinds.CustomResourceDefinition, { name: `${plural}.${DATABASE_GROUP}` });
+        const table = { name: `${plural}.${DATABASE_GROUP}` };
+        const allowed = { metadata: { annotations: { [ALLOW_DELETION]: "true" } } };
+        await unlessAbsent(client.patch(kinds.CustomResourceDefinition, table, "merge", allowed));
+        await client.delete(kinds.CustomResourceDefinition, table);
       }
       return tables.length > 0 && "the unused import is being deleted";
     });

@@ -4,7 +4,7 @@ import { isReady } from "../../decide/pods.ts";
 import { imageOf } from "../../decide/versions.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { refOf } from "../../kube/model/object.ts";
-import type { PodSpec, Secret } from "../../kube/model/types.generated.ts";
+import type { PodSpec } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
 import { COMPONENT, DATABASE_GROUP } from "../../render/names.ts";
 import { messageOf } from "../../runtime/errors.ts";
@@ -27,7 +27,7 @@ import {
 import { policyObstacle } from "./policy.ts";
 import { TOOL, toolPodSpec } from "./tool.ts";
 
-/** All that a later process needs to carry on. It holds passwords. */
+/** All that a later process needs to carry on. It holds the old database's password. */
 export type Move = {
   id: string;
   installation: Installation;
@@ -37,7 +37,6 @@ export type Move = {
   image: string | undefined;
   toolPod: PodSpec;
   before: Inventory;
-  passphrase?: Secret | undefined;
   /** The CRDs of the target are this move's own from here on. */
   importStarted?: boolean;
   /** Set once the import is checked: a digest of the volumes in the target. */
@@ -61,7 +60,6 @@ export async function planMove(client: KubeClient, installation: Installation, l
   const { image } = setup.container;
   const pods = await livePods(client, podGroupOf(setup.deployment));
   const before = await linstor(takeInventory).catch(messageOf);
-  const passphrase = await passphraseOf(client, setup, namespace);
   const operators = isV1(installation) ? await findOperators(client, namespace) : [];
   const obstacles = [
     sourceObstacle(setup),
@@ -73,11 +71,11 @@ export async function planMove(client: KubeClient, installation: Installation, l
     operators.length > 0 &&
       operators.every(({ spec }) => spec?.replicas === 0) &&
       "Operator v1 is scaled to 0, and has to stop and reconfigure the controller; scale it up",
-    typeof passphrase === "string" && passphrase,
+    await passphraseObstacle(client, setup, namespace),
     (await conflictingOwner(client, installation)) ?? (await targetInUse(client)),
     await policyObstacle(client, installation),
   ].filter((obstacle) => typeof obstacle === "string");
-  if (obstacles.length > 0 || typeof before === "string" || typeof passphrase === "string") {
+  if (obstacles.length > 0 || typeof before === "string") {
     return { is: "blocked", obstacles };
   }
   const { url, password } = setup;
@@ -85,20 +83,20 @@ export async function planMove(client: KubeClient, installation: Installation, l
   const replicas = replicasOf(setup.owner);
   return {
     is: "ready",
-    move: { id: randomUUID(), installation, url, password, replicas, image, toolPod, before, passphrase },
+    move: { id: randomUUID(), installation, url, password, replicas, image, toolPod, before },
   };
 }
 
-/** The Secret, or what is wrong with it. A controller that is stopped would not start again without it. */
-async function passphraseOf(
+/** A controller that is stopped would not start again without the Secret. */
+async function passphraseObstacle(
   client: KubeClient,
   setup: ControllerSetup,
   namespace: string,
-): Promise<Secret | string | undefined> {
+): Promise<string | undefined> {
   const reference = setup.container.env?.find(({ name }) => name === "MASTER_PASSPHRASE")?.valueFrom?.secretKeyRef;
   if (!reference?.name) return undefined;
   const secret = await client.get(kinds.Secret, { name: reference.name, namespace });
-  if (secret?.data?.[reference.key]) return secret;
+  if (secret?.data?.[reference.key]) return undefined;
   return `Secret ${namespace}/${reference.name} with the passphrase is gone, and only the running controller still has it; restore it from MASTER_PASSPHRASE in that pod's environment`;
 }
 
