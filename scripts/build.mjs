@@ -22,10 +22,10 @@ const apart = {
   },
 };
 
-// The image has no use for the sandbox, which downloads programs and runs them.
-const leftOut = process.argv.includes("--without-sandbox") ? "sandbox.ts" : undefined;
+// The image has no use for the sandbox, which downloads programs and runs them, or for the console.
+const leftOut = process.argv.includes("--without-sandbox") ? ["sandbox.ts", "ui.ts"] : [];
 const programs = readdirSync(`${root}src/cli/programs`)
-  .filter((file) => file !== leftOut)
+  .filter((file) => !leftOut.includes(file))
   .map((file) => `src/cli/programs/${file}`);
 const { outputFiles, metafile } = await build({
   absWorkingDir: root,
@@ -46,6 +46,24 @@ const { outputFiles, metafile } = await build({
     js: 'import { createRequire as __createRequire } from "node:module"; const require = __createRequire(import.meta.url);',
   },
 });
+
+// What `zea ui` hands to the browser.
+if (!leftOut.includes("ui.ts")) {
+  const page = await build({
+    absWorkingDir: root,
+    entryPoints: [{ in: "src/console/page/main.tsx", out: "ui-page" }],
+    outdir: "dist",
+    bundle: true,
+    format: "esm",
+    target: "es2022",
+    loader: { ".woff2": "dataurl" },
+    minify: true,
+    write: false,
+    metafile: true,
+  });
+  outputFiles.push(...page.outputFiles);
+  Object.assign(metafile.outputs, page.metafile.outputs);
+}
 
 mkdirSync(`${root}dist`, { recursive: true });
 for (const { path, contents } of outputFiles) {

@@ -7,6 +7,7 @@ import { expect, test } from "vitest";
 /** A folder of src imports only from the rows below its own, so never from a neighbour in its row. */
 const LAYERS = [
   ["cli"],
+  ["console"],
   ["sandbox", "operator", "failover", "nfs", "local", "diagnose", "migrate", "backup"],
   ["install"],
   ["cluster"],
@@ -35,9 +36,9 @@ function mayImport(file: string, target: string) {
 
 /** For each source file, the source files and Node.js modules that it imports. Imports of types count too. */
 function readImports(root: string) {
-  const files = readdirSync(root, { recursive: true, encoding: "utf8" }).filter((file) => file.endsWith(".ts"));
+  const files = readdirSync(root, { recursive: true, encoding: "utf8" }).filter((file) => /\.tsx?$/.test(file));
   const importsOf = (file: string) =>
-    [...readFileSync(join(root, file), "utf8").matchAll(/\b(?:from |import[ (])"(\.[^"]+\.ts|node:[^"]+)"/g)].map(
+    [...readFileSync(join(root, file), "utf8").matchAll(/\b(?:from |import[ (])"(\.[^"]+\.tsx?|node:[^"]+)"/g)].map(
       ([, path]) => (path.startsWith(".") ? join(dirname(file), path) : path),
     );
   return new Map(files.map((file) => [file, importsOf(file)]));

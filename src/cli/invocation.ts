@@ -25,6 +25,7 @@ export const DIAGNOSES = {
 
 /** Commands that have a bundle of the same name. */
 export const PROGRAMS = {
+  ui: "open the web console, served from this machine with your own rights",
   node: "evacuate or restore a node, declare it lost, or see and replace its disks",
   backup: "save the control state to a file or S3, and restore it",
   migrate: "take over from Piraeus or TopoLVM, or move LINSTOR's database",

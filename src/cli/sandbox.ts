@@ -14,6 +14,7 @@ import { counted, shellWord } from "../runtime/model/words.ts";
 import { output } from "../runtime/subprocess.ts";
 import { findKubernetes } from "../sandbox/binaries/find.ts";
 import { officialOrigins } from "../sandbox/binaries/releases.ts";
+import { startConsole } from "../sandbox/console-process.ts";
 import { type Machine, startMachine } from "../sandbox/machine/example.ts";
 import { followReadiness, type Readiness } from "../sandbox/readiness.ts";
 import {
@@ -134,6 +135,7 @@ export async function runSandbox(flags: SandboxFlags, progress: Progress, signal
     progress.say(await backUp(sandbox, besideBundle("zea.js"), ended));
     if (withVolumes)
       progress.say(`\n${failoverUsage(binaries.kubectl, besideBundle("../examples/workloads/database.yaml"))}`);
+    progress.say(`\nThe web console: ${await startConsole(sandbox, besideBundle("zea.js"), storage.url)}`);
     progress.say(`\n${usage}`);
     if (!ended.aborted) await once(ended, "abort");
     if (!signal.aborted) throw ended.reason;

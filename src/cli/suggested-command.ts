@@ -28,19 +28,23 @@ function flagsFor(command: string, flags: ConnectionFlags): Values {
   if (command.startsWith("kubectl ")) return kubectlFlags(flags);
   if (command.startsWith("helm ")) return { kubeconfig: flags.kubeconfig, "kube-context": flags.context };
   if (command.startsWith("zea backup create ")) return { ...kubectlFlags(flags), namespace: flags.namespace };
-  if (!/^zea (status|volumes|why|doctor|node|migrate v1$)/.test(command)) return {};
+  if (!/^zea (status|volumes|why|plan|doctor|node|migrate v1$)/.test(command)) return {};
   const namespace = command.startsWith("zea why ") ? "zea-namespace" : "namespace";
   // LINSTOR's client refuses an address with a password, so nothing is lost with it.
   const linstorUrl = flags.linstorUrl?.includes("@") ? undefined : flags.linstorUrl;
   return { ...kubectlFlags(flags), [namespace]: flags.namespace, "linstor-url": linstorUrl };
 }
 
+function written(flags: Values, quote: (value: string) => string): string[] {
+  return Object.entries(flags).flatMap(([name, values]) =>
+    [values].flat().flatMap((value) => (value ? `--${name}${value === true ? "" : `=${quote(value)}`}` : [])),
+  );
+}
+
 /** `flags.namespace` is Zea's. A command that has the flags already stays as it is. */
 export function commandForCluster(command: string, flags: ConnectionFlags = {}): string {
-  const added = Object.entries(flagsFor(command, flags))
-    .flatMap(([name, values]) =>
-      [values].flat().map((value) => (value ? ` --${name}${value === true ? "" : `=${shellWord(value)}`}` : "")),
-    )
+  const added = written(flagsFor(command, flags), shellWord)
+    .map((flag) => ` ${flag}`)
     .join("");
   return command.includes(added) ? command : command.replace(/(?= -- )|$/, () => added);
 }
@@ -48,4 +52,12 @@ export function commandForCluster(command: string, flags: ConnectionFlags = {}):
 /** Changes each command that `text` has between backticks. */
 export function withCommands(text: string, change: (command: string) => string): string {
   return text.replace(/`([^`]*)`/g, (_, command: string) => `\`${change(command)}\``);
+}
+
+/** Every connection flag, secrets included, for running `zea` itself and not for showing. */
+export function connectionArguments(flags: ConnectionFlags): string[] {
+  const { server, token, namespace, linstorUrl, requestTimeout } = flags;
+  const rest = { server, token, namespace, "linstor-url": linstorUrl };
+  const timeout = { "request-timeout": requestTimeout ? `${requestTimeout}ms` : undefined };
+  return written({ ...kubectlFlags(flags), ...rest, ...timeout }, (value) => value);
 }

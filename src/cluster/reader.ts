@@ -33,6 +33,9 @@ export type Selection<T> = Scope & {
   only?: ((resource: Resource<unknown>) => boolean) | undefined;
 };
 
+/** LINSTOR's part of a state that was read whole. */
+export type KnownVolumes = ClusterState<"resources" | "linstorNodes" | "pools">;
+
 type Options = {
   /** A read that fails is added to `unseen`, and leaves its part as it was. Otherwise it throws. */
   tolerant?: boolean;
@@ -95,7 +98,7 @@ export class StateReader {
 
   /** Adds LINSTOR's named volumes, and the nodes that hold them or are in `others`. Without `others`, every node. */
   async volumes(client: LinstorClient, call: CallOptions, names: string[], others?: string[]): Promise<void> {
-    const { unseen, narrowed } = this.state;
+    const { unseen } = this.state;
     const resources = await currentReplicas(client, { ...call, resources: [...new Set(names)] }, unseen);
     const nodes = others && [...new Set([...others, ...shownLayoutOf(resources).keys()])];
     const linstorNodes = await client.listNodes({ ...call, nodes });
@@ -104,7 +107,28 @@ export class StateReader {
       { ...call, nodes: others && linstorNodes.map(({ name }) => name) },
       unseen,
     );
-    Object.assign(this.state, { resources, linstorNodes, pools });
+    this.#addVolumes({ resources, linstorNodes, pools }, names, nodes);
+  }
+
+  /** The same, out of an earlier reading, with what that could not see. */
+  volumesFrom(known: KnownVolumes, names: string[], others?: string[]): void {
+    const wanted = new Set(names.map((name) => name.toLowerCase()));
+    const resources = known.resources?.filter(({ name }) => wanted.has(name.toLowerCase()));
+    const nodes = others && [...new Set([...others, ...shownLayoutOf(resources ?? []).keys()])];
+    const isNear = (node: string): boolean => nodes?.includes(node.toLowerCase()) ?? true;
+    const linstorNodes = known.linstorNodes?.filter(({ name }) => isNear(name));
+    const pools = known.pools?.filter(({ node_name }) => isNear(node_name));
+    const parts = ["resources", "linstorNodes", "pools", "diskStates", "poolFigures"];
+    this.state.unseen.push(...known.unseen.filter(({ part }) => parts.includes(part)));
+    if (resources && linstorNodes && pools) this.#addVolumes({ resources, linstorNodes, pools }, names, nodes);
+  }
+
+  #addVolumes(
+    found: Pick<KnownVolumes, "resources" | "linstorNodes" | "pools">,
+    names: string[],
+    nodes?: string[],
+  ): void {
+    const { narrowed } = Object.assign(this.state, found);
     narrowed.resources = new Set(names);
     if (nodes) Object.assign(narrowed, { linstorNodes: new Set(nodes), pools: new Set() });
   }

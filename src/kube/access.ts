@@ -9,7 +9,13 @@ export type Credentials = {
 };
 
 /** How to reach an API server. `credentials` is asked again every minute and after a 401, since tokens rotate. */
-export type KubeAccess = { server: string; namespace?: string | undefined; credentials(): Promise<Credentials> };
+export type KubeAccess = {
+  server: string;
+  namespace?: string | undefined;
+  /** The kubeconfig's context that it is from. */
+  context?: string | undefined;
+  credentials(): Promise<Credentials>;
+};
 
 export function tokenAccess(server: string, ca: string, token: string): KubeAccess {
   return { server, credentials: async () => ({ tls: { ca }, headers: { authorization: `Bearer ${token}` } }) };

@@ -79,7 +79,8 @@ export async function kubeconfigAccess(
   // Passing over it would act with other rights than were asked for.
   if (extra) throw refuse("a user with `as-user-extra` is not supported; give that identity's own credentials");
   const identity = { user: textOf(as), uid: textOf(uid), groups: textsOf(groups) };
-  return impersonating({ server, namespace: textOf(chosen.namespace), credentials }, identity);
+  const place = { server, namespace: textOf(chosen.namespace), context: find("context", current) && current };
+  return impersonating({ ...place, credentials }, identity);
 }
 
 const CA = "certificate-authority";

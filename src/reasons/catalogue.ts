@@ -77,6 +77,12 @@ export function brief<Key extends ReasonKey>(key: Key, values: Values<Key>): Omi
   return { reason, message };
 }
 
+/** The runbook's remedy for a code that was read from a report. */
+export function remedyFor(code: string): string | undefined {
+  const entry = Object.entries<Entry>(REASONS).find(([key]) => key === code)?.[1];
+  return entry && fill(entry.remedy, (name) => name.toUpperCase());
+}
+
 /** For a condition that was read from the cluster. Its message may hold a remedy that is more exact. */
 export function fromCondition({ reason, message }: { reason: string; message: string }): Diagnosis {
   const entry = Object.entries({

@@ -16,6 +16,7 @@ const storage = {
 /** The Debian packages that each part of the tests needs, each with a program or file that shows it to be there. */
 export const needs = {
   scripts: { python3: "python3" },
+  browser: { chromium: "chromium" },
   mounts: storage,
   kubelets: {
     ...storage,

@@ -96,7 +96,7 @@ export function drawPlan(screen: Screen, plan: Plan, verbose: boolean): void {
 
   /** Never shortened. */
   function drawFormats({ formats }: Plan): void {
-    if (formats.length > 0) screen.gap().line(toned("bad", "DEVICES FORMATTED"));
+    if (formats.length > 0) screen.heading("DEVICES FORMATTED", "bad");
     for (const group of groupsOf(formats, ({ node: _, ...rest }) => rest)) {
       const [{ device, pool, probed, already, local }] = group;
       const state = `${probed ? "blank now" : "if blank: not checked"}${already ? "; due even without this change" : ""}`;

@@ -20,7 +20,7 @@ const GAP = "  ";
 
 export const toned = (tone: Tone | undefined, text: string): Span => ({ text, tone });
 
-function spansOf(text: Text): { text: string; tone?: Tone | undefined }[] {
+export function spansOf(text: Text): { text: string; tone?: Tone | undefined }[] {
   return [text]
     .flat()
     .map((span) => (typeof span === "string" ? { text: printable(span) } : { ...span, text: printable(span.text) }));
@@ -101,8 +101,8 @@ export class Screen {
     return this.lines.at(-1) ? this.line() : this;
   }
 
-  heading(title: string): this {
-    return this.gap().line(toned("bold", title));
+  heading(title: string, tone: Tone = "bold"): this {
+    return this.gap().line(toned(tone, title));
   }
 
   /** Wrapped. `lead`, such as an indent or a mark, starts the first line, and the others line up after it. */

@@ -1,10 +1,10 @@
 /** Fits a status report on one screen, whatever the size of the cluster. */
 
-import type { State, VolumeEntry } from "../../cluster/volumes.ts";
-import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
-import type { Problem } from "../../diagnose/status/problem.ts";
+import type { VolumeEntry } from "../../cluster/volumes.ts";
+import { groupProblems, type Problem } from "../../diagnose/status/problem.ts";
 import type { StatusReport } from "../../diagnose/status/report.ts";
-import { type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
+import { fullnessTone, isUp, type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
+import { NODE_TONES, STATE_TONES } from "../../diagnose/tones.ts";
 import { plural, sizeText } from "../../diagnose/words.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { counted } from "../../runtime/model/words.ts";
@@ -28,19 +28,10 @@ const NODE_COLUMNS = [
   { title: "SIZE", right: true },
 ];
 
-export const STATE_TONES: Record<State, Tone> = {
-  Missing: "bad",
-  Unavailable: "bad",
-  Degraded: "warn",
-  Syncing: "warn",
-  Unknown: "dim",
-  Healthy: "good",
-};
-
 /** Without `height`, everything is shown. */
 export function statusScreen(report: StatusReport, shape: Shape, height: number | undefined): Screen {
   const barWidth = shape.width >= 110 ? 30 : 10;
-  const problems = [...groupBy(report.problems, ({ kind, message }) => `${kind}: ${message}`).values()];
+  const problems = groupProblems(report.problems);
   const countable = !report.unseen.some(({ part }) => part === "resources" || part === "pvs");
   const rowsOf = (node: NodeEntry): Text[][] => nodeRows(node, barWidth, countable);
   const byName = report.nodes.flatMap(rowsOf);
@@ -142,7 +133,7 @@ function headline(screen: Screen, { problems, nodes, volumes, linstorVersion, un
   const found = ["error", "warning"].flatMap((severity) => (count(severity) ? counted(count(severity), severity) : []));
   const calm = unseen.length > 0 ? toned("warn", "Health unknown") : toned("good", "Healthy");
   const verdict = found.length > 0 ? toned(count("error") ? "bad" : "warn", found.join(", ")) : calm;
-  const up = nodes.filter(({ state }) => ["Ready", "Cordoned", "Evacuating"].includes(state)).length;
+  const up = nodes.filter(isUp).length;
   const figures = [
     // Without the data, a ratio would count unread items as down.
     nodes.some(({ state }) => state === "Unknown")
@@ -174,9 +165,8 @@ function volumeRow({ name, claim, state, message = "", syncPercent, replicas }: 
 
 function poolCells(pool: PoolEntry, barWidth: number): Text[] {
   const percent = percentOf(pool);
-  const tone = (percent ?? 0) >= FULL_PERCENT.error ? "bad" : (percent ?? 0) >= FULL_PERCENT.warning ? "warn" : "good";
   const unknown = pool.problem ? toned("bad", "not usable") : toned("dim", "unknown");
-  const used = percent === undefined || pool.problem ? unknown : bar(percent, barWidth, tone);
+  const used = percent === undefined || pool.problem ? unknown : bar(percent, barWidth, fullnessTone(percent));
   return [
     pool.name,
     pool.kind === "local" ? `local ${pool.type}` : pool.type,
@@ -184,13 +174,6 @@ function poolCells(pool: PoolEntry, barWidth: number): Text[] {
     pool.totalBytes ? sizeText(pool.totalBytes) : "",
   ];
 }
-
-const NODE_TONES: Partial<Record<NodeEntry["state"], Tone>> = {
-  Ready: "good",
-  Cordoned: "warn",
-  Evacuating: "warn",
-  Unknown: "dim",
-};
 
 function nodeRows({ name, state, volumes, pools }: NodeEntry, barWidth: number, countable: boolean): Text[][] {
   const own = [name, toned(NODE_TONES[state] ?? "bad", state), countable ? String(volumes) : "?"];

@@ -1,5 +1,6 @@
 import type { Command } from "commander";
 import type { Connection } from "../../cluster/connection.ts";
+import { INTERVAL_MS, restAfter } from "../../diagnose/status/pace.ts";
 import { readStatus, type StatusReport } from "../../diagnose/status/report.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
@@ -15,8 +16,6 @@ type Flags = DiagnoseFlags & { watch?: boolean; all?: boolean; interval: number 
 
 /** The screen's height where there is no terminal to ask. */
 const PIPED_ROWS = 50;
-/** A watch rests this many times as long as it took to read, so a large or struggling cluster is asked less often. */
-const REST_FACTOR = 4;
 const ANSI = { enter: "\x1b[?1049h\x1b[?25l", leave: "\x1b[?25h\x1b[?1049l", clear: "\x1b[H\x1b[J" };
 
 export function defineStatus(program: Command): void {
@@ -24,7 +23,7 @@ export function defineStatus(program: Command): void {
     .command("status")
     .description("Show nodes, pools and volumes on one screen, trouble first.")
     .option("-w, --watch", "keep it up to date, until Ctrl-C")
-    .addOption(durationOption("--interval", "with --watch, the least time between two looks", 5_000))
+    .addOption(durationOption("--interval", "with --watch, the least time between two looks", INTERVAL_MS))
     .option("--all", "show everything, however long");
   withDiagnoseFlags(command).action((flags: Flags) =>
     connected(flags, async (connection) => {
@@ -76,8 +75,7 @@ async function watch(connection: Connection, flags: Flags, signal: AbortSignal):
       if (signal.aborted) break;
       [latest, readAt] = [next, new Date()];
       show();
-      const rest = Math.min(REST_FACTOR * (systemClock.now() - started), 60_000);
-      await sleep(systemClock, Math.max(flags.interval, rest), signal);
+      await sleep(systemClock, restAfter(systemClock.now() - started, flags.interval), signal);
     }
   } finally {
     if (inPlace) stdout.off("resize", show).write(ANSI.leave);

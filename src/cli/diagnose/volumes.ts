@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { readClusterState } from "../../cluster/state.ts";
 import { isUnhealthy, listVolumes, type ReplicaEntry, type VolumeEntry } from "../../cluster/volumes.ts";
+import { STATE_TONES } from "../../diagnose/tones.ts";
 import { findOrphans, ORPHAN_PARTS, type OrphanEntry } from "../../diagnose/volumes/orphans.ts";
 import { type Outcome, reclaim } from "../../diagnose/volumes/reclaim.ts";
 import { ageText, sizeText } from "../../diagnose/words.ts";
@@ -14,7 +15,6 @@ import { defineIntegrity } from "../volumes/integrity.ts";
 import { defineReplicaCommands } from "../volumes/replicas.ts";
 import { type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
 import { type Screen, type Span, type Text, toned } from "./screen.ts";
-import { STATE_TONES } from "./status-screen.ts";
 
 type ListFlags = DiagnoseFlags & { node?: string; orphans?: boolean; unhealthy?: boolean };
 type ReclaimFlags = ListFlags & { yes?: boolean; dryRun?: boolean; timeout: number };

@@ -12,9 +12,10 @@ import { accessOf } from "../connection-flags.ts";
 import { namespaceName } from "../namespace.ts";
 import { commandForCluster } from "../suggested-command.ts";
 import { type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
+import { showOutage } from "./outage.ts";
 import { type Screen, toned } from "./screen.ts";
 
-type Flags = DiagnoseFlags & { zeaNamespace?: string };
+type Flags = DiagnoseFlags & { zeaNamespace?: string; ifDown?: boolean };
 
 const SPELLINGS: [RegExp, Subject["kind"]][] = [
   [/^(po|pods?)$/i, "Pod"],
@@ -88,6 +89,7 @@ async function why(first: string, second: string | undefined, flags: Flags): Pro
   }
   const { namespace: _, zeaNamespace, ...rest } = flags;
   const own = { ...rest, ...(zeaNamespace && { namespace: zeaNamespace }) };
+  if (flags.ifDown) return showOutage(subject, own);
   const facts = await connected(own, (source) => gather(source, subject, flags.requestTimeout));
   const report = reportOf(explain(facts), own);
   present(own, report, report.causes.length > 0, (screen) => draw(screen, report));
@@ -101,6 +103,7 @@ export function defineWhy(program: Command): void {
     .argument("<kind>", "what it is, or KIND/NAME")
     .argument("[name]", "its name")
     .option("--zea-namespace <name>", "where Zea runs; default: where it is found running", namespaceName)
+    .option("--if-down", "for a node: show what would happen if it went down now")
     .addHelpText("after", "\nExit codes: 0 healthy, 1 could not run, 2 a cause was found, 3 not all could be seen.");
   // For completion only: `choices` would refuse the other spellings.
   Object.assign(command.registeredArguments[0] ?? {}, { argChoices: ["pod", "pvc", "node"] });

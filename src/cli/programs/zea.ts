@@ -12,8 +12,9 @@ if (first === "help" && [...programs, ...diagnoses].includes(second)) process.ar
 // A shell's question goes to the bundle of its first word, once that word is finished.
 const at = first === COMPLETE && process.argv.length > 4 ? 3 : 2;
 const word = process.argv[at] ?? "";
-if (word === "sandbox" && !existsSync(new URL("sandbox.js", import.meta.url))) {
-  process.stderr.write("error: the sandbox is not in Zea's image; run it from the npm package or a checkout\n");
+if (["sandbox", "ui"].includes(word) && !existsSync(new URL(`${word}.js`, import.meta.url))) {
+  const what = word === "ui" ? "console" : word;
+  process.stderr.write(`error: the ${what} is not in Zea's image; run it from the npm package or a checkout\n`);
   process.exitCode = 1;
 } else if (programs.includes(word)) {
   process.argv.splice(at, 1);

@@ -8,7 +8,11 @@ export type Exemption = { code: string; why: string };
 export const namesOf = (volumes: Volume[]): string => listed(volumes.map(({ ref }) => ref.metadata.name));
 
 /** What rules a pod out whatever state its volumes are in. `lost` are those that call for a move. */
-export function exemptionOf(pod: PodFacts, lost: Volume[], policy: Policy): Exemption | undefined {
+export function exemptionOf(
+  pod: PodFacts,
+  lost: Volume[],
+  policy: Pick<Policy, "podSelector" | "unsafePods">,
+): Exemption | undefined {
   if (pod.annotated) return { code: "Annotated", why: `it has the annotation ${IGNORE_ANNOTATION}` };
   if (!pod.owned) return { code: "Ownerless", why: "it has no owner that would create it again" };
   if (lost.length > 0 && !matchesRequirements(policy.podSelector, pod.labels)) {

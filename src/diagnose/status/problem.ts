@@ -1,4 +1,5 @@
 import type { ReasonCode } from "../../reasons/catalogue.ts";
+import { groupBy } from "../../runtime/model/group.ts";
 
 /** One line of trouble in `zea status`. */
 export type Problem = {
@@ -18,3 +19,7 @@ export const worded = (reason: ReasonCode, message: string): Pick<Problem, "reas
   reason,
   message,
 });
+
+export function groupProblems(problems: Problem[]): [Problem, ...Problem[]][] {
+  return [...groupBy(problems, ({ kind, message }) => `${kind}: ${message}`).values()];
+}

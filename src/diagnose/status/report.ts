@@ -57,11 +57,15 @@ const PENDING_MS = 2 * 60_000;
 const HEALTHY_REMOVALS = ["Waiting", "Preparing", "Evacuating", "Evacuated", "Stopping", "Retained"];
 
 export async function readStatus(source: Source, options: ReadOptions): Promise<StatusReport> {
+  return statusOf(await observe(source, options));
+}
+
+export async function observe(source: Source, options: ReadOptions): Promise<Observed> {
   const state = await readClusterState(source, STATUS_PARTS, options);
-  if (!concernsFirewall(state)) return statusOf(state);
+  if (!concernsFirewall(state)) return state;
   // Zea has several pods on each node, and only the check of the NFS firewall needs them.
   const { ownPods, unseen } = await readClusterState(source, ["ownPods"], options);
-  return statusOf({ ...state, ownPods, unseen: [...state.unseen, ...unseen] });
+  return { ...state, ownPods, unseen: [...state.unseen, ...unseen] };
 }
 
 export function statusOf(observed: Observed): StatusReport {

@@ -7,9 +7,11 @@ import type { ClusterState } from "../../cluster/state.ts";
 import type { Kind, VolumeEntry } from "../../cluster/volumes.ts";
 import { diskFailureOf } from "../../decide/disks/failures.ts";
 import { type NodeStatus, nodeStatusOf } from "../../decide/nodes/availability.ts";
+import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { groupBy } from "../../runtime/model/group.ts";
+import type { StateTone } from "../tones.ts";
 
 export type PoolEntry = {
   name: string;
@@ -40,6 +42,12 @@ export function percentOf({ usedBytes, totalBytes, thinPercent }: PoolEntry): nu
   if (usedBytes === undefined || !totalBytes) return thinPercent;
   return Math.max(Math.min(Math.floor((100 * usedBytes) / totalBytes), 100), thinPercent ?? 0);
 }
+
+export function fullnessTone(percent: number): StateTone {
+  return percent >= FULL_PERCENT.error ? "bad" : percent >= FULL_PERCENT.warning ? "warn" : "good";
+}
+
+export const isUp = ({ state }: NodeEntry): boolean => ["Ready", "Cordoned", "Evacuating"].includes(state);
 
 export function listNodes(observed: Observed, volumes: VolumeEntry[]): NodeEntry[] {
   const objects = groupBy(observed.logicalVolumes, ({ apiVersion, spec }) => `${apiVersion}/${spec.nodeName}`);

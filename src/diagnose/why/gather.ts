@@ -3,7 +3,7 @@
 import { homeOf, isLocalDriver, LOCAL_DRIVERS, type LocalDriver, localNames } from "../../api/local-names.ts";
 import type { Source } from "../../cluster/connection.ts";
 import { retryView } from "../../cluster/linstor/replicas.ts";
-import { StateReader } from "../../cluster/reader.ts";
+import { type KnownVolumes, StateReader } from "../../cluster/reader.ts";
 import { lookUp } from "../../cluster/state.ts";
 import { attachmentName, bindingOf } from "../../decide/failover/objects.ts";
 import { isReady } from "../../decide/pods.ts";
@@ -23,15 +23,29 @@ const CONTROLLERS = [COMPONENT.controller, COMPONENT.csiController, COMPONENT.nf
 const AGENTS = [COMPONENT.csiNode, COMPONENT.haController, model.LOCAL_NODE];
 
 /** `state` is the reader's own, and grows with each read. */
-type Context = { source: Source; reader: StateReader; state: SubjectState; call: CallOptions };
+type Context = {
+  source: Source;
+  reader: StateReader;
+  state: SubjectState;
+  call: CallOptions;
+  known: KnownVolumes | undefined;
+};
 
 const ofDriver = (driver: LocalDriver) => (resource: Resource<unknown>) => resource.apiVersion === `${driver}/v1`;
 
-/** Throws if the subject does not exist or cannot be read. `timeoutMs` is for each request to LINSTOR. */
-export async function gather(source: Source, subject: Subject, timeoutMs = 15_000): Promise<SubjectState> {
+/**
+ * Throws if the subject does not exist or cannot be read. `timeoutMs` is for each request to LINSTOR. With `known`,
+ * LINSTOR is not asked.
+ */
+export async function gather(
+  source: Source,
+  subject: Subject,
+  timeoutMs = 15_000,
+  known?: KnownVolumes,
+): Promise<SubjectState> {
   const reader = new StateReader(source, { tolerant: true });
   const state = Object.assign(reader.state, { subject });
-  const context = { source, reader, state, call: { timeoutMs } };
+  const context = { source, reader, state, call: { timeoutMs }, known };
   const found = await source.client.get<object>(kinds[subject.kind], subject);
   reader.add(PARTS[subject.kind], found ? [found] : [], [subject.name]);
   if (subject.kind === "Node") await aroundNode(context);
@@ -66,7 +80,7 @@ async function readClaims({ reader, state }: Context): Promise<Claim[]> {
 }
 
 async function aroundClaims(context: Context, claims: Claim[]): Promise<void> {
-  const { reader, state, call } = context;
+  const { reader, state } = context;
   const { pod } = factsOf(state);
   const node = pod?.spec?.nodeName;
   const pvs = state.pvs ?? [];
@@ -81,7 +95,7 @@ async function aroundClaims(context: Context, claims: Claim[]): Promise<void> {
   const others = placing.has(CSI_DRIVER) ? undefined : node ? [node] : [];
 
   await Promise.all([
-    drivers.has(CSI_DRIVER) && readLinstor(context, (client) => reader.volumes(client, call, resources, others)),
+    drivers.has(CSI_DRIVER) && readLinstor(context, resources, others),
     (placing.size > 0 || (pod && !node)) && reader.list("nodes"),
     placing.has(CSI_DRIVER) && reader.list("satellites"),
     (drivers.has(CSI_DRIVER) || local.length > 0) && readComponents(reader, node),
@@ -119,7 +133,7 @@ async function aroundClaims(context: Context, claims: Claim[]): Promise<void> {
 }
 
 async function aroundNode(context: Context): Promise<void> {
-  const { reader, state, call } = context;
+  const { reader, state } = context;
   const { name } = state.subject;
   const node = lookUp(state, "nodes", name);
   // A node process withdraws its report when it stops. The kubelet's label stays.
@@ -129,16 +143,7 @@ async function aroundNode(context: Context): Promise<void> {
     (driver) => !node || reportOn(factsOf(state), driver, name) || hasServed(driver),
   );
   await Promise.all([
-    readLinstor(context, async (client) => {
-      const known = await client.getNode(name, call);
-      const own = known ? await retryView(() => client.viewResources({ ...call, nodes: [name] })) : [];
-      await reader.volumes(
-        client,
-        call,
-        own.map((one) => one.name),
-        [name],
-      );
-    }),
+    readLinstor(context, undefined, [name]),
     readComponents(reader, name),
     reader.get("csiNodes", [name]),
     readTaintedFor(reader),
@@ -153,11 +158,24 @@ async function aroundNode(context: Context): Promise<void> {
   await Promise.all([reader.get("nodes", peers), reader.get("satellites", peers), reader.get("pvs", onlyCopies)]);
 }
 
+/** Without `names`, it reads the volumes on the subject, which is then a node. */
 async function readLinstor(
-  { source, reader, state }: Context,
-  read: (client: LinstorClient) => Promise<void>,
+  { source, reader, state, call, known }: Context,
+  names: string[] | undefined,
+  others: string[] | undefined,
 ): Promise<void> {
+  const node = state.subject.name;
   await reader.list("clusters");
+  if (known) {
+    const own = known.resources?.filter(({ node_name }) => node_name.toLowerCase() === node) ?? [];
+    return reader.volumesFrom(known, names ?? own.map(({ name }) => name), others);
+  }
+  const namesOnNode = async (client: LinstorClient): Promise<string[]> =>
+    (await client.getNode(node, call))
+      ? (await retryView(() => client.viewResources({ ...call, nodes: [node] }))).map(({ name }) => name)
+      : [];
+  const read = async (client: LinstorClient): Promise<void> =>
+    reader.volumes(client, call, names ?? (await namesOnNode(client)), others);
   await source.linstor(read).catch((error: unknown) => {
     const isNotInstalled = state.clusters?.length === 0 && state.subject.kind === "Node";
     if (!isNotInstalled) reader.note("linstor", "replicas and pools", error);

@@ -3,8 +3,7 @@
 import { SNAPSHOT_CONTENTS, SNAPSHOTS } from "../../../cluster/kinds.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import { kinds, type Resource } from "../../../kube/resources.ts";
-
-const PATH = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+import { missingRights } from "../../../kube/rights.ts";
 
 export async function requireRights(
   client: KubeClient,
@@ -22,15 +21,8 @@ export async function requireRights(
   if (withSnapshots)
     needed.set(SNAPSHOTS, ["create", "get", "delete"]).set(SNAPSHOT_CONTENTS, ["get", "patch", "delete"]);
 
-  async function lacks({ apiVersion, plural, namespaced }: Resource<unknown>, verb: string): Promise<string[]> {
-    const group = apiVersion.split("/").at(-2) ?? "";
-    const resourceAttributes = { group, resource: plural, verb, ...(namespaced && { namespace }) };
-    const request = { method: "POST", path: PATH, body: { spec: { resourceAttributes } }, signal } as const;
-    const { status } = await client.json<{ status: { allowed: boolean } }>(request);
-    return status.allowed ? [] : [`${verb} ${plural}`];
-  }
-  const answers = [...needed].flatMap(([resource, verbs]) => verbs.map((verb) => lacks(resource, verb)));
-  const missing = (await Promise.all(answers)).flat();
+  const rights = [...needed].flatMap(([resource, verbs]) => verbs.map((verb) => ({ verb, resource, namespace })));
+  const missing = await missingRights(client, rights, signal);
   if (missing.length === 0) return;
   throw new Error(`--try-volumes in namespace ${namespace} needs permission to ${missing.join(", ")}`);
 }

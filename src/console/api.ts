@@ -1,0 +1,100 @@
+/** What the page can ask of the server. Whoever gets here has shown the key. */
+import { type Context, Hono } from "hono";
+import type * as z from "zod";
+import { systemClock } from "../runtime/clock.ts";
+import { actionSchema, denialsIn, type Prepared, prepare } from "./actions.ts";
+import { type Change, changesBetween } from "./changes.ts";
+import type { Host } from "./host.ts";
+import { type Job, Jobs } from "./jobs.ts";
+import { type Look, readLook } from "./look.ts";
+import { nodeOf, nodesOf } from "./views/nodes.ts";
+import { overviewOf } from "./views/overview.ts";
+import { volumeOf, volumesOf } from "./views/volumes.ts";
+import { type Freshness, Watcher } from "./watcher.ts";
+
+const KEPT_CHANGES = 200;
+
+/** The page asks for this every second, and for its views when `serial` has changed. */
+export type Pulse = Freshness & { cluster: string; errors: number; warnings: number; jobs: Job[] };
+export type DryRun = { command: string; confirm?: string | undefined; accepted: boolean; text: string };
+
+function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
+  const { success, data, error } = schema.safeParse(value);
+  if (success) return data;
+  throw new Error(error.issues.map(({ path, message }) => `${path.join(".")}: ${message}`).join("; "));
+}
+
+/** It starts the first reading at once, so that this is done by the time a browser has started. */
+export function startApi(host: Host, signal: AbortSignal): Hono {
+  const jobs = new Jobs();
+  let changes: Change[] = [];
+  let views = new Map<string, Promise<string>>();
+  const watcher = new Watcher<Look>({
+    read: () => readLook(host.source, { timeoutMs: host.timeoutMs, signal }),
+    onRead(current, previous = current) {
+      const seen = ({ status, volumes }: Look) => ({ nodes: status.nodes, volumes });
+      const news = changesBetween(seen(previous), seen(current), new Date().toISOString());
+      changes = [...news.reverse(), ...changes].slice(0, KEPT_CHANGES);
+      views = new Map();
+    },
+    intervalMs: host.intervalMs,
+    clock: systemClock,
+  });
+  watcher.ask();
+
+  function latest(): Look {
+    if (!watcher.latest) throw new Error("the cluster has not been read yet");
+    return watcher.latest;
+  }
+
+  /** Made once for each look, however many tabs show it. */
+  const view = (make: (look: Look, name: string) => object) => async (context: Context) => {
+    const [look, { url }] = [latest(), context.req];
+    const made = views.get(url) ?? (async () => JSON.stringify(await make(look, context.req.query("name") ?? "")))();
+    views.set(url, made);
+    return context.body(await made, 200, { "content-type": "application/json" });
+  };
+
+  function pulse(): Pulse {
+    const problems = watcher.latest?.status.problems ?? [];
+    const errors = problems.filter(({ severity }) => severity === "error").length;
+    return { ...watcher.ask(), cluster: host.cluster, errors, warnings: problems.length - errors, jobs: jobs.all };
+  }
+
+  const prepared = (body: unknown): Prepared => prepare(host, parsed(actionSchema, body), latest());
+
+  async function dryRun({ req }: Context): Promise<DryRun> {
+    const { command, confirm, run } = prepared(await req.json());
+    let text = "";
+    const accepted = await run(true, { signal: req.raw.signal, onText: (more) => (text += more) });
+    return { command, confirm, accepted, text };
+  }
+
+  async function start({ req }: Context): Promise<Job> {
+    const body: { confirm?: unknown } = await req.json();
+    const deed = prepared(body);
+    if (deed.confirm && body.confirm !== deed.confirm) throw new Error(`type ${deed.confirm} to go on`);
+    return jobs.start(deed, signal, () => watcher.hurry());
+  }
+
+  return new Hono()
+    .get("/pulse", (context) => context.json(pulse()))
+    .get(
+      "/overview",
+      view((look) => overviewOf(host, look, changes)),
+    )
+    .get("/nodes", view(nodesOf))
+    .get(
+      "/node",
+      view((look, name) => nodeOf(host, look, name)),
+    )
+    .get("/volumes", view(volumesOf))
+    .get(
+      "/volume",
+      view((look, name) => volumeOf(host, look, name, changes)),
+    )
+    .get("/denials", async (context) => context.json(await denialsIn(host, context.req.query("name") || undefined)))
+    .post("/plan", async (context) => context.json(await host.plan(await context.req.text(), context.req.raw.signal)))
+    .post("/dry-run", async (context) => context.json(await dryRun(context)))
+    .post("/jobs", async (context) => context.json(await start(context)));
+}

@@ -1,0 +1,74 @@
+/** The picked node: what its loss would do, and what is wrong with it. */
+import type { JSX } from "preact";
+import { useEffect, useRef } from "preact/hooks";
+import type { Consequence } from "../../diagnose/outage.ts";
+import type { NodeDetail } from "../views/nodes.ts";
+import { Actions, type Offer } from "./actions.tsx";
+import { Icon } from "./icons.tsx";
+import type { Loaded } from "./live.ts";
+import { Badge, Command, Few, Loading, NodeState, Notice, NotSeen } from "./parts.tsx";
+import { linkTo, volumeLink } from "./route.ts";
+import { Causes } from "./why.tsx";
+
+const TONES = { safe: "good", harm: "bad", unknown: "dim" } as const;
+
+function Consequences({ title, all }: { title: "Pods" | "Volumes"; all: Consequence[] }): JSX.Element | null {
+  if (all.length === 0) return null;
+  return (
+    <div>
+      <h4>{title}</h4>
+      <Few items={all} limit={5}>
+        {({ name, effect, tone, why }) => (
+          <li key={name} class="stack tight">
+            <div class="spread">
+              {title === "Volumes" ? <a href={volumeLink(name)}>{name}</a> : <b>{name}</b>}
+              <Badge tone={tone}>{effect}</Badge>
+            </div>
+            <span class="small">{why}</span>
+          </li>
+        )}
+      </Few>
+    </div>
+  );
+}
+
+export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetail> }): JSX.Element {
+  const heading = useRef<HTMLHeadingElement>(null);
+  useEffect(() => heading.current?.focus(), []);
+  const { data } = view;
+  const offer: Offer = {
+    ...(data?.state === "Evacuating" || data?.state === "Evicted"
+      ? { action: "restoreNode", verb: "Restore" }
+      : { action: "evacuate", verb: "Evacuate" }),
+    subject: name,
+    given: { node: name },
+  };
+  return (
+    <section class="card panel" aria-label={`Node ${name}`}>
+      <header>
+        <h2 ref={heading} tabIndex={-1}>
+          {name} {data && <NodeState state={data.state} />}
+        </h2>
+        <a class="button quiet" href={linkTo("map")}>
+          <Icon name="close" label="Close" />
+        </a>
+      </header>
+      <div class="stack body">
+        <Loading view={view}>
+          {({ outage, why, hasSatellite }) => (
+            <>
+              <Causes causes={why.causes} />
+              <NotSeen unseen={why.unseen} />
+              <h3>If it went down now</h3>
+              <Notice tone={TONES[outage.verdict]} title={outage.summary} />
+              <Consequences title="Pods" all={outage.pods} />
+              <Consequences title="Volumes" all={outage.volumes} />
+              <Command text={outage.command} />
+              {hasSatellite && <Actions offers={[offer]} />}
+            </>
+          )}
+        </Loading>
+      </div>
+    </section>
+  );
+}

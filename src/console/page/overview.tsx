@@ -1,0 +1,271 @@
+/** Trouble first, then work under way, each with its next step. */
+import type { JSX } from "preact";
+import { STATE_TONES } from "../../diagnose/tones.ts";
+import { plural, sizeText } from "../../diagnose/words.ts";
+import { counted } from "../../runtime/model/words.ts";
+import { labelOf } from "../changes.ts";
+import type { Overview } from "../views/overview.ts";
+import { Actions, JobProgress, type Offer } from "./actions.tsx";
+import { Icon } from "./icons.tsx";
+import { isCurrent, useLive, useView } from "./live.ts";
+import { Badge, Card, Command, Empty, Heading, Loading, Meter, NotSeen, Prose, Time } from "./parts.tsx";
+import { linkTo, nodeLink, volumeLink } from "./route.ts";
+
+const LINKS: Record<string, (name: string) => string> = {
+  node: nodeLink,
+  volume: volumeLink,
+  claim: volumeLink,
+  PersistentVolume: volumeLink,
+  pool: (name) => nodeLink(name.split("/")[0] ?? ""),
+  "device class": (name) => nodeLink(name.split("/")[0] ?? ""),
+};
+
+function Subjects({ kind, names, count }: { kind: string; names: string[]; count: number }): JSX.Element {
+  const link = LINKS[kind];
+  return (
+    <span class="subjects">
+      {count > 1 ? `${count} ${plural(kind)}: ` : `${kind} `}
+      {names.map((name, at) => [
+        at > 0 && ", ",
+        link ? (
+          <a key={name} href={link(name)}>
+            {name}
+          </a>
+        ) : (
+          name
+        ),
+      ])}
+      {count > names.length && `, and ${count - names.length} more`}
+    </span>
+  );
+}
+
+function Verdict({ errors, warnings, unseen, nodes, volumes }: Overview): JSX.Element {
+  const found = [errors && counted(errors, "error"), warnings && counted(warnings, "warning")].filter(Boolean);
+  const words = found.join(", ") || (unseen.length > 0 ? "Health unknown" : "Healthy");
+  const isLive = isCurrent(useLive());
+  const tone = !isLive ? "dim" : errors ? "bad" : warnings ? "warn" : unseen.length > 0 ? "dim" : "good";
+  const states = Object.entries(STATE_TONES).flatMap(([state, tone]) => {
+    const count = volumes?.states[state as keyof typeof STATE_TONES];
+    return count ? [{ state, tone, count }] : [];
+  });
+  return (
+    <div class="tiles">
+      <div class={`tile verdict ${tone}`} role="status">
+        <span class="small">{isLive ? "Storage" : "Storage, when last seen"}</span>
+        <strong>
+          <Icon name={tone} />
+          {words}
+        </strong>
+      </div>
+      {nodes && (
+        <div class="tile">
+          <a class="small" href={linkTo("map")}>
+            Nodes
+          </a>
+          <strong>
+            {nodes.up ?? nodes.total} {nodes.up !== undefined && <small>of {nodes.total} up</small>}
+          </strong>
+        </div>
+      )}
+      <div class="tile wide">
+        <a class="small" href={linkTo("volumes")}>
+          Volumes
+        </a>
+        <div class="buttons">
+          <strong>{volumes?.total.toLocaleString("en") ?? "?"}</strong>
+          {states.map(({ state, tone, count }) => (
+            <a key={state} href={linkTo("volumes", { state })}>
+              <Badge tone={tone}>{`${count} ${state}`}</Badge>
+            </a>
+          ))}
+        </div>
+      </div>
+    </div>
+  );
+}
+
+function Trouble({ problems, moreProblems, unseen }: Overview): JSX.Element {
+  return (
+    <Card title="Trouble">
+      {problems.length === 0 && (
+        <Empty
+          icon={unseen.length > 0 ? "dim" : "good"}
+          title={unseen.length > 0 ? "None in what could be seen" : "Nothing needs you"}
+        />
+      )}
+      <ul class="rows">
+        {problems.map((one) => (
+          <li key={`${one.kind} ${one.message}`} class={`entry ${one.severity === "error" ? "bad" : "warn"}`}>
+            <Icon name={one.severity === "error" ? "bad" : "warn"} label={`${one.severity}:`} />
+            <div class="stack tight">
+              <div class="spread">
+                <Subjects {...one} />
+                <span class="tag">{one.reason}</span>
+              </div>
+              <Prose text={one.detail ? `${one.message}: ${one.detail}` : one.message} />
+              {one.remedy && (
+                <p class="small">
+                  <b>Next:</b> <Prose text={one.remedy} />
+                </p>
+              )}
+              {one.command && <Command text={one.command} />}
+            </div>
+          </li>
+        ))}
+        {moreProblems > 0 && (
+          <li>
+            <Prose text={`${counted(moreProblems, "more problem")}: see \`zea status --all\``} />
+          </li>
+        )}
+      </ul>
+    </Card>
+  );
+}
+
+const NEXT_STEPS: Record<string, string> = {
+  Rollout: "It goes on by itself, while every volume keeps its quorum. You can pause it.",
+  Removal: "Wait until the node has left. To call it off, pick the node on the map.",
+  Repair: "The operator carries it out by itself. A volume's page says what it waits for.",
+};
+
+function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
+  const jobs = useLive().pulse?.jobs ?? [];
+  const offer: Offer | undefined = rollout && {
+    ...(rollout.paused ? { action: "resume", verb: "Resume rollouts" } : { action: "pause", verb: "Pause rollouts" }),
+    subject: `of ${rollout.cluster}`,
+    given: { cluster: rollout.cluster },
+  };
+  return (
+    <Card title="Under way" aside={offer && <Actions offers={[offer]} />}>
+      {activities.length + resyncs.count + jobs.length === 0 && (
+        <p class="calm">
+          {rollout?.paused
+            ? "Rollouts are paused. Nothing else is going on."
+            : "No rollout, repair or removal is going on."}
+        </p>
+      )}
+      <ul class="rows">
+        {activities.map(({ kind, message }) => (
+          <li key={`${kind} ${message}`} class="entry">
+            <Icon name="work" />
+            <div class="stack tight">
+              <span class="subjects">{kind}</span>
+              <Prose text={message} />
+              {NEXT_STEPS[kind] && (
+                <p class="small">
+                  <b>Next:</b>{" "}
+                  {kind === "Rollout" && rollout?.paused ? "Resume it when you are ready." : NEXT_STEPS[kind]}
+                </p>
+              )}
+            </div>
+          </li>
+        ))}
+        {resyncs.first.map((volume) => (
+          <li key={volume.name} class="entry">
+            <Icon name="work" />
+            <div class="stack tight">
+              <span class="subjects">
+                Resync of <a href={volumeLink(labelOf(volume))}>{labelOf(volume)}</a>
+              </span>
+              <Meter percent={volume.syncPercent ?? 0} tone="dim" label={`Resync of ${labelOf(volume)}`} />
+            </div>
+          </li>
+        ))}
+        {resyncs.count > resyncs.first.length && (
+          <li>
+            <a href={linkTo("volumes", { state: "Syncing" })}>All {resyncs.count} resyncs</a>
+          </li>
+        )}
+        {jobs.map((job) => (
+          <li key={job.id}>
+            <JobProgress job={{ ...job, lines: job.lines.slice(-1) }} />
+          </li>
+        ))}
+      </ul>
+    </Card>
+  );
+}
+
+function Pools({ pools, orphans }: Overview): JSX.Element {
+  return (
+    <Card title="Fullest pools">
+      {pools.length === 0 && <p class="calm">No pool was seen.</p>}
+      <ul class="rows">
+        {pools.map(({ node, name, kind, percent, tone, totalBytes, problem }) => (
+          <li key={`${node} ${kind} ${name}`} class="stack tight">
+            <div class="spread">
+              <a href={nodeLink(node)}>{`${node}/${name}`}</a>
+              <span class="small">{totalBytes ? sizeText(totalBytes) : ""}</span>
+            </div>
+            {percent === undefined ? (
+              <span class="small">{problem ? "not usable" : "not known"}</span>
+            ) : (
+              <Meter percent={percent} tone={tone} label={`Use of ${node}/${name}`} />
+            )}
+          </li>
+        ))}
+        {orphans && orphans.count > 0 && (
+          <li class="stack tight">
+            {counted(orphans.count, "orphan")}, {sizeText(orphans.sizeBytes)}
+            <Command text={orphans.command} />
+          </li>
+        )}
+      </ul>
+    </Card>
+  );
+}
+
+type Shown = Pick<Overview["changes"][number], "at" | "tone" | "text"> & Partial<Overview["changes"][number]>;
+
+export function Changes({ changes }: { changes: Shown[] }): JSX.Element {
+  return (
+    <Card title="Recent changes">
+      {changes.length === 0 && <p class="calm">Changes of state appear here while the console is open.</p>}
+      <ol class="rows">
+        {changes.map(({ at, tone, text, kind, names, count = 1 }) => (
+          <li key={`${at} ${kind} ${text}`} class={`entry ${tone}`}>
+            <Icon name={tone === "dim" ? "arrow" : tone} />
+            <div class="spread">
+              <div class="stack tight">
+                {kind && names && <Subjects kind={kind} names={names} count={count} />}
+                {text}
+              </div>
+              <span class="small">
+                <Time at={at} />
+              </span>
+            </div>
+          </li>
+        ))}
+      </ol>
+    </Card>
+  );
+}
+
+export function OverviewPage(): JSX.Element {
+  const view = useView<Overview>("overview");
+  const version = view.data?.linstorVersion;
+  return (
+    <>
+      <Heading title="Overview">{version && <span class="tag">LINSTOR {version}</span>}</Heading>
+      <Loading view={view}>
+        {(data) => (
+          <>
+            <Verdict {...data} />
+            <NotSeen unseen={data.unseen} />
+            <div class="columns">
+              <div class="stack wide">
+                <Trouble {...data} />
+                <Work {...data} />
+              </div>
+              <div class="stack wide">
+                <Pools {...data} />
+                <Changes changes={data.changes} />
+              </div>
+            </div>
+          </>
+        )}
+      </Loading>
+    </>
+  );
+}

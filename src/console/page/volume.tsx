@@ -1,0 +1,151 @@
+/** One volume: the chain from pod to disk, its replicas, and what has happened to it. */
+import type { JSX } from "preact";
+import type { VolumeEntry } from "../../cluster/volumes.ts";
+import { sizeText } from "../../diagnose/words.ts";
+import type { VolumeDetail } from "../views/volumes.ts";
+import { Actions, type Offer } from "./actions.tsx";
+import { Icon } from "./icons.tsx";
+import { useView } from "./live.ts";
+import { Changes } from "./overview.tsx";
+import { Badge, Card, Command, Few, Heading, Loading, Meter, NotSeen, Prose, Time, VolumeState } from "./parts.tsx";
+import { linkTo, type Route } from "./route.ts";
+import { Causes, Chain } from "./why.tsx";
+
+const menuOf = (values: string[]): [string, string][] => values.map((value) => [value, value]);
+
+function offersFor({ volume, claim, nodes }: VolumeDetail): Offer[] {
+  if (!volume || !claim) return [];
+  const common = { subject: `${claim.namespace}/${claim.claim}`, given: claim };
+  const disks = volume.replicas.flatMap(({ node, diskful }) => (diskful ? node : []));
+  const size = {
+    name: "size",
+    label: `New size (now ${sizeText(volume.sizeBytes)})`,
+    value: sizeText(2 * volume.sizeBytes),
+  };
+  const grow: Offer = { ...common, action: "grow", verb: "Grow", fields: [size] };
+  if (volume.kind === "local") return [grow];
+  const replicas = { name: "replicas", label: `Replicas (now ${disks.length})`, value: String(disks.length + 1) };
+  const targets = menuOf(nodes.filter((node) => !disks.includes(node)));
+  return [
+    grow,
+    { ...common, action: "scale", verb: "Scale", fields: [replicas] },
+    {
+      ...common,
+      action: "move",
+      verb: "Move",
+      fields: [
+        { name: "from", label: "From", choices: menuOf(disks) },
+        { name: "to", label: "To", choices: [["", "The emptiest pool"], ...targets] },
+      ],
+    },
+  ];
+}
+
+function Replicas({ replicas, syncPercent }: VolumeEntry): JSX.Element {
+  return (
+    <Card title="Replicas">
+      {replicas.length === 0 && <p class="calm">No replica was seen.</p>}
+      <ul class="rows">
+        {replicas.map(({ node, state, diskful, healthy, inUse }) => (
+          <li key={node} class="spread">
+            <span>
+              <b>{node}</b>{" "}
+              <span class="small">{[!diskful && "no disk", inUse && "in use"].filter(Boolean).join(", ")}</span>
+            </span>
+            <Badge tone={healthy ? "good" : /^unknown$/i.test(state) ? "dim" : "warn"}>{state}</Badge>
+          </li>
+        ))}
+        {syncPercent !== undefined && (
+          <li class="stack tight">
+            <b>Resync</b>
+            <Meter percent={syncPercent} tone="dim" label="Resync" />
+          </li>
+        )}
+      </ul>
+    </Card>
+  );
+}
+
+function Events({ list, unseen }: NonNullable<VolumeDetail["events"]>): JSX.Element {
+  return (
+    <Card title="Events">
+      {list.length === 0 && (
+        <p class="calm">
+          {unseen[0]
+            ? `Could not see them: ${unseen[0].why}`
+            : "Kubernetes has no recent event of the claim or its pods."}
+        </p>
+      )}
+      <Few items={list} limit={6}>
+        {({ at, about, warning, reason, message }) => (
+          <li key={`${at} ${about} ${reason} ${message}`} class={`entry ${warning ? "warn" : "dim"}`}>
+            <Icon name={warning ? "warn" : "arrow"} label={warning ? "Warning:" : undefined} />
+            <div class="stack tight">
+              <div class="spread">
+                <span>
+                  <b>{reason}</b> <span class="small">{about}</span>
+                </span>
+                <span class="small">
+                  <Time at={at} />
+                </span>
+              </div>
+              <Prose text={message ?? ""} />
+            </div>
+          </li>
+        )}
+      </Few>
+    </Card>
+  );
+}
+
+export function VolumePage({ name }: Route): JSX.Element {
+  const view = useView<VolumeDetail>("volume", name);
+  const { volume, claim } = view.data ?? {};
+  const lead = volume && (
+    <>
+      <span role="status">
+        <VolumeState {...volume} />
+      </span>
+      <span>
+        {[sizeText(volume.sizeBytes), volume.kind, volume.storageClass && `class ${volume.storageClass}`]
+          .filter(Boolean)
+          .join(" · ")}
+      </span>
+      {volume.message && <span>{volume.message}</span>}
+    </>
+  );
+  return (
+    <>
+      <a class="small back" href={linkTo("volumes")}>
+        All volumes
+      </a>
+      <Heading title={name} lead={lead}>
+        {view.data && <Actions offers={offersFor(view.data)} namespace={claim?.namespace} />}
+      </Heading>
+      <Loading view={view}>
+        {({ why, events, changes, nodes }) => (
+          <>
+            {why && (
+              <>
+                <Causes causes={why.causes} />
+                <NotSeen unseen={why.unseen} />
+                <Card title="From pod to disk" aside={<Command text={why.command} />}>
+                  <div class="chain">
+                    <Chain links={why.chain} toMap={nodes.length > 0} />
+                  </div>
+                </Card>
+              </>
+            )}
+            <div class="columns even">
+              <div class="stack wide">
+                {volume && <Replicas {...volume} />}
+                <Changes changes={changes} />
+              </div>
+              <div class="stack wide">{events && <Events {...events} />}</div>
+            </div>
+          </>
+        )}
+      </Loading>
+    </>
+  );
+}
