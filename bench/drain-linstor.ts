@@ -44,7 +44,7 @@ export function needingBothDisks(volume: Volume): Volume {
 }
 
 export async function startFront(simulator: string) {
-  const state = { volumes: [] as Volume[], bytesOfReviews: 0 };
+  const state = { volumes: [] as Volume[], bytesOfReviews: 0, requests: 0 };
 
   function answer({ pathname, searchParams: query }: URL): string[] | undefined {
     const filter = (parameter: string): ((name?: string) => boolean) => {
@@ -61,6 +61,7 @@ export async function startFront(simulator: string) {
   }
 
   const server = createServer({ maxHeaderSize: 8_192 }, (request, response) => {
+    state.requests++;
     const url = new URL(request.url ?? "", simulator);
     const items = request.method === "GET" ? answer(url) : undefined;
     if (items) {

@@ -3,6 +3,7 @@ import { availableParallelism, cpus, loadavg } from "node:os";
 import { Argument, Command } from "commander";
 import { findKubernetes } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
+import { consoleSuite } from "./console.ts";
 import { drainSuite } from "./drain.ts";
 import { failoverSuite } from "./failover.ts";
 import { failoverAgentSuite } from "./failover-agent.ts";
@@ -22,6 +23,7 @@ const suites: Suite[] = [
   realFailoverSuite,
   localSuite,
   localAtScale,
+  consoleSuite,
 ];
 
 export async function main(dist: string): Promise<void> {
@@ -29,7 +31,7 @@ export async function main(dist: string): Promise<void> {
     .description("Measures Zea against its targets. Exits 1 if one is missed.")
     .addArgument(new Argument("[suite...]", "the suites to run (default: all)").choices(suites.map(({ name }) => name)))
     .option("--json <file>", "also write the rows to this file")
-    .option("--small", "shrink the operator, drain and fail-over suites, to check a set-up; no target is judged")
+    .option("--small", "shrink the operator, drain, fail-over and console suites, to check a set-up; no target is judged")
     .parse();
   if (process.platform !== "linux") command.error("The benchmarks read CPU time and memory from Linux's /proc.");
   const { json, small = false } = command.opts();

@@ -26,10 +26,13 @@ describe.skipIf(isSkipped)("the console", () => {
 
   beforeAll(async () => {
     [scene, browser] = await Promise.all([startScene(binaries, dirname(program("zea"))), launchChromium()]);
-    ui = await start("--interval=1s");
+    ui = await start("--interval=1s", `--linstor-url=${scene.linstor.url}`);
     page = await openTab(browser, ui, faults);
   });
-  afterEach(() => expect(faults.splice(0)).toEqual([]));
+  afterEach(async () => {
+    if (!page.isClosed()) await page.keyboard.press("Escape");
+    expect(faults.splice(0)).toEqual([]);
+  });
   afterAll(async () => {
     await browser?.close();
     await Promise.all(running.map((one) => one.stop()));
@@ -133,7 +136,7 @@ describe.skipIf(isSkipped)("the console", () => {
   test("a plan shows what is formatted and what restarts, names a mistake, and applies nothing", async () => {
     await go(page, "#/plan");
     const plan = async (text) => {
-      await page.getByLabel("Manifest").fill(text);
+      await page.getByRole("textbox").fill(text);
       await button(page, "Show plan").click();
     };
     await plan(writeYaml({ ...pools, spec: { storagePool: [] } }));
@@ -253,10 +256,11 @@ describe.skipIf(isSkipped)("the console", () => {
     await page.close();
     await ui.stop();
     await scene.operator.stop();
+    // On a slow machine, either asks again for the pools, to find the satellite that is late.
     const requestsOf = async (work) => {
-      const before = scene.linstor.requestCount;
+      scene.linstor.requests.length = 0;
       await work();
-      return scene.linstor.requestCount - before;
+      return scene.linstor.requests.flatMap(({ path }) => (/storage-pools|^\/v1\/nodes/.test(path) ? [] : path)).sort();
     };
     const ofStatus = await requestsOf(() => command("status"));
     const ofPages = await requestsOf(async () => {
@@ -264,13 +268,13 @@ describe.skipIf(isSkipped)("the console", () => {
       const pages = { "#/map/node-2": /If it went down/, "#/volumes/shop/data-orders-0": /Events/, "#/volumes": /5 in all/, "#/": /Trouble/ };
       for (const [hash, text] of Object.entries(pages)) await go(page, hash).then(() => shows(main(), text));
     });
-    expect(ofPages).toBeGreaterThan(0);
-    expect(ofPages).toBeLessThanOrEqual(ofStatus);
+    expect(ofPages).toContain("/v1/view/resources");
+    expect(ofPages).toEqual(ofStatus);
     await page.close();
   });
 
   test("the page says when LINSTOR, the cluster or `zea ui` is gone, and recovers by itself", async () => {
-    ui = await start("--interval=1s");
+    ui = await start("--interval=1s", `--linstor-url=${scene.linstor.url}`);
     page = await openTab(browser, ui, faults);
     await shows(main(), /5 Healthy/);
     const lift = scene.linstor.inject({ path: /./, effect: "error" });

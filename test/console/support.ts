@@ -7,7 +7,7 @@ const SIZES = { wide: { width: 1440, height: 900 }, narrow: { width: 380, height
 /** A tab with the link open. `faults` gets its errors, and each request that it makes of anyone but `zea ui`. */
 export async function openTab(browser, { link, origin }, faults: string[]) {
   const context = await browser.newContext({ viewport: SIZES.wide, permissions: ["clipboard-read", "clipboard-write"] });
-  context.setDefaultTimeout(90_000);
+  context.setDefaultTimeout(60_000);
   const page = await context.newPage();
   page.on("pageerror", (error) => faults.push(String(error)));
   page.on("console", (message) => /Content Security Policy/.test(message.text()) && faults.push(message.text()));

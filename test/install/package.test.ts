@@ -2,9 +2,11 @@ import { cpSync, existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, 
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
-import { afterAll, describe, expect, test } from "vitest";
+import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { output } from "../../src/runtime/subprocess.ts";
 import { version } from "../../src/runtime/version.ts";
+import { freePort } from "../../src/sandbox/loopback.ts";
+import { startUi } from "../support/browser.ts";
 import { binaries } from "../support/control-plane.ts";
 import { program } from "../support/programs.ts";
 
@@ -22,7 +24,7 @@ const npm = (cwd: string, ...args: string[]) => output("npm", [...args, "--no-au
 test("the bundles come with the licence of what is in them, and of nothing else", () => {
   const beside = (name: string) => readFileSync(join(dirname(program("zea")), name), "utf8");
   const names = JSON.parse(beside("sbom.cdx.json")).components.map(({ name }) => name);
-  expect(names).toEqual(expect.arrayContaining(["zod", "@peculiar/x509", "pino"]));
+  expect(names).toEqual(expect.arrayContaining(["zod", "@peculiar/x509", "pino", "preact", "@fontsource-variable/inter"]));
   expect(names).not.toContain("vitest");
   const notices = beside("THIRD-PARTY-NOTICES.txt");
   for (const name of names) expect(notices).toContain(`==== ${name} `);
@@ -44,6 +46,13 @@ describe.skipIf(!process.env.ZEA_TEST_PACKAGE)("outside the checkout (needs ZEA_
     const options = { cwd: folder, env: { ...env, PATH: `${bin}:${env.PATH}` } };
     expect(await output(binaries.kubectl, ["zea", "--version"], options)).toBe(`${version}\n`);
     expect(await output(join(bin, "zea"), ["sandbox", "--once"], options)).toMatch(/linstorcluster +True/);
+
+    const nowhere = [`--server=https://127.0.0.1:${await freePort()}`, "--namespace=zea"];
+    const ui = await startUi(join(bin, "zea"), ["--no-open", ...nowhere], { cwd: folder, env: { HOME: folder } });
+    onTestFinished(ui.stop);
+    expect(await (await fetch(`${ui.origin}/page.js`)).text()).toContain("Pick a node");
+    const request = { method: "POST", headers: { authorization: `Bearer ${ui.key}` }, body: "a: [" };
+    expect(await (await fetch(`${ui.origin}/api/plan`, request)).text()).toContain("invalid YAML");
   }
 
   test("the sandbox runs from `npm pack`", { timeout: 900_000 }, async () => {

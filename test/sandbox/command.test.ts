@@ -85,6 +85,10 @@ test("the example becomes Ready, kubectl works as told, and Ctrl-C leaves nothin
   const env = { KUBECONFIG, HOME: folder };
 
   expect(await output("/bin/sh", ["-c", command], { env })).toMatch(/linstor-satellite\.node-3\S+ +2\/2 +Running/);
+  const [, origin, key] = await prints(/The web console: (http:\S+)\/#key=(\S+)\n/);
+  const overview = async () =>
+    (await fetch(`${origin}/api/overview`, { headers: { authorization: `Bearer ${key}` } })).json();
+  expect(await until(overview)).toMatchObject({ nodes: { up: 3 }, unseen: [] });
   // Only the webhook knows this rule.
   const input = writeYaml(piraeus("LinstorSatelliteConfiguration", "bad", { storagePools: [{ name: "typeless" }] }));
   expect((await run(binaries.kubectl, ["apply", "-f", "-"], { env, input })).stderr).toMatch(

@@ -20,7 +20,7 @@ function ThemeMenu(): JSX.Element {
     <select aria-label="Theme" value={theme} onChange={(event) => setTheme(event.currentTarget.value)}>
       {["System", "Light", "Dark"].map((name) => (
         <option key={name} value={name}>
-          {name}
+          {name} theme
         </option>
       ))}
     </select>

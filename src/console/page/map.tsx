@@ -44,9 +44,9 @@ function Replica({ placed, marks }: { placed: Placed; marks: Marks }): JSX.Eleme
         onBlur={forget}
       >
         <Icon name={tone} label={replica.healthy ? "healthy:" : undefined} />
-        <span class="name">{label}</span>
+        <span class="name">{replica.diskful ? label : `(${label})`}</span>
         {!replica.healthy && <span class="small">{isUnknown ? "no report" : replica.state}</span>}
-        {!replica.diskful && <span class="small">no disk</span>}
+        {!replica.diskful && <span class="unseen">no disk</span>}
         {effect?.effect === "stops" && <Badge tone="bad">would stop</Badge>}
         {pods.length > 0 && (
           <span class="pod">
@@ -75,7 +75,9 @@ function Pool({ node, pool }: { node: string; pool: Node["pools"][number] }): JS
       {disks.map((disk) => (
         <span key={disk.name} class="small disk">
           <Icon name="disk" label="disk" />
-          <span class="name">{disk.name}</span>
+          <span class="name" title={disk.name}>
+            {disk.name.replace(/^\/dev\/disk\/.*\//, "")}
+          </span>
           {disk.state && <Badge tone="bad">{disk.state}</Badge>}
         </span>
       ))}
@@ -173,6 +175,7 @@ export function MapPage({ name }: Route): JSX.Element {
               {name && <NodePanel key={name} name={name} view={detail} />}
               <Zones nodes={nodes} picked={name} outage={detail.data?.outage} />
             </div>
+            <p class="small">A volume in brackets has no disk on that node, as a tie-breaker has none.</p>
             {nodes.length === 0 && (
               <Empty icon="map" title="No storage node was seen">
                 A node appears here once it has a satellite or local storage. <code>zea doctor</code> says what is

@@ -83,7 +83,7 @@ export function Command({ text }: { text: string }): JSX.Element {
   const copy = (): void => void navigator.clipboard.writeText(text).then(() => setCopied(true));
   return (
     <div class="command">
-      <code>{text}</code>
+      <code>{text.split(" ").map((word, at) => [at > 0 && " ", <span key={at}>{word}</span>])}</code>
       <button type="button" class="quiet" title="Copy" onClick={copy} onBlur={() => setCopied(false)}>
         <Icon name={copied ? "good" : "copy"} label={copied ? "Copied" : "Copy the command"} />
       </button>
