@@ -1,24 +1,23 @@
 // Bundles each file in src/cli/programs on its own, so that one program loads nothing of the others.
 import { mkdirSync, readdirSync, renameSync, writeFileSync } from "node:fs";
+import { basename } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 import { noticeFiles } from "./notices.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 
-// Node.js keeps a program's whole text in memory. This library would double a node agent's, and no pod ever calls it.
-const LOGIN = { in: "@kubernetes/client-node/dist/config.js", out: "kubeconfig-login" };
-// The same goes for the certificate library, which the local driver needs only with --secure-metrics-server.
-const SELF_SIGNED = { in: "src/runtime/self-signed.ts", out: "self-signed" };
+// Node.js keeps a program's whole text in memory. These have large libraries and are seldom needed, so they are loaded
+// on demand: for a SOCKS proxy, and for the local driver's --secure-metrics-server.
+const APART = ["src/kube/socks.ts", "src/runtime/self-signed.ts"];
 const apart = {
   name: "apart",
   setup({ onResolve }) {
-    onResolve({ filter: /\/self-signed\.ts$/ }, ({ kind }) =>
-      kind === "dynamic-import" ? { path: `./${SELF_SIGNED.out}.js`, external: true } : undefined,
-    );
-    onResolve({ filter: /^@kubernetes\/client-node\// }, ({ kind, path }) =>
-      kind === "dynamic-import" && path === LOGIN.in ? { path: `./${LOGIN.out}.js`, external: true } : undefined,
-    );
+    for (const name of APART.map((file) => basename(file, ".ts"))) {
+      onResolve({ filter: new RegExp(`/${name}\\.ts$`) }, ({ kind }) =>
+        kind === "dynamic-import" ? { path: `./${name}.js`, external: true } : undefined,
+      );
+    }
   },
 };
 
@@ -29,7 +28,7 @@ const programs = readdirSync(`${root}src/cli/programs`)
   .map((file) => `src/cli/programs/${file}`);
 const { outputFiles, metafile } = await build({
   absWorkingDir: root,
-  entryPoints: [...programs, LOGIN, SELF_SIGNED],
+  entryPoints: [...programs, ...APART],
   entryNames: "[name]",
   plugins: [apart],
   outdir: "dist",

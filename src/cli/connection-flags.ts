@@ -4,8 +4,9 @@ import { homedir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
 import { impersonating, inClusterAccess, type KubeAccess } from "../kube/access.ts";
-import { kubeconfigAccess, type Overrides } from "../kube/kubeconfig.ts";
+import { choosesContext, kubeconfigAccess, type Overrides } from "../kube/kubeconfig.ts";
 import { parseDuration } from "../kube/model/duration.ts";
+import type { Environment } from "../kube/proxy.ts";
 import { namespaceName } from "./namespace.ts";
 
 export type ConnectionFlags = {
@@ -29,7 +30,7 @@ export type ConnectionFlags = {
   linstorUrl?: string;
 };
 
-export type Environment = Record<string, string | undefined>;
+export type { Environment };
 
 /** The longest that a timer can wait. */
 const NO_TIMEOUT_MS = 2 ** 31 - 1;
@@ -39,7 +40,7 @@ export function withConnectionFlags(command: Command, { linstor = true }: { lins
   command
     .optionsGroup("Connection:")
     .option("-n, --namespace <name>", "the operator's namespace; default: where it is found running", namespaceName)
-    .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
+    .option("--kubeconfig <file>", "default: KUBECONFIG, ~/.kube/config, the pod's account")
     .option("--context <name>", "the kubeconfig's context to use")
     .option("--cluster <name>", "the kubeconfig's cluster to use")
     .option("--user <name>", "the kubeconfig's user to use")
@@ -64,7 +65,7 @@ function timeoutFlag(text: string): number {
   return Math.min(ms || NO_TIMEOUT_MS, NO_TIMEOUT_MS);
 }
 
-/** From the flags, KUBECONFIG, the pod's account or the home directory, in that order. */
+/** From the flags, KUBECONFIG, the home directory or the pod's account, in that order. */
 export async function accessOf(
   flags: ConnectionFlags,
   env: Environment,
@@ -74,19 +75,20 @@ export async function accessOf(
   const { as: user, asUid: uid, asGroup: groups } = flags;
   const overrides = overridesOf(flags);
   const chooses = flags.kubeconfig || flags.context || listed.length > 0 || Object.keys(overrides).length > 0;
-  if (!chooses && host && port) {
-    return { access: impersonating(await inClusterAccess(host, port), { user, uid, groups }), inCluster: true };
-  }
-
   const candidates = listed.length > 0 ? listed : [join(env.HOME ?? homedir(), ".kube", "config")];
   const files = flags.kubeconfig ? [flags.kubeconfig] : candidates.filter((file) => existsSync(file));
+  if (!chooses && host && port && !(files[0] && (await choosesContext(files[0])))) {
+    const account = await inClusterAccess(host, port, undefined, env);
+    return { access: impersonating(account, { user, uid, groups }), inCluster: true };
+  }
+
   if (files.length === 0 && !flags.server) {
     const missing =
       listed.length > 0 ? `KUBECONFIG names no file that exists (${listed.join(", ")})` : "found no cluster";
     throw new Error(`${missing}; run in a pod, or give --kubeconfig FILE`);
   }
   if (user || uid || groups) overrides.user = { ...overrides.user, as: user, "as-uid": uid, "as-groups": groups };
-  return { access: await kubeconfigAccess(files, flags.context, overrides), inCluster: Boolean(host) };
+  return { access: await kubeconfigAccess(files, flags.context, overrides, env), inCluster: Boolean(host) };
 }
 
 function overridesOf(flags: ConnectionFlags): Overrides {
@@ -98,7 +100,7 @@ function overridesOf(flags: ConnectionFlags): Overrides {
     context: { ...(cluster && { cluster }), ...(user && { user }) },
     cluster: {
       // The name in the file belongs to the file's server.
-      ...(server && { server: server.includes("://") ? server : `https://${server}`, "tls-server-name": undefined }),
+      ...(server && { server, "tls-server-name": undefined }),
       ...(flags.tlsServerName && { "tls-server-name": flags.tlsServerName }),
       ...((ca || insecure) && { "insecure-skip-tls-verify": Boolean(insecure) }),
       ...file("certificate-authority", ca),

@@ -1,9 +1,9 @@
-import { createReadStream } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { getSystemErrorMap } from "node:util";
 import { compareText } from "../kube/model/object.ts";
 import { YAML_LIMITS } from "../kube/model/yaml.ts";
+import { readText, TextError } from "../runtime/text.ts";
 
 const CHECK_PATH = "check the path";
 
@@ -14,17 +14,23 @@ export type TextFile = { file: string; text: string };
 export async function* readTextFiles(
   paths: readonly string[],
   stdin: AsyncIterable<Uint8Array> | undefined,
+  options: { exact?: boolean } = {},
 ): AsyncIterable<TextFile | Unreadable> {
+  const read = (file: string, source: Parameters<typeof readText>[0] = file): Promise<TextFile | Unreadable> =>
+    readText(source, YAML_LIMITS.characters, options).then(
+      (text) => ({ file, text }),
+      (error: unknown) => failure(file, error),
+    );
   for (const path of new Set(paths)) {
     if (path === "-") {
-      yield await readText(displayName(path), stdin ?? process.stdin);
+      yield await read(displayName(path), stdin ?? process.stdin);
       continue;
     }
     const files = await filesAt(path).catch((error: unknown) => failure(path, error));
     if (!Array.isArray(files)) yield files;
     else if (files.length === 0)
       yield { file: path, message: "no .yaml, .yml or .json file is here", remedy: CHECK_PATH };
-    else for (const file of files) yield await readText(file, createReadStream(file));
+    else for (const file of files) yield await read(file);
   }
 }
 
@@ -49,28 +55,12 @@ async function filesBelow(directory: string): Promise<string[]> {
   return files.flat();
 }
 
-async function readText(file: string, stream: AsyncIterable<Uint8Array>): Promise<TextFile | Unreadable> {
-  const chunks: Uint8Array[] = [];
-  let bytes = 0;
-  try {
-    for await (const chunk of stream) {
-      bytes += chunk.length;
-      if (bytes > YAML_LIMITS.characters) {
-        return { file, message: `the file is larger than ${YAML_LIMITS.characters >> 20} MiB`, remedy: "split it" };
-      }
-      chunks.push(chunk);
-    }
-    return { file, text: new TextDecoder("utf-8", { fatal: true }).decode(Buffer.concat(chunks)) };
-  } catch (error) {
-    return failure(file, error);
-  }
-}
-
 function failure(file: string, error: unknown): Unreadable {
-  const { code, errno = 0, path = file } = error as NodeJS.ErrnoException;
-  if (code === "ERR_ENCODING_INVALID_ENCODED_DATA") {
-    return { file, message: "the file is not UTF-8 text", remedy: "save it as UTF-8" };
+  if (error instanceof TextError) return { file, message: error.message, remedy: error.remedy };
+  if (/^https?:\/\//.test(file)) {
+    return { file, message: "this is an address, not a file", remedy: "download it, or pipe it in and give -" };
   }
+  const { errno = 0, path = file } = error as NodeJS.ErrnoException;
   const [, reason] = getSystemErrorMap().get(errno) ?? [];
   if (reason === undefined) throw error;
   return { file: path, message: reason, remedy: CHECK_PATH };

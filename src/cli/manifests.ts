@@ -48,7 +48,7 @@ export function objectsOf<T>({ manifests }: Pick<Manifests, "manifests">, kind: 
   return manifests.flatMap(({ object }) => (object.kind === kind ? [object as T] : []));
 }
 
-function readObject(written: Written, origin: Origin, repeatedKeys: Problem[], result: Manifests): void {
+function readObject(written: Written, origin: Origin, textProblems: Problem[], result: Manifests): void {
   if (isSnapshotClass(written) && nameOf(written)) {
     const { parameters, problems } = validateSnapshotClass(written);
     result.findings.push(...problems.map((problem) => findingAt(origin, problem)));
@@ -64,7 +64,7 @@ function readObject(written: Written, origin: Origin, repeatedKeys: Problem[], r
   }
 
   const { object, problems } = validateManifest(written);
-  for (const problem of [...problems, ...repeatedKeys]) result.findings.push(findingAt(origin, problem));
+  for (const problem of [...problems, ...textProblems]) result.findings.push(findingAt(origin, problem));
   if (problems.some(isError)) {
     result.refused.push(object.kind);
     return;

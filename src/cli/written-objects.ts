@@ -1,6 +1,7 @@
 import { error, type Path, type Problem, warning } from "../api/problem.ts";
 import { isRecord } from "../kube/model/object.ts";
-import { type Position, readYaml, type YamlDocument, YamlError } from "../kube/model/yaml.ts";
+import { KUBECTL, type Position, readYaml, type YamlDocument, YamlError } from "../kube/model/yaml.ts";
+import { UNREADABLE } from "../runtime/text.ts";
 import type { FileProblem } from "./file-problem.ts";
 import { readTextFiles, type TextFile } from "./files.ts";
 
@@ -9,7 +10,7 @@ export type Origin = { file: string; subject?: string; locate(path: Path): Posit
 
 export type Written = Record<string, unknown>;
 
-type Visitor = (written: Written, origin: Origin, repeatedKeys: Problem[]) => void;
+type Visitor = (written: Written, origin: Origin, textProblems: Problem[]) => void;
 
 /** Hands over each object in the files as it is written. What cannot be read goes to `findings`. */
 export async function visitObjects(
@@ -33,8 +34,7 @@ export function findingAt(origin: Origin, problem: Omit<FileProblem, "file">): F
 function readFile({ file, text }: TextFile, findings: FileProblem[], visit: Visitor): void {
   let documents: YamlDocument[];
   try {
-    // Like kubectl, take JSON objects one after another, as jq prints them. The lines keep their numbers.
-    documents = readYaml(text.startsWith("{") ? text.replace(/(\}[\r\n]+)\{/g, "$1--- {") : text);
+    documents = readYaml(text, { ...KUBECTL, takesJsonStream: true });
   } catch (cause) {
     if (!(cause instanceof YamlError)) throw cause;
     const { line, column, reason } = cause;
@@ -57,9 +57,18 @@ function readFile({ file, text }: TextFile, findings: FileProblem[], visit: Visi
         .map(({ path }) =>
           warning(path.slice(base.length), "this key is given twice, and only the last counts", "merge the two"),
         );
-      visit(written, origin, repeated);
+      const garbled = (text.includes(UNREADABLE) ? garbledIn(written, []) : []).map((path) =>
+        warning(path, `this has bytes that are not UTF-8, which are stored as ${UNREADABLE}`, "save the file as UTF-8"),
+      );
+      visit(written, origin, [...repeated, ...garbled]);
     }
   }
+}
+
+function garbledIn(value: unknown, path: Path): Path[] {
+  if (typeof value === "string") return value.includes(UNREADABLE) ? [path] : [];
+  if (Array.isArray(value)) return value.flatMap((item, index) => garbledIn(item, [...path, index]));
+  return isRecord(value) ? Object.entries(value).flatMap(([key, field]) => garbledIn(field, [...path, key])) : [];
 }
 
 /** Unpacks lists, which as for kubectl is whatever has `items`. The items of a typed list, as the API returns it, take their kind from it. */

@@ -11,6 +11,7 @@ import type { CallOptions, LinstorClient } from "../linstor/client.ts";
 import { ifServed } from "./kinds.ts";
 import { currentPools } from "./linstor/pools.ts";
 import { currentReplicas } from "./linstor/replicas.ts";
+import { preferablyOn } from "./logical-volumes.ts";
 import {
   type ClusterState,
   emptyState,
@@ -29,6 +30,8 @@ const MAX_GETS = 20;
 export type Selection<T> = Scope & {
   /** Applied to each page as it arrives, so that other objects take no memory. */
   keep?: ((object: T) => boolean) | undefined;
+  /** Lets a server that can do so send only the objects of this node. `keep` has to drop the others. */
+  node?: string | undefined;
   /** Chooses among the part's resources. LogicalVolumes have one for each driver name. */
   only?: ((resource: Resource<unknown>) => boolean) | undefined;
 };
@@ -56,10 +59,13 @@ export class StateReader {
   /** Adds the objects of every selection, or none if one fails, and returns them. Without a selection it reads all. */
   async list<P extends KubePart>(part: P, ...selections: Selection<ObjectOf<P>>[]): Promise<ObjectOf<P>[]> {
     const requests = (selections.length > 0 ? selections : [{}]).flatMap(
-      ({ only = () => true, ...selection }: Selection<ObjectOf<P>>) =>
+      ({ only = () => true, node, ...selection }: Selection<ObjectOf<P>>) =>
         resourcesOf(part)
           .filter(only)
-          .map((resource) => this.#attempt(part, resource, this.objects(resource, selection as Selection<unknown>))),
+          .map((resource) => {
+            const list = (scope: Scope) => this.objects(resource, { ...(selection as Selection<unknown>), ...scope });
+            return this.#attempt(part, resource, preferablyOn(node, list));
+          }),
     );
     const lists = await Promise.all(requests);
     if (lists.includes(undefined)) return [];
@@ -127,7 +133,7 @@ export class StateReader {
   /** Lists a resource without adding it to the state, and throws if it cannot. It drops `managedFields`. */
   async objects<T>(
     resource: Resource<T>,
-    { keep = () => true, ...scope }: Omit<Selection<Stored<T>>, "only"> = {},
+    { keep = () => true, ...scope }: Omit<Selection<Stored<T>>, "only" | "node"> = {},
   ): Promise<Stored<T>[]> {
     const { oneRevision, signal } = this.#options;
     const kept: Stored<T>[] = [];

@@ -1,86 +1,113 @@
-import { type ClientHttp2Session, type ClientHttp2Stream, connect, type OutgoingHttpHeaders } from "node:http2";
-import { type Clock, sleep } from "../runtime/clock.ts";
+import { setMaxListeners } from "node:events";
+import type { Socket } from "node:net";
+import { TLSSocket } from "node:tls";
+import type { Clock } from "../runtime/clock.ts";
 import type { Credentials } from "./access.ts";
+import { type Channel, http1Channel, http2Channel } from "./channels.ts";
+import { dial, proxyHeaders, type Route } from "./dial.ts";
 
 // The API server allows 100 streams a connection, and a further one would wait without an error.
 const STREAMS_PER_CONNECTION = 90;
-// The default of 64 KiB would make a large list wait for many round trips.
-const WINDOW_BYTES = 4 << 20;
 
-type Connection = { session: ClientHttp2Session; streams: number; retired: boolean };
+type Connection = {
+  ready: Promise<Channel>;
+  channel?: Channel;
+  ended: AbortController;
+  users: number;
+  retired: boolean;
+};
+type Destination = Omit<Route, "tls"> & { http1Only: boolean };
 
-/** A graceful close would stop the pings, and keep the socket until a server that may be gone has closed its end. */
-function endIfDone({ session, streams, retired }: Connection): void {
-  if (retired && streams === 0) session.destroy();
-}
-
-/** HTTP/2 connections to one server, each pinged so that one gone silent fails its streams. */
+/** Connections to one server: HTTP/2 where it is offered, and else HTTP/1.1. */
 export class Connections {
   readonly #open = new Set<Connection>();
-  readonly #origin: string;
+  readonly #destination: Destination;
   readonly #clock: Clock;
   readonly #pingMs: number;
 
-  constructor(origin: string, clock: Clock, pingMs: number) {
-    this.#origin = origin;
+  constructor(destination: Destination, clock: Clock, pingMs: number) {
+    this.#destination = destination;
     this.#clock = clock;
     this.#pingMs = pingMs;
   }
 
-  request(tls: Credentials["tls"], headers: OutgoingHttpHeaders, endStream: boolean): ClientHttp2Stream {
-    const usable = ({ session, streams, retired }: Connection): boolean =>
-      !retired && !session.closed && !session.destroyed && streams < STREAMS_PER_CONNECTION;
+  /** Room for one request. The caller releases it once. */
+  reserve(tls: Credentials["tls"]): { ready: Promise<Channel>; release(): void } {
+    for (const connection of this.#open) if (connection.channel?.isOpen() === false) this.#retire(connection);
+    const usable = ({ users, retired }: Connection): boolean => !retired && users < STREAMS_PER_CONNECTION;
     const connection = [...this.#open].find(usable) ?? this.#connect(tls);
-    const stream = connection.session.request(headers, { endStream });
-    connection.streams++;
-    stream.once("close", () => {
-      connection.streams--;
-      endIfDone(connection);
-    });
-    return stream;
+    connection.users++;
+    const release = (): void => {
+      if (--connection.users === 0 && connection.retired) this.#end(connection);
+    };
+    return { ready: connection.ready, release };
   }
 
   /** Lets running requests finish, and gives later ones a new connection. */
   retire(): void {
-    for (const connection of this.#open) {
-      connection.retired = true;
-      endIfDone(connection);
-    }
+    for (const connection of this.#open) this.#retire(connection);
   }
 
   close(): void {
-    for (const { session } of this.#open) session.destroy();
+    for (const connection of this.#open) this.#end(connection);
+  }
+
+  /** It gets as long as a connection may stay silent. */
+  async dial(route: Route, protocols: string[], signal: AbortSignal): Promise<Socket> {
+    signal.throwIfAborted();
+    const stop = new AbortController();
+    const abort = (): void => stop.abort(signal.reason);
+    const cancel = this.#clock.after(2 * this.#pingMs, () => stop.abort(new Error("the connection has gone silent")));
+    signal.addEventListener("abort", abort);
+    return dial(route, protocols, stop.signal).finally(() => {
+      cancel();
+      signal.removeEventListener("abort", abort);
+    });
+  }
+
+  #retire(connection: Connection): void {
+    connection.retired = true;
+    if (connection.users === 0) this.#end(connection);
+  }
+
+  #end(connection: Connection): void {
+    this.#open.delete(connection);
+    connection.ended.abort(new Error("the connection closed"));
+    connection.channel?.destroy();
   }
 
   #connect(tls: Credentials["tls"]): Connection {
-    const session = connect(this.#origin, { ...tls, settings: { initialWindowSize: WINDOW_BYTES } });
-    const connection = { session, streams: 0, retired: false };
-    const closed = new AbortController();
+    const ended = new AbortController();
+    setMaxListeners(0, ended.signal);
+    const connection: Connection = { ready: this.#channel(tls, ended.signal), ended, users: 0, retired: false };
     this.#open.add(connection);
-    // Every stream of the session gets the same error, and reports it.
-    session.on("error", () => {});
-    // This event comes a tick late, and in between the session may have been destroyed.
-    session.once("connect", () => session.destroyed || session.setLocalWindowSize(WINDOW_BYTES));
-    session.once("close", () => {
-      this.#open.delete(connection);
-      closed.abort();
-    });
-    void this.#keepPinging(session, closed.signal);
+    connection.ready.then(
+      (channel) => {
+        connection.channel = channel;
+        if (ended.signal.aborted) channel.destroy();
+      },
+      () => this.#retire(connection),
+    );
     return connection;
   }
 
-  async #keepPinging(session: ClientHttp2Session, closed: AbortSignal): Promise<void> {
-    let missed = 0;
-    const answered = (error?: Error | null): void => {
-      if (!error) missed = 0;
-    };
-    while (!session.destroyed) {
-      // Two intervals, since one can pass in a pause of this process with the answer waiting unread.
-      if (++missed > 2) return session.destroy(new Error("the connection has gone silent"));
-      // A session that the server is closing sends no pings; the deadlines of its last requests end it.
-      if (session.closed) missed = 0;
-      else if (!session.connecting) session.ping(answered);
-      await sleep(this.#clock, this.#pingMs, closed);
+  async #channel(tls: Credentials["tls"], signal: AbortSignal): Promise<Channel> {
+    const { server, proxy, http1Only } = this.#destination;
+    // Web proxies forward plain requests themselves, and most would refuse a tunnel to such a port.
+    const forwarder = server.protocol === "http:" && proxy?.protocol.startsWith("http") ? proxy : undefined;
+    const route = forwarder ? { server: forwarder, proxy: undefined, tls } : { server, proxy, tls };
+    const socket = await this.dial(route, forwarder || http1Only ? ["http/1.1"] : ["h2", "http/1.1"], signal);
+    if (socket instanceof TLSSocket && socket.alpnProtocol === "h2") {
+      return http2Channel(server.origin, socket, this.#clock, this.#pingMs);
     }
+    const channel = http1Channel(server.host, socket, () => this.dial(route, ["http/1.1"], signal));
+    if (!forwarder) return channel;
+    return {
+      ...channel,
+      send({ path, headers, ...message }, listener) {
+        const addressed = { path: server.origin + path, headers: { ...headers, ...proxyHeaders(forwarder) } };
+        return channel.send({ ...message, ...addressed }, listener);
+      },
+    };
   }
 }

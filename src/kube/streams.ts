@@ -1,3 +1,4 @@
+import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
 import { WebSocket } from "ws";
@@ -22,12 +23,23 @@ async function dial(
   subresource: string,
   query: [string, string][],
   timeoutMs: number,
+  guard?: () => void,
 ): Promise<WebSocket> {
   const { transport } = client;
   const { tls, headers } = await transport.credentials();
   const path = transport.target(pathOf(kinds.Pod, { ...pod, subresource }));
-  const url = `wss://${transport.server.host}${path}?${new URLSearchParams(query)}`;
-  const socket = new WebSocket(url, PROTOCOL, { ...tls, headers, handshakeTimeout: timeoutMs });
+  const url = `${transport.server.origin.replace("http", "ws")}${path}?${new URLSearchParams(query)}`;
+  guard?.();
+  const connection = await transport.dial(tls);
+  try {
+    // Connecting took time, and nothing has been sent yet.
+    guard?.();
+  } catch (error) {
+    connection.destroy();
+    throw error;
+  }
+  const createConnection = (): Socket => connection;
+  const socket = new WebSocket(url, PROTOCOL, { headers, createConnection, handshakeTimeout: timeoutMs });
   socket.on("unexpected-response", async (_, response) => {
     const body = await text(response).catch(() => "");
     socket.emit("error", KubeError.from(response.statusCode ?? 0, body, `${subresource} in pod ${pod.name}`));
@@ -46,7 +58,10 @@ export async function exec(
   signal?.throwIfAborted();
   const query = command.map((word): [string, string] => ["command", word]);
   query.push(["container", target.container], ["stdout", "true"], ["stderr", "true"]);
-  const socket = await dial(client, target, "exec", query, timeoutMs);
+  const socket = await dial(client, target, "exec", query, timeoutMs, () => {
+    signal?.throwIfAborted();
+    client.requireMayWrite();
+  });
   const describe = (problem: string): Error => new Error(`${command[0]} in pod ${target.name} ${problem}`);
 
   const channels: Buffer[][] = [[], [], [], []];
@@ -57,9 +72,6 @@ export async function exec(
   try {
     await new Promise((resolve, reject) => {
       socket.on("error", reject).on("close", resolve);
-      // Fetching credentials took time, and nothing has been sent yet.
-      signal?.throwIfAborted();
-      client.requireMayWrite();
       socket.on("message", (message: Buffer) => {
         size += message.length;
         if (size > MAX_OUTPUT_BYTES) reject(describe(`printed more than ${MAX_OUTPUT_BYTES} bytes`));

@@ -1,9 +1,12 @@
-import { type ClientHttp2Stream, constants, type IncomingHttpHeaders } from "node:http2";
+import { setMaxListeners } from "node:events";
+import type { IncomingHttpHeaders } from "node:http";
+import type { Socket } from "node:net";
 import { isDeepStrictEqual } from "node:util";
 import { type Clock, sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { version } from "../runtime/version.ts";
 import type { Credentials, KubeAccess } from "./access.ts";
+import type { Listener, Message } from "./channels.ts";
 import { Connections } from "./connections.ts";
 import { KubeError } from "./errors.ts";
 
@@ -21,6 +24,7 @@ export type Request = {
   method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
   path: string;
   query?: Query;
+  /** Sent as JSON, unless it is a form. */
   body?: unknown;
   contentType?: string;
   signal?: AbortSignal | undefined;
@@ -51,15 +55,18 @@ export class Transport {
   readonly #watches: Connections;
   #cached: { credentials: Promise<Credentials>; readAt: number } | undefined;
   #tls: Credentials["tls"] | undefined;
-  #closed = false;
+  #refused = false;
+  readonly #closed = new AbortController();
 
   constructor(access: KubeAccess, options: TransportOptions = {}) {
     this.server = new URL(access.server);
     this.#access = access;
     this.#options = options;
     this.#clock = options.clock ?? systemClock;
-    this.#calls = new Connections(this.server.origin, this.#clock, options.pingMs ?? 5_000);
-    this.#watches = new Connections(this.server.origin, this.#clock, options.pingMs ?? 5_000);
+    const destination = { server: this.server, proxy: access.proxy, http1Only: access.http1Only ?? false };
+    this.#calls = new Connections(destination, this.#clock, options.pingMs ?? 5_000);
+    this.#watches = new Connections(destination, this.#clock, options.pingMs ?? 5_000);
+    setMaxListeners(0, this.#closed.signal);
   }
 
   credentials(): Promise<Credentials> {
@@ -81,15 +88,21 @@ export class Transport {
   /** Returns a 2xx answer, and throws for anything else. */
   async send(request: Request): Promise<Response> {
     for (let attempt = 1; ; attempt++) {
-      const credentials = await this.credentials();
+      const asked = this.credentials();
+      const credentials = await asked;
       request.signal?.throwIfAborted();
       request.guard?.();
       const response = await this.#exchange(request, credentials);
       const { status, headers } = response;
       if (status < 300) return response;
 
-      if (status === 401) this.#cached = undefined;
+      // Requests that are refused together share one new login.
+      if (status === 401 && this.#cached?.credentials === asked) [this.#cached, this.#refused] = [undefined, true];
       if (status === 401 && attempt === 1) continue;
+      if (status < 400 && headers.location) {
+        const elsewhere = `${this.server.host} redirects to ${headers.location.split("?")[0]}`;
+        throw new KubeError(status, "", `${elsewhere}; give that server's address, or log in to what stands before it`);
+      }
       const retryAfter = headers["retry-after"];
       const asksToWait = status === 429 || (status >= 500 && retryAfter !== undefined);
       if (!asksToWait || request.noRetry || attempt === MAX_ATTEMPTS) {
@@ -104,14 +117,22 @@ export class Transport {
     this.#calls.retire();
   }
 
+  /** A socket of its own to the server, for HTTP/1.1. */
+  dial(tls: Credentials["tls"]): Promise<Socket> {
+    const route = { server: this.server, proxy: this.#access.proxy, tls };
+    return this.#calls.dial(route, ["http/1.1"], this.#closed.signal);
+  }
+
   close(): void {
-    this.#closed = true;
+    this.#closed.abort(new Error("the Kubernetes client is closed"));
     this.#calls.close();
     this.#watches.close();
   }
 
   async #readCredentials(): Promise<Credentials> {
-    const credentials = await this.#access.credentials();
+    const refused = this.#refused;
+    this.#refused = false;
+    const credentials = await this.#access.credentials(refused);
     // A connection keeps the client certificate that it was opened with.
     if (!isDeepStrictEqual(credentials.tls, this.#tls)) {
       this.#calls.retire();
@@ -121,26 +142,25 @@ export class Transport {
     return credentials;
   }
 
-  #open({ method, path, query, body, contentType, onText }: Request, credentials: Credentials): ClientHttp2Stream {
-    if (this.#closed) throw new Error("the Kubernetes client is closed");
+  #message({ method, path, query, body, contentType }: Request, credentials: Credentials): Message {
     const headers = {
-      ":method": method,
-      ":path": this.target(path, query),
       accept: "application/json",
       "user-agent": `zea/${version}`,
       ...(body === undefined ? {} : { "content-type": contentType ?? "application/json" }),
       ...credentials.headers,
     };
-    const stream = (onText ? this.#watches : this.#calls).request(credentials.tls, headers, body === undefined);
-    if (body !== undefined) stream.end(JSON.stringify(body));
-    return stream.setEncoding("utf8");
+    const text = body instanceof URLSearchParams ? String(body) : JSON.stringify(body);
+    return { method, path: this.target(path, query), headers, body: text };
   }
 
   #exchange(request: Request, credentials: Credentials): Promise<Response> {
     const { method, path, signal, onText } = request;
     const timeoutMs = request.timeoutMs ?? this.#options.timeoutMs ?? 30_000;
     return new Promise((resolve, reject) => {
-      const stream = this.#open(request, credentials);
+      this.#closed.signal.throwIfAborted();
+      const message = this.#message(request, credentials);
+      const { ready, release } = (onText ? this.#watches : this.#calls).reserve(credentials.tls);
+      let cancel: (() => void) | undefined;
       const response: Response = { status: 0, headers: {}, text: "" };
       let settled = false;
       const settle = (error?: unknown): void => {
@@ -151,7 +171,8 @@ export class Transport {
         this.#options.onResponse?.(method, response.status);
         if (error === undefined) resolve(response);
         else reject(error);
-        if (!stream.closed) stream.close(constants.NGHTTP2_CANCEL);
+        cancel?.();
+        release();
       };
       const fail = (cause: unknown): void => {
         const root = cause instanceof Error && cause.cause ? cause.cause : cause;
@@ -161,25 +182,31 @@ export class Transport {
       const cancelDeadline = this.#clock.after(timeoutMs, () => fail(`gave up after ${timeoutMs / 1000} s`));
       signal?.addEventListener("abort", abort);
 
-      stream.on("response", (headers) => {
-        response.status = headers[":status"] ?? 0;
-        response.headers = headers;
-        if (response.status < 300) request.onAccepted?.();
-      });
-      stream.on("data", (text: string) => {
-        if (settled) return;
-        try {
-          if (onText && response.status < 300) onText(text);
-          else response.text += text;
-        } catch (error) {
-          settle(error);
-        }
-      });
-      stream.on("error", fail);
-      stream.on("close", () => {
-        if (response.status !== 0 && stream.rstCode === constants.NGHTTP2_NO_ERROR) settle();
-        else fail("the connection closed");
-      });
+      const listener: Listener = {
+        onResponse(status, headers) {
+          Object.assign(response, { status, headers });
+          if (status < 300) request.onAccepted?.();
+        },
+        onText(text) {
+          if (settled) return;
+          try {
+            if (onText && response.status < 300) onText(text);
+            else response.text += text;
+          } catch (error) {
+            settle(error);
+          }
+        },
+        onEnd: () => settle(),
+        onError: fail,
+      };
+      ready
+        .then((channel) => {
+          if (settled) return;
+          // Connecting may have taken long.
+          request.guard?.();
+          cancel = channel.send(message, listener);
+        }, fail)
+        .catch(settle);
     });
   }
 }

@@ -90,6 +90,13 @@ test("in a pod, a program's --context is not passed over for the pod's own clust
     vi.stubEnv(name, value);
   expect((await findCluster(undefined, "far")).access.server).toBe("https://far.test");
   expect((await findCluster(join(folder, "home/.kube/config"), "far")).inCluster).toBe(true);
+  const home = { ...pod, HOME: join(folder, "chosen") };
+  save("chosen/.kube/config", {
+    "current-context": "far",
+    contexts: [{ name: "far", context: { cluster: "far" } }],
+    clusters: [{ name: "far", cluster: { server: "https://far.test" } }],
+  });
+  expect(await reach([], home)).toMatchObject({ server: "https://far.test" });
   vi.stubEnv("KUBECONFIG", KUBECONFIG);
   expect((await findCluster()).access.server).toBe("https://one.test");
 });

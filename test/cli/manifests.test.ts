@@ -28,6 +28,10 @@ test.each([
     }),
   ],
   ["a stream of JSON objects", `{"kind":"Secret"}\n${JSON.stringify(object, null, 2)}\n{}\n`],
+  ["JSON objects with any space between", `\n {"a":"}{"}{}\r\n\r\n\t${JSON.stringify(object, null, "\t")} {}`],
+  ["UTF-16", Buffer.from(`\uFEFF${clean}`, "utf16le")],
+  ["UTF-16 in big-endian order", Buffer.from(`\uFEFF${clean}`, "utf16le").swap16()],
+  ["a comment in a Windows code page", Buffer.from(`# für später\n${clean}`, "latin1")],
   ["a merge key", `${head}spec:\n  <<: {nodeSelector: {a: b}}\n`],
   [
     "a namespace, nulls and a status",
@@ -49,8 +53,14 @@ test.each([
   ["broken YAML", `${head}spec: [\n`, /^<stdin>:\d+:\d+: error: invalid YAML/],
   ["plain text", "404: Not Found\n---\nhello", /^<stdin>:3:1: error: this is not a Kubernetes object/],
   [
-    "UTF-16",
-    Buffer.from(`\uFEFF${clean}`, "utf16le"),
+    "a value in a Windows code page",
+    Buffer.from(`${head}  annotations: {a: für}\n`, "latin1"),
+    /^<stdin>:5:\d+: warning: .*metadata.annotations.a: this has bytes that are not UTF-8/,
+  ],
+  ["a fault in a later JSON object", `{}{}\n\n{} {"kind":"LinstorCluster"}`, /^<stdin>:3:4: error: /],
+  [
+    "UTF-16 without its mark",
+    Buffer.from(clean, "utf16le"),
     /^<stdin>: error: the file is not UTF-8 text; save it as UTF-8$/,
   ],
   ["too much text", "#".repeat(17 << 20), /^<stdin>: error: the file is larger than 16 MiB/],

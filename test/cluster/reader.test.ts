@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { StateReader } from "../../src/cluster/reader.ts";
 import { lookUp } from "../../src/cluster/state.ts";
+import { KubeError } from "../../src/kube/errors.ts";
 
 const named = (name) => ({ apiVersion: "v1", metadata: { name } });
 
@@ -12,7 +13,8 @@ function readerOf(names, options = {}) {
       requests.push(name);
       return names.includes(name) ? named(name) : undefined;
     },
-    async *pages(_resource, { labelSelector, revision }) {
+    async *pages(_resource, { labelSelector, fieldSelector, revision }) {
+      if (fieldSelector) throw new KubeError(400, "BadRequest", "field label not supported: spec.nodeName");
       requests.push(`list at ${revision ?? "now"}`);
       if (labelSelector === "broken") throw new Error("no answer");
       yield { items: names.map(named), resourceVersion: String(requests.length) };
@@ -55,4 +57,11 @@ test("with oneRevision, later lists show the revision of the first", async () =>
   const { reader, requests } = readerOf(["a"], { oneRevision: true });
   for (const part of ["crds", "nodes", "pvs"]) await reader.list(part);
   expect(requests).toEqual(["list at now", "list at 1", "list at 1"]);
+});
+
+test("a server that cannot select by node is asked for all", async () => {
+  const keep = ({ metadata }) => metadata.name === "b";
+  const { reader } = readerOf(["a", "b"]);
+  await reader.list("logicalVolumes", { node: "n", keep });
+  expect(reader.state.logicalVolumes).toEqual([named("b")]);
 });

@@ -1,9 +1,10 @@
 // Against a scripted HTTP/2 server, for answers that a real API server cannot be made to give on demand.
+import { subscribe, unsubscribe } from "node:diagnostics_channel";
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { createServer } from "node:http";
 import { createSecureServer } from "node:http2";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { connect as connectTls } from "node:tls";
 import pLimit from "p-limit";
 import { expect, onTestFinished, test } from "vitest";
 import { inClusterAccess, tokenAccess } from "../../src/kube/access.ts";
@@ -15,6 +16,7 @@ import { exec } from "../../src/kube/streams.ts";
 import { issueAuthority, issueCertificate } from "../../src/runtime/x509.ts";
 import { listen } from "../../src/sandbox/loopback.ts";
 import { startProxy } from "../soak/proxy.ts";
+import { serve, startWebProxy } from "./go-betweens.ts";
 import { manualClock } from "./support.ts";
 
 const validity = { notBefore: new Date(0), notAfter: new Date("2099-01-01") };
@@ -142,9 +144,11 @@ test("a redial lets running requests finish, and then frees the socket even if t
   const { port, connect, clock } = await scripted((response) => held.push(response));
   const proxy = await startProxy(() => port);
   onTestFinished(proxy.stop);
-  const socket = connectTls({ host: "127.0.0.1", port: proxy.port, ca: authority.cert, ALPNProtocols: ["h2"] });
-  const credentials = { tls: { createConnection: () => socket }, headers: {} };
-  const client = connect({ server: `https://127.0.0.1:${proxy.port}`, credentials: async () => credentials });
+  const client = connect(tokenAccess(`https://127.0.0.1:${proxy.port}`, authority.cert, "t"));
+  const dialled = new Promise((resolve) => {
+    const note = ({ socket }) => unsubscribe("net.client.socket", note) && resolve(socket);
+    subscribe("net.client.socket", note);
+  });
   const [answered, failed] = [client.get(kinds.Node, node), expect(client.list(kinds.Node)).rejects.toThrow("gave up")];
   await expect.poll(() => held.length).toBe(2);
   client.transport.redial();
@@ -154,6 +158,7 @@ test("a redial lets running requests finish, and then frees the socket even if t
   proxy.silence();
   await clock.advance(30_000);
   await failed;
+  const socket = await dialled;
   await expect.poll(() => socket.destroyed).toBe(true);
 });
 
@@ -209,4 +214,56 @@ test("a broken kubeconfig is named without being quoted", async () => {
   const error = await kubeconfigAccess(join(directory, "config")).catch((error) => error);
   expect(error.message).toContain(join(directory, "config"));
   expect(error.message).not.toContain("hunter2");
+});
+
+async function plain(answer, more = {}) {
+  const port = await serve(createServer(answer));
+  const server = `http://${more.proxy ? "api.test" : "127.0.0.1"}:${port}`;
+  const client = new KubeClient({ server, credentials: async () => ({ tls: {}, headers: {} }), ...more });
+  onTestFinished(() => client.close());
+  return client;
+}
+
+test("over HTTP/1.1, a read that meets a closed idle connection is sent again, and a write is not", async () => {
+  const [used, methods] = [new Set(), []];
+  const client = await plain(({ socket, method }, response) => {
+    methods.push(method);
+    if (used.has(socket)) socket.destroy();
+    else response.end("{}");
+    used.add(socket);
+  });
+  await client.get(kinds.Node, node);
+  expect(await client.get(kinds.Node, node)).toEqual({});
+  await expect(client.delete(kinds.Node, node)).rejects.toThrow("no answer");
+  expect(methods).toEqual(["GET", "GET", "GET", "DELETE"]);
+});
+
+test("over HTTP/1.1, a cut answer is an error, and a redirect is named", async () => {
+  const client = await plain(({ url, socket }, response) => {
+    if (url.endsWith("/a")) response.writeHead(302, { location: "https://sso.test/in?secret" }).end();
+    else response.write("{}", () => socket.destroy());
+  });
+  await expect(client.get(kinds.Node, node)).rejects.toThrow("redirects to https://sso.test/in;");
+  await expect(client.get(kinds.Node, { name: "b" })).rejects.toThrow("the connection closed");
+});
+
+test("a web proxy is asked to forward a plain request, not for a tunnel", async () => {
+  const { port, asked } = await startWebProxy();
+  const client = await plain((_, response) => response.end("{}"), { proxy: new URL(`http://127.0.0.1:${port}`) });
+  await client.get(kinds.Node, node);
+  expect(asked).toEqual([`${client.transport.server.origin}/api/v1/nodes/a`]);
+});
+
+test("requests that are refused together cause one new login", async () => {
+  const { url, connect } = await scripted((response, _, { headers }) =>
+    response.writeHead(headers.authorization === "1" ? 401 : 200).end("{}"),
+  );
+  const asked = [];
+  const credentials = async (refused) => ({
+    tls: { ca: authority.cert },
+    headers: { authorization: String(asked.push(refused)) },
+  });
+  const client = connect({ server: url, credentials });
+  await Promise.all([1, 2, 3].map(() => client.get(kinds.Node, node)));
+  expect(asked).toEqual([false, true]);
 });

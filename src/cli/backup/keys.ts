@@ -6,7 +6,7 @@ export type KeyFlags = { recipient?: string[]; identityFile?: string; passphrase
 
 async function linesOf(path: string): Promise<string[]> {
   const lines: string[] = [];
-  for await (const input of readTextFiles([path], undefined)) {
+  for await (const input of readTextFiles([path], undefined, { exact: true })) {
     if (!("text" in input)) throw new Error(`${input.file}: ${input.message}; ${input.remedy}`);
     lines.push(...input.text.split(/\r\n?|\n/).filter((line) => line.trim() !== ""));
   }

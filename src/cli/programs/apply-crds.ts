@@ -7,7 +7,7 @@ import { findCluster } from "../service.ts";
 
 const command = new Command("zea apply-crds")
   .description("Install or update the piraeus.io CRDs, unless that would drop a field that is in use.")
-  .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
+  .option("--kubeconfig <file>", "default: KUBECONFIG, ~/.kube/config, the pod's account")
   .option("--context <name>", "the kubeconfig's context; default: its current one")
   .option("--field-manager <name>", "who owns the fields that are applied", "zea");
 const flags = parseGoFlags<{ kubeconfig?: string; context?: string; fieldManager: string }>(

@@ -76,7 +76,7 @@ const command: Command = new Command("zea failover")
   .option("--dry-run [boolean]", "log and count what would be done, and change nothing", booleanFlag, false)
   .addOption(addressOption("--health-bind-address", "serves /healthz, /readyz and /metrics; empty for off", 8000))
   .option("-n, --namespace <name>", "where the operator announces restarts; default: the pod's own", namespaceName)
-  .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
+  .option("--kubeconfig <file>", "default: KUBECONFIG, ~/.kube/config, the pod's account")
   .option("--context <name>", "the kubeconfig's context to use")
   .option("-s, --server <url>", "reach the API server here", serverFlag)
   .option("-v, --v <level>", "2 and above log at debug level", wholeNumber, 0);

@@ -65,7 +65,7 @@ const LEASE = "zea-local-controller";
 const command = new Command("zea local-controller")
   .description("Create, grow and delete local volumes for claims, and publish the nodes' capacity.")
   .version(version)
-  .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
+  .option("--kubeconfig <file>", "default: KUBECONFIG, ~/.kube/config, the pod's account")
   .addOption(
     new Option(
       "--namespace <name>",

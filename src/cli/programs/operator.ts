@@ -61,7 +61,7 @@ function urlsFlag(text: string): string {
 const command = new Command("zea operator")
   .description("Run LINSTOR and its CSI driver as the piraeus.io resources describe them.")
   .version(version)
-  .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
+  .option("--kubeconfig <file>", "default: KUBECONFIG, ~/.kube/config, the pod's account")
   .addOption(
     new Option("--namespace <name>", `where the components run; default: the pod's own, else ${DEFAULT_NAMESPACE}`).env(
       "NAMESPACE",
@@ -155,7 +155,7 @@ async function run(signal: AbortSignal): Promise<void> {
         timeoutMs: flags.linstorApiTimeout,
         nodePollMs: Math.min(flags.linstorNodeCacheDuration, NODE_POLL_MS),
       },
-      clusterApi: flags.clusterApiKubeconfig ? await kubeconfigAccess(flags.clusterApiKubeconfig) : undefined,
+      clusterApi: flags.clusterApiKubeconfig ? await kubeconfigAccess(flags.clusterApiKubeconfig, undefined, {}, process.env) : undefined,
       health: flags.healthProbeBindAddress || undefined,
       metrics: flags.metricsBindAddress || undefined,
       webhook: bindAddress

@@ -143,7 +143,7 @@ async function aroundNode(context: Context): Promise<void> {
     reader.get("csiNodes", [name]),
     readTaintedFor(reader),
     ...drivers.map((driver) =>
-      reader.list("logicalVolumes", { only: ofDriver(driver), fieldSelector: `spec.nodeName=${name}` }),
+      reader.list("logicalVolumes", { only: ofDriver(driver), node: name, keep: ({ spec }) => spec.nodeName === name }),
     ),
   ]);
   const peers = [name, ...(state.linstorNodes ?? []).map((one) => one.name.toLowerCase())];

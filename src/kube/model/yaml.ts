@@ -42,6 +42,8 @@ export type YamlDialect = {
   value(text: string): unknown;
   /** Drops white space from the end first, so that a block of text there loses its last line break. */
   trimsEnd?: boolean;
+  /** JSON objects may follow one another, as jq prints them. Each is a document. */
+  takesJsonStream?: boolean;
 };
 
 export const KUBECTL: YamlDialect = { key: (text) => String(plainScalar(text) ?? text), value: plainScalar };
@@ -79,7 +81,7 @@ export function readYaml(text: string, dialect: YamlDialect = KUBECTL): YamlDocu
   const converter = new Converter(dialect, at, source.length);
   const composer = new Composer({ schema: "failsafe", uniqueKeys: false, strict: false, resolveKnownTags: false });
   const documents: YamlDocument[] = [];
-  for (const { errors, contents } of composer.compose(tokens(source, lines, at))) {
+  for (const { errors, contents } of composer.compose(tokens(source, dialect, lines, at))) {
     const [error] = errors;
     if (error) {
       const position = at(error.pos[0]);
@@ -128,10 +130,25 @@ function slipIn(line: string): string | undefined {
 }
 
 /** Parses step by step, so that deep nesting is refused before anything recurses into it. */
-function* tokens(source: string, lines: LineCounter, at: (offset: number) => Position): Generator<CST.Token> {
+function* tokens(
+  source: string,
+  dialect: YamlDialect,
+  lines: LineCounter,
+  at: (offset: number) => Position,
+): Generator<CST.Token> {
   const parser = new Parser(lines.addNewLine);
   lines.addNewLine(0);
+  const isStream = dialect.takesJsonStream && /^\s*\{/.test(source);
+  let [open, previous] = [0, ""];
   for (const lexeme of new Lexer().lex(source)) {
+    if (isStream && lexeme === "{" && open === 0 && previous === "}") {
+      yield* parser.next("---");
+      parser.offset -= "---".length;
+    }
+    if (isStream && /[!-~]/.test(lexeme)) {
+      open += Number(lexeme === "{") - Number(lexeme === "}");
+      previous = lexeme;
+    }
     yield* parser.next(lexeme);
     if (parser.stack.length > YAML_LIMITS.depth + 2) throw new YamlError(TOO_DEEP, at(parser.offset));
   }
