@@ -155,7 +155,9 @@ async function run(signal: AbortSignal): Promise<void> {
         timeoutMs: flags.linstorApiTimeout,
         nodePollMs: Math.min(flags.linstorNodeCacheDuration, NODE_POLL_MS),
       },
-      clusterApi: flags.clusterApiKubeconfig ? await kubeconfigAccess(flags.clusterApiKubeconfig, undefined, {}, process.env) : undefined,
+      clusterApi: flags.clusterApiKubeconfig
+        ? await kubeconfigAccess(flags.clusterApiKubeconfig, undefined, {}, process.env)
+        : undefined,
       health: flags.healthProbeBindAddress || undefined,
       metrics: flags.metricsBindAddress || undefined,
       webhook: bindAddress
