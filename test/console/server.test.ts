@@ -105,6 +105,6 @@ test("a port that is taken, or is none, gets a plain error", async () => {
 });
 
 test("no other program holds any of the console's libraries", () => {
-  const holds = (name) => readFileSync(program(name), "utf8").includes("HTTPException");
+  const holds = (name) => /getRequestListener|uplot|__preact/i.test(readFileSync(program(name), "utf8"));
   expect(["ui", "zea", "operator", "diagnose", "failover", "sandbox"].filter(holds)).toEqual(["ui"]);
 });
