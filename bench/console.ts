@@ -91,7 +91,13 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
       await tab.close();
     }
     yield { name: "Overview in a new tab, worst of 5", unit: "s", value: worst(loads), target: { atMost: 2 } };
-    yield { name: "From the start of zea ui to it", unit: "s", value: first, peerMeasured: status, target: { ratio: 1.5 } };
+    yield {
+      name: "From the start of zea ui to it",
+      unit: "s",
+      value: first,
+      peerMeasured: status,
+      target: { ratio: 1.5 },
+    };
 
     const visit = (hash: string, text: RegExp): Promise<number> =>
       secondsFor(() => page.goto(`${ui.origin}/#/${hash}`).then(() => page.getByText(text).first().waitFor()));
@@ -99,7 +105,8 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
     const searches: number[] = [];
     for (const text of SEARCHES) {
       searches.push(await secondsToSearch(page, text));
-      if (text.startsWith("no ") && (await page.locator("tbody tr").count()) > 0) throw new Error("nothing was searched");
+      if (text.startsWith("no ") && (await page.locator("tbody tr").count()) > 0)
+        throw new Error("nothing was searched");
     }
     yield { name: `A search, worst of ${SEARCHES.length}`, unit: "s", value: worst(searches), target: { atMost: 0.1 } };
 
@@ -107,7 +114,13 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
     await visit("map/node-1", /If it went down now/);
     await visit("volumes/team-1/data-1", /From pod to disk/);
     const value = linstor.requests - ofStatus;
-    yield { name: "Requests of LINSTOR a reading, all pages", unit: "", value, peerMeasured: ofStatus, target: { ratio: 1 } };
+    yield {
+      name: "Requests of LINSTOR a reading, all pages",
+      unit: "",
+      value,
+      peerMeasured: ofStatus,
+      target: { ratio: 1 },
+    };
   } finally {
     await Promise.all([browser.close(), ui.stop()]);
   }

@@ -103,7 +103,17 @@ export async function kubeconfigAccess(
   const extra = Object.fromEntries(Object.entries(entryOf(extras)).map(([key, values]) => [key, textsOf(values)]));
   const identity = { user: textOf(as), uid: textOf(uid), groups: textsOf(groups), extra };
   const http1Only = Boolean(env.DISABLE_HTTP2);
-  return impersonating({ server, proxy, http1Only, namespace: textOf(chosen.namespace), context: find("context", current) && current, credentials }, identity);
+  return impersonating(
+    {
+      server,
+      proxy,
+      http1Only,
+      namespace: textOf(chosen.namespace),
+      context: find("context", current) && current,
+      credentials,
+    },
+    identity,
+  );
 }
 
 export async function choosesContext(file: string): Promise<boolean> {

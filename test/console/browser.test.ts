@@ -121,7 +121,9 @@ describe.skipIf(isSkipped)("the console", () => {
     expect(await main().locator("img").count()).toBe(0);
 
     const { chain } = await command("why", "pvc", "data-orders-0", "-n", "shop");
-    expect(chain.map(({ kind }) => kind)).toEqual(expect.arrayContaining(["pod", "claim", "volume", "replica", "pool"]));
+    expect(chain.map(({ kind }) => kind)).toEqual(
+      expect.arrayContaining(["pod", "claim", "volume", "replica", "pool"]),
+    );
     expect(await page.locator(".link > :nth-child(2), .link > :nth-child(3)").allInnerTexts()).toEqual(
       chain.flatMap(({ name, state }) => [name, state]),
     );
@@ -142,12 +144,16 @@ describe.skipIf(isSkipped)("the console", () => {
     await plan(writeYaml({ ...pools, spec: { storagePool: [] } }));
     await shows(main(), /There are errors.*did you mean "storagePools"/s);
 
-    for (const name of ["node-1", "node-2", "node-3", "node-4"]) scene.linstor.machine(name).disks.addDevice({ path: "/dev/vdz", sizeKib: 2 ** 20 });
+    for (const name of ["node-1", "node-2", "node-3", "node-4"])
+      scene.linstor.machine(name).disks.addDevice({ path: "/dev/vdz", sizeKib: 2 ** 20 });
     const storagePools = [{ name: "slow", lvmPool: {}, source: { hostDevices: ["/dev/vdz"] } }];
     const podTemplate = { metadata: { labels: { changed: "yes" } } };
     await plan(writeYaml({ ...pools, metadata: { name: "more" }, spec: { storagePools, podTemplate } }));
     await shows(main(), /4 satellites to restart, 4 devices to format/);
-    await shows(card(page, "DEVICES FORMATTED"), "/dev/vdz on node-1, node-2, node-3, node-4 for pool slow (blank now)");
+    await shows(
+      card(page, "DEVICES FORMATTED"),
+      "/dev/vdz on node-1, node-2, node-3, node-4 for pool slow (blank now)",
+    );
     await shows(card(page, "Restarts"), /wave 1/);
     await inspect(page, "plan");
     expect(await scene.plane.kubectl(["get", "linstorsatelliteconfigurations", "-o", "name"])).not.toContain("more");
@@ -174,7 +180,10 @@ describe.skipIf(isSkipped)("the console", () => {
     await page.keyboard.press("Escape");
 
     await dryRun("Move", { From: "node-1", To: "node-3" });
-    await shows(dialog(), /leaves node-1 for node-3.*zea volumes move billing\/data-queue-0 --from=node-1 --to=node-3/s);
+    await shows(
+      dialog(),
+      /leaves node-1 for node-3.*zea volumes move billing\/data-queue-0 --from=node-1 --to=node-3/s,
+    );
     await carryOut("Move", /Done.*has 2 replicas, on/s);
     expect(await disksOf("billing", "data-queue-0")).toEqual(["node-3", "node-4"]);
 
@@ -199,7 +208,10 @@ describe.skipIf(isSkipped)("the console", () => {
   test("rollouts are paused and resumed", async () => {
     await go(page, "#/");
     await dryRun("Pause rollouts");
-    await shows(dialog(), `kubectl patch linstorcluster linstorcluster --type=merge -p '{"spec":{"rollout":{"paused":true}}}'`);
+    await shows(
+      dialog(),
+      `kubectl patch linstorcluster linstorcluster --type=merge -p '{"spec":{"rollout":{"paused":true}}}'`,
+    );
     expect((await cluster()).spec.rollout).toBeUndefined();
     await carryOut("Pause rollouts");
     expect((await cluster()).spec.rollout.paused).toBe(true);
@@ -265,7 +277,12 @@ describe.skipIf(isSkipped)("the console", () => {
     const ofStatus = await requestsOf(() => command("status"));
     const ofPages = await requestsOf(async () => {
       page = await openTab(browser, await start("--interval=1h"), faults);
-      const pages = { "#/map/node-2": /If it went down/, "#/volumes/shop/data-orders-0": /Events/, "#/volumes": /5 in all/, "#/": /Trouble/ };
+      const pages = {
+        "#/map/node-2": /If it went down/,
+        "#/volumes/shop/data-orders-0": /Events/,
+        "#/volumes": /5 in all/,
+        "#/": /Trouble/,
+      };
       for (const [hash, text] of Object.entries(pages)) await go(page, hash).then(() => shows(main(), text));
     });
     expect(ofPages).toContain("/v1/view/resources");

@@ -52,7 +52,10 @@ function statefulSet([namespace, name, node, gib]) {
       selector: { matchLabels: { app: name } },
       template: { metadata: { labels: { app: name } }, spec },
       volumeClaimTemplates: [
-        { metadata: { name: "data" }, spec: { storageClassName: "replicated", accessModes: ["ReadWriteOnce"], resources } },
+        {
+          metadata: { name: "data" },
+          spec: { storageClassName: "replicated", accessModes: ["ReadWriteOnce"], resources },
+        },
       ],
     },
   };
@@ -87,7 +90,10 @@ export async function startScene(binaries, dist: string) {
     await Promise.all(
       WORKLOADS.map(async (workload) => {
         const [namespace, name, , gib, share] = workload;
-        await sandbox.apply({ apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } }, statefulSet(workload));
+        await sandbox.apply(
+          { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } },
+          statefulSet(workload),
+        );
         await until(() => isReady(pods.informer.get(`${name}-0`, namespace)), { what: `${name}-0 to run` });
         const definition = linstor.world.definitions.get(await resourceOf(namespace, `data-${name}-0`));
         for (const replica of definition.replicas) occupy(definition, replica, -1);

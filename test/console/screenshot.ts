@@ -17,7 +17,10 @@ export async function takeScreenshot(root: string) {
     await page.goto(ui.link);
     await page.goto(`${ui.origin}/#/map/node-3`);
     await page.getByText("would fail over").waitFor();
-    await page.getByRole("article", { name: "node-3" }).getByRole("link", { name: /ledger/ }).hover();
+    await page
+      .getByRole("article", { name: "node-3" })
+      .getByRole("link", { name: /ledger/ })
+      .hover();
     await page.screenshot({ path: join(root, "docs/console.png") });
   } finally {
     await browser?.close();

@@ -19,12 +19,18 @@ let ui, port;
 
 function writeKubeconfig(current, path = "") {
   const contexts = ["first", "second"].map((name) => ({ name, context: { cluster: name } }));
-  const clusters = contexts.map(({ name }) => ({ name, cluster: { server: `https://127.0.0.1:${port}/${name}${path}` } }));
+  const clusters = contexts.map(({ name }) => ({
+    name,
+    cluster: { server: `https://127.0.0.1:${port}/${name}${path}` },
+  }));
   writeFileSync(kubeconfig, JSON.stringify({ "current-context": current, contexts, clusters }));
 }
 
 const ask = (path, key = ui.key, body = undefined) =>
-  fetch(`${ui.origin}/api/${path}`, { headers: { authorization: `Bearer ${key}` }, ...(body && { method: "POST", body }) });
+  fetch(`${ui.origin}/api/${path}`, {
+    headers: { authorization: `Bearer ${key}` },
+    ...(body && { method: "POST", body }),
+  });
 
 beforeAll(async () => {
   port = await listen(cluster);
@@ -66,10 +72,14 @@ test("nothing of the cluster is told or done without the key", async () => {
 test("another site gets neither an answer under its own name nor leave to read one", async () => {
   const authorization = `Bearer ${ui.key}`;
   const statusFor = (host) =>
-    new Promise((done) => get(`${ui.origin}/api/pulse`, { headers: { host, authorization } }, (answer) => done(answer.resume().statusCode)));
+    new Promise((done) =>
+      get(`${ui.origin}/api/pulse`, { headers: { host, authorization } }, (answer) => done(answer.resume().statusCode)),
+    );
   expect(await statusFor("example.invalid")).toBe(403);
   expect(await statusFor("localhost:8080")).toBe(200);
-  const { headers } = await fetch(`${ui.origin}/api/pulse`, { headers: { authorization, origin: "https://example.invalid" } });
+  const { headers } = await fetch(`${ui.origin}/api/pulse`, {
+    headers: { authorization, origin: "https://example.invalid" },
+  });
   expect([headers.get("access-control-allow-origin"), headers.get("set-cookie")]).toEqual([null, null]);
 });
 

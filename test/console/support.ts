@@ -6,7 +6,10 @@ const SIZES = { wide: { width: 1440, height: 900 }, narrow: { width: 380, height
 
 /** A tab with the link open. `faults` gets its errors, and each request that it makes of anyone but `zea ui`. */
 export async function openTab(browser, { link, origin }, faults: string[]) {
-  const context = await browser.newContext({ viewport: SIZES.wide, permissions: ["clipboard-read", "clipboard-write"] });
+  const context = await browser.newContext({
+    viewport: SIZES.wide,
+    permissions: ["clipboard-read", "clipboard-write"],
+  });
   context.setDefaultTimeout(60_000);
   const page = await context.newPage();
   page.on("pageerror", (error) => faults.push(String(error)));
@@ -18,7 +21,7 @@ export async function openTab(browser, { link, origin }, faults: string[]) {
 
 export const card = (page, name) => page.getByRole("region", { name, exact: true });
 export const button = (within, name) => within.getByRole("button", { name, exact: true });
-export const go = (page, hash) => page.evaluate((to) => void (location.hash = to), hash);
+export const go = (page, hash) => page.evaluate((to) => location.assign(to), hash);
 export const shows = (locator, pattern) => expect.poll(() => locator.innerText()).toMatch(pattern);
 
 /**
@@ -35,7 +38,10 @@ export async function inspect(page, name: string) {
     await page.evaluate(() => new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn))));
     if (folder) await page.screenshot({ path: join(folder, `${name}-${colorScheme}-${size}.png`), fullPage: true });
     if (!checked.includes(look)) continue;
-    const { violations } = await new AxeBuilder({ page }).setLegacyMode().options({ resultTypes: ["violations"] }).analyze();
+    const { violations } = await new AxeBuilder({ page })
+      .setLegacyMode()
+      .options({ resultTypes: ["violations"] })
+      .analyze();
     const found = violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`));
     expect.soft(found, `${name}, ${look}`).toEqual([]);
     const width = await page.evaluate(() => document.documentElement.scrollWidth);

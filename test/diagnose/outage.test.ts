@@ -4,12 +4,18 @@ import { outageOf } from "../../src/diagnose/outage.ts";
 const MAJORITY = { votes: "majority", upToDate: "off" };
 const pv = (name, spec = {}) => ({
   metadata: { name: `pv-${name}` },
-  spec: { csi: { driver: "linstor.csi.linbit.com", volumeHandle: `pv-${name}` }, claimRef: { namespace: "db", name }, ...spec },
+  spec: {
+    csi: { driver: "linstor.csi.linbit.com", volumeHandle: `pv-${name}` },
+    claimRef: { namespace: "db", name },
+    ...spec,
+  },
 });
 const onlyOn = (node) => ({
   csi: { driver: "topolvm.io", volumeHandle: "x" },
   nodeAffinity: {
-    required: { nodeSelectorTerms: [{ matchExpressions: [{ key: "topology.topolvm.io/node", operator: "In", values: [node] }] }] },
+    required: {
+      nodeSelectorTerms: [{ matchExpressions: [{ key: "topology.topolvm.io/node", operator: "In", values: [node] }] }],
+    },
   },
 });
 const pod = (nodeName, claims = ["data"], metadata = {}) => ({
@@ -38,10 +44,31 @@ test.each([
   ["its own node", cluster(WELL), "safe", "moves", /fail-over/, "goes on"],
   ["a peer", cluster(WELL, { user: "b" }), "safe", undefined, undefined, "goes on"],
   ["the last good copy", cluster({ ...WELL, b: "Outdated" }), "harm", "stops", /db\/data stops/, "stops"],
-  ["the only copy, used from afar", cluster({ a: "UpToDate", c: "Diskless" }, { user: "c" }), "harm", "stops", /stops/, "stops"],
+  [
+    "the only copy, used from afar",
+    cluster({ a: "UpToDate", c: "Diskless" }, { user: "c" }),
+    "harm",
+    "stops",
+    /stops/,
+    "stops",
+  ],
   ["one of two voters", cluster({ a: "UpToDate", b: "UpToDate" }, { user: "b" }), "harm", "stops", /stops/, "stops"],
-  ["no quorum setting", cluster(WELL, { quorum: { votes: "off", upToDate: "off" } }), "harm", "stays", /no quorum/, "goes on"],
-  ["a pod without an owner", cluster(WELL, { pods: [pod("a", ["data"], { ownerReferences: [] })] }), "harm", "stays", /no owner/, "goes on"],
+  [
+    "no quorum setting",
+    cluster(WELL, { quorum: { votes: "off", upToDate: "off" } }),
+    "harm",
+    "stays",
+    /no quorum/,
+    "goes on",
+  ],
+  [
+    "a pod without an owner",
+    cluster(WELL, { pods: [pod("a", ["data"], { ownerReferences: [] })] }),
+    "harm",
+    "stays",
+    /no owner/,
+    "goes on",
+  ],
   ["fail-over turned off", cluster(WELL, { clusters: noAgents }), "harm", "stays", /turns fail-over off/, "goes on"],
 ])("losing %s", (_, state, verdict, ofPod, why, ofVolume) => {
   expect(outageOf(state, "a")).toMatchObject({

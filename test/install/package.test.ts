@@ -24,7 +24,9 @@ const npm = (cwd: string, ...args: string[]) => output("npm", [...args, "--no-au
 test("the bundles come with the licence of what is in them, and of nothing else", () => {
   const beside = (name: string) => readFileSync(join(dirname(program("zea")), name), "utf8");
   const names = JSON.parse(beside("sbom.cdx.json")).components.map(({ name }) => name);
-  expect(names).toEqual(expect.arrayContaining(["zod", "@peculiar/x509", "pino", "preact", "@fontsource-variable/inter"]));
+  expect(names).toEqual(
+    expect.arrayContaining(["zod", "@peculiar/x509", "pino", "preact", "@fontsource-variable/inter"]),
+  );
   expect(names).not.toContain("vitest");
   const notices = beside("THIRD-PARTY-NOTICES.txt");
   for (const name of names) expect(notices).toContain(`==== ${name} `);
