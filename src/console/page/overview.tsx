@@ -3,12 +3,11 @@ import type { JSX } from "preact";
 import { STATE_TONES } from "../../diagnose/tones.ts";
 import { plural, sizeText } from "../../diagnose/words.ts";
 import { counted } from "../../runtime/model/words.ts";
-import { labelOf } from "../changes.ts";
 import type { Overview } from "../views/overview.ts";
 import { Actions, JobProgress, type Offer } from "./actions.tsx";
 import { Icon } from "./icons.tsx";
 import { isCurrent, useLive, useView } from "./live.ts";
-import { Badge, Card, Command, Empty, Heading, Loading, Meter, NotSeen, Prose, Time } from "./parts.tsx";
+import { Badge, Card, Command, Empty, Few, Heading, Loading, Meter, NotSeen, Prose, Time } from "./parts.tsx";
 import { linkTo, nodeLink, volumeLink } from "./route.ts";
 
 const LINKS: Record<string, (name: string) => string> = {
@@ -130,7 +129,7 @@ const NEXT_STEPS: Record<string, string> = {
 };
 
 function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
-  const jobs = useLive().pulse?.jobs ?? [];
+  const jobs = useLive().pulse?.jobs.filter(({ state }) => state === "running") ?? [];
   const offer: Offer | undefined = rollout && {
     ...(rollout.paused ? { action: "resume", verb: "Resume rollouts" } : { action: "pause", verb: "Pause rollouts" }),
     subject: `of ${rollout.cluster}`,
@@ -161,20 +160,20 @@ function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
             </div>
           </li>
         ))}
-        {resyncs.first.map((volume) => (
-          <li key={volume.name} class="entry">
+        {resyncs.first.map(({ volume, node, percent }) => (
+          <li key={`${volume} ${node}`} class="entry">
             <Icon name="work" />
             <div class="stack tight">
               <span class="subjects">
-                Resync of <a href={volumeLink(labelOf(volume))}>{labelOf(volume)}</a>
+                Resync of <a href={volumeLink(volume)}>{volume}</a> to {node}
               </span>
-              <Meter percent={volume.syncPercent ?? 0} tone="dim" label={`Resync of ${labelOf(volume)}`} />
+              <Meter percent={percent} tone="dim" label={`Resync of ${volume}`} />
             </div>
           </li>
         ))}
         {resyncs.count > resyncs.first.length && (
           <li>
-            <a href={linkTo("volumes", { state: "Syncing" })}>All {resyncs.count} resyncs</a>
+            <a href={linkTo("volumes", { q: "sync" })}>All {resyncs.count} resyncs</a>
           </li>
         )}
         {jobs.map((job) => (
@@ -183,6 +182,22 @@ function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
           </li>
         ))}
       </ul>
+    </Card>
+  );
+}
+
+function Finished(): JSX.Element | null {
+  const jobs = useLive().pulse?.jobs.filter(({ state }) => state !== "running") ?? [];
+  if (jobs.length === 0) return null;
+  return (
+    <Card title="Your last actions">
+      <Few items={jobs} limit={1}>
+        {(job) => (
+          <li key={job.id}>
+            <JobProgress job={{ ...job, lines: job.lines.slice(-3) }} />
+          </li>
+        )}
+      </Few>
     </Card>
   );
 }
@@ -257,6 +272,7 @@ export function OverviewPage(): JSX.Element {
               <div class="stack wide">
                 <Trouble {...data} />
                 <Work {...data} />
+<Finished />
               </div>
               <div class="stack wide">
                 <Pools {...data} />

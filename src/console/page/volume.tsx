@@ -41,7 +41,7 @@ function offersFor({ volume, claim, nodes }: VolumeDetail): Offer[] {
   ];
 }
 
-function Replicas({ replicas, syncPercent }: VolumeEntry): JSX.Element {
+function Replicas({ replicas, resyncs }: Pick<VolumeEntry, "replicas"> & Pick<VolumeDetail, "resyncs">): JSX.Element {
   return (
     <Card title="Replicas">
       {replicas.length === 0 && <p class="calm">No replica was seen.</p>}
@@ -55,12 +55,12 @@ function Replicas({ replicas, syncPercent }: VolumeEntry): JSX.Element {
             <Badge tone={healthy ? "good" : /^unknown$/i.test(state) ? "dim" : "warn"}>{state}</Badge>
           </li>
         ))}
-        {syncPercent !== undefined && (
-          <li class="stack tight">
-            <b>Resync</b>
-            <Meter percent={syncPercent} tone="dim" label="Resync" />
+        {resyncs.map(({ node, percent }) => (
+          <li key={`to ${node}`} class="stack tight">
+            <b>Resync to {node}</b>
+            <Meter percent={percent} tone="dim" label={`Resync to ${node}`} />
           </li>
-        )}
+        ))}
       </ul>
     </Card>
   );
@@ -123,7 +123,7 @@ export function VolumePage({ name }: Route): JSX.Element {
         {view.data && <Actions offers={offersFor(view.data)} namespace={claim?.namespace} />}
       </Heading>
       <Loading view={view}>
-        {({ why, events, changes, nodes }) => (
+        {({ why, events, changes, nodes, resyncs }) => (
           <>
             {why && (
               <>
@@ -138,7 +138,7 @@ export function VolumePage({ name }: Route): JSX.Element {
             )}
             <div class="columns even">
               <div class="stack wide">
-                {volume && <Replicas {...volume} />}
+                {volume && <Replicas replicas={volume.replicas} resyncs={resyncs} />}
                 <Changes changes={changes} />
               </div>
               <div class="stack wide">{events && <Events {...events} />}</div>

@@ -7,16 +7,17 @@ import { type Change, labelOf } from "../changes.ts";
 import type { Host } from "../host.ts";
 import type { Look } from "../look.ts";
 import { poolsOf } from "./nodes.ts";
+import { resyncsOf } from "./resyncs.ts";
 
 const SHOWN = { names: 6, problems: 50, resyncs: 6, changes: 30, pools: 5 };
 
 export function overviewOf({ typed }: Host, look: Look, changes: Change[]) {
-  const { status, state, volumes } = look;
+  const { status, state } = look;
   const details = new Map(status.volumes?.unhealthy.map((one) => [labelOf(one), one.message]));
   const groups = groupProblems(status.problems);
   const count = (wanted: Problem["severity"]): number =>
     status.problems.filter(({ severity }) => severity === wanted).length;
-  const resyncs = volumes.filter(({ syncPercent }) => syncPercent !== undefined);
+  const resyncs = resyncsOf(look);
   const cluster = activeCluster(state.clusters ?? []);
   return {
     errors: count("error"),

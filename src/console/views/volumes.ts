@@ -5,6 +5,7 @@ import { compareText } from "../../kube/model/object.ts";
 import { type Change, labelOf } from "../changes.ts";
 import type { Host } from "../host.ts";
 import type { Look } from "../look.ts";
+import { resyncsOf } from "./resyncs.ts";
 import { whyOf } from "./why.ts";
 
 const SHOWN = { events: 20, pods: 5 };
@@ -48,6 +49,7 @@ export async function volumeOf(host: Host, look: Look, label: string, changes: C
   return {
     volume,
     claim: isClaim ? { namespace, claim } : undefined,
+    resyncs: resyncsOf({ ...look, volumes: volume ? [volume] : [] }),
     why,
     events,
     changes: own.slice(0, SHOWN.events).map(({ names: _, ...change }) => change),
