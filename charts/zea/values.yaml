@@ -94,7 +94,7 @@ local:
     podDisruptionBudget:
       enabled: true
   snapshot:
-    # auto: if the cluster has the VolumeSnapshot CRDs.
+    # auto: if the cluster has the VolumeSnapshot CRDs, or snapshotController.enabled brings them.
     enabled: auto
   resources:
     topolvm_node:
@@ -114,6 +114,39 @@ local:
     enabled: true
     name: topolvm
     value: 1000000
+
+# VolumeSchedules, for both kinds of volume. See docs/use/schedules.md.
+protect:
+  enabled: true
+  controller:
+    replicaCount: 1
+    args: []
+    resources:
+      requests: { cpu: 10m, memory: 96Mi }
+    priorityClassName: ""
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
+    podDisruptionBudget:
+      enabled: true
+
+# Kubernetes' snapshot controller, for a cluster that has none. Every snapshot needs one.
+snapshotController:
+  enabled: false
+  # Also install the snapshot CRDs. They outlast an uninstall.
+  crds: true
+  # The release that matches the snapshot sidecar if empty.
+  image: ""
+  replicaCount: 1
+  args: []
+  resources:
+    requests: { cpu: 10m, memory: 48Mi }
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podDisruptionBudget:
+    enabled: true
 
 # Scheduled backups of the control state. They do not hold the volumes' data.
 backup:

@@ -1,12 +1,15 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { crds } from "../../src/api/crds.ts";
+import { crds, protectCrds } from "../../src/api/crds.ts";
 import { logicalVolumeCrd } from "../../src/api/logical-volume.ts";
+import { snapshotCrds } from "../../src/api/snapshot-crds.ts";
 import { formatObjects } from "../../src/cli/output.ts";
 import { applyCrdsAccount } from "../../src/install/apply-crds-account.ts";
 import { backupAccount } from "../../src/install/backup-account.ts";
 import { localControllerAccount, localNodeAccount, localSnapshotterRoles } from "../../src/install/local-accounts.ts";
 import { operatorAccount } from "../../src/install/operator-account.ts";
+import { protectAccount, teamRoles } from "../../src/install/protect-account.ts";
+import { snapshotControllerAccount } from "../../src/install/snapshot-controller-account.ts";
 import { parseYaml } from "../../src/kube/model/yaml.ts";
 import { DEFAULT_IMAGES } from "../../src/render/default-images.ts";
 import { KEPT, keep } from "../../src/render/kept.ts";
@@ -33,6 +36,11 @@ export function chartFiles(root: string): Record<string, string> {
     "apply-crds-account": applyCrdsAccount(NAMESPACE),
     "backup-account": backupAccount(NAMESPACE),
     "backup-account-no-secrets": backupAccount(NAMESPACE, { secrets: false }),
+    "protect-crds": protectCrds().map(keep),
+    "protect-account": [...protectAccount(NAMESPACE), ...teamRoles()],
+    // Without the label, by which a full uninstall deletes what was kept: other drivers may have snapshots by then.
+    "snapshot-crds": snapshotCrds().map((crd) => ({ ...crd, metadata: { ...keep(crd).metadata, labels: crd.metadata.labels } })),
+    "snapshot-controller-account": snapshotControllerAccount(NAMESPACE),
     "snapshotter-roles": localSnapshotterRoles(NAMESPACE),
     "snapshotter-image": DEFAULT_IMAGES.flatMap(({ base, components }) => {
       const found = components?.["csi-snapshotter"];

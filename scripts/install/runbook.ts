@@ -11,6 +11,7 @@ type Rule = { alert: string; for: string; labels: { severity: string } };
 const RULE_FILES = {
   replicated: "Alerts on replicated volumes",
   local: "Alerts on local volumes",
+  protect: "Alerts on schedules",
   backup: "Alerts on backups",
 };
 

@@ -271,6 +271,8 @@ export function valuesSchema(defaults: unknown): Json {
     ),
     replicated: replicated(),
     local: local(),
+    protect: fields({ enabled: flag, controller: fields({ ...deployment, resources }) }),
+    snapshotController: fields({ ...each("enabled crds", flag), image: text, ...deployment, resources }),
     backup: fields({
       enabled: flag,
       schedule: matching("^(@.+|\\S+( +\\S+){4})$"),

@@ -4,6 +4,8 @@ import type { Named } from "../kube/model/object.ts";
 
 export const group = "piraeus.io";
 export const apiVersion = "piraeus.io/v1";
+/** Of the kinds that Piraeus does not have. */
+export const zeaGroup = "zea.piraeus.io";
 
 /** An object of one of the four kinds as a user writes it, so defaults may be absent. */
 export type Resource<Spec extends z.ZodType, Status extends z.ZodType> = Named & {
@@ -22,6 +24,8 @@ export type KindDefinition = {
   spec: z.ZodType;
   status: z.ZodType;
   columns: Column[];
+  /** CEL rules on the whole object. */
+  rules?: { rule: string; message: string }[];
 };
 
 export function conditionColumn(name: string, condition: string = name): Column {

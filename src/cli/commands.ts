@@ -1,5 +1,5 @@
 import { Argument, Command } from "commander";
-import { crds } from "../api/crds.ts";
+import { crds, protectCrds } from "../api/crds.ts";
 import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVER } from "../api/local-names.ts";
 import { logicalVolumeCrd } from "../api/logical-volume.ts";
 import { isError } from "../api/problem.ts";
@@ -47,7 +47,7 @@ export async function runCommands(): Promise<void> {
 }
 
 function printCrds({ output, legacy }: { output: Format; legacy?: boolean }): void {
-  const all = [...crds(), logicalVolumeCrd(legacy ? LEGACY_LOCAL_DRIVER : LOCAL_DRIVER)];
+  const all = [...crds(), logicalVolumeCrd(legacy ? LEGACY_LOCAL_DRIVER : LOCAL_DRIVER), ...protectCrds()];
   process.stdout.write(formatObjects(all, output));
 }
 
@@ -62,8 +62,9 @@ async function check({ filename, namespace }: InputOptions): Promise<void> {
   const { findings } = preview(read, namespace);
   const count = (severity: FileProblem["severity"]): string =>
     counted(findings.filter((finding) => finding.severity === severity).length, severity);
-  const checked = counted(read.manifests.length + read.refused.length + read.snapshotClasses.length, "object");
-  const others = read.others.length - read.snapshotClasses.length;
+  const checkedOthers = read.snapshotClasses.length + (read.schedules ?? 0);
+  const checked = counted(read.manifests.length + read.refused.length + checkedOthers, "object");
+  const others = read.others.length - checkedOthers;
   const passedOver = others > 0 ? `, passed over ${others} of other kinds` : "";
   const summary = `Checked ${checked}${passedOver}: ${count("error")}, ${count("warning")}.`;
 

@@ -17,7 +17,8 @@ export const IS_COMPLETER: boolean = basename(process.argv[1] ?? "").startsWith(
 /** Commands that share the bundle `diagnose`, which reads the command's name itself. */
 export const DIAGNOSES = {
   status: "show nodes, pools and volumes, trouble first",
-  volumes: "list, scale and move volumes, and reclaim orphans",
+  volumes: "list, scale, move and restore volumes, and reclaim orphans",
+  schedules: "list snapshot schedules, or run one now",
   why: "find out why a pod, claim or node is stuck",
   plan: "show what applying manifests would change",
   doctor: "check a cluster before or after install",
@@ -34,6 +35,7 @@ export const PROGRAMS = {
   "nfs-firewall": "let only nodes mount ReadWriteMany volumes; runs on every node",
   "local-controller": "create, grow and delete local volumes",
   "local-node": "make and mount local volumes; runs on every storage node",
+  "protect-controller": "take snapshots on schedules, and delete old ones",
   lvmd: "serve device classes on a socket, as a host service",
   sandbox: "try Zea on this machine, with simulated nodes",
 };

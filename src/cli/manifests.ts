@@ -2,6 +2,9 @@ import { isDeepStrictEqual } from "node:util";
 import { kinds } from "../api/crds.ts";
 import { apiVersion, group } from "../api/fields.ts";
 import { chooseFrom, error, isError, type Problem, quote, warning } from "../api/problem.ts";
+import { zeaGroup } from "../api/fields.ts";
+import { scheduleKind } from "../api/schedule.ts";
+import { validateSchedule } from "../api/rules/schedule.ts";
 import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
 import { provisioner } from "../api/rules/storage-class.ts";
 import { validateManifest } from "../api/validate.ts";
@@ -25,6 +28,8 @@ export type Manifests = {
   others: KubeObject[];
   /** Those of `others` that are LINSTOR's VolumeSnapshotClasses. They are checked, but nothing is made from them. */
   snapshotClasses: (Origin & SnapshotClass)[];
+  /** How many of `others` are VolumeSchedules, which have been checked. */
+  schedules?: number;
   findings: FileProblem[];
 };
 
@@ -32,7 +37,7 @@ export type Manifests = {
 export async function readManifests(paths: readonly string[], stdin?: AsyncIterable<Uint8Array>): Promise<Manifests> {
   const result: Manifests = { manifests: [], refused: [], others: [], snapshotClasses: [], findings: [] };
   await visitObjects(paths, stdin, result.findings, (...found) => readObject(...found, result));
-  if (result.manifests.length + result.snapshotClasses.length + result.findings.length === 0) {
+  if (result.manifests.length + result.snapshotClasses.length + result.findings.length === 0 && !result.schedules) {
     const problem = warning(
       [],
       "nothing here concerns Zea",
@@ -53,6 +58,10 @@ function readObject(written: Written, origin: Origin, repeatedKeys: Problem[], r
     const { parameters, problems } = validateSnapshotClass(written);
     result.findings.push(...problems.map((problem) => findingAt(origin, problem)));
     result.snapshotClasses.push({ ...origin, parameters });
+  }
+  if (written.apiVersion === `${zeaGroup}/v1` && written.kind === scheduleKind.kind && nameOf(written)) {
+    result.findings.push(...[...validateSchedule(written), ...repeatedKeys].map((problem) => findingAt(origin, problem)));
+    result.schedules = (result.schedules ?? 0) + 1;
   }
   if (!concernsZea(written)) {
     const problem = whyPassedOver(written);

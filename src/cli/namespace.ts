@@ -12,3 +12,9 @@ export function namespaceOption(): Option {
     .default(DEFAULT_NAMESPACE)
     .argParser(namespaceName);
 }
+
+export function namespacedName(text: string): { namespace: string; name: string } {
+  const [namespace = "", name = "", ...rest] = text.split("/");
+  if (rest.length > 0 || !isDnsSubdomain(name)) throw new InvalidArgumentError("Write NAMESPACE/NAME, in lower case.");
+  return { namespace: namespaceName(namespace), name };
+}

@@ -3,10 +3,12 @@
 import type { LinstorCluster } from "../api/cluster.ts";
 import type { LinstorSatelliteConfiguration } from "../api/configuration.ts";
 import type { LinstorNodeConnection } from "../api/connection.ts";
-import { apiVersion } from "../api/fields.ts";
+import { apiVersion, zeaGroup } from "../api/fields.ts";
 import type { LocalDriver } from "../api/local-names.ts";
 import type { LogicalVolume } from "../api/logical-volume.ts";
 import type { LinstorSatellite } from "../api/satellite.ts";
+import type { VolumeSchedule } from "../api/schedule.ts";
+import { SNAPSHOT_GROUP } from "../api/snapshot-crds.ts";
 import { type KubeClient, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { Named } from "../kube/model/object.ts";
@@ -18,12 +20,19 @@ export const CLUSTERS = clusterScoped<LinstorCluster>(apiVersion, "LinstorCluste
 export const SATELLITES = clusterScoped<LinstorSatellite>(apiVersion, "LinstorSatellite");
 export const CONFIGURATIONS = clusterScoped<LinstorSatelliteConfiguration>(apiVersion, "LinstorSatelliteConfiguration");
 export const CONNECTIONS = clusterScoped<LinstorNodeConnection>(apiVersion, "LinstorNodeConnection");
+export const SCHEDULES = namespaced<VolumeSchedule>(`${zeaGroup}/v1`, "VolumeSchedule");
 
 export const logicalVolumesOf = (driver: LocalDriver): Resource<LogicalVolume> =>
   clusterScoped(`${driver}/v1`, "LogicalVolume");
 
 export type VolumeSnapshot = Named & {
+  spec?: {
+    source?: { persistentVolumeClaimName?: string; volumeSnapshotContentName?: string };
+    volumeSnapshotClassName?: string;
+  };
   status?: {
+    /** When it was cut. */
+    creationTime?: string;
     readyToUse?: boolean;
     restoreSize?: string | number;
     error?: { message?: string };
@@ -38,9 +47,9 @@ export type SnapshotContent = Named & {
   };
   status?: { snapshotHandle?: string };
 };
-export type SnapshotClass = Named & { driver: string; parameters?: Record<string, string> };
+export type SnapshotClass = Named & { driver: string; deletionPolicy?: string; parameters?: Record<string, string> };
 
-export const SNAPSHOT_GROUP = "snapshot.storage.k8s.io";
+export { SNAPSHOT_GROUP };
 export const SNAPSHOTS = namespaced<VolumeSnapshot>(`${SNAPSHOT_GROUP}/v1`, "VolumeSnapshot");
 export const SNAPSHOT_CONTENTS = clusterScoped<SnapshotContent>(SNAPSHOTS.apiVersion, "VolumeSnapshotContent");
 export const SNAPSHOT_CLASSES = clusterScoped<SnapshotClass>(SNAPSHOTS.apiVersion, "VolumeSnapshotClass");

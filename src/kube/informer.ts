@@ -37,6 +37,8 @@ export class Informer<T = KubeObject> {
   readonly synced: Promise<void>;
   /** Why the cache is not following the server, if it is not. */
   problem: string | undefined = "not listed yet";
+  /** Whether an `optional` kind was not served when it was last asked for. */
+  absent = false;
   readonly #client: KubeClient;
   readonly #options: InformerOptions<T>;
   readonly #listeners = new Set<Listener<T>>();
@@ -177,6 +179,7 @@ export class Informer<T = KubeObject> {
       .filter((key) => listed.get(key) !== this.#objects.get(key))
       .map((key) => [listed.get(key), this.#store(key, listed.get(key))] as const);
     this.#version = version;
+    this.absent = version === "";
     this.problem = undefined;
     this.#markSynced();
     for (const [current, previous] of changes) this.#notify(current, previous);

@@ -220,6 +220,20 @@ export const ALERTS: Record<string, Alert> = {
     steps: ["Run `zea volumes`. It lists them, and says how to reclaim them."],
     causes: [],
   },
+  ZeaScheduleFailing: {
+    meaning:
+      "The last run of a [schedule](use/schedules.md) failed or is late, or the next one cannot succeed. Its good snapshots are kept.",
+    steps: [
+      "Run `kubectl describe volumeschedule NAME -n NAMESPACE`. It gives the cause for each claim.",
+      "Fix it, and run `zea schedules run NAMESPACE/NAME`.",
+    ],
+    causes: ["PoolTooFullForSnapshot", "SnapshotFailed", "SnapshotUnfinished", "CannotSnapshot", "NoClaimSelected"],
+  },
+  ZeaProtectControllerDown: {
+    meaning: "No replica leads, or Prometheus scrapes none. No schedule runs. Each makes up one run afterwards.",
+    steps: ["Run `kubectl logs -n piraeus-datastore deploy/zea-protect-controller`."],
+    causes: ["ScheduleOverdue"],
+  },
   ZeaBackupOverdue: {
     meaning:
       "The last scheduled [backup](maintain/back-up-and-restore.md) has not succeeded, or the next has not started.",

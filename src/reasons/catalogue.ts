@@ -11,6 +11,7 @@ import { NODE_REASONS } from "./nodes.ts";
 import { POD_REASONS } from "./pods.ts";
 import { PROGRAM_REASONS } from "./programs.ts";
 import { REPAIR_REASONS } from "./repair.ts";
+import { SCHEDULE_REASONS } from "./schedules.ts";
 import { VOLUME_REASONS } from "./volumes.ts";
 
 export type Entry = {
@@ -28,6 +29,7 @@ export const SECTIONS = {
   Pods: POD_REASONS,
   Volumes: VOLUME_REASONS,
   Repair: REPAIR_REASONS,
+  Schedules: SCHEDULE_REASONS,
   Nodes: NODE_REASONS,
   Hosts: HOST_REASONS,
   "Zea's programs": PROGRAM_REASONS,
@@ -40,6 +42,7 @@ const REASONS = {
   ...POD_REASONS,
   ...VOLUME_REASONS,
   ...REPAIR_REASONS,
+  ...SCHEDULE_REASONS,
   ...NODE_REASONS,
   ...HOST_REASONS,
   ...PROGRAM_REASONS,

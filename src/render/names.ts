@@ -24,6 +24,8 @@ export const WEBHOOK_CONFIGURATION = "zea-operator";
 export const MUTATING_CONFIGURATION = `0--${WEBHOOK_CONFIGURATION}`;
 export const WEBHOOK_SECRET = `${WEBHOOK_CONFIGURATION}-webhook-tls`;
 
+/** Its Deployment, account and Lease. */
+export const PROTECT_CONTROLLER = "zea-protect-controller";
 export const LOCAL_CONTROLLER_ACCOUNT = "zea-local-controller";
 export const LOCAL_NODE_ACCOUNT = "zea-local-node";
 

@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, test } from "vitest";
-import { kinds, schemaOf } from "../../src/api/crds.ts";
+import { kinds, protectKinds, schemaOf } from "../../src/api/crds.ts";
 import { parameterRules } from "../../src/api/rules/storage-class.ts";
 import { validateManifest } from "../../src/api/validate.ts";
 import { readYaml } from "../../src/kube/model/yaml.ts";
@@ -38,7 +38,7 @@ async function expectCurrent(name, generated) {
   await expect(`${byHand}${marker}\n${generated}`).toMatchFileSnapshot(file);
 }
 
-test.each(kinds)("the page of $kind lists the fields and columns of its schema", async (definition) => {
+test.each([...kinds, ...protectKinds])("the page of $kind lists the fields and columns of its schema", async (definition) => {
   const { spec, status } = schemaOf(definition).properties;
   const head = ["Field", "Type", "Meaning"];
   const columns = definition.columns.map(({ name, priority }) => (priority ? `${name} (\`-o wide\`)` : name));

@@ -66,7 +66,7 @@ describe("with everything on", async () => {
   });
 
   test("every pod has requests and an account of its own, and only the node's is root", () => {
-    expect(all.pods).toHaveLength(5);
+    expect(all.pods).toHaveLength(6);
     for (const { containers, securityContext, serviceAccountName } of all.pods) {
       expect(all.find("ServiceAccount", serviceAccountName).metadata.namespace).toBe("storage");
       expect(securityContext?.runAsNonRoot ?? false).toBe(serviceAccountName !== "zea-local-node");
@@ -90,7 +90,7 @@ describe("with everything on", async () => {
 
   test("network policies name ports that their pods have", () => {
     const policies = all.objects.filter(({ kind }) => kind === "NetworkPolicy");
-    expect(policies).toHaveLength(3);
+    expect(policies).toHaveLength(4);
     for (const { metadata, spec } of policies) {
       const { ports } = all.pods.find((pod) => pod.serviceAccountName === metadata.name).containers[0];
       for (const rule of spec.ingress) expect(ports.map(({ name }) => name)).toContain(rule.ports[0].port);
@@ -103,6 +103,18 @@ test("each kind of storage leaves out all of the other, CRDs included", async ()
   expect(names(await render(local(), "--include-crds")).filter((name) => /operator|crds|linstor/i.test(name))).toEqual(
     [],
   );
+});
+
+test("either kind of storage gets schedules, and the snapshot controller comes only when asked", async () => {
+  const own = (chart) => names(chart).filter((name) => /^(Deployment|Custom).*(protect|schedule|snapshot)/.test(name));
+  const always = ["CustomResourceDefinition/volumeschedules.zea.piraeus.io", "Deployment/zea-protect-controller"];
+  expect([own(await render({})), own(await render(local()))]).toEqual([always, always]);
+
+  const chart = await render({ ...local(), snapshotController: { enabled: true }, image: { mirror: "m.example" } });
+  expect(own(chart).filter((name) => name.includes("snapshot"))).toHaveLength(4);
+  const imageOf = (name) => chart.pod("Deployment", name).containers.at(-1).image;
+  expect(imageOf("zea-snapshot-controller")).toMatch(/^m\.example\/snapshot-controller:v/);
+  expect(imageOf("zea-local-controller")).toMatch(/^m\.example\/csi-snapshotter:v/);
 });
 
 test("values that look like other YAML, templates or variables stay text", async () => {

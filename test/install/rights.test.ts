@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 import { applyCrdsAccount } from "../../src/install/apply-crds-account.ts";
 import { localControllerAccount, localNodeAccount } from "../../src/install/local-accounts.ts";
 import { operatorAccount } from "../../src/install/operator-account.ts";
+import { protectAccount } from "../../src/install/protect-account.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { csiNode } from "../../src/render/components/csi-node.ts";
 import { haController } from "../../src/render/components/ha-controller.ts";
@@ -143,6 +144,20 @@ const PROGRAMS = {
     account: csiNode({}, { image: "zea", images: {} }),
     calls: { "nfs/firewall.ts apply": "endpointslices" },
     besides: ["create endpointslices/restricted", "use securitycontextconstraints"],
+  },
+  "protect-controller": {
+    account: protectAccount("a"),
+    calls: {
+      "protect/start.ts Informer":
+        "volumeschedules,volumesnapshots,volumesnapshotclasses,persistentvolumeclaims,persistentvolumes,nodes,logicalvolumes",
+      "protect/take.ts *": "volumesnapshots,volumesnapshotclasses",
+      "protect/schedules/apply.ts delete": "volumesnapshots",
+      "protect/schedules/apply.ts replace": "volumeschedules/status",
+      "cluster/connection.ts list": "linstorclusters",
+      "cluster/linstor/locator.ts get": "secrets,configmaps",
+    },
+    // Only a command in a terminal looks for Zea's namespace, or needs a tunnel.
+    unlike: { "list deployments": [], "get,create pods/portforward": [] },
   },
   "apply-crds": {
     account: applyCrdsAccount("a"),

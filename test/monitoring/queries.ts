@@ -3,7 +3,7 @@ import { fileURLToPath } from "node:url";
 import { parse } from "yaml";
 
 export const fileOf = (name: string) => fileURLToPath(new URL(`../../charts/zea/monitoring/${name}`, import.meta.url));
-export const ruleFiles = ["replicated", "local", "backup"].map((part) => fileOf(`${part}.rules.yaml`));
+export const ruleFiles = ["replicated", "local", "protect", "backup"].map((part) => fileOf(`${part}.rules.yaml`));
 export const rules = ruleFiles.flatMap((file) =>
   parse(readFileSync(file, "utf8")).groups.flatMap(({ rules }) => rules),
 );

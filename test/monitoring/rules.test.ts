@@ -180,6 +180,16 @@ const CASES = {
     [local({ zea_local_orphaned_volumes: 2 })],
     [local({ zea_local_orphaned_volumes: 0 })],
   ],
+  ZeaScheduleFailing: [
+    'schedule="a/b"',
+    [{ 'zea_schedule_failing{schedule="a/b"}': 1 }, { 'zea_schedule_next_run_timestamp_seconds{schedule="a/b"}': 60 }],
+    [{ 'zea_schedule_failing{schedule="a/b"}': 0, 'zea_schedule_next_run_timestamp_seconds{schedule="a/b"}': 10_500 }],
+  ],
+  ZeaProtectControllerDown: [
+    "",
+    [{}, replicas("zea_protect_controller_leader", 0)],
+    [replicas("zea_protect_controller_leader", 1)],
+  ],
   ZeaBackupOverdue: [
     'namespace="n"',
     [
@@ -285,6 +295,7 @@ describe("the chart", () => {
       "linstor-satellite",
       "local-controller",
       "local-node",
+      "protect-controller",
     ];
     expect(found.sort()).toEqual(
       ["grafana/zea-dashboard p", "watch/zea p", ...monitors.map((one) => `watch/zea-${one} p`)].sort(),
@@ -342,7 +353,7 @@ describe("the chart", () => {
         spec: { podMetricsEndpoints: [{ interval: "10s", relabelings: [{ targetLabel: "node" }, ...relabelings] }] },
       },
     ]);
-    expect(find("PrometheusRule", "zea").spec.groups.map(({ name }) => name)).toEqual(["zea-local"]);
+    expect(find("PrometheusRule", "zea").spec.groups.map(({ name }) => name)).toEqual(["zea-local", "zea-protect"]);
   });
 
   test("refuses to disable an alert that does not exist", async () => {

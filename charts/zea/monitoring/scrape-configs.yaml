@@ -13,7 +13,7 @@ scrape_configs:
     relabel_configs:
       - action: keep
         source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_component, __meta_kubernetes_pod_container_port_name]
-        regex: zea-(operator|local-controller|local-node);metrics|linstor-controller;api|linstor-satellite;prometheus|ha-controller;
+        regex: zea-(operator|local-controller|local-node|protect-controller);metrics|linstor-controller;api|linstor-satellite;prometheus|ha-controller;
       - { action: drop, source_labels: [__meta_kubernetes_pod_phase], regex: Failed|Succeeded }
       - { source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_component], target_label: job }
       - { source_labels: [__meta_kubernetes_namespace], target_label: namespace }

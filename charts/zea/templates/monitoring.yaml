@@ -35,6 +35,9 @@ labels: {{- toYaml $labels | nindent 2 }}
   (dict "job" "zea-local-controller" "app" "zea" "endpoint" (dict "port" "metrics") "args" .Values.local.controller.args "own" (.Values.local.controller.prometheus).podMonitor)
   (dict "job" "zea-local-node" "app" "zea" "endpoint" (dict "port" "metrics" "honorLabels" true "relabelings" $node) "args" .Values.local.node.args "own" (.Values.local.node.prometheus).podMonitor)) }}
 {{- end }}
+{{- if .Values.protect.enabled }}
+{{- $targets = append $targets (dict "job" "zea-protect-controller" "app" "zea" "endpoint" (dict "port" "metrics")) }}
+{{- end }}
 
 {{- range $targets }}
 {{- $own := .own | default dict }}
@@ -103,7 +106,7 @@ spec:
 {{- if and $all.enabled $all.rules.enabled }}
 {{- $groups := list }}
 {{- $unknown := $all.rules.disabled | default list }}
-{{- range $part := list "replicated" "local" "backup" }}
+{{- range $part := list "replicated" "local" "protect" "backup" }}
 {{- range ($.Files.Get (printf "monitoring/%s.rules.yaml" $part) | fromYaml).groups }}
 {{- $rules := list }}
 {{- range $rule := .rules }}

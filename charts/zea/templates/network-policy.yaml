@@ -4,6 +4,7 @@
 {{- $components := list }}
 {{- if .Values.replicated.enabled }}{{ $components = append $components "zea-operator" }}{{ end }}
 {{- if .Values.local.enabled }}{{ $components = concat $components (list "zea-local-controller" "zea-local-node") }}{{ end }}
+{{- if .Values.protect.enabled }}{{ $components = append $components "zea-protect-controller" }}{{ end }}
 {{- range $components }}
 ---
 apiVersion: networking.k8s.io/v1

@@ -56,6 +56,14 @@
 {{- end }}
 {{- end }}
 
+{{- if and .Values.snapshotController.enabled .Values.snapshotController.crds }}
+{{- with lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "volumesnapshots.snapshot.storage.k8s.io" }}
+{{- if ne (get (.metadata.labels | default dict) "app.kubernetes.io/name") "zea" }}
+{{- $problems = append $problems "The cluster has snapshot CRDs already, and so probably a snapshot controller. Set snapshotController.enabled to false, or if none runs, snapshotController.crds." }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- /* An upgrade with --set or --values forgets all earlier values, and local.enabled is false by default. */}}
 {{- if and .Release.IsUpgrade (not $local.enabled) (lookup "apps/v1" "Deployment" .Release.Namespace "zea-local-controller") }}
 {{- range $driver := list "topolvm.io" "topolvm.cybozu.com" }}

@@ -5,7 +5,8 @@ import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import type { Problem } from "../../diagnose/status/problem.ts";
 import type { StatusReport } from "../../diagnose/status/report.ts";
 import { type NodeEntry, type PoolEntry, percentOf } from "../../diagnose/status/storage.ts";
-import { plural, sizeText } from "../../diagnose/words.ts";
+import type { ScheduleEntry } from "../../diagnose/status/schedules.ts";
+import { ageText, plural, sizeText } from "../../diagnose/words.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { Screen, type Shape, type Span, type Text, type Tone, toned, widthOf } from "./screen.ts";
@@ -137,7 +138,8 @@ function draw({ report, problems, totals, nodes }: Content, shape: Shape, room: 
   return screen.unseen(report.unseen, maxLines);
 }
 
-function headline(screen: Screen, { problems, nodes, volumes, linstorVersion, unseen }: StatusReport): void {
+function headline(screen: Screen, report: StatusReport): void {
+  const { problems, nodes, volumes, schedules = [], linstorVersion, unseen } = report;
   const count = (wanted: string): number => problems.filter(({ severity }) => severity === wanted).length;
   const found = ["error", "warning"].flatMap((severity) => (count(severity) ? counted(count(severity), severity) : []));
   const calm = unseen.length > 0 ? toned("warn", "Health unknown") : toned("good", "Healthy");
@@ -151,10 +153,20 @@ function headline(screen: Screen, { problems, nodes, volumes, linstorVersion, un
     volumes?.states.Unknown
       ? counted(volumes.total, "volume")
       : volumes && `${volumes.states.Healthy ?? 0}/${volumes.total} volumes healthy`,
+    schedulesFigure(schedules),
     linstorVersion && `LINSTOR ${linstorVersion}`,
   ];
   const parts = [verdict, ...figures.flatMap((figure) => (figure ? [toned("dim", " · "), figure] : []))];
   screen.clipped(widthOf(parts) > screen.width && parts.length > 3 ? parts.slice(0, -2) : parts);
+}
+
+/** Of several last successes, the oldest. */
+function schedulesFigure(schedules: ScheduleEntry[]): string | undefined {
+  const active = schedules.filter(({ state }) => state !== "Suspended");
+  const [oldest] = active.flatMap(({ lastSuccessfulTime }) => lastSuccessfulTime ?? []).sort();
+  const share = `${active.filter(({ reason }) => !reason).length}/${schedules.length} schedules ok`;
+  const success = active.length > 1 ? "oldest success" : "last success";
+  return schedules[0] && (oldest ? `${share}, ${success} ${ageText(oldest, new Date())} ago` : share);
 }
 
 function bar(percent: number, width: number, tone: Tone): Span[] {

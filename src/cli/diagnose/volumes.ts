@@ -12,6 +12,7 @@ import { durationOption } from "../go-flags.ts";
 import { asTyped } from "../invocation.ts";
 import { defineIntegrity } from "../volumes/integrity.ts";
 import { defineReplicaCommands } from "../volumes/replicas.ts";
+import { defineRestore } from "../volumes/restore.ts";
 import { type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
 import { type Screen, type Span, type Text, toned } from "./screen.ts";
 import { STATE_TONES } from "./status-screen.ts";
@@ -32,6 +33,7 @@ export function defineVolumes(program: Command): void {
   withDiagnoseFlags(volumes).action(list);
   defineReplicaCommands(volumes);
   defineIntegrity(volumes);
+  defineRestore(volumes);
   volumes
     .command("reclaim")
     .description("Destroy orphans for good. Without --yes it only shows what it would do.")

@@ -32,8 +32,8 @@ export async function follow(
   progress: Progress,
   { wait, timeout = Infinity }: Choices,
   look: () => Promise<Ending | string>,
+  goesOn = "The operator carries on; `kubectl describe linstorcluster` shows where it is.",
 ): Promise<Ending> {
-  const goesOn = "The operator carries on; `kubectl describe linstorcluster` shows where it is.";
   if (!wait) return { code: EXIT.done, message: `Requested. ${goesOn}` };
   const deadline = systemClock.now() + timeout;
   do {

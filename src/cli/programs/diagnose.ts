@@ -2,6 +2,7 @@ import { Command } from "commander";
 import { invoked } from "../completion.ts";
 import { defineDoctor } from "../diagnose/doctor.ts";
 import { definePlan } from "../diagnose/plan.ts";
+import { defineSchedules } from "../diagnose/schedules.ts";
 import { defineStatus } from "../diagnose/status.ts";
 import { defineVolumes } from "../diagnose/volumes.ts";
 import { defineWhy } from "../diagnose/why.ts";
@@ -15,6 +16,7 @@ const program = withPlainErrors(new Command("zea"));
 // Each command is defined in its own file in ../diagnose.
 defineStatus(program);
 defineVolumes(program);
+defineSchedules(program);
 defineWhy(program);
 definePlan(program);
 defineDoctor(program);

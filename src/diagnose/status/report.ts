@@ -20,6 +20,7 @@ import { backupProblems } from "./backups.ts";
 import { concernsFirewall, nfsProblems } from "./nfs.ts";
 import { type Problem, worded } from "./problem.ts";
 import { repairActivities, repairProblems } from "./repairs.ts";
+import { listSchedules, type ScheduleEntry, scheduleProblems } from "./schedules.ts";
 import { listNodes, type NodeEntry, percentOf } from "./storage.ts";
 
 export const STATUS_PARTS = [
@@ -31,6 +32,7 @@ export const STATUS_PARTS = [
   "leases",
   "cronJobs",
   "lastBackup",
+  "schedules",
   "linstorVersion",
   "linstorNodes",
   "pools",
@@ -48,6 +50,8 @@ export type StatusReport = {
   /** Absent if the PersistentVolumes were not seen. */
   volumes?: { total: number; states: Partial<Record<State, number>>; unhealthy: VolumeEntry[] };
   orphans?: { count: number; sizeBytes: number };
+  /** Absent if there is none, or they were not seen. */
+  schedules?: ScheduleEntry[];
   unseen: Unseen[];
 };
 
@@ -69,6 +73,7 @@ export function statusOf(observed: Observed): StatusReport {
   const nodes = listNodes(observed, volumes);
   const { orphans, unlisted } = findOrphans(observed);
   const counts = STATES.map((state) => [state, volumes.filter((one) => one.state === state).length] as const);
+  const schedules = listSchedules(observed.schedules ?? [], observed.at);
   const problems = [
     ...installationProblems(observed, nodes),
     ...controllerProblems(observed),
@@ -85,6 +90,7 @@ export function statusOf(observed: Observed): StatusReport {
     ...logicalVolumeProblems(observed, volumes),
     ...nfsProblems(observed),
     ...backupProblems(observed, volumes),
+    ...scheduleProblems(schedules, observed.namespace),
   ];
   return {
     namespace: observed.namespace,
@@ -103,6 +109,7 @@ export function statusOf(observed: Observed): StatusReport {
       },
       orphans: { count: orphans.length + unlisted, sizeBytes: orphans.reduce((sum, one) => sum + one.sizeBytes, 0) },
     }),
+    ...(schedules.length > 0 && { schedules }),
     unseen: observed.unseen,
   };
 }

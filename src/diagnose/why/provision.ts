@@ -50,7 +50,7 @@ function withoutClass(facts: Facts, claim: Claim, classes: StorageClass[]): Caus
   return cause("NoDefaultClass", `pvc/${name}`, { name, hint: `The classes are: ${some(names) || "none"}.` }, step);
 }
 
-type DataSource = VolumeSnapshot & { status?: { phase?: string } };
+type DataSource = Omit<VolumeSnapshot, "spec"> & { status?: { phase?: string } };
 
 function sourceFault(facts: Facts, claim: Claim): Cause | undefined {
   const { kind = "", name = "" } = claim.spec?.dataSource ?? {};

@@ -8,6 +8,9 @@ import type { KubeObject } from "../../kube/model/object.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { output } from "../../runtime/subprocess.ts";
+import { installProtect } from "../protect.ts";
+import { runSnapshotter } from "../stand-ins/snapshots.ts";
+import { trySchedule } from "./schedule.ts";
 import { detachLoopsUnder, reapOnDeath } from "../reaper.ts";
 import type { Sandbox } from "../sandbox.ts";
 import { until } from "../until.ts";
@@ -19,6 +22,9 @@ export type MachineOptions = {
   node: string;
   /** A StorageClass, a claim and what uses it. */
   example: KubeObject[];
+  /** A VolumeSchedule for that claim. */
+  schedule: KubeObject;
+  linstorUrl: string;
 };
 
 export type Machine = {
@@ -30,7 +36,8 @@ export type Machine = {
 /** The mounts are in a namespace of the node process's own, and go with it however it ends. */
 const PRIVATE_MOUNTS = ["unshare", "--mount"];
 
-export async function startMachine(sandbox: Sandbox, { dist, node, example }: MachineOptions): Promise<Machine> {
+export async function startMachine(sandbox: Sandbox, options: MachineOptions): Promise<Machine> {
+  const { dist, node, example, schedule, linstorUrl } = options;
   const { client } = sandbox;
   const stopping = new AbortController();
   const signal = AbortSignal.any([sandbox.signal, stopping.signal]);
@@ -47,12 +54,13 @@ export async function startMachine(sandbox: Sandbox, { dist, node, example }: Ma
   const starting = [
     driver.startNode(node, config, { wrapper: obstacle ? [] : PRIVATE_MOUNTS }),
     driver.startController(),
+    installProtect({ ...sandbox, dist, signal }).then(({ start }) => start([`--linstor-url=${linstorUrl}`])),
   ] as const;
   const settled = Promise.allSettled(starting);
 
   return {
     async tryExample(timeoutMs) {
-      const [agent, controller] = await Promise.all(starting);
+      const [agent, controller, protect] = await Promise.all(starting);
       // As a kubelet does. Without it, the node would seem to lack its plugin.
       const value = { name: driver.names.driver, nodeID: node, topologyKeys: [driver.names.topology] };
       await client.patch(kinds.CSINode, { name: node }, "json", [{ op: "add", path: "/spec/drivers/-", value }]);
@@ -62,7 +70,7 @@ export async function startMachine(sandbox: Sandbox, { dist, node, example }: Ma
         const claim = await client.get(kinds.PersistentVolumeClaim, { name, namespace });
         return claim?.status?.phase === "Bound" && claim.spec?.volumeName;
       };
-      const ended = AbortSignal.any([signal, agent.crashed, controller.crashed]);
+      const ended = AbortSignal.any([signal, agent.crashed, controller.crashed, protect.crashed]);
       const volumeName = await until(boundTo, {
         what: `claim ${namespace}/${name} to be bound`,
         timeoutMs,
@@ -71,13 +79,17 @@ export async function startMachine(sandbox: Sandbox, { dist, node, example }: Ma
       const { volumeHandle = "", fsType = "" } =
         (await client.get(kinds.PersistentVolume, { name: volumeName }))?.spec?.csi ?? {};
       const bound = `Local volumes are real: ${node} is this machine, and claim ${namespace}/${name} is bound to a file in ${directory}`;
-      if (obstacle) return [bound, `The volume was not mounted: ${obstacle}`];
-      const seenAt = await writeAndReadBack(agent, volumeHandle, fsType, join(driver.folderOf(node), "pods", name));
-      return [bound, `It was mounted, written, mounted again and read back: ${seenAt}`];
+      const target = join(driver.folderOf(node), "pods", name);
+      const mounted = obstacle
+        ? `The volume was not mounted: ${obstacle}`
+        : `It was mounted, written, mounted again and read back: ${await writeAndReadBack(agent, volumeHandle, fsType, target)}`;
+      await runSnapshotter({ ...sandbox, signal }, driver.names.driver, controller.socket);
+      return [bound, mounted, await trySchedule(sandbox, schedule, { timeoutMs, signal: ended })];
     },
     async stop() {
       stopping.abort();
-      await settled;
+      const [, , protect] = await settled;
+      if (protect.status === "fulfilled") await protect.value.stop();
       await driver.stop();
       await detachLoopsUnder(directory);
       release();

@@ -10,7 +10,7 @@
 {{- $_ := set $controller "affinity" $affinity }}
 {{- end }}
 {{- $snapshots := $local.snapshot.enabled }}
-{{- if kindIs "string" $snapshots }}{{ $snapshots = .Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1" }}{{ end }}
+{{- if kindIs "string" $snapshots }}{{ $snapshots = or .Values.snapshotController.enabled (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1") }}{{ end }}
 {{ include "zea.generated" (list . (print (include "zea.local.driver" .) "/accounts")) }}
 {{- if $snapshots }}
 ---

@@ -3,10 +3,10 @@
 import { homeOf, isLocalDriver, localNames } from "../../../api/local-names.ts";
 import { bytesOf } from "../../../api/logical-volume.ts";
 import { chooseFrom } from "../../../api/problem.ts";
-import { typeOf } from "../../../api/rules/snapshot-class.ts";
 import { parameterEntry, provisioner } from "../../../api/rules/storage-class.ts";
 import { classIn, reportOf } from "../../../api/storage-report.ts";
 import type { SnapshotClass } from "../../../cluster/kinds.ts";
+import { fittingClass } from "../../../cluster/snapshots.ts";
 import { isNodeReady } from "../../../decide/nodes/availability.ts";
 import { byName, type Named } from "../../../kube/model/object.ts";
 import type { CSINode } from "../../../kube/model/types.generated.ts";
@@ -125,12 +125,8 @@ export function otherNodes(
 /** `classes` is undefined without the CRDs. One that ships snapshots out of the cluster is never used. */
 export function snapshotClassFor(driver: string, classes: readonly SnapshotClass[] | undefined): string | Skip {
   if (!classes) return { skip: "the cluster lacks the VolumeSnapshot CRDs" };
-  const own = classes.filter((one) => one.driver === driver).sort(byName);
-  const staying = own.filter((one) => typeOf(one) === "incluster");
-  const chosen =
-    staying.find(
-      ({ metadata }) => metadata.annotations?.["snapshot.storage.kubernetes.io/is-default-class"] === "true",
-    ) ?? staying[0];
+  const own = classes.filter((one) => one.driver === driver);
+  const chosen = fittingClass(driver, own);
   if (chosen) return chosen.metadata.name;
   const skip = own[0] ? "each VolumeSnapshotClass ships its snapshots to a remote" : "there is no VolumeSnapshotClass";
   return { skip: `for ${driver}, ${skip}` };

@@ -1,0 +1,41 @@
+// What a VolumeSchedule's schema cannot say.
+import { labelKeyProblem, labelValueProblem } from "../../kube/model/labels.ts";
+import { parseCron } from "../cron.ts";
+import { error, type Problem, quote } from "../problem.ts";
+import { schemaOf } from "../crds.ts";
+import { type ScheduleSpec, scheduleKind } from "../schedule.ts";
+import { conform } from "../structure.ts";
+
+/** For a manifest, which no API server has checked. */
+export function validateSchedule({ spec }: Record<string, unknown>): Problem[] {
+  const { value, faults, unknownFields } = conform(spec ?? {}, schemaOf(scheduleKind).properties?.spec ?? {}, ["spec"]);
+  return [...unknownFields, ...(faults.length > 0 ? faults : checkSchedule(value as ScheduleSpec))];
+}
+
+export function* checkSchedule({ schedule, timeZone, keep, selector = {} }: ScheduleSpec): Iterable<Problem> {
+  const cron = parseCron(schedule, timeZone);
+  if (typeof cron !== "function") yield error(["spec", cron.field], cron.message, cron.remedy);
+  if (!Object.values(keep).some(Boolean))
+    yield error(["spec", "keep"], "it keeps nothing", "write, for example, last: 7");
+
+  const tests = [
+    ...Object.entries(selector.matchLabels ?? {}).map(([key, value]) => ({ key, operator: "In", values: [value] })),
+    ...(selector.matchExpressions ?? []),
+  ];
+  const path = ["spec", "selector"];
+  for (const { key, operator, values = [] } of tests) {
+    const remedy = "write it as the claims have it";
+    const keyProblem = labelKeyProblem(key);
+    if (keyProblem) yield error(path, `the key ${quote(key)} ${keyProblem}`, remedy);
+    for (const value of values) {
+      const problem = labelValueProblem(value);
+      if (problem) yield error(path, `the value ${quote(value)} ${problem}`, remedy);
+    }
+    if (operator.endsWith("In") !== values.length > 0)
+      yield error(
+        path,
+        `the values for ${quote(key)} do not fit ${operator}`,
+        "give values to In and NotIn, and only those",
+      );
+  }
+}

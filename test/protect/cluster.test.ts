@@ -1,0 +1,185 @@
+// The real controller and commands, on real local volumes in files. With the three settings of docs/internals/testing.md,
+// Kubernetes' own snapshot controller and sidecar run, on the chart's CRDs and roles. Otherwise a stand-in does.
+import { open } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { readdirSync } from "node:fs";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { SCHEDULES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
+import { localSnapshotterRoles } from "../../src/install/local-accounts.ts";
+import { SNAPSHOT_CONTROLLER, snapshotControllerAccount } from "../../src/install/snapshot-controller-account.ts";
+import { timestamp } from "../../src/kube/model/object.ts";
+import { kinds } from "../../src/kube/resources.ts";
+import { inBatches } from "../../src/sandbox/context.ts";
+import { startDaemon } from "../../src/sandbox/daemon.ts";
+import { installProtect } from "../../src/sandbox/protect.ts";
+import { runSnapshotter } from "../../src/sandbox/stand-ins/snapshots.ts";
+import { NAMESPACE, until, useLocal } from "../local/support.ts";
+import { lacking } from "../monitoring/queries.ts";
+import { program, zea } from "../support/programs.ts";
+
+const { ZEA_TEST_SNAPSHOT_CONTROLLER, ZEA_TEST_CSI_SNAPSHOTTER, ZEA_TEST_LONG } = process.env;
+const isReal = Boolean(ZEA_TEST_SNAPSHOT_CONTROLLER && ZEA_TEST_CSI_SNAPSHOTTER);
+const namespace = "default";
+const local = useLocal();
+const daemons = [];
+let protect;
+let controller;
+let team;
+
+async function startRealSnapshotter(socket) {
+  await local.apply(...localSnapshotterRoles(NAMESPACE), ...snapshotControllerAccount(NAMESPACE));
+  const start = async (name, file, { kubeconfig }, ...more) => {
+    const election = ["--leader-election", `--leader-election-namespace=${NAMESPACE}`];
+    const args = [`--kubeconfig=${kubeconfig}`, "--feature-gates=CSIVolumeGroupSnapshot=false", ...election, ...more];
+    daemons.push(await startDaemon({ name, file, args, folder: local.folder }));
+  };
+  await start("snapshot-controller", ZEA_TEST_SNAPSHOT_CONTROLLER, await local.account(NAMESPACE, SNAPSHOT_CONTROLLER));
+  await start("csi-snapshotter", ZEA_TEST_CSI_SNAPSHOTTER, local.accounts.controller, `--csi-address=${socket}`);
+}
+
+async function restart() {
+  await controller?.stop("SIGKILL");
+  controller = await protect.start(["--leader-elect=false"]);
+}
+
+beforeAll(async () => {
+  const setting = { ...local.context, plane: local, namespace: NAMESPACE, dist: dirname(program("zea")) };
+  const [installed, { socket }] = await Promise.all([installProtect(setting), local.startController(), local.addNode("a")]);
+  protect = installed;
+  await (isReal ? startRealSnapshotter(socket) : runSnapshotter(local.context, local.names.driver, socket));
+  const rbac = "rbac.authorization.k8s.io";
+  await local.apply(
+    { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: "team", namespace } },
+    {
+      ...{ apiVersion: `${rbac}/v1`, kind: "RoleBinding", metadata: { name: "team", namespace } },
+      roleRef: { apiGroup: rbac, kind: "ClusterRole", name: "edit" },
+      subjects: [{ kind: "ServiceAccount", name: "team", namespace }],
+    },
+  );
+  team = await local.account(namespace, "team");
+  await local.storageClass("local", { volumeBindingMode: "Immediate" });
+  for (const name of ["db", "logs"]) await local.claim(name, { size: "8Mi", volumeMode: "Block" });
+  await Promise.all([local.untilBound("db"), local.untilBound("logs"), restart()]);
+  await until(async () => (await asTeam("schedules", namespace)).code === 0, { what: "the role edit to cover schedules" });
+});
+afterAll(() => Promise.all([controller, ...daemons].map((daemon) => daemon?.stop())));
+
+/** As somebody who has only Kubernetes' role `edit`, in one namespace. */
+const asTeam = (...args) => zea([...args, `--kubeconfig=${team.kubeconfig}`]);
+const schedule = (name, spec = {}) => ({
+  ...{ apiVersion: SCHEDULES.apiVersion, kind: SCHEDULES.kind, metadata: { name, namespace } },
+  spec: { schedule: `0 0 1 ${((new Date().getUTCMonth() + 6) % 12) + 1} *`, keep: { last: 2 }, ...spec },
+});
+const statusOf = async (name) => (await local.client.get(SCHEDULES, { name, namespace })).status;
+const snapshots = () => local.client.list(SNAPSHOTS, { namespace });
+const poll = (read) => expect.poll(read, { interval: 200 });
+const writes = async () => (await local.writesBy(protect.account.user)).length;
+
+/** Reads the first bytes of a claim's real file, after writing `text` there if that is given. */
+async function head(claim, text = undefined) {
+  const { volumeHandle } = (await local.untilBound(claim)).spec.csi;
+  const name = readdirSync(local.directoryOf("a")).find((one) => one.includes(volumeHandle));
+  const file = await open(join(local.directoryOf("a"), name), "r+");
+  if (text) await file.write(text, 0);
+  const { buffer } = await file.read(Buffer.alloc(3), 0, 3, 0);
+  await file.close();
+  return buffer.toString();
+}
+
+describe(isReal ? "with the real snapshot controller" : "with a stand-in for the snapshot controller", () => {
+  test("the API server refuses a schedule that keeps nothing, or whose name fits in no label", async () => {
+    await expect(local.client.create(schedule("a", { keep: { last: 0 } }))).rejects.toThrow("set one of last, hourly");
+    await expect(local.client.create(schedule("a".repeat(64)))).rejects.toThrow("at most 63 characters");
+  });
+
+  test("a team runs its schedule, and expired snapshots leave the disk", async () => {
+    await local.client.create(schedule("nightly"));
+    for (const text of ["one", "two", "new"]) {
+      await head("db", text);
+      expect(await asTeam("schedules", "run", "default/nightly")).toMatchObject({
+        code: 0,
+        stdout: expect.stringContaining("Took a snapshot of 2 claims."),
+      });
+    }
+    await poll(async () => [(await snapshots()).length, local.onDisk("a").length]).toEqual([4, 6]);
+    expect((await asTeam("schedules", namespace)).stdout).toMatch(/default\/nightly .* Ready +2 +4 +\d+[sm] ago +in \d+d/);
+    expect((await asTeam("schedules")).stderr).toContain("name yours");
+  });
+
+  test("a restore never overwrites a claim, and by time gives that time's data", async () => {
+    await head("db", "bad");
+    expect(await asTeam("volumes", "restore", "default/db")).toMatchObject({ code: 1, stderr: expect.stringContaining("never overwrites") });
+    const [at] = (await snapshots()).filter(({ metadata }) => metadata.name.includes("-db-")).map(({ status }) => status.creationTime);
+    const restore = (...more) => asTeam("volumes", "restore", "default/db", `--at=${at}`, "--to=old", ...more);
+    const planned = JSON.parse((await restore("--dry-run", "-o", "json")).stdout);
+    expect(planned).toMatchObject({ exitCode: 0, dryRun: true, restores: [{ claim: "old", of: "db", time: at }] });
+    expect(await local.readClaim("old")).toBeUndefined();
+    expect(await restore()).toMatchObject({ code: 0, stdout: expect.stringContaining("Restored 1 claim.") });
+    expect([await head("old"), await head("db")]).toEqual(["two", "bad"]);
+    await local.deleteClaim("old");
+  });
+
+  test("into a class that waits for a pod, a restore says so", async () => {
+    await local.storageClass("late");
+    const { code, stdout } = await asTeam("volumes", "restore", "default/db", "--to=late", "--class=late");
+    expect([code, stdout]).toEqual([0, expect.stringContaining("Start the pods of late.")]);
+    await local.deleteClaim("late");
+  });
+
+  test("runs that were missed while the controller was dead are made up once", async () => {
+    await controller.stop("SIGKILL");
+    const past = timestamp(Date.now() - 5 * 365 * 86_400_000);
+    const status = { lastScheduleTime: past, nextScheduleTime: past };
+    await local.client.patch(SCHEDULES, { name: "nightly", namespace, subresource: "status" }, "merge", { status });
+    const { problems } = JSON.parse((await zea(["status", "-o", "json", `--kubeconfig=${local.kubeconfig}`])).stdout);
+    expect(problems).toContainEqual(expect.objectContaining({ name: "default/nightly", reason: "ScheduleOverdue" }));
+
+    await head("db", "end");
+    const created = async () =>
+      (await local.writesBy(protect.account.user)).filter(({ resource, code }) => resource === "volumesnapshots" && code === 201).length;
+    const [before, { lastSuccessfulTime }] = [await created(), await statusOf("nightly")];
+    await restart();
+    await until(async () => (await statusOf("nightly")).lastScheduleTime !== past);
+    await restart();
+    await poll(async () => (await statusOf("nightly")).lastSuccessfulTime).not.toBe(lastSuccessfulTime);
+    await poll(async () => (await snapshots()).length).toBe(4);
+    expect((await created()) - before).toBeLessThanOrEqual(2);
+  });
+
+  test("a bad cron line shows in the command, in the status and in the metrics that the alerts read", async () => {
+    await local.client.create(schedule("typo", { schedule: "0 25 * * *" }));
+    expect(await asTeam("schedules", "run", "default/typo")).toMatchObject({ code: 1, stderr: expect.stringContaining("spec.schedule") });
+    expect((await asTeam("schedules", namespace)).code).toBe(2);
+    const scrape = await (await fetch(controller.metricsUrl)).text();
+    expect(scrape).toContain('zea_schedule_failing{schedule="default/typo"} 1');
+    expect(scrape).toContain('zea_schedule_failing{schedule="default/nightly"} 0');
+    expect(lacking(/^zea_(schedule|protect)_/, scrape)).toEqual([]);
+  });
+
+  test("with the schedule and every claim deleted, the snapshots stay and give the namespace back", async () => {
+    await local.kubectl("delete", "volumeschedules,persistentvolumeclaims", "--all", `--namespace=${namespace}`);
+    await poll(() => local.onDisk("a").length).toBe(4);
+    expect(await asTeam("volumes", "restore", namespace, "--all", "--yes")).toMatchObject({
+      code: 0,
+      stdout: expect.stringContaining("Restored 2 claims."),
+    });
+    expect(await head("db")).toBe("end");
+  });
+
+  const count = ZEA_TEST_LONG ? 1_000 : 50;
+  test(`${count} schedules cause no writes between runs, through changes to claims and a restart`, async () => {
+    const names = Array.from({ length: count }, (_, index) => `many-${index}`);
+    await inBatches(names, (name) => local.client.create(schedule(name)));
+    await poll(async () => (await local.client.list(SCHEDULES)).filter(({ status }) => status).length).toBe(count);
+    const before = await writes();
+    await restart();
+    await local.client.patch(kinds.PersistentVolumeClaim, { name: "db", namespace }, "merge", { metadata: { labels: { a: "b" } } });
+    // The queue has been worked off once it has reached the last of them, which alone has something to write.
+    const last = names.sort().at(-1);
+    await controller.stop();
+    await local.client.patch(SCHEDULES, { name: last, namespace }, "merge", { spec: { suspend: true } });
+    await restart();
+    await poll(async () => (await statusOf(last)).conditions[0].reason).toBe("ScheduleSuspended");
+    expect((await writes()) - before).toBe(1);
+  });
+});
