@@ -39,7 +39,10 @@ export function chartFiles(root: string): Record<string, string> {
     "protect-crds": protectCrds().map(keep),
     "protect-account": [...protectAccount(NAMESPACE), ...teamRoles()],
     // Without the label, by which a full uninstall deletes what was kept: other drivers may have snapshots by then.
-    "snapshot-crds": snapshotCrds().map((crd) => ({ ...crd, metadata: { ...keep(crd).metadata, labels: crd.metadata.labels } })),
+    "snapshot-crds": snapshotCrds().map((crd) => ({
+      ...crd,
+      metadata: { ...keep(crd).metadata, labels: crd.metadata.labels },
+    })),
     "snapshot-controller-account": snapshotControllerAccount(NAMESPACE),
     "snapshotter-roles": localSnapshotterRoles(NAMESPACE),
     "snapshotter-image": DEFAULT_IMAGES.flatMap(({ base, components }) => {

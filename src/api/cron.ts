@@ -24,7 +24,13 @@ export const calendarOf = memoize(
 
 /** A fixed time that the clocks skip runs right after the gap, and one that they repeat runs once. */
 export function parseCron(line: string, timeZone?: string): NextTime | CronFault {
-  const timezone = timeZone || "UTC";
+  return parsed(JSON.stringify([line, timeZone || "UTC"]));
+}
+
+/** A schedule is looked at again at each change to a claim of its namespace. */
+const parsed = memoize((key) => parse(...(JSON.parse(key) as [string, string])));
+
+function parse(line: string, timezone: string): NextTime | CronFault {
   const fault = (message: string, remedy = EXAMPLE): CronFault => ({ field: "schedule", message, remedy });
   try {
     calendarOf(timezone);
@@ -37,7 +43,12 @@ export function parseCron(line: string, timeZone?: string): NextTime | CronFault
   if (!/^(@[a-z]+|[^\s:]+(\s+[^\s:]+){4})$/i.test(line.trim())) return fault(`${JSON.stringify(line)} is no cron line`);
   try {
     const cron = new Cron(line.trim(), { timezone, sloppyRanges: true, fixedTimeRule: "no-wildcard" });
-    const next: NextTime = (afterMs) => cron.nextRun(new Date(afterMs))?.getTime() ?? Infinity;
+    let known = { afterMs: 0, nextMs: 0 };
+    const next: NextTime = (afterMs) => {
+      if (afterMs < known.afterMs || afterMs >= known.nextMs)
+        known = { afterMs, nextMs: cron.nextRun(new Date(afterMs))?.getTime() ?? Infinity };
+      return known.nextMs;
+    };
     return next(0) === Infinity ? fault(`${JSON.stringify(line)} names a day that never comes`) : next;
   } catch (error) {
     return fault(`${JSON.stringify(line)} is no cron line (${(error as Error).message.replace(/^Cron\w*: /, "")})`);

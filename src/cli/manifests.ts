@@ -1,12 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
 import { kinds } from "../api/crds.ts";
-import { apiVersion, group } from "../api/fields.ts";
+import { apiVersion, group, zeaGroup } from "../api/fields.ts";
 import { chooseFrom, error, isError, type Problem, quote, warning } from "../api/problem.ts";
-import { zeaGroup } from "../api/fields.ts";
-import { scheduleKind } from "../api/schedule.ts";
 import { validateSchedule } from "../api/rules/schedule.ts";
 import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
 import { provisioner } from "../api/rules/storage-class.ts";
+import { scheduleKind } from "../api/schedule.ts";
 import { validateManifest } from "../api/validate.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
@@ -60,7 +59,9 @@ function readObject(written: Written, origin: Origin, repeatedKeys: Problem[], r
     result.snapshotClasses.push({ ...origin, parameters });
   }
   if (written.apiVersion === `${zeaGroup}/v1` && written.kind === scheduleKind.kind && nameOf(written)) {
-    result.findings.push(...[...validateSchedule(written), ...repeatedKeys].map((problem) => findingAt(origin, problem)));
+    result.findings.push(
+      ...[...validateSchedule(written), ...repeatedKeys].map((problem) => findingAt(origin, problem)),
+    );
     result.schedules = (result.schedules ?? 0) + 1;
   }
   if (!concernsZea(written)) {

@@ -103,11 +103,18 @@ export async function runSandbox(flags: SandboxFlags, progress: Progress, signal
 
     // Binding a claim takes the real controller manager.
     if (complete && !flags.filename && process.platform === "linux") {
-      const read = (name: string): Promise<string> => readFile(besideBundle(`../examples/workloads/${name}.yaml`), "utf8");
+      const read = (name: string): Promise<string> =>
+        readFile(besideBundle(`../examples/workloads/${name}.yaml`), "utf8");
       const objects = readYaml(await read("local")).map(({ value }) => value as KubeObject);
       const schedule = readYaml(await read("schedule"))[0]?.value as KubeObject;
       const node = scenario.nodes[0]?.name ?? "";
-      machine = await startMachine(sandbox, { dist: dirname(operatorProgram), node, example: objects, schedule, linstorUrl: storage.url });
+      machine = await startMachine(sandbox, {
+        dist: dirname(operatorProgram),
+        node,
+        example: objects,
+        schedule,
+        linstorUrl: storage.url,
+      });
     }
 
     progress.doing("Starting the operator");

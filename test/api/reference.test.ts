@@ -38,16 +38,19 @@ async function expectCurrent(name, generated) {
   await expect(`${byHand}${marker}\n${generated}`).toMatchFileSnapshot(file);
 }
 
-test.each([...kinds, ...protectKinds])("the page of $kind lists the fields and columns of its schema", async (definition) => {
-  const { spec, status } = schemaOf(definition).properties;
-  const head = ["Field", "Type", "Meaning"];
-  const columns = definition.columns.map(({ name, priority }) => (priority ? `${name} (\`-o wide\`)` : name));
-  await expectCurrent(
-    definition.kind,
-    `## Spec\n\n${table(head, fieldRows(spec))}\n## Status\n\n${table(head, fieldRows(status))}\n` +
-      `${code(`kubectl get ${definition.plural}`)} shows: ${columns.join(", ")}.\n`,
-  );
-});
+test.each([...kinds, ...protectKinds])(
+  "the page of $kind lists the fields and columns of its schema",
+  async (definition) => {
+    const { spec, status } = schemaOf(definition).properties;
+    const head = ["Field", "Type", "Meaning"];
+    const columns = definition.columns.map(({ name, priority }) => (priority ? `${name} (\`-o wide\`)` : name));
+    await expectCurrent(
+      definition.kind,
+      `## Spec\n\n${table(head, fieldRows(spec))}\n## Status\n\n${table(head, fieldRows(status))}\n` +
+        `${code(`kubectl get ${definition.plural}`)} shows: ${columns.join(", ")}.\n`,
+    );
+  },
+);
 
 test("the page of StorageClass lists the parameters that are checked", async () => {
   const rows = Object.entries(parameterRules).map(([name, rule]) => [

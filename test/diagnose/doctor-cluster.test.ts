@@ -249,7 +249,9 @@ describe("after install", () => {
 
     const urls = [...local.map(({ metricsUrl }) => metricsUrl), `${agent.url}/metrics`];
     const scrape = async () => [ofOperator, ...(await Promise.all(urls.map(read)))].join("\n");
-    await expect.poll(async () => lacking(/^(zea|topolvm)_(?!schedule_|protect_)/, await scrape()), { interval: 250 }).toEqual([]);
+    await expect
+      .poll(async () => lacking(/^(zea|topolvm)_(?!schedule_|protect_)/, await scrape()), { interval: 250 })
+      .toEqual([]);
     expect(await scrape()).toContain('zea_rollout_phase{phase="Complete"} 1');
   });
 });

@@ -156,8 +156,13 @@ const PROGRAMS = {
       "cluster/connection.ts list": "linstorclusters",
       "cluster/linstor/locator.ts get": "secrets,configmaps",
     },
-    // Only a command in a terminal looks for Zea's namespace, or needs a tunnel.
-    unlike: { "list deployments": [], "get,create pods/portforward": [] },
+    // Only a command in a terminal looks for Zea's namespace, reads a ClusterState, or needs a tunnel.
+    unlike: {
+      "list deployments": [],
+      "cluster/state.ts list": [],
+      "cluster/state.ts send": [],
+      "get,create pods/portforward": [],
+    },
   },
   "apply-crds": {
     account: applyCrdsAccount("a"),

@@ -138,7 +138,10 @@ describe("a schedule", () => {
     w.cut = failing;
     w.pass(9 * DAY);
     expect(w.days()).toEqual(["db 0602", "db 0603", "db 0612"]);
-    expect(w.ready()).toMatchObject({ reason: "SnapshotFailed", message: expect.stringContaining("Claim db: no space.") });
+    expect(w.ready()).toMatchObject({
+      reason: "SnapshotFailed",
+      message: expect.stringContaining("Claim db: no space."),
+    });
     expect(w.schedule.status.lastSuccessfulTime).toBe("2026-06-03T02:00:00Z");
     w.cut = cut;
     w.pass(DAY);
@@ -205,7 +208,9 @@ describe("retention spares", () => {
       "a copy of its manifest": (_, first) => (first.metadata.name = "nightly-db-20260602-mine"),
       "the last snapshot of a claim that was made again": (w) => (w.claims = [claim("db", { uid: "new" })]),
       "the source of a restore": (w, first) =>
-        w.claims.push(claim("new", {}, { spec: { dataSource: { kind: "VolumeSnapshot", name: first.metadata.name } }, status: {} })),
+        w.claims.push(
+          claim("new", {}, { spec: { dataSource: { kind: "VolumeSnapshot", name: first.metadata.name } }, status: {} }),
+        ),
       "one that was restored from a backup, and has no status yet": (_, first) =>
         Object.assign(first, { status: undefined, spec: { source: { volumeSnapshotContentName: "c" } } }),
     }),
@@ -244,7 +249,12 @@ describe("retention spares", () => {
 
 test("snapshots get valid names that differ", () => {
   const time = timestamp(START);
-  const names = [["a-b", "c"], ["a", "b-c"], ["a", `${"x".repeat(97)}.y`], ["a", `${"x".repeat(97)}.z`]].map(([a, b]) => snapshotName(a, b, time));
+  const names = [
+    ["a-b", "c"],
+    ["a", "b-c"],
+    ["a", `${"x".repeat(97)}.y`],
+    ["a", `${"x".repeat(97)}.z`],
+  ].map(([a, b]) => snapshotName(a, b, time));
   expect([new Set(names).size, names.every(isDnsSubdomain)]).toEqual([4, true]);
 });
 
@@ -269,7 +279,10 @@ describe("before a snapshot", () => {
   };
 
   test("a class is chosen that frees space and keeps snapshots in the cluster", () => {
-    const unfit = [classOf("a", { deletionPolicy: "Retain" }), classOf("b", { parameters: { [`snap.${LINSTOR}/type`]: "S3" } })];
+    const unfit = [
+      classOf("a", { deletionPolicy: "Retain" }),
+      classOf("b", { parameters: { [`snap.${LINSTOR}/type`]: "S3" } }),
+    ];
     expect(chosen(view(LINSTOR, [...unfit, classOf("c")]))).toBe("c");
     expect(chosen(view(LINSTOR, unfit))).toBe(`zea-${LINSTOR}`);
     expect(chosen({ ...view(LINSTOR, unfit), createSnapshotClasses: false })).toBe("a");
@@ -290,11 +303,19 @@ describe("before a snapshot", () => {
     [{}, "PoolNotSeen"],
     [{ name: "other" }, "PoolNotSeen"],
   ])("a local thin pool with %j gives %s", (entry, reason) => {
-    expect(localPoolObstacle(view("topolvm.io", [], { type: "thin", ...entry }), pvOf("topolvm.io"))?.reason).toBe(reason);
+    expect(localPoolObstacle(view("topolvm.io", [], { type: "thin", ...entry }), pvOf("topolvm.io"))?.reason).toBe(
+      reason,
+    );
   });
 
   test("only the thin pools that hold a replica count", () => {
-    const pool = (node_name, free_capacity, provider_kind = "LVM_THIN") => ({ node_name, storage_pool_name: "p", provider_kind, free_capacity, total_capacity: 100 });
+    const pool = (node_name, free_capacity, provider_kind = "LVM_THIN") => ({
+      node_name,
+      storage_pool_name: "p",
+      provider_kind,
+      free_capacity,
+      total_capacity: 100,
+    });
     const pools = [pool("a", 16), pool("b", 15), pool("c", 0, "LVM")];
     const on = (...nodes) => {
       const resources = nodes.map((node_name) => ({ name: "pvc-1", node_name, volumes: [{ storage_pool_name: "p" }] }));

@@ -27,7 +27,10 @@ async function boundClaim(name) {
 
 test("a volume with a replica in a nearly full thin pool gets no snapshot, and the others do", async () => {
   const storagePools = [{ name: "pool1", fileThinPool: {} }];
-  await cluster.apply(piraeus("LinstorCluster", "linstorcluster"), piraeus("LinstorSatelliteConfiguration", "pool", { storagePools }));
+  await cluster.apply(
+    piraeus("LinstorCluster", "linstorcluster"),
+    piraeus("LinstorSatelliteConfiguration", "pool", { storagePools }),
+  );
   await cluster.untilReady();
   const pools = await (await fetch(`${cluster.linstor.url}/v1/view/storage-pools?storage_pools=pool1`)).json();
   const usedKib = Math.ceil(pools[0].total_capacity * 0.86);
@@ -40,10 +43,18 @@ test("a volume with a replica in a nearly full thin pool gets no snapshot, and t
   const controller = await protect.start([`--linstor-url=${cluster.linstor.url}`]);
   onTestFinished(() => controller.stop());
   const metadata = { name: "nightly", namespace, annotations: { [RUN_REQUEST]: "1" } };
-  await cluster.apply({ apiVersion: SCHEDULES.apiVersion, kind: SCHEDULES.kind, metadata, spec: { schedule: "@yearly", keep: { last: 1 } } });
+  await cluster.apply({
+    apiVersion: SCHEDULES.apiVersion,
+    kind: SCHEDULES.kind,
+    metadata,
+    spec: { schedule: "@yearly", keep: { last: 1 } },
+  });
 
   const snapshots = () => cluster.client.list(SNAPSHOTS);
-  const spec = { volumeSnapshotClassName: "zea-linstor.csi.linbit.com", source: { persistentVolumeClaimName: "roomy" } };
+  const spec = {
+    volumeSnapshotClassName: "zea-linstor.csi.linbit.com",
+    source: { persistentVolumeClaimName: "roomy" },
+  };
   await expect.poll(snapshots).toMatchObject([{ spec }]);
   const target = { ...(await snapshots())[0].metadata, subresource: "status" };
   await cluster.client.patch(SNAPSHOTS, target, "merge", { status: { readyToUse: true } });

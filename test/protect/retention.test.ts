@@ -38,7 +38,10 @@ describe("retention", () => {
   test("keeps the newest, stays within the counts, and deleting as it goes loses nothing that it would keep", () => {
     const count = fc.option(fc.nat(4), { nil: undefined });
     const keeps = fc.record({ last: count, hourly: count, daily: count, weekly: count, monthly: count });
-    const gaps = fc.array(fc.oneof(fc.integer({ min: 1, max: HOUR }), fc.integer({ min: 1, max: 400 * HOUR })), { minLength: 1, maxLength: 30 });
+    const gaps = fc.array(fc.oneof(fc.integer({ min: 1, max: HOUR }), fc.integer({ min: 1, max: 400 * HOUR })), {
+      minLength: 1,
+      maxLength: 30,
+    });
     const zones = fc.constantFrom("UTC", "Europe/Vienna", "Australia/Lord_Howe");
     const holds = (keep, steps, zone) => {
       const keptOf = (items) => retain(items, Number, keep, zone).kept;
@@ -48,7 +51,12 @@ describe("retention", () => {
         [all, left] = [[...all, now], keptOf([...left, now])];
       }
       expect(left[0]).toBe(now);
-      expect(left.length).toBeLessThanOrEqual(Math.max(Object.values(keep).reduce((sum, one = 0) => sum + one, 0), 1));
+      expect(left.length).toBeLessThanOrEqual(
+        Math.max(
+          Object.values(keep).reduce((sum, one = 0) => sum + one, 0),
+          1,
+        ),
+      );
       expect(left).toEqual(keptOf(all));
     };
     fc.assert(fc.property(keeps, gaps, zones, holds), { seed: 1 });
@@ -58,8 +66,9 @@ describe("retention", () => {
 describe("a cron line", () => {
   function runs(line, zone, from, count) {
     const next = parseCron(line, zone);
-    let time = Date.parse(`${from}Z`);
-    return Array.from({ length: count }, () => iso((time = next(time))));
+    const times = [Date.parse(`${from}Z`)];
+    while (times.length <= count) times.push(next(times.at(-1)));
+    return times.slice(1).map(iso);
   }
 
   test("is in UTC unless a zone is given", () => {
@@ -68,7 +77,10 @@ describe("a cron line", () => {
   });
 
   test.each(["30 2 * * *", "30 2,14 * * *"])("%s runs once on the nights when the clocks change", (line) => {
-    const nights = (from) => runs(line, "Europe/Vienna", from, 4).filter((time) => time.slice(11) < "06").slice(0, 2);
+    const nights = (from) =>
+      runs(line, "Europe/Vienna", from, 4)
+        .filter((time) => time.slice(11) < "06")
+        .slice(0, 2);
     expect(nights("2026-03-28T20:00")).toEqual(["2026-03-29T01:00", "2026-03-30T00:30"]);
     expect(nights("2026-10-24T20:00")).toEqual(["2026-10-25T00:30", "2026-10-26T01:30"]);
   });
@@ -88,7 +100,10 @@ describe("a cron line", () => {
   });
 
   test("of any text is refused, or moves forward by whole minutes", () => {
-    const field = fc.oneof(fc.constantFrom("*", "1", "*/7", "2-5"), fc.string({ unit: fc.constantFrom(..."0139*/-,?L#W+"), maxLength: 4 }));
+    const field = fc.oneof(
+      fc.constantFrom("*", "1", "*/7", "2-5"),
+      fc.string({ unit: fc.constantFrom(..."0139*/-,?L#W+"), maxLength: 4 }),
+    );
     const holds = (fields, from) => {
       const next = parseCron(fields.join(" "), "Europe/Vienna");
       if (typeof next !== "function") return next.field === "schedule";

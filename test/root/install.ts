@@ -47,7 +47,12 @@ export function installTests(bed: Kubelets) {
     until(async () => (await pods(labelSelector)).length === 0, { what: "Zea's pods to end", timeoutMs: 240_000 });
 
   async function untilRolledOut() {
-    for (const name of ["deployment/zea-operator", "deployment/zea-local-controller", "deployment/zea-protect-controller", "daemonset/zea-local-node"]) {
+    for (const name of [
+      "deployment/zea-operator",
+      "deployment/zea-local-controller",
+      "deployment/zea-protect-controller",
+      "daemonset/zea-local-node",
+    ]) {
       await bed.kubectl("rollout", "status", name, IN, PATIENTLY);
     }
   }

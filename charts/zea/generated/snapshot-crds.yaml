@@ -5,7 +5,6 @@ metadata:
   name: volumesnapshotclasses.snapshot.storage.k8s.io
   labels:
     app.kubernetes.io/name: zea
-    zea.piraeus.io/keep: "true"
   annotations:
     api-approved.kubernetes.io: unapproved, Zea's own schema for the standard snapshot API
     helm.sh/resource-policy: keep
@@ -62,7 +61,6 @@ metadata:
   name: volumesnapshots.snapshot.storage.k8s.io
   labels:
     app.kubernetes.io/name: zea
-    zea.piraeus.io/keep: "true"
   annotations:
     api-approved.kubernetes.io: unapproved, Zea's own schema for the standard snapshot API
     helm.sh/resource-policy: keep
@@ -162,7 +160,6 @@ metadata:
   name: volumesnapshotcontents.snapshot.storage.k8s.io
   labels:
     app.kubernetes.io/name: zea
-    zea.piraeus.io/keep: "true"
   annotations:
     api-approved.kubernetes.io: unapproved, Zea's own schema for the standard snapshot API
     helm.sh/resource-policy: keep

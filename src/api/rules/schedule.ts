@@ -1,8 +1,8 @@
 // What a VolumeSchedule's schema cannot say.
 import { labelKeyProblem, labelValueProblem } from "../../kube/model/labels.ts";
+import { schemaOf } from "../crds.ts";
 import { parseCron } from "../cron.ts";
 import { error, type Problem, quote } from "../problem.ts";
-import { schemaOf } from "../crds.ts";
 import { type ScheduleSpec, scheduleKind } from "../schedule.ts";
 import { conform } from "../structure.ts";
 

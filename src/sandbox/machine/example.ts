@@ -9,12 +9,12 @@ import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { output } from "../../runtime/subprocess.ts";
 import { installProtect } from "../protect.ts";
-import { runSnapshotter } from "../stand-ins/snapshots.ts";
-import { trySchedule } from "./schedule.ts";
 import { detachLoopsUnder, reapOnDeath } from "../reaper.ts";
 import type { Sandbox } from "../sandbox.ts";
+import { runSnapshotter } from "../stand-ins/snapshots.ts";
 import { until } from "../until.ts";
 import { type DriverProcess, installDriver, SYSTEM_PATH } from "./driver.ts";
+import { trySchedule } from "./schedule.ts";
 
 export type MachineOptions = {
   dist: string;
