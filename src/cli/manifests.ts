@@ -59,9 +59,7 @@ function readObject(written: Written, origin: Origin, textProblems: Problem[], r
     result.snapshotClasses.push({ ...origin, parameters });
   }
   if (written.apiVersion === `${zeaGroup}/v1` && written.kind === scheduleKind.kind && nameOf(written)) {
-    result.findings.push(
-      ...[...validateSchedule(written), ...repeatedKeys].map((problem) => findingAt(origin, problem)),
-    );
+    result.findings.push(...validateSchedule(written).map((problem) => findingAt(origin, problem)));
     result.schedules = (result.schedules ?? 0) + 1;
   }
   if (!concernsZea(written)) {

@@ -1,10 +1,12 @@
 /** Whether a claim can be snapshotted, and with which class. */
+import { recordOf } from "../api/integrity.ts";
 import { homeOf, isLocalDriver, localNames } from "../api/local-names.ts";
 import { type ClassReport, classIn, deviceClassOf, reportOf } from "../api/storage-report.ts";
 import { SNAPSHOT_CLASSES, type SnapshotClass } from "../cluster/kinds.ts";
 import type { LinstorParts } from "../cluster/linstor/parts.ts";
 import { fittingClass } from "../cluster/snapshots.ts";
 import { idOf, kindOf } from "../cluster/volumes.ts";
+import { faultOf } from "../decide/integrity/jobs.ts";
 import { FULL_PERCENT, percentUsed } from "../decide/pools/capacity.ts";
 import type { PersistentVolume, PersistentVolumeClaim } from "../kube/model/types.generated.ts";
 import type { Stored } from "../kube/resources.ts";
@@ -38,6 +40,9 @@ export function wayToSnapshot(view: View, claim: Stored<PersistentVolumeClaim>, 
   const driver = pv.spec?.csi?.driver;
   if (!driver) return unable("has no CSI driver");
   if (deviceClassBehind(view, pv)?.type === "thick") return unable(`is on thick LVM on ${homeOf(pv)}`);
+  // For a snapshot LINSTOR makes the replicas dial each other, and DRBD then demotes the Primary of a split brain.
+  const fault = faultOf(recordOf(pv));
+  if (fault?.reason === "SplitBrain") return diagnosis("SplitBrain", fault);
   const snapshotClass = className ? view.snapshotClasses.get(className) : classFor(view, driver);
   if (snapshotClass?.driver === driver) return { pv, snapshotClass };
   return className

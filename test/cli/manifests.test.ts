@@ -123,3 +123,13 @@ test("a directory is read in name order to any depth, without hidden or other fi
     `${root}/empty: error: no .yaml, .yml or .json file is here; check the path`,
   ]);
 });
+
+test("a VolumeSchedule is checked, with the line of each mistake", async () => {
+  const schedule = (spec) => `apiVersion: zea.piraeus.io/v1\nkind: VolumeSchedule\nmetadata: {name: a}\nspec:\n${spec}`;
+  expect(await said(schedule("  schedule: 0 2 * * *\n  keep: {last: 7}"))).toEqual([]);
+  expect(await said(schedule("  schedule: 0 24 * * *\n  keep: {dayly: 7}"))).toEqual([
+    expect.stringMatching(/:6:.*daily/),
+    expect.stringMatching(/:5:.*spec.schedule.*hour/),
+    expect.stringMatching(/:6:.*keeps nothing/),
+  ]);
+});

@@ -294,6 +294,9 @@ describe("before a snapshot", () => {
     expect(chosen(view("topolvm.io", [classOf("c")]), "c")).toBe("NoSnapshotClass");
     expect(chosen(view("topolvm.io", [], { type: "thick" }))).toBe("CannotSnapshot");
     expect(chosen({ ...view(LINSTOR), snapshots: { absent: true } })).toBe("SnapshotsNotInstalled");
+    const split = view(LINSTOR);
+    split.pvs.get("pv-db").metadata.annotations = { "integrity.zea.piraeus.io/status-v1": '{"split":["a","b"]}' };
+    expect(chosen(split)).toBe("SplitBrain");
   });
 
   test.each([
