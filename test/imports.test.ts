@@ -7,7 +7,7 @@ import { expect, test } from "vitest";
 /** A folder of src imports only from the rows below its own, so never from a neighbour in its row. */
 const LAYERS = [
   ["cli"],
-  ["sandbox", "operator", "failover", "nfs", "local", "diagnose", "migrate", "backup"],
+  ["sandbox", "operator", "failover", "nfs", "local", "diagnose", "migrate", "backup", "protect"],
   ["install"],
   ["cluster"],
   ["decide"],

@@ -35,6 +35,8 @@ export const VOLUME_ANNOTATION = {
   mode: "zea.piraeus.io/volume-mode",
   /** The consent to destroy the data. It holds the object's own UID, so that a restored copy carries no consent. */
   reclaim: "zea.piraeus.io/reclaim",
+  /** What the node keeps beside the data, for `zea recover`. */
+  record: "zea.piraeus.io/record",
 } as const;
 
 /** Undefined until the volume exists. */

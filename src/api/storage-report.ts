@@ -23,6 +23,8 @@ export type ClassReport = {
 /** A volume on disk that no LogicalVolume stands for. A PersistentVolume may still use it. */
 export type Orphan = { id: string; deviceClass: string; sizeBytes: number; createdAt?: string };
 
+export type RecordedOrphan = Orphan & { record: string };
+
 /** From here on a thin pool takes no new volume. The space that is left is for the volumes that it has. */
 export const THIN_FULL_PERCENT = 95;
 
@@ -37,6 +39,9 @@ export type StorageReport = {
   orphanCount?: number;
   /** The sizes of the orphans that are snapshots, by id. Nothing else knows which node a snapshot is on. */
   orphanedSnapshots?: Record<string, number>;
+  /** The orphans that have a record, as many as fit, for `zea recover`. */
+  recorded?: RecordedOrphan[];
+  recordedCount?: number;
   /** The pod of the process that wrote this. The report holds only while that pod is ready. */
   podUid?: string;
 };
@@ -63,8 +68,12 @@ function isReport(report: unknown): report is StorageReport {
     has(entry, { name: "string", allocatableBytes: "number" }, CLASS_DETAILS) && Number(entry.allocatableBytes) >= 0;
   const isOrphan = (entry: unknown): boolean =>
     has(entry, { id: "string" }, { deviceClass: "string", sizeBytes: "number", createdAt: "string" });
-  if (!has(report, {}, { problem: "string", orphanCount: "number", podUid: "string" })) return false;
-  const { classes, orphans = [], orphanedSnapshots: snapshots = {} } = report;
+  if (!has(report, {}, { problem: "string", orphanCount: "number", recordedCount: "number", podUid: "string" }))
+    return false;
+  const { classes, orphans = [], orphanedSnapshots: snapshots = {}, recorded = [] } = report;
+  const isRecorded = (entry: unknown): boolean =>
+    has(entry, { id: "string", deviceClass: "string", sizeBytes: "number", record: "string" }, {});
+  if (!Array.isArray(recorded) || !recorded.every(isRecorded)) return false;
   if (!isRecord(snapshots) || !Object.values(snapshots).every(Number.isSafeInteger)) return false;
   return Array.isArray(classes) && classes.every(isClass) && Array.isArray(orphans) && orphans.every(isOrphan);
 }

@@ -27,6 +27,7 @@ export const DIAGNOSES = {
 export const PROGRAMS = {
   node: "evacuate or restore a node, declare it lost, or see and replace its disks",
   backup: "save the control state to a file or S3, and restore it",
+  recover: "list the volumes on the disks, and give their claims back to a new cluster",
   migrate: "take over from Piraeus or TopoLVM, or move LINSTOR's database",
   "apply-crds": "install or update the piraeus.io CRDs in a cluster",
   operator: "run the operator",

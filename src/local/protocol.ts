@@ -37,8 +37,4 @@ export async function dropFinalizer(client: KubeClient, object: Stored<Named>, f
   await unlessAbsent(patchFinalizer(client, resourceOf(object), object, finalizer, false));
 }
 
-/** As Kubernetes writes a quantity of bytes. */
-export function quantityOf(bytes: number): string {
-  const power = [5, 4, 3, 2, 1].find((exponent) => bytes > 0 && bytes % 1024 ** exponent === 0);
-  return power ? `${bytes / 1024 ** power}${"KMGTP"[power - 1]}i` : String(bytes);
-}
+export { quantityOf } from "../kube/model/quantity.ts";

@@ -1,5 +1,6 @@
 /** One volume group, read with one command. */
 import { type Lvm, LvmError } from "./command.ts";
+import type { MetadataArea } from "./record-tags.ts";
 
 export type Lv = {
   name: string;
@@ -21,6 +22,7 @@ export type Group = {
   freeBytes: number;
   extentBytes: number;
   missingDisks: number;
+  metadata?: MetadataArea | undefined;
   /** The free bytes of each physical volume that LVM may allocate from. */
   disks: number[];
   /** Hidden parts included, whose names are in brackets. */
@@ -28,7 +30,7 @@ export type Group = {
 };
 
 const COLUMNS = {
-  vg: "vg_size,vg_free,vg_extent_size,vg_missing_pv_count",
+  vg: "vg_size,vg_free,vg_extent_size,vg_missing_pv_count,vg_mda_size,vg_mda_free",
   pv: "pv_free,pv_attr",
   lv: "lv_name,lv_size,lv_attr,lv_path,lv_kernel_major,lv_kernel_minor,lv_tags,pool_lv,data_percent,metadata_percent,lv_time",
   // These two cannot be left out.
@@ -58,6 +60,9 @@ export function parseGroup(text: string): Group {
       freeBytes: whole(group.vg_free),
       extentBytes: whole(group.vg_extent_size),
       missingDisks: whole(group.vg_missing_pv_count),
+      ...(group.vg_mda_size && {
+        metadata: { sizeBytes: Number(group.vg_mda_size), freeBytes: Number(group.vg_mda_free) },
+      }),
       disks: only.pv.filter((pv) => /^a.-/.test(pv.pv_attr ?? "")).map((pv) => whole(pv.pv_free)),
       lvs: new Map(only.lv.map(lvOf).map((lv) => [lv.name, lv])),
     };

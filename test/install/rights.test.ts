@@ -105,6 +105,7 @@ const PROGRAMS = {
       "local/controller/sources.ts patch": "volumesnapshots,persistentvolumeclaims",
       "local/controller/capacity.ts *": "csistoragecapacities",
       "local/protocol.ts patch": "logicalvolumes,nodes",
+      "local/controller/records.ts patch": "logicalvolumes",
       "local/controller/volumes.ts *": "logicalvolumes",
     },
     unlike: { "local/secure-metrics.ts json": [REVIEWS] },

@@ -1,11 +1,11 @@
 import { Command, InvalidArgumentError } from "commander";
 import { DEVICE_PATH } from "../../decide/disks/records.ts";
-import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { invoked } from "../completion.ts";
 import { connected, withConnectionFlags } from "../connection.ts";
 import { type DiagnoseFlags, withDiagnoseFlags } from "../diagnose/command.ts";
 import type { Choices, Ending } from "../node/dialogue.ts";
 import { showDisks } from "../node/disks.ts";
+import { nodeName } from "../node/name.ts";
 import { remove } from "../node/remove.ts";
 import { type ReplaceChoices, replaceDisk } from "../node/replace-disk.ts";
 import { restore } from "../node/restore.ts";
@@ -15,13 +15,6 @@ import { fail, withPlainErrors } from "../program.ts";
 import type { Progress } from "../progress.ts";
 
 type Work = (session: Session, choices: Choices, progress: Progress) => Promise<Ending>;
-
-function nodeName(text: string): string {
-  // LINSTOR ignores case, and may show a name in another.
-  const name = text.toLowerCase();
-  if (isDnsSubdomain(name)) return name;
-  throw new InvalidArgumentError("Write a node's name, as `kubectl get nodes` shows it.");
-}
 
 const program = withPlainErrors(new Command("zea node")).description(
   "Remove a storage node, take a removal back, or look after its disks. A command that changes something asks first.",

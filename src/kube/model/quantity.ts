@@ -22,3 +22,9 @@ export function parseQuantity(text: string): bigint | undefined {
   const size = tens >= 0 ? digits * scale : (digits + scale - 1n) / scale;
   return (sign === "-" ? -1n : 1n) * (size > LARGEST ? LARGEST : size);
 }
+
+/** As Kubernetes writes a quantity of bytes. */
+export function quantityOf(bytes: number): string {
+  const power = [5, 4, 3, 2, 1].find((exponent) => bytes > 0 && bytes % 1024 ** exponent === 0);
+  return power ? `${bytes / 1024 ** power}${"KMGTP"[power - 1]}i` : String(bytes);
+}

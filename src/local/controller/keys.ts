@@ -1,10 +1,12 @@
+import { PROVISIONED_BY } from "../../api/volume-record.ts";
+
 /** Keys that Kubernetes and the standard CSI sidecars use. Existing claims and volumes carry them. */
 export const ANNOTATION = {
   provisioner: "volume.kubernetes.io/storage-provisioner",
   betaProvisioner: "volume.beta.kubernetes.io/storage-provisioner",
   betaClass: "volume.beta.kubernetes.io/storage-class",
   selectedNode: "volume.kubernetes.io/selected-node",
-  provisionedBy: "pv.kubernetes.io/provisioned-by",
+  provisionedBy: PROVISIONED_BY,
   deletionSecretName: "volume.kubernetes.io/provisioner-deletion-secret-name",
   deletionSecretNamespace: "volume.kubernetes.io/provisioner-deletion-secret-namespace",
   allowModeChange: "snapshot.storage.kubernetes.io/allow-volume-mode-change",

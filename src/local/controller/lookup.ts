@@ -1,5 +1,5 @@
 import { homeOf } from "../../api/local-names.ts";
-import { bytesOf } from "../../api/logical-volume.ts";
+import { bytesOf, volumeIdOf } from "../../api/logical-volume.ts";
 import { Status } from "../../csi/status.ts";
 import { StorageError } from "../errors.ts";
 import type { Context } from "./context.ts";
@@ -8,6 +8,13 @@ import type { Pv } from "./objects.ts";
 import type { StoredVolume } from "./volumes.ts";
 
 export const handleOf = (pv: Pv): string => pv.spec?.csi?.volumeHandle ?? "";
+
+export function cachedVolumeOf({ volumes }: Context, pv: Pv): StoredVolume | undefined {
+  const matches = (volume: StoredVolume): boolean => volumeIdOf(volume) === handleOf(pv);
+  const namesake = volumes.objects.get(pv.metadata.name);
+  if (namesake && matches(namesake)) return namesake;
+  return volumes.objects.indexed(homeOf(pv) ?? "").find(matches);
+}
 
 /** The LogicalVolume of a PersistentVolume, made again if it has been lost. */
 export async function volumeOf(

@@ -1,5 +1,6 @@
 /** Helpers for claims and PersistentVolumes, and the trimming that keeps their caches small. */
 import { bytesOf } from "../../api/logical-volume.ts";
+import { recordedMetadata } from "../../api/volume-record.ts";
 import { hasFinalizer, type Named } from "../../kube/model/object.ts";
 import type {
   PersistentVolume,
@@ -64,16 +65,20 @@ function slimMetadata(object: Stored<Named>, keys: string[]): Stored<Named>["met
 const KNOWN_ANNOTATIONS = Object.values(ANNOTATION);
 const CLAIM_FINALIZERS = [FINALIZER.cloneSource, ...OBSOLETE_FINALIZERS];
 
-/** Nearly all claims are bound and at their size. Whatever their driver, only their names are kept. */
+/** Nearly all claims are bound and at their size. Whatever their driver, only their names and what a record needs are kept. */
 export function trimClaim(claim: Claim): Claim {
   const busy = wantsVolume(claim) || wantsGrowth(claim) || CLAIM_FINALIZERS.some((name) => hasFinalizer(claim, name));
-  return busy ? { ...claim, metadata: slimMetadata(claim, KNOWN_ANNOTATIONS) } : stub(claim);
+  const slim = busy ? { ...claim, metadata: slimMetadata(claim, KNOWN_ANNOTATIONS) } : stub(claim);
+  const recorded = recordedMetadata(claim.metadata);
+  const annotations = recorded.annotations && { ...slim.metadata.annotations, ...recorded.annotations };
+  return { ...slim, metadata: { ...recorded, ...slim.metadata, ...(annotations && { annotations }) } };
 }
 
 /** Other drivers' volumes lose their `spec`, which is how the rest of the controller tells them apart. */
 export function trimPv(pv: Pv, driver: string): Pv {
   if (pv.spec?.csi?.driver !== driver) return stub(pv);
   const { capacity, claimRef, csi, nodeAffinity, persistentVolumeReclaimPolicy, volumeMode } = pv.spec;
+  const { accessModes, mountOptions, storageClassName } = pv.spec;
   return {
     ...stub(pv),
     metadata: slimMetadata(pv, [
@@ -83,6 +88,7 @@ export function trimPv(pv: Pv, driver: string): Pv {
       ANNOTATION.binding,
     ]),
     spec: {
+      ...{ accessModes, mountOptions, storageClassName },
       capacity,
       claimRef: claimRef && { namespace: claimRef.namespace, name: claimRef.name, uid: claimRef.uid },
       csi: { driver, volumeHandle: csi.volumeHandle, fsType: csi.fsType },

@@ -1,5 +1,4 @@
-import { homeOf } from "../../api/local-names.ts";
-import { isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
+import { isReclaimed } from "../../api/logical-volume.ts";
 import { deviceClassOf } from "../../api/storage-report.ts";
 import { Status } from "../../csi/status.ts";
 import { unlessAbsent } from "../../kube/client.ts";
@@ -10,7 +9,7 @@ import { messageOf } from "../../runtime/errors.ts";
 import { StorageError } from "../errors.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION, FINALIZER } from "./keys.ts";
-import { handleOf, volumeOf } from "./lookup.ts";
+import { cachedVolumeOf, handleOf, volumeOf } from "./lookup.ts";
 import { isDeleting, keyOf, type Pv, trimPv } from "./objects.ts";
 import { bindingOf, isBindingRecorded, pvActionOf } from "./pv-action.ts";
 import { provisionalClaimOf, type StoredVolume } from "./volumes.ts";
@@ -32,7 +31,7 @@ export class Reclaimer {
     const { client, volumes, names, events } = this.#context;
     // A write to a volume that Kubernetes is binding would make its own write fail.
     if (this.#finished.has(seen.metadata.uid) || seen.status?.phase === "Pending") return;
-    const volume = this.#cachedVolume(seen);
+    const volume = cachedVolumeOf(this.#context, seen);
     const pv = await this.#recordBinding(seen, volume, signal);
     const action = pvActionOf(pv, names.driver);
     // Mark the volume as in use before the finalizer can be removed. After that, nothing else shows that it ever was.
@@ -90,7 +89,7 @@ export class Reclaimer {
       if (pvs.problem) throw new StorageError(Status.unavailable, `cannot follow PersistentVolumes: ${pvs.problem}`);
       const user = await this.#userOf(pv, signal);
       if (user) {
-        const marked = this.#cachedVolume(pv);
+        const marked = cachedVolumeOf(this.#context, pv);
         if (marked && isReclaimed(marked)) await this.#withdraw(pv, marked, signal);
         throw new StorageError(Status.failedPrecondition, `the data stays while ${user}`);
       }
@@ -144,14 +143,6 @@ export class Reclaimer {
     await volumes.withdraw(volume, { client, signal });
     const message = `the removal is called off; the data stays unless node ${volume.spec.nodeName} had already begun`;
     events.record(pv, { type: "Warning", reason: "VolumeDeleteWithdrawn", message });
-  }
-
-  #cachedVolume(pv: Pv): StoredVolume | undefined {
-    const { volumes } = this.#context;
-    const matches = (volume: StoredVolume): boolean => volumeIdOf(volume) === handleOf(pv);
-    const namesake = volumes.objects.get(pv.metadata.name);
-    if (namesake && matches(namesake)) return namesake;
-    return volumes.objects.indexed(homeOf(pv) ?? "").find(matches);
   }
 
   /** A strategic patch leaves the other finalizers alone, so it cannot conflict with Kubernetes removing its own. */

@@ -20,6 +20,7 @@ import { runLeaderTasks } from "./leader-tasks.ts";
 import { Metrics } from "./metrics.ts";
 import { trimClaim, trimPv, volumeNameFor, wantsVolume } from "./objects.ts";
 import { reconcileVolumes } from "./reconcile.ts";
+import { runRecords } from "./records.ts";
 import { controllerService } from "./service.ts";
 import type { Minimums } from "./sizing.ts";
 import { Sources } from "./sources.ts";
@@ -101,6 +102,7 @@ export async function runLocalController(options: ControllerOptions, log: Logger
       const abandon = (node: string): Promise<void> => abandonClaims(context, node, term.signal);
       work.push(
         reconcileVolumes(context, sources, term.signal),
+        runRecords(context, term.signal),
         runHousekeeping(context, sources, term.signal),
         runLeaderTasks({ client: guarded, volumes, storageClasses, namespace, abandon }, term.signal),
       );

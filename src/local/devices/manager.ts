@@ -13,6 +13,8 @@ export type Volume = {
   createdAt?: string | undefined;
   /** Its creation or expansion is not complete. It gets no device until `create` or `grow` has been called again. */
   unfinished?: boolean | undefined;
+  /** What `setRecord` has put beside it. */
+  record?: string | undefined;
   /** What LVM says of it. */
   lv?: { attr: string; path: string; major: number; minor: number; isActive: boolean } | undefined;
 };
@@ -90,6 +92,8 @@ export type VolumeManager = {
    * readable class; the caller judges from `status()` whether that proves that it is gone.
    */
   remove(id: string): Promise<boolean>;
+  /** Keeps a text beside the volume's data, on the same disks. Through an lvmd it does nothing. Calls no listener. */
+  setRecord(id: string, record: string): Promise<void>;
   /** The path of the block device, which is activated or attached first if need be, as after a reboot. */
   device(id: string): Promise<string>;
 };

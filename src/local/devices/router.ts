@@ -15,6 +15,7 @@ import { NOT_READ_YET, noVolume, type Store, takesNothing, volumeIn } from "./st
 
 const POLL_MS = 15_000;
 const RETRY_MS = 2_000;
+const RECORD = /^[\w.-]{1,16000}$/;
 
 export class Router implements VolumeManager {
   readonly #open: () => Promise<Store[]>;
@@ -124,6 +125,12 @@ export class Router implements VolumeManager {
 
   device(id: string): Promise<string> {
     return this.#inTurn([id], async () => (await this.#holder(id)).device(id));
+  }
+
+  /** It takes no turn, so that no mount waits for it. */
+  async setRecord(id: string, record: string): Promise<void> {
+    if (!RECORD.test(record)) throw new StorageError(Status.invalidArgument, "that is not a volume's record");
+    await this.#storeWith(id)?.setRecord?.(id, record);
   }
 
   /** A volume that exists stays in its class, even if the default has changed since a first attempt. */

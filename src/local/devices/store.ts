@@ -16,6 +16,7 @@ export type Store = {
   /** False if a fresh look does not find it, or is not possible. */
   remove(id: string): Promise<boolean>;
   device(id: string): Promise<string>;
+  setRecord?(id: string, record: string): Promise<void>;
 };
 
 export const NOT_READ_YET = "the storage has not been read yet";

@@ -28,6 +28,8 @@ export type Inventory = {
 };
 
 const MAX_LISTED_ORPHANS = 200;
+/** All the annotations of a Node share 256 KiB. */
+const MAX_RECORDED_LENGTH = 96 * 1024;
 
 /** A volume that is still being made is named after its object's UID. */
 function ownedIds(objects: readonly LogicalVolume[]): Set<string | undefined> {
@@ -72,6 +74,16 @@ export function inventoryOf(status: StorageStatus, objects: readonly LogicalVolu
     createdAt,
   }));
   const snapshots = unowned.filter(({ readOnly }) => readOnly).slice(0, MAX_LISTED_SNAPSHOTS);
+  const recorded = unowned.flatMap(({ id, deviceClass, sizeBytes, record }) =>
+    record === undefined ? [] : [{ id, deviceClass, sizeBytes, record }],
+  );
+  let room = MAX_RECORDED_LENGTH;
+  const fits = (orphan: object): boolean => {
+    const { length } = JSON.stringify(orphan);
+    if (length > room) return false;
+    room -= length;
+    return true;
+  };
   const capacities = [
     ["00default", status.classes.find(({ isDefault }) => isDefault)?.availableBytes ?? 0],
     ...status.classes.map(({ name, availableBytes }) => [name, availableBytes]),
@@ -81,6 +93,7 @@ export function inventoryOf(status: StorageStatus, objects: readonly LogicalVolu
       classes: status.classes.map(reportOn),
       problem: status.problem,
       ...(orphans.length > 0 && { orphans: orphans.slice(0, MAX_LISTED_ORPHANS), orphanCount: orphans.length }),
+      ...(recorded.length > 0 && { recorded: recorded.filter(fits), recordedCount: recorded.length }),
       ...(snapshots.length > 0 && {
         orphanedSnapshots: Object.fromEntries(snapshots.map(({ id, sizeBytes }) => [id, sizeBytes])),
       }),

@@ -14,6 +14,7 @@ import { logicalVolumes } from "../protocol.ts";
 import { type Inventory, inventoryOf } from "./inventory.ts";
 import { registerStorageMetrics } from "./metrics.ts";
 import { reconcileVolume } from "./reconcile.ts";
+import { keepRecords } from "./records.ts";
 import { publishStorageReport } from "./storage-report.ts";
 
 export type VolumeControllerOptions = {
@@ -67,14 +68,18 @@ export async function runVolumeController(options: VolumeControllerOptions, sign
   }
 
   const reporter = publishStorageReport({ ...options, takeInventory }, signal);
+  const records = keepRecords({ manager, log, own: () => objects.indexed(nodeName) });
   manager.onChange(reporter.update);
+  manager.onChange(records.update);
   objects.onChange((now, before) => {
     if ((now ?? before)?.spec.nodeName !== nodeName) return;
     if (now) queue.add(now.metadata.name, !before && now.status?.volumeID ? "routine" : "urgent");
     reporter.update();
+    records.update();
   });
   // Wait for the first list. Before it, every volume would look like an orphan.
-  await Promise.all([objects.run(signal), objects.synced.then(() => Promise.all([queue.run(signal), reporter.run()]))]);
+  const work = (): Promise<unknown> => Promise.all([queue.run(signal), reporter.run(), records.run(signal)]);
+  await Promise.all([objects.run(signal), objects.synced.then(work)]);
 }
 
 /** Only this node's objects, unless the CRD is TopoLVM's or Kubernetes is older than 1.31, which cannot select them. */

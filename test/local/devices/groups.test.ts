@@ -39,6 +39,24 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     expect([...atInfo]).toEqual(["found a device class", "created a volume", "grew a volume", "removed a volume"]);
   });
 
+  test("records leave room in the group's metadata for more volumes, and those that exist stay current", async () => {
+    const vg = await group({ create: false });
+    await vg.lvm("pvcreate", "--metadatasize=60k", "--dataalignment=64k", ...vg.disks);
+    await vg.lvm("vgcreate", vg.name, ...vg.disks);
+    const { manager } = await on(vg);
+    const recordOf = (n) => manager.status().classes[0].volumes.find((one) => one.id === id(n)).record;
+    const outcomes = [];
+    for (let n = 1; n <= 8; n++) {
+      await manager.create(volume(n, 4));
+      outcomes.push(await manager.setRecord(id(n), `${n}`.repeat(4_000)).catch((error) => error.message));
+    }
+    expect([outcomes[0], recordOf(1)]).toEqual([undefined, "1".repeat(4_000)]);
+    expect([outcomes[7], recordOf(8)]).toEqual([expect.stringContaining("three quarters full"), undefined]);
+    await manager.setRecord(id(1), "9".repeat(3_500));
+    expect(recordOf(1)).toBe("9".repeat(3_500));
+    await expect(manager.setRecord(id(1), "a b")).rejects.toMatchObject({ code: Status.invalidArgument });
+  });
+
   test("many requests at once share their reports, and leave the spare alone", async () => {
     const vg = await group();
     const clock = { now: () => 0, date: () => new Date(), after: () => () => {} };

@@ -25,6 +25,7 @@ import type { DiskRecords } from "./disk-records.ts";
 import { FROZEN, thawAfterCrash } from "./freeze.ts";
 import { FreezeLimit } from "./freeze-limit.ts";
 import { attach, detach, fitToFile, isBackedBy, loopsOf } from "./loop.ts";
+import { RecordFiles } from "./records.ts";
 import { type FileSpace, idsWith, statsOf, type VolumeFile, WHOLE } from "./space.ts";
 
 const BLOCK = 4096;
@@ -41,6 +42,7 @@ export class Directory implements Store {
   readonly #disks: DiskRecords;
   readonly #context: Copying;
   readonly #freezeLimit: FreezeLimit;
+  readonly #records: RecordFiles;
   /** The sizes that volumes will have once the actions under way are done. */
   readonly #promised = new Map<string, number>();
   readonly #copying = new Set<string>();
@@ -55,6 +57,7 @@ export class Directory implements Store {
     this.#disks = disks;
     this.#context = context;
     this.#freezeLimit = new FreezeLimit(entry.freezeSeconds, context.clock, context.signal);
+    this.#records = new RecordFiles(entry.directory);
     this.#status = unreadable({ ...entry, location: entry.directory }, NOT_READ_YET);
   }
 
@@ -122,6 +125,7 @@ export class Directory implements Store {
     this.#loops.delete(id);
     await rm(file + FROZEN, { force: true });
     await rm(file);
+    await this.#records.remove(id);
     await flush(this.#class.directory);
     await this.read();
     return true;
@@ -143,6 +147,13 @@ export class Directory implements Store {
     // A process may have been killed between growing the file and telling the device.
     await fitToFile(device, sizeBytes, tool);
     return device;
+  }
+
+  async setRecord(id: string, record: string): Promise<void> {
+    await this.#records.write(id, record);
+    await this.read();
+    // It may have been removed meanwhile.
+    if (this.#status.readable && !volumeIn(this.status(), id)) await this.#records.remove(id);
   }
 
   #path(id: string, ending = WHOLE): string {
@@ -190,6 +201,7 @@ export class Directory implements Store {
       }
       const problem =
         freeBytes < MIB ? `the file system of ${directory} is full, so writes fail; free space on it` : undefined;
+      const records = await this.#records.read();
       this.#status = {
         ...identity,
         readable: true,
@@ -197,7 +209,7 @@ export class Directory implements Store {
         availableBytes: problem ? 0 : roundDown(leftBytes, BLOCK),
         groupSizeBytes: sizeBytes,
         groupFreeBytes: leftBytes,
-        volumes: files.map((file) => volumeOf(file, name, problem)),
+        volumes: files.map((file) => ({ ...volumeOf(file, name, problem), record: records.get(file.id) })),
       };
     } catch (error) {
       // It is never made here: on a disk that failed to mount, an empty one would say that every volume is gone.

@@ -13,6 +13,7 @@ import {
   zeroesNewChunks,
 } from "../../../lvm/attributes.ts";
 import { largestVolume, layoutOf } from "../../../lvm/layout.ts";
+import { recordInTags } from "../../../lvm/record-tags.ts";
 import type { Group, Lv } from "../../../lvm/report.ts";
 import type { ClassStatus, Volume } from "../manager.ts";
 import { roundDown, unreadable } from "../store.ts";
@@ -113,6 +114,7 @@ export function volumeOf(
 ): Volume {
   const { name: id, sizeBytes, attr, path, major, minor, createdAt } = lv;
   const unfinished = lv.tags?.includes(UNFINISHED) ?? false;
+  const record = recordInTags(lv.tags ?? []);
   return {
     id,
     deviceClass,
@@ -121,6 +123,7 @@ export function volumeOf(
     problem: ailmentOf(attr) ?? poolProblem,
     createdAt,
     ...(unfinished && { unfinished }),
+    ...(record && { record }),
     lv: { attr, path, major, minor, isActive: !isInactive(attr) },
   };
 }

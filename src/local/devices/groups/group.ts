@@ -13,6 +13,7 @@ import {
 } from "../../../lvm/attributes.ts";
 import { type Lvm, LvmError, type LvmFailure } from "../../../lvm/command.ts";
 import { costOf, growthFactor, layoutOf } from "../../../lvm/layout.ts";
+import { retagging, whyNoRoomForRecords } from "../../../lvm/record-tags.ts";
 import { type Group, type Lv, readGroup } from "../../../lvm/report.ts";
 import type { Clock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
@@ -166,6 +167,18 @@ export class VolumeGroup implements Store {
       throw new StorageError(Status.failedPrecondition, `volume ${id} was never finished; ${remedy}`);
     }
     return this.#activate(id, lv);
+  }
+
+  async setRecord(id: string, record: string): Promise<void> {
+    // Judged before a batch begins, since each batch ends with another report.
+    const { metadata, missingDisks } = this.#group();
+    if (missingDisks > 0) throw new StorageError(Status.unavailable, `volume group ${this.#name} has lost a disk`);
+    const full = !volumeIn(this.#status, id)?.record && whyNoRoomForRecords(this.#name, metadata);
+    if (full) throw new StorageError(Status.resourceExhausted, full);
+    await this.#batches.run(async () => {
+      const change = retagging(this.#group().lvs.get(id)?.tags ?? [], record);
+      if (this.#group().lvs.has(id) && change.length > 0) await this.#lvm("lvchange", ...change, this.#path(id));
+    });
   }
 
   async #activate(id: string, lv: { path: string; attr: string }): Promise<string> {

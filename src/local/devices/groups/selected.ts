@@ -58,7 +58,12 @@ export function runnerOf(lvm: Lvm, env: NodeJS.ProcessEnv): Run {
 }
 
 /** Makes or grows the group after each reading of `group`, and names its disks in the class's problem. */
-export function withSelectedDisks(group: Store, entry: GroupClass, selector: DiskSelector, context: Selecting): Store {
+export function withSelectedDisks(
+  group: Required<Store>,
+  entry: GroupClass,
+  selector: DiskSelector,
+  context: Selecting,
+): Store {
   const maker = new GroupMaker(entry, selector, context);
   let problem: string | undefined = "its disks are being looked at";
   let isBusy = false;
@@ -82,6 +87,7 @@ export function withSelectedDisks(group: Store, entry: GroupClass, selector: Dis
     grow: (...args) => group.grow(...args),
     remove: (id) => group.remove(id),
     device: (id) => group.device(id),
+    setRecord: (...args) => group.setRecord(...args),
   };
 }
 

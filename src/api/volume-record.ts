@@ -1,0 +1,70 @@
+/** What a volume carries beside its data, so that its claim can be given back when only the disks are left. */
+import * as z from "zod";
+import { isDnsSubdomain } from "../kube/model/labels.ts";
+import type { ObjectMeta, PersistentVolume, PersistentVolumeClaim } from "../kube/model/types.generated.ts";
+import { bytesOf } from "./logical-volume.ts";
+import { REPLICAS } from "./repair.ts";
+
+export const PROVISIONED_BY = "pv.kubernetes.io/provisioned-by";
+
+/** Helm adopts no claim without the first two. Others are left out, since an annotation may hold anything. */
+const CLAIM_ANNOTATIONS = ["meta.helm.sh/release-name", "meta.helm.sh/release-namespace", REPLICAS];
+/** LVM has little room for metadata. */
+const MAX_LABELS_LENGTH = 2_000;
+
+const name = z.string().refine(isDnsSubdomain);
+const texts = z.record(z.string(), z.string());
+
+export const volumeRecordSchema = z.object({
+  /** The PersistentVolume. */
+  name,
+  handle: z.string(),
+  claim: z.object({ namespace: name, name, labels: texts.optional(), annotations: texts.optional() }),
+  /** Its claim was deleted, or goes with a pod. */
+  unclaimed: z.enum(["Released", "Ephemeral"]).optional(),
+  storageClass: z.string(),
+  sizeBytes: z.int().positive(),
+  accessModes: z.array(z.string()),
+  volumeMode: z.enum(["Filesystem", "Block"]),
+  fsType: z.string().optional(),
+  mountOptions: z.array(z.string()).optional(),
+  reclaimPolicy: z.enum(["Delete", "Retain"]),
+  /** Only such a volume is ever deleted by its driver. */
+  provisioned: z.boolean(),
+});
+export type VolumeRecord = z.output<typeof volumeRecordSchema>;
+
+/** What a cache of claims has to keep for `recordFor`. */
+export function recordedMetadata({ labels, annotations = {}, ownerReferences }: ObjectMeta): ObjectMeta {
+  const kept = Object.entries(annotations).filter(([key]) => CLAIM_ANNOTATIONS.includes(key));
+  const pods = ownerReferences?.filter(({ kind, controller }) => kind === "Pod" && controller) ?? [];
+  return {
+    ...(labels && JSON.stringify(labels).length <= MAX_LABELS_LENGTH && { labels }),
+    ...(kept.length > 0 && { annotations: Object.fromEntries(kept) }),
+    ...(pods.length > 0 && { ownerReferences: pods }),
+  };
+}
+
+/** Undefined while the volume is being bound or deleted. The record that it has then stays. */
+export function recordFor(pv: PersistentVolume, claim: PersistentVolumeClaim | undefined): VolumeRecord | undefined {
+  const { claimRef, csi, ...spec } = pv.spec ?? {};
+  const reclaimPolicy = spec.persistentVolumeReclaimPolicy === "Delete" ? "Delete" : "Retain";
+  const isBound = pv.status?.phase === "Bound" && claim?.metadata?.uid === claimRef?.uid;
+  const isKept = pv.status?.phase === "Released" && reclaimPolicy === "Retain";
+  if (!csi || !claimRef?.uid || !(isBound || isKept)) return undefined;
+  const { labels, annotations, ownerReferences } = recordedMetadata((isBound && claim?.metadata) || {});
+  return {
+    name: pv.metadata?.name ?? "",
+    handle: csi.volumeHandle,
+    claim: { namespace: claimRef.namespace ?? "", name: claimRef.name ?? "", labels, annotations },
+    unclaimed: isKept ? "Released" : ownerReferences && "Ephemeral",
+    storageClass: spec.storageClassName ?? "",
+    sizeBytes: bytesOf(spec.capacity?.storage),
+    accessModes: spec.accessModes ?? [],
+    volumeMode: spec.volumeMode === "Block" ? "Block" : "Filesystem",
+    fsType: csi.fsType || undefined,
+    mountOptions: spec.mountOptions,
+    reclaimPolicy,
+    provisioned: pv.metadata?.annotations?.[PROVISIONED_BY] === csi.driver,
+  };
+}

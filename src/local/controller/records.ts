@@ -1,0 +1,57 @@
+/** Puts each volume's record on its LogicalVolume. The node copies it to the disk, and so needs to watch no claims. */
+
+import { homeOf } from "../../api/local-names.ts";
+import { isReclaimed, VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
+import { recordFor } from "../../api/volume-record.ts";
+import { decodeRecord, encodeRecord, isSameRecord } from "../../cluster/records.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import { type Next, WorkQueue } from "../../kube/queue.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import type { Context } from "./context.ts";
+import { cachedVolumeOf } from "./lookup.ts";
+
+export function runRecords(context: Context, signal: AbortSignal): Promise<void> {
+  const { client, claims, pvs, volumes, log } = context;
+  /** By claim's UID. The cache of claims does not say which volume a bound one has. */
+  const boundTo = new Map<string, string>();
+
+  async function reconcile(name: string): Promise<Next> {
+    const pv = pvs.get(name);
+    const { name: claimName = "", namespace, uid: claimUid } = pv?.spec?.claimRef ?? {};
+    if (!pv || !claimUid) return "onChange";
+    boundTo.set(claimUid, name);
+    const record = recordFor(pv, claims.get(claimName, namespace));
+    const volume = cachedVolumeOf(context, pv);
+    if (!record || !volume || isReclaimed(volume) || volume.spec.nodeName !== (homeOf(pv) ?? volume.spec.nodeName))
+      return "onChange";
+    const { uid, annotations } = volume.metadata;
+    if (isSameRecord(decodeRecord(annotations?.[VOLUME_ANNOTATION.record]), record)) return "onChange";
+    const metadata = { uid, annotations: { [VOLUME_ANNOTATION.record]: encodeRecord(record) } };
+    const { objects } = volumes;
+    objects.note(await client.patch(objects.resource, volume.metadata, "merge", { metadata }, { signal }));
+    return "onChange";
+  }
+
+  const queue = new WorkQueue({
+    // Few, so that a burst of claims gets its volumes first.
+    concurrency: 2,
+    work: reconcile,
+    onError(volume, error) {
+      if (!hasStatus(error, 404, 409)) log.warn({ volume, error: messageOf(error) }, "cannot write a volume's record");
+    },
+  });
+  pvs.onChange((now, before) => {
+    if (now?.spec) queue.add(now.metadata.name);
+    const [was, is] = [before, now].map((pv) => pv?.spec?.claimRef?.uid);
+    if (was && was !== is) boundTo.delete(was);
+  });
+  claims.onChange((now) => {
+    const name = now && boundTo.get(now.metadata.uid);
+    if (name) queue.add(name);
+  });
+  volumes.objects.onChange((now) => {
+    for (const { metadata } of pvs.indexed((now && volumeIdOf(now)) ?? "")) queue.add(metadata.name);
+  }, signal);
+  for (const { spec, metadata } of pvs.list()) if (spec) queue.add(metadata.name, "routine");
+  return queue.run(signal);
+}
