@@ -114,7 +114,7 @@ describe.skipIf(lvmLacks)("local volumes, after their cluster is lost", () => {
     ];
     const [apiVersion, metadata] = ["rbac.authorization.k8s.io/v1", { name: "half" }];
     await local.client.create({ apiVersion, kind: "ClusterRole", metadata, rules });
-    await local.kubectl(["create", "clusterrolebinding", "half", "--clusterrole=half", "--user=half"]);
+    await local.kubectl("create", "clusterrolebinding", "half", "--clusterrole=half", "--user=half");
     await expect.poll(() => states("--dry-run", "--as=half").catch(() => ({}))).toMatchObject({ code: 2 });
     expect(await states("--yes", "--as=half")).toMatchObject({ code: 1, "default/db": "Failed" });
 

@@ -3,6 +3,7 @@ import { type LocalDriver, localNames } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import type { Orphan } from "../../api/storage-report.ts";
 import type { VolumeRecord } from "../../api/volume-record.ts";
+import { compareText } from "../../kube/model/object.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { type Found, type Refusal, withoutRecord } from "./found.ts";
 
@@ -11,7 +12,8 @@ export type LocalCopy = Orphan & { node: string; driver: LocalDriver; record: Vo
 
 export function judgeLocal(all: LocalCopy[], objects: readonly LogicalVolume[]): Found[] {
   const names = new Set(objects.map(({ metadata }) => metadata.name));
-  return [...groupBy(all, ({ id }) => id).values()].map((copies): Found => {
+  const byNode = all.toSorted((a, b) => compareText(a.node, b.node));
+  return [...groupBy(byNode, ({ id }) => id).values()].map((copies): Found => {
     const own = copies.find(({ record }) => typeof record !== "string") ?? copies[0];
     const { id, driver, node, sizeBytes, record } = own;
     return {
