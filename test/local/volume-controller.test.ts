@@ -305,7 +305,11 @@ describe(`kill -9 during create, grow and delete loses and leaks nothing (seed $
     const directory = local.directoryOf("killed");
     const sizeOf = (file) => [file.replace(/\.img$/, ""), statSync(join(directory, file)).size];
     await killAgainAndAgain("killed", [local.fileClass("killed")], {}, () =>
-      Object.fromEntries(readdirSync(directory).map(sizeOf)),
+      Object.fromEntries(
+        readdirSync(directory)
+          .filter((name) => name !== "records")
+          .map(sizeOf),
+      ),
     );
   });
 

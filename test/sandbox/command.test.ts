@@ -93,7 +93,8 @@ test("the example becomes Ready, kubectl works as told, and Ctrl-C leaves nothin
   expect(await leftovers()).not.toEqual([]);
 
   const [, directory, outcome] = await prints(/is bound to a file in (\S+)\n(.*)\n/);
-  expect(readdirSync(directory).map((file) => statSync(join(directory, file)).size)).toEqual([256 * 2 ** 20]);
+  const volumes = readdirSync(directory).filter((name) => name !== "records");
+  expect(volumes.map((file) => statSync(join(directory, file)).size)).toEqual([256 * 2 ** 20]);
   if (canMount) expect(readFileSync(outcome.split("read back: ")[1], "utf8")).toMatch(/^Written by zea sandbox/);
   else expect(outcome).toContain("was not mounted");
 

@@ -114,9 +114,9 @@ async function checkLocal({ cluster: { client, namespace }, wishes, programs }) 
   const wished = [...wishes.claims].map(([name, claim]) => ({ name, id: ids.get(name), ...claim }));
   const capacities = await client.list(namespaced("storage.k8s.io/v1", "CSIStorageCapacity"), { namespace });
   const filesOn = (node) =>
-    readdirSync(programs.directoryOf(node)).map(
-      (file) => `${node} ${file} ${statSync(join(programs.directoryOf(node), file)).size}`,
-    );
+    readdirSync(programs.directoryOf(node))
+      .filter((name) => name !== "records")
+      .map((file) => `${node} ${file} ${statSync(join(programs.directoryOf(node), file)).size}`);
   const freeOn = (node) =>
     wished.reduce((free, one) => free - (one.node === node ? one.steps * CLAIM_STEP : 0), CLASS_GIB * 2 ** 30);
   const sizes = wished.map(({ id, steps }) => `${id} ${steps * CLAIM_STEP}`).sort();
