@@ -242,11 +242,6 @@ export class LinstorClient {
     return [...new Map(snapshots.map((one) => [`${one.resource_name}/${one.name}`, one])).values()];
   }
 
-  /** Briefly suspends the volume's I/O on every node. Refused unless the replicas on `nodes` are up to date. */
-  async createSnapshot(resource: string, name: string, nodes: string[], options?: CallOptions): Outcome {
-    return this.#write("POST", at("/resource-definitions/{resource}/snapshots", resource), { name, nodes }, options);
-  }
-
   async listResourceDefinitions(
     options?: CallOptions & { names?: string[] | undefined },
   ): Promise<ResourceDefinition[]> {

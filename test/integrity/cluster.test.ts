@@ -90,16 +90,9 @@ test("a split brain is told from a broken link, reported, and resolved only as c
   expect(code, stdout + stderr).toBe(0);
   expect(stdout).toMatch(/node-2 +UpToDate +- +512Ki/);
   expect(drbd.nodes.map(({ blocks }) => blocks)).toEqual([chosen, chosen]);
-  expect(world.definitions.get("pvc-db").snapshots).toMatchObject([{ copies: [{ node: { name: "node-2" } }] }]);
+  expect([...groups]).toEqual([expect.stringMatching(/--name pvc-db_00000_split-brain-\S+ \S*\/pvc-db_00000$/)]);
   await expect.poll(condition).toBeUndefined();
   await expect.poll(events).toEqual(expect.arrayContaining(["SplitBrain", "SplitBrainResolved"]));
-});
-
-test("an outdated side, which LINSTOR does not snapshot, is saved with LVM", async () => {
-  drbd.split("node-2");
-  drbd.on("node-2").disk = "Outdated";
-  expect(await json("volumes", "resolve", "pvc-db", "--keep=node-1", "--yes")).toMatchObject({ exitCode: 0 });
-  expect([...groups]).toEqual([expect.stringMatching(/--name pvc-db_00000_split-brain-\S+ \S*\/pvc-db_00000$/)]);
 });
 
 test("a changed block is found across a restart of the operator, and repaired on request", async () => {

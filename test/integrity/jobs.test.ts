@@ -13,6 +13,7 @@ import { chooseTurns, faultOf, isInWindow, planPass } from "../../src/decide/int
 import { planResolution, splitNodes } from "../../src/decide/integrity/split.ts";
 import { UntrustedState } from "../../src/drbd/model/events.ts";
 import { parseGenerations, parseStatus } from "../../src/drbd/model/status.ts";
+import { POOL_BACKEND } from "../../src/linstor/model/properties.ts";
 import { carryOut } from "../../src/operator/controllers/integrity/apply.ts";
 import { observe } from "../../src/operator/controllers/integrity/observe.ts";
 import { createLogger } from "../../src/runtime/log.ts";
@@ -196,15 +197,26 @@ describe("split brain", () => {
     expect(volume.drbd.commands).toEqual([]);
   });
 
-  test("a side is not overwritten while the snapshot that was promised cannot be taken", async () => {
-    const volume = volumeOn(["a", "b"], { provider: "ZFS" });
+  test("a side is not overwritten if the snapshot that was promised cannot be taken", async () => {
+    const volume = volumeOn(["a", "b"], { provider: "LVM" });
     volume.drbd.split("a");
-    volume.ask(await volume.keep("a"));
-    volume.drbd.on("b").disk = "Outdated";
-    for (let passes = 0; passes < 4; passes++) await volume.pass();
-    expect([volume.drbd.commands, volume.record().job.message]).toEqual([[], expect.stringContaining("no snapshot")]);
-    volume.drbd.on("b").disk = "UpToDate";
-    expect([(await volume.finish()).refused, Object.keys(volume.snapshots)]).toEqual([false, ["b"]]);
+    volume.ask({ ...(await volume.keep("a")), snapshotsOn: ["b"] });
+    expect(await volume.finish()).toMatchObject({ refused: true, message: expect.stringContaining("no snapshots") });
+    expect(volume.drbd.commands).toEqual([]);
+  });
+
+  test("a ZFS snapshot is taken once, on the node", async () => {
+    const [calls, taken] = [[], []];
+    const run = async (argv) => {
+      calls.push(argv[1]);
+      if (argv[1] === "snapshot") taken.push(argv[2]);
+      return { code: 0, stdout: taken.join("\n"), stderr: "" };
+    };
+    const pools = [{ storage_pool_name: "pool", props: { [POOL_BACKEND]: "tank/zea" } }];
+    const context = { linstor: { client: { listPools: async () => pools } } };
+    const snapshot = { node: "b", name: "kept", pool: "pool", kind: "ZFS", volumes: [0] };
+    for (const _ of [1, 2]) await carryOut(context, () => run, { resource: "db" }, { snapshot });
+    expect([calls, taken]).toEqual([["list", "snapshot", "list"], ["tank/zea/db_00000@kept"]]);
   });
 
   test("a side that a pod reads from another node is in use", async () => {
@@ -217,10 +229,9 @@ describe("split brain", () => {
   });
 
   test.each([
-    ["LVM_THIN", "UpToDate", { node: "b" }],
-    ["ZFS", "UpToDate", { node: "b" }],
-    ["LVM_THIN", "Outdated", { node: "b", pool: "pool" }],
-    ["ZFS", "Outdated", undefined],
+    ["LVM_THIN", "UpToDate", { node: "b", pool: "pool", kind: "LVM" }],
+    ["LVM_THIN", "Outdated", { node: "b", pool: "pool", kind: "LVM" }],
+    ["ZFS", "Outdated", { node: "b", pool: "pool", kind: "ZFS" }],
     ["LVM", "UpToDate", undefined],
   ])("in %s, a loser that is %s gets the snapshot %j", async (provider, disk, expected) => {
     const volume = volumeOn(["a", "b"], { provider });

@@ -57,7 +57,6 @@ const CALLS = {
     },
   ],
   viewResources: [{ nodes, resources: ["pvc-1"] }],
-  createSnapshot: ["pvc-1", "before", nodes],
   viewSkippedDisks: [["pool1"]],
   viewReplicas: [{ resources: ["pvc-1"] }],
   listResources: ["pvc-1"],

@@ -9,6 +9,7 @@ const LISTINGS = {
   groups: ["vgs", "--noheadings", "--options", "vg_name"],
   volumes: ["lvs", "--noheadings", "--separator", "/", "--options", "vg_name,lv_name"],
   datasets: ["zfs", "list", "-H", "-o", "name"],
+  snapshots: ["zfs", "list", "-H", "-o", "name", "-t", "snapshot"],
 };
 
 const blockDevice = z.object({

@@ -67,15 +67,17 @@ const writesOf = (side: Side, keep: Side): Resolve["seen"][string] => ({
   changedBytes: markedBytes(side, keep),
 });
 
-/** LINSTOR snapshots only an up-to-date replica, with all satellites online and all pools able to. */
+/**
+ * It is taken on the node, not by LINSTOR. That would suspend the kept side's I/O and dial the other, and DRBD demotes
+ * a suspended Primary that meets a split brain, from under its pod.
+ */
 function snapshotOf(view: View, side: Side, keep: Side): Snapshot | undefined {
+  const disk = view.disks.find(({ node }) => node === side.node);
+  const kind = disk?.provider === "LVM_THIN" ? "LVM" : disk?.provider.startsWith("ZFS") ? "ZFS" : undefined;
+  if (!disk || !kind) return undefined;
   // One that is left from an earlier try must not pass for a snapshot of later writes.
   const name = `split-brain-${digestOf(JSON.stringify([side.node, generationOf(side), writesOf(side, keep)])).slice(0, 8)}`;
-  const snapshot = { node: side.node, name, volumes: side.devices.map(({ volume }) => volume) };
-  const able = view.disks.every(({ provider }) => /^(LVM_THIN|ZFS|ZFS_THIN)$/.test(provider));
-  if (able && diskOf(side) === "UpToDate" && Object.keys(view.unseen).length === 0) return snapshot;
-  const disk = view.disks.find(({ node }) => node === side.node);
-  return disk?.provider === "LVM_THIN" ? { ...snapshot, pool: disk.pool } : undefined;
+  return { node: side.node, name, pool: disk.pool, kind, volumes: side.devices.map(({ volume }) => volume) };
 }
 
 /** What keeping one node's data means, or why it cannot be done. */
@@ -136,16 +138,13 @@ export function resolveStep(view: View, request: Resolve, job: Job, now: number)
 
   const snapshot = discard.find((one) => one.snapshot && !job.snapshots?.[one.side.node])?.snapshot;
   if (snapshot) {
-    const name = `${snapshot.pool ? `LVM snapshot ${view.resource}_*_` : "LINSTOR snapshot "}${snapshot.name}`;
+    const name = `${snapshot.kind} snapshot ${view.resource}_*${snapshot.kind === "ZFS" ? "@" : "_"}${snapshot.name}`;
     return { snapshot, job: { ...job, snapshots: { ...job.snapshots, [snapshot.node]: name } }, againMs: 0 };
   }
 
   const losers = discard.map(({ side }) => side);
   const unsaved = losers.find(({ node }) => request.snapshotsOn?.includes(node) && !job.snapshots?.[node]);
-  if (unsaved) {
-    const remedy = "bring all of the volume's satellites online, or ask again with --no-snapshot";
-    return wait(job, `no snapshot can be taken on ${unsaved.node} now; ${remedy}`, SLOW_POLL_MS);
-  }
+  if (unsaved) return refuse(`the pool on ${unsaved.node} takes no snapshots; ask again with --no-snapshot`);
 
   const message = `connecting ${losers.map(({ node }) => node).join(", ")} to ${keep.node}; if this lasts, read their kernel logs, and stop any pod that uses the volume from a node without a disk`;
   const isDialling = (one: Side): boolean => now < (job.notBefore ?? 0) && linkOf(one, keep)?.state !== "StandAlone";

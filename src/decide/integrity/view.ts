@@ -18,8 +18,7 @@ export type View = {
 
 /** Arguments of `drbdsetup`. */
 export type Command = { node: string; args: (string | number)[] };
-/** With `pool` it is taken with LVM, in that thin pool, and otherwise by LINSTOR. */
-export type Snapshot = { node: string; name: string; pool?: string; volumes: number[] };
+export type Snapshot = { node: string; name: string; pool: string; kind: "LVM" | "ZFS"; volumes: number[] };
 
 /** The job or the ending is recorded once the snapshot and the commands have succeeded. */
 export type Step = { commands?: Command[]; snapshot?: Snapshot } & (

@@ -29,9 +29,9 @@ scenario("a split brain is made and resolved", async ({ bed, writer }) => {
     bed.zea("volumes", "resolve", `default/${db.name}`, "--keep", node, "--yes", "--timeout=5m");
   expect(await resolve(other)).toMatchObject({ code: 1, stderr: expect.stringContaining("in use") });
   expect(await resolve(db.node)).toMatchObject({ code: 0 });
-  const snapshots = await bed.linstorGet("/v1/view/snapshots");
-  expect(snapshots).toMatchObject([{ nodes: [other] }]);
-  await bed.linstor("snapshot", "delete", db.volume, snapshots[0].name);
+  expect(await bed.linstorGet("/v1/view/snapshots")).toEqual([]);
+  const names = await bed.onNode(other, "lvs", "--noheadings", "--options=lv_full_name");
+  await bed.onNode(other, "lvremove", "--yes", names.match(`\\S+/${db.volume}_00000_split-brain-\\w+`)[0]);
 });
 
 scenario("a block that was changed under DRBD is found and mended", async ({ bed, writer }) => {

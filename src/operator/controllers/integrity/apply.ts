@@ -22,23 +22,19 @@ export async function carryOut(context: Context, runOn: (node: string) => Run, v
 /** It can be repeated, and throws unless the snapshot is there. */
 async function takeSnapshot(context: Context, run: Run, resource: string, snapshot: Snapshot): Promise<void> {
   const { linstor, signal } = context;
-  const { node, name, pool, volumes } = snapshot;
-  if (pool) {
-    const pools = await linstor.client.listPools(node, { cached: true, signal });
-    const [group] = pools.find((one) => one.storage_pool_name === pool)?.props[POOL_BACKEND]?.split("/") ?? [];
-    for (const origin of volumes.map((volume) => `${resource}_${String(volume).padStart(5, "0")}`)) {
-      if (await isListed(run, "volumes", `${group}/${origin}_${name}`)) continue;
+  const { node, name, pool, kind, volumes } = snapshot;
+  const pools = await linstor.client.listPools(node, { cached: true, signal });
+  const backend = pools.find((one) => one.storage_pool_name === pool)?.props[POOL_BACKEND];
+  if (!backend) throw new Error(`LINSTOR has no pool ${pool} on ${node}`);
+  const [group] = backend.split("/");
+  for (const origin of volumes.map((volume) => `${resource}_${String(volume).padStart(5, "0")}`)) {
+    if (kind === "ZFS") {
+      const target = `${backend}/${origin}@${name}`;
+      if (!(await isListed(run, "snapshots", target))) await output(run, ["zfs", "snapshot", target]);
+    } else if (!(await isListed(run, "volumes", `${group}/${origin}_${name}`))) {
       await output(run, ["lvcreate", "--snapshot", "--name", `${origin}_${name}`, `${group}/${origin}`]);
     }
-    return;
   }
-  const find = async () =>
-    (await linstor.client.viewSnapshots({ nodes: [node], signal })).find(
-      (one) => one.resource_name === resource && one.name === name,
-    );
-  if (!(await find())) await linstor.client.createSnapshot(resource, name, [node], { signal });
-  if (!(await find())?.flags.includes("SUCCESSFUL"))
-    throw new Error(`LINSTOR has not finished the snapshot ${name}; if it has failed, delete it`);
 }
 
 /** Writes the record if it has changed, and tells the volume's claim what is new. Gives the volume as it then is. */

@@ -205,12 +205,11 @@ function deleteReplica({ world, report }: Call, name: string, nodeName: string):
 }
 
 function createSnapshot({ world, report, body }: Call, resource: string): void {
-  const { name, nodes } = body(z.strictObject({ name: z.string(), nodes: z.array(z.string()).optional() }));
+  const { name } = body(z.strictObject({ name: z.string() }));
   const { replicas, snapshots } = definitionOf(world, resource);
   if (snapshots.some((one) => sameName(one.name, name)))
     throw new Refusal(SNAPSHOT_EXISTS, `'${name}' already exists.`);
-  const chosen = replicas.filter(({ node }) => nodes?.some((one) => sameName(one, node.name)) ?? true);
-  const copies = chosen.filter(isDiskful).map(({ node, pool }) => ({ node, pool }));
+  const copies = replicas.filter(isDiskful).map(({ node, pool }) => ({ node, pool }));
   snapshots.push({ name, copies });
   report.success(Done.created, `New snapshot '${name}' of resource '${resource}' registered.`);
   for (const step of ["Suspended IO", "Took snapshot", "Resumed IO"]) {
