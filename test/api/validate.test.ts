@@ -323,3 +323,12 @@ test.each([
 ])("a wave timeout of %s gives %j", (waveTimeout, expected) => {
   expect(verdicts(cluster({ rollout: { waveTimeout } }))).toEqual(expected);
 });
+
+test.each([
+  [{ after: "0" }, ["error spec.repair.after"]],
+  [{ afterDrain: "-5m" }, ["error spec.repair.afterDrain"]],
+  [{ after: "1d" }, ["error spec.repair.after"]],
+  [{ after: "1s", afterDrain: "2h" }, []],
+])("repair with %j gives %j", (repair, expected) => {
+  expect(verdicts(cluster({ repair }))).toEqual(expected);
+});

@@ -18,12 +18,12 @@ export const GIB = 2 ** 20;
 export const MAJORITY = { "DrbdOptions/Resource/quorum": "majority" };
 export const ZONE = "Aux/topology/zone";
 
-export const persistent = (name) => ({
-  metadata: { name },
+export const persistent = (name, { annotations, attributes } = {}) => ({
+  metadata: { name, annotations },
   spec: {
     claimRef: { namespace: "shop", name },
     storageClassName: "c",
-    csi: { driver: "linstor.csi.linbit.com", volumeHandle: name },
+    csi: { driver: "linstor.csi.linbit.com", volumeHandle: name, volumeAttributes: attributes },
   },
 });
 
@@ -99,8 +99,7 @@ export function useWorlds() {
       const hosts = hostsOf({ cluster, linstorNodes, pools, drained: state.drained, hung: state.hung }, (node) =>
         state.downAt.get(node),
       );
-      const { annotations } = state;
-      const pvs = [...claims.keys()].map((name) => ({ ...persistent(name), metadata: { name, annotations } }));
+      const pvs = [...claims.keys()].map((name) => persistent(name, state));
       const owners = ownersOf(pvs, [...claims.values()], classes);
       const placed = placedVolumes({
         ...rules,

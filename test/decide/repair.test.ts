@@ -1,8 +1,9 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { INTEGRITY_RECORD } from "../../src/api/integrity.ts";
+import { writePoolRecord } from "../../src/decide/disks/records.ts";
 import { outageBlockers } from "../../src/decide/disruption/safety.ts";
-import { hostsOf, ownersOf, policyOf } from "../../src/decide/repair/facts.ts";
+import { hostsOf, ownersOf, policyOf, REMOTE_ACCESS } from "../../src/decide/repair/facts.ts";
 import { planRepairs } from "../../src/decide/repair/plan.ts";
 import { placedVolumes } from "../../src/decide/repair/volumes.ts";
 import { layoutOf } from "../../src/decide/volumes/replicas.ts";
@@ -49,6 +50,34 @@ test.each([
   it.world.definitions.get("v1").group = it.world.groups.get("DfltRscGrp");
   change(it);
   expect([await it.settle(10), it.layout("v1")]).toEqual([[], expect.stringMatching(/^a [c-f] \(.\)$/)]);
+});
+
+describe("a volume with more replicas than its group asks for", () => {
+  async function ample() {
+    const it = await usual(SIX);
+    await it.client.addDisk("v1", "c", "data");
+    it.world.definitions.get("v1").group.placeCount = 1;
+    return { ...it, disks: () => it.layout("v1").replace(/ \(.\)/g, "") };
+  }
+
+  test.each([
+    ["a repair", (it) => it.die("b"), /^a c$/],
+    ["a move", (it) => it.ask("v1", { "move-from": "b" }), /^a c [d-f]$/],
+  ])("loses no good one to %s", async (_, change, disks) => {
+    const it = await ample();
+    change(it);
+    expect([await it.settle(10), it.disks()]).toEqual([[], expect.stringMatching(disks)]);
+  });
+
+  test("shrinks when its claim asks for that, even during a move", async () => {
+    const it = await ample();
+    it.volumes.holdResyncs();
+    it.ask("v1", { "move-from": "b" });
+    expect(await it.settle()).toEqual(["Copying"]);
+    it.ask("v1", { "move-from": "b", replicas: "2" });
+    it.volumes.finishResyncs();
+    expect([await it.settle(), it.disks()]).toEqual([[], expect.stringMatching(/^a [c-f]$/)]);
+  });
 });
 
 describe("a dead node", () => {
@@ -210,6 +239,13 @@ describe("a failed pool", () => {
     expect(it.world.definitions.get("v1").replicas[0].props.has("DrbdOptions/SkipDisk")).toBe(false);
   });
 
+  test("gets no other volume's replica, even while LINSTOR goes on showing its size", async () => {
+    const it = await usual(FOUR, { bare: ["c"] });
+    await it.client.modifyPool("d", "data", { override_props: writePoolRecord({ version: 1, stage: "broken" }) });
+    it.die("b");
+    expect([await it.settle(10), it.layout("v1")]).toEqual([["NoPlaceForReplica"], "a b (c)"]);
+  });
+
   test("is refilled once it is back, but only beside a current replica", async () => {
     const it = await usual(THREE, { bare: ["c"] });
     const mend = fail(it, "b");
@@ -253,6 +289,20 @@ describe("a claim", () => {
     ]);
   });
 
+  test("whose class allows no remote access keeps the replica under its pod", async () => {
+    const it = await usual();
+    it.state.attributes = { [REMOTE_ACCESS]: "false" };
+    it.ask("v1", { "move-from": "a", "move-to": "d" });
+    expect([await it.settle(), it.layout("v1")]).toEqual([["ReplicaInUse"], "a b d"]);
+  });
+
+  test("is not shrunk below a quorum that was set by hand", async () => {
+    const it = await useWorlds()(FOUR);
+    it.add("v1", ["a", "b", "c"], { inUse: "a", props: { "DrbdOptions/Resource/quorum": "3" } });
+    it.ask("v1", { replicas: "2" });
+    expect([await it.settle(), it.layout("v1"), it.volumes.outages]).toEqual([["TooFewVoters"], "a b c", []]);
+  });
+
   test("leaves alone a replica that was added by hand, and follows a class's nodeList even after the class has changed", async () => {
     const it = await usual();
     await it.client.addDisk("v1", "c", "data");
@@ -285,6 +335,14 @@ describe("pools", () => {
       const it = await crowded(count);
       expect([await it.settle(), (await it.used()).slice(0, 2)]).toEqual([[], expected]);
     }
+  });
+
+  test("shed nothing to a node that a claim keeps its volume off", async () => {
+    const it = await crowded(12);
+    it.machines.d.disks.usedKib.set("vg/thin", 84 * GIB);
+    for (let index = 0; index < 12; index++) it.ask(`v${index}`, { "move-from": "c" });
+    it.state.writes.length = 0;
+    expect([await it.settle(), it.state.writes]).toEqual([[], []]);
   });
 
   test("are evened out on request", async () => {

@@ -124,7 +124,7 @@ test("a pulled disk is named everywhere, and is replaced on request, once", asyn
   for (const [serial, why] of [
     ["OS0", /holds data/],
     ["PV", /PersistentVolume theirs/],
-    ["NONE", /no block device/],
+    ["NONE", /no block device .*zea node disks node-1/],
   ])
     expect(await replace("node-1", "--yes", `--device=${byId(serial)}`)).toMatchObject({
       code: 1,

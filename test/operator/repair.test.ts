@@ -16,6 +16,14 @@ const events = async () =>
     regarding.name === "db" ? reason : [],
   );
 
+const copies = () => cluster.linstor.writes.filter(({ path }) => path.endsWith("/autoplace")).length;
+/** At its usual pace, the operator reads how full the pools are less often than a simulated copy takes. */
+const withLaggingFigures = () => cluster.restartOperator({ args: [] });
+const annotate = (name, annotations) =>
+  cluster.client.patch(kinds.PersistentVolumeClaim, { name, namespace: "default" }, "merge", {
+    metadata: { annotations },
+  });
+
 async function claim(name, volume) {
   volumes().add({ name, replicas: ["node-1", "node-2"], tieBreaker: "node-3", ...volume });
   const [size, shared] = [{ storage: "1Gi" }, { accessModes: ["ReadWriteOnce"], storageClassName: "" }];
@@ -128,9 +136,14 @@ test("rebalance evens out the pools, and then all is quiet", async () => {
   for (const name of ["big-1", "big-2"]) await claim(name, { usedKib: 20 * 2 ** 20 });
   await resyncs(cluster);
   await settled(cluster);
+  await withLaggingFigures();
+  const before = copies();
   expect(await json("volumes", "rebalance", "--yes")).toMatchObject({ exitCode: 0, plan: { length: 2 } });
-  expect(await json("volumes", "rebalance", "--dry-run")).toMatchObject({ exitCode: 0 });
-  expect(["big-1", "big-2"].flatMap((name) => disks(name)).some((node) => /[34]/.test(node))).toBe(true);
+  await cluster.restartOperator();
+  await settled(cluster);
+  expect(copies() - before).toBe(2);
+  expect(["big-1", "big-2"].flatMap((name) => disks(name)).sort()).toEqual(["node-1", "node-2", "node-3", "node-4"]);
+  expect(await json("volumes", "rebalance", "--dry-run")).toMatchObject({ exitCode: 0, plan: [] });
 
   await settled(cluster);
   const from = cluster.linstor.requests.length;
@@ -148,4 +161,30 @@ test("a node that is declared lost has its replicas replaced at once", async () 
   await expect.poll(() => disks().filter((node) => node !== kept)).toEqual([expect.not.stringContaining(lost)]);
   await clusterIs(cluster, "Redundant");
   expect([Object.keys(volumes().describe("db")).length, volumes().losses]).toEqual([3, []]);
+});
+
+test("scale shows its own plan and ends, although an old move keeps the volume off the only free node", async () => {
+  const [free] = Object.keys(volumes().describe("db")).filter((node) => !disks().includes(node));
+  await annotate("db", { "zea.piraeus.io/move-from": free });
+  expect(await run("volumes", "scale", "db", "--replicas=3", "--yes", "--timeout=20s")).toMatchObject({
+    code: 0,
+    stdout: expect.stringMatching(/and gets 3 in all.*has 3 replicas/s),
+  });
+});
+
+test("copies that end before the pools' figures show them fill no pool past 85%", async () => {
+  const held = (node) => ["big-1", "big-2"].filter((name) => disks(name).includes(node)).length;
+  const [fullest, ...others] = disks().sort((a, b) => held(b) - held(a));
+  // It holds 41 of its 100 GiB, so two of these fit.
+  const names = ["one", "two", "three"];
+  for (const [index, name] of names.entries())
+    await claim(name, { replicas: [others[index % 2]], tieBreaker: undefined, usedKib: 18 * 2 ** 20 });
+  await withLaggingFigures();
+  for (const name of names)
+    await annotate(name, { "zea.piraeus.io/move-from": disks(name)[0], "zea.piraeus.io/move-to": fullest });
+  const standings = async () => (await cluster.read("LinstorCluster", "linstorcluster")).status.repair.volumes;
+  await expect
+    .poll(async () => (await standings()).flatMap(({ name, reason }) => (names.includes(name) ? reason : [])))
+    .toEqual(["NoPlaceForReplica"]);
+  expect(names.filter((name) => disks(name).includes(fullest))).toHaveLength(2);
 });

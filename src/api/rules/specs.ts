@@ -32,7 +32,14 @@ export function* checkCluster(spec: ClusterSpec): Iterable<Problem> {
   yield* checkPatches(spec.patches, "cluster");
   yield* checkWaveTimeout(spec.rollout?.waveTimeout);
   for (const field of ["after", "afterDrain"] as const)
-    yield* checkDuration(spec.repair?.[field], ["spec", "repair", field]);
+    yield* checkRepairDelay(spec.repair?.[field], ["spec", "repair", field]);
+}
+
+function* checkRepairDelay(value: string | undefined, path: Problem["path"]): Iterable<Problem> {
+  yield* checkDuration(value, path);
+  if ((parseDuration(value ?? "") ?? 1) > 0) return;
+  const remedy = "allow minutes, such as 10m, or stop repairs with spec.repair.enabled: false";
+  yield error(path, "with no time to come back, a node's replicas would be replaced at every reboot", remedy);
 }
 
 function* checkWaveTimeout(value: string | undefined): Iterable<Problem> {

@@ -61,9 +61,17 @@ export function showPlans(progress: Progress, report: Record<string, unknown>, p
   report.plan = plans.map((plan) => {
     const { survey, work, step, wait } = plan;
     const { volume, owner, wish, wanted, disks } = survey;
-    const [claim, sizeBytes, from] = [claimOf(owner.pv), dataKibOf(volume) * 1024, work?.from ?? wish.from];
-    const to = work?.to ?? wish.to;
-    const goal = from ? `leaves ${from}${to ? ` for ${to}` : ""}` : `gets ${wanted} in all`;
+    const [claim, sizeBytes] = [claimOf(owner.pv), dataKibOf(volume) * 1024];
+    // The annotations of a move can outlast it.
+    const move = [wish, work].find((one) =>
+      nodesOf(volume.replicas.filter(({ diskful }) => diskful)).includes(one?.from ?? ""),
+    );
+    const { from, to } = move ?? {};
+    const goals = [
+      from && `leaves ${from}${to ? ` for ${to}` : ""}`,
+      (!from || wish.count !== volume.record.count) && `gets ${wanted} in all`,
+    ];
+    const goal = goals.filter(Boolean).join(" and ");
     const next = standingOf(plan)?.message.replace("The operator is", "The first step is");
     progress.say(
       `${claim} (${sizeText(sizeBytes)}) has replicas on ${nodesOf(disks).join(", ")}, and ${goal}. ${next ?? ""}`.trim(),

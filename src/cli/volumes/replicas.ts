@@ -101,11 +101,13 @@ async function change(
     );
   await annotate(annotations);
 
-  const look = watchCopies(
-    connection,
-    [resource],
-    ({ record, ...rest }) => !record.work && isDone({ record, ...rest }),
-  );
+  // A new count does not wait for a move that is asked for besides, and may have nowhere to go.
+  const hasCount = ({ record, replicas }: PlacedVolume): boolean => {
+    const disks = replicas.filter(({ diskful }) => diskful);
+    const isWhole = disks.length === own[0]?.survey.wanted && disks.every(({ healthy }) => healthy);
+    return REPLICAS in annotations && record.work?.why === "Move" && isWhole;
+  };
+  const look = watchCopies(connection, [resource], (one) => (!one.record.work || hasCount(one)) && isDone(one));
   return follow(progress, flags, async () => {
     const seen = await look();
     if (typeof seen === "string") return seen;

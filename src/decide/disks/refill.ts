@@ -8,10 +8,10 @@ import type { LinstorPool } from "../../linstor/model/objects.ts";
 import { SKIP_DISK } from "../../linstor/model/properties.ts";
 import type { ConfiguredResource } from "../../linstor/model/quorum.ts";
 import { AWAITS_POOL } from "../../linstor/model/replica-record.ts";
+import { isBroken } from "../repair/places.ts";
 import { hasEveryWrite, hasFailed } from "../repair/survey.ts";
 import { isExclusive } from "../volumes/quorum.ts";
 import { isSilent, layoutOf, type Replica, syncPercentOf, type Volume } from "../volumes/replicas.ts";
-import { readPoolRecord } from "./records.ts";
 
 /** What a node has of a pool's volume group, ZFS pool or directory. */
 export type Backend = {
@@ -41,7 +41,7 @@ export function replicasIn(
   pool: string,
   pools: LinstorPool[],
 ): PoolReplica[] {
-  const failed = pools.filter((one) => hasFailed(one) || readPoolRecord(one.props)?.stage === "broken");
+  const failed = pools.filter((one) => hasFailed(one) || isBroken(one));
   const onFailedPools = resources.filter(({ node_name, volumes }) =>
     failed.some(
       (one) => one.node_name === node_name && volumes.some((part) => part.storage_pool_name === one.storage_pool_name),

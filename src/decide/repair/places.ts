@@ -4,6 +4,7 @@
  */
 import { sameName } from "../../linstor/model/address.ts";
 import { isThin, type LinstorPool } from "../../linstor/model/objects.ts";
+import { readPoolRecord } from "../disks/records.ts";
 import { FULL_PERCENT } from "../pools/capacity.ts";
 import { fitsZones } from "../volumes/zones.ts";
 import type { Host } from "./facts.ts";
@@ -14,6 +15,11 @@ export type Place = { host: Host; pool: LinstorPool };
 export function poolOf(host: Host | undefined, { pool }: Member): LinstorPool | undefined {
   return host?.pools.find(({ storage_pool_name }) => storage_pool_name === pool);
 }
+
+/** LINSTOR goes on showing the size of a thick pool that has failed, so only Zea's record tells. */
+export const isBroken = (pool: LinstorPool): boolean => readPoolRecord(pool.props)?.stage === "broken";
+
+export const usedKibOf = ({ total_capacity: total = 0, free_capacity: free = 0 }: LinstorPool): number => total - free;
 
 /** What a full copy of the volume takes up in the pool. */
 export function sizeIn(pool: LinstorPool, volume: PlacedVolume): number {
@@ -37,10 +43,14 @@ export class Load {
     this.#kib.set(pool, (this.#kib.get(pool) ?? 0) + kib);
   }
 
+  /** How much the pool will hold. */
+  kibIn(pool: LinstorPool): number {
+    return usedKibOf(pool) + (this.#kib.get(pool) ?? 0);
+  }
+
   /** How full the pool will be, with `kib` more. */
   percent(pool: LinstorPool, kib = 0): number {
-    const { total_capacity: total = 0, free_capacity: free = 0 } = pool;
-    return total > 0 ? (100 * (total - free + (this.#kib.get(pool) ?? 0) + kib)) / total : Infinity;
+    return pool.total_capacity ? (100 * (this.kibIn(pool) + kib)) / pool.total_capacity : Infinity;
   }
 
   /** The pools of `hosts` that could take a disk of the volume beside those on `others`, the emptiest first. */
@@ -50,6 +60,7 @@ export class Load {
       (names.length === 0 || names.some((name) => sameName(name, pool.storage_pool_name))) &&
       (kinds.size === 0 || kinds.has(pool.provider_kind)) &&
       pool.props.AutoplaceTarget !== "false" &&
+      !isBroken(pool) &&
       this.percent(pool, sizeIn(pool, volume)) <= FULL_PERCENT.warning;
     return hosts
       .filter((host) => fitsZones(volume.filter, host, others))

@@ -64,6 +64,7 @@ function loadOf(facts: Facts, surveys: Survey[]): Load {
       if (pool) load.reserve(pool, Math.max(sizeIn(pool, volume) - (one.usedKib ?? 0), 0));
     }
   }
+  for (const [pool, kib] of facts.filled ?? []) load.reserve(pool, Math.max(kib - load.kibIn(pool), 0));
   return load;
 }
 
@@ -108,7 +109,7 @@ function planVolume(facts: Facts, load: Load, survey: Survey, halt: Diagnosis | 
   const verdict: Verdict = isHopeless ? {} : halt && (found.step || found.wait) ? { wait: halt } : found;
   const isAtWork = verdict.step !== undefined || (why !== undefined && verdict.wait !== undefined);
   const own = chosen && !isAsked ? { from, to } : {};
-  const count = wish.wanted === undefined ? { disks: survey.wanted } : {};
+  const count = wish.wanted === survey.wanted ? {} : { disks: survey.wanted };
   const work: Work | undefined = isAtWork ? { why: why ?? "Repair", voters, ...count, ...own } : undefined;
   const record = recordChange(volume.props, { count: wish.count, nodes: wish.nodes, work });
 

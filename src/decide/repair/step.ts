@@ -5,12 +5,11 @@
 import { recordOf } from "../../api/integrity.ts";
 import { type Diagnosis, diagnosis } from "../../reasons/catalogue.ts";
 import { some } from "../../runtime/model/words.ts";
-import { readPoolRecord } from "../disks/records.ts";
 import { faultOf } from "../integrity/jobs.ts";
 import { canSpare } from "../volumes/quorum.ts";
 import { fitsZones } from "../volumes/zones.ts";
 import type { Host } from "./facts.ts";
-import { type Load, poolOf, sizeIn } from "./places.ts";
+import { isBroken, type Load, poolOf, sizeIn } from "./places.ts";
 import { type Facts, freeHosts, hasFailed, hostsOfMembers, placesFor, replicaKey, type Survey } from "./survey.ts";
 import { type Member, nodesOf } from "./volumes.ts";
 
@@ -109,9 +108,7 @@ function mendDisk({ facts, load, lost }: Case, source: Member, mayRefill: boolea
     const { node, awaitsPool } = one;
     const pool = poolOf(facts.hosts.get(node), one);
     if (hasFailed(pool) && !awaitsPool) return { act: "setAside", node };
-    if (!awaitsPool || !pool?.total_capacity || !mayRefill || !source.peers.has(node)) continue;
-    // LINSTOR goes on showing the size of a thick pool that has failed.
-    if (readPoolRecord(pool.props)?.stage === "broken") continue;
+    if (!awaitsPool || !pool?.total_capacity || isBroken(pool) || !mayRefill || !source.peers.has(node)) continue;
     if ([node, source.node].some((end) => load.copiesOn(end) >= facts.policy.maxCopiesPerNode)) continue;
     load.addCopy(node, source.node);
     return { act: "refill", node };

@@ -20,6 +20,8 @@ export type Facts = {
   refused?: ReadonlyMap<string, Diagnosis>;
   /** Nodes that have just lost a replica, which their pools' figures may not show yet. */
   freeing?: ReadonlySet<string>;
+  /** Pools that have just been given replicas, and how many KiB they then hold. Their figures may not show that yet. */
+  filled?: ReadonlyMap<LinstorPool, number>;
 };
 
 export const replicaKey = (volume: string, node: string): string => `${volume} ${node}`;
@@ -60,8 +62,11 @@ export function surveyOf(facts: Facts, volume: PlacedVolume, owner: Owner): Surv
   const disks = living.filter(({ diskful }) => diskful);
   const good = disks.filter(({ healthy, node }) => healthy && hosts.get(node)?.online);
   const wish = wishOf(volume, owner, facts.policy);
-  const wanted =
-    wish.wanted ?? volume.record.work?.disks ?? Math.max(replicas.filter(({ diskful }) => diskful).length, 1);
+  const { work, count } = volume.record;
+  // Only a new count shrinks a volume. Replicas that it had beyond its count may be there on purpose.
+  const kept = wish.count !== count ? 0 : work ? (work.disks ?? 0) : disks.filter(({ leaving }) => !leaving).length;
+  const usual = wish.wanted ?? work?.disks ?? Math.max(replicas.filter(({ diskful }) => diskful).length, 1);
+  const wanted = Math.max(usual, kept);
   const sources = good.filter((one) => hasEveryWrite(volume, one));
   return { volume, owner, wish, wanted, lost, living, disks, good, sources };
 }
@@ -97,9 +102,11 @@ export function placesFor(facts: Facts, load: Load, survey: Survey, from?: strin
   const staying = disks.filter(({ node }) => node !== from);
   // DRBD cannot mix every kind of pool.
   const kinds = new Set(sources.flatMap((one) => poolOf(facts.hosts.get(one.node), one)?.provider_kind ?? []));
+  // A replica that was moved to the node that its claim avoids would be moved off again, without end.
+  const isAvoided = ({ name }: Host): boolean => from !== undefined && name === wish.from;
   return load.places(
     volume,
-    freeHosts(facts, survey, diskless).filter(wish.allows),
+    freeHosts(facts, survey, diskless).filter((host) => wish.allows(host) && !isAvoided(host)),
     hostsOfMembers(facts, staying),
     kinds,
   );

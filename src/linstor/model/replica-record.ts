@@ -26,7 +26,7 @@ const recordSchema = z.object({
     .object({
       why: z.enum(["Repair", "Scale", "Move", "Shed", "Rebalance"]),
       voters: z.int(),
-      /** How many disks it had at the start, if nothing else says how many it should have. */
+      /** How many disks it had at the start, if that is more than its count, or it has no count. */
       disks: z.int().positive().optional(),
       from: z.string().optional(),
       to: z.string().optional(),

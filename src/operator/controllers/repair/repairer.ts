@@ -2,6 +2,7 @@ import { REBALANCE } from "../../../api/repair.ts";
 import { type ReadVolumes, readPlacedVolumes, withRules } from "../../../cluster/linstor/placed-volumes.ts";
 import { attachmentsOf } from "../../../decide/removal/workloads.ts";
 import { type Host, hostsOf, type Owner, policyOf } from "../../../decide/repair/facts.ts";
+import { sizeIn, usedKibOf } from "../../../decide/repair/places.ts";
 import { describeStep, planRepairs, type VolumePlan } from "../../../decide/repair/plan.ts";
 import { type Facts, hasFailed, replicaKey } from "../../../decide/repair/survey.ts";
 import { type PlacedVolume, seemsStuck } from "../../../decide/repair/volumes.ts";
@@ -9,6 +10,7 @@ import type { VolumeAttachment } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
 import { LinstorError } from "../../../linstor/client.ts";
+import { poolKey } from "../../../linstor/measure.ts";
 import { type Diagnosis, diagnosis } from "../../../reasons/catalogue.ts";
 import { mapAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
@@ -56,6 +58,10 @@ export class Repairer {
   #since = new Map<string, number>();
   readonly #refused = new Map<string, Diagnosis & { until: number }>();
   readonly #freeingUntil = new Map<string, number>();
+  /** By `poolKey`, for `Facts.filled`. */
+  readonly #filled = new Map<string, { kib: number; until: number }>();
+  /** The volumes whose record this pass has written. */
+  readonly #recorded = new Set<PlacedVolume>();
   #rebalanced: string | undefined;
 
   constructor(context: Context, enqueue: () => void) {
@@ -89,10 +95,11 @@ export class Repairer {
     let plans = planRepairs(facts);
     const request = cluster.metadata.annotations?.[REBALANCE];
     const hasWork = plans.some(({ step, record }) => step || record);
+    this.#recorded.clear();
     if (hasWork) plans = await this.#work(plans);
-    // Once their moves are on record, they go on whatever the pools' figures do.
+    // Once their moves are on record, no more are planned: the pools' figures lag behind those that have begun.
     const isUnrecorded = ({ work, survey }: VolumePlan): boolean =>
-      work?.why === "Rebalance" && survey.volume.record.work?.why !== "Rebalance";
+      work?.why === "Rebalance" && survey.volume.record.work?.why !== "Rebalance" && !this.#recorded.has(survey.volume);
     this.#rebalanced ??= cluster.status?.repair?.rebalanced;
     if (!plans.some((plan) => isUnrecorded(plan) || plan.wait?.reason === "TooManyNodesDown"))
       this.#rebalanced = request;
@@ -130,7 +137,9 @@ export class Repairer {
     const stuck = new Set(suspects.filter((key) => now - since(key) >= Math.max(policy.afterMs, CALL_TIMEOUT_MS)));
     for (const [key, { until }] of this.#refused) if (until <= now) this.#refused.delete(key);
     const freeing = new Set([...this.#freeingUntil].flatMap(([node, until]) => (until > now ? node : [])));
-    return { now, policy, hosts, volumes, owners, stuck, refused: this.#refused, freeing };
+    for (const [key, { until }] of this.#filled) if (until <= now) this.#filled.delete(key);
+    const filled = new Map(linstor.pools().map((pool) => [pool, this.#filled.get(poolKey(pool))?.kib ?? 0]));
+    return { now, policy, hosts, volumes, owners, stuck, refused: this.#refused, freeing, filled };
   }
 
   /** Has the volumes of a node read again when it goes, returns, passes its deadline or loses a disk. */
@@ -196,8 +205,13 @@ export class Repairer {
       attachmentsOf(owner.pv, await attachments()).some(({ spec }) => spec.nodeName === node);
     const later = (resyncs: number): number => clock.date().getTime() + resyncs * options.resyncMs;
     this.#stale.add(nameOf(plan));
+    // Before the call, since a fresh figure would have the new replica in it already.
+    const pool = linstor
+      .pools()
+      .find((one) => step?.act === "addDisk" && poolKey(one) === `${step.node}/${step.pool}`.toLowerCase());
     try {
       await applyPlan(linstor.client, plan, isAttached, { signal, timeoutMs: CALL_TIMEOUT_MS });
+      this.#recorded.add(volume);
     } catch (error) {
       signal.throwIfAborted();
       log.warn({ volume: volume.name, ...step, error: messageOf(error) }, "cannot change a volume's replicas");
@@ -205,6 +219,10 @@ export class Repairer {
       const refusal = diagnosis("ReplicaChangeRefused", { step: describeStep(step), detail: messageOf(error) });
       const until = later(error instanceof LinstorError && error.failure === "refused" ? 5 : 0.25);
       return void this.#refused.set(replicaKey(volume.name, step.node), { ...refusal, until });
+    }
+    if (pool) {
+      const kib = Math.max(this.#filled.get(poolKey(pool))?.kib ?? 0, usedKibOf(pool)) + sizeIn(pool, volume);
+      this.#filled.set(poolKey(pool), { kib, until: later(1) });
     }
     if (step) {
       log.info({ volume: volume.name, ...step, why: work?.why }, "changing a volume's replicas");

@@ -67,6 +67,8 @@ export async function planReplacement(
   const fresh = (await probe([...(devices ?? selection?.devices ?? pool.devices), ...survivors])).filter(
     (device) => !members.includes(kernelNameOf(device)),
   );
+  const absent = fresh.find(({ path, found }) => found === "nothing" && devices?.includes(path));
+  if (absent) return `there is no block device ${absent.path} on this node; \`zea node disks ${node}\` lists them`;
   // The pool's own list still names the disk that has gone.
   const optionalDevices = !devices && (!former || pool.optionalDevices);
   if (!fresh.some(kernelNameOf) && (optionalDevices || fresh.length === 0)) {
