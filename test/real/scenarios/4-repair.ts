@@ -9,7 +9,7 @@ import {
   scrapNode,
   volumeRow,
 } from "../actions.ts";
-import type { Bed } from "../attach.ts";
+import { type Bed, NAMESPACE } from "../attach.ts";
 import { clusterOf, drbdOn, nodesOf, recover, untilCalm } from "../health.ts";
 import { POOL } from "../install.ts";
 import { until } from "../patience.ts";
@@ -34,12 +34,39 @@ async function apart(bed: Bed, writer, parameters?: Record<string, string>) {
   return { db, peer, spare };
 }
 
+/** A replica that gave up its disk has to count as the tie-breaker, or the writer freezes here. */
+async function outlivesOneDisk(bed: Bed, db) {
+  const { disks, diskless } = await db.replicas();
+  if (diskless[0] !== db.node) {
+    const log = async () => {
+      const agent = (await bed.podsOf("ha-controller")).find(({ spec }) => spec.nodeName === diskless[0]);
+      return bed.kubectl("logs", agent.metadata.name, `--namespace=${NAMESPACE}`);
+    };
+    await until(async () => (await log()).split("\n").filter((line) => line.includes(db.volume)).length >= 2);
+  }
+  await db.writes();
+  await untilCalm(bed);
+  const node = disks.find((one) => one !== db.node);
+  await bed.cut({ node, only: "drbd" });
+  await until(async () => !(await drbdOn(bed, node))[0].devices[0].quorum);
+  await db.writes(20);
+  expect(
+    (
+      await drbdOn(
+        bed,
+        disks.find((one) => one !== node),
+      )
+    )[0].devices[0].quorum,
+  ).toBe(true);
+}
+
 scenario("a volume goes from 2 to 3 to 2 replicas", async ({ bed, writer }) => {
   const db = await writer();
   await volumes(bed, "scale", db.name, "--replicas=3");
   expect((await db.replicas()).disks).toHaveLength(3);
   await volumes(bed, "scale", db.name, "--reset");
   expect(await db.replicas()).toMatchObject({ disks: { length: 2 }, diskless: { length: 1 } });
+  await outlivesOneDisk(bed, db);
 });
 
 scenario("a replica moves from under its pod", async ({ bed, writer, note }) => {
@@ -47,6 +74,7 @@ scenario("a replica moves from under its pod", async ({ bed, writer, note }) => 
   await volumes(bed, "move", db.name, `--from=${db.node}`);
   expect(await db.replicas()).toMatchObject({ disks: { length: 2 }, diskless: [db.node] });
   note(`the longest pause was ${await db.pausedSeconds()} s`);
+  await outlivesOneDisk(bed, db);
 });
 
 scenario("a node is killed for good, and after the repair a second one", async ({ bed, writer, note }) => {
