@@ -8,7 +8,7 @@ import { expect, test } from "vitest";
 const LAYERS = [
   ["cli"],
   ["console"],
-  ["sandbox", "operator", "failover", "nfs", "local", "diagnose", "migrate", "backup"],
+  ["sandbox", "operator", "failover", "nfs", "local", "diagnose", "migrate", "backup", "protect"],
   ["install"],
   ["cluster"],
   ["decide"],

@@ -22,6 +22,22 @@ let draft = "";
 
 type Outcome = { isBusy?: boolean; error?: string; drawn?: DrawnPlan };
 
+/** Its indent and mark stand apart, so that a long line wraps beside them. */
+function Line({ spans }: { spans: DrawnPlan["sections"][number]["lines"][number] }): JSX.Element {
+  const start = spans.findIndex(({ text }) => /[^\s+~!-]/.test(text));
+  const drawn = spans.map(({ text, tone }, at) => (
+    <span key={at} class={tone}>
+      {text}
+    </span>
+  ));
+  return (
+    <div>
+      <span class="mark">{drawn.slice(0, start)}</span>
+      <span>{drawn.slice(start)}</span>
+    </div>
+  );
+}
+
 function Result({ plan, sections }: DrawnPlan): JSX.Element {
   const summary = sections.at(-1)?.lines.flat() ?? [];
   const isRefused = plan.findings.some(({ severity }) => severity === "error");
@@ -35,13 +51,7 @@ function Result({ plan, sections }: DrawnPlan): JSX.Element {
         <Card key={index} title={title || (index === 0 && plan.findings.length > 0 ? "In the manifest" : "Notes")}>
           <div class="lines">
             {lines.map((spans, row) => (
-              <div key={row}>
-                {spans.map(({ text, tone }, at) => (
-                  <span key={at} class={tone}>
-                    {text}
-                  </span>
-                ))}
-              </div>
+              <Line key={row} spans={spans} />
             ))}
           </div>
         </Card>
