@@ -272,7 +272,7 @@ export function OverviewPage(): JSX.Element {
               <div class="stack wide">
                 <Trouble {...data} />
                 <Work {...data} />
-<Finished />
+                <Finished />
               </div>
               <div class="stack wide">
                 <Pools {...data} />

@@ -63,7 +63,9 @@ const COLUMNS: Column<VolumeEntry>[] = [
 
 function indexOf(volumes: VolumeEntry[]) {
   const textOf = ({ claim, name, id, pods = [], storageClass, state, replicas }: VolumeEntry): string =>
-    [claim, name, id, ...pods, storageClass, state, ...replicas.map((one) => `${one.node} ${one.state}`)].join(" ").toLowerCase();
+    [claim, name, id, ...pods, storageClass, state, ...replicas.map((one) => `${one.node} ${one.state}`)]
+      .join(" ")
+      .toLowerCase();
   const choices = Object.values(FILTERS).map(({ valuesOf }) =>
     [...new Set(volumes.flatMap(valuesOf))].flatMap((value) => value || []).sort(),
   );
