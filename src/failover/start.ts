@@ -17,7 +17,6 @@ import { KubeCluster } from "./cluster.ts";
 import type { Observer } from "./executor.ts";
 import { resyncFailedWrites } from "./failed-writes.ts";
 import { createMetrics } from "./metrics.ts";
-import { restoreVotes } from "./tie-breaker.ts";
 
 export type FailoverOptions = {
   access: KubeAccess;
@@ -54,13 +53,13 @@ export async function runFailover(options: FailoverOptions, log: Logger, signal:
     clock,
     log,
     onChange() {
-      if (!dryRun) for (const mend of menders) mend();
+      if (!dryRun) resync();
       agent.drbdChanged();
     },
     probeMs: PROBE_MS,
     timeoutMs: Math.min(timeoutMs, DRBDSETUP_TIMEOUT_MS),
   });
-  const menders = [resyncFailedWrites, restoreVotes].map((start) => start({ drbd, clock, log, signal }));
+  const resync = resyncFailedWrites({ drbd, clock, log, signal });
 
   // These two watches only trigger a pass. The API server limits both to this node.
   const node = new Informer(client, kinds.Node, { log, fieldSelector: `metadata.name=${nodeName}` });

@@ -111,14 +111,19 @@ export function useWorlds() {
       return planRepairs({ now: state.now, policy: policyOf(cluster), hosts, owners, volumes: placed });
     }
     /** Whether there was anything to do. */
+    const commands = [];
+    const runOn = (node) => async (argv) => {
+      commands.push(`${node}: ${argv[1]} ${argv.at(-1)}`);
+      return { code: 0, stdout: "", stderr: "" };
+    };
     async function pass() {
       last = await plan();
       const due = last.filter(({ step, record }) => step || record);
-      for (const one of due) await applyPlan(client, one, async () => false, {});
+      for (const one of due) await applyPlan(client, one, { isAttached: async () => false, runOn }, {});
       return due.length > 0;
     }
     return {
-      ...{ world, client, volumes, cluster, classes, machines, state, plan, pass },
+      ...{ world, client, volumes, cluster, classes, machines, state, plan, pass, commands },
       add(name, replicas, more = {}) {
         volumes.add({ name, replicas, pool: "data", ...more });
         claims.set(name, { metadata: { name, namespace: "shop", annotations: {} }, spec: { volumeName: name } });

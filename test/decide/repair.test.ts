@@ -22,6 +22,21 @@ async function usual(names = FOUR, options = {}, volume = {}) {
 }
 const propsOf = ({ world }) => [...world.definitions.get("v1").props.keys()].filter((key) => /^Aux|^Balance/.test(key));
 
+test("a replica that gave up its disk connects anew to one disk after the other, but not under its pod", async () => {
+  const it = await usual(THREE);
+  it.ask("v1", { "move-from": "b" });
+  expect([await it.settle(), it.layout("v1")]).toEqual([[], "a (b) c"]);
+  const anew = (id) => ["disconnect", "connect", "wait-connect-connection"].map((verb) => `b: ${verb} ${id}`);
+  expect(it.commands.splice(0)).toEqual([...anew(0), ...anew(2)]);
+
+  it.ask("v1", { "move-from": "a" });
+  await it.settle();
+  expect([it.layout("v1"), it.commands]).toEqual(["(a) b c", []]);
+  it.volumes.use("v1", "b");
+  await it.settle();
+  expect(it.commands).toHaveLength(6);
+});
+
 const differences = [{ nodes: ["a", "b"], volume: 0, bytes: 4096 }];
 test.each([
   ["SplitBrain", { split: ["a", "b"] }, (it) => it.die("b")],

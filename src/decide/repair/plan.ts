@@ -146,6 +146,7 @@ const DEEDS: Record<Step["act"], string> = {
   removeDisk: "removing the disk on",
   setAside: "setting aside the failed disk on",
   refill: "refilling the replica on",
+  reconnect: "reconnecting the diskless replica on",
 };
 
 export const describeStep = ({ act, node }: Step): string => `${DEEDS[act]} ${node}`;

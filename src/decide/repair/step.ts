@@ -16,8 +16,8 @@ import { type Member, nodesOf } from "./volumes.ts";
 export type Step =
   /** A new disk, or a disk for the diskless replica that is there. */
   | { act: "addDisk"; node: string; pool: string }
-  /** `removeDisk` leaves a diskless replica behind. For `setAside` and `refill`, see `SET_ASIDE`. */
-  | { act: "addDiskless" | "remove" | "removeDisk" | "setAside" | "refill"; node: string };
+  /** `removeDisk` leaves a diskless replica behind. For `setAside` and `refill`, see `SET_ASIDE`, and for `reconnect`, `HAD_DISK`. */
+  | { act: "addDiskless" | "remove" | "removeDisk" | "setAside" | "refill" | "reconnect"; node: string };
 
 /** A step, or why there is none. With neither, the volume is as wanted. */
 export type Verdict = { step?: Step | undefined; wait?: Diagnosis | undefined };
@@ -53,7 +53,10 @@ function judge(now: Case): Verdict {
   const isUnfinished = (one: Member): boolean =>
     one.changing || (one.diskful && !one.healthy && Boolean(facts.hosts.get(one.node)?.online));
   const isWorking = goal.voters !== undefined && (disks.length > wanted || living.some(isUnfinished));
-  if (staying.length >= wanted && lost.length === 0 && !tie && !stale && !isWorking) return {};
+  const forgotten = living.find(
+    ({ diskful, hadDisk, inUse, peers }) => !diskful && hadDisk && !inUse && disks.every(({ node }) => peers.has(node)),
+  );
+  if (staying.length >= wanted && lost.length === 0 && !tie && !stale && !isWorking && !forgotten) return {};
 
   // LINSTOR's every change would wait for that satellite too.
   if (now.volume.late.length > 0) return { wait: diagnosis("WaitingForNode.hung", { node: some(now.volume.late) }) };
@@ -90,6 +93,7 @@ function judge(now: Case): Verdict {
   if (gone) return remove(now, gone, disks);
   if (victim) return remove(now, victim, rest);
   if (staying.length < wanted) return addDisk(now, goal.from);
+  if (forgotten) return { step: { act: "reconnect", node: forgotten.node } };
   return tie ? { step: { act: "addDiskless", node: tie.name } } : {};
 }
 

@@ -2,7 +2,7 @@
 import type { LinstorResource, Properties, ResourceDefinition, ResourceGroup } from "../../linstor/model/objects.ts";
 import { SKIP_DISK } from "../../linstor/model/properties.ts";
 import { countOf, QUORUM, settingsOf } from "../../linstor/model/quorum.ts";
-import { AWAITS_POOL, type ReplicaRecord, recordIn } from "../../linstor/model/replica-record.ts";
+import { AWAITS_POOL, HAD_DISK, type ReplicaRecord, recordIn } from "../../linstor/model/replica-record.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { lateNodesOf } from "../volumes/observed.ts";
 import { hasFailedDisk, type Replica, syncPercentOf, type Volume, volumeOf } from "../volumes/replicas.ts";
@@ -14,6 +14,9 @@ export type Member = Replica & {
   /** LINSTOR leaves its disk alone. If it `awaitsPool`, that is because the whole pool has failed. */
   skipped: boolean;
   awaitsPool: boolean;
+  /** See `HAD_DISK`. */
+  hadDisk: boolean;
+  drbdId: number | undefined;
   /** LINSTOR is giving it a disk, or taking that away. */
   changing: boolean;
   /** How far it is, while it is being filled. */
@@ -92,6 +95,8 @@ function memberOf(replica: Replica, resource: LinstorResource): Member {
     usedKib: volumes.reduce((sum, one) => sum + Math.max(one.allocated_size_kib ?? 0, 0), 0) || undefined,
     skipped: SKIP_DISK in props,
     awaitsPool: AWAITS_POOL in props,
+    hadDisk: HAD_DISK in props,
+    drbdId: resource.layer_object?.drbd?.node_id,
     changing: flags.some((flag) => flag.startsWith("DISK_")),
     percent: replica.syncing ? syncPercentOf(resource) : undefined,
   });

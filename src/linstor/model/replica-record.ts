@@ -16,6 +16,13 @@ const BALANCING = "BalanceResourcesEnabled";
 export const AWAITS_POOL = "Aux/zea.piraeus.io/awaits-pool/v1";
 export const SET_ASIDE: Properties = { [SKIP_DISK]: "True", [AWAITS_POOL]: "true" };
 
+/**
+ * On a replica that gives up its disk. DRBD on the other nodes then forgets it, and leaves it out of their quorum: it
+ * looks like a tie-breaker, yet the loss of one disk freezes the other. They count it again once it has connected anew,
+ * or has written as Primary.
+ */
+export const HAD_DISK = "Aux/zea.piraeus.io/had-disk/v1";
+
 const recordSchema = z.object({
   /** From the claim's annotation. */
   count: z.int().positive().optional(),

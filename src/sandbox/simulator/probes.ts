@@ -18,6 +18,9 @@ export function runProbe(disks: Disks, argv: readonly string[]): ProbeResult | u
       );
   }
 
+  // The simulated DRBD forgets no peer, so there is nothing for a new connection to change.
+  if (/^drbdsetup (disconnect|connect|wait-connect-connection .*) -- \S+ \d+$/.test(argv.join(" "))) return printed([]);
+
   const path = argv.at(-1) ?? "";
   const device = disks.device(path);
   switch (argv.slice(0, -1).join(" ")) {

@@ -9,7 +9,7 @@ import {
   scrapNode,
   volumeRow,
 } from "../actions.ts";
-import { type Bed, NAMESPACE } from "../attach.ts";
+import type { Bed } from "../attach.ts";
 import { clusterOf, drbdOn, nodesOf, recover, untilCalm } from "../health.ts";
 import { POOL } from "../install.ts";
 import { until } from "../patience.ts";
@@ -36,14 +36,7 @@ async function apart(bed: Bed, writer, parameters?: Record<string, string>) {
 
 /** A replica that gave up its disk has to count as the tie-breaker, or the writer freezes here. */
 async function outlivesOneDisk(bed: Bed, db) {
-  const { disks, diskless } = await db.replicas();
-  if (diskless[0] !== db.node) {
-    const log = async () => {
-      const agent = (await bed.podsOf("ha-controller")).find(({ spec }) => spec.nodeName === diskless[0]);
-      return bed.kubectl("logs", agent.metadata.name, `--namespace=${NAMESPACE}`);
-    };
-    await until(async () => (await log()).split("\n").filter((line) => line.includes(db.volume)).length >= 2);
-  }
+  const { disks } = await db.replicas();
   await db.writes();
   await untilCalm(bed);
   const node = disks.find((one) => one !== db.node);
@@ -66,6 +59,11 @@ scenario("a volume goes from 2 to 3 to 2 replicas", async ({ bed, writer }) => {
   expect((await db.replicas()).disks).toHaveLength(3);
   await volumes(bed, "scale", db.name, "--reset");
   expect(await db.replicas()).toMatchObject({ disks: { length: 2 }, diskless: { length: 1 } });
+});
+
+scenario("a replica moves away, and its node breaks a tie", async ({ bed, writer }) => {
+  const db = await writer();
+  await volumes(bed, "move", db.name, `--from=${(await db.replicas()).disks.find((node) => node !== db.node)}`);
   await outlivesOneDisk(bed, db);
 });
 

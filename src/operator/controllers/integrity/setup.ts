@@ -11,7 +11,6 @@ import type { PersistentVolume } from "../../../kube/model/types.generated.ts";
 import type { Next, WorkQueue } from "../../../kube/queue.ts";
 import type { Stored } from "../../../kube/resources.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
-import { COMPONENT, LABEL } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
@@ -138,10 +137,7 @@ class IntegrityController {
       this.#takeTurns();
     }
 
-    const pods = caches.pods
-      .list()
-      .filter(({ metadata }) => metadata.labels?.[LABEL.component] === COMPONENT.satellite);
-    const runOn = inSatellites(client, pods, signal);
+    const runOn = inSatellites(client, caches.pods.list(), signal);
     const wanted = parseRequest(request ?? "");
     const resolves = typeof wanted !== "string" && wanted.action === "resolve";
     const view = await observe(runOn, id, replicas, resolves || Boolean(before.split) || replicas.some(isStandAlone));

@@ -1,17 +1,26 @@
+import { output, type Run } from "../../../cluster/disks/devices.ts";
 import type { VolumePlan } from "../../../decide/repair/plan.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
-import { SET_ASIDE } from "../../../linstor/model/replica-record.ts";
+import { HAD_DISK, SET_ASIDE } from "../../../linstor/model/replica-record.ts";
 
 type Calls = Pick<
   LinstorClient,
   "modifyResourceDefinition" | "modifyResource" | "addDisk" | "addDiskless" | "removeDisk" | "deleteResource"
 >;
 
-/** `isAttached` says whether Kubernetes has the volume attached to a node, where a pod may open it at any moment. */
+type Nodes = {
+  /** Whether Kubernetes has the volume attached to a node, where a pod may open it at any moment. */
+  isAttached(node: string): Promise<boolean>;
+  runOn(node: string): Run;
+};
+
+/** DRBD dials every 10 s. */
+const CONNECT_WITHIN = ["wfc", "degr-wfc", "outdated-wfc"].map((kind) => `--${kind}-timeout=30`);
+
 export async function applyPlan(
   client: Calls,
   { survey, record, step }: VolumePlan,
-  isAttached: (node: string) => Promise<boolean>,
+  { isAttached, runOn }: Nodes,
   call: CallOptions,
 ): Promise<unknown> {
   const { name, replicas } = survey.volume;
@@ -26,12 +35,20 @@ export async function applyPlan(
     case "refill":
       return client.modifyResource(name, step.node, { delete_props: Object.keys(SET_ASIDE) }, call);
     case "removeDisk":
-      return client.removeDisk(name, step.node, call);
     case "remove": {
       const isRunning = replicas.some(({ node, diskful, peers }) => node === step.node && diskful && peers.size > 0);
-      if (isRunning && (await isAttached(step.node))) return client.removeDisk(name, step.node, call);
-      return client.deleteResource(name, step.node, call);
+      // Also before a deletion, since LINSTOR may keep the replica as a tie-breaker.
+      if (isRunning) await client.modifyResource(name, step.node, { override_props: { [HAD_DISK]: "true" } }, call);
+      const stays = step.act === "removeDisk" || (isRunning && (await isAttached(step.node)));
+      return stays ? client.removeDisk(name, step.node, call) : client.deleteResource(name, step.node, call);
     }
+    case "reconnect":
+      // One disk at a time, so that a pod that reads here is never without data.
+      for (const { drbdId } of survey.disks) {
+        for (const verb of [["disconnect"], ["connect"], ["wait-connect-connection", ...CONNECT_WITHIN]])
+          await output(runOn(step.node), ["drbdsetup", ...verb, "--", name, `${drbdId}`]);
+      }
+      return client.modifyResource(name, step.node, { delete_props: [HAD_DISK] }, call);
     default:
       return undefined;
   }

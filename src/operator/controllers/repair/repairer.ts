@@ -16,6 +16,7 @@ import { mapAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
+import { inSatellites } from "../integrity/observe.ts";
 import { claim, release } from "../rollout/claims.ts";
 import { applyPlan } from "./apply.ts";
 import { followOwners } from "./owners.ts";
@@ -198,11 +199,12 @@ export class Repairer {
   }
 
   async #apply(plan: VolumePlan, attachments: () => Promise<VolumeAttachment[]>): Promise<void> {
-    const { linstor, clock, options, log, signal } = this.#context;
+    const { client, caches, linstor, clock, options, log, signal } = this.#context;
     const { step, work, wait, survey } = plan;
     const { volume, owner } = survey;
     const isAttached = async (node: string): Promise<boolean> =>
       attachmentsOf(owner.pv, await attachments()).some(({ spec }) => spec.nodeName === node);
+    const runOn = inSatellites(client, caches.pods.list(), signal);
     const later = (resyncs: number): number => clock.date().getTime() + resyncs * options.resyncMs;
     this.#stale.add(nameOf(plan));
     // Before the call, since a fresh figure would have the new replica in it already.
@@ -210,7 +212,7 @@ export class Repairer {
       .pools()
       .find((one) => step?.act === "addDisk" && poolKey(one) === `${step.node}/${step.pool}`.toLowerCase());
     try {
-      await applyPlan(linstor.client, plan, isAttached, { signal, timeoutMs: CALL_TIMEOUT_MS });
+      await applyPlan(linstor.client, plan, { isAttached, runOn }, { signal, timeoutMs: CALL_TIMEOUT_MS });
       this.#recorded.add(volume);
     } catch (error) {
       signal.throwIfAborted();
