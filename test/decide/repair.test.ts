@@ -25,13 +25,13 @@ const propsOf = ({ world }) => [...world.definitions.get("v1").props.keys()].fil
 test("a replica that gave up its disk connects anew to one disk after the other, but not under its pod", async () => {
   const it = await usual(THREE);
   it.ask("v1", { "move-from": "b" });
-  expect([await it.settle(), it.layout("v1")]).toEqual([[], "a (b) c"]);
+  expect([await it.settle(), it.layout("v1")]).toEqual([[], "a c (b)"]);
   const anew = (id) => ["disconnect", "connect", "wait-connect-connection"].map((verb) => `b: ${verb} ${id}`);
   expect(it.commands.splice(0)).toEqual([...anew(0), ...anew(2)]);
 
   it.ask("v1", { "move-from": "a" });
   await it.settle();
-  expect([it.layout("v1"), it.commands]).toEqual(["(a) b c", []]);
+  expect([it.layout("v1"), it.commands]).toEqual(["b c (a)", []]);
   it.volumes.use("v1", "b");
   await it.settle();
   expect(it.commands).toHaveLength(6);
