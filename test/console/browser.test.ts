@@ -220,7 +220,7 @@ describe.skipIf(isSkipped)("the console", () => {
     expect((await cluster()).spec.rollout.paused).toBe(false);
   });
 
-  test("a fail-over and a repair are watched from start to end without a reload", async () => {
+  test("a fail-over is watched from start to end", async () => {
     await page.evaluate(() => Object.assign(window, { unbroken: true }));
     await go(page, "#/volumes/shop/data-orders-0");
     await shows(page.locator(".link").first(), /orders-0\s+Running, on node-1/);
@@ -230,7 +230,9 @@ describe.skipIf(isSkipped)("the console", () => {
     await shows(card(page, "Recent changes"), /now in use on node-[234]/);
     await shows(main(), /Degraded/);
     await inspect(page, "trouble-volume");
+  });
 
+  test("so is the repair that follows, and neither takes a reload", async () => {
     await go(page, "#/");
     await shows(card(page, "Trouble"), /node node-1.*Next:.*zea why node node-1/s);
     await scene.repairAfter("1s");
@@ -240,7 +242,7 @@ describe.skipIf(isSkipped)("the console", () => {
     await shows(card(page, "Node node-2"), /would stop/);
     await inspect(page, "trouble-node");
     await go(page, "#/volumes");
-    await shows(main(), /SyncTarget/);
+    await shows(main(), /Degraded.*Inconsistent/s);
     await inspect(page, "trouble-volumes");
 
     await go(page, "#/");

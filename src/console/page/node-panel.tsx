@@ -57,7 +57,7 @@ export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetai
         <Loading view={view}>
           {({ outage, why, hasSatellite }) => (
             <>
-              <Causes causes={why.causes} />
+              <Causes causes={why.causes.filter(({ blocking }) => blocking)} />
               <NotSeen unseen={why.unseen} />
               <h3>If it went down now</h3>
               <Notice tone={TONES[outage.verdict]} title={outage.summary} />
@@ -65,6 +65,7 @@ export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetai
               <Consequences title="Volumes" all={outage.volumes} />
               <Command text={outage.command} />
               {hasSatellite && <Actions offers={[offer]} />}
+              <Causes causes={why.causes.filter(({ blocking }) => !blocking)} />
             </>
           )}
         </Loading>

@@ -173,7 +173,7 @@ function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
         ))}
         {resyncs.count > resyncs.first.length && (
           <li>
-            <a href={linkTo("volumes", { q: "sync" })}>All {resyncs.count} resyncs</a>
+            <a href={linkTo("volumes")}>And {resyncs.count - resyncs.first.length} more resyncs</a>
           </li>
         )}
         {jobs.map((job) => (
