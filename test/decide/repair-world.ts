@@ -110,12 +110,12 @@ export function useWorlds() {
       });
       return planRepairs({ now: state.now, policy: policyOf(cluster), hosts, owners, volumes: placed });
     }
-    /** Whether there was anything to do. */
     const commands = [];
     const runOn = (node) => async (argv) => {
       commands.push(`${node}: ${argv[1]} ${argv.at(-1)}`);
       return { code: 0, stdout: "", stderr: "" };
     };
+    /** Whether there was anything to do. */
     async function pass() {
       last = await plan();
       const due = last.filter(({ step, record }) => step || record);

@@ -199,6 +199,7 @@ function deleteReplica({ world, report }: Call, name: string, nodeName: string):
   const refusal = deletionRefusal(definition, replica, report.mask);
   if (refusal) throw refusal;
   replica.flags.add("DELETE");
+  if (replica.drbd) replica.flags.add("DRBD_DELETE");
   replica.forgottenBy = definition.replicas.filter(isReported);
   if (replica.node.status !== "ONLINE") adjustTieBreaker(world, definition);
   report.success(Done.deleted, `Resource '${name}' on node '${nodeName}' is marked for deletion.`);
