@@ -115,6 +115,6 @@ test("a port that is taken, or is none, gets a plain error", async () => {
 });
 
 test("no other program holds any of the console's libraries", () => {
-  const holds = (name) => /getRequestListener|uplot|__preact/i.test(readFileSync(program(name), "utf8"));
+  const holds = (name) => /getRequestListener|Pick a node/.test(readFileSync(program(name), "utf8"));
   expect(["ui", "zea", "operator", "diagnose", "failover", "sandbox"].filter(holds)).toEqual(["ui"]);
 });
