@@ -26,6 +26,16 @@ export function makeVolumes(count: number, nodeCount: number): Volume[] {
   });
 }
 
+/** Otherwise its pod would get I/O errors from a restart of its satellite, and no rollout would begin. */
+export function pausingIo(volume: Volume): Volume {
+  const option = '"DrbdOptions/Resource/on-no-data-accessible":"suspend-io"';
+  return { ...volume, definition: volume.definition.replace('"majority"', `"majority",${option}`) };
+}
+
+export function unused({ replicas, ...volume }: Volume): Volume {
+  return { ...volume, replicas: replicas.map((text) => text.replace('"in_use":true', '"in_use":false')) };
+}
+
 /** The second disk is out of date, and so DRBD counts one good copy fewer. */
 export function withOneGoodCopy({ replicas, ...volume }: Volume): Volume {
   const scored = replicas.map((text) => text.replace(/(?<="promotion_score":\d*)2,/, "1,"));
@@ -43,6 +53,8 @@ export function needingBothDisks(volume: Volume): Volume {
   return { ...volume, definition: volume.definition.replace('"majority"', `"majority",${option}`) };
 }
 
+const SIZES = `,"volume_definitions":[{"volume_number":0,"size_kib":262144,"props":{"DrbdCurrentGi":"5F1C0E7A9B3D2468"},"uuid":"a83f6065-5479-4a85-b95e-c84049455b46"}]}`;
+
 export async function startFront(simulator: string) {
   const state = { volumes: [] as Volume[], bytesOfReviews: 0 };
 
@@ -52,8 +64,10 @@ export async function startFront(simulator: string) {
       return (name) => wanted.size === 0 || wanted.has(name);
     };
     const [isNamed, isDefined, isOnNode] = [filter("resources"), filter("resource_definitions"), filter("nodes")];
-    if (pathname === "/v1/resource-definitions")
-      return state.volumes.filter(({ name }) => isDefined(name)).map(({ definition }) => definition);
+    if (pathname === "/v1/resource-definitions") {
+      const definitions = state.volumes.filter(({ name }) => isDefined(name)).map(({ definition }) => definition);
+      return query.has("with_volume_definitions") ? definitions.map((text) => text.replace(/}$/, SIZES)) : definitions;
+    }
     if (pathname !== "/v1/view/resources" || query.has("props")) return undefined;
     return state.volumes
       .filter(({ name, nodes }) => isNamed(name) && nodes.some(isOnNode))

@@ -11,12 +11,14 @@ import { localAtScale, localSuite } from "./local.ts";
 import { operatorAtScale, operatorSuite } from "./operator.ts";
 import { repairSuite } from "./repair.ts";
 import { isMet, type Row, type Suite, tableOf } from "./suite.ts";
+import { volumesSuite } from "./volumes.ts";
 
 const suites: Suite[] = [
   operatorSuite,
   operatorAtScale,
   drainSuite,
   repairSuite,
+  volumesSuite,
   failoverSuite,
   failoverAgentSuite,
   realFailoverSuite,

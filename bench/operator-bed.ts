@@ -8,7 +8,7 @@ import { clusterScoped } from "../src/kube/resources.ts";
 import { createLogger } from "../src/runtime/log.ts";
 import { follow } from "../src/sandbox/context.ts";
 import type { Daemon } from "../src/sandbox/daemon.ts";
-import { type Sandbox, startSandbox } from "../src/sandbox/sandbox.ts";
+import { type Sandbox, type SandboxOptions, startSandbox } from "../src/sandbox/sandbox.ts";
 import { type SimulatedStorage, startSimulatedStorage } from "../src/sandbox/storage.ts";
 import { until } from "../src/sandbox/until.ts";
 import type { Bench } from "./suite.ts";
@@ -50,7 +50,7 @@ export function configuration(name: string, spec: object): KubeObject {
 }
 
 /** No controller manager, and a LINSTOR and satellite pods that answer at once. */
-export async function startBed({ binaries, dist }: Bench, nodes: number, definitions: KubeObject[] = []): Promise<Bed> {
+export async function startBed({ binaries, dist }: Bench, nodes: number, definitions: KubeObject[] = [], options: Partial<SandboxOptions> = {}): Promise<Bed> {
   const storage = await startSimulatedStorage();
   const sandbox = await startSandbox({
     binaries,
@@ -62,6 +62,7 @@ export async function startBed({ binaries, dist }: Bench, nodes: number, definit
     audit: true,
     // Skipping fsync, as the sandbox does, would flatter Zea beside the recorded figures.
     etcd: { "unsafe-no-fsync": false },
+    ...options,
   }).catch(async (error) => {
     await storage.stop();
     throw error;

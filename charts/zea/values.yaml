@@ -136,8 +136,9 @@ backup:
   # Secrets are saved only encrypted: to these age keys, or with the key `passphrase` of this Secret.
   recipients: []
   passphraseSecret: ""
+  # Unless you give a request or a limit for memory, it requests 128Mi, or 384Mi with a passphrase.
   resources:
-    requests: { cpu: 50m, memory: 128Mi }
+    requests: { cpu: 50m }
   nodeSelector: {}
   tolerations: []
 

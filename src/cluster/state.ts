@@ -4,6 +4,7 @@
  */
 
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
+import { listCompactly } from "../kube/compact.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
@@ -72,6 +73,9 @@ const KUBE = {
   secrets: inOwnNamespace("Zea's Secrets", kinds.Secret),
 };
 
+/** These grow with the volumes. They come without `managedFields`, and are read-only. */
+const PER_VOLUME: KubePart[] = ["pvs", "claims", "attachments", "pods", "events", "logicalVolumes", "snapshots", "snapshotContents"];
+
 export type KubePart = keyof typeof KUBE;
 export type Part = KubePart | LinstorPart;
 export type ObjectOf<P extends KubePart> = (typeof KUBE)[P] extends Listing<infer T> ? Stored<T> : never;
@@ -125,7 +129,9 @@ export async function readClusterState<P extends Part>(
   async function list(part: KubePart): Promise<void> {
     const { resources, own, fieldSelector }: Listing<unknown> = KUBE[part];
     const scope = own ? { namespace, fieldSelector } : {};
-    const lists = await Promise.all(resources.map((one) => ifServed(client, one, client.list(one, scope, call), call)));
+    const read = (one: Resource<unknown>): Promise<unknown[]> =>
+      PER_VOLUME.includes(part) ? listCompactly(client, one, scope, call) : client.list(one, scope, call);
+    const lists = await Promise.all(resources.map((one) => ifServed(client, one, read(one), call)));
     if (lists.every((one) => !one)) state.absent.push(part);
     Object.assign(state, { [part]: lists.flatMap((one) => one ?? []) });
   }

@@ -9,7 +9,7 @@ import { faultOf } from "../decide/integrity/jobs.ts";
 import { isNodeReady } from "../decide/nodes/availability.ts";
 import { claimsOf, hasFinished } from "../decide/pods.ts";
 import { claimOf } from "../decide/volumes/local.ts";
-import { lateNodesOf, type ObservedResource, shownLayoutOf } from "../decide/volumes/observed.ts";
+import { lateNodesOf, type ObservedResource, shownVolumeOf } from "../decide/volumes/observed.ts";
 import { stoppage } from "../decide/volumes/quorum.ts";
 import { redundancyOf, shortfallOf } from "../decide/volumes/redundancy.ts";
 import { syncPercentOf, type Volume } from "../decide/volumes/replicas.ts";
@@ -79,7 +79,7 @@ export function volumeIndex(state: ClusterState<"resources" | "logicalVolumes">)
     if (kind === "local")
       return { resources: [], logicalVolume: (byId.get(id) ?? byName.get(metadata?.name ?? ""))?.[0] };
     const resources = (kind && replicas.get(id)) ?? [];
-    return { resources, volume: [...shownLayoutOf(resources).values()][0]?.[0] };
+    return { resources, volume: shownVolumeOf(resources) };
   };
 }
 

@@ -23,6 +23,9 @@ const PATTERNS = [
   new RegExp(String.raw`((?:^|\s)--?[\w-]{0,40}?${KEY}[ \t]+|shared-secret[ \t]+)(${QUOTED}|[^\s-]\S*)`, "gi"),
 ];
 
+/** Most texts match none, which one search shows sooner than eight. */
+const ANY_PATTERN = new RegExp(PATTERNS.map(({ source }) => source).join("|"), "i");
+
 export const isSecretName = (name: string): boolean =>
   (SECRET_WORD.test(name) || isSecretKey(name)) && !REFERENCE.test(name);
 
@@ -32,6 +35,7 @@ export const isSecretFlag = (flag: unknown): boolean =>
 
 /** Puts `mark` in the place of each secret, which `found` is told of. */
 export function withoutSecrets(text: string, mark: string, found?: (secret: string) => void): string {
+  if (!ANY_PATTERN.test(text)) return text;
   return PATTERNS.reduce(
     (rest, pattern) =>
       rest.replace(pattern, (whole, kept: string, secret: string | undefined) => {

@@ -1,6 +1,7 @@
 import { backoffMs, type Clock, sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
+import { sharer } from "../runtime/model/share.ts";
 import type { KubeClient, Scope, WatchEvent } from "./client.ts";
 import { hasStatus } from "./errors.ts";
 import type { KubeObject } from "./model/object.ts";
@@ -147,6 +148,7 @@ export class Informer<T = KubeObject> {
   async #relist(signal: AbortSignal): Promise<void> {
     const listed = new Map<string, Stored<T>>();
     const noted: Stored<T>[] = [];
+    const share = sharer();
     let version = "";
     this.#notedWhileListing = noted;
     try {
@@ -157,7 +159,7 @@ export class Informer<T = KubeObject> {
           const cached = this.#objects.get(key);
           listed.set(
             key,
-            cached?.metadata.resourceVersion === item.metadata.resourceVersion ? cached : this.#trim(item),
+            cached?.metadata.resourceVersion === item.metadata.resourceVersion ? cached : share(this.#trim(item)),
           );
         }
       }

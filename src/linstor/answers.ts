@@ -9,13 +9,13 @@ import { nameOf, type Request } from "./transport.ts";
 
 const returnCodesSchema = z.array(returnCodeSchema);
 
-/** The data of a read. Anything but a whole answer of the expected shape is an error. */
-export function readData<T>(request: Request, answer: Answer, schema: z.ZodType<T>): T {
+/** The data of a read. Anything but a whole answer of the expected shape is an error. `taken` items of a list came before. */
+export function readData<T>(request: Request, answer: Answer, schema: z.ZodType<T>, taken = 0): T {
   const json = parseJson(answer.text);
   if (isSuccess(answer)) {
     const result = schema.safeParse(json);
     if (result.success) return result.data;
-    if (!returnCodesSchema.safeParse(json).data?.some(isError)) throw garbled(request, answer, json, result.error);
+    if (!returnCodesSchema.safeParse(json).data?.some(isError)) throw garbled(request, answer, json, result.error, taken);
   }
   throw refusal(request, answer, json);
 }
@@ -57,8 +57,9 @@ const HINTS = new Map([
   [401, "(not authenticated); the controller asks for a token, and Zea can only present a client certificate"],
 ]);
 
-function garbled(request: Request, { status }: Answer, json: unknown, error: z.ZodError): LinstorError {
-  const field = error.issues[0]?.path.join(".") || "the top level";
+function garbled(request: Request, { status }: Answer, json: unknown, error: z.ZodError, taken: number): LinstorError {
+  const path = error.issues[0]?.path.map((step, at) => (at === 0 && typeof step === "number" ? taken + step : step));
+  const field = path?.join(".") || "the top level";
   const problem = json === undefined ? "is not JSON" : `has an unexpected value at ${field}`;
   return new LinstorError("garbled", `the answer to ${nameOf(request)} ${problem}`, { status });
 }

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { readData, readOutcome } from "./answers.ts";
 import { LinstorError } from "./error.ts";
+import { ListReader } from "./list-reader.ts";
 import {
   type ControllerVersion,
   connectionSchema,
@@ -226,7 +227,7 @@ export class LinstorClient {
     if (!resources.some((one) => one.layer_object?.drbd)) return resources;
     const names = options.resources && resources.map(({ name }) => name);
     const parts = filtersFor("resource_definitions", names, MAX_QUERY_LENGTH).map((filter) =>
-      this.#read(withQuery(at("/resource-definitions"), filter), definitionsSchema, options),
+      this.#list(withQuery(at("/resource-definitions"), filter), definitionsSchema, options),
     );
     const [definitions, groups, controller] = await Promise.all([
       Promise.all(parts),
@@ -252,7 +253,7 @@ export class LinstorClient {
   ): Promise<ResourceDefinition[]> {
     const parts = filtersFor("resource_definitions", options?.names, MAX_QUERY_LENGTH).map((filter) => {
       const target = withQuery(at("/resource-definitions"), ["with_volume_definitions=true", ...filter]);
-      return this.#read(target, definitionsSchema, options);
+      return this.#list(target, definitionsSchema, options);
     });
     return (await Promise.all(parts)).flat();
   }
@@ -332,6 +333,20 @@ export class LinstorClient {
     return data;
   }
 
+  /** For a list that may be long. Its items share what they have in common, so treat them as read-only. */
+  async #list<T>(target: Target, schema: z.ZodType<T[]>, options: CallOptions = {}): Promise<T[]> {
+    if (POLLED.has(target.path)) return this.#read(target, schema, options);
+    let taken: T[] = [];
+    const begin: Request["begin"] = () => {
+      const reader = new ListReader(schema);
+      taken = reader.items;
+      return (text) => reader.take(text);
+    };
+    const request: Request = { method: "GET", ...target, begin };
+    const answer = await this.#transport.send(request, options);
+    return taken.concat(readData(request, answer, schema, taken.length));
+  }
+
   async #write(method: Request["method"], target: Target, body: object | undefined, options: CallOptions = {}) {
     const request: Request = { method, ...target, body };
     return readOutcome(request, await this.#transport.send(request, options));
@@ -339,7 +354,7 @@ export class LinstorClient {
 
   async #view<T>(route: string, query: string[], schema: z.ZodType<T[]>, options: ViewOptions = {}): Promise<T[]> {
     const filters = filtersFor("nodes", options.nodes, MAX_QUERY_LENGTH - query.join("&").length);
-    const parts = filters.map((filter) => this.#read(withQuery(at(route), [...query, ...filter]), schema, options));
+    const parts = filters.map((filter) => this.#list(withQuery(at(route), [...query, ...filter]), schema, options));
     return (await Promise.all(parts)).flat();
   }
 }

@@ -51,7 +51,14 @@ export class Endpoint extends http.Agent {
     this.#dialling = dialling;
   }
 
-  exchange(method: string, path: string, body: string | undefined, signal: AbortSignal): Promise<Answer | NoAnswer> {
+  /** `take` gets the text of a successful answer as it grows, and returns what is to be kept of it. */
+  exchange(
+    method: string,
+    path: string,
+    body: string | undefined,
+    signal: AbortSignal,
+    take?: (text: string) => string,
+  ): Promise<Answer | NoAnswer> {
     return new Promise((resolve) => {
       const headers = { accept: "application/json", ...(body && { "content-type": "application/json" }) };
       const request = http.request({ agent: this, host: this.url.host, port: this.url.port, method, path, headers });
@@ -76,15 +83,15 @@ export class Endpoint extends http.Agent {
         fail(messageOf(error) + (turnedAway ? " (does the controller trust the client certificate?)" : ""));
       });
       request.on("response", (response) => {
-        const chunks: Buffer[] = [];
-        let bytes = 0;
-        response.on("data", (chunk: Buffer) => {
-          bytes += chunk.length;
-          if (bytes > MAX_ANSWER_MIB * 2 ** 20) fail(`the answer is larger than ${MAX_ANSWER_MIB} MiB`);
-          else chunks.push(chunk);
+        const status = response.statusCode ?? 0;
+        let [text, length] = ["", 0];
+        response.setEncoding("utf8").on("data", (chunk: string) => {
+          length += chunk.length;
+          if (length > MAX_ANSWER_MIB * 2 ** 20) fail(`the answer is larger than ${MAX_ANSWER_MIB} MiB`);
+          else text = take && status === 200 ? take(text + chunk) : text + chunk;
         });
         response.on("error", () => fail("the answer was cut short"));
-        response.on("end", () => settle({ status: response.statusCode ?? 0, text: Buffer.concat(chunks).toString() }));
+        response.on("end", () => settle({ status, text }));
       });
       request.end(body);
     });

@@ -47,6 +47,8 @@ export interface Request {
   route: string;
   path: string;
   body?: object | undefined;
+  /** Called before each attempt, for the `take` of `Endpoint.exchange`. */
+  begin?: () => (text: string) => string;
 }
 
 const MAX_DIAL_MS = 5_000;
@@ -133,9 +135,9 @@ export class Transport {
     throw noAnswer(request, sent, problems.join("; "));
   }
 
-  async #attempt(endpoint: Endpoint, { method, route, path, body }: Request, signal: AbortSignal) {
+  async #attempt(endpoint: Endpoint, { method, route, path, body, begin }: Request, signal: AbortSignal) {
     const startedAt = this.#clock.now();
-    const outcome = await endpoint.exchange(method, path, body && JSON.stringify(body), signal);
+    const outcome = await endpoint.exchange(method, path, body && JSON.stringify(body), signal, begin?.());
     const status = "status" in outcome ? outcome.status : undefined;
     const durationMs = this.#clock.now() - startedAt;
     this.#onRequest?.({ method, route, path, origin: endpoint.url.origin, status, durationMs });

@@ -162,6 +162,17 @@ test("a backup may read Secrets only if it can encrypt them", async () => {
   expect([await readsSecrets({}), await readsSecrets({ recipients: ["age1abc"] })]).toEqual([false, true]);
 });
 
+test("a backup requests the memory that a passphrase takes, unless it is told otherwise", async () => {
+  const memoryFor = async (more) => {
+    const { objects } = await render({ backup: { enabled: true, existingClaim: "backups", ...more } });
+    const job = objects.find(({ kind }) => kind === "CronJob").spec.jobTemplate;
+    return job.spec.template.spec.containers[0].resources.requests.memory;
+  };
+  const given = (resources) => ({ passphraseSecret: "key", resources });
+  const cases = [{}, given({}), given({ requests: { memory: "1Gi" } }), given({ limits: { memory: "350Mi" } })];
+  expect(await Promise.all(cases.map(memoryFor))).toEqual(["128Mi", "384Mi", "1Gi", undefined]);
+});
+
 describe("local values", () => {
   test("in TopoLVM's form give one DaemonSet for each set of nodes, under the legacy name", async () => {
     const { find, pod } = await render(`

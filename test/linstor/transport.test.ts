@@ -32,6 +32,15 @@ describe("fail-over", () => {
     },
   );
 
+  test("a long list that is cut short is read again from its start", async () => {
+    const replicas = Array.from({ length: 3_000 }, (_, index) => ({ name: `größe-${index}`, node_name: "node-a" }));
+    const text = JSON.stringify(replicas);
+    const first = await serving((_, response) => response.write(text.slice(0, -1), () => response.destroy()));
+    const second = await serving((_, response) => response.end(text));
+    expect(await clientFor([first.url, second.url]).viewResources()).toMatchObject(replicas);
+    expect((await failureOf(clientFor(first.url).viewResources())).failure).toBe("lost");
+  });
+
   test("a proxy's 503 counts as no answer", async () => {
     const proxy = await serving((_, response) => response.writeHead(503).end());
     const linstor = await simulator();

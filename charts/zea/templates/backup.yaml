@@ -59,7 +59,13 @@ spec:
               envFrom:
                 - secretRef: { name: {{ quote . }} }
               {{- end }}
-              resources: {{- toYaml $backup.resources | nindent 16 }}
+              {{- $resources := deepCopy (default dict $backup.resources) }}
+              {{- if not (or ($resources.requests).memory ($resources.limits).memory) }}
+              {{- /* Deriving the key from a passphrase takes 256 MiB, by design. */}}
+              {{- $memory := empty $backup.passphraseSecret | ternary "128Mi" "384Mi" }}
+              {{- $_ := set $resources "requests" (set (default dict $resources.requests) "memory" $memory) }}
+              {{- end }}
+              resources: {{- toYaml $resources | nindent 16 }}
               {{- include "zea.locked" . | nindent 14 }}
               volumeMounts:
                 {{- if $backup.existingClaim }}

@@ -1,9 +1,8 @@
 import { type FileHandle, open, rm } from "node:fs/promises";
-import { gzipSync } from "node:zlib";
 import type { Command } from "commander";
-import { packTar } from "modern-tar";
 import { isLocalDriver } from "../../api/local-names.ts";
 import type { Connection } from "../../cluster/connection.ts";
+import { writeArchive } from "../../diagnose/doctor/archive.ts";
 import { collectBundle } from "../../diagnose/doctor/bundle.ts";
 import { type DoctorOptions, examine, type Report } from "../../diagnose/doctor/examine.ts";
 import { CHECKS, type CheckResult, type Severity } from "../../diagnose/doctor/result.ts";
@@ -125,11 +124,7 @@ async function examineInto(path: string, connection: Connection, options: Doctor
   try {
     const report = await examine(connection, options);
     const { files, unseen } = await collectBundle(connection, report, options);
-    const entries = [...files].map(([name, text]) => {
-      const body = Buffer.from(text);
-      return { header: { name: `zea-support/${name}`, size: body.length, mode: 0o600 }, body };
-    });
-    await file.writeFile(gzipSync(await packTar(entries)));
+    await writeArchive(files, "zea-support", file.createWriteStream());
     tell(
       `Wrote ${path} with ${counted(files.size, "file")}. Known kinds of secret are removed; read it before you share it.`,
     );

@@ -1,6 +1,6 @@
 import { compareText } from "../../kube/model/object.ts";
 import { counted, some } from "../../runtime/model/words.ts";
-import type { Layout } from "../volumes/replicas.ts";
+import type { Layout, Volume } from "../volumes/replicas.ts";
 import { interruptionsBy } from "./interruptions.ts";
 import { isCutOff, openVolume, outageBlockers } from "./safety.ts";
 
@@ -102,14 +102,14 @@ export function nextStep(facts: RolloutFacts): RolloutStep {
   if (facts.waitFor) return step("Waiting", facts.waitFor);
 
   const out = new Set([...facts.draining, ...names(nodes.filter(({ state }) => state !== "serving"))]);
-  const obstacles = new Map(outdated.map((node) => [node, obstacle(node, layout, out)]));
-  const free = outdated.filter((node) => obstacles.get(node) === undefined);
-  const wave = withoutSharedVolumes(free, [], layout).slice(0, facts.maxWaveSize).sort();
+  const obstacles = new Map<RolloutNode, string | undefined>();
+  const isFree = (node: RolloutNode): boolean => obstacles.set(node, obstacle(node, layout, out)).get(node) === undefined;
+  const wave = withoutSharedVolumes(outdated, [], layout, isFree).slice(0, facts.maxWaveSize).sort();
   if (wave.length > 0) return step("Rolling", `restarting ${some(wave)}`, wave);
   return step(
     "Waiting",
     some(
-      [...obstacles].map(([{ name }, why]) => `${name}: ${why}`),
+      outdated.map((node) => `${node.name}: ${obstacles.get(node)}`),
       "; ",
       3,
     ),
@@ -163,15 +163,25 @@ function repairs(nodes: RolloutNode[], outdated: RolloutNode[], layout: Layout |
   return [...harmless, ...(underWay.length === 0 ? names(live).slice(0, 1) : [])];
 }
 
-/** As many of `candidates` as share no volume with each other or with `busy`. The fullest go first, to save waves. */
-function withoutSharedVolumes(candidates: RolloutNode[], busy: string[], layout: Layout): string[] {
-  const held = (node: string): string[] => (layout.get(node) ?? []).map(({ name }) => name);
-  const taken = new Set(busy.flatMap(held));
-  const load = ({ name }: RolloutNode): number => layout.get(name)?.length ?? 0;
-  return names(candidates.toSorted((a, b) => load(b) - load(a))).filter((node) => {
-    const volumes = held(node);
-    if (volumes.some((volume) => taken.has(volume))) return false;
-    for (const volume of volumes) taken.add(volume);
-    return true;
-  });
+/**
+ * As many of `candidates` as share no volume with each other or with `busy`. The fullest go first, to save waves.
+ * `isFree` is costly, and is asked only about a node that would be taken otherwise.
+ */
+function withoutSharedVolumes(
+  candidates: RolloutNode[],
+  busy: string[],
+  layout: Layout,
+  isFree: (node: RolloutNode) => boolean = () => true,
+): string[] {
+  const held = (node: string): Volume[] => layout.get(node) ?? [];
+  const taken = new Set(busy.flatMap(held).map(({ name }) => name));
+  const fullestFirst = candidates.toSorted((a, b) => held(b.name).length - held(a.name).length);
+  return names(
+    fullestFirst.filter((node) => {
+      const volumes = held(node.name);
+      if (volumes.some(({ name }) => taken.has(name)) || !isFree(node)) return false;
+      for (const { name } of volumes) taken.add(name);
+      return true;
+    }),
+  );
 }

@@ -27,9 +27,9 @@ export type Replica = {
   serves: boolean | undefined;
   inUse: boolean;
   /** The nodes that it is connected to. Two diskless ones never are. */
-  peers: Set<string>;
+  peers: ReadonlySet<string>;
   /** The nodes that it reports no connection to. A node that is in neither set has not been reported on. */
-  lostPeers: Set<string>;
+  lostPeers: ReadonlySet<string>;
 };
 
 /** `replicated` is false for a volume without DRBD. `quorum` is undefined then, and if it is not known. */
@@ -53,6 +53,7 @@ export const hasFailedDisk = ({ diskful, state }: Replica): boolean =>
 export const connectionsOf = ({ layer_object }: LinstorResource) =>
   Object.entries(layer_object?.drbd?.connections ?? {});
 
+const NO_PEERS: ReadonlySet<string> = new Set();
 const DELETED = new Set(["DELETE", "DRBD_DELETE", "INACTIVE", "EVICTED"]);
 
 /** Every drain waits for this on each replica around its node. Loops take a fraction of the time of `flatMap`. */
@@ -69,8 +70,12 @@ function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
     const transfers = volume.state?.replication_states;
     for (const peer in transfers) syncing ||= isSyncTarget(transfers[peer]?.replication_state);
   }
-  const [peers, lostPeers] = [new Set<string>(), new Set<string>()];
-  for (const peer in drbd?.connections) (drbd.connections[peer]?.connected ? peers : lostPeers).add(peer.toLowerCase());
+  const peers = new Set<string>();
+  let lostPeers = NO_PEERS;
+  for (const peer in drbd?.connections) {
+    if (drbd.connections[peer]?.connected) peers.add(peer.toLowerCase());
+    else lostPeers = new Set(lostPeers).add(peer.toLowerCase());
+  }
   const deleted = flags.some((flag) => DELETED.has(flag));
   const forgotten = deleted && !all.flatMap(connectionsOf).some(([peer]) => peer.toLowerCase() === node);
   return {

@@ -34,7 +34,8 @@ const VIEWS = [
 ] as const;
 const FILE_NAMES: Record<string, string> = { linstorProperties: "properties", linstorConnections: "nodeConnections" };
 
-export type Bundle = { files: Map<string, string>; unseen: Unseen[] };
+/** Each file is a text, or a value to be written as JSON. */
+export type Bundle = { files: Map<string, unknown>; unseen: Unseen[] };
 
 export async function collectBundle(source: Source, report: Report, options: DoctorOptions): Promise<Bundle> {
   const { signal, timeoutMs } = options;
@@ -63,11 +64,7 @@ export async function collectBundle(source: Source, report: Report, options: Doc
     ...[...contents].flatMap(([name, value]) => (value ? [{ name, value: redactor.object(value) }] : [])),
     ...[...logs].map(([name, text]) => ({ name, value: redactor.text(text, false) })),
   ];
-  const files = cleaned.map(({ name, value }): [string, string] => {
-    const done = redactor.finish(value);
-    return [name, typeof done === "string" ? done : `${JSON.stringify(done, null, 2)}\n`];
-  });
-  return { files: new Map(files), unseen };
+  return { files: new Map(cleaned.map(({ name, value }) => [name, redactor.finish(value)])), unseen };
 }
 
 /** Leaves out other people's objects, and their events. */

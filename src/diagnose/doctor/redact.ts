@@ -18,8 +18,30 @@ const DROPPED =
 /** Shorter values would match ordinary words all over the archive. */
 const SHORTEST_KNOWN = 8;
 
+const DROP = Symbol("drop");
+
+/** Copies only what changes, since a large cluster's objects would otherwise be in memory three times. */
+function withItems(items: unknown[], change: (item: unknown, at: number) => unknown): unknown[] {
+  const changed = items.map(change);
+  return changed.every((item, at) => item === items[at]) ? items : changed;
+}
+
+function withFields(fields: Record<string, unknown>, change: (value: unknown, field: string) => unknown): object {
+  let copy: Record<string, unknown> | undefined;
+  for (const field in fields) {
+    const changed = change(fields[field], field);
+    if (changed === fields[field]) continue;
+    copy ??= { ...fields };
+    if (changed === DROP) delete copy[field];
+    else copy[field] = changed;
+  }
+  return copy ?? fields;
+}
+
 export class Redactor {
   readonly #known = new Set<string>();
+  /** What a field's name says about its value. The same few names come up a million times. */
+  readonly #names = new Map<string, { isDropped: boolean; isSecret: boolean; isProse: boolean }>();
 
   /** Also in the forms that a log would give it. */
   remember(secret: string): void {
@@ -43,17 +65,17 @@ export class Redactor {
     // LINSTOR's return codes have 64 bits, and JSON has no such number.
     if (typeof value === "bigint") return String(value);
     if (typeof value === "string" || typeof value === "number") {
-      if (isSecretName(key) && (typeof value === "string" || !/seconds$/i.test(key))) return this.#remove(value);
+      const { isSecret, isProse } = this.#named(key);
+      if (isSecret && (typeof value === "string" || !/seconds$/i.test(key))) return this.#remove(value);
       if (typeof value === "number") return value;
-      return key === "patch" ? this.#patch(value) : this.text(value, !/message$|^note$/.test(key));
+      return key === "patch" ? this.#patch(value) : this.text(value, !isProse);
     }
     if (Array.isArray(value))
-      return value.map((item, at) =>
+      return withItems(value, (item, at) =>
         isSecretFlag(value[at - 1]) && typeof item === "string" ? this.#remove(item) : this.object(item, key),
       );
     if (!isRecord(value)) return value;
-    const entries = Object.entries(value).filter(([field]) => !DROPPED.test(field));
-    return Object.fromEntries(entries.map(([field, inner]) => [field, this.#field(value, key, field, inner)]));
+    return withFields(value, (inner, field) => inner === undefined ? inner : this.#named(field).isDropped ? DROP : this.#field(value, key, field, inner));
   }
 
   /** The second pass, once all has been through the first. */
@@ -61,10 +83,19 @@ export class Redactor {
     const scrub = redactor(this.#known, REMOVED);
     const walk = (inner: unknown): unknown => {
       if (typeof inner === "string") return scrub(inner);
-      if (Array.isArray(inner)) return inner.map(walk);
-      return isRecord(inner) ? Object.fromEntries(Object.entries(inner).map(([k, one]) => [k, walk(one)])) : inner;
+      if (Array.isArray(inner)) return withItems(inner, walk);
+      return isRecord(inner) ? withFields(inner, walk) : inner;
     };
     return walk(value);
+  }
+
+  #named(field: string) {
+    let named = this.#names.get(field);
+    if (!named) {
+      named = { isDropped: DROPPED.test(field), isSecret: isSecretName(field), isProse: /message$|^note$/.test(field) };
+      this.#names.set(field, named);
+    }
+    return named;
   }
 
   #field(parent: Record<string, unknown>, parentKey: string, field: string, value: unknown): unknown {

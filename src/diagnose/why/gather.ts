@@ -4,9 +4,9 @@ import { homeOf, isLocalDriver, LOCAL_DRIVERS, type LocalDriver, localNames } fr
 import type { Source } from "../../cluster/connection.ts";
 import { retryView } from "../../cluster/linstor/replicas.ts";
 import { StateReader } from "../../cluster/reader.ts";
-import { lookUp } from "../../cluster/state.ts";
+import { lookUp, type ObjectOf } from "../../cluster/state.ts";
 import { attachmentName, bindingOf } from "../../decide/failover/objects.ts";
-import { isReady } from "../../decide/pods.ts";
+import { claimsOf, isReady } from "../../decide/pods.ts";
 import { compareText } from "../../kube/model/object.ts";
 import { kinds, type Resource } from "../../kube/resources.ts";
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
@@ -52,8 +52,10 @@ async function readClaims({ reader, state }: Context): Promise<Claim[]> {
   if (claims.length === 0) return [];
   const sources = claims.flatMap(({ spec }) => (spec?.volumeName ? [] : (spec?.dataSource ?? [])));
   const named = (wanted: string): string[] => sources.flatMap(({ kind, name }) => (kind === wanted ? name : []));
+  const names = new Set(claims.map(({ metadata }) => metadata.name));
+  const usesOne = (pod: ObjectOf<"pods">): boolean => claimsOf(pod).some((name) => names.has(name));
   await Promise.all([
-    !(facts.pod && hasMounted(facts.pod)) && reader.list("pods", { namespace }),
+    !(facts.pod && hasMounted(facts.pod)) && reader.list("pods", { namespace, keep: usesOne }),
     reader.list("storageClasses"),
     reader.get(
       "pvs",
