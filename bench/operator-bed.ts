@@ -50,7 +50,12 @@ export function configuration(name: string, spec: object): KubeObject {
 }
 
 /** No controller manager, and a LINSTOR and satellite pods that answer at once. */
-export async function startBed({ binaries, dist }: Bench, nodes: number, definitions: KubeObject[] = [], options: Partial<SandboxOptions> = {}): Promise<Bed> {
+export async function startBed(
+  { binaries, dist }: Bench,
+  nodes: number,
+  definitions: KubeObject[] = [],
+  options: Partial<SandboxOptions> = {},
+): Promise<Bed> {
   const storage = await startSimulatedStorage();
   const sandbox = await startSandbox({
     binaries,

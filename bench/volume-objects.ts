@@ -34,12 +34,23 @@ function entry(folder: string, apiVersion: string, kind: string, { metadata, spe
     { ...managed, fieldsV1: fieldsOf({ metadata: written, spec }) },
     { ...managed, fieldsV1: fieldsOf({ status }), subresource: "status" },
   ];
-  const stored = { apiVersion, kind, metadata: { ...metadata, uid, creationTimestamp: TIME, managedFields }, spec, status };
+  const stored = {
+    apiVersion,
+    kind,
+    metadata: { ...metadata, uid, creationTimestamp: TIME, managedFields },
+    spec,
+    status,
+  };
   return [["/registry", folder, namespace, name].filter(Boolean).join("/"), JSON.stringify(stored)];
 }
 
 /** A PersistentVolume and its claim. One that is in use also has an attachment and a running pod. */
-export function objectsOf({ name, nodes: [nodeName = ""] }: Volume, index: number, inUse: boolean, marks: object): Entry[] {
+export function objectsOf(
+  { name, nodes: [nodeName = ""] }: Volume,
+  index: number,
+  inUse: boolean,
+  marks: object,
+): Entry[] {
   const claim = { name: claimName(index), namespace: NAMESPACE, uid: name.slice("pvc-".length) };
   const size = { storage: `${1 + (index % 20)}Gi` };
   const common = { accessModes: ["ReadWriteOnce"], storageClassName: CLASS, volumeMode: "Filesystem" };

@@ -48,7 +48,9 @@ export const volumesSuite: Suite = {
 
       bench.progress("storing the volumes");
       const isUsed = (index: number): boolean => index < volumeCount / 2;
-      const volumes = makeVolumes(volumeCount, nodeCount).map(pausingIo).map((one, index) => (isUsed(index) ? one : unused(one)));
+      const volumes = makeVolumes(volumeCount, nodeCount)
+        .map(pausingIo)
+        .map((one, index) => (isUsed(index) ? one : unused(one)));
       front.state.volumes = volumes;
       await store(
         etcdUrl,
@@ -104,7 +106,8 @@ async function* commands({ bench, bed, linstorUrl }: Setting, volumeCount: numbe
     const command = [join(bench.dist, "zea.js"), ...name.split(" "), ...args, ...flags];
     const { stdout, stderr } = await run(process.execPath, command, { env });
     const said = stdout + stderr;
-    if (!sign.test(said) || said.includes("Could not see")) bench.progress(`XXX zea ${name} said:\n${said.slice(-2000)}`);
+    if (!sign.test(said) || said.includes("Could not see"))
+      throw new Error(`zea ${name} said:\n${said.slice(-2000)}`);
     const used = read();
     bench.progress(`${name}: ${used.cpuSeconds.toFixed(2)} s, ${used.peakMiB.toFixed(0)} MiB`);
     yield* [row(`zea ${name}`, "s", used.cpuSeconds, seconds), row("... peak memory", "MiB", used.peakMiB, mib)];

@@ -76,7 +76,16 @@ const KUBE = {
 };
 
 /** These grow with the volumes. They come without `managedFields`, and are read-only. */
-const PER_VOLUME: KubePart[] = ["pvs", "claims", "attachments", "pods", "events", "logicalVolumes", "snapshots", "snapshotContents"];
+const PER_VOLUME: KubePart[] = [
+  "pvs",
+  "claims",
+  "attachments",
+  "pods",
+  "events",
+  "logicalVolumes",
+  "snapshots",
+  "snapshotContents",
+];
 
 export type KubePart = keyof typeof KUBE;
 export type Part = KubePart | LinstorPart;

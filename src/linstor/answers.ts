@@ -15,7 +15,8 @@ export function readData<T>(request: Request, answer: Answer, schema: z.ZodType<
   if (isSuccess(answer)) {
     const result = schema.safeParse(json);
     if (result.success) return result.data;
-    if (!returnCodesSchema.safeParse(json).data?.some(isError)) throw garbled(request, answer, json, result.error, taken);
+    if (!returnCodesSchema.safeParse(json).data?.some(isError))
+      throw garbled(request, answer, json, result.error, taken);
   }
   throw refusal(request, answer, json);
 }

@@ -16,7 +16,9 @@ test("texts, short lists and long ones come out as they went in", async () => {
   const output = new PassThrough();
   const [packed] = await Promise.all([buffer(output), writeArchive(files, "top", output)]);
   const entries = await unpackTar(gunzipSync(packed));
-  const texts = Object.fromEntries(entries.map(({ header, data }) => [header.name, Buffer.from(data ?? []).toString()]));
+  const texts = Object.fromEntries(
+    entries.map(({ header, data }) => [header.name, Buffer.from(data ?? []).toString()]),
+  );
   expect({ ...texts, "top/long.json": JSON.parse(texts["top/long.json"]) }).toEqual({
     "top/long.json": long,
     "top/empty.log": "",

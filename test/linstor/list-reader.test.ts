@@ -31,10 +31,14 @@ test("what looks like the end of an item inside one changes nothing", () => {
   const inner = fc.constantFrom(null, '},{"name":', "]", [{ name: "a" }, { name: "b" }], [[{}, { name: padding }]]);
   const item = fc.tuple(fc.string(), inner, inner).map(([name, before, after]) => ({ name, before, padding, after }));
   fc.assert(
-    fc.property(fc.array(item, { minLength: 15, maxLength: 60 }), fc.integer({ min: 500, max: 70_000 }), (items, size) => {
-      expect(read(JSON.stringify(items), size).items).toEqual(items);
-      expect(read(JSON.stringify(items, null, 1), size).items).toEqual(items);
-    }),
+    fc.property(
+      fc.array(item, { minLength: 15, maxLength: 60 }),
+      fc.integer({ min: 500, max: 70_000 }),
+      (items, size) => {
+        expect(read(JSON.stringify(items), size).items).toEqual(items);
+        expect(read(JSON.stringify(items, null, 1), size).items).toEqual(items);
+      },
+    ),
     { seed: 1, numRuns: 40 },
   );
 });

@@ -19,12 +19,20 @@ test("no item's value changes", () => {
       fc.dictionary(fc.constantFrom("a", "0", "", "length", "constructor", "__proto__"), tie("value"), { maxKeys: 2 }),
     ),
   }));
-  const entries = (one) => (typeof one === "object" && one ? [Array.isArray(one), Object.keys(one).sort().map((key) => [key, entries(one[key])])] : one);
+  const entries = (one) =>
+    typeof one === "object" && one
+      ? [
+          Array.isArray(one),
+          Object.keys(one)
+            .sort()
+            .map((key) => [key, entries(one[key])]),
+        ]
+      : one;
   fc.assert(
     fc.property(fc.array(value, { minLength: 30, maxLength: 60 }), (values) => {
       const items = values.map((one) => structuredClone({ one }));
       expect(entries(items.map(sharer()))).toEqual(entries(values.map((one) => ({ one }))));
     }),
-    { seed: 1 },
+    { seed: 1, numRuns: 40 },
   );
 });

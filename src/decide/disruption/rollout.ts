@@ -103,7 +103,8 @@ export function nextStep(facts: RolloutFacts): RolloutStep {
 
   const out = new Set([...facts.draining, ...names(nodes.filter(({ state }) => state !== "serving"))]);
   const obstacles = new Map<RolloutNode, string | undefined>();
-  const isFree = (node: RolloutNode): boolean => obstacles.set(node, obstacle(node, layout, out)).get(node) === undefined;
+  const isFree = (node: RolloutNode): boolean =>
+    obstacles.set(node, obstacle(node, layout, out)).get(node) === undefined;
   const wave = withoutSharedVolumes(outdated, [], layout, isFree).slice(0, facts.maxWaveSize).sort();
   if (wave.length > 0) return step("Rolling", `restarting ${some(wave)}`, wave);
   return step(

@@ -29,7 +29,10 @@ export function shownVolumeOf(resources: ObservedResource[]): Volume | undefined
 
 function assumeCreated(one: ObservedResource): ObservedResource {
   if (one.layer_object?.drbd) return one;
-  return { ...one, volumes: one.volumes.map((volume) => ({ ...volume, state: { disk_state: "Created", ...volume.state } })) };
+  return {
+    ...one,
+    volumes: one.volumes.map((volume) => ({ ...volume, state: { disk_state: "Created", ...volume.state } })),
+  };
 }
 
 function assumeHealthy(one: ObservedResource): ObservedResource {

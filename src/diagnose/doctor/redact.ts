@@ -75,7 +75,9 @@ export class Redactor {
         isSecretFlag(value[at - 1]) && typeof item === "string" ? this.#remove(item) : this.object(item, key),
       );
     if (!isRecord(value)) return value;
-    return withFields(value, (inner, field) => inner === undefined ? inner : this.#named(field).isDropped ? DROP : this.#field(value, key, field, inner));
+    return withFields(value, (inner, field) =>
+      inner === undefined ? inner : this.#named(field).isDropped ? DROP : this.#field(value, key, field, inner),
+    );
   }
 
   /** The second pass, once all has been through the first. */

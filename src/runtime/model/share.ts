@@ -41,7 +41,10 @@ export function sharer(): <T>(item: T) => T {
     const value = holder[key];
     if (!isShareable(value)) return false;
     let path = below.get(field);
-    if (!path) below.set(field, (path = newPath()));
+    if (!path) {
+      path = newPath();
+      below.set(field, path);
+    }
     const shared = share(value, path);
     if (!isNew) holder[key] = shared;
     return isNew;
@@ -51,8 +54,10 @@ export function sharer(): <T>(item: T) => T {
   function shareInside(value: unknown, path: Path): boolean {
     let holdsNew = false;
     const holder = value as Fields;
-    if (Array.isArray(value)) for (let at = 0; at < value.length; at++) holdsNew = shareField(holder, at, "", path) || holdsNew;
-    else if (typeof value === "object") for (const key in value) holdsNew = shareField(holder, key, key, path) || holdsNew;
+    if (Array.isArray(value))
+      for (let at = 0; at < value.length; at++) holdsNew = shareField(holder, at, "", path) || holdsNew;
+    else if (typeof value === "object")
+      for (const key in value) holdsNew = shareField(holder, key, key, path) || holdsNew;
     return holdsNew;
   }
 

@@ -26,7 +26,10 @@ const READS_AT_ONCE = 8;
 type Steps = Map<string, WorkloadStep>;
 type Volume = Stored<PersistentVolume>;
 
-export function listVolumes({ client, signal }: Caller, wanted: (volume: Volume) => boolean = () => true): Promise<Volume[]> {
+export function listVolumes(
+  { client, signal }: Caller,
+  wanted: (volume: Volume) => boolean = () => true,
+): Promise<Volume[]> {
   const keep = (volume: Volume): unknown => resourceBehind(volume) && wanted(volume);
   return listCompactly(client, kinds.PersistentVolume, { keep }, { signal });
 }

@@ -8,7 +8,10 @@ import { replicasAround } from "../drain/volumes.ts";
 const FEW_NODES = 0.2;
 
 /** The replicas as they are now; undefined if LINSTOR does not say. With `nodes`, it may be complete only for those. */
-export async function readLayout({ caches, linstor, log, signal }: Context, nodes?: string[]): Promise<Layout | undefined> {
+export async function readLayout(
+  { caches, linstor, log, signal }: Context,
+  nodes?: string[],
+): Promise<Layout | undefined> {
   if (linstor.reach.is !== "up") return undefined;
   try {
     const resources =
