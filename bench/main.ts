@@ -31,7 +31,10 @@ export async function main(dist: string): Promise<void> {
     .description("Measures Zea against its targets. Exits 1 if one is missed.")
     .addArgument(new Argument("[suite...]", "the suites to run (default: all)").choices(suites.map(({ name }) => name)))
     .option("--json <file>", "also write the rows to this file")
-    .option("--small", "shrink the operator, drain, volumes and fail-over suites, to check a set-up; no target is judged")
+    .option(
+      "--small",
+      "shrink the operator, drain, volumes and fail-over suites, to check a set-up; no target is judged",
+    )
     .parse();
   if (process.platform !== "linux") command.error("The benchmarks read CPU time and memory from Linux's /proc.");
   const { json, small = false } = command.opts();

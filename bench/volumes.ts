@@ -106,8 +106,7 @@ async function* commands({ bench, bed, linstorUrl }: Setting, volumeCount: numbe
     const command = [join(bench.dist, "zea.js"), ...name.split(" "), ...args, ...flags];
     const { stdout, stderr } = await run(process.execPath, command, { env });
     const said = stdout + stderr;
-    if (!sign.test(said) || said.includes("Could not see"))
-      throw new Error(`zea ${name} said:\n${said.slice(-2000)}`);
+    if (!sign.test(said) || said.includes("Could not see")) throw new Error(`zea ${name} said:\n${said.slice(-2000)}`);
     const used = read();
     bench.progress(`${name}: ${used.cpuSeconds.toFixed(2)} s, ${used.peakMiB.toFixed(0)} MiB`);
     yield* [row(`zea ${name}`, "s", used.cpuSeconds, seconds), row("... peak memory", "MiB", used.peakMiB, mib)];
