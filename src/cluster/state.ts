@@ -4,7 +4,6 @@
  */
 
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
-import { listCompactly } from "../kube/compact.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
@@ -140,8 +139,8 @@ export async function readClusterState<P extends Part>(
   async function list(part: KubePart): Promise<void> {
     const { resources, own, fieldSelector }: Listing<unknown> = KUBE[part];
     const scope = own ? { namespace, fieldSelector } : {};
-    const read = (one: Resource<unknown>): Promise<unknown[]> =>
-      PER_VOLUME.includes(part) ? listCompactly(client, one, scope, call) : client.list(one, scope, call);
+    const keep = PER_VOLUME.includes(part) ? () => true : undefined;
+    const read = (one: Resource<unknown>): Promise<unknown[]> => client.list(one, scope, call, keep);
     const lists = await Promise.all(resources.map((one) => ifServed(client, one, read(one), call)));
     if (lists.every((one) => !one)) state.absent.push(part);
     Object.assign(state, { [part]: lists.flatMap((one) => one ?? []) });

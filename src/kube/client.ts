@@ -1,3 +1,4 @@
+import { sharer } from "../runtime/model/share.ts";
 import type { KubeAccess } from "./access.ts";
 import { hasStatus, KubeError } from "./errors.ts";
 import type { KubeObject, Named } from "./model/object.ts";
@@ -92,9 +93,20 @@ export class KubeClient {
     } while (next);
   }
 
-  async list<T>(resource: Resource<T>, scope: Scope = {}, call: Call = {}): Promise<Stored<T>[]> {
+  /**
+   * `keep` is for a long list. The objects that it refuses take no memory. The others lose their `managedFields` and share
+   * what they have in common, so they are read-only.
+   */
+  async list<T>(
+    resource: Resource<T>,
+    scope: Scope = {},
+    call: Call = {},
+    keep?: (object: Stored<T>) => unknown,
+  ): Promise<Stored<T>[]> {
     const all: Stored<T>[] = [];
-    for await (const { items } of this.pages(resource, scope, call)) all.push(...items);
+    const share = sharer();
+    for await (const { items } of this.pages(resource, scope, call))
+      all.push(...(keep ? items.filter(keep).map(withoutManagedFields).map(share) : items));
     return all;
   }
 
@@ -187,6 +199,11 @@ export class KubeClient {
     const query = { ...request.query, fieldManager: manager, dryRun: dryRun ? "All" : undefined };
     return this.json({ ...request, query, signal, timeoutMs, noRetry });
   }
+}
+
+export function withoutManagedFields<T>(object: Stored<T>): Stored<T> {
+  object.metadata.managedFields = undefined;
+  return object;
 }
 
 function objectPath(object: Named, { subresource }: Write): string {

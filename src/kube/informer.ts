@@ -2,7 +2,7 @@ import { backoffMs, type Clock, sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
 import { sharer } from "../runtime/model/share.ts";
-import type { KubeClient, Scope, WatchEvent } from "./client.ts";
+import { type KubeClient, type Scope, type WatchEvent, withoutManagedFields } from "./client.ts";
 import { hasStatus } from "./errors.ts";
 import type { KubeObject } from "./model/object.ts";
 import type { Resource, Stored } from "./resources.ts";
@@ -23,11 +23,6 @@ export type Listener<T> = (current: Stored<T> | undefined, previous: Stored<T> |
 
 const ABSENT_KIND_RETRY_MS = 60_000;
 const SHORT_WATCH_MS = 1_000;
-
-function withoutManagedFields<T>(object: Stored<T>): Stored<T> {
-  object.metadata.managedFields = undefined;
-  return object;
-}
 
 const isNewer = (a: string, b: string): boolean => (a.length === b.length ? a > b : a.length > b.length);
 

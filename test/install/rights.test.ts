@@ -15,11 +15,10 @@ import { RENDERED_KINDS } from "../../src/render/names.ts";
 const SOURCE = join(import.meta.dirname, "../../src");
 const RENDERED = RENDERED_KINDS.map(({ plural }) => plural).join();
 const CALL =
-  /(?:(?:client|cluster)\s*\.(get|each|list|pages|watch|create|replace|apply|patch|delete|send|json)|new (Informer|Election|EventRecorder|Applier)|(?<![.\w])(exec|portForward|applyPolicies|patchFinalizer|listCompactly)|this\.\w+ = (follow))(?:<[^(]*>)?\(\s*(?:client,\s*)?(?:kinds\.(\w+))?/g;
+  /(?:(?:client|cluster)\s*\.(get|each|list|pages|watch|create|replace|apply|patch|delete|send|json)|new (Informer|Election|EventRecorder|Applier)|(?<![.\w])(exec|portForward|applyPolicies|patchFinalizer)|this\.\w+ = (follow))(?:<[^(]*>)?\(\s*(?:client,\s*)?(?:kinds\.(\w+))?/g;
 const VERBS = {
   each: "list",
   pages: "list",
-  listCompactly: "list",
   replace: "update",
   apply: "create,patch",
   Informer: "list,watch",

@@ -8,8 +8,7 @@ import {
   resourceBehind,
   type WorkloadStep,
 } from "../../../decide/removal/workloads.ts";
-import { unlessAbsent } from "../../../kube/client.ts";
-import { listCompactly } from "../../../kube/compact.ts";
+import { unlessAbsent, withoutManagedFields } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { PersistentVolume, VolumeAttachment } from "../../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
@@ -31,7 +30,7 @@ export function listVolumes(
   wanted: (volume: Volume) => boolean = () => true,
 ): Promise<Volume[]> {
   const keep = (volume: Volume): unknown => resourceBehind(volume) && wanted(volume);
-  return listCompactly(client, kinds.PersistentVolume, { keep }, { signal });
+  return client.list(kinds.PersistentVolume, {}, { signal }, keep);
 }
 
 export function listAttachments(
@@ -39,7 +38,7 @@ export function listAttachments(
   wanted: (attachment: VolumeAttachment) => boolean = () => true,
 ): Promise<VolumeAttachment[]> {
   const keep = (one: VolumeAttachment): boolean => one.spec.attacher === CSI_DRIVER && wanted(one);
-  return listCompactly(client, kinds.VolumeAttachment, { keep }, { signal });
+  return client.list(kinds.VolumeAttachment, {}, { signal }, keep);
 }
 
 /** By the operator's cut-down copy of a PersistentVolume, the whole one. A change replaces that copy. */
@@ -56,8 +55,7 @@ export async function volumesOf(context: Context, resources: ReadonlySet<string>
     if (known && deletedByEvacuation([known]).size === 0) return [known];
     const whole = await client.get(kinds.PersistentVolume, brief.metadata, { signal });
     if (!whole) return [];
-    whole.metadata.managedFields = undefined;
-    wholeVolumes.set(brief, whole);
+    wholeVolumes.set(brief, withoutManagedFields(whole));
     return [whole];
   });
   return found.flat().filter(isWanted);
