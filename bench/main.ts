@@ -12,12 +12,14 @@ import { localAtScale, localSuite } from "./local.ts";
 import { operatorAtScale, operatorSuite } from "./operator.ts";
 import { repairSuite } from "./repair.ts";
 import { isMet, type Row, type Suite, tableOf } from "./suite.ts";
+import { volumesSuite } from "./volumes.ts";
 
 const suites: Suite[] = [
   operatorSuite,
   operatorAtScale,
   drainSuite,
   repairSuite,
+  volumesSuite,
   failoverSuite,
   failoverAgentSuite,
   realFailoverSuite,
@@ -33,7 +35,7 @@ export async function main(dist: string): Promise<void> {
     .option("--json <file>", "also write the rows to this file")
     .option(
       "--small",
-      "shrink the operator, drain, fail-over and console suites, to check a set-up; no target is judged",
+      "shrink the operator, drain, volumes, fail-over and console suites, to check a set-up; no target is judged",
     )
     .parse();
   if (process.platform !== "linux") command.error("The benchmarks read CPU time and memory from Linux's /proc.");

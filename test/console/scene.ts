@@ -83,7 +83,8 @@ export async function startScene(binaries, dist: string) {
     await runVolumes(sandbox, { agentProgram, report() {}, listing: new Listing(linstor), mayShare });
     const operator = await sandbox.startOperator({ args: ["--leader-elect", `--image=${SANDBOX_IMAGE}`] });
     await sandbox.apply(pools, storageClass, piraeus("LinstorCluster", "linstorcluster", {}));
-    await until(async () => isTrue(await client.get(CLUSTERS, { name: "linstorcluster" }), "Ready"));
+    const isSetUp = async () => isTrue(await client.get(CLUSTERS, { name: "linstorcluster" }), "Ready");
+    await until(isSetUp, { what: "the cluster to be Ready", timeoutMs: 200_000 });
 
     const resourceOf = async (namespace, name) =>
       (await client.get(kinds.PersistentVolumeClaim, { namespace, name }))?.spec.volumeName;
