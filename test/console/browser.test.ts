@@ -10,6 +10,7 @@ import { program, zea } from "../support/programs.ts";
 import { pools, startScene } from "./scene.ts";
 import { button, card, go, inspect, openTab, shows } from "./support.ts";
 
+const isLong = Boolean(process.env.ZEA_TEST_LONG);
 const isSkipped = !chromiumPath && process.env.ZEA_TEST_ROOT !== "required";
 if (isSkipped) process.stderr.write("Skipped the console's pages: they need `apt-get install chromium`\n");
 
@@ -232,7 +233,7 @@ describe.skipIf(isSkipped)("the console", () => {
     await inspect(page, "trouble-volume");
   });
 
-  test("so is the repair that follows, and neither takes a reload", async () => {
+  test.runIf(isLong)("so is the repair that follows, and neither takes a reload", async () => {
     await go(page, "#/");
     await shows(card(page, "Trouble"), /node node-1.*Next:.*zea why node node-1/s);
     await scene.repairAfter("1s");
@@ -255,7 +256,7 @@ describe.skipIf(isSkipped)("the console", () => {
     expect(await page.evaluate(() => window.unbroken)).toBe(true);
   });
 
-  test("evacuating takes the node's name, and the node leaves", async () => {
+  test.runIf(isLong)("evacuating takes the node's name, and the node leaves", async () => {
     await go(page, "#/map/node-1");
     await dryRun("Evacuate");
     await shows(dialog(), /leaves LINSTOR.*zea node evacuate node-1/s);
@@ -292,7 +293,7 @@ describe.skipIf(isSkipped)("the console", () => {
     await page.close();
   });
 
-  test("the page says when LINSTOR, the cluster or `zea ui` is gone, and recovers by itself", async () => {
+  test.runIf(isLong)("the page says when LINSTOR, the cluster or `zea ui` is gone, and recovers", async () => {
     ui = await start("--interval=1s", `--linstor-url=${scene.linstor.url}`);
     page = await openTab(browser, ui, faults);
     await shows(main(), /5 Healthy/);
