@@ -9,10 +9,13 @@ export type LvmFailure = "cannotRun" | "noGroup" | "noSpace" | "inUse" | "other"
 
 export class LvmError extends Error {
   readonly kind: LvmFailure;
+  /** The standard output of the command that failed. */
+  readonly printed: string;
 
-  constructor(kind: LvmFailure, message: string) {
+  constructor(kind: LvmFailure, message: string, printed = "") {
     super(message);
     this.kind = kind;
+    this.printed = printed;
   }
 }
 
@@ -22,6 +25,10 @@ export type Lvm = (subcommand: string, args: readonly string[], signal?: AbortSi
 const NSENTER = ["nsenter", "-m", "-u", "-i", "-n", "-p", "-t", "1"];
 /** Setting up and tearing down asynchronous I/O is over half of a command's time. */
 const FASTER = "global/use_aio=0";
+/** LVM's own defaults, for every setting of the host's lvm.conf that changes what a report looks like. */
+const PLAIN_REPORTS = `log/prefix="  " log/command_names=0 log/report_command_log=0 report/output_format="basic" \
+report/prefixes=0 report/columns_as_rows=0 report/compact_output=0 report/compact_output_cols="" report/separator=" " \
+report/list_item_separator="," report/mark_hidden_devices=1 report/time_format="%Y-%m-%d %T %z"`;
 /** The host's udev cannot answer into a container, and a dmeventd started there would die with it. */
 const WITHOUT_DAEMONS = `activation/udev_sync=0 activation/udev_rules=0 activation/monitoring=0 \
 devices/obtain_device_list_from_udev=0 devices/external_device_info_source="none"`;
@@ -39,7 +46,7 @@ export function lvmRunner(way: LvmWay, environment: NodeJS.ProcessEnv, log: Logg
   const env = { ...environment, LC_ALL: "C", LVM_SUPPRESS_FD_WARNINGS: "1" };
   const cannotRun = (cause: string): LvmError =>
     new LvmError("cannotRun", `cannot run LVM (${cause}); ${REMEDIES[way.kind]}`);
-  let settings = way.kind === "image" ? [FASTER, WITHOUT_DAEMONS] : [FASTER];
+  let settings = way.kind === "image" ? [FASTER, PLAIN_REPORTS, WITHOUT_DAEMONS] : [FASTER, PLAIN_REPORTS];
 
   async function attempt(
     subcommand: string,
@@ -82,14 +89,15 @@ export function lvmRunner(way: LvmWay, environment: NodeJS.ProcessEnv, log: Logg
     }
     const result = await adapting(subcommand, args, signal);
     if (result.code === 0) return result.stdout;
-    const { kind, message } = failureOf(result);
-    throw kind === "cannotRun" ? cannotRun(message) : new LvmError(kind, `${subcommand} failed: ${message}`);
+    const { kind, message } = failureOf(result, args);
+    throw kind === "cannotRun" ? cannotRun(message) : new LvmError(kind, `${subcommand} failed: ${message}`, result.stdout);
   };
 }
 
 /** When it cannot archive to a read-only directory, lvm2 2.03.16 says only that the command failed. */
 function mayBeAboutBackups(stderr: string): boolean {
-  return /read-only file ?system|Command failed with status code 5/i.test(stderr);
+  const isAbout = (line: string): boolean => /read-only file ?system|Command failed with status code 5/i.test(line);
+  return stderr.split("\n").some((line) => isAbout(line) && !ABOUT_A_DEVICE.test(line));
 }
 
 async function isFirstProcessOurs(): Promise<boolean> {
@@ -108,19 +116,36 @@ function withSettings(args: readonly string[], settings: readonly string[]): rea
 
 const MAX_MESSAGE = 800;
 
-/** LVM exits with 5 for nearly everything, and 3 for a bad argument, so only its words tell failures apart. */
-export function failureOf({ code, stdout, stderr }: RunResult): { kind: LvmFailure; message: string } {
-  const lines = (stderr.trim() || stdout).split("\n").flatMap((line) => line.trim() || []);
-  // Warnings can be many, and must not crowd out the cause.
-  const isWarning = (line: string): number => Number(line.startsWith("WARNING"));
-  const text = lines.sort((a, b) => isWarning(a) - isWarning(b)).join(" ");
+/** LVM scans every disk of the host, and reports on each that it cannot read. */
+const ABOUT_A_DEVICE = /\/dev\/\S+: (open|read) failed|Error reading device|Cannot open \/dev\//;
+/** Said whether or not a command works, by LVM or by what runs it. */
+const ASIDE = /WARNING|File descriptor \d+ .*leaked|^(sudo|perl|\w*sh): /;
+
+/**
+ * LVM exits with 5 for nearly everything, and 3 for a bad argument, so only its words tell failures apart. What it says
+ * of a group that is not in `args` is somebody else's trouble.
+ */
+export function failureOf(
+  { code, stdout, stderr }: RunResult,
+  args: readonly string[],
+): { kind: LvmFailure; message: string } {
+  // With log/report_command_log, the errors are in the report.
+  const logged = [...stdout.matchAll(/"log_type":"error".*?"log_message":"(.*?)", "/g)].map(([, said = ""]) => said.replaceAll('\\"', '"'));
+  const lines = [...logged, ...(stderr.trim() || logged[0] ? stderr : stdout).split("\n")].flatMap((line) => line.trim() || []);
+  const missingIn = (line: string): string | undefined => /Volume group "([^"]*)" not found/.exec(line)?.[1];
+  const isOwn = (group: string | undefined): boolean => args.some((arg) => arg.split("/")[0] === group);
+  const isNoise = (line: string): boolean =>
+    ASIDE.test(line) || ABOUT_A_DEVICE.test(line) || (missingIn(line) !== undefined && !isOwn(missingIn(line)));
+  const cause = lines.filter((line) => !isNoise(line)).join(" ");
+  // Noise can be long, and must not crowd out the cause.
+  const text = [cause, ...lines.filter(isNoise)].join(" ").trim();
   const message = text.slice(0, MAX_MESSAGE) || (code === null ? "it was killed" : `it exited with code ${code}`);
   if ((code !== 5 && code !== 3) || /non-root user/.test(text)) return { kind: "cannotRun", message };
-  if (/Volume group "[^"]*" not found/.test(text)) return { kind: "noGroup", message };
+  if (missingIn(cause) !== undefined) return { kind: "noGroup", message };
   if (
-    /insufficient (free|suitable)|reached threshold|too large for circular buffer|exceeds maximum metadata/i.test(text)
+    /insufficient (free|suitable)|reached threshold|too large for circular buffer|exceeds maximum metadata/i.test(cause)
   ) {
     return { kind: "noSpace", message };
   }
-  return { kind: /in use\b|is used by another device/.test(text) ? "inUse" : "other", message };
+  return { kind: /in use\b|is used by another device/.test(cause) ? "inUse" : "other", message };
 }

@@ -3,9 +3,9 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { parseConfig } from "../../src/api/lvmd/config.ts";
 import { statusOf } from "../../src/local/devices/groups/account.ts";
-import { failureOf } from "../../src/lvm/command.ts";
+import { failureOf, LvmError } from "../../src/lvm/command.ts";
 import { costOf, growthFactor, largestVolume, layoutOf } from "../../src/lvm/layout.ts";
-import { parseGroup } from "../../src/lvm/report.ts";
+import { parseGroup, readGroup } from "../../src/lvm/report.ts";
 import { parseSegments } from "../../src/lvm/segments.ts";
 
 const MIB = 2 ** 20;
@@ -41,7 +41,7 @@ test.each([
   ["missing-pv-create", "other", /^Cannot change VG vg0 while PVs are missing/],
 ])("the failure %s is of the kind %s, and keeps LVM's words", (name, kind, words) => {
   const [, code, stdout, stderr] = /exit: (\d+)\n--- stdout\n(.*)--- stderr\n(.*)/s.exec(recorded(`${name}.txt`)) ?? [];
-  expect(failureOf({ code: Number(code), stdout, stderr })).toEqual({ kind, message: expect.stringMatching(words) });
+  expect(failureOf({ code: Number(code), stdout, stderr }, ["vg0/lv", "nope"])).toEqual({ kind, message: expect.stringMatching(words) });
 });
 
 test("a report that is cut short or lacks a part is never taken for an empty group", () => {
@@ -52,6 +52,58 @@ test("a report that is cut short or lacks a part is never taken for an empty gro
     fc.property(fc.oneof(cut, others), (text) => void expect(() => parseGroup(text)).toThrow("cannot be read")),
     { seed: 1 },
   );
+});
+
+const NOISE = [
+  "  Consider pruning vg0 VG archive with more than 1032 MiB in 8000 files (see archiving settings in lvm.conf).",
+  "  WARNING: PV /dev/sdz is marked in use but no VG was found using it.",
+  '  Volume group "theirs" not found',
+  "  WARNING: Insufficient free space in theirs/pool {see lvs}",
+  "  /dev/sr0: open failed: No medium found",
+  "File descriptor 7 (pipe:[1]) leaked on lvm invocation. Parent PID 1: sh",
+  "sudo: unable to resolve host node-1",
+];
+
+test("no line of noise, wherever it stands, changes a report", () => {
+  const lines = report("thin-snapshot").split("\n");
+  const noise = fc.array(fc.tuple(fc.nat(lines.length), fc.constantFrom(...NOISE, "Last login: now", '{"level":"info"}')));
+  const property = fc.property(noise, fc.constantFrom("", "fullreport> "), (added, prefix) => {
+    const noisy = lines.map((line) => prefix + line);
+    for (const [at, line] of added) noisy.splice(at, 0, line);
+    expect(parseGroup(noisy.join("\n"))).toEqual(parseGroup(lines.join("\n")));
+  });
+  fc.assert(property, { seed: 1 });
+});
+
+test("noise in the middle of a volume's row does not make the volume vanish", () => {
+  const broken = report("thick").replace('"lv_name":"unused"', `"lv_name":"unused"${NOISE[0]}\n`);
+  expect(() => parseGroup(broken)).toThrow("cannot be read");
+});
+
+test("noise neither decides the kind of a failure nor hides its cause", () => {
+  const stderr = `${`${NOISE.slice(1).join("\n")}\n`.repeat(9)}  Failed to wipe start of new LV.`;
+  const failure = failureOf({ code: 5, stdout: "", stderr }, ["vg0"]);
+  expect(failure).toEqual({ kind: "other", message: expect.stringMatching(/^Failed to wipe/) });
+});
+
+describe("an LV whose state LVM cannot tell", () => {
+  const whole = report("thin-snapshot");
+  const lvm = async (subcommand) => {
+    const printed = whole.replace(/^.*"lv_name":"thin".*\n/m, "");
+    if (subcommand === "fullreport") throw new LvmError("other", "Failed to parse thin params", printed);
+    const lv = JSON.parse(whole).report[0].lv.map(({ lv_name, lv_size, pool_lv }) => ({ lv_name, lv_size, pool_lv }));
+    return JSON.stringify({ report: [{ lv }] });
+  };
+
+  test("still counts against the pool if it is somebody else's", async () => {
+    const { lvs } = await readGroup(lvm, "vg0", (name) => name === "pool");
+    expect(lvs.get("thin")).toMatchObject({ sizeBytes: 256 * MIB, pool: "pool" });
+    const sizeless = whole.replace(/("lv_name":"thin".*?"lv_size":)"\d+"/, '$1""');
+    expect(parseGroup(sizeless, (name) => name === "pool").lvs.get("thin").sizeBytes).toBe(0);
+  });
+
+  test("fails the reading if it is Zea's", () =>
+    expect(readGroup(lvm, "vg0", (name) => name === "thin")).rejects.toThrow("Failed to parse thin params"));
 });
 
 describe("a class on a recorded group", () => {

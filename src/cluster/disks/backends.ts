@@ -19,7 +19,9 @@ export function isZfs({ provider }: WantedPool): boolean {
 
 export async function report(run: Run, command: string[]): Promise<string[][]> {
   const lines = (await output(run, command)).split("\n");
-  return lines.flatMap((line) => (line.trim() ? [line.trim().split(",")] : []));
+  // LVM prints advice and warnings among the rows. Those are sentences, and no column that Zea asks for has a space.
+  const isRow = (line: string): boolean => line.includes(",") && !/\s/.test(line.replace("unknown device", ""));
+  return lines.flatMap((line) => (isRow(line.trim()) ? [line.trim().split(",")] : []));
 }
 
 export async function inspectDevices(run: Run, pool: WantedPool, paths: string[]): Promise<Inspection> {

@@ -18,7 +18,8 @@ export const LIST_LINKS = [
 ];
 
 // Before util-linux 2.33, numbers and flags are strings.
-const flag = z.union([z.boolean(), z.stringbool()]);
+// A device that is just going away has none. It counts as read-only and removable, so no selector takes it.
+const flag = z.union([z.boolean(), z.stringbool(), z.null().transform(() => true)]);
 const text = z
   .string()
   .nullable()

@@ -1,4 +1,4 @@
-import { writeFile } from "node:fs/promises";
+import { appendFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Status } from "../../../src/csi/status.ts";
@@ -37,6 +37,28 @@ describe.skipIf(lvmLacks)(needingRoot("with real lvm2"), () => {
     expect(manager.status().classes[0]).toMatchObject({ availableBytes: 1024 * MIB, volumes: [] });
     const atInfo = new Set(lines.filter(({ level }) => level >= 30).map(({ msg }) => msg));
     expect([...atInfo]).toEqual(["found a device class", "created a volume", "grew a volume", "removed a volume"]);
+  });
+
+  test("works whatever the host's lvm.conf makes of reports", async () => {
+    const vg = await group();
+    const report = 'output_format="json" prefixes=1 compact_output=1 list_item_separator="+" time_format="%c"';
+    await appendFile(join(vg.systemDir, "lvm.conf"), `report { ${report} }\nlog { command_names=1 prefix="> " }\n`);
+    const { manager } = await on(vg, [classOn(vg), classOn(vg, { name: "other", default: false })]);
+    const made = await manager.create(volume(1, 4, { deviceClass: "other" }));
+    expect(made).toMatchObject({ deviceClass: "other", createdAt: expect.any(String) });
+  });
+
+  test("works behind a wrapper that talks, and that brings settings of its own", async () => {
+    const vg = await group();
+    const settings = 'log { report_command_log=1 command_names=1 command_log_selection="all" }';
+    const script = `echo Last login; command=$1; shift; ${vg.prefix.join(" ")} "$command" --config '${settings}' "$@"; code=$?; echo bye; exit $code`;
+    const classes = [classOn(vg), { name: "absent", "volume-group": `${vg.name}x` }];
+    const { manager } = await on(vg, classes, { "lvm-command-prefix": ["sh", "-c", script, "sh"] });
+    await manager.create(volume(1, 4));
+    expect(manager.status().classes).toMatchObject([
+      { readable: true, volumes: [{ id: id(1) }] },
+      { problem: expect.stringContaining("is not on this node") },
+    ]);
   });
 
   test("many requests at once share their reports, and leave the spare alone", async () => {

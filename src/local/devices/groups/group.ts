@@ -1,6 +1,7 @@
 /** The thick and thin classes of one volume group. */
 
 import { stat } from "node:fs/promises";
+import { isVolumeId } from "../../../api/local-names.ts";
 import { type GroupClass, spaceOf } from "../../../api/lvmd/config.ts";
 import { Status } from "../../../csi/status.ts";
 import {
@@ -340,7 +341,8 @@ export class VolumeGroup implements Store {
     const late = new AbortController();
     const cancel = this.#context.clock.after(REPORT_TIMEOUT_MS, () => late.abort());
     try {
-      this.#account = await readGroup(this.#context.lvm, this.#name, late.signal);
+      const isOwn = (lv: string): boolean => isVolumeId(lv) || this.#classes.some(({ pool }) => pool?.name === lv);
+      this.#account = await readGroup(this.#context.lvm, this.#name, isOwn, late.signal);
     } catch (error) {
       const kind = error instanceof LvmError ? error.kind : "other";
       const missing = `volume group ${this.#name} is not on this node; create it with vgcreate, or bring its disks back`;
