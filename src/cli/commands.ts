@@ -62,8 +62,9 @@ async function check({ filename, namespace }: InputOptions): Promise<void> {
   const { findings } = preview(read, namespace);
   const count = (severity: FileProblem["severity"]): string =>
     counted(findings.filter((finding) => finding.severity === severity).length, severity);
-  const checked = counted(read.manifests.length + read.refused.length + read.snapshotClasses.length, "object");
-  const others = read.others.length - read.snapshotClasses.length;
+  const unrendered = read.snapshotClasses.length + read.local.length;
+  const checked = counted(read.manifests.length + read.refused.length + unrendered, "object");
+  const others = read.others.length - unrendered;
   const passedOver = others > 0 ? `, passed over ${others} of other kinds` : "";
   const summary = `Checked ${checked}${passedOver}: ${count("error")}, ${count("warning")}.`;
 

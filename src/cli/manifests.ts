@@ -1,6 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { kinds } from "../api/crds.ts";
 import { apiVersion, group } from "../api/fields.ts";
+import { LOCAL_DRIVERS } from "../api/local-names.ts";
+import { concernsLocal } from "./local-manifests.ts";
 import { chooseFrom, error, isError, type Problem, quote, warning } from "../api/problem.ts";
 import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
 import { provisioner } from "../api/rules/storage-class.ts";
@@ -9,9 +11,9 @@ import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
 import type { FileProblem } from "./file-problem.ts";
 import { displayName } from "./files.ts";
-import { findingAt, nameOf, type Origin, textOf, visitObjects, type Written } from "./written-objects.ts";
+import { findingAt, type Manifest, nameOf, type Origin, textOf, visitObjects, type Written } from "./written-objects.ts";
 
-export type Manifest = Origin & { object: KubeObject };
+export type { Manifest };
 
 export type Manifests = {
   /**
@@ -25,18 +27,21 @@ export type Manifests = {
   others: KubeObject[];
   /** Those of `others` that are LINSTOR's VolumeSnapshotClasses. They are checked, but nothing is made from them. */
   snapshotClasses: (Origin & SnapshotClass)[];
+  /** Those of `others` that are about local volumes, and those that are claims. Nothing is made from them either. */
+  local: Manifest[];
+  claims: Manifest[];
   findings: FileProblem[];
 };
 
 /** Reads and validates files, directories and `-`. What is wrong with them is in `findings`, and is never thrown. */
 export async function readManifests(paths: readonly string[], stdin?: AsyncIterable<Uint8Array>): Promise<Manifests> {
-  const result: Manifests = { manifests: [], refused: [], others: [], snapshotClasses: [], findings: [] };
+  const result: Manifests = { manifests: [], refused: [], others: [], snapshotClasses: [], local: [], claims: [], findings: [] };
   await visitObjects(paths, stdin, result.findings, (...found) => readObject(...found, result));
-  if (result.manifests.length + result.snapshotClasses.length + result.findings.length === 0) {
+  if (result.manifests.length + result.snapshotClasses.length + result.local.length + result.findings.length === 0) {
     const problem = warning(
       [],
       "nothing here concerns Zea",
-      "give files with piraeus.io objects or LINSTOR StorageClasses",
+      "give files with piraeus.io objects or Zea's StorageClasses",
     );
     result.findings.push({ ...problem, file: paths.map(displayName).join(", ") });
   }
@@ -58,8 +63,12 @@ function readObject(written: Written, origin: Origin, textProblems: Problem[], r
     const problem = whyPassedOver(written);
     if (problem) result.findings.push(findingAt(origin, problem));
     if (problem && isError(problem)) result.refused.push(textOf(written.kind));
-    else if (textOf(written.apiVersion) && textOf(written.kind) && nameOf(written))
-      result.others.push(written as KubeObject);
+    else if (textOf(written.apiVersion) && textOf(written.kind) && nameOf(written)) {
+      const object = written as KubeObject;
+      result.others.push(object);
+      if (concernsLocal(written)) result.local.push({ ...origin, object });
+      if (object.kind === "PersistentVolumeClaim") result.claims.push({ ...origin, object });
+    }
     return;
   }
 
@@ -119,6 +128,10 @@ export function whyPassedOver(written: Written): Problem | Omit<FileProblem, "fi
   }
   if (kind === "StorageClass" && nearest(textOf(written.provisioner), [provisioner])) {
     return warning(["provisioner"], "this is not LINSTOR's provisioner", `did you mean ${quote(provisioner)}?`);
+  }
+  const local = kind === "StorageClass" && nearest(textOf(written.provisioner), LOCAL_DRIVERS);
+  if (local && local !== written.provisioner) {
+    return warning(["provisioner"], "this is not the provisioner of local volumes", `did you mean ${quote(local)}?`);
   }
   return undefined;
 }

@@ -16,6 +16,7 @@ import type { RenderSettings } from "../render/settings.ts";
 import { version } from "../runtime/version.ts";
 import { exampleNodes, type NamedNode } from "./example-nodes.ts";
 import type { FileProblem } from "./file-problem.ts";
+import { checkLocal } from "./local-manifests.ts";
 import { type Manifest, type Manifests, objectsOf } from "./manifests.ts";
 import { checkPoolNames } from "./pool-names.ts";
 import { explainSelectors } from "./selectors.ts";
@@ -35,7 +36,8 @@ export type Preview = {
 const DEFAULT_CLUSTER: LinstorCluster = { apiVersion, kind: clusterKind.kind, metadata: { name: "linstorcluster" } };
 
 export function preview(read: Manifests, namespace: string): Preview {
-  const { manifests, refused, findings } = read;
+  const { manifests, refused } = read;
+  const findings = [...read.findings, ...checkLocal(read.local, read.claims)];
   // Rendering without one of its inputs would report faults that the complete files do not have.
   const incomplete = refused.some((kind) => kind !== "StorageClass" && kind !== connectionKind.kind);
   if (incomplete) return { objects: [], nodes: [], findings: inOrder(findings), assumptions: [] };

@@ -1,5 +1,5 @@
 import { error, type Path, type Problem, warning } from "../api/problem.ts";
-import { isRecord } from "../kube/model/object.ts";
+import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { KUBECTL, type Position, readYaml, type YamlDocument, YamlError } from "../kube/model/yaml.ts";
 import { UNREADABLE } from "../runtime/text.ts";
 import type { FileProblem } from "./file-problem.ts";
@@ -7,6 +7,8 @@ import { readTextFiles, type TextFile } from "./files.ts";
 
 /** Where an object is written. */
 export type Origin = { file: string; subject?: string; locate(path: Path): Position };
+
+export type Manifest = Origin & { object: KubeObject };
 
 export type Written = Record<string, unknown>;
 

@@ -199,3 +199,40 @@ describe("example nodes", () => {
     );
   });
 });
+
+describe("local volumes", () => {
+  const local = (parameters, more = {}) => ({ ...storageClass(parameters, "topolvm.io"), metadata: { name: "local" }, ...more });
+  const lvmd = (entry) => ({
+    apiVersion: "v1",
+    kind: "ConfigMap",
+    metadata: { name: "node" },
+    data: { "lvmd.yaml": JSON.stringify({ "device-classes": [{ name: "ssd", "volume-group": "g", ...entry }] }) },
+  });
+  const claim = (spec) => ({ apiVersion: "v1", kind: "PersistentVolumeClaim", metadata: { name: "data" }, spec });
+  const allowing = (key, value) => ({ allowedTopologies: [{ matchLabelExpressions: [{ key, values: [value] }] }] });
+  const NODE = "topology.topolvm.io/node";
+
+  test("that are sound get no finding", async () => {
+    const sound = local({ "topolvm.io/device-class": "ssd", "csi.storage.k8s.io/fstype": "xfs" }, allowing(NODE, "a"));
+    const claims = [claim({ storageClassName: "local" }), claim({ storageClassName: "nfs", accessModes: ["ReadWriteMany"] })];
+    expect((await previewOf(sound, lvmd({}), ...claims)).said).toEqual([]);
+  });
+
+  test.each([
+    [[local({}, allowing(NODE, `${NODE}=node-1`))], /warning: .*values\[0\]: .*write only "node-1"/],
+    [[{ ...storageClass({}), ...allowing("zone", "a, b") }], /warning: .*no node can have "a, b"/],
+    [[local({}, allowing("topology.topolvm.cybozu.com/node", "a"))], /did you mean "topology.topolvm.io\/node"/],
+    [[local({ "topolvm.cybozu.com/device-class": "ssd" })], /ignores this parameter; did you mean "topolvm.io\/device-class"/],
+    [[local({ deviceClass: "ssd" })], /did you mean "topolvm.io\/device-class"/],
+    [[local({ "csi.storage.k8s.io/fstype": "zfs" })], /error: .*asks for the file system zfs/],
+    [[local({}, { volumeBindingmode: "Immediate" })], /error: .*volumeBindingMode/],
+    [[local({}, { provisioner: "topolvm.oi" })], /did you mean "topolvm.io"/],
+    [[local({ "topolvm.io/device-class": "sdd" }), lvmd({})], /has "sdd"; did you mean "ssd"/],
+    [[local({}), lvmd({})], /names no device class/],
+    [[lvmd({ "lvcreate-options": ["--mirrors 1"] })], /error: ConfigMap\/node: .*as one argument/],
+    [[lvmd({ name: "" })], /error: ConfigMap\/node: .*name/],
+    [[local({}), claim({ storageClassName: "local", accessModes: ["ReadWriteMany"] })], /error: PersistentVolumeClaim\/data: .*ReadWriteMany/],
+  ])("have their mistake named: %#", async (written, pattern) => {
+    expect((await previewOf(...written)).said).toEqual([expect.stringMatching(pattern)]);
+  });
+});

@@ -95,6 +95,9 @@ test.each([
 test("a mistyped topology gets a suggestion, and a driver's label may still be to come", () => {
   expect(topologyFault(allowing(ZONE, "wests"), nodes).message).toContain("Did you mean west?");
   expect(topologyFault(allowing("topology.topolvm.io/node", "a"), nodes)).toBeUndefined();
+  const labelled = [{ metadata: { labels: { "topology.topolvm.io/node": "a" } } }];
+  const { message } = topologyFault(allowing("topology.topolvm.io/node", "topology.topolvm.io/node=a"), labelled);
+  expect(message).toContain("No node has topology.topolvm.io/node=topology.topolvm.io/node=a. The values are: a.");
 });
 
 test("no key is in two sections, where one would hide the other", () => {

@@ -320,6 +320,40 @@ describe("refuses", () => {
     expect(await refusal("local:\n  enabled: true\n  node:\n")).toMatch(/local.*(missing.*node|node is required)/);
   });
 
+  test("a container or volume that does not fit into Zea's pods", async () => {
+    const mounting = (name, volume) => ({ name, image: "i", volumeMounts: [{ name: volume, mountPath: "/m" }] });
+    const node = {
+      initContainers: [mounting("await-socket", "lvmd-socket-dir")],
+      additionalContainers: [mounting("node", "devices-dir")],
+      additionalVolumes: [{ name: "config", emptyDir: {} }],
+      additionalVolumeMounts: [{ name: "config", mountPath: "/dev" }],
+    };
+    const message = await refusal(local({ node, controller: { additionalContainers: [mounting("mine", "gone")] } }));
+    expect(message.match(/^- .*/gm)).toEqual(
+      [
+        /local.node: the pod has two volumes called config/,
+        /await-socket mounts the volume lvmd-socket-dir, .* remove that container/,
+        /node mounts \/dev twice/,
+        /two containers called node/,
+        /local.controller: the container mine mounts the volume gone/,
+      ].map((pattern) => expect.stringMatching(pattern)),
+    );
+  });
+
+  test("classes with which no volume can be made", async () => {
+    const additionalParameters = { "topolvm.io/device-class": "sdd", "topolvm.io/lvcreate-option-class": "raid" };
+    const lvmd = {
+      deviceClasses: [{ ...group("a")[0], "lvcreate-options": ["--mirrors 1", "--config=a b"] }],
+      lvcreateOptionClasses: [{ name: "raid", options: ["-m 1"] }],
+    };
+    const message = await refusal(local({ lvmd, storageClasses: [{ name: "x", storageClass: { additionalParameters } }] }));
+    expect(message.match(/^- .*/gm)).toEqual(
+      [/for ssd, .* Write \["--mirrors","1"\]/, /for raid, .*"-m 1"/, /x asks for the device-class sdd, .*\["ssd"\]/].map(
+        (pattern) => expect.stringMatching(pattern),
+      ),
+    );
+  });
+
   test("all that cannot work together, each with its remedy", async () => {
     const message = await refusal({
       replicated: {

@@ -190,3 +190,28 @@ parameters:
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{/* A YAML list of what the API server would refuse in a pod that has parts from the values. Takes (list section spec). */}}
+{{- define "zea.podProblems" -}}
+{{- $where := first . }}{{ $pod := last . }}
+{{- $problems := list }}{{ $volumes := list }}{{ $containers := list }}
+{{- range $pod.volumes }}
+{{- if has .name $volumes }}{{ $problems = append $problems (printf "%s: the pod has two volumes called %v. Rename or remove yours." $where .name) }}{{ end }}
+{{- $volumes = append $volumes .name }}
+{{- end }}
+{{- range $container := concat ($pod.initContainers | default list) $pod.containers }}
+{{- if not (and .name .image) }}{{ $problems = append $problems (printf "%s: the container %s needs a name and an image." $where (.name | default .image | toJson)) }}{{ end }}
+{{- if has .name $containers }}{{ $problems = append $problems (printf "%s: the pod has two containers called %v. Rename or remove yours." $where .name) }}{{ end }}
+{{- $containers = append $containers .name }}
+{{- $paths := list }}
+{{- range .volumeMounts }}
+{{- if has .mountPath $paths }}{{ $problems = append $problems (printf "%s: the container %v mounts %v twice. Remove your mount." $where $container.name .mountPath) }}{{ end }}
+{{- $paths = append $paths .mountPath }}
+{{- if not (has .name $volumes) }}
+{{- $remedy := eq (toString .name) "lvmd-socket-dir" | ternary "lvmd runs inside the node's container and has no socket, so remove that container." (printf "Add that volume, or remove the mount. The pod has %s." (join ", " $volumes)) }}
+{{- $problems = append $problems (printf "%s: the container %v mounts the volume %v, which the pod lacks. %s" $where $container.name .name $remedy) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toYaml $problems }}
+{{- end }}

@@ -99,6 +99,14 @@
 {{- if not (or $set.deviceClasses (include "zea.local.usesSocket" $)) }}
 {{- $problems = append $problems (printf "%s.deviceClasses is empty. Give at least one class." $where) }}
 {{- end }}
+{{- range concat ($set.deviceClasses | default list) ($set.lvcreateOptionClasses | default list) }}
+{{- $class := .name }}
+{{- range get . "lvcreate-options" | default .options }}
+{{- if regexMatch "^-[^=]*\\s" . }}
+{{- $problems = append $problems (printf "%s: for %s, lvcreate would get %q as one argument. Write %s." $where $class . (regexSplit "\\s+" (trim .) -1 | toJson)) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- range $set.deviceClasses }}
 {{- if has .name $names }}{{ $problems = append $problems (printf "%s.deviceClasses has %s twice. Rename one." $where .name) }}{{ end }}
 {{- $names = append $names .name }}
@@ -118,6 +126,32 @@
 {{- $narrower := $other.nodeSelector | default dict }}
 {{- if and (ne $index $otherIndex) (not $set.affinity) (deepEqual (merge dict $selector $narrower) (merge dict $narrower)) }}
 {{- $problems = append $problems (printf "%s also selects the nodes of another set. Give it a nodeSelector or an affinity that leaves them out." $where) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* An lvmd on the host, or a file that local.node.args names, may have any class. */}}
+{{- if not (or (include "zea.local.usesSocket" .) (toJson $local.node.args | contains "-config")) }}
+{{- range $parameter, $key := dict "device-class" "deviceClasses" "lvcreate-option-class" "lvcreateOptionClasses" }}
+{{- $offered := list }}
+{{- range $sets }}
+{{- range get . $key | default (get (.additionalLVMDYamlContent | default dict) (print $parameter "es")) | default list }}{{ $offered = append $offered (toString .name) }}{{ end }}
+{{- end }}
+{{- range $class := $local.storageClasses }}
+{{- range $name, $wanted := ($class.storageClass).additionalParameters }}
+{{- if and $wanted (eq (include "zea.local.expand" (list $ $name)) (print $driver "/" $parameter)) (not (has (toString $wanted) $offered)) }}
+{{- $problems = append $problems (printf "local.storageClasses: %s asks for the %s %v, which no node gets. Add it to local.lvmd.%s, or name one of %s." $class.name $parameter $wanted $key (uniq $offered | toJson)) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* Containers and volumes from the values join Zea's own, so only the finished pods show whether they fit. */}}
+{{- range $part := empty $problems | ternary (list "node" "controller") list }}
+{{- range include (printf "%s/local/%s.yaml" $.Template.BasePath $part) $ | splitList "\n---\n" }}
+{{- with (((fromYaml .).spec).template).spec }}
+{{- $problems = concat $problems (include "zea.podProblems" (list (print "local." $part) .) | fromYamlArray) }}
 {{- end }}
 {{- end }}
 {{- end }}

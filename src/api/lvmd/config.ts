@@ -7,6 +7,7 @@ import { isAbsolute, resolve } from "node:path";
 import { isRecord } from "../../kube/model/object.ts";
 import { readYaml, YamlError } from "../../kube/model/yaml.ts";
 import { checkSelector, type DiskSelector, diskSelector } from "../disks.ts";
+import { optionMistake } from "./options.ts";
 import { Section } from "./section.ts";
 
 export const DEFAULT_CONFIG_PATH = "/etc/topolvm/lvmd.yaml";
@@ -40,6 +41,8 @@ export type Config = {
   classes: DeviceClass[];
   optionClasses: Map<string, string[]>;
   warnings: string[];
+  /** Those of the warnings that keep a class or an option class from making volumes. */
+  faults: string[];
 };
 
 const GIB = 2 ** 30;
@@ -63,22 +66,27 @@ export function parseConfig(text: string, file: string): Config {
     ({ line, path }) => `${file}:${line}: ${path.at(-1)} is given twice, and the later one counts; remove one`,
   );
   if (second) warnings.push(`${file}:${second.locate([]).line}: only the first YAML document is read; merge them`);
-  const root = new Section({ file, document, warnings }, [], document.value, KEYS);
+  const faults: string[] = [];
+  const root = new Section({ file, document, warnings, faults }, [], document.value, KEYS);
 
   const optionClasses = new Map<string, string[]>();
   for (const entry of root.sections("lvcreate-option-classes", ["name", "options"])) {
     const name = entry.text("name") ?? "";
     if (optionClasses.has(name))
       entry.warn("name", "an earlier option class has this name, and is ignored; rename one");
-    optionClasses.set(name, entry.texts("options") ?? []);
+    optionClasses.set(name, lvcreateOptions(entry, "options"));
   }
   const prefix = root.texts("lvm-command-prefix");
+  if (/^\S+\s+[-/]|^sudo\s/.test(prefix?.[0] ?? "")) {
+    root.fault("lvm-command-prefix", "no shell splits this into words; give each its own item of the list");
+  }
   return {
     socket: root.text("socket-name") || DEFAULT_LVMD_SOCKET,
     commandPrefix: prefix?.length ? prefix : undefined,
     classes: classesOf(root),
     optionClasses,
     warnings,
+    faults,
   };
 }
 
@@ -126,7 +134,7 @@ function classOf(entry: Section): DeviceClass {
   const unusable = (key: string, why: string): UnusableClass => ({
     ...named,
     type: "unusable",
-    problem: entry.warn(key, why),
+    problem: entry.fault(key, why),
   });
   const type = entry.text("type") || "thick";
   if (type === "file") return { ...named, ...fileOf(entry) };
@@ -175,7 +183,14 @@ function optionsOf(entry: Section): string[] {
   if (size && !/^\d+[kmgtpebs]?$/i.test(size))
     entry.warn("stripe-size", "LVM may refuse this; write a size such as 64k");
   const striping = stripes ? ["-i", String(stripes), ...(size ? ["-I", size] : [])] : [];
-  return [...striping, ...(entry.texts("lvcreate-options") ?? [])];
+  return [...striping, ...lvcreateOptions(entry, "lvcreate-options")];
+}
+
+function lvcreateOptions(entry: Section, key: string): string[] {
+  const options = entry.texts(key) ?? [];
+  const mistake = optionMistake(options);
+  if (mistake) entry.fault(key, mistake);
+  return options;
 }
 
 function fileOf(entry: Section): Omit<FileClass, keyof Named> {

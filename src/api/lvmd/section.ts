@@ -2,7 +2,7 @@ import { isRecord } from "../../kube/model/object.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import type { YamlDocument, YamlPath } from "../../kube/model/yaml.ts";
 
-type Source = { file: string; document: YamlDocument; warnings: string[] };
+type Source = { file: string; document: YamlDocument; warnings: string[]; faults: string[] };
 
 /** One map of lvmd.yaml, read as Go reads it: keys in any case, null for absent, and any scalar where text is due. */
 export class Section {
@@ -65,6 +65,13 @@ export class Section {
   warn(key: string, message: string): string {
     const warning = this.#say([...this.#path, key], message);
     this.#source.warnings.push(warning);
+    return warning;
+  }
+
+  /** A warning about something that cannot work. The rest of the file still counts. */
+  fault(key: string, message: string): string {
+    const warning = this.warn(key, message);
+    this.#source.faults.push(warning);
     return warning;
   }
 

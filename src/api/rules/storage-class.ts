@@ -1,5 +1,6 @@
 // What linstor-csi would refuse when the first volume is made, said when the class is written.
 import { isRecord } from "../../kube/model/object.ts";
+import { labelValueProblem } from "../../kube/model/labels.ts";
 import { parseQuantity } from "../../kube/model/quantity.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";
@@ -172,6 +173,7 @@ function isAccessRule(rule: unknown): boolean {
 
 export function* checkStorageClass(storageClass: StorageClass): Iterable<Problem> {
   if (storageClass.provisioner !== provisioner) return;
+  yield* checkTopologies(storageClass);
   const given = new Map<string, { key: string; value: string }>();
   for (const [key, value] of Object.entries(storageClass.parameters ?? {})) {
     const path = ["parameters", key];
@@ -196,6 +198,21 @@ export function* checkStorageClass(storageClass: StorageClass): Iterable<Problem
       yield warning(path, `${quote(earlier.key)} sets this too, and the driver picks one at random`, "keep one");
     }
     given.set(setting, { key, value });
+  }
+}
+
+/** The API server takes any text as a value, also one that no label can have. */
+export function* checkTopologies({ allowedTopologies = [] }: StorageClass): Iterable<Problem> {
+  for (const [term, { matchLabelExpressions = [] }] of allowedTopologies.entries()) {
+    for (const [index, { key, values }] of matchLabelExpressions.entries()) {
+      for (const [at, value] of values.entries()) {
+        const problem = labelValueProblem(value);
+        if (!problem) continue;
+        const path = ["allowedTopologies", term, "matchLabelExpressions", index, "values", at];
+        const alone = value.startsWith(`${key}=`) && `write only ${quote(value.slice(key.length + 1))}`;
+        yield warning(path, `no node can have ${quote(value)} as a label's value`, alone || `it ${problem}`);
+      }
+    }
   }
 }
 

@@ -102,15 +102,9 @@ function tryingOf(flags: Flags, signal: AbortSignal): TrialOptions {
 }
 
 async function readGiven(paths: string[]): Promise<KubeObject[]> {
-  const { manifests, others, findings } = await readManifests(paths);
-  const local = others.filter(
-    (one) =>
-      (one.kind === "StorageClass" && isLocalDriver((one as Partial<StorageClass>).provisioner)) ||
-      (one.kind === "ConfigMap" && (one as ConfigMap).data?.["lvmd.yaml"]),
-  );
-  // Files about local volumes alone get a warning without a place, that nothing in them is for LINSTOR.
-  const worthSaying = findings.filter(({ position, severity }) => position || severity === "error" || !local[0]);
-  for (const finding of worthSaying) process.stderr.write(`${formatFileProblem(finding)}\n`);
+  const { manifests, others, findings, ...read } = await readManifests(paths);
+  const local = read.local.map(({ object }) => object);
+  for (const finding of findings) process.stderr.write(`${formatFileProblem(finding)}\n`);
   if (findings.some(({ severity }) => severity === "error")) throw new Error("correct the files first");
   if (manifests.length + local.length === 0) throw new Error("the files hold nothing to check");
   return [...manifests.map(({ object }) => object), ...local, ...others.filter(({ kind }) => kind === "DaemonSet")];

@@ -62,12 +62,12 @@ async function health(): Promise<void> {
 }
 
 async function check(): Promise<void> {
-  const { classes, warnings } = await loadConfig(flags.config);
-  for (const warning of warnings) process.stderr.write(`warning: ${printable(warning)}\n`);
+  const { classes, warnings, faults } = await loadConfig(flags.config);
+  for (const warning of warnings) process.stderr.write(`${faults.includes(warning) ? "error" : "warning"}: ${printable(warning)}\n`);
   for (const { name, type, isDefault } of classes) {
     process.stdout.write(`${name}: ${type}${isDefault ? ", default" : ""}\n`);
   }
-  if (classes.some(({ type }) => type === "unusable")) process.exitCode = 1;
+  if (faults.length > 0) process.exitCode = 1;
 }
 
 const [action] = command.args;

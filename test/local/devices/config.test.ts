@@ -111,3 +111,29 @@ test("a bad file is the manager's problem until it is corrected", async () => {
   );
   expect(await manager.refresh()).toMatchObject({ problem: undefined, classes: [{ readable: true }] });
 });
+
+test.each([
+  [["--mirrors 1"], 'as one argument; write "--mirrors", "1"'],
+  [["-m 1"], 'write "-m", "1"'],
+  [["\u2013type=raid1"], "typographic dash"],
+  [["type=raid1"], "write --type=raid1"],
+  [["--mirors=1"], "did you mean --mirrors?"],
+  [["--mirror", "1"], "did you mean --mirrors?"],
+  [["--type", "--nosync"], '"--type" has no value'],
+  [["-i"], '"-i" has no value'],
+  [["-L1g"], "name and size"],
+])("the lvcreate options %j are named as a fault, and the class stays", (options, words) => {
+  const { faults, classes: found } = classes(`name: a, volume-group: g, lvcreate-options: ${JSON.stringify(options)}`);
+  expect(faults).toEqual([expect.stringContaining("lvmd.yaml:2: device-classes[0].lvcreate-options: ")]);
+  expect(faults[0]).toContain(words);
+  expect(found[0].type).toBe("thick");
+});
+
+test("options that lvcreate takes are not blamed", () => {
+  const options = ["--config", "a { b=1 }", "--config=a b", "-m1", "--stripe-size", "64", "--nos", "--addtag", "zero", "--future", "/dev/sdb"];
+  expect(classes(`name: a, volume-group: g, lvcreate-options: ${JSON.stringify(options)}`).warnings).toEqual([]);
+});
+
+test("a command in one item is named as a fault", () => {
+  expect(parse(`lvm-command-prefix: [sudo /sbin/lvm]\n${FILE}`).faults).toEqual([expect.stringContaining("its own item")]);
+});
