@@ -20,6 +20,11 @@ export const ANNOTATION = {
    * backup has a new UID, so the annotation no longer matches and its data is not reclaimed when it is Released.
    */
   binding: "zea.piraeus.io/binding",
+  /**
+   * On a claim whose pod has other new claims: `v1/TIME`, when this controller proposed its selected node or held it
+   * back. Without that pod, the selection is taken off.
+   */
+  held: "zea.piraeus.io/held-for-pod",
   /** On pods, and the same under the legacy driver name. */
   resizeRequested: "topolvm.io/last-resizefs-requested-at",
 } as const;

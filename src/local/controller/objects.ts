@@ -17,6 +17,8 @@ export const keyOf = ({ metadata }: Named): string => `${metadata.namespace}/${m
 export const isDeleting = ({ metadata }: Named): boolean => metadata.deletionTimestamp !== undefined;
 export const modeOf = (object: Claim | Pv): string => object.spec?.volumeMode ?? "Filesystem";
 export const volumeNameFor = (claimUid: string): string => `pvc-${claimUid}`;
+export const selectedNodeOf = (claim: Claim): string | undefined =>
+  claim.metadata.annotations?.[ANNOTATION.selectedNode] || undefined;
 
 export function classNameOf({ metadata, spec }: Claim): string {
   return metadata.annotations?.[ANNOTATION.betaClass] ?? spec?.storageClassName ?? "";

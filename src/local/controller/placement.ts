@@ -67,6 +67,19 @@ export class Placement {
     );
   }
 
+  /** Why the node cannot take all of these at once, beside the requests in flight. */
+  refusalOfAll(node: string, needs: Need[]): string | undefined {
+    const { capacity, objects } = this.#volumes;
+    const classOf = ({ deviceClass }: Need): string => classIn(capacity.report(node), deviceClass)?.name ?? deviceClass;
+    const all = [...needs, ...[...this.#underWay].filter((one) => one.node === node && !objects.get(one.name))];
+    for (const name of new Set(needs.map(classOf))) {
+      const bytes = all.reduce((sum, need) => sum + (classOf(need) === name ? need.sizeBytes : 0), 0);
+      const refusal = capacity.refusal(node, name, bytes);
+      if (refusal) return refusal;
+    }
+    return undefined;
+  }
+
   /** A copy is made in its source's device class. The empty name equals that of the node's default class. */
   checkCopy(source: LogicalVolume, deviceClass: string): void {
     const report = this.#volumes.capacity.report(source.spec.nodeName);

@@ -9,15 +9,14 @@ import { StillErasing } from "../devices/erase.ts";
 import { codeOf, StorageError } from "../errors.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION } from "./keys.ts";
-import { type Claim, classNameOf, keyOf, provisionerOf, requestOf, sourceKindOf, sourceRefOf } from "./objects.ts";
+import { type Claim, classNameOf, keyOf, provisionerOf, requestOf, selectedNodeOf, sourceKindOf, sourceRefOf, volumeNameFor } from "./objects.ts";
 import { Placement } from "./placement.ts";
 import { type ClaimRequest, claimRequestOf, pvFor, retains } from "./request.ts";
 import { sizeFor } from "./sizing.ts";
 import type { Sources } from "./sources.ts";
+import { heldAtOf, Together } from "./together.ts";
+import { InTurn } from "../../runtime/in-turn.ts";
 import { provisionalClaimOf, type StoredVolume, type VolumeRequest } from "./volumes.ts";
-
-const selectedNodeOf = (claim: Claim): string | undefined =>
-  claim.metadata.annotations?.[ANNOTATION.selectedNode] || undefined;
 
 /** Provisions a volume for a claim, up to the creation of its PersistentVolume. */
 export class Provisioner {
@@ -26,17 +25,25 @@ export class Provisioner {
   readonly #context: Context;
   readonly #sources: Sources;
   readonly #placement: Placement;
+  readonly #together: Together;
+  /** By volume. The work for one claim of a pod makes the volumes of its others too. */
+  readonly #turns = new InTurn();
   readonly #identity: string;
 
   constructor(context: Context, sources: Sources) {
     this.#context = context;
     this.#sources = sources;
     this.#placement = new Placement(context.volumes);
+    this.#together = new Together(context, this.#placement, {
+      describe: (claimRequest, signal) => this.#describe(claimRequest, signal),
+      make: (claim, request, signal) => this.#make(claim, request, signal),
+      publish: (claimRequest, volume, signal) => this.#publish(claimRequest, volume, signal),
+    });
     this.#identity = `${context.clock.date().getTime()}-${randomInt(10_000)}-${context.names.driver}`;
   }
 
   async reconcile(name: string, signal: AbortSignal): Promise<Next> {
-    const { claims, volumes, storageClasses, names, events, metrics } = this.#context;
+    const { claims, volumes, pvs, storageClasses, names, events, metrics } = this.#context;
     this.outOfSpace.delete(name);
     const [claim] = claims.indexed(name);
     if (!claim) return this.#discardAbandoned(volumes.objects.get(name), signal);
@@ -51,8 +58,21 @@ export class Provisioner {
       return "onChange";
     }
     try {
-      await metrics.timed("provision", () => this.#provision(name, claimRequestOf(claim, storageClass, names), signal));
-      return "onChange";
+      const waiting = await this.#together.podOf(claim);
+      const others = waiting ? this.#together.newClaimsOf(waiting) : [];
+      const keys = [name, ...others.map(({ metadata }) => volumeNameFor(metadata.uid))];
+      return await this.#turns.run(keys, async (): Promise<Next> => {
+        const [now] = claims.indexed(name);
+        if (pvs.get(name) || !now || selectedNodeOf(now) !== selectedNodeOf(claim)) return { afterMs: 0 };
+        if (waiting) {
+          const { next, outOfSpace } = await this.#together.provision(waiting, signal);
+          if (outOfSpace) this.outOfSpace.add(name);
+          return next;
+        }
+        if (heldAtOf(claim) !== undefined && !volumes.objects.get(name)) await this.#together.release(claim, signal);
+        else await metrics.timed("provision", () => this.#provision(name, claimRequestOf(claim, storageClass, names), signal));
+        return "onChange";
+      });
     } catch (error) {
       if (!claims.indexed(name)[0]) return { afterMs: 0 };
       if (error instanceof StillErasing) {
@@ -74,17 +94,23 @@ export class Provisioner {
   }
 
   async #provision(name: string, claimRequest: ClaimRequest, signal: AbortSignal): Promise<void> {
+    // No `await` may come between choosing a node and counting the request, or a burst all chooses the same one.
+    const request = (await this.#resume(name, claimRequest, signal)) ?? (await this.#plan(claimRequest, signal))();
+    await this.#publish(claimRequest, await this.#make(claimRequest.claim, request, signal), signal);
+  }
+
+  #make(claim: Claim, request: VolumeRequest, signal: AbortSignal): Promise<StoredVolume> {
+    const { client, volumes, events } = this.#context;
+    const message = `making a volume for ${keyOf(claim)} on node ${request.node}`;
+    const made = this.#placement.counting(request, () => volumes.create(request, { client, signal }));
+    events.record(claim, { type: "Normal", reason: "Provisioning", message });
+    return made;
+  }
+
+  async #publish(claimRequest: ClaimRequest, volume: StoredVolume, signal: AbortSignal): Promise<void> {
     const { client, volumes, claims, pvs, names, events, log } = this.#context;
     const { claim } = claimRequest;
-    const call = { client, signal };
-    // No `await` may come between choosing a node and counting the request, or a burst all chooses the same one.
-    const request =
-      (await this.#resume(name, claimRequest, signal)) ?? (await this.#plan(name, claimRequest, signal))();
-    const { node } = request;
-    const message = `making a volume for ${keyOf(claim)} on node ${node}`;
-    const made = this.#placement.counting(request, () => volumes.create(request, call));
-    events.record(claim, { type: "Normal", reason: "Provisioning", message });
-    const volume = await made;
+    const [name, call] = [volumeNameFor(claim.metadata.uid), { client, signal }];
     if (!claims.indexed(name)[0]) throw new StorageError(Status.aborted, "the claim no longer wants a volume");
 
     // With policy Delete, the finalizer keeps the PersistentVolume until the reclaimer has marked the volume as in use.
@@ -119,18 +145,33 @@ export class Provisioner {
     return { name, node, deviceClass, sizeBytes: bytesOf(size), source: from, provisionalFor: refOf(claim) };
   }
 
-  /** Prepares a new request. The function that it gives chooses the node. */
-  async #plan(name: string, claimRequest: ClaimRequest, signal: AbortSignal): Promise<() => VolumeRequest> {
-    const { claim, storageClass, deviceClass, optionClass, fsType } = claimRequest;
-    const placement = this.#placement;
+  /** A new request, but for its node. It protects the claim's source, if there is one. */
+  async #describe(claimRequest: ClaimRequest, signal: AbortSignal): Promise<Omit<VolumeRequest, "node">> {
+    const { claim, deviceClass, optionClass, fsType } = claimRequest;
     const source = await this.#sources.hold(claimRequest, signal);
     const minimum = this.#context.minimums.get(fsType ?? "block");
     const sizeBytes = sizeFor({ required: requestOf(claim), limit: 0 }, minimum, source);
+    if (source) this.#placement.checkCopy(source, deviceClass);
+    return {
+      name: volumeNameFor(claim.metadata.uid),
+      deviceClass,
+      optionClass,
+      sizeBytes,
+      mode: fsType === undefined ? "Block" : "Filesystem",
+      source: source && { volume: source, readOnly: false },
+      provisionalFor: refOf(claim),
+    };
+  }
+
+  /** Prepares a new request. The function that it gives chooses the node. */
+  async #plan(claimRequest: ClaimRequest, signal: AbortSignal): Promise<() => VolumeRequest> {
+    const { claim, storageClass, deviceClass } = claimRequest;
+    const placement = this.#placement;
+    const request = await this.#describe(claimRequest, signal);
     const allowed = (node: string): boolean => placement.allows(storageClass.allowedTopologies, node);
     const selected = selectedNodeOf(claim);
 
-    const home = source?.spec.nodeName;
-    if (source) placement.checkCopy(source, deviceClass);
+    const home = request.source?.volume.spec.nodeName;
     if (home && !allowed(home)) {
       const message = `the source is on node ${home}, which the StorageClass's allowedTopologies leave out`;
       throw new StorageError(Status.invalidArgument, message);
@@ -140,16 +181,7 @@ export class Provisioner {
 
     const only = home ?? selected;
     const nodes = (): string[] => (only ? [only] : placement.ranked(deviceClass)).filter(allowed);
-    return () => ({
-      name,
-      node: placement.firstWithRoom(nodes(), { deviceClass, sizeBytes }),
-      deviceClass,
-      optionClass,
-      sizeBytes,
-      mode: fsType === undefined ? "Block" : "Filesystem",
-      source: source && { volume: source, readOnly: false },
-      provisionalFor: refOf(claim),
-    });
+    return () => ({ ...request, node: placement.firstWithRoom(nodes(), request) });
   }
 
   /** Null hands the choice back to the scheduler. */
