@@ -17,7 +17,8 @@ import { findingAt, type Manifest, textOf, type Written } from "./written-object
 
 const LVMD = "lvmd.yaml";
 
-const lvmdTextOf = ({ kind, data }: Written): string => (kind === "ConfigMap" && isRecord(data) ? textOf(data[LVMD]) : "");
+const lvmdTextOf = ({ kind, data }: Written): string =>
+  kind === "ConfigMap" && isRecord(data) ? textOf(data[LVMD]) : "";
 
 export function concernsLocal(written: Written): boolean {
   return (written.kind === "StorageClass" && isLocalDriver(textOf(written.provisioner))) || lvmdTextOf(written) !== "";
@@ -35,7 +36,10 @@ export function checkLocal(manifests: Manifest[], claims: Manifest[]): FileProbl
     try {
       const config = parseConfig(lvmdTextOf(manifest.object), LVMD);
       configs.push(config);
-      say(manifest, config.warnings.map((text) => problemIn(text, ["data", LVMD], config.faults.includes(text))));
+      say(
+        manifest,
+        config.warnings.map((text) => problemIn(text, ["data", LVMD], config.faults.includes(text))),
+      );
     } catch (cause) {
       say(manifest, [problemIn(messageOf(cause), ["data", LVMD], true)]);
     }
@@ -49,7 +53,8 @@ export function checkLocal(manifests: Manifest[], claims: Manifest[]): FileProbl
     const names = localNames(storageClass.provisioner);
     const own = refusalOf({}, storageClass, names, "parameters");
     say(manifest, [...own, ...checkTopologies(storageClass), ...checkKeys(storageClass, names)]);
-    if (configs.length > 0 && configs.length === files.length) say(manifest, checkClassNames(storageClass, names, configs));
+    if (configs.length > 0 && configs.length === files.length)
+      say(manifest, checkClassNames(storageClass, names, configs));
     for (const claim of own.length > 0 ? [] : claims) {
       const { object: given, problems: faults } = validateManifest(claim.object);
       const { spec } = given as Claim;
@@ -68,7 +73,12 @@ function problemIn(text: string, path: Problem["path"], isFault: boolean): Probl
 }
 
 /** What the controller would answer. */
-function refusalOf(claim: Partial<Claim>, storageClass: KubeObject & StorageClass, names: LocalNames, field: string): Problem[] {
+function refusalOf(
+  claim: Partial<Claim>,
+  storageClass: KubeObject & StorageClass,
+  names: LocalNames,
+  field: string,
+): Problem[] {
   const spec = { ...claim.spec, storageClassName: storageClass.metadata.name };
   // The file may leave the claim's namespace to kubectl.
   const metadata = { namespace: spec.dataSourceRef?.namespace, ...claim.metadata };

@@ -2,7 +2,6 @@ import { isDeepStrictEqual } from "node:util";
 import { kinds } from "../api/crds.ts";
 import { apiVersion, group } from "../api/fields.ts";
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
-import { concernsLocal } from "./local-manifests.ts";
 import { chooseFrom, error, isError, type Problem, quote, warning } from "../api/problem.ts";
 import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
 import { provisioner } from "../api/rules/storage-class.ts";
@@ -11,7 +10,16 @@ import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
 import type { FileProblem } from "./file-problem.ts";
 import { displayName } from "./files.ts";
-import { findingAt, type Manifest, nameOf, type Origin, textOf, visitObjects, type Written } from "./written-objects.ts";
+import { concernsLocal } from "./local-manifests.ts";
+import {
+  findingAt,
+  type Manifest,
+  nameOf,
+  type Origin,
+  textOf,
+  visitObjects,
+  type Written,
+} from "./written-objects.ts";
 
 export type { Manifest };
 
@@ -35,7 +43,15 @@ export type Manifests = {
 
 /** Reads and validates files, directories and `-`. What is wrong with them is in `findings`, and is never thrown. */
 export async function readManifests(paths: readonly string[], stdin?: AsyncIterable<Uint8Array>): Promise<Manifests> {
-  const result: Manifests = { manifests: [], refused: [], others: [], snapshotClasses: [], local: [], claims: [], findings: [] };
+  const result: Manifests = {
+    manifests: [],
+    refused: [],
+    others: [],
+    snapshotClasses: [],
+    local: [],
+    claims: [],
+    findings: [],
+  };
   await visitObjects(paths, stdin, result.findings, (...found) => readObject(...found, result));
   if (result.manifests.length + result.snapshotClasses.length + result.local.length + result.findings.length === 0) {
     const problem = warning(

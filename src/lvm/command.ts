@@ -66,15 +66,17 @@ export function lvmRunner(way: LvmWay, environment: NodeJS.ProcessEnv, log: Logg
 
   /** Tries again where other settings avoid the failure, and keeps those that do. */
   async function adapting(subcommand: string, args: readonly string[], signal?: AbortSignal): Promise<RunResult> {
-    const first = await attempt(subcommand, args, settings, signal);
-    if (first.code === 0 || settings.length === 0) return first;
+    // Another group's command may change them meanwhile.
+    const used = settings;
+    const first = await attempt(subcommand, args, used, signal);
+    if (first.code === 0 || used.length === 0) return first;
     // A wrapper script brings settings of its own.
     if (first.stderr.includes("--config may not be repeated")) {
       settings = [];
       return attempt(subcommand, args, settings, signal);
     }
-    if (settings.includes(WITHOUT_BACKUPS) || !mayBeAboutBackups(first.stderr)) return first;
-    const next = [...settings, WITHOUT_BACKUPS];
+    if (used.includes(WITHOUT_BACKUPS) || !mayBeAboutBackups(first.stderr)) return first;
+    const next = [...used, WITHOUT_BACKUPS];
     const second = await attempt(subcommand, args, next, signal);
     if (second.code !== 0) return first;
     settings = next;
@@ -90,7 +92,9 @@ export function lvmRunner(way: LvmWay, environment: NodeJS.ProcessEnv, log: Logg
     const result = await adapting(subcommand, args, signal);
     if (result.code === 0) return result.stdout;
     const { kind, message } = failureOf(result, args);
-    throw kind === "cannotRun" ? cannotRun(message) : new LvmError(kind, `${subcommand} failed: ${message}`, result.stdout);
+    throw kind === "cannotRun"
+      ? cannotRun(message)
+      : new LvmError(kind, `${subcommand} failed: ${message}`, result.stdout);
   };
 }
 
@@ -130,8 +134,12 @@ export function failureOf(
   args: readonly string[],
 ): { kind: LvmFailure; message: string } {
   // With log/report_command_log, the errors are in the report.
-  const logged = [...stdout.matchAll(/"log_type":"error".*?"log_message":"(.*?)", "/g)].map(([, said = ""]) => said.replaceAll('\\"', '"'));
-  const lines = [...logged, ...(stderr.trim() || logged[0] ? stderr : stdout).split("\n")].flatMap((line) => line.trim() || []);
+  const logged = [...stdout.matchAll(/"log_type":"error".*?"log_message":"(.*?)", "/g)].map(([, said = ""]) =>
+    said.replaceAll('\\"', '"'),
+  );
+  const lines = [...logged, ...(stderr.trim() || logged[0] ? stderr : stdout).split("\n")].flatMap(
+    (line) => line.trim() || [],
+  );
   const missingIn = (line: string): string | undefined => /Volume group "([^"]*)" not found/.exec(line)?.[1];
   const isOwn = (group: string | undefined): boolean => args.some((arg) => arg.split("/")[0] === group);
   const isNoise = (line: string): boolean =>

@@ -201,7 +201,11 @@ describe("example nodes", () => {
 });
 
 describe("local volumes", () => {
-  const local = (parameters, more = {}) => ({ ...storageClass(parameters, "topolvm.io"), metadata: { name: "local" }, ...more });
+  const local = (parameters, more = {}) => ({
+    ...storageClass(parameters, "topolvm.io"),
+    metadata: { name: "local" },
+    ...more,
+  });
   const lvmd = (entry) => ({
     apiVersion: "v1",
     kind: "ConfigMap",
@@ -214,7 +218,10 @@ describe("local volumes", () => {
 
   test("that are sound get no finding", async () => {
     const sound = local({ "topolvm.io/device-class": "ssd", "csi.storage.k8s.io/fstype": "xfs" }, allowing(NODE, "a"));
-    const claims = [claim({ storageClassName: "local" }), claim({ storageClassName: "nfs", accessModes: ["ReadWriteMany"] })];
+    const claims = [
+      claim({ storageClassName: "local" }),
+      claim({ storageClassName: "nfs", accessModes: ["ReadWriteMany"] }),
+    ];
     expect((await previewOf(sound, lvmd({}), ...claims)).said).toEqual([]);
   });
 
@@ -222,7 +229,10 @@ describe("local volumes", () => {
     [[local({}, allowing(NODE, `${NODE}=node-1`))], /warning: .*values\[0\]: .*write only "node-1"/],
     [[{ ...storageClass({}), ...allowing("zone", "a, b") }], /warning: .*no node can have "a, b"/],
     [[local({}, allowing("topology.topolvm.cybozu.com/node", "a"))], /did you mean "topology.topolvm.io\/node"/],
-    [[local({ "topolvm.cybozu.com/device-class": "ssd" })], /ignores this parameter; did you mean "topolvm.io\/device-class"/],
+    [
+      [local({ "topolvm.cybozu.com/device-class": "ssd" })],
+      /ignores this parameter; did you mean "topolvm.io\/device-class"/,
+    ],
     [[local({ deviceClass: "ssd" })], /did you mean "topolvm.io\/device-class"/],
     [[local({ "csi.storage.k8s.io/fstype": "zfs" })], /error: .*asks for the file system zfs/],
     [[local({}, { volumeBindingmode: "Immediate" })], /error: .*volumeBindingMode/],
@@ -231,7 +241,10 @@ describe("local volumes", () => {
     [[local({}), lvmd({})], /names no device class/],
     [[lvmd({ "lvcreate-options": ["--mirrors 1"] })], /error: ConfigMap\/node: .*as one argument/],
     [[lvmd({ name: "" })], /error: ConfigMap\/node: .*name/],
-    [[local({}), claim({ storageClassName: "local", accessModes: ["ReadWriteMany"] })], /error: PersistentVolumeClaim\/data: .*ReadWriteMany/],
+    [
+      [local({}), claim({ storageClassName: "local", accessModes: ["ReadWriteMany"] })],
+      /error: PersistentVolumeClaim\/data: .*ReadWriteMany/,
+    ],
   ])("have their mistake named: %#", async (written, pattern) => {
     expect((await previewOf(...written)).said).toEqual([expect.stringMatching(pattern)]);
   });

@@ -460,9 +460,12 @@ describe("a directory that is mounted only read-only", () => {
   const localtime = { hostPath: { path: "/etc/localtime" } };
   const writer = (list) => (spec) => Object.assign(spec, { [list]: [{ volumeMounts: [{ name: "tz" }] }] });
 
-  test.each([localtime, { nfs: { server: "s", path: "/" } }])("does not keep a pod on a dead node: %j", async (source) => {
-    expect((await afterDeath(mounting(source))).done()).toEqual(MOVED);
-  });
+  test.each([localtime, { nfs: { server: "s", path: "/" } }])(
+    "does not keep a pod on a dead node: %j",
+    async (source) => {
+      expect((await afterDeath(mounting(source))).done()).toEqual(MOVED);
+    },
+  );
 
   test.each([
     ["an init container writes there", mounting(localtime, writer("initContainers"))],
@@ -505,7 +508,11 @@ describe("a failed volume", () => {
     ["beside one that works only here, if it will work here again", beside(alone), [force]],
     ["that is cut off, if both work elsewhere", beside(apart, { onNoQuorum: "io-error" }), [cutData]],
     ["before it has started", database(MOUNTED), [force]],
-    ["for lack of quorum, before it has started", database(MOUNTED, { replicas: { onNoQuorum: "io-error" } }), [cutData]],
+    [
+      "for lack of quorum, before it has started",
+      database(MOUNTED, { replicas: { onNoQuorum: "io-error" } }),
+      [cutData],
+    ],
   ])("%s has its pod evicted, and the taints go", async (_, prepare, faults) => {
     const world = await after(prepare, ...faults);
     expect(world.done(REMOVALS)).toEqual(["evict db"]);
@@ -517,8 +524,16 @@ describe("a failed volume", () => {
   });
 
   test.each([
-    ["its other volume works only here, and this one only elsewhere", beside(alone, { onNoQuorum: "io-error" }), [cutData]],
-    ["it works nowhere, and the other does", beside(apart, { onNoQuorum: "io-error" }), [(world) => ["b", "c"].map(world.powerOff)]],
+    [
+      "its other volume works only here, and this one only elsewhere",
+      beside(alone, { onNoQuorum: "io-error" }),
+      [cutData],
+    ],
+    [
+      "it works nowhere, and the other does",
+      beside(apart, { onNoQuorum: "io-error" }),
+      [(world) => ["b", "c"].map(world.powerOff)],
+    ],
     ["it is only suspended, beside a working one", beside(apart), [cutData]],
     ["it is only suspended, before the start", database(MOUNTED), [cutData]],
     ["the pod has not mounted it", database(PENDING, { replicas: { onNoQuorum: "io-error" } }), [cutData]],

@@ -68,7 +68,7 @@ function reconcile(world, workloads, random) {
   }
 }
 
-async function simulate(seed: number, tally) {
+async function simulate(seed: number, tally, withFailures: boolean) {
   const random = generator(seed);
   // Back-off has jitter, which has to follow the seed too.
   Math.random = random.next;
@@ -99,8 +99,8 @@ async function simulate(seed: number, tally) {
   const claims = random.next() < 0.35 ? [volume("data"), volume("log")] : [volume("data")];
   const extra = generator(-seed);
   // Its volumes are mounted for this long before a container runs, as while an image is pulled.
-  const startMs = !idle && extra.next() < 0.3 ? extra.upTo(25_000) : 0;
-  const volumes = extra.next() < 0.3 ? [{ name: "tz", hostPath: { path: "/etc/localtime" } }] : [];
+  const startMs = withFailures && !idle && extra.next() < 0.5 ? extra.upTo(25_000) : 0;
+  const volumes = withFailures && extra.next() < 0.3 ? [{ name: "tz", hostPath: { path: "/etc/localtime" } }] : [];
   const workloads = [{ name: "db", claims, idle, readOnly: !idle && random.next() < 0.1, startMs, volumes }];
   const tick = () => {
     reconcile(world, workloads, random);
@@ -229,7 +229,7 @@ async function simulate(seed: number, tally) {
     end = Math.max(end, at);
   }
   // As DRBD does to a Primary that it finds outdated, and an administrator to one that hangs.
-  if (fenced && extra.next() < 0.4) {
+  if (withFailures && fenced && extra.next() < 0.7) {
     clock.after(3_000 + extra.upTo(20_000), () => {
       const [claim, node] = [extra.pick(claims), api.get("Pod", "db")?.spec.nodeName];
       changes += 2;
@@ -270,17 +270,18 @@ async function simulate(seed: number, tally) {
   return violations.map((text) => `seed ${seed}, ${text}`);
 }
 
-test(`${SEQUENCES} sequences of faults take no volume from a pod that works, and leave no taint`, async ({
-  annotate,
-}) => {
+test.for([
+  ["of nodes and networks", false, ["delete", "evict", "release", "demote"]],
+  ["with slow starts and failing volumes", true, ["delete", "evict", "besideWorking", "beforeStart"]],
+])(`${SEQUENCES} sequences of faults %s take no volume from a pod that works, and leave no taint`, { timeout: 1_800_000 }, async ([, withFailures, expected], { annotate }) => {
   const tally = { delete: 0, evict: 0, release: 0, demote: 0, besideWorking: 0, beforeStart: 0 };
   const { random } = Math;
   onTestFinished(() => void Object.assign(Math, { random }));
   const violations = [];
   for (let seed = FIRST; seed < FIRST + SEQUENCES && violations.length < 5; seed++)
-    violations.push(...(await simulate(seed, tally)));
+    violations.push(...(await simulate(seed, tally, withFailures)));
   await annotate(`steps sent: ${JSON.stringify(tally)}`);
   expect(violations).toEqual([]);
   // Agents that did nothing would pass the above.
-  for (const count of Object.values(tally)) expect(count).toBeGreaterThan(SEQUENCES / 50);
-}, 1_800_000);
+  for (const step of expected) expect(tally[step], step).toBeGreaterThan(SEQUENCES / 50);
+});

@@ -346,11 +346,15 @@ describe("refuses", () => {
       deviceClasses: [{ ...group("a")[0], "lvcreate-options": ["--mirrors 1", "--config=a b"] }],
       lvcreateOptionClasses: [{ name: "raid", options: ["-m 1"] }],
     };
-    const message = await refusal(local({ lvmd, storageClasses: [{ name: "x", storageClass: { additionalParameters } }] }));
+    const message = await refusal(
+      local({ lvmd, storageClasses: [{ name: "x", storageClass: { additionalParameters } }] }),
+    );
     expect(message.match(/^- .*/gm)).toEqual(
-      [/for ssd, .* Write \["--mirrors","1"\]/, /for raid, .*"-m 1"/, /x asks for the device-class sdd, .*\["ssd"\]/].map(
-        (pattern) => expect.stringMatching(pattern),
-      ),
+      [
+        /for ssd, .* Write \["--mirrors","1"\]/,
+        /for raid, .*"-m 1"/,
+        /x asks for the device-class sdd, .*\["ssd"\]/,
+      ].map((pattern) => expect.stringMatching(pattern)),
     );
   });
 

@@ -11,12 +11,18 @@ test("volumes are made only on a node with room that is selected for every claim
     isDue: fc.boolean(),
     heldAt: fc.option(fc.nat(60_000), { nil: undefined }),
   });
-  const property = fc.property(fc.array(claim, { minLength: 2, maxLength: 3 }), fc.shuffledSubarray(NODES), fc.subarray(NODES), (claims, roomy, suiting) => {
-    const step = nextStep(claims, roomy, (node) => suiting.includes(node), 30_000);
-    const isAgreed = claims.every(({ node, isDue }) => isDue && node === claims[0].node) && roomy.includes(claims[0].node);
-    expect(step.do === "provision").toBe(isAgreed);
-    if (step.do === "propose") expect(roomy.includes(step.node) && suiting.includes(step.node)).toBe(true);
-  });
+  const property = fc.property(
+    fc.array(claim, { minLength: 2, maxLength: 3 }),
+    fc.shuffledSubarray(NODES),
+    fc.subarray(NODES),
+    (claims, roomy, suiting) => {
+      const step = nextStep(claims, roomy, (node) => suiting.includes(node), 30_000);
+      const isAgreed =
+        claims.every(({ node, isDue }) => isDue && node === claims[0].node) && roomy.includes(claims[0].node);
+      expect(step.do === "provision").toBe(isAgreed);
+      if (step.do === "propose") expect(roomy.includes(step.node) && suiting.includes(step.node)).toBe(true);
+    },
+  );
   fc.assert(property, { seed: 1, numRuns: 2_000 });
 });
 

@@ -60,7 +60,9 @@ test("claims that fit the preferred node only one by one both go to the node tha
 test("with room nowhere, none is made, the claims say why, and they follow freed space", async () => {
   await bound("filler", { node: "large", size: "10Gi" });
   await start();
-  await expect.poll(() => local.eventsOn("log")).toMatch(/ProvisioningFailed: .*data.*log of pod db together.*12Gi is needed/);
+  await expect
+    .poll(() => local.eventsOn("log"))
+    .toMatch(/ProvisioningFailed: .*data.*log of pod db together.*12Gi is needed/);
   expect(await local.client.list(local.logicalVolumes)).toHaveLength(1);
   await release("filler");
   await expectAllOn("large");
@@ -71,14 +73,19 @@ test("claims that were held back for a pod are not bound one by one when it goes
   await expect.poll(() => local.eventsOn("log")).toMatch(/ProvisioningFailed/);
   await remove(kinds.Pod, "db");
   await local.deleteClaim("data");
-  await local.client.patch(kinds.PersistentVolumeClaim, { name: "log", namespace: "default" }, "merge", { metadata: { labels: { look: "again" } } });
+  await local.client.patch(kinds.PersistentVolumeClaim, { name: "log", namespace: "default" }, "merge", {
+    metadata: { labels: { look: "again" } },
+  });
   await until(async () => !(await local.readClaim("log")).metadata.annotations[SELECTED]);
   expect(await local.client.list(local.logicalVolumes)).toEqual([]);
 });
 
 test("a new claim goes where its pod's clone has to be", async () => {
   await bound("source", { node: "large" });
-  await start({ data: { size: "1Gi" }, log: { size: "1Gi", dataSource: { kind: "PersistentVolumeClaim", name: "source" } } });
+  await start({
+    data: { size: "1Gi" },
+    log: { size: "1Gi", dataSource: { kind: "PersistentVolumeClaim", name: "source" } },
+  });
   await expectAllOn("large");
 });
 

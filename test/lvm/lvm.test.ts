@@ -41,7 +41,10 @@ test.each([
   ["missing-pv-create", "other", /^Cannot change VG vg0 while PVs are missing/],
 ])("the failure %s is of the kind %s, and keeps LVM's words", (name, kind, words) => {
   const [, code, stdout, stderr] = /exit: (\d+)\n--- stdout\n(.*)--- stderr\n(.*)/s.exec(recorded(`${name}.txt`)) ?? [];
-  expect(failureOf({ code: Number(code), stdout, stderr }, ["vg0/lv", "nope"])).toEqual({ kind, message: expect.stringMatching(words) });
+  expect(failureOf({ code: Number(code), stdout, stderr }, ["vg0/lv", "nope"])).toEqual({
+    kind,
+    message: expect.stringMatching(words),
+  });
 });
 
 test("a report that is cut short or lacks a part is never taken for an empty group", () => {
@@ -66,7 +69,9 @@ const NOISE = [
 
 test("no line of noise, wherever it stands, changes a report", () => {
   const lines = report("thin-snapshot").split("\n");
-  const noise = fc.array(fc.tuple(fc.nat(lines.length), fc.constantFrom(...NOISE, "Last login: now", '{"level":"info"}')));
+  const noise = fc.array(
+    fc.tuple(fc.nat(lines.length), fc.constantFrom(...NOISE, "Last login: now", '{"level":"info"}')),
+  );
   const property = fc.property(noise, fc.constantFrom("", "fullreport> "), (added, prefix) => {
     const noisy = lines.map((line) => prefix + line);
     for (const [at, line] of added) noisy.splice(at, 0, line);
@@ -89,7 +94,8 @@ test("noise neither decides the kind of a failure nor hides its cause", () => {
 describe("an LV whose state LVM cannot tell", () => {
   const whole = report("thin-snapshot");
   const lvm = async (subcommand) => {
-    const printed = whole.replace(/^.*"lv_name":"thin".*\n/m, "");
+    const [all] = JSON.parse(whole).report;
+    const printed = JSON.stringify({ report: [{ ...all, lv: all.lv.filter(({ lv_name }) => lv_name !== "thin") }] });
     if (subcommand === "fullreport") throw new LvmError("other", "Failed to parse thin params", printed);
     const lv = JSON.parse(whole).report[0].lv.map(({ lv_name, lv_size, pool_lv }) => ({ lv_name, lv_size, pool_lv }));
     return JSON.stringify({ report: [{ lv }] });

@@ -1,6 +1,7 @@
 // What linstor-csi would refuse when the first volume is made, said when the class is written.
-import { isRecord } from "../../kube/model/object.ts";
+
 import { labelValueProblem } from "../../kube/model/labels.ts";
+import { isRecord } from "../../kube/model/object.ts";
 import { parseQuantity } from "../../kube/model/quantity.ts";
 import { nearest } from "../../kube/model/suggest.ts";
 import type { StorageClass } from "../../kube/model/types.generated.ts";

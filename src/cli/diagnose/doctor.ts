@@ -2,7 +2,6 @@ import { type FileHandle, open, rm } from "node:fs/promises";
 import { gzipSync } from "node:zlib";
 import type { Command } from "commander";
 import { packTar } from "modern-tar";
-import { isLocalDriver } from "../../api/local-names.ts";
 import type { Connection } from "../../cluster/connection.ts";
 import { collectBundle } from "../../diagnose/doctor/bundle.ts";
 import { type DoctorOptions, examine, type Report } from "../../diagnose/doctor/examine.ts";
@@ -10,7 +9,6 @@ import { CHECKS, type CheckResult, type Severity } from "../../diagnose/doctor/r
 import type { TrialOptions } from "../../diagnose/doctor/trial/try-volumes.ts";
 import { plural } from "../../diagnose/words.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
-import type { ConfigMap, StorageClass } from "../../kube/model/types.generated.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { groupsOf } from "../../runtime/model/group.ts";
 import { counted, some } from "../../runtime/model/words.ts";

@@ -41,7 +41,7 @@ export function checkOutput(objects: KubeObject[], namespace: string): FileProbl
     return { file: "<converted>", subject, locate: () => ({ line: 1, column: 1 }), ...validateManifest(written) };
   });
   const findings = checked.flatMap((one) => one.problems.map((problem) => findingAt(one, problem)));
-  const manifests = { manifests: checked, refused: [], others: [], snapshotClasses: [], findings };
+  const manifests = { manifests: checked, refused: [], others: [], snapshotClasses: [], local: [], claims: [], findings };
   return (findings.some(isError) ? findings : preview(manifests, namespace).findings)
     .filter(({ severity }) => severity !== "note")
     .map(({ position, ...finding }) => finding);

@@ -63,7 +63,8 @@ async function health(): Promise<void> {
 
 async function check(): Promise<void> {
   const { classes, warnings, faults } = await loadConfig(flags.config);
-  for (const warning of warnings) process.stderr.write(`${faults.includes(warning) ? "error" : "warning"}: ${printable(warning)}\n`);
+  for (const warning of warnings)
+    process.stderr.write(`${faults.includes(warning) ? "error" : "warning"}: ${printable(warning)}\n`);
   for (const { name, type, isDefault } of classes) {
     process.stdout.write(`${name}: ${type}${isDefault ? ", default" : ""}\n`);
   }

@@ -56,8 +56,15 @@ export function bindingOf(persistent: Named & PersistentVolume): Binding {
 
 /** `bindings` goes by claim, and lacks those that are not bound. */
 export function podFacts(pod: Named & Pod, bindings: ReadonlyMap<string, Binding>): PodFacts {
-  const { ownerReferences, annotations, labels, creationTimestamp, deletionTimestamp, deletionGracePeriodSeconds, finalizers } =
-    pod.metadata;
+  const {
+    ownerReferences,
+    annotations,
+    labels,
+    creationTimestamp,
+    deletionTimestamp,
+    deletionGracePeriodSeconds,
+    finalizers,
+  } = pod.metadata;
   const { phase, initContainerStatuses = [], containerStatuses = [] } = pod.status ?? {};
   const started =
     phase === "Running" ||

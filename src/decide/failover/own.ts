@@ -116,7 +116,13 @@ function evict(pod: PodFacts, view: View, facts: OwnFacts, verdict: Verdict): vo
  * Whether a pod that has not started is what keeps a failed volume open. Its kubelet has mounted the volume, and never
  * mounts it anew. A slow start, or a wait for an earlier pod's mount to go, is no reason to evict.
  */
-function isHeldOpenBy(pod: PodFacts, resource: Resource, { now, policy }: View, facts: OwnFacts, verdict: Verdict): boolean {
+function isHeldOpenBy(
+  pod: PodFacts,
+  resource: Resource,
+  { now, policy }: View,
+  facts: OwnFacts,
+  verdict: Verdict,
+): boolean {
   const isOpen = resource.failingSince !== undefined || resource.role === "Primary";
   const users = facts.pods.filter((other) => resourcesOf(other).includes(resource.name));
   if (!isOpen || users.some(({ started, deadline }) => started || deadline !== undefined)) return false;
@@ -139,7 +145,9 @@ function wouldStart(pod: PodFacts, { drbd }: View, { node }: OwnFacts): boolean 
     worksHere(resource)
       ? [...resource.peers.values()].some(
           ({ lostSince, devices }) =>
-            lostSince === undefined && devices.size > 0 && [...devices.values()].every(({ disk }) => disk === "UpToDate"),
+            lostSince === undefined &&
+            devices.size > 0 &&
+            [...devices.values()].every(({ disk }) => disk === "UpToDate"),
         )
       : node.record.promotable.has(resource.name);
   return [worksHere, worksElsewhere].some((works) => resources.every((resource) => resource && works(resource)));

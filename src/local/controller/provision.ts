@@ -5,17 +5,27 @@ import { hasStatus } from "../../kube/errors.ts";
 import type { Next } from "../../kube/queue.ts";
 import { kinds } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
+import { InTurn } from "../../runtime/in-turn.ts";
 import { StillErasing } from "../devices/erase.ts";
 import { codeOf, StorageError } from "../errors.ts";
 import type { Context } from "./context.ts";
 import { ANNOTATION } from "./keys.ts";
-import { type Claim, classNameOf, keyOf, provisionerOf, requestOf, selectedNodeOf, sourceKindOf, sourceRefOf, volumeNameFor } from "./objects.ts";
+import {
+  type Claim,
+  classNameOf,
+  keyOf,
+  provisionerOf,
+  requestOf,
+  selectedNodeOf,
+  sourceKindOf,
+  sourceRefOf,
+  volumeNameFor,
+} from "./objects.ts";
 import { Placement } from "./placement.ts";
 import { type ClaimRequest, claimRequestOf, pvFor, retains } from "./request.ts";
 import { sizeFor } from "./sizing.ts";
 import type { Sources } from "./sources.ts";
 import { heldAtOf, Together } from "./together.ts";
-import { InTurn } from "../../runtime/in-turn.ts";
 import { provisionalClaimOf, type StoredVolume, type VolumeRequest } from "./volumes.ts";
 
 /** Provisions a volume for a claim, up to the creation of its PersistentVolume. */
@@ -70,7 +80,10 @@ export class Provisioner {
           return next;
         }
         if (heldAtOf(claim) !== undefined && !volumes.objects.get(name)) await this.#together.release(claim, signal);
-        else await metrics.timed("provision", () => this.#provision(name, claimRequestOf(claim, storageClass, names), signal));
+        else
+          await metrics.timed("provision", () =>
+            this.#provision(name, claimRequestOf(claim, storageClass, names), signal),
+          );
         return "onChange";
       });
     } catch (error) {

@@ -119,14 +119,15 @@ export class Together {
     if (step.do === "propose") {
       // The first keeps the scheduler from selecting the old node again for the others.
       await this.#annotate(first.claim, step.node, true, signal);
-      for (const claim of claims.slice(1)) await this.#annotate(claim, undefined, false, signal);
+      for (const claim of claims.slice(1)) {
+ if (selectedNodeOf(claim) || heldAtOf(claim) === undefined) await this.#annotate(claim, undefined, true, signal);
+}
       const message = `proposing node ${step.node} for ${subject} together: ${why}`;
       events.record(first.claim, { type: "Normal", reason: "Provisioning", message });
       return { next: { afterMs: PROPOSAL_MS } };
     }
     for (const claim of claims) {
-      const node = selectedNodeOf(claim);
-      if (node && heldAtOf(claim) === undefined) await this.#annotate(claim, node, true, signal);
+      if (heldAtOf(claim) === undefined) await this.#annotate(claim, selectedNodeOf(claim), true, signal);
       const message = `no node that the pod may use can take ${subject} together, so none is made; free or add space (${why})`;
       events.record(claim, { type: "Warning", reason: "ProvisioningFailed", message });
     }
@@ -174,7 +175,10 @@ export class Together {
       return { ...claimRequest, request: await this.#steps.describe(claimRequest, signal) };
     } catch (error) {
       if (!(error instanceof StorageError)) throw error;
-      throw new StorageError(codeOf(error), `claim ${claim.metadata.name} of pod ${pod.metadata.name}: ${error.message}`);
+      throw new StorageError(
+        codeOf(error),
+        `claim ${claim.metadata.name} of pod ${pod.metadata.name}: ${error.message}`,
+      );
     }
   }
 
@@ -197,7 +201,10 @@ export class Together {
     const stands = refusal && refusal.until > this.#context.clock.now();
     if (stands && this.#freeBytes(members, node) <= refusal.freeBytes) return refusal.why;
     const missing = members.filter((member) => this.#earlier(member)?.spec.nodeName !== node);
-    return this.#placement.refusalOfAll(node, missing.map(({ request }) => request));
+    return this.#placement.refusalOfAll(
+      node,
+      missing.map(({ request }) => request),
+    );
   }
 
   /** Only for comparing with an earlier figure. */
@@ -264,17 +271,24 @@ export class Together {
       if (pv) pvs.note(pv);
       if (pv) continue;
       await volumes.reclaim(volume, { client, signal }, "ifUnchanged");
-      log.info({ volume: name, node: volume.spec.nodeName }, "removed a new volume, as its pod's others do not fit there");
+      log.info(
+        { volume: name, node: volume.spec.nodeName },
+        "removed a new volume, as its pod's others do not fit there",
+      );
     }
   }
 
   /** It fails with 409 if the claim has changed since it was read. */
   async #annotate(claim: Claim, node: string | undefined, isHeld: boolean, signal: AbortSignal): Promise<void> {
     const { client, claims, clock } = this.#context;
-    if (!node && !selectedNodeOf(claim) && heldAtOf(claim) === undefined) return;
     const { name, namespace, resourceVersion } = claim.metadata;
     const held = isHeld ? `v1/${clock.date().toISOString()}` : null;
-    const metadata = { resourceVersion, annotations: { [ANNOTATION.selectedNode]: node ?? null, [ANNOTATION.held]: held } };
-    claims.note(await client.patch(kinds.PersistentVolumeClaim, { name, namespace }, "merge", { metadata }, { signal }));
+    const metadata = {
+      resourceVersion,
+      annotations: { [ANNOTATION.selectedNode]: node ?? null, [ANNOTATION.held]: held },
+    };
+    claims.note(
+      await client.patch(kinds.PersistentVolumeClaim, { name, namespace }, "merge", { metadata }, { signal }),
+    );
   }
 }

@@ -130,10 +130,24 @@ test.each([
 });
 
 test("options that lvcreate takes are not blamed", () => {
-  const options = ["--config", "a { b=1 }", "--config=a b", "-m1", "--stripe-size", "64", "--nos", "--addtag", "zero", "--future", "/dev/sdb"];
+  const options = [
+    "--config",
+    "a { b=1 }",
+    "--config=a b",
+    "-m1",
+    "--stripe-size",
+    "64",
+    "--nos",
+    "--addtag",
+    "zero",
+    "--future",
+    "/dev/sdb",
+  ];
   expect(classes(`name: a, volume-group: g, lvcreate-options: ${JSON.stringify(options)}`).warnings).toEqual([]);
 });
 
 test("a command in one item is named as a fault", () => {
-  expect(parse(`lvm-command-prefix: [sudo /sbin/lvm]\n${FILE}`).faults).toEqual([expect.stringContaining("its own item")]);
+  expect(parse(`lvm-command-prefix: [sudo /sbin/lvm]\n${FILE}`).faults).toEqual([
+    expect.stringContaining("its own item"),
+  ]);
 });

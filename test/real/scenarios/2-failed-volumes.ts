@@ -40,7 +40,9 @@ scenario("a volume that fails before its pod has started", async ({ bed, writer 
   const { image } = (await bed.get("pod", pod)).spec.containers[0];
   // The kubelet mounts the volume, and then finds no such image. Nothing is pulled.
   const containers = [{ name: "writer", image: "absent.invalid/none", imagePullPolicy: "Never" }];
-  const patch = { spec: { updateStrategy: { type: "OnDelete", rollingUpdate: null }, template: { spec: { containers } } } };
+  const patch = {
+    spec: { updateStrategy: { type: "OnDelete", rollingUpdate: null }, template: { spec: { containers } } },
+  };
   await bed.kubectl("patch", "statefulset", db.name, "--patch", JSON.stringify(patch));
   await bed.kubectl("delete", "pod", pod);
   const { spec } = await until(
