@@ -273,15 +273,19 @@ async function simulate(seed: number, tally, withFailures: boolean) {
 test.for([
   ["of nodes and networks", false, ["delete", "evict", "release", "demote"]],
   ["with slow starts and failing volumes", true, ["delete", "evict", "besideWorking", "beforeStart"]],
-])(`${SEQUENCES} sequences of faults %s take no volume from a pod that works, and leave no taint`, { timeout: 1_800_000 }, async ([, withFailures, expected], { annotate }) => {
-  const tally = { delete: 0, evict: 0, release: 0, demote: 0, besideWorking: 0, beforeStart: 0 };
-  const { random } = Math;
-  onTestFinished(() => void Object.assign(Math, { random }));
-  const violations = [];
-  for (let seed = FIRST; seed < FIRST + SEQUENCES && violations.length < 5; seed++)
-    violations.push(...(await simulate(seed, tally, withFailures)));
-  await annotate(`steps sent: ${JSON.stringify(tally)}`);
-  expect(violations).toEqual([]);
-  // Agents that did nothing would pass the above.
-  for (const step of expected) expect(tally[step], step).toBeGreaterThan(SEQUENCES / 50);
-});
+])(
+  `${SEQUENCES} sequences of faults %s take no volume from a pod that works, and leave no taint`,
+  { timeout: 1_800_000 },
+  async ([, withFailures, expected], { annotate }) => {
+    const tally = { delete: 0, evict: 0, release: 0, demote: 0, besideWorking: 0, beforeStart: 0 };
+    const { random } = Math;
+    onTestFinished(() => void Object.assign(Math, { random }));
+    const violations = [];
+    for (let seed = FIRST; seed < FIRST + SEQUENCES && violations.length < 5; seed++)
+      violations.push(...(await simulate(seed, tally, withFailures)));
+    await annotate(`steps sent: ${JSON.stringify(tally)}`);
+    expect(violations).toEqual([]);
+    // Agents that did nothing would pass the above.
+    for (const step of expected) expect(tally[step], step).toBeGreaterThan(SEQUENCES / 50);
+  },
+);

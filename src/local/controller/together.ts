@@ -120,8 +120,9 @@ export class Together {
       // The first keeps the scheduler from selecting the old node again for the others.
       await this.#annotate(first.claim, step.node, true, signal);
       for (const claim of claims.slice(1)) {
- if (selectedNodeOf(claim) || heldAtOf(claim) === undefined) await this.#annotate(claim, undefined, true, signal);
-}
+        if (selectedNodeOf(claim) || heldAtOf(claim) === undefined)
+          await this.#annotate(claim, undefined, true, signal);
+      }
       const message = `proposing node ${step.node} for ${subject} together: ${why}`;
       events.record(first.claim, { type: "Normal", reason: "Provisioning", message });
       return { next: { afterMs: PROPOSAL_MS } };
