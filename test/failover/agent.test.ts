@@ -86,6 +86,21 @@ describe("a silent kubelet", () => {
     }
   });
 
+  test("a reader without a disk moves once both disks have lost it, though the tie-breaker never knew it", async () => {
+    const prepare = (world) => {
+      world.addVolume("data", { replicas: { disks: ["b", "c"], diskless: ["a", "d"] } });
+      world.addPod("db", "a", ["data"], { readOnly: true });
+    };
+    const world = await start(prepare, { nodes: ["a", "b", "c", "d"] });
+    world.nodes.get("a").kubelet = false;
+    world.drbd.setLink("a", "b", false);
+    await world.run(3 * MINUTE);
+    expect(world.done(REMOVALS)).toEqual([]);
+    world.powerOff("a");
+    await world.run(MINUTE);
+    expect(world.done(REMOVALS)).toEqual(MOVED.slice(1));
+  });
+
   test("a pod that is not Primary and can never move causes no lasting stream of writes", async () => {
     const world = await afterDeath((each) => {
       each.addVolume("data", BLOCK);

@@ -70,7 +70,7 @@ test("with room nowhere, none is made, the claims say why, and they follow freed
 
 test("claims that were held back for a pod are not bound one by one when it goes", async () => {
   await start({ data: { size: "8Gi" }, log: { size: "8Gi" } });
-  await expect.poll(() => local.eventsOn("log")).toMatch(/ProvisioningFailed/);
+  await expect.poll(() => local.eventsOn("log")).toMatch(/ProvisioningFailed: .*16Gi is needed/);
   await remove(kinds.Pod, "db");
   await local.deleteClaim("data");
   await local.client.patch(kinds.PersistentVolumeClaim, { name: "log", namespace: "default" }, "merge", {
