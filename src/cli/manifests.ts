@@ -1,10 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import { kinds } from "../api/crds.ts";
-import { apiVersion, group } from "../api/fields.ts";
+import { apiVersion, group, zeaGroup } from "../api/fields.ts";
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
 import { chooseFrom, error, isError, type Problem, quote, warning } from "../api/problem.ts";
+import { validateSchedule } from "../api/rules/schedule.ts";
 import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
 import { provisioner } from "../api/rules/storage-class.ts";
+import { scheduleKind } from "../api/schedule.ts";
 import { validateManifest } from "../api/validate.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
@@ -38,6 +40,8 @@ export type Manifests = {
   /** Those of `others` that are about local volumes, and those that are claims. Nothing is made from them either. */
   local: Manifest[];
   claims: Manifest[];
+  /** How many of `others` are VolumeSchedules, which have been checked. */
+  schedules?: number;
   findings: FileProblem[];
 };
 
@@ -53,7 +57,7 @@ export async function readManifests(paths: readonly string[], stdin?: AsyncItera
     findings: [],
   };
   await visitObjects(paths, stdin, result.findings, (...found) => readObject(...found, result));
-  if (result.manifests.length + result.snapshotClasses.length + result.local.length + result.findings.length === 0) {
+  if (result.manifests.length + result.snapshotClasses.length + result.local.length + result.findings.length === 0 && !result.schedules) {
     const problem = warning(
       [],
       "nothing here concerns Zea",
@@ -74,6 +78,10 @@ function readObject(written: Written, origin: Origin, textProblems: Problem[], r
     const { parameters, problems } = validateSnapshotClass(written);
     result.findings.push(...problems.map((problem) => findingAt(origin, problem)));
     result.snapshotClasses.push({ ...origin, parameters });
+  }
+  if (written.apiVersion === `${zeaGroup}/v1` && written.kind === scheduleKind.kind && nameOf(written)) {
+    result.findings.push(...validateSchedule(written).map((problem) => findingAt(origin, problem)));
+    result.schedules = (result.schedules ?? 0) + 1;
   }
   if (!concernsZea(written)) {
     const problem = whyPassedOver(written);
