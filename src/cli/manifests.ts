@@ -57,7 +57,10 @@ export async function readManifests(paths: readonly string[], stdin?: AsyncItera
     findings: [],
   };
   await visitObjects(paths, stdin, result.findings, (...found) => readObject(...found, result));
-  if (result.manifests.length + result.snapshotClasses.length + result.local.length + result.findings.length === 0 && !result.schedules) {
+  if (
+    result.manifests.length + result.snapshotClasses.length + result.local.length + result.findings.length === 0 &&
+    !result.schedules
+  ) {
     const problem = warning(
       [],
       "nothing here concerns Zea",

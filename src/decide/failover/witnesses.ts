@@ -34,7 +34,9 @@ export function confirmationOf(
   serverNow: number,
 ): Confirmation {
   const { name, peers } = resource;
-  const needed = [...peers.values()].filter(({ lostSince, client }) => lostSince === undefined && !(client && peer.client)).length;
+  const needed = [...peers.values()].filter(
+    ({ lostSince, client }) => lostSince === undefined && !(client && peer.client),
+  ).length;
   const ownKey = lostByKey(name, survivor);
   const own = lostBy.get(ownKey) ?? -Infinity;
   // Only reports made after this agent's own count. The link may have healed since an older one.
