@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { kinds } from "../api/crds.ts";
 import { apiVersion, group, zeaGroup } from "../api/fields.ts";
-import { LOCAL_DRIVERS } from "../api/local-names.ts";
+import { isLocalDriver, LOCAL_DRIVERS } from "../api/local-names.ts";
 import { chooseFrom, error, isError, type Problem, quote, warning } from "../api/problem.ts";
 import { validateSchedule } from "../api/rules/schedule.ts";
 import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
@@ -155,6 +155,12 @@ export function whyPassedOver(written: Written): Problem | Omit<FileProblem, "fi
   }
   if (kind === "StorageClass" && nearest(textOf(written.provisioner), [provisioner])) {
     return warning(["provisioner"], "this is not LINSTOR's provisioner", `did you mean ${quote(provisioner)}?`);
+  }
+  if (isLocalDriver(textOf(written.provisioner))) {
+    if (kind !== "StorageClass" || version !== "storage.k8s.io/v1") {
+      return error([], "this is not a StorageClass of storage.k8s.io/v1", "correct apiVersion and kind");
+    }
+    if (!nameOf(written)) return error(["metadata", "name"], "the object has no name", "add metadata.name");
   }
   const local = kind === "StorageClass" && nearest(textOf(written.provisioner), LOCAL_DRIVERS);
   if (local && local !== written.provisioner) {

@@ -236,6 +236,8 @@ describe("local volumes", () => {
     [[local({ deviceClass: "ssd" })], /did you mean "topolvm.io\/device-class"/],
     [[local({ "csi.storage.k8s.io/fstype": "zfs" })], /error: .*asks for the file system zfs/],
     [[local({}, { volumeBindingmode: "Immediate" })], /error: .*volumeBindingMode/],
+    [[local({}, { kind: "storageclass" })], /error: .*correct apiVersion and kind/],
+    [[local({}, { metadata: {} })], /error: .*has no name/],
     [[local({}, { provisioner: "topolvm.oi" })], /did you mean "topolvm.io"/],
     [[local({ "topolvm.io/device-class": "sdd" }), lvmd({})], /has "sdd"; did you mean "ssd"/],
     [[local({}), lvmd({})], /names no device class/],
