@@ -74,6 +74,18 @@ const KUBE = {
   secrets: inOwnNamespace("Zea's Secrets", kinds.Secret),
 };
 
+/** These grow with the volumes. They come without `managedFields`, and are read-only. */
+const PER_VOLUME: KubePart[] = [
+  "pvs",
+  "claims",
+  "attachments",
+  "pods",
+  "events",
+  "logicalVolumes",
+  "snapshots",
+  "snapshotContents",
+];
+
 export type KubePart = keyof typeof KUBE;
 export type Part = KubePart | LinstorPart;
 export type ObjectOf<P extends KubePart> = (typeof KUBE)[P] extends Listing<infer T> ? Stored<T> : never;
@@ -127,7 +139,9 @@ export async function readClusterState<P extends Part>(
   async function list(part: KubePart): Promise<void> {
     const { resources, own, fieldSelector }: Listing<unknown> = KUBE[part];
     const scope = own ? { namespace, fieldSelector } : {};
-    const lists = await Promise.all(resources.map((one) => ifServed(client, one, client.list(one, scope, call), call)));
+    const keep = PER_VOLUME.includes(part) ? () => true : undefined;
+    const read = (one: Resource<unknown>): Promise<unknown[]> => client.list(one, scope, call, keep);
+    const lists = await Promise.all(resources.map((one) => ifServed(client, one, read(one), call)));
     if (lists.every((one) => !one)) state.absent.push(part);
     Object.assign(state, { [part]: lists.flatMap((one) => one ?? []) });
   }
