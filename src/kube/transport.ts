@@ -91,7 +91,6 @@ export class Transport {
       const asked = this.credentials();
       const credentials = await asked;
       request.signal?.throwIfAborted();
-      request.guard?.();
       const response = await this.#exchange(request, credentials);
       const { status, headers } = response;
       if (status < 300) return response;
@@ -202,7 +201,7 @@ export class Transport {
       ready
         .then((channel) => {
           if (settled) return;
-          // Connecting may have taken long.
+          // Only now, since connecting may have taken long.
           request.guard?.();
           cancel = channel.send(message, listener);
         }, fail)
