@@ -104,6 +104,12 @@ export function whyPassedOver(written: Written): Problem | Omit<FileProblem, "fi
   if (kindNames.includes(kind)) {
     return error(["apiVersion"], `${kind} is not a kind of ${quote(version)}`, `write apiVersion: ${apiVersion}`);
   }
+  if (version === `${zeaGroup}/v1` && kind === scheduleKind.kind) {
+    return nameOf(written) ? undefined : error(["metadata", "name"], "a VolumeSchedule needs a name", "add one");
+  }
+  if (version.toLowerCase().includes(group) && (kind === scheduleKind.kind || nearest(kind, [scheduleKind.kind]))) {
+    return error([], `this is not a VolumeSchedule of ${zeaGroup}/v1`, "correct apiVersion and kind");
+  }
   if (version.startsWith(`${group}/`)) {
     return error(["kind"], `${quote(kind)} is not a kind of ${group}`, chooseFrom(kind, kindNames));
   }

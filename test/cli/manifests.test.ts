@@ -127,6 +127,10 @@ test("a directory is read in name order to any depth, without hidden or other fi
 test("a VolumeSchedule is checked, with the line of each mistake", async () => {
   const schedule = (spec) => `apiVersion: zea.piraeus.io/v1\nkind: VolumeSchedule\nmetadata: {name: a}\nspec:\n${spec}`;
   expect(await said(schedule("  schedule: 0 2 * * *\n  keep: {last: 7}"))).toEqual([]);
+  const mistyped = (from, to) => said(schedule("  schedule: 0 2 * * *\n  keep: {last: 7}").replace(from, to));
+  expect(await mistyped("zea.", "")).toEqual([expect.stringContaining("not a VolumeSchedule of zea.piraeus.io/v1")]);
+  expect(await mistyped("Schedule", "Shedule")).toEqual([expect.stringContaining("not a VolumeSchedule")]);
+  expect(await mistyped("name: a", "")).toEqual([expect.stringContaining("needs a name")]);
   expect(await said(schedule("  schedule: 0 24 * * *\n  keep: {dayly: 7}"))).toEqual([
     expect.stringMatching(/:6:.*daily/),
     expect.stringMatching(/:5:.*spec.schedule.*hour/),

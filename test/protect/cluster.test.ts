@@ -1,4 +1,4 @@
-// The real controller and commands, on real local volumes in files. With the three settings of docs/internals/testing.md,
+// The real controller and commands, on real local volumes in files. With the settings of docs/internals/testing.md,
 // Kubernetes' own snapshot controller and sidecar run, on the chart's CRDs and roles. Otherwise a stand-in does.
 
 import { readdirSync } from "node:fs";
@@ -187,11 +187,22 @@ describe(isReal ? "with the real snapshot controller" : "with a stand-in for the
     expect(await head("db")).toBe("end");
   });
 
+  test.skipIf(!ZEA_TEST_LONG)("a schedule runs by the clock, on the minute", async () => {
+    await local.client.create(schedule("minutely", { schedule: "* * * * *" }));
+    const ran = async () => (await statusOf("minutely"))?.lastSuccessfulTime;
+    const [time, { metadata }] = [await until(ran, { timeoutMs: 150_000 }), await local.get("volumeschedule/minutely")];
+    expect(time.slice(0, 16) > metadata.creationTimestamp.slice(0, 16)).toBe(true);
+    await local.client.patch(SCHEDULES, metadata, "merge", { spec: { suspend: true } });
+    await poll(async () => (await statusOf("minutely")).conditions[0].reason).toBe("ScheduleSuspended");
+    await local.client.delete(SCHEDULES, metadata);
+  });
+
   const count = ZEA_TEST_LONG ? 1_000 : 50;
   test(`${count} schedules cause no writes between runs, even at a restart`, async () => {
     const names = Array.from({ length: count }, (_, index) => `many-${index}`);
     await inBatches(names, (name) => local.client.create(schedule(name)));
-    await poll(async () => (await local.client.list(SCHEDULES)).filter(({ status }) => status).length).toBe(count);
+    const reported = async () => (await local.client.list(SCHEDULES)).filter(({ status }) => status).length;
+    await expect.poll(reported, { interval: count * 5, timeout: 240_000 }).toBe(count);
     const before = await writes();
     // The queue has been worked off once it has reached the last of them, which alone has something to write.
     const last = names.sort().at(-1);
@@ -200,5 +211,6 @@ describe(isReal ? "with the real snapshot controller" : "with a stand-in for the
     await restart();
     await poll(async () => (await statusOf(last)).conditions[0].reason).toBe("ScheduleSuspended");
     expect((await writes()) - before).toBe(1);
+    console.log('MEASURE', (await (await fetch(controller.metricsUrl)).text()).match(/^process_(resident_memory_bytes|cpu_seconds_total) .*/gm));
   });
 });

@@ -88,6 +88,7 @@ test("a snapshot made by hand needs its claim, or a class", () => {
   const own = [{ ...snapshot("db", 1), metadata: { name: "by-hand" } }];
   expect(plan({ claim: "db", to: "b" }, [claim("db")], own).restores[0].claim.spec.volumeMode).toBe("Block");
   expect(() => plan({ claim: "db" }, [], own)).toThrow("--class");
+  expect(pairs(plan({}, [], [...own, snapshot("logs", 1)]))).toEqual(["logs < logs-1"]);
   expect(pairs(plan({ claim: "db", storageClass: "fast" }, [], own))).toEqual(["db < by-hand"]);
 });
 

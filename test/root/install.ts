@@ -135,7 +135,7 @@ export function installTests(bed: Kubelets) {
       expect(Object.keys(written)).toHaveLength(3);
 
       const selector =
-        "app.kubernetes.io/component in (zea-operator,zea-local-controller,zea-local-node,ha-controller)";
+        "app.kubernetes.io/component in (zea-operator,zea-local-controller,zea-local-node,zea-protect-controller,ha-controller)";
       const logs = await until(() => bed.kubectl("logs", IN, `--selector=${selector}`, "--tail=-1"));
       expect(logs).toContain('"msg"');
       expect(logs.match(/.*forbidden.*/gi)).toBeNull();

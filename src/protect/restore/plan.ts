@@ -88,7 +88,10 @@ function choose(
   for (const name of claim ? [claim] : known) {
     const own = series.get(name) ?? [];
     const [found, oldest] = [own.find(({ timeMs }) => timeMs <= atMs), own.at(-1)];
-    if (found) chosen.push(found);
+    // --class would change the class of all the others too.
+    if (found && !claim && !found.record && !request.storageClass)
+      skipped.push({ claim: name, why: "its class is not known, so restore it by itself with --class" });
+    else if (found) chosen.push(found);
     else
       skipped.push({
         claim: name,
