@@ -211,6 +211,5 @@ describe(isReal ? "with the real snapshot controller" : "with a stand-in for the
     await restart();
     await poll(async () => (await statusOf(last)).conditions[0].reason).toBe("ScheduleSuspended");
     expect((await writes()) - before).toBe(1);
-    console.log('MEASURE', (await (await fetch(controller.metricsUrl)).text()).match(/^process_(resident_memory_bytes|cpu_seconds_total) .*/gm));
   });
 });
