@@ -11,7 +11,13 @@ describe.skipIf(!process.env.ZEA_TEST_LONG)("the chart's snapshot CRDs", () => {
   const inCluster = (...args) =>
     run(helm, [...args, "--namespace=default", `--kubeconfig=${plane.kubeconfig}`], { cwd: root });
   const release = (values) =>
-    inCluster("upgrade", "--install", "zea", "charts/zea", `--set=replicated.enabled=false,local.enabled=true,${values}`);
+    inCluster(
+      "upgrade",
+      "--install",
+      "zea",
+      "charts/zea",
+      `--set=replicated.enabled=false,local.enabled=true,${values}`,
+    );
   const succeeded = { code: 0 };
 
   test("come with an upgrade, outlast an uninstall, and never replace somebody else's", async () => {
