@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { kinds } from "../api/crds.ts";
 import { apiVersion, group, zeaGroup } from "../api/fields.ts";
+import { isLocalDriver, LOCAL_DRIVERS } from "../api/local-names.ts";
 import { chooseFrom, error, isError, type Problem, quote, warning } from "../api/problem.ts";
 import { validateSchedule } from "../api/rules/schedule.ts";
 import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
@@ -11,9 +12,18 @@ import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
 import type { FileProblem } from "./file-problem.ts";
 import { displayName } from "./files.ts";
-import { findingAt, nameOf, type Origin, textOf, visitObjects, type Written } from "./written-objects.ts";
+import { concernsLocal } from "./local-manifests.ts";
+import {
+  findingAt,
+  type Manifest,
+  nameOf,
+  type Origin,
+  textOf,
+  visitObjects,
+  type Written,
+} from "./written-objects.ts";
 
-export type Manifest = Origin & { object: KubeObject };
+export type { Manifest };
 
 export type Manifests = {
   /**
@@ -27,6 +37,9 @@ export type Manifests = {
   others: KubeObject[];
   /** Those of `others` that are LINSTOR's VolumeSnapshotClasses. They are checked, but nothing is made from them. */
   snapshotClasses: (Origin & SnapshotClass)[];
+  /** Those of `others` that are about local volumes, and those that are claims. Nothing is made from them either. */
+  local: Manifest[];
+  claims: Manifest[];
   /** How many of `others` are VolumeSchedules, which have been checked. */
   schedules?: number;
   findings: FileProblem[];
@@ -34,13 +47,24 @@ export type Manifests = {
 
 /** Reads and validates files, directories and `-`. What is wrong with them is in `findings`, and is never thrown. */
 export async function readManifests(paths: readonly string[], stdin?: AsyncIterable<Uint8Array>): Promise<Manifests> {
-  const result: Manifests = { manifests: [], refused: [], others: [], snapshotClasses: [], findings: [] };
+  const result: Manifests = {
+    manifests: [],
+    refused: [],
+    others: [],
+    snapshotClasses: [],
+    local: [],
+    claims: [],
+    findings: [],
+  };
   await visitObjects(paths, stdin, result.findings, (...found) => readObject(...found, result));
-  if (result.manifests.length + result.snapshotClasses.length + result.findings.length === 0 && !result.schedules) {
+  if (
+    result.manifests.length + result.snapshotClasses.length + result.local.length + result.findings.length === 0 &&
+    !result.schedules
+  ) {
     const problem = warning(
       [],
       "nothing here concerns Zea",
-      "give files with piraeus.io objects or LINSTOR StorageClasses",
+      "give files with piraeus.io objects or Zea's StorageClasses",
     );
     result.findings.push({ ...problem, file: paths.map(displayName).join(", ") });
   }
@@ -66,8 +90,12 @@ function readObject(written: Written, origin: Origin, textProblems: Problem[], r
     const problem = whyPassedOver(written);
     if (problem) result.findings.push(findingAt(origin, problem));
     if (problem && isError(problem)) result.refused.push(textOf(written.kind));
-    else if (textOf(written.apiVersion) && textOf(written.kind) && nameOf(written))
-      result.others.push(written as KubeObject);
+    else if (textOf(written.apiVersion) && textOf(written.kind) && nameOf(written)) {
+      const object = written as KubeObject;
+      result.others.push(object);
+      if (concernsLocal(written)) result.local.push({ ...origin, object });
+      if (object.kind === "PersistentVolumeClaim") result.claims.push({ ...origin, object });
+    }
     return;
   }
 
@@ -104,6 +132,12 @@ export function whyPassedOver(written: Written): Problem | Omit<FileProblem, "fi
   if (kindNames.includes(kind)) {
     return error(["apiVersion"], `${kind} is not a kind of ${quote(version)}`, `write apiVersion: ${apiVersion}`);
   }
+  if (version === `${zeaGroup}/v1` && kind === scheduleKind.kind) {
+    return nameOf(written) ? undefined : error(["metadata", "name"], "a VolumeSchedule needs a name", "add one");
+  }
+  if (version.toLowerCase().includes(group) && (kind === scheduleKind.kind || nearest(kind, [scheduleKind.kind]))) {
+    return error([], `this is not a VolumeSchedule of ${zeaGroup}/v1`, "correct apiVersion and kind");
+  }
   if (version.startsWith(`${group}/`)) {
     return error(["kind"], `${quote(kind)} is not a kind of ${group}`, chooseFrom(kind, kindNames));
   }
@@ -127,6 +161,16 @@ export function whyPassedOver(written: Written): Problem | Omit<FileProblem, "fi
   }
   if (kind === "StorageClass" && nearest(textOf(written.provisioner), [provisioner])) {
     return warning(["provisioner"], "this is not LINSTOR's provisioner", `did you mean ${quote(provisioner)}?`);
+  }
+  if (isLocalDriver(textOf(written.provisioner))) {
+    if (kind !== "StorageClass" || version !== "storage.k8s.io/v1") {
+      return error([], "this is not a StorageClass of storage.k8s.io/v1", "correct apiVersion and kind");
+    }
+    if (!nameOf(written)) return error(["metadata", "name"], "the object has no name", "add metadata.name");
+  }
+  const local = kind === "StorageClass" && nearest(textOf(written.provisioner), LOCAL_DRIVERS);
+  if (local && local !== written.provisioner) {
+    return warning(["provisioner"], "this is not the provisioner of local volumes", `did you mean ${quote(local)}?`);
   }
   return undefined;
 }

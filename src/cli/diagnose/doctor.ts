@@ -1,6 +1,5 @@
 import { type FileHandle, open, rm } from "node:fs/promises";
 import type { Command } from "commander";
-import { isLocalDriver } from "../../api/local-names.ts";
 import type { Connection } from "../../cluster/connection.ts";
 import { writeArchive } from "../../diagnose/doctor/archive.ts";
 import { collectBundle } from "../../diagnose/doctor/bundle.ts";
@@ -9,7 +8,6 @@ import { CHECKS, type CheckResult, type Severity } from "../../diagnose/doctor/r
 import type { TrialOptions } from "../../diagnose/doctor/trial/try-volumes.ts";
 import { plural } from "../../diagnose/words.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
-import type { ConfigMap, StorageClass } from "../../kube/model/types.generated.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { groupsOf } from "../../runtime/model/group.ts";
 import { counted, some } from "../../runtime/model/words.ts";
@@ -101,15 +99,9 @@ function tryingOf(flags: Flags, signal: AbortSignal): TrialOptions {
 }
 
 async function readGiven(paths: string[]): Promise<KubeObject[]> {
-  const { manifests, others, findings } = await readManifests(paths);
-  const local = others.filter(
-    (one) =>
-      (one.kind === "StorageClass" && isLocalDriver((one as Partial<StorageClass>).provisioner)) ||
-      (one.kind === "ConfigMap" && (one as ConfigMap).data?.["lvmd.yaml"]),
-  );
-  // Files about local volumes alone get a warning without a place, that nothing in them is for LINSTOR.
-  const worthSaying = findings.filter(({ position, severity }) => position || severity === "error" || !local[0]);
-  for (const finding of worthSaying) process.stderr.write(`${formatFileProblem(finding)}\n`);
+  const { manifests, others, findings, ...read } = await readManifests(paths);
+  const local = read.local.map(({ object }) => object);
+  for (const finding of findings) process.stderr.write(`${formatFileProblem(finding)}\n`);
   if (findings.some(({ severity }) => severity === "error")) throw new Error("correct the files first");
   if (manifests.length + local.length === 0) throw new Error("the files hold nothing to check");
   return [...manifests.map(({ object }) => object), ...local, ...others.filter(({ kind }) => kind === "DaemonSet")];
