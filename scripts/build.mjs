@@ -62,6 +62,7 @@ if (!leftOut.includes("ui.ts")) {
   });
   outputFiles.push(...page.outputFiles);
   Object.assign(metafile.outputs, page.metafile.outputs);
+  Object.assign(metafile.inputs, page.metafile.inputs);
 }
 
 mkdirSync(`${root}dist`, { recursive: true });

@@ -7,6 +7,8 @@ export const SBOM = "sbom.cdx.json";
 
 const manifestIn = (folder) => JSON.parse(readFileSync(join(folder, "package.json"), "utf8"));
 
+const inlinedIn = (input) => input?.imports.filter(({ kind }) => kind === "url-token").map(({ path }) => path) ?? [];
+
 function componentOf({ name, version, license }, type) {
   const purl = `pkg:npm/${name.replace("@", "%40")}@${version}`;
   return { type, name, version, purl, ...(typeof license === "string" && { licenses: [{ expression: license }] }) };
@@ -16,7 +18,9 @@ function componentOf({ name, version, license }, type) {
 export function noticeFiles(root, metafile) {
   const folders = Object.values(metafile.outputs)
     .flatMap(({ inputs }) => Object.entries(inputs).filter(([, { bytesInOutput }]) => bytesInOutput > 0))
-    .flatMap(([path]) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? []);
+    // A font is inlined into its style sheet, and so is no input of its own.
+    .flatMap(([path]) => [path, ...inlinedIn(metafile.inputs[path])])
+    .flatMap((path) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(path) ?? []);
   const packages = new Map();
   for (const folder of [...new Set(folders)].sort().map((path) => join(root, path))) {
     const manifest = manifestIn(folder);
