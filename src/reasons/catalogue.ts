@@ -7,6 +7,7 @@ import { CLAIM_REASONS } from "./claims.ts";
 import { CLASS_REASONS } from "./classes.ts";
 import { CONDITION_REASONS } from "./conditions.ts";
 import { HOST_REASONS } from "./hosts.ts";
+import { MOVE_REASONS } from "./moves.ts";
 import { NODE_REASONS } from "./nodes.ts";
 import { POD_REASONS } from "./pods.ts";
 import { PROGRAM_REASONS } from "./programs.ts";
@@ -29,6 +30,7 @@ export const SECTIONS = {
   Pods: POD_REASONS,
   Volumes: VOLUME_REASONS,
   Repair: REPAIR_REASONS,
+  Moves: MOVE_REASONS,
   Schedules: SCHEDULE_REASONS,
   Nodes: NODE_REASONS,
   Hosts: HOST_REASONS,
@@ -42,6 +44,7 @@ const REASONS = {
   ...POD_REASONS,
   ...VOLUME_REASONS,
   ...REPAIR_REASONS,
+  ...MOVE_REASONS,
   ...SCHEDULE_REASONS,
   ...NODE_REASONS,
   ...HOST_REASONS,

@@ -9,12 +9,12 @@ import {
 } from "../../csi/csi.generated.ts";
 import { type Implementation, implement } from "../../csi/server.ts";
 import { Status } from "../../csi/status.ts";
-import { InTurn } from "../../runtime/in-turn.ts";
 import type { StorageStatus, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
 import { StorageError } from "../errors.ts";
 import { filesystemOf } from "../filesystems.ts";
 import { deviceBytes, deviceNumber, isMountOf, type Mount, mountAt } from "../mount-table.ts";
+import type { Fences } from "../move/node/fence.ts";
 import type { Device } from "./format.ts";
 import type { Mounter, Publication } from "./mounter.ts";
 import { statsOf } from "./stats.ts";
@@ -25,18 +25,17 @@ export type NodeServiceOptions = {
   topologyKey: string;
   manager: Pick<VolumeManager, "status" | "find" | "device">;
   mounter: Mounter;
+  fences: Fences;
 };
 
 const MULTI_NODE: Mode[] = [Mode.MULTI_NODE_READER_ONLY, Mode.MULTI_NODE_SINGLE_WRITER, Mode.MULTI_NODE_MULTI_WRITER];
 /** These would make `mount` do something other than mount the volume. */
 const OPERATIONS = ["bind", "rbind", "move", "remount"];
 
-export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeServiceOptions): Implementation {
-  const turns = new InTurn();
-
+export function nodeService({ nodeName, topologyKey, manager, mounter, fences }: NodeServiceOptions): Implementation {
   /** One call at a time for each volume. A call whose caller left while it waited is dropped. */
   function inTurn<T>(id: string, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
-    return turns.run([id], async () => {
+    return fences.turns.run([id], async () => {
       signal.throwIfAborted();
       return work();
     });
@@ -72,6 +71,8 @@ export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeSer
       const path = targetPath(request.targetPath);
       const { block, ...wish } = wishOf(request);
       await inTurn(id, signal, async () => {
+        const refusal = await fences.refusal(id);
+        if (refusal) throw new StorageError(Status.unavailable, refusal);
         const device = await deviceOf(id);
         if (device.readOnly && !wish.readOnly && !wish.options.includes("ro")) {
           throw new StorageError(

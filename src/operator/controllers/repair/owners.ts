@@ -1,5 +1,6 @@
 /** Follows PersistentVolumes, claims and StorageClasses, cut down to what the planner reads. */
-import { MOVE_FROM, MOVE_TO, REPLICAS } from "../../../api/repair.ts";
+import { MOVE_FROM, MOVE_TO } from "../../../api/local-move.ts";
+import { REPLICAS } from "../../../api/repair.ts";
 import { parameterEntry } from "../../../api/rules/storage-class.ts";
 import { resourceBehind } from "../../../decide/removal/workloads.ts";
 import { type Owner, ownersOf } from "../../../decide/repair/facts.ts";
