@@ -3,6 +3,7 @@ import { availableParallelism, cpus, loadavg } from "node:os";
 import { Argument, Command } from "commander";
 import { findKubernetes } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
+import { capacitySuite } from "./capacity.ts";
 import { drainSuite } from "./drain.ts";
 import { failoverSuite } from "./failover.ts";
 import { failoverAgentSuite } from "./failover-agent.ts";
@@ -19,6 +20,7 @@ const suites: Suite[] = [
   drainSuite,
   repairSuite,
   volumesSuite,
+  capacitySuite,
   failoverSuite,
   failoverAgentSuite,
   realFailoverSuite,

@@ -3,6 +3,7 @@
  *
  * A key is the reason's code, which users see. `Code.variant` words the same code for a special case.
  */
+import { CAPACITY_REASONS } from "./capacity.ts";
 import { CLAIM_REASONS } from "./claims.ts";
 import { CLASS_REASONS } from "./classes.ts";
 import { CONDITION_REASONS } from "./conditions.ts";
@@ -30,6 +31,7 @@ export const SECTIONS = {
   Volumes: VOLUME_REASONS,
   Repair: REPAIR_REASONS,
   Schedules: SCHEDULE_REASONS,
+  Capacity: CAPACITY_REASONS,
   Nodes: NODE_REASONS,
   Hosts: HOST_REASONS,
   "Zea's programs": PROGRAM_REASONS,
@@ -43,6 +45,7 @@ const REASONS = {
   ...VOLUME_REASONS,
   ...REPAIR_REASONS,
   ...SCHEDULE_REASONS,
+  ...CAPACITY_REASONS,
   ...NODE_REASONS,
   ...HOST_REASONS,
   ...PROGRAM_REASONS,

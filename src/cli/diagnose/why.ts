@@ -14,7 +14,7 @@ import { commandForCluster } from "../suggested-command.ts";
 import { type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
 import { type Screen, toned } from "./screen.ts";
 
-type Flags = DiagnoseFlags & { zeaNamespace?: string };
+type Flags = DiagnoseFlags;
 
 const SPELLINGS: [RegExp, Subject["kind"]][] = [
   [/^(po|pods?)$/i, "Pod"],
