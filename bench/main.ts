@@ -4,6 +4,8 @@ import { Argument, Command } from "commander";
 import { findKubernetes } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
 import { consoleSuite } from "./console.ts";
+import { backupSuite } from "./backups.ts";
+import { capacitySuite } from "./capacity.ts";
 import { drainSuite } from "./drain.ts";
 import { failoverSuite } from "./failover.ts";
 import { failoverAgentSuite } from "./failover-agent.ts";
@@ -18,12 +20,14 @@ const suites: Suite[] = [
   operatorAtScale,
   drainSuite,
   repairSuite,
+  capacitySuite,
   failoverSuite,
   failoverAgentSuite,
   realFailoverSuite,
   localSuite,
   localAtScale,
   consoleSuite,
+  backupSuite,
 ];
 
 export async function main(dist: string): Promise<void> {

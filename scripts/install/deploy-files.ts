@@ -1,6 +1,7 @@
+import { TEAM_COMPONENT } from "../../src/install/team-access.ts";
 import type { KubeObject } from "../../src/kube/model/object.ts";
 import { readYaml } from "../../src/kube/model/yaml.ts";
-import { DEFAULT_NAMESPACE } from "../../src/render/names.ts";
+import { DEFAULT_NAMESPACE, LABEL } from "../../src/render/names.ts";
 import { output } from "../../src/runtime/subprocess.ts";
 import { generated } from "./chart-files.ts";
 

@@ -18,6 +18,7 @@ export const IS_COMPLETER: boolean = basename(process.argv[1] ?? "").startsWith(
 export const DIAGNOSES = {
   status: "show nodes, pools and volumes, trouble first",
   volumes: "list, scale, move and restore volumes, and reclaim orphans",
+  capacity: "show who uses the space",
   schedules: "list snapshot schedules, or run one now",
   why: "find out why a pod, claim or node is stuck",
   plan: "show what applying manifests would change",
@@ -37,7 +38,8 @@ export const PROGRAMS = {
   "nfs-firewall": "let only nodes mount ReadWriteMany volumes; runs on every node",
   "local-controller": "create, grow and delete local volumes",
   "local-node": "make and mount local volumes; runs on every storage node",
-  "protect-controller": "take snapshots on schedules, and delete old ones",
+  mover: "copy one volume to or from a backup; runs in a pod of its own",
+  "protect-controller": "carry out schedules, and backups and restores of volumes",
   lvmd: "serve device classes on a socket, as a host service",
   sandbox: "try Zea on this machine, with simulated nodes",
 };

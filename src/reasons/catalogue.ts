@@ -3,6 +3,8 @@
  *
  * A key is the reason's code, which users see. `Code.variant` words the same code for a special case.
  */
+import { BACKUP_REASONS } from "./backups.ts";
+import { CAPACITY_REASONS } from "./capacity.ts";
 import { CLAIM_REASONS } from "./claims.ts";
 import { CLASS_REASONS } from "./classes.ts";
 import { CONDITION_REASONS } from "./conditions.ts";
@@ -29,7 +31,9 @@ export const SECTIONS = {
   Pods: POD_REASONS,
   Volumes: VOLUME_REASONS,
   Repair: REPAIR_REASONS,
+  "Backups of volumes": BACKUP_REASONS,
   Schedules: SCHEDULE_REASONS,
+  Capacity: CAPACITY_REASONS,
   Nodes: NODE_REASONS,
   Hosts: HOST_REASONS,
   "Zea's programs": PROGRAM_REASONS,
@@ -42,7 +46,9 @@ const REASONS = {
   ...POD_REASONS,
   ...VOLUME_REASONS,
   ...REPAIR_REASONS,
+  ...BACKUP_REASONS,
   ...SCHEDULE_REASONS,
+  ...CAPACITY_REASONS,
   ...NODE_REASONS,
   ...HOST_REASONS,
   ...PROGRAM_REASONS,
