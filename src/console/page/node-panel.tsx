@@ -55,16 +55,18 @@ export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetai
       </header>
       <div class="stack body">
         <Loading view={view}>
-          {({ outage, why, hasSatellite }) => (
+          {({ outage, why, hasSatellite, afterLoss }) => (
             <>
-              <Causes causes={why.causes} />
+              <Causes causes={why.causes.filter(({ blocking }) => blocking)} />
               <NotSeen unseen={why.unseen} />
               <h3>If it went down now</h3>
               <Notice tone={TONES[outage.verdict]} title={outage.summary} />
               <Consequences title="Pods" all={outage.pods} />
               <Consequences title="Volumes" all={outage.volumes} />
               <Command text={outage.command} />
+{afterLoss && (<><h3>If it stayed down</h3><p>{afterLoss}</p></>)}
               {hasSatellite && <Actions offers={[offer]} />}
+              <Causes causes={why.causes.filter(({ blocking }) => !blocking)} />
             </>
           )}
         </Loading>
