@@ -49,7 +49,7 @@ export function operatorAccount(namespace: string): KubeObject[] {
       // To see a Piraeus Operator in whichever namespace it runs.
       rule("", "pods", ["list", "watch"]),
       // For repairs and removals. A volume is deleted only if its own annotation asks for that.
-      rule("", "persistentvolumes", ["list", "watch", "patch", "delete"]),
+      rule("", "persistentvolumes", ["get", "list", "watch", "patch", "delete"]),
       rule("", "persistentvolumeclaims", ["list", "watch", "delete"]),
       rule("storage.k8s.io", "volumeattachments", ["list"]),
       // To name a node's local volumes when it is drained.
