@@ -84,10 +84,10 @@ export class Endpoint extends http.Agent {
       });
       request.on("response", (response) => {
         const status = response.statusCode ?? 0;
-        let [text, length] = ["", 0];
+        let [text, bytes] = ["", 0];
         response.setEncoding("utf8").on("data", (chunk: string) => {
-          length += chunk.length;
-          if (length > MAX_ANSWER_MIB * 2 ** 20) fail(`the answer is larger than ${MAX_ANSWER_MIB} MiB`);
+          bytes += Buffer.byteLength(chunk);
+          if (bytes > MAX_ANSWER_MIB * 2 ** 20) fail(`the answer is larger than ${MAX_ANSWER_MIB} MiB`);
           else text = take && status === 200 ? take(text + chunk) : text + chunk;
         });
         response.on("error", () => fail("the answer was cut short"));

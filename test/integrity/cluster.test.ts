@@ -3,6 +3,7 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { INTEGRITY_REQUEST, recordOf } from "../../src/api/integrity.ts";
 import { conditionOf } from "../../src/kube/model/conditions.ts";
 import { kinds } from "../../src/kube/resources.ts";
+import { lacking } from "../monitoring/queries.ts";
 import { brisk, clusterIs, filePool, metric, resyncs, settled, storageCluster } from "../operator/support.ts";
 import { until, useCluster } from "../support/cluster.ts";
 import { zea } from "../support/programs.ts";
@@ -72,6 +73,7 @@ test("a split brain is told from a broken link, reported, and resolved only as c
   const chosen = [...drbd.on("node-1").blocks];
   await clusterIs(cluster, "ReplicasConsistent", "False", /default\/db: the data on node-1 and node-2 has diverged/);
   expect(await metric(cluster.operator(), "zea_volume_inconsistent", "SplitBrain")).toBe(1);
+  expect(lacking(/^zea_volume_inconsistent/, await (await fetch(cluster.operator().metricsUrl)).text())).toEqual([]);
   const command = expect.stringContaining("zea volumes resolve default/db");
   expect((await json("status")).problems).toContainEqual(expect.objectContaining({ reason: "SplitBrain", command }));
   expect((await json("why", "pvc", "db", "-n", "default")).causes).toContainEqual(
