@@ -86,6 +86,21 @@ describe("a silent kubelet", () => {
     }
   });
 
+  test("a reader without a disk moves once both disks have lost it, though the tie-breaker never knew it", async () => {
+    const prepare = (world) => {
+      world.addVolume("data", { replicas: { disks: ["b", "c"], diskless: ["a", "d"] } });
+      world.addPod("db", "a", ["data"], { readOnly: true });
+    };
+    const world = await start(prepare, { nodes: ["a", "b", "c", "d"] });
+    world.nodes.get("a").kubelet = false;
+    world.drbd.setLink("a", "b", false);
+    await world.run(3 * MINUTE);
+    expect(world.done(REMOVALS)).toEqual([]);
+    world.powerOff("a");
+    await world.run(MINUTE);
+    expect(world.done(REMOVALS)).toEqual(MOVED.slice(1));
+  });
+
   test("a pod that is not Primary and can never move causes no lasting stream of writes", async () => {
     const world = await afterDeath((each) => {
       each.addVolume("data", BLOCK);
@@ -444,6 +459,118 @@ describe("a live node whose storage is cut off", () => {
     if (cause !== "user") world.print("a", ["change device name:data volume:0 quorum:no"]);
     await world.run(MINUTE);
     expect(world.done(REMOVALS)).toEqual([]);
+  });
+});
+
+describe("a directory that is mounted only read-only", () => {
+  const mounting =
+    (source, change = () => {}) =>
+    (world) => {
+      database({ volumes: [{ name: "tz", ...source }] })(world);
+      const { spec } = structuredClone(world.api.get("Pod", "db"));
+      spec.containers[0].volumeMounts[1].readOnly = true;
+      change(spec);
+      world.api.patch("Pod", "db", { spec });
+    };
+  const localtime = { hostPath: { path: "/etc/localtime" } };
+  const writer = (list) => (spec) => Object.assign(spec, { [list]: [{ volumeMounts: [{ name: "tz" }] }] });
+
+  test.each([localtime, { nfs: { server: "s", path: "/" } }])(
+    "does not keep a pod on a dead node: %j",
+    async (source) => {
+      expect((await afterDeath(mounting(source))).done()).toEqual(MOVED);
+    },
+  );
+
+  test.each([
+    ["an init container writes there", mounting(localtime, writer("initContainers"))],
+    ["a debugging container writes there", mounting(localtime, writer("ephemeralContainers"))],
+    ["it is a device", mounting({ hostPath: { path: "/srv/disk", type: "BlockDevice" } })],
+    ["it is under /dev", mounting({ hostPath: { path: "//dev/sdb" } })],
+    ["it holds /dev", mounting({ hostPath: { path: "/" } })],
+    ["the node mounts a disk for it", mounting({ iscsi: { lun: 0 } })],
+  ])("still does if %s", async (_, prepare) => {
+    const world = await afterDeath(prepare);
+    expect([world.done(REMOVALS), world.said("db")]).toEqual([[], ["UnfencedStorage"]]);
+  });
+});
+
+describe("a failed volume", () => {
+  const five = { nodes: ["a", "b", "c", "d", "e"] };
+  const beside =
+    (replicas, data = {}) =>
+    (world) => {
+      world.addVolume("data", { replicas: data });
+      world.addVolume("log", { replicas });
+      world.addPod("db", "a", ["data", "log"]);
+    };
+  const [apart, alone] = [
+    { disks: ["a", "d"], diskless: ["e"] },
+    { disks: ["a"], diskless: [] },
+  ];
+  const MOUNTED = { status: { phase: "Pending" } };
+  const cutData = (world) => ["b", "c"].map((other) => world.drbd.setLink("a", other, false));
+  const force = (world) => world.drbd.forceSecondary("data", "a");
+  async function after(prepare, ...faults) {
+    const world = await start(prepare, five);
+    for (const fault of faults) fault(world);
+    await world.run(MINUTE);
+    return world;
+  }
+
+  test.each([
+    ["beside a working one", beside(apart), [force]],
+    ["beside one that works only here, if it will work here again", beside(alone), [force]],
+    ["that is cut off, if both work elsewhere", beside(apart, { onNoQuorum: "io-error" }), [cutData]],
+    ["before it has started", database(MOUNTED), [force]],
+    [
+      "for lack of quorum, before it has started",
+      database(MOUNTED, { replicas: { onNoQuorum: "io-error" } }),
+      [cutData],
+    ],
+  ])("%s has its pod evicted, and the taints go", async (_, prepare, faults) => {
+    const world = await after(prepare, ...faults);
+    expect(world.done(REMOVALS)).toEqual(["evict db"]);
+    world.api.remove("Pod", "db");
+    world.drbd.close("data", "a");
+    world.isolate("a", true);
+    await world.run(MINUTE);
+    expect(world.taints("a")).toEqual([]);
+  });
+
+  test.each([
+    [
+      "its other volume works only here, and this one only elsewhere",
+      beside(alone, { onNoQuorum: "io-error" }),
+      [cutData],
+    ],
+    [
+      "it works nowhere, and the other does",
+      beside(apart, { onNoQuorum: "io-error" }),
+      [(world) => ["b", "c"].map(world.powerOff)],
+    ],
+    ["it is only suspended, beside a working one", beside(apart), [cutData]],
+    ["it is only suspended, before the start", database(MOUNTED), [cutData]],
+    ["the pod has not mounted it", database(PENDING, { replicas: { onNoQuorum: "io-error" } }), [cutData]],
+    [
+      "the pod only waits for its predecessor's mount to go",
+      (world) => {
+        database(PENDING)(world);
+        world.addPod("old", "a", ["data"], { metadata: { deletionTimestamp: "2030-01-01T00:00:00Z" } });
+      },
+      [force],
+    ],
+  ])("costs no pod if %s", async (_, prepare, faults) => {
+    expect((await after(prepare, ...faults)).done(/evict|delete|release/)).toEqual([]);
+  });
+
+  test("gives a pod that has just arrived the whole timeout", async () => {
+    const world = await after((each) => [database()(each), each.api.remove("Pod", "db")], force);
+    world.addPod("db", "a", ["data"], { ...PENDING, metadata: { creationTimestamp: world.api.serverTime() } });
+    await world.run(3_900);
+    expect(world.done(REMOVALS)).toEqual([]);
+    await world.run(MINUTE);
+    expect(world.done(REMOVALS)).toEqual(["evict db"]);
   });
 });
 

@@ -12,8 +12,6 @@ const FIRST = Number(process.env.ZEA_TEST_FIRST_SEED ?? 1);
 const SEQUENCES = Number(process.env.ZEA_TEST_SEQUENCES ?? sized(200, 500));
 const NODES = ["a", "b", "c", "d"];
 
-const byHand: number[] = [];
-
 function generator(seed: number) {
   let state = Math.imul(seed, 2654435761);
   const next = () => {
@@ -31,13 +29,18 @@ function generator(seed: number) {
 /** Controllers, scheduler and kubelets, as far as they concern one pod each for these workloads. */
 function reconcile(world, workloads, random) {
   const { api, drbd, nodes } = world;
-  for (const { name, claims, readOnly, idle } of workloads) {
+  for (const { name, claims, readOnly, idle, startMs, volumes } of workloads) {
     const pod = api.get("Pod", name);
     if (!pod) {
       // Now and then the scheduler has not seen a taint yet.
       const open = NODES.filter((node) => world.taints(node).length === 0 || random.next() < 0.05);
-      const made = ownedPod(name, random.pick(open), claims, { status: { phase: "Pending" } });
-      for (const volume of made.spec.volumes) volume.persistentVolumeClaim.readOnly = readOnly;
+      const made = ownedPod(name, random.pick(open), claims, {
+        status: { phase: "Pending" },
+        metadata: { creationTimestamp: api.serverTime() },
+        volumes,
+      });
+      for (const volume of made.spec.volumes.slice(0, claims.length)) volume.persistentVolumeClaim.readOnly = readOnly;
+      for (const mount of made.spec.containers[0].volumeMounts.slice(claims.length)) mount.readOnly = true;
       if (open.length > 0) api.put(made);
     }
     for (const node of NODES.filter((each) => nodes.get(each).kubelet)) {
@@ -54,7 +57,8 @@ function reconcile(world, workloads, random) {
         if (idle && pod.status.phase === "Running") continue;
         const opened = claims.every((claim) => drbd.open(claim, node, readOnly));
         if (idle) for (const claim of claims) drbd.close(claim, node);
-        if (opened && pod.status.phase === "Pending") api.patch("Pod", name, { status: { phase: "Running" } });
+        const isDue = Date.parse(api.serverTime()) >= Date.parse(pod.metadata.creationTimestamp) + startMs;
+        if (opened && isDue && pod.status.phase === "Pending") api.patch("Pod", name, { status: { phase: "Running" } });
       } else if (!claims.some((claim) => drbd.isStuck(claim, node))) {
         for (const claim of claims) drbd.close(claim, node);
         if (others.length < listed.length) api.patch("Node", node, { status: { volumesInUse: others } });
@@ -64,7 +68,7 @@ function reconcile(world, workloads, random) {
   }
 }
 
-async function simulate(seed: number, tally) {
+async function simulate(seed: number, tally, withFailures: boolean) {
   const random = generator(seed);
   // Back-off has jitter, which has to follow the seed too.
   Math.random = random.next;
@@ -74,6 +78,7 @@ async function simulate(seed: number, tally) {
   const world = createWorld(NODES, { policy, detectionMs: () => 500 + random.upTo(10_500) });
   const { api, clock, drbd, nodes } = world;
   let fenced = true;
+  const returnsErrors = new Set();
   const volume = (name) => {
     const [first, second, third] = random.shuffled();
     const layout =
@@ -86,12 +91,17 @@ async function simulate(seed: number, tally) {
       onNoQuorum: random.next() < 0.8 ? "suspend-io" : "io-error",
     };
     fenced &&= replicas.quorum;
+    if (replicas.onNoQuorum === "io-error") returnsErrors.add(name);
     const volumeMode = idle ? "Block" : random.pick(["Filesystem", "Filesystem", "Block"]);
     world.addVolume(name, { replicas, spec: { volumeMode } });
     return name;
   };
   const claims = random.next() < 0.35 ? [volume("data"), volume("log")] : [volume("data")];
-  const workloads = [{ name: "db", claims, idle, readOnly: !idle && random.next() < 0.1 }];
+  const extra = generator(-seed);
+  // Its volumes are mounted for this long before a container runs, as while an image is pulled.
+  const startMs = withFailures && !idle && extra.next() < 0.5 ? extra.upTo(25_000) : 0;
+  const volumes = withFailures && extra.next() < 0.3 ? [{ name: "tz", hostPath: { path: "/etc/localtime" } }] : [];
+  const workloads = [{ name: "db", claims, idle, readOnly: !idle && random.next() < 0.1, startMs, volumes }];
   const tick = () => {
     reconcile(world, workloads, random);
     clock.after(1_000, tick);
@@ -111,13 +121,15 @@ async function simulate(seed: number, tally) {
       original(...args);
     };
   }
-  /** A node's own `may_promote` is true once every loss has been noticed. */
-  const couldOpen = (name, node) =>
-    clock.now() - changedAt > 11_000 &&
+  const shows = (name, node, state) =>
     nodes
       .get(node)
       .dump.lines()
-      .some((line) => line.includes(`resource name:${name} `) && line.includes("may_promote:yes"));
+      .some((line) => line.includes(` name:${name} `) && line.includes(state));
+  /** A node's own `may_promote` is true once every loss has been noticed. */
+  const couldOpen = (name, node) => clock.now() - changedAt > 11_000 && shows(name, node, "may_promote:yes");
+  const hasFailed = (name, node) =>
+    shows(name, node, "force-io-failures:yes") || (returnsErrors.has(name) && shows(name, node, "quorum:no"));
   world.onSend = (by, verb, { metadata, released }) => {
     if (verb === "mark") return;
     tally[verb]++;
@@ -127,6 +139,14 @@ async function simulate(seed: number, tally) {
       : verb === "demote"
         ? [by, [metadata.name]]
         : [pod?.spec.nodeName, pod?.metadata.uid === metadata.uid ? claims : []];
+    // Only the node's own agent may take a working volume, gracefully, and from a pod whose other volume has failed.
+    const isForFailure = verb === "evict" && by === node && volumes.some((each) => hasFailed(each, node));
+    if (isForFailure && volumes.some((each) => drbd.isWritable(each, node))) tally.besideWorking++;
+    if (isForFailure && pod.status.phase === "Pending") tally.beforeStart++;
+    if (isForFailure) return;
+    if (verb === "evict" && volumes.length > 0 && pod.status.phase === "Pending") {
+      violations.push(`${clock.now()}: ${by} evicted a pod that was only slow to start`);
+    }
     for (const name of volumes.filter((each) => drbd.isWritable(each, node))) {
       violations.push(`${clock.now()}: ${by} sent ${verb} ${metadata.name} while ${name} was writable on ${node}`);
     }
@@ -208,6 +228,15 @@ async function simulate(seed: number, tally) {
     }
     end = Math.max(end, at);
   }
+  // As DRBD does to a Primary that it finds outdated, and an administrator to one that hangs.
+  if (withFailures && fenced && extra.next() < 0.7) {
+    clock.after(3_000 + extra.upTo(20_000), () => {
+      const [claim, node] = [extra.pick(claims), api.get("Pod", "db")?.spec.nodeName];
+      changes += 2;
+      if (drbd.isWritable(claim, node)) drbd.forceSecondary(claim, node);
+    });
+    end = Math.max(end, 23_000);
+  }
   for (const name of NODES) world.startAgent(name);
   await world.run(end + 12_000);
 
@@ -221,17 +250,7 @@ async function simulate(seed: number, tally) {
       !marks.some(Boolean) && pod?.status.phase === "Running" && !pod.metadata.deletionTimestamp && claims.every(works)
     );
   };
-  await world.run(60_000, isSettled);
-  // A pod with one failed volume and one writable one may not be evicted. Its event asks a person to do that.
-  const stuck = api.get("Pod", "db");
-  const told = world.notices.some(
-    ({ about, action }) => about.metadata.uid === stuck?.metadata.uid && action === "VolumeStillLive",
-  );
-  if (!isSettled() && told && claims.some((claim) => drbd.isWritable(claim, stuck.spec.nodeName))) {
-    byHand.push(seed);
-    api.patch("Pod", "db", { metadata: { deletionTimestamp: api.serverTime() } });
-    await world.run(60_000, isSettled);
-  }
+  await world.run(60_000 + 2 * startMs, isSettled);
   const writes = api.writes.length;
   await world.run(12_000);
   if (!isSettled() || api.writes.length > writes) {
@@ -251,18 +270,22 @@ async function simulate(seed: number, tally) {
   return violations.map((text) => `seed ${seed}, ${text}`);
 }
 
-test(`${SEQUENCES} sequences of faults take no writable volume from a pod, and leave no taint`, async ({
-  annotate,
-}) => {
-  const tally = { delete: 0, evict: 0, release: 0, demote: 0 };
-  const { random } = Math;
-  onTestFinished(() => void Object.assign(Math, { random }));
-  const violations = [];
-  for (let seed = FIRST; seed < FIRST + SEQUENCES && violations.length < 5; seed++)
-    violations.push(...(await simulate(seed, tally)));
-  await annotate(`steps sent: ${JSON.stringify(tally)}; pods deleted by hand in seeds ${byHand}`);
-  expect(violations).toEqual([]);
-  expect(SEQUENCES / 100).toBeGreaterThan(byHand.length);
-  // Agents that did nothing would pass the above.
-  for (const count of Object.values(tally)) expect(count).toBeGreaterThan(SEQUENCES / 50);
-}, 1_800_000);
+test.for([
+  ["of nodes and networks", false, ["delete", "evict", "release", "demote"]],
+  ["with slow starts and failing volumes", true, ["delete", "evict", "besideWorking", "beforeStart"]],
+])(
+  `${SEQUENCES} sequences of faults %s take no volume from a pod that works, and leave no taint`,
+  { timeout: 1_800_000 },
+  async ([, withFailures, expected], { annotate }) => {
+    const tally = { delete: 0, evict: 0, release: 0, demote: 0, besideWorking: 0, beforeStart: 0 };
+    const { random } = Math;
+    onTestFinished(() => void Object.assign(Math, { random }));
+    const violations = [];
+    for (let seed = FIRST; seed < FIRST + SEQUENCES && violations.length < 5; seed++)
+      violations.push(...(await simulate(seed, tally, withFailures)));
+    await annotate(`steps sent: ${JSON.stringify(tally)}`);
+    expect(violations).toEqual([]);
+    // Agents that did nothing would pass the above.
+    for (const step of expected) expect(tally[step], step).toBeGreaterThan(SEQUENCES / 50);
+  },
+);

@@ -18,6 +18,10 @@ export type WriterOptions = {
   size?: string;
   /** The node that it starts on. */
   on?: string;
+  /** Changes the spec of its pod. */
+  pod?(spec): void;
+  /** Gives it a second claim, `NAME-more`, which it mounts and does not write to. */
+  secondClaim?: boolean;
   /** What another writer's `snapshot` gave. */
   from?: { name: string; journal: { name: string; count: number } };
 };
@@ -26,7 +30,7 @@ export type WriterOptions = {
 function objectsOf(
   name: string,
   nodes: string[],
-  { storageClass = "failover", size = "32Mi", on, from }: WriterOptions,
+  { storageClass = "failover", size = "32Mi", on, from, pod: change, secondClaim }: WriterOptions,
 ) {
   const labels = { [LABEL]: name };
   const metadata = { name, namespace, labels };
@@ -61,11 +65,20 @@ function objectsOf(
     resources: { requests: { storage: size } },
     dataSource: from && { apiGroup: "snapshot.storage.k8s.io", kind: "VolumeSnapshot", name: from.name },
   };
+  const names = secondClaim ? [name, `${name}-more`] : [name];
+  for (const claimName of names.slice(1)) {
+    container.volumeMounts.push({ name: "more", mountPath: "/more" });
+    pod.volumes.push({ name: "more", persistentVolumeClaim: { claimName } });
+  }
+  change?.(pod);
   const set = { selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod } };
-  return [
-    { apiVersion: "v1", kind: "PersistentVolumeClaim", metadata: { ...metadata, annotations }, spec: claim },
-    { apiVersion: "apps/v1", kind: "StatefulSet", metadata, spec: set },
-  ];
+  const [first, ...more] = names.map((one) => ({
+    apiVersion: "v1",
+    kind: "PersistentVolumeClaim",
+    metadata: { ...metadata, name: one, annotations },
+    spec: claim,
+  }));
+  return [first, { apiVersion: "apps/v1", kind: "StatefulSet", metadata, spec: set }, ...more];
 }
 
 /** The class `failover` with further parameters. It goes with the writers. */
@@ -83,11 +96,11 @@ export async function startWriter(bed: Bed, options: WriterOptions = {}) {
   const name = `db-${randomBytes(2).toString("hex")}`;
   await bed.openJournal(name, options.from?.journal);
   if (options.parameters) await addClass(bed, name, options.parameters);
-  const [claim, set] = objectsOf(name, bed.realKubelets, {
+  const [claim, set, ...more] = objectsOf(name, bed.realKubelets, {
     ...options,
     ...(options.parameters && { storageClass: name }),
   });
-  await bed.apply(claim, set);
+  await bed.apply(claim, ...more, set);
   const stints = async () => (await bed.journal(name)).stints.filter(({ writes }) => writes > 0);
   /** The pods that have written, as far as the scenario knows of them. */
   const expected = new Set<string>();

@@ -37,6 +37,8 @@ export type PodFacts = {
   labels: Record<string, string> | undefined;
   /** Whether a container has run, and so its volumes were mounted. */
   started: boolean;
+  /** When it was given its node, on the API server's clock. */
+  scheduledAt: number;
   /** When a deletion should have been over, on the API server's clock. Undefined unless it is terminating. */
   deadline: number | undefined;
   /** The finalizers that keep a pod which has already been force-deleted. */

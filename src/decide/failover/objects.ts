@@ -1,7 +1,9 @@
 /** From Kubernetes objects to the judge's facts. */
 import { createHash } from "node:crypto";
+import { posix } from "node:path";
+import { conditionOf } from "../../kube/model/conditions.ts";
 import { isRecord, type Named } from "../../kube/model/object.ts";
-import type { Node, PersistentVolume, Pod } from "../../kube/model/types.generated.ts";
+import type { Node, PersistentVolume, Pod, Volume as PodVolume } from "../../kube/model/types.generated.ts";
 import { resourceOfHandle } from "../../linstor/model/handle.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { claimOf } from "../pods.ts";
@@ -13,6 +15,9 @@ const NFS_ATTRIBUTE = `${CSI_DRIVER}/nfs-export`;
 const IN_USE_PREFIX = `kubernetes.io/csi/${CSI_DRIVER}^`;
 /** These hold nothing that a second copy of the pod could write to as well. */
 const PRIVATE_SOURCES = new Set(["configMap", "secret", "projected", "downwardAPI", "emptyDir", "gitRepo", "image"]);
+
+/** Plain directories. A disk is written to by the node that mounts it, however a container sees it. */
+const DIRECTORY_SOURCES = new Set(["hostPath", "nfs", "cephfs", "glusterfs", "azureFile"]);
 
 /** What is behind a claim. `volume` is undefined for another driver's. */
 export type Binding = { volume: Volume | undefined; readOnly: boolean };
@@ -51,8 +56,15 @@ export function bindingOf(persistent: Named & PersistentVolume): Binding {
 
 /** `bindings` goes by claim, and lacks those that are not bound. */
 export function podFacts(pod: Named & Pod, bindings: ReadonlyMap<string, Binding>): PodFacts {
-  const { ownerReferences, annotations, labels, deletionTimestamp, deletionGracePeriodSeconds, finalizers } =
-    pod.metadata;
+  const {
+    ownerReferences,
+    annotations,
+    labels,
+    creationTimestamp,
+    deletionTimestamp,
+    deletionGracePeriodSeconds,
+    finalizers,
+  } = pod.metadata;
   const { phase, initContainerStatuses = [], containerStatuses = [] } = pod.status ?? {};
   const started =
     phase === "Running" ||
@@ -66,7 +78,11 @@ export function podFacts(pod: Named & Pod, bindings: ReadonlyMap<string, Binding
     const [type = "emptyDir", source] = Object.entries(sources)[0] ?? [];
     const claim = claimOf(pod, entry);
     const binding = claim === undefined ? undefined : bindings.get(claim);
-    const readOnly = (isRecord(source) && "readOnly" in source && source.readOnly === true) || !!binding?.readOnly;
+    const isDirectory = (DIRECTORY_SOURCES.has(type) && !isDevice(entry)) || !!binding?.volume?.nfs;
+    const readOnly =
+      (isRecord(source) && "readOnly" in source && source.readOnly === true) ||
+      !!binding?.readOnly ||
+      (isDirectory && isOnlyRead(pod, name));
     if (binding?.volume) uses.push({ volume: binding.volume, readOnly });
     else if (readOnly || PRIVATE_SOURCES.has(type)) continue;
     else if (claim === undefined) unfenced.push(`${name} (${type})`);
@@ -78,11 +94,23 @@ export function podFacts(pod: Named & Pod, bindings: ReadonlyMap<string, Binding
     annotated: annotations?.[IGNORE_ANNOTATION] !== undefined,
     labels,
     started,
+    scheduledAt: Date.parse(conditionOf(pod, "PodScheduled")?.lastTransitionTime ?? creationTimestamp ?? "") || 0,
     deadline: deletionTimestamp ? Date.parse(deletionTimestamp) : undefined,
     heldBy: deletionTimestamp && deletionGracePeriodSeconds === 0 ? (finalizers ?? []) : [],
     uses,
     unfenced,
   };
+}
+
+/** A read-only mount does not stop writes to a device, or to those below the directory. */
+function isDevice({ hostPath }: PodVolume): boolean {
+  return !!hostPath && (/Device$/.test(hostPath.type ?? "") || /^\/(dev(\/|$)|$)/.test(posix.normalize(hostPath.path)));
+}
+
+function isOnlyRead({ spec }: Pod, volume: string): boolean {
+  return [spec?.initContainers, spec?.containers, spec?.ephemeralContainers]
+    .flatMap((containers = []) => containers.flatMap(({ volumeMounts = [] }) => volumeMounts))
+    .every(({ name, readOnly }) => name !== volume || readOnly === true);
 }
 
 export function nodeFacts(node: Named & Node): NodeFacts {

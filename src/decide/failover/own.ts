@@ -68,8 +68,9 @@ function demote(resource: Resource, { drbd, now, policy }: View, facts: OwnFacts
   verdict.steps.push({ do: "demote", resource: name, why, resources: [name], notices });
 }
 
-function evict(pod: PodFacts, { drbd, now, policy }: View, { node }: OwnFacts, verdict: Verdict): void {
-  if (!pod.started || pod.deadline !== undefined) return;
+function evict(pod: PodFacts, view: View, facts: OwnFacts, verdict: Verdict): void {
+  const [{ drbd, now, policy }, { node }] = [view, facts];
+  if (pod.deadline !== undefined) return;
   const where = (test: (resource: Resource) => boolean): Volume[] =>
     pod.uses.flatMap(({ volume }) => {
       const resource = drbd.resources.get(volume.resource);
@@ -81,9 +82,11 @@ function evict(pod: PodFacts, { drbd, now, policy }: View, { node }: OwnFacts, v
   // Forced failures last until the pod closes the device, so there is nothing to wait for.
   const failing = where(
     (resource) =>
-      hasLasted(resource.failingSince, SETTLE_MS, now, verdict) ||
-      (drbd.settings.get(resource.name)?.onNoQuorum === "io-error" && lacksQuorum(resource)),
+      (hasLasted(resource.failingSince, SETTLE_MS, now, verdict) ||
+        (drbd.settings.get(resource.name)?.onNoQuorum === "io-error" && lacksQuorum(resource))) &&
+      (pod.started || isHeldOpenBy(pod, resource, view, facts, verdict)),
   );
+  if (!pod.started && failing.length === 0) return;
   // A survivor that cannot tell whether this pod still works records `promotable`, and leaves the decision here.
   const offered = where((resource) => lacksQuorum(resource) && node.record.promotable.has(resource.name));
   const down = where((resource) => downSince(resource) !== undefined);
@@ -97,7 +100,7 @@ function evict(pod: PodFacts, { drbd, now, policy }: View, { node }: OwnFacts, v
   const exemption =
     exemptionOf(pod, lost, policy) ??
     (lost.some((volume) => fenced.includes(volume)) ? undefined : withoutQuorum(lost)) ??
-    (live.length > 0 ? stillLive(live) : undefined);
+    (live.length > 0 && !(failing.length > 0 && wouldStart(pod, view, facts)) ? stillLive(live) : undefined);
   if (exemption) return void verdict.notices.push(leftAlone(pod, node.ref.metadata.name, exemption));
 
   const [reason, why] =
@@ -107,4 +110,45 @@ function evict(pod: PodFacts, { drbd, now, policy }: View, { node }: OwnFacts, v
   const notice = { about: pod.ref, related: lost[0]?.ref, reason, action: "EvictedPod", once: "evicted" };
   const notices: Notice[] = [{ ...notice, type: "Warning", message: `Evicted, because ${why}.` }];
   verdict.steps.push({ do: "evict", pod: pod.ref, why, resources: resourcesOf(pod), notices });
+}
+
+/**
+ * Whether a pod that has not started is what keeps a failed volume open. Its kubelet has mounted the volume, and never
+ * mounts it anew. A slow start, or a wait for an earlier pod's mount to go, is no reason to evict.
+ */
+function isHeldOpenBy(
+  pod: PodFacts,
+  resource: Resource,
+  { now, policy }: View,
+  facts: OwnFacts,
+  verdict: Verdict,
+): boolean {
+  const isOpen = resource.failingSince !== undefined || resource.role === "Primary";
+  const users = facts.pods.filter((other) => resourcesOf(other).includes(resource.name));
+  if (!isOpen || users.some(({ started, deadline }) => started || deadline !== undefined)) return false;
+  const waitMs = Math.max(policy.failOverMs, SETTLE_MS);
+  return facts.serverNow - pod.scheduledAt >= waitMs && hasLasted(downSince(resource), waitMs, now, verdict);
+}
+
+/**
+ * Whether a replacement could have all of the pod's volumes, either here or elsewhere. If not, a pod that still has a
+ * working volume is worth more than a pending one. An eviction unmounts the working ones in good order.
+ */
+function wouldStart(pod: PodFacts, { drbd }: View, { node }: OwnFacts): boolean {
+  const resources = pod.uses.flatMap(({ volume }) => {
+    const resource = drbd.resources.get(volume.resource);
+    return volume.nfs || (!resource && !pod.started) ? [] : [resource];
+  });
+  const worksHere = (resource: Resource): boolean =>
+    resource.noQuorumSince === undefined && !resource.suspended.includes("no-data");
+  const worksElsewhere = (resource: Resource): boolean =>
+    worksHere(resource)
+      ? [...resource.peers.values()].some(
+          ({ lostSince, devices }) =>
+            lostSince === undefined &&
+            devices.size > 0 &&
+            [...devices.values()].every(({ disk }) => disk === "UpToDate"),
+        )
+      : node.record.promotable.has(resource.name);
+  return [worksHere, worksElsewhere].some((works) => resources.every((resource) => resource && works(resource)));
 }

@@ -23,7 +23,7 @@ import { copyRecord, formatRecord, LOST_QUORUM, lostByKey, withTaint } from "./m
 import { inUseName } from "./objects.ts";
 import { isVouchedFor, judgePod, type PeerContext } from "./pod.ts";
 import { canWait } from "./restarts.ts";
-import { allConfirmed, type Confirmation, shouldReport, WITNESS_MS } from "./witnesses.ts";
+import { allConfirmed, type Confirmation, isWitness, shouldReport, WITNESS_MS } from "./witnesses.ts";
 
 export type PeerFacts = Signs & {
   /** DRBD's name for it. */
@@ -236,7 +236,10 @@ function markSteps(
   const record = copyRecord(node.record);
   let { taints } = node;
   for (const { resource } of vouched) record.promotable.set(resource, serverNow);
-  for (const resource of reported) record.lostBy.set(lostByKey(resource, survivor), serverNow);
+  for (const resource of reported) {
+    const loss = context.losses.get(resource);
+    if (loss && isWitness(loss)) record.lostBy.set(lostByKey(resource, survivor), serverNow);
+  }
   const added = policy.taints ? causes.filter(({ resource }) => !record.taintedFor.has(resource)) : [];
   for (const { resource, ref } of added) record.taintedFor.set(resource, ref.metadata.name);
   // This tells the lost node's own agent that another node has quorum, whatever its other peers report.

@@ -21,15 +21,22 @@ export type Confirmation = {
   asked: boolean;
 };
 
-/** Whether every node that this one is connected to has lost the peer too. */
+/** A peer without a disk can reach the data only through a node that has one. LINSTOR gives it no link to any other. */
+export function isWitness({ resource, peer }: Loss): boolean {
+  return !peer.client || ![...resource.devices.values()].some(({ client }) => client);
+}
+
+/** Whether every witness that this node is connected to has lost the peer too. */
 export function confirmationOf(
-  { resource }: Loss,
+  { resource, peer }: Loss,
   { lostBy }: NodeRecord,
   survivor: string,
   serverNow: number,
 ): Confirmation {
   const { name, peers } = resource;
-  const needed = [...peers.values()].filter(({ lostSince }) => lostSince === undefined).length;
+  const needed = [...peers.values()].filter(
+    ({ lostSince, client }) => lostSince === undefined && !(client && peer.client),
+  ).length;
   const ownKey = lostByKey(name, survivor);
   const own = lostBy.get(ownKey) ?? -Infinity;
   // Only reports made after this agent's own count. The link may have healed since an older one.
