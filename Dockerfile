@@ -37,7 +37,7 @@ RUN --mount=from=linbit,source=/packages,target=/mnt \
     apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
       /mnt/drbd-utils_*.deb lvm2 thin-provisioning-tools nvme-cli e2fsprogs xfsprogs btrfs-progs util-linux mount \
-      nftables libatomic1 libstdc++6 \
+      nftables restic ca-certificates libatomic1 libstdc++6 \
  && dpkg-query --show --showformat='${Package}\n' | grep -E 'python|^libicu|^libglib|^systemd$|^libsystemd-shared' \
     | xargs dpkg --purge --force-depends \
  && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/cache/debconf/*-old /var/log/* /etc/nvme/host* \
@@ -51,6 +51,7 @@ RUN --mount=from=build,source=/src/scripts,target=/mnt \
  && ln -s ../lib/zea/zea.js /usr/local/bin/zea \
  && node /mnt/image-notices.mjs /usr/local/lib/zea /usr/share/doc/zea \
  && zea --version && lvm version && nvme version && mkfs.ext4 -V && mkfs.xfs -V && xfs_growfs -V && btrfs --version \
+ && restic restore --help | grep --quiet exclude-xattr && find --version \
  && thin_check --version && nft --version && test -x /usr/sbin/drbdsetup && ! ldd /usr/sbin/drbdsetup | grep "not found"
 
 LABEL org.opencontainers.image.title="Zea" \

@@ -3,6 +3,7 @@ import { availableParallelism, cpus, loadavg } from "node:os";
 import { Argument, Command } from "commander";
 import { findKubernetes } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
+import { backupSuite } from "./backups.ts";
 import { consoleSuite } from "./console.ts";
 import { drainSuite } from "./drain.ts";
 import { failoverSuite } from "./failover.ts";
@@ -25,6 +26,7 @@ const suites: Suite[] = [
   realFailoverSuite,
   localSuite,
   localAtScale,
+  backupSuite,
   consoleSuite,
 ];
 

@@ -8,6 +8,15 @@ metadata:
     app.kubernetes.io/name: zea
     app.kubernetes.io/component: zea-protect-controller
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: zea-mover
+  namespace: piraeus-datastore
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-mover
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -49,6 +58,68 @@ rules:
   - list
   - watch
   - create
+- apiGroups:
+  - zea.piraeus.io
+  resources:
+  - backupstores
+  - backuptargets
+  - volumebackups
+  - volumerestores
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - zea.piraeus.io
+  resources:
+  - backuptargets/status
+  - volumebackups/status
+  - volumerestores/status
+  verbs:
+  - update
+- apiGroups:
+  - zea.piraeus.io
+  resources:
+  - volumebackups
+  verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - zea.piraeus.io
+  resources:
+  - volumerestores
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotcontents
+  verbs:
+  - get
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumes
+  verbs:
+  - patch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
+  verbs:
+  - get
+  - list
+  - watch
 - apiGroups:
   - ""
   resources:
@@ -101,6 +172,9 @@ rules:
   - zea.piraeus.io
   resources:
   - volumeschedules
+  - backuptargets
+  - volumebackups
+  - volumerestores
   verbs:
   - get
   - list
@@ -127,6 +201,9 @@ rules:
   - zea.piraeus.io
   resources:
   - volumeschedules
+  - backuptargets
+  - volumebackups
+  - volumerestores
   verbs:
   - get
   - list
@@ -190,6 +267,60 @@ rules:
   - configmaps
   verbs:
   - get
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - pods
+  verbs:
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  - persistentvolumeclaims
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: zea-mover
+  namespace: piraeus-datastore
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-mover
+rules:
+- apiGroups:
+  - security.openshift.io
+  resources:
+  - securitycontextconstraints
+  verbs:
+  - use
+  resourceNames:
+  - privileged
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -206,6 +337,23 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: zea-protect-controller
+  namespace: piraeus-datastore
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: zea-mover
+  namespace: piraeus-datastore
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-mover
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: zea-mover
+subjects:
+- kind: ServiceAccount
+  name: zea-mover
   namespace: piraeus-datastore
 ---
 apiVersion: apps/v1
@@ -263,6 +411,9 @@ spec:
         command:
         - zea
         - protect-controller
+        env:
+        - name: ZEA_IMAGE
+          value: localhost/zea:0.1.0
         ports:
         - name: metrics
           containerPort: 8081

@@ -3,3 +3,5 @@ kind: Kustomization
 resources:
   - crds.yaml
   - controller.yaml
+configurations:
+  - image-fields.yaml

@@ -1,4 +1,4 @@
-# Snapshots of this class are copied to S3 by LINSTOR. See docs/maintain/back-up-volumes.md for what that needs.
+# Snapshots of this class are copied to S3 by LINSTOR. See docs/maintain/ship-snapshots.md for what that needs.
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:

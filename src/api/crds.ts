@@ -6,6 +6,7 @@ import { connectionKind } from "./connection.ts";
 import { group, type KindDefinition, text, zeaGroup } from "./fields.ts";
 import { satelliteKind } from "./satellite.ts";
 import { scheduleKind } from "./schedule.ts";
+import { backupKind, restoreKind, storeKind, targetKind } from "./volume-backups.ts";
 
 /** The part of OpenAPI that the four kinds use. */
 export type Schema = {
@@ -28,8 +29,8 @@ export type Schema = {
 
 export const kinds: readonly KindDefinition[] = [clusterKind, configurationKind, satelliteKind, connectionKind];
 
-/** The namespaced kinds of `zea.piraeus.io`, which `zea protect-controller` carries out. */
-export const protectKinds: readonly KindDefinition[] = [scheduleKind];
+/** The kinds of `zea.piraeus.io`, which `zea protect-controller` carries out. */
+export const protectKinds: readonly KindDefinition[] = [scheduleKind, targetKind, backupKind, restoreKind, storeKind];
 
 const groupOf = (definition: KindDefinition): string => (protectKinds.includes(definition) ? zeaGroup : group);
 
@@ -64,7 +65,7 @@ export function crds(): KubeObject[] {
 }
 
 export function protectCrds(): KubeObject[] {
-  return protectKinds.map((definition) => crdOf(definition, "Namespaced"));
+  return protectKinds.map((definition) => crdOf(definition, definition.forAdministrators ? "Cluster" : "Namespaced"));
 }
 
 function crdOf(definition: KindDefinition, scope: "Cluster" | "Namespaced"): KubeObject {

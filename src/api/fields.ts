@@ -24,9 +24,14 @@ export type KindDefinition = {
   spec: z.ZodType;
   status: z.ZodType;
   columns: Column[];
+  /** Of the kinds of `zea.piraeus.io`: it has no namespace, and no team gets a right to it. */
+  forAdministrators?: boolean;
   /** CEL rules on the whole object. */
   rules?: { rule: string; message: string }[];
 };
+
+/** What the name of an object can be. */
+export const NAME_PATTERN = "^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
 
 export function conditionColumn(name: string, condition: string = name): Column {
   return { name, type: "string", jsonPath: `.status.conditions[?(@.type=='${condition}')].status` };

@@ -1,6 +1,15 @@
 import * as z from "zod";
 import type { Named } from "../kube/model/object.ts";
-import { conditionColumn, conditions, flag, integer, type KindDefinition, text, texts } from "./fields.ts";
+import {
+  conditionColumn,
+  conditions,
+  flag,
+  integer,
+  type KindDefinition,
+  NAME_PATTERN,
+  text,
+  texts,
+} from "./fields.ts";
 
 /** On a snapshot, the schedule that made it. Without this label no schedule deletes it. */
 export const SCHEDULE_LABEL = "zea.piraeus.io/schedule";
@@ -62,7 +71,19 @@ const spec = z.object({
   keep: keep.describe("Which good snapshots of each claim to keep. One that any rule wants is kept."),
   selector: selector.optional().describe("Which claims of the namespace to snapshot. Default: all."),
   volumeSnapshotClassName: text("The class of every snapshot. Default: one that fits each claim's driver."),
-  suspend: flag("While true, only requested runs happen, and no snapshot is deleted."),
+  backup: z
+    .object({
+      targetName: z.string().max(253).meta({ pattern: NAME_PATTERN }).describe("The BackupTarget."),
+      keep: keep.describe("Which complete backups of each claim to keep."),
+      testEveryDays: integer(
+        "int32",
+        "Restore each claim's newest backup into a scratch volume this often. Default: never.",
+        1,
+      ),
+    })
+    .optional()
+    .describe("Also copy each snapshot to a target."),
+  suspend: flag("While true, only requested runs happen, and no snapshot or backup is deleted."),
 });
 
 const failure = z.object({
@@ -85,6 +106,13 @@ const status = z.object({
     .array(failure)
     .optional()
     .describe(`What failed in the last finished run, for up to ${MAX_LISTED_FAILURES} claims.`),
+  backup: z
+    .object({
+      lastSuccessfulTime: time("Every selected claim has a complete backup of this time or later."),
+      lastTestTime: time("Every selected claim has passed a restore test at this time or later."),
+    })
+    .optional()
+    .describe("How the backups have gone. A failure shows in `Ready`."),
   claims: integer("int32", "How many claims are selected."),
   snapshots: integer("int32", "How many good snapshots are kept."),
 });
@@ -109,6 +137,7 @@ export const scheduleKind: KindDefinition = {
     { name: "Claims", type: "integer", jsonPath: ".status.claims" },
     { name: "Snapshots", type: "integer", jsonPath: ".status.snapshots" },
     { name: "Last Success", type: "date", jsonPath: ".status.lastSuccessfulTime" },
+    { name: "Last Backup", type: "date", jsonPath: ".status.backup.lastSuccessfulTime" },
     { name: "Next", type: "string", jsonPath: ".status.nextScheduleTime", priority: 1 },
   ],
 };

@@ -37,7 +37,8 @@ export const PROGRAMS = {
   "nfs-firewall": "let only nodes mount ReadWriteMany volumes; runs on every node",
   "local-controller": "create, grow and delete local volumes",
   "local-node": "make and mount local volumes; runs on every storage node",
-  "protect-controller": "take snapshots on schedules, and delete old ones",
+  mover: "copy one volume to or from a backup; runs in a pod of its own",
+  "protect-controller": "carry out schedules, and backups and restores of volumes",
   lvmd: "serve device classes on a socket, as a host service",
   sandbox: "try Zea on this machine, with simulated nodes",
 };

@@ -9,6 +9,7 @@ import type { LogicalVolume } from "../api/logical-volume.ts";
 import type { LinstorSatellite } from "../api/satellite.ts";
 import type { VolumeSchedule } from "../api/schedule.ts";
 import { SNAPSHOT_GROUP } from "../api/snapshot-crds.ts";
+import type { BackupStore, BackupTarget, VolumeBackup, VolumeRestore } from "../api/volume-backups.ts";
 import { type KubeClient, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type { Named } from "../kube/model/object.ts";
@@ -21,6 +22,10 @@ export const SATELLITES = clusterScoped<LinstorSatellite>(apiVersion, "LinstorSa
 export const CONFIGURATIONS = clusterScoped<LinstorSatelliteConfiguration>(apiVersion, "LinstorSatelliteConfiguration");
 export const CONNECTIONS = clusterScoped<LinstorNodeConnection>(apiVersion, "LinstorNodeConnection");
 export const SCHEDULES = namespaced<VolumeSchedule>(`${zeaGroup}/v1`, "VolumeSchedule");
+export const BACKUP_STORES = clusterScoped<BackupStore>(SCHEDULES.apiVersion, "BackupStore");
+export const BACKUP_TARGETS = namespaced<BackupTarget>(SCHEDULES.apiVersion, "BackupTarget");
+export const BACKUPS = namespaced<VolumeBackup>(SCHEDULES.apiVersion, "VolumeBackup");
+export const RESTORES = namespaced<VolumeRestore>(SCHEDULES.apiVersion, "VolumeRestore");
 
 export const logicalVolumesOf = (driver: LocalDriver): Resource<LogicalVolume> =>
   clusterScoped(`${driver}/v1`, "LogicalVolume");
@@ -41,6 +46,8 @@ export type VolumeSnapshot = Named & {
 };
 export type SnapshotContent = Named & {
   spec: {
+    driver?: string;
+    sourceVolumeMode?: string;
     deletionPolicy: string;
     source?: { volumeHandle?: string; snapshotHandle?: string };
     volumeSnapshotRef: ObjectReference;

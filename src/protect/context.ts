@@ -3,9 +3,14 @@ import type { Registry } from "prom-client";
 import { LOCAL_DRIVERS, localNames } from "../api/local-names.ts";
 import { type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
 import { SCHEDULE_LABEL, type VolumeSchedule } from "../api/schedule.ts";
+import type { BackupStore, BackupTarget, VolumeBackup, VolumeRestore } from "../api/volume-backups.ts";
 import type { Source } from "../cluster/connection.ts";
 import {
+  BACKUP_STORES,
+  BACKUP_TARGETS,
+  BACKUPS,
   logicalVolumesOf,
+  RESTORES,
   SCHEDULES,
   SNAPSHOT_CLASSES,
   SNAPSHOTS,
@@ -16,7 +21,7 @@ import type { KubeClient } from "../kube/client.ts";
 import type { EventRecorder } from "../kube/events.ts";
 import type { Informer, InformerOptions } from "../kube/informer.ts";
 import type { Named } from "../kube/model/object.ts";
-import type { Node, PersistentVolume, PersistentVolumeClaim } from "../kube/model/types.generated.ts";
+import type { Node, PersistentVolume, PersistentVolumeClaim, StorageClass } from "../kube/model/types.generated.ts";
 import { kinds, type Resource, type Stored } from "../kube/resources.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Logger } from "../runtime/log.ts";
@@ -33,7 +38,13 @@ export type Caches = {
   /** Indexed by namespace. */
   claims: Informer<PersistentVolumeClaim>;
   pvs: Informer<PersistentVolume>;
-  /** Only their names and storage reports. */
+  storageClasses: Informer<StorageClass>;
+  stores: Informer<BackupStore>;
+  /** These three are indexed by namespace. */
+  targets: Informer<BackupTarget>;
+  backups: Informer<VolumeBackup>;
+  restores: Informer<VolumeRestore>;
+  /** Only their names, taints and storage reports. */
   nodes: Informer<Node>;
   /** One for each driver name, indexed by the volume's handle. */
   logicalVolumes: Informer<LogicalVolume>[];
@@ -44,6 +55,9 @@ export type Context = Caches & {
   client: KubeClient;
   /** Where Zea runs. */
   namespace: string;
+  /** Zea's own, for movers. */
+  image: string | undefined;
+  pullSecrets: string[];
   linstor: Source["linstor"];
   follow: Follow;
   events: EventRecorder;
@@ -63,11 +77,11 @@ export function scheduleKeyOf({ metadata }: Named): string | undefined {
   return name && `${metadata.namespace}/${name}`;
 }
 
-function trimNode({ apiVersion, kind, metadata }: Stored<Node>): Stored<Node> {
+function trimNode({ apiVersion, kind, metadata, spec }: Stored<Node>): Stored<Node> {
   const { name, uid, resourceVersion } = metadata;
   const keys = LOCAL_DRIVERS.map((driver) => localNames(driver).report);
   const annotations = Object.fromEntries(keys.map((key) => [key, metadata.annotations?.[key] ?? ""]));
-  return { apiVersion, kind, metadata: { name, uid, resourceVersion, annotations } };
+  return { apiVersion, kind, metadata: { name, uid, resourceVersion, annotations }, spec: { taints: spec?.taints } };
 }
 
 export function followCaches(follow: Follow): Caches {
@@ -77,6 +91,11 @@ export function followCaches(follow: Follow): Caches {
     snapshotClasses: follow(SNAPSHOT_CLASSES, { optional: true }),
     claims: follow(kinds.PersistentVolumeClaim, { index: namespaceOf }),
     pvs: follow(kinds.PersistentVolume),
+    storageClasses: follow(kinds.StorageClass),
+    stores: follow(BACKUP_STORES),
+    targets: follow(BACKUP_TARGETS, { index: namespaceOf }),
+    backups: follow(BACKUPS, { index: namespaceOf }),
+    restores: follow(RESTORES, { index: namespaceOf }),
     nodes: follow(kinds.Node, { trim: trimNode }),
     logicalVolumes: LOCAL_DRIVERS.map((driver) =>
       follow(logicalVolumesOf(driver), { optional: true, index: volumeIdOf }),

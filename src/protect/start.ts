@@ -18,6 +18,8 @@ export type ProtectOptions = {
   namespace: string;
   identity: string;
   linstorUrl: string | undefined;
+  image: string | undefined;
+  pullSecrets: string[];
   leaderElect: boolean;
   createSnapshotClasses: boolean;
   /** Serves the probes and the metrics. */
@@ -26,7 +28,7 @@ export type ProtectOptions = {
 
 /** Runs the controllers that look after the volumes' data, until `signal` aborts. */
 export async function runProtectController(options: ProtectOptions, log: Logger, signal: AbortSignal): Promise<void> {
-  const { namespace, identity, createSnapshotClasses } = options;
+  const { namespace, identity, createSnapshotClasses, image, pullSecrets } = options;
   const client = new KubeClient(options.access);
   const connection = new Connection(client, options);
   const [lasting, registry] = [new Registry(), new Registry()];
@@ -47,6 +49,8 @@ export async function runProtectController(options: ProtectOptions, log: Logger,
       ...followCaches(follow),
       client: guarded,
       namespace,
+      image,
+      pullSecrets,
       linstor: (use) => connection.linstor(use, term.signal),
       follow,
       events: new EventRecorder({ client: guarded, controller: PROTECT_CONTROLLER, instance: identity, log }),

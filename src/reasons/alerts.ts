@@ -227,7 +227,14 @@ export const ALERTS: Record<string, Alert> = {
       "Run `kubectl describe volumeschedule NAME -n NAMESPACE`. It gives the cause for each claim.",
       "Fix it, and run `zea schedules run NAMESPACE/NAME`.",
     ],
-    causes: ["PoolTooFullForSnapshot", "SnapshotFailed", "SnapshotUnfinished", "CannotSnapshot", "NoClaimSelected"],
+    causes: [
+      "PoolTooFullForSnapshot",
+      "SnapshotFailed",
+      "SnapshotUnfinished",
+      "CannotSnapshot",
+      "NoClaimSelected",
+      "TargetNotReady",
+    ],
   },
   ZeaProtectControllerDown: {
     meaning: "No replica leads, or Prometheus scrapes none. No schedule runs. Each makes up one run afterwards.",

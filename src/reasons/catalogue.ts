@@ -3,6 +3,7 @@
  *
  * A key is the reason's code, which users see. `Code.variant` words the same code for a special case.
  */
+import { BACKUP_REASONS } from "./backups.ts";
 import { CLAIM_REASONS } from "./claims.ts";
 import { CLASS_REASONS } from "./classes.ts";
 import { CONDITION_REASONS } from "./conditions.ts";
@@ -29,6 +30,7 @@ export const SECTIONS = {
   Pods: POD_REASONS,
   Volumes: VOLUME_REASONS,
   Repair: REPAIR_REASONS,
+  "Backups of volumes": BACKUP_REASONS,
   Schedules: SCHEDULE_REASONS,
   Nodes: NODE_REASONS,
   Hosts: HOST_REASONS,
@@ -42,6 +44,7 @@ const REASONS = {
   ...POD_REASONS,
   ...VOLUME_REASONS,
   ...REPAIR_REASONS,
+  ...BACKUP_REASONS,
   ...SCHEDULE_REASONS,
   ...NODE_REASONS,
   ...HOST_REASONS,

@@ -26,6 +26,8 @@ export const WEBHOOK_SECRET = `${WEBHOOK_CONFIGURATION}-webhook-tls`;
 
 /** Its Deployment, account and Lease. */
 export const PROTECT_CONTROLLER = "zea-protect-controller";
+/** The account and the component of the pods that copy volumes to and from backups. */
+export const MOVER = "zea-mover";
 export const LOCAL_CONTROLLER_ACCOUNT = "zea-local-controller";
 export const LOCAL_NODE_ACCOUNT = "zea-local-node";
 

@@ -46,7 +46,8 @@ test.each([...kinds, ...protectKinds])(
     const columns = definition.columns.map(({ name, priority }) => (priority ? `${name} (\`-o wide\`)` : name));
     await expectCurrent(
       definition.kind,
-      `## Spec\n\n${table(head, fieldRows(spec))}\n## Status\n\n${table(head, fieldRows(status))}\n` +
+      `## Spec\n\n${table(head, fieldRows(spec))}\n` +
+        (fieldRows(status).length > 0 ? `## Status\n\n${table(head, fieldRows(status))}\n` : "") +
         `${code(`kubectl get ${definition.plural}`)} shows: ${columns.join(", ")}.\n`,
     );
   },

@@ -38,7 +38,7 @@ test("the kustomize base makes the same objects as the chart", async () => {
   expect(rest, STALE).toEqual(byName(await trialObjects(helm, root)));
 });
 
-test.each(["deploy", "deploy/replicated", "deploy/local"])(
+test.each(["deploy", "deploy/replicated", "deploy/local", "deploy/protect"])(
   "an overlay of %s moves every image and namespace",
   async (base) => {
     const folder = mkdtempSync(join(tmpdir(), "zea-overlay-"));

@@ -150,15 +150,26 @@ const PROGRAMS = {
     account: protectAccount("a"),
     calls: {
       "protect/start.ts Informer":
-        "volumeschedules,volumesnapshots,volumesnapshotclasses,persistentvolumeclaims,persistentvolumes,nodes,logicalvolumes",
+        "volumeschedules,volumesnapshots,volumesnapshotclasses,persistentvolumeclaims,persistentvolumes,nodes,logicalvolumes,storageclasses,backupstores,backuptargets,volumebackups,volumerestores,configmaps,pods",
       "protect/take.ts *": "volumesnapshots,volumesnapshotclasses",
-      "protect/schedules/apply.ts delete": "volumesnapshots",
+      "protect/schedules/apply.ts delete": "volumesnapshots,volumebackups,volumerestores",
+      "protect/schedules/apply.ts create": "volumebackups,volumerestores",
+      "protect/schedules/apply.ts patch": "volumebackups",
+      "protect/backups/access.ts get": "volumesnapshotcontents",
+      "protect/backups/backups.ts patch": "volumebackups",
+      "protect/backups/movers.ts *":
+        "configmaps,secrets,pods,persistentvolumeclaims,volumesnapshots,volumesnapshotcontents",
+      "protect/backups/pods.ts list": "events",
+      "protect/backups/status.ts replace": "backuptargets/status,volumebackups/status,volumerestores/status",
+      "protect/backups/targets.ts *": "volumebackups",
       "protect/schedules/apply.ts replace": "volumeschedules/status",
       "cluster/connection.ts list": "linstorclusters",
       "cluster/linstor/locator.ts get": "secrets,configmaps",
     },
+    besides: ["use securitycontextconstraints"],
     // Only a command in a terminal looks for Zea's namespace, reads a ClusterState, or needs a tunnel.
     unlike: {
+      "protect/backups/pods.ts send": ["get pods/log"],
       "list deployments": [],
       "cluster/state.ts list": [],
       "cluster/state.ts send": [],

@@ -7,6 +7,7 @@ import { kinds } from "../../src/kube/resources.ts";
 import { logicalVolumes } from "../../src/local/protocol.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { installDriver } from "../../src/sandbox/machine/driver.ts";
+import { startKubeletEndpoint } from "../../src/sandbox/nodes/kubelet-endpoint.ts";
 import { runNodes } from "../../src/sandbox/nodes/nodes.ts";
 import { startTestControlPlane, until, useResource } from "../support/control-plane.ts";
 import { program } from "../support/programs.ts";
@@ -19,7 +20,7 @@ export const NAMESPACE = "zea-system";
  * A real control plane with its controller manager, Nodes that stay Ready, and the local driver's objects. Start the
  * real programs with `startController` and `addNode`.
  */
-export async function startLocal({ driver = undefined, ...options } = {}) {
+export async function startLocal({ driver = undefined, streams = undefined, ...options } = {}) {
   // The binder tries a write that lost a race again only at its next round.
   const controllerManager = { "pvclaimbinder-sync-period": "1s" };
   const plane = await startTestControlPlane({ controllerManager, ...options });
@@ -28,7 +29,8 @@ export async function startLocal({ driver = undefined, ...options } = {}) {
   const context = { client, log: createLogger("error"), signal: running.signal };
   const dist = dirname(program("zea"));
   const installed = await installDriver({ ...context, plane, namespace: NAMESPACE, dist, driver });
-  const nodes = await runNodes(context, { kubeletPort: 1, heartbeats: true });
+  const kubelet = streams && (await startKubeletEndpoint(plane.serving, streams));
+  const nodes = await runNodes(context, { kubeletPort: kubelet?.port ?? 1, heartbeats: true });
   const { names } = installed;
   const directoryOf = (node, deviceClass = "files") => join(installed.folderOf(node), deviceClass);
 
@@ -94,7 +96,7 @@ export async function startLocal({ driver = undefined, ...options } = {}) {
         .join("\n"),
     async stop() {
       running.abort();
-      await installed.stop();
+      await Promise.all([installed.stop(), kubelet?.stop()]);
       client.close();
       await plane.stop();
     },

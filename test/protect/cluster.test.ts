@@ -6,36 +6,21 @@ import { open } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { SCHEDULES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
-import { localSnapshotterRoles } from "../../src/install/local-accounts.ts";
-import { SNAPSHOT_CONTROLLER, snapshotControllerAccount } from "../../src/install/snapshot-controller-account.ts";
 import { timestamp } from "../../src/kube/model/object.ts";
 import { inBatches } from "../../src/sandbox/context.ts";
-import { startDaemon } from "../../src/sandbox/daemon.ts";
 import { installProtect } from "../../src/sandbox/protect.ts";
-import { runSnapshotter } from "../../src/sandbox/stand-ins/snapshots.ts";
 import { NAMESPACE, until, useLocal } from "../local/support.ts";
 import { lacking } from "../monitoring/queries.ts";
 import { program, zea } from "../support/programs.ts";
+import { isReal, startSnapshots } from "./support.ts";
 
-const { ZEA_TEST_SNAPSHOT_CONTROLLER, ZEA_TEST_CSI_SNAPSHOTTER, ZEA_TEST_LONG } = process.env;
-const isReal = Boolean(ZEA_TEST_SNAPSHOT_CONTROLLER && ZEA_TEST_CSI_SNAPSHOTTER);
+const { ZEA_TEST_LONG } = process.env;
 const namespace = "default";
 const local = useLocal();
 const daemons = [];
 let protect;
 let controller;
 let team;
-
-async function startRealSnapshotter(socket) {
-  await local.apply(...localSnapshotterRoles(NAMESPACE), ...snapshotControllerAccount(NAMESPACE));
-  const start = async (name, file, { kubeconfig }, ...more) => {
-    const election = ["--leader-election", `--leader-election-namespace=${NAMESPACE}`];
-    const args = [`--kubeconfig=${kubeconfig}`, "--feature-gates=CSIVolumeGroupSnapshot=false", ...election, ...more];
-    daemons.push(await startDaemon({ name, file, args, folder: local.folder }));
-  };
-  await start("snapshot-controller", ZEA_TEST_SNAPSHOT_CONTROLLER, await local.account(NAMESPACE, SNAPSHOT_CONTROLLER));
-  await start("csi-snapshotter", ZEA_TEST_CSI_SNAPSHOTTER, local.accounts.controller, `--csi-address=${socket}`);
-}
 
 async function restart() {
   await controller?.stop("SIGKILL");
@@ -50,7 +35,7 @@ beforeAll(async () => {
     local.addNode("a"),
   ]);
   protect = installed;
-  await (isReal ? startRealSnapshotter(socket) : runSnapshotter(local.context, local.names.driver, socket));
+  daemons.push(...(await startSnapshots(local, socket)));
   const rbac = "rbac.authorization.k8s.io";
   await local.apply(
     { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: "team", namespace } },
@@ -137,7 +122,14 @@ describe(isReal ? "with the real snapshot controller" : "with a stand-in for the
 
   test("into a class that waits for a pod, a restore says so", async () => {
     await local.storageClass("late");
-    const { code, stdout } = await asTeam("volumes", "restore", "default/db", "--to=late", "--class=late");
+    const { code, stdout } = await zea([
+      "volumes",
+      "restore",
+      "default/db",
+      "--to=late",
+      "--class=late",
+      `--kubeconfig=${local.kubeconfig}`,
+    ]);
     expect([code, stdout]).toEqual([0, expect.stringContaining("Start the pods of late.")]);
     await local.deleteClaim("late");
   });

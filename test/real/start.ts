@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { output } from "../../src/runtime/subprocess.ts";
-import { findHelm, findKubelet, findKubernetes } from "../../src/sandbox/binaries/find.ts";
+import { findHelm, findKubelet, findKubernetes, findRestic } from "../../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../../src/sandbox/binaries/releases.ts";
 import { bundle } from "../support/bundle.ts";
 import { enclose } from "../support/enclosure.ts";
@@ -33,6 +33,7 @@ export async function startBed() {
   const binaries = {
     ...(await findKubernetes(search)),
     helm: await findHelm(search),
+    restic: await findRestic(search),
     ...(realKubelets.length > 0 && (await findKubelet(search))),
   };
 

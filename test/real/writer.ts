@@ -22,8 +22,8 @@ export type WriterOptions = {
   pod?(spec): void;
   /** Gives it a second claim, `NAME-more`, which it mounts and does not write to. */
   secondClaim?: boolean;
-  /** What another writer's `snapshot` gave. */
-  from?: { name: string; journal: { name: string; count: number } };
+  /** What another writer's `snapshot` gave. `fill` makes the claim in another way than from that snapshot. */
+  from?: { name: string; journal: { name: string; count: number }; fill?(claim: string): Promise<void> };
 };
 
 /** `nodes` are those that it may run on, if not all. */
@@ -100,7 +100,12 @@ export async function startWriter(bed: Bed, options: WriterOptions = {}) {
     ...options,
     ...(options.parameters && { storageClass: name }),
   });
-  await bed.apply(claim, ...more, set);
+  if (options.from?.fill) {
+    await options.from
+      .fill(name)
+      .finally(() => bed.kubectl("label", "persistentvolumeclaim", name, `${LABEL}=${name}`).catch(() => {}));
+  } else await bed.apply(claim);
+  await bed.apply(...more, set);
   const stints = async () => (await bed.journal(name)).stints.filter(({ writes }) => writes > 0);
   /** The pods that have written, as far as the scenario knows of them. */
   const expected = new Set<string>();

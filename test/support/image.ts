@@ -6,6 +6,7 @@ import { pipeline } from "node:stream/promises";
 import { output, run } from "../../src/runtime/subprocess.ts";
 import { systemPath } from "./needs.mjs";
 import { program } from "./programs.ts";
+import { restic } from "./restic.ts";
 
 /** Laid out like the Dockerfile's, but made of this machine's programs, so that no registry is needed. */
 export const ZEA_IMAGE = "localhost/zea:test";
@@ -15,13 +16,24 @@ export const TOOLS_IMAGE = "localhost/tools:test";
 /** The machine's own disks are none of the tests' business. */
 export const lvmWithoutDevices = 'devices { global_filter = ["r|.*|"] }\n';
 
-const packages = ["coreutils", "dash", "grep", "util-linux", "mount", "lvm2", "e2fsprogs", "xfsprogs", "btrfs-progs"];
+const packages = [
+  "coreutils",
+  "dash",
+  "findutils",
+  "grep",
+  "util-linux",
+  "mount",
+  "lvm2",
+  "e2fsprogs",
+  "xfsprogs",
+  "btrfs-progs",
+];
 
 /** Writes both images into one archive for `ctr images import`, and gives its path. */
-export async function assembleImages(folder: string): Promise<string> {
+export async function assembleImages(folder: string, files: string[] = []): Promise<string> {
   const parts = join(folder, "image");
   await mkdir(parts);
-  await Promise.all([packPrograms(parts), packSkeleton(parts), packZea(parts)]);
+  await Promise.all([packPrograms(parts, files), packSkeleton(parts), packZea(parts)]);
   const tools = ["skeleton.tar", "programs.tar"];
   const images = [
     { tag: TOOLS_IMAGE, layers: tools, config: { Cmd: ["sleep", "infinity"] } },
@@ -53,10 +65,10 @@ export async function assembleImages(folder: string): Promise<string> {
   return archive;
 }
 
-async function packPrograms(parts: string) {
+async function packPrograms(parts: string, more: string[]) {
   const listed = (await output("dpkg-query", ["--listfiles", ...packages])).split("\n");
   const isProgram = (path: string) => /^(\/usr)?\/s?bin\/./.test(path) && existsSync(path) && statSync(path).isFile();
-  const programs = [process.execPath, ...listed.filter(isProgram)];
+  const programs = [process.execPath, ...listed.filter(isProgram), ...more];
   // ldd fails on the scripts among them, and goes on.
   const libraries = (await run("ldd", programs)).stdout.match(/\/\S+(?= \(0x)/g);
   const files = [...programs, ...libraries, "/etc/mke2fs.conf"].map((path) =>
@@ -78,6 +90,7 @@ function packSkeleton(parts: string) {
     if (!systemPath.split(":").includes(dirname(process.execPath))) {
       await symlink(process.execPath, join(root, "usr/local/bin/node"));
     }
+    await writeFile(join(root, "etc/passwd"), "root:x:0:0::/:/bin/sh\npostgres:x:999:999::/:/bin/sh\n");
     await writeFile(join(root, "etc/lvm/lvm.conf"), lvmWithoutDevices);
   });
 }
@@ -90,6 +103,7 @@ function packZea(parts: string) {
     await writeFile(join(bundles, "package.json"), JSON.stringify({ type: "module" }));
     await mkdir(join(root, "usr/local/bin"));
     await symlink("../lib/zea/zea.js", join(root, "usr/local/bin/zea"));
+    await cp(restic, join(root, "usr/local/bin/restic"));
   });
 }
 

@@ -23,17 +23,20 @@ const beside = (path: string) => fileURLToPath(new URL(path, import.meta.url));
 /**
  * A real cluster in namespaces of its own: the control plane, and `node-1` and so on, each with containerd, kubelet
  * and kube-proxy. It has no DNS. Only its API server can be reached from outside, on loopback. The caller stops it.
+ * Pods reach the given `ports` of this machine's loopback at the address `gateway`. The images also get `files`.
  */
-export async function startKubelets({ nodes = 2 } = {}) {
+export async function startKubelets({ nodes = 2, ports = [], files = [] } = {}) {
   const folder = await mkdtemp(join(tmpdir(), "zea-kubelets-"));
   const relay = relayTo({ path: join(folder, "api.sock") });
   const url = `https://127.0.0.1:${await listen(relay)}`;
+  const inward = ports.map((port) => relayTo({ host: "127.0.0.1", port }).listen(join(folder, `port-${port}.sock`)));
   const main = join(folder, "cluster.mjs");
-  await Promise.all([assembleImages(folder), bundle(beside("kubelets/cluster.ts"), main)]);
+  await Promise.all([assembleImages(folder, files), bundle(beside("kubelets/cluster.ts"), main)]);
   const plan = {
     folder,
     url,
     nodes,
+    ports,
     binaries,
     ...inject("kubelet"),
     nodeScript: beside("kubelets/node.sh"),
@@ -44,7 +47,7 @@ export async function startKubelets({ nodes = 2 } = {}) {
   let client: KubeClient;
   async function stop() {
     client?.close();
-    relay.close();
+    for (const one of [relay, ...inward]) one.close();
     await enclosure.stop();
   }
 

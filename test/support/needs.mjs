@@ -47,6 +47,9 @@ export const needs = {
   },
 };
 
+/** What the long test of backups needs. */
+export const backupNeeds = { ...needs.kubelets, postgresql: "/usr/lib/postgresql", attr: "setfattr" };
+
 /** What test/real needs. CI does not install it, as it has no DRBD. */
 export const bedNeeds = {
   ...needs.guest,

@@ -3,7 +3,16 @@ import { type RunOptions, run } from "../../src/runtime/subprocess.ts";
 
 /** Path of a bundle in dist. Importing this file makes the global set-up build them. */
 export function program(
-  name: "zea" | "operator" | "failover" | "local-controller" | "local-node" | "lvmd" | "nfs-firewall" | "sandbox",
+  name:
+    | "zea"
+    | "operator"
+    | "failover"
+    | "local-controller"
+    | "local-node"
+    | "lvmd"
+    | "nfs-firewall"
+    | "sandbox"
+    | "mover",
 ): string {
   return fileURLToPath(new URL(`../../dist/${name}.js`, import.meta.url));
 }

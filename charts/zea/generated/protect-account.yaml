@@ -50,6 +50,68 @@ rules:
   - watch
   - create
 - apiGroups:
+  - zea.piraeus.io
+  resources:
+  - backupstores
+  - backuptargets
+  - volumebackups
+  - volumerestores
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - zea.piraeus.io
+  resources:
+  - backuptargets/status
+  - volumebackups/status
+  - volumerestores/status
+  verbs:
+  - update
+- apiGroups:
+  - zea.piraeus.io
+  resources:
+  - volumebackups
+  verbs:
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - zea.piraeus.io
+  resources:
+  - volumerestores
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+- apiGroups:
+  - snapshot.storage.k8s.io
+  resources:
+  - volumesnapshotcontents
+  verbs:
+  - get
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumes
+  verbs:
+  - patch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - ""
   resources:
   - nodes
@@ -142,6 +204,42 @@ rules:
   - configmaps
   verbs:
   - get
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - pods
+  verbs:
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  - persistentvolumeclaims
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -160,6 +258,50 @@ subjects:
   name: zea-protect-controller
   namespace: RELEASE_NAMESPACE
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: zea-mover
+  namespace: RELEASE_NAMESPACE
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-mover
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: zea-mover
+  namespace: RELEASE_NAMESPACE
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-mover
+rules:
+- apiGroups:
+  - security.openshift.io
+  resources:
+  - securitycontextconstraints
+  verbs:
+  - use
+  resourceNames:
+  - privileged
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: zea-mover
+  namespace: RELEASE_NAMESPACE
+  labels:
+    app.kubernetes.io/name: zea
+    app.kubernetes.io/component: zea-mover
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: zea-mover
+subjects:
+- kind: ServiceAccount
+  name: zea-mover
+  namespace: RELEASE_NAMESPACE
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -173,6 +315,9 @@ rules:
   - zea.piraeus.io
   resources:
   - volumeschedules
+  - backuptargets
+  - volumebackups
+  - volumerestores
   verbs:
   - get
   - list
@@ -199,6 +344,9 @@ rules:
   - zea.piraeus.io
   resources:
   - volumeschedules
+  - backuptargets
+  - volumebackups
+  - volumerestores
   verbs:
   - get
   - list

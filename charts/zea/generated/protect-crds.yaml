@@ -42,6 +42,9 @@ spec:
     - name: Last Success
       type: date
       jsonPath: .status.lastSuccessfulTime
+    - name: Last Backup
+      type: date
+      jsonPath: .status.backup.lastSuccessfulTime
     - name: Next
       type: string
       jsonPath: .status.nextScheduleTime
@@ -141,8 +144,57 @@ spec:
               volumeSnapshotClassName:
                 description: "The class of every snapshot. Default: one that fits each claim's driver."
                 type: string
+              backup:
+                description: Also copy each snapshot to a target.
+                type: object
+                properties:
+                  targetName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    description: The BackupTarget.
+                  keep:
+                    type: object
+                    properties:
+                      last:
+                        description: The newest so many.
+                        type: integer
+                        minimum: 0
+                        format: int32
+                      hourly:
+                        description: The newest of each of the last so many hours that have one.
+                        type: integer
+                        minimum: 0
+                        format: int32
+                      daily:
+                        description: The newest of each of the last so many days that have one.
+                        type: integer
+                        minimum: 0
+                        format: int32
+                      weekly:
+                        description: The newest of each of the last so many weeks, from Monday to Sunday, that have one.
+                        type: integer
+                        minimum: 0
+                        format: int32
+                      monthly:
+                        description: The newest of each of the last so many months that have one.
+                        type: integer
+                        minimum: 0
+                        format: int32
+                    x-kubernetes-validations:
+                    - rule: (has(self.last) && self.last > 0) || (has(self.hourly) && self.hourly > 0) || (has(self.daily) && self.daily > 0) || (has(self.weekly) && self.weekly > 0) || (has(self.monthly) && self.monthly > 0)
+                      message: set one of last, hourly, daily, weekly, monthly to 1 or more
+                    description: Which complete backups of each claim to keep.
+                  testEveryDays:
+                    description: "Restore each claim's newest backup into a scratch volume this often. Default: never."
+                    type: integer
+                    minimum: 1
+                    format: int32
+                required:
+                - targetName
+                - keep
               suspend:
-                description: While true, only requested runs happen, and no snapshot is deleted.
+                description: While true, only requested runs happen, and no snapshot or backup is deleted.
                 type: boolean
             required:
             - schedule
@@ -241,6 +293,18 @@ spec:
                   required:
                   - reason
                   - message
+              backup:
+                description: How the backups have gone. A failure shows in `Ready`.
+                type: object
+                properties:
+                  lastSuccessfulTime:
+                    description: Every selected claim has a complete backup of this time or later.
+                    format: date-time
+                    type: string
+                  lastTestTime:
+                    description: Every selected claim has passed a restore test at this time or later.
+                    format: date-time
+                    type: string
               claims:
                 description: How many claims are selected.
                 type: integer
@@ -255,3 +319,638 @@ spec:
         x-kubernetes-validations:
         - rule: size(self.metadata.name) <= 63
           message: use a name of at most 63 characters
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: backuptargets.zea.piraeus.io
+  labels:
+    zea.piraeus.io/keep: "true"
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  group: zea.piraeus.io
+  names:
+    kind: BackupTarget
+    listKind: BackupTargetList
+    plural: backuptargets
+    singular: backuptarget
+  scope: Namespaced
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Ready')].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Ready')].reason
+    - name: Checked
+      type: date
+      jsonPath: .status.lastCheckTime
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            description: Always `zea.piraeus.io/v1`.
+            type: string
+          kind:
+            description: Always `BackupTarget`.
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              s3:
+                description: A place in S3.
+                type: object
+                properties:
+                  endpoint:
+                    type: string
+                    maxLength: 253
+                    pattern: ^https?://([-.A-Za-z0-9]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                    description: The server, such as `https://s3.eu-central-1.amazonaws.com`.
+                  bucket:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9][-._a-z0-9]{1,61}[a-z0-9]$
+                    description: The bucket. It is created if the keys allow that.
+                  prefix:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[A-Za-z0-9_][-._A-Za-z0-9]*(/[A-Za-z0-9_][-._A-Za-z0-9]*)*$
+                    description: "The repository's folder in the bucket. Default: its top."
+                  region:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[-_A-Za-z0-9]+$
+                    description: "Default: the server is asked."
+                required:
+                - endpoint
+                - bucket
+              storeName:
+                type: string
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                description: A BackupStore. The repository is its folder that has this namespace's name.
+              secretName:
+                type: string
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                description: A Secret of the type `zea.piraeus.io/backup` with the key, `RESTIC_PASSWORD`. For S3 it also has `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, and may have `AWS_SESSION_TOKEN` and `ca.crt`.
+              readOnly:
+                description: Only list and restore. Nothing is written to the target, not even a lock.
+                type: boolean
+            required:
+            - secretName
+            x-kubernetes-validations:
+            - rule: "[has(self.s3), has(self.storeName)].exists_one(given, given)"
+              message: set exactly one of s3, storeName
+            description: Where the repository is, and its key.
+          status:
+            description: How the last check went.
+            type: object
+            properties:
+              conditions:
+                description: "`Ready` is true if the key opened the repository at the last check. `Pruned` is false while backups cannot be removed."
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      minLength: 1
+                      maxLength: 1024
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      description: The cause in one CamelCase word, for programs.
+                    message:
+                      type: string
+                      maxLength: 32768
+                      description: The cause in full, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When `status` last changed.
+                    observedGeneration:
+                      description: The `metadata.generation` that the operator was looking at.
+                      type: integer
+                      minimum: 0
+                      format: int64
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              lastCheckTime:
+                description: When the repository was last checked and listed.
+                format: date-time
+                type: string
+              lastRequest:
+                description: The value that the annotation `zea.piraeus.io/refresh` had then.
+                type: string
+              secretVersion:
+                description: The version that the Secret had then.
+                type: string
+              lastPruneTime:
+                description: When backups were last removed, or that last failed.
+                format: date-time
+                type: string
+              repository:
+                description: Where a repository was last found, as restic names it. It is not made again there if it is lost.
+                type: string
+        required:
+        - spec
+        description: A namespace's restic repository. The backups that it holds appear as VolumeBackups.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumebackups.zea.piraeus.io
+  labels:
+    zea.piraeus.io/keep: "true"
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  group: zea.piraeus.io
+  names:
+    kind: VolumeBackup
+    listKind: VolumeBackupList
+    plural: volumebackups
+    singular: volumebackup
+  scope: Namespaced
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Claim
+      type: string
+      jsonPath: .status.claimName
+    - name: Time
+      type: string
+      jsonPath: .status.snapshotTime
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Ready')].reason
+    - name: Target
+      type: string
+      jsonPath: .spec.targetName
+      priority: 1
+    - name: Bytes
+      type: integer
+      jsonPath: .status.sizeBytes
+      priority: 1
+    - name: Added
+      type: integer
+      jsonPath: .status.addedBytes
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            description: Always `zea.piraeus.io/v1`.
+            type: string
+          kind:
+            description: Always `VolumeBackup`.
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              targetName:
+                type: string
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                description: The BackupTarget.
+              snapshotName:
+                type: string
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                description: The VolumeSnapshot to copy.
+              id:
+                type: string
+                maxLength: 64
+                pattern: ^[-0-9a-f]+$
+                description: Set by Zea in place of `snapshotName`, on a backup that it found in the target.
+              forget:
+                description: Removes the backup's data from the target, and then this object. Deleting the object removes no data.
+                type: boolean
+            required:
+            - targetName
+            x-kubernetes-validations:
+            - rule: "[has(self.snapshotName), has(self.id)].exists_one(given, given)"
+              message: set exactly one of snapshotName, id
+            - rule: "(has(self.targetName) ? has(oldSelf.targetName) && self.targetName == oldSelf.targetName : !has(oldSelf.targetName)) && (has(self.snapshotName) ? has(oldSelf.snapshotName) && self.snapshotName == oldSelf.snapshotName : !has(oldSelf.snapshotName)) && (has(self.id) ? has(oldSelf.id) && self.id == oldSelf.id : !has(oldSelf.id))"
+              message: only forget can be changed
+            description: What to copy, and where.
+          status:
+            description: How far the copy is, and what it holds.
+            type: object
+            properties:
+              phase:
+                description: Only `Complete` can be restored.
+                type: string
+                enum:
+                - Pending
+                - Running
+                - Complete
+                - Failed
+                - Missing
+              conditions:
+                description: "`Ready` is true once it is complete. Until then it gives the reason."
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      minLength: 1
+                      maxLength: 1024
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      description: The cause in one CamelCase word, for programs.
+                    message:
+                      type: string
+                      maxLength: 32768
+                      description: The cause in full, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When `status` last changed.
+                    observedGeneration:
+                      description: The `metadata.generation` that the operator was looking at.
+                      type: integer
+                      minimum: 0
+                      format: int64
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              doneBytes:
+                description: How much has been read or written, while it runs.
+                type: integer
+                format: int64
+              totalBytes:
+                description: How much that will be, as far as is known.
+                type: integer
+                format: int64
+              completionTime:
+                description: When it was completed or failed.
+                format: date-time
+                type: string
+              claimName:
+                description: The claim that the snapshot was of.
+                type: string
+              snapshotTime:
+                description: The moment whose data it holds.
+                format: date-time
+                type: string
+              volumeMode:
+                description: "`Filesystem` or `Block`."
+                type: string
+              sizeBytes:
+                description: The size of the files, or of the block device.
+                type: integer
+                format: int64
+              addedBytes:
+                description: What it added to the repository.
+                type: integer
+                format: int64
+              resticSnapshot:
+                description: Its ID for the `restic` program.
+                type: string
+              scratch:
+                description: The volume that a test restores it into. Only a backup that was made here has it.
+                type: object
+                properties:
+                  storageClassName:
+                    type: string
+                    description: The class of the volume that was backed up.
+                  bytes:
+                    description: Its size.
+                    type: integer
+                    format: int64
+                required:
+                - storageClassName
+        required:
+        - spec
+        description: One copy of one snapshot in a BackupTarget.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumerestores.zea.piraeus.io
+  labels:
+    zea.piraeus.io/keep: "true"
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  group: zea.piraeus.io
+  names:
+    kind: VolumeRestore
+    listKind: VolumeRestoreList
+    plural: volumerestores
+    singular: volumerestore
+  scope: Namespaced
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Backup
+      type: string
+      jsonPath: .spec.backupName
+    - name: Into
+      type: string
+      jsonPath: .spec.into.claimName
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Ready')].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            description: Always `zea.piraeus.io/v1`.
+            type: string
+          kind:
+            description: Always `VolumeRestore`.
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              backupName:
+                type: string
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                description: The VolumeBackup to restore.
+              snapshotName:
+                type: string
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                description: A VolumeSnapshot to copy into another namespace or class.
+              into:
+                description: The claim to fill.
+                type: object
+                properties:
+                  claimName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    description: A new claim whose `dataSourceRef` names this object.
+                  namespace:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    description: "Default: this one. In another, the claim must have the annotation `zea.piraeus.io/restore-from` with this one's name."
+                  nodeName:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    description: "Where to make the volume. Default: the node of a pod that waits for it, or else any."
+                required:
+                - claimName
+              test:
+                description: Restore into a scratch volume, check it, and delete it.
+                type: boolean
+            x-kubernetes-validations:
+            - rule: "[has(self.backupName), has(self.snapshotName)].exists_one(given, given)"
+              message: set exactly one of backupName, snapshotName
+            - rule: has(self.into) != (has(self.test) && self.test)
+              message: set either into or test
+            - rule: has(self.into) || has(self.backupName)
+              message: only a backup can be tested
+            - rule: self == oldSelf
+              message: a restore cannot be changed; create another
+            description: What to restore, and into which claim.
+          status:
+            description: How far it is.
+            type: object
+            properties:
+              phase:
+                description: How far it is.
+                type: string
+                enum:
+                - Pending
+                - Running
+                - Complete
+                - Failed
+              conditions:
+                description: "`Ready` is true once it is complete. Until then it gives the reason."
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      description: What the condition is about.
+                    status:
+                      type: string
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      description: Whether it holds.
+                    reason:
+                      type: string
+                      minLength: 1
+                      maxLength: 1024
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      description: The cause in one CamelCase word, for programs.
+                    message:
+                      type: string
+                      maxLength: 32768
+                      description: The cause in full, for people.
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                      description: When `status` last changed.
+                    observedGeneration:
+                      description: The `metadata.generation` that the operator was looking at.
+                      type: integer
+                      minimum: 0
+                      format: int64
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              doneBytes:
+                description: How much has been read or written, while it runs.
+                type: integer
+                format: int64
+              totalBytes:
+                description: How much that will be, as far as is known.
+                type: integer
+                format: int64
+              completionTime:
+                description: When it was completed or failed.
+                format: date-time
+                type: string
+        required:
+        - spec
+        description: Fills one new claim from a backup or a snapshot of this namespace, or tests a backup.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: backupstores.zea.piraeus.io
+  labels:
+    zea.piraeus.io/keep: "true"
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  group: zea.piraeus.io
+  names:
+    kind: BackupStore
+    listKind: BackupStoreList
+    plural: backupstores
+    singular: backupstore
+  scope: Cluster
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Namespaces
+      type: string
+      jsonPath: .spec.namespaces
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            description: Always `zea.piraeus.io/v1`.
+            type: string
+          kind:
+            description: Always `BackupStore`.
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              nfs:
+                description: An NFS export.
+                type: object
+                properties:
+                  server:
+                    type: string
+                    minLength: 1
+                    description: The server's name or address.
+                  path:
+                    type: string
+                    maxLength: 4096
+                    pattern: ^/
+                    description: The export, which must let root write.
+                required:
+                - server
+                - path
+              hostPath:
+                type: string
+                maxLength: 4096
+                pattern: ^/.
+                description: A folder that is the same shared mount on every node.
+              claimName:
+                type: string
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                description: A claim in Zea's namespace, whose data is outside the cluster.
+              namespaces:
+                type: array
+                items:
+                  type: string
+                description: The namespaces that may use it, or `*` for all.
+            required:
+            - namespaces
+            x-kubernetes-validations:
+            - rule: "[has(self.nfs), has(self.hostPath), has(self.claimName)].exists_one(given, given)"
+              message: set exactly one of nfs, hostPath, claimName
+            description: What to mount, and for whom.
+          status:
+            description: Not used.
+            type: object
+            properties: {}
+        required:
+        - spec
+        description: A mounted path that an administrator offers for backups. Each namespace sees only its own folder.

@@ -12,6 +12,13 @@
           {{- with $controller.args }}
           args: {{- toYaml . | nindent 12 }}
           {{- end }}
+          env:
+            - name: ZEA_IMAGE
+              value: {{ include "zea.imageName" . | quote }}
+            {{- with include "zea.pullSecretNames" . | fromYamlArray }}
+            - name: PULL_SECRETS
+              value: {{ join "," . | quote }}
+            {{- end }}
           ports:
             - { name: metrics, containerPort: 8081 }
           resources: {{- toYaml $controller.resources | nindent 12 }}

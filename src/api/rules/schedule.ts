@@ -12,11 +12,13 @@ export function validateSchedule({ spec }: Record<string, unknown>): Problem[] {
   return [...unknownFields, ...(faults.length > 0 ? faults : checkSchedule(value as ScheduleSpec))];
 }
 
-export function* checkSchedule({ schedule, timeZone, keep, selector = {} }: ScheduleSpec): Iterable<Problem> {
+export function* checkSchedule({ schedule, timeZone, keep, backup, selector = {} }: ScheduleSpec): Iterable<Problem> {
   const cron = parseCron(schedule, timeZone);
   if (typeof cron !== "function") yield error(["spec", cron.field], cron.message, cron.remedy);
   if (!Object.values(keep).some(Boolean))
     yield error(["spec", "keep"], "it keeps nothing", "write, for example, last: 7");
+  if (backup && !Object.values(backup.keep).some(Boolean))
+    yield error(["spec", "backup", "keep"], "it keeps nothing", "write, for example, daily: 14");
 
   const tests = [
     ...Object.entries(selector.matchLabels ?? {}).map(([key, value]) => ({ key, operator: "In", values: [value] })),

@@ -15,13 +15,15 @@ type Flags = LoggingFlags & {
   kubeconfig?: string;
   namespace?: string;
   linstorUrl?: string;
+  image?: string;
+  pullSecrets?: string;
   leaderElect: boolean;
   createSnapshotClasses: boolean;
   healthProbeBindAddress: BindAddress | "";
 };
 
 const command = new Command("zea protect-controller")
-  .description("Carry out VolumeSchedules, for replicated and local volumes.")
+  .description("Carry out schedules, backups and restores, for replicated and local volumes.")
   .version(version)
   .option("--kubeconfig <file>", "default: KUBECONFIG, the pod's account, ~/.kube/config")
   .addOption(
@@ -29,6 +31,8 @@ const command = new Command("zea protect-controller")
       .env("NAMESPACE")
       .argParser(namespaceName),
   )
+  .addOption(new Option("--image <reference>", "Zea's own image, for the pods that copy data").env("ZEA_IMAGE"))
+  .addOption(new Option("--pull-secrets <names>", "image pull Secrets for those, with commas").env("PULL_SECRETS"))
   .option("--linstor-url <urls>", "reach the LINSTOR controller here, whatever the cluster says")
   .option("--leader-elect [boolean]", "work only while holding the Lease", booleanFlag, true)
   .option(
@@ -54,6 +58,8 @@ await runService(log, async (signal) => {
       namespace,
       identity: `${hostname()}_${randomUUID()}`,
       linstorUrl: flags.linstorUrl,
+      image: flags.image || undefined,
+      pullSecrets: flags.pullSecrets?.split(",").filter(Boolean) ?? [],
       leaderElect: flags.leaderElect,
       createSnapshotClasses: flags.createSnapshotClasses,
       health: flags.healthProbeBindAddress || undefined,

@@ -2,7 +2,7 @@
 import { homeOf } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import { compareText } from "../../kube/model/object.ts";
-import type { PersistentVolume } from "../../kube/model/types.generated.ts";
+import type { ObjectReference, PersistentVolume } from "../../kube/model/types.generated.ts";
 
 /** `claim` is `namespace/name`. */
 export type LocalData = { name: string; kind: "volume" | "snapshot"; claim?: string | undefined };
@@ -29,4 +29,9 @@ export function localDataOn(
 
 export function describeLocal({ name, kind, claim }: LocalData): string {
   return `local ${kind} ${name}${claim ? ` (claim ${claim})` : ""}`;
+}
+
+/** Provisioners name a volume after its claim's UID, so this is undefined for one that a claim found and bound. */
+export function provisionedFor({ metadata, spec }: PersistentVolume): ObjectReference | undefined {
+  return spec?.claimRef?.uid && metadata?.name?.endsWith(spec.claimRef.uid) ? spec.claimRef : undefined;
 }

@@ -1,8 +1,12 @@
 /** Makes the claims of a restore, with the user's own rights, and says how far each is. */
+import { isDeepStrictEqual } from "node:util";
+import { isFinished, type VolumeRestore } from "../../api/volume-backups.ts";
+import { RESTORES } from "../../cluster/kinds.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
+import { conditionOf } from "../../kube/model/conditions.ts";
 import { compareText } from "../../kube/model/object.ts";
-import type { Event } from "../../kube/model/types.generated.ts";
+import type { Event, StorageClass } from "../../kube/model/types.generated.ts";
 import { kinds, namespaced } from "../../kube/resources.ts";
 import { eachAtOnce } from "../../runtime/at-once.ts";
 import { messageOf } from "../../runtime/errors.ts";
@@ -17,23 +21,49 @@ const unlessForbidden = <T>(call: Promise<T>): Promise<T | "forbidden"> =>
     throw error;
   });
 
+/** Undefined if the user may not list them. */
+export async function readClasses(client: KubeClient): Promise<Map<string, StorageClass> | undefined> {
+  const listed = await unlessForbidden(client.list(kinds.StorageClass));
+  return listed === "forbidden" ? undefined : new Map(listed.map((one) => [one.metadata.name, one]));
+}
+
+/** Whether two classes make the same volumes. The old one may be gone, and then only a clone can work. */
+export function isAlike(classes: Map<string, StorageClass> | undefined, original: string, wanted: string): boolean {
+  const [a, b] = [classes?.get(original), classes?.get(wanted)];
+  return Boolean(
+    b && (!a || (a.provisioner === b.provisioner && isDeepStrictEqual(a.parameters ?? {}, b.parameters ?? {}))),
+  );
+}
+
 /** Throws if a claim would be refused, or could never be filled. It changes nothing. */
-export async function checkRestores(client: KubeClient, restores: readonly Restore[]): Promise<void> {
-  const classOf = (name = "") => (name ? unlessForbidden(client.get(kinds.StorageClass, { name })) : undefined);
+export async function checkRestores(
+  client: KubeClient,
+  restores: readonly Restore[],
+  classes: Map<string, StorageClass> | undefined,
+): Promise<void> {
   await eachAtOnce(
     restores.filter(({ exists }) => !exists),
     { width: 8, afterFailure: "stop" },
-    async ({ claim, candidate }) => {
-      const name = claim.spec?.storageClassName;
-      const [wanted, original] = await Promise.all([classOf(name), classOf(candidate.record?.spec.storageClassName)]);
-      if (!wanted) throw new Error(`there is no StorageClass ${name}; give another with --class`);
-      if (typeof wanted === "object" && typeof original === "object" && wanted.provisioner !== original.provisioner)
-        throw new Error(
-          `StorageClass ${name} is for ${wanted.provisioner}; a snapshot needs a class of ${original.provisioner}`,
-        );
+    async ({ claim, order }) => {
+      const name = claim.spec?.storageClassName ?? "";
+      if (classes && !classes.has(name)) throw new Error(`there is no StorageClass ${name}; give another with --class`);
       await client.create(claim, { dryRun: true });
+      if (!order) return;
+      await client.create(order, { dryRun: true }).catch((error: unknown) => {
+        if (!hasStatus(error, 409)) throw error;
+      });
     },
   );
+}
+
+/** One that has ended gives way, so that running the command again tries again. */
+async function placeOrder(client: KubeClient, order: VolumeRestore, claimExists: boolean): Promise<void> {
+  const { name, namespace } = order.metadata;
+  const earlier = await client.get(RESTORES, { name, namespace });
+  if (earlier && claimExists && !isFinished(earlier) && earlier.spec.into?.nodeName === order.spec.into?.nodeName)
+    return;
+  if (earlier) await client.delete(RESTORES, { name, namespace }, { uid: earlier.metadata.uid });
+  await client.create(order, { manager: "zea" });
 }
 
 /** It only ever creates, so a claim that has appeared since the plan makes it fail. */
@@ -42,7 +72,9 @@ export async function createClaims(
   restores: readonly Restore[],
   onMade: (one: Restore) => void,
 ): Promise<void> {
-  for (const restore of restores.filter(({ exists }) => !exists)) {
+  for (const restore of restores) {
+    if (restore.order) await placeOrder(client, restore.order, restore.exists);
+    if (restore.exists) continue;
     await client.create(restore.claim, { manager: "zea" }).catch((error: unknown) => {
       throw new Error(`claim ${restore.claim.metadata.name} was not made: ${messageOf(error)}`, { cause: error });
     });
@@ -50,12 +82,25 @@ export async function createClaims(
   }
 }
 
-export type Outcome = { state: "Bound" | "WaitingForPod" | "Deleted" | "Pending"; message?: string | undefined };
+export type Outcome = {
+  state: "Bound" | "WaitingForPod" | "Deleted" | "Failed" | "Pending";
+  message?: string | undefined;
+  doneBytes?: number | undefined;
+  totalBytes?: number | undefined;
+};
 
-export async function outcomeOf(client: KubeClient, { claim: { metadata } }: Restore): Promise<Outcome> {
+export async function outcomeOf(client: KubeClient, { claim: { metadata }, order }: Restore): Promise<Outcome> {
   const { name, namespace } = metadata;
   const claim = await client.get(kinds.PersistentVolumeClaim, { name, namespace });
   if (!claim || claim.metadata.deletionTimestamp) return { state: "Deleted" };
+  if (order) {
+    const stored = await client.get(RESTORES, { name: order.metadata.name, namespace: order.metadata.namespace });
+    if (!stored) return { state: "Failed", message: "its VolumeRestore was deleted." };
+    const { phase, doneBytes, totalBytes } = stored.status ?? {};
+    const { reason, message } = conditionOf(stored, "Ready", "False") ?? {};
+    const state = phase === "Complete" ? "Bound" : phase === "Failed" ? phase : "Pending";
+    return { state, message: reason === "MoverRunning" ? undefined : message, doneBytes, totalBytes };
+  }
   if (claim.status?.phase === "Bound") return { state: "Bound" };
   const listed = await unlessForbidden(
     client.list(EVENTS, { namespace, fieldSelector: `involvedObject.uid=${claim.metadata.uid}` }),

@@ -1,5 +1,8 @@
 /** Which copy each claim is restored from, and the claim that is made for it. Nothing here reads the cluster. */
+import { createHash } from "node:crypto";
+import { zeaGroup } from "../../api/fields.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
+import { backupKind, RESTORE_FROM, restoreKind, type VolumeRestore } from "../../api/volume-backups.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { compareText, type Named, timestamp } from "../../kube/model/object.ts";
 import { nearest } from "../../kube/model/suggest.ts";
@@ -36,15 +39,20 @@ export type Request = {
   suffix?: string | undefined;
   storageClass?: string | undefined;
   skipExisting?: boolean | undefined;
+  /** The new claims' namespace, if it is another. */
+  into?: string | undefined;
+  node?: string | undefined;
+  /** Whether a driver can clone a snapshot of one class in the other. */
+  isAlike?(a: string, b: string): boolean;
 };
 
-/** `exists` for a claim that an earlier attempt has made, and that has no volume yet. */
-export type Restore = { candidate: Candidate; claim: Claim; exists: boolean };
+/** `exists` for a claim that an earlier attempt has made, and that has no volume yet. With `order`, Zea fills the claim, and not its driver. */
+export type Restore = { candidate: Candidate; claim: Claim; exists: boolean; order?: VolumeRestore | undefined };
 export type Plan = { restores: Restore[]; skipped: { claim: string; why: string }[] };
 
-/** Throws unless all of the request can be done. `claims` are those of the namespace. */
+/** Throws unless all of the request can be done. `claims` are those of the namespace that gets the new ones. */
 export function planRestore(request: Request, candidates: readonly Candidate[], claims: readonly Claim[]): Plan {
-  const { chosen, skipped } = choose(request, candidates, claims);
+  const { chosen, skipped } = choose(request, candidates, request.into ? [] : claims);
   const present = new Map(claims.map((claim) => [claim.metadata.name, claim]));
   const restores: Restore[] = [];
   const taken: string[] = [];
@@ -55,15 +63,22 @@ export function planRestore(request: Request, candidates: readonly Candidate[], 
         `${JSON.stringify(name)} cannot name a claim; use up to 253 lower-case letters, digits, '-' and '.'`,
       );
     const found = present.get(name);
-    if (!found || isAwaiting(found, candidate))
-      restores.push({ candidate, claim: found ?? claimFor(request, candidate, name), exists: found !== undefined });
+    const order = orderFor(request, candidate, name);
+    const source = order ? { apiGroup: zeaGroup, kind: order.kind, name: order.metadata.name } : candidate.source;
+    if (!found || isAwaiting(found, source))
+      restores.push({
+        candidate,
+        claim: found ?? claimFor(request, { ...candidate, source }, name),
+        exists: found !== undefined,
+        order,
+      });
     else if (request.skipExisting) skipped.push({ claim: name, why: "it exists" });
     else taken.push(found.metadata.deletionTimestamp ? `${name} (it goes once no pod uses it)` : name);
   }
   if (taken.length > 0) {
     const remedy = request.claim ? "Choose another name with --to" : "Add --suffix or --skip-existing";
     throw new Error(
-      `a restore never overwrites a claim, and ${request.namespace} has ${some(taken)}. ${remedy}, or delete it first`,
+      `a restore never overwrites a claim, and ${request.into ?? request.namespace} has ${some(taken)}. ${remedy}, or delete it first`,
     );
   }
   return { restores, skipped };
@@ -77,7 +92,11 @@ function choose(
   const { namespace, claim, from, atMs = Infinity } = request;
   if (from !== undefined) return { chosen: [named(request, from, candidates)], skipped: [] };
 
-  const newestFirst = [...candidates].sort((a, b) => b.timeMs - a.timeMs || compareText(b.source.name, a.source.name));
+  // Of a snapshot and its backup, the snapshot is quicker.
+  const newestFirst = [...candidates].sort(
+    (a, b) =>
+      b.timeMs - a.timeMs || Number(isBackup(a)) - Number(isBackup(b)) || compareText(b.source.name, a.source.name),
+  );
   const series = groupBy(
     newestFirst.filter((one) => !one.unusable && one.claim),
     (one) => one.claim,
@@ -101,7 +120,7 @@ function choose(
   if (chosen.length > 0) return { chosen, skipped };
   const near = claim && !known.includes(claim) && nearest(claim, [...series.keys()]);
   const reasons = skipped.map(({ claim, why }) => `${claim}: ${why}`);
-  const why = near ? `did you mean ${near}?` : some(reasons, "; ") || "it has no snapshot";
+  const why = near ? `did you mean ${near}?` : some(reasons, "; ") || "it has no snapshot and no backup";
   throw new Error(`there is nothing to restore in namespace ${namespace}; ${why}`);
 }
 
@@ -123,13 +142,34 @@ function named({ namespace, claim = "" }: Request, name: string, candidates: rea
   return { ...found, claim };
 }
 
-function isAwaiting({ metadata, spec }: Claim, { source }: Candidate): boolean {
+const isBackup = ({ source }: Candidate): boolean => source.kind === backupKind.kind;
+
+/** Undefined if the claim can name the snapshot itself. The name is the same for each attempt. */
+function orderFor(request: Request, candidate: Candidate, claimName: string): VolumeRestore | undefined {
+  const { namespace, into, node, storageClass, isAlike } = request;
+  const { kind, name } = candidate.source;
+  const original = candidate.record?.spec.storageClassName;
+  const changesClass = storageClass && original && storageClass !== original && !isAlike?.(original, storageClass);
+  if (!isBackup(candidate) && !into && !node && !changesClass) return undefined;
+  const digest = createHash("sha256").update([namespace, kind, name, into, claimName].join("/")).digest("hex");
+  return {
+    apiVersion: `${zeaGroup}/v1`,
+    kind: restoreKind.kind,
+    metadata: { name: `${claimName.slice(0, 200).replace(/[.-]+$/, "")}-${digest.slice(0, 8)}`, namespace },
+    spec: {
+      [isBackup(candidate) ? "backupName" : "snapshotName"]: name,
+      into: { claimName, namespace: into, nodeName: node },
+    },
+  };
+}
+
+function isAwaiting({ metadata, spec }: Claim, source: Candidate["source"]): boolean {
   const { kind, name } = spec?.dataSourceRef ?? spec?.dataSource ?? {};
   return !spec?.volumeName && !metadata.deletionTimestamp && kind === source.kind && name === source.name;
 }
 
 function claimFor(
-  { namespace, storageClass }: Request,
+  { namespace, into, storageClass }: Request,
   { source, claim, sizeBytes, record }: Candidate,
   name: string,
 ): Claim {
@@ -138,11 +178,14 @@ function claimFor(
   const { accessModes = ["ReadWriteOnce"], volumeMode, resources } = record?.spec ?? {};
   const recorded = resources?.requests.storage;
   // With the labels of the original, whatever manages that one would adopt or prune a copy beside it.
-  const { labels, annotations } = name === claim && record ? record : { labels: undefined, annotations: undefined };
+  const { labels, annotations } =
+    name === claim && record && !into
+      ? record
+      : { labels: undefined, annotations: into ? { [RESTORE_FROM]: namespace } : undefined };
   return {
     apiVersion: "v1",
     kind: "PersistentVolumeClaim",
-    metadata: { name, namespace, labels, annotations },
+    metadata: { name, namespace: into ?? namespace, labels, annotations },
     spec: {
       accessModes,
       storageClassName,

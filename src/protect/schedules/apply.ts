@@ -2,12 +2,15 @@ import { isDeepStrictEqual } from "node:util";
 import type { ScheduleStatus, VolumeSchedule } from "../../api/schedule.ts";
 import { SNAPSHOTS, type VolumeSnapshot } from "../../cluster/kinds.ts";
 import { hasStatus } from "../../kube/errors.ts";
+import type { Informer } from "../../kube/informer.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
+import type { Named } from "../../kube/model/object.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { mapAtOnce } from "../../runtime/at-once.ts";
 import type { Context } from "../context.ts";
 import type { Obstacle } from "../obstacles.ts";
 import type { Take } from "../take.ts";
+import type { BackupPlan } from "./backups.ts";
 import type { Plan } from "./plan.ts";
 import { snapshotFor } from "./snapshots.ts";
 
@@ -25,9 +28,9 @@ export async function takeSnapshots(take: Take, schedule: VolumeSchedule, plan: 
 }
 
 export async function removeSnapshots(context: Context, expired: readonly Stored<VolumeSnapshot>[]): Promise<void> {
-  const { client, log, signal, schedules, snapshots, claims } = context;
+  const { client, log, signal, schedules, snapshots, claims, backups, restores } = context;
   // A cache that is behind may count a snapshot that is gone, or miss a restore or a new `keep`.
-  if ([schedules, snapshots, claims].some(({ problem }) => problem)) return;
+  if ([schedules, snapshots, claims, backups, restores].some(({ problem }) => problem)) return;
   await mapAtOnce(expired, AT_ONCE, async ({ metadata: { name, namespace, uid, resourceVersion } }) => {
     try {
       // The version makes sure that its label has not just been taken off, to keep it.
@@ -52,4 +55,20 @@ export async function writeStatus(
   const ready = conditionOf(written, "Ready", "False");
   if (ready && status.phase === "Failed" && schedule.status?.phase === "Running")
     events.record(schedule, { type: "Warning", reason: ready.reason, message: ready.message }, signal);
+}
+
+export async function applyBackups(context: Context, { create, forget, remove }: BackupPlan): Promise<void> {
+  const { client, signal, schedules, backups, restores } = context;
+  if ([schedules, backups, restores].some(({ problem }) => problem)) return;
+  const cacheOf = ({ kind }: Named) => (kind === backups.resource.kind ? backups : restores) as Informer<unknown>;
+  await mapAtOnce(create, AT_ONCE, async (object) => cacheOf(object).note(await client.create(object, { signal })));
+  await mapAtOnce(forget, AT_ONCE, async ({ metadata: { name, namespace, resourceVersion } }) => {
+    // The version makes sure that its label has not just been taken off, to keep it.
+    const patch = { metadata: { resourceVersion }, spec: { forget: true } };
+    backups.note(await client.patch(backups.resource, { name, namespace }, "merge", patch, { signal }));
+  });
+  await mapAtOnce(remove, AT_ONCE, (object) => {
+    const { name, namespace, uid, resourceVersion } = object.metadata;
+    return client.delete(cacheOf(object).resource, { name, namespace }, { uid, resourceVersion, signal });
+  });
 }

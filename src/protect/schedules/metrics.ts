@@ -28,6 +28,9 @@ export function registerMetrics({ registry, schedules }: Context): void {
   gauge("zea_schedule_last_success_timestamp_seconds", "When its last successful run began.", ({ status }) =>
     secondsOf(status?.lastSuccessfulTime),
   );
+  gauge("zea_schedule_last_backup_timestamp_seconds", "Every claim has a backup of this time or later.", ({ status }) =>
+    secondsOf(status?.backup?.lastSuccessfulTime),
+  );
   gauge("zea_schedule_next_run_timestamp_seconds", "When its next run is due.", ({ status }) =>
     secondsOf(status?.nextScheduleTime),
   );

@@ -24,6 +24,7 @@ import { diagnosis } from "../../reasons/catalogue.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 import type { Obstacle, Way } from "../obstacles.ts";
+import { type BackupFacts, type BackupPlan, planBackups } from "./backups.ts";
 import { expiredSnapshots, isOverdue, type OwnSnapshot, ownSnapshots, SHORT_PATIENCE_MS } from "./snapshots.ts";
 
 type Claim = Stored<PersistentVolumeClaim>;
@@ -37,6 +38,7 @@ export type Facts = {
   wayFor(claim: Claim): Way | Obstacle;
   /** By claim, what has just kept its snapshot from being made. */
   refusals: ReadonlyMap<string, Obstacle>;
+  copies?: BackupFacts;
   nowMs: number;
 };
 
@@ -44,6 +46,7 @@ export type Plan = {
   /** For the run that the stored status records. While there are any, `status` is not final. */
   take: (Way & { claim: Claim })[];
   remove: Stored<VolumeSnapshot>[];
+  backups?: BackupPlan;
   status: ScheduleStatus;
   /** When to look again, if nothing changes. */
   afterMs: number;
@@ -99,7 +102,15 @@ export function planSchedule(facts: Facts): Plan {
     if (!spec.suspend) nextMs = nextAfter(nowMs);
   }
 
-  const sources = new Set(facts.claims.flatMap(awaitedSnapshot));
+  const backups = planBackups(
+    schedule,
+    claims.map((claim) => claim.metadata.name),
+    own,
+    facts.copies,
+    nowMs,
+  );
+  status.backup = backups.status;
+  const sources = new Set([...facts.claims.flatMap(awaitedSnapshot), ...backups.held]);
   const expired = spec.suspend ? [] : expiredSnapshots(schedule, own, lastMs, nowMs);
   const remove = expired.map(({ object }) => object).filter(({ metadata }) => !sources.has(metadata.name));
   const isRunning = status.phase === "Running";
@@ -109,7 +120,7 @@ export function planSchedule(facts: Facts): Plan {
   if (!isRunning) status.snapshots = own.filter(({ object }) => isGood(object) && !remove.includes(object)).length;
   const recheckMs = isRunning ? RUNNING_RECHECK_MS : isRequested || dueMs <= nowMs ? 1_000 : IDLE_RECHECK_MS;
   const afterMs = nextMs > nowMs ? Math.min(nextMs - nowMs, recheckMs) : recheckMs;
-  return finish(readiness(facts, claims, status), { take, remove, afterMs });
+  return finish(readiness(facts, claims, status, backups), { take, remove, backups, afterMs });
 }
 
 /** A claim without a volume has no data, and one that belongs to a pod is scratch space. */
@@ -174,22 +185,27 @@ function tooManyUnfinished(series: readonly OwnSnapshot[]): Obstacle | undefined
 }
 
 function failureOf({ reason, message, remedy }: Obstacle, claim?: string): Failure {
-  return { claim, reason, message: `${message.replace(/\.?$/, ".")} ${remedy}` };
+  return { claim, reason, message: `${message.replace(/\.?$/, ".")} ${remedy}`.trim() };
 }
 
 const describe = ({ claim, message }: Failure): string => (claim ? `Claim ${claim}: ${message}` : message);
 
 /** What is known to be in the next run's way shows at once, not only after that run. */
-function readiness({ schedule, wayFor }: Facts, claims: Claim[], { failures = [] }: ScheduleStatus): ConditionResult {
+function readiness(
+  { schedule, wayFor }: Facts,
+  claims: Claim[],
+  { failures = [] }: ScheduleStatus,
+  { faults }: BackupPlan,
+): ConditionResult {
   const ahead = claims.flatMap((claim) => {
     const way = wayFor(claim);
     return "pv" in way || way.mayPass ? [] : [failureOf(way, claim.metadata.name)];
   });
   if (claims.length === 0) ahead.push(failureOf(diagnosis("NoClaimSelected", {})));
   if (schedule.spec.suspend) ahead.splice(0, Infinity, failureOf(diagnosis("ScheduleSuspended", {})));
-  const found = ahead.length > 0 ? ahead : failures;
+  const found = [...(ahead.length > 0 ? ahead : failures), ...faults.map((fault) => failureOf(fault, fault.claim))];
   if (!found[0])
     return { status: "True", reason: "Scheduled", message: `It protects ${counted(claims.length, "claim")}.` };
-  const lead = ahead.length > 0 ? "" : "The last run failed. ";
+  const lead = ahead.length > 0 || failures.length === 0 ? "" : "The last run failed. ";
   return { status: "False", reason: found[0].reason, message: lead + some(found.map(describe), "\n") };
 }

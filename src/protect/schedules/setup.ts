@@ -1,11 +1,12 @@
 import { hasStatus } from "../../kube/errors.ts";
+import type { Informer } from "../../kube/informer.ts";
 import type { Named } from "../../kube/model/object.ts";
 import { type Next, WorkQueue } from "../../kube/queue.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { type Context, scheduleKeyOf } from "../context.ts";
 import { wayToSnapshot } from "../obstacles.ts";
 import { snapshotTaker } from "../take.ts";
-import { removeSnapshots, takeSnapshots, writeStatus } from "./apply.ts";
+import { applyBackups, removeSnapshots, takeSnapshots, writeStatus } from "./apply.ts";
 import { registerMetrics } from "./metrics.ts";
 import { type Facts, type Plan, planSchedule } from "./plan.ts";
 
@@ -14,7 +15,8 @@ const keyOf = ({ metadata }: Named): string => `${metadata.namespace}/${metadata
 
 /** Carries out VolumeSchedules. Between runs it writes nothing. */
 export function runSchedules(context: Context): Promise<void> {
-  const { schedules, snapshots, snapshotClasses, claims, pvs, clock, log, signal } = context;
+  const { schedules, snapshots, snapshotClasses, claims, pvs, targets, backups, restores, clock, log, signal } =
+    context;
   const take = snapshotTaker(context);
 
   async function reconcile(key: string): Promise<Next> {
@@ -28,6 +30,11 @@ export function runSchedules(context: Context): Promise<void> {
         snapshots: snapshots.indexed(key),
         wayFor: (claim) => wayToSnapshot(context, claim, schedule.spec.volumeSnapshotClassName),
         refusals,
+        copies: {
+          backups: backups.indexed(namespace),
+          restores: restores.indexed(namespace),
+          target: targets.get(schedule.spec.backup?.targetName ?? "", namespace),
+        },
         nowMs: clock.date().getTime(),
       });
     let plan = planWith(new Map());
@@ -36,6 +43,7 @@ export function runSchedules(context: Context): Promise<void> {
     if (schedules.get(name, namespace)?.metadata.generation !== schedule.metadata.generation) return "retry";
     await writeStatus(context, schedule, plan.status);
     await removeSnapshots(context, plan.remove);
+    if (plan.backups) await applyBackups(context, plan.backups);
     return plan.afterMs === Infinity ? "onChange" : { afterMs: plan.afterMs };
   }
 
@@ -54,6 +62,8 @@ export function runSchedules(context: Context): Promise<void> {
   });
   claims.onChange((current, previous) => addIn((current ?? previous)?.metadata.namespace));
   pvs.onChange((current) => addIn(current?.spec?.claimRef?.namespace));
+  for (const cache of [targets, backups, restores] as Informer<unknown>[])
+    cache.onChange((current, previous) => addIn((current ?? previous)?.metadata.namespace));
   snapshotClasses.onChange(() => addAll(schedules.list()));
   addAll(schedules.list());
   registerMetrics(context);

@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { accessSync, constants, existsSync, statSync } from "node:fs";
 import { mkdir, mkdtemp, rename, rm } from "node:fs/promises";
 import { homedir } from "node:os";
@@ -37,6 +38,7 @@ type ProgramSet<Name extends string> = {
   /** Worth an installation, but their absence is no failure. */
   extra: readonly string[];
   packages: readonly string[];
+  versionFits?(program: string): boolean;
   download?(folder: string, search: Search): Promise<void>;
 };
 
@@ -106,6 +108,19 @@ export async function findSeaweed(search: Search): Promise<string> {
   return weed;
 }
 
+/** The release that Zea's image has. Debian 12's cannot restore holes. */
+export async function findRestic(search: Search): Promise<string> {
+  const { restic } = await find(search, {
+    name: "restic-0.18",
+    essential: ["restic"],
+    extra: [],
+    packages: ["restic=0.18"],
+    versionFits: (program) =>
+      /^restic 0\.(1[89]|[2-9]\d)/.test(spawnSync(program, ["version"]).stdout?.toString() ?? ""),
+  });
+  return restic;
+}
+
 async function find<Name extends string>(search: Search, kit: ProgramSet<Name>): Promise<Record<Name, string>> {
   const { env, report, signal } = search;
   const cache = resolve(env.XDG_CACHE_HOME || join(env.HOME || homedir(), ".cache"), "zea");
@@ -116,7 +131,9 @@ async function find<Name extends string>(search: Search, kit: ProgramSet<Name>):
   // Each place is taken whole, because Kubernetes programs of different versions may not work together.
   const places = [[env.KUBEBUILDER_ASSETS ?? "", ...path], [join(fromConda, "bin")], [fromRelease]];
   const having = (names: readonly string[]): Record<Name, string> | undefined => {
-    const folders = places.find((folders) => names.every((name) => locate(name, folders)));
+    const fits = (program: string | undefined): boolean =>
+      program !== undefined && (kit.versionFits?.(program) ?? true);
+    const folders = places.find((folders) => names.every((name) => fits(locate(name, folders))));
     return folders && (Object.fromEntries(all.map((name) => [name, locate(name, folders)])) as Record<Name, string>);
   };
   const failures: string[] = [];

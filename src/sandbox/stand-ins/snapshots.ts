@@ -60,6 +60,17 @@ export async function runSnapshotter(context: Context, driver: string, socket: s
     await setStatus(snapshot, { ...bound, readyToUse: true, restoreSize, error: null });
   }
 
+  /** One that names its content. The driver is not asked whether it has that snapshot. */
+  async function bind(snapshot: Stored<VolumeSnapshot>, name: string): Promise<void> {
+    const { volumeSnapshotRef: ref, source } = (await client.get(SNAPSHOT_CONTENTS, { name }))?.spec ?? {};
+    const { uid, namespace } = snapshot.metadata;
+    if (ref?.name !== snapshot.metadata.name || ref.namespace !== namespace) throw new Error(`${name} is not for it`);
+    await client.patch(SNAPSHOT_CONTENTS, { name }, "merge", { spec: { volumeSnapshotRef: { uid } } });
+    const status = { readyToUse: true, snapshotHandle: source?.snapshotHandle };
+    await client.patch(SNAPSHOT_CONTENTS, { name, subresource: "status" }, "merge", { status });
+    await setStatus(snapshot, { boundVolumeSnapshotContentName: name, readyToUse: true, error: null });
+  }
+
   async function release(snapshot: Stored<VolumeSnapshot>): Promise<void> {
     const name = contentOf(snapshot);
     const content = await client.get(SNAPSHOT_CONTENTS, { name });
@@ -76,9 +87,10 @@ export async function runSnapshotter(context: Context, driver: string, socket: s
     if (snapshot.metadata.deletionTimestamp) {
       // Another finalizer is that of a restore.
       if (snapshot.metadata.finalizers?.join() === FINALIZER) await release(snapshot);
-    } else if (!snapshot.status?.readyToUse && snapshot.spec?.source?.persistentVolumeClaimName) {
+    } else if (!snapshot.status?.readyToUse) {
       try {
-        await take(snapshot);
+        const content = snapshot.spec?.source?.volumeSnapshotContentName;
+        await (content ? bind(snapshot, content) : take(snapshot));
       } catch (error) {
         await setStatus(snapshot, { readyToUse: false, error: { message: messageOf(error) } });
         return "retry";

@@ -122,7 +122,7 @@ export async function buildImages(folder: string, parts: Parts, sources: string)
     /** Laid out like the Dockerfile's. */
     buildZea: (tag: string, dist: string) =>
       build(`zea@${tag}`, {
-        copies: [...withDrbd, ["usr/local/lib/zea", dist]],
+        copies: [...withDrbd, ["usr/local/lib/zea", dist], ["usr/local/bin/restic", parts.restic]],
         files: { "usr/local/lib/zea/package.json": '{"type":"module"}' },
         links: { "usr/local/bin/zea": "../lib/zea/zea.js" },
         config: { Entrypoint: ["zea"], User: "65532:65532" },

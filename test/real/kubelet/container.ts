@@ -22,6 +22,12 @@ export async function startContainer(kubelet, pod, container, sandbox, logFile: 
   const config = ociConfig({ pod, container, image, variables, sandbox, bundle });
   await machine.fs(
     ...["root", "upper", "work"].map((name) => ["mkdirSync", inBundle(name), { recursive: true }]),
+    ...(container.volumeMounts ?? [])
+      .filter(
+        ({ name, subPath }) =>
+          subPath && pod.spec.volumes.some((one) => one.name === name && one.persistentVolumeClaim),
+      )
+      .map(({ name, subPath }) => ["mkdirSync", join(sandbox.volumePath(name), subPath), { recursive: true }]),
     ["writeFileSync", inBundle("config.json"), JSON.stringify(config)],
     ["writeFileSync", inBundle("termination-log"), ""],
     ["chmodSync", inBundle("termination-log"), 0o666],

@@ -34,6 +34,8 @@ for (const node of nodes) {
   await node.join((as, groups) => kubeconfigOf(`https://${gateway}:${port}`, ca, { token, as, "as-groups": groups }));
 }
 await once(relayTo({ host: "127.0.0.1", port }).listen(join(plan.folder, "api.sock")), "listening");
+for (const port of plan.ports)
+  await once(relayTo({ path: join(plan.folder, `port-${port}.sock`) }).listen(port, gateway), "listening");
 console.log(JSON.stringify({ ca, token, kubeconfig: kubeconfigOf(plan.url, ca, { token }) }));
 
 const crashed = AbortSignal.any([plane, ...nodes].map((part) => part.crashed));

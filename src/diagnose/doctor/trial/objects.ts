@@ -4,7 +4,7 @@ import type { Named } from "../../../kube/model/object.ts";
 import type * as k8s from "../../../kube/model/types.generated.ts";
 import { LABEL } from "../../../render/names.ts";
 import { literal, mount, RESTRICTED_CONTEXT } from "../../../render/pod.ts";
-import type { Claim, PersistentVolume, Pod } from "../../why/facts.ts";
+import type { Claim, Pod } from "../../why/facts.ts";
 import { commandFor, type Job } from "./script.ts";
 
 const COMPONENT = "zea-trial";
@@ -27,11 +27,6 @@ export function runOf({ name = "", namespace }: k8s.ObjectReference = {}): Owner
 
 export function belongsTo(owner: Owner, ref: k8s.ObjectReference = {}): boolean {
   return runOf(ref)?.namespace === owner.namespace && Boolean(ref.name?.startsWith(`${owner.name}-`));
-}
-
-/** Provisioners name a volume after its claim's UID, so this is false for one that a claim found and bound. */
-export function provisionedFor({ metadata, spec }: PersistentVolume): k8s.ObjectReference | undefined {
-  return spec?.claimRef?.uid && metadata.name.endsWith(spec.claimRef.uid) ? spec.claimRef : undefined;
 }
 
 export function takenFor({ metadata, spec }: SnapshotContent): k8s.ObjectReference | undefined {

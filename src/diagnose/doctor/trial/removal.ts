@@ -1,12 +1,13 @@
 /** Removes what a trial or a whole run has created. The driver deletes each volume, so its data goes with it. */
 
 import { SNAPSHOT_CONTENTS, SNAPSHOTS, type SnapshotContent, type VolumeSnapshot } from "../../../cluster/kinds.ts";
+import { provisionedFor } from "../../../decide/volumes/local.ts";
 import { type KubeClient, unlessAbsent } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import { kinds, type Resource, resourceOf } from "../../../kube/resources.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Claim, PersistentVolume, Pod } from "../../why/facts.ts";
-import { belongsTo, type Owner, provisionedFor, RESTORED, SELECTOR, takenFor } from "./objects.ts";
+import { belongsTo, type Owner, RESTORED, SELECTOR, takenFor } from "./objects.ts";
 import { poll, withTimeout } from "./wait.ts";
 
 /** How long a volume that is being made may take to appear, so that it is removed too. */

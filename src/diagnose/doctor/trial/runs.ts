@@ -1,11 +1,13 @@
 /** A run holds a Lease while it is alive. Later runs use that to tell leftovers from objects in use. */
+
 import { randomBytes } from "node:crypto";
 import { SNAPSHOT_CONTENTS } from "../../../cluster/kinds.ts";
+import { provisionedFor } from "../../../decide/volumes/local.ts";
 import type { KubeClient } from "../../../kube/client.ts";
 import type { Named } from "../../../kube/model/object.ts";
 import type { Lease } from "../../../kube/model/types.generated.ts";
 import { kinds } from "../../../kube/resources.ts";
-import { metadataOf, type Owner, provisionedFor, runName, runOf, SELECTOR, takenFor } from "./objects.ts";
+import { metadataOf, type Owner, runName, runOf, SELECTOR, takenFor } from "./objects.ts";
 import { everything, listLabelled, ownedBy } from "./removal.ts";
 import { poll } from "./wait.ts";
 
