@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { isDnsSubdomain } from "../kube/model/labels.ts";
 import type { ObjectMeta, PersistentVolume, PersistentVolumeClaim } from "../kube/model/types.generated.ts";
+import { propertiesSchema, selectFilterSchema } from "../linstor/model/objects.ts";
 import { bytesOf } from "./logical-volume.ts";
 import { REPLICAS } from "./repair.ts";
 
@@ -14,6 +15,24 @@ const MAX_LABELS_LENGTH = 2_000;
 
 const name = z.string().refine(isDnsSubdomain);
 const texts = z.record(z.string(), z.string());
+
+const linstorName = z.string().regex(/^\w[\w-]*$/);
+const requirement = z.object({ key: z.string(), operator: z.string(), values: z.array(z.string()).optional() });
+
+/** What LINSTOR's database says of a volume, and its disks do not. */
+const layoutSchema = z.object({
+  resource: linstorName,
+  layers: z.array(z.string()),
+  /** How many the resource has. The other fields are about the first. */
+  volumes: z.int(),
+  sizeKib: z.int().positive(),
+  properties: propertiesSchema,
+  volumeProperties: propertiesSchema,
+  group: z.object({ name: linstorName, properties: propertiesSchema, filter: selectFilterSchema }),
+  /** Those with a disk. */
+  replicas: z.array(z.object({ node: z.string(), nodeId: z.int().optional() })),
+});
+export type Layout = z.output<typeof layoutSchema>;
 
 export const volumeRecordSchema = z.object({
   /** The PersistentVolume. */
@@ -31,6 +50,12 @@ export const volumeRecordSchema = z.object({
   reclaimPolicy: z.enum(["Delete", "Retain"]),
   /** Only such a volume is ever deleted by its driver. */
   provisioned: z.boolean(),
+  // The rest is only for replicated volumes.
+  attributes: texts.optional(),
+  nodeAffinity: z.array(z.object({ matchExpressions: z.array(requirement).optional() })).optional(),
+  layout: layoutSchema.optional(),
+  /** When this copy was put on its LV, and how large that was. */
+  written: z.object({ at: z.string(), deviceBytes: z.int() }).optional(),
 });
 export type VolumeRecord = z.output<typeof volumeRecordSchema>;
 

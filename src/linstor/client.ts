@@ -253,6 +253,54 @@ export class LinstorClient {
     return (await Promise.all(parts)).flat();
   }
 
+  async createResourceDefinition(
+    name: string,
+    group: string,
+    layers: readonly string[],
+    props: Properties,
+    peerSlots: number | undefined,
+    options?: CallOptions,
+  ): Outcome {
+    const resource_definition = {
+      name,
+      resource_group_name: group,
+      props,
+      layer_data: layers.map((type) => ({ type })),
+    };
+    return this.#write(
+      "POST",
+      at("/resource-definitions"),
+      { resource_definition, drbd_peer_slots: peerSlots },
+      options,
+    );
+  }
+
+  /** Volume 0. It gets a new `DrbdCurrentGi`, even if the request has one. */
+  async createVolumeDefinition(name: string, sizeKib: number, options?: CallOptions): Outcome {
+    const body = { volume_definition: { volume_number: 0, size_kib: sizeKib } };
+    return this.#write("POST", at("/resource-definitions/{resource}/volume-definitions", name), body, options);
+  }
+
+  async modifyVolumeDefinition(name: string, volume: number, change: PropertyChange, options?: CallOptions): Outcome {
+    const target = at("/resource-definitions/{resource}/volume-definitions/{volume_number}", name, `${volume}`);
+    return this.#write("PUT", target, change, options);
+  }
+
+  /** An LV of the right name is taken as it is, with its DRBD metadata, unless it is too small. */
+  async createReplicas(
+    name: string,
+    layers: readonly string[],
+    replicas: readonly { node: string; pool: string; nodeId: number | undefined }[],
+    options?: CallOptions,
+  ): Outcome {
+    const body = replicas.map(({ node, pool, nodeId }) => ({
+      resource: { node_name: node, props: { StorPoolName: pool } },
+      layer_list: layers,
+      drbd_node_id: nodeId,
+    }));
+    return this.#write("POST", at("/resource-definitions/{resource}/resources", name), body, options);
+  }
+
   async modifyResourceDefinition(name: string, change: PropertyChange, options?: CallOptions): Outcome {
     return this.#write("PUT", at("/resource-definitions/{resource}", name), change, options);
   }
@@ -301,6 +349,14 @@ export class LinstorClient {
 
   async listResourceGroups(options?: CallOptions): Promise<ResourceGroup[]> {
     return this.#read(at("/resource-groups"), groupsSchema, options);
+  }
+
+  async createResourceGroup(name: string, filter: ResourceGroup["select_filter"], options?: CallOptions): Outcome {
+    return this.#write("POST", at("/resource-groups"), { name, select_filter: filter }, options);
+  }
+
+  async modifyResourceGroup(name: string, change: PropertyChange, options?: CallOptions): Outcome {
+    return this.#write("PUT", at("/resource-groups/{resource_group}", name), change, options);
   }
 
   /** What each report is about, as LINSTOR words it, without its text. Asks the satellites. */

@@ -52,6 +52,9 @@ export async function measurePools(
   return { pools: remembered.map((pool) => measured.get(poolKey(pool)) ?? pool), late };
 }
 
-export function poolKey({ node_name, storage_pool_name }: LinstorPool): string {
+export function poolKey({
+  node_name,
+  storage_pool_name,
+}: Pick<LinstorPool, "node_name" | "storage_pool_name">): string {
   return `${node_name}/${storage_pool_name}`.toLowerCase();
 }

@@ -52,10 +52,14 @@ export async function recover(
     return ending("The disks or the cluster have changed meanwhile, so nothing was done. Run this again.", EXIT.failed);
 
   const failures: unknown[] = [];
+  const warn = (text: string): void => {
+    seen.notes.push(text);
+    progress.say(text);
+  };
   await mapAtOnce(ready, VOLUMES_AT_ONCE, async ({ planned, entry }) => {
     progress.doing(`giving back: ${count("Recovered")} of ${ready.length} done`);
     try {
-      await giveBack({ connection, timeoutMs: flags.timeout }, planned);
+      await giveBack({ connection, timeoutMs: flags.timeout, warn }, planned);
       entry.state = "Recovered";
     } catch (error) {
       failures.push(error);

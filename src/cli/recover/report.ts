@@ -33,7 +33,9 @@ export function draw(screen: Screen, entries: Entry[], { notes, unseen }: Survey
   const shown = entries.filter(({ state }) => state !== "Present");
   const rows = shown.map(({ claim, name, kind, storageClass, sizeBytes, copies, state }) => [
     ...[claim ?? "-", name, kind, storageClass || "-", sizeText(sizeBytes)],
-    copies.map(({ node, state }) => (state ? `${node} (${state.toLowerCase()})` : node)).join(", "),
+    copies
+      .map(({ node, state }) => (state ? `${node} (${state.replace(/\B[A-Z]/, " $&").toLowerCase()})` : node))
+      .join(", "),
     toned(TONES[state], state),
   ]);
   const columns = TITLES.map((title) => ({ title, right: title === "SIZE" }));

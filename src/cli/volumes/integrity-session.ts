@@ -1,11 +1,12 @@
 /** What `zea volumes resolve` and `verify` share: looking at one volume, asking the operator, and following it. */
 import { INTEGRITY_REQUEST, type IntegrityRequest, openRequestOf, recordOf } from "../../api/integrity.ts";
+import { inSatellites } from "../../cluster/satellites.ts";
 import { faultOf } from "../../decide/integrity/jobs.ts";
 import type { View } from "../../decide/integrity/view.ts";
 import { resourceBehind } from "../../decide/removal/workloads.ts";
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
-import { inSatellites, observe } from "../../operator/controllers/integrity/observe.ts";
+import { observe } from "../../operator/controllers/integrity/observe.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
 import { shellWord } from "../../runtime/model/words.ts";
 import { confirm, type Ending, EXIT, follow } from "../node/dialogue.ts";

@@ -91,7 +91,7 @@ export async function join(run: Run, pool: WantedPool, paths: string[]): Promise
   await output(run, [...(isZfs(pool) ? ["zpool", "add"] : ["vgextend"]), containerOf(pool), ...paths]);
 }
 
-const IN_BYTES = ["--noheadings", "--nosuffix", "--units", "b", "--separator", ","];
+export const IN_BYTES = ["--noheadings", "--nosuffix", "--units", "b", "--separator", ","];
 
 /** Those of `paths` that have room, and hold none of the thin pool's data yet. */
 async function unusedBy(run: Run, backend: string, paths: string[]): Promise<{ path: string; freeBytes: number }[]> {

@@ -103,7 +103,7 @@ function pvFor({ driver, sizeBytes, nodeAffinity }: Found, record: VolumeRecord)
       ...{ accessModes, volumeMode, mountOptions },
       capacity: { storage: quantityOf(sizeBytes) },
       claimRef: { apiVersion: "v1", kind: "PersistentVolumeClaim", namespace: claim.namespace, name: claim.name },
-      csi: { driver, volumeHandle: record.handle, fsType },
+      csi: { driver, volumeHandle: record.handle, fsType, volumeAttributes: record.attributes },
       nodeAffinity: nodeAffinity && { required: { nodeSelectorTerms: nodeAffinity } },
       persistentVolumeReclaimPolicy: record.reclaimPolicy,
       storageClassName: record.storageClass,

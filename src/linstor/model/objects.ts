@@ -129,23 +129,35 @@ export const resourceDefinitionSchema = z.object({
   resource_group_name: z.string().optional(),
   flags: words,
   props,
-  volume_definitions: listOf(z.object({ volume_number: z.number(), size_kib: kib })),
+  /** From the top, such as `DRBD` and `STORAGE`. */
+  layer_data: z.array(z.object({ type: z.string() })).optional(),
+  volume_definitions: listOf(
+    z.object({
+      volume_number: z.number(),
+      size_kib: kib,
+      props: propertiesSchema.optional(),
+      flags: z.array(z.string()).optional(),
+    }),
+  ),
 });
 export type ResourceDefinition = z.output<typeof resourceDefinitionSchema>;
+
+export const selectFilterSchema = z.object({
+  place_count: z.number().optional(),
+  storage_pool_list: z.array(z.string()).optional(),
+  /** Each is the key of a node's property, or `KEY=VALUE`. */
+  replicas_on_same: z.array(z.string()).optional(),
+  replicas_on_different: z.array(z.string()).optional(),
+  x_replicas_on_different_map: z.record(z.string(), z.number()).optional(),
+  layer_stack: z.array(z.string()).optional(),
+  not_place_with_rsc_regex: z.string().optional(),
+  diskless_on_remaining: z.boolean().optional(),
+});
 
 export const resourceGroupSchema = z.object({
   name: z.string(),
   props,
-  select_filter: z
-    .object({
-      place_count: z.number().optional(),
-      storage_pool_list: z.array(z.string()).optional(),
-      /** Each is the key of a node's property, or `KEY=VALUE`. */
-      replicas_on_same: z.array(z.string()).optional(),
-      replicas_on_different: z.array(z.string()).optional(),
-      x_replicas_on_different_map: z.record(z.string(), z.number()).optional(),
-    })
-    .optional(),
+  select_filter: selectFilterSchema.optional(),
 });
 export type ResourceGroup = z.output<typeof resourceGroupSchema>;
 

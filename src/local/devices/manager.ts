@@ -92,7 +92,7 @@ export type VolumeManager = {
    * readable class; the caller judges from `status()` whether that proves that it is gone.
    */
   remove(id: string): Promise<boolean>;
-  /** Keeps a text beside the volume's data, on the same disks. Through an lvmd it does nothing. Calls no listener. */
+  /** Keeps a text beside the volume's data, on the same disks. TopoLVM's lvmd keeps none. Calls no listener. */
   setRecord(id: string, record: string): Promise<void>;
   /** The path of the block device, which is activated or attached first if need be, as after a reboot. */
   device(id: string): Promise<string>;

@@ -8,6 +8,7 @@ export * as integrity from "./integrity/setup.ts";
 export * as placement from "./placement/setup.ts";
 export * as properties from "./properties/setup.ts";
 export * as rawBlockPolicy from "./raw-block-policy/setup.ts";
+export * as records from "./records/setup.ts";
 export * as registration from "./registration/setup.ts";
 export * as removal from "./removal/setup.ts";
 export * as repair from "./repair/setup.ts";

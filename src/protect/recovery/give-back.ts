@@ -1,20 +1,22 @@
 /** Carries a plan out. Nothing is ever deleted or overwritten, so a run can be cut off anywhere and started again. */
 import type { Connection } from "../../cluster/connection.ts";
+import { inSatellites } from "../../cluster/satellites.ts";
 import type { Planned } from "../../decide/recovery/plan.ts";
+import type { FoundReplicated } from "../../decide/recovery/replicated.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { kinds } from "../../kube/resources.ts";
 import { sleep, systemClock } from "../../runtime/clock.ts";
+import { adopt, type Look } from "./adopt.ts";
 import { logicalVolumeFor } from "./local.ts";
 
-export type Run = { connection: Connection; timeoutMs: number };
+export type Run = { connection: Connection; timeoutMs: number; warn(text: string): void };
 
 const CALL = { manager: "zea-recover" };
-const POLL_MS = 500;
+const POLL_MS = 1_000;
 
 export class TimedOut extends Error {}
 
-/** `look` says what is still awaited, or nothing. */
-export async function waitFor({ timeoutMs }: Run, look: () => Promise<string | undefined>): Promise<void> {
+async function waitFor({ timeoutMs }: Run, look: Look): Promise<void> {
   const deadline = systemClock.now() + timeoutMs;
   for (let awaited = await look(); awaited; awaited = await look()) {
     if (systemClock.now() >= deadline) throw new TimedOut(`not finished within --timeout: ${awaited}`);
@@ -22,10 +24,17 @@ export async function waitFor({ timeoutMs }: Run, look: () => Promise<string | u
   }
 }
 
-export async function giveBack(run: Run, { found, verdict }: Planned): Promise<void> {
+export async function giveBack(run: Run, { found, verdict }: Planned<FoundReplicated>): Promise<void> {
   if (verdict.state !== "Ready") return;
-  const { client } = run.connection;
-  const { namespace, name } = verdict.record.claim;
+  const { connection, warn } = run;
+  const { client } = connection;
+  const { layout, claim } = verdict.record;
+  const { namespace, name } = claim;
+  if (layout && found.kind === "replicated" && found.isUnknown) {
+    const runOn = inSatellites(client, await client.list(kinds.Pod, { namespace: connection.namespace }));
+    const tools = { runOn, warn, waitFor: (look: Look) => waitFor(run, look) };
+    await connection.linstor((linstor) => adopt({ ...tools, linstor }, layout, found.adoption));
+  }
   if (verdict.create.length > 0) {
     if (!(await client.get(kinds.Namespace, { name: namespace }))) {
       await client
@@ -36,8 +45,8 @@ export async function giveBack(run: Run, { found, verdict }: Planned): Promise<v
     for (const object of verdict.create) await client.create(object, { ...CALL, dryRun: true });
     for (const object of verdict.create) await client.create(object, CALL);
     await waitFor(run, async () => {
-      const claim = await client.get(kinds.PersistentVolumeClaim, { name, namespace });
-      return claim?.status?.phase === "Bound" ? undefined : "Kubernetes has not bound the claim";
+      const now = await client.get(kinds.PersistentVolumeClaim, { name, namespace });
+      return now?.status?.phase === "Bound" ? undefined : "Kubernetes has not bound the claim";
     });
   }
   // Last, because with this object the node stops listing the volume.

@@ -1,4 +1,5 @@
 import { basename } from "node:path/posix";
+import { LIST_TAGGED } from "../../cluster/disks/lvs.ts";
 import type { Device, Disks } from "./disks.ts";
 import { runGrowth } from "./growth.ts";
 import { failed, type ProbeResult, printed } from "./probe-result.ts";
@@ -12,6 +13,9 @@ export function runProbe(disks: Disks, argv: readonly string[]): ProbeResult | u
       return printed([...disks.volumeGroups.keys()].sort().map((name) => `  ${name}`));
     case "lvs --noheadings --separator / --options vg_name,lv_name":
       return printed(logicalVolumes(disks).map(({ group, name }) => `  ${group}/${name}`));
+    // Simulated replicas have no LVs, and so no records.
+    case LIST_TAGGED.join(" "):
+      return printed([]);
     case "zfs list -H -o name":
       return printed(
         [...disks.zpools].flatMap(([name, { datasets }]) => [name, ...[...datasets].map((set) => `${name}/${set}`)]),

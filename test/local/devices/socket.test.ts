@@ -40,6 +40,8 @@ for (const [title, command] of [
     expect((await manager.grow(id(1), 32 * MIB, FILESYSTEM)).sizeBytes).toBe(32 * MIB);
     expect(await vg.volumes()).toEqual({ [id(1)]: 32 * MIB });
     expect(manager.status().classes).toMatchObject([{ name: "ssd", isDefault: true, availableBytes: 992 * MIB }]);
+    await manager.setRecord(id(1), "1.record");
+    expect(manager.status().classes[0].volumes[0].record).toBe(command === ZEA ? "1.record" : undefined);
     await expect(manager.create(volume(2, 1000))).rejects.toMatchObject({ code: Status.resourceExhausted });
     const copy = manager.create(volume(2, 32, { source: { id: id(1), readOnly: true } }));
     await expect(copy).rejects.toMatchObject({ code: Status.unimplemented });

@@ -46,6 +46,7 @@ export class LvmdClient implements Store {
   readonly #eraser: Eraser;
   /** Zea's lvmd erases new space itself. With TopoLVM's, this process has to. */
   #serverErases = false;
+  #keepsRecords = false;
   #account: StorageStatus = { problem: NOT_READ_YET, classes: [] };
   #status = this.#account;
 
@@ -148,6 +149,12 @@ export class LvmdClient implements Store {
     return this.#pathOf(id);
   }
 
+  async setRecord(name: string, record: string): Promise<void> {
+    if (!this.#keepsRecords) return;
+    await this.#volumes.setRecord({ name, record }).catch(rethrow);
+    await this.read();
+  }
+
   /** Outside the batches, where it would hold up other volumes. Zea's lvmd checks the room itself. */
   async #askToErase(call: () => Promise<{ stillErasing: string }>): Promise<void> {
     const { stillErasing } = await call().catch(rethrow);
@@ -238,6 +245,7 @@ export class LvmdClient implements Store {
     try {
       const space = await this.#space();
       this.#serverErases = space.erases;
+      this.#keepsRecords = space.keepsRecords;
       const classes = await Promise.all(space.classes.map((entry) => this.#classOf(entry)));
       const lost = before.filter(({ name }) => !classes.some((entry) => entry.name === name));
       for (const entry of lost) {
@@ -290,7 +298,10 @@ export class LvmdClient implements Store {
         metadataPercent: pool.metadataPercent,
       },
       volumes: listed.map((lv) => {
-        const volume = volumeOf({ ...lv, sizeBytes: Number(lv.sizeBytes) }, name, inherited);
+        const volume = {
+          ...volumeOf({ ...lv, sizeBytes: Number(lv.sizeBytes) }, name, inherited),
+          record: lv.record || undefined,
+        };
         return this.#records.get(volume.id) === undefined ? volume : { ...volume, unfinished: true };
       }),
     };

@@ -13,7 +13,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file local/devices/socket/lvmd.proto.
  */
 export const file_local_devices_socket_lvmd: GenFile = /*@__PURE__*/
-  fileDesc("Ch9sb2NhbC9kZXZpY2VzL3NvY2tldC9sdm1kLnByb3RvEgVwcm90byIJCgdOb3RoaW5nIokBCg1DcmVhdGVSZXF1ZXN0EgwKBG5hbWUYASABKAkSDAoEdGFncxgDIAMoCRIUCgxkZXZpY2VfY2xhc3MYBCABKAkSFAoMb3B0aW9uX2NsYXNzGAUgASgJEhIKCnNpemVfYnl0ZXMYBiABKAMSHAoFdXNhZ2UY6AcgASgLMgwucHJvdG8uVXNhZ2UiHgoFVXNhZ2USFQoNaXNfZmlsZXN5c3RlbRgBIAEoCCJzCgtDb3B5UmVxdWVzdBIMCgRuYW1lGAEgASgJEgwKBHRhZ3MYAiADKAkSFAoMZGV2aWNlX2NsYXNzGAMgASgJEg4KBnNvdXJjZRgEIAEoCRIOCgZhY2Nlc3MYBiABKAkSEgoKc2l6ZV9ieXRlcxgHIAEoAyJjCgtHcm93UmVxdWVzdBIMCgRuYW1lGAEgASgJEhQKDGRldmljZV9jbGFzcxgDIAEoCRISCgpzaXplX2J5dGVzGAcgASgDEhwKBXVzYWdlGOgHIAEoCzIMLnByb3RvLlVzYWdlIjMKDVJlbW92ZVJlcXVlc3QSDAoEbmFtZRgBIAEoCRIUCgxkZXZpY2VfY2xhc3MYAiABKAkiJAoMQ2xhc3NSZXF1ZXN0EhQKDGRldmljZV9jbGFzcxgBIAEoCSJoCgpXaXJlVm9sdW1lEgwKBG5hbWUYASABKAkSDQoFbWFqb3IYAyABKA0SDQoFbWlub3IYBCABKA0SEgoKc2l6ZV9ieXRlcxgGIAEoAxIMCgRwYXRoGAcgASgJEgwKBGF0dHIYCCABKAkiSAoLVm9sdW1lUmVwbHkSIQoGdm9sdW1lGAEgASgLMhEucHJvdG8uV2lyZVZvbHVtZRIWCg1zdGlsbF9lcmFzaW5nGOgHIAEoCSI3CglHcm93UmVwbHkSEgoKc2l6ZV9ieXRlcxgBIAEoAxIWCg1zdGlsbF9lcmFzaW5nGOgHIAEoCSIvCglMaXN0UmVwbHkSIgoHdm9sdW1lcxgBIAMoCzIRLnByb3RvLldpcmVWb2x1bWUiHwoJRnJlZVJlcGx5EhIKCmZyZWVfYnl0ZXMYASABKAQiWAoFU3BhY2USGgoSZGVmYXVsdF9mcmVlX2J5dGVzGAEgASgEEiIKB2NsYXNzZXMYAiADKAsyES5wcm90by5DbGFzc1NwYWNlEg8KBmVyYXNlcxjoByABKAgiagoKQ2xhc3NTcGFjZRISCgpmcmVlX2J5dGVzGAEgASgEEhQKDGRldmljZV9jbGFzcxgCIAEoCRISCgpzaXplX2J5dGVzGAMgASgEEh4KBHBvb2wYBCABKAsyEC5wcm90by5Qb29sU3BhY2UiaAoJUG9vbFNwYWNlEhQKDGRhdGFfcGVyY2VudBgBIAEoARIYChBtZXRhZGF0YV9wZXJjZW50GAIgASgBEhcKD2F2YWlsYWJsZV9ieXRlcxgDIAEoBBISCgpzaXplX2J5dGVzGAQgASgEMuEBCglMVlNlcnZpY2USNAoIQ3JlYXRlTFYSFC5wcm90by5DcmVhdGVSZXF1ZXN0GhIucHJvdG8uVm9sdW1lUmVwbHkSOgoQQ3JlYXRlTFZTbmFwc2hvdBISLnByb3RvLkNvcHlSZXF1ZXN0GhIucHJvdG8uVm9sdW1lUmVwbHkSMAoIUmVzaXplTFYSEi5wcm90by5Hcm93UmVxdWVzdBoQLnByb3RvLkdyb3dSZXBseRIwCghSZW1vdmVMVhIULnByb3RvLlJlbW92ZVJlcXVlc3QaDi5wcm90by5Ob3RoaW5nMp8BCglWR1NlcnZpY2USMgoJR2V0TFZMaXN0EhMucHJvdG8uQ2xhc3NSZXF1ZXN0GhAucHJvdG8uTGlzdFJlcGx5EjUKDEdldEZyZWVCeXRlcxITLnByb3RvLkNsYXNzUmVxdWVzdBoQLnByb3RvLkZyZWVSZXBseRInCgVXYXRjaBIOLnByb3RvLk5vdGhpbmcaDC5wcm90by5TcGFjZTABYgZwcm90bzM");
+  fileDesc("Ch9sb2NhbC9kZXZpY2VzL3NvY2tldC9sdm1kLnByb3RvEgVwcm90byIJCgdOb3RoaW5nIokBCg1DcmVhdGVSZXF1ZXN0EgwKBG5hbWUYASABKAkSDAoEdGFncxgDIAMoCRIUCgxkZXZpY2VfY2xhc3MYBCABKAkSFAoMb3B0aW9uX2NsYXNzGAUgASgJEhIKCnNpemVfYnl0ZXMYBiABKAMSHAoFdXNhZ2UY6AcgASgLMgwucHJvdG8uVXNhZ2UiHgoFVXNhZ2USFQoNaXNfZmlsZXN5c3RlbRgBIAEoCCJzCgtDb3B5UmVxdWVzdBIMCgRuYW1lGAEgASgJEgwKBHRhZ3MYAiADKAkSFAoMZGV2aWNlX2NsYXNzGAMgASgJEg4KBnNvdXJjZRgEIAEoCRIOCgZhY2Nlc3MYBiABKAkSEgoKc2l6ZV9ieXRlcxgHIAEoAyJjCgtHcm93UmVxdWVzdBIMCgRuYW1lGAEgASgJEhQKDGRldmljZV9jbGFzcxgDIAEoCRISCgpzaXplX2J5dGVzGAcgASgDEhwKBXVzYWdlGOgHIAEoCzIMLnByb3RvLlVzYWdlIjMKDVJlbW92ZVJlcXVlc3QSDAoEbmFtZRgBIAEoCRIUCgxkZXZpY2VfY2xhc3MYAiABKAkiLQoNUmVjb3JkUmVxdWVzdBIMCgRuYW1lGAEgASgJEg4KBnJlY29yZBgCIAEoCSIkCgxDbGFzc1JlcXVlc3QSFAoMZGV2aWNlX2NsYXNzGAEgASgJInkKCldpcmVWb2x1bWUSDAoEbmFtZRgBIAEoCRINCgVtYWpvchgDIAEoDRINCgVtaW5vchgEIAEoDRISCgpzaXplX2J5dGVzGAYgASgDEgwKBHBhdGgYByABKAkSDAoEYXR0chgIIAEoCRIPCgZyZWNvcmQY6AcgASgJIkgKC1ZvbHVtZVJlcGx5EiEKBnZvbHVtZRgBIAEoCzIRLnByb3RvLldpcmVWb2x1bWUSFgoNc3RpbGxfZXJhc2luZxjoByABKAkiNwoJR3Jvd1JlcGx5EhIKCnNpemVfYnl0ZXMYASABKAMSFgoNc3RpbGxfZXJhc2luZxjoByABKAkiLwoJTGlzdFJlcGx5EiIKB3ZvbHVtZXMYASADKAsyES5wcm90by5XaXJlVm9sdW1lIh8KCUZyZWVSZXBseRISCgpmcmVlX2J5dGVzGAEgASgEInAKBVNwYWNlEhoKEmRlZmF1bHRfZnJlZV9ieXRlcxgBIAEoBBIiCgdjbGFzc2VzGAIgAygLMhEucHJvdG8uQ2xhc3NTcGFjZRIPCgZlcmFzZXMY6AcgASgIEhYKDWtlZXBzX3JlY29yZHMY6QcgASgIImoKCkNsYXNzU3BhY2USEgoKZnJlZV9ieXRlcxgBIAEoBBIUCgxkZXZpY2VfY2xhc3MYAiABKAkSEgoKc2l6ZV9ieXRlcxgDIAEoBBIeCgRwb29sGAQgASgLMhAucHJvdG8uUG9vbFNwYWNlImgKCVBvb2xTcGFjZRIUCgxkYXRhX3BlcmNlbnQYASABKAESGAoQbWV0YWRhdGFfcGVyY2VudBgCIAEoARIXCg9hdmFpbGFibGVfYnl0ZXMYAyABKAQSEgoKc2l6ZV9ieXRlcxgEIAEoBDKUAgoJTFZTZXJ2aWNlEjQKCENyZWF0ZUxWEhQucHJvdG8uQ3JlYXRlUmVxdWVzdBoSLnByb3RvLlZvbHVtZVJlcGx5EjoKEENyZWF0ZUxWU25hcHNob3QSEi5wcm90by5Db3B5UmVxdWVzdBoSLnByb3RvLlZvbHVtZVJlcGx5EjAKCFJlc2l6ZUxWEhIucHJvdG8uR3Jvd1JlcXVlc3QaEC5wcm90by5Hcm93UmVwbHkSMAoIUmVtb3ZlTFYSFC5wcm90by5SZW1vdmVSZXF1ZXN0Gg4ucHJvdG8uTm90aGluZxIxCglTZXRSZWNvcmQSFC5wcm90by5SZWNvcmRSZXF1ZXN0Gg4ucHJvdG8uTm90aGluZzKfAQoJVkdTZXJ2aWNlEjIKCUdldExWTGlzdBITLnByb3RvLkNsYXNzUmVxdWVzdBoQLnByb3RvLkxpc3RSZXBseRI1CgxHZXRGcmVlQnl0ZXMSEy5wcm90by5DbGFzc1JlcXVlc3QaEC5wcm90by5GcmVlUmVwbHkSJwoFV2F0Y2gSDi5wcm90by5Ob3RoaW5nGgwucHJvdG8uU3BhY2UwAWIGcHJvdG8z");
 
 /**
  * @generated from message proto.Nothing
@@ -190,6 +190,28 @@ export const RemoveRequestSchema: GenMessage<RemoveRequest> = /*@__PURE__*/
   messageDesc(file_local_devices_socket_lvmd, 5);
 
 /**
+ * @generated from message proto.RecordRequest
+ */
+export type RecordRequest = Message<"proto.RecordRequest"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string record = 2;
+   */
+  record: string;
+};
+
+/**
+ * Describes the message proto.RecordRequest.
+ * Use `create(RecordRequestSchema)` to create a new message.
+ */
+export const RecordRequestSchema: GenMessage<RecordRequest> = /*@__PURE__*/
+  messageDesc(file_local_devices_socket_lvmd, 6);
+
+/**
  * @generated from message proto.ClassRequest
  */
 export type ClassRequest = Message<"proto.ClassRequest"> & {
@@ -206,7 +228,7 @@ export type ClassRequest = Message<"proto.ClassRequest"> & {
  * Use `create(ClassRequestSchema)` to create a new message.
  */
 export const ClassRequestSchema: GenMessage<ClassRequest> = /*@__PURE__*/
-  messageDesc(file_local_devices_socket_lvmd, 6);
+  messageDesc(file_local_devices_socket_lvmd, 7);
 
 /**
  * @generated from message proto.WireVolume
@@ -241,6 +263,11 @@ export type WireVolume = Message<"proto.WireVolume"> & {
    * @generated from field: string attr = 8;
    */
   attr: string;
+
+  /**
+   * @generated from field: string record = 1000;
+   */
+  record: string;
 };
 
 /**
@@ -248,7 +275,7 @@ export type WireVolume = Message<"proto.WireVolume"> & {
  * Use `create(WireVolumeSchema)` to create a new message.
  */
 export const WireVolumeSchema: GenMessage<WireVolume> = /*@__PURE__*/
-  messageDesc(file_local_devices_socket_lvmd, 7);
+  messageDesc(file_local_devices_socket_lvmd, 8);
 
 /**
  * @generated from message proto.VolumeReply
@@ -270,7 +297,7 @@ export type VolumeReply = Message<"proto.VolumeReply"> & {
  * Use `create(VolumeReplySchema)` to create a new message.
  */
 export const VolumeReplySchema: GenMessage<VolumeReply> = /*@__PURE__*/
-  messageDesc(file_local_devices_socket_lvmd, 8);
+  messageDesc(file_local_devices_socket_lvmd, 9);
 
 /**
  * @generated from message proto.GrowReply
@@ -292,7 +319,7 @@ export type GrowReply = Message<"proto.GrowReply"> & {
  * Use `create(GrowReplySchema)` to create a new message.
  */
 export const GrowReplySchema: GenMessage<GrowReply> = /*@__PURE__*/
-  messageDesc(file_local_devices_socket_lvmd, 9);
+  messageDesc(file_local_devices_socket_lvmd, 10);
 
 /**
  * @generated from message proto.ListReply
@@ -309,7 +336,7 @@ export type ListReply = Message<"proto.ListReply"> & {
  * Use `create(ListReplySchema)` to create a new message.
  */
 export const ListReplySchema: GenMessage<ListReply> = /*@__PURE__*/
-  messageDesc(file_local_devices_socket_lvmd, 10);
+  messageDesc(file_local_devices_socket_lvmd, 11);
 
 /**
  * @generated from message proto.FreeReply
@@ -326,7 +353,7 @@ export type FreeReply = Message<"proto.FreeReply"> & {
  * Use `create(FreeReplySchema)` to create a new message.
  */
 export const FreeReplySchema: GenMessage<FreeReply> = /*@__PURE__*/
-  messageDesc(file_local_devices_socket_lvmd, 11);
+  messageDesc(file_local_devices_socket_lvmd, 12);
 
 /**
  * @generated from message proto.Space
@@ -348,6 +375,11 @@ export type Space = Message<"proto.Space"> & {
    * @generated from field: bool erases = 1000;
    */
   erases: boolean;
+
+  /**
+   * @generated from field: bool keeps_records = 1001;
+   */
+  keepsRecords: boolean;
 };
 
 /**
@@ -355,7 +387,7 @@ export type Space = Message<"proto.Space"> & {
  * Use `create(SpaceSchema)` to create a new message.
  */
 export const SpaceSchema: GenMessage<Space> = /*@__PURE__*/
-  messageDesc(file_local_devices_socket_lvmd, 12);
+  messageDesc(file_local_devices_socket_lvmd, 13);
 
 /**
  * @generated from message proto.ClassSpace
@@ -387,7 +419,7 @@ export type ClassSpace = Message<"proto.ClassSpace"> & {
  * Use `create(ClassSpaceSchema)` to create a new message.
  */
 export const ClassSpaceSchema: GenMessage<ClassSpace> = /*@__PURE__*/
-  messageDesc(file_local_devices_socket_lvmd, 13);
+  messageDesc(file_local_devices_socket_lvmd, 14);
 
 /**
  * @generated from message proto.PoolSpace
@@ -419,7 +451,7 @@ export type PoolSpace = Message<"proto.PoolSpace"> & {
  * Use `create(PoolSpaceSchema)` to create a new message.
  */
 export const PoolSpaceSchema: GenMessage<PoolSpace> = /*@__PURE__*/
-  messageDesc(file_local_devices_socket_lvmd, 14);
+  messageDesc(file_local_devices_socket_lvmd, 15);
 
 /**
  * @generated from service proto.LVService
@@ -455,6 +487,16 @@ export const LVService: GenService<{
   removeLV: {
     methodKind: "unary";
     input: typeof RemoveRequestSchema;
+    output: typeof NothingSchema;
+  },
+  /**
+   * Zea's own
+   *
+   * @generated from rpc proto.LVService.SetRecord
+   */
+  setRecord: {
+    methodKind: "unary";
+    input: typeof RecordRequestSchema;
     output: typeof NothingSchema;
   },
 }> = /*@__PURE__*/

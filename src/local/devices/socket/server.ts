@@ -53,8 +53,8 @@ export function lvmdServices(manager: VolumeManager, log: Logger): Implementatio
     devices.set(id, device);
   }
 
-  async function wireOf({ id: name, sizeBytes, readOnly, lv }: Volume): Promise<Wire> {
-    const common = { name, sizeBytes: BigInt(sizeBytes) };
+  async function wireOf({ id: name, sizeBytes, readOnly, lv, record }: Volume): Promise<Wire> {
+    const common = { name, sizeBytes: BigInt(sizeBytes), record: record ?? "" };
     if (lv) return { ...common, path: lv.path, attr: lv.attr, major: lv.major, minor: lv.minor };
     const path = devices.get(name) ?? "";
     const number = path ? (await stat(path)).rdev : 0;
@@ -93,6 +93,10 @@ export function lvmdServices(manager: VolumeManager, log: Logger): Implementatio
         const grown = await manager.grow(name, Number(sizeBytes), { isFilesystem: usage?.isFilesystem });
         return { sizeBytes: BigInt(grown.sizeBytes) };
       });
+    },
+    async setRecord({ name, record }) {
+      await manager.setRecord(name, record);
+      return {};
     },
     async removeLV({ name, deviceClass }) {
       if (await manager.remove(name)) {
@@ -169,6 +173,7 @@ function refuseTags(tags: string[]): void {
 function spaceOf({ classes }: StorageStatus): MessageInitShape<typeof SpaceSchema> {
   return {
     erases: true,
+    keepsRecords: true,
     defaultFreeBytes: BigInt(classes.find(({ isDefault }) => isDefault)?.availableBytes ?? 0),
     classes: classes
       .filter(({ readable }) => readable)

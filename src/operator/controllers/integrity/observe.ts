@@ -3,28 +3,9 @@
 import { output, type Run } from "../../../cluster/disks/devices.ts";
 import type { Side, View } from "../../../decide/integrity/view.ts";
 import { parseGenerations, parseStatus } from "../../../drbd/model/status.ts";
-import type { KubeClient } from "../../../kube/client.ts";
-import { compareText, type Named } from "../../../kube/model/object.ts";
-import type { Pod } from "../../../kube/model/types.generated.ts";
-import { exec } from "../../../kube/streams.ts";
+import { compareText } from "../../../kube/model/object.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
-import { COMPONENT, LABEL } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-
-/** Runs programs in the container of a node's satellite. */
-export function inSatellites(client: KubeClient, pods: (Named & Pod)[], signal?: AbortSignal): (node: string) => Run {
-  return (node) => async (command) => {
-    const pod = pods.find(
-      ({ metadata, spec }) =>
-        spec?.nodeName === node &&
-        metadata.labels?.[LABEL.component] === COMPONENT.satellite &&
-        !metadata.deletionTimestamp,
-    );
-    if (!pod) throw new Error("it has no satellite pod");
-    const { name, namespace = "" } = pod.metadata;
-    return exec(client, { name, namespace, container: COMPONENT.satellite }, command, signal && { signal });
-  };
-}
 
 async function readSide(run: Run, resource: string, node: string, withGenerations: boolean): Promise<Side> {
   const status = parseStatus(await output(run, ["drbdsetup", "status", resource, "--json"]));

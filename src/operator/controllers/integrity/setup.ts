@@ -1,4 +1,5 @@
 import { openRequestOf, parseRequest, recordOf, verifySettings } from "../../../api/integrity.ts";
+import { inSatellites } from "../../../cluster/satellites.ts";
 import { unmet } from "../../../decide/findings.ts";
 import { chooseTurns, dueAt, faultOf, isInWindow, planPass } from "../../../decide/integrity/jobs.ts";
 import { SLOW_POLL_MS } from "../../../decide/integrity/view.ts";
@@ -21,7 +22,7 @@ import { differs, onChange } from "../../manager/watch.ts";
 import { isStandAlone } from "../usage/plan.ts";
 import { usageResult } from "../usage/results.ts";
 import { carryOut, writeRecord } from "./apply.ts";
-import { inSatellites, observe } from "./observe.ts";
+import { observe } from "./observe.ts";
 
 /**
  * Finds split brains, and carries out resolutions, verifications and repairs. The key is a PersistentVolume. DRBD is

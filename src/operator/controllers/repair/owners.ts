@@ -1,23 +1,13 @@
 /** Follows PersistentVolumes, claims and StorageClasses, cut down to what the planner reads. */
-import { MOVE_FROM, MOVE_TO, REPLICAS } from "../../../api/repair.ts";
 import { parameterEntry } from "../../../api/rules/storage-class.ts";
 import { resourceBehind } from "../../../decide/removal/workloads.ts";
 import { type Owner, ownersOf } from "../../../decide/repair/facts.ts";
 import { Informer } from "../../../kube/informer.ts";
 import type { PersistentVolumeClaim } from "../../../kube/model/types.generated.ts";
-import { kinds, type Stored } from "../../../kube/resources.ts";
+import { kinds } from "../../../kube/resources.ts";
 import type { Context } from "../../manager/context.ts";
-import { only, persistentVolumes } from "../../manager/volumes.ts";
+import { only, persistentVolumeClaims, persistentVolumes, REPAIR_REQUESTS } from "../../manager/volumes.ts";
 import { differs } from "../../manager/watch.ts";
-
-function trimClaim({ apiVersion, kind, metadata, spec }: Stored<PersistentVolumeClaim>): Stored<PersistentVolumeClaim> {
-  const { name, namespace, uid, resourceVersion } = metadata;
-  const annotations = only(metadata.annotations, [REPLICAS, MOVE_FROM, MOVE_TO]);
-  return {
-    ...{ apiVersion, kind, metadata: { name, namespace, uid, resourceVersion, annotations } },
-    spec: { volumeName: spec?.volumeName },
-  };
-}
 
 /** `onRequest` gets the LINSTOR resource of a claim whose annotations have changed, or of a new one with a `nodeList`. The result is undefined until all is known. */
 export function followOwners(
@@ -26,12 +16,12 @@ export function followOwners(
 ): () => Map<string, Owner> | undefined {
   const { client, log, signal } = context;
   const pvs = persistentVolumes(context);
-  const claims = new Informer(client, kinds.PersistentVolumeClaim, { log, trim: trimClaim });
+  const claims = persistentVolumeClaims(context);
   const classes = new Informer(client, kinds.StorageClass, { log });
   const all = [pvs, claims, classes];
   let owners: Map<string, Owner> | undefined;
   for (const informer of all) informer.onChange(() => (owners = undefined));
-  for (const informer of [claims, classes]) void informer.run(signal);
+  void classes.run(signal);
   void Promise.all(all.map(({ synced }) => synced)).then(() => onRequest());
   // Until its nodes are on record, such a volume is judged by a count that its group has only by default.
   pvs.onChange((current, previous) => {
@@ -41,7 +31,7 @@ export function followOwners(
   });
   claims.onChange((current, previous) => {
     const asked = (claim: PersistentVolumeClaim | undefined): string =>
-      JSON.stringify(claim?.metadata?.annotations ?? {});
+      JSON.stringify(only(claim?.metadata?.annotations, REPAIR_REQUESTS));
     const isNews =
       asked(current) !== asked(previous) || (asked(current) !== "{}" && differs(current, previous, ({ spec }) => spec));
     const pv = pvs.get(current?.spec?.volumeName ?? "");

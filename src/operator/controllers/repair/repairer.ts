@@ -1,5 +1,6 @@
 import { REBALANCE } from "../../../api/repair.ts";
 import { type ReadVolumes, readPlacedVolumes, withRules } from "../../../cluster/linstor/placed-volumes.ts";
+import { inSatellites } from "../../../cluster/satellites.ts";
 import { attachmentsOf } from "../../../decide/removal/workloads.ts";
 import { type Host, hostsOf, type Owner, policyOf } from "../../../decide/repair/facts.ts";
 import { sizeIn, usedKibOf } from "../../../decide/repair/places.ts";
@@ -16,7 +17,6 @@ import { mapAtOnce } from "../../../runtime/at-once.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
-import { inSatellites } from "../integrity/observe.ts";
 import { claim, release } from "../rollout/claims.ts";
 import { applyPlan } from "./apply.ts";
 import { followOwners } from "./owners.ts";

@@ -1,0 +1,67 @@
+import type { Run } from "../../../cluster/disks/devices.ts";
+import type { ReadVolumes } from "../../../cluster/linstor/placed-volumes.ts";
+import type { Next } from "../../../kube/queue.ts";
+import { digestOf } from "../../../render/names.ts";
+import { mapAtOnce } from "../../../runtime/at-once.ts";
+import { backoffMs } from "../../../runtime/clock.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import { ALL, type Manager } from "../../manager/manager.ts";
+import { runInSatellite } from "../../manager/requests.ts";
+import { persistentVolumeClaims, persistentVolumes } from "../../manager/volumes.ts";
+import { usageResult } from "../usage/results.ts";
+import { applyRecords } from "./apply.ts";
+import { type Wanted, wantedRecords } from "./plan.ts";
+
+const NODES_AT_ONCE = 8;
+/** LINSTOR makes an LV anew, without its tags, when it rolls a volume back. */
+const LOOK_AGAIN_MS = 3_600_000;
+
+/** Keeps the record for `zea recover` beside each replica. It works from the regular reading of all volumes. */
+export function setup(manager: Manager): void {
+  const { context } = manager;
+  const { caches, linstor, clock, events, log, signal } = context;
+  const [pvs, claims] = [persistentVolumes(context), persistentVolumeClaims(context)];
+  /** By node, the records that were last tried, and until when it is left alone if they stay the same. */
+  const tried = new Map<string, { digest: string; until: number; failures: number }>();
+  let unread: ReadVolumes | undefined;
+
+  async function reconcile(): Promise<Next> {
+    await Promise.all([pvs.synced, claims.synced]);
+    const read = unread;
+    unread = undefined;
+    if (!read?.definitions.length || pvs.problem || claims.problem) return "onChange";
+    const groups = await linstor.client.listResourceGroups({ signal });
+    const wanted = wantedRecords({ ...read, groups, pools: linstor.pools(), pvs: pvs.list(), claims });
+    for (const node of tried.keys()) if (!wanted.has(node)) tried.delete(node);
+    await mapAtOnce([...wanted], NODES_AT_ONCE, ([node, records]) => reconcileNode(node, records));
+    return "onChange";
+  }
+
+  async function reconcileNode(node: string, records: Wanted[]): Promise<void> {
+    const digest = digestOf(JSON.stringify(records.map(({ backend, digest }) => [backend, digest]).sort()));
+    const [known, pod, satellite] = [tried.get(node), caches.satellitePodOn(node), caches.satellites.get(node)];
+    if (!pod || !satellite || (known?.digest === digest && clock.now() < known.until)) return;
+    const run: Run = (command) => runInSatellite(context, pod, command);
+    try {
+      const isDone = await applyRecords(run, records, clock.date());
+      tried.set(node, { digest, until: clock.now() + (isDone ? LOOK_AGAIN_MS : 0), failures: 0 });
+    } catch (error) {
+      signal.throwIfAborted();
+      const message = `cannot write the record that \`zea recover\` needs: ${messageOf(error)}`;
+      // An `lvs` that hangs stays, so the tries get fewer.
+      const failures = (known?.failures ?? 0) + 1;
+      tried.set(node, { digest, until: clock.now() + backoffMs(failures, 15_000, LOOK_AGAIN_MS), failures });
+      // Once is no news: its pod may have been restarting.
+      if (failures > 1) {
+        log.warn({ node }, message);
+        events.record(satellite, { type: "Warning", reason: "RecordNotWritten", message }, signal);
+      }
+    }
+  }
+
+  const queue = manager.addController({ name: "records", reconcile });
+  usageResult(context).read.add((read) => {
+    unread = read;
+    queue.add(ALL);
+  });
+}

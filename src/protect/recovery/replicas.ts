@@ -1,0 +1,107 @@
+/** Reads the LVs of every satellite, and DRBD's metadata on those that LINSTOR does not know. */
+import { output, type Run } from "../../cluster/disks/devices.ts";
+import { listTagged, type TaggedLv } from "../../cluster/disks/lvs.ts";
+import { decodeRecord } from "../../cluster/records.ts";
+import type { ClusterState } from "../../cluster/state.ts";
+import { unseenOf } from "../../cluster/unseen.ts";
+import { isOnline } from "../../decide/nodes/availability.ts";
+import { backendWithRecords, hasDisk, resourceOfLv } from "../../decide/recovery/layout.ts";
+import { type Disk, type FoundReplicated, judgeReplicated } from "../../decide/recovery/replicated.ts";
+import { resourceBehind } from "../../decide/removal/workloads.ts";
+import { parseSuperblock, SUPERBLOCK_BYTES, type Superblock } from "../../drbd/model/superblock.ts";
+import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { isInactive, isOpen } from "../../lvm/attributes.ts";
+import { recordInTags } from "../../lvm/record-tags.ts";
+import { mapAtOnce } from "../../runtime/at-once.ts";
+import { messageOf } from "../../runtime/errors.ts";
+import { groupBy } from "../../runtime/model/group.ts";
+import { some } from "../../runtime/model/words.ts";
+import type { Remarks } from "./local.ts";
+
+export const REPLICA_PARTS = [
+  ...(["satellites", "attachments"] as const),
+  ...(["linstorNodes", "cachedPools", "definitions", "placements", "resourceGroups"] as const),
+];
+type Parts = ClusterState<(typeof REPLICA_PARTS)[number] | "pvs" | "ownPods">;
+
+const NODES_AT_ONCE = 8;
+/** Each is one call, which has a deadline. */
+const ACTIVATED_AT_ONCE = 20;
+
+/** `od` opens the LV only to read, which `drbdmeta` does not. */
+export async function readSuperblock(run: Run, { group, name, sizeBytes }: TaggedLv): Promise<Superblock | string> {
+  const range = [`--skip-bytes=${sizeBytes - SUPERBLOCK_BYTES}`, `--read-bytes=${SUPERBLOCK_BYTES}`];
+  try {
+    const hex = await output(run, ["od", "-An", "-v", "-tx1", ...range, `/dev/${group}/${name}`]);
+    return parseSuperblock(Buffer.from(hex.replace(/\s/g, ""), "hex")) ?? "there is no DRBD 9 metadata at its end";
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
+/** `isNew` tells the resources whose metadata is to be read. For that, their LVs are activated. */
+export async function readDisks(
+  run: Run,
+  node: string,
+  pools: LinstorPool[],
+  isNew: (resource: string) => boolean,
+): Promise<Disk[]> {
+  const poolOf = ({ backend }: TaggedLv): string | undefined =>
+    pools.find((pool) => backendWithRecords(pool) === backend)?.storage_pool_name;
+  const lvs = (await listTagged(run)).filter((lv) => resourceOfLv(lv.name) && (poolOf(lv) || recordInTags(lv.tags)));
+  const wanted = new Set(lvs.filter(({ name }) => isNew(resourceOfLv(name) ?? "")));
+  const inactive = [...wanted].filter(({ attr }) => isInactive(attr)).map(({ group, name }) => `${group}/${name}`);
+  // An LV that stays inactive fails when it is read, and holds up no other.
+  while (inactive.length > 0) await run(["lvchange", "-ay", "-K", ...inactive.splice(0, ACTIVATED_AT_ONCE)]);
+  return mapAtOnce(lvs, 2, async (lv) => ({
+    ...{ node, group: lv.group, name: lv.name, sizeBytes: lv.sizeBytes },
+    pool: poolOf(lv),
+    isOpen: isOpen(lv.attr),
+    record: decodeRecord(recordInTags(lv.tags)),
+    superblock: wanted.has(lv) ? await readSuperblock(run, lv) : undefined,
+  }));
+}
+
+export async function readReplicated(
+  runOn: (node: string) => Run,
+  state: Parts,
+  withoutNodes: string[],
+  { unseen, notes }: Remarks,
+): Promise<FoundReplicated[]> {
+  const lower = ({ name }: { name: string }): string => name.toLowerCase();
+  const { linstorNodes = [], satellites = [], resourceGroups: groups = [] } = state;
+  const definitions = groupBy(state.definitions, lower);
+  const placements = groupBy(state.placements, lower);
+  const withDisks = state.cachedPools?.filter(({ provider_kind }) => provider_kind !== "DISKLESS") ?? [];
+  const pools = groupBy(withDisks, ({ node_name }) => node_name.toLowerCase());
+  const online = new Set(linstorNodes.filter(isOnline).map(lower));
+  const isNew = (resource: string): boolean => !placements.get(resource.toLowerCase())?.some(hasDisk);
+
+  const nodes = [...new Set([...satellites.map(({ metadata }) => metadata.name), ...pools.keys()])].sort();
+  const lists = await mapAtOnce(nodes, NODES_AT_ONCE, async (node) => {
+    try {
+      if (!online.has(node)) throw new Error("its satellite is not connected to LINSTOR");
+      return await readDisks(runOn(node), node, pools.get(node) ?? [], isNew);
+    } catch (error) {
+      // A node that has only ZFS or file pools need not have a working LVM.
+      const mayHaveLvs = pools.get(node)?.some(backendWithRecords) ?? true;
+      if (mayHaveLvs && !withoutNodes.includes(node)) unseen.push(unseenOf("disks", `the replicas on ${node}`, error));
+      return [];
+    }
+  });
+  const others = new Set(withDisks.filter((pool) => !backendWithRecords(pool)).map((pool) => pool.storage_pool_name));
+  if (others.size > 0)
+    notes.push(`ZFS, file and shared pools keep no records, so volumes in ${some([...others])} are not listed.`);
+
+  const attached = new Set(state.attachments?.map(({ spec }) => spec.source.persistentVolumeName));
+  const inUse = new Set(
+    state.pvs?.flatMap((pv) => (attached.has(pv.metadata.name) ? [resourceBehind(pv)?.toLowerCase()] : [])),
+  );
+  return [...groupBy(lists.flat(), ({ name }) => resourceOfLv(name) ?? "")].flatMap(([resource, disks]) => {
+    const key = resource.toLowerCase();
+    const inLinstor = { definition: definitions.get(key)?.[0], resources: placements.get(key) ?? [], groups };
+    const found = judgeReplicated({ resource, disks, withoutNodes, ...inLinstor, isAttached: inUse.has(key) });
+    // What LINSTOR has and no record speaks of may never have had a claim.
+    return found && (found.record || found.isUnknown) ? [found] : [];
+  });
+}

@@ -1,0 +1,115 @@
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { expect } from "vitest";
+import { output } from "../../../src/cluster/disks/devices.ts";
+import { listTagged } from "../../../src/cluster/disks/lvs.ts";
+import { inSatellites } from "../../../src/cluster/satellites.ts";
+import { recordInTags } from "../../../src/lvm/record-tags.ts";
+import { nodesOf, untilCalm } from "../health.ts";
+import { install } from "../install.ts";
+import { until } from "../patience.ts";
+import { expectNoLoss, scenario } from "../scenario.ts";
+import { startWriter } from "../writer.ts";
+
+const runOn = async (bed, node) => inSatellites(bed.client, await bed.podsOf("linstor-satellite"))(node);
+
+async function recover(bed, ...args) {
+  const { stdout, stderr } = await bed.zea("recover", ...args, "--output=json");
+  const { exitCode, volumes } = JSON.parse(stdout);
+  const said = `${stdout}${stderr}`;
+  return { exitCode, said, of: ({ volume }) => volumes.find(({ name }) => name === volume) };
+}
+
+const statesOf = ({ copies }) => Object.fromEntries(copies.map(({ node, state }) => [node, state]));
+
+scenario("only the disks are left, and one replica is stale", async ({ bed, writer, note }) => {
+  const nodes = await nodesOf(bed);
+  // The stale replica thus comes first by name.
+  const on = nodes.at(-1);
+  const withoutDrbd = {
+    "linstor.csi.linbit.com/layerList": "storage",
+    "linstor.csi.linbit.com/placementCount": "1",
+    "linstor.csi.linbit.com/allowRemoteVolumeAccess": "false",
+  };
+  const [db, halved, bare] = await Promise.all([
+    writer({ on }),
+    writer({ on, storageClass: "plain" }),
+    startWriter(bed, { on: nodes[0], parameters: withoutDrbd }),
+  ]);
+  const otherDiskOf = async (one) => (await one.replicas()).disks.find((node) => node !== on);
+  const [stale, givenUp] = [await otherDiskOf(db), await otherDiskOf(halved)];
+  const lvs = async () => (await Promise.all(nodes.map(async (node) => listTagged(await runOn(bed, node))))).flat();
+  const isOurs = ({ name }) => [db, halved, bare].some(({ volume }) => name.startsWith(volume));
+  await until(async () => (await lvs()).filter((lv) => isOurs(lv) && recordInTags(lv.tags)).length === 5, {
+    what: "every replica to have its record",
+    intervalMs: 10_000,
+  });
+  const settings = async () => {
+    const [{ props, resource_group_name, volume_definitions }] = await bed.linstorGet(
+      `/v1/resource-definitions?resource_definitions=${db.volume}&with_volume_definitions=true`,
+    );
+    const group = await bed.linstorGet(`/v1/resource-groups/${resource_group_name}`);
+    const { size_kib, props: own } = volume_definitions[0];
+    const { claimRef: _, csi, ...spec } = (await bed.get("persistentvolume", db.volume)).spec;
+    delete csi.volumeAttributes["storage.kubernetes.io/csiProvisionerIdentity"];
+    return {
+      props,
+      group: [group.name, group.props, group.select_filter],
+      size_kib,
+      first: own.DrbdCurrentGi,
+      csi,
+      spec,
+    };
+  };
+  const before = await settings();
+
+  await bed.cut({ node: stale, only: "drbd" });
+  await db.writes(20);
+  await Promise.all(nodes.map((node) => bed.powerOff(node)));
+  await bed.heal();
+  // LINSTOR's database is in there too.
+  await bed.eraseControlPlane();
+  await Promise.all(nodes.map((node) => bed.powerOn(node)));
+  await install(bed);
+  await untilCalm(bed);
+  note("the new cluster is up");
+
+  const listed = await recover(bed, "--dry-run");
+  expect(listed.exitCode, listed.said).toBe(0);
+  expect(listed.of(db)).toMatchObject({ claim: `default/${db.name}`, storageClass: "failover", state: "Ready" });
+  expect(statesOf(listed.of(db))).toEqual({ [stale]: "Stale", [on]: "Newest" });
+  expect(await bed.linstorGet("/v1/resource-definitions")).toEqual([]);
+
+  for (const node of process.env.ZEA_TEST_RECORD ? [stale, on] : []) {
+    const read = 'tail --bytes=4096 "$(ls /dev/*/"$1"_00000)" | od -An -v -tx1';
+    const file = join(process.env.ZEA_TEST_RECORD, `${node === on ? "newest" : "stale"}.od`);
+    await writeFile(file, await bed.onNode(node, "sh", "-c", read, "read", db.volume));
+  }
+
+  // While the stale replica cannot meet the other, no pod may get the volume.
+  await bed.cut({ node: stale, only: "drbd" });
+  const cutOff = await recover(bed, db.volume, "--yes", "--timeout=1s");
+  expect(cutOff.exitCode, cutOff.said).toBe(3);
+  expect(await bed.kubectl("get", "persistentvolumes", "--output=name")).toBe("");
+  await bed.heal();
+
+  const alone = await recover(bed, halved.volume, `--without-node=${givenUp}`, "--yes");
+  expect(alone.exitCode, alone.said).toBe(0);
+  expect(statesOf(alone.of(halved))).toEqual({ [givenUp]: "LeftOut", [on]: "Newest" });
+  const rest = await recover(bed, "--yes");
+  expect(rest.exitCode, rest.said).toBe(0);
+  expect([db, halved, bare].map((one) => rest.of(one).state)).toEqual(["Recovered", "Present", "Recovered"]);
+  note("the claims are back");
+
+  for (const one of [db, halved, bare]) await one.deploy();
+  for (const one of [db, halved, bare]) await one.moves();
+  await expectNoLoss(bed, bare);
+  expect.soft(await settings()).toEqual(before);
+  expect.soft((await db.replicas()).diskless).toHaveLength(1);
+  await until(async () => (await halved.replicas()).disks.length === 2, {
+    what: "a new replica in place of the other",
+  });
+  const kept = (await lvs()).filter(({ name }) => name.startsWith(`${halved.volume}_00000_left-out`));
+  expect(kept).toHaveLength(1);
+  await output(await runOn(bed, givenUp), ["lvremove", "--force", `${kept[0].group}/${kept[0].name}`]);
+});
