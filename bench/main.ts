@@ -5,6 +5,7 @@ import { findKubernetes } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
 import { backupSuite } from "./backups.ts";
 import { consoleSuite } from "./console.ts";
+import { capacitySuite } from "./capacity.ts";
 import { drainSuite } from "./drain.ts";
 import { failoverSuite } from "./failover.ts";
 import { failoverAgentSuite } from "./failover-agent.ts";
@@ -21,6 +22,7 @@ const suites: Suite[] = [
   drainSuite,
   repairSuite,
   volumesSuite,
+  capacitySuite,
   failoverSuite,
   failoverAgentSuite,
   realFailoverSuite,

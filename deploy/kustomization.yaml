@@ -1,4 +1,4 @@
-# All of Zea. For one kind of storage, list only its folder, `namespace` and `protect` in an overlay of your own.
+# All of Zea. For one kind of storage, list only its folder, `namespace`, `protect` and `teams` in an overlay of your own.
 # `cluster` is applied afterwards, because kubectl must know a CRD before it reads an object of that kind.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
@@ -7,3 +7,4 @@ resources:
   - replicated
   - local
   - protect
+  - teams

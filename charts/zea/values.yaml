@@ -207,6 +207,13 @@ networkPolicy:
   webhookFrom: []
   metricsFrom: []
 
+# See docs/use/teams.md.
+teams:
+  # Adds VolumeSnapshots to Kubernetes's roles view, edit and admin.
+  aggregateRoles: true
+  # Lets everybody who is logged in read two Leases, which say whether the summaries on claims are current.
+  readLeases: true
+
 # See docs/install/security.md.
 admissionPolicies:
   # Refuses the deletion of what volumes depend on, and outlasts an uninstall. See docs/install/uninstall.md.

@@ -316,6 +316,16 @@ rules:
   - get
   - create
   - update
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - create
+  - patch
+  resourceNames:
+  - zea-local-pool-history
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -124,6 +124,7 @@ rules:
   verbs:
   - list
   - watch
+  - patch
   - delete
 - apiGroups:
   - storage.k8s.io

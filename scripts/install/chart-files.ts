@@ -10,6 +10,7 @@ import { localControllerAccount, localNodeAccount, localSnapshotterRoles } from 
 import { operatorAccount } from "../../src/install/operator-account.ts";
 import { protectAccount, teamRoles } from "../../src/install/protect-account.ts";
 import { snapshotControllerAccount } from "../../src/install/snapshot-controller-account.ts";
+import { aggregatedRoles, leaseReaders } from "../../src/install/team-access.ts";
 import { parseYaml } from "../../src/kube/model/yaml.ts";
 import { DEFAULT_IMAGES } from "../../src/render/default-images.ts";
 import { KEPT, keep } from "../../src/render/kept.ts";
@@ -32,6 +33,8 @@ export function chartFiles(root: string): Record<string, string> {
   const parts: Record<string, object[]> = {
     keep: [KEPT],
     "operator-account": operatorAccount(NAMESPACE),
+    "aggregated-roles": aggregatedRoles(),
+    "lease-readers": leaseReaders(NAMESPACE),
     "restore-policy": restorePolicy(CSI_DRIVER),
     "apply-crds-account": applyCrdsAccount(NAMESPACE),
     "backup-account": backupAccount(NAMESPACE),

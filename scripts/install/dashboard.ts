@@ -1,4 +1,6 @@
 // The Grafana dashboard. Trouble comes first, and no panel draws more than ten nodes or volumes.
+import { WARNING_DAYS } from "../../src/decide/pools/trend.ts";
+
 type Query = [expr: string, legend?: string];
 type Panel = { type: string; title: string; width: number; queries: Query[]; defaults: object; options?: object };
 
@@ -34,6 +36,9 @@ function fullest(title: string, expr: string, legend: string, width = 8): Panel 
 function graph(title: string, unit: string, ...queries: Query[]): Panel {
   return { type: "timeseries", title, width: 8, queries, defaults: { unit, min: 0 } };
 }
+
+const total = (title: string, metric: string): Panel =>
+  stat(title, `sum(${metric})`, { unit: "bytes", thresholds: steps("blue") });
 
 const POOL = "{{node}} {{storage_pool}}";
 const CLASS = "{{node}} {{device_class}}";
@@ -91,6 +96,27 @@ const ROWS: Record<string, Panel[]> = {
     ),
     fullest("Fullest thin pools: data", "topolvm_thinpool_data_percent / 100", CLASS),
     fullest("Fullest thin pools: metadata", "topolvm_thinpool_metadata_percent / 100", CLASS),
+  ],
+  Capacity: [
+    total("Size of all pools", "zea_pool_size_bytes"),
+    total("Really used", "zea_pool_used_bytes"),
+    total("Promised", "zea_pool_promised_bytes"),
+    total("Held by snapshots", "zea_pool_snapshot_bytes"),
+    stat("First pool is full in", "min(zea_pool_full_in_seconds < Inf)", {
+      unit: "s",
+      noValue: "None foreseen",
+      thresholds: steps("text", ["red", 0], ["green", WARNING_DAYS * 86_400]),
+    }),
+    trouble("Without a place if the largest node is lost", "sum(zea_node_loss_unplaced_replicas)", "orange"),
+    graph("Most overcommitted pools", "percentunit", [
+      "topk(10, zea_pool_promised_bytes / zea_pool_size_bytes)",
+      "{{node}} {{pool}}",
+    ]),
+    graph("Largest namespaces, all copies", "bytes", [
+      "topk(10, sum by (claim_namespace) (zea_namespace_footprint_bytes))",
+      "{{claim_namespace}}",
+    ]),
+    graph("Largest claims, one copy", "bytes", ["topk(10, zea_claim_used_bytes)", "{{claim_namespace}}/{{claim}}"]),
   ],
   "Zea's programs": [
     graph("Reconciles", "ops", [`sum by (result) (rate(zea_reconciles_total${RATE}))`, "{{result}}"]),

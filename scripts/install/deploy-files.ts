@@ -17,8 +17,9 @@ export async function trialObjects(helm: string, root: string, ...flags: string[
 
 /** The generated files of the kustomize base, by their path in the repository. */
 export async function deployFiles(helm: string, root: string): Promise<Record<string, string>> {
-  const replicated = await trialObjects(helm, root, "--set", "local.enabled=false,protect.enabled=false");
-  const local = await trialObjects(helm, root, "--set", "replicated.enabled=false,protect.enabled=false");
+  const others = "protect.enabled=false,teams.aggregateRoles=false,teams.readLeases=false";
+  const replicated = await trialObjects(helm, root, "--set", `local.enabled=false,${others}`);
+  const local = await trialObjects(helm, root, "--set", `replicated.enabled=false,${others}`);
   const protect = await trialObjects(helm, root, "--show-only", "templates/protect.yaml");
   const isCrd = ({ kind }: KubeObject): boolean => kind === "CustomResourceDefinition";
   const isCluster = ({ kind }: KubeObject): boolean => kind.startsWith("Linstor") || kind === "StorageClass";
@@ -29,6 +30,7 @@ export async function deployFiles(helm: string, root: string): Promise<Record<st
     "deploy/cluster/cluster.yaml": generated(replicated.filter(isCluster)),
     "deploy/protect/crds.yaml": generated(protect.filter(isCrd)),
     "deploy/protect/controller.yaml": generated(protect.filter((object) => !isCrd(object))),
+    "deploy/teams/roles.yaml": generated(await trialObjects(helm, root, "--show-only", "templates/teams.yaml")),
     "deploy/local/crds.yaml": generated(local.filter(isCrd)),
     "deploy/local/driver.yaml": generated(local.filter((object) => !isCrd(object) && object !== config)),
     "deploy/local/lvmd.yaml": (config?.data as { "lvmd.yaml": string } | undefined)?.["lvmd.yaml"] ?? "",

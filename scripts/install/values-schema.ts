@@ -292,6 +292,7 @@ export function valuesSchema(defaults: unknown): Json {
     }),
     monitoring: monitoring(),
     networkPolicy: fields({ enabled: flag, ...each("webhookFrom metricsFrom", objects) }),
+    teams: fields(each("aggregateRoles readLeases", flag)),
     admissionPolicies: fields(each("deletionProtection localNode failover restoredVolumes", flag)),
     podSecurityContext: object,
     // Helm adds these for the subchart, and a parent chart may add a condition.

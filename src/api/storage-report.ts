@@ -16,8 +16,21 @@ export type ClassReport = {
   /** A thin pool's real use, in whole percent. */
   dataPercent?: number;
   metadataPercent?: number;
+  /** For a thin or file class. The figures move in steps. */
+  usage?: ClassUsage | undefined;
   /** Why the class takes no new volume, with the remedy. */
   problem?: string;
+};
+
+export type ClassUsage = {
+  /** A thin pool's size, and its name where that is known. */
+  sizeBytes?: number | undefined;
+  pool?: string | undefined;
+  usedBytes: number;
+  /** What only snapshots hold. */
+  snapshotBytes?: number | undefined;
+  /** Each volume's use is on its LogicalVolume. An lvmd does not tell it. */
+  perVolume?: boolean | undefined;
 };
 
 /** A volume on disk that no LogicalVolume stands for. A PersistentVolume may still use it. */
@@ -65,7 +78,9 @@ function isReport(report: unknown): report is StorageReport {
       ([key, type]) => value[key] === undefined || value[key] === null || typeof value[key] === type,
     );
   const isClass = (entry: unknown): boolean =>
-    has(entry, { name: "string", allocatableBytes: "number" }, CLASS_DETAILS) && Number(entry.allocatableBytes) >= 0;
+    has(entry, { name: "string", allocatableBytes: "number" }, CLASS_DETAILS) &&
+    Number(entry.allocatableBytes) >= 0 &&
+    (entry.usage === undefined || has(entry.usage, { usedBytes: "number" }, USAGE_DETAILS));
   const isOrphan = (entry: unknown): boolean =>
     has(entry, { id: "string" }, { deviceClass: "string", sizeBytes: "number", createdAt: "string" });
   if (!has(report, {}, { problem: "string", orphanCount: "number", recordedCount: "number", podUid: "string" }))
@@ -86,6 +101,25 @@ const CLASS_DETAILS = {
   metadataPercent: "number",
   problem: "string",
 };
+
+const USAGE_DETAILS = { sizeBytes: "number", pool: "string", snapshotBytes: "number", perVolume: "boolean" };
+
+/** `report`, but with the usage that is `shown` for each class whose figures have not moved by a step. */
+export function withSteadyUsage(report: StorageReport, shown: StorageReport | undefined): StorageReport {
+  const classes = report.classes.map((entry) => {
+    const [now, old] = [entry.usage, classIn(shown, entry.name)?.usage];
+    if (!now || !old || now.sizeBytes !== old.sizeBytes || now.pool !== old.pool || now.perVolume !== old.perVolume)
+      return entry;
+    // Every watcher of Nodes gets each write, so a small figure in a large pool gets no finer steps.
+    const stepBytes = (now.sizeBytes ?? entry.allocatableBytes) / 200;
+    const isNear = (a: number | undefined, b: number | undefined): boolean =>
+      a === b || Math.abs(Number(a) - Number(b)) < stepBytes;
+    return isNear(now.usedBytes, old.usedBytes) && isNear(now.snapshotBytes, old.snapshotBytes)
+      ? { ...entry, usage: old }
+      : entry;
+  });
+  return { ...report, classes };
+}
 
 /** The empty name stands for the default class. */
 export function classIn(report: StorageReport | undefined, name: string | undefined): ClassReport | undefined {

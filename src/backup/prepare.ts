@@ -1,4 +1,5 @@
 // From the objects as they were saved to the objects that a restore creates.
+import { SUMMARY_ANNOTATION } from "../api/claim-summary.ts";
 import { clusterKind } from "../api/cluster.ts";
 import { configurationKind } from "../api/configuration.ts";
 import { connectionKind } from "../api/connection.ts";
@@ -34,6 +35,7 @@ const STALE_ANNOTATIONS = [
   `${CONFIRMATION_PREFIX}/`,
   VOLUME_ANNOTATION.reclaim,
   VOLUME_ANNOTATION.provisionalFor,
+  SUMMARY_ANNOTATION,
   POLICY,
 ];
 

@@ -26,7 +26,9 @@ export type ConnectionFlags = {
   tlsServerName?: string;
   /** In milliseconds. */
   requestTimeout?: number;
-  namespace?: string;
+  namespace?: string | undefined;
+  /** For a command whose `-n` can be that of claims. */
+  zeaNamespace?: string | undefined;
   linstorUrl?: string;
 };
 

@@ -19,6 +19,7 @@ export const DIAGNOSES = {
   status: "show nodes, pools and volumes, trouble first",
   volumes: "list, scale, move and restore volumes, and reclaim orphans",
   schedules: "list snapshot schedules, or run one now",
+  capacity: "show who uses the space, and when it runs out",
   why: "find out why a pod, claim or node is stuck",
   plan: "show what applying manifests would change",
   doctor: "check a cluster before or after install",

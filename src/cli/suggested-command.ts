@@ -28,8 +28,8 @@ function flagsFor(command: string, flags: ConnectionFlags): Values {
   if (command.startsWith("kubectl ")) return kubectlFlags(flags);
   if (command.startsWith("helm ")) return { kubeconfig: flags.kubeconfig, "kube-context": flags.context };
   if (command.startsWith("zea backup create ")) return { ...kubectlFlags(flags), namespace: flags.namespace };
-  if (!/^zea (status|volumes|schedules|why|doctor|node|migrate v1$)/.test(command)) return {};
-  const namespace = command.startsWith("zea why ") ? "zea-namespace" : "namespace";
+  if (!/^zea (status|volumes|schedules|capacity|why|doctor|node|migrate v1$)/.test(command)) return {};
+  const namespace = /^zea (why |(volumes|capacity) -n )/.test(command) ? "zea-namespace" : "namespace";
   // LINSTOR's client refuses an address with a password, so nothing is lost with it.
   const linstorUrl = flags.linstorUrl?.includes("@") ? undefined : flags.linstorUrl;
   return { ...kubectlFlags(flags), [namespace]: flags.namespace, "linstor-url": linstorUrl };

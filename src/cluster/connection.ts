@@ -1,11 +1,20 @@
 /** How a command reaches the cluster, and LINSTOR within it. */
+
 import type { LinstorCluster } from "../api/cluster.ts";
 import { type KubeClient, unlessAbsent } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
+import type { Named } from "../kube/model/object.ts";
 import { kinds, type Stored } from "../kube/resources.ts";
 import { LinstorClient, type LinstorClientOptions } from "../linstor/client.ts";
 import { connectToLinstor } from "../linstor/identity.ts";
-import { APP_NAME, DEFAULT_NAMESPACE, LABEL, MANAGED_BY } from "../render/names.ts";
+import {
+  APP_NAME,
+  DEFAULT_NAMESPACE,
+  LABEL,
+  LOCAL_CONTROLLER_ACCOUNT,
+  MANAGED_BY,
+  OPERATOR_LEASE,
+} from "../render/names.ts";
 import { activeCluster } from "./active-cluster.ts";
 import { CLUSTERS } from "./kinds.ts";
 import { Locator, lookupIn, NO_CONTROLLER, readController } from "./linstor/locator.ts";
@@ -22,13 +31,27 @@ export type Source = {
   linstor<T>(use: (client: LinstorClient) => Promise<T>, signal?: AbortSignal): Promise<T>;
 };
 
-/** Where the operator's workloads are, or failing that the operator itself, or failing that the usual place. */
-export async function findNamespace(client: KubeClient): Promise<string> {
+/** Zea's Deployments, as far as they may be seen. */
+function ownDeployments(client: KubeClient, namespace?: string): Promise<Named[]> {
   const labelSelector = `${LABEL.name} in (${APP_NAME},${MANAGED_BY},zea)`;
-  const all = await client.list(kinds.Deployment, { labelSelector }).catch((error: unknown) => {
+  return client.list(kinds.Deployment, { namespace, labelSelector }).catch((error: unknown) => {
     if (hasStatus(error, 403)) return [];
     throw error;
   });
+}
+
+/** Whether this is Zea's namespace. One that a Deployment does not give away may still be the usual one, or have its Lease. */
+export async function runsIn(client: KubeClient, namespace: string): Promise<boolean> {
+  if (namespace === DEFAULT_NAMESPACE || (await ownDeployments(client, namespace)).length > 0) return true;
+  const leases = [OPERATOR_LEASE, LOCAL_CONTROLLER_ACCOUNT].map((name) =>
+    client.get(kinds.Lease, { name, namespace }).catch(() => undefined),
+  );
+  return (await Promise.all(leases)).some(Boolean);
+}
+
+/** Where the operator's workloads are, or failing that the operator itself, or failing that the usual place. */
+export async function findNamespace(client: KubeClient): Promise<string> {
+  const all = await ownDeployments(client);
   const managed = all.filter(({ metadata }) => metadata.labels?.[LABEL.managedBy] === MANAGED_BY);
   const found = [...new Set((managed.length > 0 ? managed : all).map(({ metadata }) => metadata.namespace))];
   if (found.includes(DEFAULT_NAMESPACE)) return DEFAULT_NAMESPACE;

@@ -4,7 +4,8 @@ import type { StorageNode } from "../decide/nodes/availability.ts";
 import type { Node } from "../kube/model/types.generated.ts";
 import type { LinstorPool } from "../linstor/model/objects.ts";
 import { groupBy } from "../runtime/model/group.ts";
-import { type ClusterState, isMissingFrom } from "./state.ts";
+import { isMissingFrom } from "./partial-state.ts";
+import type { ClusterState } from "./state.ts";
 
 type NodeParts = ClusterState<"clusters" | "nodes" | "satellites" | "linstorNodes" | "pools" | "attachments">;
 
@@ -40,10 +41,19 @@ export function joinNodes(state: NodeParts, others: Iterable<string> = []): Map<
 
 export type LocalReport = { driver: LocalDriver; report: StorageReport };
 
+/** A report is large, and is asked for once for each volume of its node. */
+const parsed = new WeakMap<object, LocalReport[]>();
+
 /** One for each driver name under which `zea local-node` runs there. It withdraws its report when it stops. */
 export function localReports(node: Node | null | undefined): LocalReport[] {
-  return LOCAL_DRIVERS.flatMap((driver) => {
-    const report = node && reportOf(node, localNames(driver));
-    return report ? [{ driver, report }] : [];
-  });
+  const annotations = node?.metadata?.annotations;
+  if (!node || !annotations) return [];
+  const reports =
+    parsed.get(annotations) ??
+    LOCAL_DRIVERS.flatMap((driver) => {
+      const report = reportOf(node, localNames(driver));
+      return report ? [{ driver, report }] : [];
+    });
+  parsed.set(annotations, reports);
+  return reports;
 }

@@ -4,10 +4,11 @@
  */
 
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
+import type { Call, KubeClient } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
-import { CSI_DRIVER, LAST_BACKUP } from "../render/names.ts";
+import { CLASS_HISTORY, CSI_DRIVER, LAST_BACKUP, POOL_HISTORY } from "../render/names.ts";
 import type { Source } from "./connection.ts";
 import {
   CLUSTERS,
@@ -22,6 +23,7 @@ import {
   SNAPSHOTS,
 } from "./kinds.ts";
 import { LINSTOR_PARTS, type LinstorPart, type LinstorParts, readLinstor } from "./linstor/parts.ts";
+import { isMissingFrom, stateWith } from "./partial-state.ts";
 import { type Unseen, unseenOf } from "./unseen.ts";
 
 export const LINSTOR_DRIVER = CSI_DRIVER;
@@ -39,6 +41,10 @@ const listing = <T>(title: string, ...resources: Resource<T>[]): Listing<T> => (
 const inOwnNamespace = <T>(title: string, resource: Resource<T>): Listing<T> => ({
   ...listing(title, resource),
   own: true,
+});
+const ownConfigMap = (title: string, name: string): Listing<k8s.ConfigMap> => ({
+  ...inOwnNamespace(title, kinds.ConfigMap),
+  fieldSelector: `metadata.name=${name}`,
 });
 
 const KUBE = {
@@ -69,7 +75,9 @@ const KUBE = {
   daemonSets: inOwnNamespace("Zea's DaemonSets", kinds.DaemonSet),
   leases: inOwnNamespace("Zea's Leases", kinds.Lease),
   cronJobs: inOwnNamespace("the backup schedule", namespaced<CronJob>("batch/v1", "CronJob")),
-  lastBackup: { ...inOwnNamespace("the last backup", kinds.ConfigMap), fieldSelector: `metadata.name=${LAST_BACKUP}` },
+  lastBackup: ownConfigMap("the last backup", LAST_BACKUP),
+  poolHistory: ownConfigMap("the pools' history", POOL_HISTORY),
+  classHistory: ownConfigMap("the device classes' history", CLASS_HISTORY),
   configMaps: inOwnNamespace("Zea's ConfigMaps", kinds.ConfigMap),
   secrets: inOwnNamespace("Zea's Secrets", kinds.Secret),
 };
@@ -103,17 +111,12 @@ export type ClusterState<P extends Part = Part> = { [K in P]?: Parts[K] | undefi
   narrowed?: Partial<Record<Part, Set<string>>>;
 };
 
-export const emptyState = (namespace: string): ClusterState => ({ namespace, at: new Date(), unseen: [], absent: [] });
-
-/** Whether an object that the part lacks is known not to exist. */
-export function isMissingFrom(state: ClusterState, part: Part, name: string): boolean {
-  return state[part] !== undefined && (state.narrowed?.[part]?.has(name) ?? true);
-}
+export const emptyState = (namespace: string): ClusterState => stateWith(namespace, {});
 
 /** Null if the object does not exist, and undefined if that is not known. */
 export function lookUp<P extends KubePart>(state: ClusterState, part: P, name: string): ObjectOf<P> | null | undefined {
   const found = state[part]?.find(({ metadata }) => metadata.name === name) as ObjectOf<P> | undefined;
-  return found ?? (isMissingFrom(state, part, name) ? null : undefined);
+  return found ?? (isMissingFrom<Part>(state, part, name) ? null : undefined);
 }
 
 export type ReadOptions = {
@@ -159,10 +162,8 @@ export async function readClusterState<P extends Part>(
     }
   }
 
-  // A Lease lasts seconds, and this computer's clock may be off by more.
   async function askTime(): Promise<void> {
-    const answer = await client.send({ method: "GET", path: "/version", ...call }).catch(() => undefined);
-    if (answer?.headers.date) state.at = new Date(answer.headers.date);
+    state.at = (await serverTime(client, call)) ?? state.at;
   }
 
   await Promise.all([
@@ -186,6 +187,12 @@ export async function readClusterState<P extends Part>(
   const rank = ({ part }: Unseen): number => (wanted as readonly string[]).indexOf(part);
   state.unseen.sort((a, b) => rank(a) - rank(b));
   return state as ClusterState<P>;
+}
+
+/** A Lease lasts seconds, and this computer's clock may be off by more. */
+export async function serverTime(client: KubeClient, call: Call): Promise<Date | undefined> {
+  const answer = await client.send({ method: "GET", path: "/version", ...call }).catch(() => undefined);
+  return answer?.headers.date ? new Date(answer.headers.date) : undefined;
 }
 
 export const resourcesOf = (part: KubePart): Resource<unknown>[] => KUBE[part].resources;

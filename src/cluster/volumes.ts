@@ -1,12 +1,11 @@
 /** Every PersistentVolume of Zea's drivers, with its claim, pods and replicas. */
 
+import { type Health, type Kind, type ReplicaEntry, STATES, type State } from "../api/claim-summary.ts";
 import { recordOf } from "../api/integrity.ts";
-import { homeOf, isLocalDriver } from "../api/local-names.ts";
-import { bytesOf, isMissing, type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
+import { bytesOf, type LogicalVolume } from "../api/logical-volume.ts";
 import { diskFailureOf } from "../decide/disks/failures.ts";
 import { degradation, unbrokenTie } from "../decide/disruption/safety.ts";
 import { faultOf } from "../decide/integrity/jobs.ts";
-import { isNodeReady } from "../decide/nodes/availability.ts";
 import { claimsOf, hasFinished } from "../decide/pods.ts";
 import { claimOf } from "../decide/volumes/local.ts";
 import { lateNodesOf, type ObservedResource, shownVolumeOf } from "../decide/volumes/observed.ts";
@@ -14,21 +13,13 @@ import { stoppage } from "../decide/volumes/quorum.ts";
 import { redundancyOf, shortfallOf } from "../decide/volumes/redundancy.ts";
 import { syncPercentOf, type Volume } from "../decide/volumes/replicas.ts";
 import { compareText, type Named } from "../kube/model/object.ts";
-import type { Node, PersistentVolume, StorageClass } from "../kube/model/types.generated.ts";
-import { resourceOfHandle } from "../linstor/model/handle.ts";
-import { CSI_DRIVER } from "../render/names.ts";
+import type { PersistentVolume, StorageClass } from "../kube/model/types.generated.ts";
 import { groupBy } from "../runtime/model/group.ts";
-import { localReports } from "./nodes.ts";
+import { localHealth, logicalVolumeIndex } from "./local-health.ts";
 import type { ClusterState } from "./state.ts";
+import { idOf, kindOf } from "./volume-ids.ts";
 
-export type Kind = "replicated" | "local";
-
-/** The worst first. */
-export const STATES = ["Missing", "Unavailable", "Degraded", "Syncing", "Unknown", "Healthy"] as const;
-export type State = (typeof STATES)[number];
-
-export type ReplicaEntry = { node: string; diskful: boolean; state: string; healthy: boolean; inUse?: boolean };
-type Health = { state: State; message?: string; syncPercent?: number; replicas: ReplicaEntry[] };
+export { idOf, type Kind, kindOf, type ReplicaEntry, STATES, type State };
 
 export type VolumeEntry = Health & {
   /** The PersistentVolume. */
@@ -48,15 +39,6 @@ type VolumeParts = ClusterState<
   "pvs" | "pods" | "nodes" | "logicalVolumes" | "resources" | "storageClasses" | "satellites"
 >;
 
-export function kindOf(driver: string | undefined): Kind | undefined {
-  return driver === CSI_DRIVER ? "replicated" : isLocalDriver(driver) ? "local" : undefined;
-}
-
-/** LINSTOR ignores case. */
-export function idOf(handle = ""): string {
-  return resourceOfHandle(handle).toLowerCase();
-}
-
 export function isUnhealthy({ state }: VolumeEntry): boolean {
   return state !== "Healthy" && state !== "Unknown";
 }
@@ -71,13 +53,11 @@ export type Backing = {
 /** Joins PersistentVolumes with what stands behind them. */
 export function volumeIndex(state: ClusterState<"resources" | "logicalVolumes">): (pv: PersistentVolume) => Backing {
   const replicas = groupBy(state.resources, ({ name }) => idOf(name));
-  const byId = groupBy(state.logicalVolumes, volumeIdOf);
-  // An object that was restored without its status has no ID, but has kept its PersistentVolume's name.
-  const byName = groupBy(byId.get(undefined), ({ metadata }) => metadata.name);
-  return ({ metadata, spec }) => {
+  const logicalVolumeOf = logicalVolumeIndex(state.logicalVolumes);
+  return (pv) => {
+    const { spec } = pv;
     const [kind, id] = [kindOf(spec?.csi?.driver), idOf(spec?.csi?.volumeHandle)];
-    if (kind === "local")
-      return { resources: [], logicalVolume: (byId.get(id) ?? byName.get(metadata?.name ?? ""))?.[0] };
+    if (kind === "local") return { resources: [], logicalVolume: logicalVolumeOf(pv) };
     const resources = (kind && replicas.get(id)) ?? [];
     return { resources, volume: shownVolumeOf(resources) };
   };
@@ -87,7 +67,7 @@ export function volumeIndex(state: ClusterState<"resources" | "logicalVolumes">)
 export function listVolumes(cluster: VolumeParts): VolumeEntry[] {
   const backingOf = volumeIndex(cluster);
   const nodes = cluster.nodes && new Map(cluster.nodes.map((node) => [node.metadata.name, node]));
-  const users = groupBy(claimUses(cluster), ({ claim }) => claim);
+  const podsOf = podsByClaim(cluster);
   const satellites = new Map(cluster.satellites?.map((one) => [one.metadata.name, one]));
   const classes = new Map(cluster.storageClasses?.map((one) => [one.metadata.name, one]));
 
@@ -111,15 +91,20 @@ export function listVolumes(cluster: VolumeParts): VolumeEntry[] {
       return failure ? [`on ${node}, ${failure}`] : [];
     });
     if (disks.length > 0) health.message = [health.message, ...disks].join("; ");
-    const pods = cluster.pods && (users.get(claim ?? "") ?? []).map(({ pod }) => pod);
+    const pods = podsOf(claim ?? "");
     const sizeBytes = bytesOf(capacity?.storage);
     return [{ name: pv.metadata.name, kind, id, claim, pods, storageClass, sizeBytes, ...withFault(health, pv) }];
   });
-  return entries.sort(
-    (a, b) =>
-      STATES.indexOf(a.state) - STATES.indexOf(b.state) ||
-      compareText(a.claim ?? `~${a.name}`, b.claim ?? `~${b.name}`),
-  );
+  return entries.sort(worstFirst);
+}
+
+export const worstFirst = (a: VolumeEntry, b: VolumeEntry): number =>
+  STATES.indexOf(a.state) - STATES.indexOf(b.state) || compareText(a.claim ?? `~${a.name}`, b.claim ?? `~${b.name}`);
+
+/** The pods that use a claim, by its `NAMESPACE/NAME`. Undefined if pods were not seen. */
+export function podsByClaim(state: ClusterState<"pods">): (claim: string) => string[] | undefined {
+  const users = groupBy(claimUses(state), ({ claim }) => claim);
+  return (claim) => state.pods && (users.get(claim) ?? []).map(({ pod }) => pod);
 }
 
 /** LINSTOR knows nothing of a split brain, or of blocks that differ. */
@@ -129,7 +114,7 @@ function withFault(health: Health, pv: Named): Health {
   return fault && !isWorse ? { ...health, state: "Degraded", message: fault.detail } : health;
 }
 
-function claimUses({ pods = [] }: VolumeParts): { claim: string; pod: string }[] {
+function claimUses({ pods = [] }: ClusterState<"pods">): { claim: string; pod: string }[] {
   return pods
     .filter((pod) => !hasFinished(pod))
     .flatMap((pod) => {
@@ -180,26 +165,4 @@ function reportedHealth({ resources, volume }: Backing, storageClass: StorageCla
     shortfallOf(volume, storageClass)?.message ||
     (tie && `has no tie-breaker, and ${tie}`);
   return fault ? { state: "Degraded", message: fault, replicas } : { state: "Healthy", replicas };
-}
-
-function localHealth(
-  pv: PersistentVolume,
-  object: LogicalVolume | undefined,
-  nodes: Map<string, Node> | undefined,
-  sawObjects: boolean,
-): Health {
-  const node = object?.spec.nodeName ?? homeOf(pv);
-  if (!node) return { state: "Unknown", replicas: [] };
-  const judged = (state: State, message?: string): Health => ({
-    state,
-    ...(message && { message }),
-    replicas: [{ node, diskful: true, state, healthy: state === "Healthy" }],
-  });
-  const host = nodes?.get(node);
-  if (nodes && !host) return judged("Unavailable", `Node ${node} does not exist`);
-  if (host && !isNodeReady(host)) return judged("Unavailable", `${node} is not ready`);
-  const { code, message = "" } = object?.status ?? {};
-  if (object && code) return judged(isMissing(object) ? "Missing" : "Degraded", message);
-  if (host && localReports(host).length === 0) return judged("Unknown", `${node} does not report its local storage`);
-  return judged(nodes && sawObjects ? "Healthy" : "Unknown");
 }

@@ -34,7 +34,7 @@ export function controllerProblems(observed: Observed): Problem[] {
   return [...absentControllers(observed), ...workloadGaps(observed)];
 }
 
-function isHeld({ spec }: Lease, now: Date): boolean {
+export function isHeld({ spec }: Lease, now: Date): boolean {
   const ageMs = now.getTime() - Date.parse(spec?.renewTime ?? "");
   // The holder wrote that time by its own clock, so it gets twice the Lease's duration.
   return Boolean(spec?.holderIdentity) && ageMs < 2_000 * (spec?.leaseDurationSeconds ?? 0);

@@ -1,6 +1,6 @@
 import type { KubeObject } from "../kube/model/object.ts";
 import { localProtectionName, protectionRights } from "../render/deletion-protection.ts";
-import { LABEL, LOCAL_CONTROLLER_ACCOUNT, LOCAL_NODE_ACCOUNT, topolvmLeases } from "../render/names.ts";
+import { CLASS_HISTORY, LABEL, LOCAL_CONTROLLER_ACCOUNT, LOCAL_NODE_ACCOUNT, topolvmLeases } from "../render/names.ts";
 import { account, READ, rule, USE_PRIVILEGED } from "../render/rbac.ts";
 
 export const LOCAL_SNAPSHOTTER_ROLE = "zea-local-snapshotter";
@@ -44,6 +44,7 @@ export function localControllerAccount(namespace: string, driver: string): KubeO
     rules: [
       rule(STORAGE, "csistoragecapacities", ["list", "watch", "create", "patch", "delete"]),
       rule(COORDINATION, "leases", ["get", "create", "update"]),
+      rule("", "configmaps", ["get", "create", "patch"], [CLASS_HISTORY]),
     ],
   });
 }

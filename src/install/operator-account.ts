@@ -50,7 +50,8 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule("", "pods", ["list", "watch"]),
       // For repairs and removals. A volume is deleted only if its own annotation asks for that.
       rule("", "persistentvolumes", ["list", "watch", "patch", "delete"]),
-      rule("", "persistentvolumeclaims", ["list", "watch", "delete"]),
+      // A claim is patched only to publish its summary.
+      rule("", "persistentvolumeclaims", ["list", "watch", "patch", "delete"]),
       rule("storage.k8s.io", "volumeattachments", ["list"]),
       // To name a node's local volumes when it is drained.
       ...LOCAL_DRIVERS.map((driver) => rule(driver, "logicalvolumes", ["list"])),

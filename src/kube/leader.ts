@@ -32,6 +32,8 @@ export type Term = {
   signal: AbortSignal;
   /** Throws once the term is over. It reads the clock, so it also holds for a process that was just unfrozen. */
   assertLeading(): void;
+  /** Absent without an election. Each renewal asks `notes` for the Lease's annotations; undefined removes one. */
+  lease?: { name: string; namespace: string; holder: string; notes: Map<string, () => string | undefined> };
 };
 
 export const DEFAULT_TIMING: LeaseTiming = { durationMs: 15_000, deadlineMs: 10_000, renewMs: 3_000, retryMs: 2_000 };
@@ -46,6 +48,7 @@ export class Election {
   readonly #options: Required<ElectionOptions>;
   #lease: Stored<Lease> | undefined;
   #seenAt = 0;
+  readonly #notes = new Map<string, () => string | undefined>();
   #lastProblem: string | undefined;
 
   constructor(options: ElectionOptions) {
@@ -64,7 +67,7 @@ export class Election {
   }
 
   async #serve(lead: (term: Term) => Promise<void>, wonAt: number, stop: AbortSignal): Promise<void> {
-    const { clock, timing, log, identity } = this.#options;
+    const { clock, timing, log, identity, name, namespace } = this.#options;
     const term = new AbortController();
     setMaxListeners(0, term.signal);
     let renewedAt = wonAt;
@@ -79,7 +82,8 @@ export class Election {
     if (stop.aborted) end();
 
     log.info({ identity }, "leading");
-    const leading = lead({ signal: term.signal, assertLeading }).finally(end);
+    const lease = { name, namespace, holder: identity, notes: this.#notes };
+    const leading = lead({ signal: term.signal, assertLeading, lease }).finally(end);
     // A failure ends the term, and is thrown below.
     leading.catch(() => {});
     for (let waitMs = timing.renewMs; ; ) {
@@ -96,6 +100,7 @@ export class Election {
     }
     cancelExpiry();
     stop.removeEventListener("abort", end);
+    for (const key of this.#notes.keys()) this.#notes.set(key, () => undefined);
     await leading;
     if (stop.aborted) await this.#attempt(() => this.#release());
     else log.warn({ identity }, "lost the lease; stopped writing");
@@ -148,10 +153,13 @@ export class Election {
       ...changes,
     };
     const { apiVersion, kind } = kinds.Lease;
+    const notes = Object.fromEntries([...this.#notes].map(([key, note]) => [key, note()]));
+    const all = Object.entries({ ...lease?.metadata.annotations, ...notes });
+    const annotations = Object.fromEntries(all.filter((entry): entry is [string, string] => entry[1] !== undefined));
     try {
       this.#lease = lease
-        ? await client.replace({ ...lease, spec }, call)
-        : await client.create({ apiVersion, kind, metadata: { name, namespace }, spec }, call);
+        ? await client.replace({ ...lease, metadata: { ...lease.metadata, annotations }, spec }, call)
+        : await client.create({ apiVersion, kind, metadata: { name, namespace, annotations }, spec }, call);
       return true;
     } catch (error) {
       if (hasStatus(error, 409)) return false;

@@ -17,6 +17,11 @@ export type Lv = {
   createdAt: string | undefined;
 };
 
+/** Of a thin pool, or of a thin volume that is active. */
+export function mappedBytesOf({ sizeBytes, dataPercent }: Pick<Lv, "sizeBytes" | "dataPercent">): number {
+  return Math.round((sizeBytes * dataPercent) / 100);
+}
+
 export type Group = {
   sizeBytes: number;
   freeBytes: number;

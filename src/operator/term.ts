@@ -23,6 +23,7 @@ export async function runTerm(dependencies: Dependencies, caches: Caches, term: 
     ...dependencies,
     client,
     caches,
+    term,
     signal,
     applier: new Applier({ client, manager: FIELD_MANAGER, caches: caches.owned, log, signal }),
     events: new EventRecorder({ client, controller: FIELD_MANAGER, instance: options.identity, log, clock }),

@@ -81,6 +81,23 @@ export const ALERTS: Record<string, Alert> = {
     ],
     causes: ["PoolFull"],
   },
+  ZeaPoolFillsSoon: {
+    meaning: "By its [forecast](maintain/capacity.md#the-forecast), a pool is full within two weeks.",
+    steps: [
+      "Run `zea capacity`. It shows the largest namespaces and volumes, and what their snapshots hold.",
+      "[Add a disk](maintain/add-a-disk.md), or delete what nobody needs.",
+    ],
+    causes: ["PoolFillsSoon"],
+  },
+  ZeaNoRoomForNodeLoss: {
+    meaning:
+      "Nothing has failed yet. If the largest node does, some volumes will stay a replica short, because the other pools are too full.",
+    steps: [
+      "Run `zea capacity`. It names the node, and how much data would find no place.",
+      "[Add a disk](maintain/add-a-disk.md) to other nodes, or add a node.",
+    ],
+    causes: ["NoRoomForNodeLoss"],
+  },
   ZeaPoolFailing: {
     meaning:
       "LINSTOR finds no capacity in the pool, and places nothing on it. Usually a disk is missing. Zea does not make an empty pool in its place.",
@@ -192,6 +209,14 @@ export const ALERTS: Record<string, Alert> = {
       "To gain time, delete snapshots, or run `fstrim` on the volumes' mounts.",
     ],
     causes: ["ThinPoolFull"],
+  },
+  ZeaLocalClassFillsSoon: {
+    meaning: "By its [forecast](maintain/capacity.md#the-forecast), a device class is full within two weeks.",
+    steps: [
+      "Run `zea capacity`. It shows the largest namespaces and volumes, and what their snapshots hold.",
+      "Extend it, as for [ZeaLocalThinPoolFilling](#zealocalthinpoolfilling) or [ZeaLocalClassFilling](#zealocalclassfilling).",
+    ],
+    causes: ["PoolFillsSoon"],
   },
   ZeaLocalClassLost: {
     meaning:

@@ -4,6 +4,7 @@
  * A key is the reason's code, which users see. `Code.variant` words the same code for a special case.
  */
 import { BACKUP_REASONS } from "./backups.ts";
+import { CAPACITY_REASONS } from "./capacity.ts";
 import { CLAIM_REASONS } from "./claims.ts";
 import { CLASS_REASONS } from "./classes.ts";
 import { CONDITION_REASONS } from "./conditions.ts";
@@ -32,6 +33,7 @@ export const SECTIONS = {
   Repair: REPAIR_REASONS,
   "Backups of volumes": BACKUP_REASONS,
   Schedules: SCHEDULE_REASONS,
+  Capacity: CAPACITY_REASONS,
   Nodes: NODE_REASONS,
   Hosts: HOST_REASONS,
   "Zea's programs": PROGRAM_REASONS,
@@ -46,6 +48,7 @@ const REASONS = {
   ...REPAIR_REASONS,
   ...BACKUP_REASONS,
   ...SCHEDULE_REASONS,
+  ...CAPACITY_REASONS,
   ...NODE_REASONS,
   ...HOST_REASONS,
   ...PROGRAM_REASONS,

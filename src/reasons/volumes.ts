@@ -1,5 +1,8 @@
 /** What can be wrong with a volume that exists. */
 
+const ASK_ADMINISTRATOR =
+  "Ask an administrator to run zea why on the claim. They can see the nodes and disks behind it.";
+
 export const VOLUME_REASONS = {
   VolumeLost: {
     meaning: "LINSTOR has no replica of the volume with a disk.",
@@ -12,15 +15,30 @@ export const VOLUME_REASONS = {
     remedy:
       "Bring back the disk or the device class that held it. If it is gone for good, restore a backup into a new claim.",
   },
+  "VolumeLost.summary": {
+    meaning: "The claim's summary says that its volume is missing.",
+    message: "The volume of {claim} is missing: {detail}.",
+    remedy: ASK_ADMINISTRATOR,
+  },
   VolumeUnavailable: {
     meaning: "The volume's I/O hangs or fails.",
     message: "unavailable, so its I/O hangs or fails",
     remedy: "Run `zea why pvc` on its claim.",
   },
+  "VolumeUnavailable.summary": {
+    meaning: "The claim's summary says so.",
+    message: "The I/O of {claim} hangs or fails: {detail}.",
+    remedy: ASK_ADMINISTRATOR,
+  },
   VolumeDegraded: {
     meaning: "The volume works, but a replica or a disk is at fault.",
     message: "degraded",
     remedy: "Run `zea why pvc` on its claim.",
+  },
+  "VolumeDegraded.summary": {
+    meaning: "The claim's summary says so.",
+    message: "The volume of {claim} is degraded: {detail}.",
+    remedy: ASK_ADMINISTRATOR,
   },
   VolumeHealthUnknown: {
     meaning: "Nothing reports on the volume.",
@@ -35,6 +53,11 @@ export const VOLUME_REASONS = {
     meaning: "A replica is catching up.",
     message: "The replica of {volume} on {node} is catching up: {state}.",
     remedy: "Wait, and keep the node that it copies from running.",
+  },
+  "Syncing.summary": {
+    meaning: "The claim's summary says so.",
+    message: "A replica of {claim} is catching up: {detail}.",
+    remedy: "Wait. The volume can be used meanwhile.",
   },
   ReplicaNotUpToDate: {
     meaning: "A replica is behind, and is not catching up.",

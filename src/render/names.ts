@@ -4,6 +4,9 @@ export const DEFAULT_NAMESPACE = "piraeus-datastore";
 export const FIELD_MANAGER = "piraeus.io/operator";
 /** The ConfigMap in which `zea backup create` notes when it last saved the cluster. */
 export const LAST_BACKUP = "zea-last-backup";
+/** The ConfigMaps with the history of LINSTOR's pools, and that of the device classes. */
+export const POOL_HISTORY = "zea-pool-history";
+export const CLASS_HISTORY = "zea-local-pool-history";
 /** Piraeus's. Zea takes the same one, so that the two operators never lead at once. */
 export const OPERATOR_LEASE = "piraeus-operator";
 export const SATELLITE_FINALIZER = "piraeus.io/satellite-protection";

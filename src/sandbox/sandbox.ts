@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { crds } from "../api/crds.ts";
 import { operatorAccount } from "../install/operator-account.ts";
+import { aggregatedRoles, leaseReaders } from "../install/team-access.ts";
 import { tokenAccess } from "../kube/access.ts";
 import { KubeClient } from "../kube/client.ts";
 import type { KubeObject } from "../kube/model/object.ts";
@@ -101,7 +102,7 @@ export async function startSandbox(options: SandboxOptions): Promise<Sandbox> {
   try {
     const definitions = [...crds(), ...(options.certManager ? [certificateCrd] : [])];
     await apply(...definitions, { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } });
-    await apply(...operatorAccount(namespace));
+    await apply(...operatorAccount(namespace), ...aggregatedRoles(), ...leaseReaders(namespace));
     const account = await plane.account(namespace, OPERATOR_ACCOUNT);
     await Promise.all(definitions.map((definition) => untilServed(context, definition)));
 

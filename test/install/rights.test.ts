@@ -77,6 +77,8 @@ const PROGRAMS = {
       "operator/manager/requests.ts patch": "linstorclusters,linstorsatellites,pods,persistentvolumes",
       "operator/controllers/drain/review.ts list": "linstorclusters",
       "cluster/linstor/locator.ts get": "secrets,configmaps",
+      "cluster/capacity/recorder.ts apply": "configmaps",
+      "operator/manager/volumes.ts Informer": "persistentvolumes,persistentvolumeclaims,storageclasses",
       "cluster/logical-volumes.ts list": "logicalvolumes",
       "operator/controllers/raw-block-policy/setup.ts get": "validatingadmissionpolicies",
       "operator/controllers/removal/machines.ts get": "machines",
@@ -100,6 +102,7 @@ const PROGRAMS = {
   "local-controller": {
     account: localControllerAccount("a", "topolvm.io"),
     calls: {
+      "cluster/capacity/recorder.ts apply": "configmaps",
       "local/controller/provision.ts create": "persistentvolumes",
       "local/controller/sources.ts get": "volumesnapshots,volumesnapshotcontents",
       "local/controller/sources.ts pages": "volumesnapshots",
@@ -117,6 +120,7 @@ const PROGRAMS = {
     calls: {
       "local/node/volume-controller.ts *": "logicalvolumes",
       "local/protocol.ts patch": "logicalvolumes",
+      "local/node/usage-report.ts patch": "logicalvolumes",
       "local/node/reconcile.ts *": "logicalvolumes",
       "local/devices/groups/selected.ts get": "linstorsatellites",
     },

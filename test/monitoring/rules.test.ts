@@ -3,6 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
 import { parse } from "yaml";
+import { WARNING_DAYS } from "../../src/decide/pools/trend.ts";
 import { hasLabels } from "../../src/kube/model/labels.ts";
 import { renderAll } from "../../src/render/all.ts";
 import { loadImages } from "../../src/render/images.ts";
@@ -48,6 +49,16 @@ const cron = (values, name = "zea-backup") =>
     Object.entries(values).map(([key, value]) => [`kube_cronjob_${key}_time{namespace="n",cronjob="${name}"}`, value]),
   );
 const phase = (name, value) => ({ [`zea_rollout_phase{phase="${name}"}`]: value });
+const fullIn = (kind, seconds) => ({ [`zea_pool_full_in_seconds{kind="${kind}",node="a",pool="p"}`]: seconds });
+const fillsSoon = (kind, other) => [
+  'node="a", pool="p"',
+  [fullIn(kind, WARNING_DAYS * 86_400 - 1)],
+  [fullIn(other, 60), ...[WARNING_DAYS * 86_400, 0, "NaN", "Inf"].map((seconds) => fullIn(kind, seconds))],
+];
+const unplaced = (noRoom, noNode) => ({
+  'zea_node_loss_unplaced_replicas{reason="NoRoom"}': noRoom,
+  'zea_node_loss_unplaced_replicas{reason="NoNode"}': noNode,
+});
 const ofPool = 'node="a", storage_pool="p"';
 const ofClass = 'node="a", device_class="c"';
 
@@ -92,6 +103,8 @@ const CASES = {
   ),
   ZeaPoolFilling: [ofPool, [pool(19)], [pool(21), pool(0, "DISKLESS", 0), pool("NaN", "LVM", "NaN")]],
   ZeaThinPoolAlmostFull: [ofPool, [pool(9, "LVM_THIN"), pool(0, "ZFS_THIN")], [pool(11, "LVM_THIN"), pool(0)]],
+  ZeaPoolFillsSoon: fillsSoon("replicated", "local"),
+  ZeaNoRoomForNodeLoss: ["", [unplaced(2, 0)], [unplaced(0, 2)]],
   ZeaPoolFailing: [
     ofPool,
     [pool(0, "LVM_THIN", 0)],
@@ -160,6 +173,7 @@ const CASES = {
   ],
   ZeaLocalThinPoolFilling: [ofClass, [thin(81, 1), thin(1, 81)], [thin(79, 79)]],
   ZeaLocalThinPoolAlmostFull: [ofClass, [thin(91, 1), thin(1, 91)], [thin(89, 89)]],
+  ZeaLocalClassFillsSoon: fillsSoon("local", "replicated"),
   ZeaLocalClassLost: [
     ofClass,
     [local({ zea_local_device_class_ready: "1x60 0x120" })],

@@ -20,6 +20,7 @@ describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", n
       "lvcreate --thinpool main/unzeroed --size 8m --zero n",
       "lvcreate --thinpool main/thin --size 512m",
       "lvcreate --thinpool main/strict --size 32m",
+      "lvcreate --thinpool main/measured --size 100m",
       // Otherwise a write to the full pool hangs for a minute before it fails.
       "lvcreate --thinpool main/tiny --size 8m --errorwhenfull y",
     ],
@@ -28,6 +29,7 @@ describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", n
         { name: "thick", "volume-group": "main", default: true, "spare-gb": 1 },
         thin("thin", 4),
         thin("strict", 3),
+        thin("measured", 4),
         thin("tiny", 10),
         { name: "striped", "volume-group": "pair", "spare-gb": 0, stripe: 2, "stripe-size": "64" },
         thin("unzeroed", 1),
@@ -74,6 +76,57 @@ describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", n
     ]);
     expect(await node.freeMiB("absent")).toBe(0);
     expect(await node.freeMiB("thin")).toBe(2048);
+  });
+
+  test("`zea capacity` agrees with lvs and df, and finds what a snapshot alone holds", async () => {
+    const wish = { deviceClass: "measured", mib: 64, fsType: "ext4" };
+    const [db, idle] = await Promise.all([node.mount("db", wish), node.create("idle", wish)]);
+    const write = (mib) =>
+      node.shell('dd if=/dev/zero of="$1/data" bs=1M count="$2" conv=notrunc,fsync 2>&1', db.path, `${mib}`);
+    await write(24);
+    const snapshot = await db.snapshot("before");
+    await write(12);
+    await node.shell("sync");
+    await db.stats();
+
+    const lvs = async (name) => {
+      const row = await node.lvm(
+        "lvs",
+        "--noheadings",
+        "--units=m",
+        "--nosuffix",
+        "-o",
+        "lv_size,data_percent",
+        `main/${name}`,
+      );
+      const [size, percent] = row.trim().split(/\s+/).map(Number);
+      return (size * percent) / 100;
+    };
+    const df = Number(await node.shell('df --block-size=1 --output=used "$1" | tail -1', db.path)) / MiB;
+    const [inPool, inVolume] = [await lvs("measured"), await lvs(db.id)];
+    expect(df).toBeGreaterThanOrEqual(24);
+    expect(inPool - inVolume, "the blocks that were written again").toBeGreaterThanOrEqual(12);
+
+    /** The figures that are off by a step, which is 1 MiB here. */
+    async function errors() {
+      const { pools, volumes } = await node.capacity({ db, idle });
+      const [pool, one, other] = ["measured", "db", "idle"].map((name) =>
+        [...pools, ...volumes].find((entry) => entry.name === name),
+      );
+      const pairs = {
+        size: [pool.sizeBytes, 100],
+        promised: [pool.promisedBytes, 128],
+        pool: [pool.usedBytes, inPool],
+        volume: [one.usedBytes, inVolume],
+        files: [one.fileSystemBytes, df],
+        snapshot: [one.snapshotBytes, inPool - inVolume],
+        idle: [other.usedBytes + other.snapshotBytes, 0],
+      };
+      return Object.entries(pairs).filter(([, [bytes, mib]]) => !(Math.abs(bytes / MiB - mib) < 1));
+    }
+    await expect.poll(errors, { ...slowly, interval: 3_000 }).toEqual([]);
+    await snapshot.delete();
+    await Promise.all([discard(db), idle.delete()]);
   });
 
   test("a thick volume grows its ext4 while mounted, and its deletion frees the space", async () => {

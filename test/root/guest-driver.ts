@@ -9,7 +9,7 @@ import { kinds } from "../../src/kube/resources.ts";
 import { startLocal } from "../local/support.ts";
 import { relayTo } from "../support/enclosure.ts";
 import { createGuest, HOST_IN_GUEST, RELAYED_SOCKET } from "../support/guest.ts";
-import { program } from "../support/programs.ts";
+import { program, zea } from "../support/programs.ts";
 import { until } from "../support/until.ts";
 
 export const MiB = 2 ** 20;
@@ -164,6 +164,18 @@ export function useGuestDriver({ disks, prepare, config }: Options) {
       return Number(answer.availableCapacity) / MiB;
     },
     report: async () => reportOf(await local.client.get(kinds.Node, { name: NODE }), local.names),
+    /** `zea capacity`, once the volumes have the PersistentVolumes that Kubernetes would have made. */
+    async capacity(volumes: Record<string, { id: string }>) {
+      for (const [name, { id }] of Object.entries(volumes)) {
+        const csi = { driver: local.names.driver, volumeHandle: id };
+        const spec = { accessModes: ["ReadWriteOnce"], capacity: { storage: "1Gi" }, csi };
+        await local.client.apply(
+          { apiVersion: "v1", kind: "PersistentVolume", metadata: { name }, spec },
+          { manager: "test" },
+        );
+      }
+      return JSON.parse((await zea(["capacity", "-o", "json", `--kubeconfig=${local.kubeconfig}`])).stdout);
+    },
     killNode: () => shell('kill -9 "$1"', nodePid),
     startNode,
     /** Starts the node process again, as the client of an lvmd that this command runs. */

@@ -108,6 +108,7 @@ rules:
   verbs:
   - list
   - watch
+  - patch
   - delete
 - apiGroups:
   - storage.k8s.io

@@ -30,6 +30,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The data or metadata of thin class {{ $labels.device_class }} on {{ $labels.node }} is over 90% full. At 100% writes fail.
+      - alert: ZeaLocalClassFillsSoon
+        expr: min by (node, pool) (zea_pool_full_in_seconds{kind="local"} > 0) < 14 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: At its recent rate, class {{ $labels.pool }} on {{ $labels.node }} is full in {{ $value | humanizeDuration }}.
       - alert: ZeaLocalClassLost
         # A node may lack a class on purpose, so only one that it has had counts.
         expr: |

@@ -70,6 +70,18 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Thin pool {{ $labels.storage_pool }} on {{ $labels.node }} is {{ $value | humanizePercentage }} full. At 100% its replicas fail.
+      - alert: ZeaPoolFillsSoon
+        expr: min by (node, pool) (zea_pool_full_in_seconds{kind="replicated"} > 0) < 14 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: At its recent rate, pool {{ $labels.pool }} on {{ $labels.node }} is full in {{ $value | humanizeDuration }}.
+      - alert: ZeaNoRoomForNodeLoss
+        expr: max(zea_node_loss_unplaced_replicas{reason="NoRoom"}) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Replicas that the other pools could not take if the largest node were lost: {{ $value }}."
       - alert: ZeaPoolFailing
         # A failed pool has size 0, and an offline one NaN. LINSTOR's error count stays 0 for both.
         expr: count by (node, storage_pool) (linstor_storage_pool_capacity_total_bytes{driver!="DISKLESS"} == 0)

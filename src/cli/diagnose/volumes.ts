@@ -1,7 +1,8 @@
 import type { Command } from "commander";
-import { readClusterState } from "../../cluster/state.ts";
+import { type ClusterState, readClusterState } from "../../cluster/state.ts";
 import { isUnhealthy, listVolumes, type ReplicaEntry, type VolumeEntry } from "../../cluster/volumes.ts";
 import { STATE_TONES } from "../../diagnose/tones.ts";
+import { readTeamView, type TeamVolume } from "../../diagnose/team/view.ts";
 import { findOrphans, ORPHAN_PARTS, type OrphanEntry } from "../../diagnose/volumes/orphans.ts";
 import { type Outcome, reclaim } from "../../diagnose/volumes/reclaim.ts";
 import { ageText, sizeText } from "../../diagnose/words.ts";
@@ -15,9 +16,10 @@ import { defineIntegrity } from "../volumes/integrity.ts";
 import { defineReplicaCommands } from "../volumes/replicas.ts";
 import { defineRestore } from "../volumes/restore.ts";
 import { type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
+import { inScope, type Scope, type ScopeFlags, withScopeFlags } from "./scope.ts";
 import { type Screen, type Span, type Text, toned } from "./screen.ts";
 
-type ListFlags = DiagnoseFlags & { node?: string; orphans?: boolean; unhealthy?: boolean };
+type ListFlags = DiagnoseFlags & ScopeFlags & { node?: string; orphans?: boolean; unhealthy?: boolean };
 type ReclaimFlags = ListFlags & { yes?: boolean; dryRun?: boolean; timeout: number };
 
 /** Room for a PersistentVolume's name beside the rest. */
@@ -30,7 +32,7 @@ export function defineVolumes(program: Command): void {
     .option("--node <name>", "only those with a replica on this node")
     .option("--unhealthy", "only volumes that are not healthy")
     .option("--orphans", "only orphans");
-  withDiagnoseFlags(volumes).action(list);
+  withScopeFlags(withDiagnoseFlags(volumes)).action(list);
   defineReplicaCommands(volumes);
   defineIntegrity(volumes);
   defineRestore(volumes);
@@ -45,16 +47,38 @@ export function defineVolumes(program: Command): void {
     .action((names: string[], _flags: object, command: Command) => destroy(names, command.optsWithGlobals()));
 }
 
-async function list(flags: ListFlags): Promise<void> {
-  const seen = await connected(flags, (connection) =>
-    readClusterState(
-      connection,
-      flags.orphans && !flags.unhealthy ? ORPHAN_PARTS : [...ORPHAN_PARTS, "pods", "storageClasses", "satellites"],
-      {
-        timeoutMs: flags.requestTimeout,
-      },
-    ),
-  );
+const HEALTH_PARTS = ["nodes", "pvs", "logicalVolumes", "resources", "storageClasses", "satellites"] as const;
+
+function list(given: ListFlags): Promise<void> {
+  return inScope(given, (scope) => (scope.namespace || scope.isTeam ? listClaims(scope) : listAll(scope)));
+}
+
+const isWanted = ({ node, unhealthy }: ListFlags, { replicas, state }: VolumeEntry): boolean =>
+  (!node || replicas.some((one) => one.node === node.toLowerCase())) && !(unhealthy && state === "Healthy");
+
+/** One namespace's, or what a team may see. An orphan has no claim, and so no namespace. */
+async function listClaims({ connection, namespace, isTeam, flags }: Scope<ListFlags>): Promise<void> {
+  if (flags.orphans)
+    throw new Error(
+      isTeam
+        ? "only a user who may list PersistentVolumes can see orphans"
+        : "orphans belong to no namespace; leave out -n",
+    );
+  const options = { timeoutMs: flags.requestTimeout };
+  const seen = isTeam ? undefined : await readClusterState(connection, HEALTH_PARTS, options);
+  if (seen) requireNode(seen, flags);
+  const view = await readTeamView(connection, namespace, { ...options, live: seen && listVolumes(seen) });
+  const volumes = view.volumes.filter((one) => isWanted(flags, one));
+  const unseen = [...(seen?.unseen ?? []), ...view.unseen];
+  const report = { volumes, orphans: [], unlistedOrphans: 0, unseen };
+  present(flags, report, volumes.some(isUnhealthy), (screen) => {
+    const none = `No ${flags.unhealthy ? "unhealthy " : ""}volumes${namespace ? ` in ${namespace}` : ""}`;
+    if (volumes.length > 0) drawVolumes(screen, volumes, new Date(view.at));
+    else screen.line(`${none}${unseen.length > 0 ? " could be seen" : ""}.`);
+  });
+}
+
+function requireNode(seen: ClusterState, flags: ListFlags): void {
   const known = [
     ...(seen.nodes ?? []).map(({ metadata }) => metadata.name),
     ...(seen.resources ?? []).map(({ node_name }) => node_name.toLowerCase()),
@@ -65,17 +89,24 @@ async function list(flags: ListFlags): Promise<void> {
     const near = nearest(flags.node, [...new Set(known)]);
     throw new Error(`there is no node ${flags.node}${near ? `; did you mean ${near}?` : ""}`);
   }
+}
+
+async function listAll({ connection, flags }: Scope<ListFlags>): Promise<void> {
+  const seen = await readClusterState(
+    connection,
+    flags.orphans && !flags.unhealthy ? ORPHAN_PARTS : [...ORPHAN_PARTS, "pods", "storageClasses", "satellites"],
+    { timeoutMs: flags.requestTimeout },
+  );
+  requireNode(seen, flags);
   const isOn = (nodes: string[]): boolean => !flags.node || nodes.includes(flags.node.toLowerCase());
   const wants = { volumes: flags.unhealthy || !flags.orphans, orphans: flags.orphans || !flags.unhealthy };
-  const volumes = (wants.volumes ? listVolumes(seen) : []).filter(
-    (one) => isOn(one.replicas.map(({ node }) => node)) && !(flags.unhealthy && one.state === "Healthy"),
-  );
+  const volumes = (wants.volumes ? listVolumes(seen) : []).filter((one) => isWanted(flags, one));
   const found = wants.orphans ? findOrphans(seen) : { orphans: [], unlisted: 0 };
   const orphans = found.orphans.filter(({ nodes }) => isOn(nodes));
   const report = { volumes, orphans, unlistedOrphans: found.unlisted, unseen: seen.unseen };
   present(flags, report, volumes.some(isUnhealthy), (screen) => {
     const none = (what: string): string => `No ${what}${seen.unseen.length > 0 ? " could be seen" : ""}.`;
-    if (volumes.length > 0) drawVolumes(screen, volumes);
+    if (volumes.length > 0) drawVolumes(screen, volumes, seen.at);
     else if (wants.volumes) screen.line(none(flags.unhealthy ? "unhealthy volumes" : "volumes"));
     if (orphans.length > 0) drawOrphans(screen, orphans, found.unlisted, seen.at);
     else if (flags.orphans) screen.line(none("orphans"));
@@ -87,25 +118,35 @@ function replicaText({ node, diskful, healthy, inUse }: ReplicaEntry, index: num
   return [index > 0 ? " " : "", toned(healthy ? (diskful ? undefined : "dim") : "warn", name)];
 }
 
-function drawVolumes(screen: Screen, volumes: VolumeEntry[]): void {
+function teamCells({ usage: { usedBytes }, snapshots, lastBackup }: TeamVolume, now: Date): string[] {
+  const backup = lastBackup === undefined ? [] : [lastBackup ? ageText(lastBackup.at, now) : "none"];
+  return [usedBytes === undefined ? "?" : sizeText(usedBytes), String(snapshots?.length ?? "?"), ...backup];
+}
+
+function drawVolumes(screen: Screen, volumes: (VolumeEntry | TeamVolume)[], now: Date): void {
+  const [first] = volumes;
+  const more = first && "usage" in first ? ["USED", "SNAPS", "BACKUP"].slice(0, teamCells(first, now).length) : [];
   const wide = screen.width >= WIDE || screen.shape.piped;
   const columns = [
     { title: "CLAIM", shrink: 18 },
     { title: "POD", shrink: 8 },
     { title: "SIZE", right: true },
+    ...more.map((title) => ({ title, right: true })),
     { title: "STATE" },
     ...(screen.width >= 110 || wide ? [{ title: "KIND" }] : []),
     ...(wide ? [{ title: "VOLUME" }] : []),
     { title: "REPLICAS", shrink: 24 },
   ];
-  const rows = volumes.map(({ name, kind, claim, pods, sizeBytes, state, syncPercent, replicas }): Text[] => {
+  const rows = volumes.map((one): Text[] => {
+    const { name, kind, claim, pods, sizeBytes, state, syncPercent, replicas } = one;
     const [pod = "-", ...others] = pods ?? ["?"];
     return [
       claim ?? name,
       others.length > 0 ? `${pod}+${others.length}` : pod,
       sizeText(sizeBytes),
+      ...("usage" in one ? teamCells(one, now) : []),
       toned(STATE_TONES[state], syncPercent === undefined ? state : `${state} ${Math.floor(syncPercent)}%`),
-      ...[kind, name].slice(0, columns.length - 5),
+      ...[kind, name].slice(0, columns.length - more.length - 5),
       replicas.flatMap(replicaText),
     ];
   });

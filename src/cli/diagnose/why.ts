@@ -15,7 +15,7 @@ import { type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
 import { showOutage } from "./outage.ts";
 import { type Screen, toned } from "./screen.ts";
 
-type Flags = DiagnoseFlags & { zeaNamespace?: string; ifDown?: boolean };
+type Flags = DiagnoseFlags & { ifDown?: boolean };
 
 const SPELLINGS: [RegExp, Subject["kind"]][] = [
   [/^(po|pods?)$/i, "Pod"],

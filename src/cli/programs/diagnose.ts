@@ -1,5 +1,6 @@
 import { Command } from "commander";
 import { invoked } from "../completion.ts";
+import { defineCapacity } from "../diagnose/capacity.ts";
 import { defineDoctor } from "../diagnose/doctor.ts";
 import { definePlan } from "../diagnose/plan.ts";
 import { defineSchedules } from "../diagnose/schedules.ts";
@@ -17,6 +18,7 @@ const program = withPlainErrors(new Command("zea"));
 defineStatus(program);
 defineVolumes(program);
 defineSchedules(program);
+defineCapacity(program);
 defineWhy(program);
 definePlan(program);
 defineDoctor(program);

@@ -54,14 +54,20 @@ export class Load {
   }
 
   /** The pools of `hosts` that could take a disk of the volume beside those on `others`, the emptiest first. */
-  places(volume: PlacedVolume, hosts: Host[], others: Host[], kinds: ReadonlySet<string>): Place[] {
+  places(
+    volume: PlacedVolume,
+    hosts: Host[],
+    others: Host[],
+    kinds: ReadonlySet<string>,
+    mostPercent = FULL_PERCENT.warning,
+  ): Place[] {
     const names = volume.filter.storage_pool_list ?? [];
     const suits = (pool: LinstorPool): boolean =>
       (names.length === 0 || names.some((name) => sameName(name, pool.storage_pool_name))) &&
       (kinds.size === 0 || kinds.has(pool.provider_kind)) &&
       pool.props.AutoplaceTarget !== "false" &&
       !isBroken(pool) &&
-      this.percent(pool, sizeIn(pool, volume)) <= FULL_PERCENT.warning;
+      this.percent(pool, sizeIn(pool, volume)) <= mostPercent;
     return hosts
       .filter((host) => fitsZones(volume.filter, host, others))
       .flatMap((host) => host.pools.filter(suits).map((pool) => ({ host, pool })))

@@ -228,7 +228,7 @@ function whyClaim(claim: string): string {
   return `zea why pvc ${shellWord(name)} -n ${shellWord(namespace)}`;
 }
 
-function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {
+export function poolProblems({ name: node, state, pools }: NodeEntry): Problem[] {
   return pools.flatMap((pool): Problem[] => {
     const subject = { kind: pool.kind === "local" ? "device class" : "pool", name: `${node}/${pool.name}` };
     const reason = pool.kind === "local" ? deviceClassReason(pool.thinPercent) : "PoolFailed";

@@ -9,7 +9,7 @@ import { diskFailureOf } from "../../decide/disks/failures.ts";
 import { type NodeStatus, nodeStatusOf } from "../../decide/nodes/availability.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { compareText } from "../../kube/model/object.ts";
-import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { type LinstorPool, sharedSpaceOf, typeOf } from "../../linstor/model/objects.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import type { StateTone } from "../tones.ts";
 
@@ -77,15 +77,16 @@ export function listNodes(observed: Observed, volumes: VolumeEntry[]): NodeEntry
 }
 
 function poolOf(pool: LinstorPool, diskFailure: string | undefined): PoolEntry {
-  const { total_capacity: total, free_capacity: free, free_space_mgr_name: space } = pool;
+  const { total_capacity: total, free_capacity: free } = pool;
+  const sharedSpace = sharedSpaceOf(pool);
   const error = pool.reports.find(({ severity }) => severity === "error");
   const problem = diskFailure ?? error?.message ?? (total === 0 ? "it reports no capacity" : undefined);
   return {
     name: pool.storage_pool_name,
     kind: "replicated",
-    type: pool.provider_kind.toLowerCase().replaceAll("_", "-"),
+    type: typeOf(pool),
     ...(total !== undefined && free !== undefined && { usedBytes: (total - free) * 1024, totalBytes: total * 1024 }),
-    ...(space && !/[;:]/.test(space) && { sharedSpace: space }),
+    ...(sharedSpace && { sharedSpace }),
     ...(problem && { problem }),
   };
 }

@@ -31,16 +31,13 @@ import {
   type StorageClass,
 } from "./facts.ts";
 import { nodeFault, poolFault } from "./hosts.ts";
+import { type Link, link } from "./link.ts";
 import { reportOn } from "./local-volumes.ts";
 import { volumesOn } from "./node.ts";
+import { publishedLinks, publishedOf } from "./published.ts";
 import { poolOf } from "./replicas.ts";
 
-/** `ok` is null for what could not be seen. */
-export type Link = { depth: number; kind: string; name: string; state: string; ok: boolean | null };
-
-function link(depth: number, kind: string, name: string, ok: boolean | null, ...state: unknown[]): Link {
-  return { depth, kind, name, state: state.filter(Boolean).join(", "), ok };
-}
+export type { Link };
 
 function absent(depth: number, kind: string, name: string, found: null | undefined): Link {
   return found === null ? link(depth, kind, name, false, "does not exist") : link(depth, kind, name, null, "not seen");
@@ -172,8 +169,9 @@ function claimLinks(facts: Facts, depth: number, name: string): Link[] {
   const [className, storageClass, volume] = [classNameOf(claim), classOf(facts, claim), claim.spec?.volumeName];
   if (storageClass) links.push(link(depth + 1, "class", storageClass.metadata.name, true, storageClass.provisioner));
   else if (className && !volume) links.push(absent(depth + 1, "class", className, facts.storageClasses && null));
-  const pv = pvOf(facts, claim);
+  const [pv, published] = [pvOf(facts, claim), publishedOf(facts, claim)];
   if (pv) links.push(...volumeLinks(facts, depth + 1, pv, storageClass));
+  else if (published) links.push(...publishedLinks(depth + 1, published));
   else if (volume) links.push(absent(depth + 1, "volume", volume, lookUp(facts, "pvs", volume) && null));
   return links;
 }

@@ -23,6 +23,7 @@ import {
 import { controllerFault, poolFault, satelliteFault } from "./hosts.ts";
 import { localCauses, volumeFault } from "./local-volumes.ts";
 import { provisionCauses } from "./provision.ts";
+import { publishedCauses, publishedOf, volumeFrom } from "./published.ts";
 import { missingReplicas, poolOf, replicaCauses } from "./replicas.ts";
 
 function terminating(facts: Facts, claim: Claim): Cause {
@@ -49,7 +50,8 @@ function bindingFault(facts: Facts, claim: Claim): Cause | undefined {
   const { name, uid, namespace } = claim.metadata;
   const volume = claim.spec?.volumeName ?? "";
   const pv = lookUp(facts, "pvs", volume);
-  if (pv === null) return cause("VolumeMissing", `pv/${volume}`, { name, volume }, zea("volumes"));
+  if (pv === null || (!pv && claim.status?.phase === "Lost"))
+    return cause("VolumeMissing", `pv/${volume}`, { name, volume }, zea("volumes"));
   if (!pv || claim.status?.phase === "Bound") return undefined;
   const owner = pv.spec?.claimRef;
   const show = kubectlOn("describe", "pv", pv);
@@ -142,6 +144,13 @@ export function claimCauses(facts: Facts, claim: Claim): Cause[] {
     if (starting) causes.push(node ? attachmentCause(facts, claim, pv, node) : takenByAnother(facts, claim));
     if (starting && !causes.some((one) => one?.blocking)) causes.push(reportedFailure(facts, starting, pv));
     causes.push(resizeCause(facts, claim, pv));
+  }
+  const published = publishedOf(facts, claim);
+  if (published) {
+    causes.push(...publishedCauses(claim, published));
+    if (starting && !causes.some((one) => one?.blocking))
+      causes.push(reportedFailure(facts, starting, volumeFrom(claim)));
+    causes.push(resizeCause(facts, claim, volumeFrom(claim)));
   }
   return causes.filter((one) => one !== undefined);
 }

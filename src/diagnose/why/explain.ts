@@ -19,6 +19,8 @@ export type Answer = {
   unseen: Facts["unseen"];
 };
 
+const CLUSTER_SCOPED = ["persistentvolumes", "storageclasses", "nodes", "csinodes"];
+
 function causesOf(facts: Facts): Cause[] {
   const { subject, pod } = facts;
   if (subject.kind === "Node") return nodeCauses(facts, subject.name);
@@ -44,12 +46,19 @@ function unverifiedLinks(chain: Link[]): Facts["unseen"] {
     .map(({ kind, name, state }) => unseenOf("chain", `that ${kind} ${name} is well`, state));
 }
 
+/** A team may not see what stands behind its claims, and need not where each has a summary. */
+function unreadOf({ unseen, published, claims = [] }: Facts): Facts["unseen"] {
+  if (!published || published.size < claims.length) return unseen;
+  return unseen.filter(({ part, cause }) => cause !== "forbidden" || !CLUSTER_SCOPED.includes(part));
+}
+
 export function explain(state: SubjectState): Answer {
   const facts = factsOf(state);
   const { subject } = facts;
   const causes = merged(causesOf(facts));
   const chain = chainOf(facts);
-  const unseen = causes.length > 0 || facts.unseen.length > 0 ? facts.unseen : unverifiedLinks(chain);
+  const unread = unreadOf(facts);
+  const unseen = causes.length > 0 || unread.length > 0 ? unread : unverifiedLinks(chain);
   const verdict = causes.length > 0 ? "trouble" : unseen.length > 0 ? "unknown" : "healthy";
   const atStake = subject.kind === "Node" && { onlyCopies: onlyCopiesOn(facts, subject.name) };
   return { subject, verdict, chain, causes, ...atStake, unseen };

@@ -13,6 +13,7 @@ import type { Named } from "../../kube/model/object.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type * as k8s from "../../kube/model/types.generated.ts";
 import { componentOf } from "../controllers.ts";
+import type { Published } from "../team/published.ts";
 
 export type Pod = Named & k8s.Pod;
 export type Claim = Named & k8s.PersistentVolumeClaim;
@@ -24,7 +25,11 @@ export type Attachment = Named & k8s.VolumeAttachment;
 export type Subject = { kind: "Pod" | "PersistentVolumeClaim" | "Node"; name: string; namespace?: string | undefined };
 
 /** The part of the cluster that surrounds the subject. Its pods, claims and snapshots are of the subject's namespace. */
-export type SubjectState = ClusterState & { subject: Subject };
+export type SubjectState = ClusterState & {
+  subject: Subject;
+  /** By UID, the summaries of the claims, for a user who may not see PersistentVolumes. */
+  published?: Map<string, Published>;
+};
 
 /** That state, with its joins. */
 export type Facts = SubjectState & {

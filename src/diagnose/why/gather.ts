@@ -11,6 +11,7 @@ import { compareText } from "../../kube/model/object.ts";
 import { kinds, type Resource } from "../../kube/resources.ts";
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, topolvmLeases } from "../../render/names.ts";
+import { readPublished } from "../team/published.ts";
 import * as model from "./facts.ts";
 import { type Claim, factsOf, hasMounted, pvOf, type Subject, type SubjectState } from "./facts.ts";
 import { reportOn } from "./local-volumes.ts";
@@ -58,7 +59,7 @@ export async function gather(
 }
 
 /** Reads the claims, and the pods, classes, volumes and data sources that go with them. */
-async function readClaims({ reader, state }: Context): Promise<Claim[]> {
+async function readClaims({ source, reader, state }: Context): Promise<Claim[]> {
   const { namespace } = state.subject;
   const facts = factsOf(state);
   await reader.get("claims", model.claimNames(facts), { namespace });
@@ -78,6 +79,8 @@ async function readClaims({ reader, state }: Context): Promise<Claim[]> {
     reader.get("snapshots", named("VolumeSnapshot"), { namespace }),
     reader.get("claims", named("PersistentVolumeClaim"), { namespace }),
   ]);
+  if (state.unseen.some(({ part, cause }) => part === kinds.PersistentVolume.plural && cause === "forbidden"))
+    state.published = await readPublished(source.client, claims, state.unseen);
   return claims;
 }
 

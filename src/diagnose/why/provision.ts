@@ -7,7 +7,7 @@ import { lookUp } from "../../cluster/state.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
 import { some } from "../../runtime/model/words.ts";
 import { admits, suggestion, topologyFault } from "../class-rules.ts";
-import { type Cause, cause, causeFrom, kubectl, kubectlOn, leadingTo } from "./cause.ts";
+import { type Cause, cause, causeFrom, hasReason, kubectl, kubectlOn, leadingTo } from "./cause.ts";
 import {
   awaitsConsumer,
   type Claim,
@@ -77,6 +77,12 @@ function unexplained(facts: Facts, claim: Claim): Cause {
   return cause("Unexplained.claim", `pvc/${name}`, { name, provisioner }, describe);
 }
 
+/** What the claim's own namespace tells, for a user who may not see StorageClasses. */
+function inNamespace(facts: Facts, claim: Claim): Cause[] {
+  const found = sourceFault(facts, claim) ?? unexplained(facts, claim);
+  return hasReason(found, "Unexplained") ? [] : [found];
+}
+
 function allowedNodes(facts: Facts, storageClass: StorageClass, selected: string | undefined): Node[] {
   const nodes = facts.pod && !selected ? nodesFor(facts, facts.pod) : (facts.nodes ?? []);
   return nodes.filter((node) => (selected ? node.metadata.name === selected : admits(storageClass, node)));
@@ -85,7 +91,7 @@ function allowedNodes(facts: Facts, storageClass: StorageClass, selected: string
 export function provisionCauses(facts: Facts, claim: Claim): Cause[] {
   const { pod, storageClasses: classes, allNodes } = facts;
   const storageClass = classOf(facts, claim);
-  if (!storageClass) return classes ? [withoutClass(facts, claim, classes)] : [];
+  if (!storageClass) return classes ? [withoutClass(facts, claim, classes)] : inNamespace(facts, claim);
   const { name, uid, annotations } = claim.metadata;
   const waits = awaitsConsumer(facts, claim);
   if (waits && !pod) return [];

@@ -61,6 +61,11 @@ export const poolSchema = z.object({
 export type LinstorPool = z.output<typeof poolSchema>;
 
 export const isThin = ({ provider_kind }: LinstorPool): boolean => provider_kind.endsWith("_THIN");
+/** Such as `lvm-thin`. */
+export const typeOf = ({ provider_kind }: LinstorPool): string => provider_kind.toLowerCase().replaceAll("_", "-");
+/** Pools on different nodes with the same value share one backing store. */
+export const sharedSpaceOf = ({ free_space_mgr_name: name }: LinstorPool): string | undefined =>
+  name && !/[;:]/.test(name) ? name : undefined;
 export const isConnected = ({ reports }: LinstorPool): boolean =>
   !reports.some(({ code }) => code === Code.notConnected);
 

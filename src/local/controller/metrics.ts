@@ -1,9 +1,11 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import { CapacityMetrics } from "../../cluster/capacity/metrics.ts";
 import { saysErasing } from "../../reasons/logical-volume.ts";
 import { messageOf } from "../../runtime/errors.ts";
 
 export class Metrics {
   readonly registry = new Registry();
+  readonly capacity = new CapacityMetrics(this.registry, "local");
   readonly leader = this.#gauge("leader", "1 while this replica does the work.");
   readonly nodeCleanup = this.#gauge("node_cleanup", "1 if deleting a Node deletes the claims of its volumes.");
   readonly requests = new Counter({

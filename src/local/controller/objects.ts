@@ -1,4 +1,5 @@
 /** Helpers for claims and PersistentVolumes, and the trimming that keeps their caches small. */
+import { SUMMARY_ANNOTATION } from "../../api/claim-summary.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { recordedMetadata } from "../../api/volume-record.ts";
 import { hasFinalizer, type Named } from "../../kube/model/object.ts";
@@ -67,12 +68,14 @@ function slimMetadata(object: Stored<Named>, keys: string[]): Stored<Named>["met
 const KNOWN_ANNOTATIONS = Object.values(ANNOTATION);
 const CLAIM_FINALIZERS = [FINALIZER.cloneSource, ...OBSOLETE_FINALIZERS];
 
-/** Nearly all claims are bound and at their size. Whatever their driver, only their names and what a record needs are kept. */
+/** Nearly all claims are bound and at their size. Whatever their driver, only their names, summaries and what a record needs are kept. */
 export function trimClaim(claim: Claim): Claim {
   const busy = wantsVolume(claim) || wantsGrowth(claim) || CLAIM_FINALIZERS.some((name) => hasFinalizer(claim, name));
   const slim = busy ? { ...claim, metadata: slimMetadata(claim, KNOWN_ANNOTATIONS) } : stub(claim);
   const recorded = recordedMetadata(claim.metadata);
-  const annotations = recorded.annotations && { ...slim.metadata.annotations, ...recorded.annotations };
+  const summary = claim.metadata.annotations?.[SUMMARY_ANNOTATION];
+  const kept = summary ? { ...recorded.annotations, [SUMMARY_ANNOTATION]: summary } : recorded.annotations;
+  const annotations = kept && { ...slim.metadata.annotations, ...kept };
   return { ...slim, metadata: { ...recorded, ...slim.metadata, ...(annotations && { annotations }) } };
 }
 

@@ -25,6 +25,7 @@ import { controllerService } from "./service.ts";
 import type { Minimums } from "./sizing.ts";
 import { Sources } from "./sources.ts";
 import { TopolvmLeases } from "./topolvm-leases.ts";
+import { followUsage } from "./usage.ts";
 import { Volumes } from "./volumes.ts";
 
 export type ControllerOptions = {
@@ -104,6 +105,7 @@ export async function runLocalController(options: ControllerOptions, log: Logger
         reconcileVolumes(context, sources, term.signal),
         runRecords(context, term.signal),
         runHousekeeping(context, sources, term.signal),
+        followUsage(context, namespace, term),
         runLeaderTasks({ client: guarded, volumes, storageClasses, namespace, abandon }, term.signal),
       );
     }

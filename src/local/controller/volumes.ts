@@ -77,7 +77,7 @@ export function provisionalClaimOf(volume: StoredVolume): ClaimRef | undefined {
 export class Volumes {
   /** Indexed by node. */
   readonly objects: Informer<LogicalVolume>;
-  /** Cut down to their labels, finalizers, storage report, taints and `spec.unschedulable`. */
+  /** Cut down to their labels, finalizers, storage report, taints, `spec.unschedulable` and readiness. */
   readonly nodes: Informer<Node>;
   readonly capacity: NodeCapacity;
   readonly options: VolumesOptions;
@@ -381,7 +381,7 @@ function sourceName({ source }: VolumeRequest): string {
   return source?.volume.metadata.name ?? "";
 }
 
-function trimNode({ apiVersion, kind, metadata, spec }: Stored<Node>, names: LocalNames): Stored<Node> {
+function trimNode({ apiVersion, kind, metadata, spec, status }: Stored<Node>, names: LocalNames): Stored<Node> {
   const { name, uid, resourceVersion, labels, finalizers, deletionTimestamp } = metadata;
   const report = metadata.annotations?.[names.report];
   const annotations = report === undefined ? {} : { [names.report]: report };
@@ -390,5 +390,8 @@ function trimNode({ apiVersion, kind, metadata, spec }: Stored<Node>, names: Loc
     kind,
     metadata: { name, uid, resourceVersion, labels, finalizers, deletionTimestamp, annotations },
     spec: { taints: spec?.taints, unschedulable: spec?.unschedulable },
+    status: {
+      conditions: status?.conditions?.flatMap(({ type, status }) => (type === "Ready" ? { type, status } : [])),
+    },
   };
 }

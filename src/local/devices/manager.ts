@@ -1,10 +1,14 @@
 /** A node's volumes, whether they are LVs, files, or kept by an lvmd. Failures are `StorageError`s. */
 
+import type { ClassUsage } from "../../api/storage-report.ts";
+
 export type Volume = {
   /** Passes `isVolumeId`, and is unique across the classes of a node. */
   id: string;
   deviceClass: string;
   sizeBytes: number;
+  /** What it takes in its thin pool or directory, where that is known. */
+  usedBytes?: number | undefined;
   /** A snapshot. */
   readOnly: boolean;
   /** Why the volume is unhealthy: a lost disk, a degraded RAID, a full pool. */
@@ -35,6 +39,7 @@ export type ClassStatus = {
   groupSizeBytes: number;
   groupFreeBytes: number;
   pool?: { sizeBytes: number; dataPercent: number; metadataPercent: number } | undefined;
+  usage?: ClassUsage | undefined;
   /** Only those whose names pass `isVolumeId`. Read at the same moment as `availableBytes`. */
   volumes: Volume[];
 };

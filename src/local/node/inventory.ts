@@ -16,6 +16,7 @@ import {
   type StorageReport,
 } from "../../api/storage-report.ts";
 import { compareText } from "../../kube/model/object.ts";
+import { mappedBytesOf } from "../../lvm/report.ts";
 import { MAY_BE_RESTORED, mayBeRestored } from "../../reasons/logical-volume.ts";
 import { some } from "../../runtime/model/words.ts";
 import type { ClassStatus, StorageStatus, Volume } from "../devices/manager.ts";
@@ -50,7 +51,16 @@ export function inventoryOf(status: StorageStatus, objects: readonly LogicalVolu
     return id && !present.has(id) && !isReclaimed(object);
   });
 
-  function reportOn({ name, type, isDefault, availableBytes, volumes, pool, problem }: ClassStatus): ClassReport {
+  function reportOn({
+    name,
+    type,
+    isDefault,
+    availableBytes,
+    volumes,
+    pool,
+    usage,
+    problem,
+  }: ClassStatus): ClassReport {
     const sizes = [
       ...volumes.filter(({ id }) => owned.has(id)).map(({ sizeBytes }) => sizeBytes),
       ...missing.filter((object) => [name, isDefault && ""].includes(deviceClassOf(object))).map(currentBytesOf),
@@ -62,6 +72,7 @@ export function inventoryOf(status: StorageStatus, objects: readonly LogicalVolu
       allocatableBytes: sizes.reduce((sum, size) => sum + size, availableBytes),
       dataPercent: pool && Math.floor(pool.dataPercent),
       metadataPercent: pool && Math.floor(pool.metadataPercent),
+      usage: usage ?? (pool && { sizeBytes: pool.sizeBytes, usedBytes: mappedBytesOf(pool) }),
       problem,
     };
   }

@@ -25,13 +25,16 @@ export type NodeServiceOptions = {
   topologyKey: string;
   manager: Pick<VolumeManager, "status" | "find" | "device">;
   mounter: Mounter;
+  /** Gets what `df` says of each volume that the kubelet asks about, by id. */
+  fileSystemBytes?: Map<string, number>;
 };
 
 const MULTI_NODE: Mode[] = [Mode.MULTI_NODE_READER_ONLY, Mode.MULTI_NODE_SINGLE_WRITER, Mode.MULTI_NODE_MULTI_WRITER];
 /** These would make `mount` do something other than mount the volume. */
 const OPERATIONS = ["bind", "rbind", "move", "remount"];
 
-export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeServiceOptions): Implementation {
+export function nodeService(options: NodeServiceOptions): Implementation {
+  const { nodeName, topologyKey, manager, mounter, fileSystemBytes } = options;
   const turns = new InTurn();
 
   /** One call at a time for each volume. A call whose caller left while it waited is dropped. */
@@ -99,6 +102,8 @@ export function nodeService({ nodeName, topologyKey, manager, mounter }: NodeSer
       const volume = volumeIn(manager.status(), id);
       const stats = await statsOf(mount);
       if (!stats) throw notPublished(id, request.volumePath);
+      const used = stats.usage[0]?.used;
+      if (used !== undefined) fileSystemBytes?.set(id, Number(used));
       const damage = stats.problem ?? (await mounter.damageAt(mount));
       const problems = [volume ? volume.problem : missing(id).message, damage, mounter.growthProblem(id)];
       const message = problems.filter(Boolean).join("; ");

@@ -95,9 +95,10 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
   const client = new KubeClient(options.access);
   const manager = openVolumeManager({ ...options.storage, cluster: { client, name: nodeName } }, log, signal);
   const mounter = new Mounter(systemTools(log), dirname(csiSocket), log);
+  const fileSystemBytes = new Map<string, number>();
   const services = [
     identityService(driver, () => true),
-    nodeService({ nodeName, topologyKey: names.topology, manager, mounter }),
+    nodeService({ nodeName, topologyKey: names.topology, manager, mounter, fileSystemBytes }),
   ];
   await mounter.recover().catch((error: unknown) => log.warn({ error: messageOf(error) }, "cannot clear a mount"));
   const listener = await listen(csiSocket, services, log);
@@ -108,7 +109,10 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
 
   const tasks = [
     manager.run(signal),
-    runVolumeController({ client, names, nodeName, podUid, manager, log, registry: state.registry }, signal),
+    runVolumeController(
+      { client, names, nodeName, podUid, manager, fileSystemBytes, log, registry: state.registry },
+      signal,
+    ),
   ];
   if (registerAs) {
     const socket = join(options.kubeletDirectory, "plugins_registry", `${driver}-reg.sock`);

@@ -1,4 +1,5 @@
 import type { LocalNames } from "../../api/local-names.ts";
+import { reportOf, withSteadyUsage } from "../../api/storage-report.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { EventRecorder } from "../../kube/events.ts";
@@ -56,7 +57,7 @@ export function publishStorageReport(
     const annotations = {
       ...Object.fromEntries(stale.map((key) => [key, null])),
       ...capacities,
-      [names.report]: JSON.stringify(report),
+      [names.report]: JSON.stringify(withSteadyUsage(report, reportOf(node, names))),
     };
     const changed = Object.entries(annotations).filter(([key, value]) => live[key] !== value);
     dueAt = changed.length === 0 ? undefined : (dueAt ?? systemClock.now() + FREE_BYTES_DELAY_MS);

@@ -1,4 +1,5 @@
 /** The node's controller for LogicalVolumes. */
+
 import type { Registry } from "prom-client";
 import type { LocalNames } from "../../api/local-names.ts";
 import { type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
@@ -16,6 +17,7 @@ import { registerStorageMetrics } from "./metrics.ts";
 import { reconcileVolume } from "./reconcile.ts";
 import { keepRecords } from "./records.ts";
 import { publishStorageReport } from "./storage-report.ts";
+import { publishUsage } from "./usage-report.ts";
 
 export type VolumeControllerOptions = {
   client: KubeClient;
@@ -23,6 +25,7 @@ export type VolumeControllerOptions = {
   nodeName: string;
   podUid?: string | undefined;
   manager: VolumeManager;
+  fileSystemBytes?: Map<string, number>;
   log: Logger;
   registry: Registry;
 };
@@ -78,7 +81,13 @@ export async function runVolumeController(options: VolumeControllerOptions, sign
     records.update();
   });
   // Wait for the first list. Before it, every volume would look like an orphan.
-  const work = (): Promise<unknown> => Promise.all([queue.run(signal), reporter.run(), records.run(signal)]);
+  const work = (): Promise<unknown> =>
+    Promise.all([
+      queue.run(signal),
+      reporter.run(),
+      records.run(signal),
+      publishUsage({ ...options, objects }, signal),
+    ]);
   await Promise.all([objects.run(signal), objects.synced.then(work)]);
 }
 

@@ -1,5 +1,6 @@
 /** Every controller, in no particular order. To add one, write `NAME/setup.ts` and add a line here. */
 
+export * as capacity from "./capacity/setup.ts";
 export * as certificates from "./certificates/setup.ts";
 export * as cluster from "./cluster/setup.ts";
 export * as connections from "./connections/setup.ts";
@@ -15,6 +16,7 @@ export * as repair from "./repair/setup.ts";
 export * as restartLeases from "./restart-leases/setup.ts";
 export * as rollout from "./rollout/setup.ts";
 export * as satellite from "./satellite/setup.ts";
+export * as summaries from "./summaries/setup.ts";
 export * as summary from "./summary/setup.ts";
 export * as takeover from "./takeover/setup.ts";
 export * as topology from "./topology/setup.ts";

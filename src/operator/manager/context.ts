@@ -2,6 +2,7 @@ import type { LinstorCluster } from "../../api/cluster.ts";
 import type { LinstorSatellite } from "../../api/satellite.ts";
 import type { Applier } from "../../kube/applier.ts";
 import type { EventRecorder } from "../../kube/events.ts";
+import type { Term } from "../../kube/leader.ts";
 import type { Stored } from "../../kube/resources.ts";
 import type { Clock } from "../../runtime/clock.ts";
 import type { Caches } from "./caches.ts";
@@ -32,6 +33,7 @@ export type Context = State &
     linstor: LinstorView;
     settings: Settings;
     events: EventRecorder;
+    term: Term;
     signal: AbortSignal;
   };
 

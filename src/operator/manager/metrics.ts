@@ -1,4 +1,5 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import { CapacityMetrics } from "../../cluster/capacity/metrics.ts";
 import { version } from "../../runtime/version.ts";
 
 export class Metrics {
@@ -6,6 +7,7 @@ export class Metrics {
   /** The queues of the present term, by reconciler. */
   readonly queues = new Map<string, { depth: number }>();
 
+  readonly capacity = new CapacityMetrics(this.registry, "replicated");
   readonly leader = this.#gauge("zea_operator_leader", "1 while this replica does the work.");
   readonly waiting = this.#gauge("zea_operator_waiting", "1 while this replica waits for Piraeus Operator to stop.");
   readonly linstorUp = this.#gauge("zea_linstor_up", "1 while the leader gets answers from the LINSTOR controller.");

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { LOCAL_DRIVER, type LocalDriver, type LocalNames, localNames } from "../../api/local-names.ts";
 import { logicalVolumeCrd } from "../../api/logical-volume.ts";
 import { localControllerAccount, localNodeAccount } from "../../install/local-accounts.ts";
+import { leaseReaders } from "../../install/team-access.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { writeYaml } from "../../kube/model/yaml.ts";
 import { kinds } from "../../kube/resources.ts";
@@ -60,6 +61,7 @@ export async function installDriver(setting: DriverSetting): Promise<Driver> {
     },
     ...localControllerAccount(namespace, driver),
     ...localNodeAccount(namespace, driver),
+    ...leaseReaders(namespace),
   ];
   for (const object of objects) await client.apply(object, { manager: "zea-sandbox", signal });
   const [controller, node] = await Promise.all([

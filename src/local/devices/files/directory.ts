@@ -26,7 +26,7 @@ import { FROZEN, thawAfterCrash } from "./freeze.ts";
 import { FreezeLimit } from "./freeze-limit.ts";
 import { attach, detach, fitToFile, isBackedBy, loopsOf } from "./loop.ts";
 import { RecordFiles } from "./records.ts";
-import { type FileSpace, idsWith, statsOf, type VolumeFile, WHOLE } from "./space.ts";
+import { type FileSpace, heldBytesOf, idsWith, statsOf, type VolumeFile, WHOLE } from "./space.ts";
 
 const BLOCK = 4096;
 const MIB = 2 ** 20;
@@ -193,7 +193,7 @@ export class Directory implements Store {
     const identity = { name, type, isDefault, location: directory };
     try {
       await this.#clearRemains();
-      const { files, freeBytes, leftBytes } = await this.#space.measure(this.#class);
+      const { files, freeBytes, leftBytes, heldBytes } = await this.#space.measure(this.#class);
       const unmounted = await this.#disks.check(this.#class, files.length === 0);
       if (unmounted) {
         this.#status = unreadable(identity, unmounted);
@@ -202,6 +202,8 @@ export class Directory implements Store {
       const problem =
         freeBytes < MIB ? `the file system of ${directory} is full, so writes fail; free space on it` : undefined;
       const records = await this.#records.read();
+      const volumes = files.map((file) => ({ ...volumeOf(file, name, problem), record: records.get(file.id) }));
+      const rest = volumes.reduce((left, one) => left - (one.readOnly ? 0 : (one.usedBytes ?? 0)), heldBytes);
       this.#status = {
         ...identity,
         readable: true,
@@ -209,7 +211,8 @@ export class Directory implements Store {
         availableBytes: problem ? 0 : roundDown(leftBytes, BLOCK),
         groupSizeBytes: sizeBytes,
         groupFreeBytes: leftBytes,
-        volumes: files.map((file) => ({ ...volumeOf(file, name, problem), record: records.get(file.id) })),
+        usage: { usedBytes: heldBytes, snapshotBytes: Math.max(rest, 0), perVolume: true },
+        volumes,
       };
     } catch (error) {
       // It is never made here: on a disk that failed to mount, an empty one would say that every volume is gone.
@@ -238,7 +241,16 @@ export class Directory implements Store {
   }
 }
 
-function volumeOf({ id, stats }: VolumeFile, deviceClass: string, problem: string | undefined): Volume {
+function volumeOf(file: VolumeFile, deviceClass: string, problem: string | undefined): Volume {
+  const { id, stats } = file;
   const createdAt = stats.birthtimeMs > 0 ? stats.birthtime.toISOString() : undefined;
-  return { id, deviceClass, sizeBytes: stats.size, readOnly: !(stats.mode & 0o200), createdAt, problem };
+  return {
+    id,
+    deviceClass,
+    sizeBytes: stats.size,
+    usedBytes: heldBytesOf(file),
+    readOnly: !(stats.mode & 0o200),
+    createdAt,
+    problem,
+  };
 }

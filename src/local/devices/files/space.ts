@@ -29,7 +29,7 @@ type Overlap = { bytes: Promise<number>; paths: Set<string>; measuredAt: number 
 type Context = { environment: NodeJS.ProcessEnv; clock: Clock; log: Logger };
 
 const sum = (numbers: number[]): number => numbers.reduce((total, number) => total + number, 0);
-const heldBytesOf = ({ stats }: VolumeFile): number => Math.min(stats.blocks * 512, stats.size);
+export const heldBytesOf = ({ stats }: VolumeFile): number => Math.min(stats.blocks * 512, stats.size);
 
 export function idsWith(ending: string, names: string[]): string[] {
   return names.flatMap((name) => (name.endsWith(ending) ? name.slice(0, -ending.length) : [])).filter(isVolumeId);
@@ -46,8 +46,10 @@ export class FileSpace {
     this.#context = context;
   }
 
-  /** `leftBytes` more can be promised, even if every volume on the file system is then written in full. */
-  async measure(entry: FileClass): Promise<{ files: VolumeFile[]; freeBytes: number; leftBytes: number }> {
+  /** `leftBytes` more can be promised, even if every volume on the file system is then written in full. `heldBytes` are the class's own. */
+  async measure(
+    entry: FileClass,
+  ): Promise<{ files: VolumeFile[]; freeBytes: number; leftBytes: number; heldBytes: number }> {
     const fileSystem = await fileSystemOf(entry.directory);
     const classes = [entry];
     for (const other of this.#classes.filter((one) => one !== entry)) {
@@ -65,7 +67,9 @@ export class FileSpace {
     }));
     // Round down, so that small writes by other users of the disk do not change the reported capacity.
     const [share = 0] = sharesOf(roundDown(usable, usable > 16_384 * MIB ? 1024 * MIB : 16 * MIB), usages);
-    return { files: lists[0] ?? [], freeBytes: bavail * bsize, leftBytes: share - (usages[0]?.promisedBytes ?? 0) };
+    const files = lists[0] ?? [];
+    const heldBytes = held && Math.round((held * sum(files.map(heldBytesOf))) / sum(all.map(heldBytesOf)));
+    return { files, freeBytes: bavail * bsize, leftBytes: share - (usages[0]?.promisedBytes ?? 0), heldBytes };
   }
 
   /** A block that clones share counts in the size on disk of each. Finding those is costly, so the figure is kept. */

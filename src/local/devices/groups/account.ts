@@ -2,7 +2,7 @@
 
 import { isVolumeId } from "../../../api/local-names.ts";
 import type { GroupClass } from "../../../api/lvmd/config.ts";
-import { THIN_FULL_PERCENT } from "../../../api/storage-report.ts";
+import { type ClassUsage, THIN_FULL_PERCENT } from "../../../api/storage-report.ts";
 import {
   ailmentOf,
   isInactive,
@@ -14,7 +14,7 @@ import {
 } from "../../../lvm/attributes.ts";
 import { largestVolume, layoutOf } from "../../../lvm/layout.ts";
 import { recordInTags } from "../../../lvm/record-tags.ts";
-import type { Group, Lv } from "../../../lvm/report.ts";
+import { type Group, type Lv, mappedBytesOf } from "../../../lvm/report.ts";
 import type { ClassStatus, Volume } from "../manager.ts";
 import { roundDown, unreadable } from "../store.ts";
 
@@ -101,10 +101,25 @@ export function statusOf(group: Group, entry: GroupClass, classes: readonly Grou
     groupSizeBytes: group.sizeBytes,
     groupFreeBytes: pool ? group.freeBytes : room,
     pool: pool && { sizeBytes: pool.sizeBytes, dataPercent: pool.dataPercent, metadataPercent: pool.metadataPercent },
+    usage: pool && usageOf(group, pool, entry),
     volumes: [...group.lvs.values()]
       .filter((lv) => classOf(lv, classes) === entry)
-      .map((lv) => volumeOf(lv, entry.name, inherited)),
+      .map((lv) => ({ ...volumeOf(lv, entry.name, inherited), usedBytes: usedBytesOf(lv) })),
   };
+}
+
+const usedBytesOf = (lv: Lv): number | undefined =>
+  isThin(lv.attr) && !isInactive(lv.attr) ? mappedBytesOf(lv) : undefined;
+
+/** `lvs` counts a shared block for each LV that has it. So snapshots alone hold what no writable LV does. */
+function usageOf(group: Group, pool: Lv, entry: GroupClass): ClassUsage | undefined {
+  if (isInactive(pool.attr)) return undefined;
+  const all = [...group.lvs.values()].filter((lv) => lv.pool === pool.name);
+  const writable = all.filter(({ attr }) => !isReadOnly(attr));
+  const usedBytes = mappedBytesOf(pool);
+  const rest = writable.reduce((left, lv) => left - (usedBytesOf(lv) ?? Number.NaN), usedBytes);
+  const snapshotBytes = writable.length === all.length ? 0 : Number.isNaN(rest) ? undefined : Math.max(rest, 0);
+  return { sizeBytes: pool.sizeBytes, pool: `${entry.group}/${pool.name}`, usedBytes, snapshotBytes, perVolume: true };
 }
 
 export function volumeOf(

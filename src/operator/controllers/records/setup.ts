@@ -7,7 +7,7 @@ import { backoffMs } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { runInSatellite } from "../../manager/requests.ts";
-import { persistentVolumeClaims, persistentVolumes } from "../../manager/volumes.ts";
+import { volumeClaims, persistentVolumes } from "../../manager/volumes.ts";
 import { usageResult } from "../usage/results.ts";
 import { applyRecords } from "./apply.ts";
 import { type Wanted, wantedRecords } from "./plan.ts";
@@ -20,7 +20,7 @@ const LOOK_AGAIN_MS = 3_600_000;
 export function setup(manager: Manager): void {
   const { context } = manager;
   const { caches, linstor, clock, events, log, signal } = context;
-  const [pvs, claims] = [persistentVolumes(context), persistentVolumeClaims(context)];
+  const [pvs, claims] = [persistentVolumes(context), volumeClaims(context)];
   /** By node, the records that were last tried, and until when it is left alone if they stay the same. */
   const tried = new Map<string, { digest: string; until: number; failures: number }>();
   let unread: ReadVolumes | undefined;

@@ -2,11 +2,9 @@
 import { parameterEntry } from "../../../api/rules/storage-class.ts";
 import { resourceBehind } from "../../../decide/removal/workloads.ts";
 import { type Owner, ownersOf } from "../../../decide/repair/facts.ts";
-import { Informer } from "../../../kube/informer.ts";
 import type { PersistentVolumeClaim } from "../../../kube/model/types.generated.ts";
-import { kinds } from "../../../kube/resources.ts";
 import type { Context } from "../../manager/context.ts";
-import { only, persistentVolumeClaims, persistentVolumes, REPAIR_REQUESTS } from "../../manager/volumes.ts";
+import { only, REPAIR_REQUESTS, persistentVolumes, storageClasses, volumeClaims, volumesSynced } from "../../manager/volumes.ts";
 import { differs } from "../../manager/watch.ts";
 
 /** `onRequest` gets the LINSTOR resource of a claim whose annotations have changed, or of a new one with a `nodeList`. The result is undefined until all is known. */
@@ -14,15 +12,13 @@ export function followOwners(
   context: Context,
   onRequest: (resource?: string) => void,
 ): () => Map<string, Owner> | undefined {
-  const { client, log, signal } = context;
   const pvs = persistentVolumes(context);
-  const claims = persistentVolumeClaims(context);
-  const classes = new Informer(client, kinds.StorageClass, { log });
+  const claims = volumeClaims(context);
+  const classes = storageClasses(context);
   const all = [pvs, claims, classes];
   let owners: Map<string, Owner> | undefined;
   for (const informer of all) informer.onChange(() => (owners = undefined));
-  void classes.run(signal);
-  void Promise.all(all.map(({ synced }) => synced)).then(() => onRequest());
+  void volumesSynced(context).then(() => onRequest());
   // Until its nodes are on record, such a volume is judged by a count that its group has only by default.
   pvs.onChange((current, previous) => {
     const storageClass = current && !previous ? classes.get(current.spec?.storageClassName ?? "") : undefined;

@@ -82,7 +82,7 @@ export class Predecessor {
         term.assertLeading();
         signal.throwIfAborted();
       };
-      await work({ signal, assertLeading });
+      await work({ ...term, signal, assertLeading });
     }
   }
 

@@ -1,6 +1,9 @@
 import type { ReadVolumes } from "../../../cluster/linstor/placed-volumes.ts";
+import type { LinstorSnapshot } from "../../../linstor/model/objects.ts";
 import { perTerm } from "../../manager/context.ts";
 import { Listeners } from "../../manager/listeners.ts";
+
+export type Reading = ReadVolumes & { linstorSnapshots: LinstorSnapshot[] };
 
 export type Usage = {
   volumes: number;
@@ -9,10 +12,12 @@ export type Usage = {
   nodes: Map<string, { volumes: string[]; snapshots: string[]; failedPools: string[] }>;
 };
 
-/** `changed` gets each node whose volumes or snapshots have changed, and `read` each reading of all volumes. */
-export const usageResult = perTerm(
-  (): { current?: Usage; changed: Listeners<[node: string]>; read: Listeners<[ReadVolumes]> } => ({
-    changed: new Listeners(),
-    read: new Listeners(),
-  }),
-);
+export const usageResult = perTerm(() => ({
+  current: undefined as Usage | undefined,
+  /** Gets each node whose volumes or snapshots have changed. */
+  changed: new Listeners<[node: string]>(),
+  /** Gets each reading of all volumes. */
+  read: new Listeners<[Reading]>(),
+  /** Other controllers ask here for a reading, within so many milliseconds. */
+  wanted: new Listeners<[ms: number]>(),
+}));

@@ -19,6 +19,7 @@ export function setup(manager: Manager): void {
   const { context } = manager;
   const queue = manager.addController({ name: "usage", reconcile: () => reconcile(context) });
   context.linstor.onReach(() => queue.add(ALL));
+  usageResult(context).wanted.add((ms) => queue.addAfter(ALL, ms));
 }
 
 async function reconcile(context: Context): Promise<Next> {
@@ -36,7 +37,7 @@ async function reconcile(context: Context): Promise<Next> {
   if (!definitions || !resources || !snapshots) return { afterMs: Math.min(RETRY_MS, options.resyncMs) };
   const usage = countUsage(definitions, resources, snapshots);
   const result = usageResult(context);
-  result.read.notify({ definitions, resources });
+  result.read.notify({ definitions, resources, linstorSnapshots: snapshots });
   const before = result.current;
   result.current = usage;
   for (const name of namesIn(caches.satellites))

@@ -1,0 +1,155 @@
+/** A namespace's volumes, for somebody who may see only that namespace. */
+import type { Health } from "../../api/claim-summary.ts";
+import { bytesOf } from "../../api/logical-volume.ts";
+import type { VolumeUsage } from "../../cluster/capacity/usage.ts";
+import type { Source } from "../../cluster/connection.ts";
+import { ifServed, SCHEDULES } from "../../cluster/kinds.ts";
+import { StateReader } from "../../cluster/reader.ts";
+import type { ClusterState, ObjectOf, ReadOptions } from "../../cluster/state.ts";
+import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
+import { kindOf } from "../../cluster/volume-ids.ts";
+import { podsByClaim, type VolumeEntry, worstFirst } from "../../cluster/volumes.ts";
+import { hasStatus } from "../../kube/errors.ts";
+import { compareText, type Named } from "../../kube/model/object.ts";
+import { kinds, namespaced } from "../../kube/resources.ts";
+import { groupBy } from "../../runtime/model/group.ts";
+import { some } from "../../runtime/model/words.ts";
+import { type Published, readPublished } from "./published.ts";
+
+export type TeamVolume = VolumeEntry & {
+  usage: VolumeUsage;
+  /** The newest first. Absent if they were not seen. */
+  snapshots?: { name: string; ready: boolean; createdAt?: string | undefined }[] | undefined;
+  /** Null if there is none, and absent if backups were not seen or are not installed. `at` is when its snapshot was taken. */
+  lastBackup?: { name: string; at: string } | null | undefined;
+};
+
+export type TeamView = { namespace: string | undefined; at: string; volumes: TeamVolume[]; unseen: Unseen[] };
+
+/** `live` is what an administrator sees of the same volumes. Where it knows a state, that goes before the summary's. */
+type Options = ReadOptions & { live?: readonly VolumeEntry[] | undefined };
+type Claim = ObjectOf<"claims">;
+
+/** What the view reads of a VolumeBackup. */
+type Backup = Named & {
+  spec?: { forget?: boolean };
+  status?: { phase?: string; claimName?: string; snapshotTime?: string };
+};
+const BACKUPS = namespaced<Backup>(SCHEDULES.apiVersion, "VolumeBackup");
+
+const keyOf = ({ metadata }: Named, name = metadata.name): string => `${metadata.namespace}/${name}`;
+
+/** False for a user who may not list PersistentVolumes. */
+export async function seesCluster({ client }: Pick<Source, "client">): Promise<boolean> {
+  try {
+    await client.list(kinds.PersistentVolume, { fieldSelector: "metadata.name=none" });
+    return true;
+  } catch (error) {
+    if (hasStatus(error, 403)) return false;
+    throw error;
+  }
+}
+
+/** Without a namespace it reads all. It asks neither LINSTOR nor for anything that is cluster-scoped. */
+export async function readTeamView(
+  source: Source,
+  namespace: string | undefined,
+  options: Options = {},
+): Promise<TeamView> {
+  const { signal, timeoutMs, live = [] } = options;
+  const reader = new StateReader(source, { tolerant: true, signal });
+  const [backups] = await Promise.all([
+    ifServed(source.client, BACKUPS, reader.objects(BACKUPS, { namespace })).catch((error: unknown) =>
+      reader.note(BACKUPS.plural, BACKUPS.plural, error),
+    ),
+    ...(["claims", "pods", "snapshots"] as const).map((part) => reader.list(part, { namespace })),
+  ]);
+  signal?.throwIfAborted();
+  const { state } = reader;
+  const { claims = [], unseen } = state;
+  unseen.sort((a, b) => compareText(a.part, b.part));
+
+  const seen = new Map(live.map((one) => [one.claim, one]));
+  const isKnown = (claim: Claim): boolean => (seen.get(keyOf(claim))?.state ?? "Unknown") !== "Unknown";
+  const published = await readPublished(source.client, claims, claims.every(isKnown) ? [] : unseen, {
+    signal,
+    ...(timeoutMs && { timeoutMs }),
+  });
+  const pods = podsByClaim(state);
+  const protectionOf = protectionIn(state, backups);
+
+  const volumes = claims.flatMap((claim): TeamVolume[] => {
+    const [key, found] = [keyOf(claim), published.get(claim.metadata.uid)];
+    const entry = isKnown(claim) || (seen.has(key) && !found) ? seen.get(key) : entryOf(claim, found);
+    if (!entry) return [];
+    const protection = protectionOf(key);
+    const usage = usageOf(claim, entry, found, protection.snapshots?.length);
+    return [{ ...entry, pods: pods(key), usage, ...protection }];
+  });
+  const unknown = volumes.filter((one) => one.state === "Unknown" && !seen.has(one.claim));
+  for (const [why, group] of groupBy(unknown, ({ message = "" }) => message.split(";")[0]))
+    unseen.push(unseenOf("summaries", `the health of ${some(group.map(({ claim }) => claim ?? ""))}`, why));
+  return { namespace, at: state.at.toISOString(), volumes: volumes.sort(worstFirst), unseen };
+}
+
+/** Undefined for a claim that has no volume, or one of another driver. */
+function entryOf(claim: Claim, found: Published | undefined): VolumeEntry | undefined {
+  const { metadata, spec, status } = claim;
+  const kind = found?.summary.kind ?? kindOf(metadata.annotations?.["volume.kubernetes.io/storage-provisioner"]);
+  if (!kind || !spec?.volumeName || (!found && status?.phase === "Pending")) return undefined;
+  const unpublished: Health =
+    status?.phase === "Lost"
+      ? { state: "Missing", message: "its PersistentVolume is gone", replicas: [] }
+      : { state: "Unknown", message: "Zea has not published its summary yet", replicas: [] };
+  return {
+    name: spec.volumeName,
+    kind,
+    id: found?.summary.id ?? spec.volumeName,
+    claim: keyOf(claim),
+    storageClass: spec.storageClassName || undefined,
+    sizeBytes: bytesOf(status?.capacity?.storage ?? spec.resources?.requests?.storage),
+    ...(found?.health ?? unpublished),
+  };
+}
+
+function usageOf(
+  { metadata }: Claim,
+  entry: VolumeEntry,
+  found: Published | undefined,
+  snapshots: number | undefined,
+): VolumeUsage {
+  const { name, kind, storageClass, sizeBytes: requestedBytes, replicas } = entry;
+  const { usedBytes, fileSystemBytes, footprintBytes, snapshotBytes } = found?.summary.usage ?? {};
+  return {
+    ...{ name, kind, namespace: metadata.namespace, claim: metadata.name, storageClass, requestedBytes },
+    ...{ usedBytes, fileSystemBytes, footprintBytes, snapshots, snapshotBytes },
+    copies: replicas.length > 0 ? replicas.filter(({ diskful }) => diskful).length : undefined,
+    snapshotBytesEstimated: snapshotBytes ? true : undefined,
+  };
+}
+
+/** By `NAMESPACE/NAME` of the claim. */
+function protectionIn(
+  state: ClusterState,
+  backups: Backup[] | undefined,
+): (claim: string) => Pick<TeamVolume, "snapshots" | "lastBackup"> {
+  const snapshots = groupBy(state.snapshots, (one) => keyOf(one, one.spec?.source?.persistentVolumeClaimName ?? ""));
+  const complete = backups?.filter(
+    ({ metadata, spec, status }) => status?.phase === "Complete" && !spec?.forget && !metadata.deletionTimestamp,
+  );
+  const byClaim = groupBy(complete, (one) => keyOf(one, one.status?.claimName ?? ""));
+  return (claim) => {
+    const own = (snapshots.get(claim) ?? []).map(({ metadata, status }) => ({
+      name: metadata.name,
+      ready: status?.readyToUse === true,
+      createdAt: status?.creationTime ?? metadata.creationTimestamp,
+    }));
+    const [last = null] = (byClaim.get(claim) ?? [])
+      .map(({ metadata, status }) => ({ name: metadata.name, at: status?.snapshotTime ?? "" }))
+      .sort((a, b) => compareText(b.at, a.at));
+    return {
+      snapshots: state.snapshots && own.sort((a, b) => compareText(b.createdAt ?? "", a.createdAt ?? "")),
+      lastBackup: backups && last,
+    };
+  };
+}
