@@ -111,6 +111,7 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
     yield { name: `A search, worst of ${SEARCHES.length}`, unit: "s", value: worst(searches), target: { atMost: 0.1 } };
 
     yield { name: "The map", unit: "s", value: await visit("map", /volumes here$/), target: { atMost: 2 } };
+    await visit("capacity", /If the largest node is lost/);
     await visit("map/node-1", /If it went down now/);
     await visit("volumes/team-1/data-1", /From pod to disk/);
     const value = linstor.requests - ofStatus;

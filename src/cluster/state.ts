@@ -9,8 +9,10 @@ import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
 import { CLASS_HISTORY, CSI_DRIVER, LAST_BACKUP, POOL_HISTORY } from "../render/names.ts";
+import type { RulesListener } from "../linstor/client.ts";
 import type { Source } from "./connection.ts";
 import {
+  BACKUPS,
   CLUSTERS,
   CONFIGURATIONS,
   CONNECTIONS,
@@ -66,6 +68,7 @@ const KUBE = {
   snapshotContents: listing("VolumeSnapshotContents", SNAPSHOT_CONTENTS),
   snapshotClasses: listing("VolumeSnapshotClasses", SNAPSHOT_CLASSES),
   schedules: listing("VolumeSchedules", SCHEDULES),
+  volumeBackups: listing("VolumeBackups", BACKUPS),
   namespaces: listing("Namespaces", kinds.Namespace),
   crds: listing("CustomResourceDefinitions", kinds.CustomResourceDefinition),
   validatingWebhooks: listing("validating webhooks", kinds.ValidatingWebhookConfiguration),
@@ -119,7 +122,7 @@ export function lookUp<P extends KubePart>(state: ClusterState, part: P, name: s
   return found ?? (isMissingFrom<Part>(state, part, name) ? null : undefined);
 }
 
-export type ReadOptions = {
+export type ReadOptions = RulesListener & {
   /** For each request. */
   timeoutMs?: number | undefined;
   signal?: AbortSignal | undefined;
@@ -129,7 +132,7 @@ export type ReadOptions = {
 export async function readClusterState<P extends Part>(
   source: Source,
   parts: readonly P[],
-  { timeoutMs = DEADLINE_MS, signal }: ReadOptions = {},
+  { timeoutMs = DEADLINE_MS, signal, onRules }: ReadOptions = {},
 ): Promise<ClusterState<P>> {
   const { client, namespace } = source;
   const state = emptyState(namespace);
@@ -153,7 +156,7 @@ export async function readClusterState<P extends Part>(
     try {
       Object.assign(
         state,
-        await source.linstor((linstor) => readLinstor(linstor, linstorParts, call, state.unseen), signal),
+        await source.linstor((linstor) => readLinstor(linstor, linstorParts, { ...call, onRules }, state.unseen), signal),
       );
     } catch (error) {
       const installed = await source.cluster().then(Boolean, () => true);

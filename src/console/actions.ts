@@ -4,7 +4,7 @@
  */
 import * as z from "zod";
 import { bytesOf } from "../api/logical-volume.ts";
-import { CLUSTERS } from "../cluster/kinds.ts";
+import { CLUSTERS, SNAPSHOTS } from "../cluster/kinds.ts";
 import type { Target } from "../kube/client.ts";
 import { isDnsSubdomain } from "../kube/model/labels.ts";
 import { parseQuantity } from "../kube/model/quantity.ts";
@@ -17,9 +17,12 @@ import type { Look } from "./look.ts";
 
 const name = z.string().refine(isDnsSubdomain, "write a name in lower case, with letters, digits, - and . only");
 const claim = { namespace: name, claim: name };
+const copy = z.string().regex(/^(snapshot|backup)=[a-z0-9][a-z0-9.-]*$/, "choose a snapshot or a backup");
 const size = z.string().refine((text) => (parseQuantity(text) ?? 0n) >= 2n ** 20n, "write a size such as 20Gi");
 
 export const actionSchema = z.discriminatedUnion("action", [
+  z.object({ action: z.literal("snapshot"), ...claim, name: name.optional() }),
+  z.object({ action: z.literal("restore"), ...claim, copy, to: name }),
   z.object({ action: z.literal("grow"), ...claim, size }),
   z.object({ action: z.literal("scale"), ...claim, replicas: z.string().regex(/^[1-9]\d?$/, "write 1 or more") }),
   z.object({ action: z.literal("move"), ...claim, from: name, to: name.optional() }),
@@ -40,6 +43,8 @@ const ON_REPLICAS: Right[] = [
 ];
 const ON_CLUSTER: Right[] = [{ verb: "patch", resource: CLUSTERS }];
 const RIGHTS: Record<ActionName, Right[]> = {
+  snapshot: [{ verb: "create", resource: SNAPSHOTS }],
+  restore: [{ verb: "create", resource: CLAIMS }],
   grow: [{ verb: "patch", resource: CLAIMS }],
   scale: ON_REPLICAS,
   move: ON_REPLICAS,
@@ -71,6 +76,10 @@ function deedOf(asked: Action, { volumes }: Look): Deed {
   const label = "claim" in asked ? `${asked.namespace}/${asked.claim}` : "";
   const volume = volumes.find((one) => one.claim === label);
   switch (asked.action) {
+    case "snapshot":
+      return { zea: ["volumes", "snapshot", label, ...(asked.name ? [`--name=${asked.name}`] : [])] };
+    case "restore":
+      return { zea: ["volumes", "restore", label, `--${asked.copy}`, `--to=${asked.to}`] };
     case "grow": {
       if (volume && bytesOf(asked.size) <= volume.sizeBytes)
         throw new Error(`size: ${label} is that large already; a volume can only grow`);

@@ -1,12 +1,15 @@
 /** What the page can ask of the server. Whoever gets here has shown the key. */
 import { type Context, Hono } from "hono";
-import type * as z from "zod";
+import { capacityCsv, GROUPINGS } from "../diagnose/capacity/csv.ts";
+import { capacityOf } from "./views/capacity.ts";
+import { protectionIn } from "./views/protection.ts";
+import * as z from "zod";
 import { systemClock } from "../runtime/clock.ts";
 import { actionSchema, denialsIn, type Prepared, prepare } from "./actions.ts";
 import { type Change, changesBetween } from "./changes.ts";
 import type { Host } from "./host.ts";
 import { type Job, Jobs } from "./jobs.ts";
-import { type Look, readLook } from "./look.ts";
+import { type Look, readLook, readTeamLook } from "./look.ts";
 import { nodeOf, nodesOf } from "./views/nodes.ts";
 import { overviewOf } from "./views/overview.ts";
 import { volumeOf, volumesOf } from "./views/volumes.ts";
@@ -15,7 +18,7 @@ import { type Freshness, Watcher } from "./watcher.ts";
 const KEPT_CHANGES = 200;
 
 /** The page asks for this every second, and for its views when `serial` has changed. */
-export type Pulse = Freshness & { cluster: string; errors: number; warnings: number; jobs: Job[] };
+export type Pulse = Freshness & Pick<Host, "cluster" | "team"> & { errors: number; warnings: number; jobs: Job[] };
 export type DryRun = { command: string; confirm?: string | undefined; accepted: boolean; text: string };
 
 function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
@@ -26,11 +29,13 @@ function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
 
 /** It starts the first reading at once, so that this is done by the time a browser has started. */
 export function startApi(host: Host, signal: AbortSignal): Hono {
+  const { source, team } = host;
+  const options = { timeoutMs: host.timeoutMs, signal };
   const jobs = new Jobs();
   let changes: Change[] = [];
   let views = new Map<string, Promise<string>>();
   const watcher = new Watcher<Look>({
-    read: () => readLook(host.source, { timeoutMs: host.timeoutMs, signal }),
+    read: () => (team ? readTeamLook(source, team.namespace, options) : readLook(source, options)),
     onRead(current, previous = current) {
       const seen = ({ status, volumes }: Look) => ({ nodes: status.nodes, volumes });
       const news = changesBetween(seen(previous), seen(current), new Date().toISOString());
@@ -58,7 +63,7 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
   function pulse(): Pulse {
     const problems = watcher.latest?.status.problems ?? [];
     const errors = problems.filter(({ severity }) => severity === "error").length;
-    return { ...watcher.ask(), cluster: host.cluster, errors, warnings: problems.length - errors, jobs: jobs.all };
+    return { ...watcher.ask(), cluster: host.cluster, team, errors, warnings: problems.length - errors, jobs: jobs.all };
   }
 
   const prepared = (body: unknown): Prepared => prepare(host, parsed(actionSchema, body), latest());
@@ -93,6 +98,9 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
       "/volume",
       view((look, name) => volumeOf(host, look, name, changes)),
     )
+    .get("/capacity", view(capacityOf))
+    .get("/capacity.csv", (context) => context.text(capacityCsv(latest().capacity(), parsed(z.enum(GROUPINGS), context.req.query("name")))))
+    .get("/protection", view((look) => protectionIn(host, look)))
     .get("/denials", async (context) => context.json(await denialsIn(host, context.req.query("name") || undefined)))
     .post("/plan", async (context) => context.json(await host.plan(await context.req.text(), context.req.raw.signal)))
     .post("/dry-run", async (context) => context.json(await dryRun(context)))

@@ -13,6 +13,8 @@ export type Host = {
   source: Source;
   /** The kubeconfig's context, or else the API server's address. */
   cluster: string;
+  /** Set if only claims are shown, with their summaries. Without a namespace, those of all. */
+  team: { namespace: string | undefined } | undefined;
   /** For each request to the cluster. */
   timeoutMs: number | undefined;
   intervalMs: number;

@@ -42,7 +42,12 @@ export interface ViewOptions extends CallOptions {
   nodes?: readonly string[] | undefined;
 }
 
-export interface ResourceOptions extends ViewOptions {
+/** `onRules` is given what has to be read anyway to know the volumes' quorum. */
+export type RulesListener = {
+  onRules?: ((rules: { resourceGroups: ResourceGroup[]; linstorProperties: Properties }) => void) | undefined;
+};
+
+export interface ResourceOptions extends ViewOptions, RulesListener {
   /** Only these volumes; an empty list asks for nothing, and an unknown name finds nothing. */
   resources?: readonly string[] | undefined;
 }
@@ -234,6 +239,7 @@ export class LinstorClient {
       this.listResourceGroups(options),
       this.controllerProperties(options),
     ]);
+    options.onRules?.({ resourceGroups: groups, linstorProperties: controller });
     return withQuorum(resources, definitions.flat(), groups, controller);
   }
 

@@ -1,13 +1,14 @@
 // The built `zea ui` in real Chromium, against the sandbox: see scene.ts. The tests follow each other in one tab.
 import { dirname } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
-import { CLUSTERS, SATELLITES } from "../../src/cluster/kinds.ts";
+import { readFileSync } from "node:fs";
+import { BACKUPS, CLUSTERS, SATELLITES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
 import { writeYaml } from "../../src/kube/model/yaml.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { chromiumPath, launchChromium, startUi } from "../support/browser.ts";
-import { binaries } from "../support/control-plane.ts";
+import { binaries, until } from "../support/control-plane.ts";
 import { program, zea } from "../support/programs.ts";
-import { pools, startScene } from "./scene.ts";
+import { poolHistory, pools, startScene } from "./scene.ts";
 import { button, card, go, inspect, openTab, shows } from "./support.ts";
 
 const isLong = Boolean(process.env.ZEA_TEST_LONG);
@@ -134,6 +135,90 @@ describe.skipIf(isSkipped)("the console", () => {
 
     await go(page, "#/volumes/shop/data-order-0");
     await shows(main(), /cannot be shown.*data-orders-0/s);
+  });
+
+  test("capacity has the plot, the forecast and the CSV of `zea capacity`", async () => {
+    await go(page, "#/capacity");
+    await expect
+      .poll(() => scene.apply(poolHistory(scene.namespace)).then(() => card(page, "Pool node-1/fast").innerText()))
+      .toMatch(/Full in 1[012] days, at [23](\.\d)?Gi a day.*Used.*Forecast/s);
+    await shows(main(), /If the largest node is lost\s+The other nodes/);
+    await shows(page.getByRole("table", { name: "Pools" }), /node-1\/fast\s+70%\s+120Gi\s+85Gi\s+140Gi\s+1.17×/);
+    await inspect(page, "capacity");
+
+    await page.getByRole("link", { name: "Namespaces" }).click();
+    await shows(page.getByRole("table", { name: "Namespaces" }), /shop\s+2\s+50%\s+60Gi\s+30Gi\s+60Gi/);
+    const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download CSV").click()]);
+    const { stdout } = await zea(["capacity", "--by=namespace", "-o", "csv", `--kubeconfig=${scene.plane.kubeconfig}`]);
+    expect(readFileSync(await download.path(), "utf8")).toBe(stdout);
+  });
+
+  test("a snapshot is taken and restored into a new claim", async () => {
+    const snapshot = { namespace: "shop", name: "before" };
+    await go(page, "#/volumes/shop/data-search-0");
+    await dryRun("Snapshot", { Name: "before" });
+    await shows(dialog(), /Possible.*zea volumes snapshot shop\/data-search-0 --name=before/s);
+    expect(await scene.client.get(SNAPSHOTS, snapshot)).toBeUndefined();
+    await button(dialog(), "Snapshot").click();
+    // The sandbox has no snapshot controller for replicated volumes.
+    const status = { readyToUse: true, restoreSize: "20Gi" };
+    await until(() => scene.client.patch(SNAPSHOTS, snapshot, "merge", { status }, { subresource: "status" }));
+    await shows(dialog(), /Done.*Snapshot before is ready/s);
+    await button(dialog(), "Close").click();
+    await shows(card(page, "Snapshots and backups"), /before\s+Ready/);
+
+    await dryRun("Restore", { "New claim": "data-orders-0" });
+    await shows(dialog(), /Refused.*data-orders-0/s);
+    await dialog().getByLabel("New claim").fill("copy");
+    await page.keyboard.press("Enter");
+    await shows(dialog(), /Possible.*zea volumes restore shop\/data-search-0 --snapshot=before --to=copy/s);
+    await carryOut("Restore");
+    expect((await claim("shop", "copy")).spec.dataSource).toMatchObject({ kind: "VolumeSnapshot", name: "before" });
+  });
+
+  test("protection lists the schedules, and the claims without a recent backup first", async () => {
+    const apiVersion = BACKUPS.apiVersion;
+    const schedule = { apiVersion, kind: "VolumeSchedule", metadata: { namespace: "shop", name: "nightly" } };
+    await scene.apply({ ...schedule, spec: { schedule: "0 2 * * *", keep: { last: 7 } } });
+    for (const [name, hours] of Object.entries({ ledger: 1, queue: 100 })) {
+      const metadata = { namespace: "billing", name };
+      await scene.apply({ apiVersion, kind: BACKUPS.kind, metadata, spec: { targetName: "s3", snapshotName: name } });
+      const status = { phase: "Complete", claimName: `data-${name}-0`, snapshotTime: new Date(Date.now() - hours * 3_600_000) };
+      await scene.client.patch(BACKUPS, metadata, "merge", { status }, { subresource: "status" });
+    }
+    await go(page, "#/protection");
+    await shows(card(page, "Schedules"), /shop\/nightly\s+New\s+0 2 \* \* \* UTC/);
+    await shows(card(page, "Claims"), /orders-0\s+No copy.*queue-0\s+Old backup.*ledger-0\s+Backed up/s);
+    await shows(main(), "No backup in the last 48 hours: 4 of 5 claims");
+    expect(await claims()).toEqual((await command("schedules", "--claims")).claims.map(({ claim }) => claim));
+    await inspect(page, "protection");
+    await scene.plane.kubectl(["delete", "volumeschedule/nightly", "pvc/copy", "--ignore-not-found", "-n", "shop"]);
+  });
+
+  test("a user with only `view` sees that namespace truly, nothing of the others, and every action locked", async () => {
+    await scene.plane.kubectl(["create", "rolebinding", "ann", "--clusterrole=view", "--user=ann", "-n", "shop"]);
+    const own = await start("--as=ann", "-n", "shop", "--interval=1s");
+    const tab = await openTab(browser, own, faults);
+    const content = tab.getByRole("main");
+    await shows(content, /2 Healthy.*Nothing needs you/s);
+    await inspect(tab, "team-overview");
+    await go(tab, "#/volumes/shop/data-orders-0");
+    await shows(card(tab, "Replicas"), /node-1.*UpToDate.*node-2.*UpToDate/s);
+    await shows(card(tab, "Space"), /Requested\s+40Gi/);
+    await shows(content, "You lack permission to create volumesnapshots, patch persistentvolumeclaims");
+    for (const verb of ["Snapshot", "Grow", "Scale", "Move"]) expect(await button(tab, `Not allowed: ${verb}`).isDisabled()).toBe(true);
+    await inspect(tab, "team-volume");
+    await go(tab, "#/map");
+    await shows(content, "This page is about the whole cluster");
+    await tab.close();
+
+    const ask = async (path, more) =>
+      (await fetch(`${own.origin}/api/${path}`, { headers: { authorization: `Bearer ${own.key}` }, ...more })).text();
+    for (const view of ["overview", "volumes", "capacity", "protection"]) expect(await ask(view)).not.toMatch(/billing|monitoring/);
+    expect(await ask("capacity")).toContain("data-orders-0");
+    const body = JSON.stringify({ action: "grow", namespace: "shop", claim: "data-orders-0", size: "1Ti" });
+    expect(await ask("dry-run", { method: "POST", body })).toMatch(/"accepted":false.*forbidden/);
+    await own.stop();
   });
 
   test("a plan shows what is formatted and what restarts, names a mistake, and applies nothing", async () => {
@@ -283,7 +368,7 @@ describe.skipIf(isSkipped)("the console", () => {
       const pages = {
         "#/map/node-2": /If it went down/,
         "#/volumes/shop/data-orders-0": /Events/,
-        "#/volumes": /5 in all/,
+        "#/volumes": /5 in all/, "#/capacity": /The other nodes|No other node/,
         "#/": /Trouble/,
       };
       for (const [hash, text] of Object.entries(pages)) await go(page, hash).then(() => shows(main(), text));
@@ -311,15 +396,15 @@ describe.skipIf(isSkipped)("the console", () => {
     await page.context().setOffline(false);
     await shows(page.getByRole("banner"), /Live/);
 
+    await ui.stop();
+    await shows(alert, /Cut off/);
+    ui = await start("--interval=1s", `--port=${new URL(ui.origin).port}`);
+    await shows(alert, /no valid key/);
+    await page.goto(ui.link);
+    await shows(page.getByRole("banner"), /Live/);
+
     await scene.stop();
     await shows(alert, /cluster.*What you see is from/s);
     await shows(page.getByRole("banner"), /Stale/);
-    await ui.stop();
-    await shows(alert, /Cut off/);
-
-    ui = await start("--namespace=zea", `--port=${new URL(ui.origin).port}`);
-    await shows(alert, /no valid key/);
-    await page.goto(ui.link);
-    await shows(main(), /The cluster cannot be read.*Nothing was read yet/s);
   });
 });

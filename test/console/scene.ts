@@ -7,6 +7,9 @@ import { isTrue } from "../../src/kube/model/conditions.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { output } from "../../src/runtime/subprocess.ts";
+import { historyData } from "../../src/cluster/capacity/history.ts";
+import { POOL_HISTORY } from "../../src/render/names.ts";
+import { installProtect } from "../../src/sandbox/protect.ts";
 import { startSandbox } from "../../src/sandbox/sandbox.ts";
 import { simulateDisks } from "../../src/sandbox/simulated-hardware.ts";
 import { occupy } from "../../src/sandbox/simulator/space.ts";
@@ -38,6 +41,13 @@ const storageClass = {
   volumeBindingMode: "WaitForFirstConsumer",
   parameters: { "linstor.csi.linbit.com/storagePool": "fast", "linstor.csi.linbit.com/placementCount": "2" },
 };
+
+/** A made-up week in which node-1's pool has grown by 3 GiB a day, to the 85 GiB that it holds. */
+export function poolHistory(namespace: string) {
+  const samples = Array.from({ length: 7 }, (_, day) => [Date.now() - (7 - day) * 86_400_000, (64 + 3 * day) * 2 ** 30]);
+  const data = historyData(new Map([["replicated/node-1/fast", samples]]), Date.now());
+  return { apiVersion: "v1", kind: "ConfigMap", metadata: { namespace, name: POOL_HISTORY }, data };
+}
 
 function statefulSet([namespace, name, node, gib]) {
   const preference = { matchExpressions: [{ key: "kubernetes.io/hostname", operator: "In", values: [node] }] };
@@ -82,6 +92,7 @@ export async function startScene(binaries, dist: string) {
     const agentProgram = join(dist, "failover.js");
     await runVolumes(sandbox, { agentProgram, report() {}, listing: new Listing(linstor), mayShare });
     const operator = await sandbox.startOperator({ args: ["--leader-elect", `--image=${SANDBOX_IMAGE}`] });
+    await installProtect({ ...sandbox, dist });
     await sandbox.apply(pools, storageClass, piraeus("LinstorCluster", "linstorcluster", {}));
     const isSetUp = async () => isTrue(await client.get(CLUSTERS, { name: "linstorcluster" }), "Ready");
     await until(isSetUp, { what: "the cluster to be Ready", timeoutMs: 200_000 });

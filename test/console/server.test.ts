@@ -1,27 +1,26 @@
-// Who gets an answer from the built `zea ui`. Its cluster is a port of this test that hangs up.
+// Who gets an answer from the built `zea ui`. Its cluster is a stand-in that has nothing.
 import { existsSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { get } from "node:http";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { listen } from "../../src/sandbox/loopback.ts";
-import { startUi } from "../support/browser.ts";
+import { emptyCluster, startUi } from "../support/browser.ts";
 import { program, zea } from "../support/programs.ts";
 import { until } from "../support/until.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "zea-test-"));
 const [kubeconfig, opened] = [join(folder, "kubeconfig"), join(folder, "opened")];
 const flags = [`--kubeconfig=${kubeconfig}`, "--namespace=zea"];
-const cluster = createServer((socket) => socket.destroy());
+const cluster = emptyCluster();
 let ui, port;
 
 function writeKubeconfig(current, path = "") {
   const contexts = ["first", "second"].map((name) => ({ name, context: { cluster: name } }));
   const clusters = contexts.map(({ name }) => ({
     name,
-    cluster: { server: `https://127.0.0.1:${port}/${name}${path}` },
+    cluster: { server: `http://127.0.0.1:${port}/${name}${path}` },
   }));
   writeFileSync(kubeconfig, JSON.stringify({ "current-context": current, contexts, clusters }));
 }
@@ -41,7 +40,7 @@ beforeAll(async () => {
 });
 afterAll(async () => {
   await ui?.stop();
-  cluster.close();
+  cluster.close().closeAllConnections();
   rmSync(folder, { recursive: true });
 });
 
@@ -57,7 +56,7 @@ test("the browser is given a private file and not the key, and the file goes onc
 
 test("nothing of the cluster is told or done without the key", async () => {
   const wrong = ui.key.replace(/^./, (first) => (first === "a" ? "b" : "a"));
-  for (const path of ["pulse", "overview", "volumes", "volume?name=a/b", "nodes", "denials"]) {
+  for (const path of ["pulse", "overview", "volumes", "volume?name=a/b", "nodes", "denials", "capacity", "capacity.csv?name=pool", "protection"]) {
     expect((await fetch(`${ui.origin}/api/${path}`)).status).toBe(401);
     expect((await ask(path, wrong)).status).toBe(401);
   }

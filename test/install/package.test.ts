@@ -5,8 +5,8 @@ import { fileURLToPath, pathToFileURL } from "node:url";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { output } from "../../src/runtime/subprocess.ts";
 import { version } from "../../src/runtime/version.ts";
-import { freePort } from "../../src/sandbox/loopback.ts";
-import { startUi } from "../support/browser.ts";
+import { listen } from "../../src/sandbox/loopback.ts";
+import { emptyCluster, startUi } from "../support/browser.ts";
 import { binaries } from "../support/control-plane.ts";
 import { program } from "../support/programs.ts";
 
@@ -49,8 +49,10 @@ describe.skipIf(!process.env.ZEA_TEST_PACKAGE)("outside the checkout (needs ZEA_
     expect(await output(binaries.kubectl, ["zea", "--version"], options)).toBe(`${version}\n`);
     expect(await output(join(bin, "zea"), ["sandbox", "--once"], options)).toMatch(/linstorcluster +True/);
 
-    const nowhere = [`--server=https://127.0.0.1:${await freePort()}`, "--namespace=zea"];
-    const ui = await startUi(join(bin, "zea"), ["--no-open", ...nowhere], { cwd: folder, env: { HOME: folder } });
+    const cluster = emptyCluster();
+ onTestFinished(() => cluster.close().closeAllConnections());
+ const server = `--server=http://127.0.0.1:${await listen(cluster)}`;
+    const ui = await startUi(join(bin, "zea"), ["--no-open", server], { cwd: folder, env: { HOME: folder } });
     onTestFinished(ui.stop);
     expect(await (await fetch(`${ui.origin}/page.js`)).text()).toContain("Pick a node");
     const request = { method: "POST", headers: { authorization: `Bearer ${ui.key}` }, body: "a: [" };

@@ -1,6 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
+import { createServer } from "node:http";
 import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
 import { until } from "../../src/sandbox/until.ts";
@@ -41,3 +42,6 @@ export async function startUi(zea: string, args: string[], options = {}) {
     },
   };
 }
+
+/** Stands in for an API server on which every list is empty, which is all that `zea ui` needs to start. */
+export const emptyCluster = () => createServer((_, response) => response.end('{"metadata":{},"items":[]}'));

@@ -15,13 +15,18 @@ import { confirm, type Ending, EXIT, follow } from "../node/dialogue.ts";
 import { type OperationFlags, operate, withOperationFlags } from "../operation.ts";
 import type { Progress } from "../progress.ts";
 import { type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
+import { RECENT_MS } from "../../diagnose/protection.ts";
+import { durationOption } from "../go-flags.ts";
+import { showProtection } from "./protection.ts";
 import { type Screen, toned } from "./screen.ts";
 
 export function defineSchedules(program: Command): void {
   const schedules = program
     .command("schedules")
     .description("List VolumeSchedules, with their last success and any failure.")
-    .argument("[namespace]", "default: all", namespaceName);
+    .argument("[namespace]", "default: all", namespaceName)
+    .option("--claims", "list the claims instead, those without a recent backup first")
+    .addOption(durationOption("--recent", "with --claims, how old a recent backup may be", RECENT_MS));
   withDiagnoseFlags(schedules).action(list);
   withOperationFlags(schedules.command("run").description("Take a schedule's snapshots now, and wait for them."))
     .argument("<schedule>", "NAMESPACE/NAME", namespacedName)
@@ -31,7 +36,8 @@ export function defineSchedules(program: Command): void {
     });
 }
 
-async function list(namespace: string | undefined, flags: DiagnoseFlags): Promise<void> {
+async function list(namespace: string | undefined, flags: DiagnoseFlags & { claims?: boolean; recent: number }): Promise<void> {
+  if (flags.claims) return showProtection(namespace, flags);
   const found = await connected(flags, ({ client }) =>
     ifServed(client, SCHEDULES, client.list(SCHEDULES, { namespace })),
   ).catch((error: unknown) => {

@@ -14,6 +14,7 @@ import { durationOption } from "../go-flags.ts";
 import { asTyped } from "../invocation.ts";
 import { defineIntegrity } from "../volumes/integrity.ts";
 import { defineReplicaCommands } from "../volumes/replicas.ts";
+import { defineSnapshot } from "../volumes/snapshot.ts";
 import { defineRestore } from "../volumes/restore.ts";
 import { type DiagnoseFlags, EXIT, interruptible, present, withDiagnoseFlags } from "./command.ts";
 import { inScope, type Scope, type ScopeFlags, withScopeFlags } from "./scope.ts";
@@ -35,6 +36,7 @@ export function defineVolumes(program: Command): void {
   withScopeFlags(withDiagnoseFlags(volumes)).action(list);
   defineReplicaCommands(volumes);
   defineIntegrity(volumes);
+  defineSnapshot(volumes);
   defineRestore(volumes);
   volumes
     .command("reclaim")

@@ -6,17 +6,18 @@ import { fileURLToPath } from "node:url";
 import type { Host } from "../../console/host.ts";
 import type { KubeAccess } from "../../kube/access.ts";
 import { run } from "../../runtime/subprocess.ts";
-import { accessOf, type ConnectionFlags } from "../connection-flags.ts";
+import type { Scope, ScopeFlags } from "../diagnose/scope.ts";
+import { accessOf } from "../connection-flags.ts";
 import { asTyped } from "../invocation.ts";
 import { commandForCluster, connectionArguments } from "../suggested-command.ts";
 import { drawnPlan } from "./plan.ts";
 
-export type UiFlags = ConnectionFlags & { port: number; open: boolean; interval: number };
+export type UiFlags = ScopeFlags & { port: number; open: boolean; interval: number };
 
 const besideBundle = (name: string): string => fileURLToPath(new URL(name, import.meta.url));
 
 /** `flags` name the context, so that `kubectl config use-context` in another terminal changes nothing here. */
-export async function hostFor(source: Host["source"], access: KubeAccess, flags: UiFlags): Promise<Host> {
+export async function hostFor({ connection, flags, namespace, isTeam }: Scope<UiFlags>, access: KubeAccess): Promise<Host> {
   async function argumentsFor(args: string[]): Promise<string[]> {
     if ((await accessOf(flags, process.env)).access.server !== access.server)
       throw new Error("the kubeconfig now leads to another cluster than this page shows; start `zea ui` again");
@@ -25,7 +26,8 @@ export async function hostFor(source: Host["source"], access: KubeAccess, flags:
 
   const pageFile = (ending: string): Promise<string> => readFile(besideBundle(`ui-page.${ending}`), "utf8");
   return {
-    source,
+    source: connection,
+    team: isTeam || namespace ? { namespace } : undefined,
     cluster: flags.server || flags.cluster || !access.context ? new URL(access.server).host : access.context,
     timeoutMs: flags.requestTimeout,
     intervalMs: flags.interval,

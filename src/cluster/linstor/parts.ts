@@ -1,12 +1,12 @@
 /** The parts of `ClusterState` that come from LINSTOR, and the request behind each. */
 import type { ObservedResource } from "../../decide/volumes/observed.ts";
-import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
+import type { CallOptions, LinstorClient, RulesListener } from "../../linstor/client.ts";
 import { type Unseen, unseenOf } from "../unseen.ts";
 import { currentPools } from "./pools.ts";
 import { currentReplicas, retryView } from "./replicas.ts";
 
 /** `wholeView` makes `resources` fail if a satellite hangs, as it does for the operator. The default reads around it. */
-type Call = CallOptions & { wholeView?: boolean };
+type Call = CallOptions & RulesListener & { wholeView?: boolean };
 type Read<T> = (client: LinstorClient, call: Call, unseen: Unseen[]) => Promise<T>;
 
 const part = <T>(title: string, read: Read<T>) => ({ title, read });

@@ -6,7 +6,7 @@ import { isCurrent, useLive } from "./live.ts";
 import { Badge, Notice, Prose, Time } from "./parts.tsx";
 import { linkTo } from "./route.ts";
 
-export type MenuEntry = { page: string; title: string; icon: IconName };
+export type MenuEntry = { page: string; title: string; icon: IconName; isClusterWide?: boolean };
 
 const THEME = "zea-theme";
 
@@ -29,7 +29,7 @@ function ThemeMenu(): JSX.Element {
 
 export function Sidebar({ menu, current }: { menu: MenuEntry[]; current: string }): JSX.Element {
   const live = useLive();
-  const { cluster, readAt, errors = 0, warnings = 0, stale } = live.pulse ?? {};
+  const { cluster, team, readAt, errors = 0, warnings = 0, stale } = live.pulse ?? {};
   const state = live.link !== "up" ? (["bad", "Cut off"] as const) : stale ? (["warn", "Stale"] as const) : undefined;
   return (
     <header class="sidebar">
@@ -40,12 +40,13 @@ export function Sidebar({ menu, current }: { menu: MenuEntry[]; current: string 
           <span class="small name" title={cluster}>
             {cluster}
           </span>
+          {team?.namespace && <span class="small name">Namespace {team.namespace}</span>}
         </div>
       </div>
       <nav aria-label="Pages">
-        {menu.map(({ page, title, icon }) => (
+        {menu.map(({ page, title, icon, isClusterWide }) => (
           <a key={page} href={linkTo(page)} aria-current={page === current ? "page" : undefined}>
-            <Icon name={icon} />
+            {isClusterWide && team ? <Icon name="lock" label="Locked:" /> : <Icon name={icon} />}
             {title}
             {page === "" && errors + warnings > 0 && (
               <Badge tone={errors > 0 ? "bad" : "warn"}>

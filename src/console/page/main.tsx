@@ -3,6 +3,8 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { ActionDialog, type Offer, OfferContext } from "./actions.tsx";
 import { Banner, type MenuEntry, Sidebar } from "./frame.tsx";
 import { LiveContext, usePulse } from "./live.ts";
+import { CapacityPage } from "./capacity.tsx";
+import { ProtectionPage } from "./protection.tsx";
 import { MapPage } from "./map.tsx";
 import { OverviewPage } from "./overview.tsx";
 import { Empty, Heading } from "./parts.tsx";
@@ -14,14 +16,16 @@ import "./page.css";
 
 const PAGES: (MenuEntry & { Page(route: Route): JSX.Element })[] = [
   { page: "", title: "Overview", icon: "overview", Page: OverviewPage },
-  { page: "map", title: "Map", icon: "map", Page: MapPage },
+  { page: "map", title: "Map", icon: "map", Page: MapPage, isClusterWide: true },
   {
     page: "volumes",
     title: "Volumes",
     icon: "volumes",
     Page: (route) => (route.name ? <VolumePage {...route} /> : <VolumesPage {...route} />),
   },
-  { page: "plan", title: "Plan", icon: "plan", Page: PlanPage },
+  { page: "capacity", title: "Capacity", icon: "capacity", Page: CapacityPage },
+  { page: "protection", title: "Protection", icon: "protection", Page: ProtectionPage },
+  { page: "plan", title: "Plan", icon: "plan", Page: PlanPage, isClusterWide: true },
 ];
 
 function NoPage(): JSX.Element {
@@ -35,12 +39,23 @@ function NoPage(): JSX.Element {
   );
 }
 
+function LockedPage({ title }: { title: string }): JSX.Element {
+  return (
+    <>
+      <Heading title={title} />
+      <Empty icon="lock" title="This page is about the whole cluster">
+        It needs the right to list PersistentVolumes and Nodes. If you have that, run <code>zea ui</code> without <code>-n</code>.
+      </Empty>
+    </>
+  );
+}
+
 function App(): JSX.Element {
   const route = useRoute();
   const live = usePulse();
   const [offer, setOffer] = useState<Offer>();
   const main = useRef<HTMLElement>(null);
-  const { title = "Not found", Page = NoPage } = PAGES.find(({ page }) => page === route.page) ?? {};
+  const { title = "Not found", Page = NoPage, isClusterWide } = PAGES.find(({ page }) => page === route.page) ?? {};
 
   // The map stays where it is when a node is picked.
   const place = route.page === "map" ? route.page : `${route.page}/${route.name}`;
@@ -64,7 +79,7 @@ function App(): JSX.Element {
         <Sidebar menu={PAGES} current={route.page} />
         <main ref={main} tabIndex={-1}>
           <Banner />
-          <Page {...route} />
+          {isClusterWide && live.pulse?.team ? <LockedPage title={title} /> : <Page {...route} />}
         </main>
         {offer && <ActionDialog offer={offer} onClose={() => setOffer(undefined)} />}
       </OfferContext.Provider>

@@ -55,7 +55,7 @@ export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetai
       </header>
       <div class="stack body">
         <Loading view={view}>
-          {({ outage, why, hasSatellite }) => (
+          {({ outage, why, hasSatellite, afterLoss }) => (
             <>
               <Causes causes={why.causes.filter(({ blocking }) => blocking)} />
               <NotSeen unseen={why.unseen} />
@@ -64,6 +64,7 @@ export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetai
               <Consequences title="Pods" all={outage.pods} />
               <Consequences title="Volumes" all={outage.volumes} />
               <Command text={outage.command} />
+{afterLoss && (<><h3>If it stayed down</h3><p>{afterLoss}</p></>)}
               {hasSatellite && <Actions offers={[offer]} />}
               <Causes causes={why.causes.filter(({ blocking }) => !blocking)} />
             </>

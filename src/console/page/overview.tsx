@@ -15,6 +15,7 @@ const LINKS: Record<string, (name: string) => string> = {
   volume: volumeLink,
   claim: volumeLink,
   PersistentVolume: volumeLink,
+  schedule: () => linkTo("protection"),
   pool: (name) => nodeLink(name.split("/")[0] ?? ""),
   "device class": (name) => nodeLink(name.split("/")[0] ?? ""),
 };
@@ -57,7 +58,7 @@ function Verdict({ errors, warnings, unseen, nodes, volumes }: Overview): JSX.El
           {words}
         </strong>
       </div>
-      {nodes && (
+      {nodes.total > 0 && (
         <div class="tile">
           <a class="small" href={linkTo("map")}>
             Nodes
@@ -141,7 +142,7 @@ function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
         <p class="calm">
           {rollout?.paused
             ? "Rollouts are paused. Nothing else is going on."
-            : "No rollout, repair or removal is going on."}
+            : rollout ? "No rollout, repair or removal is going on." : "No resync or action is under way."}
         </p>
       )}
       <ul class="rows">
@@ -259,6 +260,7 @@ export function Changes({ changes }: { changes: Shown[] }): JSX.Element {
 
 export function OverviewPage(): JSX.Element {
   const view = useView<Overview>("overview");
+  const team = useLive().pulse?.team;
   const version = view.data?.linstorVersion;
   return (
     <>
@@ -275,7 +277,7 @@ export function OverviewPage(): JSX.Element {
                 <Finished />
               </div>
               <div class="stack wide">
-                <Pools {...data} />
+                {!team && <Pools {...data} />}
                 <Changes changes={data.changes} />
               </div>
             </div>

@@ -146,11 +146,15 @@ export function Loading<T>({ view, children }: { view: Loaded<T>; children(data:
   );
 }
 
-export function Time({ at }: { at: string }): JSX.Element {
+export function timeText(at: string): string {
   const date = new Date(at);
   const isToday = date.toDateString() === new Date().toDateString();
   const style = isToday ? ({ timeStyle: "medium" } as const) : ({ dateStyle: "medium", timeStyle: "short" } as const);
-  return <time dateTime={at}>{at ? date.toLocaleString([], { ...style, hourCycle: "h23" }) : "?"}</time>;
+  return at ? date.toLocaleString([], { ...style, hourCycle: "h23" }) : "?";
+}
+
+export function Time({ at }: { at: string }): JSX.Element {
+  return <time dateTime={at}>{timeText(at)}</time>;
 }
 
 /** The first `limit` of `items`, and a button for more. */

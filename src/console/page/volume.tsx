@@ -4,16 +4,18 @@ import type { VolumeEntry } from "../../cluster/volumes.ts";
 import { sizeText } from "../../diagnose/words.ts";
 import type { VolumeDetail } from "../views/volumes.ts";
 import { Actions, type Offer } from "./actions.tsx";
+import type { VolumeUsage } from "../../cluster/capacity/usage.ts";
+import { knownSize, snapshotSize } from "./capacity.tsx";
 import { Icon } from "./icons.tsx";
 import { useView } from "./live.ts";
 import { Changes } from "./overview.tsx";
-import { Badge, Card, Command, Few, Heading, Loading, Meter, NotSeen, Prose, Time, VolumeState } from "./parts.tsx";
+import { Badge, Card, Command, Few, Heading, Loading, Meter, NotSeen, Prose, Time, timeText, VolumeState } from "./parts.tsx";
 import { linkTo, type Route } from "./route.ts";
 import { Causes, Chain } from "./why.tsx";
 
 const menuOf = (values: string[]): [string, string][] => values.map((value) => [value, value]);
 
-function offersFor({ volume, claim, nodes }: VolumeDetail): Offer[] {
+function offersFor({ volume, claim, nodes, copies }: VolumeDetail): Offer[] {
   if (!volume || !claim) return [];
   const common = { subject: `${claim.namespace}/${claim.claim}`, given: claim };
   const disks = volume.replicas.flatMap(({ node, diskful }) => (diskful ? node : []));
@@ -23,11 +25,27 @@ function offersFor({ volume, claim, nodes }: VolumeDetail): Offer[] {
     value: sizeText(2 * volume.sizeBytes),
   };
   const grow: Offer = { ...common, action: "grow", verb: "Grow", fields: [size] };
-  if (volume.kind === "local") return [grow];
+  const ready = (copies?.list ?? []).filter(({ state }) => state === "Ready");
+  const choices = ready.map(({ kind, name, at }): [string, string] => [`${kind}=${name}`, `${timeText(at)}: ${kind} ${name}`]);
+  const restore: Offer = {
+    ...common,
+    action: "restore",
+    verb: "Restore",
+    fields: [
+      { name: "copy", label: "From", choices },
+      { name: "to", label: "New claim", value: `${claim.claim}-restored` },
+    ],
+  };
+  const ofBothKinds: Offer[] = [
+    { ...common, action: "snapshot", verb: "Snapshot", fields: [{ name: "name", label: "Name", hint: "The claim's, with the time" }] },
+    ...(ready.length > 0 ? [restore] : []),
+    grow,
+  ];
+  if (volume.kind === "local") return ofBothKinds;
   const replicas = { name: "replicas", label: `Replicas (now ${disks.length})`, value: String(disks.length + 1) };
   const targets = menuOf(nodes.filter((node) => !disks.includes(node)));
   return [
-    grow,
+    ...ofBothKinds,
     { ...common, action: "scale", verb: "Scale", fields: [replicas] },
     {
       ...common,
@@ -62,6 +80,52 @@ function Replicas({ replicas, resyncs }: Pick<VolumeEntry, "replicas"> & Pick<Vo
           </li>
         ))}
       </ul>
+    </Card>
+  );
+}
+
+function Usage(usage: VolumeUsage): JSX.Element {
+  const figures = {
+    Requested: knownSize(usage.requestedBytes),
+    "Used by one copy": knownSize(usage.usedBytes),
+    "All copies": knownSize(usage.footprintBytes),
+    "Held by snapshots": snapshotSize(usage),
+  };
+  return (
+    <Card title="Space">
+      <dl class="figures body">
+        {Object.entries(figures).map(([title, figure]) => (
+          <div key={title}>
+            <dt class="small">{title}</dt>
+            <dd>{figure}</dd>
+          </div>
+        ))}
+      </dl>
+    </Card>
+  );
+}
+
+const COPY_TONES = { Ready: "good", Pending: "dim", Failed: "bad" } as const;
+
+function Copies({ list, unseen }: NonNullable<VolumeDetail["copies"]>): JSX.Element {
+  return (
+    <Card title="Snapshots and backups">
+      {unseen[0] && <p class="calm">Could not see all of them: {unseen[0].why}</p>}
+      {list.length + unseen.length === 0 && <p class="calm">It has none, so there is nothing to restore it from.</p>}
+      <Few items={list} limit={5}>
+        {({ kind, name, at, state, message }) => (
+          <li key={`${kind} ${name}`} class="stack tight">
+            <div class="spread">
+              <b>{name}</b>
+              <Badge tone={COPY_TONES[state]}>{state}</Badge>
+            </div>
+            <span class="small">
+              {kind} of <Time at={at} />
+              {message && `: ${message}`}
+            </span>
+          </li>
+        )}
+      </Few>
     </Card>
   );
 }
@@ -123,7 +187,7 @@ export function VolumePage({ name }: Route): JSX.Element {
         {view.data && <Actions offers={offersFor(view.data)} namespace={claim?.namespace} />}
       </Heading>
       <Loading view={view}>
-        {({ why, events, changes, nodes, resyncs }) => (
+        {({ why, events, changes, nodes, resyncs, usage, copies }) => (
           <>
             {why && (
               <>
@@ -139,9 +203,10 @@ export function VolumePage({ name }: Route): JSX.Element {
             <div class="columns even">
               <div class="stack wide">
                 {volume && <Replicas replicas={volume.replicas} resyncs={resyncs} />}
-                <Changes changes={changes} />
+                {usage && <Usage {...usage} />}
+<Changes changes={changes} />
               </div>
-              <div class="stack wide">{events && <Events {...events} />}</div>
+              <div class="stack wide">{copies && <Copies {...copies} />}{events && <Events {...events} />}</div>
             </div>
           </>
         )}

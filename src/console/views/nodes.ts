@@ -1,5 +1,7 @@
 /** The map's nodes, and what is said of the one that is picked. */
 import { type ClusterState, lookUp } from "../../cluster/state.ts";
+import { nodeLossIn } from "../../diagnose/capacity/report.ts";
+import { nodeLossText } from "../../diagnose/capacity/text.ts";
 import { outageOf } from "../../diagnose/outage.ts";
 import { fullnessTone, type NodeEntry, percentOf } from "../../diagnose/status/storage.ts";
 import { shellWord } from "../../runtime/model/words.ts";
@@ -32,10 +34,12 @@ export function nodesOf({ status, state }: Look) {
 export async function nodeOf(host: Host, look: Look, name: string) {
   const entry = look.status.nodes.find((node) => node.name === name);
   if (!entry) throw new Error(`there is no storage node ${name}`);
+  const loss = nodeLossIn(look.state, name);
   return {
     state: entry.state,
     hasSatellite: Boolean(lookUp(look.state, "satellites", name)),
     outage: { ...outageOf(look.state, name), command: host.typed(`zea why node ${shellWord(name)} --if-down`) },
+    afterLoss: loss && nodeLossText(loss),
     why: await whyOf(host, look, { kind: "Node", name }),
   };
 }

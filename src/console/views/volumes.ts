@@ -5,6 +5,7 @@ import { compareText } from "../../kube/model/object.ts";
 import { type Change, labelOf } from "../changes.ts";
 import type { Host } from "../host.ts";
 import type { Look } from "../look.ts";
+import { listCopies, readCopies } from "../../diagnose/protection.ts";
 import { resyncsOf } from "./resyncs.ts";
 import { whyOf } from "./why.ts";
 
@@ -39,10 +40,13 @@ export async function volumeOf(host: Host, look: Look, label: string, changes: C
   const [namespace = "", claim, ...rest] = (volume ? labelOf(volume) : label).split("/");
   const isClaim = claim !== undefined && rest.length === 0 && [namespace, claim].every(isDnsSubdomain);
   if (!volume && !isClaim) throw new Error(`there is no volume ${label}`);
-  const [why, events] = isClaim
+  if (host.team?.namespace && namespace !== host.team.namespace)
+    throw new Error(`this console shows only namespace ${host.team.namespace}; start another with -n`);
+  const [why, events, stored] = isClaim
     ? await Promise.all([
         whyOf(host, look, { kind: "PersistentVolumeClaim", namespace, name: claim }),
         eventsOf(host, namespace, claim, volume?.pods ?? []),
+        readCopies(host.source, namespace),
       ])
     : [];
   const own = changes.filter(({ kind, names }) => kind === "volume" && names.includes(label));
@@ -50,6 +54,8 @@ export async function volumeOf(host: Host, look: Look, label: string, changes: C
     volume,
     claim: isClaim ? { namespace, claim } : undefined,
     resyncs: resyncsOf({ ...look, volumes: volume ? [volume] : [] }),
+    usage: volume && look.capacity().volumes.find(({ name }) => name === volume.name),
+    copies: stored && { list: listCopies(stored).filter((one) => one.claim === `${namespace}/${claim}`), unseen: stored.unseen },
     why,
     events,
     changes: own.slice(0, SHOWN.events).map(({ names: _, ...change }) => change),

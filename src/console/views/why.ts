@@ -6,8 +6,8 @@ import type { Host } from "../host.ts";
 import type { Look } from "../look.ts";
 
 /** The answer of `zea why`. LINSTOR's part of it is taken from the look. */
-export async function whyOf({ source, timeoutMs, typed }: Host, { state }: Look, subject: Subject) {
-  const { causes, ...answer } = explain(await gather(source, subject, timeoutMs, state));
+export async function whyOf({ source, timeoutMs, typed, team }: Host, { state }: Look, subject: Subject) {
+  const { causes, ...answer } = explain(await gather(source, subject, timeoutMs, team ? undefined : state));
   const line = (words: string[]): string => typed(words.map(shellWord).join(" "));
   const { name, namespace } = subject;
   return {

@@ -76,7 +76,6 @@ export function statusOf(observed: Observed): StatusReport {
   const volumes = listVolumes(observed);
   const nodes = listNodes(observed, volumes);
   const { orphans, unlisted } = findOrphans(observed);
-  const counts = STATES.map((state) => [state, volumes.filter((one) => one.state === state).length] as const);
   const schedules = listSchedules(observed.schedules ?? [], observed.at);
   const problems = [
     ...installationProblems(observed, nodes),
@@ -99,23 +98,35 @@ export function statusOf(observed: Observed): StatusReport {
   return {
     namespace: observed.namespace,
     linstorVersion: observed.linstorVersion?.version,
-    problems: problems.sort((a, b) => Number(b.severity === "error") - Number(a.severity === "error")),
+    problems: problems.sort(errorsFirst),
     activities: [
       ...(observed.clusters ?? []).flatMap((cluster) => activitiesOf(cluster, observed)),
       ...(observed.pvs ?? []).flatMap(integrityActivities),
     ],
     nodes,
     ...(observed.pvs && {
-      volumes: {
-        total: volumes.length,
-        states: Object.fromEntries(counts.filter(([, count]) => count > 0)),
-        unhealthy: volumes.filter(isUnhealthy),
-      },
+      volumes: countsOf(volumes),
       orphans: { count: orphans.length + unlisted, sizeBytes: orphans.reduce((sum, one) => sum + one.sizeBytes, 0) },
     }),
     ...(schedules.length > 0 && { schedules }),
     unseen: observed.unseen,
   };
+}
+
+/** What can be said of a team's volumes, from its claims and schedules alone. */
+export function teamStatusOf(observed: Observed, volumes: VolumeEntry[]): StatusReport {
+  const { namespace, unseen } = observed;
+  const schedules = listSchedules(observed.schedules ?? [], observed.at);
+  const problems = [...volumes.flatMap(volumeProblem), ...claimProblems(observed), ...scheduleProblems(schedules, namespace)];
+  return { namespace, problems: problems.sort(errorsFirst), activities: [], nodes: [], volumes: countsOf(volumes), schedules, unseen };
+}
+
+const errorsFirst = (a: Problem, b: Problem): number => Number(b.severity === "error") - Number(a.severity === "error");
+
+function countsOf(volumes: VolumeEntry[]): NonNullable<StatusReport["volumes"]> {
+  const counts = STATES.map((state) => [state, volumes.filter((one) => one.state === state).length] as const);
+  const states = Object.fromEntries(counts.filter(([, count]) => count > 0));
+  return { total: volumes.length, states, unhealthy: volumes.filter(isUnhealthy) };
 }
 
 function installationProblems(observed: Observed, nodes: NodeEntry[]): Problem[] {
