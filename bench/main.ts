@@ -11,6 +11,7 @@ import { failoverSuite } from "./failover.ts";
 import { failoverAgentSuite } from "./failover-agent.ts";
 import { realFailoverSuite } from "./failover-real.ts";
 import { localAtScale, localSuite } from "./local.ts";
+import { moveSuite } from "./move.ts";
 import { operatorAtScale, operatorSuite } from "./operator.ts";
 import { repairSuite } from "./repair.ts";
 import { isMet, type Row, type Suite, tableOf } from "./suite.ts";
@@ -30,6 +31,7 @@ const suites: Suite[] = [
   localAtScale,
   backupSuite,
   consoleSuite,
+  moveSuite,
 ];
 
 export async function main(dist: string): Promise<void> {

@@ -126,6 +126,12 @@ rules:
   - watch
   - patch
 - apiGroups:
+  - ""
+  resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
   - storage.k8s.io
   resources:
   - storageclasses
@@ -436,6 +442,10 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.uid
+        - name: POD_IP
+          valueFrom:
+            fieldRef:
+              fieldPath: status.podIP
         - name: ZEA_HOST_INIT_PID
           value: "1"
         ports:
@@ -443,6 +453,8 @@ spec:
           containerPort: 8080
         - name: health
           containerPort: 9808
+        - name: move
+          containerPort: 9820
         resources:
           requests:
             cpu: 20m
@@ -693,6 +705,28 @@ webhooks:
   matchConditions:
   - name: node-exceeds-its-rights
     expression: request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:zea-local-node$') && !(dyn(object).?spec.orValue({}) == dyn(oldObject).?spec.orValue({}))
+  failurePolicy: Fail
+  reinvocationPolicy: Never
+  clientConfig:
+    service:
+      namespace: kube-system
+      name: refused-by-zea
+  sideEffects: None
+  admissionReviewVersions:
+  - v1
+- name: a-node-may-not-change-a-move.local-node-policy.zea.piraeus.io
+  rules:
+  - apiGroups:
+    - topolvm.io
+    apiVersions:
+    - "*"
+    resources:
+    - logicalvolumes
+    operations:
+    - UPDATE
+  matchConditions:
+  - name: node-exceeds-its-rights
+    expression: request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:zea-local-node$') && !(dyn(object).?metadata.annotations.orValue({}).all(k, k != 'zea.piraeus.io/move' || dyn(oldObject).?metadata.annotations.orValue({})[?k] == optional.of(dyn(object).?metadata.annotations.orValue({})[k])) && dyn(oldObject).?metadata.annotations.orValue({}).all(k, k != 'zea.piraeus.io/move' || dyn(object).?metadata.annotations.orValue({})[?k] == optional.of(dyn(oldObject).?metadata.annotations.orValue({})[k])))
   failurePolicy: Fail
   reinvocationPolicy: Never
   clientConfig:

@@ -2,6 +2,7 @@
  * The admission policy for the local driver's account, whose token lies on every storage node. A role can only grant all
  * Nodes and all their fields. It runs inside the API server, and judges no other account's requests.
  */
+import { MOVE_RECORD } from "../../src/api/local-move.ts";
 import { type LocalDriver, localNames } from "../../src/api/local-names.ts";
 import type { KubeObject } from "../../src/kube/model/object.ts";
 import { both, changesOnly, metadataOnly, USER } from "../../src/operator/admission/cel.ts";
@@ -81,6 +82,13 @@ function ownFields(driver: LocalDriver): KubeObject {
       "a-node-may-change-only-its-storage-annotations",
     ),
     webhook(driver, "logicalvolumes", [unchanged("spec")], "a-node-may-not-change-the-spec"),
+    // The controller writes PersistentVolumes and evicts pods by this record.
+    webhook(
+      driver,
+      "logicalvolumes",
+      [changesOnly("metadata.annotations", `k != '${MOVE_RECORD}'`)],
+      "a-node-may-not-change-a-move",
+    ),
   ];
   const metadata = { name: `0--${LOCAL_NODE_ACCOUNT}`, labels };
   return { apiVersion, kind: "MutatingWebhookConfiguration", metadata, webhooks } as KubeObject;

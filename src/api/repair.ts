@@ -3,9 +3,6 @@ import { flag, integer, listByKey, text } from "./fields.ts";
 
 /** On a claim: how many replicas its volume has, in place of its class's count. */
 export const REPLICAS = "zea.piraeus.io/replicas";
-/** On a claim: the node that its volume's replica is to leave, and the one that it is to go to. */
-export const MOVE_FROM = "zea.piraeus.io/move-from";
-export const MOVE_TO = "zea.piraeus.io/move-to";
 /** On the LinstorCluster. Each new value asks for one round of moves that even out the pools. */
 export const REBALANCE = "zea.piraeus.io/rebalance";
 

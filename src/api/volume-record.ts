@@ -39,8 +39,8 @@ export const volumeRecordSchema = z.object({
   name,
   handle: z.string(),
   claim: z.object({ namespace: name, name, labels: texts.optional(), annotations: texts.optional() }),
-  /** Its claim was deleted, or goes with a pod. */
-  unclaimed: z.enum(["Released", "Ephemeral"]).optional(),
+  /** Its claim was deleted, goes with a pod, or has a newer copy on another node. */
+  unclaimed: z.enum(["Released", "Ephemeral", "Moved"]).optional(),
   storageClass: z.string(),
   sizeBytes: z.int().positive(),
   accessModes: z.array(z.string()),

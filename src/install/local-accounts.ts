@@ -32,6 +32,8 @@ export function localControllerAccount(namespace: string, driver: string): KubeO
       rule("", "persistentvolumeclaims/status", ["patch"]),
       // An annotation on a pod makes its kubelet grow the file system at once. The node process's pods are watched.
       rule("", "pods", ["list", "watch", "patch"]),
+      // The move of a volume stops its pods for the last changes.
+      rule("", "pods/eviction", ["create"]),
       rule(STORAGE, "storageclasses", ["list", "watch"]),
       rule(SNAPSHOTS, "volumesnapshots", ["get", "list", "patch"]),
       rule(SNAPSHOTS, "volumesnapshotcontents", ["get"]),

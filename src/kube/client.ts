@@ -17,6 +17,7 @@ export type Removal = Call & {
   uid?: string;
   resourceVersion?: string;
   gracePeriodSeconds?: number;
+  dryRun?: boolean;
 };
 
 const PAGE_SIZE = 500;
@@ -173,8 +174,13 @@ export class KubeClient {
 
   /** False if the object was gone already. With `uid`, a newer object of the same name counts as gone. */
   async delete(resource: Resource<unknown>, target: Target, removal: Removal = {}): Promise<boolean> {
-    const { uid, resourceVersion, gracePeriodSeconds, ...call } = removal;
-    const body = { preconditions: { uid, resourceVersion }, gracePeriodSeconds, propagationPolicy: "Background" };
+    const { uid, resourceVersion, gracePeriodSeconds, dryRun, ...call } = removal;
+    const body = {
+      preconditions: { uid, resourceVersion },
+      gracePeriodSeconds,
+      propagationPolicy: "Background",
+      dryRun: dryRun ? ["All"] : undefined,
+    };
     try {
       await this.send({ method: "DELETE", path: pathOf(resource, target), body, ...call });
       return true;

@@ -9,6 +9,7 @@ import { CLAIM_REASONS } from "./claims.ts";
 import { CLASS_REASONS } from "./classes.ts";
 import { CONDITION_REASONS } from "./conditions.ts";
 import { HOST_REASONS } from "./hosts.ts";
+import { MOVE_REASONS } from "./moves.ts";
 import { NODE_REASONS } from "./nodes.ts";
 import { POD_REASONS } from "./pods.ts";
 import { PROGRAM_REASONS } from "./programs.ts";
@@ -32,6 +33,7 @@ export const SECTIONS = {
   Volumes: VOLUME_REASONS,
   Repair: REPAIR_REASONS,
   "Backups of volumes": BACKUP_REASONS,
+  Moves: MOVE_REASONS,
   Schedules: SCHEDULE_REASONS,
   Capacity: CAPACITY_REASONS,
   Nodes: NODE_REASONS,
@@ -47,6 +49,7 @@ const REASONS = {
   ...VOLUME_REASONS,
   ...REPAIR_REASONS,
   ...BACKUP_REASONS,
+  ...MOVE_REASONS,
   ...SCHEDULE_REASONS,
   ...CAPACITY_REASONS,
   ...NODE_REASONS,

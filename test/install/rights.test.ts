@@ -111,8 +111,13 @@ const PROGRAMS = {
       "local/protocol.ts patch": "logicalvolumes,nodes",
       "local/controller/records.ts patch": "logicalvolumes",
       "local/controller/volumes.ts *": "logicalvolumes",
+      "local/move/controller/mover.ts *": "logicalvolumes",
+      "local/move/controller/switch.ts create": "persistentvolumes",
     },
-    unlike: { "local/secure-metrics.ts json": [REVIEWS] },
+    unlike: {
+      "local/secure-metrics.ts json": [REVIEWS],
+      "local/move/controller/pods.ts send": ["create pods/eviction"],
+    },
     besides: ["patch persistentvolumeclaims/status"],
   },
   "local-node": {
@@ -122,6 +127,7 @@ const PROGRAMS = {
       "local/protocol.ts patch": "logicalvolumes",
       "local/node/usage-report.ts patch": "logicalvolumes",
       "local/node/reconcile.ts *": "logicalvolumes",
+      "local/move/node/agent.ts *": "logicalvolumes",
       "local/devices/groups/selected.ts get": "linstorsatellites",
     },
     unlike: { "local/secure-metrics.ts json": [REVIEWS] },

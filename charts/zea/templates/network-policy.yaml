@@ -19,6 +19,12 @@ spec:
       {{- with $policy.metricsFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- if eq . "zea-local-node" }}
+    - ports: [{ port: move }]
+      from:
+        - podSelector:
+            matchLabels: {{- include "zea.labels" . | nindent 14 }}
+    {{- end }}
     {{- if eq . "zea-operator" }}
     - ports: [{ port: webhook }]
       {{- with $policy.webhookFrom }}

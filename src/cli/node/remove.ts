@@ -20,7 +20,14 @@ import type { Objects, Session } from "./session.ts";
 
 type Action = "Evacuate" | "Lost";
 
-export async function remove(session: Session, action: Action, choices: Choices, progress: Progress): Promise<Ending> {
+/** `leaving` names the local volumes that are on their way to another node. */
+export async function remove(
+  session: Session,
+  action: Action,
+  choices: Choices,
+  progress: Progress,
+  leaving = new Set<string>(),
+): Promise<Ending> {
   const { name } = session;
   const request = action === "Evacuate" ? "evacuate" : "lost";
   const before = await session.objects();
@@ -32,7 +39,9 @@ export async function remove(session: Session, action: Action, choices: Choices,
   if (cluster.metadata.deletionTimestamp)
     throw new Error(`LinstorCluster ${cluster.metadata.name} is being deleted, and removes no node`);
   const persistents = await session.client.list(kinds.PersistentVolume);
-  const local = localDataOn(name, persistents, await listLogicalVolumes(session.client, name));
+  const local = localDataOn(name, persistents, await listLogicalVolumes(session.client, name)).filter(
+    (one) => !leaving.has(one.name),
+  );
   const verdict = await judge(session, before, action, deletedByEvacuation(persistents));
   if (!verdict && !satellite) {
     if (requestFor(cluster, name)) return { code: EXIT.done, message: `${name} has been removed already.` };

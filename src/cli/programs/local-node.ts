@@ -25,6 +25,7 @@ type Flags = LoggingFlags & {
   lvmPath?: string;
   healthProbeBindAddress: BindAddress | "";
   metricsBindAddress: BindAddress | "";
+  moveBindAddress: BindAddress | "";
   secureMetricsServer: boolean;
   profilingBindAddress?: string;
 };
@@ -49,6 +50,7 @@ const command: Command = new Command("zea local-node")
   .option("--lvm-path <path>", "the lvm program, if it is not /sbin/lvm")
   .addOption(addressOption("--health-probe-bind-address", "serves /healthz and /readyz; 0 for off", 9808))
   .addOption(addressOption("--metrics-bind-address", "serves /metrics; 0 for off", 8080))
+  .addOption(addressOption("--move-bind-address", "takes a volume that moves here; 0 for off", 9820))
   .addOption(secureMetricsOption())
   // Accepted so that TopoLVM's DaemonSets start unchanged.
   .addOption(new Option("--profiling-bind-address <ignored>").hideHelp());
@@ -67,6 +69,8 @@ await runService(log, async (signal) => {
   const names = localNames(process.env.USE_LEGACY ? LEGACY_LOCAL_DRIVER : LOCAL_DRIVER);
   const kubeletDirectory = resolve(flags.kubeletDir);
   const csiSocket = resolve(flags.csiSocket || usualCsiSocket(kubeletDirectory, names.driver));
+  const bind = flags.moveBindAddress || undefined;
+  const host = process.env.POD_IP || bind?.host;
   log.info({ version, driver: names.driver, node: nodeName, server: access.server }, "starting");
   await runLocalNode(
     {
@@ -90,6 +94,7 @@ await runService(log, async (signal) => {
       health: flags.healthProbeBindAddress || undefined,
       metrics: flags.metricsBindAddress || undefined,
       secureMetrics: flags.secureMetricsServer,
+      moves: bind && host ? { bind, host } : undefined,
     },
     log,
     signal,

@@ -5,6 +5,7 @@ import { connected, withConnectionFlags } from "../connection.ts";
 import { type DiagnoseFlags, withDiagnoseFlags } from "../diagnose/command.ts";
 import type { Choices, Ending } from "../node/dialogue.ts";
 import { showDisks } from "../node/disks.ts";
+import { evacuate } from "../node/evacuate.ts";
 import { nodeName } from "../node/name.ts";
 import { remove } from "../node/remove.ts";
 import { type ReplaceChoices, replaceDisk } from "../node/replace-disk.ts";
@@ -27,9 +28,13 @@ function define(word: string, description: string, work: Work): Command {
   );
 }
 
-define("evacuate", "move a node's replicas to other nodes, then remove it", (session, choices, progress) =>
-  remove(session, "Evacuate", choices, progress),
-);
+withConnectionFlags(withOperationFlags(program.command("evacuate")))
+  .description("move a node's replicas to other nodes, then remove it")
+  .argument("<name>", "the node", nodeName)
+  .option("--move-local", "first move its local volumes, which restarts their pods")
+  .action((name: string, flags: OperationFlags & { moveLocal?: boolean }) =>
+    operate(flags, (connection, progress, report) => evacuate({ connection, progress, report, flags }, name)),
+  );
 define("restore", "cancel a removal, or bring back a removed or evicted node", restore);
 define("lost", "remove a node that is dead and gone, and give up its replicas", (session, choices, progress) =>
   remove(session, "Lost", choices, progress),

@@ -39,17 +39,15 @@ export function defineOperation<Own>(
 }
 
 /** By each volume's own `claimRef`, since anybody can write the name of another's volume into a claim. */
-export function volumeNamed<T extends PersistentVolume>(replicated: T[], name: string): T {
+export function volumeNamed<T extends PersistentVolume>(among: T[], name: string, noun = "replicated volume"): T {
   const claims = (volumes: T[]): string[] => volumes.flatMap((pv) => claimOf(pv) ?? []);
-  const [found, ...others] = replicated.filter(
+  const [found, ...others] = among.filter(
     (pv) =>
       pv.metadata?.name === name ||
       (pv.status?.phase !== "Released" && [claimOf(pv), pv.spec?.claimRef?.name].includes(name)),
   );
   if (found && others.length === 0) return found;
   if (found) throw new Error(`${name} could be ${some(claims([found, ...others]))}; write NAMESPACE/NAME`);
-  const near = nearest(name, claims(replicated));
-  throw new Error(
-    `no replicated volume has the claim ${name}; ${near ? `did you mean ${near}?` : "see `zea volumes`"}`,
-  );
+  const near = nearest(name, claims(among));
+  throw new Error(`no ${noun} has the claim ${name}; ${near ? `did you mean ${near}?` : "see `zea volumes`"}`);
 }

@@ -1,14 +1,18 @@
 /** `zea volumes scale`, `move` and `rebalance`. They only set annotations: all that changes in LINSTOR is the operator's doing. */
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { MOVE_FROM, MOVE_TO, REBALANCE, REPLICAS } from "../../api/repair.ts";
+import { MOVE_FROM, MOVE_TO } from "../../api/local-move.ts";
+import { homeOf } from "../../api/local-names.ts";
+import { REBALANCE, REPLICAS } from "../../api/repair.ts";
 import { CLUSTERS } from "../../cluster/kinds.ts";
 import { readPlacedVolumes } from "../../cluster/linstor/placed-volumes.ts";
+import { kindOf } from "../../cluster/volumes.ts";
 import { planRepairs } from "../../decide/repair/plan.ts";
 import type { PlacedVolume } from "../../decide/repair/volumes.ts";
 import { kinds } from "../../kube/resources.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { confirm, type Ending, EXIT, follow } from "../node/dialogue.ts";
-import { CLAIM, defineOperation, lower, type Run as Operation } from "./command.ts";
+import { CLAIM, defineOperation, lower, type Run as Operation, volumeNamed } from "./command.ts";
+import { moveLocalVolume } from "./local-move.ts";
 import { findVolume, readFacts, showPlans, watchCopies } from "./replica-plans.ts";
 
 type Run = Operation<{ replicas?: number; reset?: boolean; from?: string; to?: string; cancel?: boolean }>;
@@ -29,9 +33,9 @@ export function defineReplicaCommands(volumes: Command): void {
     .argument(...CLAIM)
     .option("--replicas <count>", "how many", count)
     .addOption(new Option("--reset", "go back to the count of its class").conflicts("replicas"));
-  define("move", "Move a replica to another node, even while the volume is in use.", move)
+  define("move", "Move a replica, or a local volume, to another node while it is in use.", move)
     .argument(...CLAIM)
-    .option("--from <node>", "the node that it leaves", lower)
+    .option("--from <node>", "the node that it leaves; a local volume needs none", lower)
     .option("--to <node>", "the node that it goes to (default: the one with the emptiest pool)", lower)
     .addOption(new Option("--cancel", "call a move off").conflicts(["from", "to"]));
   define("rebalance", "Even out the pools, as after adding a node.", rebalance).option(
@@ -52,7 +56,11 @@ function scale(run: Run, claim: string): Promise<Ending> {
   );
 }
 
-function move(run: Run, claim: string): Promise<Ending> {
+async function move(run: Run, claim: string): Promise<Ending> {
+  const all = await run.connection.client.list(kinds.PersistentVolume);
+  const ours = all.filter(({ spec }) => kindOf(spec?.csi?.driver));
+  const pv = ours.some(homeOf) ? volumeNamed(ours, claim, "volume") : undefined;
+  if (pv && homeOf(pv)) return moveLocalVolume(run, all, pv);
   const { from = null, to = null, cancel } = run.flags;
   if (!from && !cancel) throw new Error("give --from NODE, or --cancel");
   return change(run, claim, { [MOVE_FROM]: from, [MOVE_TO]: to }, (volume) => !disksOf(volume).includes(from ?? ""));

@@ -63,7 +63,11 @@ export function planRecovery<F extends Found>(all: F[], existing: Existing, name
       return { state: "Ready", record, create: lacksClaim ? [claimFor(found, record)] : [] };
     }
     if (record.unclaimed && !isWanted(found)) {
-      const why = record.unclaimed === "Released" ? "its claim had been deleted" : "its claim belonged to a pod";
+      const why = {
+        Released: "its claim had been deleted",
+        Ephemeral: "its claim belonged to a pod",
+        Moved: "it is the old volume of a move, and its claim has newer data on another node",
+      }[record.unclaimed];
       return { state: "Skipped", reason: record.unclaimed, message: `${why}; to have it all the same, name it` };
     }
     if (refusal) return { state: "Refused", ...refusal };

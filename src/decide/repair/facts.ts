@@ -1,6 +1,7 @@
 /** What the planner needs to know of the nodes, and what is wanted of each volume. The operator and the commands share it. */
 import type { LinstorCluster } from "../../api/cluster.ts";
-import { MOVE_FROM, MOVE_TO, REBALANCE, REPLICAS } from "../../api/repair.ts";
+import { MOVE_FROM, MOVE_TO } from "../../api/local-move.ts";
+import { REBALANCE, REPLICAS } from "../../api/repair.ts";
 import { parameterEntry, wordsOf } from "../../api/rules/storage-class.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { parseDuration } from "../../kube/model/duration.ts";

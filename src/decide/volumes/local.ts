@@ -1,4 +1,4 @@
-/** A node's local volumes and snapshots. Each is an only copy, and nothing that Zea does to a node moves it. */
+/** A node's local volumes and snapshots. Each is an only copy, and a removal of the node does not move it. */
 import { homeOf } from "../../api/local-names.ts";
 import type { LogicalVolume } from "../../api/logical-volume.ts";
 import { compareText } from "../../kube/model/object.ts";

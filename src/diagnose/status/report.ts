@@ -17,6 +17,7 @@ import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { integrityActivities, integrityProblems } from "../integrity.ts";
 import { findOrphans, ORPHAN_PARTS } from "../volumes/orphans.ts";
 import { backupProblems } from "./backups.ts";
+import { moveActivities, moveProblems } from "./moves.ts";
 import { concernsFirewall, nfsProblems } from "./nfs.ts";
 import { type Problem, worded } from "./problem.ts";
 import { repairActivities, repairProblems } from "./repairs.ts";
@@ -90,6 +91,7 @@ export function statusOf(observed: Observed): StatusReport {
     ...unknownVolumes(observed, volumes),
     ...nodes.flatMap(poolProblems),
     ...claimProblems(observed),
+    ...moveProblems(observed),
     ...logicalVolumeProblems(observed, volumes),
     ...nfsProblems(observed),
     ...backupProblems(observed, volumes),
@@ -102,6 +104,7 @@ export function statusOf(observed: Observed): StatusReport {
     activities: [
       ...(observed.clusters ?? []).flatMap((cluster) => activitiesOf(cluster, observed)),
       ...(observed.pvs ?? []).flatMap(integrityActivities),
+      ...moveActivities(observed),
     ],
     nodes,
     ...(observed.pvs && {

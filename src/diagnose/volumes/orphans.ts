@@ -1,5 +1,6 @@
 /** Data that no claim uses, and whether it may be destroyed. */
 
+import { copyNameFor, MOVED_TO, moveRecordOf } from "../../api/local-move.ts";
 import type { LocalDriver } from "../../api/local-names.ts";
 import {
   currentBytesOf,
@@ -74,7 +75,10 @@ export function candidatesIn(observed: Observed): Candidate[] {
 }
 
 function judge({ entry, handle, owner: own }: Found, observed: Observed, owner: Lookup, holder: Lookup): Candidate {
-  const { name, id, kind } = entry;
+  const { id, kind } = entry;
+  // The old volume of a move keeps the name of the PersistentVolume, which now stands for the new one.
+  const isMovedAway = (object: LogicalVolume): boolean => object.metadata.annotations?.[MOVED_TO] !== undefined;
+  const name = handle.is === "object" && isMovedAway(handle.object) ? id : entry.name;
   const ownedBy = owner(name, id) ?? own;
   const needed: readonly string[] = NEEDED[kind];
   const blind = observed.unseen.filter(({ part }) => needed.includes(part)).map(({ what }) => what);
@@ -172,6 +176,7 @@ function nodeDoubt(node: Node | null | undefined, name: string, driver: string):
 function objectsIn(observed: Observed): Found[] {
   const copies = groupBy(observed.logicalVolumes, ({ spec }) => spec.source ?? "");
   const nodes = nodeIndex(observed);
+  const moves = new Set(observed.logicalVolumes?.flatMap((one) => (moveRecordOf(one) ? one.metadata.name : [])));
   return (observed.logicalVolumes ?? []).map((object): Found => {
     const { name, uid, annotations, creationTimestamp: createdAt, deletionTimestamp } = object.metadata;
     const { nodeName, accessType } = object.spec;
@@ -184,6 +189,7 @@ function objectsIn(observed: Observed): Found[] {
     ].find((reason) => typeof reason === "string");
     const owner = [
       (!volumeIdOf(object) || annotations?.[VOLUME_ANNOTATION.provisionalFor]) && "it is still being made",
+      (moves.has(name) || moves.has(copyNameFor(volumeIdOf(object) ?? ""))) && "it is being moved",
       accessType === "ro" && !observed.snapshotContents && "it is a snapshot, and VolumeSnapshotContents were not seen",
     ].find((reason) => typeof reason === "string");
     const facts = { id: volumeIdOf(object) ?? uid, nodes: [nodeName], sizeBytes: currentBytesOf(object), createdAt };

@@ -5,6 +5,7 @@ import type { Source } from "../../cluster/connection.ts";
 import { retryView } from "../../cluster/linstor/replicas.ts";
 import { type KnownVolumes, StateReader } from "../../cluster/reader.ts";
 import { lookUp, type ObjectOf } from "../../cluster/state.ts";
+import { volumeIndex } from "../../cluster/volumes.ts";
 import { attachmentName, bindingOf } from "../../decide/failover/objects.ts";
 import { claimsOf, isReady } from "../../decide/pods.ts";
 import { compareText } from "../../kube/model/object.ts";
@@ -199,6 +200,12 @@ async function readLocal(reader: StateReader, claims: Claim[], driver: LocalDriv
   const only = ofDriver(driver);
   const names = reader.state.pvs?.flatMap(({ metadata, spec }) => (spec?.csi?.driver === driver ? metadata.name : []));
   await (placing ? reader.list("logicalVolumes", { only }) : reader.get("logicalVolumes", names ?? [], { only }));
+  // The LogicalVolume of a volume that has been moved has another name.
+  const backingOf = volumeIndex(reader.state);
+  for (const pv of placing ? [] : (reader.state.pvs ?? [])) {
+    if (pv.spec?.csi?.driver === driver && homeOf(pv) && !backingOf(pv).logicalVolume)
+      await reader.list("logicalVolumes", { only, fieldSelector: `spec.nodeName=${homeOf(pv)}` });
+  }
   const leases = [model.LOCAL_CONTROLLER, ...topolvmLeases(driver)].map((name) => ({
     fieldSelector: `metadata.name=${name}`,
   }));

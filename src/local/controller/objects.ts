@@ -1,7 +1,9 @@
 /** Helpers for claims and PersistentVolumes, and the trimming that keeps their caches small. */
 import { SUMMARY_ANNOTATION } from "../../api/claim-summary.ts";
+import { MOVE_FROM, MOVE_TO, MOVING } from "../../api/local-move.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import { recordedMetadata } from "../../api/volume-record.ts";
+import { isTrue } from "../../kube/model/conditions.ts";
 import { hasFinalizer, type Named } from "../../kube/model/object.ts";
 import type {
   PersistentVolume,
@@ -65,12 +67,14 @@ function slimMetadata(object: Stored<Named>, keys: string[]): Stored<Named>["met
   return { ...stub(object).metadata, annotations: kept, finalizers };
 }
 
-const KNOWN_ANNOTATIONS = Object.values(ANNOTATION);
+const KNOWN_ANNOTATIONS = [...Object.values(ANNOTATION), MOVE_FROM, MOVE_TO];
 const CLAIM_FINALIZERS = [FINALIZER.cloneSource, ...OBSOLETE_FINALIZERS];
 
 /** Nearly all claims are bound and at their size. Whatever their driver, only their names, summaries and what a record needs are kept. */
 export function trimClaim(claim: Claim): Claim {
-  const busy = wantsVolume(claim) || wantsGrowth(claim) || CLAIM_FINALIZERS.some((name) => hasFinalizer(claim, name));
+  const moves = claim.metadata.annotations?.[MOVE_FROM] !== undefined || isTrue(claim, MOVING);
+  const busy =
+    moves || wantsVolume(claim) || wantsGrowth(claim) || CLAIM_FINALIZERS.some((name) => hasFinalizer(claim, name));
   const slim = busy ? { ...claim, metadata: slimMetadata(claim, KNOWN_ANNOTATIONS) } : stub(claim);
   const recorded = recordedMetadata(claim.metadata);
   const summary = claim.metadata.annotations?.[SUMMARY_ANNOTATION];

@@ -7,6 +7,7 @@ import { type Next, WorkQueue } from "../../kube/queue.ts";
 import { saysErasing } from "../../reasons/logical-volume.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { codeOf } from "../errors.ts";
+import { Mover, type Outcome } from "../move/controller/mover.ts";
 import type { Context } from "./context.ts";
 import { expand } from "./expand.ts";
 import { type Claim, provisionerOf, volumeNameFor, wantsVolume } from "./objects.ts";
@@ -28,14 +29,21 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
   const running = new Map<string, AbortController>();
 
   async function reconcile(name: string, attempt: AbortSignal): Promise<Next> {
+    const isHeldBy = (move: Outcome | undefined): boolean => {
+      if (typeof move?.next === "object") queue.addAfter(name, move.next.afterMs);
+      return move?.isHeld ?? false;
+    };
+    const move = await mover.carryOn(name, attempt);
+    if (isHeldBy(move)) return "onChange";
     const pv = pvs.get(name);
     if (!pv) return provisioner.reconcile(name, attempt);
     if (!pv.spec) return "onChange";
     await reclaimer.reconcile(pv, attempt);
+    if (!move && isHeldBy(await mover.begin(pv, attempt))) return "onChange";
     return expand(context, pv, provisioner.outOfSpace, attempt);
   }
 
-  const queue = new WorkQueue({
+  const queue: WorkQueue = new WorkQueue({
     concurrency: WORKERS,
     firstBackoffMs: 250,
     async work(name) {
@@ -58,6 +66,7 @@ export async function reconcileVolumes(context: Context, sources: Sources, signa
       if (!hasStatus(error, 404, 409)) log.warn({ volume, error: messageOf(error) }, "failed; trying again");
     },
   });
+  const mover = new Mover(context, (name) => queue.add(name), signal);
   const interrupt = (name: string): void => running.get(name)?.abort(new Error("it is no longer wanted"));
   signal.addEventListener("abort", () => {
     for (const attempt of running.values()) attempt.abort(signal.reason);

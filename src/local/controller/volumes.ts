@@ -226,7 +226,7 @@ export class Volumes {
    * since the caller read it. Use that when deleting a volume because it is provisional.
    */
   async reclaim(volume: StoredVolume, call: Call, condition?: "ifUnchanged"): Promise<void> {
-    const marked = isReclaimed(volume) ? volume : await this.#mark(volume, call, condition);
+    const marked = await this.consentToRemoval(volume, call, condition);
     const { nodeName } = marked.spec;
     const left = await this.#until(marked, call, (now) => {
       return !isReclaimed(now) || !this.nodes.get(nodeName) || !!failureOf("remove", now);
@@ -241,6 +241,11 @@ export class Volumes {
       Status.failedPrecondition,
       `node ${nodeName} does not exist, so its volume cannot be removed; if it is gone for good, turn on --node-cleanup`,
     );
+  }
+
+  /** As `reclaim`, but it does not wait for the node. */
+  async consentToRemoval(volume: StoredVolume, call: Call, condition?: "ifUnchanged"): Promise<StoredVolume> {
+    return isReclaimed(volume) ? volume : this.#mark(volume, call, condition);
   }
 
   /** Cancels `reclaim`. It is too late if the node has begun. */

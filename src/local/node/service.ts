@@ -9,12 +9,12 @@ import {
 } from "../../csi/csi.generated.ts";
 import { type Implementation, implement } from "../../csi/server.ts";
 import { Status } from "../../csi/status.ts";
-import { InTurn } from "../../runtime/in-turn.ts";
 import type { StorageStatus, VolumeManager } from "../devices/manager.ts";
 import { volumeIn } from "../devices/store.ts";
 import { StorageError } from "../errors.ts";
 import { filesystemOf } from "../filesystems.ts";
 import { deviceBytes, deviceNumber, isMountOf, type Mount, mountAt } from "../mount-table.ts";
+import type { Fences } from "../move/node/fence.ts";
 import type { Device } from "./format.ts";
 import type { Mounter, Publication } from "./mounter.ts";
 import { statsOf } from "./stats.ts";
@@ -27,6 +27,7 @@ export type NodeServiceOptions = {
   mounter: Mounter;
   /** Gets what `df` says of each volume that the kubelet asks about, by id. */
   fileSystemBytes?: Map<string, number>;
+  fences: Fences;
 };
 
 const MULTI_NODE: Mode[] = [Mode.MULTI_NODE_READER_ONLY, Mode.MULTI_NODE_SINGLE_WRITER, Mode.MULTI_NODE_MULTI_WRITER];
@@ -34,12 +35,11 @@ const MULTI_NODE: Mode[] = [Mode.MULTI_NODE_READER_ONLY, Mode.MULTI_NODE_SINGLE_
 const OPERATIONS = ["bind", "rbind", "move", "remount"];
 
 export function nodeService(options: NodeServiceOptions): Implementation {
-  const { nodeName, topologyKey, manager, mounter, fileSystemBytes } = options;
-  const turns = new InTurn();
+  const { nodeName, topologyKey, manager, mounter, fences, fileSystemBytes } = options;
 
   /** One call at a time for each volume. A call whose caller left while it waited is dropped. */
   function inTurn<T>(id: string, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
-    return turns.run([id], async () => {
+    return fences.turns.run([id], async () => {
       signal.throwIfAborted();
       return work();
     });
@@ -75,6 +75,8 @@ export function nodeService(options: NodeServiceOptions): Implementation {
       const path = targetPath(request.targetPath);
       const { block, ...wish } = wishOf(request);
       await inTurn(id, signal, async () => {
+        const refusal = await fences.refusal(id);
+        if (refusal) throw new StorageError(Status.unavailable, refusal);
         const device = await deviceOf(id);
         if (device.readOnly && !wish.readOnly && !wish.options.includes("ro")) {
           throw new StorageError(

@@ -11,6 +11,8 @@ import { type Answer, type BindAddress, probe, scrape, serve } from "../../runti
 import { messageOf } from "../../runtime/errors.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { openVolumeManager, type StorageOptions } from "../devices/open.ts";
+import { MoveAgent, type MoveAgentOptions } from "../move/node/agent.ts";
+import { Fences } from "../move/node/fence.ts";
 import { secureMetrics } from "../secure-metrics.ts";
 import { Mounter } from "./mounter.ts";
 import { SOCKET_CHECK_MS, stayRegistered } from "./registration.ts";
@@ -33,6 +35,7 @@ export type LocalNodeOptions = {
   health: BindAddress | undefined;
   metrics: BindAddress | undefined;
   secureMetrics: boolean;
+  moves: MoveAgentOptions["listen"];
 };
 
 /** TopoLVM's socket path. Zea uses the same one, so that the two never serve a node at once. */
@@ -94,11 +97,13 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
   setMaxListeners(0, signal);
   const client = new KubeClient(options.access);
   const manager = openVolumeManager({ ...options.storage, cluster: { client, name: nodeName } }, log, signal);
-  const mounter = new Mounter(systemTools(log), dirname(csiSocket), log);
+  const stateDirectory = dirname(csiSocket);
+  const mounter = new Mounter(systemTools(log), stateDirectory, log);
+  const fences = new Fences(stateDirectory);
   const fileSystemBytes = new Map<string, number>();
   const services = [
     identityService(driver, () => true),
-    nodeService({ nodeName, topologyKey: names.topology, manager, mounter, fileSystemBytes }),
+    nodeService({ nodeName, topologyKey: names.topology, manager, mounter, fences, fileSystemBytes }),
   ];
   await mounter.recover().catch((error: unknown) => log.warn({ error: messageOf(error) }, "cannot clear a mount"));
   const listener = await listen(csiSocket, services, log);
@@ -109,10 +114,8 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
 
   const tasks = [
     manager.run(signal),
-    runVolumeController(
-      { client, names, nodeName, podUid, manager, fileSystemBytes, log, registry: state.registry },
-      signal,
-    ),
+    runVolumeController({ client, names, nodeName, podUid, manager, fileSystemBytes, log, registry: state.registry }, signal),
+    new MoveAgent({ client, names, nodeName, manager, fences, stateDirectory, listen: options.moves, log }).run(signal),
   ];
   if (registerAs) {
     const socket = join(options.kubeletDirectory, "plugins_registry", `${driver}-reg.sock`);

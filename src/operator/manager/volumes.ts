@@ -1,6 +1,7 @@
 import { SUMMARY_ANNOTATION } from "../../api/claim-summary.ts";
 import { INTEGRITY_RECORD, INTEGRITY_REQUEST } from "../../api/integrity.ts";
-import { MOVE_FROM, MOVE_TO, REPLICAS } from "../../api/repair.ts";
+import { MOVE_FROM, MOVE_TO } from "../../api/local-move.ts";
+import { REPLICAS } from "../../api/repair.ts";
 import { stateWith } from "../../cluster/partial-state.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import { PROVISIONED_BY, recordedMetadata } from "../../api/volume-record.ts";

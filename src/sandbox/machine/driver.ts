@@ -115,6 +115,7 @@ export async function installDriver(setting: DriverSetting): Promise<Driver> {
         `--nodename=${name}`,
         `--kubelet-dir=${folder}`,
         "--embed-lvmd",
+        `--move-bind-address=${loopback}:0`,
         `--config=${join(folder, "lvmd.yaml")}`,
       ];
       return start("local-node", `local-node-${name}`, join(folder, "csi.sock"), {

@@ -72,6 +72,12 @@ rules:
   - watch
   - patch
 - apiGroups:
+  - ""
+  resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
   - storage.k8s.io
   resources:
   - storageclasses

@@ -103,3 +103,25 @@ webhooks:
   sideEffects: None
   admissionReviewVersions:
   - v1
+- name: a-node-may-not-change-a-move.local-node-policy.zea.piraeus.io
+  rules:
+  - apiGroups:
+    - topolvm.io
+    apiVersions:
+    - "*"
+    resources:
+    - logicalvolumes
+    operations:
+    - UPDATE
+  matchConditions:
+  - name: node-exceeds-its-rights
+    expression: request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:zea-local-node$') && !(dyn(object).?metadata.annotations.orValue({}).all(k, k != 'zea.piraeus.io/move' || dyn(oldObject).?metadata.annotations.orValue({})[?k] == optional.of(dyn(object).?metadata.annotations.orValue({})[k])) && dyn(oldObject).?metadata.annotations.orValue({}).all(k, k != 'zea.piraeus.io/move' || dyn(object).?metadata.annotations.orValue({})[?k] == optional.of(dyn(oldObject).?metadata.annotations.orValue({})[k])))
+  failurePolicy: Fail
+  reinvocationPolicy: Never
+  clientConfig:
+    service:
+      namespace: kube-system
+      name: refused-by-zea
+  sideEffects: None
+  admissionReviewVersions:
+  - v1

@@ -120,6 +120,9 @@ spec:
             - name: ZEA_POD_UID
               valueFrom:
                 fieldRef: { fieldPath: metadata.uid }
+            - name: POD_IP
+              valueFrom:
+                fieldRef: { fieldPath: status.podIP }
             {{- if $directories }}
             {{- /* A copy freezes its source from this process's cgroup, so the thaw outlives the pod. */}}
             - { name: ZEA_HOST_INIT_PID, value: "1" }
@@ -128,6 +131,7 @@ spec:
           ports:
             - { name: metrics, containerPort: 8080 }
             - { name: health, containerPort: 9808 }
+            - { name: move, containerPort: 9820 }
           resources: {{- toYaml $local.resources.topolvm_node | nindent 12 }}
           {{- include "zea.probes" (list "health" ($local.livenessProbe).topolvm_node) | nindent 10 }}
           securityContext: {{- merge (dict "privileged" true "runAsUser" 0 "runAsGroup" 0) ($node.securityContext | default dict) | toYaml | nindent 12 }}

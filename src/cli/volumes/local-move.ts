@@ -1,0 +1,127 @@
+/** `zea volumes move` for a local volume. It only sets annotations: the local controller and the nodes do the work. */
+import { isDeepStrictEqual } from "node:util";
+import { copyNameFor, MOVE_FROM, MOVE_LABEL, MOVE_TO, MOVING, moveReportOf } from "../../api/local-move.ts";
+import { homeOf, isLocalDriver } from "../../api/local-names.ts";
+import { type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
+import { logicalVolumesOf } from "../../cluster/kinds.ts";
+import { claimOf } from "../../decide/volumes/local.ts";
+import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
+import { conditionOf } from "../../kube/model/conditions.ts";
+import { kinds } from "../../kube/resources.ts";
+import type { Pv } from "../../local/controller/objects.ts";
+import { confirm, type Ending, EXIT, follow } from "../node/dialogue.ts";
+import { startMeter } from "../operation.ts";
+import type { Run } from "./command.ts";
+import { describePlan, entryOf, type LocalPlan, nameOf, planLocalMoves } from "./local-move-plan.ts";
+
+export type MoveFlags = { from?: string; to?: string; cancel?: boolean };
+
+const GOES_ON = "The local controller carries on; the claim's condition Moving shows where it is.";
+
+export async function moveLocalVolume(run: Run<MoveFlags>, all: Pv[], pv: Pv): Promise<Ending> {
+  const { from, to, cancel } = run.flags;
+  const plans = await planLocalMoves(run.connection.client, all, [pv], to);
+  const [own] = plans;
+  if (!own) throw new Error(`${pv.metadata.name} is no local volume`);
+  if (cancel) return callOff(run, plans);
+  const name = nameOf(own);
+  if (!own.phase && to === own.from) return { code: EXIT.done, message: `${name} is on ${to} already.` };
+  if (from && from !== own.from) throw new Error(`${name} is on ${own.from}, not on ${from}`);
+  const elsewhere = plans.find((plan) => plan.phase && to && plan.to !== to);
+  if (elsewhere) throw new Error(`${nameOf(elsewhere)} is being moved to ${elsewhere.to}; wait, or use --cancel`);
+  run.report.plan = plans.map(entryOf);
+  if (own.refusal && !own.isAsked) throw new Error(`${describePlan(own)} ${own.refusal.remedy}`);
+  for (const plan of plans) run.progress.say(describePlan(plan));
+  const isAsked = plans.every((plan) => plan.isAsked);
+  return (isAsked && !run.flags.dryRun ? undefined : await confirm(run.flags)) ?? carryOut(run, plans);
+}
+
+/** Asks for the moves, and follows them to their end. */
+export async function carryOut(run: Run, plans: LocalPlan[]): Promise<Ending> {
+  for (const plan of plans) if (!plan.isAsked) await annotate(run.connection.client, plan, plan.from, plan.to);
+  return followMoves(run, plans, "Moved");
+}
+
+async function callOff(run: Run, all: LocalPlan[]): Promise<Ending> {
+  const plans = all.filter(({ phase, isAsked }) => phase || isAsked);
+  if (plans.length === 0) return { code: EXIT.done, message: "It is not being moved." };
+  const late = plans.find(({ phase }) => phase && !["Copying", "Stopping", "Cancelled"].includes(phase));
+  if (late) throw new Error(`${nameOf(late)} has switched to ${late.to} already; let that end, and then move it back`);
+  const ahead = plans.flatMap(({ users, to }) => users.otherVolumes.filter((pv) => to && homeOf(pv) === to));
+  if (ahead[0]) throw new Error(`its pod also uses ${claimOf(ahead[0])}, which has moved already, so it has to follow`);
+  for (const plan of plans) run.progress.say(`${nameOf(plan)} stays on ${plan.from}, and its copy is removed.`);
+  const ending = await confirm(run.flags);
+  if (ending) return ending;
+  for (const plan of plans) await annotate(run.connection.client, plan);
+  const begun = plans.filter(({ phase }) => phase);
+  return begun.length > 0 ? followMoves(run, begun, "MoveCancelled") : { code: EXIT.done, message: "Called off." };
+}
+
+async function annotate(client: KubeClient, { claim }: LocalPlan, from?: string, to?: string): Promise<void> {
+  if (!claim) return;
+  const metadata = { uid: claim.metadata.uid, annotations: { [MOVE_FROM]: from ?? null, [MOVE_TO]: to ?? null } };
+  await unlessAbsent(
+    client.patch(kinds.PersistentVolumeClaim, claim.metadata, "merge", { metadata }, { manager: "zea" }),
+  );
+}
+
+type Result = { reason: string; message: string };
+
+function followMoves(
+  { connection: { client }, progress, report, flags }: Run,
+  plans: LocalPlan[],
+  hoped: string,
+): Promise<Ending> {
+  const results = new Map<LocalPlan, Result>();
+  const meters = new Map(plans.map((plan) => [plan, startMeter()]));
+  const driver = plans[0]?.pv.spec?.csi?.driver;
+
+  async function look(plan: LocalPlan, ends: LogicalVolume[]): Promise<Result | string> {
+    const claim = plan.claim && (await client.get(kinds.PersistentVolumeClaim, plan.claim.metadata));
+    if (!claim || claim.metadata.uid !== plan.claim?.metadata.uid)
+      return { reason: "ClaimDeleted", message: "The claim has been deleted." };
+    const condition = conditionOf(claim, MOVING);
+    const { reason = "", message = "", status } = condition ?? {};
+    const source = ends.find((end) => ends.some((copy) => isCopyOf(copy, end, plan)));
+    const copy = source && ends.find((one) => isCopyOf(one, source, plan));
+    if (status !== "True") {
+      // An ending that was there before is that of an earlier move.
+      const isNew = !isDeepStrictEqual(condition, conditionOf(plan.claim, MOVING));
+      if (isNew && !(reason === "MoveCancelled" && claim.metadata.annotations?.[MOVE_FROM])) return { reason, message };
+      if (!claim.metadata.annotations?.[MOVE_FROM])
+        return { reason: "MoveCancelled", message: "The move was called off." };
+      const pv = await client.get(kinds.PersistentVolume, plan.pv.metadata);
+      return pv && homeOf(pv) !== plan.from && condition ? { reason, message } : "waiting for the local controller";
+    }
+    const { pass, doneBytes = 0, totalBytes = 0 } = copy ? moveReportOf(source, copy) : {};
+    if (doneBytes >= totalBytes || !["CopyingVolume", "StoppingPods", "ProvingCopy"].includes(reason)) return message;
+    const step = reason === "ProvingCopy" ? "checking the old volume" : `pass ${pass}`;
+    return `${step}: ${meters.get(plan)?.(doneBytes, totalBytes)}`;
+  }
+
+  async function lookAtAll(): Promise<Ending | string> {
+    const ends = isLocalDriver(driver)
+      ? await client.list(logicalVolumesOf(driver), { labelSelector: MOVE_LABEL })
+      : [];
+    const lines: string[] = [];
+    for (const plan of plans.filter((one) => !results.has(one))) {
+      const seen = await look(plan, ends);
+      if (typeof seen === "string") lines.push(`${nameOf(plan)}: ${seen}`);
+      else {
+        // Left there, they would ask again if the volume ever came back.
+        if (seen.reason !== "ClaimDeleted") await annotate(client, plan);
+        results.set(plan, seen);
+      }
+    }
+    report.moves = [...results].map(([plan, result]) => ({ claim: nameOf(plan), ...result }));
+    if (lines.length > 0)
+      return lines.slice(0, 3).join("\n") + (lines.length > 3 ? `\nand ${lines.length - 3} more` : "");
+    const code = [...results.values()].every(({ reason }) => reason === hoped) ? EXIT.done : EXIT.failed;
+    return { code, message: [...results].map(([plan, { message }]) => `${nameOf(plan)}: ${message}`).join("\n") };
+  }
+  return follow(progress, flags, lookAtAll, GOES_ON);
+}
+
+function isCopyOf(copy: LogicalVolume, source: LogicalVolume, { pv }: LocalPlan): boolean {
+  return copy.spec.name === pv.metadata.name && copy.metadata.name === copyNameFor(volumeIdOf(source) ?? "");
+}

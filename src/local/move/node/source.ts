@@ -1,0 +1,186 @@
+/** The old node's part in a move. It only ever reads the volume. */
+import { isDeepStrictEqual } from "node:util";
+import { systemClock as clock } from "../../../runtime/clock.ts";
+import { messageOf } from "../../../runtime/errors.ts";
+import { deviceBytes } from "../../mount-table.ts";
+import { Disk, Layout } from "./disk.ts";
+import { holdUnused } from "./fence.ts";
+import { type BlockDevice, blockDeviceOf, type Job } from "./job.ts";
+import { Link, OP } from "./link.ts";
+import { digestOfDisk, EVERYTHING, type OnProgress, type Selection, Sender } from "./transfer.ts";
+import { countersOf, type WriteLog } from "./write-log.ts";
+
+const REPORT_EVERY_MS = 3_000;
+const MOST_PASSES = 5;
+/** A pass that sent no more than this has caught up. */
+const LITTLE_BYTES = 2 ** 24;
+/** How often the copy is brought up to date while the stop waits. Without a write log, that reads the whole volume. */
+const REFRESH_MS = { logged: 5_000, unlogged: 600_000 };
+const PING_MS = 5_000;
+const UNMOUNT_POLL_MS = 50;
+
+/** Copies until the new node has sealed the copy. */
+export async function sendVolume(job: Job): Promise<void> {
+  const { record, copy, signal } = job;
+  if (job.peer().sealed) return;
+  const identity = await job.identity();
+  await job.report({ certificate: identity.fingerprint, caughtUp: undefined });
+  const { host, port, certificate } = job.peer();
+  // The job starts again when the new node has published these.
+  if (!host || !port || !certificate) return;
+
+  const device = await blockDeviceOf(job, record.sourceId);
+  const layout = new Layout(record.sizeBytes);
+  const disk = await Disk.open(device.path, layout, "read");
+  let link: Link | undefined;
+  const hangUp = (): void => link?.close();
+  signal.addEventListener("abort", hangUp);
+  const changes = new Changes(job, device, layout);
+  try {
+    await requireSize(job, device);
+    link = await Link.open({ host, port, certificate, move: copy.metadata.uid ?? "" }, identity, layout.batchBytes);
+    await link.ask(OP.hello, 0, Buffer.from(JSON.stringify({ round: record.round, sectorBytes: device.sectorBytes })));
+    await job.report({ problem: undefined });
+    await copyUntilSealed(job, { device, disk, link, changes });
+  } finally {
+    signal.removeEventListener("abort", hangUp);
+    hangUp();
+    await changes.close();
+    await disk.close();
+  }
+}
+
+type Session = { device: BlockDevice; disk: Disk; link: Link; changes: Changes };
+
+async function copyUntilSealed(job: Job, { device, disk, link, changes }: Session): Promise<void> {
+  const { signal, log } = job;
+  const sender = new Sender(disk, link);
+  let [passes, passedAt, pingedAt] = [0, 0, clock.now()];
+  const pass = async (selection: Selection): Promise<number> => {
+    const start = clock.now();
+    const sentBytes = await sender.pass(selection, progressOf(job, ++passes), signal);
+    passedAt = clock.now();
+    log.debug({ pass: passes, sentBytes, ms: Math.round(passedAt - start) }, "copied changes");
+    return sentBytes;
+  };
+
+  async function finishIfStopped(): Promise<boolean> {
+    const held = job.own().fenced && (await holdUnused(device.path, device.number));
+    if (!held) return false;
+    try {
+      const start = clock.now();
+      // A raw volume's last writes may still be in the page cache.
+      await disk.flush();
+      const before = { ...(await countersOf(device.number)), inFlight: 0 };
+      const sentBytes = await pass(await changes.take("start"));
+      await disk.flush();
+      if (!isDeepStrictEqual({ ...(await countersOf(device.number)), inFlight: 0 }, before)) {
+        throw new Error(`something on the node still writes to ${device.path}`);
+      }
+      await requireSize(job, device);
+      await sender.seal();
+      const ms = Math.round(clock.now() - start);
+      log.info({ sentBytes, ms, writeLog: changes.isLogged }, "copied the last changes");
+      return true;
+    } finally {
+      await held.close();
+    }
+  }
+
+  // After a restart the pods may be waiting already.
+  if (await finishIfStopped()) return;
+  await job.inSlot(async () => {
+    signal.throwIfAborted();
+    await changes.start();
+    for (let before = Number.POSITIVE_INFINITY; passes < MOST_PASSES; ) {
+      const sentBytes = await pass(await changes.take("lastCall"));
+      if (sentBytes <= LITTLE_BYTES || sentBytes > before / 2 || job.own().fenced) break;
+      before = sentBytes;
+    }
+  });
+  await job.report({ caughtUp: true, pass: undefined, doneBytes: undefined, totalBytes: undefined });
+
+  for (let lookedAt = clock.now(); !(await finishIfStopped()); lookedAt = clock.now()) {
+    // A disruption budget can hold the stop for hours, and a look at a long mount table is not free.
+    const pollMs = Math.min(Math.max(UNMOUNT_POLL_MS, 20 * (clock.now() - lookedAt)), 1_000);
+    await job.pause(job.own().fenced ? pollMs : PING_MS);
+    signal.throwIfAborted();
+    if (clock.now() - passedAt >= REFRESH_MS[changes.isLogged ? "logged" : "unlogged"]) {
+      await pass(await changes.take("lastCall"));
+    } else if (clock.now() - pingedAt >= PING_MS) {
+      await link.ask(OP.flush);
+      pingedAt = clock.now();
+    }
+  }
+}
+
+/** Reads the whole old volume once more. The controller compares the result with what the new node sealed. */
+export async function proveVolume(job: Job): Promise<void> {
+  if (job.own().proof) return;
+  const device = await blockDeviceOf(job, job.record.sourceId);
+  await job.report({ problem: undefined });
+  const disk = await Disk.open(device.path, new Layout(device.bytes), "read");
+  const proof = await job.inSlot(() => digestOfDisk(disk, progressOf(job), job.signal)).finally(() => disk.close());
+  await job.report({ proof });
+}
+
+/** Confirms that the old volume is there, without which the copy of a cancelled move is not removed. */
+export async function releaseVolume(job: Job): Promise<void> {
+  const { sourceId } = job.record;
+  if (!(await job.manager.find(sourceId)))
+    throw new Error(`volume ${sourceId} is in none of the node's device classes`);
+  await job.report({ released: true, problem: undefined });
+}
+
+async function requireSize({ record }: Job, { number }: BlockDevice): Promise<void> {
+  const bytes = await deviceBytes(number);
+  if (bytes === record.sizeBytes) return;
+  throw new Error(`the volume has ${bytes} bytes, and had ${record.sizeBytes}; call the move off, and ask again`);
+}
+
+function progressOf(job: Job, pass?: number): OnProgress {
+  let reportedAt = clock.now();
+  return (doneBytes, totalBytes) => {
+    if (clock.now() - reportedAt < REPORT_EVERY_MS) return;
+    reportedAt = Number.POSITIVE_INFINITY;
+    const again = (): void => {
+      reportedAt = clock.now();
+    };
+    job.report({ pass, doneBytes, totalBytes }).then(again, again);
+  };
+}
+
+/** Which chunks may have changed. Whenever the write log is in doubt, that is all of them. */
+class Changes {
+  readonly #job: Job;
+  readonly #start: () => Promise<WriteLog>;
+  #log: WriteLog | undefined;
+
+  constructor(job: Job, { number }: BlockDevice, layout: Layout) {
+    this.#job = job;
+    this.#start = () => job.tracing.start(job.record.sourceId, number, layout);
+  }
+
+  get isLogged(): boolean {
+    return this.#log !== undefined;
+  }
+
+  async start(): Promise<void> {
+    this.#log = await this.#start().catch((error: unknown) => this.#giveUp(error));
+  }
+
+  async take(since: "start" | "lastCall"): Promise<Selection> {
+    return (await this.#log?.take(since).catch((error: unknown) => this.#giveUp(error))) ?? EVERYTHING;
+  }
+
+  async close(): Promise<void> {
+    const log = this.#log;
+    this.#log = undefined;
+    await log?.close();
+  }
+
+  async #giveUp(error: unknown): Promise<undefined> {
+    this.#job.log.warn({ error: messageOf(error) }, "cannot follow writes, so the stop will read the whole volume");
+    await this.close();
+  }
+}

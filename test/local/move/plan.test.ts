@@ -1,0 +1,206 @@
+import fc from "fast-check";
+import { describe, expect, test } from "vitest";
+import {
+  copyNameFor,
+  MOVE_RECORD,
+  MOVE_REPORT,
+  moveRecordOf,
+  moveReportOf,
+  moveReportText,
+} from "../../../src/api/local-move.ts";
+import { localNames } from "../../../src/api/local-names.ts";
+import { GIVE_UP_STOP_MS, nextStep } from "../../../src/local/move/controller/plan.ts";
+import { isStranded } from "../../../src/local/move/controller/pods.ts";
+import { savedCopyOf, successorOf } from "../../../src/local/move/controller/switch.ts";
+import { whyPodsCannotRun } from "../../../src/local/move/controller/users.ts";
+
+const seeded = { seed: 17, numRuns: 3_000 };
+const maybe = (value) => fc.option(value, { nil: undefined, freq: 2 });
+const digest = maybe(fc.constantFrom("x", "y"));
+const problem = maybe(fc.constant("broken"));
+const flag = fc.boolean();
+const report = fc.record({ sealed: digest, proof: digest, fenced: flag, caughtUp: flag, released: flag, problem });
+const phase = fc.constantFrom("Copying", "Stopping", "Switching", "Proving", "Removing", "Cancelled");
+const anyFacts = fc.record({
+  record: fc.record({ phase, round: fc.integer({ min: 1, max: 5 }), from: fc.constant("a") }),
+  to: fc.constant("b"),
+  isWanted: flag,
+  source: fc.record({ report, problem, nodeExists: flag }),
+  copy: fc.record({ report, problem, isMade: flag }),
+  troubledMs: fc.constantFrom(0, GIVE_UP_STOP_MS),
+});
+
+/** Whenever the step is taken, the rule holds. The step has to occur. */
+function always(step: string, rule) {
+  const cases = fc.sample(anyFacts, seeded).filter((facts) => {
+    const next = nextStep(facts);
+    return (next.phase ?? next.act) === step;
+  });
+  expect(cases.length).toBeGreaterThan(0);
+  expect(cases.filter((facts) => !rule(facts))).toEqual([]);
+}
+
+describe("the next step of a move", () => {
+  test("switches only to a sealed copy of a fenced volume, on a node that works", () =>
+    always(
+      "Switching",
+      ({ record, source, copy, isWanted }) =>
+        record.phase === "Stopping" && isWanted && source.report.fenced && copy.report.sealed && !copy.problem,
+    ));
+  test("lets the old volume go only once it is proven equal to the copy, which is still there", () =>
+    always(
+      "Removing",
+      ({ record, source, copy }) =>
+        record.phase === "Proving" &&
+        source.report.proof &&
+        source.report.proof === copy.report.sealed &&
+        !copy.problem,
+    ));
+  test("removes the old volume only after that", () =>
+    always("removeSource", ({ record }) => record.phase === "Removing"));
+  test("is called off only before the switch", () =>
+    always("Cancelled", ({ record }) => ["Copying", "Stopping"].includes(record.phase)));
+  test("discards a copy only if it holds nothing, or the old volume is known to be there", () =>
+    always(
+      "discardCopy",
+      ({ record, source, copy }) => record.phase === "Cancelled" && (!copy.isMade || source.report.released),
+    ));
+  test("evicts only behind the fence, when the copy has caught up and nothing is wrong", () =>
+    always(
+      "evict",
+      ({ source, copy }) =>
+        source.report.fenced &&
+        source.report.caughtUp &&
+        ![source, source.report, copy, copy.report].some((one) => one.problem),
+    ));
+  test("gives a stop up in a new round, in which no earlier seal counts", () =>
+    always(
+      "Copying",
+      (facts) => facts.record.phase === "Stopping" && nextStep(facts).round === facts.record.round + 1,
+    ));
+  test("stops the pods at most three times", () => always("beginStop", ({ record }) => record.round <= 3));
+});
+
+const record = { version: 1, phase: "Copying", round: 1, claim: {}, from: "a", sourceId: "old", sizeBytes: 4096 };
+const copyWith = (changes = {}, annotations = {}, uid = "new") => ({
+  metadata: {
+    name: copyNameFor("old"),
+    uid,
+    annotations: { [MOVE_RECORD]: JSON.stringify({ ...record, ...changes }), ...annotations },
+  },
+  spec: { name: "pv", nodeName: "b" },
+  status: { volumeID: "new", deviceClass: "ssd" },
+});
+
+describe("what is stored", () => {
+  test("a record counts neither on a restored object, nor in a later format, nor for another volume", () => {
+    expect(moveRecordOf(copyWith())).toEqual(record);
+    const others = [
+      copyWith({}, {}, "restored"),
+      copyWith({ version: 2 }),
+      copyWith({ sourceId: "other" }),
+      copyWith({ phase: "Done" }),
+    ];
+    expect(others.map(moveRecordOf)).toEqual([undefined, undefined, undefined, undefined]);
+  });
+
+  test("a report counts only for its own move and round", () => {
+    const end = copyWith({}, { [MOVE_REPORT]: moveReportText({ sealed: "x", port: 1 }, copyWith()) });
+    const again = { ...copyWith({}, {}, "again"), status: {} };
+    expect([copyWith(), copyWith({ round: 2 }), again].map((copy) => moveReportOf(end, copy))).toEqual([
+      { sealed: "x", port: 1 },
+      {},
+      {},
+    ]);
+  });
+
+  test("a damaged report gives only fields of the right type", () => {
+    fc.assert(
+      fc.property(fc.jsonValue(), fc.string(), (value, text) => {
+        const read = (annotation) => moveReportOf(copyWith({}, { [MOVE_REPORT]: annotation }), copyWith());
+        expect(read(text)).toEqual({});
+        const { sealed } = read(JSON.stringify({ version: 1, for: "new/1", sealed: value }));
+        expect(sealed).toBe(typeof value === "string" ? value : undefined);
+      }),
+      { seed: 17 },
+    );
+  });
+
+  test("the new PersistentVolume differs only in its place, and carries no consent of the old one", () => {
+    const annotations = { "zea.piraeus.io/binding": "v1/u/c", "zea.piraeus.io/device-class": "hdd", own: "kept" };
+    const metadata = { name: "pv", labels: { a: "b" }, finalizers: ["x/y"] };
+    const spec = {
+      claimRef: { uid: "c" },
+      persistentVolumeReclaimPolicy: "Retain",
+      csi: { driver: "topolvm.io", fsType: "xfs", volumeHandle: "old" },
+    };
+    const saved = savedCopyOf({
+      metadata: { ...metadata, annotations, uid: "u", resourceVersion: "1" },
+      spec,
+      status: { phase: "Bound" },
+    });
+    const onB = { key: "topology.topolvm.io/node", operator: "In", values: ["b"] };
+    expect(successorOf(saved, copyWith(), localNames("topolvm.io"))).toEqual({
+      metadata: { ...metadata, annotations: { "zea.piraeus.io/device-class": "ssd", own: "kept" } },
+      spec: {
+        ...spec,
+        csi: { ...spec.csi, volumeHandle: "new" },
+        nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions: [onB] }] } },
+      },
+    });
+  });
+});
+
+describe("pods", () => {
+  const nodeOf = (name, spec = {}) => ({ metadata: { name, labels: { host: name, zone: "z" } }, spec });
+  const apart = (topologyKey) => ({
+    affinity: {
+      podAntiAffinity: {
+        requiredDuringSchedulingIgnoredDuringExecution: [
+          { topologyKey, labelSelector: { matchLabels: { app: "db" } } },
+        ],
+      },
+    },
+  });
+  const taints = [{ key: "gpu", effect: "NoSchedule" }];
+  const onA = {
+    required: { nodeSelectorTerms: [{ matchExpressions: [{ key: "host", operator: "In", values: ["a"] }] }] },
+  };
+
+  test.each([
+    [{}, {}, [], undefined],
+    [{}, { unschedulable: true }, [], "node b is cordoned"],
+    [{ nodeSelector: { host: "a" } }, {}, [], "the node selector or affinity of pod db-0 rules out node b"],
+    [{}, { taints }, [], "pod db-0 does not tolerate the taint gpu:NoSchedule of node b"],
+    [{ tolerations: [{ operator: "Exists" }] }, { taints }, [], undefined],
+    [apart("host"), {}, [], undefined],
+    [apart("zone"), {}, [], "pod db-0 has to keep away from pod db-1, which rules out node b"],
+    [
+      {},
+      {},
+      [{ spec: { claimRef: { name: "wal" }, nodeAffinity: onA } }],
+      "its pod also uses the claim wal, which node b cannot reach",
+    ],
+  ])("a pod with %j, on a node with %j, and other volumes %j", (spec, node, otherVolumes, refusal) => {
+    const neighbours = [{ metadata: { name: "db-1", labels: { app: "db" } }, spec: { nodeName: "c" } }];
+    const users = { pods: [{ metadata: { name: "db-0" }, spec }], neighbours, otherVolumes };
+    expect(whyPodsCannotRun(users, nodeOf("b", node), nodeOf)).toBe(refusal);
+  });
+
+  test("only a pod that has never started on the old node goes without grace", () => {
+    const waiting = { phase: "Pending", initContainerStatuses: [{ state: { waiting: {} } }] };
+    const initialising = { phase: "Pending", initContainerStatuses: [{ state: { running: {} } }] };
+    const cases = [
+      ["a", waiting],
+      ["b", waiting],
+      ["a", initialising],
+      ["a", { phase: "Running" }],
+    ];
+    expect(cases.map(([nodeName, status]) => isStranded({ metadata: {}, spec: { nodeName }, status }, "a"))).toEqual([
+      true,
+      false,
+      false,
+      false,
+    ]);
+  });
+});
