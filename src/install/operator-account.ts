@@ -49,7 +49,7 @@ export function operatorAccount(namespace: string): KubeObject[] {
       // To see a Piraeus Operator in whichever namespace it runs.
       rule("", "pods", ["list", "watch"]),
       // For repairs and removals. A volume is deleted only if its own annotation asks for that.
-      rule("", "persistentvolumes", ["list", "watch", "patch", "delete"]),
+      rule("", "persistentvolumes", ["get", "list", "watch", "patch", "delete"]),
       // A claim is patched only to publish its summary.
       rule("", "persistentvolumeclaims", ["list", "watch", "patch", "delete"]),
       rule("storage.k8s.io", "volumeattachments", ["list"]),

@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import { Command } from "commander";
 import { invoked } from "../completion.ts";
 import { defineCapacity } from "../diagnose/capacity.ts";
@@ -11,6 +12,9 @@ import { endOnWriteError } from "../output.ts";
 import { fail, withPlainErrors } from "../program.ts";
 
 for (const stream of [process.stdout, process.stderr]) stream.on("error", endOnWriteError);
+
+// By default V8 lets the garbage of a large cluster's lists grow to several times what is kept of them.
+for (const flag of ["--semi-space-growth-factor=1", "--heap-growing-percent=30"]) setFlagsFromString(flag);
 
 const program = withPlainErrors(new Command("zea"));
 

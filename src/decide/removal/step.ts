@@ -17,7 +17,7 @@ import { hasFailedDisk, type Layout, layoutOf, type Replica, type Volume } from 
 import { losesTieBreaker } from "./tie-breakers.ts";
 import { EVACUATION_ACTION } from "./workloads.ts";
 
-/** LINSTOR as it is now. `resources` holds the replicas on every node. */
+/** LINSTOR as it is now. `resources` holds the replicas on every node; an evacuation needs those of its own volumes only. */
 export type NodeContents = {
   node: LinstorNode;
   nodes: LinstorNode[];

@@ -2,6 +2,7 @@
 import { type Layout, layoutOf } from "../../../decide/volumes/replicas.ts";
 import { type CallOptions, type LinstorClient, LinstorError } from "../../../linstor/client.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
+import type { ConfiguredResource } from "../../../linstor/model/quorum.ts";
 import { Code } from "../../../linstor/model/return-codes.ts";
 
 type Views = Pick<LinstorClient, "viewResources" | "viewReplicas">;
@@ -16,8 +17,13 @@ export async function replicasOn(client: Views, node: string, call: CallOptions)
   }
 }
 
+/** Every replica of the volumes that are on these nodes. */
+export async function replicasAround(client: Views, nodes: string[], call: CallOptions): Promise<ConfiguredResource[]> {
+  const own = await Promise.all(nodes.map((node) => replicasOn(client, node, call)));
+  return client.viewReplicas({ ...call, resources: own.flat().map(({ name }) => name) });
+}
+
 /** The node's volumes with all their replicas. It is not complete for any other node. */
 export async function layoutAround(client: Views, node: string, call: CallOptions): Promise<Layout> {
-  const resources = (await replicasOn(client, node, call)).map(({ name }) => name);
-  return layoutOf(await client.viewReplicas({ ...call, resources }));
+  return layoutOf(await replicasAround(client, [node], call));
 }

@@ -32,6 +32,6 @@ export type RemovalSubject = {
 export type Job = RemovalSubject & { removal: Removal };
 
 /** There is no watch for resyncs or attachments, so a removal polls. It polls fast only while data is moving. */
-export function pollAgain({ options }: Context, pace: "soon" | "later"): Next {
-  return { afterMs: Math.min(options.resyncMs, pace === "soon" ? 3_000 : 15_000) };
+export function pollAgain({ options }: Context, pace: "soon" | "later", leastMs = 0): Next {
+  return { afterMs: Math.min(options.resyncMs, Math.max(leastMs, pace === "soon" ? 3_000 : 15_000)) };
 }

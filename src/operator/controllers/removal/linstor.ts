@@ -6,22 +6,29 @@ import type { NodeContents } from "../../../decide/removal/step.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
 import type { LinstorNode } from "../../../linstor/model/objects.ts";
 import type { Context } from "../../manager/context.ts";
+import { replicasAround } from "../drain/volumes.ts";
 
 /** Set before the operator flags a node `EVACUATE`. A flag without it was set by a user, and is left alone. */
 export const EVACUATING = "Aux/zea.piraeus.io/evacuating";
 /** Set together with `AutoplaceTarget=false`, unless that was set already. */
 const CLOSED = "Aux/zea.piraeus.io/closed-for-removal";
 
-/** Never from a cache. Undefined only if LINSTOR itself says that it has no such node. */
+/**
+ * Never from a cache. Undefined only if LINSTOR itself says that it has no such node.
+ * With `volumes` set to `own`, only those that have a replica on the node are read.
+ */
 export async function readNode(
   client: LinstorClient,
   name: string,
   call: CallOptions,
+  volumes: "own" | "all" = "all",
 ): Promise<NodeContents | undefined> {
   const node = await client.getNode(name, call);
   if (!node) return undefined;
   const snapshots = await client.viewSnapshots({ nodes: [name], ...call });
-  return { node, snapshots, nodes: await client.listNodes(call), resources: await client.viewReplicas(call) };
+  const nodes = await client.listNodes(call);
+  const resources = await (volumes === "own" ? replicasAround(client, [name], call) : client.viewReplicas(call));
+  return { node, snapshots, nodes, resources };
 }
 
 /** Keeps new replicas off a node that is leaving, or lets them back. A value in the satellite's properties wins. */

@@ -13,6 +13,7 @@ import { SATELLITE_FINALIZER } from "../../../render/names.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import type { Cluster, Context } from "../../manager/context.ts";
 import { deletePod } from "../../manager/requests.ts";
+import { persistentVolumes } from "../../manager/volumes.ts";
 import { claim, release } from "../rollout/claims.ts";
 import { type Job, pollAgain, type RemovalContext, type RemovalSubject } from "./context.ts";
 import { evacuate, flagEvacuating } from "./evacuate.ts";
@@ -20,7 +21,10 @@ import { readNode, setClosed } from "./linstor.ts";
 import { forgetDisks } from "./lost-voters.ts";
 import { amendAnnotation, setFinalizer } from "./metadata.ts";
 import { type Judged, planStep, planStop } from "./plan.ts";
-import { attachedTo, clearMarks, listVolumes } from "./workloads.ts";
+import { attachedTo, clearMarks, volumesOf } from "./workloads.ts";
+
+/** Each pass of an evacuation lists the attachments, so one that stays in its phase polls a larger cluster less often. */
+const REST_MS_PER_VOLUME = 3;
 
 export async function removeNode(context: RemovalContext, subject: RemovalSubject, intent: Intent): Promise<Next> {
   const { linstor, records, clock, signal } = context;
@@ -101,7 +105,9 @@ async function pass(context: RemovalContext, job: Job): Promise<Next> {
   if (action === "Evacuate") {
     const result = await evacuate(context, { ...job, removal }, judged, () => judge(context, job));
     publish(context, name, result.removal, result.finding);
-    return pollAgain(context, ["Waiting", "Blocked"].includes(result.removal.phase) ? "later" : "soon");
+    const { phase } = result.removal;
+    const leastMs = phase === job.removal.phase ? REST_MS_PER_VOLUME * persistentVolumes(context).size : 0;
+    return pollAgain(context, ["Waiting", "Blocked"].includes(phase) ? "later" : "soon", leastMs);
   }
   const command = `kubectl annotate linstorcluster ${cluster.metadata.name} --overwrite ${keyFor(CONFIRMATION_PREFIX, name)}=${confirmation}`;
   const remedy = `\nTo keep the data, run \`zea node evacuate ${name}\` or \`zea node restore ${name}\`. To lose it, run \`${command}\`.`;
@@ -128,11 +134,12 @@ async function judge(context: RemovalContext, job: Job): Promise<Judged | undefi
   const { name, removal } = job;
   const attached =
     removal.action === "Delete" && caches.nodes.get(name) ? await attachedTo(context, name) : new Set<string>();
-  const contents = await readNode(linstor.client, name, { signal });
+  const contents = await readNode(linstor.client, name, { signal }, removal.action === "Evacuate" ? "own" : "all");
   if (!contents) return undefined;
   // In later phases `prepareWorkloads` lists them, and says when each is deleted.
   const isQueued = removal.action === "Evacuate" && (removal.phase === "Blocked" || removal.phase === "Waiting");
-  const deleted = deletedByEvacuation(isQueued ? await listVolumes(context) : []);
+  const names = new Set(contents.resources.map((one) => one.name));
+  const deleted = deletedByEvacuation(isQueued ? await volumesOf(context, names) : []);
   return { contents, verdict: planStep(context, job, removal.action, { ...contents, attached, deleted }) };
 }
 

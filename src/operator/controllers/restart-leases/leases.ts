@@ -65,7 +65,7 @@ export class RestartLeases {
     if (!this.#loaded) await this.#loadExisting();
     const announced = [...this.#announced];
     const due = new Set(announced.flatMap(([node, one]) => (isDue(context, node, one) ? node : [])));
-    const layout = due.size > 0 ? await readLayout(context) : undefined;
+    const layout = due.size > 0 ? await readLayout(context, [...due]) : undefined;
     const rejoined = (node: string): boolean =>
       !!layout && hasRejoined(layout, node, (peer) => context.caches.isNodeUp(peer));
     await eachAtOnce(announced, PACE, ([node, one]) =>
