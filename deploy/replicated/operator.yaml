@@ -113,6 +113,7 @@ rules:
   resources:
   - persistentvolumes
   verbs:
+  - get
   - list
   - watch
   - patch

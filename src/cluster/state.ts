@@ -8,8 +8,8 @@ import type { Call, KubeClient } from "../kube/client.ts";
 import { hasStatus } from "../kube/errors.ts";
 import type * as k8s from "../kube/model/types.generated.ts";
 import { kinds, namespaced, type Resource, type Stored } from "../kube/resources.ts";
-import { CLASS_HISTORY, CSI_DRIVER, LAST_BACKUP, POOL_HISTORY } from "../render/names.ts";
 import type { RulesListener } from "../linstor/client.ts";
+import { CLASS_HISTORY, CSI_DRIVER, LAST_BACKUP, POOL_HISTORY } from "../render/names.ts";
 import type { Source } from "./connection.ts";
 import {
   BACKUPS,
@@ -156,7 +156,10 @@ export async function readClusterState<P extends Part>(
     try {
       Object.assign(
         state,
-        await source.linstor((linstor) => readLinstor(linstor, linstorParts, { ...call, onRules }, state.unseen), signal),
+        await source.linstor(
+          (linstor) => readLinstor(linstor, linstorParts, { ...call, onRules }, state.unseen),
+          signal,
+        ),
       );
     } catch (error) {
       const installed = await source.cluster().then(Boolean, () => true);

@@ -1,17 +1,17 @@
 /** What the page can ask of the server. Whoever gets here has shown the key. */
 import { type Context, Hono } from "hono";
-import { capacityCsv, GROUPINGS } from "../diagnose/capacity/csv.ts";
-import { capacityOf } from "./views/capacity.ts";
-import { protectionIn } from "./views/protection.ts";
 import * as z from "zod";
+import { capacityCsv, GROUPINGS } from "../diagnose/capacity/csv.ts";
 import { systemClock } from "../runtime/clock.ts";
 import { actionSchema, denialsIn, type Prepared, prepare } from "./actions.ts";
 import { type Change, changesBetween } from "./changes.ts";
 import type { Host } from "./host.ts";
 import { type Job, Jobs } from "./jobs.ts";
 import { type Look, readLook, readTeamLook } from "./look.ts";
+import { capacityOf } from "./views/capacity.ts";
 import { nodeOf, nodesOf } from "./views/nodes.ts";
 import { overviewOf } from "./views/overview.ts";
+import { protectionIn } from "./views/protection.ts";
 import { volumeOf, volumesOf } from "./views/volumes.ts";
 import { type Freshness, Watcher } from "./watcher.ts";
 
@@ -63,7 +63,14 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
   function pulse(): Pulse {
     const problems = watcher.latest?.status.problems ?? [];
     const errors = problems.filter(({ severity }) => severity === "error").length;
-    return { ...watcher.ask(), cluster: host.cluster, team, errors, warnings: problems.length - errors, jobs: jobs.all };
+    return {
+      ...watcher.ask(),
+      cluster: host.cluster,
+      team,
+      errors,
+      warnings: problems.length - errors,
+      jobs: jobs.all,
+    };
   }
 
   const prepared = (body: unknown): Prepared => prepare(host, parsed(actionSchema, body), latest());
@@ -99,8 +106,13 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
       view((look, name) => volumeOf(host, look, name, changes)),
     )
     .get("/capacity", view(capacityOf))
-    .get("/capacity.csv", (context) => context.text(capacityCsv(latest().capacity(), parsed(z.enum(GROUPINGS), context.req.query("name")))))
-    .get("/protection", view((look) => protectionIn(host, look)))
+    .get("/capacity.csv", (context) =>
+      context.text(capacityCsv(latest().capacity(), parsed(z.enum(GROUPINGS), context.req.query("name")))),
+    )
+    .get(
+      "/protection",
+      view((look) => protectionIn(host, look)),
+    )
     .get("/denials", async (context) => context.json(await denialsIn(host, context.req.query("name") || undefined)))
     .post("/plan", async (context) => context.json(await host.plan(await context.req.text(), context.req.raw.signal)))
     .post("/dry-run", async (context) => context.json(await dryRun(context)))

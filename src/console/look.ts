@@ -23,7 +23,12 @@ export async function readLook(source: Source, options: ReadOptions): Promise<Lo
   const { pods, unseen } = reader.state;
   const state = { ...observed, ...rules, poolHistory, classHistory, pods, unseen: [...observed.unseen, ...unseen] };
   let capacity: CapacityReport | undefined;
-  return { state, status: statusOf(observed), volumes: listVolumes(state), capacity: () => (capacity ??= capacityReport(state)) };
+  return {
+    state,
+    status: statusOf(observed),
+    volumes: listVolumes(state),
+    capacity: () => (capacity ??= capacityReport(state)),
+  };
 }
 
 /** From the summaries on the claims. It asks neither LINSTOR nor for anything outside the namespace. */
@@ -37,5 +42,10 @@ export async function readTeamLook(source: Source, namespace: string | undefined
   const failure = reader.state.unseen.find(({ part }) => part === "persistentvolumeclaims");
   if (failure) throw new Error(failure.why);
   const state = { ...reader.state, unseen: [...view.unseen, ...reader.state.unseen] };
-  return { state, status: teamStatusOf(state, view.volumes), volumes: view.volumes, capacity: () => teamCapacity(view) };
+  return {
+    state,
+    status: teamStatusOf(state, view.volumes),
+    volumes: view.volumes,
+    capacity: () => teamCapacity(view),
+  };
 }

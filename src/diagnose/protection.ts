@@ -45,7 +45,11 @@ export type ClaimProtection = {
 export type Protection = { claims: ClaimProtection[]; unseen: Unseen[] };
 
 /** Of one namespace, or of all. Where a kind's CRD is not installed, it has no objects. */
-export async function readCopies(source: Source, namespace: string | undefined, withClaims = false): Promise<ClusterState> {
+export async function readCopies(
+  source: Source,
+  namespace: string | undefined,
+  withClaims = false,
+): Promise<ClusterState> {
   const reader = new StateReader(source, { tolerant: true });
   const parts = ["snapshots", "volumeBackups", ...(withClaims ? (["claims"] as const) : [])] as const;
   await Promise.all(parts.map((part) => reader.list(part, { namespace })));

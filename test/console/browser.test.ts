@@ -1,7 +1,8 @@
 // The built `zea ui` in real Chromium, against the sandbox: see scene.ts. The tests follow each other in one tab.
+
+import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
-import { readFileSync } from "node:fs";
 import { BACKUPS, CLUSTERS, SATELLITES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
 import { writeYaml } from "../../src/kube/model/yaml.ts";
 import { kinds } from "../../src/kube/resources.ts";
@@ -183,7 +184,11 @@ describe.skipIf(isSkipped)("the console", () => {
     for (const [name, hours] of Object.entries({ ledger: 1, queue: 100 })) {
       const metadata = { namespace: "billing", name };
       await scene.apply({ apiVersion, kind: BACKUPS.kind, metadata, spec: { targetName: "s3", snapshotName: name } });
-      const status = { phase: "Complete", claimName: `data-${name}-0`, snapshotTime: new Date(Date.now() - hours * 3_600_000) };
+      const status = {
+        phase: "Complete",
+        claimName: `data-${name}-0`,
+        snapshotTime: new Date(Date.now() - hours * 3_600_000),
+      };
       await scene.client.patch(BACKUPS, metadata, "merge", { status }, { subresource: "status" });
     }
     await go(page, "#/protection");
@@ -206,7 +211,8 @@ describe.skipIf(isSkipped)("the console", () => {
     await shows(card(tab, "Replicas"), /node-1.*UpToDate.*node-2.*UpToDate/s);
     await shows(card(tab, "Space"), /Requested\s+40Gi/);
     await shows(content, "You lack permission to create volumesnapshots, patch persistentvolumeclaims");
-    for (const verb of ["Snapshot", "Grow", "Scale", "Move"]) expect(await button(tab, `Not allowed: ${verb}`).isDisabled()).toBe(true);
+    for (const verb of ["Snapshot", "Grow", "Scale", "Move"])
+      expect(await button(tab, `Not allowed: ${verb}`).isDisabled()).toBe(true);
     await inspect(tab, "team-volume");
     await go(tab, "#/map");
     await shows(content, "This page is about the whole cluster");
@@ -214,7 +220,8 @@ describe.skipIf(isSkipped)("the console", () => {
 
     const ask = async (path, more) =>
       (await fetch(`${own.origin}/api/${path}`, { headers: { authorization: `Bearer ${own.key}` }, ...more })).text();
-    for (const view of ["overview", "volumes", "capacity", "protection"]) expect(await ask(view)).not.toMatch(/billing|monitoring/);
+    for (const view of ["overview", "volumes", "capacity", "protection"])
+      expect(await ask(view)).not.toMatch(/billing|monitoring/);
     expect(await ask("capacity")).toContain("data-orders-0");
     const body = JSON.stringify({ action: "grow", namespace: "shop", claim: "data-orders-0", size: "1Ti" });
     expect(await ask("dry-run", { method: "POST", body })).toMatch(/"accepted":false.*forbidden/);
@@ -368,7 +375,8 @@ describe.skipIf(isSkipped)("the console", () => {
       const pages = {
         "#/map/node-2": /If it went down/,
         "#/volumes/shop/data-orders-0": /Events/,
-        "#/volumes": /5 in all/, "#/capacity": /The other nodes|No other node/,
+        "#/volumes": /5 in all/,
+        "#/capacity": /The other nodes|No other node/,
         "#/": /Trouble/,
       };
       for (const [hash, text] of Object.entries(pages)) await go(page, hash).then(() => shows(main(), text));

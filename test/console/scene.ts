@@ -1,14 +1,14 @@
 // A small shop in the sandbox, for the console's tests and its screenshot. Kubernetes, the operator and the fail-over
 // agents are real. Nodes, LINSTOR and DRBD are simulated.
 import { join } from "node:path";
+import { historyData } from "../../src/cluster/capacity/history.ts";
 import { CLUSTERS } from "../../src/cluster/kinds.ts";
 import { isReady } from "../../src/decide/pods.ts";
 import { isTrue } from "../../src/kube/model/conditions.ts";
 import { kinds } from "../../src/kube/resources.ts";
+import { POOL_HISTORY } from "../../src/render/names.ts";
 import { createLogger } from "../../src/runtime/log.ts";
 import { output } from "../../src/runtime/subprocess.ts";
-import { historyData } from "../../src/cluster/capacity/history.ts";
-import { POOL_HISTORY } from "../../src/render/names.ts";
 import { installProtect } from "../../src/sandbox/protect.ts";
 import { startSandbox } from "../../src/sandbox/sandbox.ts";
 import { simulateDisks } from "../../src/sandbox/simulated-hardware.ts";
@@ -44,7 +44,10 @@ const storageClass = {
 
 /** A made-up week in which node-1's pool has grown by 3 GiB a day, to the 85 GiB that it holds. */
 export function poolHistory(namespace: string) {
-  const samples = Array.from({ length: 7 }, (_, day) => [Date.now() - (7 - day) * 86_400_000, (64 + 3 * day) * 2 ** 30]);
+  const samples = Array.from({ length: 7 }, (_, day) => [
+    Date.now() - (7 - day) * 86_400_000,
+    (64 + 3 * day) * 2 ** 30,
+  ]);
   const data = historyData(new Map([["replicated/node-1/fast", samples]]), Date.now());
   return { apiVersion: "v1", kind: "ConfigMap", metadata: { namespace, name: POOL_HISTORY }, data };
 }

@@ -56,7 +56,17 @@ test("the browser is given a private file and not the key, and the file goes onc
 
 test("nothing of the cluster is told or done without the key", async () => {
   const wrong = ui.key.replace(/^./, (first) => (first === "a" ? "b" : "a"));
-  for (const path of ["pulse", "overview", "volumes", "volume?name=a/b", "nodes", "denials", "capacity", "capacity.csv?name=pool", "protection"]) {
+  for (const path of [
+    "pulse",
+    "overview",
+    "volumes",
+    "volume?name=a/b",
+    "nodes",
+    "denials",
+    "capacity",
+    "capacity.csv?name=pool",
+    "protection",
+  ]) {
     expect((await fetch(`${ui.origin}/api/${path}`)).status).toBe(401);
     expect((await ask(path, wrong)).status).toBe(401);
   }

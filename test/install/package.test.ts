@@ -50,8 +50,8 @@ describe.skipIf(!process.env.ZEA_TEST_PACKAGE)("outside the checkout (needs ZEA_
     expect(await output(join(bin, "zea"), ["sandbox", "--once"], options)).toMatch(/linstorcluster +True/);
 
     const cluster = emptyCluster();
- onTestFinished(() => cluster.close().closeAllConnections());
- const server = `--server=http://127.0.0.1:${await listen(cluster)}`;
+    onTestFinished(() => cluster.close().closeAllConnections());
+    const server = `--server=http://127.0.0.1:${await listen(cluster)}`;
     const ui = await startUi(join(bin, "zea"), ["--no-open", server], { cwd: folder, env: { HOME: folder } });
     onTestFinished(ui.stop);
     expect(await (await fetch(`${ui.origin}/page.js`)).text()).toContain("Pick a node");

@@ -97,6 +97,7 @@ rules:
   resources:
   - persistentvolumes
   verbs:
+  - get
   - list
   - watch
   - patch

@@ -5,7 +5,10 @@ import { connected } from "../connection.ts";
 import { type DiagnoseFlags, present } from "./command.ts";
 import { toned } from "./screen.ts";
 
-export async function showProtection(namespace: string | undefined, flags: DiagnoseFlags & { recent: number }): Promise<void> {
+export async function showProtection(
+  namespace: string | undefined,
+  flags: DiagnoseFlags & { recent: number },
+): Promise<void> {
   const state = await connected(flags, (source) => readCopies(source, namespace, true));
   const report = protectionOf(state, flags.recent);
   const ago = (time: string | undefined): string => (time ? `${ageText(time, state.at)} ago` : "-");

@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import type { Command } from "commander";
 import { RUN_REQUEST } from "../../api/schedule.ts";
 import { ifServed, SCHEDULES } from "../../cluster/kinds.ts";
+import { RECENT_MS } from "../../diagnose/protection.ts";
 import { listSchedules, type ScheduleEntry } from "../../diagnose/status/schedules.ts";
 import { ageText } from "../../diagnose/words.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -10,13 +11,12 @@ import { hasStatus } from "../../kube/errors.ts";
 import { currentCondition } from "../../kube/model/conditions.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { connected } from "../connection.ts";
+import { durationOption } from "../go-flags.ts";
 import { namespacedName, namespaceName } from "../namespace.ts";
 import { confirm, type Ending, EXIT, follow } from "../node/dialogue.ts";
 import { type OperationFlags, operate, withOperationFlags } from "../operation.ts";
 import type { Progress } from "../progress.ts";
 import { type DiagnoseFlags, present, withDiagnoseFlags } from "./command.ts";
-import { RECENT_MS } from "../../diagnose/protection.ts";
-import { durationOption } from "../go-flags.ts";
 import { showProtection } from "./protection.ts";
 import { type Screen, toned } from "./screen.ts";
 
@@ -36,7 +36,10 @@ export function defineSchedules(program: Command): void {
     });
 }
 
-async function list(namespace: string | undefined, flags: DiagnoseFlags & { claims?: boolean; recent: number }): Promise<void> {
+async function list(
+  namespace: string | undefined,
+  flags: DiagnoseFlags & { claims?: boolean; recent: number },
+): Promise<void> {
   if (flags.claims) return showProtection(namespace, flags);
   const found = await connected(flags, ({ client }) =>
     ifServed(client, SCHEDULES, client.list(SCHEDULES, { namespace })),

@@ -4,10 +4,10 @@ import { serveConsole } from "../../console/server.ts";
 import { INTERVAL_MS } from "../../diagnose/status/pace.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { invoked } from "../completion.ts";
-import { inScope, withScopeFlags } from "../diagnose/scope.ts";
 import { withConnectionFlags } from "../connection.ts";
 import { accessOf } from "../connection-flags.ts";
 import { interruptible } from "../diagnose/command.ts";
+import { inScope, withScopeFlags } from "../diagnose/scope.ts";
 import { durationOption } from "../go-flags.ts";
 import { fail, withPlainErrors } from "../program.ts";
 import { printable } from "../terminal.ts";
@@ -25,7 +25,7 @@ async function serve(given: UiFlags): Promise<void> {
     interruptible(async (signal) => {
       const ended = once(signal, "abort");
       const { flags } = scope;
- const host = await hostFor(scope, access);
+      const host = await hostFor(scope, access);
       const { link, visited } = await serveConsole(host, flags.port, signal);
       const warning = "Whoever has this link can act with your rights from this machine. Ctrl-C ends.";
       process.stdout.write(`The console for ${printable(host.cluster)}:\n\n  ${link}\n\n${warning}\n`);
@@ -44,6 +44,8 @@ const command = withPlainErrors(new Command("zea ui"))
   .option("--no-open", "only print the link")
   .addOption(durationOption("--interval", "the least time between two looks at the cluster", INTERVAL_MS));
 
-await invoked(withScopeFlags(withConnectionFlags(command)).action(serve)).parseAsync().catch(fail);
+await invoked(withScopeFlags(withConnectionFlags(command)).action(serve))
+  .parseAsync()
+  .catch(fail);
 // A reading or a rest may be under way.
 process.exit();

@@ -6,8 +6,8 @@ import { fileURLToPath } from "node:url";
 import type { Host } from "../../console/host.ts";
 import type { KubeAccess } from "../../kube/access.ts";
 import { run } from "../../runtime/subprocess.ts";
-import type { Scope, ScopeFlags } from "../diagnose/scope.ts";
 import { accessOf } from "../connection-flags.ts";
+import type { Scope, ScopeFlags } from "../diagnose/scope.ts";
 import { asTyped } from "../invocation.ts";
 import { commandForCluster, connectionArguments } from "../suggested-command.ts";
 import { drawnPlan } from "./plan.ts";
@@ -17,7 +17,10 @@ export type UiFlags = ScopeFlags & { port: number; open: boolean; interval: numb
 const besideBundle = (name: string): string => fileURLToPath(new URL(name, import.meta.url));
 
 /** `flags` name the context, so that `kubectl config use-context` in another terminal changes nothing here. */
-export async function hostFor({ connection, flags, namespace, isTeam }: Scope<UiFlags>, access: KubeAccess): Promise<Host> {
+export async function hostFor(
+  { connection, flags, namespace, isTeam }: Scope<UiFlags>,
+  access: KubeAccess,
+): Promise<Host> {
   async function argumentsFor(args: string[]): Promise<string[]> {
     if ((await accessOf(flags, process.env)).access.server !== access.server)
       throw new Error("the kubeconfig now leads to another cluster than this page shows; start `zea ui` again");

@@ -12,7 +12,13 @@ import { Informer, type InformerOptions } from "../../kube/informer.ts";
 import { timestamp } from "../../kube/model/object.ts";
 import { kinds, type Resource } from "../../kube/resources.ts";
 import { CLAIM_RECORD, recordOfClaim } from "../../protect/claim-record.ts";
-import { localPoolObstacle, notSeen, type Obstacle, replicatedPoolObstacle, wayToSnapshot } from "../../protect/obstacles.ts";
+import {
+  localPoolObstacle,
+  notSeen,
+  type Obstacle,
+  replicatedPoolObstacle,
+  wayToSnapshot,
+} from "../../protect/obstacles.ts";
 import { isOverdue } from "../../protect/schedules/snapshots.ts";
 import { diagnosis } from "../../reasons/catalogue.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
@@ -35,7 +41,11 @@ const refusal = ({ message, remedy }: Obstacle): Error => new Error(`${message} 
 
 /** The class to use, which may have yet to be created. It throws if a schedule would pass the claim over. */
 async function checkedClass(connection: Connection, claim: Claim, className?: string): Promise<SnapshotClass> {
-  async function load<T>(resource: Resource<T>, name?: string, index?: InformerOptions<T>["index"]): Promise<Informer<T>> {
+  async function load<T>(
+    resource: Resource<T>,
+    name?: string,
+    index?: InformerOptions<T>["index"],
+  ): Promise<Informer<T>> {
     const scope = name ? { fieldSelector: `metadata.name=${name}`, namespace: claim.metadata.namespace } : {};
     const cache = new Informer(connection.client, resource, { ...scope, index, log: createLogger("error") });
     await cache.load(new AbortController().signal);
@@ -58,8 +68,11 @@ async function checkedClass(connection: Connection, claim: Claim, className?: st
 
   let obstacle = isLocalDriver(driver) ? localPoolObstacle(view, way.pv) : undefined;
   if (driver === CSI_DRIVER) {
-    const { pools, resources } = await connection.linstor((linstor) => readLinstor(linstor, ["pools", "resources"], {}, []));
-    obstacle = pools && resources ? replicatedPoolObstacle({ pools, resources }, way.pv) : notSeen("LINSTOR gave no answer");
+    const { pools, resources } = await connection.linstor((linstor) =>
+      readLinstor(linstor, ["pools", "resources"], {}, []),
+    );
+    obstacle =
+      pools && resources ? replicatedPoolObstacle({ pools, resources }, way.pv) : notSeen("LINSTOR gave no answer");
   }
   if (obstacle) throw refusal(obstacle);
   return way.snapshotClass;
@@ -69,7 +82,9 @@ async function checkedClass(connection: Connection, claim: Claim, className?: st
 async function requireHealthy({ client }: Connection, claim: Claim): Promise<undefined> {
   const { state = "Unknown" } = (await readPublished(client, [claim], [])).get(claim.metadata.uid)?.health ?? {};
   if (state === "Healthy") return undefined;
-  throw new Error(`its volume is ${state}; wait until it is Healthy, or ask an administrator, who can see whether a snapshot is safe`);
+  throw new Error(
+    `its volume is ${state}; wait until it is Healthy, or ask an administrator, who can see whether a snapshot is safe`,
+  );
 }
 
 async function snapshot({ connection, flags, progress, report }: Run<Flags>, label: string): Promise<Ending> {
@@ -78,7 +93,9 @@ async function snapshot({ connection, flags, progress, report }: Run<Flags>, lab
   const claim = await client.get(kinds.PersistentVolumeClaim, target);
   if (claim?.status?.phase !== "Bound") throw new Error(`there is no bound claim ${label}; see \`zea volumes\``);
   if (!(await client.serves(SNAPSHOTS))) throw refusal(diagnosis("SnapshotsNotInstalled", {}));
-  const chosen = await ((await seesCluster(connection)) ? checkedClass(connection, claim, flags.class) : requireHealthy(connection, claim));
+  const chosen = await ((await seesCluster(connection))
+    ? checkedClass(connection, claim, flags.class)
+    : requireHealthy(connection, claim));
 
   const stamp = timestamp(new Date()).replace(/[-:Z]/g, "").replace("T", "-");
   const metadata = { namespace: target.namespace, name: flags.name ?? `${target.name.slice(0, 200)}-${stamp}` };
@@ -93,7 +110,9 @@ async function snapshot({ connection, flags, progress, report }: Run<Flags>, lab
   const newClass = chosen?.metadata.uid ? undefined : chosen;
   if (newClass) progress.say(`No VolumeSnapshotClass fits, so ${className} is created.`);
   if (!chosen) progress.say("You may not see how full its pools are, so that is not checked.");
-  progress.say(`${label} gets the snapshot ${metadata.name}, of ${className ? `class ${className}` : "the default class"}.`);
+  progress.say(
+    `${label} gets the snapshot ${metadata.name}, of ${className ? `class ${className}` : "the default class"}.`,
+  );
   Object.assign(report, { ...metadata, dryRun: Boolean(flags.dryRun) });
   const ending = await confirm({ ...flags, yes: true });
   if (ending) return ending;
@@ -107,5 +126,10 @@ async function snapshot({ connection, flags, progress, report }: Run<Flags>, lab
     const message = made.status?.error?.message ?? "waiting for the snapshot controller";
     return isOverdue(made, Date.now()) ? { code: EXIT.failed, message: `error: ${message}` } : message;
   }
-  return follow(progress, flags, look, `\`kubectl get volumesnapshots -n ${target.namespace}\` shows when it is ready.`);
+  return follow(
+    progress,
+    flags,
+    look,
+    `\`kubectl get volumesnapshots -n ${target.namespace}\` shows when it is ready.`,
+  );
 }

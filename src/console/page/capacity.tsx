@@ -34,7 +34,12 @@ const POOL_COLUMNS: Column<Pool>[] = [
   {
     title: "Full",
     order: ({ percent = -1 }) => percent,
-    cell: (pool) => (pool.percent === undefined ? "?" : <Meter percent={pool.percent} tone={pool.tone} label={`Use of ${nameOf(pool)}`} />),
+    cell: (pool) =>
+      pool.percent === undefined ? (
+        "?"
+      ) : (
+        <Meter percent={pool.percent} tone={pool.tone} label={`Use of ${nameOf(pool)}`} />
+      ),
   },
   bytes("Size", ({ sizeBytes }) => sizeBytes),
   bytes("Used", ({ usedBytes }) => usedBytes),
@@ -43,11 +48,13 @@ const POOL_COLUMNS: Column<Pool>[] = [
     title: "Of size",
     right: true,
     order: ({ overcommitment = -1 }) => overcommitment,
-    cell: ({ overcommitment: ratio }) => (ratio === undefined ? "?" : ratio > 1 ? <b>{ratio.toFixed(2)}×</b> : `${ratio.toFixed(2)}×`),
+    cell: ({ overcommitment: ratio }) =>
+      ratio === undefined ? "?" : ratio > 1 ? <b>{ratio.toFixed(2)}×</b> : `${ratio.toFixed(2)}×`,
   },
   {
     title: "Runs out",
-    order: ({ forecast }) => (forecast.state === "Filling" ? Date.parse(forecast.fullAt) : forecast.state === "Full" ? 0 : Number.MAX_VALUE),
+    order: ({ forecast }) =>
+      forecast.state === "Filling" ? Date.parse(forecast.fullAt) : forecast.state === "Full" ? 0 : Number.MAX_VALUE,
     cell: ({ runsOut, isShort }) => (isShort ? <Badge tone="warn">{runsOut}</Badge> : runsOut),
   },
 ];
@@ -56,7 +63,15 @@ const USAGE_COLUMNS: Column<Usage>[] = [
   {
     title: "Of request",
     cell: ({ usedBytes, requestedBytes }) =>
-      usedBytes === undefined ? "?" : <Meter percent={Math.min((100 * usedBytes) / (requestedBytes || 1), 100)} tone="dim" label="Used of the request" />,
+      usedBytes === undefined ? (
+        "?"
+      ) : (
+        <Meter
+          percent={Math.min((100 * usedBytes) / (requestedBytes || 1), 100)}
+          tone="dim"
+          label="Used of the request"
+        />
+      ),
   },
   bytes("Requested", ({ requestedBytes }) => requestedBytes),
   bytes("Used", ({ usedBytes }) => usedBytes),
@@ -93,7 +108,10 @@ function Forecast({ pool }: { pool: Pool }): JSX.Element {
         ? `Full ${runsOut}, at ${sizeText(forecast.bytesPerDay)} a day.`
         : { Full: "It is full.", Steady: "Steady: not full within a year." }[forecast.state];
   return (
-    <Card title={`Pool ${nameOf(pool)}`} aside={isShort ? <Badge tone="warn">{words}</Badge> : <span class="small">{words}</span>}>
+    <Card
+      title={`Pool ${nameOf(pool)}`}
+      aside={isShort ? <Badge tone="warn">{words}</Badge> : <span class="small">{words}</span>}
+    >
       {history.length > 1 ? (
         <PoolPlot key={nameOf(pool)} pool={pool} label={`Use of ${nameOf(pool)} over time. ${words}`} />
       ) : (
@@ -113,7 +131,8 @@ function Download({ by }: { by: Grouping }): JSX.Element {
     URL.revokeObjectURL(href);
     setError("");
   }
-  const download = (): void => void request(`capacity.csv?name=${by}`).then(save, (cause: unknown) => setError(messageOf(cause)));
+  const download = (): void =>
+    void request(`capacity.csv?name=${by}`).then(save, (cause: unknown) => setError(messageOf(cause)));
   return (
     <span class="buttons">
       <span role="alert">{error}</span>
@@ -148,9 +167,15 @@ function Tables({ report, route: { name, query } }: { report: Capacity; route: R
         </span>
         <Download by={by} />
       </header>
-      {by === "pool" && <Table {...common} columns={POOL_COLUMNS} rows={report.pools} keyOf={(one) => `${one.kind} ${nameOf(one)}`} />}
-      {by === "namespace" && <Table {...common} columns={NAMESPACE_COLUMNS} rows={report.namespaces} keyOf={(one) => one.namespace} />}
-      {by === "volume" && <Table {...common} columns={VOLUME_COLUMNS} rows={report.volumes} keep={isWanted} keyOf={(one) => one.name} />}
+      {by === "pool" && (
+        <Table {...common} columns={POOL_COLUMNS} rows={report.pools} keyOf={(one) => `${one.kind} ${nameOf(one)}`} />
+      )}
+      {by === "namespace" && (
+        <Table {...common} columns={NAMESPACE_COLUMNS} rows={report.namespaces} keyOf={(one) => one.namespace} />
+      )}
+      {by === "volume" && (
+        <Table {...common} columns={VOLUME_COLUMNS} rows={report.volumes} keep={isWanted} keyOf={(one) => one.name} />
+      )}
     </div>
   );
 }
@@ -162,13 +187,17 @@ export function CapacityPage(route: Route): JSX.Element {
       <Loading view={useView<Capacity>("capacity")}>
         {(report) => {
           const { pools, nodeLoss, unseen } = report;
-          const pool = pools.find((one) => nameOf(one) === route.name) ?? pools.find(({ isShort }) => isShort) ?? pools[0];
+          const pool =
+            pools.find((one) => nameOf(one) === route.name) ?? pools.find(({ isShort }) => isShort) ?? pools[0];
           return (
             <>
               <NotSeen unseen={unseen} />
               {pool && (
                 <>
-                  <Notice tone={!nodeLoss ? "dim" : nodeLoss.fits ? "good" : "warn"} title="If the largest node is lost">
+                  <Notice
+                    tone={!nodeLoss ? "dim" : nodeLoss.fits ? "good" : "warn"}
+                    title="If the largest node is lost"
+                  >
                     {nodeLoss?.text ?? "Not known, since not all could be seen."}
                   </Notice>
                   <Forecast pool={pool} />
@@ -176,7 +205,8 @@ export function CapacityPage(route: Route): JSX.Element {
               )}
               <Tables report={report} route={route} />
               <p class="small">
-                A volume's use is that of one copy. A pool has promised the sizes of all its replicas. ~ is estimated from the pool's total.
+                A volume's use is that of one copy. A pool has promised the sizes of all its replicas. ~ is estimated
+                from the pool's total.
               </p>
             </>
           );

@@ -1,14 +1,14 @@
 import { type JSX, render } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
 import { ActionDialog, type Offer, OfferContext } from "./actions.tsx";
+import { CapacityPage } from "./capacity.tsx";
 import { Banner, type MenuEntry, Sidebar } from "./frame.tsx";
 import { LiveContext, usePulse } from "./live.ts";
-import { CapacityPage } from "./capacity.tsx";
-import { ProtectionPage } from "./protection.tsx";
 import { MapPage } from "./map.tsx";
 import { OverviewPage } from "./overview.tsx";
 import { Empty, Heading } from "./parts.tsx";
 import { PlanPage } from "./plan.tsx";
+import { ProtectionPage } from "./protection.tsx";
 import { linkTo, type Route, useRoute } from "./route.ts";
 import { VolumePage } from "./volume.tsx";
 import { VolumesPage } from "./volumes.tsx";
@@ -44,7 +44,8 @@ function LockedPage({ title }: { title: string }): JSX.Element {
     <>
       <Heading title={title} />
       <Empty icon="lock" title="This page is about the whole cluster">
-        It needs the right to list PersistentVolumes and Nodes. If you have that, run <code>zea ui</code> without <code>-n</code>.
+        It needs the right to list PersistentVolumes and Nodes. If you have that, run <code>zea ui</code> without{" "}
+        <code>-n</code>.
       </Empty>
     </>
   );

@@ -64,7 +64,12 @@ export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetai
               <Consequences title="Pods" all={outage.pods} />
               <Consequences title="Volumes" all={outage.volumes} />
               <Command text={outage.command} />
-{afterLoss && (<><h3>If it stayed down</h3><p>{afterLoss}</p></>)}
+              {afterLoss && (
+                <>
+                  <h3>If it stayed down</h3>
+                  <p>{afterLoss}</p>
+                </>
+              )}
               {hasSatellite && <Actions offers={[offer]} />}
               <Causes causes={why.causes.filter(({ blocking }) => !blocking)} />
             </>

@@ -142,7 +142,9 @@ function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
         <p class="calm">
           {rollout?.paused
             ? "Rollouts are paused. Nothing else is going on."
-            : rollout ? "No rollout, repair or removal is going on." : "No resync or action is under way."}
+            : rollout
+              ? "No rollout, repair or removal is going on."
+              : "No resync or action is under way."}
         </p>
       )}
       <ul class="rows">

@@ -36,7 +36,10 @@ function optionsFor(element: HTMLElement): Plot.Options {
   const [accent, soft] = [colour("var(--accent)"), colour("var(--soft)")];
   const lines = { stroke: colour("var(--line)"), width: 1 };
   const axis = { stroke: soft, grid: lines, ticks: lines, font: "12px Inter, sans-serif" };
-  const series = { value: (_: Plot, bytes: number | null) => (bytes === null ? "" : sizeText(bytes)), points: { show: false } };
+  const series = {
+    value: (_: Plot, bytes: number | null) => (bytes === null ? "" : sizeText(bytes)),
+    points: { show: false },
+  };
   return {
     width: element.clientWidth,
     height: HEIGHT,
@@ -46,7 +49,13 @@ function optionsFor(element: HTMLElement): Plot.Options {
     axes: [axis, { ...axis, size: 56, incrs: STEPS, values: (_, all) => all.map(sizeText) }],
     series: [
       {},
-      { ...series, label: "Used", stroke: accent, width: 2, fill: colour("color-mix(in srgb, var(--accent) 14%, transparent)") },
+      {
+        ...series,
+        label: "Used",
+        stroke: accent,
+        width: 2,
+        fill: colour("color-mix(in srgb, var(--accent) 14%, transparent)"),
+      },
       { ...series, label: "Forecast", stroke: colour("var(--warn)"), width: 2, dash: [8, 6] },
       { ...series, label: "Size", stroke: soft, width: 1.5, dash: [2, 4] },
     ],

@@ -57,8 +57,12 @@ export function ProtectionPage({ query }: Route): JSX.Element {
           <>
             <NotSeen unseen={unseen} />
             {lacking > 0 && (
-              <Notice tone="warn" title={`No backup in the last ${recentHours} hours: ${lacking} of ${counted(claims.length, "claim")}`}>
-                Replicas repeat a mistake at once, and a snapshot lies on the volume's own disks. Only a backup outlives them.
+              <Notice
+                tone="warn"
+                title={`No backup in the last ${recentHours} hours: ${lacking} of ${counted(claims.length, "claim")}`}
+              >
+                Replicas repeat a mistake at once, and a snapshot lies on the volume's own disks. Only a backup outlives
+                them.
               </Notice>
             )}
             {claims.length > 0 && claims.every(({ tone }) => tone === "good") && (
@@ -74,7 +78,8 @@ export function ProtectionPage({ query }: Route): JSX.Element {
                 onChange={({ sort = schedulesSort, page }) => change({ schedulesSort: sort, schedulesPage: page })}
                 empty={
                   <Empty icon="protection" title="No schedule was seen">
-                    A <code>VolumeSchedule</code> snapshots a namespace's claims at set times. Whoever may edit the namespace can create one.
+                    A <code>VolumeSchedule</code> snapshots a namespace's claims at set times. Whoever may edit the
+                    namespace can create one.
                   </Empty>
                 }
               />

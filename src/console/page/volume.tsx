@@ -1,15 +1,28 @@
 /** One volume: the chain from pod to disk, its replicas, and what has happened to it. */
 import type { JSX } from "preact";
+import type { VolumeUsage } from "../../cluster/capacity/usage.ts";
 import type { VolumeEntry } from "../../cluster/volumes.ts";
 import { sizeText } from "../../diagnose/words.ts";
 import type { VolumeDetail } from "../views/volumes.ts";
 import { Actions, type Offer } from "./actions.tsx";
-import type { VolumeUsage } from "../../cluster/capacity/usage.ts";
 import { knownSize, snapshotSize } from "./capacity.tsx";
 import { Icon } from "./icons.tsx";
 import { useView } from "./live.ts";
 import { Changes } from "./overview.tsx";
-import { Badge, Card, Command, Few, Heading, Loading, Meter, NotSeen, Prose, Time, timeText, VolumeState } from "./parts.tsx";
+import {
+  Badge,
+  Card,
+  Command,
+  Few,
+  Heading,
+  Loading,
+  Meter,
+  NotSeen,
+  Prose,
+  Time,
+  timeText,
+  VolumeState,
+} from "./parts.tsx";
 import { linkTo, type Route } from "./route.ts";
 import { Causes, Chain } from "./why.tsx";
 
@@ -26,7 +39,10 @@ function offersFor({ volume, claim, nodes, copies }: VolumeDetail): Offer[] {
   };
   const grow: Offer = { ...common, action: "grow", verb: "Grow", fields: [size] };
   const ready = (copies?.list ?? []).filter(({ state }) => state === "Ready");
-  const choices = ready.map(({ kind, name, at }): [string, string] => [`${kind}=${name}`, `${timeText(at)}: ${kind} ${name}`]);
+  const choices = ready.map(({ kind, name, at }): [string, string] => [
+    `${kind}=${name}`,
+    `${timeText(at)}: ${kind} ${name}`,
+  ]);
   const restore: Offer = {
     ...common,
     action: "restore",
@@ -37,7 +53,12 @@ function offersFor({ volume, claim, nodes, copies }: VolumeDetail): Offer[] {
     ],
   };
   const ofBothKinds: Offer[] = [
-    { ...common, action: "snapshot", verb: "Snapshot", fields: [{ name: "name", label: "Name", hint: "The claim's, with the time" }] },
+    {
+      ...common,
+      action: "snapshot",
+      verb: "Snapshot",
+      fields: [{ name: "name", label: "Name", hint: "The claim's, with the time" }],
+    },
     ...(ready.length > 0 ? [restore] : []),
     grow,
   ];
@@ -204,9 +225,12 @@ export function VolumePage({ name }: Route): JSX.Element {
               <div class="stack wide">
                 {volume && <Replicas replicas={volume.replicas} resyncs={resyncs} />}
                 {usage && <Usage {...usage} />}
-<Changes changes={changes} />
+                <Changes changes={changes} />
               </div>
-              <div class="stack wide">{copies && <Copies {...copies} />}{events && <Events {...events} />}</div>
+              <div class="stack wide">
+                {copies && <Copies {...copies} />}
+                {events && <Events {...events} />}
+              </div>
             </div>
           </>
         )}

@@ -14,7 +14,10 @@ export function capacityOf({ capacity }: Look) {
       runsOut: forecastText(pool.forecast, now),
       isShort: fillsSoon(pool, now) || pool.forecast.state === "Full",
     })),
-    nodeLoss: nodeLoss && { fits: nodeLoss.verdict === "Fits" && nodeLoss.onlyCopies === 0, text: nodeLossText(nodeLoss) },
+    nodeLoss: nodeLoss && {
+      fits: nodeLoss.verdict === "Fits" && nodeLoss.onlyCopies === 0,
+      text: nodeLossText(nodeLoss),
+    },
     namespaces,
     volumes,
     unseen,

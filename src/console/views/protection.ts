@@ -10,7 +10,10 @@ export async function protectionIn({ source, team }: Host, { state, status }: Lo
     claims,
     lacking: claims.filter(lacksBackup).length,
     recentHours: RECENT_MS / 3_600_000,
-    unseen: [...state.unseen.filter(({ part }) => ["claims", "schedules", "volumeschedules"].includes(part)), ...unseen],
+    unseen: [
+      ...state.unseen.filter(({ part }) => ["claims", "schedules", "volumeschedules"].includes(part)),
+      ...unseen,
+    ],
   };
 }
 

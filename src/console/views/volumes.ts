@@ -1,11 +1,11 @@
 /** The list of volumes, and one volume's page. */
 import { StateReader } from "../../cluster/reader.ts";
+import { listCopies, readCopies } from "../../diagnose/protection.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { compareText } from "../../kube/model/object.ts";
 import { type Change, labelOf } from "../changes.ts";
 import type { Host } from "../host.ts";
 import type { Look } from "../look.ts";
-import { listCopies, readCopies } from "../../diagnose/protection.ts";
 import { resyncsOf } from "./resyncs.ts";
 import { whyOf } from "./why.ts";
 
@@ -55,7 +55,10 @@ export async function volumeOf(host: Host, look: Look, label: string, changes: C
     claim: isClaim ? { namespace, claim } : undefined,
     resyncs: resyncsOf({ ...look, volumes: volume ? [volume] : [] }),
     usage: volume && look.capacity().volumes.find(({ name }) => name === volume.name),
-    copies: stored && { list: listCopies(stored).filter((one) => one.claim === `${namespace}/${claim}`), unseen: stored.unseen },
+    copies: stored && {
+      list: listCopies(stored).filter((one) => one.claim === `${namespace}/${claim}`),
+      unseen: stored.unseen,
+    },
     why,
     events,
     changes: own.slice(0, SHOWN.events).map(({ names: _, ...change }) => change),

@@ -120,8 +120,20 @@ export function statusOf(observed: Observed): StatusReport {
 export function teamStatusOf(observed: Observed, volumes: VolumeEntry[]): StatusReport {
   const { namespace, unseen } = observed;
   const schedules = listSchedules(observed.schedules ?? [], observed.at);
-  const problems = [...volumes.flatMap(volumeProblem), ...claimProblems(observed), ...scheduleProblems(schedules, namespace)];
-  return { namespace, problems: problems.sort(errorsFirst), activities: [], nodes: [], volumes: countsOf(volumes), schedules, unseen };
+  const problems = [
+    ...volumes.flatMap(volumeProblem),
+    ...claimProblems(observed),
+    ...scheduleProblems(schedules, namespace),
+  ];
+  return {
+    namespace,
+    problems: problems.sort(errorsFirst),
+    activities: [],
+    nodes: [],
+    volumes: countsOf(volumes),
+    schedules,
+    unseen,
+  };
 }
 
 const errorsFirst = (a: Problem, b: Problem): number => Number(b.severity === "error") - Number(a.severity === "error");

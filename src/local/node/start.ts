@@ -114,7 +114,10 @@ async function serveNode(options: LocalNodeOptions, state: State, log: Logger, s
 
   const tasks = [
     manager.run(signal),
-    runVolumeController({ client, names, nodeName, podUid, manager, fileSystemBytes, log, registry: state.registry }, signal),
+    runVolumeController(
+      { client, names, nodeName, podUid, manager, fileSystemBytes, log, registry: state.registry },
+      signal,
+    ),
     new MoveAgent({ client, names, nodeName, manager, fences, stateDirectory, listen: options.moves, log }).run(signal),
   ];
   if (registerAs) {

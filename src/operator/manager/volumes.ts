@@ -2,13 +2,13 @@ import { SUMMARY_ANNOTATION } from "../../api/claim-summary.ts";
 import { INTEGRITY_RECORD, INTEGRITY_REQUEST } from "../../api/integrity.ts";
 import { MOVE_FROM, MOVE_TO } from "../../api/local-move.ts";
 import { REPLICAS } from "../../api/repair.ts";
+import { PROVISIONED_BY, recordedMetadata } from "../../api/volume-record.ts";
 import { stateWith } from "../../cluster/partial-state.ts";
 import type { ClusterState } from "../../cluster/state.ts";
-import { PROVISIONED_BY, recordedMetadata } from "../../api/volume-record.ts";
-import { CSI_DRIVER } from "../../render/names.ts";
 import { Informer, type InformerOptions } from "../../kube/informer.ts";
 import type { PersistentVolume, PersistentVolumeClaim } from "../../kube/model/types.generated.ts";
 import { kinds, type Resource, type Stored } from "../../kube/resources.ts";
+import { CSI_DRIVER } from "../../render/names.ts";
 import { type Context, perTerm } from "./context.ts";
 
 export const only = (all: Record<string, string> = {}, keys: string[]): Record<string, string> =>
@@ -40,7 +40,10 @@ export const REPAIR_REQUESTS = [REPLICAS, MOVE_FROM, MOVE_TO];
 function trimClaim({ apiVersion, kind, metadata, spec }: Stored<PersistentVolumeClaim>): Stored<PersistentVolumeClaim> {
   const { name, namespace, uid, resourceVersion } = metadata;
   const recorded = recordedMetadata(metadata);
-  const annotations = { ...recorded.annotations, ...only(metadata.annotations, [...REPAIR_REQUESTS, SUMMARY_ANNOTATION]) };
+  const annotations = {
+    ...recorded.annotations,
+    ...only(metadata.annotations, [...REPAIR_REQUESTS, SUMMARY_ANNOTATION]),
+  };
   return {
     ...{ apiVersion, kind, metadata: { ...recorded, name, namespace, uid, resourceVersion, annotations } },
     spec: { volumeName: spec?.volumeName },

@@ -7,7 +7,7 @@ import { backoffMs } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { runInSatellite } from "../../manager/requests.ts";
-import { volumeClaims, persistentVolumes } from "../../manager/volumes.ts";
+import { persistentVolumes, volumeClaims } from "../../manager/volumes.ts";
 import { usageResult } from "../usage/results.ts";
 import { applyRecords } from "./apply.ts";
 import { type Wanted, wantedRecords } from "./plan.ts";

@@ -4,7 +4,14 @@ import { resourceBehind } from "../../../decide/removal/workloads.ts";
 import { type Owner, ownersOf } from "../../../decide/repair/facts.ts";
 import type { PersistentVolumeClaim } from "../../../kube/model/types.generated.ts";
 import type { Context } from "../../manager/context.ts";
-import { only, REPAIR_REQUESTS, persistentVolumes, storageClasses, volumeClaims, volumesSynced } from "../../manager/volumes.ts";
+import {
+  only,
+  persistentVolumes,
+  REPAIR_REQUESTS,
+  storageClasses,
+  volumeClaims,
+  volumesSynced,
+} from "../../manager/volumes.ts";
 import { differs } from "../../manager/watch.ts";
 
 /** `onRequest` gets the LINSTOR resource of a claim whose annotations have changed, or of a new one with a `nodeList`. The result is undefined until all is known. */
