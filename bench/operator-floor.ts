@@ -50,6 +50,7 @@ export async function measureFloor(bench: Bench, work: NodeWork[]): Promise<Floo
         const address = String(await bed.until("a satellite pod", () => addresses.get(name)));
         const connection = { satellite_port: PORT.satellite, satellite_encryption_type: "PLAIN" } as const;
         await linstor.createNode({ name, net_interfaces: [{ name: "default-ipv4", address, ...connection }] });
+        await bed.until("a satellite", () => storage.linstor.world.nodes.get(name)?.status === "ONLINE");
         const props = { [POOL_BACKEND]: "/var/lib/linstor-pools/pool1" };
         await linstor.createPool(name, { storage_pool_name: "pool1", provider_kind: "FILE", props });
         const { conditions, ...status } = satellite.status as { conditions: object[] };

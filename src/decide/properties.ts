@@ -1,7 +1,12 @@
 import type { Property } from "../api/properties.ts";
 import { knowsProperty } from "../api/rules/since.ts";
 import type { Properties } from "../linstor/model/objects.ts";
-import { normaliseKey, RESYNC_WITHOUT_REPLICATION, sameValue } from "../linstor/model/properties.ts";
+import {
+  normaliseKey,
+  ON_SUSPENDED_PRIMARY,
+  RESYNC_WITHOUT_REPLICATION,
+  sameValue,
+} from "../linstor/model/properties.ts";
 
 /** Lists the keys that the operator set. No other key is ever deleted. */
 export const LAST_APPLIED = "Aux/piraeus.io/last-applied";
@@ -9,7 +14,7 @@ export const MANAGED_BY: Properties = { "Aux/piraeus.io/managed-by": "piraeus-op
 
 const CONTROLLER_DEFAULTS: Properties = {
   "DrbdOptions/Net/rr-conflict": "retry-connect",
-  "DrbdOptions/Resource/on-suspended-primary-outdated": "force-secondary",
+  [ON_SUSPENDED_PRIMARY]: "force-secondary",
   "DrbdOptions/Resource/on-no-data-accessible": "suspend-io",
   "DrbdOptions/Resource/on-no-quorum": "suspend-io",
   "DrbdOptions/AutoEvictAllowEviction": "false",

@@ -72,6 +72,9 @@ test("a split brain is told from a broken link, reported, and resolved only as c
   drbd.split("node-2");
   const chosen = [...drbd.on("node-1").blocks];
   await clusterIs(cluster, "ReplicasConsistent", "False", /default\/db: the data on node-1 and node-2 has diverged/);
+  const demotion = () =>
+    world.definitions.get("pvc-db").props.get("DrbdOptions/Resource/on-suspended-primary-outdated");
+  await expect.poll(demotion).toBe("disconnect");
   expect(await metric(cluster.operator(), "zea_volume_inconsistent", "SplitBrain")).toBe(1);
   expect(lacking(/^zea_volume_inconsistent/, await (await fetch(cluster.operator().metricsUrl)).text())).toEqual([]);
   const command = expect.stringContaining("zea volumes resolve default/db");
@@ -94,6 +97,7 @@ test("a split brain is told from a broken link, reported, and resolved only as c
   expect(drbd.nodes.map(({ blocks }) => blocks)).toEqual([chosen, chosen]);
   expect([...groups]).toEqual([expect.stringMatching(/--name pvc-db_00000_split-brain-\S+ \S*\/pvc-db_00000$/)]);
   await expect.poll(condition).toBeUndefined();
+  await expect.poll(demotion).toBeUndefined();
   await expect.poll(events).toEqual(expect.arrayContaining(["SplitBrain", "SplitBrainResolved"]));
 });
 

@@ -186,3 +186,19 @@ test("copies that end before the pools' figures show them fill no pool past 85%"
     .toEqual(["NoPlaceForReplica"]);
   expect(names.filter((name) => disks(name).includes(fullest))).toHaveLength(2);
 });
+
+test("a replica whose disk is removed by hand connects anew, and so gets its vote back", async () => {
+  await cluster.restartOperator(brisk);
+  await claim("by-hand", {});
+  const toggle = (to) =>
+    fetch(`${cluster.linstor.url}/v1/resource-definitions/by-hand/resources/node-3/toggle-disk/${to}`, {
+      method: "PUT",
+    });
+  await toggle("diskful/pool1");
+  await expect.poll(() => disks("by-hand")).toHaveLength(3);
+  await resyncs(cluster);
+  const verbs = [];
+  cluster.machine("node-3").answer = (argv) => void (argv.includes("by-hand") && verbs.push(argv[1]));
+  await toggle("diskless");
+  await expect.poll(() => verbs.filter((verb) => verb === "connect")).toHaveLength(2);
+});

@@ -68,8 +68,7 @@ const writesOf = (side: Side, keep: Side): Resolve["seen"][string] => ({
 });
 
 /**
- * It is taken on the node, not by LINSTOR. That would suspend the kept side's I/O and dial the other, and DRBD demotes
- * a suspended Primary that meets a split brain, from under its pod.
+ * It is taken on the node, not by LINSTOR. That would suspend the kept side's I/O and dial the other.
  */
 function snapshotOf(view: View, side: Side, keep: Side): Snapshot | undefined {
   const disk = view.disks.find(({ node }) => node === side.node);

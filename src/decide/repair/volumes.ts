@@ -115,3 +115,10 @@ export function dataKibOf({ replicas, sizeKib }: PlacedVolume): number {
 }
 
 export const nodesOf = (members: readonly Member[]): string[] => members.map(({ node }) => node);
+
+/** The nodes that have given up their disk between two readings, and lack `HAD_DISK`: somebody else has removed it. */
+export function formerDisks(before: PlacedVolume | undefined, after: PlacedVolume): string[] {
+  const hadOne = ({ node }: Member): boolean =>
+    before?.replicas.some((one) => one.node === node && one.diskful) ?? false;
+  return nodesOf(after.replicas.filter((one) => !one.diskful && !one.hadDisk && hadOne(one)));
+}

@@ -52,6 +52,7 @@ export function isSecretKey(key: string): boolean {
 
 /** The controller sets it on a replica whose disk has failed. */
 export const SKIP_DISK = "DrbdOptions/SkipDisk";
+export const ON_SUSPENDED_PRIMARY = "DrbdOptions/Resource/on-suspended-primary-outdated";
 
 export const RESYNC_WITHOUT_REPLICATION = "DrbdOptions/PeerDevice/resync-without-replication";
 

@@ -25,10 +25,20 @@ scenario("a split brain is made and resolved", async ({ bed, writer }) => {
   await until(async () => (await causesOf(bed, db)).some(({ reason }) => reason === "SplitBrain"));
   await record(bed, "split-brain");
 
+  const demotion = async () =>
+    (await bed.linstorGet(`/v1/resource-definitions/${db.volume}`)).props[
+      "DrbdOptions/Resource/on-suspended-primary-outdated"
+    ];
+  await until(async () => (await demotion()) === "disconnect");
+  await bed.linstor("snapshot", "create", db.volume, "by-hand");
+  await db.writes(20);
+  await bed.linstor("snapshot", "delete", db.volume, "by-hand");
+
   const resolve = (node) =>
     bed.zea("volumes", "resolve", `default/${db.name}`, "--keep", node, "--yes", "--timeout=5m");
   expect(await resolve(other)).toMatchObject({ code: 1, stderr: expect.stringContaining("in use") });
   expect(await resolve(db.node)).toMatchObject({ code: 0 });
+  await until(async () => (await demotion()) === undefined);
   expect(await bed.linstorGet("/v1/view/snapshots")).toEqual([]);
   const names = await bed.onNode(other, "lvs", "--noheadings", "--options=lv_full_name");
   await bed.onNode(other, "lvremove", "--yes", names.match(`\\S+/${db.volume}_00000_split-brain-\\w+`)[0]);

@@ -67,6 +67,19 @@ scenario("a replica moves away, and its node breaks a tie", async ({ bed, writer
   await outlivesOneDisk(bed, db);
 });
 
+scenario("a disk is removed by hand, and its node breaks a tie", async ({ bed, writer }) => {
+  const db = await writer();
+  const [third] = (await db.replicas()).diskless;
+  await bed.linstor("resource", "toggle-disk", third, db.volume, `--storage-pool=${POOL}`);
+  const summary = async () => await bed.kubectl("get", "pvc", db.name, "--output=jsonpath={.metadata.annotations}");
+  await until(async () => (await summary()).match(/UpToDate/g)?.length === 3, { what: "the operator to see the disk" });
+  await bed.linstor("resource", "toggle-disk", third, db.volume, "--diskless");
+  await until(async () =>
+    (await bed.kubectl("get", "events")).includes(`reconnecting the diskless replica on ${third}`),
+  );
+  await outlivesOneDisk(bed, db);
+});
+
 scenario("a replica moves from under its pod", async ({ bed, writer, note }) => {
   const db = await writer({ on: await quietNode(bed) });
   await volumes(bed, "move", db.name, `--from=${db.node}`);

@@ -1,5 +1,6 @@
 import { INTEGRITY_RECORD, type IntegrityRecord, recordOf } from "../../../api/integrity.ts";
 import { isListed, output, type Run } from "../../../cluster/disks/devices.ts";
+import { switchDemotion } from "../../../decide/integrity/demotion.ts";
 import { faultOf, type Pass } from "../../../decide/integrity/jobs.ts";
 import type { Snapshot, View } from "../../../decide/integrity/view.ts";
 import { unlessAbsent } from "../../../kube/client.ts";
@@ -35,6 +36,12 @@ async function takeSnapshot(context: Context, run: Run, resource: string, snapsh
       await output(run, ["lvcreate", "--snapshot", "--name", `${origin}_${name}`, `${group}/${origin}`]);
     }
   }
+}
+
+export async function setDemotion({ linstor, signal }: Context, resource: string, isOff: boolean): Promise<void> {
+  const [definition] = await linstor.client.listResourceDefinitions({ names: [resource], signal });
+  const change = definition && switchDemotion(definition.props, isOff);
+  if (change) await linstor.client.modifyResourceDefinition(definition.name, change, { signal });
 }
 
 /** Writes the record if it has changed, and tells the volume's claim what is new. Gives the volume as it then is. */

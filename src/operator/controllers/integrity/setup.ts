@@ -1,6 +1,8 @@
 import { openRequestOf, parseRequest, recordOf, verifySettings } from "../../../api/integrity.ts";
+import type { ReadVolumes } from "../../../cluster/linstor/placed-volumes.ts";
 import { inSatellites } from "../../../cluster/satellites.ts";
 import { unmet } from "../../../decide/findings.ts";
+import { isDemotionOff } from "../../../decide/integrity/demotion.ts";
 import { chooseTurns, dueAt, faultOf, isInWindow, planPass } from "../../../decide/integrity/jobs.ts";
 import { SLOW_POLL_MS } from "../../../decide/integrity/view.ts";
 import { resourceBehind } from "../../../decide/removal/workloads.ts";
@@ -11,7 +13,6 @@ import { compareText } from "../../../kube/model/object.ts";
 import type { PersistentVolume } from "../../../kube/model/types.generated.ts";
 import type { Next, WorkQueue } from "../../../kube/queue.ts";
 import type { Stored } from "../../../kube/resources.ts";
-import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { some } from "../../../runtime/model/words.ts";
 import type { Context } from "../../manager/context.ts";
@@ -21,7 +22,7 @@ import { persistentVolumes } from "../../manager/volumes.ts";
 import { differs, onChange } from "../../manager/watch.ts";
 import { isStandAlone } from "../usage/plan.ts";
 import { usageResult } from "../usage/results.ts";
-import { carryOut, writeRecord } from "./apply.ts";
+import { carryOut, setDemotion, writeRecord } from "./apply.ts";
 import { observe } from "./observe.ts";
 
 /**
@@ -44,7 +45,7 @@ export function setup(manager: Manager): void {
     if (differs(current, previous, openRequestOf)) controller.queue.add(name);
     if (differs(current, previous, (one) => faultOf(recordOf(one)))) report.add(ALL);
   });
-  usageResult(manager.context).read.add(({ resources }) => controller.survey(resources));
+  usageResult(manager.context).read.add((read) => controller.survey(read));
   signal.addEventListener("abort", () => metrics.volumeFault.reset());
   report.add(ALL);
 }
@@ -75,6 +76,8 @@ class IntegrityController {
   #turns = new Set<string>();
   /** Those whose last command failed. They go last, so that they hold up no other. */
   readonly #failing = new Set<string>();
+  /** By LINSTOR resource. See `switchDemotion`. */
+  #undemotable = new Set<string>();
 
   constructor(manager: Manager, volumes: Informer<PersistentVolume>) {
     this.#context = manager.context;
@@ -83,13 +86,18 @@ class IntegrityController {
   }
 
   /** Gets every replica in LINSTOR, about once a minute. */
-  survey(resources: LinstorResource[]): void {
+  survey({ resources, definitions }: ReadVolumes): void {
+    this.#undemotable = new Set(
+      definitions.flatMap(({ name, props }) => (isDemotionOff(props) ? name.toLowerCase() : [])),
+    );
     const apart = new Set(resources.filter(isStandAlone).map(({ name }) => name.toLowerCase()));
     const [all, now] = [this.#volumes.list().filter(idOf), this.#context.clock.date().getTime()];
     for (const volume of all) {
       const { split, job } = recordOf(volume);
       const isLeftOver = job && (job.request ? !openRequestOf(volume) : dueAt(volume, this.#settings()) > now);
-      if (split || isLeftOver || apart.has(idOf(volume) ?? "")) this.queue.add(volume.metadata.name, "routine");
+      const id = idOf(volume) ?? "";
+      if (split || isLeftOver || apart.has(id) || this.#undemotable.has(id))
+        this.queue.add(volume.metadata.name, "routine");
     }
     const wanting = all.filter((volume) => this.#candidate(volume));
     const layouts = wanting.length > 0 ? [...layoutOf(resources).values()].flat() : [];
@@ -162,6 +170,9 @@ class IntegrityController {
     const stored = await writeRecord(this.#context, volume, pass.record);
     if (stored && stored !== volume) this.#volumes.note(stored);
     if (this.#turns.has(name) && (!pass.record.job || this.#failing.has(name))) this.#takeTurns();
+    // The change has LINSTOR connect all replicas, which must not happen in the middle of a resolution.
+    const { split, job } = pass.record;
+    if (!job?.accepted && (split || this.#undemotable.has(id))) await setDemotion(this.#context, id, Boolean(split));
     return pass.againMs === undefined ? "onChange" : { afterMs: pass.againMs };
   }
 }

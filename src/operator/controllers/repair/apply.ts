@@ -17,6 +17,9 @@ type Nodes = {
 /** DRBD dials every 10 s. */
 const CONNECT_WITHIN = ["wfc", "degr-wfc", "outdated-wfc"].map((kind) => `--${kind}-timeout=30`);
 
+export const markFormerDisk = (client: Calls, name: string, node: string, call: CallOptions): Promise<unknown> =>
+  client.modifyResource(name, node, { override_props: { [HAD_DISK]: "true" } }, call);
+
 export async function applyPlan(
   client: Calls,
   { survey, record, step }: VolumePlan,
@@ -38,13 +41,14 @@ export async function applyPlan(
     case "remove": {
       const isRunning = replicas.some(({ node, diskful, peers }) => node === step.node && diskful && peers.size > 0);
       // Also before a deletion, since LINSTOR may keep the replica as a tie-breaker.
-      if (isRunning) await client.modifyResource(name, step.node, { override_props: { [HAD_DISK]: "true" } }, call);
+      if (isRunning) await markFormerDisk(client, name, step.node, call);
       const stays = step.act === "removeDisk" || (isRunning && (await isAttached(step.node)));
       return stays ? client.removeDisk(name, step.node, call) : client.deleteResource(name, step.node, call);
     }
     case "reconnect":
       // One disk at a time, so that a pod that reads here is never without data.
-      for (const { drbdId } of survey.disks) {
+      for (const { node, drbdId } of survey.disks) {
+        if (drbdId === undefined) throw new Error(`LINSTOR gives no DRBD node id for ${node}`);
         for (const verb of [["disconnect"], ["connect"], ["wait-connect-connection", ...CONNECT_WITHIN]])
           await output(runOn(step.node), ["drbdsetup", ...verb, "--", name, `${drbdId}`]);
       }

@@ -6,7 +6,7 @@ import { type Host, hostsOf, type Owner, policyOf } from "../../../decide/repair
 import { sizeIn, usedKibOf } from "../../../decide/repair/places.ts";
 import { describeStep, planRepairs, type VolumePlan } from "../../../decide/repair/plan.ts";
 import { type Facts, hasFailed, replicaKey } from "../../../decide/repair/survey.ts";
-import { type PlacedVolume, seemsStuck } from "../../../decide/repair/volumes.ts";
+import { formerDisks, type PlacedVolume, seemsStuck } from "../../../decide/repair/volumes.ts";
 import type { VolumeAttachment } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
@@ -18,7 +18,7 @@ import { messageOf } from "../../../runtime/errors.ts";
 import { currentState } from "../../cluster-state.ts";
 import type { Context } from "../../manager/context.ts";
 import { claim, release } from "../rollout/claims.ts";
-import { applyPlan } from "./apply.ts";
+import { applyPlan, markFormerDisk } from "./apply.ts";
 import { followOwners } from "./owners.ts";
 import { report, tell } from "./report.ts";
 
@@ -63,6 +63,8 @@ export class Repairer {
   readonly #filled = new Map<string, { kib: number; until: number }>();
   /** The volumes whose record this pass has written. */
   readonly #recorded = new Set<PlacedVolume>();
+  /** Replicas whose disk somebody else has removed, until they have `HAD_DISK`. */
+  readonly #unmarked = new Set<{ name: string; node: string }>();
   #rebalanced: string | undefined;
 
   constructor(context: Context, enqueue: () => void) {
@@ -82,15 +84,16 @@ export class Repairer {
     const [cluster, owners, read] = [caches.cluster(), this.#owners(), this.#read];
     if (!cluster || cluster.metadata.deletionTimestamp || !owners || linstor.reach.is !== "up") return "onChange";
     this.#read = undefined;
-    if (read) this.#volumes = owners.size > 0 ? await withRules(linstor.client, read, { signal }) : new Map();
+    if (read) this.#takeAll(owners.size > 0 ? await withRules(linstor.client, read, { signal }) : new Map());
     // A satellite that hangs fails the `usage` controller's reading.
     const isHung = owners.size > 0 && linstor.gauge.silent.size > 0;
     const readsAll = !read && isHung && clock.now() - this.#readAt >= options.resyncMs;
-    if (readsAll) this.#volumes = await readPlacedVolumes(linstor.client, undefined, { signal });
+    if (readsAll) this.#takeAll(await readPlacedVolumes(linstor.client, undefined, { signal }));
     if (read || readsAll) this.#readAt = clock.now();
     let facts = this.#facts();
     if (!facts) return "onChange";
     this.#noteNodes(facts);
+    await this.#markFormerDisks();
     if (this.#stale.size > 0) facts = (await this.#reread([...this.#stale])) ?? facts;
 
     let plans = planRepairs(facts);
@@ -110,9 +113,34 @@ export class Repairer {
     for (const plan of plans.filter((one) => endsSoon(one, hosts))) this.#stale.add(nameOf(plan));
     const now = clock.date().getTime();
     const deadlines = [...facts.hosts.values()].flatMap(({ lostAt = 0 }) => (lostAt > facts.now ? lostAt - now : []));
-    const poll = hasWork || this.#stale.size > 0 ? [Math.min(POLL_MS, options.resyncMs)] : [];
+    const poll = hasWork || this.#stale.size + this.#unmarked.size > 0 ? [Math.min(POLL_MS, options.resyncMs)] : [];
     const afterMs = Math.min(...deadlines, ...poll, isHung ? options.resyncMs : Infinity);
     return Number.isFinite(afterMs) ? { afterMs: Math.max(afterMs, 0) } : "onChange";
+  }
+
+  #takeAll(volumes: Map<string, PlacedVolume>): void {
+    for (const [name, volume] of volumes) this.#noteFormerDisks(name, volume);
+    this.#volumes = volumes;
+  }
+
+  #noteFormerDisks(name: string, volume: PlacedVolume): void {
+    for (const node of formerDisks(this.#volumes?.get(name), volume)) this.#unmarked.add({ name, node });
+  }
+
+  async #markFormerDisks(): Promise<void> {
+    const { linstor, log, signal } = this.#context;
+    for (const replica of this.#unmarked) {
+      const { name, node } = replica;
+      const isDiskless = this.#volumes?.get(name)?.replicas.some((one) => one.node === node && !one.diskful);
+      try {
+        if (isDiskless) await markFormerDisk(linstor.client, name, node, { signal });
+        this.#unmarked.delete(replica);
+        this.#stale.add(name);
+      } catch (error) {
+        signal.throwIfAborted();
+        log.warn({ volume: name, node, error: messageOf(error) }, "cannot mark a replica that has given up its disk");
+      }
+    }
   }
 
   #facts(): Facts | undefined {
@@ -160,6 +188,7 @@ export class Repairer {
     const fresh = await readPlacedVolumes(linstor.client, names.length > MAX_NAMED ? undefined : names, { signal });
     for (const name of names) {
       const volume = fresh.get(name);
+      if (volume) this.#noteFormerDisks(name, volume);
       if (volume) this.#volumes?.set(name, volume);
       else this.#volumes?.delete(name);
       this.#stale.delete(name);
