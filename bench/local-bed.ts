@@ -7,6 +7,7 @@ import type { CSIStorageCapacity } from "../src/kube/model/types.generated.ts";
 import { kinds, namespaced } from "../src/kube/resources.ts";
 import { logicalVolumes } from "../src/local/protocol.ts";
 import { createLogger } from "../src/runtime/log.ts";
+import { groupBy } from "../src/runtime/model/group.ts";
 import { follow } from "../src/sandbox/context.ts";
 import { startControlPlane } from "../src/sandbox/control-plane.ts";
 import type { Daemon } from "../src/sandbox/daemon.ts";
@@ -148,10 +149,16 @@ async function startLocalBed({ binaries, dist }: Bench, options: BedOptions, onS
       };
     },
     /** Of all the driver's programs so far, by the audit log, leases aside. */
-    async requests(): Promise<{ all: number; writes: number }> {
+    async requests(): Promise<{ all: number; writes: number; byKind: string }> {
       const logged = await Promise.all(programs.users.map((user) => plane.writesBy(user)));
       const counted = logged.flat().filter(({ resource }) => resource !== "leases");
-      return { all: counted.length, writes: counted.filter(({ verb }) => !/^(get|list|watch)$/.test(verb)).length };
+      const kinds = [...groupBy(counted, ({ verb, resource }) => `${verb} ${resource}`)];
+      const byKind = kinds.map(([kind, all]) => `${all.length} ${kind}`).join(", ");
+      return {
+        byKind,
+        all: counted.length,
+        writes: counted.filter(({ verb }) => !/^(get|list|watch)$/.test(verb)).length,
+      };
     },
   };
 }

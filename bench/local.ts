@@ -81,6 +81,7 @@ async function measure(bench: Bench, who: string, bed: LocalBed) {
   await sleep(settleMs);
   const [nodeUsed, controllerUsed] = [total(bed.nodes, residentMiB), total(bed.controllers, residentMiB)];
   const after = await bed.requests();
+  progress(`requests: ${after.byKind}`);
   return {
     bound: median(single.bound),
     worst: Math.max(...single.bound),

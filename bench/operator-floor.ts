@@ -48,9 +48,8 @@ export async function measureFloor(bench: Bench, work: NodeWork[]): Promise<Floo
       await inBatches(work, async ({ satellite }) => {
         const { name } = satellite.metadata;
         const address = String(await bed.until("a satellite pod", () => addresses.get(name)));
-        const connection = { satellite_port: PORT.satellite, satellite_encryption_type: "PLAIN" } as const;
+        const connection = { satellite_port: PORT.secureSatellite, satellite_encryption_type: "SSL" } as const;
         await linstor.createNode({ name, net_interfaces: [{ name: "default-ipv4", address, ...connection }] });
-        await bed.until("a satellite", () => storage.linstor.world.nodes.get(name)?.status === "ONLINE");
         const props = { [POOL_BACKEND]: "/var/lib/linstor-pools/pool1" };
         await linstor.createPool(name, { storage_pool_name: "pool1", provider_kind: "FILE", props });
         const { conditions, ...status } = satellite.status as { conditions: object[] };

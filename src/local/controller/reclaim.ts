@@ -12,6 +12,7 @@ import { ANNOTATION, FINALIZER } from "./keys.ts";
 import { cachedVolumeOf, handleOf, volumeOf } from "./lookup.ts";
 import { isDeleting, keyOf, type Pv, trimPv } from "./objects.ts";
 import { bindingOf, isBindingRecorded, pvActionOf } from "./pv-action.ts";
+import { newRecord } from "./records.ts";
 import { provisionalClaimOf, type StoredVolume } from "./volumes.ts";
 
 /** Carries out a PersistentVolume's reclaim policy, and keeps its finalizer in step with that. */
@@ -35,7 +36,8 @@ export class Reclaimer {
     const pv = await this.#recordBinding(seen, volume, signal);
     const action = pvActionOf(pv, names.driver);
     // Mark the volume as in use before the finalizer can be removed. After that, nothing else shows that it ever was.
-    if (volume && provisionalClaimOf(volume)) await volumes.settle(volume, { client, signal });
+    if (volume && provisionalClaimOf(volume))
+      await volumes.settle(volume, { client, signal }, newRecord(this.#context, pv, volume));
 
     if (action === "reclaim") return this.#reclaim(pv, signal);
     const isWanted = pv.spec?.persistentVolumeReclaimPolicy !== "Delete" || pv.status?.phase !== "Released";

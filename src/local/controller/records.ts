@@ -9,6 +9,17 @@ import { type Next, WorkQueue } from "../../kube/queue.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "./context.ts";
 import { cachedVolumeOf } from "./lookup.ts";
+import type { Pv } from "./objects.ts";
+import { provisionalClaimOf, type StoredVolume } from "./volumes.ts";
+
+/** The annotation to write, unless the volume has it already or is to have none from this PersistentVolume. */
+export function newRecord({ claims }: Context, pv: Pv, volume: StoredVolume): Record<string, string> | undefined {
+  const { name = "", namespace } = pv.spec?.claimRef ?? {};
+  const record = recordFor(pv, claims.get(name, namespace));
+  if (!record || isReclaimed(volume) || volume.spec.nodeName !== (homeOf(pv) ?? volume.spec.nodeName)) return undefined;
+  if (isSameRecord(decodeRecord(volume.metadata.annotations?.[VOLUME_ANNOTATION.record]), record)) return undefined;
+  return { [VOLUME_ANNOTATION.record]: encodeRecord(record) };
+}
 
 export function runRecords(context: Context, signal: AbortSignal): Promise<void> {
   const { client, claims, pvs, volumes, log } = context;
@@ -17,16 +28,14 @@ export function runRecords(context: Context, signal: AbortSignal): Promise<void>
 
   async function reconcile(name: string): Promise<Next> {
     const pv = pvs.get(name);
-    const { name: claimName = "", namespace, uid: claimUid } = pv?.spec?.claimRef ?? {};
+    const claimUid = pv?.spec?.claimRef?.uid;
     if (!pv || !claimUid) return "onChange";
     boundTo.set(claimUid, name);
-    const record = recordFor(pv, claims.get(claimName, namespace));
     const volume = cachedVolumeOf(context, pv);
-    if (!record || !volume || isReclaimed(volume) || volume.spec.nodeName !== (homeOf(pv) ?? volume.spec.nodeName))
-      return "onChange";
-    const { uid, annotations } = volume.metadata;
-    if (isSameRecord(decodeRecord(annotations?.[VOLUME_ANNOTATION.record]), record)) return "onChange";
-    const metadata = { uid, annotations: { [VOLUME_ANNOTATION.record]: encodeRecord(record) } };
+    // A new volume gets its record in the write that settles it.
+    const annotations = volume && !provisionalClaimOf(volume) && newRecord(context, pv, volume);
+    if (!annotations) return "onChange";
+    const metadata = { uid: volume.metadata.uid, annotations };
     const { objects } = volumes;
     objects.note(await client.patch(objects.resource, volume.metadata, "merge", { metadata }, { signal }));
     return "onChange";

@@ -193,11 +193,11 @@ export class Volumes {
   }
 
   /** Ends a volume's provisional state, and records its id where a backup keeps it. */
-  async settle(volume: StoredVolume, call: Call): Promise<StoredVolume> {
+  async settle(volume: StoredVolume, call: Call, moreAnnotations?: Record<string, string>): Promise<StoredVolume> {
     const { annotations = {}, uid } = volume.metadata;
     const id = volumeIdOf(volume);
     if (annotations[VOLUME_ANNOTATION.id] === id && !annotations[VOLUME_ANNOTATION.provisionalFor]) return volume;
-    const changes = { [VOLUME_ANNOTATION.id]: id, [VOLUME_ANNOTATION.provisionalFor]: null };
+    const changes = { ...moreAnnotations, [VOLUME_ANNOTATION.id]: id, [VOLUME_ANNOTATION.provisionalFor]: null };
     return this.#patch(volume, { metadata: { uid, annotations: changes } }, call);
   }
 
