@@ -6,6 +6,7 @@ import { hasStatus } from "../kube/errors.ts";
 import type { Named } from "../kube/model/object.ts";
 import type { Lease, Node } from "../kube/model/types.generated.ts";
 import { kinds, pathOf, type Resource, resourceOf, type Stored } from "../kube/resources.ts";
+import { timedAnswer } from "../kube/server-time.ts";
 import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
@@ -160,11 +161,9 @@ export class KubeCluster implements Cluster {
     const timeoutMs = Math.min(this.#patienceMs, this.#options.timeoutMs);
     const beganAt = clock.now();
     try {
-      const { text, headers } = await client.send({ method: "GET", path, query, signal, timeoutMs });
+      const answer = await client.send({ method: "GET", path, query, signal, timeoutMs });
       this.#patienceMs = Math.max(FIRST_TIMEOUT_MS, this.#patienceMs * 0.99);
-      const serverNow = Date.parse(headers.date ?? "");
-      if (Number.isNaN(serverNow)) throw new Error("the API server's answer has no Date header");
-      return { body: JSON.parse(text) as T, serverNow };
+      return timedAnswer(answer);
     } catch (error) {
       if (clock.now() - beganAt >= timeoutMs - 10) {
         this.#patienceMs = timeoutMs * 2;

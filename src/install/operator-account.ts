@@ -45,7 +45,9 @@ export function operatorAccount(namespace: string): KubeObject[] {
       protectionRights(REPLICATED_PROTECTION, RAW_BLOCK_POLICY),
       // The API server demands these of whoever writes a policy that reads them.
       rule("storage.k8s.io", "storageclasses", READ),
-      rule("", "nodes", READ),
+      // To replace a controller on a dead node: the kubelet's Lease tells, and a taint steers the new pod away.
+      rule("", "nodes", [...READ, "patch"]),
+      rule("coordination.k8s.io", "leases", ["get"]),
       // To see a Piraeus Operator in whichever namespace it runs.
       rule("", "pods", ["list", "watch"]),
       // For repairs and removals. A volume is deleted only if its own annotation asks for that.
@@ -79,9 +81,9 @@ export function operatorAccount(namespace: string): KubeObject[] {
       rule("", "pods", [...READ, ...APPLY]),
       // A WebSocket upgrade is a GET, and newer API servers ask for `create` as well.
       rule("", ["pods/exec", "pods/portforward"], ["get", "create"]),
-      // Planned restarts are announced in Leases, one for each node.
-      rule("coordination.k8s.io", "leases", ["create", "list", "delete"]),
-      rule("coordination.k8s.io", "leases", ["get", "update"], [OPERATOR_LEASE]),
+      // Planned restarts are announced in Leases, one for each node. Those of dead controllers are released.
+      rule("coordination.k8s.io", "leases", ["create", "list", "patch", "delete"]),
+      rule("coordination.k8s.io", "leases", ["update"], [OPERATOR_LEASE]),
     ],
   });
 }

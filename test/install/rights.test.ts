@@ -93,6 +93,7 @@ const PROGRAMS = {
       "operator/controllers/certificates/apply.ts create": "secrets",
       "operator/controllers/certificates/apply.ts replace": "secrets",
     },
+    unlike: { "operator/controllers/lost-leaders/setup.ts send": ["get,list leases"] },
     besides: [
       "escalate,bind roles,clusterroles",
       "get,list storageclasses",

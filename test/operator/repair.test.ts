@@ -189,16 +189,16 @@ test("copies that end before the pools' figures show them fill no pool past 85%"
 
 test("a replica whose disk is removed by hand connects anew, and so gets its vote back", async () => {
   await cluster.restartOperator(brisk);
-  await claim("by-hand", {});
+  await claim("by-hand", { tieBreaker: "node-4" });
   const toggle = (to) =>
-    fetch(`${cluster.linstor.url}/v1/resource-definitions/by-hand/resources/node-3/toggle-disk/${to}`, {
+    fetch(`${cluster.linstor.url}/v1/resource-definitions/by-hand/resources/node-4/toggle-disk/${to}`, {
       method: "PUT",
     });
-  await toggle("diskful/pool1");
+  await toggle("diskful/files");
   await expect.poll(() => disks("by-hand")).toHaveLength(3);
   await resyncs(cluster);
   const verbs = [];
-  cluster.machine("node-3").answer = (argv) => void (argv.includes("by-hand") && verbs.push(argv[1]));
+  cluster.machine("node-4").answer = (argv) => void (argv.includes("by-hand") && verbs.push(argv[1]));
   await toggle("diskless");
   await expect.poll(() => verbs.filter((verb) => verb === "connect")).toHaveLength(2);
 });

@@ -85,6 +85,13 @@ rules:
   - get
   - list
   - watch
+  - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
 - apiGroups:
   - ""
   resources:
@@ -388,13 +395,13 @@ rules:
   verbs:
   - create
   - list
+  - patch
   - delete
 - apiGroups:
   - coordination.k8s.io
   resources:
   - leases
   verbs:
-  - get
   - update
   resourceNames:
   - piraeus-operator

@@ -6,6 +6,7 @@ export * as cluster from "./cluster/setup.ts";
 export * as connections from "./connections/setup.ts";
 export * as drain from "./drain/setup.ts";
 export * as integrity from "./integrity/setup.ts";
+export * as lostLeaders from "./lost-leaders/setup.ts";
 export * as placement from "./placement/setup.ts";
 export * as properties from "./properties/setup.ts";
 export * as rawBlockPolicy from "./raw-block-policy/setup.ts";

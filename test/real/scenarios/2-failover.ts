@@ -1,5 +1,6 @@
 import { expect } from "vitest";
 import { gatherControllers, quietNode, taintsDuring } from "../actions.ts";
+import { NAMESPACE } from "../attach.ts";
 import { drbdOn, nodesOf, recover } from "../health.ts";
 import { until } from "../patience.ts";
 import { scenario } from "../scenario.ts";
@@ -18,6 +19,23 @@ scenario("a power cut of the Primary, with both controllers on its node", async 
   const seconds = ((await db.moves()) - cutAt) / 1000;
   note(`writing again after ${seconds} s`);
   expect(seconds, "the five minutes that Kubernetes gives a dead node are not waited out").toBeLessThan(240);
+});
+
+scenario("a power cut of both controllers, with no Primary on their node", async ({ bed, writer, note }) => {
+  const node = await gatherControllers(bed);
+  await writer({ on: await quietNode(bed) });
+  const cutAt = await bed.powerOff(node);
+  const holders = () =>
+    bed.kubectl("get", "leases", `--namespace=${NAMESPACE}`, "--output=jsonpath={..holderIdentity}");
+  const pods = [...(await bed.podsOf("linstor-controller")), ...(await bed.podsOf("linstor-csi-controller"))];
+  await until(async () => {
+    const now = await holders();
+    return pods.every(({ metadata }) => !now.includes(metadata.name));
+  });
+  const seconds = (Date.now() - cutAt) / 1000;
+  await until(() => bed.linstorGet("/v1/controller/version"));
+  note(`their Leases were free after ${seconds} s, and LINSTOR answered after ${(Date.now() - cutAt) / 1000} s`);
+  expect(seconds, "Kubernetes alone would take a minute").toBeLessThan(45);
 });
 
 for (const [what, only] of [["everything"], ["its peers, but not from Kubernetes", "drbd"]]) {

@@ -71,8 +71,10 @@ scenario("a disk is removed by hand, and its node breaks a tie", async ({ bed, w
   const db = await writer();
   const [third] = (await db.replicas()).diskless;
   await bed.linstor("resource", "toggle-disk", third, db.volume, `--storage-pool=${POOL}`);
-  const summary = async () => await bed.kubectl("get", "pvc", db.name, "--output=jsonpath={.metadata.annotations}");
-  await until(async () => (await summary()).match(/UpToDate/g)?.length === 3, { what: "the operator to see the disk" });
+  const summary = async () => (await bed.get("pvc", db.name)).metadata.annotations["zea.piraeus.io/summary"];
+  await until(async () => JSON.parse(await summary()).replicas.filter(({ diskful }) => diskful).length === 3, {
+    what: "the operator to see the disk",
+  });
   await bed.linstor("resource", "toggle-disk", third, db.volume, "--diskless");
   await until(async () =>
     (await bed.kubectl("get", "events")).includes(`reconnecting the diskless replica on ${third}`),
