@@ -1,6 +1,7 @@
 // Real API server, operator and command line. LINSTOR and DRBD are simulated. test/decide/repair.test.ts has the rules.
-import { beforeAll, expect, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { kinds } from "../../src/kube/resources.ts";
+import { LinstorClient } from "../../src/linstor/client.ts";
 import { useCluster } from "../support/cluster.ts";
 import { zea } from "../support/programs.ts";
 import { brisk, clusterIs, filePool, metric, resyncs, settled, storageCluster } from "./support.ts";
@@ -190,15 +191,13 @@ test("copies that end before the pools' figures show them fill no pool past 85%"
 test("a replica whose disk is removed by hand connects anew, and so gets its vote back", async () => {
   await cluster.restartOperator(brisk);
   await claim("by-hand", { tieBreaker: "node-4" });
-  const toggle = (to) =>
-    fetch(`${cluster.linstor.url}/v1/resource-definitions/by-hand/resources/node-4/toggle-disk/${to}`, {
-      method: "PUT",
-    });
-  await toggle("diskful/files");
+  const byHand = new LinstorClient({ urls: cluster.linstor.url });
+  onTestFinished(() => byHand.close());
+  await byHand.addDisk("by-hand", "node-4", "files");
   await expect.poll(() => disks("by-hand")).toHaveLength(3);
   await resyncs(cluster);
   const verbs = [];
   cluster.machine("node-4").answer = (argv) => void (argv.includes("by-hand") && verbs.push(argv[1]));
-  await toggle("diskless");
+  await byHand.removeDisk("by-hand", "node-4");
   await expect.poll(() => verbs.filter((verb) => verb === "connect")).toHaveLength(2);
 });
