@@ -29,12 +29,12 @@ const pv = {
   },
   status: { phase: "Bound" },
 };
-const wanted = (group, { labels = undefined, pvs = [pv] } = {}) =>
+const wanted = (group, { labels = undefined, pvs = [pv], resources = replicas } = {}) =>
   wantedRecords({
     definitions: [
       resourceDefinitionSchema.parse({ ...shown, volume_definitions: [{ volume_number: 0, size_kib: 262144 }] }),
     ],
-    resources: replicas.map((one) => resourceSchema.parse(one)),
+    resources: resources.map((one) => resourceSchema.parse(one)),
     groups: [{ name: shown.resource_group_name, props: {} }],
     pools: ["node-1", "node-2", "node-3"].map((node) => poolOn(node, group)),
     pvs,
@@ -45,6 +45,12 @@ test("only replicas with a disk get a record, and only while there is a Persiste
   expect([...wanted("vg").keys()]).toEqual(["node-1", "node-2"]);
   expect(JSON.stringify(wanted("vg").get("node-1"))).not.toContain("REDACTED");
   expect(wanted("vg", { pvs: [] }).size).toBe(0);
+});
+
+test("a volume without DRBD gets a record, though LINSTOR reports no state of it", () => {
+  const [{ volumes, ...replica }] = replicas;
+  const bare = { ...replica, layer_object: { type: "STORAGE" }, volumes: volumes.map(({ state: _, ...one }) => one) };
+  expect([...wanted("vg", { resources: [bare] }).keys()]).toEqual(["node-1"]);
 });
 
 test.skipIf(lvmLacks)("a record is written once, and again when the claim or the LV changes", async () => {

@@ -40,10 +40,11 @@ export function wantedRecords({ pvs, claims, pools, ...linstor }: Sources): Map<
     if (!base || !layout) return [];
     const record = withLayout(base, pv, layout);
     const common = { lv: lvNameOf(layout.resource, Number(number)), record, digest: digestOf(JSON.stringify(record)) };
-    return resources.filter(hasDisk).flatMap(({ node_name, volumes }) => {
+    return resources.filter(hasDisk).flatMap(({ node_name, volumes, layer_object }) => {
       const { storage_pool_name = "", state } = volumes.find((one) => one.volume_number === Number(number)) ?? {};
       const backend = backends.get(poolKey({ node_name, storage_pool_name }));
-      return backend && WITH_DISK.test(state?.disk_state ?? "")
+      // Without DRBD, LINSTOR reports no state.
+      return backend && (!layer_object?.drbd || WITH_DISK.test(state?.disk_state ?? ""))
         ? { ...common, node: node_name.toLowerCase(), backend }
         : [];
     });
