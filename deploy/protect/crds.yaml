@@ -380,7 +380,7 @@ spec:
                     type: string
                     maxLength: 253
                     pattern: ^https?://([-.A-Za-z0-9]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
-                    description: The server, such as `https://s3.eu-central-1.amazonaws.com`.
+                    description: The server, such as `https://s3.eu-central-1.amazonaws.com`. One with plain HTTP or a private CA must be in a BackupStore.
                   bucket:
                     type: string
                     maxLength: 253
@@ -403,7 +403,7 @@ spec:
                 type: string
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
-                description: A BackupStore. The repository is its folder that has this namespace's name.
+                description: A BackupStore with a mounted path. The repository is its folder that has this namespace's name.
               secretName:
                 type: string
                 maxLength: 253
@@ -774,7 +774,7 @@ spec:
                     type: string
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
-                    description: "Where to make the volume. Default: the node of a pod that waits for it, or else any."
+                    description: "Where to make the volume. Default: the node of the claim's first pod, which is awaited if the class would tie the pod to the volume."
                 required:
                 - claimName
               test:
@@ -936,6 +936,11 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 description: A claim in Zea's namespace, whose data is outside the cluster.
+              s3Endpoint:
+                type: string
+                maxLength: 253
+                pattern: ^https?://([-.A-Za-z0-9]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                description: An S3 server with plain HTTP or a private CA, such as `http://minio.minio:9000`. Targets may then name it.
               namespaces:
                 type: array
                 items:
@@ -944,13 +949,13 @@ spec:
             required:
             - namespaces
             x-kubernetes-validations:
-            - rule: "[has(self.nfs), has(self.hostPath), has(self.claimName)].exists_one(given, given)"
-              message: set exactly one of nfs, hostPath, claimName
-            description: What to mount, and for whom.
+            - rule: "[has(self.nfs), has(self.hostPath), has(self.claimName), has(self.s3Endpoint)].exists_one(given, given)"
+              message: set exactly one of nfs, hostPath, claimName, s3Endpoint
+            description: What is offered, and to whom.
           status:
             description: Not used.
             type: object
             properties: {}
         required:
         - spec
-        description: A mounted path that an administrator offers for backups. Each namespace sees only its own folder.
+        description: A mounted path or a private S3 server that an administrator offers for backups. Of a path, each namespace sees only its own folder.

@@ -22,6 +22,8 @@ export type Schema = {
   format?: string;
   minimum?: number;
   minLength?: number;
+  maxLength?: number;
+  pattern?: string;
   minItems?: number;
   "x-kubernetes-list-map-keys"?: string[];
   "x-kubernetes-preserve-unknown-fields"?: boolean;

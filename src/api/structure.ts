@@ -83,7 +83,7 @@ function visitMap(map: Record<string, unknown>, schema: Schema, path: Path, walk
 /** An unknown field is usually misspelt, or else indented to the wrong level. */
 function placeFor(key: string, schema: Schema, path: Path, { root, rootPath }: Walk): string {
   const known = Object.keys(schema.properties ?? {});
-  const meant = nearest(key, known);
+  const meant = known.find((name) => name === `${key}Name`) ?? nearest(key, known);
   if (meant) return `did you mean ${quote(meant)}?`;
 
   const home = findField(key, schema, path, 2) ?? findAbove(key, root, rootPath, path);
@@ -158,13 +158,17 @@ function typeRemedy(value: unknown, type: Schema["type"], expected: string): str
 
 function constraintFault(value: unknown, schema: Schema, path: Path): Problem | undefined {
   if (typeof value === "string") {
-    const { enum: choices, minLength = 0 } = schema;
+    const { enum: choices, minLength = 0, maxLength = Infinity, pattern } = schema;
     if (choices && !choices.includes(value)) {
       return error(path, `${quote(value)} is not allowed`, chooseFrom(value, choices));
     }
     if (value.length < minLength) {
       return error(path, `${quote(value)} is too short`, `write ${minLength} or more characters`);
     }
+    if (value.length > maxLength) return error(path, "the text is too long", `write at most ${maxLength} characters`);
+    // The text is not shown, since an address may have a password in it.
+    if (pattern && !new RegExp(pattern).test(value))
+      return error(path, "the text has the wrong form", `write one that matches ${pattern}`);
   }
   if (typeof value === "number" && schema.type === "integer") {
     const limit = schema.format === "int32" ? 2 ** 31 : 2 ** 63;

@@ -19,6 +19,14 @@ export const REFRESH_REQUEST = "zea.piraeus.io/refresh";
 /** On a claim, the other namespace whose VolumeRestore may fill it. */
 export const RESTORE_FROM = "zea.piraeus.io/restore-from";
 
+/** Each kind's spec has exactly one of these fields. */
+export const ALTERNATIVES = {
+  BackupStore: ["nfs", "hostPath", "claimName", "s3Endpoint"],
+  BackupTarget: ["s3", "storeName"],
+  VolumeBackup: ["snapshotName", "id"],
+  VolumeRestore: ["backupName", "snapshotName"],
+};
+
 const matching = (pattern: string, description: string, max = 253) =>
   z.string().max(max).meta({ pattern, description });
 const name = (description: string) => matching(NAME_PATTERN, description);
@@ -26,7 +34,7 @@ const time = (description: string) => text(description).meta({ description, form
 const rules = (...all: [rule: string, message: string][]) => ({
   "x-kubernetes-validations": all.map(([rule, message]) => ({ rule, message })),
 });
-const oneOf = (...fields: string[]): [string, string] => [
+const oneOf = (fields: string[]): [string, string] => [
   `[${fields.map((field) => `has(self.${field})`).join(", ")}].exists_one(given, given)`,
   `set exactly one of ${fields.join(", ")}`,
 ];
@@ -44,6 +52,9 @@ const work = {
   completionTime: time("When it was completed or failed."),
 };
 
+const endpoint = (description: string) =>
+  matching(String.raw`^https?://([-.A-Za-z0-9]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$`, description);
+
 const storeSpec = z
   .object({
     nfs: z
@@ -55,14 +66,16 @@ const storeSpec = z
       .describe("An NFS export."),
     hostPath: matching("^/.", "A folder that is the same shared mount on every node.", 4096).optional(),
     claimName: name("A claim in Zea's namespace, whose data is outside the cluster.").optional(),
+    s3Endpoint: endpoint(
+      "An S3 server with plain HTTP or a private CA, such as `http://minio.minio:9000`. Targets may then name it.",
+    ).optional(),
     namespaces: z.array(z.string()).describe("The namespaces that may use it, or `*` for all."),
   })
-  .meta(rules(oneOf("nfs", "hostPath", "claimName")));
+  .meta(rules(oneOf(ALTERNATIVES.BackupStore)));
 
 const s3 = z.object({
-  endpoint: matching(
-    String.raw`^https?://([-.A-Za-z0-9]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$`,
-    "The server, such as `https://s3.eu-central-1.amazonaws.com`.",
+  endpoint: endpoint(
+    "The server, such as `https://s3.eu-central-1.amazonaws.com`. One with plain HTTP or a private CA must be in a BackupStore.",
   ),
   bucket: matching("^[a-z0-9][-._a-z0-9]{1,61}[a-z0-9]$", "The bucket. It is created if the keys allow that."),
   prefix: matching(
@@ -75,13 +88,15 @@ const s3 = z.object({
 const targetSpec = z
   .object({
     s3: s3.optional().describe("A place in S3."),
-    storeName: name("A BackupStore. The repository is its folder that has this namespace's name.").optional(),
+    storeName: name(
+      "A BackupStore with a mounted path. The repository is its folder that has this namespace's name.",
+    ).optional(),
     secretName: name(
       `A Secret of the type \`${BACKUP_SECRET_TYPE}\` with the key, \`RESTIC_PASSWORD\`. For S3 it also has \`AWS_ACCESS_KEY_ID\` and \`AWS_SECRET_ACCESS_KEY\`, and may have \`AWS_SESSION_TOKEN\` and \`ca.crt\`.`,
     ),
     readOnly: flag("Only list and restore. Nothing is written to the target, not even a lock."),
   })
-  .meta(rules(oneOf("s3", "storeName")));
+  .meta(rules(oneOf(ALTERNATIVES.BackupTarget)));
 
 const targetStatus = z.object({
   conditions: conditions.describe(
@@ -108,7 +123,7 @@ const backupSpec = z
     ),
   })
   .meta(
-    rules(oneOf("snapshotName", "id"), [
+    rules(oneOf(ALTERNATIVES.VolumeBackup), [
       ["targetName", "snapshotName", "id"]
         .map(
           (field) =>
@@ -151,7 +166,7 @@ const restoreSpec = z
           `Default: this one. In another, the claim must have the annotation \`${RESTORE_FROM}\` with this one's name.`,
         ).optional(),
         nodeName: name(
-          "Where to make the volume. Default: the node of a pod that waits for it, or else any.",
+          "Where to make the volume. Default: the node of the claim's first pod, which is awaited if the class would tie the pod to the volume.",
         ).optional(),
       })
       .optional()
@@ -160,7 +175,7 @@ const restoreSpec = z
   })
   .meta(
     rules(
-      oneOf("backupName", "snapshotName"),
+      oneOf(ALTERNATIVES.VolumeRestore),
       ["has(self.into) != (has(self.test) && self.test)", "set either into or test"],
       ["has(self.into) || has(self.backupName)", "only a backup can be tested"],
       ["self == oldSelf", "a restore cannot be changed; create another"],
@@ -189,8 +204,9 @@ export const storeKind: KindDefinition = {
   kind: "BackupStore",
   plural: "backupstores",
   forAdministrators: true,
-  description: "A mounted path that an administrator offers for backups. Each namespace sees only its own folder.",
-  spec: storeSpec.describe("What to mount, and for whom."),
+  description:
+    "A mounted path or a private S3 server that an administrator offers for backups. Of a path, each namespace sees only its own folder.",
+  spec: storeSpec.describe("What is offered, and to whom."),
   status: z.object({}).optional().describe("Not used."),
   columns: [{ name: "Namespaces", type: "string", jsonPath: ".spec.namespaces" }],
 };

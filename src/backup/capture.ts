@@ -104,7 +104,9 @@ async function read(
   // The operator issues its own certificates anew after a restore.
   const wanted = references.filter(({ kind, name }) => kind === "Secret" && !AUTO_TLS_SECRETS.includes(name));
   const secrets = withSecrets ? await readSecrets(client, wanted, options) : withoutKey(wanted, rows);
-  objects.push(...configMaps.filter(isNeeded), ...secrets.found);
+  // A target's Secret is its team's, so it is not among the references.
+  const protection = await listEach(reader, ["backupStores", "backupTargets", "schedules"]);
+  objects.push(...configMaps.filter(isNeeded), ...secrets.found, ...protection);
 
   const namespaces = await listEach(reader, ["namespaces"]);
   const used = new Set([cluster && namespace, ...objects.map(({ metadata }) => metadata.namespace)]);

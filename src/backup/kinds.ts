@@ -1,7 +1,15 @@
 import { kinds as zeaKinds } from "../api/crds.ts";
 import { apiVersion } from "../api/fields.ts";
 import { LOCAL_DRIVERS } from "../api/local-names.ts";
-import { logicalVolumesOf, SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, SNAPSHOTS } from "../cluster/kinds.ts";
+import {
+  BACKUP_STORES,
+  BACKUP_TARGETS,
+  logicalVolumesOf,
+  SCHEDULES,
+  SNAPSHOT_CLASSES,
+  SNAPSHOT_CONTENTS,
+  SNAPSHOTS,
+} from "../cluster/kinds.ts";
 import type { KubeObject, Named } from "../kube/model/object.ts";
 import { clusterScoped, kinds, type Resource } from "../kube/resources.ts";
 import { CSI_DRIVER, DATABASE_GROUP } from "../render/names.ts";
@@ -10,11 +18,15 @@ export const DRIVERS: readonly unknown[] = [CSI_DRIVER, ...LOCAL_DRIVERS];
 
 export const CONTENT = SNAPSHOT_CONTENTS as Resource;
 
+/** What users have asked for. VolumeBackups are not among them, as a target lists its own again. */
+export const PROTECTION = [BACKUP_STORES, BACKUP_TARGETS, SCHEDULES] as Resource[];
+
 /** Each is there only if its CRD is installed. */
 export const CUSTOM_KINDS: readonly Resource[] = [
   ...zeaKinds.map(({ kind }) => clusterScoped(apiVersion, kind)),
   ...LOCAL_DRIVERS.map((driver) => logicalVolumesOf(driver) as Resource),
   ...([SNAPSHOT_CLASSES, SNAPSHOT_CONTENTS, SNAPSHOTS] as Resource[]),
+  ...PROTECTION,
 ];
 
 const { Namespace, Secret, ConfigMap, StorageClass, PersistentVolume, PersistentVolumeClaim } = kinds;

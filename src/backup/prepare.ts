@@ -5,13 +5,15 @@ import { configurationKind } from "../api/configuration.ts";
 import { connectionKind } from "../api/connection.ts";
 import { type LogicalVolume, VOLUME_ANNOTATION, volumeIdOf } from "../api/logical-volume.ts";
 import { satelliteKind } from "../api/satellite.ts";
+import { RUN_REQUEST } from "../api/schedule.ts";
+import { targetKind } from "../api/volume-backups.ts";
 import { CONFIRMATION_PREFIX } from "../decide/removal/intent.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import type { PersistentVolume, PersistentVolumeClaim } from "../kube/model/types.generated.ts";
 import { some } from "../runtime/model/words.ts";
 import { RESTORED_FROM, VERSION, withNewSecrets } from "./database.ts";
 import type { Backup } from "./format.ts";
-import { type Content, type Definition, isRow, isTable, labelOf, ofKind, placeOf } from "./kinds.ts";
+import { type Content, type Definition, isRow, isTable, labelOf, ofKind, PROTECTION, placeOf } from "./kinds.ts";
 
 /** On a restored volume or snapshot content until it is bound: the policy that it is to have again. */
 export const POLICY = "zea.piraeus.io/policy-once-bound";
@@ -46,8 +48,9 @@ const STALE_ANNOTATIONS = [
 function withoutServerState<T extends KubeObject>(saved: T, added: Record<string, string> = {}): T {
   const { metadata, status: _, ...content } = saved;
   const { name, namespace, labels } = metadata;
+  // Without the status that has answered it, a request for a run would count again.
   const kept = Object.entries(metadata.annotations ?? {}).filter(
-    ([key]) => !STALE_ANNOTATIONS.some((stale) => key.startsWith(stale)),
+    ([key]) => key !== RUN_REQUEST && !STALE_ANNOTATIONS.some((stale) => key.startsWith(stale)),
   );
   return {
     ...content,
@@ -76,6 +79,7 @@ export function objectsToRestore({ header, objects }: Backup): ObjectsToRestore 
     objects.filter(({ metadata }) => metadata.deletionTimestamp),
     "these were being deleted, and their data may be gone; delete them again if you still mean to",
   );
+  note(ofKind(objects, targetKind.kind), "these need their Secrets again, which are in no backup");
   return {
     first: plain("Namespace", "Secret", "ConfigMap"),
     tables: objects.filter(isTable).map((table) => withoutServerState(table)),
@@ -93,6 +97,7 @@ export function objectsToRestore({ header, objects }: Backup): ObjectsToRestore 
       }),
       ...volumes.objects,
       ...snapshots.objects,
+      ...plain(...PROTECTION.map(({ kind }) => kind)),
       ...plain(connectionKind.kind, configurationKind.kind),
       // The operator writes its own satellites again.
       ...ofKind(objects, satelliteKind.kind).flatMap((one) =>

@@ -62,7 +62,7 @@ async function check({ filename, namespace }: InputOptions): Promise<void> {
   const { findings } = preview(read, namespace);
   const count = (severity: FileProblem["severity"]): string =>
     counted(findings.filter((finding) => finding.severity === severity).length, severity);
-  const checkedOthers = read.snapshotClasses.length + read.local.length + (read.schedules ?? 0);
+  const checkedOthers = read.snapshotClasses.length + read.local.length + (read.protections ?? 0);
   const checked = counted(read.manifests.length + read.refused.length + checkedOthers, "object");
   const others = read.others.length - checkedOthers;
   const passedOver = others > 0 ? `, passed over ${others} of other kinds` : "";

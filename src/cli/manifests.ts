@@ -1,12 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
-import { kinds } from "../api/crds.ts";
+import { kinds, protectKinds } from "../api/crds.ts";
 import { apiVersion, group, zeaGroup } from "../api/fields.ts";
 import { isLocalDriver, LOCAL_DRIVERS } from "../api/local-names.ts";
 import { chooseFrom, error, isError, type Problem, quote, warning } from "../api/problem.ts";
-import { validateSchedule } from "../api/rules/schedule.ts";
+import { validateProtect } from "../api/rules/protect.ts";
 import { isSnapshotClass, type SnapshotClass, validateSnapshotClass } from "../api/rules/snapshot-class.ts";
 import { provisioner } from "../api/rules/storage-class.ts";
-import { scheduleKind } from "../api/schedule.ts";
 import { validateManifest } from "../api/validate.ts";
 import { isRecord, type KubeObject } from "../kube/model/object.ts";
 import { nearest } from "../kube/model/suggest.ts";
@@ -40,8 +39,8 @@ export type Manifests = {
   /** Those of `others` that are about local volumes, and those that are claims. Nothing is made from them either. */
   local: Manifest[];
   claims: Manifest[];
-  /** How many of `others` are VolumeSchedules, which have been checked. */
-  schedules?: number;
+  /** How many of `others` are of the kinds of `zea.piraeus.io`, which have been checked. */
+  protections?: number;
   findings: FileProblem[];
 };
 
@@ -59,7 +58,7 @@ export async function readManifests(paths: readonly string[], stdin?: AsyncItera
   await visitObjects(paths, stdin, result.findings, (...found) => readObject(...found, result));
   if (
     result.manifests.length + result.snapshotClasses.length + result.local.length + result.findings.length === 0 &&
-    !result.schedules
+    !result.protections
   ) {
     const problem = warning(
       [],
@@ -82,9 +81,10 @@ function readObject(written: Written, origin: Origin, textProblems: Problem[], r
     result.findings.push(...problems.map((problem) => findingAt(origin, problem)));
     result.snapshotClasses.push({ ...origin, parameters });
   }
-  if (written.apiVersion === `${zeaGroup}/v1` && written.kind === scheduleKind.kind && nameOf(written)) {
-    result.findings.push(...validateSchedule(written).map((problem) => findingAt(origin, problem)));
-    result.schedules = (result.schedules ?? 0) + 1;
+  const protectKind = protectKinds.find(({ kind }) => kind === written.kind);
+  if (written.apiVersion === `${zeaGroup}/v1` && protectKind && nameOf(written)) {
+    result.findings.push(...validateProtect(protectKind, written).map((problem) => findingAt(origin, problem)));
+    result.protections = (result.protections ?? 0) + 1;
   }
   if (!concernsZea(written)) {
     const problem = whyPassedOver(written);
@@ -111,6 +111,7 @@ function readObject(written: Written, origin: Origin, textProblems: Problem[], r
 }
 
 const kindNames = kinds.map(({ kind }) => kind);
+const protectNames = protectKinds.map(({ kind }) => kind);
 
 export function concernsZea(written: Written): boolean {
   const { kind } = written;
@@ -132,11 +133,15 @@ export function whyPassedOver(written: Written): Problem | Omit<FileProblem, "fi
   if (kindNames.includes(kind)) {
     return error(["apiVersion"], `${kind} is not a kind of ${quote(version)}`, `write apiVersion: ${apiVersion}`);
   }
-  if (version === `${zeaGroup}/v1` && kind === scheduleKind.kind) {
-    return nameOf(written) ? undefined : error(["metadata", "name"], "a VolumeSchedule needs a name", "add one");
+  if (version === `${zeaGroup}/v1` && protectNames.includes(kind)) {
+    return nameOf(written) ? undefined : error(["metadata", "name"], `a ${kind} needs a name`, "add one");
   }
-  if (version.toLowerCase().includes(group) && (kind === scheduleKind.kind || nearest(kind, [scheduleKind.kind]))) {
-    return error([], `this is not a VolumeSchedule of ${zeaGroup}/v1`, "correct apiVersion and kind");
+  const meant =
+    version.normalize("NFKC").toLowerCase().includes(group) &&
+    (protectNames.includes(kind) ? kind : nearest(kind, protectNames));
+  if (meant) return error([], `this is not a ${meant} of ${zeaGroup}/v1`, "correct apiVersion and kind");
+  if (version.startsWith(`${zeaGroup}/`)) {
+    return error(["kind"], `${quote(kind)} is not a kind of ${zeaGroup}`, chooseFrom(kind, protectNames));
   }
   if (version.startsWith(`${group}/`)) {
     return error(["kind"], `${quote(kind)} is not a kind of ${group}`, chooseFrom(kind, kindNames));

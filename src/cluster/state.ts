@@ -12,6 +12,8 @@ import type { RulesListener } from "../linstor/client.ts";
 import { CLASS_HISTORY, CSI_DRIVER, LAST_BACKUP, POOL_HISTORY } from "../render/names.ts";
 import type { Source } from "./connection.ts";
 import {
+  BACKUP_STORES,
+  BACKUP_TARGETS,
   BACKUPS,
   CLUSTERS,
   CONFIGURATIONS,
@@ -68,6 +70,8 @@ const KUBE = {
   snapshotContents: listing("VolumeSnapshotContents", SNAPSHOT_CONTENTS),
   snapshotClasses: listing("VolumeSnapshotClasses", SNAPSHOT_CLASSES),
   schedules: listing("VolumeSchedules", SCHEDULES),
+  backupStores: listing("BackupStores", BACKUP_STORES),
+  backupTargets: listing("BackupTargets", BACKUP_TARGETS),
   volumeBackups: listing("VolumeBackups", BACKUPS),
   namespaces: listing("Namespaces", kinds.Namespace),
   crds: listing("CustomResourceDefinitions", kinds.CustomResourceDefinition),

@@ -1,3 +1,4 @@
+import { zeaGroup } from "../api/fields.ts";
 import type { KubeObject } from "../kube/model/object.ts";
 import { DATABASE_GROUP, LABEL } from "../render/names.ts";
 import { account, rule } from "../render/rbac.ts";
@@ -22,6 +23,7 @@ export function backupAccount(namespace: string, { secrets = true }: { secrets?:
         ["linstorclusters", "linstorsatellites", "linstorsatelliteconfigurations", "linstornodeconnections"],
         list,
       ),
+      rule(zeaGroup, ["backupstores", "backuptargets", "volumeschedules"], list),
       rule("topolvm.io", "logicalvolumes", list),
       rule("topolvm.cybozu.com", "logicalvolumes", list),
       rule("", ["namespaces", "persistentvolumes", "persistentvolumeclaims"], list),

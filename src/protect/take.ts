@@ -4,6 +4,7 @@ import { readLinstor } from "../cluster/linstor/parts.ts";
 import type { Unseen } from "../cluster/unseen.ts";
 import { kindOf } from "../cluster/volumes.ts";
 import { hasStatus } from "../kube/errors.ts";
+import type { PersistentVolume } from "../kube/model/types.generated.ts";
 import { diagnosis } from "../reasons/catalogue.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Context } from "./context.ts";
@@ -23,8 +24,11 @@ const LINSTOR_TIMEOUT_MS = 30_000;
 /** Gives why the snapshot was not made, or undefined. */
 export type Take = (snapshot: VolumeSnapshot, way: Way) => Promise<Obstacle | undefined>;
 
-export function snapshotTaker(context: Context): Take {
-  const { client, clock, signal, snapshots, snapshotClasses } = context;
+/** Says if a thin pool under the volume is nearly full, or cannot be seen. */
+export type PoolCheck = (pv: PersistentVolume) => Promise<Obstacle | undefined>;
+
+export function poolChecker(context: Context): PoolCheck {
+  const { clock, signal } = context;
   let reading: { result: Promise<Placements | Obstacle>; endedAt: number } | undefined;
 
   async function read(): Promise<Placements | Obstacle> {
@@ -44,12 +48,17 @@ export function snapshotTaker(context: Context): Take {
     return begun.result;
   }
 
-  async function poolObstacle({ pv }: Way): Promise<Obstacle | undefined> {
+  return async (pv) => {
     const kind = kindOf(pv.spec?.csi?.driver);
     if (kind !== "replicated") return kind && localPoolObstacle(context, pv);
     const found = await placements();
     return "pools" in found ? replicatedPoolObstacle(found, pv) : found;
-  }
+  };
+}
+
+export function snapshotTaker(context: Context): Take {
+  const { client, signal, snapshots, snapshotClasses } = context;
+  const checkPool = poolChecker(context);
 
   async function ensureClass({ snapshotClass }: Way): Promise<void> {
     const { name } = snapshotClass.metadata;
@@ -62,7 +71,7 @@ export function snapshotTaker(context: Context): Take {
   }
 
   return async (snapshot, way) => {
-    const obstacle = await poolObstacle(way);
+    const obstacle = await checkPool(way.pv);
     if (obstacle) return obstacle;
     try {
       await ensureClass(way);

@@ -18,8 +18,13 @@ export const BACKUP_REASONS = {
   },
   StoreNotOffered: {
     meaning: "The BackupStore does not exist, or does not list the namespace.",
-    message: "No BackupStore named {name} is offered to this namespace.",
+    message: "No BackupStore named {name} offers a mounted path to this namespace.",
     remedy: "Ask an administrator to add the namespace to its `spec.namespaces`.",
+  },
+  EndpointNotOffered: {
+    meaning: "An S3 server with plain HTTP or a private CA can be used only if a BackupStore offers it.",
+    message: "No BackupStore offers this server to this namespace, and {detail}.",
+    remedy: "Use HTTPS with a public certificate, or ask an administrator for a BackupStore with this `s3Endpoint`.",
   },
   WrongKey: {
     meaning: "The repository was made with another key.",
@@ -35,7 +40,7 @@ export const BACKUP_REASONS = {
     meaning: "The S3 server does not answer, or its certificate is not trusted.",
     message: "The target cannot be reached: {detail}",
     remedy:
-      "Check `spec.s3.endpoint`, and the way there from Zea's namespace. A private CA goes in the Secret as `ca.crt`.",
+      "Check `spec.s3.endpoint`, and the way there from Zea's namespace. A private CA goes in the Secret as `ca.crt`, and needs a BackupStore.",
   },
   TargetDenied: {
     meaning: "The S3 server or the file system refuses access.",
@@ -97,6 +102,16 @@ export const BACKUP_REASONS = {
     meaning: "A restore fills only a new claim that asks for it.",
     message: "No unbound claim {claim} asks for this restore.",
     remedy: "Create it with a `dataSourceRef` to this object and, in another namespace, `zea.piraeus.io/restore-from`.",
+  },
+  RestoreAwaitsPod: {
+    meaning: "The class makes a volume where its first pod is scheduled, and so does a restore.",
+    message: "The claim is filled when its first pod is scheduled.",
+    remedy: "Start the pod, or restore again with `--node`.",
+  },
+  NoRoomForTest: {
+    meaning: "A restore test was called off, before its scratch volume could fill a thin pool.",
+    message: "The test was called off: {detail}",
+    remedy: "Add a disk, or remove `testEveryDays`.",
   },
   RestoreUnfit: {
     meaning: "The claim or the class does not suit what is to be restored.",

@@ -8,7 +8,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { Decrypter } from "age-encryption";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { crds } from "../../src/api/crds.ts";
+import { crds, protectCrds } from "../../src/api/crds.ts";
 import { LOCAL_DRIVERS } from "../../src/api/local-names.ts";
 import { logicalVolumeCrd, VOLUME_ANNOTATION } from "../../src/api/logical-volume.ts";
 import { capture } from "../../src/backup/capture.ts";
@@ -123,6 +123,7 @@ const installZea = () =>
     ...crds().filter(({ spec }) => spec.group === "piraeus.io"),
     ...LOCAL_DRIVERS.map(logicalVolumeCrd),
     ...state.snapshotCrds,
+    ...protectCrds(),
   ]);
 
 afterAll(async () => {
@@ -136,6 +137,11 @@ const cluster = object("piraeus.io/v1", "LinstorCluster", "main", { spec: { lins
 const passphrase = object("v1", "Secret", `${NAMESPACE}/passphrase`, {
   data: { MASTER_PASSPHRASE: "b3BlbiBzZXNhbWU=" },
 });
+const protection = Object.entries({
+  "BackupStore nas": { hostPath: "/mnt/nas", namespaces: ["shop"] },
+  "BackupTarget shop/nas": { storeName: "nas", secretName: "unrelated" },
+  "VolumeSchedule shop/nightly": { schedule: "@daily", keep: { last: 7 } },
+}).map(([label, spec]) => object("zea.piraeus.io/v1", ...label.split(" "), { spec }));
 const claims = { db: LINSTOR, cache: "topolvm.io", legacy: "topolvm.cybozu.com" };
 const rendered = render({}, [], { namespace: NAMESPACE });
 
@@ -176,6 +182,7 @@ describe("a cluster in use", () => {
     };
     for (const one of [
       ...state.rows,
+      ...protection,
       passphrase,
       object("v1", "Secret", `${NAMESPACE}/unrelated`),
       object("v1", "ConfigMap", `${NAMESPACE}/piraeus-operator-image-config`),
@@ -203,6 +210,7 @@ describe("a cluster in use", () => {
     const { objects } = await unpack(file, key());
     const others = objects.filter((one) => resourceFor(one));
     expect(others.map(({ kind, metadata }) => `${kind} ${metadata.name}`).sort()).toEqual([
+      ...["BackupStore nas", "BackupTarget nas"],
       "ConfigMap piraeus-operator-image-config",
       "ConfigMap zea-take-over",
       "LinstorCluster main",
@@ -212,6 +220,7 @@ describe("a cluster in use", () => {
       ...[
         "Secret passphrase",
         "StorageClass fast",
+        "VolumeSchedule nightly",
         "VolumeSnapshot night",
         "VolumeSnapshotClass s3",
         "VolumeSnapshotContent content",
@@ -539,6 +548,7 @@ describe("a control plane rebuilt from nothing", () => {
     expect(contentOf(await database())).toEqual(contentOf(state.rows));
     expect((await client.get(CONTENT, { name: "content" })).spec.deletionPolicy).toBe("Delete");
     expect([(await read(passphrase)).data, (await read(cluster)).spec]).toEqual([passphrase.data, cluster.spec]);
+    expect(await Promise.all(protection.map(read))).toMatchObject(protection);
     // A request for a new volume would have left an event.
     expect(
       await plane.kubectl("get", "events", "-n", "shop", "-o", "name", "--field-selector=involvedObject.name=cache"),

@@ -137,3 +137,24 @@ test("a VolumeSchedule is checked, with the line of each mistake", async () => {
     expect.stringMatching(/:6:.*keeps nothing/),
   ]);
 });
+
+test.each([
+  ["BackupTarget", "{s3: {endpoint: 'https://s3.example.com', bucket: abc}, secretName: keys}", []],
+  ["BackupTarget", "{s3: {endpoint: s3.example.com, bucket: abc}, secretName: keys}", [/spec.s3.endpoint.*https\?/]],
+  ["BackupTarget", "{s3: {endpoint: 'https://me:hunter2@s3', bucket: abc}, secretName: a}", [/^(?!.*hunter2).*form/]],
+  ["BackupTarget", `{storeName: ${"a".repeat(254)}, secretName: keys}`, [/spec.storeName.*at most 253/]],
+  ["BackupTarget", "{secretName: keys}", [/exactly one of s3, storeName/]],
+  ["Bucket", "{}", [/not a kind of zea.piraeus.io/]],
+  ["BackupTargets", "{}", [/not a BackupTarget of/]],
+  ["BackupStore", "{hostPath: /mnt, namespaces: ['*']}", []],
+  ["BackupStore", "{hostPath: /mnt, claimName: a, namespaces: [a]}", [/has hostPath and claimName/]],
+  ["VolumeBackup", "{targetName: a, snapshotName: b}", []],
+  ["VolumeBackup", "{target: a, snapshotName: b}", [/did you mean "targetName"/, /targetName.*required/]],
+  ["VolumeRestore", "{backupName: a, into: {claimName: b}, test: false}", []],
+  ["VolumeRestore", "{backupName: a}", [/either into or test/]],
+  ["VolumeRestore", "{snapshotName: a, test: true}", [/only a backup/]],
+])("a %s with %s is checked", async (kind, spec, expected) => {
+  expect(await said(`apiVersion: zea.piraeus.io/v1\nkind: ${kind}\nmetadata: {name: a}\nspec: ${spec}`)).toEqual(
+    expected.map((pattern) => expect.stringMatching(pattern)),
+  );
+});

@@ -5,6 +5,7 @@ import { RESTORE_FROM } from "../../src/api/volume-backups.ts";
 import { timestamp } from "../../src/kube/model/object.ts";
 import { accessTo, keysOf, sourceOf } from "../../src/protect/backups/access.ts";
 import { podFor } from "../../src/protect/backups/objects.ts";
+import { advanceRestore } from "../../src/protect/backups/restores.ts";
 import { mayBegin } from "../../src/protect/backups/turns.ts";
 import { entryOf, tagsOf } from "../../src/protect/mover/tags.ts";
 import { backupCandidates } from "../../src/protect/restore/backups.ts";
@@ -169,9 +170,10 @@ describe("what a namespace can reach", () => {
   const target = { metadata: { namespace: "shop", uid: "t" }, spec: { storeName: "nas", secretName: "keys" } };
 
   test("of a store, only its own folder, and only if it is listed", () => {
-    const storeFor = (...namespaces) => ({ spec: { hostPath: "/mnt/nas", namespaces } });
-    for (const store of [undefined, storeFor("sho", "shop2")])
-      expect(accessTo(target, store).reason).toBe("StoreNotOffered");
+    const storeFor = (...namespaces) => [{ metadata: { name: "nas" }, spec: { hostPath: "/mnt/nas", namespaces } }];
+    const server = { metadata: { name: "nas" }, spec: { s3Endpoint: "http://nas", namespaces: ["*"] } };
+    for (const stores of [[], storeFor("sho", "shop2"), [server]])
+      expect(accessTo(target, stores).reason).toBe("StoreNotOffered");
     const work = {
       name: "w",
       owner: { namespace: "shop" },
@@ -204,6 +206,22 @@ describe("what a namespace can reach", () => {
     );
   });
 
+  test("of S3 servers, those with a public certificate, and others only where an administrator offers them", async () => {
+    const keys = { RESTIC_PASSWORD: "eA==", AWS_ACCESS_KEY_ID: "eA==", AWS_SECRET_ACCESS_KEY: "eA==" };
+    const offer = (s3Endpoint, namespace) => ({ metadata: {}, spec: { s3Endpoint, namespaces: [namespace] } });
+    const stores = [offer("http://Ours:9000/", "shop"), offer("https://ours", "*"), offer("http://theirs", "lab")];
+    async function refusal(endpoint, more = {}) {
+      const access = accessTo({ ...target, spec: { s3: { endpoint, bucket: "backups" } } }, stores);
+      const secret = { type: "zea.piraeus.io/backup", data: { ...keys, ...more }, metadata: {} };
+      return access.reason ?? (await keysOf({ client: { get: async () => secret } }, "shop", access)).reason;
+    }
+    const ca = { "ca.crt": "eA==" };
+    for (const allowed of [["https://public"], ["http://ours:9000"], ["https://ours/", ca]])
+      expect(await refusal(...allowed)).toBeUndefined();
+    for (const refused of [["http://public"], ["http://ours"], ["http://theirs"], ["https://public", ca]])
+      expect(await refusal(...refused)).toBe("EndpointNotOffered");
+  });
+
   test("not the content of another's snapshot", async () => {
     const snapshot = { metadata: { uid: "mine" }, status: { readyToUse: true, boundVolumeSnapshotContentName: "c" } };
     const content = {
@@ -216,6 +234,63 @@ describe("what a namespace can reach", () => {
       "s",
     );
     expect(found).toMatchObject({ final: true, message: expect.stringContaining("another snapshot") });
+  });
+});
+
+describe("a restore", () => {
+  const WAITS = { provisioner: "topolvm.io", volumeBindingMode: "WaitForFirstConsumer" };
+  const REPLICATED = { ...WAITS, provisioner: "linstor.csi.linbit.com" };
+  const holding = (object) => ({ get: () => object, list: () => [], note() {} });
+
+  /** Gives the node of the work that it begins, or else its reason. */
+  async function advance(storageClass, { nodeName = undefined, selected = undefined, obstacle = undefined } = {}) {
+    const [dataSourceRef, annotations] = [
+      { apiGroup: "zea.piraeus.io", kind: "VolumeRestore", name: "r" },
+      { "volume.kubernetes.io/selected-node": selected },
+    ];
+    const scratch = { storageClassName: "fast", bytes: 1 };
+    let [said, begun] = [];
+    const context = {
+      backups: holding({ metadata: {}, spec: {}, status: { phase: "Complete", resticSnapshot: "1", scratch } }),
+      targets: holding({
+        ...{ metadata: {}, spec: { s3: { endpoint: "https://s3" } } },
+        status: { conditions: [condition("True", "Opened")] },
+      }),
+      claims: holding({ metadata: { namespace: "shop", annotations }, spec: { ...claim().spec, dataSourceRef } }),
+      ...{ stores: holding(), restores: holding(), storageClasses: holding(storageClass) },
+      nodes: new Map([["a", {}]]),
+      ...{ clock: { date: () => new Date(START) }, events: { record() {} } },
+      client: { replace: async ({ status }) => (said = status.conditions[0].reason) },
+    };
+    const movers = {
+      begin: async (work) => (begun = work),
+      volumeOf: () => ({}),
+      advance: async () => ({ is: "running" }),
+    };
+    const spec = { backupName: "b", ...(obstacle ? { test: true } : { into: { claimName: "db", nodeName } }) };
+    await advanceRestore(context, movers, async () => obstacle, { metadata: { name: "r", namespace: "shop" }, spec });
+    return said === "MoverRunning" ? (begun.node ?? "any") : said;
+  }
+
+  test.each([
+    [WAITS, {}, "RestoreAwaitsPod"],
+    [WAITS, { selected: "b" }, "b"],
+    [WAITS, { selected: "b", nodeName: "a" }, "a"],
+    [WAITS, { nodeName: "typo" }, "RestoreUnfit"],
+    [{ ...WAITS, volumeBindingMode: "Immediate" }, {}, "any"],
+    [REPLICATED, {}, "any"],
+    [
+      { ...REPLICATED, parameters: { "linstor.csi.linbit.com/allowRemoteVolumeAccess": "false" } },
+      {},
+      "RestoreAwaitsPod",
+    ],
+  ])("into %j with %j: %s", async (storageClass, given, expected) => {
+    expect(await advance(storageClass, given)).toBe(expected);
+  });
+
+  test("that is a test gives way in a thin pool that is nearly full, but not in one that cannot be seen", async () => {
+    expect(await advance(WAITS, { obstacle: { message: "full" } })).toBe("NoRoomForTest");
+    expect(await advance(WAITS, { obstacle: { message: "unseen", mayPass: true } })).toBe("any");
   });
 });
 

@@ -1,16 +1,15 @@
 // The built mover with real restic, on folders and on a real S3 server.
 import { randomBytes, randomUUID } from "node:crypto";
 import * as fs from "node:fs";
-import { createServer, request } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { output } from "../../src/runtime/subprocess.ts";
-import { freePort, listen } from "../../src/sandbox/loopback.ts";
+import { freePort } from "../../src/sandbox/loopback.ts";
 import { startMover } from "../support/mover.ts";
 import { program } from "../support/programs.ts";
 import { restic } from "../support/restic.ts";
-import { startS3 } from "../support/s3.ts";
+import { startProxy, startS3 } from "../support/s3.ts";
 import { until } from "../support/until.ts";
 
 const MiB = 2 ** 20;
@@ -260,29 +259,13 @@ describe.concurrent("faults", () => {
     test("a bucket that is full, simulated by a proxy, fails the backup and harms no other", async ({
       onTestFinished,
     }) => {
-      let isFull = false;
-      const proxy = createServer((asked, answer) => {
-        const { url, method, headers } = asked;
-        if (isFull && method === "PUT" && url.includes("/data/"))
-          asked
-            .resume()
-            .on("end", () =>
-              answer
-                .writeHead(400)
-                .end("<Error><Code>QuotaExceeded</Code><Message>Bucket quota exceeded</Message></Error>"),
-            );
-        else
-          asked.pipe(
-            request(s3.endpoint + url, { method, headers }, (real) =>
-              real.pipe(answer.writeHead(real.statusCode, real.headers)),
-            ),
-          );
-      });
-      const [url, from] = [`s3:http://127.0.0.1:${await listen(proxy)}/backups/full`, newVolume()];
-      onTestFinished(() => void proxy.close());
+      const proxy = await startProxy(s3);
+      const [url, from] = [`s3:${proxy.endpoint}/backups/full`, newVolume()];
+      onTestFinished(proxy.stop);
       await succeed(url, CREATE, keys);
       const { backup } = await succeed(url, { do: "backup", from, identity: identity() }, keys);
-      isFull = true;
+      proxy.onUpload = (answer) =>
+        answer.writeHead(400).end("<Error><Code>QuotaExceeded</Code><Message>Bucket quota exceeded</Message></Error>");
       fs.writeFileSync(join(from.path, "new"), randomBytes(MiB));
       expect(await reasonOf(url, { do: "backup", from, identity: identity() }, keys, AT_ONCE)).toBe("TargetFull");
       expect((await succeed(url, LIST, keys)).entries).toMatchObject([backup]);

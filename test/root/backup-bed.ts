@@ -14,9 +14,10 @@ export const patiently = (what: string) => ({ what, intervalMs: 300, timeoutMs: 
 const { apiVersion } = SCHEDULES;
 export const object = (kind, namespace, name, spec) => ({ apiVersion, kind, metadata: { name, namespace }, spec });
 
-export async function startBackupBed(s3, { files }) {
+export async function startBackupBed(s3, { files, nodes = 1 }) {
   const port = Number(new URL(s3.endpoint).port);
-  const bed = await startKubelets({ nodes: 1, files, ports: [port] });
+  const bed = await startKubelets({ nodes, files, ports: [port] });
+  const endpoint = `http://${gateway}:${port}`;
   const daemons = [];
   const stop = () => Promise.all(daemons.map((daemon) => daemon.stop())).finally(bed.stop);
   try {
@@ -45,6 +46,7 @@ export async function startBackupBed(s3, { files }) {
     );
     await bed.kubectl("rollout", "status", "deployment", "--namespace=zea", "--timeout=240s");
     daemons.push(...(await startSnapshotter(bed)));
+    await bed.apply(object("BackupStore", undefined, "s3", { s3Endpoint: endpoint, namespaces: ["shop"] }));
   } catch (error) {
     console.error(await bed.diagnose());
     await stop();
@@ -63,7 +65,7 @@ export async function startBackupBed(s3, { files }) {
       `${await bed.diagnose()}\n${await bed.kubectl("get", "backuptargets,volumebackups,volumerestores,volumeschedules,volumesnapshots", "--all-namespaces", "--output=custom-columns=:kind,:metadata.name,:status")}`,
     target: (namespace, name, prefix, more = {}) =>
       object("BackupTarget", namespace, name, {
-        s3: { endpoint: `http://${gateway}:${port}`, bucket: "backups", prefix },
+        s3: { endpoint, bucket: "backups", prefix },
         secretName: "keys",
         ...more,
       }),

@@ -10,7 +10,7 @@ import { until } from "../support/kubelets.ts";
 import { backupNeeds } from "../support/needs.mjs";
 import { restic } from "../support/restic.ts";
 import { describeRoot } from "../support/root.ts";
-import { startS3 } from "../support/s3.ts";
+import { startProxy, startS3 } from "../support/s3.ts";
 import { object, PASSWORD, patiently, startBackupBed } from "./backup-bed.ts";
 import { SNAPSHOTTER_SETTINGS } from "./snapshotter.ts";
 
@@ -33,8 +33,12 @@ function tests() {
     const DESCRIBE = `cd /data; find . -path ./lost+found -prune -o -printf '%p %m %U:%G %l\\n' | sort
       getfattr -d own/note; cat own/note; sha256sum own/sparse; head -c 16777216 /dev/raw | sha256sum; test $(stat -c %b own/sparse) -lt 4096`;
     let written: string;
+    let home: string;
+    let gate: Awaited<ReturnType<typeof startProxy>>;
+    const nodeOf = async (namespace, name) => (await bed.client.get(kinds.Pod, { name, namespace })).spec.nodeName;
     beforeAll(async () => {
-      bed = await startBackupBed(s3, { files: ["/usr/bin/setfattr", "/usr/bin/getfattr"] });
+      gate = await startProxy(s3);
+      bed = await startBackupBed(gate, { nodes: 2, files: ["/usr/bin/setfattr", "/usr/bin/getfattr"] });
       await Promise.all(["shop", "copy"].map((name) => bed.addTeam(name, "both")));
       const backup = { targetName: "s3", keep: { last: 1 } };
       await bed
@@ -49,46 +53,59 @@ function tests() {
       await sh(`cd /data; mkdir -m 700 own; echo hello >own/note; chmod 640 own/note; setfattr -n user.kind -v kept own/note
         truncate -s 200M own/sparse; echo end >>own/sparse; ln -s own/note link; head -c 1048576 /dev/urandom | dd of=/dev/raw bs=1M seek=3 conv=fsync; sync -f .`);
       written = await sh(DESCRIBE);
+      home = await nodeOf("shop", "writer");
     }, LONG.timeout);
-    afterAll(() => bed?.stop());
+    afterAll(() => Promise.all([bed?.stop(), gate?.stop()]));
 
-    test("a team backs up files and a block volume, though a mover and the controller are killed", LONG, async () => {
-      expect(await bed.as("shop").zea("schedules", "run", "shop/nightly")).toMatchObject(succeeded);
-      const mover = await until(
-        async () => {
-          const pods = await bed.client.list(kinds.Pod, { namespace: "zea" });
-          return pods.find(
-            ({ spec, status }) => status.phase === "Running" && spec.volumes.some(({ name }) => name === "source"),
-          );
-        },
-        { ...patiently("a mover"), intervalMs: 50 },
-      );
-      await bed.client.delete(kinds.Pod, mover.metadata, { gracePeriodSeconds: 1 });
-      await bed.kubectl(
-        "delete",
-        "pod",
-        "--namespace=zea",
-        "--selector=app.kubernetes.io/component=zea-protect-controller",
-        "--grace-period=1",
-      );
-      const all = await untilBackups("shop", (found) => found.filter(isComplete).length === 2);
-      expect(all.map(({ status }) => `${status.claimName} ${status.volumeMode}`)).toEqual([
-        "files Filesystem",
-        "raw Block",
-      ]);
-    });
+    test(
+      "a team backs up files and a block volume of a cordoned node, though a mover and the controller are killed",
+      LONG,
+      async () => {
+        await bed.kubectl("cordon", home);
+        const isSending = new Promise((resolve) => {
+          gate.onUpload = resolve;
+        });
+        expect(await bed.as("shop").zea("schedules", "run", "shop/nightly")).toMatchObject(succeeded);
+        await Promise.race([
+          isSending,
+          untilBackups("shop", (found) => found.some(({ status }) => status?.completionTime)),
+        ]);
+        gate.onUpload = undefined;
+        // It holds restic's lock, and gets no chance to remove that.
+        const mover = await until(async () => {
+          const pods = await bed.client.list(kinds.Pod, { namespace: "zea", fieldSelector: "status.phase=Running" });
+          return pods.find(({ spec }) => spec.volumes.some(({ name }) => name === "source"));
+        }, patiently("a mover"));
+        const container = mover.status.containerStatuses[0].containerID.split("//")[1];
+        await bed.onNode(home, "ctr", "--namespace=k8s.io", "tasks", "kill", "--signal=SIGKILL", container);
+        await bed.kubectl(
+          "delete",
+          "pod",
+          "--namespace=zea",
+          "--selector=app.kubernetes.io/component=zea-protect-controller",
+          "--grace-period=1",
+        );
+        const all = await untilBackups("shop", (found) => found.filter(isComplete).length === 2);
+        expect(all.map(({ status }) => `${status.claimName} ${status.volumeMode}`)).toEqual([
+          "files Filesystem",
+          "raw Block",
+        ]);
+      },
+    );
 
     test("a namespace is restored into another, from backups and from snapshots in another class", LONG, async () => {
       const restore = (...flags) =>
         bed.as("both").zea("volumes", "restore", "shop", "--all", "--yes", "--into=copy", "--timeout=4m", ...flags);
-      const results = await Promise.all([
-        restore("--from=backups", "--node=node-1"),
-        restore("--suffix=-b", "--class=kept"),
+      const said = (text) => ({ ...succeeded, stdout: expect.stringContaining(text) });
+      expect(await Promise.all([restore("--from=backups"), restore("--suffix=-b", "--class=kept")])).toMatchObject([
+        said("Start the pods of files, raw."),
+        said("Restored 2 claims."),
       ]);
-      expect(results).toMatchObject([succeeded, succeeded]);
-      const pods = await Promise.all(
-        ["", "-b"].map((end) => bed.startPod("copy", `reader${end}`, { data: `files${end}`, raw: `raw${end}` })),
-      );
+      // Both volumes follow their pod to the node that is not cordoned.
+      const pods = [await bed.startPod("copy", "reader", { data: "files", raw: "raw" })];
+      await bed.kubectl("uncordon", home);
+      pods.push(await bed.startPod("copy", "reader-b", { data: "files-b", raw: "raw-b" }));
+      expect([(await nodeOf("copy", "reader")) === home, await nodeOf("copy", "reader-b")]).toEqual([false, home]);
       for (const sh of pods) expect(await sh(DESCRIBE)).toBe(written);
       const volumes = (await bed.client.list(kinds.PersistentVolume)).filter(
         ({ spec }) => spec.claimRef.namespace === "copy",
@@ -101,7 +118,7 @@ function tests() {
       await bed.untilClean();
     });
 
-    test("a mounted path shows a mover only its namespace's folder", LONG, async () => {
+    test("a namespace gets only its own folder of a mounted path, and no server that is another's", LONG, async () => {
       await bed.apply(
         bed.claim("zea", "nas", "64Mi"),
         object("BackupStore", undefined, "nas", { claimName: "nas", namespaces: ["*"] }),
@@ -111,6 +128,8 @@ function tests() {
         await bed.as(team).apply(object("BackupTarget", team, "nas", { storeName: "nas", secretName: "keys" }));
         await bed.untilReason(team, "nas", "Created");
       }
+      await bed.as("copy").apply(bed.target("copy", "s3", "one/shop"));
+      await bed.untilReason("copy", "s3", "EndpointNotOffered");
     });
   });
 
@@ -157,7 +176,9 @@ function tests() {
       await bed.addTeam("shop");
       await bed.as("shop").apply(bed.target("shop", "s3", "two/shop", { readOnly: true }));
       await bed.untilReason("shop", "s3", "Opened");
-      expect(await bed.as("shop").zea("volumes", "restore", "shop/db", "--timeout=4m")).toMatchObject(succeeded);
+      expect(await bed.as("shop").zea("volumes", "restore", "shop/db", "--node=node-1", "--timeout=4m")).toMatchObject(
+        succeeded,
+      );
       const second = await bed.startPod("shop", "db", { data: "db" });
       const control = await second("base64 --wrap=0 /data/pg/global/pg_control");
       await second(`${SETTINGS}; rm /data/pg/postmaster.pid /data/.s.PGSQL*; ${START}`);

@@ -1,4 +1,5 @@
 import { mkdtemp, rm, writeFile } from "node:fs/promises";
+import { createServer, request, type ServerResponse } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { AwsClient } from "aws4fetch";
@@ -6,7 +7,7 @@ import { inject } from "vitest";
 import { issueAuthority, issueCertificate } from "../../src/runtime/x509.ts";
 import { sandboxValidity } from "../../src/sandbox/control-plane.ts";
 import { startDaemon } from "../../src/sandbox/daemon.ts";
-import { freePort, loopback } from "../../src/sandbox/loopback.ts";
+import { freePort, listen, loopback } from "../../src/sandbox/loopback.ts";
 import { until } from "./until.ts";
 
 const keys = { accessKeyId: "test-access", secretAccessKey: "test/secret+key" };
@@ -76,4 +77,24 @@ export async function startS3() {
       await rm(folder, { recursive: true, force: true, maxRetries: 5 });
     },
   };
+}
+
+/** The same server at another address. While `onUpload` is set, it gets restic's uploads of data, and may answer them. */
+export async function startProxy(s3) {
+  const server = createServer((asked, answer) => {
+    const { url, method, headers } = asked;
+    const { onUpload } = proxy;
+    if (onUpload && method === "PUT" && url.includes("/data/")) return asked.resume().on("end", () => onUpload(answer));
+    const passed = request(s3.endpoint + url, { method, headers }, (real) =>
+      real.pipe(answer.writeHead(real.statusCode, real.headers)),
+    );
+    asked.pipe(passed.on("error", () => answer.destroy()));
+  });
+  const proxy = {
+    env: s3.env,
+    endpoint: `http://${loopback}:${await listen(server)}`,
+    onUpload: undefined as ((answer: ServerResponse) => unknown) | undefined,
+    stop: () => void server.close().closeAllConnections(),
+  };
+  return proxy;
 }

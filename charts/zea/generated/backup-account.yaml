@@ -38,6 +38,14 @@ rules:
   verbs:
   - list
 - apiGroups:
+  - zea.piraeus.io
+  resources:
+  - backupstores
+  - backuptargets
+  - volumeschedules
+  verbs:
+  - list
+- apiGroups:
   - topolvm.io
   resources:
   - logicalvolumes

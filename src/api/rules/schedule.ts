@@ -1,16 +1,8 @@
 // What a VolumeSchedule's schema cannot say.
 import { labelKeyProblem, labelValueProblem } from "../../kube/model/labels.ts";
-import { schemaOf } from "../crds.ts";
 import { parseCron } from "../cron.ts";
 import { error, type Problem, quote } from "../problem.ts";
-import { type ScheduleSpec, scheduleKind } from "../schedule.ts";
-import { conform } from "../structure.ts";
-
-/** For a manifest, which no API server has checked. */
-export function validateSchedule({ spec }: Record<string, unknown>): Problem[] {
-  const { value, faults, unknownFields } = conform(spec ?? {}, schemaOf(scheduleKind).properties?.spec ?? {}, ["spec"]);
-  return [...unknownFields, ...(faults.length > 0 ? faults : checkSchedule(value as ScheduleSpec))];
-}
+import type { ScheduleSpec } from "../schedule.ts";
 
 export function* checkSchedule({ schedule, timeZone, keep, backup, selector = {} }: ScheduleSpec): Iterable<Problem> {
   const cron = parseCron(schedule, timeZone);

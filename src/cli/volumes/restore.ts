@@ -181,7 +181,7 @@ async function restore(
       };
     const message =
       waiting.length > 0
-        ? `Start the pods of ${some(waiting)}. Each claim is filled when its first pod is scheduled, and needs its snapshot until then.`
+        ? `Start the pods of ${some(waiting)}. Each claim is filled when its first pod is scheduled, and needs its snapshot or backup until then.`
         : `Restored ${counted(restores.length, "claim")}.`;
     return { code: EXIT.done, message };
   }

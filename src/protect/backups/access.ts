@@ -16,21 +16,32 @@ import type { Access, Work } from "./work.ts";
 export const isDiagnosis = (value: object): value is Diagnosis => "remedy" in value;
 export const bytesIn = (quantity: string | number | undefined): number => Number(parseQuantity(String(quantity)) ?? 0);
 
-export function accessTo({ metadata, spec }: Stored<BackupTarget>, store: BackupStore | undefined): Access | Diagnosis {
+const serverOf = (endpoint: string): string => endpoint.replace(/\/$/, "").toLowerCase();
+
+/**
+ * A mover speaks from Zea's namespace, where LINSTOR and the nodes may trust it. A server that no administrator has
+ * offered must therefore prove its name with a public certificate. Unlike a test of its address, DNS cannot fool that.
+ */
+export function accessTo({ metadata, spec }: Stored<BackupTarget>, stores: readonly BackupStore[]): Access | Diagnosis {
   const common = { targetUid: metadata.uid, secretName: spec.secretName };
+  const offered = stores.filter((one) => one.spec.namespaces.some((name) => ["*", metadata.namespace].includes(name)));
   if (spec.s3) {
-    const { endpoint, bucket, prefix, region } = spec.s3;
-    return { ...common, url: `s3:${[endpoint.replace(/\/$/, ""), bucket, prefix ?? []].flat().join("/")}`, region };
+    const { bucket, prefix, region } = spec.s3;
+    const endpoint = serverOf(spec.s3.endpoint);
+    const isOffered = offered.some((one) => serverOf(one.spec.s3Endpoint ?? "") === endpoint);
+    if (!isOffered && !endpoint.startsWith("https://"))
+      return diagnosis("EndpointNotOffered", { detail: `${endpoint} has no TLS` });
+    return { ...common, url: `s3:${[endpoint, bucket, prefix ?? []].flat().join("/")}`, region, isOffered };
   }
-  if (!store?.spec.namespaces.some((one) => one === "*" || one === metadata.namespace))
-    return diagnosis("StoreNotOffered", { name: spec.storeName ?? "" });
+  const store = offered.find((one) => one.metadata.name === spec.storeName && !one.spec.s3Endpoint);
+  if (!store) return diagnosis("StoreNotOffered", { name: spec.storeName ?? "" });
   const { nfs, hostPath, claimName = "" } = store.spec;
   const mount = nfs
     ? { nfs }
     : hostPath
       ? { hostPath: { path: hostPath, type: "Directory" } }
       : { persistentVolumeClaim: { claimName } };
-  return { ...common, url: REPOSITORY_PATH, mount };
+  return { ...common, url: REPOSITORY_PATH, mount, isOffered: true };
 }
 
 /** The way to a target that has passed its check. */
@@ -42,7 +53,7 @@ export function readyAccess({ targets, stores }: Context, namespace: string, nam
       name,
       detail: target ? (ready?.message ?? "it is being checked.") : "it does not exist.",
     });
-  return accessTo(target, stores.get(target.spec.storeName ?? ""));
+  return accessTo(target, stores.list());
 }
 
 /** The values are in base64. */
@@ -66,11 +77,19 @@ export async function keysOf(
   const missing = needed.filter((key) => !has(key));
   if (missing.length > 0)
     return diagnosis("TargetSecretInvalid", { name, detail: `has no ${missing.join(" and no ")}` });
+  if (has(CA_FILE) && !access.isOffered)
+    return diagnosis("EndpointNotOffered", { detail: `the Secret ${name} has a ${CA_FILE}` });
   const data = Object.fromEntries([...needed, S3_TOKEN, CA_FILE].filter(has).map((key) => [key, all[key] ?? ""]));
   return { data, version: secret.metadata.resourceVersion };
 }
 
-export type Source = { volume: NonNullable<Work["source"]>; record: ClaimRecord; time: string };
+/** `home` is the node of a local snapshot, and so of every clone of it. */
+export type Source = {
+  volume: NonNullable<Work["source"]>;
+  record: ClaimRecord;
+  time: string;
+  home: string | undefined;
+};
 
 /** `final` is set if waiting cannot help. */
 export async function sourceOf(
@@ -78,7 +97,7 @@ export async function sourceOf(
   namespace: string,
   name: string,
 ): Promise<Source | (Diagnosis & { final?: boolean })> {
-  const { snapshots, claims, pvs, storageClasses, client, signal } = context;
+  const { snapshots, claims, pvs, storageClasses, logicalVolumes, client, signal } = context;
   const unready = (detail: string): Diagnosis => diagnosis("SourceNotReady", { kind: "VolumeSnapshot", name, detail });
   const snapshot = snapshots.get(name, namespace);
   if (!snapshot) return unready("does not exist");
@@ -106,6 +125,7 @@ export async function sourceOf(
   return {
     volume: { className, driver, bytes, block, snapshotHandle, accessModes: ["ReadWriteOnce"] },
     record,
+    home: logicalVolumes.flatMap((cache) => cache.indexed(snapshotHandle))[0]?.spec.nodeName,
     time: timestamp(Date.parse(creationTime ?? snapshot.metadata.creationTimestamp ?? "")),
   };
 }

@@ -74,5 +74,6 @@ async function begin(context: Context, movers: Movers, backup: Backup): Promise<
     backups.note(await client.patch(backups.resource, { name, namespace }, "merge", { metadata }, { signal }));
   }
   const task = { do: "backup", from: volumeAt("source", source.volume.block), identity } as const;
-  return (await movers.begin({ owner, task, access, source: source.volume })) ?? waiting(diagnosis("MoverQueued", {}));
+  const work = { owner, task, access, source: source.volume, node: source.home };
+  return (await movers.begin(work)) ?? waiting(diagnosis("MoverQueued", {}));
 }

@@ -1,5 +1,5 @@
 /** Begins, follows and cleans up the work of movers. Every step is found again from the cluster. */
-import { homeOf } from "../../api/local-names.ts";
+import { isLocalDriver } from "../../api/local-names.ts";
 import { SNAPSHOT_CONTENTS, SNAPSHOTS } from "../../cluster/kinds.ts";
 import { provisionedFor } from "../../decide/volumes/local.ts";
 import { hasStatus } from "../../kube/errors.ts";
@@ -43,6 +43,8 @@ const STOP_PATIENCE_MS = 5 * 60_000;
 const PLACER = "place";
 /** These say that a node is in trouble or being emptied, not what it is for. */
 const PASSING_TAINT = /^(node\.(cloudprovider\.)?kubernetes\.io|drbd\.linbit\.com|karpenter\.sh)\/|ClusterAutoscaler$/;
+
+const CORDON = "node.kubernetes.io/unschedulable";
 
 const workOf = ({ metadata }: Named): string | undefined => metadata.labels?.[WORK_LABEL];
 const starting = (detail: string): Outcome => ({ is: "waiting", why: diagnosis("MoverStarting", { detail }) });
@@ -164,8 +166,7 @@ export class Movers {
       const volume = work[role];
       if (!volume || this.claimOf(work, role)) continue;
       const bindsAtOnce = context.storageClasses.get(volume.className)?.volumeBindingMode !== "WaitForFirstConsumer";
-      const node =
-        role === "destination" && bindsAtOnce ? (work.node ?? (sourceVolume && homeOf(sourceVolume))) : undefined;
+      const node = role === "destination" && bindsAtOnce ? work.node : undefined;
       await this.#create(claimFor(work.name, role, volume, namespace, node), context.claims);
     }
     const unbound = roles.filter((role) => !this.volumeOf(work, role));
@@ -214,7 +215,9 @@ export class Movers {
     const isThrownAway = source || (task.do === "restore" && task.verify);
     const nodes = this.#context.nodes.list().filter(({ metadata }) => (node ? metadata.name === node : isThrownAway));
     const keys = nodes.flatMap(({ spec }) => spec?.taints ?? []).map(({ key }) => key);
-    return [...new Set(keys)].filter((key) => !PASSING_TAINT.test(key));
+    // A local snapshot can be read nowhere else, and a node is cordoned long before it is retired.
+    const cordon = isLocalDriver(source?.driver) ? [CORDON] : [];
+    return [...new Set(keys)].filter((key) => !PASSING_TAINT.test(key)).concat(cordon);
   }
 
   /** False for a volume that the claim found and bound, and for one that has been handed over. */

@@ -4,10 +4,12 @@
  */
 import { zeaGroup } from "../../api/fields.ts";
 import { isFinished, isRestorable, RESTORE_FROM, restoreKind, type VolumeRestore } from "../../api/volume-backups.ts";
-import type { PersistentVolumeClaim } from "../../kube/model/types.generated.ts";
+import type { PersistentVolumeClaim, StorageClass } from "../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../kube/resources.ts";
 import { type Diagnosis, diagnosis } from "../../reasons/catalogue.ts";
+import { CSI_DRIVER } from "../../render/names.ts";
 import type { Context } from "../context.ts";
+import type { PoolCheck } from "../take.ts";
 import { bytesIn, isDiagnosis, readyAccess, sourceOf } from "./access.ts";
 import type { Movers } from "./movers.ts";
 import { SELECTED_NODE, volumeAt } from "./objects.ts";
@@ -37,19 +39,28 @@ export const restoreHasWork = (restore: Restore): boolean => !isFinished(restore
 export async function advanceRestore(
   context: Context,
   movers: Movers,
+  checkPool: PoolCheck,
   restore: Restore,
   begun?: WorkRecord,
 ): Promise<void> {
   const work = begun ?? (await begin(context, movers, restore));
-  await report(context, context.restores, restore, "is" in work ? work : await follow(context, movers, restore, work));
+  const step = (one: WorkRecord): Promise<Standing> =>
+    restore.spec.into ? follow(context, movers, restore, one) : followTest(movers, checkPool, one);
+  await report(context, context.restores, restore, "is" in work ? work : await step(work));
+}
+
+/** Nobody waits for a test, so it gives way before it can fill a thin pool under live volumes. */
+async function followTest(movers: Movers, checkPool: PoolCheck, work: WorkRecord): Promise<Standing> {
+  const volume = movers.volumeOf(work, "destination");
+  const obstacle = volume && (await checkPool(volume));
+  if (obstacle && !obstacle.mayPass)
+    return { is: "failed", why: diagnosis("NoRoomForTest", { detail: obstacle.message }) };
+  const outcome = await movers.advance(work);
+  return outcome.is === "done" ? { is: "complete", message: "The backup was restored and checked." } : outcome;
 }
 
 async function follow(context: Context, movers: Movers, restore: Restore, work: WorkRecord): Promise<Standing> {
   const { client, pvs, storageClasses, signal } = context;
-  if (!restore.spec.into) {
-    const outcome = await movers.advance(work);
-    return outcome.is === "done" ? { is: "complete", message: "The backup was restored and checked." } : outcome;
-  }
   const claim = claimOf(context, restore);
   if (!claim || claim.metadata.uid !== work.notes?.claimUid)
     return unfit("The claim was deleted, or no longer asks for it.");
@@ -97,21 +108,35 @@ async function begin(context: Context, movers: Movers, restore: Restore): Promis
     resources,
   } = claim?.spec ?? from.scratch ?? {};
   const [bytes, block] = [bytesIn(resources?.requests?.storage), volumeMode === "Block"];
-  const driver = context.storageClasses.get(className)?.provisioner;
+  const storageClass = context.storageClasses.get(className);
   if (!claim && !from.scratch) return unfit("Only a backup that was made here can be tested. Restore it into a claim.");
-  if (!driver) return unfit(`There is no StorageClass "${className}".`);
+  if (!storageClass) return unfit(`There is no StorageClass "${className}".`);
   if (block !== from.block) return unfit(`The claim needs the volumeMode ${from.block ? "Block" : "Filesystem"}.`);
   if (block && bytes < from.bytes) return unfit(`The claim must ask for at least ${from.bytes} bytes.`);
-  const destination: Scratch = { className, driver, bytes, block, accessModes };
-  const node = into?.nodeName ?? claim?.metadata.annotations?.[SELECTED_NODE];
+  const destination: Scratch = { className, driver: storageClass.provisioner, bytes, block, accessModes };
+  const asked = into?.nodeName;
+  if (asked && !context.nodes.get(asked)) return unfit(`There is no node ${asked}.`);
+  if (asked && from.home && asked !== from.home)
+    return unfit(`The snapshot can be copied only on its node, ${from.home}. A backup can go to any.`);
+  const node = from.home ?? asked ?? claim?.metadata.annotations?.[SELECTED_NODE];
+  if (claim && !node && followsPod(storageClass)) return waiting(diagnosis("RestoreAwaitsPod", {}));
   const work = { ...from.work, owner, destination, node, notes: { claimUid: claim?.metadata.uid } };
   return (await movers.begin(work)) ?? waiting(diagnosis("MoverQueued", {}));
+}
+
+/** Made at once, such a volume could land where its pod cannot run, or apart from the pod's other volumes. */
+function followsPod({ provisioner, volumeBindingMode, parameters = {} }: StorageClass): boolean {
+  const isLimited = ([key, value]: [string, string]): boolean =>
+    /allowRemoteVolumeAccess$/i.test(key) && value !== "true";
+  const servesAnyNode = provisioner === CSI_DRIVER && !Object.entries(parameters).some(isLimited);
+  return volumeBindingMode === "WaitForFirstConsumer" && !servesAnyNode;
 }
 
 type From = {
   work: Pick<Work, "task" | "access" | "source">;
   block: boolean;
   bytes: number;
+  home?: string | undefined;
   /** For a test, in place of a claim. */
   scratch?: Claim["spec"];
 };
@@ -152,5 +177,5 @@ async function fromSnapshot(context: Context, namespace: string, name: string): 
   if (isDiagnosis(found)) return found;
   const { block, bytes } = found.volume;
   const task = { do: "copy", from: volumeAt("source", block), to: volumeAt("destination", block) } as const;
-  return { work: { task, source: found.volume }, block, bytes };
+  return { work: { task, source: found.volume }, block, bytes, home: found.home };
 }

@@ -6,6 +6,7 @@ import { type Next, WorkQueue } from "../../kube/queue.ts";
 import type { Stored } from "../../kube/resources.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import type { Context } from "../context.ts";
+import { poolChecker } from "../take.ts";
 import { advanceBackup, backupHasWork } from "./backups.ts";
 import { isScratchOf, Movers, setPolicy } from "./movers.ts";
 import { advanceRestore, restoreHasWork, restoreWantedBy } from "./restores.ts";
@@ -21,6 +22,7 @@ const VOLUME = "PersistentVolume";
 export async function runBackups(context: Context): Promise<void> {
   const { targets, stores, backups, restores, snapshots, claims, pvs, storageClasses, clock, log, signal } = context;
   const movers = new Movers(context);
+  const checkPool = poolChecker(context);
   await movers.synced();
 
   /** Cleans up after work whose owner is gone or needs it no more. `step` gets the work that is under way. */
@@ -47,7 +49,9 @@ export async function runBackups(context: Context): Promise<void> {
         advanceBackup(context, movers, backup, work),
       );
     if (kind === restoreKind.kind)
-      return reconcileOwner(restores, owner, restoreHasWork, (one, work) => advanceRestore(context, movers, one, work));
+      return reconcileOwner(restores, owner, restoreHasWork, (one, work) =>
+        advanceRestore(context, movers, checkPool, one, work),
+      );
     if (kind === targetKind.kind) {
       return reconcileOwner(
         targets,

@@ -39,7 +39,7 @@ export async function planTarget(context: Context, movers: Movers, target: Targe
   const { targets, stores, restores, clock } = context;
   const { metadata, spec, status = {} } = target;
   const owner = ownerOf(target);
-  const access = accessTo(target, stores.get(spec.storeName ?? ""));
+  const access = accessTo(target, stores.list());
   const ready = currentCondition(target, "Ready");
   const request = metadata.annotations?.[REFRESH_REQUEST];
   const ageOf = (time: string | undefined): number => clock.date().getTime() - (Date.parse(time ?? "") || 0);

@@ -19,8 +19,14 @@ export type Owner = { kind: string; namespace: string; name: string; uid: string
 /** A volume in Zea's namespace. */
 export type Scratch = { className: string; driver: string; bytes: number; block: boolean; accessModes: string[] };
 
-/** `mount` is a BackupStore's volume, of which only the folder of the owner's namespace is shown. */
-export type Access = Repository & { targetUid: string; secretName: string; mount?: Omit<Volume, "name"> | undefined };
+export type Access = Repository & {
+  targetUid: string;
+  secretName: string;
+  /** Whether a BackupStore offers it to the owner's namespace. */
+  isOffered: boolean;
+  /** A BackupStore's volume, of which only the folder of the owner's namespace is shown. */
+  mount?: Omit<Volume, "name"> | undefined;
+};
 
 export type Work = {
   owner: Owner;

@@ -98,6 +98,7 @@ export async function outcomeOf(client: KubeClient, { claim: { metadata }, order
     if (!stored) return { state: "Failed", message: "its VolumeRestore was deleted." };
     const { phase, doneBytes, totalBytes } = stored.status ?? {};
     const { reason, message } = conditionOf(stored, "Ready", "False") ?? {};
+    if (reason === "RestoreAwaitsPod") return { state: "WaitingForPod" };
     const state = phase === "Complete" ? "Bound" : phase === "Failed" ? phase : "Pending";
     return { state, message: reason === "MoverRunning" ? undefined : message, doneBytes, totalBytes };
   }
