@@ -106,12 +106,11 @@ export async function startBackupBed(s3, { files, nodes = 1 }) {
       };
       const spec = {
         terminationGracePeriodSeconds: 0,
-        // Without fsGroup, nothing but the restore gives the files their owner. The device is of the group `disk` or root.
+        // Without fsGroup, nothing but the restore gives the files their owner.
         securityContext: {
           runAsNonRoot: true,
           runAsUser: 999,
           runAsGroup: 999,
-          supplementalGroups: [0, 6],
           seccompProfile: { type: "RuntimeDefault" },
         },
         containers: [container],

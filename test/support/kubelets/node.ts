@@ -100,6 +100,8 @@ export const containerd = (pauseImage: string) => ({
       // Without this, no pod starts where root lacks CAP_SYS_RESOURCE.
       restrict_oom_score_adj: true,
       disable_apparmor: true,
+      // Lets a pod that is not root open its block volume.
+      device_ownership_from_security_context: true,
       cni: { bin_dir: "/usr/lib/cni" },
     },
   },
