@@ -237,6 +237,7 @@ local:
     expect(second.containers[0].env.map(({ name }) => name)).toEqual([
       "NODE_NAME",
       "ZEA_POD_UID",
+      "POD_IP",
       "USE_LEGACY",
       "LVM_SYSTEM_DIR",
     ]);
