@@ -25,8 +25,8 @@ export const actionSchema = z.discriminatedUnion("action", [
   z.object({ action: z.literal("restore"), ...claim, copy, to: name }),
   z.object({ action: z.literal("grow"), ...claim, size }),
   z.object({ action: z.literal("scale"), ...claim, replicas: z.string().regex(/^[1-9]\d?$/, "write 1 or more") }),
-  z.object({ action: z.literal("move"), ...claim, from: name, to: name.optional() }),
-  z.object({ action: z.literal("evacuate"), node: name }),
+  z.object({ action: z.literal("move"), ...claim, from: name.optional(), to: name.optional() }),
+  z.object({ action: z.literal("evacuate"), node: name, local: z.literal("move").optional() }),
   z.object({ action: z.literal("restoreNode"), node: name }),
   z.object({ action: z.literal("pause"), cluster: name }),
   z.object({ action: z.literal("resume"), cluster: name }),
@@ -72,12 +72,14 @@ type Patch = { resource: Resource<unknown>; target: Target; body: object; effect
 /** `confirm` is what the user has to type, since it destroys data. */
 type Deed = ({ zea: string[] } | { patch: Patch }) & { confirm?: string | undefined };
 
+const flag = (option: string, value: string | undefined): string[] => (value ? [`--${option}=${value}`] : []);
+
 function deedOf(asked: Action, { volumes }: Look): Deed {
   const label = "claim" in asked ? `${asked.namespace}/${asked.claim}` : "";
   const volume = volumes.find((one) => one.claim === label);
   switch (asked.action) {
     case "snapshot":
-      return { zea: ["volumes", "snapshot", label, ...(asked.name ? [`--name=${asked.name}`] : [])] };
+      return { zea: ["volumes", "snapshot", label, ...flag("name", asked.name)] };
     case "restore":
       return { zea: ["volumes", "restore", label, `--${asked.copy}`, `--to=${asked.to}`] };
     case "grow": {
@@ -94,9 +96,9 @@ function deedOf(asked: Action, { volumes }: Look): Deed {
       return { zea: ["volumes", "scale", label, `--replicas=${asked.replicas}`], confirm };
     }
     case "move":
-      return { zea: ["volumes", "move", label, `--from=${asked.from}`, ...(asked.to ? [`--to=${asked.to}`] : [])] };
+      return { zea: ["volumes", "move", label, ...flag("from", asked.from), ...flag("to", asked.to)] };
     case "evacuate":
-      return { zea: ["node", "evacuate", asked.node], confirm: asked.node };
+      return { zea: ["node", "evacuate", asked.node, ...(asked.local ? ["--move-local"] : [])], confirm: asked.node };
     case "restoreNode":
       return { zea: ["node", "restore", asked.node] };
     case "pause":

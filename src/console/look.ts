@@ -34,14 +34,10 @@ export async function readLook(source: Source, options: ReadOptions): Promise<Lo
 /** From the summaries on the claims. It asks neither LINSTOR nor for anything outside the namespace. */
 export async function readTeamLook(source: Source, namespace: string | undefined, options: ReadOptions): Promise<Look> {
   const reader = new StateReader(source, { tolerant: true, signal: options.signal });
-  const [view] = await Promise.all([
-    readTeamView(source, namespace, options),
-    reader.list("claims", { namespace }),
-    reader.list("schedules", { namespace }),
-  ]);
-  const failure = reader.state.unseen.find(({ part }) => part === "persistentvolumeclaims");
+  const [view] = await Promise.all([readTeamView(source, namespace, options), reader.list("schedules", { namespace })]);
+  const failure = view.unseen.find(({ part }) => part === "persistentvolumeclaims");
   if (failure) throw new Error(failure.why);
-  const state = { ...reader.state, unseen: [...view.unseen, ...reader.state.unseen] };
+  const state = { ...view.state, schedules: reader.state.schedules, unseen: [...view.unseen, ...reader.state.unseen] };
   return {
     state,
     status: teamStatusOf(state, view.volumes),

@@ -100,6 +100,7 @@ describe("replicated volumes", () => {
     expect(own).toMatchObject({ volumes: whole.volumes.filter(({ claim }) => claim.startsWith("shop/")), unseen: [] });
     expect(own.volumes[0]).toMatchObject({ usage: { usedBytes: 20 * GiB, copies: 2 }, snapshots: [] });
     expect(why).toMatchObject({ verdict: "healthy", chain: { length: 5 }, unseen: [] });
+    expect(why.chain[1].state).toBe("2 replicas, 20Gi used, 0 snapshots");
     expect(usage).toMatchObject({ pools: [], namespaces: [{ namespace: "shop", footprintBytes: 44 * GiB }] });
     expect(JSON.stringify([own, why, usage])).not.toMatch(/bank|ledger/);
     expect(other).toMatchObject({ code: 3, stdout: expect.stringContaining("permission is missing") });

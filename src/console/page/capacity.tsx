@@ -25,7 +25,7 @@ export const knownSize = (bytes: number | undefined): string => (bytes === undef
 export const snapshotSize = ({ snapshotBytes, snapshotBytesEstimated }: Usage): string =>
   `${snapshotBytesEstimated && snapshotBytes ? "~" : ""}${knownSize(snapshotBytes)}`;
 
-function bytes<T>(title: string, of: (row: T) => number | undefined): Column<T> {
+export function sizeColumn<T>(title: string, of: (row: T) => number | undefined): Column<T> {
   return { title, right: true, order: (row) => of(row) ?? -1, cell: (row) => knownSize(of(row)) };
 }
 
@@ -41,9 +41,9 @@ const POOL_COLUMNS: Column<Pool>[] = [
         <Meter percent={pool.percent} tone={pool.tone} label={`Use of ${nameOf(pool)}`} />
       ),
   },
-  bytes("Size", ({ sizeBytes }) => sizeBytes),
-  bytes("Used", ({ usedBytes }) => usedBytes),
-  bytes("Promised", ({ promisedBytes }) => promisedBytes),
+  sizeColumn("Size", ({ sizeBytes }) => sizeBytes),
+  sizeColumn("Used", ({ usedBytes }) => usedBytes),
+  sizeColumn("Promised", ({ promisedBytes }) => promisedBytes),
   {
     title: "Of size",
     right: true,
@@ -73,10 +73,10 @@ const USAGE_COLUMNS: Column<Usage>[] = [
         />
       ),
   },
-  bytes("Requested", ({ requestedBytes }) => requestedBytes),
-  bytes("Used", ({ usedBytes }) => usedBytes),
-  bytes("All copies", ({ footprintBytes }) => footprintBytes),
-  { ...bytes("Snapshots", ({ snapshotBytes }) => snapshotBytes), cell: snapshotSize },
+  sizeColumn("Requested", ({ requestedBytes }) => requestedBytes),
+  sizeColumn("Used", ({ usedBytes }) => usedBytes),
+  sizeColumn("All copies", ({ footprintBytes }) => footprintBytes),
+  { ...sizeColumn("Snapshots", ({ snapshotBytes }) => snapshotBytes), cell: snapshotSize },
 ];
 
 const NAMESPACE_COLUMNS: Column<NamespaceUsage>[] = [

@@ -3,7 +3,7 @@ import type { JSX } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 import type { Consequence } from "../../diagnose/outage.ts";
 import type { NodeDetail } from "../views/nodes.ts";
-import { Actions, type Offer } from "./actions.tsx";
+import { Actions, type Field, type Offer } from "./actions.tsx";
 import { Icon } from "./icons.tsx";
 import type { Loaded } from "./live.ts";
 import { Badge, Command, Few, Loading, NodeState, Notice, NotSeen } from "./parts.tsx";
@@ -32,17 +32,28 @@ function Consequences({ title, all }: { title: "Pods" | "Volumes"; all: Conseque
   );
 }
 
+const LOCAL_VOLUMES: Field = {
+  name: "local",
+  label: "Local volumes",
+  choices: [
+    ["move", "Move them, which restarts their pods"],
+    ["", "Leave them on the node"],
+  ],
+};
+
+function offersFor(node: string, { state, hasSatellite, hasLocalVolumes }: NodeDetail): Offer[] {
+  const common = { subject: node, given: { node } };
+  const evacuate: Offer = { ...common, action: "evacuate", verb: "Evacuate" };
+  if (!hasSatellite) return hasLocalVolumes ? [{ ...evacuate, given: { node, local: "move" } }] : [];
+  if (state === "Evacuating" || state === "Evicted") return [{ ...common, action: "restoreNode", verb: "Restore" }];
+  return [{ ...evacuate, fields: hasLocalVolumes ? [LOCAL_VOLUMES] : [] }];
+}
+
 export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetail> }): JSX.Element {
   const heading = useRef<HTMLHeadingElement>(null);
   useEffect(() => heading.current?.focus(), []);
   const { data } = view;
-  const offer: Offer = {
-    ...(data?.state === "Evacuating" || data?.state === "Evicted"
-      ? { action: "restoreNode", verb: "Restore" }
-      : { action: "evacuate", verb: "Evacuate" }),
-    subject: name,
-    given: { node: name },
-  };
+  const offers = data ? offersFor(name, data) : [];
   return (
     <section class="card panel" aria-label={`Node ${name}`}>
       <header>
@@ -55,7 +66,7 @@ export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetai
       </header>
       <div class="stack body">
         <Loading view={view}>
-          {({ outage, why, hasSatellite, afterLoss }) => (
+          {({ outage, why, afterLoss }) => (
             <>
               <Causes causes={why.causes.filter(({ blocking }) => blocking)} />
               <NotSeen unseen={why.unseen} />
@@ -70,7 +81,7 @@ export function NodePanel({ name, view }: { name: string; view: Loaded<NodeDetai
                   <p>{afterLoss}</p>
                 </>
               )}
-              {hasSatellite && <Actions offers={[offer]} />}
+              {offers.length > 0 && <Actions offers={offers} />}
               <Causes causes={why.causes.filter(({ blocking }) => !blocking)} />
             </>
           )}

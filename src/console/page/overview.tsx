@@ -123,10 +123,13 @@ function Trouble({ problems, moreProblems, unseen }: Overview): JSX.Element {
   );
 }
 
-const NEXT_STEPS: Record<string, string> = {
+const NEXT_STEPS: Record<Overview["activities"][number]["kind"], string> = {
   Rollout: "It goes on by itself, while every volume keeps its quorum. You can pause it.",
   Removal: "Wait until the node has left. To call it off, pick the node on the map.",
   Repair: "The operator carries it out by itself. A volume's page says what it waits for.",
+  Volume: "It goes on by itself, and the volume's page follows it.",
+  Images: "Set it when you are ready to upgrade. There is no way back from that.",
+  TLS: "A switch to TLS goes on by itself. Ports that you have left open stay open until you change that setting.",
 };
 
 function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
@@ -154,12 +157,12 @@ function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
             <div class="stack tight">
               <span class="subjects">{kind}</span>
               <Prose text={message} />
-              {NEXT_STEPS[kind] && (
-                <p class="small">
-                  <b>Next:</b>{" "}
-                  {kind === "Rollout" && rollout?.paused ? "Resume it when you are ready." : NEXT_STEPS[kind]}
-                </p>
-              )}
+              <p class="small">
+                <b>Next:</b>{" "}
+                <Prose
+                  text={kind === "Rollout" && rollout?.paused ? "Resume it when you are ready." : NEXT_STEPS[kind]}
+                />
+              </p>
             </div>
           </li>
         ))}

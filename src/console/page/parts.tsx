@@ -91,10 +91,12 @@ export function Command({ text }: { text: string }): JSX.Element {
   );
 }
 
-export function Notice({ tone, title, children }: { tone: StateTone; title: string } & Children): JSX.Element {
+type NoticeProps = { tone: StateTone; icon?: IconName; title: string } & Children;
+
+export function Notice({ tone, icon = tone, title, children }: NoticeProps): JSX.Element {
   return (
     <div class={`notice ${tone}`}>
-      <Icon name={tone} />
+      <Icon name={icon} />
       <div>
         <strong>{title}</strong>
         {children && <div>{children}</div>}

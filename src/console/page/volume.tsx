@@ -4,10 +4,10 @@ import type { VolumeUsage } from "../../cluster/capacity/usage.ts";
 import type { VolumeEntry } from "../../cluster/volumes.ts";
 import { sizeText } from "../../diagnose/words.ts";
 import type { VolumeDetail } from "../views/volumes.ts";
-import { Actions, type Offer } from "./actions.tsx";
+import { Actions, type Field, type Offer } from "./actions.tsx";
 import { knownSize, snapshotSize } from "./capacity.tsx";
 import { Icon } from "./icons.tsx";
-import { useView } from "./live.ts";
+import { useLive, useView } from "./live.ts";
 import { Changes } from "./overview.tsx";
 import {
   Badge,
@@ -17,6 +17,7 @@ import {
   Heading,
   Loading,
   Meter,
+  Notice,
   NotSeen,
   Prose,
   Time,
@@ -62,21 +63,18 @@ function offersFor({ volume, claim, nodes, copies }: VolumeDetail): Offer[] {
     ...(ready.length > 0 ? [restore] : []),
     grow,
   ];
-  if (volume.kind === "local") return ofBothKinds;
+  const to = {
+    name: "to",
+    label: "To",
+    choices: [["", "The emptiest pool"], ...menuOf(nodes.filter((node) => !disks.includes(node)))],
+  } satisfies Field;
+  const move: Offer = { ...common, action: "move", verb: "Move" };
+  if (volume.kind === "local") return [...ofBothKinds, { ...move, fields: [to] }];
   const replicas = { name: "replicas", label: `Replicas (now ${disks.length})`, value: String(disks.length + 1) };
-  const targets = menuOf(nodes.filter((node) => !disks.includes(node)));
   return [
     ...ofBothKinds,
     { ...common, action: "scale", verb: "Scale", fields: [replicas] },
-    {
-      ...common,
-      action: "move",
-      verb: "Move",
-      fields: [
-        { name: "from", label: "From", choices: menuOf(disks) },
-        { name: "to", label: "To", choices: [["", "The emptiest pool"], ...targets] },
-      ],
-    },
+    { ...move, fields: [{ name: "from", label: "From", choices: menuOf(disks) }, to] },
   ];
 }
 
@@ -186,6 +184,7 @@ function Events({ list, unseen }: NonNullable<VolumeDetail["events"]>): JSX.Elem
 export function VolumePage({ name }: Route): JSX.Element {
   const view = useView<VolumeDetail>("volume", name);
   const { volume, claim } = view.data ?? {};
+  const team = useLive().pulse?.team;
   const lead = volume && (
     <>
       <span role="status">
@@ -208,15 +207,20 @@ export function VolumePage({ name }: Route): JSX.Element {
         {view.data && <Actions offers={offersFor(view.data)} namespace={claim?.namespace} />}
       </Heading>
       <Loading view={view}>
-        {({ why, events, changes, nodes, resyncs, usage, copies }) => (
+        {({ why, events, changes, move, resyncs, usage, copies }) => (
           <>
+            {move && (
+              <Notice tone="dim" icon="work" title="Moving">
+                <Prose text={move} />
+              </Notice>
+            )}
             {why && (
               <>
                 <Causes causes={why.causes} />
                 <NotSeen unseen={why.unseen} />
                 <Card title="From pod to disk" aside={<Command text={why.command} />}>
                   <div class="chain">
-                    <Chain links={why.chain} toMap={nodes.length > 0} />
+                    <Chain links={why.chain} toMap={!team} />
                   </div>
                 </Card>
               </>

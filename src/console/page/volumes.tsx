@@ -3,15 +3,17 @@ import type { JSX } from "preact";
 import { useEffect, useMemo, useRef } from "preact/hooks";
 import type { ReplicaEntry, VolumeEntry } from "../../cluster/volumes.ts";
 import { STATE_TONES } from "../../diagnose/tones.ts";
-import { sizeText } from "../../diagnose/words.ts";
 import { some } from "../../runtime/model/words.ts";
 import { labelOf } from "../changes.ts";
 import type { Volumes } from "../views/volumes.ts";
+import { sizeColumn } from "./capacity.tsx";
 import { Icon } from "./icons.tsx";
 import { useView } from "./live.ts";
 import { Empty, Heading, Loading, NotSeen, VolumeState } from "./parts.tsx";
 import { linkTo, type Query, type Route, replaceRoute, volumeLink } from "./route.ts";
 import { type Column, Table } from "./table.tsx";
+
+type Row = Volumes["volumes"][number];
 
 const STATES = Object.keys(STATE_TONES);
 
@@ -34,7 +36,7 @@ function Replica({ node, diskful, healthy, inUse, state }: ReplicaEntry): JSX.El
   );
 }
 
-const COLUMNS: Column<VolumeEntry>[] = [
+const COLUMNS: Column<Row>[] = [
   {
     title: "Claim",
     order: labelOf,
@@ -46,7 +48,8 @@ const COLUMNS: Column<VolumeEntry>[] = [
     ),
   },
   { title: "State", order: ({ state }) => STATES.indexOf(state), cell: (volume) => <VolumeState {...volume} /> },
-  { title: "Size", right: true, order: ({ sizeBytes }) => sizeBytes, cell: ({ sizeBytes }) => sizeText(sizeBytes) },
+  sizeColumn("Size", ({ sizeBytes }) => sizeBytes),
+  sizeColumn("Used", ({ usedBytes }) => usedBytes),
   { title: "Pod", order: ({ pods }) => pods?.[0] ?? "", cell: ({ pods }) => (pods ? some(pods, ", ", 1) || "–" : "?") },
   { title: "Class", order: ({ storageClass = "" }) => storageClass, cell: ({ storageClass }) => storageClass || "–" },
   {
@@ -72,7 +75,7 @@ function indexOf(volumes: VolumeEntry[]) {
   return { texts: new Map(volumes.map((volume) => [volume, textOf(volume)])), choices };
 }
 
-function List({ volumes, query }: { volumes: VolumeEntry[]; query: Query }): JSX.Element {
+function List({ volumes, query }: { volumes: Row[]; query: Query }): JSX.Element {
   const search = useRef<HTMLInputElement>(null);
   useEffect(() => {
     const onKey = (event: KeyboardEvent): void => {

@@ -38,6 +38,9 @@ export async function nodeOf(host: Host, look: Look, name: string) {
   return {
     state: entry.state,
     hasSatellite: Boolean(lookUp(look.state, "satellites", name)),
+    hasLocalVolumes: look.volumes.some(
+      ({ kind, replicas }) => kind === "local" && replicas.some(({ node }) => node === name),
+    ),
     outage: { ...outageOf(look.state, name), command: host.typed(`zea why node ${shellWord(name)} --if-down`) },
     afterLoss: loss && nodeLossText(loss),
     why: await whyOf(host, look, { kind: "Node", name }),

@@ -1,6 +1,7 @@
 /** The list of volumes, and one volume's page. */
 import { StateReader } from "../../cluster/reader.ts";
 import { listCopies, readCopies } from "../../diagnose/protection.ts";
+import { movesIn } from "../../diagnose/status/moves.ts";
 import { isDnsSubdomain } from "../../kube/model/labels.ts";
 import { compareText } from "../../kube/model/object.ts";
 import { type Change, labelOf } from "../changes.ts";
@@ -11,8 +12,9 @@ import { whyOf } from "./why.ts";
 
 const SHOWN = { events: 20, pods: 5 };
 
-export function volumesOf({ volumes, state }: Look) {
-  return { volumes, unseen: state.unseen };
+export function volumesOf({ volumes, state, capacity }: Look) {
+  const used = new Map(capacity().volumes.map(({ name, usedBytes }) => [name, usedBytes]));
+  return { volumes: volumes.map((one) => ({ ...one, usedBytes: used.get(one.name) })), unseen: state.unseen };
 }
 
 /** Those of the claim and of its pods, the newest first. Pods go by name, since a fail-over makes them anew. */
@@ -59,10 +61,14 @@ export async function volumeOf(host: Host, look: Look, label: string, changes: C
       list: listCopies(stored).filter((one) => one.claim === `${namespace}/${claim}`),
       unseen: stored.unseen,
     },
+    move: movesIn(look.state).find(({ name }) => name === volume?.claim)?.message,
     why,
     events,
     changes: own.slice(0, SHOWN.events).map(({ names: _, ...change }) => change),
-    nodes: look.status.nodes.map(({ name }) => name),
+    /** Those with a pool of its kind. */
+    nodes: look.status.nodes.flatMap(({ name, pools }) =>
+      pools.some(({ kind }) => kind === volume?.kind) ? name : [],
+    ),
   };
 }
 

@@ -9,7 +9,10 @@ import type { Problem } from "./problem.ts";
 type Observed = ClusterState<"claims" | "logicalVolumes">;
 
 /** Those under way, and those that ended with two volumes which are both still there. */
-function movesIn({ claims = [], logicalVolumes }: Observed): { name: string; reason: string; message: string }[] {
+export function movesIn({
+  claims = [],
+  logicalVolumes,
+}: Observed): { name: string; reason: string; message: string }[] {
   const volumes = groupBy(logicalVolumes, ({ spec }) => spec.name);
   return claims.flatMap((claim) => {
     const { status, reason = "", message = "" } = conditionOf(claim, MOVING) ?? {};

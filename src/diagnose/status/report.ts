@@ -123,12 +123,13 @@ export function teamStatusOf(observed: Observed, volumes: VolumeEntry[]): Status
   const problems = [
     ...volumes.flatMap(volumeProblem),
     ...claimProblems(observed),
+    ...moveProblems(observed),
     ...scheduleProblems(schedules, namespace),
   ];
   return {
     namespace,
     problems: problems.sort(errorsFirst),
-    activities: [],
+    activities: moveActivities(observed),
     nodes: [],
     volumes: countsOf(volumes),
     schedules,

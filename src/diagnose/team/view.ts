@@ -3,7 +3,6 @@ import type { Health } from "../../api/claim-summary.ts";
 import { bytesOf } from "../../api/logical-volume.ts";
 import type { VolumeUsage } from "../../cluster/capacity/usage.ts";
 import type { Source } from "../../cluster/connection.ts";
-import { ifServed, SCHEDULES } from "../../cluster/kinds.ts";
 import { StateReader } from "../../cluster/reader.ts";
 import type { ClusterState, ObjectOf, ReadOptions } from "../../cluster/state.ts";
 import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
@@ -11,33 +10,22 @@ import { kindOf } from "../../cluster/volume-ids.ts";
 import { podsByClaim, type VolumeEntry, worstFirst } from "../../cluster/volumes.ts";
 import { hasStatus } from "../../kube/errors.ts";
 import { compareText, type Named } from "../../kube/model/object.ts";
-import { kinds, namespaced } from "../../kube/resources.ts";
+import { kinds } from "../../kube/resources.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { some } from "../../runtime/model/words.ts";
+import { type ClaimCopies, copiesByClaim } from "./copies.ts";
 import { type Published, readPublished } from "./published.ts";
 
-export type TeamVolume = VolumeEntry & {
-  usage: VolumeUsage;
-  /** The newest first. Absent if they were not seen. */
-  snapshots?: { name: string; ready: boolean; createdAt?: string | undefined }[] | undefined;
-  /** Null if there is none, and absent if backups were not seen or are not installed. `at` is when its snapshot was taken. */
-  lastBackup?: { name: string; at: string } | null | undefined;
-};
+export type TeamVolume = VolumeEntry & ClaimCopies & { usage: VolumeUsage };
 
-export type TeamView = { namespace: string | undefined; at: string; volumes: TeamVolume[]; unseen: Unseen[] };
+/** `state` has the objects that it was made from. */
+export type TeamView = { at: string; volumes: TeamVolume[]; unseen: Unseen[]; state: ClusterState };
 
 /** `live` is what an administrator sees of the same volumes. Where it knows a state, that goes before the summary's. */
 type Options = ReadOptions & { live?: readonly VolumeEntry[] | undefined };
 type Claim = ObjectOf<"claims">;
 
-/** What the view reads of a VolumeBackup. */
-type Backup = Named & {
-  spec?: { forget?: boolean };
-  status?: { phase?: string; claimName?: string; snapshotTime?: string };
-};
-const BACKUPS = namespaced<Backup>(SCHEDULES.apiVersion, "VolumeBackup");
-
-const keyOf = ({ metadata }: Named, name = metadata.name): string => `${metadata.namespace}/${name}`;
+const keyOf = ({ metadata }: Named): string => `${metadata.namespace}/${metadata.name}`;
 
 /** False for a user who may not list PersistentVolumes. */
 export async function seesCluster({ client }: Pick<Source, "client">): Promise<boolean> {
@@ -58,12 +46,8 @@ export async function readTeamView(
 ): Promise<TeamView> {
   const { signal, timeoutMs, live = [] } = options;
   const reader = new StateReader(source, { tolerant: true, signal });
-  const [backups] = await Promise.all([
-    ifServed(source.client, BACKUPS, reader.objects(BACKUPS, { namespace })).catch((error: unknown) =>
-      reader.note(BACKUPS.plural, BACKUPS.plural, error),
-    ),
-    ...(["claims", "pods", "snapshots"] as const).map((part) => reader.list(part, { namespace })),
-  ]);
+  const parts = ["claims", "pods", "snapshots", "volumeBackups"] as const;
+  await Promise.all(parts.map((part) => reader.list(part, { namespace })));
   signal?.throwIfAborted();
   const { state } = reader;
   const { claims = [], unseen } = state;
@@ -76,20 +60,20 @@ export async function readTeamView(
     ...(timeoutMs && { timeoutMs }),
   });
   const pods = podsByClaim(state);
-  const protectionOf = protectionIn(state, backups);
+  const copiesOf = copiesByClaim(state);
 
   const volumes = claims.flatMap((claim): TeamVolume[] => {
     const [key, found] = [keyOf(claim), published.get(claim.metadata.uid)];
     const entry = isKnown(claim) || (seen.has(key) && !found) ? seen.get(key) : entryOf(claim, found);
     if (!entry) return [];
-    const protection = protectionOf(key);
-    const usage = usageOf(claim, entry, found, protection.snapshots?.length);
-    return [{ ...entry, pods: pods(key), usage, ...protection }];
+    const copies = copiesOf(key);
+    const usage = usageOf(claim, entry, found, copies.snapshots?.length);
+    return [{ ...entry, pods: pods(key), usage, ...copies }];
   });
   const unknown = volumes.filter((one) => one.state === "Unknown" && !seen.has(one.claim));
   for (const [why, group] of groupBy(unknown, ({ message = "" }) => message.split(";")[0]))
     unseen.push(unseenOf("summaries", `the health of ${some(group.map(({ claim }) => claim ?? ""))}`, why));
-  return { namespace, at: state.at.toISOString(), volumes: volumes.sort(worstFirst), unseen };
+  return { at: state.at.toISOString(), volumes: volumes.sort(worstFirst), unseen, state };
 }
 
 /** Undefined for a claim that has no volume, or one of another driver. */
@@ -125,31 +109,5 @@ function usageOf(
     ...{ usedBytes, fileSystemBytes, footprintBytes, snapshots, snapshotBytes },
     copies: replicas.length > 0 ? replicas.filter(({ diskful }) => diskful).length : undefined,
     snapshotBytesEstimated: snapshotBytes ? true : undefined,
-  };
-}
-
-/** By `NAMESPACE/NAME` of the claim. */
-function protectionIn(
-  state: ClusterState,
-  backups: Backup[] | undefined,
-): (claim: string) => Pick<TeamVolume, "snapshots" | "lastBackup"> {
-  const snapshots = groupBy(state.snapshots, (one) => keyOf(one, one.spec?.source?.persistentVolumeClaimName ?? ""));
-  const complete = backups?.filter(
-    ({ metadata, spec, status }) => status?.phase === "Complete" && !spec?.forget && !metadata.deletionTimestamp,
-  );
-  const byClaim = groupBy(complete, (one) => keyOf(one, one.status?.claimName ?? ""));
-  return (claim) => {
-    const own = (snapshots.get(claim) ?? []).map(({ metadata, status }) => ({
-      name: metadata.name,
-      ready: status?.readyToUse === true,
-      createdAt: status?.creationTime ?? metadata.creationTimestamp,
-    }));
-    const [last = null] = (byClaim.get(claim) ?? [])
-      .map(({ metadata, status }) => ({ name: metadata.name, at: status?.snapshotTime ?? "" }))
-      .sort((a, b) => compareText(b.at, a.at));
-    return {
-      snapshots: state.snapshots && own.sort((a, b) => compareText(b.createdAt ?? "", a.createdAt ?? "")),
-      lastBackup: backups && last,
-    };
   };
 }

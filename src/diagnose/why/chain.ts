@@ -171,7 +171,7 @@ function claimLinks(facts: Facts, depth: number, name: string): Link[] {
   else if (className && !volume) links.push(absent(depth + 1, "class", className, facts.storageClasses && null));
   const [pv, published] = [pvOf(facts, claim), publishedOf(facts, claim)];
   if (pv) links.push(...volumeLinks(facts, depth + 1, pv, storageClass));
-  else if (published) links.push(...publishedLinks(depth + 1, published));
+  else if (published) links.push(...publishedLinks(facts, depth + 1, claim, published));
   else if (volume) links.push(absent(depth + 1, "volume", volume, lookUp(facts, "pvs", volume) && null));
   return links;
 }

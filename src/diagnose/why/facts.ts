@@ -13,6 +13,7 @@ import type { Named } from "../../kube/model/object.ts";
 import { compareText } from "../../kube/model/object.ts";
 import type * as k8s from "../../kube/model/types.generated.ts";
 import { componentOf } from "../controllers.ts";
+import type { ClaimCopies } from "../team/copies.ts";
 import type { Published } from "../team/published.ts";
 
 export type Pod = Named & k8s.Pod;
@@ -29,6 +30,8 @@ export type SubjectState = ClusterState & {
   subject: Subject;
   /** By UID, the summaries of the claims, for a user who may not see PersistentVolumes. */
   published?: Map<string, Published>;
+  /** For the same user, by `NAMESPACE/NAME` of the claim. */
+  copiesOf?: (claim: string) => ClaimCopies;
 };
 
 /** That state, with its joins. */

@@ -12,6 +12,8 @@ import { compareText } from "../../kube/model/object.ts";
 import { kinds, type Resource } from "../../kube/resources.ts";
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import { COMPONENT, CSI_DRIVER, LABEL, topolvmLeases } from "../../render/names.ts";
+import { readCopies } from "../protection.ts";
+import { copiesByClaim } from "../team/copies.ts";
 import { readPublished } from "../team/published.ts";
 import * as model from "./facts.ts";
 import { type Claim, factsOf, hasMounted, pvOf, type Subject, type SubjectState } from "./facts.ts";
@@ -81,7 +83,10 @@ async function readClaims({ source, reader, state }: Context): Promise<Claim[]> 
     reader.get("claims", named("PersistentVolumeClaim"), { namespace }),
   ]);
   if (state.unseen.some(({ part, cause }) => part === kinds.PersistentVolume.plural && cause === "forbidden"))
-    state.published = await readPublished(source.client, claims, state.unseen);
+    [state.published, state.copiesOf] = await Promise.all([
+      readPublished(source.client, claims, state.unseen),
+      readCopies(source, namespace).then(copiesByClaim),
+    ]);
   return claims;
 }
 

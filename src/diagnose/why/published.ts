@@ -2,7 +2,7 @@
 import type { State } from "../../api/claim-summary.ts";
 import { counted } from "../../runtime/model/words.ts";
 import type { Published } from "../team/published.ts";
-import { sizeText } from "../words.ts";
+import { ageText, sizeText } from "../words.ts";
 import { type Cause, cause, zea } from "./cause.ts";
 import type { Claim, Facts, PersistentVolume } from "./facts.ts";
 import { type Link, link } from "./link.ts";
@@ -32,13 +32,25 @@ export function publishedCauses({ metadata }: Claim, { summary, health }: Publis
   return [{ ...found, blocking: state === "Missing" || state === "Unavailable" }];
 }
 
-export function publishedLinks(depth: number, { summary, health }: Published): Link[] {
+export function publishedLinks(
+  { copiesOf, at }: Facts,
+  depth: number,
+  { metadata }: Claim,
+  { summary, health }: Published,
+): Link[] {
   const { state, message, replicas } = health;
   const { usedBytes } = summary.usage;
   const isKnown = state !== "Unknown";
   const copies =
     summary.kind === "local" ? "local" : counted(replicas.filter(({ diskful }) => diskful).length, "replica");
-  const facts = [copies, usedBytes !== undefined && `${sizeText(usedBytes)} used`, !isKnown && message];
+  const { snapshots, lastBackup } = copiesOf?.(`${metadata.namespace}/${metadata.name}`) ?? {};
+  const facts = [
+    copies,
+    usedBytes !== undefined && `${sizeText(usedBytes)} used`,
+    snapshots && counted(snapshots.length, "snapshot"),
+    lastBackup ? `backed up ${ageText(lastBackup.at, at)} ago` : lastBackup === null && "no backup",
+    !isKnown && message,
+  ];
   return [
     link(depth, "volume", summary.volume, isKnown ? state === "Healthy" : null, ...facts),
     ...(isKnown ? replicas : []).map(({ node, diskful, healthy, inUse, state: own }): Link => {
