@@ -68,21 +68,26 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
   const ofStatus = linstor.requests;
 
   const browser = await launchChromium();
+  const newTab = async (): Promise<Page> => {
+    const tab = await (await browser.newContext()).newPage();
+    tab.setDefaultTimeout(300_000);
+    return tab;
+  };
+  const page = await newTab();
   const started = performance.now();
   const ui = await startUi(zea, ["--no-open", "--interval=1h", ...flags]);
   try {
-    const newTab = async (): Promise<Page> => {
-      const tab = await (await browser.newContext()).newPage();
-      tab.setDefaultTimeout(300_000);
-      return tab;
-    };
     const overview = async (tab: Page): Promise<void> => {
       await tab.goto(ui.link);
       await tab.getByText(/^\d+ Healthy$/).waitFor();
     };
-    const page = await newTab();
-    await overview(page);
+    await page.goto(ui.link);
+    await page.getByText(/^of \d+ up$/).waitFor();
+    const nodes = (performance.now() - started) / 1000;
+    await page.getByText(/^\d+ Healthy$/).waitFor();
     const first = (performance.now() - started) / 1000;
+    yield { name: "From the start of zea ui to nodes and pools", unit: "s", value: nodes, target: { atMost: 2 } };
+    yield { name: "And to the volumes' health", unit: "s", value: first, peerMeasured: status, target: { ratio: 1.5 } };
 
     const loads: number[] = [];
     for (const _ of times(5, String)) {
@@ -91,13 +96,6 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
       await tab.close();
     }
     yield { name: "Overview in a new tab, worst of 5", unit: "s", value: worst(loads), target: { atMost: 2 } };
-    yield {
-      name: "From the start of zea ui to it",
-      unit: "s",
-      value: first,
-      peerMeasured: status,
-      target: { ratio: 1.5 },
-    };
 
     const visit = (hash: string, text: RegExp): Promise<number> =>
       secondsFor(() => page.goto(`${ui.origin}/#/${hash}`).then(() => page.getByText(text).first().waitFor()));

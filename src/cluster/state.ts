@@ -24,7 +24,7 @@ import {
   SNAPSHOT_CONTENTS,
   SNAPSHOTS,
 } from "./kinds.ts";
-import { LINSTOR_PARTS, type LinstorPart, type LinstorParts, readLinstor } from "./linstor/parts.ts";
+import { LINSTOR_PARTS, type LinstorPart, type LinstorParts, type PartListener, readLinstor } from "./linstor/parts.ts";
 import { isMissingFrom, stateWith } from "./partial-state.ts";
 import { type Unseen, unseenOf } from "./unseen.ts";
 
@@ -122,17 +122,18 @@ export function lookUp<P extends KubePart>(state: ClusterState, part: P, name: s
   return found ?? (isMissingFrom<Part>(state, part, name) ? null : undefined);
 }
 
-export type ReadOptions = RulesListener & {
-  /** For each request. */
-  timeoutMs?: number | undefined;
-  signal?: AbortSignal | undefined;
-};
+export type ReadOptions = RulesListener &
+  PartListener & {
+    /** For each request. */
+    timeoutMs?: number | undefined;
+    signal?: AbortSignal | undefined;
+  };
 
 /** Reads the parts side by side. It throws only if aborted, or if the API server gave no answer at all. */
 export async function readClusterState<P extends Part>(
   source: Source,
   parts: readonly P[],
-  { timeoutMs = DEADLINE_MS, signal, onRules }: ReadOptions = {},
+  { timeoutMs = DEADLINE_MS, signal, onRules, onPart }: ReadOptions = {},
 ): Promise<ClusterState<P>> {
   const { client, namespace } = source;
   const state = emptyState(namespace);
@@ -150,6 +151,7 @@ export async function readClusterState<P extends Part>(
     const lists = await Promise.all(resources.map((one) => ifServed(client, one, read(one), call)));
     if (lists.every((one) => !one)) state.absent.push(part);
     Object.assign(state, { [part]: lists.flatMap((one) => one ?? []) });
+    onPart?.(part, state[part]);
   }
 
   async function askLinstor(): Promise<void> {
@@ -157,7 +159,7 @@ export async function readClusterState<P extends Part>(
       Object.assign(
         state,
         await source.linstor(
-          (linstor) => readLinstor(linstor, linstorParts, { ...call, onRules }, state.unseen),
+          (linstor) => readLinstor(linstor, linstorParts, { ...call, onRules, onPart }, state.unseen),
           signal,
         ),
       );

@@ -7,7 +7,7 @@ import { actionSchema, denialsIn, type Prepared, prepare } from "./actions.ts";
 import { type Change, changesBetween } from "./changes.ts";
 import type { Host } from "./host.ts";
 import { type Job, Jobs } from "./jobs.ts";
-import { type Look, readLook, readTeamLook } from "./look.ts";
+import { firstLook, type Look, readLook, readTeamLook } from "./look.ts";
 import { capacityOf } from "./views/capacity.ts";
 import { nodeOf, nodesOf } from "./views/nodes.ts";
 import { overviewOf } from "./views/overview.ts";
@@ -18,7 +18,14 @@ import { type Freshness, Watcher } from "./watcher.ts";
 const KEPT_CHANGES = 200;
 
 /** The page asks for this every second, and for its views when `serial` has changed. */
-export type Pulse = Freshness & Pick<Host, "cluster" | "team"> & { errors: number; warnings: number; jobs: Job[] };
+export type Pulse = Freshness &
+  Pick<Host, "cluster" | "team"> & {
+    errors: number;
+    warnings: number;
+    jobs: Job[];
+    /** Rises during the first reading, once the overview has something to show. */
+    partsRead?: number | undefined;
+  };
 export type DryRun = { command: string; confirm?: string | undefined; accepted: boolean; text: string };
 
 function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
@@ -30,7 +37,13 @@ function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
 /** It starts the first reading at once, so that this is done by the time a browser has started. */
 export function startApi(host: Host, signal: AbortSignal): Hono {
   const { source, team } = host;
-  const options = { timeoutMs: host.timeoutMs, signal };
+  /** The parts of the first reading, while it is under way. */
+  let arrived: Map<string, unknown> | undefined = team ? undefined : new Map();
+  const options = {
+    timeoutMs: host.timeoutMs,
+    signal,
+    onPart: (part: string, value: unknown) => arrived?.set(part, value),
+  };
   const jobs = new Jobs();
   let changes: Change[] = [];
   let views = new Map<string, Promise<string>>();
@@ -41,6 +54,7 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
       const news = changesBetween(seen(previous), seen(current), new Date().toISOString());
       changes = [...news.reverse(), ...changes].slice(0, KEPT_CHANGES);
       views = new Map();
+      arrived = undefined;
     },
     intervalMs: host.intervalMs,
     clock: systemClock,
@@ -60,6 +74,8 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
     return context.body(await made, 200, { "content-type": "application/json" });
   };
 
+  const firstLookSoFar = (): Look | undefined => arrived && firstLook(source.namespace, arrived);
+
   function pulse(): Pulse {
     const problems = watcher.latest?.status.problems ?? [];
     const errors = problems.filter(({ severity }) => severity === "error").length;
@@ -70,6 +86,7 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
       errors,
       warnings: problems.length - errors,
       jobs: jobs.all,
+      partsRead: firstLookSoFar() && arrived?.size,
     };
   }
 
@@ -91,10 +108,12 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
 
   return new Hono()
     .get("/pulse", (context) => context.json(pulse()))
-    .get(
-      "/overview",
-      view((look) => overviewOf(host, look, changes)),
-    )
+    .get("/overview", (context) => {
+      const first = firstLookSoFar();
+      return first
+        ? context.json(overviewOf(host, first, [], true))
+        : view((look) => overviewOf(host, look, changes))(context);
+    })
     .get("/nodes", view(nodesOf))
     .get(
       "/node",

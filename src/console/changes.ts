@@ -25,8 +25,8 @@ function volumeChanges(before: VolumeEntry, after: VolumeEntry): Pick<Change, "t
   };
   const text = `${after.state}, was ${before.state}`;
   return [
-    ...moved("inUse", "now in use on"),
-    ...moved("diskful", "replicas now on"),
+    ...moved("inUse", "Now in use on"),
+    ...moved("diskful", "Replicas now on"),
     ...(before.state === after.state ? [] : [{ tone: STATE_TONES[after.state], text }]),
   ];
 }

@@ -5,7 +5,7 @@ import type { Plan } from "../diagnose/plan/report.ts";
 type Span = { text: string; tone?: string | undefined };
 
 /** A plan, and the lines that `zea plan` prints for it under each heading. */
-export type DrawnPlan = { plan: Plan; sections: { title: string; lines: Span[][] }[] };
+export type DrawnPlan = { plan: Plan; sections: { title: string; isDire?: boolean; lines: Span[][] }[] };
 
 export type RunOptions = { signal: AbortSignal; onText(text: string): void };
 

@@ -1,15 +1,50 @@
 /** One reading of the cluster. Every page and every tab is drawn from the same one. */
+import type { VolumeUsage } from "../cluster/capacity/usage.ts";
 import type { Source } from "../cluster/connection.ts";
+import { stateWith } from "../cluster/partial-state.ts";
 import { StateReader } from "../cluster/reader.ts";
 import { type ClusterState, type ReadOptions, readClusterState } from "../cluster/state.ts";
+import { unseenOf } from "../cluster/unseen.ts";
 import { listVolumes, type VolumeEntry } from "../cluster/volumes.ts";
 import { claimsOf } from "../decide/pods.ts";
-import { type CapacityReport, capacityReport, teamCapacity } from "../diagnose/capacity/report.ts";
+import { type CapacityReport, capacityReport, teamCapacity, usagesIn } from "../diagnose/capacity/report.ts";
 import { observe, type StatusReport, statusOf, teamStatusOf } from "../diagnose/status/report.ts";
 import { readTeamView } from "../diagnose/team/view.ts";
 
-/** `capacity` is worked out when it is first asked for. */
-export type Look = { state: ClusterState; status: StatusReport; volumes: VolumeEntry[]; capacity(): CapacityReport };
+export type Look = {
+  state: ClusterState;
+  status: StatusReport;
+  volumes: VolumeEntry[];
+  /** These two are worked out when they are first asked for. */
+  usages(): VolumeUsage[];
+  capacity(): CapacityReport;
+};
+
+function lookAt(state: ClusterState, status: StatusReport): Look {
+  let usages: VolumeUsage[] | undefined;
+  let capacity: CapacityReport | undefined;
+  return {
+    state,
+    status,
+    volumes: listVolumes(state),
+    usages: () => (usages ??= usagesIn(state)),
+    capacity: () => (capacity ??= capacityReport(state)),
+  };
+}
+
+/** These do not grow with the volumes, and so arrive long before the rest in a large cluster. */
+const FIRST_PARTS = ["clusters", "satellites", "nodes", "linstorVersion", "linstorNodes", "pools"];
+
+/** What the overview can show of the parts that have arrived. Nothing in it is called healthy. */
+export function firstLook(namespace: string, arrived: Map<string, unknown>): Look | undefined {
+  if (!FIRST_PARTS.slice(0, 3).every((part) => arrived.has(part))) return undefined;
+  const state: ClusterState = stateWith(
+    namespace,
+    Object.fromEntries(FIRST_PARTS.map((part) => [part, arrived.get(part)])),
+  );
+  state.unseen.push(unseenOf("pvs", "volumes", "They are being read."));
+  return lookAt(state, statusOf(state));
+}
 
 /** It asks LINSTOR exactly what `zea status` does. */
 export async function readLook(source: Source, options: ReadOptions): Promise<Look> {
@@ -22,13 +57,7 @@ export async function readLook(source: Source, options: ReadOptions): Promise<Lo
   ]);
   const { pods, unseen } = reader.state;
   const state = { ...observed, ...rules, poolHistory, classHistory, pods, unseen: [...observed.unseen, ...unseen] };
-  let capacity: CapacityReport | undefined;
-  return {
-    state,
-    status: statusOf(observed),
-    volumes: listVolumes(state),
-    capacity: () => (capacity ??= capacityReport(state)),
-  };
+  return lookAt(state, statusOf(observed));
 }
 
 /** From the summaries on the claims. It asks neither LINSTOR nor for anything outside the namespace. */
@@ -42,6 +71,7 @@ export async function readTeamLook(source: Source, namespace: string | undefined
     state,
     status: teamStatusOf(state, view.volumes),
     volumes: view.volumes,
+    usages: () => view.volumes.map(({ usage }) => usage),
     capacity: () => teamCapacity(view),
   };
 }

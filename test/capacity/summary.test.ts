@@ -50,7 +50,7 @@ test("a summary counts only on its own claim, and a damaged one is refused or ca
   fc.assert(
     fc.property(field, value, (key, damage) => {
       const summary = summaryOf(claimWith({ ...good, [key]: damage }));
-      const links = summary ? publishedLinks(0, { summary, health: summary }) : [];
+      const links = summary ? publishedLinks({}, 0, claimWith(good), { summary, health: summary }) : [];
       for (const { name, state } of links)
         expect([typeof name, /NaN|object Object/.test(state)]).toEqual(["string", false]);
     }),

@@ -2,7 +2,7 @@
 
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { BACKUPS, CLUSTERS, SATELLITES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
 import { writeYaml } from "../../src/kube/model/yaml.ts";
 import { kinds } from "../../src/kube/resources.ts";
@@ -22,7 +22,9 @@ describe.skipIf(isSkipped)("the console", () => {
   let scene, browser, ui, page;
 
   async function start(...args) {
-    const started = await startUi(program("zea"), ["--no-open", `--kubeconfig=${scene.plane.kubeconfig}`, ...args]);
+    const started = await startUi(program("zea"), ["--no-open", ...args], {
+      env: { KUBECONFIG: scene.plane.kubeconfig },
+    });
     running.push(started);
     return started;
   }
@@ -139,10 +141,12 @@ describe.skipIf(isSkipped)("the console", () => {
   });
 
   test("capacity has the plot, the forecast and the CSV of `zea capacity`", async () => {
-    await go(page, "#/capacity");
+    await go(page, "#/");
     await expect
-      .poll(() => scene.apply(poolHistory(scene.namespace)).then(() => card(page, "Pool node-1/fast").innerText()))
-      .toMatch(/Full in 1[012] days, at [23](\.\d)?Gi a day.*Used.*Forecast/s);
+      .poll(() => scene.apply(poolHistory(scene.namespace)).then(() => card(page, "Fullest pools").innerText()))
+      .toMatch(/node-1\/fast\s+120Gi\s+70%\s+Full in 1[012] days/);
+    await page.getByRole("link", { name: /^Full in/ }).click();
+    await shows(card(page, "Pool node-1/fast"), /Full in 1[012] days, at [23](\.\d)?Gi a day.*Used.*Forecast/s);
     await shows(main(), /If the largest node is lost\s+The other nodes/);
     await shows(page.getByRole("table", { name: "Pools" }), /node-1\/fast\s+70%\s+120Gi\s+85Gi\s+140Gi\s+1.17×/);
     await inspect(page, "capacity");
@@ -214,6 +218,9 @@ describe.skipIf(isSkipped)("the console", () => {
     for (const verb of ["Snapshot", "Grow", "Scale", "Move"])
       expect(await button(tab, `Not allowed: ${verb}`).isDisabled()).toBe(true);
     await inspect(tab, "team-volume");
+    await go(tab, "#/capacity");
+    await shows(tab.getByRole("table", { name: "Volumes" }), /shop\/data-orders-0\s+55%\s+40Gi\s+22Gi\s+44Gi/);
+    await inspect(tab, "team-capacity");
     await go(tab, "#/map");
     await shows(content, "This page is about the whole cluster");
     await tab.close();
@@ -225,6 +232,19 @@ describe.skipIf(isSkipped)("the console", () => {
     expect(await ask("capacity")).toContain("data-orders-0");
     const body = JSON.stringify({ action: "grow", namespace: "shop", claim: "data-orders-0", size: "1Ti" });
     expect(await ask("dry-run", { method: "POST", body })).toMatch(/"accepted":false.*forbidden/);
+    await own.stop();
+  });
+
+  test("while the replicas are slow to come, the overview has the nodes and pools, and calls nothing healthy", async () => {
+    const lift = scene.linstor.inject({ path: "/v1/view/resources", effect: "hang" });
+    onTestFinished(lift);
+    const own = await start("--interval=1s", "--request-timeout=1h", `--linstor-url=${scene.linstor.url}`);
+    const tab = await openTab(browser, own, faults);
+    await shows(tab.getByRole("main"), /Reading the volumes.*4\s+of 4 up.*None so far.*node-1\/fast\s+120Gi\s+70%/s);
+    await inspect(tab, "first-overview");
+    lift();
+    await shows(tab.getByRole("main"), /5 Healthy/);
+    await tab.close();
     await own.stop();
   });
 
@@ -244,7 +264,7 @@ describe.skipIf(isSkipped)("the console", () => {
     await plan(writeYaml({ ...pools, metadata: { name: "more" }, spec: { storagePools, podTemplate } }));
     await shows(main(), /4 satellites to restart, 4 devices to format/);
     await shows(
-      card(page, "DEVICES FORMATTED"),
+      card(page, "Devices formatted"),
       "/dev/vdz on node-1, node-2, node-3, node-4 for pool slow (blank now)",
     );
     await shows(card(page, "Restarts"), /wave 1/);
@@ -293,7 +313,7 @@ describe.skipIf(isSkipped)("the console", () => {
     await carryOut("Scale", /Done.*has 1 replica, on/s);
     expect(await disksOf("billing", "data-queue-0")).toHaveLength(1);
 
-    await shows(card(page, "Recent changes"), /replicas now on node-\d\n/);
+    await shows(card(page, "Recent changes"), /Replicas now on node-\d\n/);
     await dryRun("Scale", { Replicas: "2" });
     await carryOut("Scale", /Done.*has 2 replicas, on/s);
   });
@@ -320,7 +340,7 @@ describe.skipIf(isSkipped)("the console", () => {
     scene.linstor.volumes.holdResyncs();
     await scene.setPower("node-1", false);
     await shows(page.locator(".link").first(), /orders-0\s+Running, on node-[234]/);
-    await shows(card(page, "Recent changes"), /now in use on node-[234]/);
+    await shows(card(page, "Recent changes"), /Now in use on node-[234]/);
     await shows(main(), /Degraded/);
     await inspect(page, "trouble-volume");
   });
@@ -337,6 +357,9 @@ describe.skipIf(isSkipped)("the console", () => {
     await go(page, "#/volumes");
     await shows(main(), /Degraded.*Inconsistent/s);
     await inspect(page, "trouble-volumes");
+    await go(page, "#/capacity");
+    await shows(page.getByRole("table", { name: "Pools" }), /node-1\/fast\s+\?/);
+    await inspect(page, "trouble-capacity");
 
     await go(page, "#/");
     scene.linstor.volumes.finishResyncs();
@@ -344,7 +367,7 @@ describe.skipIf(isSkipped)("the console", () => {
     await scene.repairAfter("10m");
     await scene.setPower("node-1", true);
     await shows(card(page, "Trouble"), "Nothing needs you");
-    await shows(card(page, "Recent changes"), /node node-1\s+Ready, was/);
+    await shows(card(page, "Recent changes"), /Ready, was \w+\s+node node-1/);
     expect(await page.evaluate(() => window.unbroken)).toBe(true);
   });
 
@@ -398,7 +421,7 @@ describe.skipIf(isSkipped)("the console", () => {
     const alert = page.getByRole("alert");
     await page.context().setOffline(true);
     await shows(alert, /Cut off from zea ui.*What you see is from/s);
-    await shows(main(), "when last seen");
+    await shows(main(), /Storage, when last seen.*None when last seen/s);
     expect(await button(page, "Pause rollouts").isDisabled()).toBe(true);
     await inspect(page, "cut-off");
     await page.context().setOffline(false);

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
 import { homeOf } from "../../src/api/local-names.ts";
 import { detachLoopsUnder, reapOnDeath } from "../../src/sandbox/reaper.ts";
-import { useLocal } from "../local/support.ts";
+import { NAMESPACE, useLocal } from "../local/support.ts";
 import { launchChromium, startUi } from "../support/browser.ts";
 import { program } from "../support/programs.ts";
 import { describeRoot, needs } from "../support/root.ts";
@@ -31,7 +31,9 @@ describeRoot("the console with only local volumes", { ...needs.mounts, ...needs.
     spare = reapOnDeath({ loopsUnder: local.folder });
     await local.storageClass("local");
     [browser] = await Promise.all([launchChromium(), local.addNode("a"), local.addNode("b"), local.startController()]);
-    ui = await startUi(program("zea"), ["--no-open", "--interval=1s", `--kubeconfig=${local.kubeconfig}`]);
+    ui = await startUi(program("zea"), ["--no-open", "--interval=1s", `--zea-namespace=${NAMESPACE}`], {
+      env: { KUBECONFIG: local.kubeconfig },
+    });
     page = await openTab(browser, ui, faults);
   });
   afterEach(() => expect(faults.splice(0)).toEqual([]));

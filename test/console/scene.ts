@@ -22,10 +22,10 @@ const ZONES = { "node-1": "eu-a", "node-2": "eu-b", "node-3": "eu-c", "node-4": 
 /** Where each starts, its size in GiB, and how much of that is written. */
 const WORKLOADS = [
   ["shop", "orders", "node-1", 40, 0.55],
+  ["monitoring", "metrics", "node-4", 60, 0.6],
   ["shop", "search", "node-2", 20, 0.4],
   ["billing", "ledger", "node-3", 30, 0.8],
   ["billing", "queue", "node-4", 10, 0.3],
-  ["monitoring", "metrics", "node-4", 60, 0.6],
 ] as const;
 
 const piraeus = (kind, name, spec) => ({ apiVersion: "piraeus.io/v1", kind, metadata: { name }, spec });
@@ -102,20 +102,20 @@ export async function startScene(binaries, dist: string) {
 
     const resourceOf = async (namespace, name) =>
       (await client.get(kinds.PersistentVolumeClaim, { namespace, name }))?.spec.volumeName;
-    await Promise.all(
-      WORKLOADS.map(async (workload) => {
-        const [namespace, name, , gib, share] = workload;
-        await sandbox.apply(
-          { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } },
-          statefulSet(workload),
-        );
-        await until(() => isReady(pods.informer.get(`${name}-0`, namespace)), { what: `${name}-0 to run` });
-        const definition = linstor.world.definitions.get(await resourceOf(namespace, `data-${name}-0`));
-        for (const replica of definition.replicas) occupy(definition, replica, -1);
-        definition.usedKib = Math.round(gib * share * 2 ** 20);
-        for (const replica of definition.replicas) occupy(definition, replica, 1);
-      }),
-    );
+    async function deploy(workload) {
+      const [namespace, name, , gib, share] = workload;
+      await sandbox.apply(
+        { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } },
+        statefulSet(workload),
+      );
+      await until(() => isReady(pods.informer.get(`${name}-0`, namespace)), { what: `${name}-0 to run` });
+      const definition = linstor.world.definitions.get(await resourceOf(namespace, `data-${name}-0`));
+      for (const replica of definition.replicas) occupy(definition, replica, -1);
+      definition.usedKib = Math.round(gib * share * 2 ** 20);
+      for (const replica of definition.replicas) occupy(definition, replica, 1);
+    }
+    // A new volume counts as fully written. All at once would fill node-1's pool, and cost a replica its disk.
+    for (const batch of [WORKLOADS.slice(0, 2), WORKLOADS.slice(2)]) await Promise.all(batch.map(deploy));
     const place = [`--kubeconfig=${plane.kubeconfig}`, `--to=${plane.folder}/backups/`];
     await output(process.execPath, [join(dist, "zea.js"), "backup", "create", "--skip-database", ...place]);
 

@@ -60,5 +60,5 @@ test("what happens to many volumes at once is one change, and coming back into s
   const texts = (before, after) => changesBetween(before, after, "").map(({ names, text }) => `${names}: ${text}`);
   expect(texts(seen("Healthy", on("n1")), seen("Healthy", on("n1")))).toEqual([]);
   expect(texts(seen("Unknown", []), seen("Healthy", on("n1")))).toEqual(["a,b: Healthy, was Unknown"]);
-  expect(texts(seen("Healthy", on("n1")), seen("Healthy", on("n2")))).toEqual(["a,b: now in use on n2"]);
+  expect(texts(seen("Healthy", on("n1")), seen("Healthy", on("n2")))).toEqual(["a,b: Now in use on n2"]);
 });

@@ -5,8 +5,10 @@ import { type Unseen, unseenOf } from "../unseen.ts";
 import { currentPools } from "./pools.ts";
 import { currentReplicas, retryView } from "./replicas.ts";
 
+/** `onPart` gets each part as it arrives. */
+export type PartListener = { onPart?: ((part: string, value: unknown) => void) | undefined };
 /** `wholeView` makes `resources` fail if a satellite hangs, as it does for the operator. The default reads around it. */
-type Call = CallOptions & RulesListener & { wholeView?: boolean };
+type Call = CallOptions & RulesListener & PartListener & { wholeView?: boolean };
 type Read<T> = (client: LinstorClient, call: Call, unseen: Unseen[]) => Promise<T>;
 
 const part = <T>(title: string, read: Read<T>) => ({ title, read });
@@ -40,7 +42,13 @@ export async function readLinstor<P extends LinstorPart>(
   call: Call,
   unseen: Unseen[],
 ): Promise<Partial<Pick<LinstorParts, P>>> {
-  const results = await Promise.allSettled(parts.map((name) => LINSTOR_PARTS[name].read(client, call, unseen)));
+  const results = await Promise.allSettled(
+    parts.map(async (name) => {
+      const value = await LINSTOR_PARTS[name].read(client, call, unseen);
+      call.onPart?.(name, value);
+      return value;
+    }),
+  );
   const found: Partial<Pick<LinstorParts, P>> = {};
   for (const [index, name] of parts.entries()) {
     const result = results[index];

@@ -45,7 +45,7 @@ const POOL_COLUMNS: Column<Pool>[] = [
   sizeColumn("Used", ({ usedBytes }) => usedBytes),
   sizeColumn("Promised", ({ promisedBytes }) => promisedBytes),
   {
-    title: "Of size",
+    title: "Overcommitment",
     right: true,
     order: ({ overcommitment = -1 }) => overcommitment,
     cell: ({ overcommitment: ratio }) =>
@@ -205,8 +205,8 @@ export function CapacityPage(route: Route): JSX.Element {
               )}
               <Tables report={report} route={route} />
               <p class="small">
-                A volume's use is that of one copy. A pool has promised the sizes of all its replicas. ~ is estimated
-                from the pool's total.
+                A volume's use is that of one copy, and ~ marks an estimate.
+                {pool && " A pool has promised the sizes of all its replicas. Pick one to see its plot."}
               </p>
             </>
           );

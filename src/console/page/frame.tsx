@@ -40,7 +40,7 @@ export function Sidebar({ menu, current }: { menu: MenuEntry[]; current: string 
           <span class="small name" title={cluster}>
             {cluster}
           </span>
-          {team?.namespace && <span class="small name">Namespace {team.namespace}</span>}
+          {team?.namespace && <span class="small">Namespace {team.namespace}</span>}
         </div>
       </div>
       <nav aria-label="Pages">

@@ -6,6 +6,8 @@ import type { Pulse } from "../api.ts";
 import { Refused, request } from "./request.ts";
 
 const PULSE_MS = 1_000;
+/** Until the first reading is there. */
+const FIRST_PULSE_MS = 150;
 /** `zea ui` gives no answer while it takes in a large cluster, which is no reason for alarm. */
 const SILENCE_MS = 15_000;
 
@@ -23,12 +25,16 @@ export function usePulse(): Live {
   const [live, setLive] = useState<Live>({ link: "up" });
   useEffect(() => {
     let [isAsking, last] = [false, ""];
+    let soon: ReturnType<typeof setTimeout> | undefined;
     async function beat(): Promise<void> {
       if (isAsking || document.hidden) return;
       isAsking = true;
+      clearTimeout(soon);
       try {
         const text = await request("pulse", { signal: AbortSignal.timeout(SILENCE_MS) });
-        if (text !== last) setLive({ link: "up", pulse: JSON.parse(text) });
+        const pulse: Pulse = JSON.parse(text);
+        if (text !== last) setLive({ link: "up", pulse });
+        if (pulse.serial === 0 && !pulse.error) soon = setTimeout(beat, FIRST_PULSE_MS);
         last = text;
       } catch (error) {
         last = "";
@@ -54,7 +60,9 @@ export function useView<T>(view: string, name = "", once = false): Loaded<T> {
   const [attempts, setAttempts] = useState(0);
   const asked = useRef({ path: "", serial: 0, isOpen: false });
   const own = loaded.path === path ? loaded : {};
-  const serial = link === "up" ? (pulse?.serial ?? 0) : 0;
+  // The overview is also there in part, before the first reading has ended.
+  const early = view === "overview" ? -(pulse?.partsRead ?? 0) : 0;
+  const serial = link === "up" ? pulse?.serial || early : 0;
 
   // A request is never given up for a newer reading, or a slow view would never arrive.
   useEffect(() => {

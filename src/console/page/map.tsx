@@ -137,26 +137,30 @@ function Zones({ nodes, picked, outage }: { nodes: Node[]; picked: string; outag
   const [traced, trace] = useState("");
   const effects = useMemo(() => new Map(outage?.volumes.map((one) => [one.name, one])), [outage]);
   const zones = [...groupBy(nodes, ({ zone }) => zone ?? "")].sort(([a], [b]) => a.localeCompare(b));
+  const hasDiskless = data?.volumes.some(({ replicas }) => replicas.some(({ diskful }) => !diskful));
   return (
-    <div class="zones">
-      {zones.map(([zone, own]) => (
-        <section key={zone} class="zone">
-          <h2>
-            {zone ? `Zone ${zone}` : "No zone"} <span class="small">{counted(own.length, "node")}</span>
-          </h2>
-          <div class="nodes">
-            {own.map((node) => (
-              <NodeCard
-                key={node.name}
-                node={node}
-                placed={places.get(node.name) ?? []}
-                isPicked={node.name === picked}
-                marks={{ effects, traced, trace }}
-              />
-            ))}
-          </div>
-        </section>
-      ))}
+    <div class="stack">
+      <div class="zones">
+        {zones.map(([zone, own]) => (
+          <section key={zone} class="zone">
+            <h2>
+              {zone ? `Zone ${zone}` : "No zone"} <span class="small">{counted(own.length, "node")}</span>
+            </h2>
+            <div class="nodes">
+              {own.map((node) => (
+                <NodeCard
+                  key={node.name}
+                  node={node}
+                  placed={places.get(node.name) ?? []}
+                  isPicked={node.name === picked}
+                  marks={{ effects, traced, trace }}
+                />
+              ))}
+            </div>
+          </section>
+        ))}
+      </div>
+      {hasDiskless && <p class="small">A volume in brackets has no disk on that node, as a tie-breaker has none.</p>}
     </div>
   );
 }
@@ -175,7 +179,6 @@ export function MapPage({ name }: Route): JSX.Element {
               {name && <NodePanel key={name} name={name} view={detail} />}
               <Zones nodes={nodes} picked={name} outage={detail.data?.outage} />
             </div>
-            <p class="small">A volume in brackets has no disk on that node, as a tie-breaker has none.</p>
             {nodes.length === 0 && (
               <Empty icon="map" title="No storage node was seen">
                 A node appears here once it has a satellite or local storage. <code>zea doctor</code> says what is

@@ -40,9 +40,10 @@ function Subjects({ kind, names, count }: { kind: string; names: string[]; count
   );
 }
 
-function Verdict({ errors, warnings, unseen, nodes, volumes }: Overview): JSX.Element {
+function Verdict({ isPartial, errors, warnings, unseen, nodes, volumes }: Overview): JSX.Element {
   const found = [errors && counted(errors, "error"), warnings && counted(warnings, "warning")].filter(Boolean);
-  const words = found.join(", ") || (unseen.length > 0 ? "Health unknown" : "Healthy");
+  const words =
+    found.join(", ") || (isPartial ? "Reading the volumes" : unseen.length > 0 ? "Health unknown" : "Healthy");
   const isLive = isCurrent(useLive());
   const tone = !isLive ? "dim" : errors ? "bad" : warnings ? "warn" : unseen.length > 0 ? "dim" : "good";
   const states = Object.entries(STATE_TONES).flatMap(([state, tone]) => {
@@ -54,7 +55,7 @@ function Verdict({ errors, warnings, unseen, nodes, volumes }: Overview): JSX.El
       <div class={`tile verdict ${tone}`} role="status">
         <span class="small">{isLive ? "Storage" : "Storage, when last seen"}</span>
         <strong>
-          <Icon name={tone} />
+          <Icon name={isPartial && tone === "dim" ? "work" : tone} />
           {words}
         </strong>
       </div>
@@ -73,7 +74,7 @@ function Verdict({ errors, warnings, unseen, nodes, volumes }: Overview): JSX.El
           Volumes
         </a>
         <div class="buttons">
-          <strong>{volumes?.total.toLocaleString("en") ?? "?"}</strong>
+          <strong>{volumes?.total.toLocaleString("en") ?? (isPartial ? "…" : "?")}</strong>
           {states.map(({ state, tone, count }) => (
             <a key={state} href={linkTo("volumes", { state })}>
               <Badge tone={tone}>{`${count} ${state}`}</Badge>
@@ -85,21 +86,22 @@ function Verdict({ errors, warnings, unseen, nodes, volumes }: Overview): JSX.El
   );
 }
 
-function Trouble({ problems, moreProblems, unseen }: Overview): JSX.Element {
+function Trouble({ isPartial, problems, moreProblems, unseen }: Overview): JSX.Element {
+  const isLive = isCurrent(useLive());
+  const doubt = !isLive
+    ? "None when last seen"
+    : isPartial
+      ? "None so far"
+      : unseen.length > 0 && "None in what could be seen";
   return (
     <Card title="Trouble">
-      {problems.length === 0 && (
-        <Empty
-          icon={unseen.length > 0 ? "dim" : "good"}
-          title={unseen.length > 0 ? "None in what could be seen" : "Nothing needs you"}
-        />
-      )}
+      {problems.length === 0 && <Empty icon={doubt ? "dim" : "good"} title={doubt || "Nothing needs you"} />}
       <ul class="rows">
         {problems.map((one) => (
           <li key={`${one.kind} ${one.message}`} class={`entry ${one.severity === "error" ? "bad" : "warn"}`}>
             <Icon name={one.severity === "error" ? "bad" : "warn"} label={`${one.severity}:`} />
             <div class="stack tight">
-              <div class="spread">
+              <div class="spread wraps">
                 <Subjects {...one} />
                 <span class="tag">{one.reason}</span>
               </div>
@@ -132,7 +134,7 @@ const NEXT_STEPS: Record<Overview["activities"][number]["kind"], string> = {
   TLS: "A switch to TLS goes on by itself. Ports that you have left open stay open until you change that setting.",
 };
 
-function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
+function Work({ isPartial, activities, resyncs, rollout }: Overview): JSX.Element {
   const jobs = useLive().pulse?.jobs.filter(({ state }) => state === "running") ?? [];
   const offer: Offer | undefined = rollout && {
     ...(rollout.paused ? { action: "resume", verb: "Resume rollouts" } : { action: "pause", verb: "Pause rollouts" }),
@@ -140,14 +142,16 @@ function Work({ activities, resyncs, rollout }: Overview): JSX.Element {
     given: { cluster: rollout.cluster },
   };
   return (
-    <Card title="Under way" aside={offer && <Actions offers={[offer]} />}>
+    <Card title="Under way" aside={offer && !isPartial && <Actions offers={[offer]} />}>
       {activities.length + resyncs.count + jobs.length === 0 && (
         <p class="calm">
-          {rollout?.paused
-            ? "Rollouts are paused. Nothing else is going on."
-            : rollout
-              ? "No rollout, repair or removal is going on."
-              : "No resync or action is under way."}
+          {isPartial
+            ? "Nothing so far."
+            : rollout?.paused
+              ? "Rollouts are paused. Nothing else is going on."
+              : rollout
+                ? "No rollout, repair or removal is going on."
+                : "No resync or action is under way."}
         </p>
       )}
       <ul class="rows">
@@ -213,7 +217,7 @@ function Pools({ pools, orphans }: Overview): JSX.Element {
     <Card title="Fullest pools">
       {pools.length === 0 && <p class="calm">No pool was seen.</p>}
       <ul class="rows">
-        {pools.map(({ node, name, kind, percent, tone, totalBytes, problem }) => (
+        {pools.map(({ node, name, kind, percent, tone, totalBytes, problem, runsOut }) => (
           <li key={`${node} ${kind} ${name}`} class="stack tight">
             <div class="spread">
               <a href={nodeLink(node)}>{`${node}/${name}`}</a>
@@ -223,6 +227,11 @@ function Pools({ pools, orphans }: Overview): JSX.Element {
               <span class="small">{problem ? "not usable" : "not known"}</span>
             ) : (
               <Meter percent={percent} tone={tone} label={`Use of ${node}/${name}`} />
+            )}
+            {runsOut && (
+              <a class="forecast" href={linkTo(`capacity/${node}/${name}`)}>
+                <Badge tone="warn">Full {runsOut}</Badge>
+              </a>
             )}
           </li>
         ))}
@@ -243,22 +252,26 @@ export function Changes({ changes }: { changes: Shown[] }): JSX.Element {
   return (
     <Card title="Recent changes">
       {changes.length === 0 && <p class="calm">Changes of state appear here while the console is open.</p>}
-      <ol class="rows">
-        {changes.map(({ at, tone, text, kind, names, count = 1 }) => (
+      <Few items={changes} limit={8}>
+        {({ at, tone, text, kind, names, count = 1 }) => (
           <li key={`${at} ${kind} ${text}`} class={`entry ${tone}`}>
             <Icon name={tone === "dim" ? "arrow" : tone} />
             <div class="spread">
               <div class="stack tight">
-                {kind && names && <Subjects kind={kind} names={names} count={count} />}
-                {text}
+                <b>{text}</b>
+                {kind && names && (
+                  <span class="small">
+                    <Subjects kind={kind} names={names} count={count} />
+                  </span>
+                )}
               </div>
               <span class="small">
                 <Time at={at} />
               </span>
             </div>
           </li>
-        ))}
-      </ol>
+        )}
+      </Few>
     </Card>
   );
 }
@@ -274,7 +287,7 @@ export function OverviewPage(): JSX.Element {
         {(data) => (
           <>
             <Verdict {...data} />
-            <NotSeen unseen={data.unseen} />
+            {!data.isPartial && <NotSeen unseen={data.unseen} />}
             <div class="columns">
               <div class="stack wide">
                 <Trouble {...data} />

@@ -41,9 +41,11 @@ export function Meter({ percent, tone, label }: { percent: number; tone: StateTo
   );
 }
 
-export function Card({ title, aside, children }: { title: string; aside?: ComponentChildren } & Children): JSX.Element {
+type CardProps = { title: string; tone?: StateTone | undefined; aside?: ComponentChildren } & Children;
+
+export function Card({ title, tone, aside, children }: CardProps): JSX.Element {
   return (
-    <section class="card" aria-label={title}>
+    <section class={tone ? `card toned ${tone}` : "card"} aria-label={title}>
       <header>
         <h2>{title}</h2>
         {aside}
@@ -78,12 +80,22 @@ export function Prose({ text }: { text: string }): JSX.Element {
   );
 }
 
+/** These only lead to the cluster. */
+const CONNECTION_FLAG = /^'?--(kubeconfig|context|kube-context|cluster|server|user|as|zea-namespace|linstor-url)=/;
+
 export function Command({ text }: { text: string }): JSX.Element {
   const [copied, setCopied] = useState(false);
   const copy = (): void => void navigator.clipboard.writeText(text).then(() => setCopied(true));
   return (
     <div class="command">
-      <code>{text.split(" ").map((word, at) => [at > 0 && " ", <span key={at}>{word}</span>])}</code>
+      <code>
+        {text.split(" ").map((word, at) => [
+          at > 0 && " ",
+          <span key={at} class={CONNECTION_FLAG.test(word) ? "soft" : undefined}>
+            {word}
+          </span>,
+        ])}
+      </code>
       <button type="button" class="quiet" title="Copy" onClick={copy} onBlur={() => setCopied(false)}>
         <Icon name={copied ? "good" : "copy"} label={copied ? "Copied" : "Copy the command"} />
       </button>
@@ -148,15 +160,16 @@ export function Loading<T>({ view, children }: { view: Loaded<T>; children(data:
   );
 }
 
-export function timeText(at: string): string {
+export function timeText(at: string, dated = false): string {
   const date = new Date(at);
-  const isToday = date.toDateString() === new Date().toDateString();
+  const isToday = !dated && date.toDateString() === new Date().toDateString();
   const style = isToday ? ({ timeStyle: "medium" } as const) : ({ dateStyle: "medium", timeStyle: "short" } as const);
   return at ? date.toLocaleString([], { ...style, hourCycle: "h23" }) : "?";
 }
 
-export function Time({ at }: { at: string }): JSX.Element {
-  return <time dateTime={at}>{timeText(at)}</time>;
+/** Today's has no date, unless it is `dated`. */
+export function Time({ at, dated }: { at: string; dated?: boolean }): JSX.Element {
+  return <time dateTime={at}>{timeText(at, dated)}</time>;
 }
 
 /** The first `limit` of `items`, and a button for more. */

@@ -47,8 +47,12 @@ function Result({ plan, sections }: DrawnPlan): JSX.Element {
     <>
       <Notice tone={tone} title={summary.map(({ text }) => text).join("")} />
       <NotSeen unseen={plan.unseen} />
-      {sections.slice(0, -1).map(({ title, lines }, index) => (
-        <Card key={index} title={title || (index === 0 && plan.findings.length > 0 ? "In the manifest" : "Notes")}>
+      {sections.slice(0, -1).map(({ title, isDire, lines }, index) => (
+        <Card
+          key={index}
+          tone={isDire ? "bad" : undefined}
+          title={title || (index === 0 && plan.findings.length > 0 ? "In the manifest" : "Notes")}
+        >
           <div class="lines">
             {lines.map((spans, row) => (
               <Line key={row} spans={spans} />

@@ -4,6 +4,7 @@ import { useEffect, useRef } from "preact/hooks";
 import Plot from "uplot";
 import type { PoolCapacity } from "../../cluster/capacity/usage.ts";
 import { sizeText } from "../../diagnose/words.ts";
+import { timeText } from "./parts.tsx";
 import "uplot/dist/uPlot.min.css";
 
 const HEIGHT = 260;
@@ -11,6 +12,12 @@ const DAY_S = 86_400;
 /** A forecast is drawn this many times as far as the history goes back, or the history would be a dot. */
 const REACH = 3;
 const STEPS = Array.from({ length: 40 }, (_, power) => 2 ** (20 + power));
+
+function tickText(seconds: number, step: number): string {
+  const date = new Date(1000 * seconds);
+  const day = date.toLocaleDateString([], { month: "short", day: "numeric" });
+  return step < DAY_S ? `${day}\n${date.toLocaleTimeString([], { timeStyle: "short", hourCycle: "h23" })}` : day;
+}
 
 function dataOf({ history, forecast, sizeBytes = 0 }: PoolCapacity): Plot.AlignedData {
   const times = history.map(({ at }) => Date.parse(at) / 1000);
@@ -46,9 +53,12 @@ function optionsFor(element: HTMLElement): Plot.Options {
     cursor: { drag: { x: false }, y: false },
     legend: { markers: { dash: (_, index) => ["", "solid", "dashed", "dotted"][index] ?? "" } },
     scales: { y: { range: (_, __, most) => [0, 1.05 * most] } },
-    axes: [axis, { ...axis, size: 56, incrs: STEPS, values: (_, all) => all.map(sizeText) }],
+    axes: [
+      { ...axis, space: 70, values: (_, all, __, ___, step) => all.map((at) => tickText(at, step)) },
+      { ...axis, size: 56, incrs: STEPS, values: (_, all) => all.map(sizeText) },
+    ],
     series: [
-      {},
+      { value: (_, at: number | null) => (at === null ? "" : timeText(new Date(1000 * at).toISOString(), true)) },
       {
         ...series,
         label: "Used",

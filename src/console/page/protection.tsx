@@ -12,7 +12,7 @@ import { type Column, Table } from "./table.tsx";
 const TONES = { Failing: "bad", Suspended: "warn", Running: "good", Ready: "good", New: "dim" } as const;
 
 function time<T>(title: string, of: (row: T) => string | undefined): Column<T> {
-  return { title, order: (row) => of(row) ?? "", cell: (row) => (of(row) ? <Time at={of(row) ?? ""} /> : "–") };
+  return { title, order: (row) => of(row) ?? "", cell: (row) => (of(row) ? <Time at={of(row) ?? ""} dated /> : "–") };
 }
 
 const SCHEDULE_COLUMNS: Column<ScheduleEntry>[] = [

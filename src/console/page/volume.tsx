@@ -139,7 +139,7 @@ function Copies({ list, unseen }: NonNullable<VolumeDetail["copies"]>): JSX.Elem
               <Badge tone={COPY_TONES[state]}>{state}</Badge>
             </div>
             <span class="small">
-              {kind} of <Time at={at} />
+              {kind} of <Time at={at} dated />
               {message && `: ${message}`}
             </span>
           </li>
@@ -218,10 +218,13 @@ export function VolumePage({ name }: Route): JSX.Element {
               <>
                 <Causes causes={why.causes} />
                 <NotSeen unseen={why.unseen} />
-                <Card title="From pod to disk" aside={<Command text={why.command} />}>
+                <Card title="From pod to disk">
                   <div class="chain">
                     <Chain links={why.chain} toMap={!team} />
                   </div>
+                  <footer>
+                    <Command text={why.command} />
+                  </footer>
                 </Card>
               </>
             )}

@@ -1,5 +1,8 @@
 /** `zea status`, cut down to a size that does not grow with the volumes. */
 import { activeCluster } from "../../cluster/active-cluster.ts";
+import { historyKey } from "../../cluster/capacity/history.ts";
+import { fillsSoon, poolsIn } from "../../diagnose/capacity/report.ts";
+import { forecastText } from "../../diagnose/capacity/text.ts";
 import { groupProblems, type Problem } from "../../diagnose/status/problem.ts";
 import { isUp } from "../../diagnose/status/storage.ts";
 import { remedyFor } from "../../reasons/catalogue.ts";
@@ -11,7 +14,7 @@ import { resyncsOf } from "./resyncs.ts";
 
 const SHOWN = { names: 6, problems: 50, resyncs: 6, changes: 30, pools: 5 };
 
-export function overviewOf({ typed }: Host, look: Look, changes: Change[]) {
+export function overviewOf({ typed }: Host, look: Look, changes: Change[], isPartial = false) {
   const { status, state } = look;
   const details = new Map(status.volumes?.unhealthy.map((one) => [labelOf(one), one.message]));
   const groups = groupProblems(status.problems);
@@ -19,7 +22,10 @@ export function overviewOf({ typed }: Host, look: Look, changes: Change[]) {
     status.problems.filter(({ severity }) => severity === wanted).length;
   const resyncs = resyncsOf(look);
   const cluster = activeCluster(state.clusters ?? []);
+  const short = poolsIn(state).filter((pool) => fillsSoon(pool, state.at));
+  const runsOut = new Map(short.map((pool) => [historyKey(pool), forecastText(pool.forecast, state.at)]));
   return {
+    isPartial,
     errors: count("error"),
     warnings: count("warning"),
     problems: groups.slice(0, SHOWN.problems).map((group) => {
@@ -45,7 +51,10 @@ export function overviewOf({ typed }: Host, look: Look, changes: Change[]) {
     volumes: status.volumes && { total: status.volumes.total, states: status.volumes.states },
     pools: status.nodes
       .flatMap((node) => poolsOf(node, state).map((pool) => ({ node: node.name, ...pool })))
-      .sort((a, b) => (b.percent ?? 101) - (a.percent ?? 101))
+      .map((pool) => ({ ...pool, runsOut: runsOut.get(historyKey(pool)) }))
+      .sort(
+        (a, b) => Number(Boolean(b.runsOut)) - Number(Boolean(a.runsOut)) || (b.percent ?? 101) - (a.percent ?? 101),
+      )
       .slice(0, SHOWN.pools),
     orphans: status.orphans && { ...status.orphans, command: typed("zea volumes --orphans") },
     linstorVersion: status.linstorVersion,

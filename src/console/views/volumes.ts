@@ -12,8 +12,8 @@ import { whyOf } from "./why.ts";
 
 const SHOWN = { events: 20, pods: 5 };
 
-export function volumesOf({ volumes, state, capacity }: Look) {
-  const used = new Map(capacity().volumes.map(({ name, usedBytes }) => [name, usedBytes]));
+export function volumesOf({ volumes, state, usages }: Look) {
+  const used = new Map(usages().map(({ name, usedBytes }) => [name, usedBytes]));
   return { volumes: volumes.map((one) => ({ ...one, usedBytes: used.get(one.name) })), unseen: state.unseen };
 }
 
@@ -56,7 +56,7 @@ export async function volumeOf(host: Host, look: Look, label: string, changes: C
     volume,
     claim: isClaim ? { namespace, claim } : undefined,
     resyncs: resyncsOf({ ...look, volumes: volume ? [volume] : [] }),
-    usage: volume && look.capacity().volumes.find(({ name }) => name === volume.name),
+    usage: volume && look.usages().find(({ name }) => name === volume.name),
     copies: stored && {
       list: listCopies(stored).filter((one) => one.claim === `${namespace}/${claim}`),
       unseen: stored.unseen,

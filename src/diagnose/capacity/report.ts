@@ -50,6 +50,11 @@ export async function readCapacity(source: Source, options?: ReadOptions): Promi
 
 const storesOf = (state: ClusterState): Store[] => [...replicatedStores(state), ...localStores(state)];
 
+/** Parts of the report, which cost much less than the whole. */
+export const poolsIn = (state: ClusterState): PoolCapacity[] =>
+  poolCapacities(storesOf(state), historyOf(state), state.at);
+export const usagesIn = (state: ClusterState): VolumeUsage[] => volumeUsages(state, storesOf(state));
+
 export function capacityReport(state: ClusterState): CapacityReport {
   const { at, unseen } = state;
   const stores = storesOf(state);
