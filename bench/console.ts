@@ -61,6 +61,14 @@ function secondsToSearch(page: Page, text: string): Promise<number> {
   }, text);
 }
 
+/** The CPU time of the page's main thread so far, which a busy machine hardly changes. */
+async function cpuClockOf(page: Page): Promise<() => Promise<number>> {
+  const session = await page.context().newCDPSession(page);
+  await session.send("Performance.enable", { timeDomain: "threadTicks" });
+  return async () =>
+    (await session.send("Performance.getMetrics")).metrics.find(({ name }) => name === "TaskDuration")?.value ?? Number.NaN;
+}
+
 async function* measure({ dist }: Bench, flags: string[], linstor: { requests: number }): AsyncIterable<Row> {
   const zea = join(dist, "zea.js");
   const watch = spawn(process.execPath, [zea, "status", "--watch", "-o", "json", ...flags], { stdio: "pipe" });
@@ -100,13 +108,17 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
     const visit = (hash: string, text: RegExp): Promise<number> =>
       secondsFor(() => page.goto(`${ui.origin}/#/${hash}`).then(() => page.getByText(text).first().waitFor()));
     yield { name: "The list of volumes", unit: "s", value: await visit("volumes", /in all$/), target: { atMost: 2 } };
-    const searches: number[] = [];
+    const [searches, costs]: [number[], number[]] = [[], []];
+    const cpuClock = await cpuClockOf(page);
     for (const text of SEARCHES) {
+      const before = await cpuClock();
       searches.push(await secondsToSearch(page, text));
+      costs.push((await cpuClock()) - before);
       if (text.startsWith("no ") && (await page.locator("tbody tr").count()) > 0)
         throw new Error("nothing was searched");
     }
     yield { name: `A search, worst of ${SEARCHES.length}`, unit: "s", value: worst(searches), target: { atMost: 0.1 } };
+    yield { name: "The page's CPU time for it", unit: "s", value: worst(costs), target: { atMost: 0.1 } };
 
     yield { name: "The map", unit: "s", value: await visit("map", /volumes here$/), target: { atMost: 2 } };
     await visit("capacity", /If the largest node is lost/);

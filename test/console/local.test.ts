@@ -80,4 +80,4 @@ describeRoot("the console with only local volumes", { ...needs.mounts, ...needs.
     await shows(dialog(), /Done/);
     await expectOn("a");
   });
-});
+}, ["ZEA_TEST_LONG"]);

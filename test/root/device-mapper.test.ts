@@ -89,26 +89,21 @@ describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", n
     await node.shell("sync");
     await db.stats();
 
-    const lvs = async (name) => {
-      const row = await node.lvm(
-        "lvs",
-        "--noheadings",
-        "--units=m",
-        "--nosuffix",
-        "-o",
-        "lv_size,data_percent",
-        `main/${name}`,
-      );
-      const [size, percent] = row.trim().split(/\s+/).map(Number);
-      return (size * percent) / 100;
-    };
+    /** In MiB. */
+    async function lvs() {
+      const flags = ["--units=m", "--nosuffix", "--reportformat=json", "--options=lv_name,lv_size,data_percent"];
+      const rows = JSON.parse(await node.lvm("lvs", ...flags, "main")).report[0].lv;
+      const used = new Map(rows.map((row) => [row.lv_name, (row.lv_size * row.data_percent) / 100]));
+      return { inPool: used.get("measured"), inVolume: used.get(db.id) };
+    }
     const df = Number(await node.shell('df --block-size=1 --output=used "$1" | tail -1', db.path)) / MiB;
-    const [inPool, inVolume] = [await lvs("measured"), await lvs(db.id)];
+    const first = await lvs();
     expect(df).toBeGreaterThanOrEqual(24);
-    expect(inPool - inVolume, "the blocks that were written again").toBeGreaterThanOrEqual(12);
+    expect(first.inPool - first.inVolume, "the blocks that were written again").toBeGreaterThanOrEqual(12);
 
-    /** The figures that are off by a step, which is 1 MiB here. */
+    /** The figures that are off by a step, which is 1 MiB here. ext4 may still be writing its inode tables. */
     async function errors() {
+      const { inPool, inVolume } = await lvs();
       const { pools, volumes } = await node.capacity({ db, idle });
       const [pool, one, other] = ["measured", "db", "idle"].map((name) =>
         [...pools, ...volumes].find((entry) => entry.name === name),
@@ -124,7 +119,7 @@ describeRoot("local volumes on real device-mapper, with a read-only /etc/lvm", n
       };
       return Object.entries(pairs).filter(([, [bytes, mib]]) => !(Math.abs(bytes / MiB - mib) < 1));
     }
-    await expect.poll(errors, { ...slowly, interval: 3_000 }).toEqual([]);
+    await expect.poll(errors, { interval: 10_000, timeout: 240_000 }).toEqual([]);
     await snapshot.delete();
     await Promise.all([discard(db), idle.delete()]);
   });

@@ -2,7 +2,7 @@
 import type { DrawnPlan } from "../../console/host.ts";
 import type { Plan } from "../../diagnose/plan/report.ts";
 import { drawPlan } from "../diagnose/plan-screen.ts";
-import { Screen, type Span, spansOf, type Text } from "../diagnose/screen.ts";
+import { Screen, spansOf, type Text, type Tone } from "../diagnose/screen.ts";
 
 class PageScreen extends Screen {
   readonly sections: DrawnPlan["sections"] = [{ title: "", lines: [] }];
@@ -16,7 +16,7 @@ class PageScreen extends Screen {
     return this.heading("");
   }
 
-  override heading(words: string, tone?: Span["tone"]): this {
+  override heading(words: string, tone?: Tone): this {
     // A terminal without colours has only capitals to warn with.
     const isDire = tone === "bad";
     this.sections.push({ title: isDire ? words.charAt(0) + words.slice(1).toLowerCase() : words, isDire, lines: [] });
