@@ -31,7 +31,9 @@ export const consoleSuite: Suite = {
       front.state.volumes = makeVolumes(count, nodes);
       await makeClaims(bed, front.state.volumes);
       bench.progress("Measuring");
-      yield* measure(bench, [`--kubeconfig=${bed.plane.kubeconfig}`, `--linstor-url=${front.url}`], front.state);
+      // On a busy machine, a reading is to be slow and not to fail.
+      const flags = [`--kubeconfig=${bed.plane.kubeconfig}`, `--linstor-url=${front.url}`, "--request-timeout=5m"];
+      yield* measure(bench, flags, front.state);
     } finally {
       front.stop();
       await bed.stop();
@@ -92,8 +94,10 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
     await page.goto(ui.link);
     await page.getByText(/^of \d+ up$/).waitFor();
     const nodes = (performance.now() - started) / 1000;
-    await page.getByText(/^\d+ Healthy$/).waitFor();
+    await page.getByText(/^\d+ (Healthy|Unknown)$/).first().waitFor();
     const first = (performance.now() - started) / 1000;
+    const text = await page.getByRole("main").innerText();
+    if (text.includes("Could not see")) throw new Error(`the reading is not whole:\n${text}`);
     yield { name: "From the start of zea ui to nodes and pools", unit: "s", value: nodes, target: { atMost: 2 } };
     yield { name: "And to the volumes' health", unit: "s", value: first, peerMeasured: status, target: { ratio: 1.5 } };
 

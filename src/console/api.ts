@@ -7,7 +7,7 @@ import { actionSchema, denialsIn, type Prepared, prepare } from "./actions.ts";
 import { type Change, changesBetween } from "./changes.ts";
 import type { Host } from "./host.ts";
 import { type Job, Jobs } from "./jobs.ts";
-import { firstLook, type Look, readLook, readTeamLook } from "./look.ts";
+import { firstLook, firstPartsIn, type Look, readLook, readTeamLook } from "./look.ts";
 import { capacityOf } from "./views/capacity.ts";
 import { nodeOf, nodesOf } from "./views/nodes.ts";
 import { overviewOf } from "./views/overview.ts";
@@ -74,8 +74,6 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
     return context.body(await made, 200, { "content-type": "application/json" });
   };
 
-  const firstLookSoFar = (): Look | undefined => arrived && firstLook(source.namespace, arrived);
-
   function pulse(): Pulse {
     const problems = watcher.latest?.status.problems ?? [];
     const errors = problems.filter(({ severity }) => severity === "error").length;
@@ -86,7 +84,7 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
       errors,
       warnings: problems.length - errors,
       jobs: jobs.all,
-      partsRead: firstLookSoFar() && arrived?.size,
+      partsRead: arrived && firstPartsIn(arrived),
     };
   }
 
@@ -109,7 +107,7 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
   return new Hono()
     .get("/pulse", (context) => context.json(pulse()))
     .get("/overview", (context) => {
-      const first = firstLookSoFar();
+      const first = arrived && firstLook(source.namespace, arrived);
       return first
         ? context.json(overviewOf(host, first, [], true))
         : view((look) => overviewOf(host, look, changes))(context);

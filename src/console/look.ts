@@ -33,11 +33,15 @@ function lookAt(state: ClusterState, status: StatusReport): Look {
 }
 
 /** These do not grow with the volumes, and so arrive long before the rest in a large cluster. */
-const FIRST_PARTS = ["clusters", "satellites", "nodes", "linstorVersion", "linstorNodes", "pools"];
+const FIRST_OBJECTS = ["clusters", "satellites", "nodes"];
+const FIRST_PARTS = [...FIRST_OBJECTS, "linstorVersion", "linstorNodes", "pools"];
+
+/** How many of those are there, or 0 while that is too little to show. */
+export const firstPartsIn = (arrived: Map<string, unknown>): number =>
+  FIRST_OBJECTS.every((part) => arrived.has(part)) ? FIRST_PARTS.filter((part) => arrived.has(part)).length : 0;
 
 /** What the overview can show of the parts that have arrived. Nothing in it is called healthy. */
-export function firstLook(namespace: string, arrived: Map<string, unknown>): Look | undefined {
-  if (!FIRST_PARTS.slice(0, 3).every((part) => arrived.has(part))) return undefined;
+export function firstLook(namespace: string, arrived: Map<string, unknown>): Look {
   const state: ClusterState = stateWith(
     namespace,
     Object.fromEntries(FIRST_PARTS.map((part) => [part, arrived.get(part)])),

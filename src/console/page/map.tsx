@@ -14,8 +14,11 @@ import { useView } from "./live.ts";
 import { NodePanel } from "./node-panel.tsx";
 import { Badge, Empty, Heading, Loading, Meter, NodeState, NotSeen } from "./parts.tsx";
 import { linkTo, nodeLink, type Route, volumeLink } from "./route.ts";
+import { collator } from "./table.tsx";
 
 const SHOWN_REPLICAS = 8;
+/** With more nodes, only the picked one lists its healthy replicas. */
+const FEW_NODES = 12;
 
 type Node = Nodes["nodes"][number];
 type Placed = { volume: VolumeEntry; replica: ReplicaEntry };
@@ -85,9 +88,10 @@ function Pool({ node, pool }: { node: string; pool: Node["pools"][number] }): JS
   );
 }
 
-type CardProps = { node: Node; placed: Placed[]; isPicked: boolean; marks: Marks };
+type CardProps = { node: Node; placed: Placed[]; isPicked: boolean; isBrief: boolean; marks: Marks };
 
-function NodeCard({ node: { name, state, pools }, placed, isPicked, marks }: CardProps): JSX.Element {
+function NodeCard({ node: { name, state, pools }, placed, isPicked, isBrief, marks }: CardProps): JSX.Element {
+  const shown = placed.slice(0, SHOWN_REPLICAS).filter(({ replica }) => !isBrief || !replica.healthy);
   return (
     <article class={`node${isPicked ? " picked" : ""}`} aria-label={name}>
       <h3>
@@ -104,13 +108,13 @@ function NodeCard({ node: { name, state, pools }, placed, isPicked, marks }: Car
       </ul>
       {placed.length > 0 && (
         <ul class="replicas">
-          {placed.slice(0, SHOWN_REPLICAS).map((one) => (
+          {shown.map((one) => (
             <Replica key={one.volume.name} placed={one} marks={marks} />
           ))}
-          {placed.length > SHOWN_REPLICAS && (
+          {placed.length > shown.length && (
             <li>
               <a class="replica" href={linkTo("volumes", { node: name })}>
-                All {placed.length} volumes here
+                {counted(placed.length, "volume")} here
               </a>
             </li>
           )}
@@ -136,7 +140,10 @@ function Zones({ nodes, picked, outage }: { nodes: Node[]; picked: string; outag
   const places = useMemo(() => placesOf(data?.volumes), [data]);
   const [traced, trace] = useState("");
   const effects = useMemo(() => new Map(outage?.volumes.map((one) => [one.name, one])), [outage]);
-  const zones = [...groupBy(nodes, ({ zone }) => zone ?? "")].sort(([a], [b]) => a.localeCompare(b));
+  const troubleFirst = [...nodes].sort(
+    (a, b) => Number(a.state === "Ready") - Number(b.state === "Ready") || collator.compare(a.name, b.name),
+  );
+  const zones = [...groupBy(troubleFirst, ({ zone }) => zone ?? "")].sort(([a], [b]) => a.localeCompare(b));
   const hasDiskless = data?.volumes.some(({ replicas }) => replicas.some(({ diskful }) => !diskful));
   return (
     <div class="stack">
@@ -153,6 +160,7 @@ function Zones({ nodes, picked, outage }: { nodes: Node[]; picked: string; outag
                   node={node}
                   placed={places.get(node.name) ?? []}
                   isPicked={node.name === picked}
+ isBrief={nodes.length > FEW_NODES && node.name !== picked}
                   marks={{ effects, traced, trace }}
                 />
               ))}

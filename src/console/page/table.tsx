@@ -3,8 +3,8 @@ import type { ComponentChildren, JSX } from "preact";
 import { useMemo } from "preact/hooks";
 import type { Query } from "./route.ts";
 
-const PAGE_SIZE = 50;
-const collator = new Intl.Collator(undefined, { numeric: true });
+const PAGE_SIZE = 25;
+export const collator = new Intl.Collator(undefined, { numeric: true });
 
 export type Column<T> = {
   title: string;
