@@ -68,7 +68,8 @@ async function cpuClockOf(page: Page): Promise<() => Promise<number>> {
   const session = await page.context().newCDPSession(page);
   await session.send("Performance.enable", { timeDomain: "threadTicks" });
   return async () =>
-    (await session.send("Performance.getMetrics")).metrics.find(({ name }) => name === "TaskDuration")?.value ?? Number.NaN;
+    (await session.send("Performance.getMetrics")).metrics.find(({ name }) => name === "TaskDuration")?.value ??
+    Number.NaN;
 }
 
 async function* measure({ dist }: Bench, flags: string[], linstor: { requests: number }): AsyncIterable<Row> {
@@ -94,7 +95,10 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
     await page.goto(ui.link);
     await page.getByText(/^of \d+ up$/).waitFor();
     const nodes = (performance.now() - started) / 1000;
-    await page.getByText(/^\d+ (Healthy|Unknown)$/).first().waitFor();
+    await page
+      .getByText(/^\d+ (Healthy|Unknown)$/)
+      .first()
+      .waitFor();
     const first = (performance.now() - started) / 1000;
     const text = await page.getByRole("main").innerText();
     if (text.includes("Could not see")) throw new Error(`the reading is not whole:\n${text}`);
@@ -124,7 +128,7 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
     yield { name: `A search, worst of ${SEARCHES.length}`, unit: "s", value: worst(searches), target: { atMost: 0.1 } };
     yield { name: "The page's CPU time for it", unit: "s", value: worst(costs), target: { atMost: 0.1 } };
 
-    yield { name: "The map", unit: "s", value: await visit("map", /volumes here$/), target: { atMost: 2 } };
+    yield { name: "The map", unit: "s", value: await visit("map", /volumes on node-/), target: { atMost: 2 } };
     await visit("capacity", /If the largest node is lost/);
     await visit("map/node-1", /If it went down now/);
     await visit("volumes/team-1/data-1", /From pod to disk/);

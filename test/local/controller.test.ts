@@ -1,6 +1,7 @@
 /** Real control plane, controller and nodes, on file classes. It uses the legacy name, as other files use the present one. */
 import { randomUUID } from "node:crypto";
 import { beforeAll, describe, expect, it } from "vitest";
+import { summaryOf } from "../../src/api/claim-summary.ts";
 import { dial } from "../../src/csi/client.ts";
 import { Controller } from "../../src/csi/csi.generated.ts";
 import { Status } from "../../src/csi/status.ts";
@@ -122,12 +123,14 @@ describe("provisioning", () => {
     });
     expect(local.onDisk("a")).toEqual([idOf(pv)]);
     await said("first", /ProvisioningSucceeded/);
+    await until(async () => summaryOf(await local.readClaim("first")));
 
     await release("first");
     expect(local.onDisk("a")).toEqual([]);
-    const verbs = async () =>
-      (await writes()).slice(before).flatMap(({ resource, verb }) => (/^persistentvolume/.test(resource) ? verb : []));
-    await expect.poll(verbs).toEqual(["create", "patch", "delete", "patch"]);
+    const verbsOn = async ({ plural }) =>
+      (await writes()).slice(before).flatMap(({ resource, verb }) => (resource === plural ? verb : []));
+    await expect.poll(() => verbsOn(PV)).toEqual(["create", "patch", "delete", "patch"]);
+    expect(await verbsOn(PVC), "its summary").toEqual(["patch"]);
   });
 
   it("tells the node what a volume is for, and a claim how far its volume is erased", async () => {
@@ -619,6 +622,13 @@ describe("the program", () => {
     const start = () => local.startController({ args: ["--enable-webhooks", "--cert-dir=/certs", "-v=1"] });
     const leads = async ({ metricsUrl }) =>
       /^zea_local_controller_leader 1/m.test(await (await fetch(metricsUrl)).text());
+    // A summary names its writer's Lease, and the controller so far had none.
+    const first = await start();
+    const lacksLease = (claim) => claim.status.phase === "Bound" && summaryOf(claim) && !summaryOf(claim).lease;
+    await until(
+      async () => summaryOf(await local.readClaim("steady"))?.lease && !(await local.client.list(PVC)).some(lacksLease),
+    );
+    await first.stop("SIGTERM");
     const before = (await writes()).length;
     const leader = await start();
     await until(() => leads(leader));

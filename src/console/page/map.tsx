@@ -114,7 +114,7 @@ function NodeCard({ node: { name, state, pools }, placed, isPicked, isBrief, mar
           {placed.length > shown.length && (
             <li>
               <a class="replica" href={linkTo("volumes", { node: name })}>
-                {counted(placed.length, "volume")} here
+                {counted(placed.length, "volume")} on {name}
               </a>
             </li>
           )}
@@ -160,7 +160,7 @@ function Zones({ nodes, picked, outage }: { nodes: Node[]; picked: string; outag
                   node={node}
                   placed={places.get(node.name) ?? []}
                   isPicked={node.name === picked}
- isBrief={nodes.length > FEW_NODES && node.name !== picked}
+                  isBrief={nodes.length > FEW_NODES && node.name !== picked}
                   marks={{ effects, traced, trace }}
                 />
               ))}
