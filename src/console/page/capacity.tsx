@@ -45,7 +45,7 @@ const POOL_COLUMNS: Column<Pool>[] = [
   sizeColumn("Used", ({ usedBytes }) => usedBytes),
   sizeColumn("Promised", ({ promisedBytes }) => promisedBytes),
   {
-    title: "Overcommitment",
+    title: "Overcommit",
     right: true,
     order: ({ overcommitment = -1 }) => overcommitment,
     cell: ({ overcommitment: ratio }) =>

@@ -51,7 +51,13 @@ function optionsFor(element: HTMLElement): Plot.Options {
     width: element.clientWidth,
     height: HEIGHT,
     cursor: { drag: { x: false }, y: false },
-    legend: { markers: { dash: (_, index) => ["", "solid", "dashed", "dotted"][index] ?? "" } },
+    legend: {
+      markers: {
+        dash: (_, index) => ["", "solid", "dashed", "dotted"][index] ?? "",
+        stroke: (_, index) => ["", "var(--accent)", "var(--warn)", "var(--soft)"][index] ?? "",
+        fill: () => "none",
+      },
+    },
     scales: { y: { range: (_, __, most) => [0, 1.05 * most] } },
     axes: [
       { ...axis, space: 70, values: (_, all, __, ___, step) => all.map((at) => tickText(at, step)) },
