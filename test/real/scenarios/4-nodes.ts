@@ -107,4 +107,6 @@ scenario("a pulled disk", async ({ bed, writer, note }) => {
   await db.moves();
   expect(await bed.zea("node", "evacuate", node, "--yes", "--timeout=10m")).toMatchObject({ code: 0 });
   await scrapNode(bed, node);
+  // LINSTOR drops a replica without data at once, so its successor may still be on its way.
+  await until(async () => (await volumeRow(bed, db.volume)).state === "Healthy");
 });
