@@ -126,7 +126,7 @@ async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes:
       homeOf((await readPv()) ?? {}) === "b" && (await readClaim())?.status?.phase === "Bound";
     const value = await secondsFor(() => until(isBack, soon));
     await until(() => says("Moved"), { ...soon, intervalMs: 250 });
-    const last = programs[0]?.log().match(/"sentBytes".*"writeLog":\w+/)?.[0];
+    const last = programs[0]?.log().match(/"readBytes".*"writeLog":\w+/)?.[0];
     progress(`${shape.title}: copied in use for ${liveSeconds.toFixed(1)} s; last pass: ${last}`);
     const name = `Stop, ${bytes / 1024 / MiB} GiB in ${shape.title}, 1% changed`;
     return { name, unit: "s", value, peerMeasured: copySeconds, target: { ratio: 0.1 } };

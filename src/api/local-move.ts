@@ -32,7 +32,10 @@ export type MoveRecord = {
   sourceId: string;
   sourceClass: string;
   sizeBytes: number;
-  /** The UIDs of the pods that could have the volume once it was fenced. Later ones cannot, and are not evicted. */
+  /**
+   * The UIDs of the pods that could have the volume once it was fenced. Later ones cannot, and are not evicted. It is
+   * emptied if they are gone and the volume is still in use.
+   */
   pods?: string[] | undefined;
   /** The PersistentVolume as it was, while it is being replaced. */
   saved?: (PersistentVolume & Named) | undefined;
@@ -55,6 +58,8 @@ export type MoveReport = {
   caughtUp?: boolean | undefined;
   /** The volume is given to no further pod. */
   fenced?: boolean | undefined;
+  /** It has been mounted or open for some time since. */
+  inUse?: boolean | undefined;
   /** The digest of the whole old volume, read again after the switch. */
   proof?: string | undefined;
   /** The move was called off, and the old volume is there and can be mounted. */
@@ -92,6 +97,7 @@ const REPORT_TYPES: Record<keyof MoveReport, string> = {
   totalBytes: "number",
   caughtUp: "boolean",
   fenced: "boolean",
+  inUse: "boolean",
   proof: "string",
   released: "boolean",
 };

@@ -144,11 +144,12 @@ describeRoot(
           "--selector=app.kubernetes.io/component=zea-local-node",
           "--tail=-1",
         );
-        expect(
-          logs
-            .split("\n")
-            .filter((line) => line.includes(writer.pv.spec.csi.volumeHandle) && line.includes("the last changes")),
-        ).toEqual([expect.stringContaining('"writeLog":true')]);
+        const lastPasses = logs
+          .split("\n")
+          .filter((line) => line.includes(writer.pv.spec.csi.volumeHandle) && line.includes("the last changes"))
+          .map((line) => JSON.parse(line));
+        expect(lastPasses).toMatchObject([{ writeLog: true }]);
+        expect(lastPasses[0].readBytes, "the stop reads only what was written").toBeLessThan(2 ** 25);
         await bed.kubectl("delete", kind, name);
       },
     );

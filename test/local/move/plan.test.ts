@@ -78,6 +78,22 @@ describe("the next step of a move", () => {
       "Copying",
       (facts) => facts.record.phase === "Stopping" && nextStep(facts).round === facts.record.round + 1,
     ));
+  test("gives the pods the old volume back if something else keeps it in use", () => {
+    const stepWith = (pods, troubledMs) =>
+      nextStep({
+        record: { phase: "Stopping", round: 1, from: "a", pods },
+        to: "b",
+        isWanted: true,
+        source: { report: { fenced: true, caughtUp: true, inUse: true } },
+        copy: { report: {} },
+        troubledMs,
+      });
+    expect([stepWith(["pod"], 0), stepWith([], 0), stepWith([], GIVE_UP_STOP_MS)]).toMatchObject([
+      { act: "evict" },
+      { why: { reason: "MoveStalled", message: expect.stringContaining("something else has it mounted") } },
+      { phase: "Copying", round: 2 },
+    ]);
+  });
   test("stops the pods at most three times", () => always("beginStop", ({ record }) => record.round <= 3));
 });
 

@@ -263,6 +263,39 @@ describeRoot("moving a local volume", needs.mounts, () => {
     await says("refused", "MoveCancelled");
   });
 
+  long("if something else keeps the volume in use, the claim says so, and the pods get it back", async () => {
+    const before = await filled("kept-open");
+    const writer = await startWriter("kept-open", before);
+    const env = { PATH: SYSTEM_PATH };
+    const device = (await output("losetup", ["--find", "--show", "--nooverlap", fileOf(before)], { env })).trim();
+    const bound = join(local.folder, "bound");
+    writeFileSync(bound, "");
+    await output("mount", ["--bind", device, bound], { env });
+    try {
+      const gates = await closeGates(local.client, before, []);
+      await ask("kept-open", "a", "b");
+      expect((await says("kept-open", "MoveStalled")).message).toContain("something else has it mounted");
+      await until(async () => (await gates.look()).record.round === 2, { timeoutMs: 200_000 });
+    } finally {
+      await output("umount", [bound], { env });
+    }
+    await expectMoved("kept-open", before, await writer.left);
+  });
+
+  long("writes that the kernel's trace does not show are noticed before the switch, and arrive", async () => {
+    const before = await filled("untraced");
+    const gates = await closeGates(local.client, before, ["fencing"]);
+    // Straight into the file under the loop device.
+    const write = () => writeFileSync(fileOf(before), randomBytes(8), { flag: "r+" });
+    const writing = setInterval(write, 1);
+    await ask("untraced", "a", "b");
+    await gates.reached("fencing").finally(() => clearInterval(writing));
+    write();
+    const content = sha(readFileSync(fileOf(before)));
+    await gates.open("fencing");
+    await expectMoved("untraced", before, content);
+  });
+
   long("a claim that is deleted in the middle leaves nothing behind", async () => {
     const before = await filled("deleted");
     const gates = await closeGates(local.client, before, ["sealed"]);

@@ -97,6 +97,19 @@ describe("a transfer", () => {
     await fc.assert(property, { seed: 17, numRuns: 8 });
   });
 
+  test("a second look at both volumes finds a change that no pass was told of, and a copy that has decayed", async () => {
+    const [source, target] = [diskOf(randomBytes(layout.sizeBytes)), diskOf(Buffer.alloc(layout.sizeBytes))];
+    await transfer(target, async (link) => {
+      const sender = new Sender(source, link);
+      await sender.pass(EVERYTHING, () => {}, signal);
+      source.content[5 * CHUNK] ^= 1;
+      expect(selected((await sender.verify(() => {}, signal)).sent)).toEqual([5]);
+      expect(target.content.equals(source.content)).toBe(true);
+      target.content[7 * CHUNK] ^= 1;
+      await expect(sender.verify(() => {}, signal)).rejects.toThrow("has changed by itself");
+    });
+  });
+
   test("shows none of the data on the wire", async () => {
     const source = diskOf(Buffer.alloc(layout.sizeBytes, "a secret "));
     const seen = [];
@@ -162,13 +175,87 @@ test("the trace names each chunk that a write touches, wherever its text is cut"
     const touched = selected((n) =>
       writes.some(({ start, sectors }) => start * 512 < (n + 1) * CHUNK && (start + sectors) * 512 > n * CHUNK),
     );
-    expect(["lastCall", "lastCall", "start"].map((since) => selected(chunks.take(since)))).toEqual([
-      touched,
-      [],
-      touched,
-    ]);
+    const next = () => selected(chunks.take(undefined, "next"));
+    expect([next(), next(), selected(chunks.ever)]).toEqual([touched, [], touched]);
   });
   fc.assert(property, { seed: 17 });
+});
+
+describe("what a pass has to read", () => {
+  const small = new Layout(4 * CHUNK);
+  const SECTORS = CHUNK / 512;
+
+  /** A write is traced, and is counted when it lands. Until then the device may look idle. */
+  function simulate() {
+    const chunks = new WrittenChunks(small);
+    const [volume, copy, onTheirWay] = [[0, 0, 0, 0], [0, 0, 0, 0], []];
+    let counted = 1000;
+    const device = {
+      volume,
+      copy,
+      write(chunk, isTraced = true) {
+        if (isTraced) chunks.read(`a-1 [0] 7.5: block_bio_queue: 7,0 W ${chunk * SECTORS} + ${SECTORS} [a]\n`);
+        onTheirWay.push(chunk);
+      },
+      land(count = onTheirWay.length) {
+        for (const chunk of onTheirWay.splice(0, count)) {
+          volume[chunk]++;
+          counted += SECTORS;
+        }
+      },
+      pass(which = "next", looksIdle = true) {
+        const read = selected(chunks.take(looksIdle ? counted : undefined, which), small);
+        for (const chunk of read) copy[chunk] = volume[chunk];
+        return read;
+      },
+    };
+    return device;
+  }
+  const chunk = fc.nat({ max: 3 });
+  const history = fc.array(
+    fc.oneof(
+      chunk.map((n) => (device) => device.write(n)),
+      fc.nat({ max: 3 }).map((count) => (device) => device.land(count)),
+      fc.boolean().map((looksIdle) => (device) => device.pass("next", looksIdle)),
+    ),
+    { maxLength: 30, size: "max" },
+  );
+  function expectEqualAfter(device, steps) {
+    try {
+      for (const step of steps) step(device);
+      device.land();
+      device.pass("last");
+    } catch (error) {
+      // The stop then reads everything.
+      expect(error.message).toContain("counts more writes");
+      fc.pre(false);
+    }
+    expect(device.copy).toEqual(device.volume);
+  }
+
+  test("the copy ends up equal, however late the writes land", () => {
+    const property = fc.property(history, (steps) => expectEqualAfter(simulate(), steps));
+    fc.assert(property, { seed: 17, numRuns: 3_000 });
+  });
+
+  test("and though one of them escapes the trace", () => {
+    const property = fc.property(history, chunk, history, (before, escaped, after) => {
+      const device = simulate();
+      device.pass();
+      expectEqualAfter(device, [...before, () => device.write(escaped, false), ...after]);
+    });
+    fc.assert(property, { seed: 17, numRuns: 3_000 });
+  });
+
+  test("the last pass reads only what was written since the device was last seen idle", () => {
+    const device = simulate();
+    const passAfter = (written, which) => {
+      device.write(written);
+      device.land();
+      return device.pass(which);
+    };
+    expect([passAfter(0), passAfter(1), passAfter(2), passAfter(3, "last")]).toEqual([[0, 1, 2, 3], [1], [2], [3]]);
+  });
 });
 
 describeRoot("the kernel's write log", needs.mounts, () => {
@@ -196,13 +283,14 @@ describeRoot("the kernel's write log", needs.mounts, () => {
 
   test("has writes, discards and zeroing, and no reads", async () => {
     const log = await startLog();
+    await log.take("next");
     const disk = await Disk.open(device, big, "write");
     await disk.read({ first: 1, count: 1 }, big.newBatch());
     await disk.write({ first: 3, count: 2 }, big.newBatch());
     await disk.close();
     await output("blkdiscard", [`--offset=${10 * CHUNK}`, `--length=${CHUNK}`, device], { env });
     await output("blkdiscard", ["--zeroout", `--offset=${20 * CHUNK}`, `--length=${CHUNK}`, device], { env });
-    expect(selected(await log.take("start").finally(log.close), big)).toEqual([3, 4, 10, 20]);
+    expect(selected(await log.take("last").finally(log.close), big)).toEqual([3, 4, 10, 20]);
   });
 
   test("says so when writes came faster than it read them", async () => {
@@ -213,6 +301,6 @@ describeRoot("the kernel's write log", needs.mounts, () => {
       ["--cpu-list", "0", "dd", "if=/dev/zero", `of=${device}`, "bs=512", "count=25000", "oflag=direct"],
       { env },
     );
-    await expect(log.take("start").finally(log.close)).rejects.toThrow("lost writes");
+    await expect(log.take("last").finally(log.close)).rejects.toThrow("lost writes");
   });
 });

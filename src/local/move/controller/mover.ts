@@ -283,6 +283,8 @@ export class Mover {
     const there = pods.filter(({ spec }) => spec?.nodeName === record.from);
     if (!record.pods) return this.#write(move, { pods: there.map(({ metadata }) => metadata.uid) }, signal);
     const listed = there.filter(({ metadata }) => record.pods?.includes(metadata.uid));
+    if (listed.length === 0 && record.pods.length > 0 && moveReportOf(move.source, move.copy).inUse)
+      return this.#write(move, { pods: [] }, signal);
     const obstacle = await stopPods(client, listed, signal);
     await this.#say(this.#claimOf(record.claim), obstacle ?? diagnosis("StoppingPods", {}), signal);
     return LATER;

@@ -43,7 +43,11 @@ export function troubleOf({
 }: Pick<Facts, "record" | "to" | "source" | "copy">): string | undefined {
   const said = (node: string, { report }: End): string | undefined =>
     report.problem && `node ${node}: ${report.problem}`;
-  return copy.problem ?? source.problem ?? said(to, copy) ?? said(record.from, source);
+  const isHeld = record.phase === "Stopping" && record.pods?.length === 0 && source.report.inUse;
+  const holder = isHeld
+    ? `node ${record.from}: its pods are gone, but something else has it mounted, such as a container with a hostPath above the kubelet's directory; restart that`
+    : undefined;
+  return copy.problem ?? source.problem ?? said(to, copy) ?? said(record.from, source) ?? holder;
 }
 
 export function nextStep(facts: Facts): Step {

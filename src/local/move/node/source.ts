@@ -1,5 +1,4 @@
 /** The old node's part in a move. It only ever reads the volume. */
-import { isDeepStrictEqual } from "node:util";
 import { systemClock as clock } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { deviceBytes } from "../../mount-table.ts";
@@ -7,17 +6,19 @@ import { Disk, Layout } from "./disk.ts";
 import { holdUnused } from "./fence.ts";
 import { type BlockDevice, blockDeviceOf, type Job } from "./job.ts";
 import { Link, OP } from "./link.ts";
-import { digestOfDisk, EVERYTHING, type OnProgress, type Selection, Sender } from "./transfer.ts";
-import { countersOf, type WriteLog } from "./write-log.ts";
+import { digestOfDisk, EVERYTHING, type OnProgress, type Passed, type Selection, Sender } from "./transfer.ts";
+import { countersOf, type Pass, type WriteLog } from "./write-log.ts";
 
 const REPORT_EVERY_MS = 3_000;
 const MOST_PASSES = 5;
 /** A pass that sent no more than this has caught up. */
 const LITTLE_BYTES = 2 ** 24;
 /** How often the copy is brought up to date while the stop waits. Without a write log, that reads the whole volume. */
-const REFRESH_MS = { logged: 5_000, unlogged: 600_000 };
+const REFRESH_MS = { logged: 5_000, fenced: 1_000, unlogged: 600_000 };
 const PING_MS = 5_000;
 const UNMOUNT_POLL_MS = 50;
+/** A volume that is still in use this long after the fence is reported. */
+const IN_USE_MS = 10_000;
 
 /** Copies until the new node has sealed the copy. */
 export async function sendVolume(job: Job): Promise<void> {
@@ -56,57 +57,80 @@ async function copyUntilSealed(job: Job, { device, disk, link, changes }: Sessio
   const { signal, log } = job;
   const sender = new Sender(disk, link);
   let [passes, passedAt, pingedAt] = [0, 0, clock.now()];
-  const pass = async (selection: Selection): Promise<number> => {
+  async function pass(which: Pass | "verifying"): Promise<Passed> {
     const start = clock.now();
-    const sentBytes = await sender.pass(selection, progressOf(job, ++passes), signal);
+    const selection = await changes.take(which === "last" ? "last" : "next");
+    const onProgress = progressOf(job, ++passes);
+    const passed = await (which === "verifying"
+      ? sender.verify(onProgress, signal)
+      : sender.pass(selection, onProgress, signal));
     passedAt = clock.now();
-    log.debug({ pass: passes, sentBytes, ms: Math.round(passedAt - start) }, "copied changes");
-    return sentBytes;
-  };
+    const { readBytes, sentBytes } = passed;
+    log.debug({ pass: passes, which, readBytes, sentBytes, ms: Math.round(passedAt - start) }, "copied changes");
+    return passed;
+  }
+
+  async function catchUp(): Promise<void> {
+    for (let [left, before] = [MOST_PASSES, Number.POSITIVE_INFINITY]; left > 0; left--) {
+      const { sentBytes } = await pass("next");
+      if (sentBytes <= LITTLE_BYTES || sentBytes > before / 2 || job.own().fenced) break;
+      before = sentBytes;
+    }
+  }
+
+  /** Tests the copy, and the write log too. A log that was lost begins again here, where that costs no pass. */
+  async function verify(): Promise<void> {
+    const wasLogged = changes.isLogged;
+    if (!wasLogged) await changes.start();
+    const { sent, sentBytes } = await pass("verifying");
+    if (wasLogged) await changes.expect(sent);
+    if (sentBytes > LITTLE_BYTES) await catchUp();
+  }
 
   async function finishIfStopped(): Promise<boolean> {
     const held = job.own().fenced && (await holdUnused(device.path, device.number));
     if (!held) return false;
     try {
       const start = clock.now();
+      job.report({ inUse: undefined }).catch(() => {});
       // A raw volume's last writes may still be in the page cache.
       await disk.flush();
-      const before = { ...(await countersOf(device.number)), inFlight: 0 };
-      const sentBytes = await pass(await changes.take("start"));
+      const before = await countersOf(device.number);
+      const { readBytes, sentBytes } = await pass("last");
       await disk.flush();
-      if (!isDeepStrictEqual({ ...(await countersOf(device.number)), inFlight: 0 }, before)) {
+      if (before.sectors !== (await countersOf(device.number)).sectors)
         throw new Error(`something on the node still writes to ${device.path}`);
-      }
       await requireSize(job, device);
       await sender.seal();
       const ms = Math.round(clock.now() - start);
-      log.info({ sentBytes, ms, writeLog: changes.isLogged }, "copied the last changes");
+      log.info({ readBytes, sentBytes, ms, writeLog: changes.isLogged }, "copied the last changes");
       return true;
     } finally {
       await held.close();
     }
   }
 
-  // After a restart the pods may be waiting already.
+  // After a restart the pods may be waiting already. The first pass reads both volumes in full.
   if (await finishIfStopped()) return;
   await job.inSlot(async () => {
     signal.throwIfAborted();
     await changes.start();
-    for (let before = Number.POSITIVE_INFINITY; passes < MOST_PASSES; ) {
-      const sentBytes = await pass(await changes.take("lastCall"));
-      if (sentBytes <= LITTLE_BYTES || sentBytes > before / 2 || job.own().fenced) break;
-      before = sentBytes;
-    }
+    await catchUp();
+    await verify();
   });
   await job.report({ caughtUp: true, pass: undefined, doneBytes: undefined, totalBytes: undefined });
 
+  let openAt = clock.now();
   for (let lookedAt = clock.now(); !(await finishIfStopped()); lookedAt = clock.now()) {
+    const { fenced } = job.own();
     // A disruption budget can hold the stop for hours, and a look at a long mount table is not free.
     const pollMs = Math.min(Math.max(UNMOUNT_POLL_MS, 20 * (clock.now() - lookedAt)), 1_000);
-    await job.pause(job.own().fenced ? pollMs : PING_MS);
+    if (fenced && clock.now() - openAt >= IN_USE_MS) await job.report({ inUse: true });
+    await job.pause(fenced ? pollMs : PING_MS);
     signal.throwIfAborted();
-    if (clock.now() - passedAt >= REFRESH_MS[changes.isLogged ? "logged" : "unlogged"]) {
-      await pass(await changes.take("lastCall"));
+    if (!fenced) openAt = clock.now();
+    if (clock.now() - passedAt >= REFRESH_MS[changes.isLogged ? (fenced ? "fenced" : "logged") : "unlogged"]) {
+      await pass("next");
     } else if (clock.now() - pingedAt >= PING_MS) {
       await link.ask(OP.flush);
       pingedAt = clock.now();
@@ -153,11 +177,13 @@ function progressOf(job: Job, pass?: number): OnProgress {
 /** Which chunks may have changed. Whenever the write log is in doubt, that is all of them. */
 class Changes {
   readonly #job: Job;
+  readonly #layout: Layout;
   readonly #start: () => Promise<WriteLog>;
   #log: WriteLog | undefined;
 
   constructor(job: Job, { number }: BlockDevice, layout: Layout) {
     this.#job = job;
+    this.#layout = layout;
     this.#start = () => job.tracing.start(job.record.sourceId, number, layout);
   }
 
@@ -169,8 +195,15 @@ class Changes {
     this.#log = await this.#start().catch((error: unknown) => this.#giveUp(error));
   }
 
-  async take(since: "start" | "lastCall"): Promise<Selection> {
-    return (await this.#log?.take(since).catch((error: unknown) => this.#giveUp(error))) ?? EVERYTHING;
+  async take(which: Pass): Promise<Selection> {
+    return (await this.#log?.take(which).catch((error: unknown) => this.#giveUp(error))) ?? EVERYTHING;
+  }
+
+  /** Gives the log up unless it knows of each of these chunks. */
+  async expect(changed: Selection): Promise<void> {
+    const written = await this.#log?.written().catch((error: unknown) => this.#giveUp(error));
+    const [missed] = written ? this.#layout.runs((chunk) => changed(chunk) && !written(chunk)) : [];
+    if (missed) await this.#giveUp(`the trace has missed a write at offset ${missed.first * this.#layout.chunkBytes}`);
   }
 
   async close(): Promise<void> {

@@ -2,6 +2,7 @@
 import { once } from "node:events";
 import type { TLSSocket } from "node:tls";
 import { VOLUME_ANNOTATION } from "../../../api/logical-volume.ts";
+import { isThin, zeroesNewChunks } from "../../../lvm/attributes.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { volumeIn } from "../../devices/store.ts";
 import { Disk, Layout } from "./disk.ts";
@@ -60,6 +61,10 @@ async function fill(job: Job, socket: TLSSocket): Promise<string | undefined> {
   const id = copy.metadata.uid ?? "";
   const device = await blockDeviceOf(job, id);
   if (device.bytes < record.sizeBytes) throw new Error(`the new volume has only ${device.bytes} bytes`);
+  // There, a write would put old data where the chunks beside it have been found to hold zeros.
+  const { attr } = volumeIn(manager.status(), id)?.lv ?? {};
+  if (attr && isThin(attr) && !zeroesNewChunks(attr))
+    throw new Error("its thin pool does not zero new chunks, which would spoil the copy; run lvchange --zero y on it");
   const held = await holdUnused(device.path, device.number);
   if (!held) throw new Error("the new volume is in use, so it is not written to");
   let disk: Disk | undefined;

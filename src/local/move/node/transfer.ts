@@ -10,6 +10,7 @@ import { type Frame, framesIn, type Link, OP, sendFrame } from "./link.ts";
 /** Which chunks a pass looks at. */
 export type Selection = (chunk: number) => boolean;
 export type OnProgress = (doneBytes: number, totalBytes: number) => void;
+export type Passed = { readBytes: number; sentBytes: number; sent: Selection };
 export const EVERYTHING: Selection = () => true;
 
 const BATCHES_AT_ONCE = 8;
@@ -74,17 +75,34 @@ export class Sender {
     this.#table = disk.layout.newTable();
   }
 
-  /** Gives the bytes that it had to send. The first pass looks at everything, whatever is selected. */
-  async pass(selection: Selection, onProgress: OnProgress, signal: AbortSignal): Promise<number> {
+  /** The first pass looks at everything, whatever is selected. */
+  pass(selection: Selection, onProgress: OnProgress, signal: AbortSignal): Promise<Passed> {
+    return this.#knowsCopy ? this.#pass(selection, false, onProgress, signal) : this.verify(onProgress, signal);
+  }
+
+  /** A pass that reads both volumes in full. It throws if the copy no longer holds what an earlier pass left there. */
+  verify(onProgress: OnProgress, signal: AbortSignal): Promise<Passed> {
+    return this.#pass(EVERYTHING, true, onProgress, signal);
+  }
+
+  async #pass(selection: Selection, readsCopy: boolean, onProgress: OnProgress, signal: AbortSignal): Promise<Passed> {
     const [layout, link, table] = [this.#layout, this.#link, this.#table];
-    let sentBytes = 0;
+    const sent = new Uint8Array(layout.chunks);
+    let [readBytes, sentBytes] = [0, 0];
     const compare = async (run: Run, data: Buffer): Promise<void> => {
       const own = layout.hashesOf(data);
+      readBytes += data.length;
       const part = (whole: Buffer, unit: number, { first, count }: Run): Buffer =>
         whole.subarray((first - run.first) * unit, (first - run.first + count) * unit);
-      if (!this.#knowsCopy)
-        (await link.ask(OP.hash, run.first, Buffer.of(run.count))).copy(table, run.first * HASH_BYTES);
       const held = table.subarray(run.first * HASH_BYTES, (run.first + run.count) * HASH_BYTES);
+      if (readsCopy) {
+        const found = await link.ask(OP.hash, run.first, Buffer.of(run.count));
+        if (this.#knowsCopy && !found.equals(held)) {
+          const at = run.first * layout.chunkBytes;
+          throw new Error(`the new volume has changed by itself after offset ${at}; check its disk`);
+        }
+        found.copy(held);
+      }
       if (held.equals(own)) return;
       const differs = (first: number): boolean =>
         !part(own, HASH_BYTES, { first, count: 1 }).equals(part(held, HASH_BYTES, { first, count: 1 }));
@@ -95,14 +113,15 @@ export class Sender {
           throw new Error(`the new volume reads back other bytes than were written at offset ${at}; check its disk`);
         }
         stored.copy(table, changed.first * HASH_BYTES);
+        sent.fill(1, changed.first, changed.first + changed.count);
         sentBytes += layout.bytesIn(changed);
       });
       await Promise.all(writes);
     };
-    await this.#reader.each(this.#knowsCopy ? selection : EVERYTHING, compare, onProgress, signal);
+    await this.#reader.each(selection, compare, onProgress, signal);
     this.#knowsCopy = true;
     await link.ask(OP.flush);
-    return sentBytes;
+    return { readBytes, sentBytes, sent: (chunk) => sent[chunk] === 1 };
   }
 
   /** Has the new node confirm that it holds the same, and take no more writes. */

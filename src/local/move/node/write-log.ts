@@ -10,36 +10,41 @@ import { InTurn } from "../../../runtime/in-turn.ts";
 import { clearTarget, makeTarget } from "../../node/target.ts";
 import { must, type Tools } from "../../node/tools.ts";
 import type { Layout } from "./disk.ts";
-import type { Selection } from "./transfer.ts";
+import { EVERYTHING, type Selection } from "./transfer.ts";
 
 const SECTOR = 512;
 const EVENT = "events/block/block_bio_queue";
-const EVENT_LINE = /: block_bio_queue: \d+,\d+ (\S+) (\d+) \+ (\d+) \[/g;
+const EVENT_LINE = /: block_bio_queue: \d+,\d+ \S+ (\d+) \+ (\d+) \[/g;
 const PREFIX = "zea-move-";
 /** For each processor. It holds about 18,000 writes. */
 const BUFFER_KIB = 1024;
 const DRAIN_MS = 50;
-const SETTLE_MS = 200;
-const SETTLE_TRIES = 2_000;
+const IDLE_TRIES = 100;
+/** Once or twice, that is a write from before the trace, or one that was on its way when the device looked idle. */
+const MOST_SURPRISES = 3;
 
-/** The chunks that the kernel's trace has named. */
+/**
+ * The chunks that the kernel's trace has named, and which of them a pass has to read.
+ *
+ * A write is traced before it lands, so a pass that follows its event may still read the old bytes. The device's own
+ * count of sectors settles that. Whenever all that was traced has landed, the two counts are the same distance apart. A
+ * greater distance means that a write is on its way, and a smaller one that a write was not traced.
+ */
 export class WrittenChunks {
   events = 0;
-  /** Discards are left out, as in the device's own count. */
   sectors = 0;
   readonly #layout: Layout;
-  /**
-   * A write is traced before it lands, so a pass that follows its event may still read the old bytes. That is why this
-   * is never cleared.
-   */
-  readonly #ever: Uint8Array;
-  #recent: Uint8Array;
+  /** For each chunk, the pass that was next when it was last written. */
+  readonly #dueIn: Uint32Array;
+  #nextPass = 1;
+  /** The least distance so far, and the last pass that began at it. */
+  #settled = { distance: Number.POSITIVE_INFINITY, pass: 0 };
+  #surprises = 0;
   #rest = "";
 
   constructor(layout: Layout) {
     this.#layout = layout;
-    this.#ever = new Uint8Array(layout.chunks);
-    this.#recent = new Uint8Array(layout.chunks);
+    this.#dueIn = new Uint32Array(layout.chunks);
   }
 
   /** Takes the trace's text, in pieces of any length. */
@@ -48,35 +53,50 @@ export class WrittenChunks {
     const end = text.lastIndexOf("\n") + 1;
     this.#rest = text.slice(end);
     const perChunk = this.#layout.chunkBytes / SECTOR;
-    for (const [, kind = "", start, length] of text.slice(0, end).matchAll(EVENT_LINE)) {
-      const [first, last] = [
-        Math.floor(Number(start) / perChunk),
-        Math.ceil((Number(start) + Number(length)) / perChunk),
-      ];
-      this.#ever.fill(1, first, last);
-      this.#recent.fill(1, first, last);
+    for (const [, start, length] of text.slice(0, end).matchAll(EVENT_LINE)) {
+      const [first, last] = [Number(start) / perChunk, (Number(start) + Number(length)) / perChunk];
+      this.#dueIn.fill(this.#nextPass, Math.floor(first), Math.ceil(last));
       this.events++;
-      if (!kind.includes("D")) this.sectors += Number(length);
+      this.sectors += Number(length);
     }
   }
 
-  /** The chunks that were written at any time, or since the last call. */
-  take(since: "start" | "lastCall"): Selection {
-    const chunks = since === "start" ? this.#ever.slice() : this.#recent;
-    this.#recent = new Uint8Array(this.#layout.chunks);
-    return (chunk) => chunks[chunk] === 1;
+  readonly ever: Selection = this.#after(0);
+
+  /** Begins a pass, which has to be completed. `counted` is the device's count of sectors, if it is idle. */
+  take(counted: number | undefined, which: Pass): Selection {
+    const [pass, before] = [this.#nextPass++, this.#settled];
+    if (counted === undefined) return which === "last" ? EVERYTHING : this.#after(pass - 1);
+    const distance = this.sectors - counted;
+    if (distance > before.distance) return which === "last" ? this.ever : this.#after(pass - 1);
+    this.#settled = { distance, pass };
+    if (distance === before.distance) return this.#after(before.pass);
+    if (before.pass > 0 && ++this.#surprises >= MOST_SURPRISES)
+      throw new Error("the device counts more writes than the trace has");
+    return EVERYTHING;
+  }
+
+  #after(pass: number): Selection {
+    return (chunk) => (this.#dueIn[chunk] ?? 0) > pass;
   }
 }
 
-/** The sectors that were written to a device since it appeared, and the requests that are under way. */
-export async function countersOf(device: string): Promise<{ written: number; discarded: number; inFlight: number }> {
-  const fields = (await readFile(`/sys/dev/block/${device}/stat`, "utf8")).trim().split(/\s+/).map(Number);
-  return { written: fields[6] ?? 0, inFlight: fields[8] ?? 0, discarded: fields[13] ?? 0 };
+/** The sectors that were written or discarded since the device appeared, and the writes that are under way. */
+export async function countersOf(device: string): Promise<{ sectors: number; writing: number | undefined }> {
+  const fieldsOf = async (file: string): Promise<number[]> =>
+    (await readFile(`/sys/dev/block/${device}/${file}`, "utf8")).trim().split(/\s+/).map(Number);
+  const { 6: written = 0, 13: discarded = 0 } = await fieldsOf("stat");
+  return { sectors: written + discarded, writing: (await fieldsOf("inflight"))[1] };
 }
 
+export type Pass = "next" | "last";
+
+/** `take` and `written` throw if the trace cannot be trusted. */
 export type WriteLog = {
-  /** Throws if a write may have been missed. */
-  take(since: "start" | "lastCall"): Promise<Selection>;
+  /** What a pass that begins now has to read. */
+  take(which: Pass): Promise<Selection>;
+  /** All that has been written since the log began. */
+  written(): Promise<Selection>;
   close(): Promise<void>;
 };
 
@@ -90,7 +110,7 @@ export class Tracing {
     this.#mountPoint = mountPoint;
   }
 
-  /** Once this resolves, each write that has not landed yet is in the log. `device` is `major:minor`. */
+  /** `device` is `major:minor`. */
   async start(volume: string, device: string, layout: Layout): Promise<WriteLog> {
     const root = await this.#openRoot();
     const instance = instanceIn(root, volume);
@@ -109,6 +129,23 @@ export class Tracing {
         if (bytesRead === 0) return;
         chunks.read(text.toString("latin1", 0, bytesRead));
       }
+    }
+    /** Gives the device's count, if there is a moment at which it stands still. */
+    async function drainAtIdle(): Promise<number | undefined> {
+      for (let tries = 0; tries < IDLE_TRIES; tries++) {
+        const before = await countersOf(device);
+        await drain();
+        const after = await countersOf(device);
+        if (before.writing === 0 && after.writing === 0 && before.sectors === after.sectors) return before.sectors;
+        await sleep(systemClock, 2);
+      }
+      return undefined;
+    }
+    async function requireWhole(): Promise<void> {
+      const { lost, read } = await tallyOf(instance);
+      const isOn = await Promise.all(["tracing_on", `${EVENT}/enable`].map((file) => readFile(join(instance, file))));
+      if (!isOn.every((value) => value.toString().trim() === "1")) throw new Error("the trace was switched off");
+      if (lost > 0 || read !== chunks.events) throw new Error("the trace has lost writes");
     }
     const inTurn = <T>(work: () => Promise<T>): Promise<T> => this.#turns.run([volume], work);
     async function close(): Promise<void> {
@@ -136,21 +173,19 @@ export class Tracing {
           await sleep(systemClock, DRAIN_MS, stop.signal);
         }
       })();
-      const before = await writtenOnceIdle(device);
-      const take = (since: "start" | "lastCall"): Promise<Selection> =>
+      const take = (which: Pass): Promise<Selection> =>
         inTurn(async () => {
-          const { written } = await countersOf(device);
-          await drain();
-          const { lost, read } = await tallyOf(instance);
-          const isOn = await Promise.all(
-            ["tracing_on", `${EVENT}/enable`].map((file) => readFile(join(instance, file))),
-          );
-          if (!isOn.every((value) => value.toString().trim() === "1")) throw new Error("the trace was switched off");
-          if (lost > 0 || read !== chunks.events) throw new Error("the trace has lost writes");
-          if (written - before > chunks.sectors) throw new Error("the device counts more writes than the trace has");
-          return chunks.take(since);
+          const counted = await drainAtIdle();
+          await requireWhole();
+          return chunks.take(counted, which);
         });
-      return { take, close };
+      const written = (): Promise<Selection> =>
+        inTurn(async () => {
+          await drain();
+          await requireWhole();
+          return chunks.ever;
+        });
+      return { take, written, close };
     } catch (error) {
       await close();
       throw error;
@@ -178,17 +213,6 @@ export class Tracing {
 
 const instanceIn = (root: FileHandle, volume: string): string =>
   `/proc/self/fd/${root.fd}/instances/${PREFIX}${volume}`;
-
-/** Waits for the writes that began before the trace did. */
-async function writtenOnceIdle(device: string): Promise<number> {
-  await sleep(systemClock, SETTLE_MS);
-  for (let tries = 0; tries < SETTLE_TRIES; tries++) {
-    const { written, inFlight } = await countersOf(device);
-    if (inFlight === 0) return written;
-    await sleep(systemClock, 2);
-  }
-  throw new Error("the device is never idle");
-}
 
 async function tallyOf(instance: string): Promise<{ lost: number; read: number }> {
   const processors = await readdir(join(instance, "per_cpu"));
