@@ -39,11 +39,11 @@ export const moveSuite: Suite = {
     const gib = Number(process.env.ZEA_BENCH_MOVE_GIB ?? (bench.small ? 0.25 : 10));
     const wanted = process.env.ZEA_BENCH_MOVE_SHAPE;
     for (const shape of SHAPES.filter(({ name }) => !wanted || name === wanted))
-      yield await measure(bench, shape, gib * 1024 * MiB);
+      yield* await measure(bench, shape, gib * 1024 * MiB);
   },
 };
 
-async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes: number): Promise<Row> {
+async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes: number): Promise<Row[]> {
   const plane = await startControlPlane({ binaries, controllerManager: {} });
   const spare = reapOnDeath({ loopsUnder: plane.folder });
   const running = new AbortController();
@@ -121,15 +121,20 @@ async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes:
     const unit = Math.min(fileBytes, shape.name === "files" ? SMALL_FILE : PAGE);
     for (let at = 0; at < bytes; at += 100 * unit)
       await writeAt(pathOf(Math.floor(at / fileBytes)), at % fileBytes, unit);
-    await (held ? sync(device).then(() => held.close()) : tool("umount", mountPoint));
+    const flushSeconds = await secondsFor(() => (held ? sync(device).then(() => held.close()) : tool("umount", mountPoint)));
     const isBack = async (): Promise<boolean> =>
       homeOf((await readPv()) ?? {}) === "b" && (await readClaim())?.status?.phase === "Bound";
     const value = await secondsFor(() => until(isBack, soon));
+    progress(`${shape.title}: plain copy ${copySeconds.toFixed(1)} s, stop ${value.toFixed(1)} s; proving`);
     await until(() => says("Moved"), { ...soon, intervalMs: 250 });
     const last = programs[0]?.log().match(/"readBytes".*"writeLog":\w+/)?.[0];
     progress(`${shape.title}: copied in use for ${liveSeconds.toFixed(1)} s; last pass: ${last}`);
-    const name = `Stop, ${bytes / 1024 / MiB} GiB in ${shape.title}, 1% changed`;
-    return { name, unit: "s", value, peerMeasured: copySeconds, target: { ratio: 0.1 } };
+    const name = `${bytes / 1024 / MiB} GiB in ${shape.title}, 1% changed`;
+    const beside = { unit: "s", peerMeasured: copySeconds, target: { ratio: 0.1 } } as const;
+    return [
+      { ...beside, name: `${name}: from the unmount`, value },
+      { ...beside, name: `${name}: from the last write`, value: flushSeconds + value },
+    ];
   } finally {
     running.abort();
     await driver.stop();

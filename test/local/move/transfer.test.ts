@@ -146,12 +146,13 @@ describe("a transfer", () => {
   });
 
   test.each([
-    [OP.seal, 0, Buffer.from("another digest"), "the copy differs"],
-    [OP.write, layout.chunks, Buffer.alloc(CHUNK), "no batch of this volume"],
-    [OP.write, 0, Buffer.alloc(100), "incomplete"],
-  ])("refuses request %i at chunk %i", async (op, chunk, payload, error) => {
+    [OP.seal, [], Buffer.from("another digest"), "the copy differs"],
+    [OP.write, [layout.chunks], Buffer.alloc(CHUNK), "no batch of this volume"],
+    [OP.write, [2, 1], Buffer.alloc(2 * CHUNK), "no batch of this volume"],
+    [OP.write, [0], Buffer.alloc(100), "incomplete"],
+  ])("refuses request %i for the chunks %j", async (op, chunks, payload, error) => {
     const target = diskOf(Buffer.alloc(layout.sizeBytes));
-    await expect(transfer(target, (link) => link.ask(op, chunk, payload))).rejects.toThrow(error);
+    await expect(transfer(target, (link) => link.ask(op, chunks, payload))).rejects.toThrow(error);
     expect(target.written).toBe(0);
   });
 });

@@ -1,5 +1,5 @@
 /** A block device in chunks, read and written past the page cache, which is stale under a mounted file system. */
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { constants } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
 
@@ -22,6 +22,7 @@ export class Layout {
   readonly chunks: number;
   /** The most that is read or sent at once. */
   readonly batchBytes: number;
+  readonly batchChunks: number;
   readonly #zeros: Buffer;
   readonly #hashOfZeros: Buffer;
 
@@ -30,6 +31,7 @@ export class Layout {
     this.chunkBytes = Math.max(SMALLEST_CHUNK, 2 ** Math.ceil(Math.log2(sizeBytes / MOST_CHUNKS)));
     this.chunks = Math.ceil(sizeBytes / this.chunkBytes);
     this.batchBytes = Math.max(BATCH_BYTES, this.chunkBytes);
+    this.batchChunks = this.batchBytes / this.chunkBytes;
     this.#zeros = Buffer.alloc(this.chunkBytes);
     this.#hashOfZeros = sha256(this.#zeros);
   }
@@ -39,23 +41,38 @@ export class Layout {
     return Math.min(count * this.chunkBytes, this.sizeBytes - first * this.chunkBytes);
   }
 
-  /** The chunks of `within` that are wanted, in runs of at most one batch. */
-  *runs(isWanted: (chunk: number) => boolean, within: Run = { first: 0, count: this.chunks }): Generator<Run> {
-    const [end, most] = [within.first + within.count, this.batchBytes / this.chunkBytes];
-    for (let first = within.first; first < end; ) {
-      let count = 0;
-      while (count < most && first + count < end && isWanted(first + count)) count++;
-      if (count > 0) yield { first, count };
-      first += Math.max(count, 1);
+  /** The chunks that are wanted, a batch at a time. Scattered ones share a batch, which saves a request for each. */
+  *batches(isWanted: (chunk: number) => boolean): Generator<number[]> {
+    let batch: number[] = [];
+    for (let chunk = 0; chunk < this.chunks; chunk++) {
+      if (!isWanted(chunk) || batch.push(chunk) < this.batchChunks) continue;
+      yield batch;
+      batch = [];
     }
+    if (batch.length > 0) yield batch;
+  }
+
+  /** `chunks` are in ascending order. `at` is where a run's data starts among theirs. */
+  runsOf(chunks: readonly number[]): (Run & { at: number })[] {
+    const runs: (Run & { at: number })[] = [];
+    for (const [index, first] of chunks.entries()) {
+      const last = runs.at(-1);
+      if (last && last.first + last.count === first) last.count++;
+      else runs.push({ first, count: 1, at: index * this.chunkBytes });
+    }
+    return runs;
+  }
+
+  bytesOf(chunks: readonly number[]): number {
+    return chunks.reduce((sum, first) => sum + this.bytesIn({ first, count: 1 }), 0);
   }
 
   hashesOf(data: Buffer): Buffer {
     const hashes = Buffer.alloc(Math.ceil(data.length / this.chunkBytes) * HASH_BYTES);
     for (let at = 0; at < data.length; at += this.chunkBytes) {
       const chunk = data.subarray(at, at + this.chunkBytes);
-      const hash = chunk.equals(this.#zeros) ? this.#hashOfZeros : sha256(chunk);
-      hash.copy(hashes, (at / this.chunkBytes) * HASH_BYTES, 0, HASH_BYTES);
+      const whole = chunk.equals(this.#zeros) ? this.#hashOfZeros : sha256(chunk);
+      whole.copy(hashes, (at / this.chunkBytes) * HASH_BYTES, 0, HASH_BYTES);
     }
     return hashes;
   }
@@ -71,7 +88,7 @@ export class Layout {
   }
 }
 
-const sha256 = (data: Buffer): Buffer => createHash("sha256").update(data).digest();
+const sha256 = (data: Buffer): Buffer => hash("sha256", data, "buffer");
 
 /** Stands for the whole content of a volume. */
 export const digestOf = (table: Buffer): string => sha256(table).toString("hex");

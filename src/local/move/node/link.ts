@@ -13,10 +13,12 @@ export type Identity = { cert: string; key: string; fingerprint: string };
 
 /** Each request gets one answer, in order: `done` with a payload, or `failed` with the reason. */
 export const OP = { hello: 1, hash: 2, write: 3, flush: 4, seal: 5, done: 6, failed: 7 } as const;
-export type Frame = { op: number; chunk: number; payload: Buffer };
+export type Frame = { op: number; chunks: number[]; payload: Buffer };
 
 const TLS = { minVersion: "TLSv1.3", ALPNProtocols: ["zea-move/1"], rejectUnauthorized: false } as const;
-const HEADER_BYTES = 9;
+/** The request, the number of chunks and the payload's length. The chunks follow, and then the payload. */
+const HEADER_BYTES = 6;
+const INDEX_BYTES = 4;
 const CONNECT_MS = 10_000;
 const SILENCE_MS = 60_000;
 const NOTHING = Buffer.alloc(0);
@@ -30,11 +32,12 @@ export async function newIdentity(): Promise<Identity> {
 const shows = (socket: TLSSocket, fingerprint: string | undefined): boolean =>
   fingerprint !== undefined && socket.getPeerCertificate().fingerprint256 === fingerprint;
 
-export function sendFrame(socket: TLSSocket, op: number, chunk = 0, payload: Buffer = NOTHING): void {
-  const header = Buffer.alloc(HEADER_BYTES);
+export function sendFrame(socket: TLSSocket, op: number, chunks: number[] = [], payload: Buffer = NOTHING): void {
+  const header = Buffer.alloc(HEADER_BYTES + chunks.length * INDEX_BYTES);
   header.writeUInt8(op, 0);
-  header.writeUInt32BE(chunk, 1);
-  header.writeUInt32BE(payload.length, 5);
+  header.writeUInt8(chunks.length, 1);
+  header.writeUInt32BE(payload.length, 2);
+  for (const [n, chunk] of chunks.entries()) header.writeUInt32BE(chunk, HEADER_BYTES + n * INDEX_BYTES);
   socket.cork();
   socket.write(header);
   socket.write(payload);
@@ -49,10 +52,12 @@ export async function* framesIn(stream: AsyncIterable<Buffer>, mostBytes: number
     if (held < needed) continue;
     let rest = Buffer.concat(pieces);
     for (needed = HEADER_BYTES; rest.length >= HEADER_BYTES; needed = HEADER_BYTES) {
-      needed += rest.readUInt32BE(5);
-      if (needed > HEADER_BYTES + mostBytes) throw new Error("the other node sent more than one batch at once");
+      const [count, length] = [rest.readUInt8(1), rest.readUInt32BE(2)];
+      if (length > mostBytes) throw new Error("the other node sent more than one batch at once");
+      needed += count * INDEX_BYTES + length;
       if (rest.length < needed) break;
-      yield { op: rest.readUInt8(0), chunk: rest.readUInt32BE(1), payload: rest.subarray(HEADER_BYTES, needed) };
+      const chunks = Array.from({ length: count }, (_, n) => rest.readUInt32BE(HEADER_BYTES + n * INDEX_BYTES));
+      yield { op: rest.readUInt8(0), chunks, payload: rest.subarray(needed - length, needed) };
       rest = rest.subarray(needed);
     }
     [pieces, held] = [[rest], rest.length];
@@ -88,9 +93,9 @@ export class Link {
   }
 
   /** `payload` must stay as it is until the answer has come. */
-  ask(op: number, chunk?: number, payload?: Buffer): Promise<Buffer> {
+  ask(op: number, chunks?: number[], payload?: Buffer): Promise<Buffer> {
     if (this.#failure) return Promise.reject(this.#failure);
-    sendFrame(this.#socket, op, chunk, payload);
+    sendFrame(this.#socket, op, chunks, payload);
     return new Promise((resolve, reject) => this.#waiting.push({ resolve, reject }));
   }
 

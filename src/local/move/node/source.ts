@@ -40,7 +40,7 @@ export async function sendVolume(job: Job): Promise<void> {
   try {
     await requireSize(job, device);
     link = await Link.open({ host, port, certificate, move: copy.metadata.uid ?? "" }, identity, layout.batchBytes);
-    await link.ask(OP.hello, 0, Buffer.from(JSON.stringify({ round: record.round, sectorBytes: device.sectorBytes })));
+    await link.ask(OP.hello, [], Buffer.from(JSON.stringify({ round: record.round, sectorBytes: device.sectorBytes })));
     await job.report({ problem: undefined });
     await copyUntilSealed(job, { device, disk, link, changes });
   } finally {
@@ -202,8 +202,9 @@ class Changes {
   /** Gives the log up unless it knows of each of these chunks. */
   async expect(changed: Selection): Promise<void> {
     const written = await this.#log?.written().catch((error: unknown) => this.#giveUp(error));
-    const [missed] = written ? this.#layout.runs((chunk) => changed(chunk) && !written(chunk)) : [];
-    if (missed) await this.#giveUp(`the trace has missed a write at offset ${missed.first * this.#layout.chunkBytes}`);
+    const [[missed] = []] = written ? this.#layout.batches((chunk) => changed(chunk) && !written(chunk)) : [];
+    if (missed !== undefined)
+      await this.#giveUp(`the trace has missed a write at offset ${missed * this.#layout.chunkBytes}`);
   }
 
   async close(): Promise<void> {

@@ -4,7 +4,7 @@
  */
 import type { TLSSocket } from "node:tls";
 import { messageOf } from "../../../runtime/errors.ts";
-import { type Disk, digestOf, HASH_BYTES, type Layout, type Run } from "./disk.ts";
+import { type Disk, digestOf, HASH_BYTES, type Layout } from "./disk.ts";
 import { type Frame, framesIn, type Link, OP, sendFrame } from "./link.ts";
 
 /** Which chunks a pass looks at. */
@@ -17,6 +17,19 @@ const BATCHES_AT_ONCE = 8;
 /** So that no flush takes long, least of all the last. */
 const FLUSH_EVERY_BYTES = 2 ** 28;
 
+/** Gives the part of `batch` that it has filled. */
+async function readChunks(disk: Disk, chunks: number[], batch: Buffer): Promise<Buffer> {
+  for (const run of disk.layout.runsOf(chunks)) await disk.read(run, batch.subarray(run.at));
+  return batch.subarray(0, disk.layout.bytesOf(chunks));
+}
+
+const entryOf = (hashes: Buffer, index: number): Buffer =>
+  hashes.subarray(index * HASH_BYTES, (index + 1) * HASH_BYTES);
+const lookUp = (table: Buffer, chunks: number[]): Buffer => Buffer.concat(chunks.map((chunk) => entryOf(table, chunk)));
+function note(table: Buffer, chunks: number[], hashes: Buffer): void {
+  for (const [index, chunk] of chunks.entries()) entryOf(hashes, index).copy(table, chunk * HASH_BYTES);
+}
+
 /** Reads the selected chunks, a few batches at a time. */
 class Reader {
   readonly #disk: Disk;
@@ -27,35 +40,38 @@ class Reader {
     this.#batches = Array.from({ length: BATCHES_AT_ONCE }, () => disk.layout.newBatch());
   }
 
+  /** Gives the bytes that it has read. */
   async each(
     selection: Selection,
-    use: (run: Run, data: Buffer) => Promise<void> | void,
+    use: (chunks: number[], data: Buffer) => Promise<void> | void,
     onProgress: OnProgress,
     signal: AbortSignal,
-  ): Promise<void> {
+  ): Promise<number> {
     const { layout } = this.#disk;
     let [doneBytes, totalBytes] = [0, 0];
-    for (const run of layout.runs(selection)) totalBytes += layout.bytesIn(run);
+    for (const chunks of layout.batches(selection)) totalBytes += layout.bytesOf(chunks);
     // One failure closes the generator, which ends the other loops too.
-    const runs = layout.runs(selection);
+    const wanted = layout.batches(selection);
     const loops = this.#batches.map(async (batch) => {
-      for (const run of runs) {
+      for (const chunks of wanted) {
         signal.throwIfAborted();
-        await use(run, await this.#disk.read(run, batch));
-        doneBytes += layout.bytesIn(run);
+        const data = await readChunks(this.#disk, chunks, batch);
+        await use(chunks, data);
+        doneBytes += data.length;
         onProgress(doneBytes, totalBytes);
       }
     });
     await Promise.allSettled(loops);
     await Promise.all(loops);
+    return doneBytes;
   }
 }
 
 /** Reads the whole device. */
 export async function digestOfDisk(disk: Disk, onProgress: OnProgress, signal: AbortSignal): Promise<string> {
   const table = disk.layout.newTable();
-  const note = ({ first }: Run, data: Buffer): void => void disk.layout.hashesOf(data).copy(table, first * HASH_BYTES);
-  await new Reader(disk).each(EVERYTHING, note, onProgress, signal);
+  const use = (chunks: number[], data: Buffer): void => note(table, chunks, disk.layout.hashesOf(data));
+  await new Reader(disk).each(EVERYTHING, use, onProgress, signal);
   return digestOf(table);
 }
 
@@ -88,37 +104,31 @@ export class Sender {
   async #pass(selection: Selection, readsCopy: boolean, onProgress: OnProgress, signal: AbortSignal): Promise<Passed> {
     const [layout, link, table] = [this.#layout, this.#link, this.#table];
     const sent = new Uint8Array(layout.chunks);
-    let [readBytes, sentBytes] = [0, 0];
-    const compare = async (run: Run, data: Buffer): Promise<void> => {
+    const offsetOf = ([first = 0]: number[]): number => first * layout.chunkBytes;
+    let sentBytes = 0;
+    const compare = async (chunks: number[], data: Buffer): Promise<void> => {
       const own = layout.hashesOf(data);
-      readBytes += data.length;
-      const part = (whole: Buffer, unit: number, { first, count }: Run): Buffer =>
-        whole.subarray((first - run.first) * unit, (first - run.first + count) * unit);
-      const held = table.subarray(run.first * HASH_BYTES, (run.first + run.count) * HASH_BYTES);
       if (readsCopy) {
-        const found = await link.ask(OP.hash, run.first, Buffer.of(run.count));
-        if (this.#knowsCopy && !found.equals(held)) {
-          const at = run.first * layout.chunkBytes;
-          throw new Error(`the new volume has changed by itself after offset ${at}; check its disk`);
-        }
-        found.copy(held);
+        const found = await link.ask(OP.hash, chunks);
+        if (this.#knowsCopy && !found.equals(lookUp(table, chunks)))
+          throw new Error(`the new volume has changed by itself after offset ${offsetOf(chunks)}; check its disk`);
+        note(table, chunks, found);
       }
-      if (held.equals(own)) return;
-      const differs = (first: number): boolean =>
-        !part(own, HASH_BYTES, { first, count: 1 }).equals(part(held, HASH_BYTES, { first, count: 1 }));
-      const writes = [...layout.runs(differs, run)].map(async (changed) => {
-        const stored = await link.ask(OP.write, changed.first, part(data, layout.chunkBytes, changed));
-        if (!stored.equals(part(own, HASH_BYTES, changed))) {
-          const at = changed.first * layout.chunkBytes;
-          throw new Error(`the new volume reads back other bytes than were written at offset ${at}; check its disk`);
-        }
-        stored.copy(table, changed.first * HASH_BYTES);
-        sent.fill(1, changed.first, changed.first + changed.count);
-        sentBytes += layout.bytesIn(changed);
-      });
-      await Promise.all(writes);
+      const differing = [...chunks.entries()].filter(([n, chunk]) => !entryOf(own, n).equals(entryOf(table, chunk)));
+      if (differing.length === 0) return;
+      const [places, changed] = [differing.map(([n]) => n), differing.map(([, chunk]) => chunk)];
+      const parts = places.map((n) => data.subarray(n * layout.chunkBytes, (n + 1) * layout.chunkBytes));
+      const payload = changed.length === chunks.length ? data : Buffer.concat(parts);
+      const stored = await link.ask(OP.write, changed, payload);
+      if (!stored.equals(lookUp(own, places))) {
+        const at = offsetOf(changed);
+        throw new Error(`the new volume reads back other bytes than were written after offset ${at}; check its disk`);
+      }
+      note(table, changed, stored);
+      for (const chunk of changed) sent[chunk] = 1;
+      sentBytes += payload.length;
     };
-    await this.#reader.each(selection, compare, onProgress, signal);
+    const readBytes = await this.#reader.each(selection, compare, onProgress, signal);
     this.#knowsCopy = true;
     await link.ask(OP.flush);
     return { readBytes, sentBytes, sent: (chunk) => sent[chunk] === 1 };
@@ -126,7 +136,7 @@ export class Sender {
 
   /** Has the new node confirm that it holds the same, and take no more writes. */
   async seal(): Promise<void> {
-    await this.#link.ask(OP.seal, 0, Buffer.from(digestOf(this.#table)));
+    await this.#link.ask(OP.seal, [], Buffer.from(digestOf(this.#table)));
   }
 }
 
@@ -146,33 +156,33 @@ export async function receive(
   const table = layout.newTable();
   let unflushedBytes = 0;
 
-  function runAt(first: number, count: number): Run {
-    const isInside = count > 0 && first + count <= layout.chunks && count * layout.chunkBytes <= layout.batchBytes;
-    if (!isInside) throw new Error(`${count} chunks from chunk ${first} are no batch of this volume`);
-    return { first, count };
+  function requireBatch(chunks: number[]): void {
+    const isInside = chunks.every((chunk, n) => chunk < (chunks[n + 1] ?? layout.chunks));
+    if (chunks.length === 0 || chunks.length > layout.batchChunks || !isInside)
+      throw new Error(`${chunks.length} chunks from chunk ${chunks[0]} are no batch of this volume`);
   }
-  async function readBack(run: Run, batch: Buffer): Promise<Buffer> {
-    const hashes = layout.hashesOf(await disk.read(run, batch));
-    hashes.copy(table, run.first * HASH_BYTES);
+  async function readBack(chunks: number[], batch: Buffer): Promise<Buffer> {
+    const hashes = layout.hashesOf(await readChunks(disk, chunks, batch));
+    note(table, chunks, hashes);
     return hashes;
   }
   async function flush(): Promise<undefined> {
     unflushedBytes = 0;
     await disk.flush();
   }
-  async function answer({ op, chunk, payload }: Frame, batch: Buffer): Promise<Buffer | undefined> {
+  async function answer({ op, chunks, payload }: Frame, batch: Buffer): Promise<Buffer | undefined> {
     if (op === OP.hello) return void onHello(payload);
     if (op === OP.flush || op === OP.seal) return flush();
-    if (op === OP.hash) return readBack(runAt(chunk, payload.readUInt8(0)), batch);
-    if (op !== OP.write) throw new Error(`request ${op} is unknown`);
-    const run = runAt(chunk, Math.ceil(payload.length / layout.chunkBytes));
-    if (payload.length !== layout.bytesIn(run)) throw new Error(`chunk ${chunk} came incomplete`);
+    if (op !== OP.hash && op !== OP.write) throw new Error(`request ${op} is unknown`);
+    requireBatch(chunks);
+    if (op === OP.hash) return readBack(chunks, batch);
+    if (payload.length !== layout.bytesOf(chunks)) throw new Error(`the batch from chunk ${chunks[0]} came incomplete`);
     beforeWrite();
     payload.copy(batch);
-    await disk.write(run, batch);
+    for (const run of layout.runsOf(chunks)) await disk.write(run, batch.subarray(run.at));
     unflushedBytes += payload.length;
     if (unflushedBytes >= FLUSH_EVERY_BYTES) await flush();
-    return readBack(run, batch);
+    return readBack(chunks, batch);
   }
 
   // The old node never has two requests for one chunk under way, so they can run side by side.
@@ -195,7 +205,7 @@ export async function receive(
       }
       const ended = work.catch(() => {}).finally(() => working.delete(ended));
       working.add(ended);
-      answered = answered.then(async () => sendFrame(socket, OP.done, 0, await work));
+      answered = answered.then(async () => sendFrame(socket, OP.done, [], await work));
       lane.done = answered;
       // The old node may send nothing more until it has this answer.
       answered.catch((error: unknown) => conclude(socket, error));
@@ -210,7 +220,7 @@ export async function receive(
 /** Gives the last answer, and hangs up. */
 export function conclude(socket: TLSSocket, failure?: unknown): void {
   if (socket.writableEnded) return;
-  if (failure) sendFrame(socket, OP.failed, 0, Buffer.from(messageOf(failure)));
+  if (failure) sendFrame(socket, OP.failed, [], Buffer.from(messageOf(failure)));
   else sendFrame(socket, OP.done);
   socket.end().resume();
 }
