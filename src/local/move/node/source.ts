@@ -101,9 +101,10 @@ async function copyUntilSealed(job: Job, { device, disk, link, changes }: Sessio
       if (before.sectors !== (await countersOf(device.number)).sectors)
         throw new Error(`something on the node still writes to ${device.path}`);
       await requireSize(job, device);
-      await sender.seal();
       const ms = Math.round(clock.now() - start);
       log.info({ readBytes, sentBytes, ms, writeLog: changes.isLogged }, "copied the last changes");
+      // The controller may act on the seal, and so end this job, before the answer is here.
+      await sender.seal();
       return true;
     } finally {
       await held.close();

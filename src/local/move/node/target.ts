@@ -32,7 +32,7 @@ export async function receiveVolume(job: Job): Promise<void> {
       present = undefined;
       sealed.abort();
     } catch (error) {
-      if (!socket.destroyed) log.warn({ error: messageOf(error) }, "cannot take the copy");
+      if (!socket.destroyed && !signal.aborted) log.warn({ error: messageOf(error) }, "cannot take the copy");
       conclude(socket, error);
     }
   }
