@@ -125,9 +125,11 @@ describe("provisioning", () => {
 
     await release("first");
     expect(local.onDisk("a")).toEqual([]);
-    const verbs = async () =>
-      (await writes()).slice(before).flatMap(({ resource, verb }) => (/^persistentvolume/.test(resource) ? verb : []));
-    await expect.poll(verbs).toEqual(["create", "patch", "delete", "patch"]);
+    const verbs = async (kind) =>
+      (await writes()).slice(before).flatMap(({ resource, verb }) => (resource === kind ? verb : []));
+    await expect.poll(() => verbs("persistentvolumes")).toEqual(["create", "patch", "delete", "patch"]);
+    // A claim that lives long enough gets a summary, and then its use.
+    expect((await verbs("persistentvolumeclaims")).length).toBeLessThanOrEqual(2);
   });
 
   it("tells the node what a volume is for, and a claim how far its volume is erased", async () => {
@@ -610,13 +612,13 @@ describe("the program", () => {
     said("pinned", /PodBypassesScheduler: pod pinned sets spec.nodeName/));
 
   it("writes nothing at a restart, and hands over to a standby that has served the socket all along", async () => {
-    const { metadata } = await bound("steady");
-    await remove(Pod, "pinned");
-    await until(
-      async () => (await read(local.logicalVolumes, metadata.name)).metadata.annotations["zea.piraeus.io/volume-id"],
-    );
     await controller.stop("SIGTERM");
     const start = () => local.startController({ args: ["--enable-webhooks", "--cert-dir=/certs", "-v=1"] });
+    controller = await start();
+    await bound("steady");
+    await remove(Pod, "pinned");
+    await local.untilSummarised("steady");
+    await controller.stop("SIGTERM");
     const leads = async ({ metricsUrl }) =>
       /^zea_local_controller_leader 1/m.test(await (await fetch(metricsUrl)).text());
     const before = (await writes()).length;

@@ -1,5 +1,6 @@
 import { mkdirSync, readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { summaryOf } from "../../src/api/claim-summary.ts";
 import { reportOf } from "../../src/api/storage-report.ts";
 import { tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
@@ -89,6 +90,12 @@ export async function startLocal({ driver = undefined, streams = undefined, ...o
       await until(isBound, { what: `claim ${name} to be bound` });
       return client.get(kinds.PersistentVolume, { name: (await local.readClaim(name)).spec.volumeName });
     },
+    /** Until the last write that a new volume causes: its use, which the node measures now and then, is on the claim. */
+    untilSummarised: (name) =>
+      until(async () => summaryOf(await local.readClaim(name))?.usage.usedBytes !== undefined, {
+        what: `claim ${name} to show its use`,
+        intervalMs: 250,
+      }),
     /** The texts of the events on an object of `default`, or on a cluster-scoped one. */
     eventsOn: async (name) =>
       (await client.list(kinds.Event, { namespace: "default", fieldSelector: `regarding.name=${name}` }))
