@@ -121,7 +121,9 @@ async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes:
     const unit = Math.min(fileBytes, shape.name === "files" ? SMALL_FILE : PAGE);
     for (let at = 0; at < bytes; at += 100 * unit)
       await writeAt(pathOf(Math.floor(at / fileBytes)), at % fileBytes, unit);
-    const flushSeconds = await secondsFor(() => (held ? sync(device).then(() => held.close()) : tool("umount", mountPoint)));
+    const flushSeconds = await secondsFor(() =>
+      held ? sync(device).then(() => held.close()) : tool("umount", mountPoint),
+    );
     const isBack = async (): Promise<boolean> =>
       homeOf((await readPv()) ?? {}) === "b" && (await readClaim())?.status?.phase === "Bound";
     const value = await secondsFor(() => until(isBack, soon));

@@ -128,7 +128,7 @@ describe("provisioning", () => {
     const verbs = async (kind) =>
       (await writes()).slice(before).flatMap(({ resource, verb }) => (resource === kind ? verb : []));
     await expect.poll(() => verbs("persistentvolumes")).toEqual(["create", "patch", "delete", "patch"]);
-    // A claim that lives long enough gets a summary, and then its use.
+    // A claim that lives long enough gets a summary, which may change once.
     expect((await verbs("persistentvolumeclaims")).length).toBeLessThanOrEqual(2);
   });
 
@@ -617,7 +617,7 @@ describe("the program", () => {
     controller = await start();
     await bound("steady");
     await remove(Pod, "pinned");
-    await local.untilSummarised("steady");
+    await local.untilSettled("steady");
     await controller.stop("SIGTERM");
     const leads = async ({ metricsUrl }) =>
       /^zea_local_controller_leader 1/m.test(await (await fetch(metricsUrl)).text());

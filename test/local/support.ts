@@ -1,6 +1,7 @@
 import { mkdirSync, readdirSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { summaryOf } from "../../src/api/claim-summary.ts";
+import { VOLUME_ANNOTATION } from "../../src/api/logical-volume.ts";
 import { reportOf } from "../../src/api/storage-report.ts";
 import { tokenAccess } from "../../src/kube/access.ts";
 import { KubeClient } from "../../src/kube/client.ts";
@@ -90,12 +91,16 @@ export async function startLocal({ driver = undefined, streams = undefined, ...o
       await until(isBound, { what: `claim ${name} to be bound` });
       return client.get(kinds.PersistentVolume, { name: (await local.readClaim(name)).spec.volumeName });
     },
-    /** Until the last write that a new volume causes: its use, which the node measures now and then, is on the claim. */
-    untilSummarised: (name) =>
-      until(async () => summaryOf(await local.readClaim(name))?.usage.usedBytes !== undefined, {
-        what: `claim ${name} to show its use`,
-        intervalMs: 250,
-      }),
+    /** Until the controller has made the last of its writes for a new, empty volume. */
+    async untilSettled(name) {
+      const { metadata } = await local.untilBound(name);
+      await until(async () => {
+        const { annotations } = (await client.get(local.logicalVolumes, metadata)).metadata;
+        const summary = summaryOf(await local.readClaim(name));
+        const isRecorded = annotations[VOLUME_ANNOTATION.id] && annotations[VOLUME_ANNOTATION.record];
+        return isRecorded && summary?.usage.usedBytes !== undefined;
+      });
+    },
     /** The texts of the events on an object of `default`, or on a cluster-scoped one. */
     eventsOn: async (name) =>
       (await client.list(kinds.Event, { namespace: "default", fieldSelector: `regarding.name=${name}` }))

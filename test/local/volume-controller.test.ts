@@ -183,7 +183,7 @@ test("a deleted Node keeps its claims and volumes, and finds them when it regist
 test("a restart of either program writes nothing", async () => {
   const agent = await local.addNode("quiet");
   await volumeOn("quiet", "quiet");
-  await local.untilSummarised("quiet");
+  await local.untilSettled("quiet");
   await until(async () => (await readNode("quiet")).metadata.annotations["capacity.topolvm.io/files"] === `${9 * GiB}`);
   const writes = async () => {
     const all = await Promise.all(Object.values(local.accounts).map(({ user }) => local.writesBy(user)));

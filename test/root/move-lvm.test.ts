@@ -51,8 +51,7 @@ describeRoot(
       await local.storageClass("local");
       const kubeconfig = await readFile(local.accounts.node.kubeconfig, "utf8");
       await share("kubeconfig", kubeconfig.replace(local.url, `https://${HOST_IN_GUEST}:${hostPort}`));
-      for (const name of nodes)
-        await local.nodes.add({ name, labels: { [local.names.topology]: name } });
+      for (const name of nodes) await local.nodes.add({ name, labels: { [local.names.topology]: name } });
     }
 
     async function startNodes(nodes: string[]) {
