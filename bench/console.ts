@@ -31,7 +31,9 @@ export const consoleSuite: Suite = {
       front.state.volumes = makeVolumes(count, nodes);
       await makeClaims(bed, front.state.volumes);
       bench.progress("Measuring");
-      yield* measure(bench, [`--kubeconfig=${bed.plane.kubeconfig}`, `--linstor-url=${front.url}`], front.state);
+      // On a busy machine, a reading is to be slow and not to fail.
+      const flags = [`--kubeconfig=${bed.plane.kubeconfig}`, `--linstor-url=${front.url}`, "--request-timeout=5m"];
+      yield* measure(bench, flags, front.state);
     } finally {
       front.stop();
       await bed.stop();
@@ -61,6 +63,15 @@ function secondsToSearch(page: Page, text: string): Promise<number> {
   }, text);
 }
 
+/** The CPU time of the page's main thread so far, which a busy machine hardly changes. */
+async function cpuClockOf(page: Page): Promise<() => Promise<number>> {
+  const session = await page.context().newCDPSession(page);
+  await session.send("Performance.enable", { timeDomain: "threadTicks" });
+  return async () =>
+    (await session.send("Performance.getMetrics")).metrics.find(({ name }) => name === "TaskDuration")?.value ??
+    Number.NaN;
+}
+
 async function* measure({ dist }: Bench, flags: string[], linstor: { requests: number }): AsyncIterable<Row> {
   const zea = join(dist, "zea.js");
   const watch = spawn(process.execPath, [zea, "status", "--watch", "-o", "json", ...flags], { stdio: "pipe" });
@@ -68,21 +79,31 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
   const ofStatus = linstor.requests;
 
   const browser = await launchChromium();
+  const newTab = async (): Promise<Page> => {
+    const tab = await (await browser.newContext()).newPage();
+    tab.setDefaultTimeout(300_000);
+    return tab;
+  };
+  const page = await newTab();
   const started = performance.now();
   const ui = await startUi(zea, ["--no-open", "--interval=1h", ...flags]);
   try {
-    const newTab = async (): Promise<Page> => {
-      const tab = await (await browser.newContext()).newPage();
-      tab.setDefaultTimeout(300_000);
-      return tab;
-    };
     const overview = async (tab: Page): Promise<void> => {
       await tab.goto(ui.link);
       await tab.getByText(/^\d+ Healthy$/).waitFor();
     };
-    const page = await newTab();
-    await overview(page);
+    await page.goto(ui.link);
+    await page.getByText(/^of \d+ up$/).waitFor();
+    const nodes = (performance.now() - started) / 1000;
+    await page
+      .getByText(/^\d+ (Healthy|Unknown)$/)
+      .first()
+      .waitFor();
     const first = (performance.now() - started) / 1000;
+    const text = await page.getByRole("main").innerText();
+    if (text.includes("Could not see")) throw new Error(`the reading is not whole:\n${text}`);
+    yield { name: "From the start of zea ui to nodes and pools", unit: "s", value: nodes, target: { atMost: 2 } };
+    yield { name: "And to the volumes' health", unit: "s", value: first, peerMeasured: status, target: { ratio: 1.5 } };
 
     const loads: number[] = [];
     for (const _ of times(5, String)) {
@@ -91,26 +112,23 @@ async function* measure({ dist }: Bench, flags: string[], linstor: { requests: n
       await tab.close();
     }
     yield { name: "Overview in a new tab, worst of 5", unit: "s", value: worst(loads), target: { atMost: 2 } };
-    yield {
-      name: "From the start of zea ui to it",
-      unit: "s",
-      value: first,
-      peerMeasured: status,
-      target: { ratio: 1.5 },
-    };
 
     const visit = (hash: string, text: RegExp): Promise<number> =>
       secondsFor(() => page.goto(`${ui.origin}/#/${hash}`).then(() => page.getByText(text).first().waitFor()));
     yield { name: "The list of volumes", unit: "s", value: await visit("volumes", /in all$/), target: { atMost: 2 } };
-    const searches: number[] = [];
+    const [searches, costs]: [number[], number[]] = [[], []];
+    const cpuClock = await cpuClockOf(page);
     for (const text of SEARCHES) {
+      const before = await cpuClock();
       searches.push(await secondsToSearch(page, text));
+      costs.push((await cpuClock()) - before);
       if (text.startsWith("no ") && (await page.locator("tbody tr").count()) > 0)
         throw new Error("nothing was searched");
     }
     yield { name: `A search, worst of ${SEARCHES.length}`, unit: "s", value: worst(searches), target: { atMost: 0.1 } };
+    yield { name: "The page's CPU time for it", unit: "s", value: worst(costs), target: { atMost: 0.1 } };
 
-    yield { name: "The map", unit: "s", value: await visit("map", /volumes here$/), target: { atMost: 2 } };
+    yield { name: "The map", unit: "s", value: await visit("map", /volumes on node-/), target: { atMost: 2 } };
     await visit("capacity", /If the largest node is lost/);
     await visit("map/node-1", /If it went down now/);
     await visit("volumes/team-1/data-1", /From pod to disk/);

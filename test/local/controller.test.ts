@@ -1,6 +1,7 @@
 /** Real control plane, controller and nodes, on file classes. It uses the legacy name, as other files use the present one. */
 import { randomUUID } from "node:crypto";
 import { beforeAll, describe, expect, it } from "vitest";
+import { summaryOf } from "../../src/api/claim-summary.ts";
 import { dial } from "../../src/csi/client.ts";
 import { Controller } from "../../src/csi/csi.generated.ts";
 import { Status } from "../../src/csi/status.ts";
@@ -122,14 +123,14 @@ describe("provisioning", () => {
     });
     expect(local.onDisk("a")).toEqual([idOf(pv)]);
     await said("first", /ProvisioningSucceeded/);
+    await until(async () => summaryOf(await local.readClaim("first")));
 
     await release("first");
     expect(local.onDisk("a")).toEqual([]);
-    const verbs = async (kind) =>
-      (await writes()).slice(before).flatMap(({ resource, verb }) => (resource === kind ? verb : []));
-    await expect.poll(() => verbs("persistentvolumes")).toEqual(["create", "patch", "delete", "patch"]);
-    // A claim that lives long enough gets a summary, which may change once.
-    expect((await verbs("persistentvolumeclaims")).length).toBeLessThanOrEqual(2);
+    const verbsOn = async ({ plural }) =>
+      (await writes()).slice(before).flatMap(({ resource, verb }) => (resource === plural ? verb : []));
+    await expect.poll(() => verbsOn(PV)).toEqual(["create", "patch", "delete", "patch"]);
+    expect(await verbsOn(PVC), "its summary").toEqual(["patch"]);
   });
 
   it("tells the node what a volume is for, and a claim how far its volume is erased", async () => {
@@ -612,15 +613,22 @@ describe("the program", () => {
     said("pinned", /PodBypassesScheduler: pod pinned sets spec.nodeName/));
 
   it("writes nothing at a restart, and hands over to a standby that has served the socket all along", async () => {
+    const { metadata } = await bound("steady");
+    await remove(Pod, "pinned");
+    await until(
+      async () => (await read(local.logicalVolumes, metadata.name)).metadata.annotations["zea.piraeus.io/volume-id"],
+    );
     await controller.stop("SIGTERM");
     const start = () => local.startController({ args: ["--enable-webhooks", "--cert-dir=/certs", "-v=1"] });
-    controller = await start();
-    await bound("steady");
-    await remove(Pod, "pinned");
-    await local.untilSettled("steady");
-    await controller.stop("SIGTERM");
     const leads = async ({ metricsUrl }) =>
       /^zea_local_controller_leader 1/m.test(await (await fetch(metricsUrl)).text());
+    // A summary names its writer's Lease, and the controller so far had none.
+    const first = await start();
+    const lacksLease = (claim) => claim.status.phase === "Bound" && summaryOf(claim) && !summaryOf(claim).lease;
+    await until(
+      async () => summaryOf(await local.readClaim("steady"))?.lease && !(await local.client.list(PVC)).some(lacksLease),
+    );
+    await first.stop("SIGTERM");
     const before = (await writes()).length;
     const leader = await start();
     await until(() => leads(leader));
