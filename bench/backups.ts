@@ -7,13 +7,15 @@ import { findRestic } from "../src/sandbox/binaries/find.ts";
 import { officialOrigins } from "../src/sandbox/binaries/releases.ts";
 import { startMover } from "../test/support/mover.ts";
 import { type Bench, median, type Row, type Suite, secondsFor, times } from "./suite.ts";
+import { childrenCpuSeconds } from "./usage.ts";
 
 const MiB = 2 ** 20;
 const keys = { RESTIC_PASSWORD: "bench" };
 const ROUNDS = 3;
 
 type Data = { name: string; block: boolean; fill(path: string): void };
-type Times = Record<"backup" | "restore", { zea: number; engine: number }>;
+type Cost = Record<"time" | "CPU", number>;
+type Times = Record<"backup" | "restore", { zea: Cost; engine: Cost }>;
 
 function writeRandom(path: string, megabytes: number): void {
   for (let written = 0; written < megabytes; written += 16) fs.appendFileSync(path, randomBytes(16 * MiB));
@@ -83,8 +85,13 @@ async function* run({ dist, small, progress }: Bench): AsyncIterable<Row> {
     };
     const [save, load] = from.block
       ? ['"$0" backup --stdin <"$1"', '"$0" dump latest stdin 1<>"$2"']
-      : ['cd "$1"; "$0" backup .', '"$0" restore --sparse latest --target "$2"'];
-    const timed = (action: () => Promise<unknown>): Promise<number> => renew().then(() => secondsFor(action));
+      : ['cd "$1/.."; "$0" backup data', '"$0" restore --sparse latest --target "$2/.."'];
+    async function timed(action: () => Promise<unknown>): Promise<Cost> {
+      await renew();
+      const before = childrenCpuSeconds(process.pid);
+      const time = await secondsFor(action);
+      return { time, CPU: childrenCpuSeconds(process.pid) - before };
+    }
     const result = {
       backup: {
         zea: await timed(() => move({ do: "backup", from, identity })),
@@ -101,7 +108,7 @@ async function* run({ dist, small, progress }: Bench): AsyncIterable<Row> {
 
   try {
     await output(restic, ["init", "--no-cache", "--repo", blank], { env: keys });
-    const start = { backup: 0, restore: 0 };
+    const start = { backup: { time: 0, CPU: 0 }, restore: { time: 0, CPU: 0 } };
     for (const { name, block, fill } of dataSets(small ? 1 / 4 : 1)) {
       progress(name);
       const path = join(fs.mkdtempSync(join(top, "source-")), "data");
@@ -111,18 +118,21 @@ async function* run({ dist, small, progress }: Bench): AsyncIterable<Row> {
       while (rounds.length < ROUNDS) rounds.push(await round({ path, block }));
       fs.rmSync(path, { recursive: true });
       for (const job of ["backup", "restore"] as const) {
-        const [zea, engine] = [median(rounds.map((one) => one[job].zea)), median(rounds.map((one) => one[job].engine))];
-        if (name === "nothing") {
-          start[job] = Math.max(zea - engine, 0);
-          yield { name: `${job}: the mover's fixed start`, unit: "s", value: start[job], target: { atMost: 5 } };
-        } else
-          yield {
-            name: `${job}: ${name}`,
-            unit: "s",
-            value: zea - start[job],
-            peerMeasured: engine,
-            target: { ratio: 1.2 },
-          };
+        for (const cost of ["time", "CPU"] as const) {
+          const of = (side: "zea" | "engine"): number => median(rounds.map((one) => one[job][side][cost]));
+          if (name === "nothing") {
+            const value = Math.max(of("zea") - of("engine"), 0);
+            start[job][cost] = value;
+            yield { name: `${job} ${cost}: the mover's fixed start`, unit: "s", value, target: { atMost: 5 } };
+          } else
+            yield {
+              name: `${job} ${cost}: ${name}`,
+              unit: "s",
+              value: of("zea") - start[job][cost],
+              peerMeasured: of("engine"),
+              target: { ratio: 1.2 },
+            };
+        }
       }
     }
   } finally {

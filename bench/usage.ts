@@ -5,12 +5,16 @@ import { readFileSync } from "node:fs";
 const ticksPerSecond = 100;
 
 /** User and system time of all threads. */
-export function cpuSeconds(pid: number): number {
+export const cpuSeconds = (pid: number): number => timesAt(pid, 11);
+/** The same of all its descendants that have ended. */
+export const childrenCpuSeconds = (pid: number): number => timesAt(pid, 13);
+
+function timesAt(pid: number, field: number): number {
   const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
   const [user, system] = stat
     .slice(stat.lastIndexOf(")") + 2)
     .split(" ")
-    .slice(11, 13);
+    .slice(field, field + 2);
   return (Number(user) + Number(system)) / ticksPerSecond;
 }
 
