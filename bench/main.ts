@@ -41,7 +41,7 @@ export async function main(dist: string): Promise<void> {
     .option("--json <file>", "also write the rows to this file")
     .option(
       "--small",
-      "shrink the operator, drain, volumes, fail-over and console suites, to check a set-up; no target is judged",
+      "shrink the operator, drain, volumes, backups, fail-over and console suites, to check a set-up; no target is judged",
     )
     .parse();
   if (process.platform !== "linux") command.error("The benchmarks read CPU time and memory from Linux's /proc.");
