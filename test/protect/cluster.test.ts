@@ -120,6 +120,17 @@ describe(isReal ? "with the real snapshot controller" : "with a stand-in for the
     await local.deleteClaim("old");
   });
 
+  test("a snapshot that is taken by hand is restored by its name", async () => {
+    const volumes = (...args) => zea(["volumes", ...args, `--kubeconfig=${local.kubeconfig}`]);
+    await head("logs", "now");
+    expect(await volumes("snapshot", "default/logs", "--name=by-hand")).toMatchObject({ code: 0, stderr: "" });
+    await head("logs", "bad");
+    expect(await volumes("restore", "default/logs", "--snapshot=by-hand", "--to=then")).toMatchObject({ code: 0 });
+    expect(await head("then")).toBe("now");
+    await local.deleteClaim("then");
+    await local.kubectl("delete", "volumesnapshot/by-hand", `--namespace=${namespace}`);
+  });
+
   test("into a class that waits for a pod, a restore says so", async () => {
     await local.storageClass("late");
     const { code, stdout } = await zea([
