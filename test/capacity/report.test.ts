@@ -188,6 +188,16 @@ describe("the loss of the largest node", () => {
     expect(problems.map(({ reason }) => reason)).toEqual(verdict === "NoRoom" ? ["NoRoomForNodeLoss"] : []);
   });
 
+  test.for([
+    ["UpToDate", "Fits"],
+    ["Inconsistent", "NoNode"],
+  ])("a third disk that is %s, of a volume that wants two: %s", ([diskState, verdict]) => {
+    const state = stateOf(pools([100, 30]), [{ ...two[0], on: "abc" }]);
+    state.definitions[0].resource_group_name = "g2";
+    state.resources[2].volumes[0].state.disk_state = diskState;
+    expect(nodeLossIn(state, "a").verdict).toBe(verdict);
+  });
+
   test("an empty large node does not hide a full small one", () => {
     const state = stateOf({ a: [100, 60], b: [100, 60], c: [120, 90] }, two);
     expect(nodeLossIn(state, "c")).toMatchObject({ verdict: "Fits", replicas: 0 });

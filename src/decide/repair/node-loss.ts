@@ -37,7 +37,9 @@ export function rehearseLoss(facts: LossFacts, node: string): Omit<NodeLoss, "on
     const staying = disks.filter((one) => one.node !== node);
     const owner = owners.get(id);
     const wish = owner && wishOf(volume, owner, policy);
-    if (!wish || staying.length === 0 || staying.length >= (wish.wanted ?? disks.length)) continue;
+    // During a repair a volume has more disks than it wants, but not more good ones.
+    const good = staying.filter(({ healthy }) => healthy).length;
+    if (!wish || staying.length === 0 || good >= (wish.wanted ?? disks.length)) continue;
     const free = open.filter((host) => !disks.some((one) => one.node === host.name) && wish.allows(host));
     const others = staying.flatMap((one) => hosts.get(one.node) ?? []);
     const kinds = new Set(staying.flatMap((one) => poolOf(hosts.get(one.node), one)?.provider_kind ?? []));
