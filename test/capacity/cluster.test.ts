@@ -143,7 +143,8 @@ describe("replicated volumes", () => {
     await cluster.killOperator("SIGTERM");
     await cluster.linstor.up();
     const [listed, why] = await Promise.all([run("volumes", "--as=ann", "-n", "shop"), team("why", "pvc/db")]);
-    expect(listed).toMatchObject({ code: 3, stdout: expect.stringMatching(/operator is not\s+running/) });
+    expect(listed).toMatchObject({ code: 3, stdout: expect.stringMatching(/operator\s+is\s+not\s+running/) });
+    expect(listed.stdout).toContain("Could not see the present health and use of");
     expect(why.verdict).toBe("unknown");
     await cluster.startOperator();
     await expect.poll(stateOfDb).toMatchObject({ state: "Healthy" });

@@ -181,7 +181,7 @@ describe("the loss of the largest node", () => {
       { zones: { c: "b" }, filter: { replicas_on_different: ["zone"] } },
       "No other node or zone may take 2 of the 2 replicas of a.",
     ],
-    ["Fits", pools([100, 0]), [{ ...two[0], on: "a" }], {}, "a has the only copy of 1 volume."],
+    ["Fits", pools([100, 0]), [{ ...two[0], on: "a" }], {}, "a has the only good copy of 1 volume."],
   ])("%s: %#", ([verdict, sizes, volumes, options, text]) => {
     const { nodeLoss, problems } = capacityReport(stateOf(sizes, volumes, options));
     expect([nodeLoss.verdict, nodeLossText(nodeLoss)]).toEqual([verdict, text]);
@@ -196,6 +196,23 @@ describe("the loss of the largest node", () => {
     state.definitions[0].resource_group_name = "g2";
     state.resources[2].volumes[0].state.disk_state = diskState;
     expect(nodeLossIn(state, "a").verdict).toBe(verdict);
+  });
+
+  test.for(["Inconsistent", "Outdated", "DUnknown"])(
+    "beside a copy that is %s, there is nothing to repair from",
+    (diskState) => {
+      const state = stateOf(pools([100, 0]), [two[0]]);
+      state.resources[1].volumes[0].state.disk_state = diskState;
+      expect(nodeLossText(capacityReport(state).nodeLoss)).toBe("a has the only good copy of 1 volume.");
+      expect(nodeLossIn(state, "b")).toMatchObject({ verdict: "Fits", replicas: 1, onlyCopies: 0 });
+    },
+  );
+
+  test("a pool without figures does not pass for having room", () => {
+    const state = stateOf(pools([100, 0]), two);
+    expect(capacityReport(state).unseen).toEqual([]);
+    Object.assign(state.pools[0], { total_capacity: undefined, free_capacity: undefined });
+    expect(capacityReport(state).unseen).toMatchObject([{ what: "the use of a/p" }]);
   });
 
   test("an empty large node does not hide a full small one", () => {

@@ -79,7 +79,7 @@ describeRoot(
 
     test("evacuating a node moves its local volumes", async () => {
       await go(page, "#/map/b");
-      await shows(card(page, "Node b"), /default\/data.*b has the only copy of 1 volume/s);
+      await shows(card(page, "Node b"), /default\/data.*b has the only good copy of 1 volume/s);
       await inspect(page, "local-node");
       await button(main(), "Evacuate").click();
       await shows(dialog(), /Possible.*moves from b to a.*zea node evacuate b --move-local/s);

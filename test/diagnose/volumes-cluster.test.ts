@@ -77,6 +77,7 @@ test("a missing permission is named, and a kind that is not installed is not", a
   const { code, stdout } = await run("status", "--as=nobody");
   expect(code).toBe(3);
   expect(stdout).toMatch(/Could not see PersistentVolumes, .*permission is missing/s);
+  expect(stdout).toContain("zea volumes -n NAMESPACE");
   expect(stdout).not.toMatch(/Healthy|VolumeSnapshotContents/);
 });
 

@@ -3,6 +3,7 @@
 import { type Command, Option } from "commander";
 import type { NamespaceUsage, PoolCapacity, VolumeUsage } from "../../cluster/capacity/usage.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
+import { isBearable } from "../../decide/repair/node-loss.ts";
 import { capacityCsv, GROUPINGS, type Grouping } from "../../diagnose/capacity/csv.ts";
 import {
   type CapacityReport,
@@ -62,7 +63,8 @@ async function read({ connection, namespace, isTeam, flags }: Scope<Flags>): Pro
   if (isTeam) return teamCapacity(await readTeamView(connection, namespace, options));
   const whole = await readCapacity(connection, options);
   const own = whole.volumes.filter((one) => one.namespace === namespace);
-  return namespace ? usageReport(own, new Date(whole.at), whole.unseen) : whole;
+  const unseen = whole.unseen.filter(({ part }) => part !== "poolUse");
+  return namespace ? usageReport(own, new Date(whole.at), unseen) : whole;
 }
 
 const size = (bytes: number | undefined): string => (bytes === undefined ? "?" : sizeText(bytes));
@@ -123,7 +125,7 @@ function draw(screen: Screen, report: CapacityReport, { flags: { by }, namespace
     }
     if (pools.length > 0) {
       const text = nodeLoss ? nodeLossText(nodeLoss) : "Not known, since not all could be seen.";
-      const tone = nodeLoss?.verdict === "Fits" ? {} : { tone: "warn" as const };
+      const tone = nodeLoss && isBearable(nodeLoss) ? {} : { tone: "warn" as const };
       screen.heading("If the largest node is lost").paragraph(text, tone);
     }
   }

@@ -126,7 +126,9 @@ function draw({ report, problems, totals, nodes }: Content, shape: Shape, room: 
   if (count > 0) screen.paragraph(`${counted(count, "orphan")}, ${sizeText(sizeBytes)}: \`zea volumes --orphans\``);
   if (isCut)
     screen.paragraph(`Not shown: ${rest.join(", ") || "some pools"}. See \`zea status --all\``, { tone: "dim" });
-  return screen.unseen(report.unseen, maxLines);
+  screen.unseen(report.unseen, maxLines);
+  const isTeam = report.unseen.some(({ part, cause }) => part === "pvs" && cause === "forbidden");
+  return isTeam ? screen.paragraph("With rights in one namespace, run `zea volumes -n NAMESPACE`.") : screen;
 }
 
 function headline(screen: Screen, report: StatusReport): void {

@@ -1,7 +1,7 @@
 /** What the loss of one node would mean for the volumes on it. */
 import type { LinstorCluster } from "../../api/cluster.ts";
 import { hostsOf, ownersOf, policyOf } from "../../decide/repair/facts.ts";
-import { type LossFacts, type NodeLoss, rehearseLoss } from "../../decide/repair/node-loss.ts";
+import { hasOnlyGoodCopy, type LossFacts, type NodeLoss, rehearseLoss } from "../../decide/repair/node-loss.ts";
 import { placedVolumes } from "../../decide/repair/volumes.ts";
 import { compareText } from "../../kube/model/object.ts";
 import { groupBy } from "../../runtime/model/group.ts";
@@ -35,10 +35,13 @@ export function nodeLosses(state: ClusterState, stores: Store[], nodes: string[]
   if (!facts || stores.some(({ copies }) => !copies)) return [];
   const ids = new Set(state.pvs?.map(({ spec }) => idOf(spec?.csi?.volumeHandle)));
   const copies = stores.flatMap(({ node, copies = [] }) => copies.map(({ id }) => ({ id, node })));
-  const homes = [...groupBy(copies, ({ id }) => id)].flatMap(([id, all]) => (ids.has(id) ? [all] : []));
+  const homes = [...groupBy(copies, ({ id }) => id)].filter(([id]) => ids.has(id));
   return nodes.map((node) => ({
     ...rehearseLoss(facts, node),
-    onlyCopies: homes.filter((all) => all.every((one) => one.node === node)).length,
+    onlyCopies: homes.filter(([id, all]) => {
+      const volume = facts.volumes.get(id);
+      return all.every((one) => one.node === node) || (volume && hasOnlyGoodCopy(volume, node));
+    }).length,
   }));
 }
 
@@ -57,5 +60,7 @@ export function largestNodeLoss(state: ClusterState, stores: Store[]): NodeLoss 
       .slice(0, 1)
       .map(({ node }) => node);
   const candidates = [...new Set([...most("size", "data"), ...most("data", "size")])];
-  return nodeLosses(state, stores, candidates).sort((a, b) => b.noRoomBytes - a.noRoomBytes || b.noNode - a.noNode)[0];
+  return nodeLosses(state, stores, candidates).sort(
+    (a, b) => b.noRoomBytes - a.noRoomBytes || b.noNode - a.noNode || b.onlyCopies - a.onlyCopies,
+  )[0];
 }

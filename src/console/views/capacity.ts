@@ -1,4 +1,5 @@
 /** `zea capacity`, with the words that it prints. */
+import { isBearable } from "../../decide/repair/node-loss.ts";
 import { fillsSoon } from "../../diagnose/capacity/report.ts";
 import { forecastText, nodeLossText } from "../../diagnose/capacity/text.ts";
 import { fullnessTone } from "../../diagnose/status/storage.ts";
@@ -15,7 +16,7 @@ export function capacityOf({ capacity }: Look) {
       isShort: fillsSoon(pool, now) || pool.forecast.state === "Full",
     })),
     nodeLoss: nodeLoss && {
-      fits: nodeLoss.verdict === "Fits" && nodeLoss.onlyCopies === 0,
+      fits: isBearable(nodeLoss),
       text: nodeLossText(nodeLoss),
     },
     namespaces,

@@ -14,9 +14,11 @@ export type NodeLoss = {
   noRoom: number;
   noRoomBytes: number;
   noNode: number;
-  /** Volumes that have no other copy. */
+  /** Volumes that have no other good copy, and so nothing to be repaired from. */
   onlyCopies: number;
 };
+
+export const isBearable = ({ verdict, onlyCopies }: NodeLoss): boolean => verdict === "Fits" && onlyCopies === 0;
 
 export type LossFacts = {
   policy: Policy;
@@ -24,6 +26,11 @@ export type LossFacts = {
   owners: Map<string, Owner>;
   volumes: Map<string, PlacedVolume>;
 };
+
+export function hasOnlyGoodCopy({ replicas }: PlacedVolume, node: string): boolean {
+  const good = replicas.filter(({ diskful, healthy }) => diskful && healthy);
+  return good.length === 1 && good[0]?.node === node;
+}
 
 /** Places the largest replicas first, each in the emptiest pool that may take it. */
 export function rehearseLoss(facts: LossFacts, node: string): Omit<NodeLoss, "onlyCopies"> {
@@ -39,7 +46,8 @@ export function rehearseLoss(facts: LossFacts, node: string): Omit<NodeLoss, "on
     const wish = owner && wishOf(volume, owner, policy);
     // During a repair a volume has more disks than it wants, but not more good ones.
     const good = staying.filter(({ healthy }) => healthy).length;
-    if (!wish || staying.length === 0 || good >= (wish.wanted ?? disks.length)) continue;
+    if (!wish || staying.length === 0 || hasOnlyGoodCopy(volume, node)) continue;
+    if (good >= (wish.wanted ?? disks.length)) continue;
     const free = open.filter((host) => !disks.some((one) => one.node === host.name) && wish.allows(host));
     const others = staying.flatMap((one) => hosts.get(one.node) ?? []);
     const kinds = new Set(staying.flatMap((one) => poolOf(hosts.get(one.node), one)?.provider_kind ?? []));

@@ -15,11 +15,11 @@ import {
 } from "../../cluster/capacity/usage.ts";
 import type { Source } from "../../cluster/connection.ts";
 import { type ClusterState, type ReadOptions, readClusterState } from "../../cluster/state.ts";
-import type { Unseen } from "../../cluster/unseen.ts";
+import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
 import { DAY_MS, WARNING_DAYS } from "../../decide/pools/trend.ts";
 import type { NodeLoss } from "../../decide/repair/node-loss.ts";
 import { brief } from "../../reasons/catalogue.ts";
-import { counted } from "../../runtime/model/words.ts";
+import { counted, some } from "../../runtime/model/words.ts";
 import type { Problem } from "../status/problem.ts";
 import { poolProblems } from "../status/report.ts";
 import { listNodes } from "../status/storage.ts";
@@ -56,7 +56,7 @@ export const poolsIn = (state: ClusterState): PoolCapacity[] =>
 export const usagesIn = (state: ClusterState): VolumeUsage[] => volumeUsages(state, storesOf(state));
 
 export function capacityReport(state: ClusterState): CapacityReport {
-  const { at, unseen } = state;
+  const { at } = state;
   const stores = storesOf(state);
   const pools = poolCapacities(stores, historyOf(state), at);
   const nodeLoss = largestNodeLoss(state, stores);
@@ -65,7 +65,17 @@ export function capacityReport(state: ClusterState): CapacityReport {
     ...pools.flatMap((pool) => forecastProblem(pool, at)),
     ...lossProblem(nodeLoss),
   ];
+  const unseen = [...state.unseen, ...unmeasured(pools)];
   return { ...usageReport(volumeUsages(state, stores), at, unseen), pools, nodeLoss, problems };
+}
+
+/** LINSTOR goes on listing the pools of a node that is down. They must not pass for having room. */
+function unmeasured(pools: PoolCapacity[]): Unseen[] {
+  const names = pools.flatMap(({ kind, node, name, percent }) =>
+    kind === "replicated" && percent === undefined ? `${node}/${name}` : [],
+  );
+  if (names.length === 0) return [];
+  return [unseenOf("poolUse", `the use of ${some(names)}`, "LINSTOR has no figures; `zea status` says why")];
 }
 
 /** For some volumes alone, such as those of one namespace. */

@@ -19,7 +19,7 @@ export function nodeLossText({ node, replicas, bytes, noRoom, noRoomBytes, noNod
       `The other nodes have room for the ${all} of ${node} (${sizeText(bytes)}).`,
     noRoom > 0 && `The other nodes lack room for ${noRoom} of the ${all} of ${node} (${sizeText(noRoomBytes)}).`,
     noNode > 0 && `No other node or zone may take ${noNode} of the ${all} of ${node}.`,
-    onlyCopies > 0 && `${node} has the only copy of ${counted(onlyCopies, "volume")}.`,
+    onlyCopies > 0 && `${node} has the only good copy of ${counted(onlyCopies, "volume")}.`,
   ];
   return sentences.filter(Boolean).join(" ") || `${node} has nothing that would have to be copied.`;
 }

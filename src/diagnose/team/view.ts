@@ -72,7 +72,9 @@ export async function readTeamView(
   });
   const unknown = volumes.filter((one) => one.state === "Unknown" && !seen.has(one.claim));
   for (const [why, group] of groupBy(unknown, ({ message = "" }) => message.split(";")[0]))
-    unseen.push(unseenOf("summaries", `the health of ${some(group.map(({ claim }) => claim ?? ""))}`, why));
+    unseen.push(
+      unseenOf("summaries", `the present health and use of ${some(group.map(({ claim }) => claim ?? ""))}`, why),
+    );
   return { at: state.at.toISOString(), volumes: volumes.sort(worstFirst), unseen, state };
 }
 
