@@ -92,7 +92,8 @@ function deedOf(asked: Action, { volumes }: Look): Deed {
     }
     case "scale": {
       const disks = volume?.replicas.filter(({ diskful }) => diskful).length || Number.POSITIVE_INFINITY;
-      const confirm = Number(asked.replicas) < disks ? asked.claim : undefined;
+      // The last reading may lack a replica that was just added, so that the same count drops one too.
+      const confirm = Number(asked.replicas) <= disks ? asked.claim : undefined;
       return { zea: ["volumes", "scale", label, `--replicas=${asked.replicas}`], confirm };
     }
     case "move":

@@ -123,9 +123,12 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
       view((look, name) => volumeOf(host, look, name, changes)),
     )
     .get("/capacity", view(capacityOf))
-    .get("/capacity.csv", (context) =>
-      context.text(capacityCsv(latest().capacity(), parsed(z.enum(GROUPINGS), context.req.query("name")))),
-    )
+    .get("/capacity.csv", (context) => {
+      const { name, namespace } = context.req.query();
+      const report = latest().capacity();
+      const volumes = report.volumes.filter((one) => !namespace || one.namespace === namespace);
+      return context.text(capacityCsv({ ...report, volumes }, parsed(z.enum(GROUPINGS), name)));
+    })
     .get(
       "/protection",
       view((look) => protectionIn(host, look)),

@@ -153,9 +153,15 @@ describe.skipIf(isSkipped)("the console", () => {
 
     await page.getByRole("link", { name: "Namespaces" }).click();
     await shows(page.getByRole("table", { name: "Namespaces" }), /shop\s+2\s+50%\s+60Gi\s+30Gi\s+60Gi/);
-    const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download CSV").click()]);
-    const { stdout } = await zea(["capacity", "--by=namespace", "-o", "csv", `--kubeconfig=${scene.plane.kubeconfig}`]);
-    expect(readFileSync(await download.path(), "utf8")).toBe(stdout);
+    async function downloadsAs(...flags) {
+      const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Download CSV").click()]);
+      const { stdout } = await zea(["capacity", ...flags, "-o", "csv", `--kubeconfig=${scene.plane.kubeconfig}`]);
+      expect(readFileSync(await download.path(), "utf8")).toBe(stdout);
+    }
+    await downloadsAs("--by=namespace");
+    await page.getByRole("link", { name: "shop", exact: true }).click();
+    await shows(main(), /Volumes of shop/);
+    await downloadsAs("-n", "shop");
   });
 
   test("a snapshot is taken and restored into a new claim", async () => {

@@ -178,7 +178,7 @@ export function ActionDialog({ offer, onClose }: { offer: Offer; onClose(): void
       {dryRun?.accepted && dryRun.confirm && (
         <div class="field">
           <label for="confirm">
-            This removes copies of data. To go on, type <code>{dryRun.confirm}</code>
+            This can remove copies of data. To go on, type <code>{dryRun.confirm}</code>
           </label>
           <input
             id="confirm"

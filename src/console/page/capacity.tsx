@@ -123,7 +123,7 @@ function Forecast({ pool }: { pool: Pool }): JSX.Element {
   );
 }
 
-function Download({ by }: { by: Grouping }): JSX.Element {
+function Download({ by, namespace = "" }: { by: Grouping; namespace: string | undefined }): JSX.Element {
   const [error, setError] = useState("");
   function save(text: string): void {
     const href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
@@ -132,7 +132,9 @@ function Download({ by }: { by: Grouping }): JSX.Element {
     setError("");
   }
   const download = (): void =>
-    void request(`capacity.csv?name=${by}`).then(save, (cause: unknown) => setError(messageOf(cause)));
+    void request(`capacity.csv?${new URLSearchParams({ name: by, namespace })}`).then(save, (cause: unknown) =>
+      setError(messageOf(cause)),
+    );
   return (
     <span class="buttons">
       <span role="alert">{error}</span>
@@ -165,7 +167,7 @@ function Tables({ report, route: { name, query } }: { report: Capacity; route: R
             </a>
           ))}
         </span>
-        <Download by={by} />
+        <Download by={by} namespace={query.namespace} />
       </header>
       {by === "pool" && (
         <Table {...common} columns={POOL_COLUMNS} rows={report.pools} keyOf={(one) => `${one.kind} ${nameOf(one)}`} />

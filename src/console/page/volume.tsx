@@ -195,7 +195,7 @@ export function VolumePage({ name }: Route): JSX.Element {
           .filter(Boolean)
           .join(" · ")}
       </span>
-      {volume.message && <span>{volume.message}</span>}
+      {volume.message && <b>{volume.message}</b>}
     </>
   );
   return (
