@@ -102,6 +102,30 @@ describe("a schedule with backups", () => {
     expect(one.days().map(Number.parseFloat)).toEqual([1, 2, 4, 5]);
   });
 
+  test("keeps the backup of a restore that waits for its pod, until that has ended", () => {
+    const one = world({ keep: { last: 1 } });
+    one.night();
+    const spec = { backupName: one.backups[0].metadata.name, into: { claimName: "old" } };
+    one.restores.push({ metadata: { name: "old" }, spec, status: { phase: "Pending" } });
+    one.night();
+    one.night();
+    expect(one.days().map(Number.parseFloat)).toEqual([1, 3]);
+    one.restores[0].status.phase = "Complete";
+    one.night();
+    expect(one.days().map(Number.parseFloat)).toEqual([4]);
+  });
+
+  test.for(["other", undefined])("calls off a backup that waits, when the target becomes %s", (targetName) => {
+    const one = world();
+    one.night();
+    one.night("Pending");
+    expect(one.plan().remove).toEqual([]);
+    one.schedule.spec.backup = targetName && { targetName, keep: { last: 1 } };
+    expect(one.plan()).toMatchObject({ remove: [one.backups[1]], forget: [] });
+    one.backups.pop();
+    expect(one.plan().create.map(({ spec }) => spec.targetName)).toEqual(targetName ? [targetName] : []);
+  });
+
   test("tests when that is due, and after a failed test expires nothing until one passes", () => {
     const one = world({ keep: { last: 1 }, testEveryDays: 2 });
     one.night();

@@ -33,7 +33,7 @@ export type BackupPlan = {
   create: (VolumeBackup | VolumeRestore)[];
   /** Their data is to go. */
   forget: Backup[];
-  /** Records of failures and of tests. Deleting them removes no data. */
+  /** Records of failures, of tests and of backups that are called off. Deleting them removes no data. */
   remove: (Backup | Restore)[];
   /** The snapshots that are being read, or are about to be. */
   held: string[];
@@ -60,12 +60,18 @@ export function planBackups(
   const { backups = [], restores = [], target } = facts ?? {};
   const { backup: wanted, suspend, timeZone } = schedule.spec;
   const held = [...backups, ...restores].flatMap((one) => (isFinished(one) ? [] : (one.spec.snapshotName ?? [])));
-  const plan: BackupPlan = { create: [], forget: [], remove: [], held, faults: [], status: undefined };
+  const isOwn = ({ metadata }: Backup | Restore): boolean =>
+    metadata.labels?.[SCHEDULE_LABEL] === schedule.metadata.name;
+  // One that waits for a target which is no longer wanted, such as a misspelt one, would hold its snapshot for ever.
+  const remove = backups.filter(
+    (one) => isOwn(one) && one.status?.phase === "Pending" && one.spec.targetName !== wanted?.targetName,
+  );
+  const plan: BackupPlan = { create: [], forget: [], remove, held, faults: [], status: undefined };
   if (!wanted) return plan;
 
   const { targetName, keep, testEveryDays } = wanted;
-  const isOwn = ({ metadata }: Backup | Restore): boolean =>
-    metadata.labels?.[SCHEDULE_LABEL] === schedule.metadata.name;
+  // A restore may wait for its pod for any length of time, and fails if its backup is being removed.
+  const awaited = new Set(restores.flatMap((one) => (isFinished(one) ? [] : one.spec.backupName)));
   const own = backups.filter((one) => isOwn(one) && one.spec.snapshotName && one.spec.targetName === targetName);
   const [backupsOf, testsOf] = [groupBy(own, claimOf), groupBy(restores.filter(isOwn), claimOf)];
   const snapshotsOf = groupBy(
@@ -143,7 +149,7 @@ export function planBackups(
         : undefined;
     // If the newest turns out to be damaged, an older one may be all there is.
     if (!suspend && !isInDoubt && !isTesting && !toTest)
-      plan.forget.push(...expired.filter((one) => !isLastOfVolume(one)));
+      plan.forget.push(...expired.filter((one) => !isLastOfVolume(one) && !awaited.has(one.metadata.name)));
     if (!isSelected) continue;
 
     backedUp.push(good[0] ? cutMs(good[0]) : Number.NaN);
