@@ -5,6 +5,7 @@ import type { ObjectMeta, PersistentVolume, PersistentVolumeClaim } from "../kub
 import { propertiesSchema, selectFilterSchema } from "../linstor/model/objects.ts";
 import { bytesOf } from "./logical-volume.ts";
 import { REPLICAS } from "./repair.ts";
+import { TEMPORARY_LABEL } from "./schedule.ts";
 
 export const PROVISIONED_BY = "pv.kubernetes.io/provisioned-by";
 
@@ -78,11 +79,13 @@ export function recordFor(pv: PersistentVolume, claim: PersistentVolumeClaim | u
   const isKept = pv.status?.phase === "Released" && reclaimPolicy === "Retain";
   if (!csi || !claimRef?.uid || !(isBound || isKept)) return undefined;
   const { labels, annotations, ownerReferences } = recordedMetadata((isBound && claim?.metadata) || {});
+  // A mover's claim holds a clone, or half a restore.
+  const isOfPod = ownerReferences || labels?.[TEMPORARY_LABEL];
   return {
     name: pv.metadata?.name ?? "",
     handle: csi.volumeHandle,
     claim: { namespace: claimRef.namespace ?? "", name: claimRef.name ?? "", labels, annotations },
-    unclaimed: isKept ? "Released" : ownerReferences && "Ephemeral",
+    unclaimed: isKept ? "Released" : isOfPod ? "Ephemeral" : undefined,
     storageClass: spec.storageClassName ?? "",
     sizeBytes: bytesOf(spec.capacity?.storage),
     accessModes: spec.accessModes ?? [],

@@ -84,6 +84,8 @@ test("a record says when nobody will want the claim back", () => {
   expect(recordFor(pvIn("Released", "Retain"), undefined).unclaimed).toBe("Released");
   const ownerReferences = [{ kind: "Pod", controller: true }];
   expect(recordFor(pvIn("Bound"), { metadata: { uid: "u", ownerReferences } }).unclaimed).toBe("Ephemeral");
+  const labels = { "zea.piraeus.io/temporary": "true" };
+  expect(recordFor(pvIn("Bound"), { metadata: { uid: "u", labels } }).unclaimed).toBe("Ephemeral");
 });
 
 test("a node with more records than its report holds says so, and stays within an annotation", () => {

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { switchDemotion } from "../../src/decide/integrity/demotion.ts";
 import { newestOf } from "../../src/decide/recovery/freshness.ts";
 import { backendWithRecords, layoutOf, RECOVERING, resourceOfLv } from "../../src/decide/recovery/layout.ts";
 import { judgeReplicated } from "../../src/decide/recovery/replicated.ts";
@@ -164,6 +165,15 @@ test("a layout holds no secret, and nothing that LINSTOR sets by itself", () => 
   });
   expect(of({ volume_definitions: [{ ...volume, flags: ["RESIZE"] }] })).toBeUndefined();
 });
+
+test.for([{}, { "DrbdOptions/Resource/on-suspended-primary-outdated": "force-secondary" }])(
+  "a record from during a split brain has the settings %o from before it",
+  (before) => {
+    const props = { ...before, ...switchDemotion(before, true).override_props };
+    const definition = { name: "pvc-1", flags: [], props, volume_definitions: [{ size_kib: 4 }] };
+    expect(layoutOf({ definition, group: {}, resources: [] }).properties).toEqual(before);
+  },
+);
 
 test("snapshots, metadata and shared pools are left alone", () => {
   const names = ["pvc-1_00000", "pvc-1_00000_snap", "pvc-1_00000_12345", "pvc-1.meta_00000", "pvc-1_00000_left-out-1"];

@@ -13,6 +13,13 @@ const INHERITED = "inherited";
 
 export const isDemotionOff = (props: Properties): boolean => FORMER in props;
 
+/** As they will be once the split brain is over. */
+export function withDemotion(props: Properties): Properties {
+  const { override_props, delete_props = [] } = switchDemotion(props, false) ?? {};
+  const entries = Object.entries({ ...props, ...override_props });
+  return Object.fromEntries(entries.filter(([key]) => !delete_props.includes(key)));
+}
+
 /** The write to a definition with these `props`. Undefined if it is as wanted. */
 export function switchDemotion(props: Properties, isOff: boolean): PropertyChange | undefined {
   const [own, former] = [props[ON_SUSPENDED_PRIMARY], props[FORMER]];

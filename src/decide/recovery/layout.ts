@@ -13,6 +13,7 @@ import { isSecretKey, POOL_BACKEND } from "../../linstor/model/properties.ts";
 import { QUORUM } from "../../linstor/model/quorum.ts";
 import { recordIn } from "../../linstor/model/replica-record.ts";
 import { CSI_DRIVER } from "../../render/names.ts";
+import { withDemotion } from "../integrity/demotion.ts";
 
 /** On a resource definition until its replicas are back, and have found out which is the newest. */
 export const RECOVERING = "Aux/zea.piraeus.io/recovering/v1";
@@ -58,7 +59,7 @@ export function layoutOf({ definition, group, resources }: Placed): Layout | und
     volumes: volumes.length,
     sizeKib: volume.size_kib,
     // LINSTOR and Zea set these again by themselves. Once given by hand, they would stay for good.
-    properties: settingsIn(props, [
+    properties: settingsIn(withDemotion(props), [
       props["Internal/Drbd/QuorumSetBy"] !== "user" && QUORUM,
       Boolean(recordIn(props).paused) && "BalanceResourcesEnabled",
     ]),
