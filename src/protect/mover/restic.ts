@@ -10,6 +10,7 @@ import type { Diagnosis } from "../../reasons/catalogue.ts";
 import { type Clock, sleep } from "../../runtime/clock.ts";
 import { readJson } from "../../runtime/model/json.ts";
 import { redactor } from "../../runtime/model/redact.ts";
+import { openChannel } from "./channel.ts";
 import { explain, wordsOf } from "./errors.ts";
 import { CA_FILE, Failure, PASSWORD, type Progress, type Repository, S3_KEYS, S3_TOKEN } from "./job.ts";
 
@@ -31,8 +32,8 @@ type Options = {
   cwd?: string;
   /** A file descriptor. */
   input?: number;
-  /** Reads the standard output, which then is data and not JSON. */
-  consume?: (output: Readable) => Promise<void>;
+  /** Reads the standard output, which then is data and not JSON. A chunk lasts only until the next is asked for. */
+  consume?: (output: AsyncIterable<Buffer>) => Promise<void>;
 };
 
 /** `last` is the last line of the standard output. */
@@ -107,13 +108,15 @@ export class Restic {
   }
 
   async #once(args: string[], { cwd, input, consume }: Options): Promise<Answer> {
-    const { signal, clock, patienceMs } = this.#around;
+    const { signal, clock, patienceMs, scratch } = this.#around;
     signal.throwIfAborted();
+    const channel = consume && (await openChannel(scratch));
     const child = spawn("restic", ["--json", ...args], {
       cwd,
       env: this.#env,
-      stdio: [input ?? "ignore", "pipe", "pipe"],
+      stdio: [input ?? "ignore", channel?.inlet ?? "pipe", "pipe"],
     });
+    channel?.inlet.destroy();
     const [stdout, stderr] = [child.stdout as Readable, child.stderr as Readable];
     const answer: Answer = { last: "", complaints: [] };
     let trouble: { since: number; why: Diagnosis } | undefined;
@@ -126,6 +129,7 @@ export class Restic {
     };
     const onAbort = (): void => stop(signal.reason);
     signal.addEventListener("abort", onAbort);
+    if (signal.aborted) onAbort();
 
     createInterface({ input: stderr }).on("line", (line) => {
       const words = this.#redact(wordsOf(line));
@@ -150,7 +154,7 @@ export class Restic {
     };
     if (!consume) createInterface({ input: stdout }).on("line", onLine);
 
-    await Promise.all([once(child, "close"), consume?.(stdout).catch(stop)]).finally(() =>
+    await Promise.all([once(child, "close"), channel && consume(channel.chunks).catch(stop)]).finally(() =>
       signal.removeEventListener("abort", onAbort),
     );
     if (givenUp) throw givenUp;
