@@ -115,6 +115,6 @@ export const BACKUP_REASONS = {
   },
   RestoreUnfit: {
     meaning: "The claim or the class does not suit what is to be restored.",
-    remedy: "Delete the claim and the VolumeRestore, and ask again.",
+    remedy: "Fix that, and restore again.",
   },
 } as const;

@@ -5,7 +5,7 @@ import { readdirSync } from "node:fs";
 import { open } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { SCHEDULES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
+import { BACKUPS, SCHEDULES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
 import { timestamp } from "../../src/kube/model/object.ts";
 import { inBatches } from "../../src/sandbox/context.ts";
 import { installProtect } from "../../src/sandbox/protect.ts";
@@ -145,6 +145,16 @@ describe(isReal ? "with the real snapshot controller" : "with a stand-in for the
     await local.deleteClaim("late");
   });
 
+  test("a wrong node is refused before a claim is made, and a namespace without schedules is named", async () => {
+    const admin = (...args) => zea([...args, `--kubeconfig=${local.kubeconfig}`]);
+    expect(await admin("volumes", "restore", "default/db", "--to=lost", "--node=typo")).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining("there is no node typo"),
+    });
+    expect(await local.readClaim("lost")).toBeUndefined();
+    expect((await admin("schedules", "typo")).stdout).toContain("no VolumeSchedule in namespace typo.");
+  });
+
   test("runs that were missed while the controller was dead are made up once", async () => {
     await controller.stop("SIGKILL");
     const past = timestamp(Date.now() - 5 * 365 * 86_400_000);
@@ -178,6 +188,22 @@ describe(isReal ? "with the real snapshot controller" : "with a stand-in for the
     expect(scrape).toContain('zea_schedule_failing{schedule="default/typo"} 1');
     expect(scrape).toContain('zea_schedule_failing{schedule="default/nightly"} 0');
     expect(lacking(/^zea_(schedule|protect)_/, scrape)).toEqual([]);
+  });
+
+  test("a run warns of a misspelt target, and its backup follows when that is corrected", async () => {
+    const ref = { name: "nightly", namespace };
+    const backUpTo = (targetName) =>
+      local.client.patch(SCHEDULES, ref, "merge", {
+        spec: { backup: targetName && { targetName, keep: { last: 1 } } },
+      });
+    const targets = async () => (await local.client.list(BACKUPS, { namespace })).map(({ spec }) => spec.targetName);
+    await backUpTo("typo");
+    const { stdout } = await asTeam("schedules", "run", "default/nightly");
+    expect(stdout).toMatch(/backup is not done yet.*warning: The BackupTarget typo is not ready/s);
+    await backUpTo("right");
+    await poll(targets).toEqual(["right", "right"]);
+    await backUpTo(null);
+    await poll(async () => [await targets(), (await snapshots()).length]).toEqual([[], 4]);
   });
 
   test("with the schedule and every claim deleted, the snapshots stay and give the namespace back", async () => {

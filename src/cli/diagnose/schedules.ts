@@ -51,11 +51,12 @@ async function list(
   const now = new Date();
   const report = { schedules: listSchedules(found, now), unseen: [] };
   const isFailing = report.schedules.some(({ reason }) => reason);
-  present(flags, report, isFailing, (screen) => draw(screen, report.schedules, now));
+  present(flags, report, isFailing, (screen) => draw(screen, report.schedules, now, namespace));
 }
 
-function draw(screen: Screen, entries: ScheduleEntry[], now: Date): void {
-  if (entries.length === 0) return void screen.paragraph("There is no VolumeSchedule.");
+function draw(screen: Screen, entries: ScheduleEntry[], now: Date, namespace: string | undefined): void {
+  if (entries.length === 0)
+    return void screen.paragraph(`There is no VolumeSchedule${namespace ? ` in namespace ${namespace}` : ""}.`);
   const timeLeft = (time: string): string =>
     Date.parse(time) > now.getTime() ? `in ${ageText(now.toISOString(), new Date(time))}` : "due";
   screen.table(
@@ -115,7 +116,14 @@ async function run(
       return phase === "Running" ? "an earlier run is finishing" : "waiting for zea-protect-controller to begin";
     if (phase === "Running") return waitingFor ?? `taking snapshots of ${counted(claims, "claim")}`;
     Object.assign(report, { time: lastScheduleTime, claims, failures });
-    if (phase === "Succeeded") return { code: EXIT.done, message: `Took a snapshot of ${counted(claims, "claim")}.` };
+    if (phase === "Succeeded") {
+      const lines = [`Took a snapshot of ${counted(claims, "claim")}.`];
+      if (schedule.spec.backup) {
+        lines.push(`The backup is not done yet; see \`kubectl get volumebackups -n ${target.namespace}\`.`);
+        if (ready?.status === "False") lines.push(`warning: ${ready.message}`);
+      }
+      return { code: EXIT.done, message: lines.join("\n") };
+    }
     const lines = failures.map(({ claim, message }) => `  ${claim ? `${claim}: ` : ""}${message}`);
     return { code: EXIT.failed, message: ["error: the run failed", ...lines].join("\n") };
   }

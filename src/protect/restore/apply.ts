@@ -47,6 +47,9 @@ export async function checkRestores(
     async ({ claim, order }) => {
       const name = claim.spec?.storageClassName ?? "";
       if (classes && !classes.has(name)) throw new Error(`there is no StorageClass ${name}; give another with --class`);
+      const node = order?.spec.into?.nodeName;
+      if (node && !(await unlessForbidden(client.get(kinds.Node, { name: node }))))
+        throw new Error(`there is no node ${node}; \`kubectl get nodes\` lists them`);
       await client.create(claim, { dryRun: true });
       if (!order) return;
       await client.create(order, { dryRun: true }).catch((error: unknown) => {
