@@ -201,3 +201,20 @@ test("a replica whose disk is removed by hand connects anew, and so gets its vot
   await byHand.removeDisk("by-hand", "node-4");
   await expect.poll(() => verbs.filter((verb) => verb === "connect")).toHaveLength(2);
 });
+
+test("the mark of such a replica is not sent again if only LINSTOR's answer was lost", async () => {
+  await cluster.restartOperator(brisk);
+  await claim("unanswered", { tieBreaker: "node-4" });
+  const byHand = new LinstorClient({ urls: cluster.linstor.url });
+  onTestFinished(() => byHand.close());
+  await byHand.addDisk("unanswered", "node-4", "files");
+  await expect.poll(() => disks("unanswered")).toHaveLength(3);
+  await resyncs(cluster);
+  const path = /unanswered\/resources\/node-4$/;
+  onTestFinished(cluster.linstor.inject({ method: "PUT", path, effect: "error", afterTakingEffect: true }));
+  const changes = () => cluster.linstor.writes.filter((one) => path.test(one.path)).map(({ body }) => body);
+  await byHand.removeDisk("unanswered", "node-4");
+  await expect.poll(() => changes().some((body) => body.delete_props?.length)).toBe(true);
+  await resyncs(cluster);
+  expect(changes().filter((body) => !body.delete_props?.length)).toHaveLength(1);
+});

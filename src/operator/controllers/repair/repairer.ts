@@ -131,11 +131,12 @@ export class Repairer {
     const { linstor, log, signal } = this.#context;
     for (const replica of this.#unmarked) {
       const { name, node } = replica;
-      const isDiskless = this.#volumes?.get(name)?.replicas.some((one) => one.node === node && !one.diskful);
+      const now = this.#volumes?.get(name)?.replicas.find((one) => one.node === node);
+      // LINSTOR stores the mark before it asks the satellites, so a call that fails may have worked.
+      this.#stale.add(name);
       try {
-        if (isDiskless) await markFormerDisk(linstor.client, name, node, { signal });
+        if (now && !now.diskful && !now.hadDisk) await markFormerDisk(linstor.client, name, node, { signal });
         this.#unmarked.delete(replica);
-        this.#stale.add(name);
       } catch (error) {
         signal.throwIfAborted();
         log.warn({ volume: name, node, error: messageOf(error) }, "cannot mark a replica that has given up its disk");
