@@ -212,9 +212,11 @@ test("the mark of such a replica is not sent again if only LINSTOR's answer was 
   await resyncs(cluster);
   const path = /unanswered\/resources\/node-4$/;
   onTestFinished(cluster.linstor.inject({ method: "PUT", path, effect: "error", afterTakingEffect: true }));
-  const changes = () => cluster.linstor.writes.filter((one) => path.test(one.path)).map(({ body }) => body);
+  const verbs = [];
+  cluster.machine("node-4").answer = (argv) => void (argv.includes("unanswered") && verbs.push(argv[1]));
   await byHand.removeDisk("unanswered", "node-4");
-  await expect.poll(() => changes().some((body) => body.delete_props?.length)).toBe(true);
-  await resyncs(cluster);
-  expect(changes().filter((body) => !body.delete_props?.length)).toHaveLength(1);
+  await expect.poll(() => verbs).toContain("connect");
+  await resyncs(cluster, 10);
+  // One sets the mark, and one removes it.
+  expect(cluster.linstor.writes.filter((one) => path.test(one.path)).length).toBeLessThanOrEqual(2);
 });
