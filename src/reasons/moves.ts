@@ -53,7 +53,7 @@ export const MOVE_REASONS = {
   },
   SwitchingVolume: {
     meaning: "The PersistentVolume is being replaced by one for the new node. The claim is `Lost` for a moment.",
-    message: "It is switching to {to}.",
+    message: "It is switching to {to}. The event ClaimLost from Kubernetes is expected, and no data is lost.",
     remedy: "Wait. If it lasts, check that zea-local-controller runs.",
   },
   ProvingCopy: {
@@ -65,6 +65,11 @@ export const MOVE_REASONS = {
     meaning: "The move is complete.",
     message: "It has moved from {from} to {to}.",
     remedy: "Nothing is left to do.",
+  },
+  CancellingMove: {
+    meaning: "The move is being called off. The copy stays until the old volume is known to be there.",
+    message: "The move is being called off, and waits for {from} to confirm that it has the volume.",
+    remedy: "Wait.",
   },
   MoveCancelled: {
     meaning: "The move was called off before the switch.",

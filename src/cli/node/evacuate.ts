@@ -7,7 +7,7 @@ import { kinds } from "../../kube/resources.ts";
 import { counted } from "../../runtime/model/words.ts";
 import type { Run } from "../volumes/command.ts";
 import { carryOut } from "../volumes/local-move.ts";
-import { describePlan, entryOf, planLocalMoves } from "../volumes/local-move-plan.ts";
+import { describePlans, entryOf, planLocalMoves } from "../volumes/local-move-plan.ts";
 import { answerTo, confirm, type Ending, EXIT } from "./dialogue.ts";
 import { remove } from "./remove.ts";
 import { Session } from "./session.ts";
@@ -34,7 +34,7 @@ export async function evacuate(run: Run<{ moveLocal?: boolean }>, name: string):
 
   const plans = await planLocalMoves(client, all, local);
   report.plan = plans.map(entryOf);
-  for (const plan of plans) progress.say(describePlan(plan));
+  for (const line of describePlans(plans)) progress.say(line);
   const movable = plans.filter(({ refusal }) => !refusal);
   const moved = movable.length > 0 ? ((await confirm(flags)) ?? (await carryOut(run, movable))) : undefined;
   if (moved && moved.code !== EXIT.done) return moved;

@@ -1,10 +1,11 @@
 /** What the local controller would do about some volumes, as a command works it out and shows it. */
-import { copyNameFor, MOVE_FROM, MOVE_TO, moveRecordOf } from "../../api/local-move.ts";
+import { copyNameFor, MOVE_FROM, MOVE_TO, MOVING, moveRecordOf } from "../../api/local-move.ts";
 import { homeOf, isLocalDriver, localNames } from "../../api/local-names.ts";
 import { bytesOf, isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
 import { claimOf } from "../../decide/volumes/local.ts";
 import { sizeText } from "../../diagnose/words.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { conditionOf } from "../../kube/model/conditions.ts";
 import { kinds } from "../../kube/resources.ts";
 import { handleOf } from "../../local/controller/lookup.ts";
 import type { Claim, Pv } from "../../local/controller/objects.ts";
@@ -12,6 +13,7 @@ import { Volumes } from "../../local/controller/volumes.ts";
 import { type Departure, destinationsFor, whyNotMovable } from "../../local/move/controller/destination.ts";
 import { hasController, readUsers, type Users } from "../../local/move/controller/users.ts";
 import { type Diagnosis, diagnosis } from "../../reasons/catalogue.ts";
+import { MOVE_TROUBLES } from "../../reasons/moves.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { counted, some } from "../../runtime/model/words.ts";
 
@@ -126,6 +128,27 @@ export function describePlan(plan: LocalPlan): string {
   ]
     .filter(Boolean)
     .join(" ");
+}
+
+export function describePlans(plans: LocalPlan[]): string[] {
+  const note = 'At the switch, Kubernetes warns "ClaimLost: Data on the volume is lost!". That is expected: none is.';
+  return [...plans.map(describePlan), ...(plans.some(({ refusal }) => !refusal) ? [note] : [])];
+}
+
+/** What to know before these moves are called off. It throws if they have to go on. */
+export function describeCallOff(plans: LocalPlan[]): string[] {
+  const late = plans.find(({ phase }) => phase && !["Copying", "Stopping", "Cancelled"].includes(phase));
+  if (late) throw new Error(`${nameOf(late)} has switched to ${late.to} already; let that end, and then move it back`);
+  const lines = plans.map(
+    (plan) => `${nameOf(plan)} stays on ${plan.from}${plan.phase ? ", and its copy is removed" : ""}.`,
+  );
+  const [ahead] = plans.flatMap(({ users, to }) => users.otherVolumes.filter((pv) => to && homeOf(pv) === to));
+  if (!ahead || plans.every(({ phase }) => phase === "Cancelled")) return lines;
+  const apart = `pod also uses ${claimOf(ahead)}, which has moved already`;
+  // A move that cannot follow has to end before either volume can be moved again.
+  const isStuck = plans.some(({ claim }) => MOVE_TROUBLES.includes(conditionOf(claim, MOVING, "True")?.reason ?? ""));
+  if (!isStuck) throw new Error(`its ${apart}, so it has to follow`);
+  return [...lines, `Its ${apart}. The pod cannot start until you move one of the two to the other's node.`];
 }
 
 /** For `-o json`. */

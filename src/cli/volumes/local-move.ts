@@ -4,7 +4,6 @@ import { copyNameFor, MOVE_FROM, MOVE_LABEL, MOVE_TO, MOVING, moveReportOf } fro
 import { homeOf, isLocalDriver } from "../../api/local-names.ts";
 import { type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { logicalVolumesOf } from "../../cluster/kinds.ts";
-import { claimOf } from "../../decide/volumes/local.ts";
 import { type KubeClient, unlessAbsent } from "../../kube/client.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { kinds } from "../../kube/resources.ts";
@@ -12,7 +11,15 @@ import type { Pv } from "../../local/controller/objects.ts";
 import { confirm, type Ending, EXIT, follow } from "../node/dialogue.ts";
 import { startMeter } from "../operation.ts";
 import type { Run } from "./command.ts";
-import { describePlan, entryOf, type LocalPlan, nameOf, planLocalMoves } from "./local-move-plan.ts";
+import {
+  describeCallOff,
+  describePlan,
+  describePlans,
+  entryOf,
+  type LocalPlan,
+  nameOf,
+  planLocalMoves,
+} from "./local-move-plan.ts";
 
 export type MoveFlags = { from?: string; to?: string; cancel?: boolean };
 
@@ -31,7 +38,7 @@ export async function moveLocalVolume(run: Run<MoveFlags>, all: Pv[], pv: Pv): P
   if (elsewhere) throw new Error(`${nameOf(elsewhere)} is being moved to ${elsewhere.to}; wait, or use --cancel`);
   run.report.plan = plans.map(entryOf);
   if (own.refusal && !own.isAsked) throw new Error(`${describePlan(own)} ${own.refusal.remedy}`);
-  for (const plan of plans) run.progress.say(describePlan(plan));
+  for (const line of describePlans(plans)) run.progress.say(line);
   const isAsked = plans.every((plan) => plan.isAsked);
   return (isAsked && !run.flags.dryRun ? undefined : await confirm(run.flags)) ?? carryOut(run, plans);
 }
@@ -45,11 +52,7 @@ export async function carryOut(run: Run, plans: LocalPlan[]): Promise<Ending> {
 async function callOff(run: Run, all: LocalPlan[]): Promise<Ending> {
   const plans = all.filter(({ phase, isAsked }) => phase || isAsked);
   if (plans.length === 0) return { code: EXIT.done, message: "It is not being moved." };
-  const late = plans.find(({ phase }) => phase && !["Copying", "Stopping", "Cancelled"].includes(phase));
-  if (late) throw new Error(`${nameOf(late)} has switched to ${late.to} already; let that end, and then move it back`);
-  const ahead = plans.flatMap(({ users, to }) => users.otherVolumes.filter((pv) => to && homeOf(pv) === to));
-  if (ahead[0]) throw new Error(`its pod also uses ${claimOf(ahead[0])}, which has moved already, so it has to follow`);
-  for (const plan of plans) run.progress.say(`${nameOf(plan)} stays on ${plan.from}, and its copy is removed.`);
+  for (const line of describeCallOff(plans)) run.progress.say(line);
   const ending = await confirm(run.flags);
   if (ending) return ending;
   for (const plan of plans) await annotate(run.connection.client, plan);

@@ -9,6 +9,7 @@ import {
   moveReportText,
 } from "../../../src/api/local-move.ts";
 import { localNames } from "../../../src/api/local-names.ts";
+import { describeCallOff } from "../../../src/cli/volumes/local-move-plan.ts";
 import { GIVE_UP_STOP_MS, nextStep } from "../../../src/local/move/controller/plan.ts";
 import { isStranded } from "../../../src/local/move/controller/pods.ts";
 import { savedCopyOf, successorOf } from "../../../src/local/move/controller/switch.ts";
@@ -93,6 +94,15 @@ describe("the next step of a move", () => {
       { why: { reason: "MoveStalled", message: expect.stringContaining("something else has it mounted") } },
       { phase: "Copying", round: 2 },
     ]);
+  });
+  test("warns of a move that is being called off only if the old node has a problem", () => {
+    const reasonWith = (problem) =>
+      nextStep({
+        record: { phase: "Cancelled", round: 1, from: "a" },
+        source: { report: {}, nodeExists: true, problem },
+        copy: { report: {}, isMade: true },
+      }).why.reason;
+    expect([undefined, "broken"].map(reasonWith)).toEqual(["CancellingMove", "MoveStalled"]);
   });
   test("stops the pods at most three times", () => always("beginStop", ({ record }) => record.round <= 3));
 });
@@ -219,4 +229,23 @@ describe("pods", () => {
       false,
     ]);
   });
+});
+
+test("a volume whose pod's other volume has gone ahead is called off only if it cannot follow", () => {
+  const onB = { key: "topology.topolvm.io/node", operator: "In", values: ["b"] };
+  const pvOf = (name) => ({
+    metadata: { name },
+    spec: {
+      claimRef: { namespace: "shop", name },
+      csi: { driver: "topolvm.io" },
+      nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions: [onB] }] } },
+    },
+  });
+  const callOff = (reason) => {
+    const claim = { status: { conditions: [{ type: "Moving", status: "True", reason }] } };
+    const users = { otherVolumes: [pvOf("wal")] };
+    return describeCallOff([{ pv: pvOf("db"), claim, users, from: "a", to: "b", phase: "Copying" }]).join(" ");
+  };
+  expect(() => callOff("CopyingVolume")).toThrow("shop/wal, which has moved already, so it has to follow");
+  for (const reason of ["TooManyStops", "MoveStalled"]) expect(callOff(reason)).toContain("The pod cannot start until");
 });

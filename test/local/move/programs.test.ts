@@ -148,9 +148,22 @@ describeRoot("moving a local volume", needs.mounts, () => {
     const wrong = await run("volumes", "move", "db", "--to=c", "--yes");
     expect([wrong.code, wrong.stderr]).toEqual([1, expect.stringContaining("node c does not exist")]);
 
+    const spec = {
+      ...{ accessModes: ["ReadWriteOnce"], capacity: { storage: "1Gi" } },
+      claimRef: { namespace: "default", name: "replicated" },
+      csi: { driver: "linstor.csi.linbit.com", volumeHandle: "replicated" },
+    };
+    await local.client.create({ apiVersion: "v1", kind: "PersistentVolume", metadata: { name: "replicated" }, spec });
+    expect((await run("volumes", "move", "replicated", "--to=b")).stderr).toContain("its replicas, give --from NODE");
+    await remove(PV, "replicated");
+
     const { code, stdout, stderr } = await run("volumes", "move", "db", "--yes");
     expect([code, stderr, stdout]).toEqual([0, "", expect.stringContaining("default/db: It has moved from a to b.")]);
+    expect(stdout).toMatch(/ClaimLost.*expected/);
     const pv = await expectMoved("db", before, await writer.left);
+    await expect
+      .poll(async () => (await local.tryKubectl(["get", "events", "--namespace=default"])).stdout)
+      .toMatch(/SwitchingVolume.*ClaimLost.*no data is lost/);
     expect([pv.metadata.labels, pv.spec.mountOptions]).toEqual([{ team: "shop" }, ["noatime"]]);
     expect((await local.readClaim("db")).metadata.annotations[MOVE_FROM]).toBeUndefined();
 
@@ -211,6 +224,20 @@ describeRoot("moving a local volume", needs.mounts, () => {
     await says("second", "Moved");
     await expectMoved("first", first, await writer.left);
     await expectMoved("second", second, other);
+  });
+
+  test("for a claim without a pod, a tainted node is taken only if it is named", async () => {
+    await filled("idle");
+    const taint = (taints) => local.client.patch(kinds.Node, { name: "b" }, "merge", { spec: { taints } });
+    await taint([{ key: "gpu", effect: "NoSchedule" }]);
+    try {
+      const chosen = await run("volumes", "move", "idle", "--dry-run");
+      expect([chosen.code, chosen.stderr]).toEqual([1, expect.stringContaining("node b has the taint gpu:NoSchedule")]);
+      expect((await run("volumes", "move", "idle", "--to=b", "--dry-run")).stdout).toContain("moves from a to b");
+    } finally {
+      await taint(null);
+      await local.deleteClaim("idle");
+    }
   });
 
   async function survivesKills(name, rounds) {

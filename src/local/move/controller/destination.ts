@@ -8,7 +8,7 @@ import { type Diagnosis, diagnosis } from "../../../reasons/catalogue.ts";
 import { some } from "../../../runtime/model/words.ts";
 import { Placement } from "../../controller/placement.ts";
 import type { Volumes } from "../../controller/volumes.ts";
-import { isEphemeralIn, type Users, whyPodsCannotRun } from "./users.ts";
+import { isEphemeralIn, type Users, whyLaterPodsMayNotRun, whyPodsCannotRun } from "./users.ts";
 
 export type Departure = {
   pv: PersistentVolume;
@@ -72,7 +72,12 @@ export function destinationsFor(
     const deviceClass = classOn(name, departure);
     const alike = departures.filter((other) => classOn(name, other) === deviceClass);
     const bytes = alike.reduce((sum, { source }) => sum + currentBytesOf(source), promised.get(name) ?? 0);
-    return capacity.refusal(name, deviceClass, bytes) ?? whyPodsCannotRun(users, node, (other) => nodes.get(other));
+    const isGuess = !wanted && users.pods.length === 0;
+    return (
+      capacity.refusal(name, deviceClass, bytes) ??
+      whyPodsCannotRun(users, node, (other) => nodes.get(other)) ??
+      (isGuess ? whyLaterPodsMayNotRun(node, nodes.get(from ?? "")) : undefined)
+    );
   }
 
   // A volume of the same pod that has gone ahead leaves no choice.

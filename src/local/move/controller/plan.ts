@@ -90,8 +90,7 @@ export function nextStep(facts: Facts): Step {
       // Even half a copy is worth keeping until the old volume is known to be there.
       if (!copy.isMade || source.report.released) return { act: "discardCopy" };
       if (!source.nodeExists) return keepBoth(`node ${from} no longer exists, and the copy may be incomplete`);
-      return stalled(
-        source.problem ?? source.report.problem ?? `node ${from} has yet to confirm that it has the volume`,
-      );
+      if (source.problem || source.report.problem) return stalled(source.problem ?? source.report.problem ?? "");
+      return { act: "wait", why: diagnosis("CancellingMove", { from }) };
   }
 }

@@ -85,3 +85,13 @@ export function whyPodsCannotRun(
   );
   return bound && `its pod also uses the claim ${bound.spec?.claimRef?.name}, which node ${name} cannot reach`;
 }
+
+/** For a claim that no pod uses now. Its next pod may tolerate no more than the old node's taints. */
+export function whyLaterPodsMayNotRun(node: Stored<Node>, home: Node | undefined): string | undefined {
+  const known = (home?.spec?.taints ?? []).map(({ key, value, effect }) => ({ key, value, effect }));
+  const [taint] = untoleratedTaints(node, known);
+  return (
+    taint &&
+    `node ${node.metadata.name} has the taint ${formatTaint(taint)}, and the claim has no pod that shows it to be tolerated (name that node to use it anyway)`
+  );
+}

@@ -40,3 +40,23 @@ export async function blockDeviceOf({ manager }: Job, id: string): Promise<Block
   const sectorBytes = Number(await readFile(`/sys/dev/block/${number}/queue/logical_block_size`, "utf8"));
   return { path, number, bytes: await deviceBytes(number), sectorBytes };
 }
+
+/**
+ * Does `work` once it has a slot, which can take hours behind other volumes. So a job that is aborted leaves the queue at
+ * once, and one whose pods may be down already does not join it.
+ */
+export function inItsTurn<T>(job: Job, work: () => Promise<T>): Promise<T> {
+  const { signal } = job;
+  const arePodsWaiting = job.own().fenced && !job.peer().sealed;
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const leave = (): void => reject(signal.reason);
+    const begin = async (): Promise<T> => {
+      signal.removeEventListener("abort", leave);
+      signal.throwIfAborted();
+      return work();
+    };
+    signal.addEventListener("abort", leave);
+    (arePodsWaiting ? begin() : job.inSlot(begin)).then(resolve, reject);
+  });
+}

@@ -4,7 +4,7 @@ import { messageOf } from "../../../runtime/errors.ts";
 import { deviceBytes } from "../../mount-table.ts";
 import { Disk, Layout } from "./disk.ts";
 import { holdUnused } from "./fence.ts";
-import { type BlockDevice, blockDeviceOf, type Job } from "./job.ts";
+import { type BlockDevice, blockDeviceOf, inItsTurn, type Job } from "./job.ts";
 import { Link, OP } from "./link.ts";
 import { digestOfDisk, EVERYTHING, type OnProgress, type Passed, type Selection, Sender } from "./transfer.ts";
 import { countersOf, type Pass, type WriteLog } from "./write-log.ts";
@@ -113,8 +113,7 @@ async function copyUntilSealed(job: Job, { device, disk, link, changes }: Sessio
 
   // After a restart the pods may be waiting already. The first pass reads both volumes in full.
   if (await finishIfStopped()) return;
-  await job.inSlot(async () => {
-    signal.throwIfAborted();
+  await inItsTurn(job, async () => {
     await changes.start();
     await catchUp();
     await verify();
@@ -145,7 +144,7 @@ export async function proveVolume(job: Job): Promise<void> {
   const device = await blockDeviceOf(job, job.record.sourceId);
   await job.report({ problem: undefined });
   const disk = await Disk.open(device.path, new Layout(device.bytes), "read");
-  const proof = await job.inSlot(() => digestOfDisk(disk, progressOf(job), job.signal)).finally(() => disk.close());
+  const proof = await inItsTurn(job, () => digestOfDisk(disk, progressOf(job), job.signal)).finally(() => disk.close());
   await job.report({ proof });
 }
 
