@@ -62,8 +62,7 @@ async function move(run: Run, claim: string): Promise<Ending> {
   const pv = ours.some(homeOf) ? volumeNamed(ours, claim, "volume") : undefined;
   if (pv && homeOf(pv)) return moveLocalVolume(run, all, pv);
   const { from = null, to = null, cancel } = run.flags;
-  if (!from && !cancel)
-    throw new Error(`${claim} is no local volume; to move one of its replicas, give --from NODE`);
+  if (!from && !cancel) throw new Error(`${claim} is no local volume; to move one of its replicas, give --from NODE`);
   return change(run, claim, { [MOVE_FROM]: from, [MOVE_TO]: to }, (volume) => !disksOf(volume).includes(from ?? ""));
 }
 
