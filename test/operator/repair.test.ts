@@ -188,33 +188,32 @@ test("copies that end before the pools' figures show them fill no pool past 85%"
   expect(names.filter((name) => disks(name).includes(fullest))).toHaveLength(2);
 });
 
-test("a replica whose disk is removed by hand connects anew, and so gets its vote back", async () => {
+/** On whichever three nodes the tests above have left. `verbs` are those of drbdsetup on the third. */
+async function withThirdDisk(name) {
   await cluster.restartOperator(brisk);
-  await claim("by-hand", { tieBreaker: "node-4" });
+  const [first, second, node] = cluster.linstor.world.nodes.all().map((one) => one.name);
+  await claim(name, { replicas: [first, second], tieBreaker: node });
   const byHand = new LinstorClient({ urls: cluster.linstor.url });
   onTestFinished(() => byHand.close());
-  await byHand.addDisk("by-hand", "node-4", "files");
-  await expect.poll(() => disks("by-hand")).toHaveLength(3);
+  await byHand.addDisk(name, node, "files");
+  await expect.poll(() => disks(name)).toHaveLength(3);
   await resyncs(cluster);
   const verbs = [];
-  cluster.machine("node-4").answer = (argv) => void (argv.includes("by-hand") && verbs.push(argv[1]));
-  await byHand.removeDisk("by-hand", "node-4");
+  cluster.machine(node).answer = (argv) => void (argv.includes(name) && verbs.push(argv[1]));
+  return { node, verbs, removeDisk: () => byHand.removeDisk(name, node) };
+}
+
+test("a replica whose disk is removed by hand connects anew, and so gets its vote back", async () => {
+  const { verbs, removeDisk } = await withThirdDisk("by-hand");
+  await removeDisk();
   await expect.poll(() => verbs.filter((verb) => verb === "connect")).toHaveLength(2);
 });
 
 test("the mark of such a replica is not sent again if only LINSTOR's answer was lost", async () => {
-  await cluster.restartOperator(brisk);
-  await claim("unanswered", { tieBreaker: "node-4" });
-  const byHand = new LinstorClient({ urls: cluster.linstor.url });
-  onTestFinished(() => byHand.close());
-  await byHand.addDisk("unanswered", "node-4", "files");
-  await expect.poll(() => disks("unanswered")).toHaveLength(3);
-  await resyncs(cluster);
-  const path = /unanswered\/resources\/node-4$/;
+  const { node, verbs, removeDisk } = await withThirdDisk("unanswered");
+  const path = new RegExp(`unanswered/resources/${node}$`);
   onTestFinished(cluster.linstor.inject({ method: "PUT", path, effect: "error", afterTakingEffect: true }));
-  const verbs = [];
-  cluster.machine("node-4").answer = (argv) => void (argv.includes("unanswered") && verbs.push(argv[1]));
-  await byHand.removeDisk("unanswered", "node-4");
+  await removeDisk();
   await expect.poll(() => verbs).toContain("connect");
   await resyncs(cluster, 10);
   // One sets the mark, and one removes it.
