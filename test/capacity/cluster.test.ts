@@ -4,6 +4,7 @@ import { SUMMARY_ANNOTATION, summaryOf } from "../../src/api/claim-summary.ts";
 import { aggregatedRoles } from "../../src/install/team-access.ts";
 import { kinds } from "../../src/kube/resources.ts";
 import { useLocal } from "../local/support.ts";
+import { lacking } from "../monitoring/queries.ts";
 import { brisk, configuration, metric, resyncs, settled, storageCluster } from "../operator/support.ts";
 import { until, useCluster } from "../support/cluster.ts";
 import { zea } from "../support/programs.ts";
@@ -84,6 +85,8 @@ describe("replicated volumes", () => {
     });
     await expect.poll(() => metric(cluster.operator(), "zea_pool_promised_bytes", "node-1")).toBe(120 * GiB);
     await expect.poll(() => metric(cluster.operator(), "zea_namespace_footprint_bytes", "shop")).toBe(44 * GiB);
+    const scrape = async () => (await fetch(cluster.operator().metricsUrl)).text();
+    await expect.poll(async () => lacking(/^zea_node_loss_/, await scrape())).toEqual([]);
   });
 
   test("with only `view`, a team sees what an administrator sees of its namespace, and nothing else", async () => {

@@ -249,11 +249,14 @@ describe("after install", () => {
 
     const urls = [...local.map(({ metricsUrl }) => metricsUrl), `${agent.url}/metrics`];
     const scrape = async () => [ofOperator, ...(await Promise.all(urls.map(read)))].join("\n");
-    // Those that are left out have series only in the tests of schedules and of split brains, which look them up.
+    // Those that are left out have series only in the tests of schedules, split brains and capacity, which look them up.
     await expect
-      .poll(async () => lacking(/^(zea|topolvm)_(?!schedule_|protect_|volume_inconsistent)/, await scrape()), {
-        interval: 250,
-      })
+      .poll(
+        async () => lacking(/^(zea|topolvm)_(?!schedule_|protect_|volume_inconsistent|node_loss_)/, await scrape()),
+        {
+          interval: 250,
+        },
+      )
       .toEqual([]);
     expect(await scrape()).toContain('zea_rollout_phase{phase="Complete"} 1');
   });
