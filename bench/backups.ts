@@ -69,7 +69,7 @@ async function* run({ dist, small, progress }: Bench): AsyncIterable<Row> {
       const { code, verdict, stderr } = await startMover({ restic, mover: join(dist, "mover.js"), folder, keys, job })
         .ended;
       if (code !== 0) throw new Error(stderr);
-      snapshot = verdict.backup?.snapshot;
+      snapshot = verdict.backup?.snapshot ?? snapshot;
     }
     const engine = (script: string): Promise<string> => {
       const env = { ...process.env, ...keys, RESTIC_REPOSITORY: other, RESTIC_CACHE_DIR: join(folder, randomUUID()) };
@@ -92,14 +92,19 @@ async function* run({ dist, small, progress }: Bench): AsyncIterable<Row> {
       const time = await secondsFor(action);
       return { time, CPU: childrenCpuSeconds(process.pid) - before };
     }
+    /** Memory that has just been freed is quicker to get, so each side runs once before it is timed. */
+    async function warm(action: () => Promise<unknown>): Promise<Cost> {
+      await timed(action);
+      return timed(action);
+    }
     const result = {
       backup: {
         zea: await timed(() => move({ do: "backup", from, identity })),
         engine: await timed(() => engine(save)),
       },
       restore: {
-        zea: await timed(() => move({ do: "restore", snapshot, to, verify: false })),
-        engine: await timed(() => engine(`${load}; sync --file-system "$2"`)),
+        zea: await warm(() => move({ do: "restore", snapshot, to, verify: false })),
+        engine: await warm(() => engine(`${load}; sync --file-system "$2"`)),
       },
     };
     fs.rmSync(folder, { recursive: true });
