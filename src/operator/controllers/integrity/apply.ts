@@ -3,6 +3,7 @@ import { isListed, output, type Run } from "../../../cluster/disks/devices.ts";
 import { switchDemotion } from "../../../decide/integrity/demotion.ts";
 import { faultOf, type Pass } from "../../../decide/integrity/jobs.ts";
 import type { Snapshot, View } from "../../../decide/integrity/view.ts";
+import { lvNameOf } from "../../../decide/recovery/layout.ts";
 import { unlessAbsent } from "../../../kube/client.ts";
 import type { Happening } from "../../../kube/events.ts";
 import type { PersistentVolume } from "../../../kube/model/types.generated.ts";
@@ -28,7 +29,7 @@ async function takeSnapshot(context: Context, run: Run, resource: string, snapsh
   const backend = pools.find((one) => one.storage_pool_name === pool)?.props[POOL_BACKEND];
   if (!backend) throw new Error(`LINSTOR has no pool ${pool} on ${node}`);
   const [group] = backend.split("/");
-  for (const origin of volumes.map((volume) => `${resource}_${String(volume).padStart(5, "0")}`)) {
+  for (const origin of volumes.map((volume) => lvNameOf(resource, volume))) {
     if (kind === "ZFS") {
       const target = `${backend}/${origin}@${name}`;
       if (!(await isListed(run, "snapshots", target))) await output(run, ["zfs", "snapshot", target]);
