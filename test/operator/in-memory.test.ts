@@ -104,6 +104,8 @@ function evacuation(version = "1.35.3") {
     client: { list: async () => [], patch: async (_resource, _target, _type, patch) => ({ ...cluster, ...patch }) },
     machines: { hold() {} },
     attempts: new Map(),
+    // No watch is started, so the volumes are listed.
+    signal: AbortSignal.abort(),
     store: new Map(),
     options: { resyncMs: 60_000 },
     clock: systemClock,
@@ -320,7 +322,7 @@ test("an evacuation that waits for its turn says which volumes it will delete", 
     attempts: new Map(),
     machines: { hold: async () => true },
     options: { resyncMs: 1_000 },
-    signal: new AbortController().signal,
+    signal: AbortSignal.abort(),
   };
   await removeNode(stage, { name: "node-1", cluster }, { action: "Evacuate", cause: "Requested" });
   const { phase, remaining } = records.get("node-1").removal;
