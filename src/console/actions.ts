@@ -1,6 +1,6 @@
 /**
  * What the page can ask for. An action is either a command of `zea`, which is run as it is shown, or a patch that
- * `kubectl` would send as well. So an action has no checks or effects of its own.
+ * `kubectl` would send as well. None goes by the page's reading of the cluster, which may be old.
  */
 import * as z from "zod";
 import { bytesOf } from "../api/logical-volume.ts";
@@ -13,7 +13,6 @@ import { missingRights, type Right } from "../kube/rights.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { shellWord } from "../runtime/model/words.ts";
 import type { Host, RunOptions } from "./host.ts";
-import type { Look } from "./look.ts";
 
 const name = z.string().refine(isDnsSubdomain, "write a name in lower case, with letters, digits, - and . only");
 const claim = { namespace: name, claim: name };
@@ -69,32 +68,36 @@ export async function denialsIn({ source }: Host, namespace: string | undefined)
 }
 
 type Patch = { resource: Resource<unknown>; target: Target; body: object; effect: string };
-/** `confirm` is what the user has to type, since it destroys data. */
-type Deed = ({ zea: string[] } | { patch: Patch }) & { confirm?: string | undefined };
+/** With `guard`, the command goes on only if it destroys nothing. Without one, `confirm` is always asked for. */
+type Invocation = { zea: string[]; guard?: string };
+/** `confirm` is what the user has to type before data is destroyed. */
+type Deed = (Invocation | { patch: Patch }) & { confirm?: string };
+
+/** The exit code of a command that its guard has stopped. */
+const UNCONFIRMED = 2;
 
 const flag = (option: string, value: string | undefined): string[] => (value ? [`--${option}=${value}`] : []);
 
-function deedOf(asked: Action, { volumes }: Look): Deed {
+async function deedOf({ source }: Host, asked: Action): Promise<Deed> {
   const label = "claim" in asked ? `${asked.namespace}/${asked.claim}` : "";
-  const volume = volumes.find((one) => one.claim === label);
   switch (asked.action) {
     case "snapshot":
       return { zea: ["volumes", "snapshot", label, ...flag("name", asked.name)] };
     case "restore":
       return { zea: ["volumes", "restore", label, `--${asked.copy}`, `--to=${asked.to}`] };
     case "grow": {
-      if (volume && bytesOf(asked.size) <= volume.sizeBytes)
-        throw new Error(`size: ${label} is that large already; a volume can only grow`);
       const target = { namespace: asked.namespace, name: asked.claim };
+      const { spec, status } = (await source.client.get(CLAIMS, target)) ?? {};
+      const sizes = [spec?.resources?.requests?.storage, status?.capacity?.storage];
+      if (sizes.some((size) => bytesOf(asked.size) <= bytesOf(size)))
+        throw new Error(`size: ${label} is that large already; a volume can only grow`);
       const body = { spec: { resources: { requests: { storage: asked.size } } } };
       const effect = `${label} asks for ${asked.size}. A volume cannot be made smaller again.`;
       return { patch: { resource: CLAIMS, target, body, effect } };
     }
     case "scale": {
-      const disks = volume?.replicas.filter(({ diskful }) => diskful).length || Number.POSITIVE_INFINITY;
-      // The last reading may lack a replica that was just added, so that the same count drops one too.
-      const confirm = Number(asked.replicas) <= disks ? asked.claim : undefined;
-      return { zea: ["volumes", "scale", label, `--replicas=${asked.replicas}`], confirm };
+      const zea = ["volumes", "scale", label, `--replicas=${asked.replicas}`];
+      return { zea, guard: "--only-add", confirm: asked.claim };
     }
     case "move":
       return { zea: ["volumes", "move", label, ...flag("from", asked.from), ...flag("to", asked.to)] };
@@ -124,29 +127,49 @@ function wordsOf(deed: Deed): string[] {
 
 export type Prepared = {
   command: string;
-  confirm: string | undefined;
   /** True if it has succeeded. Whatever it says, a failure included, goes to `onText`. */
-  run(dryRun: boolean, options: RunOptions): Promise<boolean>;
+  run(options: RunOptions): Promise<boolean>;
 };
+export type DryRun = { command: string; confirm?: string | undefined; accepted: boolean; text: string };
 
-export function prepare(host: Host, asked: Action, look: Look): Prepared {
-  const deed = deedOf(asked, look);
+const commandOf = (host: Host, deed: Deed): string => host.typed(wordsOf(deed).map(shellWord).join(" "));
 
-  async function carryOut(dryRun: boolean, options: RunOptions): Promise<boolean> {
-    if ("zea" in deed) return (await host.zea([...deed.zea, dryRun ? "--dry-run" : "--yes"], options)) === 0;
+/** The form of a deed that needs no confirmation, if it has one. */
+function harmless(deed: Deed): Deed | undefined {
+  if (!deed.confirm) return deed;
+  return "zea" in deed && deed.guard ? { zea: [...deed.zea, deed.guard] } : undefined;
+}
+
+/** Gives the exit code. */
+async function carryOut(host: Host, deed: Deed, dryRun: boolean, options: RunOptions): Promise<number | null> {
+  try {
+    if ("zea" in deed) return await host.zea([...deed.zea, dryRun ? "--dry-run" : "--yes"], options);
     const { resource, target, body, effect } = deed.patch;
     await host.source.client.patch(resource, target, "merge", body, { manager: "zea", dryRun, signal: options.signal });
     options.onText(dryRun ? `${effect}\nThe API server would accept this. Nothing was changed.\n` : `${effect}\n`);
-    return true;
+    return 0;
+  } catch (error) {
+    options.onText(`error: ${messageOf(error)}\n`);
+    return 1;
   }
+}
 
-  return {
-    command: host.typed(wordsOf(deed).map(shellWord).join(" ")),
-    confirm: deed.confirm,
-    run: (dryRun, options) =>
-      carryOut(dryRun, options).catch((error: unknown) => {
-        options.onText(`error: ${messageOf(error)}\n`);
-        return false;
-      }),
-  };
+export async function dryRun(host: Host, asked: Action, signal: AbortSignal): Promise<DryRun> {
+  async function attempt(deed: Deed): Promise<[number | null, DryRun]> {
+    let text = "";
+    const code = await carryOut(host, deed, true, { signal, onText: (more) => (text += more) });
+    return [code, { command: commandOf(host, deed), confirm: deed.confirm, accepted: code === 0, text }];
+  }
+  const deed = await deedOf(host, asked);
+  const first = harmless(deed) ?? deed;
+  const [code, result] = await attempt(first);
+  return code === UNCONFIRMED && first !== deed ? (await attempt(deed))[1] : result;
+}
+
+/** Unless the name was `typed`, the command runs with its guard: the cluster may have changed since the dry run. */
+export async function prepare(host: Host, asked: Action, typed: unknown): Promise<Prepared> {
+  const whole = await deedOf(host, asked);
+  const deed = typed === whole.confirm ? whole : harmless(whole);
+  if (!deed) throw new Error(`type ${whole.confirm} to go on`);
+  return { command: commandOf(host, deed), run: async (options) => (await carryOut(host, deed, false, options)) === 0 };
 }

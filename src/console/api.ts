@@ -3,7 +3,7 @@ import { type Context, Hono } from "hono";
 import * as z from "zod";
 import { capacityCsv, GROUPINGS } from "../diagnose/capacity/csv.ts";
 import { systemClock } from "../runtime/clock.ts";
-import { actionSchema, denialsIn, type Prepared, prepare } from "./actions.ts";
+import { actionSchema, denialsIn, dryRun, prepare } from "./actions.ts";
 import { type Change, changesBetween } from "./changes.ts";
 import type { Host } from "./host.ts";
 import { type Job, Jobs } from "./jobs.ts";
@@ -26,7 +26,6 @@ export type Pulse = Freshness &
     /** Rises during the first reading, once the overview has something to show. */
     partsRead?: number | undefined;
   };
-export type DryRun = { command: string; confirm?: string | undefined; accepted: boolean; text: string };
 
 function parsed<T>(schema: z.ZodType<T>, value: unknown): T {
   const { success, data, error } = schema.safeParse(value);
@@ -88,19 +87,9 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
     };
   }
 
-  const prepared = (body: unknown): Prepared => prepare(host, parsed(actionSchema, body), latest());
-
-  async function dryRun({ req }: Context): Promise<DryRun> {
-    const { command, confirm, run } = prepared(await req.json());
-    let text = "";
-    const accepted = await run(true, { signal: req.raw.signal, onText: (more) => (text += more) });
-    return { command, confirm, accepted, text };
-  }
-
   async function start({ req }: Context): Promise<Job> {
     const body: { confirm?: unknown } = await req.json();
-    const deed = prepared(body);
-    if (deed.confirm && body.confirm !== deed.confirm) throw new Error(`type ${deed.confirm} to go on`);
+    const deed = await prepare(host, parsed(actionSchema, body), body.confirm);
     return jobs.start(deed, signal, () => watcher.hurry());
   }
 
@@ -135,6 +124,8 @@ export function startApi(host: Host, signal: AbortSignal): Hono {
     )
     .get("/denials", async (context) => context.json(await denialsIn(host, context.req.query("name") || undefined)))
     .post("/plan", async (context) => context.json(await host.plan(await context.req.text(), context.req.raw.signal)))
-    .post("/dry-run", async (context) => context.json(await dryRun(context)))
+    .post("/dry-run", async ({ req, json }) =>
+      json(await dryRun(host, parsed(actionSchema, await req.json()), req.raw.signal)),
+    )
     .post("/jobs", async (context) => context.json(await start(context)));
 }

@@ -22,7 +22,7 @@ export class Jobs {
       const all = [...job.lines, ...lines];
       job.lines = all.filter((line, at) => !line.startsWith(PROGRESS) || at === all.length - 1).slice(-KEPT.lines);
     };
-    void run(false, { signal, onText }).then((succeeded) => {
+    void run({ signal, onText }).then((succeeded) => {
       job.state = succeeded ? "done" : "failed";
       onEnd();
     });

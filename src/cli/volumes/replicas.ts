@@ -12,10 +12,10 @@ import { kinds } from "../../kube/resources.ts";
 import { counted } from "../../runtime/model/words.ts";
 import { confirm, type Ending, EXIT, follow } from "../node/dialogue.ts";
 import { CLAIM, defineOperation, lower, type Run as Operation, volumeNamed } from "./command.ts";
-import { moveLocalVolume } from "./local-move.ts";
+import { type MoveFlags, moveLocalVolume } from "./local-move.ts";
 import { findVolume, readFacts, showPlans, watchCopies } from "./replica-plans.ts";
 
-type Run = Operation<{ replicas?: number; reset?: boolean; from?: string; to?: string; cancel?: boolean }>;
+type Run = Operation<MoveFlags & { replicas?: number; reset?: boolean; onlyAdd?: boolean }>;
 type Annotations = Record<string, string | null>;
 
 const disksOf = ({ replicas }: PlacedVolume): string[] =>
@@ -32,7 +32,8 @@ export function defineReplicaCommands(volumes: Command): void {
   define("scale", "Change how many replicas one volume has.", scale)
     .argument(...CLAIM)
     .option("--replicas <count>", "how many", count)
-    .addOption(new Option("--reset", "go back to the count of its class").conflicts("replicas"));
+    .addOption(new Option("--reset", "go back to the count of its class").conflicts("replicas"))
+    .addOption(new Option("--only-add", "change nothing, and exit with 2, if a replica would go").conflicts("reset"));
   define("move", "Move a replica, or a local volume, to another node while it is in use.", move)
     .argument(...CLAIM)
     .option("--from <node>", "the node that it leaves; a local volume needs none", lower)
@@ -78,7 +79,15 @@ async function change(
   const { resource, owner, claim, volume } = findVolume(facts, name);
   const before = claim.metadata.annotations ?? {};
   const isAsked = Object.entries(annotations).every(([key, value]) => (before[key] ?? null) === value);
-  const { from, to } = flags;
+  const { from, to, onlyAdd, replicas = 0 } = flags;
+  const present = disksOf(volume);
+  if (onlyAdd && replicas < present.length) {
+    const loss = `${replicas} would drop ${counted(present.length - replicas, "replica")}`;
+    return {
+      code: EXIT.unconfirmed,
+      message: `${name} has replicas on ${present.join(", ")}, so ${loss}. Nothing was changed.`,
+    };
+  }
   if (from && !isAsked && !disksOf(volume).includes(from))
     throw new Error(`${name} has no replica on ${from}; it has them on ${disksOf(volume).join(", ")}`);
   if (to && !isAsked && disksOf(volume).includes(to)) throw new Error(`${name} has a replica on ${to} already`);

@@ -2,8 +2,7 @@
 import { createContext, type JSX } from "preact";
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
 import { messageOf } from "../../runtime/errors.ts";
-import type { ActionName, Denials } from "../actions.ts";
-import type { DryRun } from "../api.ts";
+import type { ActionName, Denials, DryRun } from "../actions.ts";
 import type { Job } from "../jobs.ts";
 import { Icon } from "./icons.tsx";
 import { useLive, useView } from "./live.ts";
