@@ -111,7 +111,7 @@ test.each([
 test("commands stay with the cluster that the page shows, whatever becomes of the kubeconfig", async () => {
   const plan = async () => (await ask("plan", ui.key, "a: [")).text();
   writeKubeconfig("second");
-  expect(await plan()).toContain("invalid YAML");
+  expect(await plan()).toMatch(/^(?!.*stdin).*Line 1, column \d: error: invalid YAML/);
   expect(await (await ask("pulse")).json()).toMatchObject({ cluster: "first" });
   writeKubeconfig("first", "-replaced");
   expect(await plan()).toMatch(/^the kubeconfig now leads to another cluster/);

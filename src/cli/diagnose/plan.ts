@@ -6,6 +6,7 @@ import { NOTHING, type Plan, planOf, type Remark } from "../../diagnose/plan/rep
 import { some } from "../../runtime/model/words.ts";
 import { connected } from "../connection.ts";
 import { type FileProblem, formatFileProblem } from "../file-problem.ts";
+import { displayName } from "../files.ts";
 import { type DiagnoseFlags, EXIT, present, withDiagnoseFlags } from "./command.ts";
 import { LiveCluster } from "./plan-cluster.ts";
 import { applyFiles, type Deletion, deletionFlag, type Files, readFiles } from "./plan-files.ts";
@@ -37,7 +38,7 @@ export function definePlan(program: Command): void {
       throw new Error("--field-manager and --force-conflicts need --server-side");
     const files = await readFiles(flags.filename ?? []);
     if (files.objects.length + files.findings.length === 0 && !flags.delete)
-      throw new Error(`there is no object in ${flags.filename?.join(", ")}`);
+      throw new Error(`there is no object in ${flags.filename?.map(displayName).join(", ")}`);
     const plan =
       files.objects.length === 0 && files.findings.some(refuses)
         ? planOf(NOTHING, { findings: files.findings.map(remarkOf), applied: [], notes: [], unseen: [] })

@@ -10,7 +10,7 @@ import { accessOf } from "../connection-flags.ts";
 import type { Scope, ScopeFlags } from "../diagnose/scope.ts";
 import { asTyped } from "../invocation.ts";
 import { commandForCluster, connectionArguments } from "../suggested-command.ts";
-import { drawnPlan } from "./plan.ts";
+import { aboutPasted, drawnPlan } from "./plan.ts";
 
 export type UiFlags = ScopeFlags & { port: number; open: boolean; interval: number };
 
@@ -45,7 +45,7 @@ export async function hostFor(
     async plan(input, signal) {
       const args = await argumentsFor(["plan", "--filename=-", "--output=json"]);
       const { stdout, stderr } = await run(process.execPath, args, { input, signal });
-      if (!stdout) throw new Error(stderr.replace(/^error: /, "").trim());
+      if (!stdout) throw new Error(aboutPasted(stderr.replace(/^error: /, "").trim()));
       return drawnPlan(JSON.parse(stdout), { connection: flags });
     },
   };

@@ -3,6 +3,7 @@ import type { DrawnPlan } from "../../console/host.ts";
 import type { Plan } from "../../diagnose/plan/report.ts";
 import { drawPlan } from "../diagnose/plan-screen.ts";
 import { Screen, spansOf, type Text, type Tone } from "../diagnose/screen.ts";
+import { displayName } from "../files.ts";
 
 class PageScreen extends Screen {
   readonly sections: DrawnPlan["sections"] = [{ title: "", lines: [] }];
@@ -24,7 +25,18 @@ class PageScreen extends Screen {
   }
 }
 
-export function drawnPlan(plan: Plan, shape: Pick<Screen["shape"], "connection">): DrawnPlan {
+const STDIN = displayName("-");
+const PLACE = new RegExp(`^${STDIN}(?::(\\d+):(\\d+))?: `);
+
+/** The command reads the manifest from standard input, of which the page's user knows nothing. */
+export function aboutPasted(text: string): string {
+  return text
+    .replace(PLACE, (_, line, column) => (line ? `Line ${line}, column ${column}: ` : ""))
+    .replace(new RegExp(`${STDIN}$`), "the manifest");
+}
+
+export function drawnPlan(made: Plan, shape: Pick<Screen["shape"], "connection">): DrawnPlan {
+  const plan = { ...made, findings: made.findings.map((one) => ({ ...one, text: aboutPasted(one.text) })) };
   const screen = new PageScreen({ ...shape, width: Number.POSITIVE_INFINITY, colour: false });
   drawPlan(screen, plan, true);
   return { plan, sections: screen.sections.filter(({ lines }) => lines.length > 0) };
