@@ -3,7 +3,7 @@ import type { VolumeUsage } from "../cluster/capacity/usage.ts";
 import type { Source } from "../cluster/connection.ts";
 import { stateWith } from "../cluster/partial-state.ts";
 import { StateReader } from "../cluster/reader.ts";
-import { type ClusterState, type ReadOptions, readClusterState } from "../cluster/state.ts";
+import type { ClusterState, ReadOptions } from "../cluster/state.ts";
 import { unseenOf } from "../cluster/unseen.ts";
 import { listVolumes, type VolumeEntry } from "../cluster/volumes.ts";
 import { claimsOf } from "../decide/pods.ts";
@@ -54,13 +54,12 @@ export function firstLook(namespace: string, arrived: Map<string, unknown>): Loo
 export async function readLook(source: Source, options: ReadOptions): Promise<Look> {
   const reader = new StateReader(source, { tolerant: true, signal: options.signal });
   const rules = {};
-  const [observed, { poolHistory, classHistory }] = await Promise.all([
+  const [observed] = await Promise.all([
     observe(source, { ...options, onRules: (read) => Object.assign(rules, read) }),
-    readClusterState(source, ["poolHistory", "classHistory"], options),
     reader.list("pods", { keep: (pod) => claimsOf(pod).length > 0 }),
   ]);
   const { pods, unseen } = reader.state;
-  const state = { ...observed, ...rules, poolHistory, classHistory, pods, unseen: [...observed.unseen, ...unseen] };
+  const state = { ...observed, ...rules, pods, unseen: [...observed.unseen, ...unseen] };
   return lookAt(state, statusOf(observed));
 }
 

@@ -3,9 +3,11 @@
 import { readFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { BACKUPS, CLUSTERS, SATELLITES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
+import { REPLICAS } from "../../src/api/repair.ts";
+import { BACKUPS, CLUSTERS, RESTORES, SATELLITES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
 import { writeYaml } from "../../src/kube/model/yaml.ts";
 import { kinds } from "../../src/kube/resources.ts";
+import { CLAIM_RECORD, recordOfClaim } from "../../src/protect/claim-record.ts";
 import { chromiumPath, launchChromium, startUi } from "../support/browser.ts";
 import { binaries, until } from "../support/control-plane.ts";
 import { program, zea } from "../support/programs.ts";
@@ -145,6 +147,8 @@ describe.skipIf(isSkipped)("the console", () => {
     await expect
       .poll(() => scene.apply(poolHistory(scene.namespace)).then(() => card(page, "Fullest pools").innerText()))
       .toMatch(/node-1\/fast\s+120Gi\s+70%\s+Full in 1[012] days/);
+    await shows(card(page, "Trouble"), /pool node-1\/fast\s+PoolFillsSoon.*is full in 1[012] days/s);
+    expect((await command("status")).problems).toMatchObject([{ name: "node-1/fast", reason: "PoolFillsSoon" }]);
     await page.getByRole("link", { name: /^Full in/ }).click();
     await shows(card(page, "Pool node-1/fast"), /Full in 1[012] days, at [23](\.\d)?Gi a day.*Used.*Forecast/s);
     await shows(main(), /If the largest node is lost\s+The other nodes/);
@@ -162,6 +166,10 @@ describe.skipIf(isSkipped)("the console", () => {
     await page.getByRole("link", { name: "shop", exact: true }).click();
     await shows(main(), /Volumes of shop/);
     await downloadsAs("-n", "shop");
+
+    await scene.client.delete(kinds.ConfigMap, poolHistory(scene.namespace).metadata);
+    await go(page, "#/");
+    await shows(card(page, "Trouble"), "Nothing needs you");
   });
 
   test("a snapshot is taken and restored into a new claim", async () => {
@@ -192,7 +200,8 @@ describe.skipIf(isSkipped)("the console", () => {
     const schedule = { apiVersion, kind: "VolumeSchedule", metadata: { namespace: "shop", name: "nightly" } };
     await scene.apply({ ...schedule, spec: { schedule: "0 2 * * *", keep: { last: 7 } } });
     for (const [name, hours] of Object.entries({ ledger: 1, queue: 100 })) {
-      const metadata = { namespace: "billing", name };
+      const annotations = { [CLAIM_RECORD]: JSON.stringify(recordOfClaim(await claim("billing", `data-${name}-0`))) };
+      const metadata = { namespace: "billing", name, annotations };
       await scene.apply({ apiVersion, kind: BACKUPS.kind, metadata, spec: { targetName: "s3", snapshotName: name } });
       const status = {
         phase: "Complete",
@@ -208,6 +217,30 @@ describe.skipIf(isSkipped)("the console", () => {
     expect(await claims()).toEqual((await command("schedules", "--claims")).claims.map(({ claim }) => claim));
     await inspect(page, "protection");
     await scene.plane.kubectl(["delete", "volumeschedule/nightly", "pvc/copy", "--ignore-not-found", "-n", "shop"]);
+  });
+
+  test("a backup is restored into a new claim, and the dialog follows the restore", async () => {
+    const target = { namespace: "billing", name: "thawed" };
+    onTestFinished(() => scene.client.delete(kinds.PersistentVolumeClaim, target));
+    await go(page, "#/volumes/billing/data-ledger-0");
+    await shows(card(page, "Snapshots and backups"), /ledger\s+Ready/);
+    await dryRun("Restore", { From: "backup=ledger", "New claim": "thawed" });
+    await shows(dialog(), /Possible.*from VolumeBackup ledger.*billing\/data-ledger-0 --backup=ledger --to=thawed/s);
+    expect(await claim("billing", "thawed")).toBeUndefined();
+
+    await button(dialog(), "Restore").click();
+    const { spec } = await until(() => claim("billing", "thawed"));
+    expect(spec).toMatchObject({ storageClassName: "replicated", resources: { requests: { storage: "30Gi" } } });
+    const [order] = await scene.client.list(RESTORES, { namespace: "billing" });
+    expect(order.spec).toMatchObject({ backupName: "ledger", into: { claimName: "thawed" } });
+    // The sandbox runs no mover, so the test reports for it.
+    const report = (status) =>
+      scene.client.patch(RESTORES, order.metadata, "merge", { status }, { subresource: "status" });
+    await report({ phase: "Running", doneBytes: 2 ** 30, totalBytes: 2 ** 32 });
+    await shows(dialog(), /Under way.*filling thawed: 25% of 4Gi/s);
+    await report({ phase: "Complete" });
+    await shows(dialog(), /Done.*Restored 1 claim/s);
+    await button(dialog(), "Close").click();
   });
 
   test("a user with only `view` sees that namespace truly, nothing of the others, and every action locked", async () => {
@@ -261,7 +294,9 @@ describe.skipIf(isSkipped)("the console", () => {
       await button(page, "Show plan").click();
     };
     await plan(writeYaml({ ...pools, spec: { storagePool: [] } }));
-    await shows(main(), /There are errors.*did you mean "storagePools"/s);
+    await shows(main(), /There are errors.*Line \d+, column \d+: error: .*did you mean "storagePools"/s);
+    await plan("# only a comment");
+    await shows(main(), "there is no object in the manifest");
 
     for (const name of ["node-1", "node-2", "node-3", "node-4"])
       scene.linstor.machine(name).disks.addDevice({ path: "/dev/vdz", sizeKib: 2 ** 20 });
@@ -314,13 +349,18 @@ describe.skipIf(isSkipped)("the console", () => {
     const asked = { action: "scale", namespace: "billing", claim: "data-queue-0", replicas: "1" };
     const headers = { authorization: `Bearer ${ui.key}` };
     const unconfirmed = await fetch(`${ui.origin}/api/jobs`, { method: "POST", headers, body: JSON.stringify(asked) });
-    expect(await unconfirmed.text()).toBe("type data-queue-0 to go on");
+    const { id } = await unconfirmed.json();
+    const job = async () =>
+      (await (await fetch(`${ui.origin}/api/pulse`, { headers })).json()).jobs.find((one) => one.id === id);
+    await expect.poll(async () => (await job()).state).toBe("failed");
+    expect((await job()).lines).toContainEqual(expect.stringContaining("1 would drop 1 replica. Nothing was changed."));
+    expect((await claim("billing", "data-queue-0")).metadata.annotations).not.toHaveProperty([REPLICAS]);
     await dialog().getByLabel("To go on, type").fill("data-queue-0");
     await carryOut("Scale", /Done.*has 1 replica, on/s);
     expect(await disksOf("billing", "data-queue-0")).toHaveLength(1);
 
-    await shows(card(page, "Recent changes"), /Replicas now on node-\d\n/);
     await dryRun("Scale", { Replicas: "2" });
+    await shows(dialog(), /Possible.*--replicas=2 --only-add/s);
     await carryOut("Scale", /Done.*has 2 replicas, on/s);
   });
 

@@ -5,13 +5,8 @@ import type { NamespaceUsage, PoolCapacity, VolumeUsage } from "../../cluster/ca
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { isBearable } from "../../decide/repair/node-loss.ts";
 import { capacityCsv, GROUPINGS, type Grouping } from "../../diagnose/capacity/csv.ts";
-import {
-  type CapacityReport,
-  fillsSoon,
-  readCapacity,
-  teamCapacity,
-  usageReport,
-} from "../../diagnose/capacity/report.ts";
+import { fillsSoon } from "../../diagnose/capacity/forecast.ts";
+import { type CapacityReport, readCapacity, teamCapacity, usageReport } from "../../diagnose/capacity/report.ts";
 import { forecastText, nodeLossText } from "../../diagnose/capacity/text.ts";
 import { readTeamView } from "../../diagnose/team/view.ts";
 import { sizeText } from "../../diagnose/words.ts";

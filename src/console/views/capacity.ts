@@ -1,6 +1,6 @@
 /** `zea capacity`, with the words that it prints. */
 import { isBearable } from "../../decide/repair/node-loss.ts";
-import { fillsSoon } from "../../diagnose/capacity/report.ts";
+import { fillsSoon } from "../../diagnose/capacity/forecast.ts";
 import { forecastText, nodeLossText } from "../../diagnose/capacity/text.ts";
 import { fullnessTone } from "../../diagnose/status/storage.ts";
 import type { Look } from "../look.ts";

@@ -1,7 +1,7 @@
 /** `zea status`, cut down to a size that does not grow with the volumes. */
 import { activeCluster } from "../../cluster/active-cluster.ts";
 import { historyKey } from "../../cluster/capacity/history.ts";
-import { fillsSoon, poolsIn } from "../../diagnose/capacity/report.ts";
+import { poolsFillingSoon } from "../../diagnose/capacity/forecast.ts";
 import { forecastText } from "../../diagnose/capacity/text.ts";
 import { groupProblems, type Problem } from "../../diagnose/status/problem.ts";
 import { isUp } from "../../diagnose/status/storage.ts";
@@ -22,7 +22,7 @@ export function overviewOf({ typed }: Host, look: Look, changes: Change[], isPar
     status.problems.filter(({ severity }) => severity === wanted).length;
   const resyncs = resyncsOf(look);
   const cluster = activeCluster(state.clusters ?? []);
-  const short = poolsIn(state).filter((pool) => fillsSoon(pool, state.at));
+  const short = poolsFillingSoon(state);
   const runsOut = new Map(short.map((pool) => [historyKey(pool), forecastText(pool.forecast, state.at)]));
   return {
     isPartial,

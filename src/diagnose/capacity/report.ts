@@ -1,5 +1,4 @@
 /** Who uses the space, and when it runs out. */
-import { type History, historyIn } from "../../cluster/capacity/history.ts";
 import { localStores } from "../../cluster/capacity/local-stores.ts";
 import { largestNodeLoss, nodeLosses } from "../../cluster/capacity/node-loss.ts";
 import { replicatedStores } from "../../cluster/capacity/replicated-stores.ts";
@@ -16,7 +15,6 @@ import {
 import type { Source } from "../../cluster/connection.ts";
 import { type ClusterState, type ReadOptions, readClusterState } from "../../cluster/state.ts";
 import { type Unseen, unseenOf } from "../../cluster/unseen.ts";
-import { DAY_MS, WARNING_DAYS } from "../../decide/pools/trend.ts";
 import type { NodeLoss } from "../../decide/repair/node-loss.ts";
 import { brief } from "../../reasons/catalogue.ts";
 import { counted, some } from "../../runtime/model/words.ts";
@@ -25,7 +23,7 @@ import { poolProblems } from "../status/report.ts";
 import { listNodes } from "../status/storage.ts";
 import type { TeamView } from "../team/view.ts";
 import { sizeText } from "../words.ts";
-import { forecastText } from "./text.ts";
+import { forecastProblem, historyOf } from "./forecast.ts";
 
 export const CAPACITY_PARTS = [
   ...(["clusters", "satellites", "nodes", "pvs", "claims", "storageClasses", "logicalVolumes"] as const),
@@ -50,9 +48,7 @@ export async function readCapacity(source: Source, options?: ReadOptions): Promi
 
 const storesOf = (state: ClusterState): Store[] => [...replicatedStores(state), ...localStores(state)];
 
-/** Parts of the report, which cost much less than the whole. */
-export const poolsIn = (state: ClusterState): PoolCapacity[] =>
-  poolCapacities(storesOf(state), historyOf(state), state.at);
+/** A part of the report, which costs much less than the whole. */
 export const usagesIn = (state: ClusterState): VolumeUsage[] => volumeUsages(state, storesOf(state));
 
 export function capacityReport(state: ClusterState): CapacityReport {
@@ -94,24 +90,6 @@ export function teamCapacity({ volumes, at, unseen }: TeamView): CapacityReport 
 
 export function nodeLossIn(state: ClusterState, node: string): NodeLoss | undefined {
   return nodeLosses(state, storesOf(state), [node.toLowerCase()])[0];
-}
-
-function historyOf({ poolHistory, classHistory }: ClusterState): History | string {
-  if (!poolHistory || !classHistory) return "its history was not seen";
-  const [pools, classes] = [historyIn(poolHistory[0]), historyIn(classHistory[0])];
-  return pools && classes ? new Map([...pools, ...classes]) : "a later release of Zea has written its history";
-}
-
-export function fillsSoon({ forecast }: PoolCapacity, now: Date): boolean {
-  return forecast.state === "Filling" && Date.parse(forecast.fullAt) - now.getTime() < WARNING_DAYS * DAY_MS;
-}
-
-function forecastProblem(pool: PoolCapacity, now: Date): Problem[] {
-  const { kind, node, name, forecast } = pool;
-  if (forecast.state !== "Filling" || !fillsSoon(pool, now)) return [];
-  const found = brief("PoolFillsSoon", { rate: sizeText(forecast.bytesPerDay), when: forecastText(forecast, now) });
-  const subject = { kind: kind === "local" ? "device class" : "pool", name: `${node}/${name}` };
-  return [{ severity: "warning", ...subject, ...found, command: "zea capacity --by volume" }];
 }
 
 function lossProblem(loss: NodeLoss | undefined): Problem[] {

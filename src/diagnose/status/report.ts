@@ -12,6 +12,7 @@ import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { brief, type Diagnosis } from "../../reasons/catalogue.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
+import { forecastProblem, poolsFillingSoon } from "../capacity/forecast.ts";
 import { blockingFault, deviceClassReason, storageNodes } from "../class-rules.ts";
 import { belongsToZea, controllerProblems } from "../controllers.ts";
 import { integrityActivities, integrityProblems } from "../integrity.ts";
@@ -37,6 +38,8 @@ export const STATUS_PARTS = [
   "linstorVersion",
   "linstorNodes",
   "pools",
+  "poolHistory",
+  "classHistory",
 ] as const;
 export type Observed = ClusterState<(typeof STATUS_PARTS)[number] | "ownPods">;
 
@@ -90,6 +93,7 @@ export function statusOf(observed: Observed): StatusReport {
     ...(observed.clusters ?? []).flatMap(repairProblems),
     ...unknownVolumes(observed, volumes),
     ...nodes.flatMap(poolProblems),
+    ...poolsFillingSoon(observed).flatMap((pool) => forecastProblem(pool, observed.at)),
     ...claimProblems(observed),
     ...moveProblems(observed),
     ...logicalVolumeProblems(observed, volumes),
