@@ -1,5 +1,6 @@
 // Bundles each file in src/cli/programs on its own, so that one program loads nothing of the others.
 import { mkdirSync, readdirSync, renameSync, writeFileSync } from "node:fs";
+import { isBuiltin } from "node:module";
 import { basename } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
@@ -8,8 +9,8 @@ import { noticeFiles } from "./notices.mjs";
 const root = fileURLToPath(new URL("..", import.meta.url));
 
 // Node.js keeps a program's whole text in memory. These have large libraries and are seldom needed, so they are loaded
-// on demand: for a SOCKS proxy, and for the local driver's --secure-metrics-server.
-const APART = ["src/kube/socks.ts", "src/runtime/self-signed.ts"];
+// on demand: for a SOCKS proxy, for the local driver's --secure-metrics-server, and for `zea check` and its like.
+const APART = ["src/kube/socks.ts", "src/runtime/self-signed.ts", "src/cli/commands.ts"];
 const apart = {
   name: "apart",
   setup({ onResolve }) {
@@ -18,6 +19,18 @@ const apart = {
         kind === "dynamic-import" ? { path: `./${name}.js`, external: true } : undefined,
       );
     }
+  },
+};
+
+// An `import` of one of Node.js's own modules reads all of its exports, and so loads what those would load on first
+// use: for `node:http`, the whole of fetch and WebSocket.
+const required = {
+  name: "required",
+  setup({ onResolve, onLoad }) {
+    onResolve({ filter: /^[\w:/]+$/ }, ({ path, kind }) =>
+      kind === "import-statement" && isBuiltin(path) ? { path, namespace: "builtin" } : undefined,
+    );
+    onLoad({ filter: /./, namespace: "builtin" }, ({ path }) => ({ contents: `module.exports = require("${path}");` }));
   },
 };
 
@@ -30,7 +43,7 @@ const { outputFiles, metafile } = await build({
   absWorkingDir: root,
   entryPoints: [...programs, ...APART],
   entryNames: "[name]",
-  plugins: [apart],
+  plugins: [apart, required],
   outdir: "dist",
   bundle: true,
   platform: "node",

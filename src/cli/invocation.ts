@@ -14,7 +14,7 @@ export const COMPLETE = "__complete";
 /** kubectl runs a program of this name to complete the arguments of its plugin. */
 export const IS_COMPLETER: boolean = basename(process.argv[1] ?? "").startsWith("kubectl_complete-");
 
-/** Commands that share the bundle `diagnose`, which reads the command's name itself. */
+/** Commands of the bundles `diagnose` and `why`, which read the command's name themselves. */
 export const DIAGNOSES = {
   status: "show nodes, pools and volumes, trouble first",
   volumes: "list, scale, move and restore volumes, and reclaim orphans",

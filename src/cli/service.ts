@@ -1,7 +1,6 @@
 /** What the long-running programs share: finding the API server, and stopping on a signal. */
 
 import { setMaxListeners } from "node:events";
-import { setFlagsFromString } from "node:v8";
 import type { KubeAccess } from "../kube/access.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
@@ -13,11 +12,6 @@ const STOP_TIMEOUT_MS = 8_000;
 /** As the commands in a terminal do, with the two flags that these programs have. */
 export function findCluster(kubeconfig = "", context = ""): Promise<{ access: KubeAccess; inCluster: boolean }> {
   return accessOf({ kubeconfig, context }, process.env);
-}
-
-/** For a program that runs on every node and is idle nearly always. */
-export function tradeSpeedForMemory(): void {
-  for (const flag of ["--semi-space-growth-factor=1", "--optimize-for-size", "--no-opt"]) setFlagsFromString(flag);
 }
 
 /** Runs `work` until SIGTERM or SIGINT, and ends the process: with 0 if it stopped cleanly. */

@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { text } from "node:stream/consumers";
-import { WebSocket } from "ws";
+import type { WebSocket } from "ws";
 import type { KubeClient } from "./client.ts";
 import { KubeError } from "./errors.ts";
 import type { Status } from "./model/types.generated.ts";
@@ -26,6 +26,8 @@ async function dial(
   guard?: () => void,
 ): Promise<WebSocket> {
   const { transport } = client;
+  // On demand, as it loads much of Node.js that is otherwise not needed.
+  const { WebSocket } = await import("ws");
   const { tls, headers } = await transport.credentials();
   const path = transport.target(pathOf(kinds.Pod, { ...pod, subresource }));
   const url = `${transport.server.origin.replace("http", "ws")}${path}?${new URLSearchParams(query)}`;

@@ -13,7 +13,7 @@ export const systemClock: Clock = {
   date: () => new Date(),
   after(ms, action) {
     // Node fires a longer timer at once. Firing early is the lesser evil: callers look at the time again.
-    const timer = setTimeout(action, Math.min(ms, LONGEST_TIMER_MS));
+    const timer = setTimeout(action, Math.min(Math.max(ms, 0), LONGEST_TIMER_MS));
     return () => clearTimeout(timer);
   },
 };

@@ -10,7 +10,8 @@ import { version } from "../../runtime/version.ts";
 import { addressOption, booleanFlag, durationFlag, durationOption, parseGoFlags } from "../go-flags.ts";
 import { refuseIdentityFlags } from "../identity-flags.ts";
 import { namespaceName } from "../namespace.ts";
-import { findCluster, runService, tradeSpeedForMemory } from "../service.ts";
+import { findCluster, runService } from "../service.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 type Flags = {
   nodeName?: string;
@@ -92,7 +93,7 @@ const ignored = [
 for (const option of ignored) command.addOption(option.hideHelp());
 refuseIdentityFlags(command);
 
-tradeSpeedForMemory();
+tuneV8("agent");
 // Piraeus's image is given its program as the first argument.
 const args = process.argv.slice(process.argv[2] === "/agent" ? 3 : 2);
 const flags = parseGoFlags<Flags>(command, args);

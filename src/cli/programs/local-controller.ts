@@ -1,6 +1,5 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
-import { setFlagsFromString } from "node:v8";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { LEGACY_LOCAL_DRIVER, LOCAL_DRIVER, localNames } from "../../api/local-names.ts";
 import { DEFAULT_TIMING, type LeaseTiming } from "../../kube/leader.ts";
@@ -16,6 +15,7 @@ import { deletionProtectionOption, installProtection } from "../deletion-protect
 import { addressOption, booleanFlag, durationOption, parseGoFlags, secureMetricsOption } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
 import { findCluster, runService } from "../service.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 type Flags = LoggingFlags & {
   kubeconfig?: string;
@@ -110,8 +110,7 @@ for (const flag of ["webhook-addr", "cert-dir", "profiling-bind-address"]) {
   command.addOption(new Option(`--${flag} <ignored>`).hideHelp());
 }
 
-// A program that mostly waits has more use for memory than for V8's top speed.
-for (const flag of ["--semi-space-growth-factor=1", "--heap-growing-percent=30", "--no-opt"]) setFlagsFromString(flag);
+tuneV8("controller");
 
 const flags = parseGoFlags<Flags>(withLoggingFlags(command), process.argv.slice(2));
 const minimums = new Map<string, number>(minimumOptions.map(([kind, name]) => [kind, command.getOptionValue(name)]));

@@ -9,7 +9,8 @@ import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
 import { addressOption, booleanFlag, parseGoFlags, secureMetricsOption } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
-import { findCluster, runService, tradeSpeedForMemory } from "../service.ts";
+import { findCluster, runService } from "../service.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 type Flags = LoggingFlags & {
   nodename?: string;
@@ -55,7 +56,7 @@ const command: Command = new Command("zea local-node")
   // Accepted so that TopoLVM's DaemonSets start unchanged.
   .addOption(new Option("--profiling-bind-address <ignored>").hideHelp());
 
-tradeSpeedForMemory();
+tuneV8("agent");
 const flags = parseGoFlags<Flags>(withLoggingFlags(command), process.argv.slice(2));
 const { nodename: nodeName, lvmMode, lvmPath } = flags;
 if (!nodeName || !isDnsSubdomain(nodeName)) {

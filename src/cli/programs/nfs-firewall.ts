@@ -6,7 +6,8 @@ import { DEFAULT_NAMESPACE, NFS_SERVICE } from "../../render/names.ts";
 import { createLogger } from "../../runtime/log.ts";
 import { version } from "../../runtime/version.ts";
 import { parseGoFlags } from "../go-flags.ts";
-import { findCluster, runService, tradeSpeedForMemory } from "../service.ts";
+import { findCluster, runService } from "../service.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 type Flags = {
   role: Role;
@@ -36,7 +37,7 @@ const command: Command = new Command("zea nfs-firewall")
   .option("--ready-file <file>", "exists while the firewall works")
   .option("--allow <cidr>", "a network to let in besides; may be repeated", cidrFlag, []);
 
-tradeSpeedForMemory();
+tuneV8("agent");
 const { role, name, namespace, allow, ...flags } = parseGoFlags<Flags>(command, process.argv.slice(2));
 if (role === "server" && (!flags.hostIp || interfaceAddresses().includes(flags.hostIp))) {
   command.error("error: a server needs --host-ip and a network of its own, or its rules would close the node's ports");

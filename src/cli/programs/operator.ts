@@ -1,6 +1,5 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
-import { setFlagsFromString } from "node:v8";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { kubeconfigAccess } from "../../kube/kubeconfig.ts";
 import { DEFAULT_TIMING } from "../../kube/leader.ts";
@@ -16,6 +15,7 @@ import { deletionProtectionOption, installProtection } from "../deletion-protect
 import { addressOption, booleanFlag, durationOption, numberFlag, parseGoFlags } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
 import { findCluster, runService } from "../service.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 type Flags = LoggingFlags & {
   kubeconfig?: string;
@@ -112,13 +112,7 @@ const command = new Command("zea operator")
   .option("--webhook-url <url>", "where the API server reaches the webhook, in place of the Service")
   .option("--no-failover-policy", "do not limit which fields the fail-over agent may write");
 
-// V8 would trade tens of MiB for speed that a program which mostly waits has no use for.
-setFlagsFromString("--semi-space-growth-factor=1");
-setFlagsFromString("--heap-growing-percent=30");
-// The optimising compiler costs more CPU time and memory in a burst of work than it saves.
-setFlagsFromString("--no-opt");
-// The baseline compiler is cheap enough to pay off from the first call.
-setFlagsFromString("--always-sparkplug");
+tuneV8("controller");
 
 const flags = parseGoFlags<Flags>(withLoggingFlags(command), process.argv.slice(2));
 const log = createLogger(logLevelOf(flags));

@@ -9,7 +9,8 @@ import { version } from "../../runtime/version.ts";
 import { addressOption, booleanFlag, parseGoFlags } from "../go-flags.ts";
 import { type LoggingFlags, logLevelOf, withLoggingFlags } from "../go-logging.ts";
 import { namespaceName } from "../namespace.ts";
-import { findCluster, runService, tradeSpeedForMemory } from "../service.ts";
+import { findCluster, runService } from "../service.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 type Flags = LoggingFlags & {
   kubeconfig?: string;
@@ -43,7 +44,7 @@ const command = new Command("zea protect-controller")
   )
   .addOption(addressOption("--health-probe-bind-address", "serves /healthz, /readyz and /metrics; 0 for off", 8081));
 
-tradeSpeedForMemory();
+tuneV8("agent");
 const flags = parseGoFlags<Flags>(withLoggingFlags(command), process.argv.slice(2));
 const log = createLogger(logLevelOf(flags));
 

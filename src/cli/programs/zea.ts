@@ -20,7 +20,7 @@ if (["sandbox", "ui"].includes(word) && !existsSync(new URL(`${word}.js`, import
   process.argv.splice(at, 1);
   await import(new URL(`${word}.js`, import.meta.url).href);
 } else if (diagnoses.includes(word)) {
-  await import(new URL("diagnose.js", import.meta.url).href);
+  await import(new URL(word === "why" ? "why.js" : "diagnose.js", import.meta.url).href);
 } else {
   const { runCommands } = await import("../commands.ts");
   await runCommands();
