@@ -1,22 +1,15 @@
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { apiVersion } from "../src/api/fields.ts";
 import { CLUSTERS } from "../src/cluster/kinds.ts";
 import { keyFor, REQUEST_PREFIX } from "../src/decide/removal/intent.ts";
-import { evacuationAnnotations } from "../src/decide/removal/workloads.ts";
-import { timestamp } from "../src/kube/model/object.ts";
-import { CSI_DRIVER } from "../src/render/names.ts";
 import { run } from "../src/runtime/subprocess.ts";
-import { freePort, loopback } from "../src/sandbox/loopback.ts";
-import { makeVolumes, pausingIo, startFront, unused } from "./drain-linstor.ts";
-import { type Bed, configuration, nodeName, startBed } from "./operator-bed.ts";
-import { type Bench, type Row, type Suite, times } from "./suite.ts";
+import { type Bed, configuration } from "./operator-bed.ts";
+import type { Bench, Row, Suite } from "./suite.ts";
 import { cpuSeconds, peakMiB } from "./usage.ts";
-import { CLASS, claimName, NAMESPACE, objectsOf, store } from "./volume-objects.ts";
+import { CLUSTER, LEAVING, startVolumeBed } from "./volume-bed.ts";
+import { claimName, NAMESPACE } from "./volume-objects.ts";
 
-const LEAVING = times(5, nodeName);
-const CLUSTER = { name: "linstorcluster" };
 const RESTART = configuration("restart", { podTemplate: { spec: { terminationGracePeriodSeconds: 31 } } });
 
 type Probed = { cpuSeconds: number; peakMiB: number; blockedSeconds: number };
@@ -28,52 +21,19 @@ export const volumesSuite: Suite = {
   method:
     "10,000 volumes of three replicas and 5,000 pods on 100 nodes; real API server; a stand-in for LINSTOR with recorded answers; times are CPU time",
   async *run(bench) {
-    const [nodeCount, volumeCount] = bench.small ? [11, 200] : [100, 10_000];
-    const etcdUrl = `http://${loopback}:${await freePort()}`;
-    const bed = await startBed(bench, nodeCount, [], {
-      etcd: { "listen-client-urls": etcdUrl, "advertise-client-urls": etcdUrl },
-      apiServer: { "etcd-servers": etcdUrl },
-      ...{ audit: false, spendMemory: true },
-    });
-    const front = await startFront(bed.storage.url);
+    const bed = await startVolumeBed(bench);
     try {
-      const setting = { bench, bed, linstorUrl: front.url };
-      bench.progress("installing");
-      const installer = await bed.startOperator({ webhook: false });
-      const storageClass = { apiVersion: "storage.k8s.io/v1", kind: "StorageClass", provisioner: CSI_DRIVER };
-      await bed.apply({ apiVersion, kind: "LinstorCluster", metadata: CLUSTER, spec: {} });
-      await bed.apply({ ...storageClass, metadata: { name: CLASS } });
-      await bed.until("the satellites", () => bed.configured() === nodeCount);
-      await installer.stop();
-
-      bench.progress("storing the volumes");
-      const isUsed = (index: number): boolean => index < volumeCount / 2;
-      const volumes = makeVolumes(volumeCount, nodeCount)
-        .map(pausingIo)
-        .map((one, index) => (isUsed(index) ? one : unused(one)));
-      front.state.volumes = volumes;
-      await store(
-        etcdUrl,
-        volumes.flatMap((one, index) => objectsOf(one, index, isUsed(index), awaitingReattach(one.nodes))),
-      );
-      yield* commands(setting, volumeCount);
+      const setting = { bench, bed, linstorUrl: bed.front.url };
+      yield* commands(setting, bed.volumeCount);
       yield* operator(setting);
     } finally {
       await bed.stop();
-      front.stop();
     }
   },
 };
 
 function row(name: string, unit: Row["unit"], value: number, atMost: number): Row {
   return { name, unit, value, target: { atMost } };
-}
-
-/** The marks of evacuations that wait for pods to move, with a deadline that the run does not reach. */
-function awaitingReattach(nodes: string[]): object {
-  const marks = nodes.filter((node) => LEAVING.includes(node)).map(evacuationAnnotations);
-  const later = timestamp(Date.now() + 3_600_000);
-  return Object.assign({}, ...marks.map(({ wasAttached, since }) => ({ [wasAttached]: "true", [since]: later })));
 }
 
 /** The environment that loads the probe, and its findings. */
