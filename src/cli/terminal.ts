@@ -1,5 +1,6 @@
 /** Shows control characters as escapes, so that text from a file cannot move the cursor, recolour or reorder a line. */
 export function printable(text: string): string {
+  if (/^[ -~]*$/.test(text)) return text;
   return text.replace(
     /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu,
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,

@@ -8,6 +8,7 @@ import type { KubeClient, Scope } from "../kube/client.ts";
 import type { Named } from "../kube/model/object.ts";
 import type { Resource, Stored } from "../kube/resources.ts";
 import type { CallOptions, LinstorClient } from "../linstor/client.ts";
+import { sharer } from "../runtime/model/share.ts";
 import { ifServed } from "./kinds.ts";
 import { currentPools } from "./linstor/pools.ts";
 import { currentReplicas } from "./linstor/replicas.ts";
@@ -28,7 +29,7 @@ const MAX_GETS = 20;
 
 /** Without a `namespace` it covers all of them, also for a part that is otherwise Zea's own. */
 export type Selection<T> = Scope & {
-  /** Applied to each page as it arrives, so that other objects take no memory. */
+  /** Applied to each object as it arrives, so that other objects take no memory. */
   keep?: ((object: T) => boolean) | undefined;
   /** Lets a server that can do so send only the objects of this node. `keep` has to drop the others. */
   node?: string | undefined;
@@ -154,17 +155,22 @@ export class StateReader {
     if (!unseen.some((one) => one.part === part)) unseen.push(unseenOf(part, what, error));
   }
 
-  /** Lists a resource without adding it to the state, and throws if it cannot. It drops `managedFields`. */
+  /** Lists a resource without adding it to the state, and throws if it cannot. Its objects lose `managedFields`, and are read-only. */
   async objects<T>(
     resource: Resource<T>,
     { keep = () => true, ...scope }: Omit<Selection<Stored<T>>, "only" | "node"> = {},
   ): Promise<Stored<T>[]> {
     const { oneRevision, signal } = this.#options;
     const kept: Stored<T>[] = [];
-    for await (const page of this.#client.pages(resource, { ...scope, revision: this.#revision }, { signal })) {
+    const share = sharer();
+    const cut = (object: Stored<T>): Stored<T> | undefined => {
+      if (!keep(object)) return undefined;
+      delete object.metadata.managedFields;
+      return share(object);
+    };
+    for await (const page of this.#client.pages(resource, { ...scope, revision: this.#revision }, { signal }, cut)) {
       if (oneRevision) this.#revision ??= page.resourceVersion;
-      for (const { metadata } of page.items) delete metadata.managedFields;
-      kept.push(...page.items.filter(keep));
+      kept.push(...page.items);
     }
     return kept;
   }

@@ -131,13 +131,15 @@ export type ReadOptions = RulesListener &
     /** For each request. */
     timeoutMs?: number | undefined;
     signal?: AbortSignal | undefined;
+    /** For parts that grow with the volumes: what is to be kept of each object, if the caller needs little of it. */
+    trim?: { [P in KubePart]?: (object: ObjectOf<P>) => ObjectOf<P> } | undefined;
   };
 
 /** Reads the parts side by side. It throws only if aborted, or if the API server gave no answer at all. */
 export async function readClusterState<P extends Part>(
   source: Source,
   parts: readonly P[],
-  { timeoutMs = DEADLINE_MS, signal, onRules, onPart }: ReadOptions = {},
+  { timeoutMs = DEADLINE_MS, signal, onRules, onPart, trim = {} }: ReadOptions = {},
 ): Promise<ClusterState<P>> {
   const { client, namespace } = source;
   const state = emptyState(namespace);
@@ -151,7 +153,8 @@ export async function readClusterState<P extends Part>(
     const { resources, own, fieldSelector }: Listing<unknown> = KUBE[part];
     const scope = own ? { namespace, fieldSelector } : {};
     const keep = PER_VOLUME.includes(part) ? () => true : undefined;
-    const read = (one: Resource<unknown>): Promise<unknown[]> => client.list(one, scope, call, keep);
+    const cut = trim[part] as ((object: Stored<unknown>) => Stored<unknown>) | undefined;
+    const read = (one: Resource<unknown>): Promise<unknown[]> => client.list(one, scope, call, keep, cut);
     const lists = await Promise.all(resources.map((one) => ifServed(client, one, read(one), call)));
     if (lists.every((one) => !one)) state.absent.push(part);
     Object.assign(state, { [part]: lists.flatMap((one) => one ?? []) });

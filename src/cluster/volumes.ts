@@ -13,10 +13,10 @@ import { stoppage } from "../decide/volumes/quorum.ts";
 import { redundancyOf, shortfallOf } from "../decide/volumes/redundancy.ts";
 import { syncPercentOf, type Volume } from "../decide/volumes/replicas.ts";
 import { compareText, type Named } from "../kube/model/object.ts";
-import type { PersistentVolume, StorageClass } from "../kube/model/types.generated.ts";
+import type { PersistentVolume, Pod, StorageClass } from "../kube/model/types.generated.ts";
 import { groupBy } from "../runtime/model/group.ts";
 import { localHealth, logicalVolumeIndex } from "./local-health.ts";
-import type { ClusterState } from "./state.ts";
+import type { ClusterState, ObjectOf } from "./state.ts";
 import { idOf, kindOf } from "./volume-ids.ts";
 
 export { idOf, type Kind, kindOf, type ReplicaEntry, STATES, type State };
@@ -105,6 +105,18 @@ export const worstFirst = (a: VolumeEntry, b: VolumeEntry): number =>
 export function podsByClaim(state: ClusterState<"pods">): (claim: string) => string[] | undefined {
   const users = groupBy(claimUses(state), ({ claim }) => claim);
   return (claim) => state.pods && (users.get(claim) ?? []).map(({ pod }) => pod);
+}
+
+/** All that `podsByClaim` needs of a pod. */
+export function asUserOfClaims(pod: ObjectOf<"pods">): ObjectOf<"pods"> {
+  const volumes = claimsOf(pod).map((claimName) => ({ name: "", persistentVolumeClaim: { claimName } }));
+  const { name, namespace } = pod.metadata;
+  const brief: Pod = {
+    metadata: { name, namespace },
+    spec: { containers: [], volumes },
+    status: { phase: pod.status?.phase },
+  };
+  return brief as ObjectOf<"pods">;
 }
 
 /** LINSTOR knows nothing of a split brain, or of blocks that differ. */

@@ -1,3 +1,5 @@
+import { parsedOrUndefined } from "../runtime/model/json.ts";
+import { listReader } from "../runtime/model/list-reader.ts";
 import { sharer } from "../runtime/model/share.ts";
 import type { KubeAccess } from "./access.ts";
 import { hasStatus, KubeError } from "./errors.ts";
@@ -21,6 +23,7 @@ export type Removal = Call & {
 };
 
 const PAGE_SIZE = 500;
+const ITEMS_START = /^\{[^[]*"items":\[/;
 const PATCH_TYPES = {
   merge: "application/merge-patch+json",
   json: "application/json-patch+json",
@@ -70,25 +73,42 @@ export class KubeClient {
     return unlessAbsent(this.json({ method: "GET", path: pathOf(resource, target), ...call }));
   }
 
-  /** With `revision`, it lists the objects as they were then. That fails with 410 once etcd has compacted it away. */
+  /**
+   * With `revision`, it lists the objects as they were then. That fails with 410 once etcd has compacted it away.
+   * `cut` gets each object as it arrives, and returns what is to be kept of it, if anything.
+   */
   async *pages<T>(
     resource: Resource<T>,
     scope: Scope & { revision?: string | undefined } = {},
     call: Call = {},
+    cut: (object: Stored<T>) => Stored<T> | undefined = (object) => object,
   ): AsyncGenerator<Page<T>> {
     const { namespace, revision, ...selectors } = scope;
     const start = revision && { resourceVersion: revision, resourceVersionMatch: "Exact" };
     const { apiVersion, kind } = resource;
     let next: string | undefined;
     do {
+      const items: Stored<T>[] = [];
+      const add = (objects: Stored<T>[]): void => {
+        for (const object of objects) {
+          // Items of built-in kinds come without their type.
+          const kept = cut(Object.assign(object, { apiVersion, kind }));
+          if (kept) items.push(kept);
+        }
+      };
+      const take = listReader(ITEMS_START, (text) => {
+        const objects = parsedOrUndefined(text) as Stored<T>[] | undefined;
+        add(objects ?? []);
+        return objects !== undefined;
+      });
       const list = await this.json<{ items: Stored<T>[]; metadata: { resourceVersion: string; continue?: string } }>({
         method: "GET",
         path: pathOf(resource, { namespace }),
         query: { ...selectors, limit: PAGE_SIZE, ...(next ? { continue: next } : start) },
         ...call,
+        take,
       });
-      // Items of built-in kinds come without their type.
-      const items = list.items.map((item) => Object.assign(item, { apiVersion, kind }));
+      add(list.items);
       yield { items, resourceVersion: list.metadata.resourceVersion };
       next = list.metadata.continue;
     } while (next);
@@ -96,18 +116,19 @@ export class KubeClient {
 
   /**
    * `keep` is for a long list. The objects that it refuses take no memory. The others lose their `managedFields` and share
-   * what they have in common, so they are read-only.
+   * what they have in common, so they are read-only. `trim` cuts them down further.
    */
   async list<T>(
     resource: Resource<T>,
     scope: Scope = {},
     call: Call = {},
     keep?: (object: Stored<T>) => unknown,
+    trim: (object: Stored<T>) => Stored<T> = withoutManagedFields,
   ): Promise<Stored<T>[]> {
     const all: Stored<T>[] = [];
     const share = sharer();
-    for await (const { items } of this.pages(resource, scope, call))
-      all.push(...(keep ? items.filter(keep).map(withoutManagedFields).map(share) : items));
+    const cut = keep && ((one: Stored<T>) => (keep(one) ? share(trim(one)) : undefined));
+    for await (const { items } of this.pages(resource, scope, call, cut)) all.push(...items);
     return all;
   }
 

@@ -41,6 +41,7 @@ export class Informer<T = KubeObject> {
   readonly #objects = new Map<string, Stored<T>>();
   readonly #index = new Map<string, Set<Stored<T>>>();
   #notedWhileListing: Stored<T>[] | undefined;
+  readonly #share = sharer();
   #version = "";
   #markSynced = (): void => {};
   #stopWaiting = (): void => {};
@@ -145,20 +146,16 @@ export class Informer<T = KubeObject> {
   async #relist(signal: AbortSignal): Promise<void> {
     const listed = new Map<string, Stored<T>>();
     const noted: Stored<T>[] = [];
-    const share = sharer();
     let version = "";
     this.#notedWhileListing = noted;
+    const cut = (item: Stored<T>): Stored<T> => {
+      const cached = this.#objects.get(this.#keyOf(item));
+      return cached?.metadata.resourceVersion === item.metadata.resourceVersion ? cached : this.#trim(item);
+    };
     try {
-      for await (const page of this.#client.pages(this.resource, this.#scope(), { signal })) {
+      for await (const page of this.#client.pages(this.resource, this.#scope(), { signal }, cut)) {
         version = page.resourceVersion;
-        for (const item of page.items) {
-          const key = this.#keyOf(item);
-          const cached = this.#objects.get(key);
-          listed.set(
-            key,
-            cached?.metadata.resourceVersion === item.metadata.resourceVersion ? cached : share(this.#trim(item)),
-          );
-        }
+        for (const item of page.items) listed.set(this.#keyOf(item), item);
       }
     } finally {
       this.#notedWhileListing = undefined;
@@ -230,7 +227,7 @@ export class Informer<T = KubeObject> {
   }
 
   #trim(object: Stored<T>): Stored<T> {
-    return (this.#options.trim ?? withoutManagedFields)(object);
+    return this.#share((this.#options.trim ?? withoutManagedFields)(object));
   }
 
   #keyOf({ metadata }: Stored<T>): string {

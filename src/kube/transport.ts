@@ -4,6 +4,7 @@ import type { Socket } from "node:net";
 import { isDeepStrictEqual } from "node:util";
 import { type Clock, sleep, systemClock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
+import type { Take } from "../runtime/model/list-reader.ts";
 import { version } from "../runtime/version.ts";
 import type { Credentials, KubeAccess } from "./access.ts";
 import type { Listener, Message } from "./channels.ts";
@@ -35,6 +36,8 @@ export type Request = {
   guard?: (() => void) | undefined;
   /** Makes this a watch: the text of a successful answer is handed over as it arrives. */
   onText?: (text: string) => void;
+  /** Gets the text of a successful answer as it grows. No attempt follows one that has called it. */
+  take?: Take | undefined;
   /** Called once the server has accepted the request, before any text. */
   onAccepted?: (() => void) | undefined;
 };
@@ -153,7 +156,7 @@ export class Transport {
   }
 
   #exchange(request: Request, credentials: Credentials): Promise<Response> {
-    const { method, path, signal, onText } = request;
+    const { method, path, signal, onText, take } = request;
     const timeoutMs = request.timeoutMs ?? this.#options.timeoutMs ?? 30_000;
     return new Promise((resolve, reject) => {
       this.#closed.signal.throwIfAborted();
@@ -190,6 +193,7 @@ export class Transport {
           if (settled) return;
           try {
             if (onText && response.status < 300) onText(text);
+            else if (take && response.status < 300) response.text = take(response.text + text);
             else response.text += text;
           } catch (error) {
             settle(error);

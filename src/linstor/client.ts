@@ -1,7 +1,8 @@
 import * as z from "zod";
-import { readData, readOutcome } from "./answers.ts";
+import { listReader } from "../runtime/model/list-reader.ts";
+import { sharer } from "../runtime/model/share.ts";
+import { parseJson, readData, readOutcome } from "./answers.ts";
 import { LinstorError } from "./error.ts";
-import { ListReader } from "./list-reader.ts";
 import {
   type ControllerVersion,
   connectionSchema,
@@ -23,7 +24,7 @@ import {
   versionSchema,
 } from "./model/objects.ts";
 import { SKIP_DISK } from "./model/properties.ts";
-import { type ConfiguredResource, withQuorum } from "./model/quorum.ts";
+import { type ConfiguredResource, type Settings, settingsIndex } from "./model/quorum.ts";
 import type {
   InterfaceRequest,
   NodeRequest,
@@ -50,6 +51,8 @@ export type RulesListener = {
 export interface ResourceOptions extends ViewOptions, RulesListener {
   /** Only these volumes; an empty list asks for nothing, and an unknown name finds nothing. */
   resources?: readonly string[] | undefined;
+  /** A reading that the caller makes at the same time. The quorum is taken from it, unless it lacks a volume. */
+  definitions?: Promise<ResourceDefinition[]> | undefined;
 }
 
 export interface PoolOptions extends CallOptions {
@@ -228,19 +231,34 @@ export class LinstorClient {
     return this.#read(at("/resource-definitions/{resource}/resources", name), resourcesSchema, options);
   }
 
+  /** Changes the given objects. */
   async addQuorum(resources: LinstorResource[], options: ResourceOptions = {}): Promise<ConfiguredResource[]> {
     if (!resources.some((one) => one.layer_object?.drbd)) return resources;
-    const names = options.resources && resources.map(({ name }) => name);
-    const parts = filtersFor("resource_definitions", names, MAX_QUERY_LENGTH).map((filter) =>
-      this.#list(withQuery(at("/resource-definitions"), filter), definitionsSchema, options),
-    );
     const [definitions, groups, controller] = await Promise.all([
-      Promise.all(parts),
+      this.#definitionsOf(resources, options),
       this.listResourceGroups(options),
       this.controllerProperties(options),
     ]);
     options.onRules?.({ resourceGroups: groups, linstorProperties: controller });
-    return withQuorum(resources, definitions.flat(), groups, controller);
+    const [settingsFor, share] = [settingsIndex(definitions, groups, controller), sharer()];
+    let [name, settings]: [string?, Settings?] = [];
+    for (const one of resources) {
+      // LINSTOR lists a volume's replicas together.
+      if (one.name !== name) [name, settings] = [one.name, share(settingsFor(one.name))];
+      Object.assign(one, settings);
+    }
+    return resources;
+  }
+
+  async #definitionsOf(resources: LinstorResource[], options: ResourceOptions): Promise<ResourceDefinition[]> {
+    const known = await options.definitions?.catch(() => undefined);
+    const defined = new Set(known?.map(({ name }) => name));
+    if (known && resources.every(({ name }) => defined.has(name))) return known;
+    const names = options.resources && resources.map(({ name }) => name);
+    const parts = filtersFor("resource_definitions", names, MAX_QUERY_LENGTH).map((filter) =>
+      this.#list(withQuery(at("/resource-definitions"), filter), definitionsSchema, options),
+    );
+    return (await Promise.all(parts)).flat();
   }
 
   async viewSnapshots(options?: ViewOptions): Promise<LinstorSnapshot[]> {
@@ -395,9 +413,13 @@ export class LinstorClient {
     if (POLLED.has(target.path)) return this.#read(target, schema, options);
     let taken: T[] = [];
     const begin: Request["begin"] = () => {
-      const reader = new ListReader(schema);
-      taken = reader.items;
-      return (text) => reader.take(text);
+      const share = sharer();
+      taken = [];
+      return listReader(/^\[/, (list) => {
+        const { success, data = [] } = schema.safeParse(parseJson(list));
+        for (const item of data) taken.push(share(item));
+        return success;
+      });
     };
     const request: Request = { method: "GET", ...target, begin };
     const answer = await this.#transport.send(request, options);

@@ -1,22 +1,27 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import * as z from "zod";
-import { readData } from "../../src/linstor/answers.ts";
-import { ListReader } from "../../src/linstor/list-reader.ts";
+import { parseJson, readData } from "../../src/linstor/answers.ts";
+import { listReader } from "../../src/runtime/model/list-reader.ts";
 
 const schema = z.array(z.looseObject({ name: z.string() }));
 const request = { method: "GET", route: "/v1/view/resources", path: "/v1/view/resources" } as const;
 const padding = "x".repeat(3_000);
 
 function read(text: string, chunkLength = 16_384) {
-  const reader = new ListReader(schema);
+  const taken: unknown[] = [];
+  const take = listReader(/^\[/, (list) => {
+    const { success, data = [] } = schema.safeParse(parseJson(list));
+    taken.push(...data);
+    return success;
+  });
   let [rest, longest] = ["", 0];
   for (let at = 0; at < text.length; at += chunkLength) {
-    rest = reader.take(rest + text.slice(at, at + chunkLength));
+    rest = take(rest + text.slice(at, at + chunkLength));
     longest = Math.max(longest, rest.length);
   }
-  const last = readData(request, { status: 200, text: rest }, schema, reader.items.length);
-  return { items: [...reader.items, ...last], longest };
+  const last = readData(request, { status: 200, text: rest }, schema, taken.length);
+  return { items: [...taken, ...last], longest };
 }
 
 const list = (count: number) => Array.from({ length: count }, (_, index) => ({ name: `pvc-${index}`, padding }));
@@ -41,6 +46,15 @@ test("what looks like the end of an item inside one changes nothing", () => {
     ),
     { seed: 1, numRuns: 40 },
   );
+});
+
+test("what surrounds a list is left as it is", () => {
+  const text = JSON.stringify({ kind: "PodList", items: list(100), metadata: { continue: "next" } });
+  const taken: unknown[] = [];
+  const take = listReader(/^\{[^[]*"items":\[/, (items) => taken.push(...JSON.parse(items)) > 0);
+  const rest = JSON.parse((text.match(/.{1,9000}/g) ?? []).reduce((kept, chunk) => take(kept + chunk), ""));
+  expect(taken.length).toBeGreaterThan(80);
+  expect({ ...rest, items: [...taken, ...rest.items] }).toEqual(JSON.parse(text));
 });
 
 test("no part of a long list is taken for the whole", () => {

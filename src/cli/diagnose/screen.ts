@@ -21,13 +21,16 @@ const GAP = "  ";
 export const toned = (tone: Tone | undefined, text: string): Span => ({ text, tone });
 
 export function spansOf(text: Text): { text: string; tone?: Tone | undefined }[] {
-  return [text]
-    .flat()
-    .map((span) => (typeof span === "string" ? { text: printable(span) } : { ...span, text: printable(span.text) }));
+  return (Array.isArray(text) ? text : [text]).map((span) =>
+    typeof span === "string" ? toPrintable(span, undefined) : toPrintable(span.text, span.tone),
+  );
 }
 
+const toPrintable = (text: string, tone: Tone | undefined) => ({ text: printable(text), tone });
+
 export function widthOf(text: Text): number {
-  return spansOf(text).reduce((sum, span) => sum + span.text.length, 0);
+  if (Array.isArray(text)) return text.reduce<number>((sum, span) => sum + widthOf(span), 0);
+  return printable(typeof text === "string" ? text : text.text).length;
 }
 
 function cut(text: Text, width: number): Span[] {
@@ -85,10 +88,15 @@ export class Screen {
 
   /** As it is, however long. */
   line(...texts: Text[]): this {
-    const paint = ({ text, tone }: { text: string; tone?: Tone | undefined }): string =>
-      tone && text && this.shape.colour ? `\x1b[${SGR[tone]}m${text}\x1b[0m` : text;
-    this.lines.push(spansOf(texts.flat()).map(paint).join("").trimEnd());
+    this.lines.push(this.#paint(texts).trimEnd());
     return this;
+  }
+
+  #paint(text: Text | Text[]): string {
+    if (Array.isArray(text)) return text.map((one) => this.#paint(one)).join("");
+    if (typeof text === "string") return printable(text);
+    const shown = printable(text.text);
+    return text.tone && shown && this.shape.colour ? `\x1b[${SGR[text.tone]}m${shown}\x1b[0m` : shown;
   }
 
   /** Cut to one line. */
@@ -143,12 +151,13 @@ export class Screen {
       widths[widest] = (widths[widest] ?? 0) - 1;
     }
     for (const row of all) {
-      const cells = widths.map((width, at): Span[] => {
-        const cell = cut(row[at] ?? "", width);
-        const padding = " ".repeat(Math.max(width - widthOf(cell), 0));
-        return [at === 0 ? lead : GAP, ...(columns[at]?.right ? [padding, ...cell] : [...cell, padding])];
+      const cells = widths.map((width, at): string => {
+        const cell = row[at] ?? "";
+        const room = width - widthOf(cell);
+        const [text, padding] = room < 0 ? [this.#paint(cut(cell, width)), ""] : [this.#paint(cell), " ".repeat(room)];
+        return columns[at]?.right ? padding + text : text + padding;
       });
-      this.line(...cells);
+      this.lines.push((this.#paint(lead) + cells.join(GAP)).trimEnd());
     }
     return this;
   }

@@ -1,9 +1,15 @@
 import type { Command } from "commander";
 import { type ClusterState, readClusterState } from "../../cluster/state.ts";
-import { isUnhealthy, listVolumes, type ReplicaEntry, type VolumeEntry } from "../../cluster/volumes.ts";
+import {
+  asUserOfClaims,
+  isUnhealthy,
+  listVolumes,
+  type ReplicaEntry,
+  type VolumeEntry,
+} from "../../cluster/volumes.ts";
 import { readTeamView, type TeamVolume } from "../../diagnose/team/view.ts";
 import { STATE_TONES } from "../../diagnose/tones.ts";
-import { findOrphans, ORPHAN_PARTS, type OrphanEntry } from "../../diagnose/volumes/orphans.ts";
+import { findOrphans, type OrphanEntry, readForOrphans } from "../../diagnose/volumes/orphans.ts";
 import { type Outcome, reclaim } from "../../diagnose/volumes/reclaim.ts";
 import { ageText, sizeText } from "../../diagnose/words.ts";
 import { nearest } from "../../kube/model/suggest.ts";
@@ -94,14 +100,11 @@ function requireNode(seen: ClusterState, flags: ListFlags): void {
 }
 
 async function listAll({ connection, flags }: Scope<ListFlags>): Promise<void> {
-  const seen = await readClusterState(
-    connection,
-    flags.orphans && !flags.unhealthy ? ORPHAN_PARTS : [...ORPHAN_PARTS, "pods", "storageClasses", "satellites"],
-    { timeoutMs: flags.requestTimeout },
-  );
+  const wants = { volumes: flags.unhealthy || !flags.orphans, orphans: flags.orphans || !flags.unhealthy };
+  const options = { timeoutMs: flags.requestTimeout, trim: { pods: asUserOfClaims } };
+  const seen = await readForOrphans(connection, wants.volumes ? ["pods", "storageClasses", "satellites"] : [], options);
   requireNode(seen, flags);
   const isOn = (nodes: string[]): boolean => !flags.node || nodes.includes(flags.node.toLowerCase());
-  const wants = { volumes: flags.unhealthy || !flags.orphans, orphans: flags.orphans || !flags.unhealthy };
   const volumes = (wants.volumes ? listVolumes(seen) : []).filter((one) => isWanted(flags, one));
   const found = wants.orphans ? findOrphans(seen) : { orphans: [], unlisted: 0 };
   const orphans = found.orphans.filter(({ nodes }) => isOn(nodes));

@@ -1,6 +1,6 @@
 /** The parts of `ClusterState` that come from LINSTOR, and the request behind each. */
 import type { ObservedResource } from "../../decide/volumes/observed.ts";
-import type { CallOptions, LinstorClient, RulesListener } from "../../linstor/client.ts";
+import type { LinstorClient, ResourceOptions } from "../../linstor/client.ts";
 import { type Unseen, unseenOf } from "../unseen.ts";
 import { currentPools } from "./pools.ts";
 import { currentReplicas, retryView } from "./replicas.ts";
@@ -8,7 +8,7 @@ import { currentReplicas, retryView } from "./replicas.ts";
 /** `onPart` gets each part as it arrives. */
 export type PartListener = { onPart?: ((part: string, value: unknown) => void) | undefined };
 /** `wholeView` makes `resources` fail if a satellite hangs, as it does for the operator. The default reads around it. */
-type Call = CallOptions & RulesListener & PartListener & { wholeView?: boolean };
+type Call = Omit<ResourceOptions, "nodes" | "resources"> & PartListener & { wholeView?: boolean };
 type Read<T> = (client: LinstorClient, call: Call, unseen: Unseen[]) => Promise<T>;
 
 const part = <T>(title: string, read: Read<T>) => ({ title, read });
@@ -26,7 +26,7 @@ export const LINSTOR_PARTS = {
   ),
   /** The replicas without their quorum settings, which take further requests. */
   placements: part("replicas", (client, call) => client.viewResources(call)),
-  definitions: part("LINSTOR's volumes", (client, call) => client.listResourceDefinitions(call)),
+  definitions: part("LINSTOR's volumes", (client, call) => call.definitions ?? client.listResourceDefinitions(call)),
   resourceGroups: part("resource groups", (client, call) => client.listResourceGroups(call)),
   linstorSnapshots: part("LINSTOR's snapshots", (client, call) => client.viewSnapshots(call)),
   errorReports: part("LINSTOR's error reports", (client, call) => client.listErrorReports(call)),
@@ -42,9 +42,10 @@ export async function readLinstor<P extends LinstorPart>(
   call: Call,
   unseen: Unseen[],
 ): Promise<Partial<Pick<LinstorParts, P>>> {
+  const definitions = parts.some((name) => name === "definitions") ? client.listResourceDefinitions(call) : undefined;
   const results = await Promise.allSettled(
     parts.map(async (name) => {
-      const value = await LINSTOR_PARTS[name].read(client, call, unseen);
+      const value = await LINSTOR_PARTS[name].read(client, { ...call, definitions }, unseen);
       call.onPart?.(name, value);
       return value;
     }),

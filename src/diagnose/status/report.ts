@@ -4,11 +4,12 @@ import type { LinstorCluster } from "../../api/cluster.ts";
 import { VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import type { Source } from "../../cluster/connection.ts";
 import { nodeIndex } from "../../cluster/nodes.ts";
-import { type ClusterState, lookUp, type ReadOptions, readClusterState } from "../../cluster/state.ts";
+import { type ClusterState, lookUp, type ObjectOf, type ReadOptions, readClusterState } from "../../cluster/state.ts";
 import type { Unseen } from "../../cluster/unseen.ts";
 import { isUnhealthy, kindOf, listVolumes, STATES, type State, type VolumeEntry } from "../../cluster/volumes.ts";
 import { moduleFault } from "../../decide/nodes/module-faults.ts";
 import { FULL_PERCENT } from "../../decide/pools/capacity.ts";
+import { withoutManagedFields } from "../../kube/client.ts";
 import { conditionOf } from "../../kube/model/conditions.ts";
 import { brief, type Diagnosis } from "../../reasons/catalogue.ts";
 import { counted, shellWord, some } from "../../runtime/model/words.ts";
@@ -41,7 +42,10 @@ export const STATUS_PARTS = [
   "poolHistory",
   "classHistory",
 ] as const;
-export type Observed = ClusterState<(typeof STATUS_PARTS)[number] | "ownPods">;
+type StatusPart = (typeof STATUS_PARTS)[number];
+/** Attachments only say why an orphan may not be reclaimed. */
+const SHOWN_PARTS = STATUS_PARTS.filter((part) => part !== "attachments");
+export type Observed = ClusterState<StatusPart | "ownPods">;
 
 export type Activity = { kind: "Rollout" | "Removal" | "Repair" | "Images" | "TLS" | "Volume"; message: string };
 
@@ -65,11 +69,26 @@ const PENDING_MS = 2 * 60_000;
 const HEALTHY_REMOVALS = ["Waiting", "Preparing", "Evacuating", "Evacuated", "Stopping", "Retained"];
 
 export async function readStatus(source: Source, options: ReadOptions): Promise<StatusReport> {
-  return statusOf(await observe(source, options));
+  return statusOf(await observe(source, { ...options, trim: { claims: trimClaim } }, SHOWN_PARTS));
 }
 
-export async function observe(source: Source, options: ReadOptions): Promise<Observed> {
-  const state = await readClusterState(source, STATUS_PARTS, options);
+/** A claim that is Bound, with no move or other condition, only stands for its volume. */
+function trimClaim(claim: ObjectOf<"claims">): ObjectOf<"claims"> {
+  const { metadata, spec, status } = claim;
+  if (status?.phase !== "Bound" || status.conditions?.length) return withoutManagedFields(claim);
+  const brief = {
+    metadata: { name: metadata.name, namespace: metadata.namespace },
+    spec: { volumeName: spec?.volumeName },
+  };
+  return { ...brief, status: { phase: status.phase } } as ObjectOf<"claims">;
+}
+
+export async function observe(
+  source: Source,
+  options: ReadOptions,
+  parts: readonly StatusPart[] = STATUS_PARTS,
+): Promise<Observed> {
+  const state = await readClusterState(source, parts, options);
   if (!concernsFirewall(state)) return state;
   // Zea has several pods on each node, and only the check of the NFS firewall needs them.
   const { ownPods, unseen } = await readClusterState(source, ["ownPods"], options);

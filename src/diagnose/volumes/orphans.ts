@@ -10,8 +10,9 @@ import {
   volumeIdOf,
 } from "../../api/logical-volume.ts";
 import type { Orphan } from "../../api/storage-report.ts";
+import type { Source } from "../../cluster/connection.ts";
 import { localReports, nodeIndex } from "../../cluster/nodes.ts";
-import type { ClusterState, Part } from "../../cluster/state.ts";
+import { type ClusterState, type Part, type ReadOptions, readClusterState } from "../../cluster/state.ts";
 import { idOf, type Kind, kindOf, listVolumes } from "../../cluster/volumes.ts";
 import { isNodeReady } from "../../decide/nodes/availability.ts";
 import { claimOf } from "../../decide/volumes/local.ts";
@@ -57,20 +58,37 @@ export type Candidate = { entry: OrphanEntry; owned: boolean; handle?: Handle };
 
 type Found = { entry: OrphanEntry; handle: Handle; owner?: string | undefined };
 
+/** For `findOrphans`, with `more` parts. Claims and attachments are read only if some volume has no other owner. */
+export async function readForOrphans(source: Source, more: Part[], options: ReadOptions): Promise<ClusterState> {
+  const later: Part[] = ["claims", "attachments"];
+  const first = await readClusterState(
+    source,
+    [...ORPHAN_PARTS.filter((part) => !later.includes(part)), ...more],
+    options,
+  );
+  if (findOrphans(first).orphans.length === 0) return first;
+  const { claims, attachments, unseen } = await readClusterState(source, later, options);
+  return { ...first, claims, attachments, unseen: [...first.unseen, ...unseen] };
+}
+
 /** The largest first. `unlisted` counts those beyond what their nodes' reports hold. */
 export function findOrphans(observed: Observed): { orphans: OrphanEntry[]; unlisted: number } {
-  const orphans = candidatesIn(observed)
+  // Nearly all of LINSTOR's volumes have a PersistentVolume, which settles the matter.
+  const standing = new Set(observed.pvs?.map(({ spec }) => idOf(spec?.csi?.volumeHandle)));
+  const orphans = candidatesIn(observed, (id) => !standing.has(id))
     .flatMap(({ entry, owned }) => (owned ? [] : entry))
     .sort((a, b) => b.sizeBytes - a.sizeBytes || compareText(a.name, b.name));
   const beyond = reportsIn(observed).map(({ report }) => (report.orphanCount ?? 0) - (report.orphans?.length ?? 0));
   return { orphans, unlisted: beyond.reduce((sum, count) => sum + count, 0) };
 }
 
-export function candidatesIn(observed: Observed): Candidate[] {
+/** `isOfInterest` chooses among LINSTOR's resources. */
+export function candidatesIn(observed: Observed, isOfInterest = (_id: string) => true): Candidate[] {
   // Without the PersistentVolumes, every volume would pass for an orphan.
   if (!observed.pvs) return [];
+  const found = [...resourcesIn(observed, isOfInterest), ...objectsIn(observed), ...dataIn(observed)];
+  if (found.length === 0) return releasedIn(observed);
   const { owner, holder } = referencesIn(observed);
-  const found = [...resourcesIn(observed), ...objectsIn(observed), ...dataIn(observed)];
   return [...releasedIn(observed), ...found.map((one) => judge(one, observed, owner, holder))];
 }
 
@@ -91,6 +109,7 @@ function releasedIn(observed: Observed): Candidate[] {
   const pvs = (observed.pvs ?? []).filter(
     ({ spec, status }) => kindOf(spec?.csi?.driver) && status?.phase === "Released",
   );
+  if (pvs.length === 0) return [];
   const byName = groupBy(pvs, ({ metadata }) => metadata.name);
   return listVolumes({ ...observed, pvs }).flatMap(({ name, kind, id, sizeBytes, replicas }) =>
     (byName.get(name) ?? []).map((pv): Candidate => {
@@ -113,7 +132,9 @@ function isFromKubernetes({ name, props }: ResourceDefinition): boolean {
   return marked !== undefined || /^pvc-[0-9a-f-]{36}$/.test(name);
 }
 
-function resourcesIn(observed: Observed): Found[] {
+function resourcesIn(observed: Observed, isOfInterest: (id: string) => boolean): Found[] {
+  const definitions = observed.definitions?.filter(({ name }) => isOfInterest(idOf(name))) ?? [];
+  if (definitions.length === 0) return [];
   const replicas = groupBy(observed.resources, ({ name }) => idOf(name));
   const snapshots = groupBy(observed.linstorSnapshots, ({ resource_name }) => idOf(resource_name));
   const mayBeShared = !observed.clusters?.length || observed.clusters.some(({ spec }) => spec?.externalController);
@@ -122,7 +143,7 @@ function resourcesIn(observed: Observed): Found[] {
   const ours = (observed.pvs ?? []).filter(({ spec }) => kindOf(spec?.csi?.driver) === "replicated");
   const knowsOurs = ours.length === 0 || ours.some(({ spec }) => defined.has(idOf(spec?.csi?.volumeHandle)));
   const hosts = new Set(observed.nodes?.map(({ metadata }) => metadata.name));
-  return (observed.definitions ?? []).map((definition): Found => {
+  return definitions.map((definition): Found => {
     const { name, props, flags, volume_definitions: volumes } = definition;
     const all = replicas.get(idOf(name)) ?? [];
     const kept = snapshots.get(idOf(name))?.map((snapshot) => snapshot.name) ?? [];

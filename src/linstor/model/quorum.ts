@@ -7,7 +7,9 @@ export const QUORUM = "DrbdOptions/Resource/quorum";
 export const AUTO_TIE_BREAKER = "DrbdOptions/auto-add-quorum-tiebreaker";
 const MINIMUM_REDUNDANCY = "DrbdOptions/Resource/quorum-minimum-redundancy";
 /** With DRBD's own defaults. */
-const ON_LOSS = { "on-no-quorum": "suspend-io", "on-no-data-accessible": "io-error" };
+const ON_LOSS = Object.entries({ "on-no-quorum": "suspend-io", "on-no-data-accessible": "io-error" }).map(
+  ([option, otherwise]) => ({ option, key: `DrbdOptions/Resource/${option}`, otherwise }),
+);
 
 export type Threshold = "off" | "majority" | "all" | number;
 
@@ -46,9 +48,9 @@ export type Settings = Omit<ConfiguredResource, keyof LinstorResource>;
 export function settingsOf(props: Properties, group: ResourceGroup | undefined, controller: Properties): Settings {
   const optionOf = (key: string): string | undefined => props[key] ?? group?.props[key] ?? controller[key];
   const [votes, upToDate] = [QUORUM, MINIMUM_REDUNDANCY].map((key) => thresholdOf(optionOf(key)));
-  const ioErrors = Object.entries(ON_LOSS).flatMap(([option, otherwise]) =>
-    (optionOf(`DrbdOptions/Resource/${option}`) ?? otherwise).toLowerCase() === "io-error" ? [option] : [],
-  );
+  const ioErrors = ON_LOSS.filter(
+    ({ key, otherwise }) => (optionOf(key) ?? otherwise).toLowerCase() === "io-error",
+  ).map(({ option }) => option);
   const { count, nodes } = recordIn(props);
   const placeCount = count ?? nodes?.length ?? countOf(group);
   const tieBreakerRules =
@@ -61,16 +63,27 @@ export function settingsOf(props: Properties, group: ResourceGroup | undefined, 
   };
 }
 
+/** Looks a volume's settings up by its name. */
+export function settingsIndex(
+  definitions: ResourceDefinition[],
+  groups: ResourceGroup[],
+  controller: Properties,
+): (name: string) => Settings | undefined {
+  const ofGroup = new Map(groups.map((group) => [group.name.toLowerCase(), group]));
+  const byName = new Map(definitions.map((one) => [one.name.toLowerCase(), one]));
+  return (name) => {
+    const found = byName.get(name.toLowerCase());
+    return found && settingsOf(found.props, ofGroup.get(found.resource_group_name?.toLowerCase() ?? ""), controller);
+  };
+}
+
 export function withQuorum(
   resources: LinstorResource[],
   definitions: ResourceDefinition[],
   groups: ResourceGroup[],
   controller: Properties,
 ): ConfiguredResource[] {
-  const ofGroup = new Map(groups.map((group) => [group.name.toLowerCase(), group]));
-  const settingOf = ({ props, resource_group_name = "" }: ResourceDefinition): Settings =>
-    settingsOf(props, ofGroup.get(resource_group_name.toLowerCase()), controller);
-  const settings = new Map(definitions.map((one) => [one.name.toLowerCase(), settingOf(one)]));
+  const settingsFor = settingsIndex(definitions, groups, controller);
   // Several times as fast as spreading both.
-  return resources.map((one) => Object.assign({}, one, settings.get(one.name.toLowerCase())));
+  return resources.map((one) => Object.assign({}, one, settingsFor(one.name)));
 }

@@ -2,16 +2,13 @@
 const RECENT = 6;
 /** V8 keeps one copy of shorter strings by itself. */
 const SHORTEST_TEXT = 11;
+/** Keys can be data, such as the names of annotations. Beyond this many paths, all are forgotten. */
+const MAX_PATHS = 2_000;
 
-type Path = { recent: unknown[]; next: number; below: Map<string, Path> };
+type Path = { recent: unknown[]; below: Map<string, Path> | undefined };
 type Fields = Record<string, unknown>;
 
-const newPath = (): Path => ({ recent: [], next: 0, below: new Map() });
-
-const isShareable = (value: unknown): boolean =>
-  typeof value === "string"
-    ? value.length >= SHORTEST_TEXT
-    : typeof value === "object" && value !== null && (Array.isArray(value) || value.constructor === Object);
+const newPath = (): Path => ({ recent: [], below: undefined });
 
 /** What is inside them has been shared already, so it is compared by identity. */
 function isSame(a: unknown, b: unknown): boolean {
@@ -28,50 +25,60 @@ function isSame(a: unknown, b: unknown): boolean {
   return count === 0;
 }
 
+/** Gives the recent value that equals `value`, if there is one, and moves that to the front. */
+function recall(recent: unknown[], value: unknown): unknown {
+  for (let at = 0; at < recent.length; at++) {
+    const known = recent[at];
+    if (!isSame(value, known)) continue;
+    remember(recent, known, at);
+    return known;
+  }
+  return undefined;
+}
+
+function remember(recent: unknown[], value: unknown, dropped: number): void {
+  for (let at = dropped; at > 0; at--) recent[at] = recent[at - 1];
+  recent[0] = value;
+}
+
 /**
  * For the items of a long list, which are mostly alike. The function makes an item's parts the very objects that earlier
  * items have, where they are equal. So it changes its argument, and from then on the items are read-only.
  */
 export function sharer(): <T>(item: T) => T {
-  const root = newPath();
-  /** Of the value that `share` returned last. What holds a new value is new as well, and needs no comparing. */
-  let isNew = false;
+  let [root, paths] = [newPath(), 0];
 
-  function shareField(holder: Fields, key: string | number, field: string, { below }: Path): boolean {
-    const value = holder[key];
-    if (!isShareable(value)) return false;
-    let path = below.get(field);
+  /** Whether the field's value is new. What holds a new value is new as well, and needs no comparing. */
+  function shareField(holder: Fields, key: string | number, value: unknown, parent: Path): boolean {
+    const isText = typeof value === "string";
+    if (isText ? value.length < SHORTEST_TEXT : typeof value !== "object" || value === null) return false;
+    const field = typeof key === "string" ? key : "";
+    let path = parent.below?.get(field);
     if (!path) {
       path = newPath();
-      below.set(field, path);
+      parent.below = (parent.below ?? new Map()).set(field, path);
+      paths++;
     }
-    const shared = share(value, path);
-    if (!isNew) holder[key] = shared;
-    return isNew;
+    const { recent } = path;
+    const known = !isText && shareInside(value as Fields, path) ? undefined : recall(recent, value);
+    if (known === undefined) remember(recent, value, Math.min(recent.length, RECENT - 1));
+    else holder[key] = known;
+    return known === undefined;
   }
 
-  /** Whether anything inside is new. */
-  function shareInside(value: unknown, path: Path): boolean {
+  /** Whether anything inside is new. An instance of a class always is. */
+  function shareInside(holder: Fields, path: Path): boolean {
     let holdsNew = false;
-    const holder = value as Fields;
-    if (Array.isArray(value))
-      for (let at = 0; at < value.length; at++) holdsNew = shareField(holder, at, "", path) || holdsNew;
-    else if (typeof value === "object")
-      for (const key in value) holdsNew = shareField(holder, key, key, path) || holdsNew;
+    if (Array.isArray(holder))
+      for (let at = 0; at < holder.length; at++) holdsNew = shareField(holder, at, holder[at], path) || holdsNew;
+    else if (Object.getPrototypeOf(holder) !== Object.prototype) return true;
+    else for (const key in holder) holdsNew = shareField(holder, key, holder[key], path) || holdsNew;
     return holdsNew;
   }
 
-  function share(value: unknown, path: Path): unknown {
-    const { recent } = path;
-    isNew = shareInside(value, path);
-    for (let at = isNew ? RECENT : 0; at < recent.length; at++) if (isSame(value, recent[at])) return recent[at];
-    recent[path.next++ % RECENT] = value;
-    isNew = true;
-    return value;
-  }
-
   return (item) => {
-    shareInside(item, root);
+    if (paths > MAX_PATHS) [root, paths] = [newPath(), 0];
+    if (typeof item === "object" && item !== null) shareInside(item as Fields, root);
     return item;
   };
 }
