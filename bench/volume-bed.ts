@@ -11,6 +11,7 @@ import { CLASS, objectsOf, store } from "./volume-objects.ts";
 
 export const LEAVING = times(5, nodeName);
 export const CLUSTER = { name: "linstorcluster" };
+export const RESTART = configuration("restart", { podTemplate: { spec: { terminationGracePeriodSeconds: 31 } } });
 const POOL = { name: "pool1", lvmThinPool: {} };
 
 export type VolumeBed = Bed & { front: Awaited<ReturnType<typeof startFront>>; volumeCount: number };
