@@ -13,11 +13,11 @@ function readerOf(names, options = {}) {
       requests.push(name);
       return names.includes(name) ? named(name) : undefined;
     },
-    async *pages(_resource, { labelSelector, fieldSelector, revision }) {
+    async *pages(_resource, { labelSelector, fieldSelector, revision }, _call, cut) {
       if (fieldSelector) throw new KubeError(400, "BadRequest", "field label not supported: spec.nodeName");
       requests.push(`list at ${revision ?? "now"}`);
       if (labelSelector === "broken") throw new Error("no answer");
-      yield { items: names.map(named), resourceVersion: String(requests.length) };
+      yield { items: names.flatMap((name) => cut(named(name)) ?? []), resourceVersion: String(requests.length) };
     },
   };
   const reader = new StateReader({ client, namespace: "zea" }, options);

@@ -6,6 +6,7 @@ import { placedVolumes } from "../../decide/repair/volumes.ts";
 import { compareText } from "../../kube/model/object.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { oldestCluster } from "../active-cluster.ts";
+import { volumesAmong } from "../linstor/slices.ts";
 import type { ClusterState } from "../state.ts";
 import { idOf } from "../volume-ids.ts";
 import { type Store, total } from "./stores.ts";
@@ -13,8 +14,8 @@ import { type Store, total } from "./stores.ts";
 /** For a LINSTOR that was given by its address. */
 const NO_CLUSTER = { metadata: { name: "" } } as LinstorCluster;
 
-/** Undefined if a part that it needs was not seen. */
-function factsOf(state: ClusterState): LossFacts | undefined {
+/** Of the volumes on `lost`. Undefined if a part that it needs was not seen. */
+function factsOf(state: ClusterState, lost: string[]): LossFacts | undefined {
   const { pvs, claims = [], storageClasses, nodes, satellites, linstorNodes, pools } = state;
   const { resources, definitions, resourceGroups, linstorProperties } = state;
   const cluster = oldestCluster(state.clusters ?? []) ?? NO_CLUSTER;
@@ -25,17 +26,28 @@ function factsOf(state: ClusterState): LossFacts | undefined {
   if (!storageClasses || !linstorNodes || !pools) return undefined;
   if (!resources || !definitions || !resourceGroups || !linstorProperties) return undefined;
   const hosts = hostsOf({ cluster, nodes, satellites, linstorNodes, pools }, () => 0);
-  const volumes = placedVolumes({ resources, definitions, resourceGroups, linstorProperties });
+  const hit = new Set(
+    resources.filter(({ node_name }) => lost.includes(node_name.toLowerCase())).map(({ name }) => idOf(name)),
+  );
+  const volumes = placedVolumes({
+    ...volumesAmong({ resources, definitions, pvs: [] }, hit),
+    resourceGroups,
+    linstorProperties,
+  });
   return { policy, owners, hosts, volumes };
 }
 
 /** One for each of `nodes`, or none if that cannot be judged. */
 export function nodeLosses(state: ClusterState, stores: Store[], nodes: string[]): NodeLoss[] {
-  const facts = factsOf(state);
+  const facts = factsOf(state, nodes);
   if (!facts || stores.some(({ copies }) => !copies)) return [];
   const ids = new Set(state.pvs?.map(({ spec }) => idOf(spec?.csi?.volumeHandle)));
-  const copies = stores.flatMap(({ node, copies = [] }) => copies.map(({ id }) => ({ id, node })));
-  const homes = [...groupBy(copies, ({ id }) => id)].filter(([id]) => ids.has(id));
+  const onLost = stores.flatMap(({ node, copies = [] }) => (nodes.includes(node) ? copies : []));
+  const hit = new Set(onLost.map(({ id }) => id).filter((id) => ids.has(id)));
+  const copies = stores.flatMap(({ node, copies = [] }) =>
+    copies.filter(({ id }) => hit.has(id)).map(({ id }) => ({ id, node })),
+  );
+  const homes = [...groupBy(copies, ({ id }) => id)];
   return nodes.map((node) => ({
     ...rehearseLoss(facts, node),
     onlyCopies: homes.filter(([id, all]) => {

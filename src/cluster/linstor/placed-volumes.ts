@@ -2,6 +2,7 @@ import { type PlacedVolume, placedVolumes } from "../../decide/repair/volumes.ts
 import type { CallOptions, LinstorClient } from "../../linstor/client.ts";
 import type { LinstorResource, ResourceDefinition } from "../../linstor/model/objects.ts";
 import { viewWithoutHanging } from "./replicas.ts";
+import { slicesOf } from "./slices.ts";
 
 export type ReadVolumes = { resources: LinstorResource[]; definitions: ResourceDefinition[] };
 
@@ -28,5 +29,9 @@ export async function withRules(
     client.listResourceGroups(call),
     client.controllerProperties(call),
   ]);
-  return placedVolumes({ ...read, resourceGroups, linstorProperties });
+  const volumes = new Map<string, PlacedVolume>();
+  for await (const slice of slicesOf(read))
+    for (const [name, volume] of placedVolumes({ ...slice, resourceGroups, linstorProperties }))
+      volumes.set(name, volume);
+  return volumes;
 }

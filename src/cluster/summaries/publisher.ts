@@ -34,7 +34,8 @@ export class SummaryPublisher {
   readonly #options: Options;
   readonly #queue: WorkQueue;
   /** By the claim's UID. */
-  #due: Map<string, Write> | undefined;
+  readonly #due = new Map<string, Write>();
+  #hasSeenAll = false;
   /** These wait for their back-off. */
   readonly #refused = new Set<string>();
 
@@ -44,7 +45,7 @@ export class SummaryPublisher {
     this.#queue = new WorkQueue({
       work: (uid) => this.#write(uid),
       onError: (uid, error) => {
-        const { name, namespace } = this.#due?.get(uid) ?? {};
+        const { name, namespace } = this.#due.get(uid) ?? {};
         if (this.#refused.size === 0)
           log.warn({ namespace, name, error: messageOf(error) }, "cannot write a claim's summary");
         this.#refused.add(uid);
@@ -60,28 +61,46 @@ export class SummaryPublisher {
 
   /** Takes all volumes. A change of state goes ahead of new claims and of usage. */
   publish(observations: Iterable<Observation>): void {
+    const unseen = new Set(this.#due.keys());
+    this.#take(observations, unseen);
+    this.#endRound(unseen);
+  }
+
+  /** The same, for volumes that come a few at a time. */
+  async publishSlices(slices: AsyncIterable<Iterable<Observation>>): Promise<void> {
+    const unseen = new Set(this.#due.keys());
+    for await (const observations of slices) this.#take(observations, unseen);
+    this.#endRound(unseen);
+  }
+
+  #take(observations: Iterable<Observation>, unseen: Set<string>): void {
     const { claims, term } = this.#options;
-    const due = new Map<string, Write>();
     for (const observation of observations) {
       const { pv } = observation;
       // By the volume's own reference, since anybody can write the name of another's volume into a claim.
       const { name = "", namespace = "", uid } = pv.spec?.claimRef ?? {};
       const claim = claims.get(name, namespace);
       if (!uid || claim?.metadata.uid !== uid) continue;
+      this.#due.delete(uid);
+      unseen.delete(uid);
       const wanted = summaryFor(observation, uid, term.lease && `${term.lease.namespace}/${term.lease.name}`);
       const text = JSON.stringify(wanted);
       if (text === claim.metadata.annotations?.[SUMMARY_ANNOTATION]) continue;
       const change = changeOf(summaryOf(claim), wanted, pv);
       if (!change) continue;
-      due.set(uid, { name, namespace, text, isState: change === "state" });
+      this.#due.set(uid, { name, namespace, text, isState: change === "state" });
       if (!this.#refused.has(uid)) this.#queue.add(uid, change === "state" ? "urgent" : "routine");
     }
-    this.#due = due;
+  }
+
+  #endRound(unseen: Set<string>): void {
+    for (const uid of unseen) this.#due.delete(uid);
+    this.#hasSeenAll = true;
   }
 
   async #write(uid: string): Promise<Next> {
     const { client, claims, term } = this.#options;
-    const write = this.#due?.get(uid);
+    const write = this.#due.get(uid);
     if (write) {
       const { name, namespace, text } = write;
       const patch = { metadata: { uid, annotations: { [SUMMARY_ANNOTATION]: text } } };
@@ -92,7 +111,7 @@ export class SummaryPublisher {
       } catch (error) {
         if (!hasStatus(error, 404)) throw error;
       }
-      if (this.#due?.get(uid)?.text === text) this.#due.delete(uid);
+      if (this.#due.get(uid)?.text === text) this.#due.delete(uid);
     }
     this.#refused.delete(uid);
     return "onChange";
@@ -100,7 +119,7 @@ export class SummaryPublisher {
 
   #note(): string | undefined {
     const { term, isCurrent } = this.#options;
-    if (!this.#due || !term.lease || term.signal.aborted || !isCurrent()) return undefined;
+    if (!this.#hasSeenAll || !term.lease || term.signal.aborted || !isCurrent()) return undefined;
     const behind = [...this.#due].flatMap(([uid, { isState }]) => (isState ? uid : []));
     return behind.length > MAX_BEHIND ? undefined : currentText(term.lease.holder, behind);
   }

@@ -5,6 +5,7 @@ import { poolCapacities, volumeUsages } from "../../../cluster/capacity/usage.ts
 import type { NodeLoss } from "../../../decide/repair/node-loss.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { CSI_DRIVER, POOL_HISTORY } from "../../../render/names.ts";
+import { pause } from "../../../runtime/slices.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { volumeState, volumesSynced } from "../../manager/volumes.ts";
 import { type Reading, usageResult } from "../usage/results.ts";
@@ -46,9 +47,11 @@ export function setup(manager: Manager): void {
       linstorNodes: linstor.nodes(),
     };
     const stores = replicatedStores(state);
+    await pause();
     const volumes = volumeUsages(state, stores).filter(({ kind }) => kind === "replicated");
     capacityResult(context).measured.notify(state, volumes);
     await recorder.take(stores);
+    await pause();
     if (!hasVolumes || passes++ % REHEARSE_EVERY === 0) nodeLoss = largestNodeLoss(state, stores);
     metrics.capacity.figures = { pools: poolCapacities(stores, recorder.history, clock.date()), volumes, nodeLoss };
     return { afterMs: STALE_AFTER * options.resyncMs };

@@ -9,7 +9,7 @@ import type { LinstorPool, ResourceGroup } from "../../../linstor/model/objects.
 import { digestOf } from "../../../render/names.ts";
 import { groupBy } from "../../../runtime/model/group.ts";
 
-export type Wanted = { node: string; backend: string; lv: string; record: VolumeRecord; digest: string };
+export type Wanted = { id: string; node: string; backend: string; lv: string; record: VolumeRecord; digest: string };
 
 type Sources = ReadVolumes & {
   groups: ResourceGroup[];
@@ -39,7 +39,12 @@ export function wantedRecords({ pvs, claims, pools, ...linstor }: Sources): Map<
     const layout = base && definition && group && layoutOf({ definition, group, resources });
     if (!base || !layout) return [];
     const record = withLayout(base, pv, layout);
-    const common = { lv: lvNameOf(layout.resource, Number(number)), record, digest: digestOf(JSON.stringify(record)) };
+    const common = {
+      id: key,
+      lv: lvNameOf(layout.resource, Number(number)),
+      record,
+      digest: digestOf(JSON.stringify(record)),
+    };
     return resources.filter(hasDisk).flatMap(({ node_name, volumes, layer_object }) => {
       const { storage_pool_name = "", state } = volumes.find((one) => one.volume_number === Number(number)) ?? {};
       const backend = backends.get(poolKey({ node_name, storage_pool_name }));

@@ -1,5 +1,6 @@
 import type { Run } from "../../../cluster/disks/devices.ts";
 import type { ReadVolumes } from "../../../cluster/linstor/placed-volumes.ts";
+import { slicesOf, volumesAmong } from "../../../cluster/linstor/slices.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { digestOf } from "../../../render/names.ts";
 import { mapAtOnce } from "../../../runtime/at-once.ts";
@@ -11,6 +12,8 @@ import { persistentVolumes, volumeClaims } from "../../manager/volumes.ts";
 import { usageResult } from "../usage/results.ts";
 import { applyRecords } from "./apply.ts";
 import { type Wanted, wantedRecords } from "./plan.ts";
+
+type Brief = Pick<Wanted, "id" | "backend" | "digest">;
 
 const NODES_AT_ONCE = 8;
 /** LINSTOR makes an LV anew, without its tags, when it rolls a volume back. */
@@ -31,19 +34,39 @@ export function setup(manager: Manager): void {
     unread = undefined;
     if (!read?.definitions.length || pvs.problem || claims.problem) return "onChange";
     const groups = await linstor.client.listResourceGroups({ signal });
-    const wanted = wantedRecords({ ...read, groups, pools: linstor.pools(), pvs: pvs.list(), claims });
-    for (const node of tried.keys()) if (!wanted.has(node)) tried.delete(node);
-    await mapAtOnce([...wanted], NODES_AT_ONCE, ([node, records]) => reconcileNode(node, records));
+    const [all, rest] = [
+      { ...read, pvs: pvs.list() },
+      { groups, pools: linstor.pools(), claims },
+    ];
+    // The records themselves would fill the memory, and are made again for a node that needs them.
+    const briefs = new Map<string, Brief[]>();
+    for await (const slice of slicesOf(all))
+      for (const [node, records] of wantedRecords({ ...slice, ...rest }))
+        briefs.set(
+          node,
+          (briefs.get(node) ?? []).concat(records.map(({ id, backend, digest }) => ({ id, backend, digest }))),
+        );
+    for (const node of tried.keys()) if (!briefs.has(node)) tried.delete(node);
+    const digests = [...briefs].map(([node, own]) => ({
+      node,
+      digest: digestOf(
+        own
+          .map(({ backend, digest }) => `${backend} ${digest}`)
+          .sort()
+          .join(),
+      ),
+      records: () => wantedRecords({ ...volumesAmong(all, new Set(own.map(({ id }) => id))), ...rest }).get(node) ?? [],
+    }));
+    await mapAtOnce(digests, NODES_AT_ONCE, ({ node, digest, records }) => reconcileNode(node, digest, records));
     return "onChange";
   }
 
-  async function reconcileNode(node: string, records: Wanted[]): Promise<void> {
-    const digest = digestOf(JSON.stringify(records.map(({ backend, digest }) => [backend, digest]).sort()));
+  async function reconcileNode(node: string, digest: string, records: () => Wanted[]): Promise<void> {
     const [known, pod, satellite] = [tried.get(node), caches.satellitePodOn(node), caches.satellites.get(node)];
     if (!pod || !satellite || (known?.digest === digest && clock.now() < known.until)) return;
     const run: Run = (command) => runInSatellite(context, pod, command);
     try {
-      const isDone = await applyRecords(run, records, clock.date());
+      const isDone = await applyRecords(run, records(), clock.date());
       tried.set(node, { digest, until: clock.now() + (isDone ? LOOK_AGAIN_MS : 0), failures: 0 });
     } catch (error) {
       signal.throwIfAborted();

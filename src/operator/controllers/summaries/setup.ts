@@ -1,5 +1,7 @@
 import type { VolumeUsage } from "../../../cluster/capacity/usage.ts";
+import { slicesOf } from "../../../cluster/linstor/slices.ts";
 import type { ClusterState } from "../../../cluster/state.ts";
+import type { Observation } from "../../../cluster/summaries/plan.ts";
 import { SummaryPublisher } from "../../../cluster/summaries/publisher.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { CSI_DRIVER } from "../../../render/names.ts";
@@ -27,16 +29,28 @@ export function setup(manager: Manager): void {
   // The more volumes a reading has, the more changes share one.
   const readSoon = (): void => usageResult(context).wanted.notify(2_000 + 3 * pvs.size);
 
-  async function reconcile(): Promise<Next> {
-    const all = unread && observeVolumes(...unread);
-    unread = undefined;
-    if (!all) return "onChange";
-    // A volume can be newer than the reading, so it is missing only if the next one lacks it too.
+  async function* observe(state: ClusterState, usages: VolumeUsage[]): AsyncIterable<Observation[]> {
+    const usage = new Map(usages.map((one) => [one.name, one]));
     const before = missing;
-    missing = new Set(all.flatMap(({ pv, health }) => (health.state === "Missing" ? pv.metadata.name : [])));
-    const sure = all.filter(({ pv: { metadata } }) => !missing.has(metadata.name) || before.has(metadata.name));
-    if (sure.length < all.length) readSoon();
-    publisher.publish(sure);
+    missing = new Set();
+    for await (const slice of slicesOf(state)) {
+      const all = observeVolumes(
+        { ...state, ...slice },
+        slice.pvs.flatMap(({ metadata }) => usage.get(metadata.name) ?? []),
+      );
+      for (const { pv, health } of all) if (health.state === "Missing") missing.add(pv.metadata.name);
+      // A volume can be newer than the reading, so it is missing only if the next one lacks it too.
+      const sure = all.filter(({ pv: { metadata } }) => !missing.has(metadata.name) || before.has(metadata.name));
+      if (sure.length < all.length) readSoon();
+      yield sure;
+    }
+  }
+
+  async function reconcile(): Promise<Next> {
+    const measured = unread;
+    unread = undefined;
+    if (!measured) return "onChange";
+    await publisher.publishSlices(observe(...measured));
     publishedAt = clock.now();
     return "onChange";
   }
