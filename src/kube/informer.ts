@@ -150,7 +150,9 @@ export class Informer<T = KubeObject> {
     this.#notedWhileListing = noted;
     const cut = (item: Stored<T>): Stored<T> => {
       const cached = this.#objects.get(this.#keyOf(item));
-      return cached?.metadata.resourceVersion === item.metadata.resourceVersion ? cached : this.#trim(item);
+      return cached?.metadata.resourceVersion === item.metadata.resourceVersion
+        ? cached
+        : this.#share(this.#trim(item));
     };
     try {
       for await (const page of this.#client.pages(this.resource, this.#scope(), { signal }, cut)) {
@@ -183,19 +185,20 @@ export class Informer<T = KubeObject> {
     const timeoutSeconds = 300 + Math.floor(Math.random() * 300);
     const onEvent = ({ type, object }: WatchEvent<T>): void => {
       this.#version = object.metadata.resourceVersion;
-      if (type !== "BOOKMARK") this.#accept(object, type === "DELETED");
+      if (type !== "BOOKMARK") this.#accept(object, type === "DELETED", this.#share);
     };
     const scope = { ...this.#scope(), resourceVersion: this.#version, timeoutSeconds };
     return this.#client.watch(this.resource, scope, onEvent, signal, () => (this.problem = undefined));
   }
 
-  #accept(object: Stored<T>, deleted: boolean): void {
+  /** Without `share` for an object that its writer still holds. */
+  #accept(object: Stored<T>, deleted: boolean, share = (one: Stored<T>) => one): void {
     const key = this.#keyOf(object);
     const cached = this.#objects.get(key)?.metadata.resourceVersion;
     const version = object.metadata.resourceVersion;
     const stale = cached !== undefined && (deleted ? isNewer(cached, version) : !isNewer(version, cached));
     if (stale || (deleted && cached === undefined)) return;
-    const current = deleted ? undefined : this.#trim(object);
+    const current = deleted ? undefined : share(this.#trim(object));
     this.#notify(current, this.#store(key, current));
   }
 
@@ -227,7 +230,7 @@ export class Informer<T = KubeObject> {
   }
 
   #trim(object: Stored<T>): Stored<T> {
-    return this.#share((this.#options.trim ?? withoutManagedFields)(object));
+    return (this.#options.trim ?? withoutManagedFields)(object);
   }
 
   #keyOf({ metadata }: Stored<T>): string {
