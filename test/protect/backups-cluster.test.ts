@@ -1,14 +1,13 @@
 // The real controller, command, mover and restic, on real local block volumes in files. Pods are simulated.
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
 import { BACKUP_TARGETS, BACKUPS, RESTORES, SCHEDULES, SNAPSHOT_CONTENTS, SNAPSHOTS } from "../../src/cluster/kinds.ts";
 import { kinds } from "../../src/kube/resources.ts";
-import { installProtect } from "../../src/sandbox/protect.ts";
 import { NAMESPACE, until, useLocal } from "../local/support.ts";
-import { program, zea } from "../support/programs.ts";
+import { zea } from "../support/programs.ts";
 import { fileOf, runMoverPods } from "./mover-pods.ts";
-import { startSnapshots } from "./support.ts";
+import { setUpProtect } from "./support.ts";
 
 const logs = new Map();
 const local = useLocal({ streams: { logs: ({ name }) => logs.get(name) ?? "" } });
@@ -72,13 +71,8 @@ function untilClean() {
 }
 
 beforeAll(async () => {
-  const setting = { ...local.context, plane: local, namespace: NAMESPACE, dist: dirname(program("zea")) };
-  const [installed, { socket }] = await Promise.all([
-    installProtect(setting),
-    local.startController(),
-    local.addNode("a"),
-  ]);
-  [protect, daemons, movers] = [installed, await startSnapshots(local, socket), await runMoverPods(local, "a", logs)];
+  ({ protect, daemons } = await setUpProtect(local));
+  movers = await runMoverPods(local, "a", logs);
   store = join(local.folder, "store");
   mkdirSync(store);
   const apiGroup = "rbac.authorization.k8s.io";

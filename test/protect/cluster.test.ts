@@ -3,21 +3,20 @@
 
 import { readdirSync } from "node:fs";
 import { open } from "node:fs/promises";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { BACKUPS, SCHEDULES, SNAPSHOTS } from "../../src/cluster/kinds.ts";
 import { timestamp } from "../../src/kube/model/object.ts";
 import { inBatches } from "../../src/sandbox/context.ts";
-import { installProtect } from "../../src/sandbox/protect.ts";
-import { NAMESPACE, until, useLocal } from "../local/support.ts";
+import { until, useLocal } from "../local/support.ts";
 import { lacking } from "../monitoring/queries.ts";
-import { program, zea } from "../support/programs.ts";
-import { isReal, startSnapshots } from "./support.ts";
+import { zea } from "../support/programs.ts";
+import { isReal, setUpProtect } from "./support.ts";
 
 const { ZEA_TEST_LONG } = process.env;
 const namespace = "default";
 const local = useLocal();
-const daemons = [];
+let daemons = [];
 let protect;
 let controller;
 let team;
@@ -28,14 +27,7 @@ async function restart() {
 }
 
 beforeAll(async () => {
-  const setting = { ...local.context, plane: local, namespace: NAMESPACE, dist: dirname(program("zea")) };
-  const [installed, { socket }] = await Promise.all([
-    installProtect(setting),
-    local.startController(),
-    local.addNode("a"),
-  ]);
-  protect = installed;
-  daemons.push(...(await startSnapshots(local, socket)));
+  ({ protect, daemons } = await setUpProtect(local));
   const rbac = "rbac.authorization.k8s.io";
   await local.apply(
     { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: "team", namespace } },
