@@ -1,5 +1,6 @@
-import { chown, readFile, realpath, rename, stat, writeFile } from "node:fs/promises";
+import { chown, realpath, rename, stat, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
+import { readPem, readToken } from "../runtime/credential-files.ts";
 import { messageOf } from "../runtime/errors.ts";
 import { readText } from "../runtime/text.ts";
 import { type Credentials, impersonating, type KubeAccess, type Login } from "./access.ts";
@@ -22,7 +23,8 @@ const CA = "certificate-authority";
 const CERT = "client-certificate";
 
 const textOf = (value: unknown): string | undefined => (typeof value === "string" && value ? value : undefined);
-const textsOf = (value: unknown): string[] => (Array.isArray(value) ? value.map(String) : []);
+const wordOf = (value: unknown): string => (typeof value === "object" ? "" : String(value ?? ""));
+const textsOf = (value: unknown): string[] => (Array.isArray(value) ? value.map(wordOf) : []);
 const entryOf = (value: unknown): Entry => (isRecord(value) ? value : {});
 const hasPem = ({ entry }: Found, field: string): boolean => Boolean(entry[field] || entry[`${field}-data`]);
 const hasCredentials = (user: Found): boolean =>
@@ -85,8 +87,8 @@ export async function kubeconfigAccess(
       .then((held) => (held && !refused && held.expiresAt > Date.now() ? held : login?.()));
     const given = await last;
     const { username, password } = sender.entry;
-    const token = given?.token ?? (await read(sender, "tokenFile"))?.trim() ?? textOf(sender.entry.token);
-    const basic = username ? basicAuthorization(String(username), String(password ?? "")) : url && authorizationIn(url);
+    const token = given?.token ?? (await read(sender, "tokenFile", readToken)) ?? textOf(sender.entry.token);
+    const basic = username ? basicAuthorization(wordOf(username), wordOf(password)) : url && authorizationIn(url);
     const authorization = token ? `Bearer ${token}` : basic;
     const servername = textOf(cluster.entry["tls-server-name"]);
     const tls = {
@@ -144,9 +146,9 @@ async function load(file: string): Promise<Found> {
   }
 }
 
-async function read({ file, entry }: Found, field: string): Promise<string | undefined> {
+async function read({ file, entry }: Found, field: string, reader = readPem): Promise<string | undefined> {
   const path = textOf(entry[field]);
-  return path && readFile(resolve(dirname(file), path), "utf8");
+  return path && reader(resolve(dirname(file), path), field);
 }
 
 async function pem(holder: Found, field: string): Promise<string | undefined> {

@@ -45,7 +45,7 @@ export function pluginLogin(exec: Entry, file: string, cluster: Entry, env: Envi
 }
 
 /** No error may quote the text, which holds a secret. */
-function loginIn(printed: string): Login | undefined {
+export function loginIn(printed: string): Login | undefined {
   let answer: unknown;
   try {
     answer = parseYaml(printed);
@@ -54,7 +54,7 @@ function loginIn(printed: string): Login | undefined {
   }
   const status = isRecord(answer) && isRecord(answer.status) ? answer.status : {};
   const [token, cert, key, expires] = ["token", "clientCertificateData", "clientKeyData", "expirationTimestamp"].map(
-    (field) => (status[field] ? String(status[field]) : undefined),
+    (field) => (typeof status[field] === "string" && status[field]) || undefined,
   );
   if (!cert !== !key || (!token && !cert)) return undefined;
   return { token, cert, key, expiresAt: expires ? Date.parse(expires) : Number.POSITIVE_INFINITY };

@@ -30,7 +30,10 @@ export async function readText(
     if (size > maxBytes) throw new TextError(`the file is larger than ${maxBytes >> 20} MiB`, "split it");
     chunks.push(chunk);
   }
-  const bytes = Buffer.concat(chunks);
+  return decodeText(Buffer.concat(chunks), { exact });
+}
+
+export function decodeText(bytes: Uint8Array, { exact = false }: { exact?: boolean } = {}): string {
   try {
     const text = new TextDecoder(getBOMEncoding(bytes) ?? "utf-8", { fatal: exact }).decode(bytes);
     if (exact || !text.includes("\0")) return text;

@@ -16,7 +16,8 @@ function save(name, content) {
   return path;
 }
 
-save("second/ca.crt", "the file's CA");
+const pem = (body) => `-----BEGIN CERTIFICATE-----\n${body}`;
+save("second/ca.crt", pem("the file's CA"));
 const plugin = `console.log(JSON.stringify({ status: { token: "from-plugin" } }))`;
 const KUBECONFIG = [
   join(folder, "absent"),
@@ -48,7 +49,7 @@ test("the files of KUBECONFIG are merged, the first name wins, and paths are rel
   expect(await reach([])).toMatchObject({
     server: "https://one.test",
     authorization: "Bearer first",
-    ca: "the file's CA",
+    ca: pem("the file's CA"),
   });
   expect(await reach(["--user=sso"])).toMatchObject({
     server: "https://one.test",
@@ -57,12 +58,12 @@ test("the files of KUBECONFIG are merged, the first name wins, and paths are rel
 });
 
 test("flags win over the files", async () => {
-  const ca = save("other.crt", "the flag's CA");
+  const ca = save("other.crt", pem("the flag's CA"));
   const args = ["--cluster=two", "--token=t", `--certificate-authority=${ca}`, "--tls-server-name=api"];
   expect(await reach([...args, "--as=u", "--as-group=a", "--as-group=b"])).toMatchObject({
     server: "https://two.test",
     authorization: "Bearer t",
-    ca: "the flag's CA",
+    ca: pem("the flag's CA"),
     rejectUnauthorized: true,
     servername: "api",
     "impersonate-user": "u",

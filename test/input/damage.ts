@@ -19,8 +19,21 @@ const VALUES = [
   ...WORDS.map((word) => JSON.stringify(word)),
 ];
 
+/** With it, damage is a piece of the sample repeated to this many characters, and a reader gets a second of CPU. */
+const STRETCH = Number(process.env.ZEA_TEST_FUZZ_STRETCH ?? 0);
+
+function stretchedText(samples: string[]) {
+  const parts = [fc.constantFrom(...samples), fc.nat(), fc.constantFrom(1, 2, 3, 8, 20), fc.option(piece, { freq: 2 })];
+  return fc.noBias(fc.noShrink(fc.tuple(...parts, fc.boolean()))).map(([sample, seed, length, other, isCut]) => {
+    const at = seed % sample.length;
+    const unit = other || sample.slice(at, at + length);
+    return sample.slice(0, at) + unit.repeat(STRETCH / unit.length) + (isCut ? "!" : sample.slice(at));
+  });
+}
+
 /** One of `samples` with up to three stretches replaced. */
 export function damagedText(...samples: string[]) {
+  if (STRETCH) return stretchedText(samples);
   const edit = fc.tuple(fc.noBias(fc.nat()), fc.constantFrom(0, 1, 3, 10, 1e9), piece);
   return fc.tuple(fc.constantFrom(...samples), fc.array(edit, { minLength: 1, maxLength: 3 })).map(([sample, edits]) =>
     edits.reduce((text, [seed, length, put]) => {
@@ -58,17 +71,21 @@ export function damagedJson(...samples: unknown[]) {
   });
 }
 
+export const either = (sample) => fc.oneof(damagedJson(sample), damagedText(JSON.stringify(sample)));
+
 const inherited = () => Object.getOwnPropertyNames(Object.prototype).join();
 const PRISTINE = inherited();
 
 /** `read` gives a value, or throws an error whose message matches `refusal`. Without `refusal` it may not throw. */
 export async function expectSurvives(input, read, runs: number, refusal?: RegExp) {
   const property = fc.asyncProperty(input, async (text) => {
+    const before = process.cpuUsage();
     try {
       await read(text);
     } catch (error) {
       if (!refusal?.test(error.message) || error instanceof TypeError || error instanceof RangeError) throw error;
     }
+    if (STRETCH) expect(process.cpuUsage(before).user, "microseconds of CPU").toBeLessThan(1e6);
   });
   await fc.assert(property, settings(runs));
   expect(inherited()).toBe(PRISTINE);

@@ -7,6 +7,8 @@ import { expect, onTestFinished, test } from "vitest";
 import { kubeconfigAccess } from "../../src/kube/kubeconfig.ts";
 import { serve } from "./go-betweens.ts";
 
+const KEY = "-----BEGIN PRIVATE KEY-----\nAAAA\n";
+
 function save(user: object, cluster: object = {}) {
   const folder = mkdtempSync(join(tmpdir(), "zea-kubeconfig-"));
   onTestFinished(() => rmSync(folder, { recursive: true }));
@@ -16,7 +18,7 @@ function save(user: object, cluster: object = {}) {
     clusters: [{ name: "c", cluster: { server: "https://127.0.0.1:1/", ...cluster } }],
     users: [{ name: "u", user }],
   };
-  writeFileSync(join(folder, "key.pem"), "KEY");
+  writeFileSync(join(folder, "key.pem"), KEY);
   writeFileSync(join(folder, "config"), JSON.stringify(config));
   return join(folder, "config");
 }
@@ -26,7 +28,7 @@ test("certificates come inline or from files beside the kubeconfig, for the chos
   const file = save(user, { "certificate-authority-data": btoa("CA"), "tls-server-name": "api" });
   const access = await kubeconfigAccess(file, "mine");
   expect(access).toMatchObject({ server: "https://127.0.0.1:1", namespace: "storage" });
-  const tls = { ca: "CA", cert: "CERT", key: "KEY", servername: "api", rejectUnauthorized: true };
+  const tls = { ca: "CA", cert: "CERT", key: KEY, servername: "api", rejectUnauthorized: true };
   expect(await access.credentials()).toEqual({ tls, headers: {} });
   await expect(kubeconfigAccess(file)).rejects.toThrow('there is no context "unfinished"');
 });

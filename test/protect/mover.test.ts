@@ -247,6 +247,18 @@ describe.concurrent("faults", () => {
       expect(await python(DESCRIBE, to)).toBe(await python(DESCRIBE, from));
     });
 
+    test("keys from files that were saved on Windows open the same repository", async () => {
+      const url = `s3:${s3.endpoint}/backups/windows`;
+      await succeed(url, CREATE, keys);
+      for (const encoding of ["utf8", "utf16le"] as const) {
+        const saved = Object.entries(keys).map(([name, key]) => [
+          name,
+          Buffer.from(`\uFEFF${key.trim()}\r\n`, encoding),
+        ]);
+        expect(await succeed(url, LIST, Object.fromEntries(saved))).toMatchObject({ listed: { count: 0 } });
+      }
+    });
+
     test("wrong AWS keys and a server that is down are told apart", async () => {
       const url = `s3:${s3.endpoint}/backups/denied`;
       expect(await reasonOf(url, CREATE, { ...keys, AWS_SECRET_ACCESS_KEY: "wrong" }, AT_ONCE)).toBe("TargetDenied");

@@ -19,6 +19,12 @@ async function passphraseIn(path: string): Promise<string> {
   return passphrase;
 }
 
+/** A passphrase that is saved anew can differ unseen from the one that encrypted. As it is written comes first. */
+function spellingsOf(passphrase: string): Set<string> {
+  const trimmed = passphrase.trim();
+  return new Set([passphrase, trimmed, trimmed.normalize("NFC"), trimmed.normalize("NFD")]);
+}
+
 export async function encrypterOf({ recipient = [], passphraseFile }: KeyFlags): Promise<Encrypter | undefined> {
   if (recipient.length === 0 && passphraseFile === undefined) return undefined;
   const encrypter = new Encrypter();
@@ -34,7 +40,8 @@ export async function encrypterOf({ recipient = [], passphraseFile }: KeyFlags):
 export async function decrypterOf({ identityFile, passphraseFile }: KeyFlags): Promise<Decrypter | undefined> {
   if (identityFile === undefined && passphraseFile === undefined) return undefined;
   const decrypter = new Decrypter();
-  if (passphraseFile !== undefined) decrypter.addPassphrase(await passphraseIn(passphraseFile));
+  if (passphraseFile !== undefined)
+    for (const one of spellingsOf(await passphraseIn(passphraseFile))) decrypter.addPassphrase(one);
   if (identityFile === undefined) return decrypter;
   const keys = (await linesOf(identityFile)).map((line) => line.trim()).filter((line) => !line.startsWith("#"));
   const unfit = new Error(`${identityFile}: expected private keys that start with AGE-SECRET-KEY-, one on each line`);

@@ -1,6 +1,5 @@
 // From flags and the AWS_* variables to a store.
 import { statSync } from "node:fs";
-import { readFile } from "node:fs/promises";
 import { basename, dirname } from "node:path";
 import { quote } from "../../api/problem.ts";
 import { directoryStore } from "../../backup/directory.ts";
@@ -8,6 +7,7 @@ import { EXTENSION } from "../../backup/format.ts";
 import { s3Store } from "../../backup/s3.ts";
 import type { Store } from "../../backup/store.ts";
 import { systemClock } from "../../runtime/clock.ts";
+import { readPem } from "../../runtime/credential-files.ts";
 import type { Environment } from "../connection-flags.ts";
 
 export type S3Flags = { s3Endpoint?: string; s3Region?: string; s3CaFile?: string };
@@ -48,7 +48,7 @@ async function inS3(path: string, flags: S3Flags, env: Environment): Promise<Pla
     endpoint: endpoint ? new URL(endpoint) : undefined,
     region,
     credentials: { accessKeyId, secretAccessKey, sessionToken: setting("AWS_SESSION_TOKEN") },
-    ca: caFile && (await readFile(caFile, "utf8")),
+    ca: caFile && (await readPem(caFile, "the S3 CA file")),
     clock: systemClock,
   });
   return { store, name };

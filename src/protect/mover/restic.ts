@@ -1,4 +1,5 @@
 /** Runs restic against one repository. */
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
@@ -10,6 +11,7 @@ import type { Diagnosis } from "../../reasons/catalogue.ts";
 import { type Clock, sleep } from "../../runtime/clock.ts";
 import { readJson } from "../../runtime/model/json.ts";
 import { redactor } from "../../runtime/model/redact.ts";
+import { decodeText } from "../../runtime/text.ts";
 import { openChannel } from "./channel.ts";
 import { explain, wordsOf } from "./errors.ts";
 import { CA_FILE, Failure, PASSWORD, type Progress, type Repository, S3_KEYS, S3_TOKEN } from "./job.ts";
@@ -53,6 +55,16 @@ const status = z.object({
   bytes_restored: z.number().optional(),
 });
 
+/** A Secret made from a file keeps that file's encoding and line end. */
+function keyIn(folder: string, name: string): string {
+  const bytes = readFileSync(join(folder, name));
+  try {
+    return decodeText(bytes).trim();
+  } catch {
+    throw new Error(`${name} of the target's Secret is not text; save it as UTF-8`);
+  }
+}
+
 export class Restic {
   /** The size of the work, where restic cannot know it. */
   totalBytes = 0;
@@ -64,7 +76,8 @@ export class Restic {
   constructor({ url, region }: Repository, around: Surroundings) {
     const { folder, scratch, path } = around;
     const given = (name: string): boolean => existsSync(join(folder, name));
-    const read = (name: string): string => (given(name) ? readFileSync(join(folder, name), "utf8").trim() : "");
+    // The password is not read here. restic drops its byte-order mark and outer white space, with or without Zea.
+    const read = (name: string): string => (given(name) ? keyIn(folder, name) : "");
     const keys = [...S3_KEYS, S3_TOKEN].filter(read);
     // Without keys, restic would ask the cloud for those of the node.
     if (url.startsWith("s3:") && !S3_KEYS.every(read)) throw new Error(`the job lacks ${S3_KEYS.join(" or ")}`);
