@@ -79,7 +79,8 @@ export function moveRecordOf(copy: LogicalVolume | undefined): MoveRecord | unde
   const isWhole =
     record &&
     PHASES.some((phase) => phase === record.phase) &&
-    copy.metadata.name === copyNameFor(String(record.sourceId)) &&
+    typeof record.sourceId === "string" &&
+    copy.metadata.name === copyNameFor(record.sourceId) &&
     [record.round, record.sizeBytes].every(Number.isSafeInteger) &&
     typeof record.from === "string" &&
     isRecord(record.claim);

@@ -20,7 +20,8 @@ const OPTIONS = {
 } as const;
 
 export function layoutOf(args: readonly string[]): Layout {
-  const { values } = parseArgs({ args: [...args], options: OPTIONS, strict: false });
+  // parseArgs takes quadratic time for a long word that starts with a dash, and no option that counts here is long.
+  const { values } = parseArgs({ args: args.map((arg) => arg.slice(0, 64)), options: OPTIONS, strict: false });
   const count = (value: unknown): number | undefined => (/^\d{1,3}$/.test(String(value)) ? Number(value) : undefined);
   const [given, mirrors] = [count(values.stripes) || undefined, count(values.mirrors)];
   const type = String(values.type ?? (mirrors ? "raid1" : "linear"));

@@ -52,7 +52,10 @@ function addToJson(text: string, wanted: string[], ownNamespace: string): string
   } catch {
     return undefined;
   }
-  const present = listed.filter(isRecord).map(({ name, namespace }) => `${namespace || ownNamespace}/${name}`);
+  const textOf = (value: unknown): string => (typeof value === "string" ? value : "");
+  const present = listed
+    .filter(isRecord)
+    .map(({ name, namespace }) => `${textOf(namespace) || ownNamespace}/${textOf(name)}`);
   const missing = wanted.filter((name) => !present.includes(name)).map((name) => name.split("/"));
   return missing.length > 0
     ? JSON.stringify([...listed, ...missing.map(([namespace, name]) => ({ name, namespace }))])

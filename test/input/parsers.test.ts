@@ -29,10 +29,9 @@ import { admissionReview, judge } from "../../src/operator/admission/review.ts";
 import { splitImage } from "../../src/render/held-images.ts";
 import { parseBindAddress } from "../../src/runtime/endpoints.ts";
 import { withPools } from "../api/objects.ts";
-import { damagedJson, damagedText, expectSurvives, INHERITED, settings } from "./damage.ts";
+import { damagedJson, damagedText, either, expectSurvives, INHERITED, settings } from "./damage.ts";
 
 const fixture = (path) => readFileSync(new URL(`../fixtures/${path}`, import.meta.url));
-const either = (sample) => fc.oneof(damagedJson(sample), damagedText(JSON.stringify(sample)));
 const finiteOrAbsent = (value) => expect(value === undefined || Number.isFinite(value), String(value)).toBe(true);
 
 const events = fixture("drbd/07-io-error/04-reconnected/node-b.now.events2").toString();
@@ -107,7 +106,7 @@ test.each([
   [
     "lvcreate's options",
     damagedText("--type raid10 -i 2 -m1 --alloc=anywhere"),
-    (text) => expect(layoutOf(text.split(" ")).legs).toBeGreaterThan(0),
+    (text) => expect(layoutOf(text.split(" ", 1000)).legs).toBeGreaterThan(0),
   ],
   [
     "LVM's reports",

@@ -24,7 +24,7 @@ export async function listTagged(run: Run): Promise<TaggedLv[]> {
   return (await report(run, LIST_TAGGED)).map((row) => {
     const [group = "", name = "", size, attr = "", pool, area, free, ...tags] = row;
     const [sizeBytes, metadata] = [Number(size), { sizeBytes: Number(area), freeBytes: Number(free) }];
-    if (Number.isNaN(sizeBytes + metadata.sizeBytes + metadata.freeBytes))
+    if (!Number.isFinite(sizeBytes + metadata.sizeBytes + metadata.freeBytes))
       throw new Error(`lvs printed something that Zea cannot read: ${row.join().slice(0, 200)}`);
     const backend = attr.startsWith("V") ? `${group}/${pool}` : group;
     return { group, name, sizeBytes, attr, backend, metadata, tags: tags.filter(Boolean) };

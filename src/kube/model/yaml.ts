@@ -79,9 +79,8 @@ export function readYaml(text: string, dialect: YamlDialect = KUBECTL): YamlDocu
     return { line, column: col };
   };
   const converter = new Converter(dialect, at, source.length);
-  const composer = new Composer({ schema: "failsafe", uniqueKeys: false, strict: false, resolveKnownTags: false });
   const documents: YamlDocument[] = [];
-  for (const { errors, contents } of composer.compose(tokens(source, dialect, lines, at))) {
+  for (const { errors, contents } of compose(tokens(source, dialect, lines, at))) {
     const [error] = errors;
     if (error) {
       const position = at(error.pos[0]);
@@ -127,6 +126,20 @@ export function writeYaml(value: unknown): string {
 function slipIn(line: string): string | undefined {
   if (line.startsWith("```")) return "this line is a Markdown code fence";
   return /(?:^ *|[:-])\u00a0/.test(line) ? "this line has a no-break space in place of a plain one" : undefined;
+}
+
+/** Only the first error is shown. The library would make one for each stray character, at 15 µs and 1 kB apiece. */
+function compose(all: Iterable<CST.Token>): Iterable<Document.Parsed> {
+  const composer = new Composer({ schema: "failsafe", uniqueKeys: false, strict: false, resolveKnownTags: false });
+  const report: (...details: unknown[]) => void = Reflect.get(composer, "onError");
+  let [errors, strays] = [0, 0];
+  Reflect.set(composer, "onError", (source: unknown, code: string, message: string, isWarning?: boolean) => {
+    if (!isWarning && errors++ === 0) report(source, code, message);
+  });
+  function* wanted(): Generator<CST.Token> {
+    for (const token of all) if (token.type !== "error" || strays++ === 0) yield token;
+  }
+  return composer.compose(wanted());
 }
 
 /** Parses step by step, so that deep nesting is refused before anything recurses into it. */

@@ -44,7 +44,8 @@ function parseOne(entry: string, position: number, hasTls: boolean): ControllerU
   // Under a scheme that URL does not know, an explicit port 80 or 443 is kept.
   const text = `linstor://${split < 0 ? entry : entry.slice(split + 3)}`;
   const url = URL.canParse(text) ? new URL(text) : undefined;
-  if (!url || !/^([\w.-]+|\[.+\])$/.test(url.hostname) || url.port === "0") {
+  const isHost = (host: string): boolean => /^([\w.-]+|\[.+\])$/.test(host) && URL.canParse(`http://${host}`);
+  if (!url || !isHost(url.hostname) || url.port === "0") {
     throw invalid("has no valid host and port", "write it like http://linstor:3370 or http://[fd00::1]:3370");
   }
   if (url.username || url.password) throw invalid("holds a user name or password", "use a client certificate instead");

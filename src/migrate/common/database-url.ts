@@ -16,8 +16,9 @@ export function describeDatabase(url: string | undefined): string {
 
 /** A program's output without the URL, and without each of its parts that could be a login. */
 export function withoutSecrets(text: string, url: string, ...passwords: (string | undefined)[]): string {
-  const login = /\/\/(.*)@/.exec(url)?.[1];
-  const settings = [...url.matchAll(/(?:pass|pwd|secret|token)\w*=([^&;]*)/gi)].map(([, value]) => value);
+  const [start, end] = [url.indexOf("//"), url.lastIndexOf("@")];
+  const login = start >= 0 && end > start ? url.slice(start + 2, end) : undefined;
+  const settings = [...url.matchAll(/(?:pass|pwd|secret|token)\w{0,64}=([^&;]*)/gi)].map(([, value]) => value);
   const secrets = [url, login, login?.replace(/^[^:]*:/, ""), ...settings, ...passwords].flatMap((secret) =>
     secret ? [secret, new URLSearchParams(`s=${secret}`).get("s") || secret] : [],
   );
