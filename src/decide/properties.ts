@@ -12,7 +12,19 @@ import {
 export const LAST_APPLIED = "Aux/piraeus.io/last-applied";
 export const MANAGED_BY: Properties = { "Aux/piraeus.io/managed-by": "piraeus-operator" };
 
+/**
+ * DRBD then notices a dead peer after 3.5 to 4.5 s, and keeps its connections through a stall of 3 s. By itself it takes
+ * up to 11 s, and gives up on a ping after 0.5 s. Timeouts are in tenths of a second.
+ */
+const DETECTION: Properties = {
+  "DrbdOptions/Net/ping-int": "1",
+  "DrbdOptions/Net/ping-timeout": "35",
+  // Each new connection waits this long, by default for the whole `ping-timeout`.
+  "DrbdOptions/Net/socket-check-timeout": "5",
+};
+
 const CONTROLLER_DEFAULTS: Properties = {
+  ...DETECTION,
   "DrbdOptions/Net/rr-conflict": "retry-connect",
   [ON_SUSPENDED_PRIMARY]: "force-secondary",
   "DrbdOptions/Resource/on-no-data-accessible": "suspend-io",

@@ -7,6 +7,7 @@ import type { Named } from "../kube/model/object.ts";
 import type { Lease, Node } from "../kube/model/types.generated.ts";
 import { kinds, pathOf, type Resource, resourceOf, type Stored } from "../kube/resources.ts";
 import { timedAnswer } from "../kube/server-time.ts";
+import { COMPONENT } from "../render/names.ts";
 import type { Clock } from "../runtime/clock.ts";
 import { messageOf } from "../runtime/errors.ts";
 import type { Logger } from "../runtime/log.ts";
@@ -17,6 +18,8 @@ export type Cluster = {
   /** Hands over one object at a time, so that a long list takes no memory. */
   each<T>(resource: Resource<T>, scope: Scope, visit: (object: Stored<T>) => void): Promise<void>;
   heartbeat(node: string): Promise<{ heartbeat: Heartbeat | undefined; serverNow: number }>;
+  /** Has the kubelet of an agent's pod send a byte of that pod's log. */
+  askKubelet(agent: Named): Promise<unknown>;
   /** `mark` and `setVolumesInUse` fail with 409 if the Node has changed since it was read. */
   mark(mark: Mark): Promise<Stored<Node>>;
   setVolumesInUse(node: NodeFacts, volumesInUse: string[]): Promise<unknown>;
@@ -100,6 +103,12 @@ export class KubeCluster implements Cluster {
       }
       return { heartbeat: undefined, serverNow: (await this.#read("/version")).serverNow };
     }
+  }
+
+  askKubelet({ metadata: { name, namespace } }: Named): Promise<unknown> {
+    const path = pathOf(kinds.Pod, { name, namespace, subresource: "log" });
+    const query = { container: COMPONENT.haController, tailLines: 1, limitBytes: 1 };
+    return this.#options.client.send({ method: "GET", path, query, ...this.#call() });
   }
 
   mark({ node, taints, record }: Mark): Promise<Stored<Node>> {

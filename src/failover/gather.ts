@@ -16,6 +16,7 @@ import { restartLeaseName } from "../render/restart-lease.ts";
 import { mapAtOnce } from "../runtime/at-once.ts";
 import type { Clock } from "../runtime/clock.ts";
 import type { Cluster } from "./cluster.ts";
+import { KubeletProbe } from "./kubelet-probe.ts";
 import { AT_ONCE, Volumes } from "./volumes.ts";
 
 export type GatherOptions = {
@@ -39,6 +40,8 @@ export class Gatherer {
   readonly #options: GatherOptions;
   readonly #volumes: Volumes;
   readonly #satellites = new Map<string, string>();
+  /** Only one, so that a node that has answered is not taken for dead in a slow moment later. */
+  #probe: KubeletProbe | undefined;
 
   constructor(options: GatherOptions) {
     this.#options = options;
@@ -51,8 +54,11 @@ export class Gatherer {
     // resourceVersion changes and the write to it fails.
     const located = await this.#locate(peerName);
     if (!located || located.nodeName === this.#options.nodeName) return undefined;
+    const losses = lossesOf(drbd, peerName);
+    if ([...losses.values()].some(({ fenced, peer }) => fenced && peer.roleWhenLost === "Primary"))
+      this.#probe ??= new KubeletProbe(located.nodeName, this.#options);
     const pods = await this.#volumes.pods(on(located.nodeName));
-    const held = await this.#held(located, [...lossesOf(drbd, peerName).keys()], pods);
+    const held = await this.#held(located, [...losses.keys()], pods);
     // Read the Leases last, so that they are as fresh as possible for the decision.
     const askedAt = this.#options.clock.now();
     const [signs, ...leases] = await Promise.all([
@@ -66,6 +72,7 @@ export class Gatherer {
       ...signs,
       restarting,
       askedAt,
+      unansweredMs: this.#probe?.unansweredMs(askedAt),
       node: located.node,
       survivor: this.#options.nodeName,
       peerName,

@@ -18,7 +18,7 @@ import { account, RBAC_GROUP, READ, rule } from "../render/rbac.ts";
 
 const { controller, csiController, csiNode, haController, affinityController, nfsServer } = COMPONENT;
 const CLUSTER_ROLES = [controller, csiController, csiNode, haController, affinityController, nfsServer];
-const ROLES = [controller, csiController, csiNode, affinityController, nfsServer, SATELLITE_ACCOUNT];
+const ROLES = [...CLUSTER_ROLES, SATELLITE_ACCOUNT];
 const KINDS = ["linstorclusters", "linstorsatellites", "linstorsatelliteconfigurations", "linstornodeconnections"];
 // A server-side apply names its object even when it creates it, so `create` can be narrowed by name too.
 const APPLY = ["create", "patch", "delete"];

@@ -32,6 +32,8 @@ export type Term = {
   signal: AbortSignal;
   /** Throws once the term is over. It reads the clock, so it also holds for a process that was just unfrozen. */
   assertLeading(): void;
+  /** The last time that this process went without answers from the API server, on its clock. Its start counts as one. */
+  lastOutage?(): { from: number; to: number };
   /** Absent without an election. Each renewal asks `notes` for the Lease's annotations; undefined removes one. */
   lease?: { name: string; namespace: string; holder: string; notes: Map<string, () => string | undefined> };
 };
@@ -50,6 +52,8 @@ export class Election {
   #seenAt = 0;
   readonly #notes = new Map<string, () => string | undefined>();
   #lastProblem: string | undefined;
+  #answeredAt = -Infinity;
+  #outage = { from: -Infinity, to: -Infinity };
 
   constructor(options: ElectionOptions) {
     this.#options = { clock: systemClock, timing: DEFAULT_TIMING, ...options };
@@ -83,7 +87,7 @@ export class Election {
 
     log.info({ identity }, "leading");
     const lease = { name, namespace, holder: identity, notes: this.#notes };
-    const leading = lead({ signal: term.signal, assertLeading, lease }).finally(end);
+    const leading = lead({ signal: term.signal, assertLeading, lease, lastOutage: () => this.#lastOutage() }).finally(end);
     // A failure ends the term, and is thrown below.
     leading.catch(() => {});
     for (let waitMs = timing.renewMs; ; ) {
@@ -167,6 +171,12 @@ export class Election {
     }
   }
 
+  #lastOutage(): { from: number; to: number } {
+    const { clock, timing } = this.#options;
+    const [from, to] = [this.#answeredAt, clock.now()];
+    return to - from > timing.renewMs + timing.retryMs ? { from, to } : this.#outage;
+  }
+
   #call(signal: AbortSignal): Call {
     return { signal, timeoutMs: this.#options.timing.deadlineMs / 2 };
   }
@@ -176,6 +186,8 @@ export class Election {
     try {
       const result = await step();
       this.#lastProblem = undefined;
+      this.#outage = this.#lastOutage();
+      this.#answeredAt = this.#options.clock.now();
       return result;
     } catch (error) {
       const problem = messageOf(error);

@@ -32,10 +32,31 @@ export function msUntilDead({ node, heartbeat, ownHeartbeat, outage }: Signs, no
   if (!node) return 0;
   if (isOverdue(ownHeartbeat)) return Infinity;
   if (!heartbeat || !ownHeartbeat) return node.ready ? Infinity : 0;
-  const { ageMs, limitMs } = heartbeat;
+  return msUntilOverdue(heartbeat, outage, now);
+}
+
+export function msUntilOverdue({ ageMs, limitMs }: Heartbeat, outage: Outage | undefined, now: number): number {
   // The last second is polled, since it is not known when the server's clock ticks.
   if (ageMs <= limitMs) return Math.max(Math.floor(limitMs / 1000) * 1000 - ageMs, 250);
   // After an API server outage, kubelets come back one by one. Count from its end, unless the node was overdue before.
   if (!outage || ageMs - (now - outage.from) > limitMs) return 0;
   return Math.max(outage.to + limitMs - now, 0);
+}
+
+/** A network may stall for 3 s. TCP then tries again after 3.3 s, and a first SYN that is lost costs a second more. */
+const SILENCE_MS = 4_700;
+export const LEAST_UNANSWERED_MS = 1_200;
+
+/**
+ * How long until a node that DRBD has lost counts as dead because its kubelet leaves a request unanswered. DRBD has
+ * waited `pingTimeoutMs` already, which is part of the silence.
+ */
+export function msUntilSilent(
+  { heartbeat, ownHeartbeat, unansweredMs }: Signs & { unansweredMs: number | undefined },
+  pingTimeoutMs: number,
+): number {
+  if (unansweredMs === undefined || !heartbeat || isOverdue(ownHeartbeat)) return Infinity;
+  // It has renewed its Lease meanwhile.
+  if (heartbeat.ageMs + 1_000 < pingTimeoutMs + unansweredMs) return Infinity;
+  return Math.max(Math.max(SILENCE_MS - pingTimeoutMs, LEAST_UNANSWERED_MS) - unansweredMs, 0);
 }

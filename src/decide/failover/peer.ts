@@ -18,7 +18,7 @@ import {
   type View,
   type Volume,
 } from "./facts.ts";
-import { msUntilDead, type Signs } from "./liveness.ts";
+import { msUntilDead, msUntilSilent, type Signs } from "./liveness.ts";
 import { copyRecord, formatRecord, LOST_QUORUM, lostByKey, withTaint } from "./marks.ts";
 import { inUseName } from "./objects.ts";
 import { isVouchedFor, judgePod, type PeerContext } from "./pod.ts";
@@ -36,6 +36,8 @@ export type PeerFacts = Signs & {
   /** Whether the satellite at either end is being restarted on purpose, as of `askedAt` on the agent's clock. */
   restarting: boolean;
   askedAt: number;
+  /** For how long its kubelet had left a request unanswered by then. */
+  unansweredMs: number | undefined;
   /** The peer's pods that have not finished. */
   pods: PodFacts[];
   /** Volumes still attached to the peer that could be taken over. `attachment` is set if its Node is deleted. */
@@ -51,7 +53,10 @@ const JOB_FINALIZER = "batch.kubernetes.io/job-tracking";
 export function judgePeer(view: View, facts: PeerFacts): Verdict {
   const { drbd, now, policy } = view;
   const losses = lossesOf(drbd, facts.peerName);
-  const untilDeadMs = msUntilDead(facts, now);
+  const pingTimeoutMs = Math.min(...[...losses.keys()].map((name) => drbd.settings.get(name)?.pingTimeoutMs ?? 0));
+  // While a satellite restarts, a lost connection says nothing of the node.
+  const mayProbe = losses.size > 0 && !facts.restarting;
+  const untilDeadMs = Math.min(msUntilDead(facts, now), mayProbe ? msUntilSilent(facts, pingTimeoutMs) : Infinity);
   const dead = untilDeadMs === 0;
   const verdict = emptyVerdict(policy.reconcileMs);
   const waitMs = dead ? SETTLE_MS : Math.max(policy.failOverMs, SETTLE_MS);

@@ -1,7 +1,16 @@
 import { UntrustedState } from "./events.ts";
 import type { Resource, Settings } from "./state.ts";
 
-type Shown = { resource?: unknown; options?: Record<string, unknown> | null } | null;
+type Options = Record<string, unknown> | null;
+type Shown = { resource?: unknown; options?: Options; connections?: unknown } | null;
+
+/** DRBD counts in tenths of a second. What cannot be read counts as none, which only makes a fail-over later. */
+function pingTimeoutMsOf(connections: unknown): number {
+  const all = Array.isArray(connections) ? (connections as ({ net?: Options } | null)[]) : [];
+  const tenths = all.map((one) => one?.net?.["ping-timeout"]).map((text) => (typeof text === "string" ? +text : 0));
+  const least = tenths.reduce((a, b) => Math.min(a, b), Infinity);
+  return Number.isFinite(least) ? Math.max(least, 0) * 100 : 0;
+}
 
 /** Reads `drbdsetup show --json`. It holds shared secrets, so no part of it is kept or quoted. */
 export function parseSettings(text: string): Map<string, Settings> {
@@ -19,7 +28,8 @@ export function parseSettings(text: string): Map<string, Settings> {
     if (typeof quorum === "object" || typeof onNoQuorum === "object") {
       throw new UntrustedState("show --json printed a quorum setting that is not a word");
     }
-    settings.set(item.resource, { quorum: String(quorum), onNoQuorum: String(onNoQuorum) });
+    const pingTimeoutMs = pingTimeoutMsOf(item.connections);
+    settings.set(item.resource, { quorum: String(quorum), onNoQuorum: String(onNoQuorum), pingTimeoutMs });
   }
   return settings;
 }

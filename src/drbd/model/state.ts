@@ -36,8 +36,8 @@ export type Resource = {
   peers: Map<string, Peer>;
 };
 
-/** `quorum` is `off`, `majority`, `all` or a number. */
-export type Settings = { quorum: string; onNoQuorum: string };
+/** `quorum` is `off`, `majority`, `all` or a number. `pingTimeoutMs` is the shortest of its connections'. */
+export type Settings = { quorum: string; onNoQuorum: string; pingTimeoutMs: number };
 
 /** DRBD on one node. */
 export type DrbdState = {

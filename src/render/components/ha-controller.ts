@@ -27,6 +27,9 @@ const ZEA_RULES: PolicyRule[] = [
   rule("coordination.k8s.io", "leases", ["get"]),
 ];
 
+/** To see whether a kubelet answers, it asks for a byte of an agent's log. */
+const ZEA_NAMESPACE_RULES: PolicyRule[] = [rule("", "pods/log", ["get"])];
+
 const AGENT: Container = {
   name: NAME,
   image: NAME,
@@ -40,7 +43,7 @@ const AGENT: Container = {
 export function haController(spec: ClusterSpec, { image }: RenderSettings): KubeObject[] {
   const clusterRules = image ? [...CLUSTER_RULES, ...ZEA_RULES] : CLUSTER_RULES;
   return [
-    ...account({ name: NAME, labels: componentLabel(NAME), clusterRules }),
+    ...account({ name: NAME, labels: componentLabel(NAME), clusterRules, ...(image && { rules: ZEA_NAMESPACE_RULES }) }),
     daemonSet(spec, NAME, { priorityClassName: "system-cluster-critical", containers: [AGENT] }),
   ];
 }

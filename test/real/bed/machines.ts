@@ -1,6 +1,7 @@
 // The nodes' power switches, cables and disks.
 import { mkdir, rm, truncate, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { output } from "../../../src/runtime/subprocess.ts";
 import { type Daemon, startDaemon } from "../../../src/sandbox/daemon.ts";
 import { until } from "../../../src/sandbox/until.ts";
@@ -16,8 +17,9 @@ export function createMachines(plan) {
   const wired = new Set<string>();
   const running = new Map<string, Daemon>();
   let cuts: Cut[] = [];
+  let lossPercent = 0;
   const diskOf = (node: string, disk: string) => join(plan.folder, "disk", `${node}-${disk}`);
-  const applyCuts = () => setCuts([...cuts, ...[...wired].flatMap((node) => (running.has(node) ? [] : { node }))]);
+  const applyCuts = () => setCuts([...cuts, ...[...wired].flatMap((node) => (running.has(node) ? [] : { node }))], lossPercent);
 
   /** Only while the node is off. */
   async function replaceDisks(node: string) {
@@ -73,8 +75,23 @@ export function createMachines(plan) {
       await applyCuts();
       return Date.now();
     },
+    /** Cuts for a moment. Gives for how long, at most. */
+    async stall(cut: Cut, ms: number) {
+      await this.cut(cut);
+      const from = Date.now();
+      await sleep(ms);
+      cuts = cuts.filter((one) => one !== cut);
+      await applyCuts();
+      return Date.now() - from;
+    },
+    /** Drops this share of all packets between nodes, and to and from the control plane. */
+    async losePackets(percent: number) {
+      lossPercent = percent;
+      await applyCuts();
+    },
     async heal() {
       cuts = [];
+      lossPercent = 0;
       await applyCuts();
     },
     /** Runs a command as root in the guest, through any cut, and gives its standard output. */

@@ -53,7 +53,7 @@ export async function wire(node: string) {
 }
 
 /** Packets are dropped without a word, as when a cable is pulled. Only the ledger and the guests' agents are spared. */
-export function setCuts(cuts: Cut[]) {
+export function setCuts(cuts: Cut[], lossPercent: number) {
   const between = ({ node, peer, only }: Cut) => {
     const ends = [addressesOf(node).subnet, peer ? addressesOf(peer).subnet : "0.0.0.0/0"];
     const ports = only ? ["tcp sport 7000-7999", "tcp dport 7000-7999"] : [""];
@@ -62,7 +62,8 @@ export function setCuts(cuts: Cut[]) {
     );
   };
   const spared = ["sport", "dport"].map((end) => `tcp ${end} { ${AGENT_PORT}, ${LEDGER_PORT} } accept`);
-  const rules = [...spared, ...cuts.flatMap(between)].join("\n");
+  const loss = lossPercent > 0 ? [`ip saddr != 127.0.0.0/8 ip saddr . ip daddr != { ${CONTROL_PLANE} . ${CONTROL_PLANE} } numgen random mod 100 < ${lossPercent} drop`] : [];
+  const rules = [...spared, ...cuts.flatMap(between), ...loss].join("\n");
   const chains = ["forward", "input", "output"].map(
     (hook) => `chain ${hook} { type filter hook ${hook} priority 0;\n${rules}\n}`,
   );

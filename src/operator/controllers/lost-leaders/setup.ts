@@ -1,4 +1,4 @@
-import { heartbeatOf, isOverdue } from "../../../decide/failover/liveness.ts";
+import { heartbeatOf, isOverdue, msUntilOverdue } from "../../../decide/failover/liveness.ts";
 import { type Target, unlessAbsent } from "../../../kube/client.ts";
 import type { Lease } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
@@ -43,9 +43,10 @@ async function readLeases(context: Context): Promise<HeldLease[]> {
   });
 }
 
-/** Undefined for a node without a Lease. */
+/** Undefined for a node without a Lease, and for one that may only be slow to return after an outage of the API server. */
 async function isSilent(context: Context, name: string): Promise<boolean | undefined> {
   const answer = await unlessAbsent(read<Lease>(context, { name, namespace: "kube-node-lease" }));
   const heartbeat = answer && heartbeatOf(answer.body, answer.serverNow);
-  return heartbeat && isOverdue(heartbeat);
+  if (!heartbeat || !isOverdue(heartbeat)) return heartbeat && false;
+  return msUntilOverdue(heartbeat, context.term.lastOutage?.(), context.clock.now()) === 0 || undefined;
 }
