@@ -9,6 +9,7 @@ import { consoleSuite } from "./console.ts";
 import { drainSuite } from "./drain.ts";
 import { failoverSuite } from "./failover.ts";
 import { failoverAgentSuite } from "./failover-agent.ts";
+import { lossySuite } from "./failover-lossy.ts";
 import { realFailoverSuite } from "./failover-real.ts";
 import { localAtScale, localSuite } from "./local.ts";
 import { moveSuite } from "./move.ts";
@@ -27,6 +28,7 @@ const suites: Suite[] = [
   failoverSuite,
   failoverAgentSuite,
   realFailoverSuite,
+  lossySuite,
   localSuite,
   localAtScale,
   backupSuite,

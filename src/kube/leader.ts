@@ -87,7 +87,9 @@ export class Election {
 
     log.info({ identity }, "leading");
     const lease = { name, namespace, holder: identity, notes: this.#notes };
-    const leading = lead({ signal: term.signal, assertLeading, lease, lastOutage: () => this.#lastOutage() }).finally(end);
+    const leading = lead({ signal: term.signal, assertLeading, lease, lastOutage: () => this.#lastOutage() }).finally(
+      end,
+    );
     // A failure ends the term, and is thrown below.
     leading.catch(() => {});
     for (let waitMs = timing.renewMs; ; ) {

@@ -77,6 +77,7 @@ async function simulate(seed: number, tally, withFailures: boolean) {
   const idle = random.next() < 0.1;
   const world = createWorld(NODES, { policy, detectionMs: () => 500 + random.upTo(10_500) });
   const { api, clock, drbd, nodes } = world;
+  if (seed % 2 === 0) world.addAgentPods();
   let fenced = true;
   const returnsErrors = new Set();
   const volume = (name) => {

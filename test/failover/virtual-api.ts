@@ -69,7 +69,7 @@ export class VirtualApi {
    * What the agent on node `by` talks to. Each request goes through `network(isWrite, perform)`, which may delay or
    * fail it, and gives `perform` the time as of which a read is answered.
    */
-  clusterFor(by, network, onSend) {
+  clusterFor(by, network, onSend, askKubelet) {
     const read = (perform) => {
       this.reads++;
       return network(false, perform);
@@ -101,6 +101,7 @@ export class VirtualApi {
           const serverNow = Date.parse(this.serverTime());
           return { heartbeat: heartbeatOf(this.get("Lease", name, at), serverNow), serverNow };
         }),
+      askKubelet: ({ spec }) => network(false, () => {}).then(() => askKubelet(spec.nodeName)),
       mark: ({ node, taints, record }) =>
         guarded("mark", node, {
           metadata: { annotations: { [RECORD_ANNOTATION]: formatRecord(record) } },

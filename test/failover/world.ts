@@ -37,6 +37,16 @@ export function createWorld(names: string[], { policy = {}, detectionMs = () => 
     failOvers: [],
     show: (name) => drbd.show(name),
     network: async (_node, _isWrite, perform) => perform(Infinity),
+    /** A kubelet that has stopped refuses, and a node without power says nothing. */
+    askKubelet(name) {
+      const { kubelet, off } = nodes.get(name);
+      return kubelet ? Promise.resolve() : off ? new Promise(() => {}) : Promise.reject(new Error("refused"));
+    },
+    /** Without these pods, no kubelet is asked. */
+    addAgentPods() {
+      const labels = { "app.kubernetes.io/component": "ha-controller" };
+      for (const name of names) api.put(ownedPod(`agent-${name}`, name, [], { metadata: { labels } }));
+    },
     /** Called when an agent sends a step. */
     onSend: (_by, _verb, _object) => {},
 
@@ -91,7 +101,7 @@ export function createWorld(names: string[], { policy = {}, detectionMs = () => 
           drbd: monitor,
           policy: { ...DEFAULTS, ...policy },
         },
-        cluster: api.clusterFor(name, network, onSend),
+        cluster: api.clusterFor(name, network, onSend, (node) => world.askKubelet(node)),
         satelliteSelector: "app.kubernetes.io/component=linstor-satellite",
       });
       Object.assign(node, { stop, agent });
@@ -109,11 +119,11 @@ export function createWorld(names: string[], { policy = {}, detectionMs = () => 
     },
     powerOff(name) {
       world.stopAgent(name);
-      Object.assign(nodes.get(name), { kubelet: false, dump: new Dump() });
+      Object.assign(nodes.get(name), { kubelet: false, off: true, dump: new Dump() });
       drbd.setRunning(name, false);
     },
     startKubelet(name) {
-      nodes.get(name).kubelet = true;
+      Object.assign(nodes.get(name), { kubelet: true, off: false });
       api.renewLease(name);
     },
     powerOn(name) {

@@ -24,9 +24,14 @@ export async function quietNode(bed: Bed): Promise<string> {
   return (await nodesOf(bed)).find((node) => !busy.includes(node));
 }
 
-/** Has the CSI controller move to the LINSTOR controller's node, and gives that. */
+/** Has the CSI controller move to the LINSTOR controller's node, and gives that. An operator runs elsewhere. */
 export async function gatherControllers(bed: Bed): Promise<string> {
   const node = await nodeOf(bed, "linstor-controller");
+  const isElsewhere = ({ spec }) => spec.nodeName !== node;
+  if (!(await bed.podsOf("zea-operator")).some(isElsewhere)) {
+    await bed.kubectl("rollout", "restart", `--namespace=${NAMESPACE}`, "deployment/zea-operator");
+    await until(async () => (await bed.podsOf("zea-operator")).some(isElsewhere));
+  }
   if ((await nodeOf(bed, "linstor-csi-controller")) === node) return node;
   const others = (await nodesOf(bed)).filter((other) => other !== node);
   await bed.kubectl("cordon", ...others);

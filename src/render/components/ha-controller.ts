@@ -43,7 +43,12 @@ const AGENT: Container = {
 export function haController(spec: ClusterSpec, { image }: RenderSettings): KubeObject[] {
   const clusterRules = image ? [...CLUSTER_RULES, ...ZEA_RULES] : CLUSTER_RULES;
   return [
-    ...account({ name: NAME, labels: componentLabel(NAME), clusterRules, ...(image && { rules: ZEA_NAMESPACE_RULES }) }),
+    ...account({
+      name: NAME,
+      labels: componentLabel(NAME),
+      clusterRules,
+      ...(image && { rules: ZEA_NAMESPACE_RULES }),
+    }),
     daemonSet(spec, NAME, { priorityClassName: "system-cluster-critical", containers: [AGENT] }),
   ];
 }

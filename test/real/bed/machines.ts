@@ -19,7 +19,8 @@ export function createMachines(plan) {
   let cuts: Cut[] = [];
   let lossPercent = 0;
   const diskOf = (node: string, disk: string) => join(plan.folder, "disk", `${node}-${disk}`);
-  const applyCuts = () => setCuts([...cuts, ...[...wired].flatMap((node) => (running.has(node) ? [] : { node }))], lossPercent);
+  const applyCuts = () =>
+    setCuts([...cuts, ...[...wired].flatMap((node) => (running.has(node) ? [] : { node }))], lossPercent);
 
   /** Only while the node is off. */
   async function replaceDisks(node: string) {

@@ -62,7 +62,12 @@ export function setCuts(cuts: Cut[], lossPercent: number) {
     );
   };
   const spared = ["sport", "dport"].map((end) => `tcp ${end} { ${AGENT_PORT}, ${LEDGER_PORT} } accept`);
-  const loss = lossPercent > 0 ? [`ip saddr != 127.0.0.0/8 ip saddr . ip daddr != { ${CONTROL_PLANE} . ${CONTROL_PLANE} } numgen random mod 100 < ${lossPercent} drop`] : [];
+  const loss =
+    lossPercent > 0
+      ? [
+          `ip saddr != 127.0.0.0/8 ip saddr . ip daddr != { ${CONTROL_PLANE} . ${CONTROL_PLANE} } numgen random mod 100 < ${lossPercent} drop`,
+        ]
+      : [];
   const rules = [...spared, ...cuts.flatMap(between), ...loss].join("\n");
   const chains = ["forward", "input", "output"].map(
     (hook) => `chain ${hook} { type filter hook ${hook} priority 0;\n${rules}\n}`,

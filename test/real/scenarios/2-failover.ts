@@ -23,11 +23,6 @@ scenario("a power cut of the Primary, with both controllers on its node", async 
 
 scenario("a power cut of both controllers, with no Primary on their node", async ({ bed, writer, note }) => {
   const node = await gatherControllers(bed);
-  const isElsewhere = ({ spec }) => spec.nodeName !== node;
-  if (!(await bed.podsOf("zea-operator")).some(isElsewhere)) {
-    await bed.kubectl("rollout", "restart", `--namespace=${NAMESPACE}`, "deployment/zea-operator");
-    await until(async () => (await bed.podsOf("zea-operator")).some(isElsewhere));
-  }
   await writer({ on: await quietNode(bed) });
   const cutAt = await bed.powerOff(node);
   const holders = () =>
