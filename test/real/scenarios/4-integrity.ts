@@ -14,6 +14,11 @@ const SCRIBBLE = "if=/dev/urandom bs=4k seek=7000 count=1 oflag=direct conv=notr
 scenario("a split brain is made and resolved", async ({ bed, writer }) => {
   const db = await writer({ parameters: { ...BRISK, ...NO_QUORUM } });
   const other = (await db.replicas()).disks.find((node) => node !== db.node);
+  const demotion = async () =>
+    (await bed.linstorGet(`/v1/resource-definitions/${db.volume}`)).props[
+      "DrbdOptions/Resource/on-suspended-primary-outdated"
+    ];
+  await until(async () => (await demotion()) === "disconnect");
   await bed.cut({ node: other, only: "drbd" });
   await until(async () => (await drbdOn(bed, other))[0].connections[0]["connection-state"] === "Connecting");
   await db.writes();
@@ -22,23 +27,18 @@ scenario("a split brain is made and resolved", async ({ bed, writer }) => {
   await bed.onNode(other, "dd", `of=${device}`, ...SCRIBBLE.split(" "));
   await until(() => bed.onNode(other, "drbdsetup", "secondary", db.volume).then(() => true));
   await bed.heal();
-  await until(async () => (await causesOf(bed, db)).some(({ reason }) => reason === "SplitBrain"));
-  await record(bed, "split-brain");
-
-  const demotion = async () =>
-    (await bed.linstorGet(`/v1/resource-definitions/${db.volume}`)).props[
-      "DrbdOptions/Resource/on-suspended-primary-outdated"
-    ];
-  await until(async () => (await demotion()) === "disconnect");
+  // Before Zea has noticed.
+  await until(async () => (await drbdOn(bed, other))[0].connections[0]["connection-state"] === "StandAlone");
   await bed.linstor("snapshot", "create", db.volume, "by-hand");
   await db.writes(20);
   await bed.linstor("snapshot", "delete", db.volume, "by-hand");
+  await until(async () => (await causesOf(bed, db)).some(({ reason }) => reason === "SplitBrain"));
+  await record(bed, "split-brain");
 
   const resolve = (node) =>
     bed.zea("volumes", "resolve", `default/${db.name}`, "--keep", node, "--yes", "--timeout=5m");
   expect(await resolve(other)).toMatchObject({ code: 1, stderr: expect.stringContaining("in use") });
   expect(await resolve(db.node)).toMatchObject({ code: 0 });
-  await until(async () => (await demotion()) === undefined);
   expect(await bed.linstorGet("/v1/view/snapshots")).toEqual([]);
   const names = await bed.onNode(other, "lvs", "--noheadings", "--options=lv_full_name");
   await bed.onNode(other, "lvremove", "--yes", names.match(`\\S+/${db.volume}_00000_split-brain-\\w+`)[0]);

@@ -2,10 +2,11 @@ import { openRequestOf, parseRequest, recordOf, verifySettings } from "../../../
 import type { ReadVolumes } from "../../../cluster/linstor/placed-volumes.ts";
 import { inSatellites } from "../../../cluster/satellites.ts";
 import { unmet } from "../../../decide/findings.ts";
-import { isDemotionOff } from "../../../decide/integrity/demotion.ts";
+import { canSplit, isDemotionOff, switchDemotion } from "../../../decide/integrity/demotion.ts";
 import { chooseTurns, dueAt, faultOf, isInWindow, planPass } from "../../../decide/integrity/jobs.ts";
 import { SLOW_POLL_MS } from "../../../decide/integrity/view.ts";
 import { resourceBehind } from "../../../decide/removal/workloads.ts";
+import type { PlacedVolume } from "../../../decide/repair/volumes.ts";
 import { claimOf } from "../../../decide/volumes/local.ts";
 import { layoutOf, type Volume } from "../../../decide/volumes/replicas.ts";
 import type { Informer } from "../../../kube/informer.ts";
@@ -20,6 +21,7 @@ import { ALL, type Manager } from "../../manager/manager.ts";
 import { clusterStatus } from "../../manager/status.ts";
 import { persistentVolumes } from "../../manager/volumes.ts";
 import { differs, onChange } from "../../manager/watch.ts";
+import { repairResult } from "../repair/results.ts";
 import { isStandAlone } from "../usage/plan.ts";
 import { usageResult } from "../usage/results.ts";
 import { carryOut, setDemotion, writeRecord } from "./apply.ts";
@@ -46,6 +48,7 @@ export function setup(manager: Manager): void {
     if (differs(current, previous, (one) => faultOf(recordOf(one)))) report.add(ALL);
   });
   usageResult(manager.context).read.add((read) => controller.survey(read));
+  repairResult(manager.context).placed.add((placed) => controller.checkDemotion(placed));
   signal.addEventListener("abort", () => metrics.volumeFault.reset());
   report.add(ALL);
 }
@@ -76,8 +79,8 @@ class IntegrityController {
   #turns = new Set<string>();
   /** Those whose last command failed. They go last, so that they hold up no other. */
   readonly #failing = new Set<string>();
-  /** By LINSTOR resource. See `switchDemotion`. */
-  #undemotable = new Set<string>();
+  /** By LINSTOR resource, whether it `canSplit`. Only of those that can, or whose demotion is off. */
+  #splittable = new Map<string, boolean>();
 
   constructor(manager: Manager, volumes: Informer<PersistentVolume>) {
     this.#context = manager.context;
@@ -86,18 +89,13 @@ class IntegrityController {
   }
 
   /** Gets every replica in LINSTOR, about once a minute. */
-  survey({ resources, definitions }: ReadVolumes): void {
-    this.#undemotable = new Set(
-      definitions.flatMap(({ name, props }) => (isDemotionOff(props) ? name.toLowerCase() : [])),
-    );
+  survey({ resources }: ReadVolumes): void {
     const apart = new Set(resources.filter(isStandAlone).map(({ name }) => name.toLowerCase()));
     const [all, now] = [this.#volumes.list().filter(idOf), this.#context.clock.date().getTime()];
     for (const volume of all) {
       const { split, job } = recordOf(volume);
       const isLeftOver = job && (job.request ? !openRequestOf(volume) : dueAt(volume, this.#settings()) > now);
-      const id = idOf(volume) ?? "";
-      if (split || isLeftOver || apart.has(id) || this.#undemotable.has(id))
-        this.queue.add(volume.metadata.name, "routine");
+      if (split || isLeftOver || apart.has(idOf(volume) ?? "")) this.queue.add(volume.metadata.name, "routine");
     }
     const wanting = all.filter((volume) => this.#candidate(volume));
     const layouts = wanting.length > 0 ? [...layoutOf(resources).values()].flat() : [];
@@ -108,6 +106,18 @@ class IntegrityController {
     this.#waiting.clear();
     for (const volume of wanting) this.#waiting.set(volume.metadata.name, byId.get(idOf(volume) ?? ""));
     this.#takeTurns();
+  }
+
+  checkDemotion(placed: ReadonlyMap<string, PlacedVolume>): void {
+    this.#splittable = new Map();
+    for (const pv of this.#volumes.list()) {
+      const id = idOf(pv) ?? "";
+      const volume = placed.get(id);
+      const isOff = volume !== undefined && canSplit(volume);
+      if (!volume || !(isOff || isDemotionOff(volume.props))) continue;
+      this.#splittable.set(id, isOff);
+      if (switchDemotion(volume.props, isOff)) this.queue.add(pv.metadata.name, "routine");
+    }
   }
 
   #settings() {
@@ -172,7 +182,8 @@ class IntegrityController {
     if (this.#turns.has(name) && (!pass.record.job || this.#failing.has(name))) this.#takeTurns();
     // The change has LINSTOR connect all replicas, which must not happen in the middle of a resolution.
     const { split, job } = pass.record;
-    if (!job?.accepted && (split || this.#undemotable.has(id))) await setDemotion(this.#context, id, Boolean(split));
+    const isOff = split ? true : this.#splittable.get(id);
+    if (!job?.accepted && isOff !== undefined) await setDemotion(this.#context, id, isOff);
     return pass.againMs === undefined ? "onChange" : { afterMs: pass.againMs };
   }
 }

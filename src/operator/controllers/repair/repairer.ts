@@ -21,6 +21,7 @@ import { claim, release } from "../rollout/claims.ts";
 import { applyPlan, markFormerDisk } from "./apply.ts";
 import { followOwners } from "./owners.ts";
 import { report, tell } from "./report.ts";
+import { repairResult } from "./results.ts";
 
 const CLAIM = "a change of replicas";
 /** LINSTOR answers once the new replica has connected. */
@@ -121,6 +122,7 @@ export class Repairer {
   #takeAll(volumes: Map<string, PlacedVolume>): void {
     for (const [name, volume] of volumes) this.#noteFormerDisks(name, volume);
     this.#volumes = volumes;
+    repairResult(this.#context).placed.notify(volumes);
   }
 
   #noteFormerDisks(name: string, volume: PlacedVolume): void {
