@@ -367,6 +367,7 @@ rules:
   - linstor-controller
   - linstor-csi-controller
   - linstor-csi-node
+  - ha-controller
   - linstor-affinity-controller
   - linstor-csi-nfs-server
   - satellite
@@ -382,6 +383,7 @@ rules:
   - linstor-controller
   - linstor-csi-controller
   - linstor-csi-node
+  - ha-controller
   - linstor-affinity-controller
   - linstor-csi-nfs-server
   - satellite

@@ -1,5 +1,7 @@
-// The operator's records on real lvm2, for a volume as a real LINSTOR has shown it.
-import { readFileSync } from "node:fs";
+// The operator's records on real lvm2 and in real files, for a volume as a real LINSTOR has shown it.
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { resourceDefinitionSchema, resourceSchema } from "../../src/linstor/model/objects.ts";
 import { applyRecords } from "../../src/operator/controllers/records/apply.ts";
@@ -17,7 +19,7 @@ const [shown, ...replicas] = readFileSync(
   .map((line) => JSON.parse(line));
 const { name } = shown;
 const poolOn = (node_name, group) => ({
-  ...{ node_name, storage_pool_name: "pool1", provider_kind: "LVM" },
+  ...{ node_name, storage_pool_name: "pool1", provider_kind: group.startsWith("/") ? "FILE_THIN" : "LVM" },
   props: { "StorDriver/StorPoolName": group },
 });
 const pv = {
@@ -80,3 +82,33 @@ test.skipIf(lvmLacks)("a record is written once, and again when the claim or the
   expect(await read()).toMatchObject({ claim: { labels: { app: "db" } }, written: { deviceBytes: 300 * 2 ** 20 } });
   expect(await vg.lvm("lvs", "--noheadings", "-o", "lv_tags", vg.name)).toMatch(/^ *theirs,zea\.record\.00=[^,]+$/);
 });
+
+test.skipIf(process.platform !== "linux")(
+  "an image's record is a file beside it, which goes after the image",
+  async () => {
+    const directory = mkdtempSync(join(tmpdir(), "zea pool %s: "));
+    onTestFinished(() => rmSync(directory, { recursive: true }));
+    const image = `${name}_00000.img`;
+    const others = { "pvc-gone_00000.img.record": "1.x", "pvc-other_00000.img": "", "pvc-other_00000.img.record": "" };
+    for (const [file, text] of Object.entries({ [image]: "data", "odd\nname.img": "", ...others }))
+      writeFileSync(join(directory, file), text);
+    const programs = [];
+    const inSatellite = ([program, ...args]) => {
+      programs.push(program);
+      return program === "lvs" ? Promise.resolve({ code: 5, stdout: "", stderr: "no LVM" }) : run(program, args);
+    };
+    const records = wanted(`${directory}/`, { labels: { app: "db" } }).get("node-1");
+    for (const _ of [1, 2]) expect(await applyRecords(inSatellite, records, new Date())).toBe(true);
+
+    expect(programs.filter((program) => program === "mv")).toHaveLength(1);
+    expect(readdirSync(directory).filter((file) => file.includes(".record"))).toEqual(
+      [`${image}.record`, "pvc-other_00000.img.record"].sort(),
+    );
+    expect(readFileSync(join(directory, image), "utf8")).toBe("data");
+    const disks = await readDisks(inSatellite, "node-1", [poolOn("node-1", directory)], () => false);
+    expect(disks.find((disk) => disk.name === `${name}_00000`)).toMatchObject({
+      ...{ store: "file", pool: "pool1" },
+      record: { claim: { name: "data-a-0", labels: { app: "db" } }, written: { deviceBytes: 4 } },
+    });
+  },
+);

@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { switchDemotion } from "../../src/decide/integrity/demotion.ts";
 import { newestOf } from "../../src/decide/recovery/freshness.ts";
-import { backendWithRecords, layoutOf, RECOVERING, resourceOfLv } from "../../src/decide/recovery/layout.ts";
+import { layoutOf, placeOfRecords, RECOVERING, resourceOfLv } from "../../src/decide/recovery/layout.ts";
 import { judgeReplicated } from "../../src/decide/recovery/replicated.ts";
 import { GiB, recordOf } from "./support.ts";
 
@@ -179,5 +179,8 @@ test("snapshots, metadata and shared pools are left alone", () => {
   const names = ["pvc-1_00000", "pvc-1_00000_snap", "pvc-1_00000_12345", "pvc-1.meta_00000", "pvc-1_00000_left-out-1"];
   expect(names.flatMap((name) => resourceOfLv(name) ?? [])).toEqual(["pvc-1"]);
   const pool = { provider_kind: "LVM", props: { "StorDriver/StorPoolName": "vg" }, free_space_mgr_name: "a;pool" };
-  expect([pool, { ...pool, free_space_mgr_name: "san" }].map(backendWithRecords)).toEqual(["vg", undefined]);
+  expect([pool, { ...pool, free_space_mgr_name: "san" }].map(placeOfRecords)).toEqual([
+    { store: "lvm", backend: "vg" },
+    undefined,
+  ]);
 });

@@ -351,6 +351,7 @@ rules:
   - linstor-controller
   - linstor-csi-controller
   - linstor-csi-node
+  - ha-controller
   - linstor-affinity-controller
   - linstor-csi-nfs-server
   - satellite
@@ -366,6 +367,7 @@ rules:
   - linstor-controller
   - linstor-csi-controller
   - linstor-csi-node
+  - ha-controller
   - linstor-affinity-controller
   - linstor-csi-nfs-server
   - satellite

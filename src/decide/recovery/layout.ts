@@ -39,10 +39,28 @@ export const lvNameOf = (resource: string, volume = 0): string => `${resource}_$
 /** The resource of an LV that is named as LINSTOR names a volume, and not a snapshot or DRBD's metadata. */
 export const resourceOfLv = (name: string): string | undefined => /^(?!.*_\d{5}_)([\w-]+)_\d{5}$/.exec(name)?.[1];
 
-/** Undefined for a pool that is not on LVM. And for a shared one, whose metadata only LINSTOR may write. */
-export function backendWithRecords(pool: LinstorPool): string | undefined {
+export type Store = "lvm" | "zfs" | "file";
+/** `backend` is as a storage pool names it: `GROUP`, `GROUP/THIN_POOL`, a dataset or a directory. */
+export type Place = { store: Store; backend: string };
+
+export const placeKey = ({ store, backend }: Place): string => `${store} ${backend}`;
+
+const STORES: Record<string, Store> = {
+  LVM: "lvm",
+  LVM_THIN: "lvm",
+  ZFS: "zfs",
+  ZFS_THIN: "zfs",
+  FILE: "file",
+  FILE_THIN: "file",
+};
+
+/** Undefined for a kind of pool that Zea does not make. And for a shared one, whose metadata only LINSTOR may write. */
+export function placeOfRecords(pool: LinstorPool): Place | undefined {
   const isShared = pool.free_space_mgr_name?.includes(";") === false || pool.external_locking;
-  return ["LVM", "LVM_THIN"].includes(pool.provider_kind) && !isShared ? pool.props[POOL_BACKEND] : undefined;
+  const [store, backend] = [STORES[pool.provider_kind], pool.props[POOL_BACKEND]?.replace(/(?<=[^/])\/$/, "")];
+  // A program would take any other directory for an option.
+  const isSafe = store !== "file" || backend?.startsWith("/");
+  return store && backend && isSafe && !isShared ? { store, backend } : undefined;
 }
 
 export type Placed = { definition: ResourceDefinition; group: ResourceGroup; resources: LinstorResource[] };

@@ -8,11 +8,12 @@ import type { LinstorResource, ResourceDefinition, ResourceGroup } from "../../l
 import { CSI_DRIVER } from "../../render/names.ts";
 import { type Copy, type Found, type Refusal, withoutRecord } from "./found.ts";
 import { newestOf } from "./freshness.ts";
-import { FIRST_GENERATION, hasDisk, lvNameOf, RECOVERING } from "./layout.ts";
+import { FIRST_GENERATION, hasDisk, lvNameOf, RECOVERING, type Store } from "./layout.ts";
 
-/** One LV. A `record` or `superblock` that is text says why there is none. */
+/** One LV, zvol or image file. A `record` or `superblock` that is text says why there is none. */
 export type Disk = {
   node: string;
+  store: Store;
   group: string;
   name: string;
   sizeBytes: number;
@@ -41,7 +42,7 @@ export type Adoption = {
   replicas: { node: string; pool: string; nodeId: number | undefined }[];
   peerSlots: number | undefined;
   /** They are renamed. Otherwise LINSTOR would take one over when it next puts a replica on its node. */
-  leftOut: Pick<Disk, "node" | "group" | "name">[];
+  leftOut: Pick<Disk, "node" | "store" | "group" | "name">[];
 };
 
 /** Without `adoption`, LINSTOR has the replicas already. */
@@ -118,7 +119,9 @@ export function judgeReplicated(now: Case): FoundReplicated | undefined {
       replicas,
       // With more slots than a disk has, LINSTOR would find it too small.
       peerSlots: slots.length > 0 ? Math.min(...slots) : undefined,
-      leftOut: all.filter((disk) => !taken.includes(disk)).map(({ node, group, name }) => ({ node, group, name })),
+      leftOut: all
+        .filter((disk) => !taken.includes(disk))
+        .map(({ node, store, group, name }) => ({ node, store, group, name })),
     },
   };
 }
@@ -129,7 +132,10 @@ function obstacleTo(now: Case, layout: Layout, hasReplicas: boolean, isUnknown: 
     return refusal("Unsupported", "it is shared by NFS, or is one of a group; restore a backup, or copy its data off");
   if (!isUnknown) {
     if (hasReplicas && !definition?.flags.includes("DELETE")) return undefined;
-    return refusal("NameTaken", "LINSTOR has deleted a volume of this name, so this is left over; remove its LV");
+    return refusal(
+      "NameTaken",
+      "LINSTOR has deleted a volume of this name, so this is left over; remove it from its pool",
+    );
   }
   if (layout.layers.includes("LUKS")) {
     const needs = "restore a backup of the control state that has that database, with the master passphrase";

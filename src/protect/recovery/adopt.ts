@@ -1,8 +1,15 @@
 /** Gives LINSTOR the replicas that are on the disks. Each step can be repeated, and none deletes anything. */
 import type { Layout } from "../../api/volume-record.ts";
+import { listBackingDisks, renameCommand } from "../../cluster/disks/backing.ts";
 import { output, type Run } from "../../cluster/disks/devices.ts";
-import { listTagged } from "../../cluster/disks/lvs.ts";
-import { FIRST_GENERATION, hasDisk, lvNameOf, RECOVERING } from "../../decide/recovery/layout.ts";
+import {
+  FIRST_GENERATION,
+  hasDisk,
+  lvNameOf,
+  placeKey,
+  placeOfRecords,
+  RECOVERING,
+} from "../../decide/recovery/layout.ts";
 import type { Adoption } from "../../decide/recovery/replicated.ts";
 import { parseStatus } from "../../drbd/model/status.ts";
 import { type LinstorClient, LinstorError } from "../../linstor/client.ts";
@@ -84,8 +91,8 @@ async function register(tools: Tools, layout: Layout, adoption: Adoption): Promi
   const needed = where(volumeProperties, (key) => key === FIRST_GENERATION);
   await ofVolume({ override_props: { ...needed, [EXISTING_LV]: lvNameOf(resource) } });
 
-  for (const { node, group, name } of adoption.leftOut)
-    await output(runOn(node), ["lvrename", group, name, `${name}_left-out-${Date.now()}`]);
+  for (const disk of adoption.leftOut)
+    await output(runOn(disk.node), renameCommand(disk, `${disk.name}_left-out-${Date.now()}`));
   // In one call, so that LINSTOR has all of them or none.
   return linstor.createReplicas(resource, layers, adoption.replicas, SLOW).then(
     () => undefined,
@@ -149,15 +156,20 @@ async function awaited(
 }
 
 /** The disks remember the old tie-breaker and lost replicas, and would count their votes as missing for ever. */
-async function forgetAbsent({ runOn }: Tools, resource: string, replicas: LinstorResource[]): Promise<void> {
+async function forgetAbsent({ linstor, runOn }: Tools, resource: string, replicas: LinstorResource[]): Promise<void> {
   const runs = replicas.map((one) => runOn(nodeOf(one)));
   const absent = new Set<number>();
-  for (const run of runs) {
-    for (const lv of (await listTagged(run)).filter(({ name }) => name === lvNameOf(resource))) {
-      const superblock = await readSuperblock(run, lv);
-      if (typeof superblock === "string") throw new Error(superblock);
-      for (const id of superblock.peerIds) absent.add(id);
-    }
+  for (const replica of replicas) {
+    const run = runOn(nodeOf(replica));
+    const places = (await linstor.listPools(replica.node_name, { cached: true }))
+      .filter(({ storage_pool_name }) => storage_pool_name === replica.props.StorPoolName)
+      .flatMap((pool) => placeOfRecords(pool) ?? []);
+    const disk = (await listBackingDisks(run, places)).find(
+      (one) => one.name === lvNameOf(resource) && places.map(placeKey).includes(placeKey(one)),
+    );
+    const superblock = disk ? await readSuperblock(run, disk) : `its disk on ${nodeOf(replica)} is not found`;
+    if (typeof superblock === "string") throw new Error(superblock);
+    for (const id of superblock.peerIds) absent.add(id);
   }
   for (const run of runs) {
     const { nodeId, links } = parseStatus(await output(run, ["drbdsetup", "status", resource, "--json"]));

@@ -1,17 +1,15 @@
-/** Reads the LVs of every satellite, and DRBD's metadata on those that LINSTOR does not know. */
+/** Reads the disks of every satellite, and DRBD's metadata on those that LINSTOR does not know. */
+import { type BackingDisk, listBackingDisks } from "../../cluster/disks/backing.ts";
 import { output, type Run } from "../../cluster/disks/devices.ts";
-import { listTagged, type TaggedLv } from "../../cluster/disks/lvs.ts";
 import { decodeRecord } from "../../cluster/records.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import { unseenOf } from "../../cluster/unseen.ts";
 import { isOnline } from "../../decide/nodes/availability.ts";
-import { backendWithRecords, hasDisk, resourceOfLv } from "../../decide/recovery/layout.ts";
+import { hasDisk, placeKey, placeOfRecords, resourceOfLv } from "../../decide/recovery/layout.ts";
 import { type Disk, type FoundReplicated, judgeReplicated } from "../../decide/recovery/replicated.ts";
 import { resourceBehind } from "../../decide/removal/workloads.ts";
 import { parseSuperblock, SUPERBLOCK_BYTES, type Superblock } from "../../drbd/model/superblock.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
-import { isInactive, isOpen } from "../../lvm/attributes.ts";
-import { recordInTags } from "../../lvm/record-tags.ts";
 import { mapAtOnce } from "../../runtime/at-once.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { groupBy } from "../../runtime/model/group.ts";
@@ -28,11 +26,12 @@ const NODES_AT_ONCE = 8;
 /** Each is one call, which has a deadline. */
 const ACTIVATED_AT_ONCE = 20;
 
-/** `od` opens the LV only to read, which `drbdmeta` does not. */
-export async function readSuperblock(run: Run, { group, name, sizeBytes }: TaggedLv): Promise<Superblock | string> {
-  const range = [`--skip-bytes=${sizeBytes - SUPERBLOCK_BYTES}`, `--read-bytes=${SUPERBLOCK_BYTES}`];
+/** It is the last whole block. `od` opens the disk only to read, which `drbdmeta` does not. */
+export async function readSuperblock(run: Run, { path, sizeBytes }: BackingDisk): Promise<Superblock | string> {
+  const start = sizeBytes - (sizeBytes % SUPERBLOCK_BYTES) - SUPERBLOCK_BYTES;
+  const range = [`--skip-bytes=${start}`, `--read-bytes=${SUPERBLOCK_BYTES}`];
   try {
-    const hex = await output(run, ["od", "-An", "-v", "-tx1", ...range, `/dev/${group}/${name}`]);
+    const hex = await output(run, ["od", "-An", "-v", "-tx1", ...range, path]);
     return parseSuperblock(Buffer.from(hex.replace(/\s/g, ""), "hex")) ?? "there is no DRBD 9 metadata at its end";
   } catch (error) {
     return messageOf(error);
@@ -46,19 +45,31 @@ export async function readDisks(
   pools: LinstorPool[],
   isNew: (resource: string) => boolean,
 ): Promise<Disk[]> {
-  const poolOf = ({ backend }: TaggedLv): string | undefined =>
-    pools.find((pool) => backendWithRecords(pool) === backend)?.storage_pool_name;
-  const lvs = (await listTagged(run)).filter((lv) => resourceOfLv(lv.name) && (poolOf(lv) || recordInTags(lv.tags)));
-  const wanted = new Set(lvs.filter(({ name }) => isNew(resourceOfLv(name) ?? "")));
-  const inactive = [...wanted].filter(({ attr }) => isInactive(attr)).map(({ group, name }) => `${group}/${name}`);
+  const places = pools.flatMap((pool) => {
+    const place = placeOfRecords(pool);
+    return place ? { ...place, pool: pool.storage_pool_name } : [];
+  });
+  const poolOf = (disk: BackingDisk): string | undefined =>
+    places.find((one) => placeKey(one) === placeKey(disk))?.pool;
+  const all = await listBackingDisks(run, places);
+  // LVs that no pool covers are worth telling of. But a node with other pools need not have a working LVM.
+  if (!places.some(({ store }) => store === "lvm")) {
+    const lvs = listBackingDisks(run, [{ store: "lvm", backend: "" }]);
+    all.push(...(await (pools.length > 0 ? lvs.catch(() => []) : lvs)));
+  }
+  const disks = all.filter((disk) => resourceOfLv(disk.name) && (poolOf(disk) || disk.record));
+  const wanted = new Set(disks.filter(({ name }) => isNew(resourceOfLv(name) ?? "")));
+  const inactive = [...wanted].filter(({ isInactive }) => isInactive).map(({ group, name }) => `${group}/${name}`);
   // An LV that stays inactive fails when it is read, and holds up no other.
   while (inactive.length > 0) await run(["lvchange", "-ay", "-K", ...inactive.splice(0, ACTIVATED_AT_ONCE)]);
-  return mapAtOnce(lvs, 2, async (lv) => ({
-    ...{ node, group: lv.group, name: lv.name, sizeBytes: lv.sizeBytes },
-    pool: poolOf(lv),
-    isOpen: isOpen(lv.attr),
-    record: decodeRecord(recordInTags(lv.tags)),
-    superblock: wanted.has(lv) ? await readSuperblock(run, lv) : undefined,
+  const isUp = async ({ name }: BackingDisk): Promise<boolean> =>
+    (await run(["drbdsetup", "status", "--", resourceOfLv(name) ?? ""])).code === 0;
+  return mapAtOnce(disks, 2, async (disk) => ({
+    ...{ node, store: disk.store, group: disk.group, name: disk.name, sizeBytes: disk.sizeBytes },
+    pool: poolOf(disk),
+    isOpen: disk.isOpen ?? (wanted.has(disk) && (await isUp(disk))),
+    record: decodeRecord(disk.record),
+    superblock: wanted.has(disk) ? await readSuperblock(run, disk) : undefined,
   }));
 }
 
@@ -83,15 +94,17 @@ export async function readReplicated(
       if (!online.has(node)) throw new Error("its satellite is not connected to LINSTOR");
       return await readDisks(runOn(node), node, pools.get(node) ?? [], isNew);
     } catch (error) {
-      // A node that has only ZFS or file pools need not have a working LVM.
-      const mayHaveLvs = pools.get(node)?.some(backendWithRecords) ?? true;
-      if (mayHaveLvs && !withoutNodes.includes(node)) unseen.push(unseenOf("disks", `the replicas on ${node}`, error));
+      const mayHaveRecords = pools.get(node)?.some(placeOfRecords) ?? true;
+      if (mayHaveRecords && !withoutNodes.includes(node))
+        unseen.push(unseenOf("disks", `the replicas on ${node}`, error));
       return [];
     }
   });
-  const others = new Set(withDisks.filter((pool) => !backendWithRecords(pool)).map((pool) => pool.storage_pool_name));
+  const others = new Set(withDisks.filter((pool) => !placeOfRecords(pool)).map((pool) => pool.storage_pool_name));
   if (others.size > 0)
-    notes.push(`ZFS, file and shared pools keep no records, so volumes in ${some([...others])} are not listed.`);
+    notes.push(
+      `Shared pools, and kinds that Zea does not make, keep no records. So ${some([...others])} is not listed.`,
+    );
 
   const attached = new Set(state.attachments?.map(({ spec }) => spec.source.persistentVolumeName));
   const inUse = new Set(

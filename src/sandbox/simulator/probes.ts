@@ -1,4 +1,5 @@
 import { basename } from "node:path/posix";
+import { LIST_ZVOLS } from "../../cluster/disks/backing.ts";
 import { LIST_TAGGED } from "../../cluster/disks/lvs.ts";
 import type { Device, Disks } from "./disks.ts";
 import { runGrowth } from "./growth.ts";
@@ -13,7 +14,8 @@ export function runProbe(disks: Disks, argv: readonly string[]): ProbeResult | u
       return printed([...disks.volumeGroups.keys()].sort().map((name) => `  ${name}`));
     case "lvs --noheadings --separator / --options vg_name,lv_name":
       return printed(logicalVolumes(disks).map(({ group, name }) => `  ${group}/${name}`));
-    // Simulated replicas have no LVs, and so no records.
+    // Simulated replicas have no LVs or zvols, and so no records.
+    case LIST_ZVOLS.join(" "):
     case LIST_TAGGED.join(" "):
       return printed([]);
     case "zfs list -H -o name":
@@ -21,6 +23,9 @@ export function runProbe(disks: Disks, argv: readonly string[]): ProbeResult | u
         [...disks.zpools].flatMap(([name, { datasets }]) => [name, ...[...datasets].map((set) => `${name}/${set}`)]),
       );
   }
+
+  // Nor have they image files.
+  if (argv[0] === "find" && argv.includes("-printf")) return printed([]);
 
   // The simulated DRBD forgets no peer, so there is nothing for a new connection to change.
   if (/^drbdsetup (disconnect|connect|wait-connect-connection .*) -- \S+ \d+$/.test(argv.join(" "))) return printed([]);

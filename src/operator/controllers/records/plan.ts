@@ -1,6 +1,13 @@
 import { recordFor, type VolumeRecord } from "../../../api/volume-record.ts";
 import type { ReadVolumes } from "../../../cluster/linstor/placed-volumes.ts";
-import { backendWithRecords, hasDisk, layoutOf, lvNameOf, withLayout } from "../../../decide/recovery/layout.ts";
+import {
+  hasDisk,
+  layoutOf,
+  lvNameOf,
+  type Place,
+  placeOfRecords,
+  withLayout,
+} from "../../../decide/recovery/layout.ts";
 import { resourceBehind } from "../../../decide/removal/workloads.ts";
 import type { Informer } from "../../../kube/informer.ts";
 import type { PersistentVolume, PersistentVolumeClaim } from "../../../kube/model/types.generated.ts";
@@ -9,7 +16,7 @@ import type { LinstorPool, ResourceGroup } from "../../../linstor/model/objects.
 import { digestOf } from "../../../render/names.ts";
 import { groupBy } from "../../../runtime/model/group.ts";
 
-export type Wanted = { node: string; backend: string; lv: string; record: VolumeRecord; digest: string };
+export type Wanted = { node: string; place: Place; name: string; record: VolumeRecord; digest: string };
 
 type Sources = ReadVolumes & {
   groups: ResourceGroup[];
@@ -26,7 +33,7 @@ export function wantedRecords({ pvs, claims, pools, ...linstor }: Sources): Map<
   const lower = ({ name }: { name: string }): string => name.toLowerCase();
   const [definitions, groups] = [groupBy(linstor.definitions, lower), groupBy(linstor.groups, lower)];
   const replicas = groupBy(linstor.resources, lower);
-  const backends = new Map(pools.map((pool) => [poolKey(pool), backendWithRecords(pool)]));
+  const places = new Map(pools.map((pool) => [poolKey(pool), placeOfRecords(pool)]));
   const byHandle = groupBy(pvs.filter(resourceBehind), ({ spec }) => spec?.csi?.volumeHandle ?? "");
 
   const all = [...byHandle].flatMap(([handle, twins]): Wanted[] => {
@@ -39,13 +46,17 @@ export function wantedRecords({ pvs, claims, pools, ...linstor }: Sources): Map<
     const layout = base && definition && group && layoutOf({ definition, group, resources });
     if (!base || !layout) return [];
     const record = withLayout(base, pv, layout);
-    const common = { lv: lvNameOf(layout.resource, Number(number)), record, digest: digestOf(JSON.stringify(record)) };
+    const common = {
+      name: lvNameOf(layout.resource, Number(number)),
+      record,
+      digest: digestOf(JSON.stringify(record)),
+    };
     return resources.filter(hasDisk).flatMap(({ node_name, volumes, layer_object }) => {
       const { storage_pool_name = "", state } = volumes.find((one) => one.volume_number === Number(number)) ?? {};
-      const backend = backends.get(poolKey({ node_name, storage_pool_name }));
+      const place = places.get(poolKey({ node_name, storage_pool_name }));
       // Without DRBD, LINSTOR reports no state.
-      return backend && (!layer_object?.drbd || WITH_DISK.test(state?.disk_state ?? ""))
-        ? { ...common, node: node_name.toLowerCase(), backend }
+      return place && (!layer_object?.drbd || WITH_DISK.test(state?.disk_state ?? ""))
+        ? { ...common, node: node_name.toLowerCase(), place }
         : [];
     });
   });

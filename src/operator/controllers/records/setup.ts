@@ -38,7 +38,7 @@ export function setup(manager: Manager): void {
   }
 
   async function reconcileNode(node: string, records: Wanted[]): Promise<void> {
-    const digest = digestOf(JSON.stringify(records.map(({ backend, digest }) => [backend, digest]).sort()));
+    const digest = digestOf(JSON.stringify(records.map(({ place, digest }) => [place.backend, digest]).sort()));
     const [known, pod, satellite] = [tried.get(node), caches.satellitePodOn(node), caches.satellites.get(node)];
     if (!pod || !satellite || (known?.digest === digest && clock.now() < known.until)) return;
     const run: Run = (command) => runInSatellite(context, pod, command);
