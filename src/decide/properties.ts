@@ -14,7 +14,7 @@ export const MANAGED_BY: Properties = { "Aux/piraeus.io/managed-by": "piraeus-op
 
 /**
  * DRBD then notices a dead peer after 3.5 to 4.5 s, and keeps its connections through a stall of 3 s. By itself it takes
- * up to 11 s, and gives up on a ping after 0.5 s. Timeouts are in tenths of a second.
+ * up to 11 s, and gives up on a ping after 0.5 s, so that a stall costs resyncs. Timeouts are in tenths of a second.
  */
 const DETECTION: Properties = {
   "DrbdOptions/Net/ping-int": "1",

@@ -29,3 +29,16 @@ test.each([
     outline(real, { "node-2": "a", "node-3": "b", "node-1": "c", "node-4": "d" }),
   );
 });
+
+test("a disk that somebody removed unseen has its node connect anew, once, and no other diskless replica does", async () => {
+  const it = await useWorlds()([..."abc"]);
+  for (const name of ["v1", "v2"]) it.add(name, ["a", "b"], { tieBreaker: "c", inUse: "a", props: MAJORITY });
+  await it.client.addDisk("v1", "c", "data");
+  await it.client.removeDisk("v1", "c");
+  const flagsIn = (resources) => resources.map(({ layer_object }) => layer_object.drbd.flags?.toSorted() ?? []);
+  const real = JSON.parse(readFileSync(new URL("../fixtures/bed/disk-removed.json", import.meta.url), "utf8"));
+  expect(flagsIn(await it.client.viewResources({ resources: ["v1"] })).sort()).toEqual(flagsIn(real.resources).sort());
+  for (const _ of [1, 2]) await it.settle();
+  const anew = (id) => ["disconnect", "connect", "wait-connect-connection"].map((verb) => `c: ${verb} ${id}`);
+  expect(it.commands).toEqual([...anew(0), ...anew(1)]);
+});

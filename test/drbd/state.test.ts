@@ -79,7 +79,9 @@ test.each([
 
 test("settings are read from real output, and an error quotes none of it", () => {
   const text = read("07-io-error", "01-primary-without-quorum", "node-c.show.json");
-  expect([...parseSettings(text).values()]).toEqual([{ quorum: "majority", onNoQuorum: "io-error", pingTimeoutMs: 500 }]);
+  expect([...parseSettings(text).values()]).toEqual([
+    { quorum: "majority", onNoQuorum: "io-error", pingTimeoutMs: 500 },
+  ]);
   expect(parseSettings("[\n]\n").size).toBe(0);
   expect(() => parseSettings('[{"shared-secret": hunter2}]')).toThrow(/^show --json printed no JSON list$/);
 });

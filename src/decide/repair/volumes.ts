@@ -2,7 +2,14 @@
 import type { LinstorResource, Properties, ResourceDefinition, ResourceGroup } from "../../linstor/model/objects.ts";
 import { SKIP_DISK } from "../../linstor/model/properties.ts";
 import { countOf, QUORUM, settingsOf } from "../../linstor/model/quorum.ts";
-import { AWAITS_POOL, HAD_DISK, type ReplicaRecord, recordIn } from "../../linstor/model/replica-record.ts";
+import {
+  AWAITS_POOL,
+  awaitsReconnect,
+  HAD_DISK,
+  RECONNECTED,
+  type ReplicaRecord,
+  recordIn,
+} from "../../linstor/model/replica-record.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { lateNodesOf } from "../volumes/observed.ts";
 import { hasFailedDisk, type Replica, syncPercentOf, type Volume, volumeOf } from "../volumes/replicas.ts";
@@ -16,6 +23,7 @@ export type Member = Replica & {
   awaitsPool: boolean;
   /** See `HAD_DISK`. */
   hadDisk: boolean;
+  wasReconnected: boolean;
   drbdId: number | undefined;
   /** LINSTOR is giving it a disk, or taking that away. */
   changing: boolean;
@@ -95,7 +103,8 @@ function memberOf(replica: Replica, resource: LinstorResource): Member {
     usedKib: volumes.reduce((sum, one) => sum + Math.max(one.allocated_size_kib ?? 0, 0), 0) || undefined,
     skipped: SKIP_DISK in props,
     awaitsPool: AWAITS_POOL in props,
-    hadDisk: HAD_DISK in props,
+    hadDisk: awaitsReconnect(resource),
+    wasReconnected: props[HAD_DISK] === RECONNECTED,
     drbdId: resource.layer_object?.drbd?.node_id,
     changing: flags.some((flag) => flag.startsWith("DISK_")),
     percent: replica.syncing ? syncPercentOf(resource) : undefined,
@@ -115,10 +124,3 @@ export function dataKibOf({ replicas, sizeKib }: PlacedVolume): number {
 }
 
 export const nodesOf = (members: readonly Member[]): string[] => members.map(({ node }) => node);
-
-/** The nodes that have given up their disk between two readings, and lack `HAD_DISK`: somebody else has removed it. */
-export function formerDisks(before: PlacedVolume | undefined, after: PlacedVolume): string[] {
-  const hadOne = ({ node }: Member): boolean =>
-    before?.replicas.some((one) => one.node === node && one.diskful) ?? false;
-  return nodesOf(after.replicas.filter((one) => !one.diskful && !one.hadDisk && hadOne(one)));
-}

@@ -1,6 +1,6 @@
 /** What Zea keeps in LINSTOR about a volume's replicas, so that a restart of the operator loses nothing. */
 import * as z from "zod";
-import type { Properties } from "./objects.ts";
+import type { LinstorResource, Properties } from "./objects.ts";
 import { SKIP_DISK } from "./properties.ts";
 import type { PropertyChange } from "./requests.ts";
 
@@ -19,9 +19,20 @@ export const SET_ASIDE: Properties = { [SKIP_DISK]: "True", [AWAITS_POOL]: "true
 /**
  * On a replica that gives up its disk. DRBD on the other nodes then forgets it, and leaves it out of their quorum: it
  * looks like a tie-breaker, yet the loss of one disk freezes the other. They count it again once it has connected anew,
- * or has written as Primary.
+ * or has written as Primary. The value is `true` until it has connected anew, and then `RECONNECTED`.
  */
 export const HAD_DISK = "Aux/zea.piraeus.io/had-disk/v1";
+export const RECONNECTED = "reconnected";
+
+/**
+ * Whether a diskless replica has to connect anew, whoever removed its disk, and whenever. LINSTOR sets `INITIALIZED` once
+ * it has made a replica, and loses that flag for good when it adds or removes the replica's disk.
+ */
+export function awaitsReconnect({ props, layer_object }: LinstorResource): boolean {
+  if (HAD_DISK in props) return props[HAD_DISK] !== RECONNECTED;
+  const flags = layer_object?.drbd?.flags ?? [];
+  return flags.includes("DISKLESS") && !flags.includes("INITIALIZED") && !flags.includes("CLIENT");
+}
 
 const recordSchema = z.object({
   /** From the claim's annotation. */

@@ -102,6 +102,8 @@ export interface DrbdRecord {
   pinned?: string | undefined;
   /** It was diskless and is being filled, which LINSTOR shows as `Inconsistent` with no percentage. */
   converted?: boolean;
+  /** Its disk was added or removed later, which loses the flag `INITIALIZED`. */
+  toggled?: boolean;
   /** Where it runs, and in which of that machine's `drbdSession`s it was brought up. */
   machine?: Machine;
   session?: number | undefined;

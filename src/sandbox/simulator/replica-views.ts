@@ -21,6 +21,11 @@ function promotionJson(drbd: Drbd, definition: DefinitionRecord, replica: DrbdRe
   };
 }
 
+function layerFlags({ flags, drbd }: ReplicaRecord): Set<string> {
+  const all = { DISKLESS: flags.has("DISKLESS"), INITIALIZED: !drbd?.toggled, CLIENT: drbd?.client };
+  return new Set(Object.entries(all).flatMap(([flag, isSet]) => (isSet ? flag : [])));
+}
+
 export function replicaJson(drbd: Drbd, definition: DefinitionRecord, replica: ReplicaRecord): object {
   const { node, props, flags } = replica;
   const connections = byPeer(definition, replica, (one, peer) =>
@@ -31,7 +36,7 @@ export function replicaJson(drbd: Drbd, definition: DefinitionRecord, replica: R
     node_id: replica.drbd?.nodeId,
     connections,
     ...promotion,
-    flags: replica.drbd?.client ? ["CLIENT"] : undefined,
+    flags: listJson(layerFlags(replica)),
   };
   return {
     name: definition.name,

@@ -127,7 +127,7 @@ export function addDisk(world: World, definition: DefinitionRecord, place: Place
     occupy(definition, diskless);
     diskless.flags.clear();
     diskless.props.set("StorPoolName", place.pool.name).set("DiskfulBy", "auto-placer");
-    Object.assign(diskless.drbd, { disk: "Inconsistent", converted: true, client: false });
+    Object.assign(diskless.drbd, { disk: "Inconsistent", converted: true, toggled: true, client: false });
   }
   const replica = diskless ?? addReplica(definition, place, true);
   adjustTieBreaker(world, definition);

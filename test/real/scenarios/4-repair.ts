@@ -10,6 +10,7 @@ import {
   volumeRow,
 } from "../actions.ts";
 import type { Bed } from "../attach.ts";
+import { NAMESPACE } from "../attach.ts";
 import { clusterOf, drbdOn, nodesOf, recover, untilCalm } from "../health.ts";
 import { POOL } from "../install.ts";
 import { until } from "../patience.ts";
@@ -67,15 +68,21 @@ scenario("a replica moves away, and its node breaks a tie", async ({ bed, writer
   await outlivesOneDisk(bed, db);
 });
 
-scenario("a disk is removed by hand, and its node breaks a tie", async ({ bed, writer }) => {
+scenario("a disk is removed by hand while no operator runs, and its node breaks a tie", async ({ bed, writer }) => {
   const db = await writer();
   const [third] = (await db.replicas()).diskless;
-  await bed.linstor("resource", "toggle-disk", third, db.volume, `--storage-pool=${POOL}`);
-  const summary = async () => (await bed.get("pvc", db.name)).metadata.annotations["zea.piraeus.io/summary"];
-  await until(async () => JSON.parse(await summary()).replicas.filter(({ diskful }) => diskful).length === 3, {
-    what: "the operator to see the disk",
-  });
-  await bed.linstor("resource", "toggle-disk", third, db.volume, "--diskless");
+  const operators = (count) =>
+    bed.kubectl("scale", "deployment/zea-operator", `--namespace=${NAMESPACE}`, `--replicas=${count}`);
+  await operators(0);
+  try {
+    await until(async () => (await bed.podsOf("zea-operator")).length === 0);
+    await bed.linstor("resource", "toggle-disk", third, db.volume, `--storage-pool=${POOL}`);
+    await bed.onNode(third, "drbdsetup", "wait-sync-resource", db.volume);
+    await bed.linstor("resource", "toggle-disk", third, db.volume, "--diskless");
+    await record(bed, "disk-removed");
+  } finally {
+    await operators(2);
+  }
   await until(async () =>
     (await bed.kubectl("get", "events")).includes(`reconnecting the diskless replica on ${third}`),
   );

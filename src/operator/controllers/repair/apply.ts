@@ -1,7 +1,7 @@
 import { output, type Run } from "../../../cluster/disks/devices.ts";
 import type { VolumePlan } from "../../../decide/repair/plan.ts";
 import type { CallOptions, LinstorClient } from "../../../linstor/client.ts";
-import { HAD_DISK, SET_ASIDE } from "../../../linstor/model/replica-record.ts";
+import { HAD_DISK, RECONNECTED, SET_ASIDE } from "../../../linstor/model/replica-record.ts";
 
 type Calls = Pick<
   LinstorClient,
@@ -52,7 +52,7 @@ export async function applyPlan(
         for (const verb of [["disconnect"], ["connect"], ["wait-connect-connection", ...CONNECT_WITHIN]])
           await output(runOn(step.node), ["drbdsetup", ...verb, "--", name, `${drbdId}`]);
       }
-      return client.modifyResource(name, step.node, { delete_props: [HAD_DISK] }, call);
+      return client.modifyResource(name, step.node, { override_props: { [HAD_DISK]: RECONNECTED } }, call);
     default:
       return undefined;
   }

@@ -6,7 +6,7 @@ import { type Host, hostsOf, type Owner, policyOf } from "../../../decide/repair
 import { sizeIn, usedKibOf } from "../../../decide/repair/places.ts";
 import { describeStep, planRepairs, type VolumePlan } from "../../../decide/repair/plan.ts";
 import { type Facts, hasFailed, replicaKey } from "../../../decide/repair/survey.ts";
-import { formerDisks, type PlacedVolume, seemsStuck } from "../../../decide/repair/volumes.ts";
+import { type PlacedVolume, seemsStuck } from "../../../decide/repair/volumes.ts";
 import type { VolumeAttachment } from "../../../kube/model/types.generated.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { kinds } from "../../../kube/resources.ts";
@@ -64,8 +64,6 @@ export class Repairer {
   readonly #filled = new Map<string, { kib: number; until: number }>();
   /** The volumes whose record this pass has written. */
   readonly #recorded = new Set<PlacedVolume>();
-  /** Replicas whose disk somebody else has removed, until they have `HAD_DISK`. */
-  readonly #unmarked = new Set<{ name: string; node: string }>();
   #rebalanced: string | undefined;
 
   constructor(context: Context, enqueue: () => void) {
@@ -94,7 +92,7 @@ export class Repairer {
     let facts = this.#facts();
     if (!facts) return "onChange";
     this.#noteNodes(facts);
-    await this.#markFormerDisks();
+    if (read) await this.#markAgain(facts);
     if (this.#stale.size > 0) facts = (await this.#reread([...this.#stale])) ?? facts;
 
     let plans = planRepairs(facts);
@@ -114,34 +112,26 @@ export class Repairer {
     for (const plan of plans.filter((one) => endsSoon(one, hosts))) this.#stale.add(nameOf(plan));
     const now = clock.date().getTime();
     const deadlines = [...facts.hosts.values()].flatMap(({ lostAt = 0 }) => (lostAt > facts.now ? lostAt - now : []));
-    const poll = hasWork || this.#stale.size + this.#unmarked.size > 0 ? [Math.min(POLL_MS, options.resyncMs)] : [];
+    const poll = hasWork || this.#stale.size > 0 ? [Math.min(POLL_MS, options.resyncMs)] : [];
     const afterMs = Math.min(...deadlines, ...poll, isHung ? options.resyncMs : Infinity);
     return Number.isFinite(afterMs) ? { afterMs: Math.max(afterMs, 0) } : "onChange";
   }
 
   #takeAll(volumes: Map<string, PlacedVolume>): void {
-    for (const [name, volume] of volumes) this.#noteFormerDisks(name, volume);
     this.#volumes = volumes;
     repairResult(this.#context).placed.notify(volumes);
   }
 
-  #noteFormerDisks(name: string, volume: PlacedVolume): void {
-    for (const node of formerDisks(this.#volumes?.get(name), volume)) this.#unmarked.add({ name, node });
-  }
-
-  async #markFormerDisks(): Promise<void> {
+  /** A replica that has connected anew and then got a disk again has to do so once more when that disk goes. */
+  async #markAgain({ volumes, owners }: Facts): Promise<void> {
     const { linstor, log, signal } = this.#context;
-    for (const replica of this.#unmarked) {
-      const { name, node } = replica;
-      const now = this.#volumes?.get(name)?.replicas.find((one) => one.node === node);
-      // LINSTOR stores the mark before it asks the satellites, so a call that fails may have worked.
-      this.#stale.add(name);
-      try {
-        if (now && !now.diskful && !now.hadDisk) await markFormerDisk(linstor.client, name, node, { signal });
-        this.#unmarked.delete(replica);
-      } catch (error) {
-        signal.throwIfAborted();
-        log.warn({ volume: name, node, error: messageOf(error) }, "cannot mark a replica that has given up its disk");
+    for (const [name, { replicas }] of volumes) {
+      for (const { node, diskful, wasReconnected } of replicas) {
+        if (!diskful || !wasReconnected || !owners.has(name)) continue;
+        await markFormerDisk(linstor.client, name, node, { signal }).catch((error: unknown) => {
+          signal.throwIfAborted();
+          log.warn({ volume: name, node, error: messageOf(error) }, "cannot mark a replica that has a disk again");
+        });
       }
     }
   }
@@ -191,7 +181,6 @@ export class Repairer {
     const fresh = await readPlacedVolumes(linstor.client, names.length > MAX_NAMED ? undefined : names, { signal });
     for (const name of names) {
       const volume = fresh.get(name);
-      if (volume) this.#noteFormerDisks(name, volume);
       if (volume) this.#volumes?.set(name, volume);
       else this.#volumes?.delete(name);
       this.#stale.delete(name);

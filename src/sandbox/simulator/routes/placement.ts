@@ -82,7 +82,7 @@ function removeDisk(call: Call, name: string, nodeName: string): void {
   replica.pool = poolOf(replica.node, DISKLESS_POOL);
   replica.props.set("StorPoolName", DISKLESS_POOL).delete("DiskfulBy");
   replica.flags.add("DISKLESS").add("DRBD_DISKLESS");
-  Object.assign(replica.drbd ?? {}, { disk: "Diskless", pinned: undefined, converted: false });
+  Object.assign(replica.drbd ?? {}, { disk: "Diskless", pinned: undefined, converted: false, toggled: true });
   adjustTieBreaker(world, definition);
   report.success(Done.modified, `Removal of disk from resource '${name}' on node '${nodeName}' registered`);
 }
