@@ -13,7 +13,7 @@ export const LAST_APPLIED = "Aux/piraeus.io/last-applied";
 export const MANAGED_BY: Properties = { "Aux/piraeus.io/managed-by": "piraeus-operator" };
 
 /**
- * DRBD then notices a dead peer after 3.5 to 4.5 s, and keeps its connections through a stall of 3 s. By itself it takes
+ * DRBD then notices a dead peer after 3.5 to 4.5 s, and keeps most connections through a stall of 3 s. By itself it takes
  * up to 11 s, and gives up on a ping after 0.5 s, so that a stall costs resyncs. Timeouts are in tenths of a second.
  */
 const DETECTION: Properties = {

@@ -12,6 +12,7 @@ const REQUIRED = {
 };
 const OPTIONAL = {
   newerLinstor: "ZEA_TEST_NEWER_LINSTOR",
+  zfs: "ZEA_TEST_ZFS",
   affinityController: "ZEA_TEST_AFFINITY_CONTROLLER",
   release: "ZEA_TEST_EARLIER_RELEASE",
   haController: "ZEA_BENCH_HA_CONTROLLER",

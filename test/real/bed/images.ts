@@ -74,7 +74,9 @@ export async function buildImages(folder: string, parts: Parts, sources: string)
   const single = (path: string, from: string): Recipe => ({ copies: [[path, from]], config: { Entrypoint: [path] } });
 
   const kubelet = parts.kubelet ? [["usr/local/bin/kubelet", parts.kubelet]] : [];
-  await build("node", { copies: [...withDrbd, ["agent.mjs", join(sources, "node/agent.mjs")], ...kubelet] });
+  const zfs = parts.zfs ? [["", parts.zfs]] : [];
+  const scripts = ["agent.mjs", "zfs.sh"].map((name) => [name, join(sources, "node", name)]);
+  await build("node", { copies: [...withDrbd, ...scripts, ...kubelet, ...zfs] });
   await build("tools", {
     copies: [["writer.sh", join(sources, "bed/writer.sh")]],
     config: { Cmd: ["sleep", "infinity"] },
@@ -86,7 +88,7 @@ export async function buildImages(folder: string, parts: Parts, sources: string)
   });
   for (const linstor of [parts.linstor, parts.newerLinstor].filter(Boolean)) {
     await build(`piraeus-server@${tagOf(linstor)}`, {
-      copies: [...withDrbd, ["", linstor], ["usr/local/bin/kubectl", parts.kubectl]],
+      copies: [...withDrbd, ...zfs, ["", linstor], ["usr/local/bin/kubectl", parts.kubectl]],
       files: { "var/log/linstor-controller/.keep": "", "usr/local/bin/keytool": KEYTOOL },
       config: {
         Entrypoint: ["/usr/bin/k8s-await-election", "/usr/bin/piraeus-entry.sh"],

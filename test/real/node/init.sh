@@ -37,4 +37,5 @@ link set br0 up
 route add default via $router
 END
 vgchange --activate y || true
+[ ! -e /zfs-modules ] || sh -e /zfs.sh
 node /agent.mjs "$address" "$port"'

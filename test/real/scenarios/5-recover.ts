@@ -1,10 +1,11 @@
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect } from "vitest";
+import { listBackingDisks } from "../../../src/cluster/disks/backing.ts";
 import { output } from "../../../src/cluster/disks/devices.ts";
-import { listTagged } from "../../../src/cluster/disks/lvs.ts";
 import { inSatellites } from "../../../src/cluster/satellites.ts";
-import { recordInTags } from "../../../src/lvm/record-tags.ts";
+import { placeOfRecords } from "../../../src/decide/recovery/layout.ts";
+import { configure } from "../actions.ts";
 import { nodesOf, untilCalm } from "../health.ts";
 import { install } from "../install.ts";
 import { until } from "../patience.ts";
@@ -22,6 +23,20 @@ async function recover(bed, ...args) {
 
 const statesOf = ({ copies }) => Object.fromEntries(copies.map(({ node, state }) => [node, state]));
 
+/** Gives their names. */
+async function addOtherPools(bed) {
+  const zvols = bed.parts.zfs ? [{ name: "zvols", zfsThinPool: { zPool: "tank" } }] : [];
+  const storagePools = [{ name: "files", fileThinPool: {} }, ...zvols];
+  await configure(bed, "other-pools", { storagePools });
+  for (const { name } of storagePools) {
+    const isEverywhere = async () =>
+      (await bed.linstorGet(`/v1/view/storage-pools?storage_pools=${name}`)).length === 3;
+    await until(isEverywhere, { what: `the pool ${name}` });
+  }
+  await untilCalm(bed);
+  return storagePools.map(({ name }) => name);
+}
+
 scenario("only the disks are left, and one replica is stale", async ({ bed, writer, note }) => {
   const nodes = await nodesOf(bed);
   // The stale replica thus comes first by name.
@@ -31,16 +46,26 @@ scenario("only the disks are left, and one replica is stale", async ({ bed, writ
     "linstor.csi.linbit.com/placementCount": "1",
     "linstor.csi.linbit.com/allowRemoteVolumeAccess": "false",
   };
-  const [db, halved, bare] = await Promise.all([
+  const pools = await addOtherPools(bed);
+  if (!bed.parts.zfs) note("without ZEA_TEST_ZFS, no volume is on ZFS");
+  const inPool = (pool) => ({
+    "linstor.csi.linbit.com/storagePool": pool,
+    "linstor.csi.linbit.com/placementCount": "3",
+  });
+  const [db, halved, bare, ...others] = await Promise.all([
     writer({ on }),
     writer({ on, storageClass: "plain" }),
     startWriter(bed, { on: nodes[0], parameters: withoutDrbd }),
+    ...pools.map((pool) => writer({ on, parameters: inPool(pool) })),
   ]);
   const otherDiskOf = async (one) => (await one.replicas()).disks.find((node) => node !== on);
   const [stale, givenUp] = [await otherDiskOf(db), await otherDiskOf(halved)];
-  const lvs = async () => (await Promise.all(nodes.map(async (node) => listTagged(await runOn(bed, node))))).flat();
-  const isOurs = ({ name }) => [db, halved, bare].some(({ volume }) => name.startsWith(volume));
-  await until(async () => (await lvs()).filter((lv) => isOurs(lv) && recordInTags(lv.tags)).length === 5, {
+  const all = [db, halved, bare, ...others];
+  const places = (await bed.linstorGet("/v1/view/storage-pools")).flatMap((pool) => placeOfRecords(pool) ?? []);
+  const disks = async () =>
+    (await Promise.all(nodes.map(async (node) => listBackingDisks(await runOn(bed, node), places)))).flat();
+  const hasRecord = ({ name, record }) => record && all.some(({ volume }) => name.startsWith(volume));
+  await until(async () => (await disks()).filter(hasRecord).length === 5 + 3 * others.length, {
     what: "every replica to have its record",
     intervalMs: 10_000,
   });
@@ -64,7 +89,7 @@ scenario("only the disks are left, and one replica is stale", async ({ bed, writ
   const before = await settings();
 
   await bed.cut({ node: stale, only: "drbd" });
-  await db.writes(20);
+  await Promise.all([db, ...others].map((one) => one.writes(20)));
   await Promise.all(nodes.map((node) => bed.powerOff(node)));
   await bed.heal();
   // LINSTOR's database is in there too.
@@ -72,12 +97,14 @@ scenario("only the disks are left, and one replica is stale", async ({ bed, writ
   await Promise.all(nodes.map((node) => bed.powerOn(node)));
   await install(bed);
   await untilCalm(bed);
+  await addOtherPools(bed);
   note("the new cluster is up");
 
   const listed = await recover(bed, "--dry-run");
   expect(listed.exitCode, listed.said).toBe(0);
   expect(listed.of(db)).toMatchObject({ claim: `default/${db.name}`, storageClass: "failover", state: "Ready" });
   expect(statesOf(listed.of(db))).toEqual({ [stale]: "Stale", [on]: "Newest" });
+  for (const one of others) expect(statesOf(listed.of(one))).toMatchObject({ [stale]: "Stale", [on]: "Newest" });
   expect(await bed.linstorGet("/v1/resource-definitions")).toEqual([]);
 
   for (const node of process.env.ZEA_TEST_RECORD ? [stale, on] : []) {
@@ -98,18 +125,18 @@ scenario("only the disks are left, and one replica is stale", async ({ bed, writ
   expect(statesOf(alone.of(halved))).toEqual({ [givenUp]: "LeftOut", [on]: "Newest" });
   const rest = await recover(bed, "--yes");
   expect(rest.exitCode, rest.said).toBe(0);
-  expect([db, halved, bare].map((one) => rest.of(one).state)).toEqual(["Recovered", "Present", "Recovered"]);
+  expect(all.map((one) => rest.of(one).state)).toEqual(all.map((one) => (one === halved ? "Present" : "Recovered")));
   note("the claims are back");
 
-  for (const one of [db, halved, bare]) await one.deploy();
-  for (const one of [db, halved, bare]) await one.moves();
+  for (const one of all) await one.deploy();
+  for (const one of all) await one.moves();
   await expectNoLoss(bed, bare);
   expect.soft(await settings()).toEqual(before);
   expect.soft((await db.replicas()).diskless).toHaveLength(1);
   await until(async () => (await halved.replicas()).disks.length === 2, {
     what: "a new replica in place of the other",
   });
-  const kept = (await lvs()).filter(({ name }) => name.startsWith(`${halved.volume}_00000_left-out`));
+  const kept = (await disks()).filter(({ name }) => name.startsWith(`${halved.volume}_00000_left-out`));
   expect(kept).toHaveLength(1);
   await output(await runOn(bed, givenUp), ["lvremove", "--force", `${kept[0].group}/${kept[0].name}`]);
 });
