@@ -48,11 +48,17 @@ describe("properties", () => {
     });
   });
 
-  test.skipIf(!hasShared)("the controller gets just what the real Piraeus operator sent", () => {
+  test.skipIf(!hasShared)("the controller gets what the real Piraeus operator sent, and DRBD's timings", () => {
     const [first] = readFileSync(sharedPath("recordings/piraeus-installation/linstor-writes.jsonl"), "utf8").split(
       "\n",
     );
-    const wanted = controllerProperties([{ name: "TcpPortAutoRange", value: "7000-7999" }], "1.32.3");
+    const {
+      "DrbdOptions/Net/ping-int": interval,
+      "DrbdOptions/Net/ping-timeout": timeout,
+      "DrbdOptions/Net/socket-check-timeout": check,
+      ...wanted
+    } = controllerProperties([{ name: "TcpPortAutoRange", value: "7000-7999" }], "1.32.3");
+    expect([interval, timeout, check]).toEqual(["1", "35", "5"]);
     expect(recorded(wanted)).toEqual(JSON.parse(first).body.override_props);
   });
 

@@ -140,8 +140,11 @@ const PROGRAMS = {
       "failover/cluster.ts delete": "pods,volumeattachments",
       "failover/executor.ts delete": "volumeattachments",
     },
-    // These two go by path. The patches of a pod are all on its status.
-    unlike: { "failover/cluster.ts send": ["create pods/eviction", "get leases"], "patch pods": ["patch pods/status"] },
+    // These go by path. The patches of a pod are all on its status.
+    unlike: {
+      "failover/cluster.ts send": ["create pods/eviction", "get leases", "get pods/log"],
+      "patch pods": ["patch pods/status"],
+    },
     besides: [
       "patch nodes/status",
       "use securitycontextconstraints",

@@ -1,4 +1,5 @@
 // The order of the steps, and their repetition, against stand-ins. The real bed shows what LINSTOR and DRBD make of them.
+import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { LinstorError } from "../../src/linstor/error.ts";
 import { Code } from "../../src/linstor/model/return-codes.ts";
@@ -12,11 +13,15 @@ const layout = {
 };
 const adoption = { replicas: [1, 0].map((nodeId) => ({ node: `node-${nodeId}`, nodeId })), peerSlots: 7, leftOut: [] };
 
+const ZVOLS = "tank/pvc-1_00000\t2097152\t-\n";
+/** Of a replica that had a peer and a tie-breaker. */
+const SUPERBLOCK = readFileSync(new URL("../fixtures/superblocks/newest.od", import.meta.url), "utf8");
+
 /** It stops answering after `calls`, the last of which takes effect. */
 function standIn({ calls = Infinity, replication = "Established" } = {}) {
   const has = { groups: [], definitions: [], replicas: [], whenPlaced: undefined };
   const limit = { calls };
-  const warnings = [];
+  const [warnings, forgotten] = [[], []];
   function modify({ props }, { override_props = {}, delete_props = [] }) {
     const returnCodes = [{ code: Code.invalidProperty, severity: "error" }];
     if ("DrbdOptions/dropped" in override_props) throw new LinstorError("refused", "", { status: 500, returnCodes });
@@ -32,11 +37,17 @@ function standIn({ calls = Infinity, replication = "Established" } = {}) {
     modifyResourceDefinition: (_, change) => modify(has.definitions[0], change),
     createVolumeDefinition: (_, size_kib) => has.definitions[0].volume_definitions.push({ size_kib, props: {} }),
     modifyVolumeDefinition: (_, __, change) => modify(has.definitions[0].volume_definitions[0], change),
+    listPools: () => [{ storage_pool_name: "p", provider_kind: "ZFS", props: { "StorDriver/StorPoolName": "tank" } }],
     listResources: () => has.replicas,
     createReplicas(_, __, replicas) {
       has.whenPlaced = structuredClone(has.definitions[0]);
       for (const { node, nodeId } of replicas)
-        has.replicas.push({ node_name: node, flags: [], layer_object: { drbd: { node_id: nodeId } } });
+        has.replicas.push({
+          node_name: node,
+          flags: [],
+          props: { StorPoolName: "p" },
+          layer_object: { drbd: { node_id: nodeId } },
+        });
     },
   };
   const limited =
@@ -57,17 +68,24 @@ function standIn({ calls = Infinity, replication = "Established" } = {}) {
   });
   const tools = {
     linstor: Object.fromEntries(Object.entries(methods).map(([name, method]) => [name, limited(method)])),
-    runOn: (node) => async (command) => ({
-      code: 0,
-      stdout: command[1] === "status" ? JSON.stringify([status(Number(node.at(-1)))]) : "",
-    }),
+    runOn: (node) => async (command) => {
+      if (command[1] === "forget-peer") forgotten.push(`${node} ${command.at(-1)}`);
+      const answers = { drbdsetup: JSON.stringify([status(Number(node.at(-1)))]), zfs: ZVOLS, od: SUPERBLOCK };
+      return { code: 0, stdout: answers[command[0]] };
+    },
     async waitFor(look) {
       const awaited = await look();
       if (awaited) throw new Error(awaited);
     },
     warn: (text) => warnings.push(text),
   };
-  return { has, limit, warnings, run: () => adopt(tools, layout, has.replicas.length > 0 ? undefined : adoption) };
+  return {
+    has,
+    limit,
+    warnings,
+    forgotten,
+    run: () => adopt(tools, layout, has.replicas.length > 0 ? undefined : adoption),
+  };
 }
 
 test("replicas are made with the old first generation, and with nothing that would format them", async () => {
@@ -85,6 +103,12 @@ test("replicas are made with the old first generation, and with nothing that wou
     },
   ]);
   expect(warnings).toEqual(["pvc-1 goes without DrbdOptions/dropped=x, which LINSTOR refuses."]);
+});
+
+test("each replica forgets the old tie-breaker", async () => {
+  const { forgotten, run } = standIn();
+  await run();
+  expect(forgotten).toEqual(["node-1 2", "node-0 2"]);
 });
 
 test("replicas that say UpToDate but have not met do not finish it", async () => {
