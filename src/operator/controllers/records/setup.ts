@@ -13,7 +13,11 @@ import { usageResult } from "../usage/results.ts";
 import { applyRecords } from "./apply.ts";
 import { type Wanted, wantedRecords } from "./plan.ts";
 
-type Brief = Pick<Wanted, "id" | "backend" | "digest">;
+type Brief = Pick<Wanted, "id" | "place" | "digest">;
+
+const briefOf = ({ id, place, digest }: Wanted): Brief => ({ id, place, digest });
+const digestOfAll = (records: Brief[]): string =>
+  digestOf(JSON.stringify(records.map(({ place, digest }) => [place.backend, digest]).sort()));
 
 const NODES_AT_ONCE = 8;
 /** LINSTOR makes an LV anew, without its tags, when it rolls a volume back. */
@@ -42,31 +46,23 @@ export function setup(manager: Manager): void {
     const briefs = new Map<string, Brief[]>();
     for await (const slice of slicesOf(all))
       for (const [node, records] of wantedRecords({ ...slice, ...rest }))
-        briefs.set(
-          node,
-          (briefs.get(node) ?? []).concat(records.map(({ id, backend, digest }) => ({ id, backend, digest }))),
-        );
+        briefs.set(node, (briefs.get(node) ?? []).concat(records.map(briefOf)));
     for (const node of tried.keys()) if (!briefs.has(node)) tried.delete(node);
-    const digests = [...briefs].map(([node, own]) => ({
-      node,
-      digest: digestOf(
-        own
-          .map(({ backend, digest }) => `${backend} ${digest}`)
-          .sort()
-          .join(),
-      ),
-      records: () => wantedRecords({ ...volumesAmong(all, new Set(own.map(({ id }) => id))), ...rest }).get(node) ?? [],
-    }));
-    await mapAtOnce(digests, NODES_AT_ONCE, ({ node, digest, records }) => reconcileNode(node, digest, records));
+    await mapAtOnce([...briefs], NODES_AT_ONCE, ([node, own]) => {
+      const volumes = () => volumesAmong(all, new Set(own.map(({ id }) => id)));
+      return reconcileNode(node, own, () => wantedRecords({ ...volumes(), ...rest }).get(node) ?? []);
+    });
     return "onChange";
   }
 
-  async function reconcileNode(node: string, digest: string, records: () => Wanted[]): Promise<void> {
+  async function reconcileNode(node: string, briefs: Brief[], makeRecords: () => Wanted[]): Promise<void> {
     const [known, pod, satellite] = [tried.get(node), caches.satellitePodOn(node), caches.satellites.get(node)];
-    if (!pod || !satellite || (known?.digest === digest && clock.now() < known.until)) return;
+    if (!pod || !satellite || (known && clock.now() < known.until && known.digest === digestOfAll(briefs))) return;
+    const records = makeRecords();
+    const digest = digestOfAll(records);
     const run: Run = (command) => runInSatellite(context, pod, command);
     try {
-      const isDone = await applyRecords(run, records(), clock.date());
+      const isDone = await applyRecords(run, records, clock.date());
       tried.set(node, { digest, until: clock.now() + (isDone ? LOOK_AGAIN_MS : 0), failures: 0 });
     } catch (error) {
       signal.throwIfAborted();
