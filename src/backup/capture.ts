@@ -17,6 +17,7 @@ import { version } from "../runtime/version.ts";
 import {
   columns,
   ENCRYPTED_VOLUMES,
+  isTelling,
   LOCK_NAME,
   linstorIdIn,
   ROLLBACK,
@@ -27,12 +28,12 @@ import {
   volumesUnknownTo,
   withoutSecrets,
 } from "./database.ts";
-import { type Description, GAP } from "./format.ts";
+import { type Description, GAP, PackedObjects } from "./format.ts";
 import { type Content, CUSTOM_KINDS, type Definition, DRIVERS, isTable, ofKind, placeOf, rowsOf } from "./kinds.ts";
 import { type Reference, referencesIn } from "./references.ts";
 
 export type CaptureOptions = { namespace: string; withSecrets: boolean; clock: Clock; signal?: AbortSignal };
-export type Captured = { about: Description; objects: KubeObject[] };
+export type Captured = { about: Description; objects: (KubeObject | PackedObjects)[] };
 
 const ATTEMPTS = 5;
 const PAUSE_MS = 400;
@@ -84,8 +85,7 @@ async function read(
 ): Promise<Captured> {
   const { namespace, withSecrets, clock } = options;
   const createdAt = clock.date().toISOString();
-  let rows: KubeObject[] = [];
-  for (const table of tables) rows = rows.concat((await reader.objects(rowsOf(table))).sort(byName));
+  const { packed, rows, rowCount } = await readDatabase(reader, tables, withSecrets);
   const objects = await readStorage(reader);
   const [cluster] = ofKind<LinstorCluster>(objects, clusterKind.kind);
 
@@ -103,7 +103,7 @@ async function read(
     !ownerReferences?.some((owner) => owner.apiVersion === apiVersion);
   // The operator issues its own certificates anew after a restore.
   const wanted = references.filter(({ kind, name }) => kind === "Secret" && !AUTO_TLS_SECRETS.includes(name));
-  const secrets = withSecrets ? await readSecrets(client, wanted, options) : withoutKey(wanted, rows);
+  const secrets = withSecrets ? await readSecrets(client, wanted, options) : withoutKey(wanted, rows, rowCount);
   // A target's Secret is its team's, so it is not among the references.
   const protection = await listEach(reader, ["backupStores", "backupTargets", "schedules"]);
   objects.push(...configMaps.filter(isNeeded), ...secrets.found, ...protection);
@@ -113,7 +113,8 @@ async function read(
   const volumes = ofKind<PersistentVolume>(objects, "PersistentVolume");
   const unknown = volumesUnknownTo(rows, objects);
   const elsewhere =
-    whereElse(cluster, configMaps) ?? whyUseless(cluster, rows, replicatedVolumesIn(objects).length, unknown.length);
+    whereElse(cluster, configMaps) ??
+    whyUseless(cluster, rowCount, replicatedVolumesIn(objects).length, unknown.length);
   const passphrase = cluster?.spec?.linstorPassphraseSecret;
   const isLocked =
     rowsIn(rows, ENCRYPTED_VOLUMES).length > 0 && !secrets.found.some(({ metadata }) => metadata.name === passphrase);
@@ -125,7 +126,7 @@ async function read(
       isLocked &&
       `the master passphrase is not in it, and encrypted volumes are lost without that. Secret ${namespace}/${passphrase} is saved only with --recipient or --passphrase-file`,
     [GAP.everything]:
-      objects.length + rows.length === 0 && "nothing of Zea's is in this cluster; check the kubeconfig and its context",
+      objects.length + rowCount === 0 && "nothing of Zea's is in this cluster; check the kubeconfig and its context",
   };
   const warnings = [
     !elsewhere && unknown.length > 0 && `LINSTOR's database does not know the PersistentVolumes ${some(unknown)}`,
@@ -143,7 +144,7 @@ async function read(
       namespace,
       linstor: { id: linstorIdIn(rows), version: cluster?.status?.version },
       counts: {
-        databaseRows: rows.length,
+        databaseRows: rowCount,
         linstorVolumes: rowsIn(rows, VOLUMES).filter((row) => !columns(row).snapshot_name).length,
         localVolumes: ofKind(objects, "LogicalVolume").length,
         persistentVolumes: volumes.length,
@@ -152,13 +153,23 @@ async function read(
       warnings: warnings.filter((warning) => typeof warning === "string"),
       incomplete: Object.entries(gaps).flatMap(([reason, message]) => (message ? { reason, message } : [])),
     },
-    objects: [
-      ...namespaces.filter(({ metadata }) => used.has(metadata.name)),
-      ...objects,
-      ...tables,
-      ...(withSecrets ? rows : rows.flatMap((row) => withoutSecrets(row) ?? [])),
-    ],
+    objects: [...namespaces.filter(({ metadata }) => used.has(metadata.name)), ...objects, ...tables, packed],
   };
+}
+
+/** `packed` has the rows that are saved. `rows` has only those that say something about the backup. */
+async function readDatabase(reader: StateReader, tables: Definition[], withSecrets: boolean) {
+  const packed = new PackedObjects();
+  let [rows, rowCount]: [KubeObject[], number] = [[], 0];
+  const keep = (row: KubeObject): boolean => {
+    delete row.metadata.managedFields;
+    const saved = withSecrets ? row : withoutSecrets(row);
+    if (saved) packed.add(saved);
+    rowCount++;
+    return isTelling(row);
+  };
+  for (const table of tables) rows = rows.concat(await reader.objects(rowsOf(table), { keep }));
+  return { packed, rows, rowCount };
 }
 
 /** It passes over a kind that has no CRD. One whose CRD does not serve it is an error, as its objects would be missing. */
@@ -213,13 +224,13 @@ async function readSecrets(client: KubeClient, wanted: Reference[], { signal }: 
   return secrets;
 }
 
-function withoutKey(wanted: Reference[], rows: KubeObject[]): Secrets {
+function withoutKey(wanted: Reference[], rows: KubeObject[], rowCount: number): Secrets {
   const leftOut = wanted.map(placeOf);
   const properties = rows.flatMap((row) => secretProperty(row) ?? []);
   const missing = [
     ...leftOut.map((name) => `Secret ${name}`),
     ...properties.map((name) => `the property ${name}`),
-    ...(rows.length > 0 ? ["DRBD's shared secrets, which a restore makes anew"] : []),
+    ...(rowCount > 0 ? ["DRBD's shared secrets, which a restore makes anew"] : []),
   ];
   const what = missing.length > 0 ? `: ${some(missing, "; ", 20)}` : "";
   const warning = `no key was given, so the backup is not encrypted and secrets are left out${what}. Give --recipient or --passphrase-file`;
@@ -229,11 +240,11 @@ function withoutKey(wanted: Reference[], rows: KubeObject[]): Secrets {
 /** A controller that has lost its database makes a new one, which is of no use to the old volumes. */
 function whyUseless(
   cluster: object | undefined,
-  rows: KubeObject[],
+  rowCount: number,
   volumes: number,
   unknown: number,
 ): string | undefined {
-  if (rows.length === 0) return cluster || volumes > 0 ? "none is in this cluster" : undefined;
+  if (rowCount === 0) return cluster || volumes > 0 ? "none is in this cluster" : undefined;
   return volumes > 0 && unknown === volumes ? "the one in this cluster knows none of the PersistentVolumes" : undefined;
 }
 

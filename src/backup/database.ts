@@ -30,11 +30,19 @@ export function rowsIn(objects: readonly KubeObject[], kind: string): KubeObject
   return objects.filter((object) => object.kind === kind && isRow(object));
 }
 
+function holdsLinstorId(row: KubeObject): boolean {
+  const { props_instance, prop_key } = columns(row);
+  return props_instance === "/CTRL" && prop_key === LOCAL_ID;
+}
+
+/** Whether a backup's description depends on this row. */
+export function isTelling(row: KubeObject): boolean {
+  return [VOLUMES, ENCRYPTED_VOLUMES, ROLLBACK].includes(row.kind) || holdsLinstorId(row) || !!secretProperty(row);
+}
+
 export function linstorIdIn(objects: readonly KubeObject[]): string | undefined {
-  const row = rowsIn(objects, "PropsContainers")
-    .map(columns)
-    .find(({ props_instance, prop_key }) => props_instance === "/CTRL" && prop_key === LOCAL_ID);
-  return row && String(row.prop_value);
+  const row = rowsIn(objects, "PropsContainers").find(holdsLinstorId);
+  return row && String(columns(row).prop_value);
 }
 
 /** The PersistentVolumes that need LINSTOR. One that is on its way out may have left LINSTOR already. */

@@ -12,6 +12,9 @@ export const EXTENSION = ".zeabackup";
 const MiB = 2 ** 20;
 export const LIMITS = { file: 256 * MiB, unpacked: 512 * MiB, line: 8 * MiB, objects: 1_000_000 };
 
+/** Several times the 32 KiB that gzip looks back. */
+const MEMBER_LENGTH = 2 ** 18;
+
 const count = z.int().nonnegative();
 const headerSchema = z.object({
   id: z.uuid(),
@@ -55,7 +58,8 @@ export function gapsOf({ incomplete, warnings, objects }: Header): Gap[] {
 /** The file is whole as far as anyone here can tell, but only a later Zea can read it. */
 export class NewerFormat extends Error {}
 
-export const sha256 = (data: Uint8Array): string => createHash("sha256").update(data).digest("hex");
+export const sha256 = (...data: Uint8Array[]): string =>
+  data.reduce((hash, part) => hash.update(part), createHash("sha256")).digest("hex");
 
 export function checkFileSize(bytes: number): void {
   if (bytes > LIMITS.file) throw new Error(`it is larger than ${LIMITS.file / MiB} MiB, the limit for a backup`);
@@ -71,13 +75,46 @@ export function fileNameOf({ createdAt, cluster, id }: Description): string {
   return `zea-${createdAt.replace(/[-:]|\.\d+/g, "")}-${cluster.slice(0, 8)}-${id.slice(0, 8)}${EXTENSION}`;
 }
 
-export async function pack(about: Description, objects: readonly KubeObject[], key?: Encrypter): Promise<Buffer> {
-  const lines = Buffer.concat(objects.map((object) => Buffer.from(`${JSON.stringify(object)}\n`)));
-  const header = { ...about, encrypted: key !== undefined, objects: objects.length, unpackedBytes: lines.length };
+/** Objects that are compressed as they come. LINSTOR's database has dozens of rows for each volume. */
+export class PackedObjects {
+  count = 0;
+  unpackedBytes = 0;
+  readonly #members: Buffer[] = [];
+  #lines = "";
+
+  add(object: KubeObject): void {
+    const line = `${JSON.stringify(object)}\n`;
+    this.count++;
+    this.unpackedBytes += Buffer.byteLength(line);
+    this.#lines += line;
+    if (this.#lines.length >= MEMBER_LENGTH) this.members();
+  }
+
+  /** Joined, they are one gzip file. */
+  members(): Buffer[] {
+    if (this.#lines || this.#members.length === 0) this.#members.push(gzipSync(this.#lines));
+    this.#lines = "";
+    return this.#members;
+  }
+}
+
+export async function pack(
+  about: Description,
+  content: readonly (KubeObject | PackedObjects)[],
+  key?: Encrypter,
+): Promise<Buffer> {
+  const own = new PackedObjects();
+  const parts = [own];
+  for (const one of content) {
+    if (one instanceof PackedObjects) parts.push(one);
+    else own.add(one);
+  }
+  const sum = (field: "count" | "unpackedBytes"): number => parts.reduce((total, part) => total + part[field], 0);
+  const header = { ...about, encrypted: key !== undefined, objects: sum("count"), unpackedBytes: sum("unpackedBytes") };
   checkContentSize(header);
-  const packed = gzipSync(lines);
-  const rest = Buffer.concat([Buffer.from(`${JSON.stringify(header)}\n`), key ? await key.encrypt(packed) : packed]);
-  const file = Buffer.concat([Buffer.from(`zea-backup ${FORMAT_VERSION} ${sha256(rest)}\n`), rest]);
+  const packed = Buffer.concat(parts.flatMap((part) => part.members()));
+  const [head, payload] = [Buffer.from(`${JSON.stringify(header)}\n`), key ? await key.encrypt(packed) : packed];
+  const file = Buffer.concat([Buffer.from(`zea-backup ${FORMAT_VERSION} ${sha256(head, payload)}\n`), head, payload]);
   checkFileSize(file.length);
   return file;
 }

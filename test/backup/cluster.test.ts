@@ -13,7 +13,7 @@ import { LOCAL_DRIVERS } from "../../src/api/local-names.ts";
 import { logicalVolumeCrd, VOLUME_ANNOTATION } from "../../src/api/logical-volume.ts";
 import { capture } from "../../src/backup/capture.ts";
 import { LOCK_NAME, lockFor } from "../../src/backup/database.ts";
-import { unpack } from "../../src/backup/format.ts";
+import { pack, unpack } from "../../src/backup/format.ts";
 import { CONTENT, resourceFor, rowsOf } from "../../src/backup/kinds.ts";
 import { planRestore } from "../../src/backup/plan.ts";
 import { POLICY } from "../../src/backup/prepare.ts";
@@ -256,7 +256,8 @@ describe("a cluster in use", () => {
         names.push((await post(state.property("late", "Aux/late", "1"))).metadata.name);
       return answer;
     };
-    const { objects } = await capture(busy, { namespace: NAMESPACE, withSecrets: true, clock });
+    const captured = await capture(busy, { namespace: NAMESPACE, withSecrets: true, clock });
+    const { objects } = await unpack(await pack(captured.about, captured.objects));
     expect(names).toEqual(["late"]);
     expect(contentOf(objects.filter((one) => one.apiVersion.startsWith(DATABASE_GROUP)))).toEqual(
       contentOf(state.rows),
@@ -274,7 +275,7 @@ describe("a cluster in use", () => {
     expect(await listed(made.incomplete)).toMatchObject([{ state: "incomplete" }]);
     expect(await backup(["verify", "--from", made.incomplete])).toMatchObject({ code: 4 });
     expect(await create(join(folder, "accepted.zeabackup"), "--skip-database")).toMatchObject({ code: 0 });
-    expect(JSON.stringify([about, objects])).not.toContain("hunter2");
+    expect(JSON.stringify(await unpack(await pack(about, objects)))).not.toContain("hunter2");
     await client.patch(kinds.ConfigMap, target, "merge", { data: rendered.get("ConfigMap", target.name).data });
   });
 

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -7,7 +8,7 @@ import fc from "fast-check";
 import { afterAll, describe, expect, test } from "vitest";
 import { catalog, retention } from "../../src/backup/catalog.ts";
 import { directoryStore } from "../../src/backup/directory.ts";
-import { fileNameOf, inspect, LIMITS, pack, sha256, unpack } from "../../src/backup/format.ts";
+import { fileNameOf, inspect, LIMITS, PackedObjects, pack, sha256, unpack } from "../../src/backup/format.ts";
 import { objectsToRestore } from "../../src/backup/prepare.ts";
 import { bucketUrl } from "../../src/backup/s3.ts";
 import { decrypterOf, encrypterOf } from "../../src/cli/backup/keys.ts";
@@ -66,6 +67,22 @@ test("any content comes back as it went in", () =>
     }),
     seeded,
   ));
+
+test("rows that were compressed as they came are read like any others, by gunzip too", async () => {
+  const many = Array.from({ length: 2_000 }, (_, at) => row("Files", `row-${at}`, { text: "ä".repeat(300) }));
+  const packed = new PackedObjects();
+  for (const one of many) packed.add(one);
+  const file = await pack(about(), [...rows, packed, new PackedObjects()]);
+  expect(packed.members().length).toBeGreaterThan(2);
+  expect((await unpack(file)).objects).toEqual([...rows, ...many]);
+  const text = execFileSync("gunzip", { input: inspect(file).payload, encoding: "utf8", maxBuffer: 2 ** 24 });
+  expect(
+    text
+      .trimEnd()
+      .split("\n")
+      .map((line) => JSON.parse(line)),
+  ).toEqual([...rows, ...many]);
+});
 
 test("no cut and no changed byte goes unnoticed", async () => {
   const file = await pack(about(), rows);
