@@ -132,6 +132,11 @@ export class KubeClient {
     return all;
   }
 
+  /** `list` for a kind that grows with the volumes. Its objects lose their `managedFields`, and are read-only. */
+  listLong<T>(resource: Resource<T>, scope: Scope = {}, call: Call = {}): Promise<Stored<T>[]> {
+    return this.list(resource, scope, call, () => true);
+  }
+
   /** One watch request. It returns when the server ends it, and throws a `KubeError` for an error event. */
   async watch<T>(
     resource: Resource<T>,

@@ -1,5 +1,6 @@
 /** What the controllers of `zea protect-controller` share for one term of leadership. */
 import type { Registry } from "prom-client";
+import { SUMMARY_ANNOTATION } from "../api/claim-summary.ts";
 import { LOCAL_DRIVERS, localNames } from "../api/local-names.ts";
 import { type LogicalVolume, volumeIdOf } from "../api/logical-volume.ts";
 import { SCHEDULE_LABEL, type VolumeSchedule } from "../api/schedule.ts";
@@ -17,7 +18,7 @@ import {
   type SnapshotClass,
   type VolumeSnapshot,
 } from "../cluster/kinds.ts";
-import type { KubeClient } from "../kube/client.ts";
+import { type KubeClient, withoutManagedFields } from "../kube/client.ts";
 import type { EventRecorder } from "../kube/events.ts";
 import type { Informer, InformerOptions } from "../kube/informer.ts";
 import type { Named } from "../kube/model/object.ts";
@@ -84,12 +85,18 @@ function trimNode({ apiVersion, kind, metadata, spec }: Stored<Node>): Stored<No
   return { apiVersion, kind, metadata: { name, uid, resourceVersion, annotations }, spec: { taints: spec?.taints } };
 }
 
+/** Its summary is the largest part of a claim. */
+function trimClaim(claim: Stored<PersistentVolumeClaim>): Stored<PersistentVolumeClaim> {
+  const { [SUMMARY_ANNOTATION]: summary, ...annotations } = claim.metadata.annotations ?? {};
+  return withoutManagedFields(summary ? { ...claim, metadata: { ...claim.metadata, annotations } } : claim);
+}
+
 export function followCaches(follow: Follow): Caches {
   return {
     schedules: follow(SCHEDULES, { index: namespaceOf }),
     snapshots: follow(SNAPSHOTS, { optional: true, index: scheduleKeyOf }),
     snapshotClasses: follow(SNAPSHOT_CLASSES, { optional: true }),
-    claims: follow(kinds.PersistentVolumeClaim, { index: namespaceOf }),
+    claims: follow(kinds.PersistentVolumeClaim, { index: namespaceOf, trim: trimClaim }),
     pvs: follow(kinds.PersistentVolume),
     storageClasses: follow(kinds.StorageClass),
     stores: follow(BACKUP_STORES),

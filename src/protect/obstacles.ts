@@ -11,7 +11,7 @@ import { FULL_PERCENT, percentUsed } from "../decide/pools/capacity.ts";
 import type { PersistentVolume, PersistentVolumeClaim } from "../kube/model/types.generated.ts";
 import type { Stored } from "../kube/resources.ts";
 import { poolKey } from "../linstor/measure.ts";
-import { isThin } from "../linstor/model/objects.ts";
+import { isThin, type LinstorPool } from "../linstor/model/objects.ts";
 import { type Diagnosis, diagnosis } from "../reasons/catalogue.ts";
 import type { Context } from "./context.ts";
 
@@ -19,7 +19,20 @@ import type { Context } from "./context.ts";
 export type Obstacle = Diagnosis & { mayPass?: boolean };
 /** `snapshotClass` may have yet to be created. */
 export type Way = { pv: Stored<PersistentVolume>; snapshotClass: SnapshotClass };
-export type Placements = Pick<LinstorParts, "pools" | "resources">;
+/** `poolsOf` has, by a volume's id, the pools of its replicas. */
+export type Placements = { poolsOf: Map<string, LinstorPool[]> };
+
+export function placementsOf({ pools, resources }: Pick<LinstorParts, "pools" | "resources">): Placements {
+  const byKey = new Map(pools.map((pool) => [poolKey(pool), pool]));
+  const poolsOf = new Map<string, LinstorPool[]>();
+  for (const { name, node_name, volumes } of resources) {
+    const own = volumes.flatMap(
+      ({ storage_pool_name = "" }) => byKey.get(poolKey({ node_name, storage_pool_name })) ?? [],
+    );
+    if (volumes.length > 0) poolsOf.set(idOf(name), (poolsOf.get(idOf(name)) ?? []).concat(own));
+  }
+  return { poolsOf };
+}
 
 type View = Pick<
   Context,
@@ -82,14 +95,9 @@ export function localPoolObstacle(view: View, pv: PersistentVolume): Obstacle | 
 }
 
 /** LINSTOR snapshots every replica, so each one's pool counts. An offline node has no figures, and is left to LINSTOR. */
-export function replicatedPoolObstacle({ pools, resources }: Placements, pv: PersistentVolume): Obstacle | undefined {
-  const id = idOf(pv.spec?.csi?.volumeHandle);
-  const used = resources
-    .filter(({ name }) => idOf(name) === id)
-    .flatMap(({ node_name, volumes }) => volumes.map((one) => `${node_name}/${one.storage_pool_name}`.toLowerCase()));
-  if (used.length === 0) return notSeen("LINSTOR lists no replica of it");
-  const full = pools.find(
-    (pool) => isThin(pool) && used.includes(poolKey(pool)) && percentUsed(pool) >= FULL_PERCENT.warning,
-  );
+export function replicatedPoolObstacle({ poolsOf }: Placements, pv: PersistentVolume): Obstacle | undefined {
+  const used = poolsOf.get(idOf(pv.spec?.csi?.volumeHandle));
+  if (!used) return notSeen("LINSTOR lists no replica of it");
+  const full = used.find((pool) => isThin(pool) && percentUsed(pool) >= FULL_PERCENT.warning);
   return full && tooFull(full.storage_pool_name, full.node_name);
 }

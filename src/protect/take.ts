@@ -13,6 +13,7 @@ import {
   notSeen,
   type Obstacle,
   type Placements,
+  placementsOf,
   replicatedPoolObstacle,
   type Way,
 } from "./obstacles.ts";
@@ -37,7 +38,9 @@ export function poolChecker(context: Context): PoolCheck {
     const { pools, resources } = await context.linstor((linstor) =>
       readLinstor(linstor, ["pools", "resources"], call, unseen),
     );
-    return pools && resources ? { pools, resources } : notSeen(`LINSTOR gave no answer (${unseen[0]?.why})`);
+    return pools && resources
+      ? placementsOf({ pools, resources })
+      : notSeen(`LINSTOR gave no answer (${unseen[0]?.why})`);
   }
 
   function placements(): Promise<Placements | Obstacle> {
@@ -52,7 +55,7 @@ export function poolChecker(context: Context): PoolCheck {
     const kind = kindOf(pv.spec?.csi?.driver);
     if (kind !== "replicated") return kind && localPoolObstacle(context, pv);
     const found = await placements();
-    return "pools" in found ? replicatedPoolObstacle(found, pv) : found;
+    return "poolsOf" in found ? replicatedPoolObstacle(found, pv) : found;
   };
 }
 

@@ -4,7 +4,7 @@ import { RUN_REQUEST, SCHEDULE_LABEL } from "../../src/api/schedule.ts";
 import { listSchedules } from "../../src/diagnose/status/schedules.ts";
 import { isDnsSubdomain } from "../../src/kube/model/labels.ts";
 import { timestamp } from "../../src/kube/model/object.ts";
-import { localPoolObstacle, replicatedPoolObstacle, wayToSnapshot } from "../../src/protect/obstacles.ts";
+import { localPoolObstacle, placementsOf, replicatedPoolObstacle, wayToSnapshot } from "../../src/protect/obstacles.ts";
 import { planSchedule } from "../../src/protect/schedules/plan.ts";
 import { snapshotFor, snapshotName } from "../../src/protect/schedules/snapshots.ts";
 
@@ -322,7 +322,7 @@ describe("before a snapshot", () => {
     const pools = [pool("a", 16), pool("b", 15), pool("c", 0, "LVM")];
     const on = (...nodes) => {
       const resources = nodes.map((node_name) => ({ name: "pvc-1", node_name, volumes: [{ storage_pool_name: "p" }] }));
-      return replicatedPoolObstacle({ pools, resources }, pvOf(LINSTOR))?.reason;
+      return replicatedPoolObstacle(placementsOf({ pools, resources }), pvOf(LINSTOR))?.reason;
     };
     expect([on("a", "c"), on("a", "b"), on()]).toEqual([undefined, "PoolTooFullForSnapshot", "PoolNotSeen"]);
   });

@@ -55,6 +55,9 @@ async function settledOn(connection: Connection, node: Node & Named, satellite?:
   });
 }
 
+/** Those that ask together share one list of the PersistentVolumes. */
+const AT_ONCE = 50;
+
 export async function showDisks(connection: Connection, only: string | undefined, flags: DiagnoseFlags): Promise<void> {
   const { client, namespace } = connection;
   const satellites = (await unlessAbsent(client.list(SATELLITES))) ?? [];
@@ -103,7 +106,7 @@ export async function showDisks(connection: Connection, only: string | undefined
       return missing;
     }
   };
-  const disks = (await mapAtOnce(nodes, 8, rowsOf)).flat();
+  const disks = (await mapAtOnce(nodes, AT_ONCE, rowsOf)).flat();
   const isLost = disks.some(({ reason }) => reason === "Missing");
   const report = { disks, unseen };
   present(flags, report, isLost, (screen) => draw(screen, disks));

@@ -16,7 +16,7 @@ export async function evacuate(run: Run<{ moveLocal?: boolean }>, name: string):
   const { connection, flags, progress, report } = run;
   const { client } = connection;
   const session = new Session(name, connection);
-  const all = await client.list(kinds.PersistentVolume);
+  const all = await client.listLong(kinds.PersistentVolume);
   const local = all.filter((pv) => homeOf(pv) === name && pv.status?.phase === "Bound");
   const hasReplicas = async (): Promise<boolean> =>
     (await connection.cluster()) !== undefined && (await client.get(SATELLITES, { name })) !== undefined;

@@ -38,7 +38,7 @@ export async function remove(
   if (planned.act === "wait") progress.say(`The removal has to wait: ${planned.why}.`);
   if (cluster.metadata.deletionTimestamp)
     throw new Error(`LinstorCluster ${cluster.metadata.name} is being deleted, and removes no node`);
-  const persistents = await session.client.list(kinds.PersistentVolume);
+  const persistents = await session.client.listLong(kinds.PersistentVolume);
   const local = localDataOn(name, persistents, await listLogicalVolumes(session.client, name)).filter(
     (one) => !leaving.has(one.name),
   );

@@ -11,7 +11,7 @@ import { verify } from "./verify.ts";
 export function defineIntegrity(volumes: Command): void {
   const define = <Own>(word: string, description: string, work: (session: Session, own: Own) => Promise<Ending>) =>
     defineOperation<Own>(volumes, word, description, async (run, name) => {
-      const all = await run.connection.client.list(kinds.PersistentVolume);
+      const all = await run.connection.client.listLong(kinds.PersistentVolume);
       const volume = volumeNamed(all.filter(resourceBehind), name);
       Object.assign(run.report, { volume: volume.metadata.name, dryRun: Boolean(run.flags.dryRun) });
       return work({ ...run, volume }, run.flags);

@@ -58,7 +58,7 @@ function scale(run: Run, claim: string): Promise<Ending> {
 }
 
 async function move(run: Run, claim: string): Promise<Ending> {
-  const all = await run.connection.client.list(kinds.PersistentVolume);
+  const all = await run.connection.client.listLong(kinds.PersistentVolume);
   const ours = all.filter(({ spec }) => kindOf(spec?.csi?.driver));
   const pv = ours.some(homeOf) ? volumeNamed(ours, claim, "volume") : undefined;
   if (pv && homeOf(pv)) return moveLocalVolume(run, all, pv);

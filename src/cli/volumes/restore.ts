@@ -119,7 +119,7 @@ async function restore(
   const [snapshots, backups, claims, classes] = await Promise.all([
     list(SNAPSHOTS, "snapshots"),
     list(BACKUPS, "backups"),
-    client.list(kinds.PersistentVolumeClaim, { namespace }),
+    client.listLong(kinds.PersistentVolumeClaim, { namespace }),
     readClasses(client),
   ]);
   const isWanted = ({ metadata }: Named): boolean =>
@@ -130,7 +130,7 @@ async function restore(
   ];
   if (flags.schedule && candidates.length === 0)
     throw new Error(`namespace ${namespace} has no snapshot or backup of a schedule ${flags.schedule}`);
-  const present = into === namespace ? claims : await client.list(kinds.PersistentVolumeClaim, { namespace: into });
+  const present = into === namespace ? claims : await client.listLong(kinds.PersistentVolumeClaim, { namespace: into });
   const { restores, skipped } = planRestore(
     { ...request, isAlike: (a, b) => isAlike(classes, a, b) },
     candidates,

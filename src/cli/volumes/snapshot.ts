@@ -16,6 +16,7 @@ import {
   localPoolObstacle,
   notSeen,
   type Obstacle,
+  placementsOf,
   replicatedPoolObstacle,
   wayToSnapshot,
 } from "../../protect/obstacles.ts";
@@ -72,7 +73,9 @@ async function checkedClass(connection: Connection, claim: Claim, className?: st
       readLinstor(linstor, ["pools", "resources"], {}, []),
     );
     obstacle =
-      pools && resources ? replicatedPoolObstacle({ pools, resources }, way.pv) : notSeen("LINSTOR gave no answer");
+      pools && resources
+        ? replicatedPoolObstacle(placementsOf({ pools, resources }), way.pv)
+        : notSeen("LINSTOR gave no answer");
   }
   if (obstacle) throw refusal(obstacle);
   return way.snapshotClass;

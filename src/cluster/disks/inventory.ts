@@ -2,10 +2,11 @@
 import { basename } from "node:path";
 import * as z from "zod";
 import { type Disk, type DiskUser, type NodeDisks, obstacleOf } from "../../decide/disks/judge.ts";
-import { foreignVolumesOn } from "../../decide/disks/volumes.ts";
+import { foreignVolumesOn, isOwnDriver } from "../../decide/disks/volumes.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import type { Node } from "../../kube/model/types.generated.ts";
+import type { Node, PersistentVolume, VolumeAttachment } from "../../kube/model/types.generated.ts";
 import { kinds } from "../../kube/resources.ts";
+import { sharedRead } from "../../runtime/shared-read.ts";
 import { output, parse, probeDevice, type Run } from "./devices.ts";
 
 const COLUMNS = "NAME,TYPE,SIZE,ROTA,RO,RM,VENDOR,MODEL,SERIAL,WWN,TRAN,SUBSYSTEMS";
@@ -44,21 +45,34 @@ export async function listDisks(run: Run): Promise<Disk[]> {
   }));
 }
 
+type Lister = Pick<KubeClient, "list">;
+type Foreign = [PersistentVolume[], VolumeAttachment[]];
+const readers = new WeakMap<Lister, () => Promise<Foreign>>();
+
+/** Without Zea's own, which may be thousands. Surveys that ask at the same time share a reading that begins after. */
+function foreignObjects(client: Lister): Promise<Foreign> {
+  const read =
+    readers.get(client) ??
+    sharedRead(async (): Promise<Foreign> => {
+      const attachments = await client.list(kinds.VolumeAttachment, {}, {}, ({ spec }) => !isOwnDriver(spec.attacher));
+      const attached = new Set(attachments.map(({ spec }) => spec.source.persistentVolumeName));
+      const keep = ({ metadata, spec }: PersistentVolume): boolean =>
+        !isOwnDriver(spec?.csi?.driver) || attached.has(metadata?.name);
+      return [await client.list(kinds.PersistentVolume, {}, {}, keep), attachments];
+    });
+  readers.set(client, read);
+  return read();
+}
+
 /** All that `judgeDisk` needs. It throws if the PersistentVolumes cannot be listed. */
-export async function surveyDisks(
-  run: Run,
-  client: Pick<KubeClient, "list">,
-  node: Node,
-  users: DiskUser[],
-): Promise<NodeDisks> {
+export async function surveyDisks(run: Run, client: Lister, node: Node, users: DiskUser[]): Promise<NodeDisks> {
   const disks = await listDisks(run);
   for (const disk of disks.filter((one) => !obstacleOf(one, disks))) {
     const device = await probeDevice(run, disk.path).catch(() => undefined);
     if (device?.found === "device") disk.signs = device.signs;
   }
   // After the disks: a VolumeAttachment is there before its disk is.
-  const attachments = await client.list(kinds.VolumeAttachment);
-  const volumes = foreignVolumesOn(node, await client.list(kinds.PersistentVolume), attachments);
+  const volumes = foreignVolumesOn(node, ...(await foreignObjects(client)));
   for (const volume of volumes.filter(({ kind }) => kind === "device"))
     volume.id = (await output(run, ["realpath", "--canonicalize-missing", volume.id])).trim();
   return { disks, users, volumes };

@@ -5,6 +5,9 @@ import type { Node, PersistentVolume, VolumeAttachment } from "../../kube/model/
 import { CSI_DRIVER } from "../../render/names.ts";
 import type { ForeignVolume } from "./judge.ts";
 
+export const isOwnDriver = (name: string | undefined): boolean =>
+  [CSI_DRIVER, ...LOCAL_DRIVERS].some((own) => own === name);
+
 /** The PersistentVolumes that may be a blank disk of the node. The `id` of a `device` may still be a link. */
 export function foreignVolumesOn(
   node: Node,
@@ -22,10 +25,9 @@ export function foreignVolumesOn(
     const kind = id.startsWith("/dev/") ? "device" : isBlock ? "block" : spec.local && "path";
     return kind ? [{ name: metadata?.name ?? "", kind, id, sizeBytes: sizeOf(spec) }] : [];
   });
-  const own: string[] = [CSI_DRIVER, ...LOCAL_DRIVERS];
   const specs = new Map(pvs.map(({ metadata, spec }) => [metadata?.name, spec]));
   const attached = attachments
-    .filter(({ spec }) => spec.nodeName === node.metadata?.name && !own.includes(spec.attacher))
+    .filter(({ spec }) => spec.nodeName === node.metadata?.name && !isOwnDriver(spec.attacher))
     .map(({ metadata, spec: { source } }): ForeignVolume => {
       const spec = source.inlineVolumeSpec ?? specs.get(source.persistentVolumeName);
       const name = source.persistentVolumeName ?? metadata?.name ?? "";

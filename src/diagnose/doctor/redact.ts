@@ -18,6 +18,8 @@ const DROPPED =
 /** Shorter values would match ordinary words all over the archive. */
 const SHORTEST_KNOWN = 8;
 
+const RECENT = 6;
+
 const DROP = Symbol("drop");
 
 /** Copies only what changes, since a large cluster's objects would otherwise be in memory three times. */
@@ -38,10 +40,28 @@ function withFields(fields: Record<string, unknown>, change: (value: unknown, fi
   return copy ?? fields;
 }
 
+/** A long list's items share their parts, so most are the very ones that the field held in the items just before. */
+class Recent {
+  readonly #values: unknown[] = [];
+  readonly #results: unknown[] = [];
+  #next = 0;
+
+  resultFor(value: unknown, make: () => unknown): unknown {
+    const at = this.#values.indexOf(value);
+    if (at >= 0) return this.#results[at];
+    const result = make();
+    const place = this.#next++ % RECENT;
+    [this.#values[place], this.#results[place]] = [value, result];
+    return result;
+  }
+}
+
+type Named = { isDropped: boolean; isSecret: boolean; isProse: boolean; cleaned: Recent };
+
 export class Redactor {
   readonly #known = new Set<string>();
   /** What a field's name says about its value. The same few names come up a million times. */
-  readonly #names = new Map<string, { isDropped: boolean; isSecret: boolean; isProse: boolean }>();
+  readonly #names = new Map<string, Named>();
 
   /** Also in the forms that a log would give it. */
   remember(secret: string): void {
@@ -62,6 +82,10 @@ export class Redactor {
   }
 
   object(value: unknown, key = ""): unknown {
+    return this.#named(key).cleaned.resultFor(value, () => this.#clean(value, key));
+  }
+
+  #clean(value: unknown, key: string): unknown {
     // LINSTOR's return codes have 64 bits, and JSON has no such number.
     if (typeof value === "bigint") return String(value);
     if (typeof value === "string" || typeof value === "number") {
@@ -83,18 +107,30 @@ export class Redactor {
   /** The second pass, once all has been through the first. */
   finish(value: unknown): unknown {
     const scrub = redactor(this.#known, REMOVED);
+    const recent = new Map<string, Recent>();
+    const inField = (inner: unknown, field: string): unknown => {
+      if (typeof inner !== "string" && typeof inner !== "object") return inner;
+      const known = recent.get(field) ?? new Recent();
+      recent.set(field, known);
+      return known.resultFor(inner, () => walk(inner));
+    };
     const walk = (inner: unknown): unknown => {
       if (typeof inner === "string") return scrub(inner);
       if (Array.isArray(inner)) return withItems(inner, walk);
-      return isRecord(inner) ? withFields(inner, walk) : inner;
+      return isRecord(inner) ? withFields(inner, inField) : inner;
     };
     return walk(value);
   }
 
-  #named(field: string) {
+  #named(field: string): Named {
     let named = this.#names.get(field);
     if (!named) {
-      named = { isDropped: DROPPED.test(field), isSecret: isSecretName(field), isProse: /message$|^note$/.test(field) };
+      named = {
+        isDropped: DROPPED.test(field),
+        isSecret: isSecretName(field),
+        isProse: /message$|^note$/.test(field),
+        cleaned: new Recent(),
+      };
       this.#names.set(field, named);
     }
     return named;

@@ -1,5 +1,5 @@
 import { getField } from "./fields.ts";
-import { compareText, isRecord } from "./object.ts";
+import { isRecord } from "./object.ts";
 
 /** What client-side `kubectl apply` leaves: `wanted` over `live`, less what `last` had and `wanted` has not. */
 export function mergeThreeWay(live: unknown, last: unknown, wanted: unknown): unknown {
@@ -14,12 +14,15 @@ export function mergeThreeWay(live: unknown, last: unknown, wanted: unknown): un
 
 /** The same text for the same value, in whatever order its keys were set. */
 export function sortedJson(value: unknown): string {
-  return JSON.stringify(value, (_, one: unknown) =>
-    isRecord(one) ? Object.fromEntries(Object.entries(one).sort(([a], [b]) => compareText(a, b))) : one,
-  );
+  return JSON.stringify(withSortedKeys(value));
 }
 
 /** A copy with its keys in the order in which an API server returns those of a custom resource. */
 export function withSortedKeys<T>(value: T): T {
-  return JSON.parse(sortedJson(value)) as T;
+  if (Array.isArray(value)) return value.map((item) => withSortedKeys(item) ?? null) as T;
+  if (!isRecord(value)) return value;
+  // Such as a date, which YAML can yield.
+  if (typeof value.toJSON === "function") return withSortedKeys(value.toJSON());
+  const keys = Object.keys(value).filter((key) => value[key] !== undefined);
+  return Object.fromEntries(keys.sort().map((key) => [key, withSortedKeys(value[key])])) as T;
 }

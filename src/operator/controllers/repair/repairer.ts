@@ -207,7 +207,7 @@ export class Repairer {
       });
       const due = fresh.filter((plan) => names.has(nameOf(plan)) && (plan.step || plan.record));
       let attachments: Promise<VolumeAttachment[]> | undefined;
-      const list = (): Promise<VolumeAttachment[]> => (attachments ??= context.client.list(kinds.VolumeAttachment));
+      const list = (): Promise<VolumeAttachment[]> => (attachments ??= context.client.listLong(kinds.VolumeAttachment));
       await mapAtOnce(
         due.toSorted((a, b) => Number(!a.step) - Number(!b.step)),
         MAX_STEPS,
