@@ -16,10 +16,19 @@ export const MOVING = "Moving";
 export const MOVE_LABEL = "zea.piraeus.io/moving";
 export const MOVE_RECORD = "zea.piraeus.io/move";
 export const MOVE_REPORT = "zea.piraeus.io/move-report";
-/** On the old LogicalVolume, from the switch on: the node that has the claim's data now. */
+/** On the old LogicalVolume, once the copy is open: the node that has the claim's data now. */
 export const MOVED_TO = "zea.piraeus.io/moved-to";
 
-const PHASES = ["Copying", "Stopping", "Switching", "Proving", "Removing", "Cancelled"] as const;
+const PHASES = [
+  "Copying",
+  "Stopping",
+  "Switching",
+  "Scheduling",
+  "Returning",
+  "Proving",
+  "Removing",
+  "Cancelled",
+] as const;
 export type MovePhase = (typeof PHASES)[number];
 
 export type MoveRecord = {
@@ -37,6 +46,10 @@ export type MoveRecord = {
    * emptied if they are gone and the volume is still in use.
    */
   pods?: string[] | undefined;
+  /** The claim had pods that a controller makes again, so the copy stays fenced until those are on the new node. */
+  awaitsPods?: boolean | undefined;
+  /** Why the claim went back to the old volume after the switch. Its pods are not stopped again. */
+  returned?: string | undefined;
   /** The PersistentVolume as it was, while it is being replaced. */
   saved?: (PersistentVolume & Named) | undefined;
 };
@@ -71,6 +84,9 @@ export const copyNameFor = (sourceId: string): string => `${sourceId}-moved`;
 
 /** Whether the old volume may be mounted in this phase. */
 export const isSourceOpen = (phase: MovePhase): boolean => phase === "Copying" || phase === "Cancelled";
+
+/** Whether the new volume may be mounted in this phase. From then on there is no way back. */
+export const isCopyOpen = (phase: MovePhase): boolean => phase === "Proving" || phase === "Removing";
 
 /** Undefined on a restored object: its record may be older than the switch. */
 export function moveRecordOf(copy: LogicalVolume | undefined): MoveRecord | undefined {

@@ -52,9 +52,25 @@ export const MOVE_REASONS = {
     remedy: "Read the claim's events and fix the cause. Then call the move off, and ask again.",
   },
   SwitchingVolume: {
-    meaning: "The PersistentVolume is being replaced by one for the new node. The claim is `Lost` for a moment.",
+    meaning: "The PersistentVolume is being replaced by one for the other node. The claim is `Lost` for a moment.",
     message: "It is switching to {to}. The event ClaimLost from Kubernetes is expected, and no data is lost.",
     remedy: "Wait. If it lasts, check that zea-local-controller runs.",
+  },
+  SchedulingPods: {
+    meaning: "The volume has switched, and stays fenced until its pods are on the new node.",
+    message: "It waits for its pods to be scheduled to {to}.",
+    remedy: "Wait. If it lasts, check that the pod's scheduler runs.",
+  },
+  PodNotScheduled: {
+    meaning: "The pods could not be scheduled to the new node, so the claim has its old volume again.",
+    message: "It is back on {from}, because its pods did not get to {to}: {detail}.",
+    remedy: "Call the move off. Then fix what the message names or choose another node, and ask again.",
+  },
+  "PodNotScheduled.nowhere": {
+    meaning:
+      "The pods can run on neither node. Both volumes hold the same data, and the first node that fits gets them.",
+    message: "Its pods cannot get to {to} ({detail}), nor back to {from} ({atHome}).",
+    remedy: "Fix either. To go back to the old volume regardless, call the move off.",
   },
   ProvingCopy: {
     meaning: "The new volume is in use. The old one is read once more, and removed if it matches what was copied.",
@@ -72,7 +88,7 @@ export const MOVE_REASONS = {
     remedy: "Wait.",
   },
   MoveCancelled: {
-    meaning: "The move was called off before the switch.",
+    meaning: "The move was called off before a pod used the new volume.",
     message: "The move was called off, and it stays on {from}.",
     remedy: "Nothing is left to do.",
   },
@@ -89,6 +105,7 @@ export const MOVE_TROUBLES: readonly string[] = [
   "NotMovable",
   "MoveStalled",
   "PodNotStopped",
+  "PodNotScheduled",
   "TooManyStops",
   "BothVolumesKept",
 ] satisfies (keyof typeof MOVE_REASONS)[];

@@ -112,7 +112,7 @@ const PROGRAMS = {
       "local/protocol.ts patch": "logicalvolumes,nodes",
       "local/controller/records.ts patch": "logicalvolumes",
       "local/controller/volumes.ts *": "logicalvolumes",
-      "local/move/controller/mover.ts *": "logicalvolumes",
+      "local/move/controller/record.ts *": "logicalvolumes",
       "local/move/controller/switch.ts create": "persistentvolumes",
     },
     unlike: {

@@ -28,9 +28,10 @@ export const STAGES = {
     isReached: ({ pv }) => !pv,
   },
   rebinding: {
-    refuses: enters("Proving"),
+    refuses: `(${enters("Scheduling")} || ${enters("Proving")})`,
     isReached: ({ pv, copy }) => pv?.spec.csi.volumeHandle === copy.metadata.uid,
   },
+  scheduling: { refuses: enters("Proving"), isReached: ({ record }) => record.phase === "Scheduling" },
   proving: { refuses: reports("proof"), isReached: ({ record }) => record.phase === "Proving" },
   proven: {
     refuses: `${annotation("object", VOLUME_ANNOTATION.reclaim)} != ''`,
@@ -42,7 +43,13 @@ export const STAGES = {
   },
 };
 
-const OTHER_GATES = { "no-new-persistentvolume": { refuses: "request.resource.resource == 'persistentvolumes'" } };
+const OTHER_GATES = {
+  "no-new-persistentvolume": { refuses: "request.resource.resource == 'persistentvolumes'" },
+  returning: {
+    refuses: `${annotation("object", MOVE_RECORD)}.contains('"round":2')`,
+    isReached: ({ pv, record }) => record.returned && pv?.spec.csi.volumeHandle === record.sourceId,
+  },
+};
 
 /** Closes the gates for the move of one PersistentVolume. `hasStopped` says whether its pods have let go of it. */
 export async function closeGates(client, { metadata, spec }, stages: string[], hasStopped = async () => true) {
@@ -99,7 +106,10 @@ export async function closeGates(client, { metadata, spec }, stages: string[], h
   return {
     look,
     reached: (stage: string) =>
-      until(async () => STAGES[stage].isReached(await look()), { what: `the stage ${stage}`, timeoutMs: 240_000 }),
+      until(async () => ({ ...STAGES, ...OTHER_GATES })[stage].isReached(await look()), {
+        what: `the stage ${stage}`,
+        timeoutMs: 240_000,
+      }),
     open: (stage: string) => client.delete(BINDINGS, { name: gateOf(stage) }),
   };
 }

@@ -1,7 +1,7 @@
 /** What the local controller would do about some volumes, as a command works it out and shows it. */
-import { copyNameFor, MOVE_FROM, MOVE_TO, MOVING, moveRecordOf } from "../../api/local-move.ts";
+import { isCopyOpen, MOVE_FROM, MOVE_TO, MOVING, type MovePhase, moveRecordOf } from "../../api/local-move.ts";
 import { homeOf, isLocalDriver, localNames } from "../../api/local-names.ts";
-import { bytesOf, isReclaimed, volumeIdOf } from "../../api/logical-volume.ts";
+import { bytesOf, isReclaimed, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { claimOf } from "../../decide/volumes/local.ts";
 import { sizeText } from "../../diagnose/words.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -11,7 +11,8 @@ import { handleOf } from "../../local/controller/lookup.ts";
 import type { Claim, Pv } from "../../local/controller/objects.ts";
 import { Volumes } from "../../local/controller/volumes.ts";
 import { type Departure, destinationsFor, whyNotMovable } from "../../local/move/controller/destination.ts";
-import { hasController, readUsers, type Users } from "../../local/move/controller/users.ts";
+import { hasController } from "../../local/move/controller/fit.ts";
+import { readUsers, type Users } from "../../local/move/controller/users.ts";
 import { type Diagnosis, diagnosis } from "../../reasons/catalogue.ts";
 import { MOVE_TROUBLES } from "../../reasons/moves.ts";
 import { createLogger } from "../../runtime/log.ts";
@@ -24,7 +25,7 @@ export type LocalPlan = {
   from: string;
   to?: string | undefined;
   /** It has begun already, and this is its phase. */
-  phase?: string | undefined;
+  phase?: MovePhase | undefined;
   /** The claim asks for it already. */
   isAsked: boolean;
   /** Snapshots stay where they are. */
@@ -49,13 +50,15 @@ export async function planLocalMoves(
   await Promise.all([volumes.objects, volumes.nodes, volumes.capacity.pods].map((cache) => cache.load(signal)));
   const classes = await client.list(kinds.StorageClass);
   const objects = volumes.objects.list();
+  const copyOf = (pv: Pv): LogicalVolume | undefined =>
+    objects.find((one) => one.spec.name === pv.metadata.name && moveRecordOf(one) && !isReclaimed(one));
 
   async function planOf(pv: Pv): Promise<LocalPlan> {
     const { namespace = "", name = "", uid } = pv.spec?.claimRef ?? {};
     const found = name ? await client.get(kinds.PersistentVolumeClaim, { namespace, name }) : undefined;
     const claim = found?.metadata.uid === uid ? found : undefined;
     const users = claim ? await readUsers(client, { namespace, name }) : { pods: [], neighbours: [], otherVolumes: [] };
-    const copy = objects.find((one) => one.spec.name === pv.metadata.name && moveRecordOf(one) && !isReclaimed(one));
+    const copy = copyOf(pv);
     const record = moveRecordOf(copy);
     const from = record?.from ?? homeOf(pv) ?? "";
     const { [MOVE_FROM]: asked, [MOVE_TO]: askedTo } = claim?.metadata.annotations ?? {};
@@ -90,15 +93,18 @@ export async function planLocalMoves(
       const plan = await planOf(pv);
       plans.set(pv.metadata.name, plan);
       if (!plan.phase) group.push(plan);
-      const isLeaving = (other: Pv): boolean =>
-        homeOf(other) === plan.from || volumes.objects.get(copyNameFor(handleOf(other))) !== undefined;
+      const isLeaving = (other: Pv): boolean => {
+        const phase = moveRecordOf(copyOf(other))?.phase;
+        return homeOf(other) === plan.from || (phase !== undefined && !isCopyOpen(phase));
+      };
       waiting.push(...plan.users.otherVolumes.filter(isLeaving));
     }
     if (group.length === 0) continue;
     const each = group.map(departureOf);
     const departures = each.flatMap((one) => ("source" in one ? one : []));
     const places =
-      each.find((one) => "reason" in one) ?? destinationsFor(volumes, departures, wanted ?? group[0]?.to, promised);
+      each.find((one) => "reason" in one) ??
+      (await destinationsFor(volumes, departures, { wanted: wanted ?? group[0]?.to, promised }));
     for (const plan of group) {
       if (!Array.isArray(places)) plan.refusal = places;
       else {
@@ -137,12 +143,15 @@ export function describePlans(plans: LocalPlan[]): string[] {
 
 /** What to know before these moves are called off. It throws if they have to go on. */
 export function describeCallOff(plans: LocalPlan[]): string[] {
-  const late = plans.find(({ phase }) => phase && !["Copying", "Stopping", "Cancelled"].includes(phase));
+  const late = plans.find(({ phase }) => phase && (phase === "Switching" || isCopyOpen(phase)));
   if (late) throw new Error(`${nameOf(late)} has switched to ${late.to} already; let that end, and then move it back`);
   const lines = plans.map(
     (plan) => `${nameOf(plan)} stays on ${plan.from}${plan.phase ? ", and its copy is removed" : ""}.`,
   );
-  const [ahead] = plans.flatMap(({ users, to }) => users.otherVolumes.filter((pv) => to && homeOf(pv) === to));
+  const goesBack = (pv: Pv): boolean => plans.some((plan) => plan.pv.metadata.name === pv.metadata.name);
+  const [ahead] = plans.flatMap(({ users, to }) =>
+    users.otherVolumes.filter((pv) => to && homeOf(pv) === to && !goesBack(pv)),
+  );
   if (!ahead || plans.every(({ phase }) => phase === "Cancelled")) return lines;
   const apart = `pod also uses ${claimOf(ahead)}, which has moved already`;
   // A move that cannot follow has to end before either volume can be moved again.

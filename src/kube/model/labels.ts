@@ -53,6 +53,13 @@ export function hasLabels(wanted: Labels | undefined, labels: Labels | undefined
   return Object.entries(wanted ?? {}).every(([key, value]) => getField(labels, key) === value);
 }
 
+export function matchesSelector(
+  selector: { matchLabels?: Labels | undefined; matchExpressions?: readonly Requirement[] | undefined } | undefined,
+  labels: Labels | undefined,
+): boolean {
+  return hasLabels(selector?.matchLabels, labels) && matchesRequirements(selector?.matchExpressions ?? [], labels);
+}
+
 export class SelectorError extends Error {
   override readonly name = "SelectorError";
 }

@@ -6,16 +6,16 @@ const MAX_LENGTH = 100;
 
 /**
  * A Kubernetes quantity (`1.5Gi`, `100m`, `1e3`) as a whole number, rounded away from zero and capped at 64 bits.
- * Undefined if the text is not a quantity.
+ * Undefined if the text is not a quantity. With `places` 3, it is in thousandths.
  */
-export function parseQuantity(text: string): bigint | undefined {
+export function parseQuantity(text: string, places = 0): bigint | undefined {
   const match = text.length <= MAX_LENGTH ? QUANTITY.exec(text) : null;
   if (!match) return undefined;
   const [, sign, number = "", binary, decimal = " ", exponent] = match;
   const [whole = "", fraction = ""] = number.split(".");
 
   const twos = binary ? 10 * ("KMGTPE".indexOf(binary) + 1) : 0;
-  const tens = (exponent ? Number(exponent) : 3 * (DECIMAL_SUFFIXES.indexOf(decimal) - 3)) - fraction.length;
+  const tens = (exponent ? Number(exponent) : 3 * (DECIMAL_SUFFIXES.indexOf(decimal) - 3)) - fraction.length + places;
   // Beyond this many digits the result is 1 or the cap either way.
   const scale = 10n ** BigInt(Math.min(Math.abs(tens), 2 * MAX_LENGTH));
   const digits = BigInt(whole + fraction) << BigInt(twos);

@@ -1,5 +1,6 @@
 /** Puts each volume's record on its LogicalVolume. The node copies it to the disk, and so needs to watch no claims. */
 
+import { isCopyOpen, moveRecordOf } from "../../api/local-move.ts";
 import { homeOf } from "../../api/local-names.ts";
 import { isReclaimed, VOLUME_ANNOTATION, volumeIdOf } from "../../api/logical-volume.ts";
 import { recordFor } from "../../api/volume-record.ts";
@@ -17,6 +18,9 @@ export function newRecord({ claims }: Context, pv: Pv, volume: StoredVolume): Re
   const { name = "", namespace } = pv.spec?.claimRef ?? {};
   const record = recordFor(pv, claims.get(name, namespace));
   if (!record || isReclaimed(volume) || volume.spec.nodeName !== (homeOf(pv) ?? volume.spec.nodeName)) return undefined;
+  // The claim may yet go back to the old volume of a move.
+  const move = moveRecordOf(volume);
+  if (move && !isCopyOpen(move.phase)) return undefined;
   if (isSameRecord(decodeRecord(volume.metadata.annotations?.[VOLUME_ANNOTATION.record]), record)) return undefined;
   return { [VOLUME_ANNOTATION.record]: encodeRecord(record) };
 }

@@ -16,7 +16,7 @@ import {
 import { SNAPSHOTS, type VolumeSnapshot } from "../../cluster/kinds.ts";
 import { isGood } from "../../cluster/snapshots.ts";
 import { type ConditionResult, withConditions } from "../../kube/model/conditions.ts";
-import { hasLabels, matchesRequirements } from "../../kube/model/labels.ts";
+import { matchesSelector } from "../../kube/model/labels.ts";
 import { byName, timestamp } from "../../kube/model/object.ts";
 import type { PersistentVolumeClaim } from "../../kube/model/types.generated.ts";
 import type { Stored } from "../../kube/resources.ts";
@@ -128,7 +128,7 @@ function selects({ spec: { selector } }: VolumeSchedule, { metadata, status }: C
   const { labels, deletionTimestamp, ownerReferences } = metadata;
   if (deletionTimestamp || !["Bound", "Lost"].includes(status?.phase ?? "") || labels?.[TEMPORARY_LABEL]) return false;
   if (ownerReferences?.some(({ kind, controller }) => kind === "Pod" && controller)) return false;
-  return hasLabels(selector?.matchLabels, labels) && matchesRequirements(selector?.matchExpressions ?? [], labels);
+  return matchesSelector(selector, labels);
 }
 
 /** A claim that is being restored may wait for its pod for any length of time. */

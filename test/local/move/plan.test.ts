@@ -10,10 +10,10 @@ import {
 } from "../../../src/api/local-move.ts";
 import { localNames } from "../../../src/api/local-names.ts";
 import { describeCallOff } from "../../../src/cli/volumes/local-move-plan.ts";
+import { arrivalStep, SCHEDULE_WITHIN_MS } from "../../../src/local/move/controller/arrival-plan.ts";
 import { GIVE_UP_STOP_MS, nextStep } from "../../../src/local/move/controller/plan.ts";
 import { isStranded } from "../../../src/local/move/controller/pods.ts";
-import { savedCopyOf, successorOf } from "../../../src/local/move/controller/switch.ts";
-import { whyPodsCannotRun } from "../../../src/local/move/controller/users.ts";
+import { placeOf, savedCopyOf, successorOf } from "../../../src/local/move/controller/switch.ts";
 
 const seeded = { seed: 17, numRuns: 3_000 };
 const maybe = (value) => fc.option(value, { nil: undefined, freq: 2 });
@@ -21,9 +21,18 @@ const digest = maybe(fc.constantFrom("x", "y"));
 const problem = maybe(fc.constant("broken"));
 const flag = fc.boolean();
 const report = fc.record({ sealed: digest, proof: digest, fenced: flag, caughtUp: flag, released: flag, problem });
-const phase = fc.constantFrom("Copying", "Stopping", "Switching", "Proving", "Removing", "Cancelled");
+const phase = fc.constantFrom(
+  "Copying",
+  "Stopping",
+  "Switching",
+  "Scheduling",
+  "Returning",
+  "Proving",
+  "Removing",
+  "Cancelled",
+);
 const anyFacts = fc.record({
-  record: fc.record({ phase, round: fc.integer({ min: 1, max: 5 }), from: fc.constant("a") }),
+  record: fc.record({ phase, round: fc.integer({ min: 1, max: 5 }), from: fc.constant("a"), returned: problem }),
   to: fc.constant("b"),
   isWanted: flag,
   source: fc.record({ report, problem, nodeExists: flag }),
@@ -104,7 +113,36 @@ describe("the next step of a move", () => {
       }).why.reason;
     expect([undefined, "broken"].map(reasonWith)).toEqual(["CancellingMove", "MoveStalled"]);
   });
-  test("stops the pods at most three times", () => always("beginStop", ({ record }) => record.round <= 3));
+  test("stops the pods at most three times, and not after they had to come back", () =>
+    always("beginStop", ({ record }) => record.round <= 3 && !record.returned));
+});
+
+describe("after the switch", () => {
+  const [there, refused, unseen, tied] = [
+    { node: "b" },
+    { refusal: "Insufficient cpu. preemption: no" },
+    {},
+    { node: "a" },
+  ].map((pod) => ({ name: "db", ...pod }));
+  const late = { waitedMs: SCHEDULE_WITHIN_MS };
+  test.each([
+    ["the pod is on the new node", { pods: [there] }, "open"],
+    ["one of two is", { pods: [there, refused] }, "SchedulingPods"],
+    ["it is refused for long", { pods: [there, refused], ...late }, "the scheduler says of pod db: Insufficient cpu"],
+    ["it keeps landing on the old node", { pods: [tied], ...late }, "pod db is always put on node a"],
+    ["no scheduler has looked at it", { pods: [unseen], ...late }, "SchedulingPods"],
+    ["the old node would not take it either", { pods: [refused], atHome: "cordoned", ...late }, "PodNotScheduled"],
+    ["the same, but called off", { pods: [refused], atHome: "cordoned", isWanted: false }, "the move was called off"],
+    ["there is no pod yet", {}, "SchedulingPods"],
+    ["no pod comes", late, "open"],
+    ["the old node is gone", { pods: [refused], canGoBack: false }, "open"],
+    ["its other volume is open", { pods: [refused], companions: [{ phase: "Proving" }], isWanted: false }, "open"],
+    ["its other volume goes back", { pods: [there], companions: [{ phase: "Returning", returned: "why" }] }, "why"],
+  ])("%s", (_, facts, expected) => {
+    const usual = { from: "a", to: "b", isWanted: true, canGoBack: true, pods: [], companions: [], waitedMs: 0 };
+    const { act, why } = arrivalStep({ ...usual, ...facts });
+    expect(why?.reason ?? why ?? act).toBe(expected);
+  });
 });
 
 const record = { version: 1, phase: "Copying", round: 1, claim: {}, from: "a", sourceId: "old", sizeBytes: 4096 };
@@ -166,7 +204,7 @@ describe("what is stored", () => {
       status: { phase: "Bound" },
     });
     const onB = { key: "topology.topolvm.io/node", operator: "In", values: ["b"] };
-    expect(successorOf(saved, copyWith(), localNames("topolvm.io"))).toEqual({
+    expect(successorOf(saved, placeOf(copyWith()), localNames("topolvm.io"))).toEqual({
       metadata: { ...metadata, annotations: { "zea.piraeus.io/device-class": "ssd", own: "kept" } },
       spec: {
         ...spec,
@@ -178,41 +216,6 @@ describe("what is stored", () => {
 });
 
 describe("pods", () => {
-  const nodeOf = (name, spec = {}) => ({ metadata: { name, labels: { host: name, zone: "z" } }, spec });
-  const apart = (topologyKey) => ({
-    affinity: {
-      podAntiAffinity: {
-        requiredDuringSchedulingIgnoredDuringExecution: [
-          { topologyKey, labelSelector: { matchLabels: { app: "db" } } },
-        ],
-      },
-    },
-  });
-  const taints = [{ key: "gpu", effect: "NoSchedule" }];
-  const onA = {
-    required: { nodeSelectorTerms: [{ matchExpressions: [{ key: "host", operator: "In", values: ["a"] }] }] },
-  };
-
-  test.each([
-    [{}, {}, [], undefined],
-    [{}, { unschedulable: true }, [], "node b is cordoned"],
-    [{ nodeSelector: { host: "a" } }, {}, [], "the node selector or affinity of pod db-0 rules out node b"],
-    [{}, { taints }, [], "pod db-0 does not tolerate the taint gpu:NoSchedule of node b"],
-    [{ tolerations: [{ operator: "Exists" }] }, { taints }, [], undefined],
-    [apart("host"), {}, [], undefined],
-    [apart("zone"), {}, [], "pod db-0 has to keep away from pod db-1, which rules out node b"],
-    [
-      {},
-      {},
-      [{ spec: { claimRef: { name: "wal" }, nodeAffinity: onA } }],
-      "its pod also uses the claim wal, which node b cannot reach",
-    ],
-  ])("a pod with %j, on a node with %j, and other volumes %j", (spec, node, otherVolumes, refusal) => {
-    const neighbours = [{ metadata: { name: "db-1", labels: { app: "db" } }, spec: { nodeName: "c" } }];
-    const users = { pods: [{ metadata: { name: "db-0" }, spec }], neighbours, otherVolumes };
-    expect(whyPodsCannotRun(users, nodeOf("b", node), nodeOf)).toBe(refusal);
-  });
-
   test("only a pod that has never started on the old node goes without grace", () => {
     const waiting = { phase: "Pending", initContainerStatuses: [{ state: { waiting: {} } }] };
     const initialising = { phase: "Pending", initContainerStatuses: [{ state: { running: {} } }] };

@@ -53,7 +53,7 @@ describeRoot("moving a local volume", needs.mounts, () => {
   }
 
   /** A running pod that holds the device and writes to it, until it is evicted. It gives the content that it left. */
-  async function startWriter(name, pv, { claims = [name], bare = false } = {}) {
+  async function startWriter(name, pv, { claims = [name], bare = false, comesBack = true } = {}) {
     const volumes = claims.map((claimName, n) => ({
       name: n ? `v${n}` : "data",
       persistentVolumeClaim: { claimName },
@@ -73,18 +73,20 @@ describeRoot("moving a local volume", needs.mounts, () => {
     };
     const writer = { hasStopped: false };
     const left = (async () => {
-      let n = 0;
+      let [n, wasEvicted] = [0, false];
       const isEvicted = async () => {
         await write(n++);
         await handle.sync();
         const now = await read(Pod, name);
-        return !now || now.metadata.deletionTimestamp;
+        wasEvicted = now?.metadata.deletionTimestamp !== undefined;
+        return !now || wasEvicted;
       };
       await until(isEvicted, { timeoutMs: 280_000, intervalMs: 100 });
       // As a database does when it shuts down.
       await write(n);
       await handle.close();
       await remove(Pod, name);
+      if (wasEvicted && comesBack) await pod(`${name}-again`, name, { nodeName: "b" });
       writer.hasStopped = true;
       return sha(content);
     })();
@@ -94,6 +96,7 @@ describeRoot("moving a local volume", needs.mounts, () => {
 
   async function expectMoved(name, before, content, to = "b") {
     await says(name, "Moved");
+    await remove(Pod, `${name}-again`);
     const [claim, pv] = [await local.readClaim(name), await read(PV, before.metadata.name)];
     expect([claim.metadata.uid, claim.status.phase, homeOf(pv)]).toEqual([before.spec.claimRef.uid, "Bound", to]);
     expect(sha(readFileSync(fileOf(pv)))).toBe(content);
@@ -108,8 +111,9 @@ describeRoot("moving a local volume", needs.mounts, () => {
     return pv;
   }
 
-  async function publishRefusal({ spec }) {
-    const csi = dial(programs.a.socket, Node);
+  async function publishRefusal(pv) {
+    const { spec } = pv;
+    const csi = dial(programs[homeOf(pv)].socket, Node);
     // The path cannot be made, so nothing is mounted if the volume is not fenced.
     const targetPath = join(local.folderOf("a"), "lvmd.yaml/target");
     const volumeCapability = { accessType: { case: "block", value: {} }, accessMode: { mode: 1 } };
@@ -181,7 +185,7 @@ describeRoot("moving a local volume", needs.mounts, () => {
     await local.client.create({ apiVersion: "policy/v1", kind: "PodDisruptionBudget", metadata, spec });
     await ask("held", "a", null);
     expect((await says("held", "PodNotStopped")).message).toContain("disruption budget");
-    expect(await publishRefusal(pv)).toContain("is moving to another node");
+    expect(await publishRefusal(pv)).toContain("is moving between nodes");
 
     const [copy] = await local.client.list(local.logicalVolumes, { labelSelector: "zea.piraeus.io/moving=to" });
     const forged = `${MOVE_RECORD}=${copy.metadata.annotations[MOVE_RECORD].replace("Stopping", "Switching")}`;
@@ -206,6 +210,27 @@ describeRoot("moving a local volume", needs.mounts, () => {
     expect(await writer.left).toBe(sha(readFileSync(fileOf(pv))));
     await local.deleteClaim("held");
     await expect.poll(() => local.onDisk("a")).toEqual([]);
+  });
+
+  test("the copy stays fenced until its pod is scheduled, and until then the claim can go back", async () => {
+    const before = await filled("back");
+    const writer = await startWriter("back", before, { comesBack: false });
+    await ask("back", "a", "b");
+    await says("back", "SchedulingPods");
+    const switched = await read(PV, before.metadata.name);
+    expect(homeOf(switched)).toBe("b");
+    for (const pv of [before, switched]) expect(await publishRefusal(pv)).toContain("is moving between nodes");
+    expect(recordOf(before).unclaimed).toBeUndefined();
+    expect(() => recordOf(switched)).toThrow("ENOENT");
+
+    const { code, stdout } = await run("volumes", "move", "back", "--cancel", "--yes");
+    expect([code, stdout]).toEqual([0, expect.stringContaining("it stays on a")]);
+    const [claim, pv] = [await local.readClaim("back"), await read(PV, before.metadata.name)];
+    expect([claim.status.phase, pv.spec]).toEqual(["Bound", before.spec]);
+    expect(sha(readFileSync(fileOf(pv)))).toBe(await writer.left);
+    expect(await publishRefusal(pv)).toMatch(/EEXIST|ENOTDIR/);
+    await local.deleteClaim("back");
+    await expect.poll(() => [local.onDisk("a"), local.onDisk("b")]).toEqual([[], []]);
   });
 
   test("an evacuation moves a pod's two volumes together, and only when told to", async () => {

@@ -8,7 +8,7 @@ import { type Diagnosis, diagnosis } from "../../../reasons/catalogue.ts";
 import { some } from "../../../runtime/model/words.ts";
 import { Placement } from "../../controller/placement.ts";
 import type { Volumes } from "../../controller/volumes.ts";
-import { isEphemeralIn, type Users, whyLaterPodsMayNotRun, whyPodsCannotRun } from "./users.ts";
+import { isEphemeralIn, type Users, whyLaterPodsMayNotRun, whyPodsCannotRunOn } from "./users.ts";
 
 export type Departure = {
   pv: PersistentVolume;
@@ -43,16 +43,19 @@ export function whyNotMovable(volumes: Volumes, { pv, source, users, twins }: De
   return detail === undefined ? undefined : diagnosis("NotMovable", { detail });
 }
 
-/**
- * One node for volumes that have to stay together. Without `wanted`, it is the emptiest that fits. `promised` has the
- * bytes, by node, that the caller has already planned for.
- */
-export function destinationsFor(
+type Choice = {
+  wanted: string | undefined;
+  /** The bytes, by node, that the caller has already planned for. */
+  promised?: ReadonlyMap<string, number>;
+  signal?: AbortSignal;
+};
+
+/** One node for volumes that have to stay together. Without `wanted`, it is the emptiest that fits. */
+export async function destinationsFor(
   volumes: Volumes,
   departures: Departure[],
-  wanted: string | undefined,
-  promised: ReadonlyMap<string, number> = new Map(),
-): Destination[] | Diagnosis {
+  { wanted, promised = new Map(), signal }: Choice,
+): Promise<Destination[] | Diagnosis> {
   const { capacity, nodes, options } = volumes;
   const placement = new Placement(volumes);
   const from = departures[0]?.source.spec.nodeName;
@@ -62,7 +65,7 @@ export function destinationsFor(
     const takesDefault = storageClass && !storageClass.parameters?.[options.names.deviceClass];
     return takesDefault && !classIn(capacity.report(node), name) ? "" : name;
   }
-  function refusalOf(name: string, departure: Departure): string | undefined {
+  async function refusalOf(name: string, departure: Departure): Promise<string | undefined> {
     const { storageClass, users } = departure;
     const node = nodes.get(name);
     if (!node) return `node ${name} does not exist`;
@@ -75,7 +78,7 @@ export function destinationsFor(
     const isGuess = !wanted && users.pods.length === 0;
     return (
       capacity.refusal(name, deviceClass, bytes) ??
-      whyPodsCannotRun(users, node, (other) => nodes.get(other)) ??
+      (await whyPodsCannotRunOn(volumes, users, name, signal)) ??
       (isGuess ? whyLaterPodsMayNotRun(node, nodes.get(from ?? "")) : undefined)
     );
   }
@@ -92,7 +95,7 @@ export function destinationsFor(
   const others = placement.ranked("").filter((node) => node !== from);
   const refusals: string[] = [];
   for (const node of only ? [only] : others.sort((a, b) => roomOn(b) - roomOn(a))) {
-    const refusal = departures.map((departure) => refusalOf(node, departure)).find(Boolean);
+    const refusal = (await Promise.all(departures.map((departure) => refusalOf(node, departure)))).find(Boolean);
     if (!refusal) return departures.map((departure) => ({ node, deviceClass: classOn(node, departure) }));
     refusals.push(refusal);
   }

@@ -26,10 +26,11 @@ export type Step =
   /** Enter `Stopping` if the pods can follow. */
   | { act: "beginStop" }
   | { act: "evict" }
-  | { act: "switch" }
+  | { act: "rebind" }
+  | { act: "awaitPods" }
   | { act: "removeSource" }
   | { act: "discardCopy" }
-  | { act: "keepBoth"; why: Diagnosis };
+  | { act: "keepBoth"; detail: string };
 
 /** After this long without progress, the pods get the old volume back. */
 export const GIVE_UP_STOP_MS = 60_000;
@@ -52,18 +53,16 @@ export function troubleOf({
 
 export function nextStep(facts: Facts): Step {
   const { record, to, source, copy, isWanted } = facts;
-  const { from, round } = record;
+  const { from, round, returned } = record;
   const trouble = troubleOf(facts);
   const stalled = (detail: string): Step => ({ act: "wait", why: diagnosis("MoveStalled", { from, to, detail }) });
-  const keepBoth = (detail: string): Step => ({
-    act: "keepBoth",
-    why: diagnosis("BothVolumesKept", { from, to, detail }),
-  });
+  const keepBoth = (detail: string): Step => ({ act: "keepBoth", detail });
   const copying: Step = { act: "wait", why: diagnosis("CopyingVolume", { from, to }) };
 
   switch (record.phase) {
     case "Copying":
       if (!isWanted) return { act: "enter", phase: "Cancelled" };
+      if (returned) return { act: "wait", why: diagnosis("PodNotScheduled", { from, to, detail: returned }) };
       if (round > MOST_STOPS) return { act: "wait", why: diagnosis("TooManyStops", { to }) };
       if (saysErasing(trouble)) return { act: "wait", why: diagnosis("CopyingVolume.erasing", { detail: trouble }) };
       if (trouble) return stalled(trouble);
@@ -77,7 +76,10 @@ export function nextStep(facts: Facts): Step {
         ? { act: "evict" }
         : { act: "wait", why: diagnosis("StoppingPods", {}) };
     case "Switching":
-      return { act: "switch" };
+    case "Returning":
+      return { act: "rebind" };
+    case "Scheduling":
+      return { act: "awaitPods" };
     case "Proving":
       if (!source.nodeExists) return keepBoth(`node ${from} no longer exists`);
       if (!source.report.proof)

@@ -5,7 +5,8 @@ import type { Pod } from "../../../kube/model/types.generated.ts";
 import { kinds, pathOf, type Stored } from "../../../kube/resources.ts";
 import { type Diagnosis, diagnosis } from "../../../reasons/catalogue.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import { hasController } from "./users.ts";
+import type { Context } from "../../controller/context.ts";
+import { hasController } from "./fit.ts";
 
 async function evict(client: KubeClient, pod: Stored<Pod>, signal: AbortSignal, grace?: number): Promise<void> {
   const { name, namespace, uid } = pod.metadata;
@@ -36,13 +37,25 @@ export async function stopPods(
   return undefined;
 }
 
-/** A pod that was scheduled to the old node during the stop waits at the fence, and has never started. */
-export function isStranded({ spec, status, metadata }: Stored<Pod>, from: string): boolean {
+/** A pod that was scheduled to a fenced volume waits there, and has never started. */
+export function isStranded({ spec, status, metadata }: Stored<Pod>, node: string): boolean {
   const hasBegun = status?.initContainerStatuses?.some(({ state }) => !state?.waiting);
-  return spec?.nodeName === from && status?.phase === "Pending" && !hasBegun && !metadata.deletionTimestamp;
+  return spec?.nodeName === node && status?.phase === "Pending" && !hasBegun && !metadata.deletionTimestamp;
 }
 
-/** With nothing to shut down, it needs no grace. */
-export function evictStranded(client: KubeClient, pod: Stored<Pod>, signal: AbortSignal): Promise<void> {
-  return evict(client, pod, signal, 0);
+/** With nothing to shut down, they need no grace. */
+export async function evictStranded(
+  { client, events }: Context,
+  claim: string,
+  pods: Stored<Pod>[],
+  node: string,
+  signal: AbortSignal,
+): Promise<void> {
+  for (const pod of pods.filter((one) => isStranded(one, node))) {
+    if (hasController(pod)) await evict(client, pod, signal, 0);
+    else {
+      const message = `the volume of claim ${claim} has left node ${node}; delete this pod, and create it again`;
+      events.record(pod, { type: "Warning", reason: "VolumeMoved", message });
+    }
+  }
 }

@@ -1,5 +1,5 @@
 /**
- * Points a claim at the copy. A PersistentVolume's node and handle cannot be edited, and neither can a claim's volume
+ * Points a claim at another volume. A PersistentVolume's node and handle cannot be edited, and neither can a claim's volume
  * name, so the PersistentVolume is replaced by one of the same name. The claim stays the same object.
  */
 import type { LocalNames } from "../../../api/local-names.ts";
@@ -29,17 +29,23 @@ export function savedCopyOf({ apiVersion, kind, metadata, spec }: Pv): Saved {
   };
 }
 
+type Place = { node: string; handle: string; deviceClass: string };
+
+export function placeOf(copy: LogicalVolume): Place {
+  return { node: copy.spec.nodeName, handle: copy.metadata.uid ?? "", deviceClass: deviceClassOf(copy) };
+}
+
 /** Everything stays but the place. */
-export function successorOf(saved: Saved, copy: LogicalVolume, { driver, topology }: LocalNames): Saved {
+export function successorOf(saved: Saved, place: Place, { driver, topology }: LocalNames): Saved {
   const { uid, resourceVersion, annotations: all, ...metadata } = saved.metadata;
   const { [ANNOTATION.binding]: binding, [LAST_APPLIED]: applied, ...annotations } = all ?? {};
-  const onNode = { key: topology, operator: "In", values: [copy.spec.nodeName] };
+  const onNode = { key: topology, operator: "In", values: [place.node] };
   return {
     ...saved,
-    metadata: { ...metadata, annotations: { ...annotations, [ANNOTATION.deviceClass]: deviceClassOf(copy) } },
+    metadata: { ...metadata, annotations: { ...annotations, [ANNOTATION.deviceClass]: place.deviceClass } },
     spec: {
       ...saved.spec,
-      csi: { ...saved.spec?.csi, driver, volumeHandle: copy.metadata.uid ?? "" },
+      csi: { ...saved.spec?.csi, driver, volumeHandle: place.handle },
       nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions: [onNode] }] } },
     },
   };
@@ -58,7 +64,7 @@ export async function whySwitchWouldFail(
   try {
     await client.delete(kinds.PersistentVolume, { name }, rehearsal);
     await client.patch(kinds.PersistentVolume, { name }, "merge", { metadata: { finalizers: null } }, rehearsal);
-    await client.create(successorOf(savedCopyOf(live), copy, names), rehearsal);
+    await client.create(successorOf(savedCopyOf(live), placeOf(copy), names), rehearsal);
     return undefined;
   } catch (error) {
     // That the name is taken is the last thing that the server finds.
@@ -73,20 +79,20 @@ export type Switched =
   | { is: "foreign" }
   | { is: "done"; pv: Pv };
 
-/** It can be repeated from any point. */
+/** `leaves` is the handle that the PersistentVolume has so far. It can be repeated from any point. */
 export async function replacePersistentVolume(
   { client, pvs, names }: Context,
-  copy: LogicalVolume,
-  { sourceId, saved }: { sourceId: string; saved?: Saved | undefined },
+  { name, leaves, place, saved }: { name: string; leaves: string; place: Place; saved: Saved | undefined },
   signal: AbortSignal,
 ): Promise<Switched> {
-  const { name } = copy.spec;
   const live = await client.get(kinds.PersistentVolume, { name }, { signal });
-  if (live && handleOf(live) === copy.metadata.uid) return { is: "done", pv: live };
+  if (live && handleOf(live) === place.handle) {
+    pvs.note(live);
+    return { is: "done", pv: live };
+  }
   if (live) {
     const { uid, resourceVersion } = live.metadata;
-    if (handleOf(live) !== sourceId || (saved ? saved.metadata.uid !== uid : isDeleting(live)))
-      return { is: "foreign" };
+    if (handleOf(live) !== leaves || (saved ? saved.metadata.uid !== uid : isDeleting(live))) return { is: "foreign" };
     if (!isDeleting(live)) {
       if (saved?.metadata.resourceVersion !== resourceVersion) return { is: "unsaved", saved: savedCopyOf(live) };
       await client.delete(kinds.PersistentVolume, { name }, { uid, resourceVersion, signal });
@@ -95,7 +101,7 @@ export async function replacePersistentVolume(
     await unlessAbsent(client.patch(kinds.PersistentVolume, { name }, "merge", unheld, { signal }));
   }
   if (!saved) return { is: "foreign" };
-  const pv = await client.create(successorOf(saved, copy, names), { signal });
+  const pv = await client.create(successorOf(saved, place, names), { signal });
   pvs.note(pv);
   return { is: "done", pv };
 }

@@ -2,10 +2,11 @@
 import { homeOf } from "../../../api/local-names.ts";
 import { claimsOf, hasFinished } from "../../../decide/pods.ts";
 import type { KubeClient } from "../../../kube/client.ts";
-import { hasLabels, matchesRequirements } from "../../../kube/model/labels.ts";
-import { formatTaint, matchesAffinity, matchesNode, untoleratedTaints } from "../../../kube/model/scheduling.ts";
+import { formatTaint, matchesAffinity, untoleratedTaints } from "../../../kube/model/scheduling.ts";
 import type { Node, PersistentVolume, Pod } from "../../../kube/model/types.generated.ts";
 import { kinds, type Stored } from "../../../kube/resources.ts";
+import type { Volumes } from "../../controller/volumes.ts";
+import { whyPodsDoNotFit } from "./fit.ts";
 
 export type Users = {
   /** The pods that have the claim, and have not finished. */
@@ -45,41 +46,32 @@ export function isEphemeralIn({ metadata, spec }: Stored<Pod>, claim: string): b
   return spec?.volumes?.some(({ name, ephemeral }) => ephemeral && `${metadata.name}-${name}` === claim) ?? false;
 }
 
-export const hasController = ({ metadata }: Stored<Pod>): boolean =>
-  metadata.ownerReferences?.some(({ controller, kind }) => controller && kind !== "Node") ?? false;
-
-/** Why the pods would not be scheduled on a node. It does not know whether the node has the processors and memory. */
-export function whyPodsCannotRun(
+/** Why the pods would not be scheduled on a node, as far as that can be told while they run. */
+export async function whyPodsCannotRunOn(
+  { options: { client }, nodes }: Volumes,
   { pods, neighbours, otherVolumes }: Users,
-  node: Stored<Node>,
-  nodeNamed: (name: string) => Node | undefined,
-): string | undefined {
-  const { name, labels } = node.metadata;
-  if (node.spec?.unschedulable) return `node ${name} is cordoned`;
-  for (const { metadata, spec } of pods) {
-    const pod = `pod ${metadata.name}`;
-    const nodeAffinity = spec?.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution;
-    if (!matchesNode({ nodeSelector: spec?.nodeSelector, nodeAffinity }, node))
-      return `the node selector or affinity of ${pod} rules out node ${name}`;
-    const [taint] = untoleratedTaints(node, spec?.tolerations ?? []);
-    if (taint) return `${pod} does not tolerate the taint ${formatTaint(taint)} of node ${name}`;
-    const apart = spec?.affinity?.podAntiAffinity?.requiredDuringSchedulingIgnoredDuringExecution ?? [];
-    for (const { labelSelector, topologyKey, namespaces } of apart) {
-      if (
-        !labelSelector ||
-        !labels?.[topologyKey] ||
-        (namespaces?.length && !namespaces.includes(metadata.namespace ?? ""))
-      )
-        continue;
-      const rival = neighbours.find(
-        (other) =>
-          hasLabels(labelSelector.matchLabels, other.metadata.labels) &&
-          matchesRequirements(labelSelector.matchExpressions ?? [], other.metadata.labels) &&
-          nodeNamed(other.spec?.nodeName ?? "")?.metadata?.labels?.[topologyKey] === labels[topologyKey],
-      );
-      if (rival) return `${pod} has to keep away from pod ${rival.metadata.name}, which rules out node ${name}`;
-    }
-  }
+  name: string,
+  signal?: AbortSignal,
+): Promise<string | undefined> {
+  const cached = nodes.get(name);
+  if (!cached) return `node ${name} does not exist`;
+  const site = { node: cached, nodes: nodes.list(), others: neighbours };
+  // A pod that is stopping has a successor, which stands for it.
+  const staying = pods.filter(({ metadata }) => !metadata.deletionTimestamp);
+  const coming = staying.length > 0 ? staying : pods;
+  const early = whyPodsDoNotFit(coming, site);
+  if (early || pods.length === 0) return early;
+
+  // The cache has neither the node's resources nor its pods.
+  const [node = cached, residents] = await Promise.all([
+    client.get(kinds.Node, { name }, { signal }),
+    client.list(kinds.Pod, { fieldSelector: `spec.nodeName=${name}` }, { signal }),
+  ]);
+  const strangers = residents.filter(
+    (pod) => !hasFinished(pod) && pod.metadata.namespace !== pods[0]?.metadata.namespace,
+  );
+  const refusal = whyPodsDoNotFit(coming, { ...site, node, others: [...neighbours, ...strangers] });
+  if (refusal) return refusal;
   const bound = otherVolumes.find(
     (pv) => !homeOf(pv) && pv.spec?.nodeAffinity?.required && !matchesAffinity(pv.spec.nodeAffinity.required, node),
   );

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import pLimit from "p-limit";
 import {
   copyNameFor,
+  isCopyOpen,
   isSourceOpen,
   MOVE_LABEL,
   MOVE_REPORT,
@@ -79,9 +80,9 @@ export class MoveAgent {
   /** It never rejects. */
   async run(signal: AbortSignal): Promise<void> {
     const { fences, log } = this.#options;
-    const queue = new WorkQueue({
+    const queue: WorkQueue = new WorkQueue({
       concurrency: 16,
-      work: (id) => this.#reconcile(id, signal),
+      work: (id) => this.#reconcile(id, queue, signal),
       onError: (volume, error) => log.warn({ volume, error: messageOf(error) }, "cannot follow a move; trying again"),
     });
     this.#objects.onChange((now, before) => {
@@ -109,7 +110,7 @@ export class MoveAgent {
     return source && record.from === nodeName ? { copy, record, own: source, peer: copy } : undefined;
   }
 
-  async #reconcile(id: string, signal: AbortSignal): Promise<Next> {
+  async #reconcile(id: string, queue: WorkQueue, signal: AbortSignal): Promise<Next> {
     const move = this.#moveOf(id);
     const work = move && workFor(move);
     const { certificate, port } = move && work === sendVolume ? moveReportOf(move.peer, move.copy) : ({} as MoveReport);
@@ -123,23 +124,33 @@ export class MoveAgent {
     } else next = await this.#liftFence(id, signal);
 
     if (move && work && !this.#running.has(id)) {
+      if (work === receiveVolume) {
+        await this.#options.fences.raise(move.copy.metadata.uid, move.copy.spec.name);
+        queue.add(move.copy.metadata.uid);
+      }
       const stop = new AbortController();
       this.#running.set(id, { key, stop, ended: this.#keepAt(work, id, move, stop.signal) });
     }
     return next;
   }
 
-  /** Asks the API server: a fence that is lifted after the switch would let a pod run on the old data. */
+  /** Asks the API server: a fence that is lifted by mistake lets a pod write to the volume that will be removed. */
   async #liftFence(id: string, signal: AbortSignal): Promise<Next> {
     const { client, fences, manager, log } = this.#options;
     const name = await fences.persistentVolumeOf(id);
     if (name === undefined) return "onChange";
-    const record = moveRecordOf(await client.get(this.#objects.resource, { name: copyNameFor(id) }, { signal }));
+    const isClosedCopy = (copy: LogicalVolume): boolean => {
+      const phase = copy.metadata.uid === id ? moveRecordOf(copy)?.phase : undefined;
+      return phase !== undefined && !isCopyOpen(phase);
+    };
+    if (this.#objects.indexed(id).some(isClosedCopy)) return "onChange";
+    const pv = name === "" ? undefined : await client.get(kinds.PersistentVolume, { name }, { signal });
+    const copies = await client.list(this.#objects.resource, { labelSelector: `${MOVE_LABEL}=to` }, { signal });
+    if (copies.some(isClosedCopy)) return { afterMs: RECHECK_FENCE_MS };
+    const record = moveRecordOf(copies.find(({ metadata }) => metadata.name === copyNameFor(id)));
     const isGone = async (): Promise<boolean> =>
       !(await manager.find(id)) && !manager.status().problem && manager.status().classes.every((one) => one.readable);
-    const isStillUsed = async (): Promise<boolean> =>
-      name !== "" && (await client.get(kinds.PersistentVolume, { name }, { signal }))?.spec?.csi?.volumeHandle === id;
-    const mayLift = record ? isSourceOpen(record.phase) : (await isGone()) || (await isStillUsed());
+    const mayLift = record ? isSourceOpen(record.phase) : pv?.spec?.csi?.volumeHandle === id || (await isGone());
     if (!mayLift) return { afterMs: RECHECK_FENCE_MS };
     await fences.lift(id);
     log.info({ volume: id }, "lifted a move's fence");

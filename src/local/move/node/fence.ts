@@ -1,4 +1,4 @@
-/** Keeps pods off the old volume of a move. A fence is a file, so it holds after a reboot and without the API server. */
+/** Keeps pods off a volume of a move. A fence is a file, so it holds after a reboot and without the API server. */
 import { constants } from "node:fs";
 import { type FileHandle, mkdir, open, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
@@ -41,7 +41,7 @@ export class Fences {
 
   async refusal(id: string): Promise<string | undefined> {
     if ((await this.persistentVolumeOf(id)) === undefined) return undefined;
-    return `volume ${id} is moving to another node, or has moved; see the claim's condition Moving. If that move is over and you do want this old volume, delete ${join(this.#directory, id)} on the node`;
+    return `volume ${id} is moving between nodes, or has moved away; see the claim's condition Moving. If that move is over and you do want this volume, delete ${join(this.#directory, id)} on the node`;
   }
 
   async list(): Promise<string[]> {
