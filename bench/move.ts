@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { constants } from "node:fs";
-import { mkdir, open, rm } from "node:fs/promises";
+import { mkdir, open, readdir, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { MOVE_FROM, MOVING } from "../src/api/local-move.ts";
 import { homeOf } from "../src/api/local-names.ts";
@@ -125,7 +125,9 @@ async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes:
       held ? sync(device).then(() => held.close()) : tool("umount", mountPoint),
     );
     const isBack = async (): Promise<boolean> =>
-      homeOf((await readPv()) ?? {}) === "b" && (await readClaim())?.status?.phase === "Bound";
+      homeOf((await readPv()) ?? {}) === "b" &&
+      (await readClaim())?.status?.phase === "Bound" &&
+      (await readdir(join(driver.folderOf("b"), "fenced-v1"))).length === 0;
     const value = await secondsFor(() => until(isBack, soon));
     progress(`${shape.title}: plain copy ${copySeconds.toFixed(1)} s, stop ${value.toFixed(1)} s; proving`);
     await until(() => says("Moved"), { ...soon, intervalMs: 250 });

@@ -154,6 +154,27 @@ describeRoot(
       },
     );
 
+    test("a pod that the new node turns away after the switch writes on to its old volume", async () => {
+      const { name, path, pv, from } = await startWriter("StatefulSet", "back", "ext4");
+      const gates = await closeGates(bed.client, pv, ["sealed"]);
+      await bed.kubectl("annotate", `persistentvolumeclaim/${name}`, `${MOVE_FROM}=${from}`);
+      await gates.reached("sealed");
+      const before = await acknowledgedOn(from, name);
+      await bed.kubectl("taint", "node", other(from), "full:NoSchedule");
+      try {
+        await gates.open("sealed");
+        await until(async () => (await acknowledgedOn(from, name)).length > before.length + 10, patiently);
+      } finally {
+        await bed.kubectl("taint", "node", other(from), "full-");
+      }
+      expect(conditionOf(await readClaim(name), MOVING).message).toMatch(/It is back on .* untolerated taint/);
+      const acknowledged = await acknowledgedOn(from, name);
+      const stored = await bed.kubectl("exec", `${name}-0`, "--", "node", "-e", READER, path);
+      expect(stored.split("\n").slice(0, acknowledged.length)).toEqual(acknowledged);
+      expect(await run("volumes", "move", name, "--cancel", "--yes")).toMatchObject({ code: 0, stderr: "" });
+      await bed.kubectl("delete", "StatefulSet", name);
+    });
+
     test("every acknowledged write arrives though the driver is killed at each stage", {
       timeout: 900_000,
     }, async () => {

@@ -58,7 +58,9 @@ describeRoot("moving a local volume", needs.mounts, () => {
       name: n ? `v${n}` : "data",
       persistentVolumeClaim: { claimName },
     }));
-    await pod(name, name, { nodeName: "a", volumes });
+    await pod(name, name, { volumes });
+    const binding = { apiVersion: "v1", kind: "Binding", metadata: { name }, target: { name: "a" } };
+    await local.client.send({ method: "POST", path: `/api/v1/namespaces/default/pods/${name}/binding`, body: binding });
     const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "owner", uid: owner, controller: true }];
     await patch(Pod, name, { metadata: { labels: { app: name }, ownerReferences: bare ? [] : ownerReferences } });
     await patch(Pod, name, { status: { phase: "Running", conditions: [{ type: "Ready", status: "True" }] } }, "status");

@@ -7,7 +7,7 @@ import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { deviceNumber } from "../../../src/local/mount-table.ts";
 import { Disk, digestOf, Layout } from "../../../src/local/move/node/disk.ts";
 import { Link, newIdentity, OP, Port } from "../../../src/local/move/node/link.ts";
@@ -107,6 +107,44 @@ describe("a transfer", () => {
       expect(target.content.equals(source.content)).toBe(true);
       target.content[7 * CHUNK] ^= 1;
       await expect(sender.verify(() => {}, signal)).rejects.toThrow("has changed by itself");
+    });
+  });
+
+  test("what a pass that is cut short leaves out, the next one sends, and there is no seal before that", async () => {
+    const [source, target] = [diskOf(randomBytes(layout.sizeBytes)), diskOf(Buffer.alloc(layout.sizeBytes))];
+    const sealed = await transfer(target, async (link) => {
+      const sender = new Sender(source, link);
+      await sender.pass(EVERYTHING, () => {}, signal);
+      randomBytes(layout.sizeBytes).copy(source.content);
+      const [cut, { read }] = [new AbortController(), source];
+      source.read = (run, batch) => {
+        cut.abort();
+        return read(run, batch);
+      };
+      const { sentBytes } = await sender.pass(EVERYTHING, () => {}, signal, cut.signal);
+      expect(sentBytes).toBe(layout.batchBytes);
+      await expect(sender.seal()).rejects.toThrow("cut short");
+      const rest = await sender.pass(
+        () => false,
+        () => {},
+        signal,
+      );
+      expect(rest.readBytes).toBe(layout.sizeBytes - sentBytes);
+      await sender.seal();
+    });
+    expect([sealed, target.content.equals(source.content)]).toEqual([digestOf(layout.hashesOf(source.content)), true]);
+  });
+
+  test("a flush that fails beside the writes prevents the seal, though later ones succeed", async () => {
+    const [source, target] = [diskOf(Buffer.alloc(layout.sizeBytes)), diskOf(Buffer.alloc(layout.sizeBytes))];
+    target.flush = vi.fn(async () => {}).mockRejectedValueOnce(new Error("EIO"));
+    await transfer(target, async (link) => {
+      const sender = new Sender(source, link);
+      for (let value = 1; target.flush.mock.calls.length === 0; value++) {
+        source.content.fill(value);
+        await sender.pass(EVERYTHING, () => {}, signal);
+      }
+      await expect(sender.seal()).rejects.toThrow("EIO");
     });
   });
 

@@ -1,13 +1,14 @@
 /** A block device in chunks, read and written past the page cache, which is stale under a mounted file system. */
 import { hash } from "node:crypto";
-import { constants } from "node:fs";
+import { constants, read, write } from "node:fs";
 import { type FileHandle, open } from "node:fs/promises";
 
 declare const WebAssembly: { Memory: new (size: { initial: number }) => { buffer: ArrayBuffer } };
 
 /** The first half of a chunk's SHA-256. */
 export const HASH_BYTES = 16;
-const SMALLEST_CHUNK = 2 ** 14;
+/** A page of PostgreSQL. A batch of smaller ones would have more chunks than a frame can count. */
+const SMALLEST_CHUNK = 2 ** 13;
 /** Keeps the hashes of one volume within 32 MiB. */
 const MOST_CHUNKS = 2 ** 21;
 const BATCH_BYTES = 2 ** 20;
@@ -24,7 +25,7 @@ export class Layout {
   readonly batchBytes: number;
   readonly batchChunks: number;
   readonly #zeros: Buffer;
-  readonly #hashOfZeros: Buffer;
+  readonly #hashOfZeros: string;
 
   constructor(sizeBytes: number) {
     this.sizeBytes = sizeBytes;
@@ -72,7 +73,7 @@ export class Layout {
     for (let at = 0; at < data.length; at += this.chunkBytes) {
       const chunk = data.subarray(at, at + this.chunkBytes);
       const whole = chunk.equals(this.#zeros) ? this.#hashOfZeros : sha256(chunk);
-      whole.copy(hashes, (at / this.chunkBytes) * HASH_BYTES, 0, HASH_BYTES);
+      hashes.write(whole, (at / this.chunkBytes) * HASH_BYTES, HASH_BYTES, "binary");
     }
     return hashes;
   }
@@ -88,11 +89,16 @@ export class Layout {
   }
 }
 
-const sha256 = (data: Buffer): Buffer => hash("sha256", data, "buffer");
+/** As text, since a Buffer for each chunk costs a good part of the hashing. */
+const sha256 = (data: Buffer): string => hash("sha256", data, "binary");
 
 /** Stands for the whole content of a volume. */
-export const digestOf = (table: Buffer): string => sha256(table).toString("hex");
+export const digestOf = (table: Buffer): string => hash("sha256", table, "hex");
 
+type Done = (error: Error | null, bytes: number) => void;
+type Transfer = (fd: number, data: Buffer, offset: number, length: number, position: number, done: Done) => void;
+
+/** Close it only once every read and write has ended. */
 export class Disk {
   readonly layout: Layout;
   readonly #file: FileHandle;
@@ -107,18 +113,23 @@ export class Disk {
     return new Disk(await open(path, mode | constants.O_DIRECT), layout);
   }
 
-  /** Gives the part of `batch` that it has filled. */
-  async read(run: Run, batch: Buffer): Promise<Buffer> {
-    const [at, length] = [run.first * this.layout.chunkBytes, this.layout.bytesIn(run)];
-    const { bytesRead } = await this.#file.read(batch, 0, length, at);
-    if (bytesRead !== length) throw new Error(`the volume gave ${bytesRead} of ${length} bytes at offset ${at}`);
-    return batch.subarray(0, length);
+  read(run: Run, batch: Buffer): Promise<void> {
+    return this.#transfer(read, "gave", run, batch);
   }
 
-  async write(run: Run, batch: Buffer): Promise<void> {
+  write(run: Run, batch: Buffer): Promise<void> {
+    return this.#transfer(write, "took", run, batch);
+  }
+
+  /** By callback, which takes less time for each request than a FileHandle's methods. */
+  #transfer(call: Transfer, verb: string, run: Run, batch: Buffer): Promise<void> {
     const [at, length] = [run.first * this.layout.chunkBytes, this.layout.bytesIn(run)];
-    const { bytesWritten } = await this.#file.write(batch, 0, length, at);
-    if (bytesWritten !== length) throw new Error(`the volume took ${bytesWritten} of ${length} bytes at offset ${at}`);
+    return new Promise((resolve, reject) =>
+      call(this.#file.fd, batch, 0, length, at, (error, bytes) => {
+        if (!error && bytes === length) resolve();
+        else reject(error ?? new Error(`the volume ${verb} ${bytes} of ${length} bytes at offset ${at}`));
+      }),
+    );
   }
 
   flush(): Promise<void> {

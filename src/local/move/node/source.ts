@@ -1,5 +1,6 @@
 /** The old node's part in a move. It only ever reads the volume. */
-import { systemClock as clock } from "../../../runtime/clock.ts";
+import type { FileHandle } from "node:fs/promises";
+import { systemClock as clock, sleep } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
 import { deviceBytes } from "../../mount-table.ts";
 import { Disk, Layout } from "./disk.ts";
@@ -16,7 +17,9 @@ const LITTLE_BYTES = 2 ** 24;
 /** How often the copy is brought up to date while the stop waits. Without a write log, that reads the whole volume. */
 const REFRESH_MS = { logged: 5_000, fenced: 1_000, unlogged: 600_000 };
 const PING_MS = 5_000;
-const UNMOUNT_POLL_MS = 50;
+/** Behind the fence, this much is sent at once: it may be the last that the pod writes. */
+const BURST_SECTORS = 2 ** 11;
+const UNMOUNT_POLL_MS = 20;
 /** A volume that is still in use this long after the fence is reported. */
 const IN_USE_MS = 10_000;
 
@@ -56,14 +59,15 @@ type Session = { device: BlockDevice; disk: Disk; link: Link; changes: Changes }
 async function copyUntilSealed(job: Job, { device, disk, link, changes }: Session): Promise<void> {
   const { signal, log } = job;
   const sender = new Sender(disk, link);
-  let [passes, passedAt, pingedAt] = [0, 0, clock.now()];
-  async function pass(which: Pass | "verifying"): Promise<Passed> {
+  let [passes, passedAt, passedSectors, pingedAt] = [0, 0, 0, clock.now()];
+  async function pass(which: Pass | "verifying", cut?: AbortSignal): Promise<Passed> {
     const start = clock.now();
+    passedSectors = (await countersOf(device.number)).sectors;
     const selection = await changes.take(which === "last" ? "last" : "next");
     const onProgress = progressOf(job, ++passes);
     const passed = await (which === "verifying"
       ? sender.verify(onProgress, signal)
-      : sender.pass(selection, onProgress, signal));
+      : sender.pass(selection, onProgress, signal, cut));
     passedAt = clock.now();
     const { readBytes, sentBytes } = passed;
     log.debug({ pass: passes, which, readBytes, sentBytes, ms: Math.round(passedAt - start) }, "copied changes");
@@ -85,10 +89,41 @@ async function copyUntilSealed(job: Job, { device, disk, link, changes }: Sessio
     const { sent, sentBytes } = await pass("verifying");
     if (wasLogged) await changes.expect(sent);
     if (sentBytes > LITTLE_BYTES) await catchUp();
+    await link.ask(OP.flush);
+  }
+
+  let pollMs = UNMOUNT_POLL_MS;
+  async function holdIfStopped(): Promise<FileHandle | undefined> {
+    if (!job.own().fenced) return undefined;
+    const start = clock.now();
+    const held = await holdUnused(device.path, device.number);
+    // A disruption budget can hold the stop for hours, and a look at a long mount table is not free.
+    pollMs = Math.min(Math.max(UNMOUNT_POLL_MS, 10 * (clock.now() - start)), 1_000);
+    return held;
+  }
+
+  async function isRefreshDue(): Promise<boolean> {
+    const mode = changes.isLogged ? (job.own().fenced ? "fenced" : "logged") : "unlogged";
+    if (clock.now() - passedAt >= REFRESH_MS[mode]) return true;
+    return mode === "fenced" && (await countersOf(device.number)).sectors - passedSectors >= BURST_SECTORS;
+  }
+
+  /** It ends early if the pods stop, since the last pass may have to read the same chunks again. */
+  async function refresh(): Promise<void> {
+    const over = new AbortController();
+    async function untilStopped(): Promise<void> {
+      for (await sleep(clock, pollMs, over.signal); !over.signal.aborted; await sleep(clock, pollMs, over.signal)) {
+        const held = await holdIfStopped();
+        if (held) return held.close();
+      }
+    }
+    const both = [pass("next", over.signal), untilStopped()].map((work) => work.finally(() => over.abort()));
+    await Promise.allSettled(both);
+    await Promise.all(both);
   }
 
   async function finishIfStopped(): Promise<boolean> {
-    const held = job.own().fenced && (await holdUnused(device.path, device.number));
+    const held = await holdIfStopped();
     if (!held) return false;
     try {
       const start = clock.now();
@@ -121,20 +156,16 @@ async function copyUntilSealed(job: Job, { device, disk, link, changes }: Sessio
   await job.report({ caughtUp: true, pass: undefined, doneBytes: undefined, totalBytes: undefined });
 
   let openAt = clock.now();
-  for (let lookedAt = clock.now(); !(await finishIfStopped()); lookedAt = clock.now()) {
-    const { fenced } = job.own();
-    // A disruption budget can hold the stop for hours, and a look at a long mount table is not free.
-    const pollMs = Math.min(Math.max(UNMOUNT_POLL_MS, 20 * (clock.now() - lookedAt)), 1_000);
-    if (fenced && clock.now() - openAt >= IN_USE_MS) await job.report({ inUse: true });
-    await job.pause(fenced ? pollMs : PING_MS);
+  while (!(await finishIfStopped())) {
     signal.throwIfAborted();
-    if (!fenced) openAt = clock.now();
-    if (clock.now() - passedAt >= REFRESH_MS[changes.isLogged ? (fenced ? "fenced" : "logged") : "unlogged"]) {
-      await pass("next");
-    } else if (clock.now() - pingedAt >= PING_MS) {
+    const { fenced } = job.own();
+    if (fenced && clock.now() - openAt >= IN_USE_MS) await job.report({ inUse: true });
+    if (await isRefreshDue()) await refresh();
+    else if (clock.now() - pingedAt >= PING_MS) {
       await link.ask(OP.flush);
       pingedAt = clock.now();
-    }
+    } else await job.pause(fenced ? pollMs : PING_MS);
+    if (!fenced) openAt = clock.now();
   }
 }
 

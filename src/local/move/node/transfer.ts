@@ -14,20 +14,38 @@ export type Passed = { readBytes: number; sentBytes: number; sent: Selection };
 export const EVERYTHING: Selection = () => true;
 
 const BATCHES_AT_ONCE = 8;
-/** So that no flush takes long, least of all the last. */
-const FLUSH_EVERY_BYTES = 2 ** 28;
+const RUNS_AT_ONCE = Number(process.env.RUNS ?? 8);
+/** The new node flushes beside its writes, so that little is left for the seal. Past `most`, the writes wait. */
+const UNFLUSHED_BYTES = { least: 2 ** 24, most: 2 ** 28 };
+
+/** Once this ends, in any way, none of the requests is under way. */
+async function eachRun(disk: Disk, access: "read" | "write", chunks: number[], batch: Buffer): Promise<void> {
+  const runs = disk.layout.runsOf(chunks).values();
+  const loops = Array.from({ length: RUNS_AT_ONCE }, async () => {
+    for (const run of runs) await disk[access](run, batch.subarray(run.at));
+  });
+  await Promise.allSettled(loops);
+  await Promise.all(loops);
+}
 
 /** Gives the part of `batch` that it has filled. */
 async function readChunks(disk: Disk, chunks: number[], batch: Buffer): Promise<Buffer> {
-  for (const run of disk.layout.runsOf(chunks)) await disk.read(run, batch.subarray(run.at));
+  await eachRun(disk, "read", chunks, batch);
   return batch.subarray(0, disk.layout.bytesOf(chunks));
 }
 
 const entryOf = (hashes: Buffer, index: number): Buffer =>
   hashes.subarray(index * HASH_BYTES, (index + 1) * HASH_BYTES);
-const lookUp = (table: Buffer, chunks: number[]): Buffer => Buffer.concat(chunks.map((chunk) => entryOf(table, chunk)));
+/** `chunks` are in ascending order. */
+const isOneRun = (chunks: number[]): boolean => (chunks.at(-1) ?? 0) - (chunks[0] ?? 0) === chunks.length - 1;
+function lookUp(table: Buffer, chunks: number[]): Buffer {
+  const [first = 0] = chunks;
+  if (isOneRun(chunks)) return table.subarray(first * HASH_BYTES, (first + chunks.length) * HASH_BYTES);
+  return Buffer.concat(chunks.map((chunk) => entryOf(table, chunk)));
+}
 function note(table: Buffer, chunks: number[], hashes: Buffer): void {
-  for (const [index, chunk] of chunks.entries()) entryOf(hashes, index).copy(table, chunk * HASH_BYTES);
+  if (isOneRun(chunks)) hashes.copy(lookUp(table, chunks));
+  else for (const [index, chunk] of chunks.entries()) entryOf(hashes, index).copy(table, chunk * HASH_BYTES);
 }
 
 /** Reads the selected chunks, a few batches at a time. */
@@ -40,12 +58,13 @@ class Reader {
     this.#batches = Array.from({ length: BATCHES_AT_ONCE }, () => disk.layout.newBatch());
   }
 
-  /** Gives the bytes that it has read. */
+  /** Gives the bytes that it has read. `skips` is asked before each batch. */
   async each(
     selection: Selection,
     use: (chunks: number[], data: Buffer) => Promise<void> | void,
     onProgress: OnProgress,
     signal: AbortSignal,
+    skips?: (chunks: number[]) => boolean,
   ): Promise<number> {
     const { layout } = this.#disk;
     let [doneBytes, totalBytes] = [0, 0];
@@ -55,6 +74,7 @@ class Reader {
     const loops = this.#batches.map(async (batch) => {
       for (const chunks of wanted) {
         signal.throwIfAborted();
+        if (skips?.(chunks)) continue;
         const data = await readChunks(this.#disk, chunks, batch);
         await use(chunks, data);
         doneBytes += data.length;
@@ -83,6 +103,8 @@ export class Sender {
   /** The hashes of what the copy holds. Empty until a pass has asked for them. */
   readonly #table: Buffer;
   #knowsCopy = false;
+  /** The chunks that a pass has left to the next. */
+  #owed: Uint8Array | undefined;
 
   constructor(disk: Disk, link: Link) {
     this.#layout = disk.layout;
@@ -91,9 +113,9 @@ export class Sender {
     this.#table = disk.layout.newTable();
   }
 
-  /** The first pass looks at everything, whatever is selected. */
-  pass(selection: Selection, onProgress: OnProgress, signal: AbortSignal): Promise<Passed> {
-    return this.#knowsCopy ? this.#pass(selection, false, onProgress, signal) : this.verify(onProgress, signal);
+  /** The first pass looks at everything, whatever is selected. A later one that is `cut` leaves its rest to the next. */
+  pass(selection: Selection, onProgress: OnProgress, signal: AbortSignal, cut?: AbortSignal): Promise<Passed> {
+    return this.#knowsCopy ? this.#pass(selection, false, onProgress, signal, cut) : this.verify(onProgress, signal);
   }
 
   /** A pass that reads both volumes in full. It throws if the copy no longer holds what an earlier pass left there. */
@@ -101,7 +123,13 @@ export class Sender {
     return this.#pass(EVERYTHING, true, onProgress, signal);
   }
 
-  async #pass(selection: Selection, readsCopy: boolean, onProgress: OnProgress, signal: AbortSignal): Promise<Passed> {
+  async #pass(
+    selection: Selection,
+    readsCopy: boolean,
+    onProgress: OnProgress,
+    signal: AbortSignal,
+    cut?: AbortSignal,
+  ): Promise<Passed> {
     const [layout, link, table] = [this.#layout, this.#link, this.#table];
     const sent = new Uint8Array(layout.chunks);
     const offsetOf = ([first = 0]: number[]): number => first * layout.chunkBytes;
@@ -114,11 +142,15 @@ export class Sender {
           throw new Error(`the new volume has changed by itself after offset ${offsetOf(chunks)}; check its disk`);
         note(table, chunks, found);
       }
-      const differing = [...chunks.entries()].filter(([n, chunk]) => !entryOf(own, n).equals(entryOf(table, chunk)));
-      if (differing.length === 0) return;
-      const [places, changed] = [differing.map(([n]) => n), differing.map(([, chunk]) => chunk)];
-      const parts = places.map((n) => data.subarray(n * layout.chunkBytes, (n + 1) * layout.chunkBytes));
-      const payload = changed.length === chunks.length ? data : Buffer.concat(parts);
+      const known = lookUp(table, chunks);
+      if (own.equals(known)) return;
+      const differs = (_: number, n: number): boolean => {
+        const [start, end] = [n * HASH_BYTES, (n + 1) * HASH_BYTES];
+        return own.compare(known, start, end, start, end) !== 0;
+      };
+      const [places, changed] = [[...chunks.keys()].filter(differs), chunks.filter(differs)];
+      const partAt = (n: number): Buffer => data.subarray(n * layout.chunkBytes, (n + 1) * layout.chunkBytes);
+      const payload = changed.length === chunks.length ? data : Buffer.concat(places.map(partAt));
       const stored = await link.ask(OP.write, changed, payload);
       if (!stored.equals(lookUp(own, places))) {
         const at = offsetOf(changed);
@@ -128,14 +160,23 @@ export class Sender {
       for (const chunk of changed) sent[chunk] = 1;
       sentBytes += payload.length;
     };
-    const readBytes = await this.#reader.each(selection, compare, onProgress, signal);
+    const owed = this.#owed;
+    this.#owed = undefined;
+    const isDue: Selection = owed ? (chunk) => owed[chunk] === 1 || selection(chunk) : selection;
+    const skips = (chunks: number[]): boolean => {
+      if (!cut?.aborted) return false;
+      this.#owed ??= new Uint8Array(layout.chunks);
+      for (const chunk of chunks) this.#owed[chunk] = 1;
+      return true;
+    };
+    const readBytes = await this.#reader.each(isDue, compare, onProgress, signal, skips);
     this.#knowsCopy = true;
-    await link.ask(OP.flush);
     return { readBytes, sentBytes, sent: (chunk) => sent[chunk] === 1 };
   }
 
   /** Has the new node confirm that it holds the same, and take no more writes. */
   async seal(): Promise<void> {
+    if (this.#owed) throw new Error("the last pass was cut short");
     await this.#link.ask(OP.seal, [], Buffer.from(digestOf(this.#table)));
   }
 }
@@ -154,7 +195,8 @@ export async function receive(
 ): Promise<string | undefined> {
   const { layout } = disk;
   const table = layout.newTable();
-  let unflushedBytes = 0;
+  let [unflushedBytes, flushes] = [0, 0];
+  let flushed = Promise.resolve(undefined);
 
   function requireBatch(chunks: number[]): void {
     const isInside = chunks.every((chunk, n) => chunk < (chunks[n + 1] ?? layout.chunks));
@@ -166,9 +208,16 @@ export async function receive(
     note(table, chunks, hashes);
     return hashes;
   }
-  async function flush(): Promise<undefined> {
+  /** The kernel reports a failed flush only once, so a failure sticks to all later ones. */
+  function flush(): Promise<undefined> {
     unflushedBytes = 0;
-    await disk.flush();
+    flushes++;
+    flushed = flushed.then(async () => {
+      await disk.flush();
+      flushes--;
+      return undefined;
+    });
+    return flushed;
   }
   async function answer({ op, chunks, payload }: Frame, batch: Buffer): Promise<Buffer | undefined> {
     if (op === OP.hello) return void onHello(payload);
@@ -179,9 +228,10 @@ export async function receive(
     if (payload.length !== layout.bytesOf(chunks)) throw new Error(`the batch from chunk ${chunks[0]} came incomplete`);
     beforeWrite();
     payload.copy(batch);
-    for (const run of layout.runsOf(chunks)) await disk.write(run, batch.subarray(run.at));
+    await eachRun(disk, "write", chunks, batch);
     unflushedBytes += payload.length;
-    if (unflushedBytes >= FLUSH_EVERY_BYTES) await flush();
+    if (unflushedBytes >= UNFLUSHED_BYTES.most) await flush();
+    else if (unflushedBytes >= UNFLUSHED_BYTES.least && flushes === 0) flush().catch(() => {});
     return readBack(chunks, batch);
   }
 
@@ -200,8 +250,9 @@ export async function receive(
       const work = answer(frame, lane.batch);
       if (frame.op === OP.seal) {
         await work;
-        if (digestOf(table) !== frame.payload.toString()) throw new Error("the copy differs from the old volume");
-        return digestOf(table);
+        const digest = digestOf(table);
+        if (digest !== frame.payload.toString()) throw new Error("the copy differs from the old volume");
+        return digest;
       }
       const ended = work.catch(() => {}).finally(() => working.delete(ended));
       working.add(ended);
@@ -214,6 +265,7 @@ export async function receive(
     return undefined;
   } finally {
     await Promise.all(working);
+    await flushed.catch(() => {});
   }
 }
 
