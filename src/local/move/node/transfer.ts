@@ -14,15 +14,17 @@ export type Passed = { readBytes: number; sentBytes: number; sent: Selection };
 export const EVERYTHING: Selection = () => true;
 
 const BATCHES_AT_ONCE = 8;
-const RUNS_AT_ONCE = Number(process.env.RUNS ?? 8);
+/** For each batch. Scattered chunks would otherwise wait for the disk one by one. */
+const RUNS_AT_ONCE = 8;
 /** The new node flushes beside its writes, so that little is left for the seal. Past `most`, the writes wait. */
 const UNFLUSHED_BYTES = { least: 2 ** 24, most: 2 ** 28 };
 
 /** Once this ends, in any way, none of the requests is under way. */
 async function eachRun(disk: Disk, access: "read" | "write", chunks: number[], batch: Buffer): Promise<void> {
-  const runs = disk.layout.runsOf(chunks).values();
-  const loops = Array.from({ length: RUNS_AT_ONCE }, async () => {
-    for (const run of runs) await disk[access](run, batch.subarray(run.at));
+  const runs = disk.layout.runsOf(chunks);
+  const left = runs.values();
+  const loops = runs.slice(0, RUNS_AT_ONCE).map(async () => {
+    for (const run of left) await disk[access](run, batch.subarray(run.at));
   });
   await Promise.allSettled(loops);
   await Promise.all(loops);
