@@ -62,7 +62,7 @@ async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes:
       const files = { name: "files", type: "file", default: true, "spare-gb": 0, file: { directory, "size-gb": 100 } };
       programs.push(await driver.startNode(name, { "device-classes": [files] }));
     }
-    await driver.startController();
+    const controller = await driver.startController();
 
     const claim = { name: "data", namespace };
     const readClaim = () => client.get(kinds.PersistentVolumeClaim, claim);
@@ -128,11 +128,21 @@ async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes:
       homeOf((await readPv()) ?? {}) === "b" &&
       (await readClaim())?.status?.phase === "Bound" &&
       (await readdir(join(driver.folderOf("b"), "fenced-v1"))).length === 0;
+    const stoppedAt = Date.now();
     const value = await secondsFor(() => until(isBack, soon));
     progress(`${shape.title}: plain copy ${copySeconds.toFixed(1)} s, stop ${value.toFixed(1)} s; proving`);
     await until(() => says("Moved"), { ...soon, intervalMs: 250 });
     const last = programs[0]?.log().match(/"readBytes".*"writeLog":\w+/)?.[0];
     progress(`${shape.title}: copied in use for ${liveSeconds.toFixed(1)} s; last pass: ${last}`);
+    const msUntil = (log: string | undefined, text: string): number => {
+      const line = log?.split("\n").find((one) => one.includes(text));
+      return line ? new Date(JSON.parse(line).time).getTime() - stoppedAt : Number.NaN;
+    };
+    const [passed, sealed, bound] = [
+      msUntil(programs[0]?.log(), "copied the last changes"),
+      ...["Switching", "Proving"].map((phase) => msUntil(controller.log(), `"phase":"${phase}"`)),
+    ];
+    progress(`${shape.title}: ms into the stop: last pass done ${passed}, sealed ${sealed}, claim bound ${bound}`);
     const name = `${bytes / 1024 / MiB} GiB in ${shape.title}, 1% changed`;
     const beside = { unit: "s", peerMeasured: copySeconds, target: { ratio: 0.1 } } as const;
     return [

@@ -74,6 +74,7 @@ export function nodeService(options: NodeServiceOptions): Implementation {
       const id = required(request.volumeId, "volume_id");
       const path = targetPath(request.targetPath);
       const { block, ...wish } = wishOf(request);
+      await fences.waitBriefly(id);
       await inTurn(id, signal, async () => {
         const refusal = await fences.refusal(id);
         if (refusal) throw new StorageError(Status.unavailable, refusal);

@@ -1,11 +1,15 @@
 /** Keeps pods off a volume of a move. A fence is a file, so it holds after a reboot and without the API server. */
+import { EventEmitter, once } from "node:events";
 import { constants } from "node:fs";
 import { type FileHandle, mkdir, open, readdir, readFile, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { isVolumeId } from "../../../api/local-names.ts";
+import { sleep, systemClock } from "../../../runtime/clock.ts";
 import { InTurn } from "../../../runtime/in-turn.ts";
 import { flush } from "../../devices/files/copy.ts";
 import { deviceNumber, mountTable } from "../../mount-table.ts";
+
+const LIFT_WAIT_MS = 1_000;
 
 const absent = (error: NodeJS.ErrnoException): undefined => {
   if (error.code !== "ENOENT") throw error;
@@ -15,6 +19,7 @@ export class Fences {
   /** Whatever mounts a volume takes its turn here. */
   readonly turns = new InTurn();
   readonly #directory: string;
+  readonly #lifted = new EventEmitter().setMaxListeners(0);
 
   constructor(stateDirectory: string) {
     this.#directory = join(stateDirectory, "fenced-v1");
@@ -30,8 +35,22 @@ export class Fences {
     });
   }
 
-  lift(id: string): Promise<void> {
-    return rm(join(this.#directory, id), { force: true });
+  async lift(id: string): Promise<void> {
+    await rm(join(this.#directory, id), { force: true });
+    this.#lifted.emit(id);
+  }
+
+  /** A pod reaches a copy just as its fence is being lifted. A refusal would make the kubelet back off. */
+  async waitBriefly(id: string): Promise<void> {
+    if (!isVolumeId(id)) return;
+    const over = new AbortController();
+    const lifted = once(this.#lifted, id, { signal: over.signal }).catch(() => {});
+    try {
+      if ((await this.persistentVolumeOf(id)) !== undefined)
+        await Promise.race([lifted, sleep(systemClock, LIFT_WAIT_MS, over.signal)]);
+    } finally {
+      over.abort();
+    }
   }
 
   /** Undefined if the volume is not fenced. */
