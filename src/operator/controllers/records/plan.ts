@@ -16,7 +16,7 @@ import type { LinstorPool, ResourceGroup } from "../../../linstor/model/objects.
 import { digestOf } from "../../../render/names.ts";
 import { groupBy } from "../../../runtime/model/group.ts";
 
-export type Wanted = { node: string; place: Place; name: string; record: VolumeRecord; digest: string };
+export type Wanted = { id: string; node: string; place: Place; name: string; record: VolumeRecord; digest: string };
 
 type Sources = ReadVolumes & {
   groups: ResourceGroup[];
@@ -47,6 +47,7 @@ export function wantedRecords({ pvs, claims, pools, ...linstor }: Sources): Map<
     if (!base || !layout) return [];
     const record = withLayout(base, pv, layout);
     const common = {
+      id: key,
       name: lvNameOf(layout.resource, Number(number)),
       record,
       digest: digestOf(JSON.stringify(record)),

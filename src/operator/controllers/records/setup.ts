@@ -1,5 +1,6 @@
 import type { Run } from "../../../cluster/disks/devices.ts";
 import type { ReadVolumes } from "../../../cluster/linstor/placed-volumes.ts";
+import { slicesOf, volumesAmong } from "../../../cluster/linstor/slices.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { digestOf } from "../../../render/names.ts";
 import { mapAtOnce } from "../../../runtime/at-once.ts";
@@ -11,6 +12,12 @@ import { persistentVolumes, volumeClaims } from "../../manager/volumes.ts";
 import { usageResult } from "../usage/results.ts";
 import { applyRecords } from "./apply.ts";
 import { type Wanted, wantedRecords } from "./plan.ts";
+
+type Brief = Pick<Wanted, "id" | "place" | "digest">;
+
+const briefOf = ({ id, place, digest }: Wanted): Brief => ({ id, place, digest });
+const digestOfAll = (records: Brief[]): string =>
+  digestOf(JSON.stringify(records.map(({ place, digest }) => [place.backend, digest]).sort()));
 
 const NODES_AT_ONCE = 8;
 /** LINSTOR makes an LV anew, without its tags, when it rolls a volume back. */
@@ -31,16 +38,28 @@ export function setup(manager: Manager): void {
     unread = undefined;
     if (!read?.definitions.length || pvs.problem || claims.problem) return "onChange";
     const groups = await linstor.client.listResourceGroups({ signal });
-    const wanted = wantedRecords({ ...read, groups, pools: linstor.pools(), pvs: pvs.list(), claims });
-    for (const node of tried.keys()) if (!wanted.has(node)) tried.delete(node);
-    await mapAtOnce([...wanted], NODES_AT_ONCE, ([node, records]) => reconcileNode(node, records));
+    const [all, rest] = [
+      { ...read, pvs: pvs.list() },
+      { groups, pools: linstor.pools(), claims },
+    ];
+    // The records themselves would fill the memory, and are made again for a node that needs them.
+    const briefs = new Map<string, Brief[]>();
+    for await (const slice of slicesOf(all))
+      for (const [node, records] of wantedRecords({ ...slice, ...rest }))
+        briefs.set(node, (briefs.get(node) ?? []).concat(records.map(briefOf)));
+    for (const node of tried.keys()) if (!briefs.has(node)) tried.delete(node);
+    await mapAtOnce([...briefs], NODES_AT_ONCE, ([node, own]) => {
+      const volumes = () => volumesAmong(all, new Set(own.map(({ id }) => id)));
+      return reconcileNode(node, own, () => wantedRecords({ ...volumes(), ...rest }).get(node) ?? []);
+    });
     return "onChange";
   }
 
-  async function reconcileNode(node: string, records: Wanted[]): Promise<void> {
-    const digest = digestOf(JSON.stringify(records.map(({ place, digest }) => [place.backend, digest]).sort()));
+  async function reconcileNode(node: string, briefs: Brief[], makeRecords: () => Wanted[]): Promise<void> {
     const [known, pod, satellite] = [tried.get(node), caches.satellitePodOn(node), caches.satellites.get(node)];
-    if (!pod || !satellite || (known?.digest === digest && clock.now() < known.until)) return;
+    if (!pod || !satellite || (known && clock.now() < known.until && known.digest === digestOfAll(briefs))) return;
+    const records = makeRecords();
+    const digest = digestOfAll(records);
     const run: Run = (command) => runInSatellite(context, pod, command);
     try {
       const isDone = await applyRecords(run, records, clock.date());
