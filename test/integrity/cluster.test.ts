@@ -3,6 +3,7 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { INTEGRITY_REQUEST, recordOf } from "../../src/api/integrity.ts";
 import { conditionOf } from "../../src/kube/model/conditions.ts";
 import { kinds } from "../../src/kube/resources.ts";
+import { adjustQuorum, noteOwnQuorum } from "../../src/sandbox/simulator/quorum.ts";
 import { lacking } from "../monitoring/queries.ts";
 import { brisk, clusterIs, filePool, metric, resyncs, settled, storageCluster } from "../operator/support.ts";
 import { until, useCluster } from "../support/cluster.ts";
@@ -60,6 +61,17 @@ beforeAll(async () => {
   await Promise.all([bind(kinds.PersistentVolume, { name: "pvc-db" }), bind(kinds.PersistentVolumeClaim, claimRef)]);
 });
 
+const definition = () => cluster.linstor.world.definitions.get("pvc-db");
+const demotion = () => definition().props.get("DrbdOptions/Resource/on-suspended-primary-outdated");
+
+test("a Primary is not demoted for as long as its volume has no quorum", async () => {
+  await expect.poll(demotion).toBe("disconnect");
+  const majority = { "DrbdOptions/Resource/quorum": "majority" };
+  noteOwnQuorum(definition(), majority);
+  adjustQuorum(definition(), new Map());
+  await expect.poll(demotion).toBeUndefined();
+});
+
 test("a split brain is told from a broken link, reported, and resolved only as chosen", async () => {
   const { volumes, world } = cluster.linstor;
   onTestFinished(volumes.cut(...nodes));
@@ -72,8 +84,6 @@ test("a split brain is told from a broken link, reported, and resolved only as c
   drbd.split("node-2");
   const chosen = [...drbd.on("node-1").blocks];
   await clusterIs(cluster, "ReplicasConsistent", "False", /default\/db: the data on node-1 and node-2 has diverged/);
-  const demotion = () =>
-    world.definitions.get("pvc-db").props.get("DrbdOptions/Resource/on-suspended-primary-outdated");
   await expect.poll(demotion).toBe("disconnect");
   expect(await metric(cluster.operator(), "zea_volume_inconsistent", "SplitBrain")).toBe(1);
   expect(lacking(/^zea_volume_inconsistent/, await (await fetch(cluster.operator().metricsUrl)).text())).toEqual([]);

@@ -192,7 +192,8 @@ export type Writer = Awaited<ReturnType<typeof startWriter>>;
 
 /** Deletes every writer, with its claim and snapshots, and waits until LINSTOR has no volume. */
 export async function removeWriters(bed: Bed) {
-  const objects = "statefulsets,persistentvolumeclaims,volumesnapshots,storageclasses";
+  await bed.kubectl("delete", "volumeschedules,volumesnapshots", "--all", "--timeout=8m");
+  const objects = "statefulsets,persistentvolumeclaims,storageclasses";
   await bed.kubectl("delete", objects, `--selector=${LABEL}`, "--timeout=8m");
   await until(async () => (await bed.linstorGet("/v1/resource-definitions")).length === 0, {
     what: "LINSTOR to have no volume",

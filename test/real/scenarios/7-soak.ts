@@ -1,5 +1,6 @@
 import { expect } from "vitest";
 import { randomFrom } from "../../soak/random.ts";
+import { patchCluster } from "../actions.ts";
 import { nodesOf, recover } from "../health.ts";
 import { expectNoLoss, scenario } from "../scenario.ts";
 import { disturbances, outages } from "../soak.ts";
@@ -17,6 +18,12 @@ scenario(
     const writers = await Promise.all(
       nodes.map((on, index) => writer({ on, storageClass: index ? "failover" : "plain" })),
     );
+    // Sooner than the longer outages end.
+    await patchCluster(bed, { repair: { after: "20s" } });
+    await bed.apply({
+      ...{ apiVersion: "zea.piraeus.io/v1", kind: "VolumeSchedule", metadata: { name: "soak", namespace: "default" } },
+      spec: { schedule: "*/5 * * * *", keep: { last: 2 } },
+    });
     // Every kind comes up before any comes again, and an outage twice as often.
     const nextFault = random.deck([...Object.keys(faults), ...Object.keys(outages)]);
     const start = Date.now();
@@ -33,6 +40,13 @@ scenario(
         expect(await db.strayPods(), `pods of ${db.name}, which was on ${db.node}`).toEqual([]);
       }
     }
+    await bed.kubectl("delete", "volumeschedule", "soak");
+    const { items } = await bed.get("volumesnapshots", "--selector=zea.piraeus.io/schedule=soak");
+    const good = items
+      .filter(({ status }) => status?.readyToUse)
+      .map(({ spec }) => spec.source.persistentVolumeClaimName);
+    if (seconds >= 900) expect(new Set(good)).toEqual(new Set(writers.map(({ name }) => name)));
+    note(`the schedule has ${good.length} good snapshots of ${items.length}`);
   },
   (seconds + 1800) * 1000,
 );
