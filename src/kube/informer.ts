@@ -41,6 +41,7 @@ export class Informer<T = KubeObject> {
   readonly #objects = new Map<string, Stored<T>>();
   readonly #index = new Map<string, Set<Stored<T>>>();
   #notedWhileListing: Stored<T>[] | undefined;
+  readonly #share = sharer();
   #version = "";
   #markSynced = (): void => {};
   #stopWaiting = (): void => {};
@@ -145,20 +146,18 @@ export class Informer<T = KubeObject> {
   async #relist(signal: AbortSignal): Promise<void> {
     const listed = new Map<string, Stored<T>>();
     const noted: Stored<T>[] = [];
-    const share = sharer();
     let version = "";
     this.#notedWhileListing = noted;
+    const cut = (item: Stored<T>): Stored<T> => {
+      const cached = this.#objects.get(this.#keyOf(item));
+      return cached?.metadata.resourceVersion === item.metadata.resourceVersion
+        ? cached
+        : this.#share(this.#trim(item));
+    };
     try {
-      for await (const page of this.#client.pages(this.resource, this.#scope(), { signal })) {
+      for await (const page of this.#client.pages(this.resource, this.#scope(), { signal }, cut)) {
         version = page.resourceVersion;
-        for (const item of page.items) {
-          const key = this.#keyOf(item);
-          const cached = this.#objects.get(key);
-          listed.set(
-            key,
-            cached?.metadata.resourceVersion === item.metadata.resourceVersion ? cached : share(this.#trim(item)),
-          );
-        }
+        for (const item of page.items) listed.set(this.#keyOf(item), item);
       }
     } finally {
       this.#notedWhileListing = undefined;
@@ -186,19 +185,20 @@ export class Informer<T = KubeObject> {
     const timeoutSeconds = 300 + Math.floor(Math.random() * 300);
     const onEvent = ({ type, object }: WatchEvent<T>): void => {
       this.#version = object.metadata.resourceVersion;
-      if (type !== "BOOKMARK") this.#accept(object, type === "DELETED");
+      if (type !== "BOOKMARK") this.#accept(object, type === "DELETED", this.#share);
     };
     const scope = { ...this.#scope(), resourceVersion: this.#version, timeoutSeconds };
     return this.#client.watch(this.resource, scope, onEvent, signal, () => (this.problem = undefined));
   }
 
-  #accept(object: Stored<T>, deleted: boolean): void {
+  /** Without `share` for an object that its writer still holds. */
+  #accept(object: Stored<T>, deleted: boolean, share = (one: Stored<T>) => one): void {
     const key = this.#keyOf(object);
     const cached = this.#objects.get(key)?.metadata.resourceVersion;
     const version = object.metadata.resourceVersion;
     const stale = cached !== undefined && (deleted ? isNewer(cached, version) : !isNewer(version, cached));
     if (stale || (deleted && cached === undefined)) return;
-    const current = deleted ? undefined : this.#trim(object);
+    const current = deleted ? undefined : share(this.#trim(object));
     this.#notify(current, this.#store(key, current));
   }
 
