@@ -31,13 +31,13 @@ const pv = {
   },
   status: { phase: "Bound" },
 };
-const wanted = (group, { labels = undefined, pvs = [pv], resources = replicas } = {}) =>
+const wanted = (group, { labels = undefined, pvs = [pv], resources = replicas, select_filter = undefined } = {}) =>
   wantedRecords({
     definitions: [
       resourceDefinitionSchema.parse({ ...shown, volume_definitions: [{ volume_number: 0, size_kib: 262144 }] }),
     ],
     resources: resources.map((one) => resourceSchema.parse(one)),
-    groups: [{ name: shown.resource_group_name, props: {} }],
+    groups: [{ name: shown.resource_group_name, props: {}, select_filter }],
     pools: ["node-1", "node-2", "node-3"].map((node) => poolOn(node, group)),
     pvs,
     claims: { get: () => ({ metadata: { uid: "u", labels } }) },
@@ -90,24 +90,33 @@ test.skipIf(process.platform !== "linux")(
     onTestFinished(() => rmSync(directory, { recursive: true }));
     const image = `${name}_00000.img`;
     const others = { "pvc-gone_00000.img.record": "1.x", "pvc-other_00000.img": "", "pvc-other_00000.img.record": "" };
-    for (const [file, text] of Object.entries({ [image]: "data", "odd\nname.img": "", ...others }))
+    for (const [file, text] of Object.entries({
+      [image]: "data",
+      "mine.img.record": "notes",
+      "odd\nname.img": "",
+      ...others,
+    }))
       writeFileSync(join(directory, file), text);
     const programs = [];
     const inSatellite = ([program, ...args]) => {
       programs.push(program);
       return program === "lvs" ? Promise.resolve({ code: 5, stdout: "", stderr: "no LVM" }) : run(program, args);
     };
-    const records = wanted(`${directory}/`, { labels: { app: "db" } }).get("node-1");
+    const select_filter = { storage_pool_list: ["pool1"] };
+    const records = wanted(`${directory}/`, { labels: { app: "db" }, select_filter }).get("node-1");
     for (const _ of [1, 2]) expect(await applyRecords(inSatellite, records, new Date())).toBe(true);
 
     expect(programs.filter((program) => program === "mv")).toHaveLength(1);
     expect(readdirSync(directory).filter((file) => file.includes(".record"))).toEqual(
-      [`${image}.record`, "pvc-other_00000.img.record"].sort(),
+      [`${image}.record`, "mine.img.record", "pvc-other_00000.img.record"].sort(),
     );
     expect(readFileSync(join(directory, image), "utf8")).toBe("data");
-    const disks = await readDisks(inSatellite, "node-1", [poolOn("node-1", directory)], () => false);
+    const thin = poolOn("node-1", directory);
+    const thick = { ...thin, storage_pool_name: "a-thick-one", provider_kind: "FILE" };
+    thin.props["StorDriver/internal/AllocationGranularity"] = "1";
+    const disks = await readDisks(inSatellite, "node-1", [thick, thin], () => false);
     expect(disks.find((disk) => disk.name === `${name}_00000`)).toMatchObject({
-      ...{ store: "file", pool: "pool1" },
+      ...{ store: "file", pool: "pool1", unitKib: 1, isSparseFile: true },
       record: { claim: { name: "data-a-0", labels: { app: "db" } }, written: { deviceBytes: 4 } },
     });
   },

@@ -47,6 +47,13 @@ const outcome = (...args) => {
   return refusal?.reason ?? copies.map(({ node, state }) => `${node} ${state}`).join(", ");
 };
 const both = (more) => [stale, fresh].map((one) => ({ ...one, ...more }));
+/** With 7 slots, 1 GiB takes 228 KiB of bitmaps and 36 KiB more. */
+const EXACT = GiB + 264 * 1024;
+const sized = (sizeBytes, ...more) =>
+  both({ sizeBytes, record: record({}, { written: { at: "2027-01-01", deviceBytes: sizeBytes } }) }).map(
+    (one, index) => ({ ...one, ...(more[index] ?? more[0]) }),
+  );
+const [SPARSE, LV] = [{ isSparseFile: true, unitKib: 1 }, { unitKib: 4096 }];
 const without = (...withoutNodes) => ({ withoutNodes });
 
 test.each([
@@ -75,6 +82,12 @@ test.each([
   ["a pool is not configured", [stale, { ...fresh, pool: undefined }], {}, "NoPool"],
   ["a replica missed a resize", [stale, { ...fresh, sizeBytes: GiB }], {}, "WrongSize"],
   ["the record missed a resize", both({ sizeBytes: 2 * GiB }), {}, "WrongSize"],
+  ["sparse files have their size", sized(EXACT, SPARSE), {}, "a Stale, b Newest"],
+  ["a sparse file was rounded up for an LV beside it", sized(DEVICE, LV, SPARSE), {}, "a Stale, b Newest"],
+  ["that LV is gone, so LINSTOR would cut the file", sized(DEVICE, LV, SPARSE), without("a"), "WrongSize"],
+  ["a sparse file has grown since the record", sized(EXACT, SPARSE, { ...SPARSE, sizeBytes: DEVICE }), {}, "WrongSize"],
+  ["zvols have the block size of their pool", sized(EXACT, { unitKib: 8 }), {}, "a Stale, b Newest"],
+  ["a newer ZFS has larger blocks, so LINSTOR would extend them", sized(EXACT, { unitKib: 16 }), {}, "WrongSize"],
   ["it is encrypted", both({ record: record({ layers: ["DRBD", "LUKS", "STORAGE"] }) }), {}, "Encrypted"],
   ["it has a cache", both({ record: record({ layers: ["DRBD", "CACHE", "STORAGE"] }) }), {}, "Unsupported"],
   ["it is shared by NFS", both({ record: record({ volumes: 2 }) }), {}, "Unsupported"],

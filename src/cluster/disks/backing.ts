@@ -1,6 +1,6 @@
 /** A satellite's LVs, zvols and image files, each with the record that is kept beside its data. */
 import { basename, dirname } from "node:path/posix";
-import type { Place, Store } from "../../decide/recovery/layout.ts";
+import { type Place, resourceOfLv, type Store } from "../../decide/recovery/layout.ts";
 import { isInactive, isOpen } from "../../lvm/attributes.ts";
 import { recordInTags, retagging, whyNoRoomForRecords } from "../../lvm/record-tags.ts";
 import { groupBy } from "../../runtime/model/group.ts";
@@ -114,7 +114,8 @@ export async function removeLeftRecords(run: Run, places: readonly Place[]): Pro
     const records = await filesIn(run, directory, RECORD);
     const images = await filesIn(run, directory, IMAGE);
     for (const name of records.keys())
-      if (!images.has(name)) await output(run, ["rm", "--force", `${directory}/${name}${RECORD}`]);
+      if (resourceOfLv(name) && !images.has(name))
+        await output(run, ["rm", "--force", `${directory}/${name}${RECORD}`]);
   }
 }
 

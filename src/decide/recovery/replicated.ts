@@ -9,6 +9,7 @@ import { CSI_DRIVER } from "../../render/names.ts";
 import { type Copy, type Found, type Refusal, withoutRecord } from "./found.ts";
 import { newestOf } from "./freshness.ts";
 import { FIRST_GENERATION, hasDisk, lvNameOf, RECOVERING, type Store } from "./layout.ts";
+import { diskBytesFor } from "./sizes.ts";
 
 /** One LV, zvol or image file. A `record` or `superblock` that is text says why there is none. */
 export type Disk = {
@@ -19,6 +20,10 @@ export type Disk = {
   sizeBytes: number;
   /** Undefined if no storage pool of its node covers it. */
   pool: string | undefined;
+  /** Its pool's unit of allocation. */
+  unitKib?: number | undefined;
+  /** LINSTOR cuts a sparse file that it finds too large. It leaves any other disk so. */
+  isSparseFile?: boolean | undefined;
   isOpen: boolean;
   record: VolumeRecord | string;
   /** Read only if LINSTOR has no replica of the volume. */
@@ -99,11 +104,13 @@ export function judgeReplicated(now: Case): FoundReplicated | undefined {
   const unusable = all.flatMap((disk) => whyUnusable(disk, disks.includes(disk)) ?? [])[0];
   const choice = unusable ?? (record.layout.layers.includes("DRBD") ? choose(disks, latest, now) : onlyOne(disks));
   if ("reason" in choice) return refuse(choice);
-  const misfit = whyMisfit(choice.taken, latest);
-  if (misfit) return refuse(misfit);
   const { taken, newest, missing } = choice;
-  const replicas = taken.map((disk) => ({ node: disk.node, pool: disk.pool ?? "", nodeId: nodeIdOf(disk) }));
   const slots = taken.filter(isReadable).map(({ superblock }) => superblock.peerSlots);
+  // With more slots than a disk has, LINSTOR would find it too small.
+  const peerSlots = slots.length > 0 ? Math.min(...slots) : undefined;
+  const misfit = whyMisfit(taken, latest, peerSlots);
+  if (misfit) return refuse(misfit);
+  const replicas = taken.map((disk) => ({ node: disk.node, pool: disk.pool ?? "", nodeId: nodeIdOf(disk) }));
   const stateOf = (disk: Disk): string =>
     newest.includes(disk) ? "Newest" : taken.includes(disk) ? "Stale" : "LeftOut";
   return {
@@ -117,8 +124,7 @@ export function judgeReplicated(now: Case): FoundReplicated | undefined {
     nodeAffinity: affinityOf(record, replicas),
     adoption: {
       replicas,
-      // With more slots than a disk has, LINSTOR would find it too small.
-      peerSlots: slots.length > 0 ? Math.min(...slots) : undefined,
+      peerSlots,
       leftOut: all
         .filter((disk) => !taken.includes(disk))
         .map(({ node, store, group, name }) => ({ node, store, group, name })),
@@ -220,13 +226,18 @@ function choose(all: Disk[], { record: { layout } }: Recorded, { withoutNodes }:
   return refusal("Ambiguous", `the disks on ${nodesOf(twins)} are copies of one replica; leave out or remove one`);
 }
 
-/** LINSTOR extends a disk that it finds too small. DRBD's metadata is then no longer at its end, and is made anew. */
-function whyMisfit(disks: Disk[], latest: Recorded): Refusal | undefined {
+/**
+ * LINSTOR extends a disk that it finds too small. DRBD's metadata is then no longer at its end, and is made anew. A
+ * sparse file that is too large would lose that metadata, and the end of its data.
+ */
+function whyMisfit(disks: Disk[], latest: Recorded, peerSlots: number | undefined): Refusal | undefined {
   const { layout, written } = latest.record;
   if (written?.deviceBytes !== latest.sizeBytes) {
     const message = `its disk on ${latest.node} was resized after its record was written; copy its data off`;
     return refusal("WrongSize", message);
   }
+  const units = disks.map(({ unitKib = 1 }) => unitKib);
+  const wantedBytes = diskBytesFor(layout.sizeKib, peerSlots, units);
   for (const disk of disks) {
     const { metadataBytes = 0, hasUsualActivityLog = true } = isReadable(disk) ? disk.superblock : {};
     if (!hasUsualActivityLog)
@@ -236,6 +247,12 @@ function whyMisfit(disks: Disk[], latest: Recorded): Refusal | undefined {
         "WrongSize",
         `its disk on ${disk.node} is too small; to do without that one, ${without(disk.node)}`,
       );
+    // Without DRBD, there is nothing at the end that growing would move.
+    const isGrown = disk.sizeBytes < wantedBytes && peerSlots !== undefined;
+    if (isGrown || (disk.isSparseFile && disk.sizeBytes > wantedBytes)) {
+      const change = `LINSTOR would resize its disk on ${disk.node} from ${disk.sizeBytes} to ${wantedBytes} bytes`;
+      return refusal("WrongSize", `${change}, which damages it; copy its data off`);
+    }
   }
   return undefined;
 }

@@ -8,6 +8,8 @@ export const MAX_VALUE_LENGTH = 4096;
 export const NODE_UNAME = "NodeUname";
 /** A pool's volume group, `<group>/<thin pool>`, zpool or directory. */
 export const POOL_BACKEND = "StorDriver/StorPoolName";
+/** In KiB. LINSTOR rounds the size of each disk in the pool up to it. */
+export const POOL_UNIT = "StorDriver/internal/AllocationGranularity";
 
 /** Values under these are the user's own text, which LINSTOR neither checks nor rewrites. */
 const FREE_FORM = /^(Aux|Paths|EBS\/Tags|Cluster\/Remote)(\/|$)/;

@@ -9,7 +9,9 @@ import { hasDisk, placeKey, placeOfRecords, resourceOfLv } from "../../decide/re
 import { type Disk, type FoundReplicated, judgeReplicated } from "../../decide/recovery/replicated.ts";
 import { resourceBehind } from "../../decide/removal/workloads.ts";
 import { parseSuperblock, SUPERBLOCK_BYTES, type Superblock } from "../../drbd/model/superblock.ts";
+import { sameName } from "../../linstor/model/address.ts";
 import type { LinstorPool } from "../../linstor/model/objects.ts";
+import { POOL_UNIT } from "../../linstor/model/properties.ts";
 import { mapAtOnce } from "../../runtime/at-once.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { groupBy } from "../../runtime/model/group.ts";
@@ -47,30 +49,41 @@ export async function readDisks(
 ): Promise<Disk[]> {
   const places = pools.flatMap((pool) => {
     const place = placeOfRecords(pool);
-    return place ? { ...place, pool: pool.storage_pool_name } : [];
+    return place ? { ...place, pool } : [];
   });
-  const poolOf = (disk: BackingDisk): string | undefined =>
-    places.find((one) => placeKey(one) === placeKey(disk))?.pool;
+  const poolsOf = (disk: BackingDisk): LinstorPool[] =>
+    places.flatMap((one) => (placeKey(one) === placeKey(disk) ? one.pool : []));
   const all = await listBackingDisks(run, places);
   // LVs that no pool covers are worth telling of. But a node with other pools need not have a working LVM.
   if (!places.some(({ store }) => store === "lvm")) {
     const lvs = listBackingDisks(run, [{ store: "lvm", backend: "" }]);
     all.push(...(await (pools.length > 0 ? lvs.catch(() => []) : lvs)));
   }
-  const disks = all.filter((disk) => resourceOfLv(disk.name) && (poolOf(disk) || disk.record));
+  const disks = all.filter((disk) => resourceOfLv(disk.name) && (poolsOf(disk).length > 0 || disk.record));
   const wanted = new Set(disks.filter(({ name }) => isNew(resourceOfLv(name) ?? "")));
   const inactive = [...wanted].filter(({ isInactive }) => isInactive).map(({ group, name }) => `${group}/${name}`);
   // An LV that stays inactive fails when it is read, and holds up no other.
   while (inactive.length > 0) await run(["lvchange", "-ay", "-K", ...inactive.splice(0, ACTIVATED_AT_ONCE)]);
   const isUp = async ({ name }: BackingDisk): Promise<boolean> =>
     (await run(["drbdsetup", "status", "--", resourceOfLv(name) ?? ""])).code === 0;
-  return mapAtOnce(disks, 2, async (disk) => ({
-    ...{ node, store: disk.store, group: disk.group, name: disk.name, sizeBytes: disk.sizeBytes },
-    pool: poolOf(disk),
-    isOpen: disk.isOpen ?? (wanted.has(disk) && (await isUp(disk))),
-    record: decodeRecord(disk.record),
-    superblock: wanted.has(disk) ? await readSuperblock(run, disk) : undefined,
-  }));
+  return mapAtOnce(disks, 2, async (disk) => {
+    const record = decodeRecord(disk.record);
+    const pool = poolAmong(poolsOf(disk), record);
+    return {
+      ...{ node, store: disk.store, group: disk.group, name: disk.name, sizeBytes: disk.sizeBytes, record },
+      pool: pool?.storage_pool_name,
+      unitKib: Number(pool?.props[POOL_UNIT]) || undefined,
+      isSparseFile: pool?.provider_kind === "FILE_THIN",
+      isOpen: disk.isOpen ?? (wanted.has(disk) && (await isUp(disk))),
+      superblock: wanted.has(disk) ? await readSuperblock(run, disk) : undefined,
+    };
+  });
+}
+
+/** A thick and a thin pool may share a dataset or a directory. A disk then belongs to the one that its class names. */
+function poolAmong(pools: LinstorPool[], record: Disk["record"]): LinstorPool | undefined {
+  const named = typeof record === "string" ? [] : (record.layout?.group.filter.storage_pool_list ?? []);
+  return pools.find((pool) => named.some((name) => sameName(name, pool.storage_pool_name))) ?? pools[0];
 }
 
 export async function readReplicated(
