@@ -1,4 +1,5 @@
 import { LEAST_UNANSWERED_MS } from "../decide/failover/liveness.ts";
+import { KubeError } from "../kube/errors.ts";
 import type { Named } from "../kube/model/object.ts";
 import { kinds } from "../kube/resources.ts";
 import { COMPONENT, LABEL } from "../render/names.ts";
@@ -34,8 +35,11 @@ export class KubeletProbe {
       cluster.askKubelet(own).then(() => (this.#ownAnsweredAt = clock.now())),
       cluster.askKubelet(theirs).then(
         () => (this.#isOver = true),
-        // A late error is the API server giving up.
-        () => (this.#isOver = (this.unansweredMs(clock.now()) ?? 0) < LEAST_UNANSWERED_MS),
+        (error: unknown) => {
+          // A late error is the API server giving up, unless it is a refusal: the kubelet's own, or one before it was asked.
+          const isRefusal = error instanceof KubeError && error.status < 500;
+          this.#isOver = isRefusal || (this.unansweredMs(clock.now()) ?? 0) < LEAST_UNANSWERED_MS;
+        },
       ),
     ]);
   }

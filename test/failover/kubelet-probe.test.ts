@@ -1,5 +1,6 @@
 /** The real agent on virtual time. Node a has the workload, and has just renewed its Lease when the fault comes. */
 import { expect, test } from "vitest";
+import { KubeError } from "../../src/kube/errors.ts";
 import { sleep } from "../../src/runtime/clock.ts";
 import { createWorld } from "./world.ts";
 
@@ -90,6 +91,24 @@ test("a node that DRBD has lost for a moment keeps its pod, if its kubelet answe
     world.clock.after(DETECTION_MS + 2_000, () => world.isolate("a", true));
   });
   expect(done).toBeUndefined();
+});
+
+test("a kubelet that is slow to say that it has no such log is alive", async () => {
+  const fault = (world) => {
+    const refusal = new KubeError(400, "BadRequest", "container is waiting to start");
+    answering(world, { a: () => sleep(world.clock, 2_000).then(() => Promise.reject(refusal)) });
+    world.isolate("a");
+  };
+  expect((await after(fault, { pingTimeout: "5" })).verb).toBe("evict");
+});
+
+test("a kubelet that hangs shows nothing if the survivors have closed the connection themselves", async () => {
+  const fault = (world) => {
+    world.powerOff("a");
+    const closed = "change connection name:data peer-node-id:0 conn-name:a connection:StandAlone";
+    world.clock.after(DETECTION_MS + 100, () => ["b", "c"].map((node) => world.print(node, [closed])));
+  };
+  expect((await after(fault, { verb: /delete/ })).ms).toBeGreaterThanOrEqual(BY_LEASE_MS);
 });
 
 test("a kubelet that hangs moves nothing behind one broken link", async () => {

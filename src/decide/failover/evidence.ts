@@ -53,12 +53,15 @@ export function suspects({ resources, settings }: DrbdState): Map<string, string
 // In the recordings, a survivor with a disk may promote at most 0.8 s after it has lost the Primary.
 const HAND_OVER_MS = 3_000;
 
+/** This node closed the connection itself, by command or after a split brain. */
+export const isClosedHere = ({ connection }: Peer): boolean =>
+  connection === "StandAlone" || connection === "Disconnecting";
+
 /**
  * `may_promote` only says that nobody is Primary. That shows a live peer to be cut off only if it would be Primary
  * otherwise: a reader, or a block device that is not open, works on behind a single broken link.
  */
 export function showsCutOff({ peer, since }: Loss, mountedForWriting: boolean): boolean {
-  // This node closed the connection itself, by command or after a split brain.
-  if (peer.connection === "StandAlone" || peer.connection === "Disconnecting") return false;
+  if (isClosedHere(peer)) return false;
   return peer.roleWhenLost === "Primary" && (mountedForWriting || since - (peer.lostSince ?? 0) <= HAND_OVER_MS);
 }

@@ -2,7 +2,7 @@
 import { DETECTION_MS } from "../../drbd/model/state.ts";
 import type { Named } from "../../kube/model/object.ts";
 import { COMPONENT, LABEL } from "../../render/names.ts";
-import { isStranded, type Loss, lossesOf, peerOf } from "./evidence.ts";
+import { isClosedHere, isStranded, type Loss, lossesOf, peerOf } from "./evidence.ts";
 import { blocked, exemptionOf, leftAlone, namesOf } from "./exemptions.ts";
 import {
   emptyVerdict,
@@ -53,9 +53,10 @@ const JOB_FINALIZER = "batch.kubernetes.io/job-tracking";
 export function judgePeer(view: View, facts: PeerFacts): Verdict {
   const { drbd, now, policy } = view;
   const losses = lossesOf(drbd, facts.peerName);
-  const pingTimeoutMs = Math.min(...[...losses.keys()].map((name) => drbd.settings.get(name)?.pingTimeoutMs ?? 0));
-  // While a satellite restarts, a lost connection says nothing of the node.
-  const mayProbe = losses.size > 0 && !facts.restarting;
+  // A connection that was closed here says nothing of the node, nor does one that is lost while a satellite restarts.
+  const broken = [...losses].flatMap(([name, { peer }]) => (isClosedHere(peer) ? [] : name));
+  const mayProbe = broken.length > 0 && !facts.restarting;
+  const pingTimeoutMs = Math.min(...broken.map((name) => drbd.settings.get(name)?.pingTimeoutMs ?? 0));
   const untilDeadMs = Math.min(msUntilDead(facts, now), mayProbe ? msUntilSilent(facts, pingTimeoutMs) : Infinity);
   const dead = untilDeadMs === 0;
   const verdict = emptyVerdict(policy.reconcileMs);
