@@ -176,7 +176,9 @@ export class Election {
   #lastOutage(): { from: number; to: number } {
     const { clock, timing } = this.#options;
     const [from, to] = [this.#answeredAt, clock.now()];
-    return to - from > timing.renewMs + timing.retryMs ? { from, to } : this.#outage;
+    if (to - from <= timing.renewMs + timing.retryMs) return this.#outage;
+    // An API server that has just come back often stalls again, before every kubelet has got through.
+    return { from: from - this.#outage.to < timing.durationMs ? this.#outage.from : from, to };
   }
 
   #call(signal: AbortSignal): Call {

@@ -31,6 +31,12 @@ test("a leader gives a silent kubelet its whole time again after the API server 
   await clock.advance(3_000);
   expect(msLeft(35_000)).toBeGreaterThan(9_000);
   expect(msLeft(50_000), "that one was silent before the outage").toBe(0);
+
+  isAway = true;
+  await clock.advance(9_000);
+  isAway = false;
+  await clock.advance(3_000);
+  expect(msLeft(47_000), "it was hardly back before it went again").toBeGreaterThan(9_000);
   await clock.advance(12_000);
-  expect(msLeft(47_000)).toBe(0);
+  expect(msLeft(59_000)).toBe(0);
 });
