@@ -10,6 +10,7 @@ if [ "$1" = link ]; then
   esac
   exit
 fi
+mkdir -p /dev/zvol/tank
 /busybox uevent sh /zfs.sh link &
 for module in /zfs-modules/*.ko; do /busybox insmod "$module"; done
 if [ -e /var/lib/tank ]; then

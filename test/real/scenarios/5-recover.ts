@@ -25,7 +25,9 @@ const statesOf = ({ copies }) => Object.fromEntries(copies.map(({ node, state })
 
 /** Gives their names. */
 async function addOtherPools(bed) {
-  const zvols = bed.parts.zfs ? [{ name: "zvols", zfsThinPool: { zPool: "tank" } }] : [];
+  // A guest makes a zvol's link in turn with all its other events, for which LINSTOR's 5 s are short.
+  const properties = [{ name: "StorDriver/WaitTimeoutAfterCreate", value: "60000" }];
+  const zvols = bed.parts.zfs ? [{ name: "zvols", zfsThinPool: { zPool: "tank" }, properties }] : [];
   const storagePools = [{ name: "files", fileThinPool: {} }, ...zvols];
   await configure(bed, "other-pools", { storagePools });
   for (const { name } of storagePools) {
