@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { constants } from "node:fs";
-import { mkdir, open, rm } from "node:fs/promises";
+import { mkdir, open, readdir, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { MOVE_FROM, MOVING } from "../src/api/local-move.ts";
 import { homeOf } from "../src/api/local-names.ts";
@@ -62,7 +62,7 @@ async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes:
       const files = { name: "files", type: "file", default: true, "spare-gb": 0, file: { directory, "size-gb": 100 } };
       programs.push(await driver.startNode(name, { "device-classes": [files] }));
     }
-    await driver.startController();
+    const controller = await driver.startController();
 
     const claim = { name: "data", namespace };
     const readClaim = () => client.get(kinds.PersistentVolumeClaim, claim);
@@ -125,12 +125,24 @@ async function measure({ binaries, dist, progress }: Bench, shape: Shape, bytes:
       held ? sync(device).then(() => held.close()) : tool("umount", mountPoint),
     );
     const isBack = async (): Promise<boolean> =>
-      homeOf((await readPv()) ?? {}) === "b" && (await readClaim())?.status?.phase === "Bound";
+      homeOf((await readPv()) ?? {}) === "b" &&
+      (await readClaim())?.status?.phase === "Bound" &&
+      (await readdir(join(driver.folderOf("b"), "fenced-v1"))).length === 0;
+    const stoppedAt = Date.now();
     const value = await secondsFor(() => until(isBack, soon));
     progress(`${shape.title}: plain copy ${copySeconds.toFixed(1)} s, stop ${value.toFixed(1)} s; proving`);
     await until(() => says("Moved"), { ...soon, intervalMs: 250 });
     const last = programs[0]?.log().match(/"readBytes".*"writeLog":\w+/)?.[0];
     progress(`${shape.title}: copied in use for ${liveSeconds.toFixed(1)} s; last pass: ${last}`);
+    const msUntil = (log: string | undefined, text: string): number => {
+      const line = log?.split("\n").find((one) => one.includes(text));
+      return line ? new Date(JSON.parse(line).time).getTime() - stoppedAt : Number.NaN;
+    };
+    const [passed, sealed, bound] = [
+      msUntil(programs[0]?.log(), "copied the last changes"),
+      ...["Switching", "Proving"].map((phase) => msUntil(controller.log(), `"phase":"${phase}"`)),
+    ];
+    progress(`${shape.title}: ms into the stop: last pass done ${passed}, sealed ${sealed}, claim bound ${bound}`);
     const name = `${bytes / 1024 / MiB} GiB in ${shape.title}, 1% changed`;
     const beside = { unit: "s", peerMeasured: copySeconds, target: { ratio: 0.1 } } as const;
     return [
