@@ -98,6 +98,14 @@ test("changes of state go first, and the Lease does not vouch for one that was r
   publisher.publish(all);
   await new Promise(setImmediate);
   expect(written.length, "the refused one waits for its back-off").toBe(1_001);
+
+  async function* slices() {
+    yield all.slice(0, 500);
+    expect(vouches("999"), "between two slices").toBe(false);
+    yield [observed("999")];
+  }
+  await publisher.publishSlices(slices());
+  expect(vouches("999"), "its summary is right again").toBe(true);
 });
 
 test("the roles for teams grant no Secret, no port-forward and nothing cluster-wide", () => {

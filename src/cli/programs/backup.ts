@@ -4,6 +4,7 @@ import { invoked } from "../completion.ts";
 import { withConnectionFlags } from "../connection-flags.ts";
 import { durationOption } from "../go-flags.ts";
 import { fail, withPlainErrors } from "../program.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 function keepFlag(text: string): number {
   if (/^[1-9]\d*$/.test(text)) return Number(text);
@@ -60,4 +61,5 @@ program
 
 // A closed pipe, as after `head`, must not cut a restore short.
 for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
+tuneV8("command");
 await invoked(program).parseAsync().catch(fail);

@@ -14,6 +14,7 @@ import { Session } from "../node/session.ts";
 import { type OperationFlags, operate, withOperationFlags } from "../operation.ts";
 import { fail, withPlainErrors } from "../program.ts";
 import type { Progress } from "../progress.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 type Work = (session: Session, choices: Choices, progress: Progress) => Promise<Ending>;
 
@@ -66,4 +67,5 @@ withDiagnoseFlags(withOperationFlags(program.command("replace-disk")))
     operate(flags, (connection, progress, report) => replaceDisk(connection, name, flags, progress, report)),
   );
 
+tuneV8("command");
 await invoked(program).parseAsync();

@@ -6,6 +6,7 @@ import { nodeName } from "../node/name.ts";
 import { operate } from "../operation.ts";
 import { withPlainErrors } from "../program.ts";
 import { type RecoverFlags, recover } from "../recover/recover.ts";
+import { tuneV8 } from "../v8-flags.ts";
 
 const program = withPlainErrors(new Command("zea recover"))
   .description(
@@ -29,4 +30,5 @@ withDiagnoseFlags(program).action((names: string[], flags: RecoverFlags) =>
   operate(flags, (connection, progress, report) => recover(connection, names, flags, progress, report)),
 );
 
+tuneV8("command");
 await invoked(program).parseAsync();

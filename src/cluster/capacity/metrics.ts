@@ -1,5 +1,6 @@
 import { Gauge, type Registry } from "prom-client";
 import type { NodeLoss } from "../../decide/repair/node-loss.ts";
+import { pause } from "../../runtime/slices.ts";
 import type { Kind } from "../volumes.ts";
 import { namespaceUsages, type PoolCapacity, type VolumeUsage } from "./usage.ts";
 
@@ -23,13 +24,17 @@ export class CapacityMetrics {
 
   constructor(registry: Registry, kind: Kind) {
     const family = (labels: string[]) => (name: string, help: string, read: (figures: CapacityFigures) => Series[]) => {
-      const collect = (): void => {
-        gauge.reset();
-        for (const [own, value] of this.figures ? read(this.figures) : [])
-          if (value !== undefined) gauge.set({ kind, ...own }, value);
-      };
       const labelNames = ["kind", ...labels];
-      const gauge: Gauge = new Gauge({ name: `zea_${name}`, help, labelNames, registers: [registry], collect });
+      const gauge = new Gauge({ name: `zea_${name}`, help, labelNames, registers: [registry] });
+      const describe = gauge.get.bind(gauge);
+      // Through `set`, the gauge would keep a series for each claim between two scrapes.
+      gauge.get = async () => {
+        await pause();
+        const series = new Map<string, { labels: Record<string, string>; value: number }>();
+        for (const [own, value] of this.figures ? read(this.figures) : [])
+          if (value !== undefined) series.set(Object.values(own).join(), { labels: { kind, ...own }, value });
+        return { ...(await describe()), values: [...series.values()] };
+      };
     };
 
     const ofPools = (name: string, help: string, read: (pool: PoolCapacity) => number | undefined): void =>

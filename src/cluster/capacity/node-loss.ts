@@ -6,7 +6,6 @@ import { placedVolumes } from "../../decide/repair/volumes.ts";
 import { compareText } from "../../kube/model/object.ts";
 import { groupBy } from "../../runtime/model/group.ts";
 import { oldestCluster } from "../active-cluster.ts";
-import { volumesAmong } from "../linstor/slices.ts";
 import type { ClusterState } from "../state.ts";
 import { idOf } from "../volume-ids.ts";
 import { type Store, total } from "./stores.ts";
@@ -26,14 +25,11 @@ function factsOf(state: ClusterState, lost: string[]): LossFacts | undefined {
   if (!storageClasses || !linstorNodes || !pools) return undefined;
   if (!resources || !definitions || !resourceGroups || !linstorProperties) return undefined;
   const hosts = hostsOf({ cluster, nodes, satellites, linstorNodes, pools }, () => 0);
-  const hit = new Set(
-    resources.filter(({ node_name }) => lost.includes(node_name.toLowerCase())).map(({ name }) => idOf(name)),
-  );
-  const volumes = placedVolumes({
-    ...volumesAmong({ resources, definitions, pvs: [] }, hit),
-    resourceGroups,
-    linstorProperties,
-  });
+  const onLost = resources.filter(({ node_name }) => lost.includes(node_name.toLowerCase()));
+  const names = new Set(onLost.map(({ name }) => name));
+  const isHit = ({ name }: { name: string }): boolean => names.has(name);
+  const hit = { resources: resources.filter(isHit), definitions: definitions.filter(isHit) };
+  const volumes = placedVolumes({ ...hit, resourceGroups, linstorProperties });
   return { policy, owners, hosts, volumes };
 }
 

@@ -1,12 +1,13 @@
 import type { PersistentVolume } from "../../kube/model/types.generated.ts";
 import type { LinstorResource, ResourceDefinition } from "../../linstor/model/objects.ts";
+import { groupBy } from "../../runtime/model/group.ts";
 import { pause, SLICE_LENGTH } from "../../runtime/slices.ts";
 import { idOf } from "../volume-ids.ts";
 
 type Volumes<P> = { definitions: ResourceDefinition[]; resources: LinstorResource[]; pvs: P[] };
 
 /**
- * Gives a few hundred volumes at a time, each with all its objects, and pauses in between. What is made of one slice and
+ * Gives a few volumes at a time, each with all its objects, and pauses in between. What is made of one slice and
  * dropped costs no lasting memory.
  */
 export async function* slicesOf<P extends PersistentVolume>({
@@ -35,11 +36,13 @@ export async function* slicesOf<P extends PersistentVolume>({
   }
 }
 
-/** Only the volumes with these ids. */
-export function volumesAmong<P extends PersistentVolume>(all: Volumes<P>, ids: ReadonlySet<string>): Volumes<P> {
-  return {
-    definitions: all.definitions.filter(({ name }) => ids.has(idOf(name))),
-    resources: all.resources.filter(({ name }) => ids.has(idOf(name))),
-    pvs: all.pvs.filter(({ spec }) => ids.has(idOf(spec?.csi?.volumeHandle))),
+/** Looks volumes up by their ids. */
+export function volumeLookup<P extends PersistentVolume>(all: Volumes<P>): (ids: Iterable<string>) => Volumes<P> {
+  const definitions = groupBy(all.definitions, ({ name }) => idOf(name));
+  const resources = groupBy(all.resources, ({ name }) => idOf(name));
+  const pvs = groupBy(all.pvs, ({ spec }) => idOf(spec?.csi?.volumeHandle));
+  return (ids) => {
+    const among = <T>(index: Map<string, T[]>): T[] => [...new Set(ids)].flatMap((id) => index.get(id) ?? []);
+    return { definitions: among(definitions), resources: among(resources), pvs: among(pvs) };
   };
 }

@@ -11,7 +11,7 @@ import { unbrokenTie } from "../disruption/safety.ts";
 import { type Move, planMoves } from "./moves.ts";
 import { Load, poolOf, sizeIn } from "./places.ts";
 import { isFilling, nextStep, type Step, type Verdict } from "./step.ts";
-import { type Facts, placesFor, type Survey, surveyOf } from "./survey.ts";
+import { type Facts, placesFor, type Survey, surveysOf } from "./survey.ts";
 import { nodesOf } from "./volumes.ts";
 
 type Work = NonNullable<ReplicaRecord["work"]>;
@@ -26,11 +26,7 @@ export type VolumePlan = Verdict & {
 };
 
 /** The volumes that are not as wanted, the most endangered first. */
-export function planRepairs(facts: Facts): VolumePlan[] {
-  const surveys = [...facts.volumes].flatMap(([name, volume]) => {
-    const owner = facts.owners.get(name);
-    return owner ? [surveyOf(facts, volume, owner)] : [];
-  });
+export function planRepairs(facts: Facts, surveys: Survey[] = [...surveysOf(facts)]): VolumePlan[] {
   const danger = ({ good, wanted }: Survey): number => (good.length < wanted ? good.length : 100);
   const isUsed = ({ living }: Survey): number => Number(living.some(({ inUse }) => inUse));
   surveys.sort((a, b) => danger(a) - danger(b) || isUsed(b) - isUsed(a));

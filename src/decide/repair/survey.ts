@@ -45,6 +45,14 @@ export type Survey = {
 /** A thin pool has no figures at all until it is first measured. */
 export const hasFailed = (pool: LinstorPool | undefined): boolean => pool?.total_capacity === 0;
 
+/** Of the volumes that are this cluster's. */
+export function* surveysOf(facts: Facts): Iterable<Survey> {
+  for (const [name, volume] of facts.volumes) {
+    const owner = facts.owners.get(name);
+    if (owner) yield surveyOf(facts, volume, owner);
+  }
+}
+
 export function surveyOf(facts: Facts, volume: PlacedVolume, owner: Owner): Survey {
   const { hosts, now, stuck } = facts;
   const { replicas, name } = volume;

@@ -96,7 +96,11 @@ function replicaOf(resource: LinstorResource, all: LinstorResource[]): Replica {
 
 /** `resources` must hold every replica of each volume in it, so it may not be filtered by node. */
 export function layoutOf(resources: ConfiguredResource[]): Layout {
-  return byNode([...groupBy(resources, (one) => one.name)].map(([name, all]) => volumeOf(name, all)));
+  return byNode([...volumesOf(resources)]);
+}
+
+export function* volumesOf(resources: ConfiguredResource[]): Iterable<Volume> {
+  for (const [name, all] of groupBy(resources, (one) => one.name)) yield volumeOf(name, all);
 }
 
 /** Its replicas are in the order of `all`. */

@@ -81,8 +81,8 @@ export class Manager {
   }
 
   /** Queues a controller that looks at every node. The larger the cluster, the more changes share one pass. */
-  soon(queue: WorkQueue): void {
-    queue.addAfter(ALL, 20 + this.context.caches.nodes.size);
+  soon(queue: WorkQueue, moreMs = 0): void {
+    queue.addAfter(ALL, 20 + this.context.caches.nodes.size + moreMs);
   }
 
   isBusy(name: string): boolean {

@@ -1,11 +1,12 @@
 import type { Run } from "../../../cluster/disks/devices.ts";
 import type { ReadVolumes } from "../../../cluster/linstor/placed-volumes.ts";
-import { slicesOf, volumesAmong } from "../../../cluster/linstor/slices.ts";
+import { slicesOf, volumeLookup } from "../../../cluster/linstor/slices.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { digestOf } from "../../../render/names.ts";
 import { mapAtOnce } from "../../../runtime/at-once.ts";
 import { backoffMs } from "../../../runtime/clock.ts";
 import { messageOf } from "../../../runtime/errors.ts";
+import { pause } from "../../../runtime/slices.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { runInSatellite } from "../../manager/requests.ts";
 import { persistentVolumes, volumeClaims } from "../../manager/volumes.ts";
@@ -17,7 +18,7 @@ type Brief = Pick<Wanted, "id" | "place" | "digest">;
 
 const briefOf = ({ id, place, digest }: Wanted): Brief => ({ id, place, digest });
 const digestOfAll = (records: Brief[]): string =>
-  digestOf(JSON.stringify(records.map(({ place, digest }) => [place.backend, digest]).sort()));
+  digestOf(JSON.stringify(records.map(({ place, digest }) => `${place.backend} ${digest}`).sort()));
 
 const NODES_AT_ONCE = 8;
 /** LINSTOR makes an LV anew, without its tags, when it rolls a volume back. */
@@ -48,9 +49,13 @@ export function setup(manager: Manager): void {
       for (const [node, records] of wantedRecords({ ...slice, ...rest }))
         briefs.set(node, (briefs.get(node) ?? []).concat(records.map(briefOf)));
     for (const node of tried.keys()) if (!briefs.has(node)) tried.delete(node);
-    await mapAtOnce([...briefs], NODES_AT_ONCE, ([node, own]) => {
-      const volumes = () => volumesAmong(all, new Set(own.map(({ id }) => id)));
-      return reconcileNode(node, own, () => wantedRecords({ ...volumes(), ...rest }).get(node) ?? []);
+    let lookUp: ((ids: string[]) => typeof all) | undefined;
+    await mapAtOnce([...briefs], NODES_AT_ONCE, async ([node, own]) => {
+      await pause();
+      await reconcileNode(node, own, () => {
+        lookUp ??= volumeLookup(all);
+        return wantedRecords({ ...lookUp(own.map(({ id }) => id)), ...rest }).get(node) ?? [];
+      });
     });
     return "onChange";
   }

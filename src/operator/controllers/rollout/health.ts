@@ -1,8 +1,7 @@
 import { withMoves } from "../../../decide/disruption/claims.ts";
-import { byNode, type Layout, volumeOf } from "../../../decide/volumes/replicas.ts";
+import { byNode, type Layout, volumesOf } from "../../../decide/volumes/replicas.ts";
 import { messageOf } from "../../../runtime/errors.ts";
-import { groupBy } from "../../../runtime/model/group.ts";
-import { mapInSlices } from "../../../runtime/slices.ts";
+import { inSlices } from "../../../runtime/slices.ts";
 import type { Cluster, Context } from "../../manager/context.ts";
 import { replicasAround } from "../drain/volumes.ts";
 
@@ -20,11 +19,7 @@ export async function readLayout(
       nodes && nodes.length <= FEW_NODES * caches.satellites.size
         ? await replicasAround(linstor.client, nodes, { signal })
         : await linstor.client.viewReplicas({ signal });
-    const volumes = await mapInSlices(
-      groupBy(resources, ({ name }) => name),
-      ([name, all]) => volumeOf(name, all),
-    );
-    return withMoves(byNode(volumes), caches.satellites.list());
+    return withMoves(byNode(await inSlices(volumesOf(resources))), caches.satellites.list());
   } catch (error) {
     signal.throwIfAborted();
     log.debug({ error: messageOf(error) }, "cannot read the replicas");

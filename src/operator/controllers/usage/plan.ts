@@ -1,5 +1,4 @@
 import { isOnline } from "../../../decide/nodes/availability.ts";
-import { connectionsOf } from "../../../decide/volumes/replicas.ts";
 import type { LinstorResource, LinstorSnapshot, ResourceDefinition } from "../../../linstor/model/objects.ts";
 import { SKIP_DISK } from "../../../linstor/model/properties.ts";
 import { groupBy } from "../../../runtime/model/group.ts";
@@ -36,8 +35,11 @@ function isUnreported({ state, flags, layer_object }: LinstorResource): boolean 
 }
 
 /** DRBD gives a connection up for good after a split brain, but also after some races in its handshake. */
-export const isStandAlone = (replica: LinstorResource): boolean =>
-  connectionsOf(replica).some(([, { message }]) => message === "StandAlone");
+export function isStandAlone({ layer_object }: LinstorResource): boolean {
+  const connections = layer_object?.drbd?.connections;
+  for (const peer in connections) if (connections[peer]?.message === "StandAlone") return true;
+  return false;
+}
 
 /** `dueAt` says by node and volume when to reconnect for it, and is `Infinity` once that has been done. */
 export type Reconnects = { nodes: string[]; dueAt: Map<string, number> };

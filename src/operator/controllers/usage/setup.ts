@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Next } from "../../../kube/queue.ts";
 import type { LinstorResource } from "../../../linstor/model/objects.ts";
 import { messageOf } from "../../../runtime/errors.ts";
+import { pause } from "../../../runtime/slices.ts";
 import { type Context, perTerm } from "../../manager/context.ts";
 import { ALL, type Manager } from "../../manager/manager.ts";
 import { namesIn } from "../../manager/watch.ts";
@@ -36,6 +37,7 @@ async function reconcile(context: Context): Promise<Next> {
   });
   if (!definitions || !resources || !snapshots) return { afterMs: Math.min(RETRY_MS, options.resyncMs) };
   const usage = countUsage(definitions, resources, snapshots);
+  await pause();
   const result = usageResult(context);
   result.read.notify({ definitions, resources, linstorSnapshots: snapshots });
   const before = result.current;
