@@ -14,7 +14,7 @@ export const CLUSTER = { name: "linstorcluster" };
 export const RESTART = configuration("restart", { podTemplate: { spec: { terminationGracePeriodSeconds: 31 } } });
 const POOL = { name: "pool1", lvmThinPool: {} };
 
-export type VolumeBed = Bed & { front: Awaited<ReturnType<typeof startFront>>; volumeCount: number };
+export type VolumeBed = Bed & { front: Awaited<ReturnType<typeof startFront>>; volumeCount: number; etcdUrl: string };
 
 /** An installed cluster with many volumes, half of them in use. No operator runs on it. */
 export async function startVolumeBed(bench: Bench): Promise<VolumeBed> {
@@ -48,7 +48,7 @@ export async function startVolumeBed(bench: Bench): Promise<VolumeBed> {
       etcdUrl,
       volumes.flatMap((one, index) => objectsOf(one, index, isUsed(index), awaitingReattach(one.nodes))),
     );
-    return { ...bed, front, volumeCount, stop };
+    return { ...bed, front, volumeCount, etcdUrl, stop };
   } catch (error) {
     await stop();
     throw error;

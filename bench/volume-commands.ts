@@ -24,6 +24,13 @@ export async function* commandRows(bench: Bench, bed: VolumeBed): AsyncIterable<
     ["why pod", ["app-7", namespace], /app-7\b.*UpToDate/s, 0.3, 80],
     ["plan", [`--filename=${change}`], /wave/i, 2, 160],
     ["doctor --bundle", [archive], /Wrote /, 3, 160],
+    // Of the other commands, these cost most. They are held to the targets of `doctor --bundle`.
+    ["volumes --namespace", [NAMESPACE], new RegExp(`${claimName(volumeCount - 1)} .* Healthy`), 3, 160],
+    ["volumes scale", [`${NAMESPACE}/${claimName(7)}`, "--replicas=3", "--dry-run"], /gets 3 in all/, 3, 160],
+    ["capacity", [], /pool1/, 3, 160],
+    ["node disks", [], /part of pool pool1/, 3, 160],
+    ["node evacuate", ["node-7", "--dry-run"], /was a dry run/, 3, 160],
+    ["recover", ["--dry-run"], /nothing to give back/, 3, 160],
   ];
   const flags = [`--kubeconfig=${plane.kubeconfig}`, `--linstor-url=${front.url}`, "--request-timeout=5m"];
   for (const [name, args, sign, seconds, mib] of cases) {

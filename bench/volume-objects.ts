@@ -1,8 +1,11 @@
 // What Kubernetes holds for many volumes, with the fields that its controllers and sidecars write.
 import { randomUUID } from "node:crypto";
+import { SUMMARY_ANNOTATION } from "../src/api/claim-summary.ts";
+import { LOCAL_DRIVER, localNames } from "../src/api/local-names.ts";
+import { type Observation, summaryFor } from "../src/cluster/summaries/plan.ts";
 import { attachmentName } from "../src/decide/failover/objects.ts";
-import { isRecord } from "../src/kube/model/object.ts";
-import { CSI_DRIVER } from "../src/render/names.ts";
+import { compareText, isRecord } from "../src/kube/model/object.ts";
+import { CSI_DRIVER, DEFAULT_NAMESPACE, OPERATOR_LEASE } from "../src/render/names.ts";
 import type { Volume } from "./drain-linstor.ts";
 
 export const NAMESPACE = "default";
@@ -44,13 +47,26 @@ function entry(folder: string, apiVersion: string, kind: string, { metadata, spe
   return [["/registry", folder, namespace, name].filter(Boolean).join("/"), JSON.stringify(stored)];
 }
 
+/** As the operator would write it, which would take it minutes. */
+function summaryOf({ name, nodes }: Volume, uid: string, inUse: boolean): string {
+  const replicas = nodes
+    .map((node, at) => ({
+      node,
+      diskful: at < 2,
+      state: at < 2 ? "UpToDate" : "Diskless",
+      healthy: true,
+      inUse: inUse && at === 0,
+    }))
+    .sort((a, b) => Number(b.diskful) - Number(a.diskful) || compareText(a.node, b.node));
+  const pv = { metadata: { name }, spec: { csi: { driver: CSI_DRIVER, volumeHandle: name } } };
+  const usage = { usedBytes: 27_262_976, footprintBytes: 46_918_656, snapshotBytes: 0 };
+  const observation = { pv, kind: "replicated", health: { state: "Healthy", replicas }, usage } as Observation;
+  return JSON.stringify(summaryFor(observation, uid, `${DEFAULT_NAMESPACE}/${OPERATOR_LEASE}`));
+}
+
 /** A PersistentVolume and its claim. One that is in use also has an attachment and a running pod. */
-export function objectsOf(
-  { name, nodes: [nodeName = ""] }: Volume,
-  index: number,
-  inUse: boolean,
-  marks: object,
-): Entry[] {
+export function objectsOf(replicated: Volume, index: number, inUse: boolean, marks: object): Entry[] {
+  const [{ name }, [nodeName = ""]] = [replicated, replicated.nodes];
   const claim = { name: claimName(index), namespace: NAMESPACE, uid: name.slice("pvc-".length) };
   const size = { storage: `${1 + (index % 20)}Gi` };
   const common = { accessModes: ["ReadWriteOnce"], storageClassName: CLASS, volumeMode: "Filesystem" };
@@ -94,6 +110,7 @@ export function objectsOf(
         "volume.beta.kubernetes.io/storage-provisioner": CSI_DRIVER,
         "volume.kubernetes.io/selected-node": nodeName,
         "volume.kubernetes.io/storage-provisioner": CSI_DRIVER,
+        [SUMMARY_ANNOTATION]: summaryOf(replicated, claim.uid, inUse),
       },
       finalizers: ["kubernetes.io/pvc-protection"],
     },
@@ -144,6 +161,29 @@ export function objectsOf(
     },
   });
   return [volume, bound, attachment, pod];
+}
+
+/** A local volume on the first of its nodes, in place of the PersistentVolume that `objectsOf` gives. */
+export function localObjectsOf({ name, nodes: [nodeName = ""] }: Volume, index: number): Entry[] {
+  const [id, size] = [randomUUID(), `${1 + (index % 20)}Gi`];
+  const here = { key: localNames(LOCAL_DRIVER).topology, operator: "In", values: [nodeName] };
+  const volume = entry("persistentvolumes", "v1", "PersistentVolume", {
+    metadata: { name, annotations: { "pv.kubernetes.io/provisioned-by": LOCAL_DRIVER } },
+    spec: {
+      ...{ accessModes: ["ReadWriteOnce"], storageClassName: CLASS, capacity: { storage: size } },
+      claimRef: { name: claimName(index), namespace: NAMESPACE, uid: name.slice("pvc-".length) },
+      persistentVolumeReclaimPolicy: "Retain",
+      csi: { driver: LOCAL_DRIVER, volumeHandle: id, fsType: "ext4" },
+      nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions: [here] }] } },
+    },
+    status: { phase: "Bound" },
+  });
+  const logical = entry(`${LOCAL_DRIVER}/logicalvolumes`, `${LOCAL_DRIVER}/v1`, "LogicalVolume", {
+    metadata: { name, generation: 1 },
+    spec: { name, nodeName, size },
+    status: { volumeID: id, currentSize: size },
+  });
+  return [volume, logical];
 }
 
 /** Writes past the API server, which would spend minutes on admitting so many. It serves them like any others. */

@@ -1,25 +1,32 @@
 // The programs that run in the cluster and hold something for each volume.
-import { existsSync, readFileSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parse } from "yaml";
-import { summaryOf } from "../src/api/claim-summary.ts";
-import { CLUSTERS } from "../src/cluster/kinds.ts";
+import { RUN_REQUEST } from "../src/api/schedule.ts";
+import { CLUSTERS, SCHEDULES, SNAPSHOTS } from "../src/cluster/kinds.ts";
 import { keyFor, REQUEST_PREFIX } from "../src/decide/removal/intent.ts";
+import { timestamp } from "../src/kube/model/object.ts";
 import { parseQuantity } from "../src/kube/model/quantity.ts";
-import { kinds } from "../src/kube/resources.ts";
+import { installDriver } from "../src/sandbox/machine/driver.ts";
 import { installProtect } from "../src/sandbox/protect.ts";
 import type { Bench, Row } from "./suite.ts";
 import { cpuSeconds, peakMiB } from "./usage.ts";
 import { CLUSTER, LEAVING, RESTART, type VolumeBed } from "./volume-bed.ts";
-import { claimName, NAMESPACE } from "./volume-objects.ts";
+import { claimName, localObjectsOf, NAMESPACE, store } from "./volume-objects.ts";
 import { probe, row } from "./volume-probe.ts";
 
-const REQUEST = "the chart's request";
+/** `path` leads to a container's resources in the chart's values. */
+function requestMiB(path: string): number {
+  const values = parse(readFileSync("charts/zea/values.yaml", "utf8"));
+  return Number(parseQuantity(path.split(".").reduce((at, key) => at[key], values).requests.memory)) / 2 ** 20;
+}
 
-/** `path` leads to a program's values in the chart. */
-function requestMiB(...path: string[]): number {
-  const values = path.reduce((at, key) => at[key], parse(readFileSync("charts/zea/values.yaml", "utf8")));
-  return Number(parseQuantity(values.resources.requests.memory)) / 2 ** 20;
+const memoryRow = (name: string, pid: number, path: string): Row =>
+  row(`${name}: peak memory`, "MiB", peakMiB(pid), requestMiB(path), "the chart's request");
+
+async function hasCounted(metricsUrl: string, { volumeCount }: VolumeBed): Promise<boolean> {
+  return (await (await fetch(metricsUrl)).text()).includes(`claim="${claimName(volumeCount - 1)}"`);
 }
 
 /** With its webhook and its Lease, as the chart runs it. `whenQuiet` runs before anything is changed. */
@@ -49,12 +56,7 @@ export async function* operatorRows(bench: Bench, bed: VolumeBed, whenQuiet: Asy
   }
 
   try {
-    bench.progress("writing the claims' summaries");
-    const last = { name: claimName(bed.volumeCount - 1), namespace: NAMESPACE };
-    await seldom("the summaries", async () => {
-      const claim = await bed.client.get(kinds.PersistentVolumeClaim, last);
-      return claim && summaryOf(claim)?.lease;
-    });
+    await seldom("the first reading", () => hasCounted(metricsUrl, bed));
     await bed.until("the operator to come to rest", atRest(pid));
     yield* minute("quiet", 0.05);
     yield* whenQuiet;
@@ -70,19 +72,53 @@ export async function* operatorRows(bench: Bench, bed: VolumeBed, whenQuiet: Asy
     await bed.until("the evacuations to wait", () => LEAVING.every(isWaiting));
     await bed.until("the operator to come to rest", atRest(pid));
     yield* minute("five evacuations waiting", 0.05);
-    yield row("Operator: peak memory", "MiB", peakMiB(pid), requestMiB("replicated", "operator"), REQUEST);
+    yield memoryRow("Operator", pid, "replicated.operator.resources");
   } finally {
     await stop();
   }
 }
 
+/** It takes a snapshot, for which it reads all replicas. */
 export async function* protectRows({ dist }: Bench, bed: VolumeBed): AsyncIterable<Row> {
   const { pid, stop } = await (await installProtect({ ...bed, dist })).start([`--linstor-url=${bed.front.url}`]);
   try {
+    await bed.apply({
+      ...{ apiVersion: SCHEDULES.apiVersion, kind: SCHEDULES.kind },
+      metadata: { name: "nightly", namespace: NAMESPACE, annotations: { [RUN_REQUEST]: timestamp(Date.now()) } },
+      spec: {
+        schedule: "0 2 * * *",
+        keep: { daily: 7 },
+        selector: { matchLabels: { "app.kubernetes.io/instance": "app-0" } },
+      },
+    });
+    await bed.until("a snapshot", async () => (await sleep(1_000).then(() => bed.client.list(SNAPSHOTS))).length > 0);
     await bed.until("the protect controller to come to rest", atRest(pid));
-    yield row("Protect controller: peak memory", "MiB", peakMiB(pid), requestMiB("protect", "controller"), REQUEST);
+    yield memoryRow("Protect controller", pid, "protect.controller.resources");
   } finally {
     await stop();
+  }
+}
+
+/** Turns every volume into a local one, so it comes last. The controller is measured while it writes their summaries. */
+export async function* localRows({ dist }: Bench, bed: VolumeBed): AsyncIterable<Row> {
+  const driver = await installDriver({ ...bed, dist });
+  try {
+    await store(bed.etcdUrl, bed.front.state.volumes.flatMap(localObjectsOf));
+    const directory = join(bed.plane.folder, "files");
+    mkdirSync(directory);
+    const files = { name: "files", type: "file", default: true, "spare-gb": 0, file: { directory, "size-gb": 1 } };
+    const node = await driver.startNode("node-1", { "device-classes": [files] }, { wait: false });
+    const controller = await driver.startController({ wait: false });
+    await bed.until("the local volumes to be counted", () =>
+      sleep(3_000)
+        .then(() => hasCounted(controller.metricsUrl, bed))
+        .catch(() => false),
+    );
+    await bed.until("the local controller to come to rest", atRest(controller.pid));
+    yield memoryRow("Local controller", controller.pid, "local.resources.topolvm_controller");
+    yield memoryRow("Local node process", node.pid, "local.resources.topolvm_node");
+  } finally {
+    await driver.stop();
   }
 }
 

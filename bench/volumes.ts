@@ -1,7 +1,8 @@
 import type { Suite } from "./suite.ts";
+import { backupRows } from "./volume-backup.ts";
 import { startVolumeBed } from "./volume-bed.ts";
 import { commandRows } from "./volume-commands.ts";
-import { operatorRows, protectRows } from "./volume-programs.ts";
+import { localRows, operatorRows, protectRows } from "./volume-programs.ts";
 
 export const volumesSuite: Suite = {
   name: "volumes",
@@ -12,7 +13,9 @@ export const volumesSuite: Suite = {
     const bed = await startVolumeBed(bench);
     try {
       yield* operatorRows(bench, bed, commandRows(bench, bed));
+      yield* backupRows(bench, bed);
       yield* protectRows(bench, bed);
+      yield* localRows(bench, bed);
     } finally {
       await bed.stop();
     }
