@@ -23,7 +23,7 @@ replicated:
     args: []
     env: []
     resources:
-      requests: { cpu: 50m, memory: 128Mi }
+      requests: { cpu: 50m, memory: 256Mi }
     priorityClassName: system-cluster-critical
     nodeSelector: {}
     tolerations: []
@@ -98,9 +98,9 @@ local:
     enabled: auto
   resources:
     topolvm_node:
-      requests: { cpu: 20m, memory: 80Mi }
-    topolvm_controller:
       requests: { cpu: 20m, memory: 96Mi }
+    topolvm_controller:
+      requests: { cpu: 20m, memory: 224Mi }
     csi_snapshotter:
       requests: { cpu: 10m, memory: 32Mi }
   storageClasses:
@@ -122,7 +122,7 @@ protect:
     replicaCount: 1
     args: []
     resources:
-      requests: { cpu: 10m, memory: 96Mi }
+      requests: { cpu: 10m, memory: 160Mi }
     priorityClassName: ""
     nodeSelector: {}
     tolerations: []
@@ -169,7 +169,7 @@ backup:
   # Secrets are saved only encrypted: to these age keys, or with the key `passphrase` of this Secret.
   recipients: []
   passphraseSecret: ""
-  # Unless you give a request or a limit for memory, it requests 128Mi, or 384Mi with a passphrase.
+  # Unless you give a request or a limit for memory, it requests 384Mi, or 576Mi with a passphrase.
   resources:
     requests: { cpu: 50m }
   nodeSelector: {}

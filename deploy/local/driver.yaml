@@ -458,7 +458,7 @@ spec:
         resources:
           requests:
             cpu: 20m
-            memory: 80Mi
+            memory: 96Mi
         startupProbe:
           httpGet:
             path: /healthz
@@ -629,7 +629,7 @@ spec:
         resources:
           requests:
             cpu: 20m
-            memory: 96Mi
+            memory: 224Mi
         startupProbe:
           httpGet:
             path: /healthz

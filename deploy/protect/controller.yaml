@@ -420,7 +420,7 @@ spec:
         resources:
           requests:
             cpu: 10m
-            memory: 96Mi
+            memory: 160Mi
         startupProbe:
           httpGet:
             path: /healthz

@@ -529,7 +529,7 @@ spec:
         resources:
           requests:
             cpu: 50m
-            memory: 128Mi
+            memory: 256Mi
         startupProbe:
           httpGet:
             path: /healthz

@@ -182,7 +182,7 @@ test("a backup requests the memory that a passphrase takes, unless it is told ot
   };
   const given = (resources) => ({ passphraseSecret: "key", resources });
   const cases = [{}, given({}), given({ requests: { memory: "1Gi" } }), given({ limits: { memory: "350Mi" } })];
-  expect(await Promise.all(cases.map(memoryFor))).toEqual(["128Mi", "384Mi", "1Gi", undefined]);
+  expect(await Promise.all(cases.map(memoryFor))).toEqual(["384Mi", "576Mi", "1Gi", undefined]);
 });
 
 describe("local values", () => {

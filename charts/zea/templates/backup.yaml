@@ -62,7 +62,7 @@ spec:
               {{- $resources := deepCopy (default dict $backup.resources) }}
               {{- if not (or ($resources.requests).memory ($resources.limits).memory) }}
               {{- /* Deriving the key from a passphrase takes 256 MiB, by design. */}}
-              {{- $memory := empty $backup.passphraseSecret | ternary "128Mi" "384Mi" }}
+              {{- $memory := empty $backup.passphraseSecret | ternary "384Mi" "576Mi" }}
               {{- $_ := set $resources "requests" (set (default dict $resources.requests) "memory" $memory) }}
               {{- end }}
               resources: {{- toYaml $resources | nindent 16 }}
