@@ -125,14 +125,19 @@ describe("after the switch", () => {
     { node: "a" },
   ].map((pod) => ({ name: "db", ...pod }));
   const late = { waitedMs: SCHEDULE_WITHIN_MS };
+  const cordoned = { homeRefusal: "cordoned" };
   test.each([
     ["the pod is on the new node", { pods: [there] }, "open"],
     ["one of two is", { pods: [there, refused] }, "SchedulingPods"],
     ["it is refused for long", { pods: [there, refused], ...late }, "the scheduler says of pod db: Insufficient cpu"],
     ["it keeps landing on the old node", { pods: [tied], ...late }, "pod db is always put on node a"],
     ["no scheduler has looked at it", { pods: [unseen], ...late }, "SchedulingPods"],
-    ["the old node would not take it either", { pods: [refused], atHome: "cordoned", ...late }, "PodNotScheduled"],
-    ["the same, but called off", { pods: [refused], atHome: "cordoned", isWanted: false }, "the move was called off"],
+    ["the old node would not take it either", { pods: [refused], ...cordoned, ...late }, "PodNotScheduled"],
+    ["the same, but one has arrived", { pods: [there, refused], ...cordoned, ...late }, "open"],
+    ["one has arrived, and no scheduler looks at the other", { pods: [there, unseen], ...late }, "open"],
+    ["it is on the cordoned old node", { pods: [tied], ...cordoned, ...late }, "pod db is always put on node a"],
+    ["it is on the broken old node", { pods: [tied], homeProblem: "broken", ...late }, "PodNotScheduled"],
+    ["it is called off", { pods: [refused], ...cordoned, isWanted: false }, "the move was called off"],
     ["there is no pod yet", {}, "SchedulingPods"],
     ["no pod comes", late, "open"],
     ["the old node is gone", { pods: [refused], canGoBack: false }, "open"],

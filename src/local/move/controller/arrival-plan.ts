@@ -15,8 +15,10 @@ export type Arrival = {
   pods: { name: string; node: string | undefined; refusal: string | undefined }[];
   /** The moves of the pods' other volumes. */
   companions: Companion[];
-  /** Why the pods could not run on the old node either. */
-  atHome: string | undefined;
+  /** Why the old node could not give the pods their volumes. */
+  homeProblem?: string | undefined;
+  /** Why the scheduler would not put them there. */
+  homeRefusal?: string | undefined;
   /** Since the last of the pods' volumes has switched. */
   waitedMs: number;
 };
@@ -31,7 +33,7 @@ export const EVICT_FOR_MS = 15_000;
 export const isUnderWay = ({ phase }: Companion): boolean => phase === "Stopping" || phase === "Switching";
 
 export function arrivalStep(arrival: Arrival): ArrivalStep {
-  const { from, to, isWanted, canGoBack, pods, companions, atHome, waitedMs } = arrival;
+  const { from, to, isWanted, canGoBack, pods, companions, homeProblem, homeRefusal, waitedMs } = arrival;
   const waiting: ArrivalStep = { act: "wait", why: diagnosis("SchedulingPods", { to }) };
   if (!canGoBack || companions.some(({ phase }) => isCopyOpen(phase))) return { act: "open" };
   const returned = companions.find((other) => other.returned)?.returned;
@@ -43,6 +45,10 @@ export function arrivalStep(arrival: Arrival): ArrivalStep {
   if (pods.length === 0) return { act: "open" };
 
   const misfit = missing.find(({ node, refusal }) => node || refusal);
+  // A pod that is bound to the old node needs no scheduler, so a cordon does not keep it from running there.
+  const atHome = homeProblem ?? (pods.every(({ node }) => node === from) ? undefined : homeRefusal);
+  // One that has arrived is not kept at the fence for another, unless going back helps.
+  if (missing.length < pods.length && (!misfit || atHome)) return { act: "open" };
   if (!misfit) return waiting;
   const detail = misfit.node
     ? `pod ${misfit.name} is always put on node ${misfit.node}`

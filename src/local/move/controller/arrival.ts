@@ -16,6 +16,7 @@ import { LATER, type Move, updateRecord } from "./record.ts";
 import { readUsers, type Users, whyPodsCannotRunOn } from "./users.ts";
 
 type Wait = { since: number; watch: AbortController };
+type Home = Pick<Arrival, "homeProblem" | "homeRefusal">;
 
 export class Arrivals {
   readonly #moves: Moves;
@@ -45,13 +46,14 @@ export class Arrivals {
     const users = await readUsers(context.client, claim, signal);
     const waitedMs = (): number => context.clock.now() - wait.since;
     // Only a pod that has had its time can go back, so the others spare these requests.
-    const atHome = waitedMs() < EVICT_FOR_MS ? undefined : await this.#obstacleAtHome(move, users, signal);
+    const home = waitedMs() < EVICT_FOR_MS ? undefined : await this.#lookAtHome(move, users, signal);
 
     // One at a time, so that the volumes of a pod all stay or all go back.
     const next = await turns.run([`arrive/${claim.namespace}`], async () => {
       const companions = this.#moves.companionsOf(move, users.pods).map(({ record }) => record);
       if (companions.some(isUnderWay)) wait.since = context.clock.now();
-      const step = arrivalStep({ ...this.#factsOf(move, users), companions, atHome, waitedMs: waitedMs() });
+      // The turn may have been long in coming, and no pod goes back to a node that has not been looked at.
+      const step = arrivalStep({ ...this.#factsOf(move, users), ...home, companions, waitedMs: home ? waitedMs() : 0 });
       if (step.act === "open") return updateRecord(context, move, { phase: "Proving" }, signal);
       if (step.act === "goBack") return updateRecord(context, move, { phase: "Returning", returned: step.why }, signal);
       await say(context, claim, step.why, signal);
@@ -82,7 +84,7 @@ export class Arrivals {
     return wait;
   }
 
-  #factsOf(move: Move, users: Users): Omit<Arrival, "companions" | "atHome" | "waitedMs"> {
+  #factsOf(move: Move, users: Users): Omit<Arrival, "companions" | keyof Home | "waitedMs"> {
     const { context } = this.#moves;
     const { copy, record } = move;
     const [claim, pv] = [claimOf(context, record.claim), context.pvs.get(copy.spec.name)];
@@ -102,12 +104,14 @@ export class Arrivals {
     };
   }
 
-  async #obstacleAtHome(move: Move, users: Users, signal: AbortSignal): Promise<string | undefined> {
+  async #lookAtHome(move: Move, users: Users, signal: AbortSignal): Promise<Home> {
     const { context } = this.#moves;
     const { from } = move.record;
     const gone = users.otherVolumes.find((pv) => (homeOf(pv) ?? from) !== from && !this.#moves.get(pv.metadata.name));
-    if (gone) return `its pod's claim ${gone.spec?.claimRef?.name} is on node ${homeOf(gone)}`;
-    const problem = nodeProblem(context, from) ?? (move.source?.status?.message || undefined);
-    return problem ?? whyPodsCannotRunOn(context.volumes, users, from, signal);
+    if (gone) return { homeProblem: `its pod's claim ${gone.spec?.claimRef?.name} is on node ${homeOf(gone)}` };
+    const together = [move, ...this.#moves.companionsOf(move, users.pods)];
+    const homeProblem = nodeProblem(context, from) ?? together.map(({ source }) => source?.status?.message).find(Boolean);
+    if (homeProblem) return { homeProblem };
+    return { homeRefusal: await whyPodsCannotRunOn(context.volumes, users, from, signal) };
   }
 }
