@@ -270,7 +270,9 @@ describeRoot("moving a local volume", needs.mounts, () => {
   async function survivesKills(name, rounds) {
     const before = await filled(name);
     const writer = await startWriter(name, before);
-    const gates = await closeGates(local.client, before, Object.keys(STAGES), async () => writer.hasStopped);
+    // The last gate is never opened: the write that lets a pod have the copy has to bring its record along.
+    const closed = [...Object.keys(STAGES), "open-without-a-record"];
+    const gates = await closeGates(local.client, before, closed, async () => writer.hasStopped);
     await ask(name, "a", "b");
     for (const stage of Object.keys(STAGES)) {
       await gates.reached(stage);

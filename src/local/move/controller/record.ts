@@ -1,6 +1,7 @@
 /** What the controller writes on the two LogicalVolumes of a move. */
 import {
   copyNameFor,
+  isCopyOpen,
   MOVE_LABEL,
   MOVE_RECORD,
   MOVE_REPORT,
@@ -13,7 +14,9 @@ import { unlessAbsent } from "../../../kube/client.ts";
 import { quantityOf } from "../../../kube/model/quantity.ts";
 import type { Next } from "../../../kube/queue.ts";
 import type { Context } from "../../controller/context.ts";
+import { handleOf } from "../../controller/lookup.ts";
 import { modeOf, type Pv } from "../../controller/objects.ts";
+import { newRecord } from "../../controller/records.ts";
 import type { StoredVolume } from "../../controller/volumes.ts";
 import { VOLUME_LABELS } from "../../protocol.ts";
 import type { Destination } from "./destination.ts";
@@ -72,11 +75,19 @@ export async function updateRecord(
   changes: Partial<MoveRecord>,
   signal: AbortSignal,
 ): Promise<Next> {
-  const annotations = { [MOVE_RECORD]: JSON.stringify({ ...record, ...changes }) };
+  const ofMove = { [MOVE_RECORD]: JSON.stringify({ ...record, ...changes }) };
+  const annotations = { ...ofMove, ...(changes.phase && isCopyOpen(changes.phase) && recordOnOpening(context, copy, ofMove)) };
   await patchMetadata(context, copy, { resourceVersion: copy.metadata.resourceVersion, annotations }, signal);
   const [volume, to, { phase }] = [copy.spec.name, copy.spec.nodeName, changes];
   if (phase) context.log.info({ volume, from: record.from, to, phase }, "a move enters its next phase");
   return AT_ONCE;
+}
+
+/** It goes in the write that opens the copy. Without it, `zea recover` would take the old volume for the only one. */
+function recordOnOpening(context: Context, copy: StoredVolume, ofMove: Record<string, string>): Record<string, string> | undefined {
+  const pv = context.pvs.get(copy.spec.name);
+  const opened = { ...copy, metadata: { ...copy.metadata, annotations: { ...copy.metadata.annotations, ...ofMove } } };
+  return pv && handleOf(pv) === copy.metadata.uid ? newRecord(context, pv, opened) : undefined;
 }
 
 /** The old volume is out of date once the copy is open, and its record on the disk has to say so. */
