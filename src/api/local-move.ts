@@ -88,6 +88,12 @@ export const isSourceOpen = (phase: MovePhase): boolean => phase === "Copying" |
 /** Whether the new volume may be mounted in this phase. From then on there is no way back. */
 export const isCopyOpen = (phase: MovePhase): boolean => phase === "Proving" || phase === "Removing";
 
+const MOST_STOPS = 3;
+
+/** Whether the claim has its old volume for good, and the move only waits to be called off. */
+export const isGivenUp = ({ phase, returned, round }: MoveRecord): boolean =>
+  phase === "Copying" && (returned !== undefined || round > MOST_STOPS);
+
 /** Undefined on a restored object: its record may be older than the switch. */
 export function moveRecordOf(copy: LogicalVolume | undefined): MoveRecord | undefined {
   if (!copy || (volumeIdOf(copy) ?? copy.metadata.uid) !== copy.metadata.uid) return undefined;

@@ -149,6 +149,7 @@ describeRoot(
       }
       await isOn("pair", "a");
       await expect.poll(() => readdirSync(join(local.folderOf("a"), "fenced-v1"))).toEqual([]);
+      expect(await gates.look()).toEqual(expect.objectContaining({ from: {}, to: {} }));
       expect((await run("volumes", "move", "data", "--cancel", "--yes")).code).toBe(0);
       await expect.poll(() => local.onDisk("b")).toEqual([]);
       await Promise.all([dropSet("pair"), remove(Pod, "filler-b")]);

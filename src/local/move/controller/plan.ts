@@ -1,5 +1,5 @@
 /** Pure: the next step of a move that has begun. */
-import type { MovePhase, MoveRecord, MoveReport } from "../../../api/local-move.ts";
+import { isGivenUp, type MovePhase, type MoveRecord, type MoveReport } from "../../../api/local-move.ts";
 import { type Diagnosis, diagnosis } from "../../../reasons/catalogue.ts";
 import { saysErasing } from "../../../reasons/logical-volume.ts";
 
@@ -34,7 +34,6 @@ export type Step =
 
 /** After this long without progress, the pods get the old volume back. */
 export const GIVE_UP_STOP_MS = 60_000;
-const MOST_STOPS = 3;
 
 export function troubleOf({
   record,
@@ -63,7 +62,7 @@ export function nextStep(facts: Facts): Step {
     case "Copying":
       if (!isWanted) return { act: "enter", phase: "Cancelled" };
       if (returned) return { act: "wait", why: diagnosis("PodNotScheduled", { from, to, detail: returned }) };
-      if (round > MOST_STOPS) return { act: "wait", why: diagnosis("TooManyStops", { to }) };
+      if (isGivenUp(record)) return { act: "wait", why: diagnosis("TooManyStops", { to }) };
       if (saysErasing(trouble)) return { act: "wait", why: diagnosis("CopyingVolume.erasing", { detail: trouble }) };
       if (trouble) return stalled(trouble);
       return source.report.caughtUp ? { act: "beginStop" } : copying;

@@ -5,6 +5,7 @@ import pLimit from "p-limit";
 import {
   copyNameFor,
   isCopyOpen,
+  isGivenUp,
   isSourceOpen,
   MOVE_LABEL,
   MOVE_REPORT,
@@ -227,7 +228,9 @@ export class MoveAgent {
 type Work = (job: Job) => Promise<void>;
 const WORK: Work[] = [sendVolume, proveVolume, releaseVolume, receiveVolume];
 
-function workFor({ copy, own, record: { phase } }: Move): Work | undefined {
+function workFor({ copy, own, record }: Move): Work | undefined {
+  if (isGivenUp(record)) return undefined;
+  const { phase } = record;
   const isCopying = (phase === "Copying" || phase === "Stopping") && !isReclaimed(copy);
   if (own === copy) return isCopying && copy.status?.volumeID ? receiveVolume : undefined;
   if (isCopying) return sendVolume;
