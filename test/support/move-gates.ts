@@ -45,7 +45,9 @@ export const STAGES = {
 
 const OTHER_GATES = {
   "no-new-persistentvolume": { refuses: "request.resource.resource == 'persistentvolumes'" },
-  "open-without-a-record": { refuses: `${enters("Proving")} && ${annotation("object", VOLUME_ANNOTATION.record)} == ''` },
+  "open-without-a-record": {
+    refuses: `${enters("Proving")} && ${annotation("object", VOLUME_ANNOTATION.record)} == ''`,
+  },
   returning: {
     refuses: `${annotation("object", MOVE_RECORD)}.contains('"round":2')`,
     isReached: ({ pv, record }) => record.returned && pv?.spec.csi.volumeHandle === record.sourceId,

@@ -110,7 +110,8 @@ export class Arrivals {
     const gone = users.otherVolumes.find((pv) => (homeOf(pv) ?? from) !== from && !this.#moves.get(pv.metadata.name));
     if (gone) return { homeProblem: `its pod's claim ${gone.spec?.claimRef?.name} is on node ${homeOf(gone)}` };
     const together = [move, ...this.#moves.companionsOf(move, users.pods)];
-    const homeProblem = nodeProblem(context, from) ?? together.map(({ source }) => source?.status?.message).find(Boolean);
+    const homeProblem =
+      nodeProblem(context, from) ?? together.map(({ source }) => source?.status?.message).find(Boolean);
     if (homeProblem) return { homeProblem };
     return { homeRefusal: await whyPodsCannotRunOn(context.volumes, users, from, signal) };
   }

@@ -76,7 +76,10 @@ export async function updateRecord(
   signal: AbortSignal,
 ): Promise<Next> {
   const ofMove = { [MOVE_RECORD]: JSON.stringify({ ...record, ...changes }) };
-  const annotations = { ...ofMove, ...(changes.phase && isCopyOpen(changes.phase) && recordOnOpening(context, copy, ofMove)) };
+  const annotations = {
+    ...ofMove,
+    ...(changes.phase && isCopyOpen(changes.phase) && recordOnOpening(context, copy, ofMove)),
+  };
   await patchMetadata(context, copy, { resourceVersion: copy.metadata.resourceVersion, annotations }, signal);
   const [volume, to, { phase }] = [copy.spec.name, copy.spec.nodeName, changes];
   if (phase) context.log.info({ volume, from: record.from, to, phase }, "a move enters its next phase");
@@ -84,7 +87,11 @@ export async function updateRecord(
 }
 
 /** It goes in the write that opens the copy. Without it, `zea recover` would take the old volume for the only one. */
-function recordOnOpening(context: Context, copy: StoredVolume, ofMove: Record<string, string>): Record<string, string> | undefined {
+function recordOnOpening(
+  context: Context,
+  copy: StoredVolume,
+  ofMove: Record<string, string>,
+): Record<string, string> | undefined {
   const pv = context.pvs.get(copy.spec.name);
   const opened = { ...copy, metadata: { ...copy.metadata, annotations: { ...copy.metadata.annotations, ...ofMove } } };
   return pv && handleOf(pv) === copy.metadata.uid ? newRecord(context, pv, opened) : undefined;
