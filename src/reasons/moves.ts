@@ -49,7 +49,8 @@ export const MOVE_REASONS = {
   TooManyStops: {
     meaning: "The pods were stopped three times, and each time the last changes could not be copied.",
     message: "The last changes failed to reach {to} three times, so its pods are not stopped again.",
-    remedy: "Read the claim's events and fix the cause. Then call the move off, and ask again.",
+    remedy:
+      "Read the claim's events and fix the cause. Then call the move off with `zea volumes move CLAIM --cancel`, and ask again.",
   },
   SwitchingVolume: {
     meaning: "The PersistentVolume is being replaced by one for the other node. The claim is `Lost` for a moment.",
@@ -64,7 +65,8 @@ export const MOVE_REASONS = {
   PodNotScheduled: {
     meaning: "The pods could not be scheduled to the new node, so the claim has its old volume again.",
     message: "It is back on {from}, because its pods did not get to {to}: {detail}.",
-    remedy: "Call the move off. Then fix what the message names or choose another node, and ask again.",
+    remedy:
+      "Call the move off with `zea volumes move CLAIM --cancel`. Then fix what the message names or choose another node, and ask again.",
   },
   "PodNotScheduled.nowhere": {
     meaning:

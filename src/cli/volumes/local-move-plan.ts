@@ -1,5 +1,13 @@
 /** What the local controller would do about some volumes, as a command works it out and shows it. */
-import { isCopyOpen, MOVE_FROM, MOVE_TO, MOVING, type MovePhase, moveRecordOf } from "../../api/local-move.ts";
+import {
+  isCopyOpen,
+  isGivenUp,
+  MOVE_FROM,
+  MOVE_TO,
+  MOVING,
+  type MovePhase,
+  moveRecordOf,
+} from "../../api/local-move.ts";
 import { homeOf, isLocalDriver, localNames } from "../../api/local-names.ts";
 import { bytesOf, isReclaimed, type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { claimOf } from "../../decide/volumes/local.ts";
@@ -26,6 +34,8 @@ export type LocalPlan = {
   to?: string | undefined;
   /** It has begun already, and this is its phase. */
   phase?: MovePhase | undefined;
+  /** It has begun, and only waits to be called off. */
+  isGivenUp?: boolean | undefined;
   /** The claim asks for it already. */
   isAsked: boolean;
   /** Snapshots stay where they are. */
@@ -68,7 +78,17 @@ export async function planLocalMoves(
     );
     const isAsked = asked === from && (!wanted || wanted === (copy?.spec.nodeName ?? askedTo));
     const to = copy?.spec.nodeName ?? (isAsked ? askedTo : undefined);
-    return { pv, claim, users, from, to, phase: record?.phase, isAsked, snapshots: snapshots.length };
+    return {
+      pv,
+      claim,
+      users,
+      from,
+      to,
+      phase: record?.phase,
+      isGivenUp: record && isGivenUp(record),
+      isAsked,
+      snapshots: snapshots.length,
+    };
   }
 
   function departureOf({ pv, users, claim }: LocalPlan): Departure | Diagnosis {
@@ -123,6 +143,7 @@ export function describePlan(plan: LocalPlan): string {
   const { from, to, users, refusal, snapshots, phase } = plan;
   const head = `${nameOf(plan)} (${sizeText(sizeOf(plan))})`;
   if (refusal) return `${head} stays on ${from}. ${refusal.message}`;
+  if (plan.isGivenUp) return `${head} stays on ${from}: its move to ${to} was given up, and has to be called off.`;
   if (phase) return `${head} is being moved from ${from} to ${to}.`;
   const names = (isManaged: boolean): string =>
     some(users.pods.flatMap((pod) => (hasController(pod) === isManaged ? pod.metadata.name : [])));
@@ -138,15 +159,17 @@ export function describePlan(plan: LocalPlan): string {
 
 export function describePlans(plans: LocalPlan[]): string[] {
   const note = 'At the switch, Kubernetes warns "ClaimLost: Data on the volume is lost!". That is expected: none is.';
-  return [...plans.map(describePlan), ...(plans.some(({ refusal }) => !refusal) ? [note] : [])];
+  return [...plans.map(describePlan), ...(plans.some((plan) => !plan.refusal && !plan.isGivenUp) ? [note] : [])];
 }
 
 /** What to know before these moves are called off. It throws if they have to go on. */
 export function describeCallOff(plans: LocalPlan[]): string[] {
   const late = plans.find(({ phase }) => phase && (phase === "Switching" || isCopyOpen(phase)));
   if (late) throw new Error(`${nameOf(late)} has switched to ${late.to} already; let that end, and then move it back`);
-  const lines = plans.map(
-    (plan) => `${nameOf(plan)} stays on ${plan.from}${plan.phase ? ", and its copy is removed" : ""}.`,
+  const lines = plans.map((plan) =>
+    plan.phase === "Scheduling"
+      ? `${nameOf(plan)} goes back to ${plan.from}, and its copy is removed, unless its pods get to ${plan.to} first.`
+      : `${nameOf(plan)} stays on ${plan.from}${plan.phase ? ", and its copy is removed" : ""}.`,
   );
   const goesBack = (pv: Pv): boolean => plans.some((plan) => plan.pv.metadata.name === pv.metadata.name);
   const [ahead] = plans.flatMap(({ users, to }) =>

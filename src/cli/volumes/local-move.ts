@@ -1,6 +1,15 @@
 /** `zea volumes move` for a local volume. It only sets annotations: the local controller and the nodes do the work. */
 import { isDeepStrictEqual } from "node:util";
-import { copyNameFor, MOVE_FROM, MOVE_LABEL, MOVE_TO, MOVING, moveReportOf } from "../../api/local-move.ts";
+import {
+  copyNameFor,
+  isGivenUp,
+  MOVE_FROM,
+  MOVE_LABEL,
+  MOVE_TO,
+  MOVING,
+  moveRecordOf,
+  moveReportOf,
+} from "../../api/local-move.ts";
 import { homeOf, isLocalDriver } from "../../api/local-names.ts";
 import { type LogicalVolume, volumeIdOf } from "../../api/logical-volume.ts";
 import { logicalVolumesOf } from "../../cluster/kinds.ts";
@@ -35,6 +44,7 @@ export async function moveLocalVolume(run: Run<MoveFlags>, all: Pv[], pv: Pv): P
   if (!own.phase && to === own.from) return { code: EXIT.done, message: `${name} is on ${to} already.` };
   if (from && from !== own.from) throw new Error(`${name} is on ${own.from}, not on ${from}`);
   const elsewhere = plans.find((plan) => plan.phase && to && plan.to !== to);
+  if (elsewhere?.isGivenUp) throw new Error(`${describePlan(elsewhere)} Use --cancel, and then ask again.`);
   if (elsewhere) throw new Error(`${nameOf(elsewhere)} is being moved to ${elsewhere.to}; wait, or use --cancel`);
   run.report.plan = plans.map(entryOf);
   if (own.refusal && !own.isAsked) throw new Error(`${describePlan(own)} ${own.refusal.remedy}`);
@@ -70,6 +80,9 @@ async function annotate(client: KubeClient, { claim }: LocalPlan, from?: string,
 
 type Result = { reason: string; message: string };
 
+/** A move that ends the command with one of these is still there, and keeps its annotations. */
+const DEAD_ENDS = ["PodNotScheduled", "TooManyStops", "OtherVolumeStays"];
+
 function followMoves(
   { connection: { client }, progress, report, flags }: Run,
   plans: LocalPlan[],
@@ -96,6 +109,11 @@ function followMoves(
       const pv = await client.get(kinds.PersistentVolume, plan.pv.metadata);
       return pv && homeOf(pv) !== plan.from && condition ? { reason, message } : "waiting for the local controller";
     }
+    const ofPod = [plan.pv, ...plan.users.otherVolumes].map(({ metadata }) => metadata.name);
+    const records = ends.flatMap((end) => (ofPod.includes(end.spec.name) ? (moveRecordOf(end) ?? []) : []));
+    const own = moveRecordOf(copy);
+    const isStuck = reason === "OtherVolumeStays" ? records.some(isGivenUp) : own && isGivenUp(own);
+    if (hoped === "Moved" && DEAD_ENDS.includes(reason) && isStuck) return { reason, message };
     const { pass, doneBytes = 0, totalBytes = 0 } = copy ? moveReportOf(source, copy) : {};
     if (doneBytes >= totalBytes || !["CopyingVolume", "StoppingPods", "ProvingCopy"].includes(reason)) return message;
     const step = reason === "ProvingCopy" ? "checking the old volume" : `pass ${pass}`;
@@ -112,7 +130,7 @@ function followMoves(
       if (typeof seen === "string") lines.push(`${nameOf(plan)}: ${seen}`);
       else {
         // Left there, they would ask again if the volume ever came back.
-        if (seen.reason !== "ClaimDeleted") await annotate(client, plan);
+        if (seen.reason !== "ClaimDeleted" && !DEAD_ENDS.includes(seen.reason)) await annotate(client, plan);
         results.set(plan, seen);
       }
     }

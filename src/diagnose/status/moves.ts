@@ -25,7 +25,13 @@ export function movesIn({
 export function moveProblems(observed: Observed): Problem[] {
   return movesIn(observed)
     .filter(({ reason }) => MOVE_TROUBLES.includes(reason))
-    .map((move) => ({ severity: move.reason === "BothVolumesKept" ? "error" : "warning", kind: "claim", ...move }));
+    .map((move) => ({
+      severity: move.reason === "BothVolumesKept" ? "error" : "warning",
+      kind: "claim",
+      ...move,
+      // The scheduler's words can push the remedy off the screen, and this prints it in full.
+      command: move.reason === "PodNotScheduled" ? `zea volumes move ${move.name}` : undefined,
+    }));
 }
 
 export function moveActivities(observed: Observed): { kind: "Volume"; message: string }[] {

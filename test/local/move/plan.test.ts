@@ -120,7 +120,7 @@ describe("the next step of a move", () => {
 describe("after the switch", () => {
   const [there, refused, unseen, tied] = [
     { node: "b" },
-    { refusal: "Insufficient cpu. preemption: no" },
+    { refusal: "Insufficient cpu. no new claims to deallocate, preemption: no" },
     {},
     { node: "a" },
   ].map((pod) => ({ name: "db", ...pod }));

@@ -226,7 +226,7 @@ describeRoot("moving a local volume", needs.mounts, () => {
     expect(() => recordOf(switched)).toThrow("ENOENT");
 
     const { code, stdout } = await run("volumes", "move", "back", "--cancel", "--yes");
-    expect([code, stdout]).toEqual([0, expect.stringContaining("it stays on a")]);
+    expect([code, stdout]).toEqual([0, expect.stringMatching(/goes back to a.*it stays on a/s)]);
     const [claim, pv] = [await local.readClaim("back"), await read(PV, before.metadata.name)];
     expect([claim.status.phase, pv.spec]).toEqual(["Bound", before.spec]);
     expect(sha(readFileSync(fileOf(pv)))).toBe(await writer.left);

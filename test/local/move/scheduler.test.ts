@@ -149,6 +149,13 @@ describeRoot(
       }
       await isOn("pair", "a");
       await expect.poll(() => readdirSync(join(local.folderOf("a"), "fenced-v1"))).toEqual([]);
+      expect((await run("status")).stdout).toContain("zea volumes move default/data");
+      const watched = await run("volumes", "move", "data");
+      expect([watched.code, watched.stdout + watched.stderr]).toEqual([
+        1,
+        expect.stringMatching(/was given up.*default\/log: It is back on a.*--cancel/s),
+      ]);
+      expect((await run("volumes", "move", "data", "--to=c", "--dry-run")).stderr).toContain("Use --cancel");
       expect(await gates.look()).toEqual(expect.objectContaining({ from: {}, to: {} }));
       expect((await run("volumes", "move", "data", "--cancel", "--yes")).code).toBe(0);
       await expect.poll(() => local.onDisk("b")).toEqual([]);

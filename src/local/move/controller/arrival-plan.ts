@@ -52,7 +52,7 @@ export function arrivalStep(arrival: Arrival): ArrivalStep {
   if (!misfit) return waiting;
   const detail = misfit.node
     ? `pod ${misfit.name} is always put on node ${misfit.node}`
-    : `the scheduler says of pod ${misfit.name}: ${misfit.refusal?.replace(/\s*preemption:.*/s, "").replace(/\.$/, "")}`;
+    : `the scheduler says of pod ${misfit.name}: ${misfit.refusal?.replace(/\s*(no new claims to deallocate|preemption:).*/s, "").replace(/\.$/, "")}`;
   return atHome
     ? { act: "wait", why: diagnosis("PodNotScheduled.nowhere", { from, to, detail, atHome }) }
     : { act: "goBack", why: detail };
