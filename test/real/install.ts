@@ -55,8 +55,8 @@ function tagOfBuild(dist: string): string {
   return digest.digest("hex").slice(0, 12);
 }
 
-/** Installs the chart with the programs in dist, or upgrades to them. `from` is another built checkout to take both from. */
-export async function install(bed: Bed, { withCluster = true, from = "" } = {}) {
+/** Installs the chart with the programs in dist, or upgrades to them. `from` is another built checkout to take both from. `local` has the values for local volumes. */
+export async function install(bed: Bed, { withCluster = true, from = "", local = {} } = {}) {
   const dist = from ? join(from, "dist") : dirname(program("zea"));
   const tag = tagOfBuild(dist);
   await bed.buildZea(tag, dist);
@@ -69,7 +69,7 @@ export async function install(bed: Bed, { withCluster = true, from = "" } = {}) 
   const flags = ["--values=-", "--force-conflicts", "--timeout=15m"];
   await bed.helm(
     ["upgrade", "--install", ...release, ...flags],
-    JSON.stringify(await values(bed, tag, withCluster, Boolean(from))),
+    JSON.stringify({ ...(await values(bed, tag, withCluster, Boolean(from))), local }),
   );
   await bed.apply({
     apiVersion: "snapshot.storage.k8s.io/v1",

@@ -151,10 +151,10 @@ export async function startWriter(bed: Bed, options: WriterOptions = {}) {
         all.filter(({ flags = [] }) => flags.includes("DISKLESS") === diskless).map(({ node_name }) => node_name);
       return { disks: nodes(false).sort(), diskless: nodes(true).sort() };
     },
-    async snapshot() {
+    async snapshot(volumeSnapshotClassName = "replicated") {
       const journal = { name, count: (await bed.journal(name)).count };
       const metadata = { name: `${name}-${journal.count}`, namespace, labels: claim.metadata.labels };
-      const spec = { volumeSnapshotClassName: "replicated", source: { persistentVolumeClaimName: name } };
+      const spec = { volumeSnapshotClassName, source: { persistentVolumeClaimName: name } };
       await bed.apply({ apiVersion: "snapshot.storage.k8s.io/v1", kind: "VolumeSnapshot", metadata, spec });
       await bed.kubectl(
         "wait",

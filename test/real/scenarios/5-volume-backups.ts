@@ -1,8 +1,12 @@
 import { expect } from "vitest";
 import { BACKUPS, SCHEDULES } from "../../../src/cluster/kinds.ts";
+import { quietNode } from "../actions.ts";
 import { NAMESPACE } from "../attach.ts";
+import { untilCalm } from "../health.ts";
+import { install } from "../install.ts";
 import { until } from "../patience.ts";
 import { scenario } from "../scenario.ts";
+import { startWriter } from "../writer.ts";
 
 const LABEL = "zea.test/backups";
 const namespace = "default";
@@ -66,3 +70,40 @@ scenario(
   },
   45 * 60_000,
 );
+
+scenario("a local volume's snapshot is restored into a replicated class", async ({ bed, writer }) => {
+  const on = await quietNode(bed);
+  const file = { directory: "/var/lib/zea/local" };
+  const local = {
+    enabled: true,
+    lvmd: { deviceClasses: [{ name: "files", default: true, type: "file", file, "spare-gb": 0 }] },
+    node: { lvmMode: "image", createDirectories: true, nodeSelector: { "kubernetes.io/hostname": on } },
+    controller: { replicaCount: 1 },
+    storageClasses: [{ name: "local", storageClass: { fsType: "ext4", volumeBindingMode: "WaitForFirstConsumer" } }],
+  };
+  await install(bed, { local });
+  await bed.apply({
+    ...{ apiVersion: "snapshot.storage.k8s.io/v1", kind: "VolumeSnapshotClass", metadata: { name: "local" } },
+    ...{ driver: "topolvm.io", deletionPolicy: "Delete" },
+  });
+  await untilCalm(bed);
+  const db = await startWriter(bed, { on, storageClass: "local" });
+  await db.writes(20);
+  const { name, journal } = await db.snapshot("local");
+
+  async function fill(claim: string) {
+    const flags = [`--to=${claim}`, "--class=plain", "--timeout=10m"];
+    const restored = await bed.zea("volumes", "restore", `${namespace}/${db.name}`, ...flags);
+    expect(restored).toMatchObject({ code: 0, stdout: expect.stringContaining(`from VolumeSnapshot ${name}`) });
+  }
+  const copy = await writer({ from: { name, journal, fill } });
+  expect((await copy.replicas()).disks).toHaveLength(2);
+
+  await bed.kubectl("delete", "volumerestores,volumesnapshots", "--all", "--timeout=8m");
+  await db.undeploy();
+  await bed.closeJournal(db.name);
+  await bed.kubectl("delete", "persistentvolumeclaim", db.name, "--timeout=8m");
+  await until(async () => (await bed.kubectl("get", "logicalvolumes", "--output=name")) === "");
+  await bed.kubectl("delete", "volumesnapshotclass", "local");
+  await install(bed);
+});
