@@ -73,10 +73,10 @@ scenario(
 
 scenario("a local volume's snapshot is restored into a replicated class", async ({ bed, writer }) => {
   const on = await quietNode(bed);
-  const file = { directory: "/var/lib/zea/local" };
+  const file = { directory: "/var/lib/zea/local", "size-gb": 1 };
   const local = {
     enabled: true,
-    lvmd: { deviceClasses: [{ name: "files", default: true, type: "file", file, "spare-gb": 0 }] },
+    lvmd: { deviceClasses: [{ name: "files", default: true, type: "file", file }] },
     node: { lvmMode: "image", createDirectories: true, nodeSelector: { "kubernetes.io/hostname": on } },
     controller: { replicaCount: 1 },
     storageClasses: [{ name: "local", storageClass: { fsType: "ext4", volumeBindingMode: "WaitForFirstConsumer" } }],
