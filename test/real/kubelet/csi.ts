@@ -37,6 +37,8 @@ export async function startCsi(client: KubeClient, node, guest: Machine) {
   const claims = await follow(client, kinds.PersistentVolumeClaim);
   const volumes = await follow(client, kinds.PersistentVolume);
   const plugins = new Map();
+  /** By socket, the life of the container for which it was registered. */
+  const registeredFor = new Map<string, AbortSignal>();
   const relays = new Map<string, string>();
 
   async function dialInGuest(path: string, service) {
@@ -83,6 +85,7 @@ export async function startCsi(client: KubeClient, node, guest: Machine) {
   }
 
   async function attachmentOf({ driver, volumeHandle }, unique: string, signal: AbortSignal) {
+    if (!(await client.get(kinds.CSIDriver, { name: driver })).spec.attachRequired) return {};
     const isListed = () => node.current().status.volumesAttached?.some(({ name }) => name === unique);
     await until(isListed, { what: `${unique} to be attached`, signal, intervalMs: 100 });
     const name = `csi-${sha256(volumeHandle + driver + node.name)}`;
@@ -95,9 +98,13 @@ export async function startCsi(client: KubeClient, node, guest: Machine) {
     /** For a container that may be a registrar, when it has started. */
     registerPlugins: (signal: AbortSignal) =>
       persist(async () => {
-        const sockets = async () => (await guest.fs(["readdirSync", REGISTRY]))[0];
+        const isNew = (socket: string) => registeredFor.get(socket)?.aborted ?? true;
+        const sockets = async () => (await guest.fs(["readdirSync", REGISTRY]))[0].filter(isNew);
         await until(async () => (await sockets()).length > 0, { what: "a CSI plugin's socket", signal });
-        for (const socket of await sockets()) await register(socket);
+        for (const socket of await sockets()) {
+          await register(socket);
+          registeredFor.set(socket, signal);
+        }
       }, signal),
 
     /** One claim of one pod. It counts as in use from `mount` until `unmount` has returned. */
