@@ -226,7 +226,7 @@ describeRoot("moving a local volume", needs.mounts, () => {
     expect(() => recordOf(switched)).toThrow("ENOENT");
 
     const { code, stdout } = await run("volumes", "move", "back", "--cancel", "--yes");
-    expect([code, stdout]).toEqual([0, expect.stringContaining("it stays on a")]);
+    expect([code, stdout]).toEqual([0, expect.stringMatching(/goes back to a.*it stays on a/s)]);
     const [claim, pv] = [await local.readClaim("back"), await read(PV, before.metadata.name)];
     expect([claim.status.phase, pv.spec]).toEqual(["Bound", before.spec]);
     expect(sha(readFileSync(fileOf(pv)))).toBe(await writer.left);
@@ -270,7 +270,9 @@ describeRoot("moving a local volume", needs.mounts, () => {
   async function survivesKills(name, rounds) {
     const before = await filled(name);
     const writer = await startWriter(name, before);
-    const gates = await closeGates(local.client, before, Object.keys(STAGES), async () => writer.hasStopped);
+    // The last gate is never opened: the write that lets a pod have the copy has to bring its record along.
+    const closed = [...Object.keys(STAGES), "open-without-a-record"];
+    const gates = await closeGates(local.client, before, closed, async () => writer.hasStopped);
     await ask(name, "a", "b");
     for (const stage of Object.keys(STAGES)) {
       await gates.reached(stage);
