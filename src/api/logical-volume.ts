@@ -35,6 +35,8 @@ export const VOLUME_ANNOTATION = {
   mode: "zea.piraeus.io/volume-mode",
   /** The consent to destroy the data. It holds the object's own UID, so that a restored copy carries no consent. */
   reclaim: "zea.piraeus.io/reclaim",
+  /** Beside that consent: the node makes one attempt, so that a volume that a person is told was refused stays. */
+  reclaimOnce: "zea.piraeus.io/reclaim-once",
   /** What the node keeps beside the data, for `zea recover`. */
   record: "zea.piraeus.io/record",
 } as const;

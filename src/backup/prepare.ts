@@ -36,6 +36,7 @@ const STALE_ANNOTATIONS = [
   // Consent to lose data applied to the cluster as it was then, so it is not restored.
   `${CONFIRMATION_PREFIX}/`,
   VOLUME_ANNOTATION.reclaim,
+  VOLUME_ANNOTATION.reclaimOnce,
   VOLUME_ANNOTATION.provisionalFor,
   SUMMARY_ANNOTATION,
   POLICY,

@@ -50,6 +50,20 @@ test.each([
   expect(await readdir(directory)).toHaveLength(left);
 });
 
+test.each([
+  ["the controller's consent is tried again", {}, 0],
+  ["a person's is not", { [VOLUME_ANNOTATION.reclaimOnce]: id(1) }, 1],
+])("after a removal was refused, %s", async (_, once, left) => {
+  const object = objectWith(id(1), { ...marked.metadata.annotations, ...once });
+  const { directory, manager, context } = await nodeWithVolume(async () => object);
+  context.client.patch = async (_resource, _target, type, patch) => {
+    if (type === "json") object.status = patch[1].value;
+  };
+  vi.spyOn(manager, "remove").mockRejectedValueOnce(new Error("in use"));
+  for (const _ of [1, 2]) await reconcileVolume(object, context);
+  expect(await readdir(directory)).toHaveLength(left);
+});
+
 describe("a restored object without an id", () => {
   const itsPv = { spec: { csi: { driver: "topolvm.io", volumeHandle: id(1) } } };
 

@@ -85,7 +85,7 @@ export function judge(name: string, candidates: Candidate[], { unseen }: Observe
   return { outcome: { name, result: "Reclaimable", orphan: match.entry }, handle: match.handle };
 }
 
-/** A node retries a failed removal for ever, so the consent to delete is withdrawn when this command ends. */
+/** The consent to delete is withdrawn when this command ends. */
 async function removeLocal(
   client: KubeClient,
   handle: Exclude<Handle, { is: "resource" }>,
@@ -95,7 +95,10 @@ async function removeLocal(
   const { name, uid, resourceVersion } = object.metadata;
   const resource = resourceOf(object);
   const consent = (value: string | null, only: object): Promise<unknown> => {
-    const metadata = { ...only, annotations: { [VOLUME_ANNOTATION.reclaim]: value } };
+    const metadata = {
+      ...only,
+      annotations: { [VOLUME_ANNOTATION.reclaim]: value, [VOLUME_ANNOTATION.reclaimOnce]: value },
+    };
     return client.patch(resource, { name }, "merge", { metadata });
   };
   try {

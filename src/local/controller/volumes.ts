@@ -317,7 +317,11 @@ export class Volumes {
     const others = finalizers.filter((finalizer) => finalizer !== this.options.names.volumeFinalizer);
     const metadata = {
       resourceVersion,
-      annotations: { [VOLUME_ANNOTATION.reclaim]: uid, [this.options.names.pendingDeletion]: null },
+      annotations: {
+        [VOLUME_ANNOTATION.reclaim]: uid,
+        [VOLUME_ANNOTATION.reclaimOnce]: null,
+        [this.options.names.pendingDeletion]: null,
+      },
       // An object that is being deleted keeps its finalizer, or it would be gone before the node saw the annotation.
       finalizers: volume.metadata.deletionTimestamp ? finalizers : others,
     };

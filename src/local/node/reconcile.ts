@@ -33,7 +33,11 @@ export async function reconcileVolume(object: Subject, context: Context): Promis
   const { client, names, log } = context;
   const { name, annotations, deletionTimestamp } = object.metadata;
   if (isReclaimed(object)) return remove(object, context);
-  if (annotations?.[names.pendingDeletion] !== undefined) return "onChange";
+  if (annotations?.[names.pendingDeletion] !== undefined) {
+    // It would pass for the answer to the next consent.
+    if (hasFailedTo("remove", object)) await writeStatus(object, { ...object.status, code: 0, message: "" }, context);
+    return "onChange";
+  }
   if (deletionTimestamp) {
     await dropFinalizer(client, object, names.volumeFinalizer);
     log.warn({ name, volume: volumeIdOf(object) }, "a LogicalVolume was deleted without a reclaim; its data stays");
@@ -154,6 +158,8 @@ async function remove(object: Subject, context: Context): Promise<Next> {
   // Read the live object. After a partition, the cache may still show a removal that has since been cancelled.
   const live = await client.get(objects.resource, { name }, { signal });
   if (live?.metadata.uid !== uid || !isReclaimed(live)) return "onChange";
+  if (live.metadata.annotations?.[VOLUME_ANNOTATION.reclaimOnce] === uid && hasFailedTo("remove", live))
+    return "onChange";
   try {
     const twin = objects.indexed(object.spec.nodeName).find((other) => volumeIdOf(other) === id && !isReclaimed(other));
     if (twin) {

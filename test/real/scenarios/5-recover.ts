@@ -54,12 +54,14 @@ scenario("only the disks are left, and one replica is stale", async ({ bed, writ
     "linstor.csi.linbit.com/storagePool": pool,
     "linstor.csi.linbit.com/placementCount": "3",
   });
-  const [db, halved, bare, ...others] = await Promise.all([
+  const [db, halved, bare] = await Promise.all([
     writer({ on }),
     writer({ on, storageClass: "plain" }),
     startWriter(bed, { on: nodes[0], parameters: withoutDrbd }),
-    ...pools.map((pool) => writer({ on, parameters: inPool(pool) })),
   ]);
+  // More at once would take an emulated LINSTOR longer than the provisioner waits.
+  const others = [];
+  for (const pool of pools) others.push(await writer({ on, parameters: inPool(pool) }));
   const otherDiskOf = async (one) => (await one.replicas()).disks.find((node) => node !== on);
   const [stale, givenUp] = [await otherDiskOf(db), await otherDiskOf(halved)];
   const all = [db, halved, bare, ...others];
