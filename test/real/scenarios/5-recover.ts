@@ -54,12 +54,9 @@ scenario("only the disks are left, and one replica is stale", async ({ bed, writ
     "linstor.csi.linbit.com/storagePool": pool,
     "linstor.csi.linbit.com/placementCount": "3",
   });
-  const [db, halved, bare] = await Promise.all([
-    writer({ on }),
-    writer({ on, storageClass: "plain" }),
-    startWriter(bed, { on: nodes[0], parameters: withoutDrbd }),
-  ]);
-  // More at once would take an emulated LINSTOR longer than the provisioner waits.
+  // All at once, they would take an emulated LINSTOR longer than the provisioner waits.
+  const [db, bare] = await Promise.all([writer({ on }), startWriter(bed, { on: nodes[0], parameters: withoutDrbd })]);
+  const halved = await writer({ on, storageClass: "plain" });
   const others = [];
   for (const pool of pools) others.push(await writer({ on, parameters: inPool(pool) }));
   const otherDiskOf = async (one) => (await one.replicas()).disks.find((node) => node !== on);
@@ -100,7 +97,6 @@ scenario("only the disks are left, and one replica is stale", async ({ bed, writ
   await bed.eraseControlPlane();
   await Promise.all(nodes.map((node) => bed.powerOn(node)));
   await install(bed);
-  await untilCalm(bed);
   await addOtherPools(bed);
   note("the new cluster is up");
 
