@@ -37,6 +37,16 @@ test("an online satellite that says nothing of its replicas is reconnected, and 
   expect((await client.viewResources()).map(({ state }) => state)).toEqual([{ in_use: false }, { in_use: false }]);
 });
 
+test("one that is slow to make a replica gets ten minutes", async () => {
+  const { deafen, after } = await cluster();
+  const unmade = (resources) => {
+    for (const { layer_object } of resources) layer_object.drbd = { ...layer_object.drbd, flags: undefined };
+    return resources;
+  };
+  deafen();
+  expect([await after(60, unmade), await after(300, unmade), await after(300, unmade)]).toEqual([[], [], ["node-1"]]);
+});
+
 test("that is tried once for each silence", async () => {
   const { deafen, after } = await cluster();
   const minutes = async (count) => {

@@ -41,6 +41,12 @@ export function isStandAlone({ layer_object }: LinstorResource): boolean {
   return false;
 }
 
+/** A satellite that has many replicas to make is silent about them too, and a reconnection would set it further back. */
+function patienceMsFor(replica: LinstorResource): number {
+  const isBeingMade = !replica.layer_object?.drbd?.flags?.includes("INITIALIZED");
+  return isBeingMade && !isStandAlone(replica) ? 10 * PATIENCE_MS : PATIENCE_MS;
+}
+
 /** `dueAt` says by node and volume when to reconnect for it, and is `Infinity` once that has been done. */
 export type Reconnects = { nodes: string[]; dueAt: Map<string, number> };
 
@@ -57,9 +63,10 @@ export function planReconnects(
   const stuck = resources.filter((replica) => isUnreported(replica) || isStandAlone(replica));
   for (const [node, replicas] of groupBy(stuck, ({ node_name }) => node_name.toLowerCase())) {
     if (!caches.satellites.get(node) || !isOnline(linstor.node(node)?.node)) continue;
-    const keys = replicas.map(({ name }) => `${node} ${name}`);
-    const isDue = keys.some((key) => (last.dueAt.get(key) ?? Infinity) <= clock.now());
-    for (const key of keys) plan.dueAt.set(key, isDue ? Infinity : (last.dueAt.get(key) ?? clock.now() + PATIENCE_MS));
+    const keyOf = ({ name }: LinstorResource): string => `${node} ${name}`;
+    const isDue = replicas.some((one) => (last.dueAt.get(keyOf(one)) ?? Infinity) <= clock.now());
+    for (const one of replicas)
+      plan.dueAt.set(keyOf(one), isDue ? Infinity : (last.dueAt.get(keyOf(one)) ?? clock.now() + patienceMsFor(one)));
     if (isDue) plan.nodes.push(node);
   }
   return plan;
