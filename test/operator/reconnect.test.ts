@@ -37,7 +37,7 @@ test("an online satellite that says nothing of its replicas is reconnected, and 
   expect((await client.viewResources()).map(({ state }) => state)).toEqual([{ in_use: false }, { in_use: false }]);
 });
 
-test("one that is slow to make a replica gets ten minutes", async () => {
+test("one that is slow to make a replica gets longer", async () => {
   const { deafen, after } = await cluster();
   const unmade = (resources) => {
     for (const { layer_object } of resources) layer_object.drbd = { ...layer_object.drbd, flags: undefined };
