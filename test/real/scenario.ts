@@ -10,6 +10,8 @@ type Scene = {
   writer(options?: WriterOptions): Promise<Writer>;
   /** Prints a figure. */
   note(text: string): void;
+  /** Undoes a change to the cluster, once the writers are checked and gone. */
+  afterwards(undo: () => Promise<unknown>): void;
   skip(reason: string): never;
 };
 
@@ -24,6 +26,7 @@ export function scenario(title: string, play: (scene: Scene) => Promise<void>, t
     async ({ skip }) => {
       const bed = await attach(inject("bed"));
       const writers: Writer[] = [];
+      const undos: (() => Promise<unknown>)[] = [];
       const note = (text: string) => process.stderr.write(`   ${title}: ${text}\n`);
       async function writer(options?: WriterOptions) {
         const started = await startWriter(bed, options);
@@ -34,11 +37,12 @@ export function scenario(title: string, play: (scene: Scene) => Promise<void>, t
         if ((await clusterOf(bed)).spec.repair) await patchCluster(bed, { repair: null });
         await recover(bed);
         await removeWriters(bed);
-        await play({ bed, writer, note, skip });
+        await play({ bed, writer, note, skip, afterwards: (undo) => void undos.push(undo) });
         await recover(bed);
         const counts = await Promise.all(writers.map((one) => audit(bed, one)));
         if (counts.length > 0) note(`${counts.reduce((a, b) => a + b)} acknowledged writes, none lost`);
         await removeWriters(bed);
+        for (const undo of undos) await undo();
       } finally {
         await bed.stop();
       }

@@ -5,7 +5,7 @@ import { listBackingDisks } from "../../../src/cluster/disks/backing.ts";
 import { output } from "../../../src/cluster/disks/devices.ts";
 import { inSatellites } from "../../../src/cluster/satellites.ts";
 import { placeOfRecords } from "../../../src/decide/recovery/layout.ts";
-import { configure } from "../actions.ts";
+import { configure, patchCluster } from "../actions.ts";
 import { nodesOf, untilCalm } from "../health.ts";
 import { install } from "../install.ts";
 import { until } from "../patience.ts";
@@ -30,6 +30,13 @@ async function addOtherPools(bed) {
   const zvols = bed.parts.zfs ? [{ name: "zvols", zfsThinPool: { zPool: "tank" }, properties }] : [];
   const storagePools = [{ name: "files", fileThinPool: {} }, ...zvols];
   await configure(bed, "other-pools", { storagePools });
+  // Each class's capacity is asked of every pool every minute, which is more than an emulated satellite can answer.
+  const slow = { name: "TIMEOUT", value: "5m" };
+  const containers = [
+    { name: "csi-provisioner", env: [slow, { name: "ENABLE_CAPACITY", value: "false" }] },
+    { name: "csi-attacher", env: [slow] },
+  ];
+  await patchCluster(bed, { csiController: { podTemplate: { spec: { containers } } } });
   for (const { name } of storagePools) {
     const isEverywhere = async () =>
       (await bed.linstorGet(`/v1/view/storage-pools?storage_pools=${name}`)).length === 3;
@@ -39,7 +46,11 @@ async function addOtherPools(bed) {
   return storagePools.map(({ name }) => name);
 }
 
-scenario("only the disks are left, and one replica is stale", async ({ bed, writer, note }) => {
+scenario("only the disks are left, and one replica is stale", async ({ bed, writer, note, afterwards }) => {
+  afterwards(async () => {
+    await bed.kubectl("delete", "linstorsatelliteconfiguration", "other-pools");
+    await patchCluster(bed, { csiController: null });
+  });
   const nodes = await nodesOf(bed);
   // The stale replica thus comes first by name.
   const on = nodes.at(-1);
