@@ -229,10 +229,10 @@ export class Provisioner {
     const boundTo = claim?.spec?.volumeName || name;
     if (claim?.metadata.uid === ref.uid && !claim.metadata.deletionTimestamp && boundTo === name) return "retry";
 
-    const isUsed =
-      pvs.indexed(volumeIdOf(volume) ?? "").length > 0 ||
-      (await client.get(kinds.PersistentVolume, { name }, { signal }));
-    if (isUsed) await volumes.settle(volume, { client, signal });
+    const pv = await client.get(kinds.PersistentVolume, { name }, { signal });
+    // The cache has not seen it yet. Once the volume is settled, the reclaimer would take it for a restored one, and keep it.
+    if (pv?.spec?.claimRef?.uid === ref.uid) return "retry";
+    if (pv || pvs.indexed(volumeIdOf(volume) ?? "").length > 0) await volumes.settle(volume, { client, signal });
     else {
       await volumes.reclaim(volume, { client, signal }, "ifUnchanged");
       log.info({ volume: name, claim: `${ref.namespace}/${ref.name}` }, "removed a volume that its claim never got");

@@ -2,14 +2,17 @@
  * An admission policy that keeps a controller on the database that it was moved to. Helm or GitOps files from before the
  * move would point it at the old one, which lacks every later volume. The API server refuses that under any operator.
  */
+import { setTimeout } from "node:timers/promises";
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
-import { resourceOf } from "../../kube/resources.ts";
+import { kinds, resourceOf } from "../../kube/resources.ts";
 import { fitName, LABEL } from "../../render/names.ts";
+import { systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { CONFIG_FILE, type Installation, isV1 } from "./installation.ts";
 
 const COMPONENT = "zea-moved-database";
+const ENFORCED_WITHIN_MS = 30_000;
 /** A line of TOML that is no comment. A file without one means H2. */
 const ON_K8S = String.raw`(?im)^[^#\n]*connection_url["']?\s*=\s*["']k8s["']`;
 
@@ -57,6 +60,19 @@ function policyFor(installation: Installation): KubeObject[] {
 
 export async function installPolicy(client: KubeClient, installation: Installation, dryRun = false): Promise<void> {
   for (const object of policyFor(installation)) await client.apply(object, { manager: "zea", dryRun });
+  if (!dryRun) await untilEnforced(client, installation);
+}
+
+/** The API server takes a new policy up within a second or so. One that has policies turned off never does. */
+async function untilEnforced(client: KubeClient, { namespace, deployment }: Installation): Promise<void> {
+  const target = { name: `${deployment}-config`, namespace };
+  const isAllowed = (): Promise<boolean> =>
+    client.patch(kinds.ConfigMap, target, "merge", { data: { [CONFIG_FILE]: "" } }, { dryRun: true }).then(
+      () => true,
+      () => false,
+    );
+  const deadline = systemClock.now() + ENFORCED_WITHIN_MS;
+  while (systemClock.now() < deadline && (await isAllowed())) await setTimeout(100);
 }
 
 export async function hasPolicy(client: KubeClient, installation: Installation): Promise<boolean> {
