@@ -12,7 +12,7 @@ test.each([
   ["is kept if its PersistentVolume is another claim's", "2", "onChange", ["settle"]],
 ])("the volume of a deleted claim %s", async (_, uid, next, expected) => {
   const annotations = { [VOLUME_ANNOTATION.provisionalFor]: "shop/db/1" };
-  const volume = { metadata: { name: "pvc-1", annotations }, status: { volumeID: "id" } };
+  const volume = { metadata: { name: "pvc-1", uid: "id", annotations }, status: { volumeID: "id" } };
   const done = [];
   const empty = { get() {}, indexed: () => [], onChange() {} };
   const context = {
