@@ -5,9 +5,8 @@ import { type Bed, NAMESPACE } from "../test/real/attach.ts";
 import { follow } from "../test/real/follow.ts";
 import { recover, untilCalm } from "../test/real/health.ts";
 import { until } from "../test/real/patience.ts";
-import { whyNoBed } from "../test/real/settings.ts";
-import { findBed } from "../test/real/start.ts";
 import { removeWriters, startWriter, type Writer } from "../test/real/writer.ts";
+import { onBed } from "./real-bed.ts";
 import { type Bench, beside, median, type Suite, worst } from "./suite.ts";
 
 /** The kubelet renews its Lease this often, so the moment of the cut within it can matter. */
@@ -93,10 +92,7 @@ export const realFailoverSuite: Suite = {
   peer: "piraeus-ha-controller",
   method:
     "real DRBD, LINSTOR, linstor-csi and attacher on three emulated nodes, with stand-in kubelets. Times count from a power cut, of a node without the controllers unless stated. The peer runs first, on the same bed.",
-  async *run({ small, progress }) {
-    const reason = whyNoBed();
-    if (reason) return progress(`skipped: the bed ${reason}`);
-    const bed = await findBed();
+  run: onBed(async function* (bed, { small, progress }) {
     const count = small ? 1 : 3;
 
     async function trials(tag: string | null) {
@@ -111,30 +107,26 @@ export const realFailoverSuite: Suite = {
       return { attached: all.map(({ attached }) => attached), written: all.map(({ written }) => written) };
     }
 
-    try {
-      const peers = bed.parts.haController ? await trials("peer") : undefined;
-      const { attached, written } = await trials(null);
-      yield { name: "Attached on a survivor, median", unit: "s", value: median(attached), target: { atMost: 4 } };
-      yield { name: "... worst", unit: "s", value: worst(attached), target: { atMost: 6 } };
-      for (const [name, figure] of Object.entries({ "The first write there, median": median, "... worst": worst })) {
-        const figures = beside([written, peers?.written], figure, figure(RECORDED));
-        yield { name, unit: "s", ...figures, target: { ratio: 0.2 } };
-      }
-      if (small) return;
-
-      for (const hasPrimary of [true, false]) {
-        const cut = await gatherControllers(bed);
-        const on = hasPrimary ? cut : await quietNode(bed);
-        const steps = await trial(bed, { on, cut, withLinstor: true, phase: 0.5 }, progress);
-        const start = steps["LINSTOR answers"] - steps["LINSTOR starts"];
-        const [name, value, allowed] = hasPrimary
-          ? ["Attached, with both controllers on the dead node", steps.attached, median(attached) + 10]
-          : ["LINSTOR answers again, with no Primary on its node", steps["LINSTOR answers"], 15];
-        const why = `with LINSTOR's start of ${start.toFixed(1)} s`;
-        yield { name, unit: "s", value, target: { atMost: allowed + start, why } };
-      }
-    } finally {
-      await bed.stop();
+    const peers = bed.parts.haController ? await trials("peer") : undefined;
+    const { attached, written } = await trials(null);
+    yield { name: "Attached on a survivor, median", unit: "s", value: median(attached), target: { atMost: 4 } };
+    yield { name: "... worst", unit: "s", value: worst(attached), target: { atMost: 6 } };
+    for (const [name, figure] of Object.entries({ "The first write there, median": median, "... worst": worst })) {
+      const figures = beside([written, peers?.written], figure, figure(RECORDED));
+      yield { name, unit: "s", ...figures, target: { ratio: 0.2 } };
     }
-  },
+    if (small) return;
+
+    for (const hasPrimary of [true, false]) {
+      const cut = await gatherControllers(bed);
+      const on = hasPrimary ? cut : await quietNode(bed);
+      const steps = await trial(bed, { on, cut, withLinstor: true, phase: 0.5 }, progress);
+      const start = steps["LINSTOR answers"] - steps["LINSTOR starts"];
+      const [name, value, allowed] = hasPrimary
+        ? ["Attached, with both controllers on the dead node", steps.attached, median(attached) + 10]
+        : ["LINSTOR answers again, with no Primary on its node", steps["LINSTOR answers"], 15];
+      const why = `with LINSTOR's start of ${start.toFixed(1)} s`;
+      yield { name, unit: "s", value, target: { atMost: allowed + start, why } };
+    }
+  }),
 };

@@ -19,7 +19,7 @@ export const MOVE_REPORT = "zea.piraeus.io/move-report";
 /** On the old LogicalVolume, once the copy is open: the node that has the claim's data now. */
 export const MOVED_TO = "zea.piraeus.io/moved-to";
 
-const PHASES = [
+export const PHASES = [
   "Copying",
   "Stopping",
   "Switching",

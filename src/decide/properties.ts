@@ -7,6 +7,7 @@ import {
   RESYNC_WITHOUT_REPLICATION,
   sameValue,
 } from "../linstor/model/properties.ts";
+import { parsedOrUndefined } from "../runtime/model/json.ts";
 
 /** Lists the keys that the operator set. No other key is ever deleted. */
 export const LAST_APPLIED = "Aux/piraeus.io/last-applied";
@@ -53,12 +54,8 @@ export function controllerProperties(list: readonly Property[] | undefined, vers
 
 /** A JSON list of names, as the bookkeeping properties hold; undefined if it is anything else. */
 export function readNames(text: string | undefined): string[] | undefined {
-  try {
-    const names: unknown = JSON.parse(text ?? "");
-    return Array.isArray(names) && names.every((name) => typeof name === "string") ? names : undefined;
-  } catch {
-    return undefined;
-  }
+  const names = parsedOrUndefined(text ?? "");
+  return Array.isArray(names) && names.every((name) => typeof name === "string") ? names : undefined;
 }
 
 export function writeNames(names: Iterable<string>): string {

@@ -1,3 +1,4 @@
+import { parsedOrUndefined } from "../runtime/model/json.ts";
 import { isRecord } from "./model/object.ts";
 
 /** The API server answered, and refused. */
@@ -13,12 +14,7 @@ export class KubeError extends Error {
 
   /** From a `Status` object, or from whatever a proxy on the way sent instead. */
   static from(status: number, body: string, action: string): KubeError {
-    let parsed: unknown;
-    try {
-      parsed = JSON.parse(body);
-    } catch {
-      parsed = undefined;
-    }
+    const parsed = parsedOrUndefined(body);
     if (isRecord(parsed) && typeof parsed.message === "string") {
       return new KubeError(status, typeof parsed.reason === "string" ? parsed.reason : "", parsed.message);
     }

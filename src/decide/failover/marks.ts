@@ -1,6 +1,8 @@
 /** What agents write on a Node: Piraeus's taints, and one annotation that records the causes. */
+
 import { isRecord, timestamp } from "../../kube/model/object.ts";
 import type { Taint } from "../../kube/model/types.generated.ts";
+import { parsedOrUndefined } from "../../runtime/model/json.ts";
 
 export const LOST_QUORUM = "drbd.linbit.com/lost-quorum";
 export const FORCE_IO_ERROR = "drbd.linbit.com/force-io-error";
@@ -24,12 +26,7 @@ const isInfinite = (value: unknown): boolean => typeof value === "number" && !Nu
 
 /** Whatever is not understood counts as absent, which can only hold a fail-over back. */
 export function parseRecord(text: string | undefined): NodeRecord {
-  let parsed: unknown;
-  try {
-    parsed = JSON.parse(text ?? "{}");
-  } catch {
-    parsed = undefined;
-  }
+  const parsed = parsedOrUndefined(text ?? "{}");
   const part = <T>(key: keyof NodeRecord, type: "string" | "number"): Map<string, T> => {
     const entries = isRecord(parsed) && isRecord(parsed[key]) ? Object.entries(parsed[key]) : [];
     return new Map(entries.filter((entry): entry is [string, T] => typeof entry[1] === type && !isInfinite(entry[1])));

@@ -2,12 +2,11 @@
  * An admission policy that keeps a controller on the database that it was moved to. Helm or GitOps files from before the
  * move would point it at the old one, which lacks every later volume. The API server refuses that under any operator.
  */
-import { setTimeout } from "node:timers/promises";
 import type { KubeClient } from "../../kube/client.ts";
 import type { KubeObject } from "../../kube/model/object.ts";
 import { kinds, resourceOf } from "../../kube/resources.ts";
 import { fitName, LABEL } from "../../render/names.ts";
-import { systemClock } from "../../runtime/clock.ts";
+import { sleep, systemClock } from "../../runtime/clock.ts";
 import { messageOf } from "../../runtime/errors.ts";
 import { CONFIG_FILE, type Installation, isV1 } from "./installation.ts";
 
@@ -72,7 +71,7 @@ async function untilEnforced(client: KubeClient, { namespace, deployment }: Inst
       () => false,
     );
   const deadline = systemClock.now() + ENFORCED_WITHIN_MS;
-  while (systemClock.now() < deadline && (await isAllowed())) await setTimeout(100);
+  while (systemClock.now() < deadline && (await isAllowed())) await sleep(systemClock, 100);
 }
 
 export async function hasPolicy(client: KubeClient, installation: Installation): Promise<boolean> {

@@ -7,6 +7,7 @@ import {
   moveRecordOf,
   moveReportOf,
   moveReportText,
+  PHASES,
 } from "../../../src/api/local-move.ts";
 import { localNames } from "../../../src/api/local-names.ts";
 import { describeCallOff } from "../../../src/cli/volumes/local-move-plan.ts";
@@ -21,16 +22,7 @@ const digest = maybe(fc.constantFrom("x", "y"));
 const problem = maybe(fc.constant("broken"));
 const flag = fc.boolean();
 const report = fc.record({ sealed: digest, proof: digest, fenced: flag, caughtUp: flag, released: flag, problem });
-const phase = fc.constantFrom(
-  "Copying",
-  "Stopping",
-  "Switching",
-  "Scheduling",
-  "Returning",
-  "Proving",
-  "Removing",
-  "Cancelled",
-);
+const phase = fc.constantFrom(...PHASES);
 const anyFacts = fc.record({
   record: fc.record({ phase, round: fc.integer({ min: 1, max: 5 }), from: fc.constant("a"), returned: problem }),
   to: fc.constant("b"),

@@ -1,9 +1,11 @@
 /** Stops a move's pods for the last changes. */
+
 import { moveReportOf } from "../../../api/local-move.ts";
 import { homeOf } from "../../../api/local-names.ts";
 import type { Next } from "../../../kube/queue.ts";
 import { type Diagnosis, diagnosis } from "../../../reasons/catalogue.ts";
 import type { Context } from "../../controller/context.ts";
+import { isUnderWay } from "./arrival-plan.ts";
 import { say } from "./claim.ts";
 import { hasController } from "./fit.ts";
 import type { Moves } from "./moves.ts";
@@ -31,7 +33,7 @@ async function obstacleTo(moves: Moves, move: Move, users: Users, signal: AbortS
   const detail = await whyPodsCannotRunOn(context.volumes, users, to, signal);
   if (detail) return diagnosis("NoNodeForMove", { detail });
   const isReady = (other: Move): boolean =>
-    ["Stopping", "Switching"].includes(other.record.phase) || nextStep(moves.factsOf(other)).act === "beginStop";
+    isUnderWay(other.record) || nextStep(moves.factsOf(other)).act === "beginStop";
   const ready = moves.companionsOf(move, users.pods).flatMap((other) => (isReady(other) ? other.copy.spec.name : []));
   const behind = users.otherVolumes.find((pv) => (homeOf(pv) ?? to) !== to && !ready.includes(pv.metadata.name));
   if (behind) return diagnosis("OtherVolumeStays", { claim: behind.spec?.claimRef?.name ?? "", to });

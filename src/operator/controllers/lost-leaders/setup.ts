@@ -47,6 +47,7 @@ async function readLeases(context: Context): Promise<HeldLease[]> {
 async function isSilent(context: Context, name: string): Promise<boolean | undefined> {
   const answer = await unlessAbsent(read<Lease>(context, { name, namespace: "kube-node-lease" }));
   const heartbeat = answer && heartbeatOf(answer.body, answer.serverNow);
-  if (!heartbeat || !isOverdue(heartbeat)) return heartbeat && false;
+  if (!heartbeat) return undefined;
+  if (!isOverdue(heartbeat)) return false;
   return msUntilOverdue(heartbeat, context.term.lastOutage?.(), context.clock.now()) === 0 || undefined;
 }
